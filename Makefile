@@ -1,0 +1,31 @@
+PYTHON ?= python3
+PORT ?= 8000
+BIN := .venv/bin
+
+.PHONY: demo test lint bench
+
+demo: .venv/requirements.installed
+	DATABASE_URL= $(BIN)/python manage.py migrate --verbosity 0
+	DATABASE_URL= $(BIN)/python manage.py demo
+	@echo "Console:  http://127.0.0.1:$(PORT)/  (Ctrl-C ends it)"
+	@DATABASE_URL= $(BIN)/gunicorn batchadmin.site.wsgi --bind 127.0.0.1:$(PORT) --threads 8 --log-level warning
+
+test: .venv/requirements-dev.installed
+	DATABASE_URL= $(BIN)/pytest -n 2
+	$(BIN)/python -m tests.postgres --or-skip $(BIN)/pytest -n 2 -m django_db
+
+lint: .venv/requirements-dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	DATABASE_URL= $(BIN)/python manage.py makemigrations --check --dry-run
+
+bench: .venv/requirements.installed
+	$(BIN)/python -m tests.postgres $(BIN)/python -m benchmarks.load_receipts
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/%.installed: %.txt requirements.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --requirement $<
+	@touch $@

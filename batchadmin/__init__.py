@@ -1,0 +1,69 @@
+"""Restartable batch jobs for Django. Everything a job author needs is importable from here."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from batchadmin.definition.job import FileManifest, Job
+from batchadmin.definition.parameters import SourceField
+from batchadmin.definition.registry import register
+from batchadmin.definition.steps import ChunkStep, TaskStep
+from batchadmin.errors import (
+    BatchError,
+    InvalidJobDefinition,
+    InvalidJobParameters,
+    JobExecutionAlreadyRunning,
+    JobInstanceAbandoned,
+    JobInstanceAlreadyComplete,
+    JobNotRestartable,
+    ManifestMismatch,
+    RecordConflict,
+    Refusal,
+    SkipLimitExceeded,
+    SourceMissing,
+    StartLimitExceeded,
+    UnreadableInput,
+)
+from batchadmin.items.csv_reader import CsvReader
+from batchadmin.items.model_writer import ModelWriter
+
+if TYPE_CHECKING:
+    from batchadmin.engine.operations import launch
+    from batchadmin.engine.run import Run
+    from batchadmin.repository.results import Result
+
+__all__ = [
+    "BatchError",
+    "ChunkStep",
+    "CsvReader",
+    "FileManifest",
+    "InvalidJobDefinition",
+    "InvalidJobParameters",
+    "Job",
+    "JobExecutionAlreadyRunning",
+    "JobInstanceAbandoned",
+    "JobInstanceAlreadyComplete",
+    "JobNotRestartable",
+    "ManifestMismatch",
+    "ModelWriter",
+    "RecordConflict",
+    "Refusal",
+    "Result",
+    "Run",
+    "SkipLimitExceeded",
+    "SourceField",
+    "SourceMissing",
+    "StartLimitExceeded",
+    "TaskStep",
+    "UnreadableInput",
+    "launch",
+    "register",
+]
+
+# Django imports this package before models may be imported.
+_NEEDS_MODELS = {"launch": "engine.operations", "Run": "engine.run", "Result": "repository.results"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _NEEDS_MODELS:
+        raise AttributeError(f"module 'batchadmin' has no attribute {name!r}")
+    return getattr(import_module(f"batchadmin.{_NEEDS_MODELS[name]}"), name)

@@ -1,0 +1,142 @@
+"""The repository in Django admin: all of it can be searched, and none of it edited."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.contrib.admin.helpers import ActionForm
+from django.db import transaction
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.utils.html import format_html_join
+
+from batchadmin import models
+from batchadmin.console.access import OPERATE, report_outcome
+from batchadmin.engine import operations
+from batchadmin.repository.actions import Actor
+
+
+class HistoryAdmin(admin.ModelAdmin):
+    show_full_result_count = False
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+
+class ReasonForm(ActionForm):
+    reason = forms.CharField(required=False, label="Reason (to abandon):")
+
+
+@admin.register(models.JobInstance)
+class JobInstanceAdmin(HistoryAdmin):
+    list_display = ["id", "job_name", "summary__label", "summary__status", "summary__attempts", "summary__updated_at"]
+    list_select_related = ["summary"]
+    list_filter = ["summary__status", "job_name"]
+    search_fields = ["=id", "job_name", "job_key", "summary__label"]
+    action_form = ReasonForm
+    actions = ["restart", "stop", "abandon"]
+
+    def has_operate_permission(self, request: HttpRequest) -> bool:
+        return request.user.has_perms(OPERATE)
+
+    def _for_each(self, request: HttpRequest, instances: QuerySet, operation: Callable[..., str]) -> None:
+        actor = Actor(request.user.get_username(), "admin")
+        for instance_id in list(instances.values_list("pk", flat=True)):
+            # Operations commit by themselves, so under ATOMIC_REQUESTS they follow the request's commit.
+            transaction.on_commit(partial(report_outcome, request, partial(operation, instance_id, actor=actor)))
+
+    @admin.action(description="Restart selected instances", permissions=["operate"])
+    def restart(self, request: HttpRequest, instances: QuerySet) -> None:
+        self._for_each(request, instances, partial(operations.restart_in_background, options={}))
+
+    @admin.action(description="Stop selected instances", permissions=["operate"])
+    def stop(self, request: HttpRequest, instances: QuerySet) -> None:
+        self._for_each(request, instances, operations.stop)
+
+    @admin.action(description="Abandon selected instances for good", permissions=["operate"])
+    def abandon(self, request: HttpRequest, instances: QuerySet) -> None:
+        self._for_each(request, instances, partial(operations.abandon, reason=request.POST.get("reason", "")))
+
+
+@admin.register(models.JobExecution)
+class JobExecutionAdmin(HistoryAdmin):
+    list_display = ["id", "job_instance", "status", "exit_code", "start_time", "end_time"]
+    list_filter = ["status"]
+    search_fields = ["=id", "job_instance__job_name", "parameters__parameter_value", "exit_message"]
+    readonly_fields = ["job_parameters"]
+
+    @admin.display(description="Parameters")
+    def job_parameters(self, execution: models.JobExecution) -> str:
+        """Admin cannot register a table with a composite key."""
+        rows = execution.parameters.order_by("-identifying", "parameter_name")
+        return format_html_join(
+            "",
+            "<div><code>{}</code> ({}{})</div>",
+            ((row, row.parameter_type, ", identifying" if row.identifying == "Y" else "") for row in rows),
+        )
+
+
+@admin.register(models.StepExecution)
+class StepExecutionAdmin(HistoryAdmin):
+    list_display = ["id", "step_name", "job_execution", "status", "read_count", "write_count", "commit_count"]
+    list_filter = ["status"]
+    search_fields = ["=id", "step_name", "job_execution__job_instance__job_name", "exit_message"]
+
+
+@admin.register(models.JobExecutionContext, models.StepExecutionContext)
+class ContextAdmin(HistoryAdmin):
+    list_display = ["__str__", "short_context"]
+    search_fields = ["short_context", "serialized_context"]
+
+
+@admin.register(models.InstanceSummary)
+class InstanceSummaryAdmin(HistoryAdmin):
+    list_display = ["instance", "label", "status", "attempts", "updated_at"]
+    list_filter = ["status"]
+    search_fields = ["job_name", "label", "error"]
+
+
+@admin.register(models.Manifest)
+class ManifestAdmin(HistoryAdmin):
+    list_display = ["manifest_id", "job_name", "record_count", "sha256", "verified_at"]
+    search_fields = ["manifest_id", "job_name", "version", "sha256", "source"]
+
+
+@admin.register(models.Lease)
+class LeaseAdmin(HistoryAdmin):
+    list_display = ["execution", "host", "pid", "expires_at"]
+    search_fields = ["host", "=pid"]
+
+
+@admin.register(models.Checkpoint)
+class CheckpointAdmin(HistoryAdmin):
+    list_display = ["step", "position", "total", "present_count", "resumed"]
+    search_fields = ["step__step_name", "cursor"]
+
+
+@admin.register(models.Reject)
+class RejectAdmin(HistoryAdmin):
+    list_display = ["record", "line", "step", "error_type", "reason"]
+    list_filter = ["phase"]
+    search_fields = ["error_type", "reason", "text"]
+
+
+@admin.register(models.Failure)
+class FailureAdmin(HistoryAdmin):
+    list_display = ["execution", "error_type", "message"]
+    search_fields = ["error_type", "message"]
+
+
+@admin.register(models.Action)
+class ActionAdmin(HistoryAdmin):
+    list_display = ["at", "name", "instance", "actor", "channel", "refused", "reason"]
+    list_filter = ["name", "channel", "refused"]
+    search_fields = ["actor", "reason", "outcome"]

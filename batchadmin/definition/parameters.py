@@ -1,0 +1,60 @@
+"""Parses parameters by their form fields: strictly, and the same in every locale."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from django import forms
+
+from batchadmin.definition.parameter_types import spell, type_of_field
+from batchadmin.errors import InvalidJobParameters
+from batchadmin.text import quoted
+
+MAX_VALUE_LENGTH = 2500
+
+
+class SourceField(forms.CharField):
+    """The path of an input file, made absolute so that a restart finds it from any directory."""
+
+    def to_python(self, value: Any) -> str:
+        path = super().to_python(value)
+        return os.path.abspath(os.path.expanduser(path)) if path else ""
+
+
+def parse_parameters(
+    fields: Mapping[str, forms.Field], given: Mapping[str, Any], kept: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Each field's given value, else its kept one, else its default. Empty ones are left out."""
+    values = {}
+    for name, field in fields.items():
+        raw = given[name] if name in given else kept.get(name)
+        if _is_empty(raw):
+            raw = field.initial() if callable(field.initial) else field.initial
+        if _is_empty(raw):
+            if field.required:
+                raise InvalidJobParameters(f"The parameter {name} is required; add {name}=VALUE.")
+            continue
+        try:
+            values[name] = _parse(field, raw)
+        except forms.ValidationError as error:
+            raise InvalidJobParameters(f"{name}={quoted(raw)} is not valid: {' '.join(error.messages)}") from None
+    return values
+
+
+def _is_empty(raw: Any) -> bool:
+    return raw is None or (isinstance(raw, str) and not raw.strip())
+
+
+def _parse(field: forms.Field, raw: Any) -> Any:
+    kind = type_of_field(field)
+    assert kind, "Job accepts only fields that have a type"
+    text = os.fspath(raw) if isinstance(raw, os.PathLike) else spell(raw)[1]
+    value = kind.parse(text if kind.python is str else text.strip())
+    if kind.python is bool:
+        # To Django, a required checkbox is one that must be ticked.
+        field.run_validators(value)
+    else:
+        value = field.clean(value)
+    if len(spell(value)[1]) > MAX_VALUE_LENGTH:
+        raise forms.ValidationError(f"Enter at most {MAX_VALUE_LENGTH} characters.")
+    return value

@@ -1,0 +1,25 @@
+from batchadmin.definition.job import Job
+from batchadmin.errors import InvalidJobDefinition, NoSuchJob
+from batchadmin.text import quoted
+
+_jobs: dict[str, Job] = {}
+
+
+def register(job: Job) -> Job:
+    """Makes the job known to `runjob` and the console, and returns it."""
+    if _jobs.setdefault(job.name, job) is not job:
+        raise InvalidJobDefinition(f"Two jobs are named {job.name}; rename one.")
+    return job
+
+
+def all_jobs() -> list[Job]:
+    return [_jobs[name] for name in sorted(_jobs)]
+
+
+def get_job(name: str) -> Job:
+    if name not in _jobs:
+        raise NoSuchJob(
+            f"No job named {quoted(name)} is registered in an installed app's batch.py; "
+            f"the jobs are: {', '.join(sorted(_jobs)) or 'none yet'}."
+        )
+    return _jobs[name]

@@ -1,0 +1,84 @@
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any
+
+from django import forms
+
+from batchadmin.definition.names import check_name
+from batchadmin.errors import InvalidJobDefinition
+from batchadmin.items.chunk import MAX_CHUNK_SIZE
+from batchadmin.items.csv_reader import CsvReader
+from batchadmin.items.model_writer import ModelWriter
+
+if TYPE_CHECKING:
+    from batchadmin.engine.run import Run
+
+CHUNK_OPTIONS: Mapping[str, forms.Field] = {
+    "chunk_size": forms.IntegerField(required=False, min_value=1, max_value=MAX_CHUNK_SIZE),
+    "max_rejects": forms.IntegerField(initial=0, min_value=0),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    name: str
+    _: KW_ONLY
+    allow_start_if_complete: bool = False
+    start_limit: int | None = None
+
+    def __post_init__(self) -> None:
+        check_name("step", self.name)
+        if self.start_limit is not None and self.start_limit < 1:
+            raise InvalidJobDefinition(f"Step {self.name}: give a start_limit of 1 or more, or none.")
+
+    @property
+    def options(self) -> Mapping[str, forms.Field]:
+        """The options that a job accepts because it has this step."""
+        return {}
+
+    def _require_plain_function(self, role: str, function: Any) -> None:
+        # Calling a generator or async function does none of its work, yet looks like success.
+        lazy = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+        if not callable(function) or any(test(function) for test in lazy):
+            raise InvalidJobDefinition(f"Step {self.name}: make the {role} a function without yield or async.")
+
+
+@dataclass(frozen=True, eq=False)
+class TaskStep(Step):
+    """Calls `task(run)` in one transaction."""
+
+    task: Callable[["Run"], Any]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_plain_function("task", self.task)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ChunkStep(Step):
+    """Reads, processes and writes records, committing a checkpoint with each chunk."""
+
+    reader: CsvReader | Callable[["Run", Any], Iterable[tuple[Any, Any]]]
+    writer: Callable[[Any, "Run"], Any]
+    processor: Callable[[Any, "Run"], Any] | None = None
+    chunk_size: int = 5000
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_plain_function("writer", self.writer)
+        if self.processor is not None:
+            self._require_plain_function("processor", self.processor)
+        if not 1 <= self.chunk_size <= MAX_CHUNK_SIZE:
+            raise InvalidJobDefinition(f"Step {self.name}: give a chunk_size from 1 to {MAX_CHUNK_SIZE:,}.")
+        if not isinstance(self.reader, CsvReader):
+            if not callable(self.reader):
+                raise InvalidJobDefinition(
+                    f"Step {self.name}: make the reader a CsvReader or a generator function fn(run, cursor)."
+                )
+        elif isinstance(self.writer, ModelWriter) and self.writer.model is self.reader.model:
+            object.__setattr__(self, "reader", self.reader.feeding(self.writer))
+
+    @property
+    def options(self) -> Mapping[str, forms.Field]:
+        return {**CHUNK_OPTIONS, **(self.reader.options if isinstance(self.reader, CsvReader) else {})}

@@ -1,0 +1,83 @@
+"""Everything that can be asked of a job. The console, admin, command line and Python all come here."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from batchadmin.definition.job import Job
+from batchadmin.definition.registry import get_job, register
+from batchadmin.engine import plan
+from batchadmin.engine.admission import Request, about, admit, logging_refusals, refuse_if_stale
+from batchadmin.engine.background import start_worker
+from batchadmin.engine.recovery import recover_if_lost, running_instances
+from batchadmin.engine.worker import Worker
+from batchadmin.errors import InvalidJobParameters, JobNotRunning
+from batchadmin.processes import Process
+from batchadmin.repository import actions, instances
+from batchadmin.repository.actions import Actor
+from batchadmin.repository.models import Status
+from batchadmin.repository.models.spring import RUNNING
+from batchadmin.repository.results import Result
+
+MAX_REASON_LENGTH = 2000
+
+
+def launch(job: Job | str, /, **parameters: Any) -> Result:
+    """Starts or restarts the instance with these parameters in this process, and waits for its end.
+
+    A failed or stopped run is returned. A refusal, such as JobInstanceAlreadyComplete, is raised.
+    """
+    request = Request.to_launch(get_job(job) if isinstance(job, str) else register(job), parameters)
+    return Worker(admit_here(request, Actor.system_user("python"))).run()
+
+
+def admit_here(request: Request, actor: Actor, action: str = "launch") -> int:
+    """Creates an execution that this process must then run."""
+    with logging_refusals(action, actor):
+        return admit(request, actor, Process.current())
+
+
+def restart_in_background(
+    instance_id: int, options: Mapping[str, Any], actor: Actor, after_attempt: int | None = None
+) -> str:
+    with logging_refusals("restart", actor):
+        execution_id = admit(Request.to_restart(instance_id, options, after_attempt), actor, None)
+    start_worker(instance_id, execution_id)
+    return f"Instance {instance_id} was restarted."
+
+
+def stop(instance_id: int, actor: Actor, after_attempt: int | None = None) -> str:
+    seen = instances.get(instance_id)
+    if recover_if_lost(seen, actor):
+        return f"The worker of instance {instance_id} was already lost, so its attempt was closed as failed."
+    with logging_refusals("stop", actor), about(seen), instances.locked(instance_id) as summary:
+        plan.refuse_if_complete(summary)
+        if summary.status not in RUNNING:
+            raise JobNotRunning(f"Instance {instance_id} is {summary.status.lower()}, so there is nothing to stop.")
+        refuse_if_stale(summary, after_attempt)
+        if summary.status != Status.STOPPING:
+            instances.mark_stopping(summary)
+            actions.record(instance_id, "stop", actor, f"Attempt {summary.attempts} was asked to stop.")
+    return f"Instance {instance_id} will stop when its current chunk or task has committed."
+
+
+def abandon(instance_id: int, reason: str, actor: Actor, after_attempt: int | None = None) -> str:
+    seen, reason = instances.get(instance_id), reason.strip()
+    if not 0 < len(reason) <= MAX_REASON_LENGTH:
+        raise InvalidJobParameters(f"Give a reason for abandoning, of at most {MAX_REASON_LENGTH:,} characters.")
+    recover_if_lost(seen, actor)
+    with logging_refusals("abandon", actor, reason), about(seen):
+        plan.refuse_if_live(instances.get(instance_id))  # at once: on SQLite, the lock can take a whole chunk
+        with instances.locked(instance_id) as summary:
+            if summary.status in RUNNING:
+                raise plan.already_running(summary)
+            plan.refuse_if_abandoned(summary)
+            plan.refuse_if_complete(summary)
+            refuse_if_stale(summary, after_attempt)
+            instances.mark_abandoned(summary)
+            actions.record(instance_id, "abandon", actor, "Committed rows stay.", reason)
+    return f"Instance {instance_id} was abandoned. Its committed rows stay."
+
+
+def recover(actor: Actor) -> list[int]:
+    """Closes every execution whose worker is lost, and returns the ids of their instances."""
+    return [summary.pk for summary in running_instances() if recover_if_lost(summary, actor)]

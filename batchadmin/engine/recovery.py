@@ -1,0 +1,49 @@
+"""Notices a lost worker, fences it out, and closes its execution."""
+
+from batchadmin.errors import WorkerLost
+from batchadmin.processes import Liveness
+from batchadmin.repository import actions, database, instances, leases
+from batchadmin.repository.actions import Actor
+from batchadmin.repository.models import Failure, InstanceSummary, Status
+from batchadmin.repository.models.spring import RUNNING
+
+
+def evidence_of_loss(holder: leases.Holder | None) -> str | None:
+    """Why the worker counts as lost, or None while it does not."""
+    if holder is None:
+        return None
+    if holder.process is None:
+        return "No worker took the execution before its lease ran out." if holder.expired else None
+    liveness = holder.process.liveness()
+    if liveness is Liveness.GONE:
+        return f"The worker, {holder.process}, is gone."
+    # With one writer, a long chunk holds up its own heartbeat.
+    if not holder.expired or (liveness is Liveness.ALIVE and database.has_one_writer()):
+        return None
+    return f"The worker, {holder.process}, stopped renewing its lease."
+
+
+def is_live(summary: InstanceSummary) -> bool:
+    return summary.status in RUNNING and not evidence_of_loss(leases.holder(summary.last_execution_id))
+
+
+def recover_if_lost(summary: InstanceSummary, actor: Actor) -> bool:
+    holder = leases.holder(summary.last_execution_id)
+    if holder is None or not evidence_of_loss(holder):
+        return False
+    # A frozen worker keeps its locks, so they are broken before any is asked for.
+    database.end_transactions(holder.tag)
+    if database.has_one_writer() and holder.process:
+        holder.process.kill_if_frozen()
+    with instances.locked(summary.pk) as summary:
+        evidence = evidence_of_loss(leases.holder(holder.execution_id, lock=True))
+        if evidence is None:  # it woke in time, or someone else recovered it
+            return False
+        leases.release(holder.execution_id)
+        instances.close(summary, Status.FAILED, Failure(error_type=WorkerLost.__name__, message=evidence))
+        actions.record(summary.pk, "recover", actor, f"Execution {holder.execution_id} closed as failed. {evidence}")
+    return True
+
+
+def running_instances() -> list[InstanceSummary]:
+    return list(InstanceSummary.objects.filter(status__in=RUNNING).order_by("pk"))

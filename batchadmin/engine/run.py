@@ -1,0 +1,67 @@
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from batchadmin.definition.job import Job
+from batchadmin.errors import BatchError, RecordError, RecordRejected
+from batchadmin.manifests.pinning import pinned_file
+from batchadmin.repository import steps
+from batchadmin.repository.counts import Counts
+from batchadmin.repository.models import Manifest
+from batchadmin.repository.results import ManifestResult
+
+if TYPE_CHECKING:
+    from batchadmin.engine.verdicts import Verdicts
+
+
+@dataclass(eq=False)
+class Run:
+    """What a task, reader, processor or writer knows about the work it is part of."""
+
+    job: Job
+    step: str
+    instance_id: int
+    execution_id: int
+    params: Mapping[str, Any]
+    context: dict[str, Any]
+    job_context: dict[str, Any]
+    _manifest: Manifest | None = field(repr=False)
+    _verdicts: "Verdicts | None" = field(default=None, repr=False)
+
+    @property
+    def log(self) -> logging.Logger:
+        return logging.getLogger(f"batchadmin.{self.job.name}.{self.step}")
+
+    @property
+    def manifest(self) -> ManifestResult:
+        return ManifestResult.of(self._pinned())
+
+    def open_source(self) -> BinaryIO:
+        """The manifest's file. Reading raises ManifestMismatch rather than return a changed byte."""
+        return pinned_file(self._pinned()).open()
+
+    def totals(self, step: str) -> Counts:
+        """What a step has committed, over all attempts since it last started from zero."""
+        if step not in self.job.step_names:
+            raise BatchError(f"{self.job.name} has no step {step!r}; it has {', '.join(self.job.step_names)}.")
+        history = steps.history(self.instance_id).get(step)
+        return history.totals if history else Counts()
+
+    def reject(self, item: Any, reason: str | Exception) -> None:
+        """Stores the record as a reject, with its chunk. It counts towards `max_rejects`."""
+        self._chunk().reject(item, reason if isinstance(reason, RecordError) else RecordRejected(reason))
+
+    def already_present(self, item: Any) -> None:
+        """Counts the record as already present, not as written."""
+        self._chunk().already_present(item)
+
+    def _pinned(self) -> Manifest:
+        if self._manifest is None:
+            raise BatchError(f"{self.job.name} has no manifest; add manifest=FileManifest(...) to it.")
+        return self._manifest
+
+    def _chunk(self) -> "Verdicts":
+        if self._verdicts is None:
+            raise BatchError("Only a processor or a writer can reject a record or report it as present.")
+        return self._verdicts

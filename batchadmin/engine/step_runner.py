@@ -1,0 +1,108 @@
+"""Runs one step. Its work, counts, contexts and position always share a transaction."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
+
+from django.db import reset_queries
+
+from batchadmin import signals, typed_json
+from batchadmin.definition.steps import ChunkStep, Step, TaskStep
+from batchadmin.engine.ownership import Ownership
+from batchadmin.engine.run import Run
+from batchadmin.engine.verdicts import Verdicts
+from batchadmin.errors import SkipLimitExceeded
+from batchadmin.items.chunk import Chunk
+from batchadmin.items.csv_reader import CsvReader
+from batchadmin.items.generator_reader import generator_chunks
+from batchadmin.items.model_writer import ModelWriter
+from batchadmin.manifests.pinning import pinned_layout
+from batchadmin.repository import steps
+from batchadmin.repository.models import Reject, StepExecution
+
+
+class Stopped(Exception):
+    """Unwinds a run that was asked to stop."""
+
+
+class StepRunner:
+    def __init__(self, run: Run, row: StepExecution, owner: Ownership, raise_if_stopping: Callable[[], None]) -> None:
+        self.run, self.row = run, row
+        self._owner, self._raise_if_stopping = owner, raise_if_stopping
+        self._saved = self._contexts()
+
+    def run_step(self, step: Step) -> None:
+        signals.step_started.send_robust(self.run.job, run=self.run, position=self.row.checkpoint.position)
+        if isinstance(step, ChunkStep):
+            self._run_chunks(step)
+        else:
+            assert isinstance(step, TaskStep)
+            with self._owner.transaction():
+                step.task(self.run)
+                self._record(steps.Progress(cursor=None, records=0), last=True)
+
+    def _run_chunks(self, step: ChunkStep) -> None:
+        position, rejected = self.row.checkpoint.position, self.run.totals(step.name).rejected
+        with self._open_reader(step) as chunks:
+            for chunk in chunks:
+                if chunk.size:  # a stop that comes with the end of input has nothing left to stop
+                    self._raise_if_stopping()
+                with self._owner.transaction():
+                    progress = self._work_on(step, chunk).progress(position)
+                    self._enforce_reject_limit(rejected, list(progress.rejects))
+                    self._record(progress if chunk.size else None, chunk.last)
+                position, rejected = position + chunk.size, rejected + len(progress.rejects)
+                if chunk.size:
+                    signals.chunk_committed.send_robust(
+                        self.run.job, run=self.run, position=position, total=self.row.checkpoint.total
+                    )
+                reset_queries()  # under DEBUG, Django would keep them
+
+    @contextmanager
+    def _open_reader(self, step: ChunkStep) -> Iterator[Iterator[Chunk]]:
+        cursor = typed_json.loads(self.row.checkpoint.cursor)
+        size = self.run.params.get("chunk_size") or step.chunk_size
+        with ExitStack() as stack:
+            if isinstance(step.reader, CsvReader):
+                layout = pinned_layout(self.run.job, self.run._pinned(), step.name)
+                yield step.reader.chunks(stack.enter_context(self.run.open_source()), layout, cursor, size)
+            else:
+                pairs: Any = step.reader(self.run, cursor)
+                if hasattr(pairs, "close"):
+                    stack.enter_context(closing(pairs))
+                yield generator_chunks(pairs, size)
+
+    def _work_on(self, step: ChunkStep, chunk: Chunk) -> Verdicts:
+        verdicts = self.run._verdicts = Verdicts(chunk)
+        if processor := step.processor:
+            verdicts.process(lambda item: processor(item, self.run))
+        if items := verdicts.to_write:
+            # A writer function gets a list of its own, which it may sort or empty.
+            step.writer(items if isinstance(step.writer, ModelWriter) else list(items), self.run)
+        self.run._verdicts = None
+        return verdicts
+
+    def _enforce_reject_limit(self, before: int, rejects: list[Reject]) -> None:
+        limit = self.run.params["max_rejects"] or 0
+        if over := rejects[max(limit - before, 0) :]:
+            raise SkipLimitExceeded(
+                f"{str(over[0]).capitalize()} would pass the limit of max_rejects={limit}. "
+                f"{over[0].error_type}: {over[0].reason.rstrip('.')}. To set it aside and carry on, "
+                f"restart with max_rejects={before + len(rejects)} or more."
+            )
+
+    def _record(self, progress: steps.Progress | None, last: bool) -> None:
+        step_context, job_context = contexts = self._contexts()
+        self._owner.fence()
+        if progress:
+            steps.save_progress(self.row.pk, progress)
+        if step_context != self._saved[0]:
+            steps.save_step_context(self.row.pk, step_context)
+        if job_context != self._saved[1]:
+            steps.save_job_context(self.run.execution_id, job_context)
+        if last:
+            steps.complete(self.row.pk)
+        self._saved = contexts
+
+    def _contexts(self) -> tuple[str, str]:
+        return typed_json.dumps(self.run.context), typed_json.dumps(self.run.job_context)

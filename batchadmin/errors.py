@@ -1,0 +1,105 @@
+class BatchError(Exception):
+    """The base of every batchadmin error."""
+
+
+class Refusal(BatchError):
+    """A request that was turned down before it changed anything."""
+
+    exit_code = 4
+    instance_id: int | None = None
+
+
+class InvalidJobDefinition(Refusal):
+    exit_code = 2
+
+
+class InvalidJobParameters(Refusal):
+    exit_code = 2
+
+
+class NoSuchJob(Refusal):
+    exit_code = 2
+
+
+class NoSuchInstance(Refusal):
+    exit_code = 2
+
+
+class UnreadableInput(Refusal):
+    exit_code = 2
+
+
+class SourceMissing(UnreadableInput):
+    pass
+
+
+class DatabaseUnavailable(Refusal):
+    exit_code = 2
+
+
+class JobInstanceAlreadyComplete(Refusal):
+    exit_code = 3
+
+
+class JobInstanceAbandoned(Refusal):
+    pass
+
+
+class JobNotRestartable(Refusal):
+    pass
+
+
+class JobNotRunning(Refusal):
+    pass
+
+
+class StaleRequest(Refusal):
+    """The operator decided on the strength of an attempt that is no longer the latest."""
+
+
+class ManifestMismatch(Refusal):
+    """The input is not the one that was pinned."""
+
+    def __init__(self, message: str, changed_sha256: str = "") -> None:
+        super().__init__(message)
+        self.changed_sha256 = changed_sha256  # set when the manifest's own file has other bytes
+
+
+class JobExecutionAlreadyRunning(Refusal):
+    exit_code = 6
+
+
+class StartLimitExceeded(BatchError):
+    pass
+
+
+class SkipLimitExceeded(BatchError):
+    pass
+
+
+class WorkerLost(BatchError):
+    """Recorded on an execution whose process died or went silent."""
+
+
+class OwnershipLost(BatchError):
+    """Raised in a worker that was declared lost, so that it commits nothing more."""
+
+
+class RecordError(BatchError):
+    """Why one record was rejected."""
+
+
+class BadValue(RecordError):
+    pass
+
+
+class RecordConflict(RecordError):
+    """The record's key is already stored with other content."""
+
+
+class ConstraintViolation(RecordError):
+    pass
+
+
+class RecordRejected(RecordError):
+    """The job's own code called `run.reject`."""

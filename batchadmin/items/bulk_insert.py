@@ -1,0 +1,64 @@
+"""Inserts checked values without building model instances."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from itertools import repeat
+from typing import Any
+
+from django.db import DEFAULT_DB_ALIAS, connections, models
+from django.utils import timezone
+
+from batchadmin.items.model_fields import is_filled_by_database, is_stamped, storable_fields
+
+# Both drivers take these fields' values as they are. A subclass may prepare its own, so types are exact.
+_UNPREPARED = (
+    models.CharField,
+    models.TextField,
+    models.IntegerField,
+    models.BigIntegerField,
+    models.PositiveIntegerField,
+    models.PositiveBigIntegerField,
+)
+_TEXT_ON_SQLITE = (models.DecimalField, models.DateField)
+
+
+def bulk_insert(model: type[models.Model], columns: Mapping[str, Sequence[Any]], length: int) -> None:
+    """Fields that `columns` lacks get what `Model.save` would give them."""
+    connection = connections[DEFAULT_DB_ALIAS]
+    quote = connection.ops.quote_name
+    fields = [each for each in storable_fields(model) if each.attname in columns or not is_filled_by_database(each)]
+    values = [
+        _prepared(field, columns[field.attname] if field.attname in columns else _defaults(field, length))
+        for field in fields
+    ]
+    target = f"{quote(model._meta.db_table)} ({', '.join(quote(str(field.column)) for field in fields)})"
+    rows = zip(*values, strict=True)
+    with connection.cursor() as cursor:
+        if connection.vendor == "postgresql":
+            # Django does not translate the errors of COPY by itself.
+            with connection.wrap_database_errors, cursor.cursor.copy(f"COPY {target} FROM STDIN") as copy:
+                write_row = copy.write_row
+                for row in rows:
+                    write_row(row)
+        else:
+            cursor.executemany(f"INSERT INTO {target} VALUES ({', '.join(['%s'] * len(fields))})", list(rows))
+
+
+def _defaults(field: models.Field, length: int) -> Iterable[Any]:
+    if is_stamped(field):
+        if isinstance(field, models.DateTimeField):
+            return repeat(timezone.now(), length)
+        now = datetime.now()
+        return repeat(now.date() if isinstance(field, models.DateField) else now.time(), length)
+    if callable(field.default):
+        return [field.get_default() for _ in range(length)]
+    return repeat(field.get_default(), length)
+
+
+def _prepared(field: models.Field, values: Iterable[Any]) -> Iterable[Any]:
+    connection = connections[DEFAULT_DB_ALIAS]
+    if type(field) in _UNPREPARED or (type(field) in _TEXT_ON_SQLITE and connection.vendor == "postgresql"):
+        return values
+    if type(field) in _TEXT_ON_SQLITE:
+        return [None if value is None else str(value) for value in values]
+    return [field.get_db_prep_save(value, connection) for value in values]

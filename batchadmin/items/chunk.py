@@ -1,0 +1,50 @@
+"""What readers hand to the engine."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from django.db.models import Model
+
+from batchadmin.errors import RecordError
+
+MAX_CHUNK_SIZE = 1_000_000
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive records. Each is known by its index here, whether or not it could be read."""
+
+    items: Sequence[Any]
+    indexes: Sequence[int]  # of each item
+    cursor: Any  # where reading resumes after this chunk
+    last: bool
+    origin: Callable[[int], tuple[int | None, str]]  # a record's line, if it has one, and its text
+    unreadable: dict[int, RecordError] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        return len(self.items) + len(self.unreadable)
+
+
+class CheckedColumns(Sequence[dict[str, Any]]):
+    """Items whose values already fit `model`, held by column: the fast path never builds a dict."""
+
+    def __init__(self, model: type[Model], columns: dict[str, Sequence[Any]], length: int) -> None:
+        self.model = model
+        self.columns = columns
+        self._length = length
+
+    @cached_property
+    def _dicts(self) -> list[dict[str, Any]]:
+        return [dict(zip(self.columns, row, strict=True)) for row in zip(*self.columns.values(), strict=True)]
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._dicts[index]
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return iter(self._dicts)

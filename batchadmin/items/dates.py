@@ -1,0 +1,97 @@
+"""Dates and times as people write them. A value that cannot be read exactly raises ValueError."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, date, datetime, time
+from functools import lru_cache
+
+from django.conf import settings
+from django.utils import timezone
+
+DATE_ORDERS = ("dmy", "mdy")
+
+_MONTH_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {name[:length]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for length in (3, 9)} | {
+    "sept": 9
+}
+
+_FLAGS = re.ASCII | re.IGNORECASE
+_NTH = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
+_ONE_READING = [
+    re.compile(r"(?P<year>\d{4})([-/.])(?P<month>\d\d?)\2(?P<day>\d\d?)", _FLAGS),
+    re.compile(r"(?P<year>(?:19|20)\d\d)(?P<month>\d\d)(?P<day>\d\d)", _FLAGS),
+    re.compile(rf"{_NTH}[-/. ]{{0,2}}(?P<month>[a-z]+)[-/., ]{{0,2}}(?P<year>\d{{4}})", _FLAGS),
+    re.compile(rf"(?P<month>[a-z]+)[-/. ]{{1,2}}{_NTH}[-/., ]{{1,2}}(?P<year>\d{{4}})", _FLAGS),
+]
+_DAY_OR_MONTH_FIRST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4})", _FLAGS)
+_SHORT_YEAR = re.compile(r"\d\d?[-/. ](\d\d?|[a-z]+)[-/. ]\d\d", _FLAGS)
+_CLOCK = re.compile(
+    r"(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:\.\d{1,6})?)?)(?:(?<=\.\d{6})0+)?"
+    r" ?(?P<half>[ap]m)? ?(?P<zone>Z|[-+]\d\d(?::?\d\d)?)?",
+    _FLAGS,
+)
+_BEFORE_CLOCK = re.compile(r"[T ](?=\d\d?:)")
+
+
+def date_readings(text: str) -> dict[str, date]:
+    """The day under each date order that makes `text` a date. A time after it is not looked at."""
+    return _day_readings(_split(text)[0])
+
+
+@lru_cache(maxsize=8192)
+def _day_readings(text: str) -> dict[str, date]:
+    candidates: dict[str, tuple[str, str, str]] = {}
+    if found := _DAY_OR_MONTH_FIRST.fullmatch(text):
+        candidates = {"dmy": (found[4], found[3], found[1]), "mdy": (found[4], found[1], found[3])}
+    elif found := next(filter(None, (pattern.fullmatch(text) for pattern in _ONE_READING)), None):
+        candidates = dict.fromkeys(DATE_ORDERS, (found["year"], found["month"], found["day"]))
+    readings = {}
+    for order, (year, month, day) in candidates.items():
+        with suppress(ValueError):
+            readings[order] = date(int(year), _MONTHS.get(month.lower()) or int(month), int(day))
+    return readings
+
+
+def _split(text: str) -> tuple[str, str]:
+    day, *clock = _BEFORE_CLOCK.split(text, maxsplit=1)
+    return day.rstrip(", "), "".join(clock)
+
+
+def parse_time(text: str) -> time:
+    found = _CLOCK.fullmatch(text)
+    if found and not (found["half"] and int(found["hour"]) > 12):
+        hour = int(found["hour"])
+        if found["half"]:
+            hour = hour % 12 + (12 if found["half"].lower() == "pm" else 0)
+        with suppress(ValueError):
+            return time.fromisoformat(f"{hour:02}{found['rest']}{(found['zone'] or '').upper()}")
+    raise ValueError("is not a time of day that can be stored exactly")
+
+
+def parse_datetime(text: str, order: str | None) -> datetime:
+    day, clock = _split(text)
+    readings = _day_readings(day)
+    if not readings:
+        raise ValueError("has a two-digit year" if _SHORT_YEAR.fullmatch(day) else "is not a date")
+    if order is None and len(set(readings.values())) > 1:
+        raise ValueError("could have its day or its month first")
+    if order is not None and order not in readings:
+        raise ValueError(f"is not a date when the date order is {order}")
+    found = readings[order] if order else next(iter(readings.values()))
+    return datetime.combine(found, parse_time(clock) if clock else time())
+
+
+def parse_date(text: str, order: str | None) -> date:
+    moment = parse_datetime(text, order)
+    if moment.time() != time():
+        raise ValueError("has a time of day, which a date would lose")
+    return moment.date()
+
+
+def as_instant(moment: datetime) -> datetime:
+    """The moment in UTC. One without a zone is taken in the site's TIME_ZONE."""
+    if moment.tzinfo is None:
+        moment = moment.replace(tzinfo=timezone.get_default_timezone())
+        if moment.replace(fold=0).utcoffset() != moment.replace(fold=1).utcoffset():
+            raise ValueError(f"falls in a clock change in {settings.TIME_ZONE}, so it needs a UTC offset")
+    return moment.astimezone(UTC)

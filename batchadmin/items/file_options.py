@@ -1,0 +1,52 @@
+"""The options that say how a file is read. They are pinned with its manifest."""
+
+import codecs
+from collections.abc import Mapping
+from typing import Any
+
+from django import forms
+
+from batchadmin.items.dates import DATE_ORDERS
+from batchadmin.items.numbers import DECIMAL_MARKS
+
+# Offsets need codecs that add no byte-order mark of their own. Windows writes little-endian.
+_WITHOUT_BOM = {"utf-8-sig": "utf-8", "utf-16": "utf-16-le", "utf-32": "utf-32-le"}
+
+
+class EncodingField(forms.CharField):
+    def to_python(self, value: Any) -> str:
+        try:
+            "a".encode(value)
+        except (LookupError, UnicodeError):
+            raise forms.ValidationError("Enter a text encoding, such as utf-8, cp1252 or utf-16.") from None
+        name = codecs.lookup(value).name
+        return _WITHOUT_BOM.get(name, name)
+
+
+class OneOfField(forms.ChoiceField):
+    def __init__(self, choices: tuple[str, ...]) -> None:
+        super().__init__(
+            choices=[(choice, choice) for choice in choices],
+            required=False,
+            error_messages={"invalid_choice": f"Enter {' or '.join(map(repr, choices))}."},
+        )
+
+    def to_python(self, value: Any) -> str:
+        return str(value).strip().lower()
+
+
+def parse_columns(text: str | None) -> dict[str, str]:
+    """`amount=Line Value;paid_on=` names the header of amount, and says that paid_on has none."""
+    pairs = [part.partition("=") for part in (text or "").split(";") if part.strip()]
+    columns = {name.strip(): header.strip() for name, equals, header in pairs if equals}
+    if len(columns) != len(pairs):
+        raise forms.ValidationError("Enter FIELD=HEADER once for each field, with ';' between them.")
+    return columns
+
+
+FILE_OPTIONS: Mapping[str, forms.Field] = {
+    "encoding": EncodingField(initial="utf-8"),
+    "date_order": OneOfField(DATE_ORDERS),
+    "decimal_mark": OneOfField(DECIMAL_MARKS),
+    "columns": forms.CharField(required=False, validators=[parse_columns]),  # type: ignore[list-item]
+}

@@ -1,0 +1,42 @@
+"""What readers and writers need to know about a model's fields."""
+
+from typing import Any
+
+from django.db import models
+
+from batchadmin.errors import InvalidJobDefinition
+
+
+def storable_fields(model: type[models.Model]) -> list[models.Field]:
+    if not (isinstance(model, type) and issubclass(model, models.Model)):
+        raise InvalidJobDefinition(f"{model!r} is not a model; pass the model's class.")
+    return [field for field in model._meta.concrete_fields if not getattr(field, "generated", False)]
+
+
+def field_named(model: type[models.Model], name: str) -> models.Field:
+    fields = storable_fields(model)
+    for field in fields:
+        if name in (field.name, field.attname):
+            return field
+    raise InvalidJobDefinition(
+        f"{model.__name__} has no field {name!r}; its fields are {', '.join(field.name for field in fields)}."
+    )
+
+
+def is_stamped(field: Any) -> bool:
+    return bool(getattr(field, "auto_now", False) or getattr(field, "auto_now_add", False))
+
+
+def is_filled_by_database(field: Any) -> bool:
+    return isinstance(field, models.AutoField) or (field.has_db_default() and not field.has_default())
+
+
+def needs_a_value(field: models.Field) -> bool:
+    """Whether a record that leaves this field out cannot be stored."""
+    return not (
+        field.null
+        or field.has_default()
+        or is_stamped(field)
+        or is_filled_by_database(field)
+        or (field.blank and field.get_default() == "")
+    )

@@ -1,0 +1,144 @@
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+from django.core import checks
+from django.db import DEFAULT_DB_ALIAS, connection, models, router
+
+from batchadmin.errors import BadValue, BatchError, InvalidJobDefinition
+from batchadmin.items.chunk import CheckedColumns
+from batchadmin.items.model_fields import field_named, needs_a_value, storable_fields
+from batchadmin.items.table_load import TableLoad
+from batchadmin.items.values import rule_for
+
+if TYPE_CHECKING:
+    from batchadmin.engine.run import Run
+
+SQLITE_EXACT_DIGITS = 15
+
+
+class ModelWriter:
+    """Inserts dicts into `model`'s table in bulk, and never changes a stored row.
+
+    `key` names the unique field or fields by which a replayed record is known: by default the primary
+    key, if records supply it. `provenance` names a field to fill with the manifest's id.
+    """
+
+    def __init__(
+        self, model: type[models.Model], *, key: str | Sequence[str] | None = None, provenance: str | None = None
+    ) -> None:
+        self.model = model
+        if any(field.model is not model._meta.concrete_model for field in storable_fields(model)):
+            raise InvalidJobDefinition(f"{model.__name__} spans several tables; give its step a writer function.")
+        self.provenance = field_named(model, provenance) if provenance else None
+        self.key: Sequence[models.Field]
+        if key is None:
+            self.key = model._meta.pk_fields if all(map(needs_a_value, model._meta.pk_fields)) else []
+        else:
+            self.key = [field_named(model, name) for name in ([key] if isinstance(key, str) else key)]
+            if set(self.key) not in self._unique_sets():
+                raise InvalidJobDefinition(
+                    f"Nothing keeps {key!r} unique in {model.__name__}, so it cannot be a writer's key; "
+                    "add unique=True or a UniqueConstraint on exactly those fields."
+                )
+
+    def _unique_sets(self) -> list[set[models.Field]]:
+        meta = self.model._meta.concrete_model._meta  # type: ignore[union-attr]
+        together = [
+            *meta.unique_together,
+            *(each.fields for each in meta.total_unique_constraints if not each.deferrable),
+        ]
+        return [
+            set(meta.pk_fields),
+            *({field} for field in meta.concrete_fields if field.unique),
+            *({field_named(self.model, name) for name in names} for names in together),
+        ]
+
+    def __call__(self, items: Sequence[Any], run: "Run") -> None:
+        for positions, columns in self._checked(items, run):
+            compared = list(columns)
+            if self.provenance:
+                compared = [name for name in compared if name != self.provenance.attname]
+                columns = {**columns, self.provenance.attname: [self._manifest_id(run)] * len(positions)}
+            load = TableLoad(self.model, columns, [field.attname for field in self.key], compared)
+            unwritten = load.run(len(positions))
+            for row in unwritten.present:
+                run.already_present(items[positions[row]])
+            for row, error in unwritten.rejected.items():
+                run.reject(items[positions[row]], error)
+
+    def _manifest_id(self, run: "Run") -> Any:
+        assert self.provenance
+        try:
+            return rule_for(self.provenance).from_value(run.manifest.id)
+        except BadValue as error:
+            raise BatchError(f"The manifest's id does not fit {self.provenance}: {error}.") from None
+
+    def _checked(self, items: Sequence[Any], run: "Run") -> Iterator[tuple[Sequence[int], Mapping[str, Sequence[Any]]]]:
+        """Runs of items that supply the same fields, as their positions and columns. Bad ones are rejected."""
+        if isinstance(items, CheckedColumns) and items.model is self.model:
+            self._fields_of(list(items.columns))
+            yield range(len(items)), items.columns
+            return
+        for names, numbered in groupby(enumerate(items), key=lambda pair: self._names_in(pair[1])):
+            rules = {name: rule_for(field) for name, field in self._fields_of(names).items()}
+            positions, rows = [], []
+            for position, item in numbered:
+                row = []
+                try:
+                    for name, rule in rules.items():
+                        value = item[name]
+                        if isinstance(value, models.Model) and rule.field.is_relation:
+                            value = self._reference(rule.field, value)
+                        row.append(rule.from_value(value))
+                except BadValue as error:
+                    run.reject(item, BadValue(f"{name}: {error}"))
+                else:
+                    positions.append(position)
+                    rows.append(row)
+            if rows:
+                attnames = (rule.field.attname for rule in rules.values())
+                yield positions, dict(zip(attnames, zip(*rows, strict=True), strict=True))
+
+    def _reference(self, foreign_key: Any, parent: models.Model) -> Any:
+        if not isinstance(parent, foreign_key.target_field.model) or parent._state.adding:
+            raise BatchError(f"{foreign_key} needs a saved {foreign_key.related_model.__name__}, not {parent!r}.")
+        return getattr(parent, foreign_key.target_field.attname)
+
+    def _names_in(self, item: Any) -> list[str]:
+        if not isinstance(item, Mapping):
+            raise BatchError(f"ModelWriter takes dicts of field values, not a {type(item).__name__}.")
+        return sorted(item)
+
+    def _fields_of(self, names: Sequence[str]) -> dict[str, models.Field]:
+        fields = {name: field_named(self.model, name) for name in names}
+        supplied = [*fields.values(), self.provenance]
+        for field in storable_fields(self.model):
+            if field not in supplied and (needs_a_value(field) or field in self.key):
+                raise BatchError(f"An item has no {field.name}, which {self.model.__name__} needs; add it.")
+        return fields
+
+    def check(self, job: object) -> Iterator[checks.CheckMessage]:
+        name = self.model._meta.label
+        if self.model.save is not models.Model.save:
+            yield checks.Warning(
+                f"ModelWriter does not call {name}.save().",
+                hint="Do that work in the step's processor, or give the step a writer function.",
+                obj=job,
+                id="batchadmin.W002",
+            )
+        if router.db_for_write(self.model) != DEFAULT_DB_ALIAS:
+            yield checks.Error(
+                f"{name} is not on the default database, so its rows cannot commit with the checkpoint.",
+                hint="Route the model to the default database.",
+                obj=job,
+                id="batchadmin.E002",
+            )
+        for field in storable_fields(self.model):
+            if connection.vendor == "sqlite" and (getattr(field, "max_digits", 0) or 0) > SQLITE_EXACT_DIGITS:
+                yield checks.Error(
+                    f"SQLite would round {field} after {SQLITE_EXACT_DIGITS} digits.",
+                    hint=f"Lower its max_digits to {SQLITE_EXACT_DIGITS}, or use PostgreSQL.",
+                    obj=job,
+                    id="batchadmin.E003",
+                )

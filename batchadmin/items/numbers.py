@@ -1,0 +1,51 @@
+"""Numbers as people write them. A value that cannot be read exactly raises ValueError with the cause."""
+
+import re
+from decimal import Decimal
+
+DECIMAL_MARKS = (".", ",")
+
+_SPACES = " '\u2019\u00a0\u202f"
+_SIGNED = re.compile(r"\((.+)\)|[-\u2212](.+)|(.+)[-\u2212]|\+?(.+)")
+
+
+def _pattern(mark: str, thousands: str) -> re.Pattern[str]:
+    grouped = rf"[1-9]\d{{0,2}}(?P<gap>[{thousands}{_SPACES}])\d{{3}}(?:(?P=gap)\d{{3}})*"
+    lakhs = r"[1-9]\d?(?:,\d\d)+,\d{3}|" if thousands == "," else ""
+    return re.compile(
+        rf"(?=[{mark}]?\d)(?P<whole>{lakhs}{grouped}|\d*)(?:[{mark}](?P<part>\d+))?(?P<power>[eE][-+]?\d{{1,3}})?",
+        re.ASCII,
+    )
+
+
+_UNSIGNED = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_DROP_GAPS = str.maketrans("", "", ".," + _SPACES)
+
+
+def number_readings(text: str) -> dict[str, Decimal]:
+    """The value under each decimal mark that makes `text` a number."""
+    signed = _SIGNED.fullmatch(text)
+    if not signed:
+        return {}
+    sign, digits = ("", signed[4]) if signed[4] else ("-", signed[1] or signed[2] or signed[3])
+    return {
+        mark: Decimal(f"{sign}{found['whole'].translate(_DROP_GAPS)}.{found['part'] or ''}{found['power'] or ''}")
+        for mark, pattern in _UNSIGNED.items()
+        if (found := pattern.fullmatch(digits))
+    }
+
+
+def parse_number(text: str, mark: str | None) -> Decimal:
+    if text.isascii() and text.isdigit():
+        return Decimal(text)
+    readings = number_readings(text)
+    if not readings:
+        raise ValueError("is not a number")
+    if mark is None and len(set(readings.values())) > 1:
+        raise ValueError("could have a decimal point or a decimal comma")
+    if mark is not None and mark not in readings:
+        raise ValueError(f"is not a number when the decimal mark is '{mark}'")
+    number = readings[mark] if mark else next(iter(readings.values()))
+    if int(number.as_tuple().exponent) > 0:
+        raise ValueError("has lost its last digits to exponent notation")
+    return number

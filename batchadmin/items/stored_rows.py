@@ -1,0 +1,33 @@
+"""Looks up what a table already holds, in queries small enough for any database."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from django.db import DEFAULT_DB_ALIAS, models
+
+_KEYS_PER_QUERY = 900
+
+
+def stored_rows(
+    model: type[models.Model], key: Sequence[str], keys: Iterable[tuple[Any, ...]], names: Iterable[str] = ()
+) -> dict[tuple[Any, ...], dict[str, Any]]:
+    """The named values of each row that has one of these keys."""
+    table = model._base_manager.using(DEFAULT_DB_ALIAS).order_by().values(*dict.fromkeys([*key, *names]))
+    return {
+        tuple(row[name] for name in key): row
+        for condition in _conditions(key, list(dict.fromkeys(keys)))
+        for row in table.filter(condition)
+    }
+
+
+def _conditions(key: Sequence[str], keys: list[tuple[Any, ...]]) -> Iterator[models.Q]:
+    step = _KEYS_PER_QUERY // len(key)
+    for start in range(0, len(keys), step):
+        endings = defaultdict(list)
+        for *prefix, ending in keys[start : start + step]:
+            endings[tuple(prefix)].append(ending)
+        alternatives = [
+            models.Q(*zip(key, prefix, strict=False), (f"{key[-1]}__in", values)) for prefix, values in endings.items()
+        ]
+        yield models.Q(*alternatives, _connector=models.Q.OR)

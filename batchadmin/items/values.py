@@ -1,0 +1,243 @@
+"""Decides whether a value fits a model field exactly, the same way for every database."""
+
+import json
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import date, datetime, time
+from decimal import Context, Decimal, Inexact, InvalidOperation
+from functools import cached_property
+from typing import Any
+
+from django.conf import settings
+from django.core import validators
+from django.core.exceptions import ValidationError
+from django.db import models
+from django.db.backends.base.operations import BaseDatabaseOperations
+from django.utils import timezone
+
+from batchadmin.errors import BadValue
+from batchadmin.items.dates import as_instant, parse_date, parse_datetime, parse_time
+from batchadmin.items.numbers import parse_number
+from batchadmin.text import quoted
+
+_BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True) | dict.fromkeys(
+    ("false", "f", "no", "n", "off", "0"), False
+)
+_UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
+
+
+def parse_boolean(text: str) -> bool:
+    if text.lower() not in _BOOLEANS:
+        raise ValueError("is not true or false")
+    return _BOOLEANS[text.lower()]
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How a source writes dates and numbers. While one is None, only values with one reading pass."""
+
+    date_order: str | None = None
+    decimal_mark: str | None = None
+
+
+class ValueRule:
+    """The rule for one field. This base class leaves conversion to the field; subclasses are stricter."""
+
+    def __init__(self, field: models.Field, typed_by: models.Field) -> None:
+        self.field = field
+        self.typed_by: Any = typed_by  # for a foreign key, the field that it points at
+
+    def from_text(self, text: str, spelling: Spelling) -> Any:
+        text = text.strip()
+        return self._validated(text, lambda: self._fit(self._parse(text, spelling)))
+
+    def from_value(self, value: Any) -> Any:
+        if isinstance(value, str) and not isinstance(self, TextRule | JsonRule):
+            # Programs write decimal points. Only a comma leaves room for doubt.
+            return self.from_text(value, Spelling(decimal_mark=None if "," in value else "."))
+        return self._validated(value, lambda: self._fit(value))
+
+    def _validated(self, given: Any, convert: Callable[[], Any]) -> Any:
+        if given is None or given == "":
+            return self._empty(given)
+        try:
+            value = convert()
+            if self.choices and value not in self.choices:
+                raise ValueError(f"is not one of {', '.join(map(str, self.choices[:20]))}")
+            for validator in self.validators:
+                validator(value)
+        except ValidationError as error:
+            raise BadValue(f"{quoted(given)} is not valid: {' '.join(error.messages).rstrip('.')}") from None
+        except (ValueError, OverflowError) as error:
+            raise BadValue(f"{quoted(given)} {error}") from None
+        return value
+
+    def _empty(self, given: Any) -> Any:
+        if self.field.null:
+            return None
+        raise BadValue("a value is required")
+
+    @cached_property
+    def choices(self) -> list[Any]:
+        return [value for value, _ in self.field.flatchoices]
+
+    @cached_property
+    def validators(self) -> list[Callable[[Any], Any]]:
+        return list(self.field.validators)
+
+    def _parse(self, text: str, spelling: Spelling) -> Any:
+        return text
+
+    def _fit(self, value: Any) -> Any:
+        return self.typed_by.to_python(value)
+
+
+class TextRule(ValueRule):
+    @cached_property
+    def validators(self) -> list[Callable[[Any], Any]]:
+        own_limit = validators.MaxLengthValidator(self.typed_by.max_length)
+        return [validator for validator in self.field.validators if validator != own_limit]
+
+    def from_text(self, text: str, spelling: Spelling) -> Any:
+        return self.from_value(text.strip() or None)
+
+    def _empty(self, given: Any) -> Any:
+        if self.field.null:
+            return None if self.field.is_relation else given
+        return "" if self.field.blank else super()._empty(given)
+
+    def _fit(self, value: Any) -> Any:
+        if not isinstance(value, str) and type(value) is not int:
+            raise ValueError(f"is a {type(value).__name__}, not text")
+        text = str(value)
+        if _UNSTORABLE.search(text):
+            raise ValueError("has a NUL or another character that cannot be stored")
+        if self.typed_by.max_length and len(text) > self.typed_by.max_length:
+            raise ValueError(f"has {len(text):,} characters, and the limit is {self.typed_by.max_length:,}")
+        return text
+
+
+class NumberRule(ValueRule):
+    def _parse(self, text: str, spelling: Spelling) -> Any:
+        return parse_number(text, spelling.decimal_mark)
+
+    def _exact(self, value: Any) -> Decimal:
+        if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
+            number = Decimal(str(value) if isinstance(value, float) else value)
+            if number.is_finite():
+                return number
+        raise ValueError("is not a number")
+
+
+class DecimalRule(NumberRule):
+    @cached_property
+    def validators(self) -> list[Callable[[Any], Any]]:
+        return [each for each in self.field.validators if not isinstance(each, validators.DecimalValidator)]
+
+    def _fit(self, value: Any) -> Any:
+        digits, places = self.typed_by.max_digits, self.typed_by.decimal_places
+        exactly = Context(prec=digits, traps=[Inexact, InvalidOperation])
+        try:
+            return self._exact(value).quantize(Decimal(1).scaleb(-places), context=exactly)
+        except Inexact:
+            raise ValueError(f"has more than {places} decimal places") from None
+        except InvalidOperation:
+            raise ValueError(f"has more than {digits - places} digits before the decimal mark") from None
+
+
+class IntegerRule(NumberRule):
+    def _fit(self, value: Any) -> Any:
+        number = self._exact(value)
+        # The standard ranges, since SQLite's own are wider than PostgreSQL's.
+        low, high = BaseDatabaseOperations.integer_field_ranges[self.typed_by.get_internal_type()]
+        if not low <= number <= high:
+            raise ValueError(f"is not between {low:,} and {high:,}")
+        if number != int(number):
+            raise ValueError("is not a whole number")
+        return int(number)
+
+
+class FloatRule(NumberRule):
+    def _fit(self, value: Any) -> Any:
+        number = float(self._exact(value))
+        if not math.isfinite(number):
+            raise ValueError("is too large")
+        return number
+
+
+class BooleanRule(ValueRule):
+    def _parse(self, text: str, spelling: Spelling) -> Any:
+        return parse_boolean(text)
+
+
+class DateRule(ValueRule):
+    def _parse(self, text: str, spelling: Spelling) -> Any:
+        return parse_date(text, spelling.date_order)
+
+    def _fit(self, value: Any) -> Any:
+        if isinstance(value, datetime) or not isinstance(value, date):
+            raise ValueError(f"is a {type(value).__name__}, not a date")
+        return value
+
+
+class DateTimeRule(DateRule):
+    def _parse(self, text: str, spelling: Spelling) -> Any:
+        return parse_datetime(text, spelling.date_order)
+
+    def _fit(self, value: Any) -> Any:
+        if not isinstance(value, datetime):
+            raise ValueError(f"is a {type(value).__name__}, not a datetime")
+        moment = as_instant(value)
+        return moment if settings.USE_TZ else timezone.make_naive(moment, timezone.get_default_timezone())
+
+
+class TimeRule(ValueRule):
+    def _parse(self, text: str, spelling: Spelling) -> Any:
+        return parse_time(text)
+
+    def _fit(self, value: Any) -> Any:
+        if not isinstance(value, time) or value.tzinfo:
+            raise ValueError("is not a time of day without a zone")
+        return value
+
+
+class JsonRule(ValueRule):
+    def _parse(self, text: str, spelling: Spelling) -> Any:
+        try:
+            return json.loads(text)
+        except (ValueError, RecursionError):
+            raise ValueError("is not JSON") from None
+
+    def _fit(self, value: Any) -> Any:
+        """The value as it will be read back, so that a replay compares equal."""
+        try:
+            text = json.dumps(value, cls=self.typed_by.encoder, allow_nan=False, ensure_ascii=False)
+        except (TypeError, ValueError, RecursionError):
+            raise ValueError("cannot be stored as JSON") from None
+        if _UNSTORABLE.search(text) or "\\u0000" in text.replace("\\\\", ""):
+            raise ValueError("has a NUL or another character that cannot be stored")
+        return json.loads(text, cls=self.typed_by.decoder)
+
+
+_RULES: dict[type, type[ValueRule]] = {
+    models.CharField: TextRule,
+    models.TextField: TextRule,
+    models.DecimalField: DecimalRule,
+    models.IntegerField: IntegerRule,
+    models.FloatField: FloatRule,
+    models.BooleanField: BooleanRule,
+    models.DateTimeField: DateTimeRule,
+    models.DateField: DateRule,
+    models.TimeField: TimeRule,
+    models.JSONField: JsonRule,
+}
+
+
+def rule_for(field: models.Field) -> ValueRule:
+    typed_by = field
+    while isinstance(typed_by, models.ForeignKey):
+        typed_by = typed_by.target_field
+    rule = next((_RULES[kind] for kind in type(typed_by).__mro__ if kind in _RULES), ValueRule)
+    return rule(field, typed_by)

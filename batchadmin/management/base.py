@@ -1,0 +1,125 @@
+"""What the commands share: arguments, exit codes, and refusals as one sentence."""
+
+import json
+import sys
+from argparse import ArgumentParser
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from dataclasses import asdict
+from typing import Any
+
+from django.core.management.base import BaseCommand
+from django.core.serializers.json import DjangoJSONEncoder
+from django.db import Error
+
+from batchadmin.engine.admission import Request, prepare
+from batchadmin.engine.operations import admit_here
+from batchadmin.errors import DatabaseUnavailable, InvalidJobParameters, Refusal
+from batchadmin.management import reports
+from batchadmin.management.foreground import run_in_foreground
+from batchadmin.repository import instances
+from batchadmin.repository.actions import Actor
+from batchadmin.repository.models import Status
+from batchadmin.repository.results import ErrorResult, Result, manifest_result
+from batchadmin.text import printable, quoted
+
+EXIT_FAILED = 1
+EXIT_STOPPED = 5
+_EXIT_CODES: dict[str, int] = {Status.COMPLETED: 0, Status.STOPPED: EXIT_STOPPED}
+
+
+def parse_assignments(assignments: Sequence[str]) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for assignment in assignments:
+        name, equals, value = assignment.partition("=")
+        if not equals or name in values:
+            raise InvalidJobParameters(f"Write each parameter once, as name=value, unlike {quoted(assignment)}.")
+        values[name] = value
+    return values
+
+
+def add_launch_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("parameters", nargs="*", metavar="name=value")
+    parser.add_argument("--plan", action="store_true", help="Print what would happen, and change nothing.")
+
+
+def add_json_argument(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="Print one JSON object on standard output.")
+
+
+class BatchCommand(BaseCommand):
+    # A launch checks its own job, so that a mistake in another one does not hold it up.
+    requires_system_checks: list[str] = []
+
+    def create_parser(self, prog_name: str, subcommand: str, **kwargs: Any) -> Any:
+        parser: Any = super().create_parser(prog_name, subcommand, **kwargs)
+
+        def parse_args(args: Sequence[str]) -> Any:
+            """argparse alone refuses a name=value that comes after a flag."""
+            options, rest = parser.parse_known_args(args)
+            if rest and (not hasattr(options, "parameters") or any(arg.startswith("-") for arg in rest)):
+                parser.error(f"unrecognized arguments: {' '.join(rest)}")
+            if rest:
+                options.parameters += rest
+            return options
+
+        parser.parse_args = parse_args
+        return parser
+
+    def act(self, options: dict[str, Any]) -> int:
+        """Does the command's work, and returns its exit code."""
+        raise NotImplementedError
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        self.as_json, self.verbosity = options.get("json", False), options["verbosity"]
+        self.actor = Actor.system_user("command line")
+        try:
+            code = self.act(options)
+        except Refusal as refusal:
+            code = self._refuse(refusal, options.get("job"))
+        except Error as error:
+            code = self._refuse(_unavailable(error), options.get("job"))
+        except KeyboardInterrupt:
+            self.stderr.write("Interrupted.")
+            code = EXIT_STOPPED
+        if code:
+            sys.exit(code)
+
+    def emit(self, data: Any, text: str) -> None:
+        self.stdout.write(json.dumps(data, cls=DjangoJSONEncoder) if self.as_json else printable(text))
+
+    def launch(self, request: Request, plan_only: bool, action: str) -> int:
+        if plan_only:
+            self.emit(*reports.plan_report(request, prepare(request)))
+            return 0
+        return self.run_execution(admit_here(request, self.actor, action))
+
+    def run_execution(self, execution_id: int) -> int:
+        try:
+            # A job's own print() must not break the JSON.
+            with redirect_stdout(sys.stderr if self.as_json else sys.stdout):
+                result = run_in_foreground(execution_id, self.verbosity)
+        except Error as error:
+            cause = ErrorResult(DatabaseUnavailable.__name__, f"{_first_line(error)}; launch again to resume.")
+            result = Result(None, None, execution_id, Status.FAILED, cause, None, [])
+        self.emit(asdict(result), reports.result_text(result))
+        return _EXIT_CODES.get(result.status, EXIT_FAILED)
+
+    def _refuse(self, refusal: Refusal, job: str | None) -> int:
+        error = ErrorResult(type(refusal).__name__, str(refusal))
+        self.stderr.write(printable(f"{error.type}: {error.message}"))
+        if self.as_json:
+            instance_id = refusal.instance_id
+            job = instances.get(instance_id).job_name if instance_id else job
+            self.emit(asdict(Result(job, instance_id, None, "REFUSED", error, manifest_result(instance_id), [])), "")
+        return refusal.exit_code
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
+def _unavailable(error: Error) -> DatabaseUnavailable:
+    return DatabaseUnavailable(
+        f"The database answered: {_first_line(error)}; check that it is up, not busy, and has had `manage.py migrate`."
+    )

@@ -1,0 +1,71 @@
+from argparse import ArgumentParser, ArgumentTypeError
+from typing import Any
+
+from batchadmin.definition.registry import all_jobs
+from batchadmin.engine import operations, overview
+from batchadmin.engine.admission import Request
+from batchadmin.management import reports
+from batchadmin.management.base import BatchCommand, add_json_argument, add_launch_arguments, parse_assignments
+from batchadmin.repository import instances
+from batchadmin.repository.models import Status
+from batchadmin.repository.results import result_of
+from batchadmin.text import storable
+
+
+def _count(text: str) -> int:
+    if not 0 < int(text) < 2**63:
+        raise ArgumentTypeError("give a number from 1")
+    return int(text)
+
+
+class Command(BatchCommand):
+    help = "Inspects and operates job instances."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        subcommands = parser.add_subparsers(dest="subcommand", required=True)
+
+        def add(name: str, summary: str, takes_id: bool = False) -> ArgumentParser:
+            subcommand = subcommands.add_parser(name, help=summary, description=summary)
+            if takes_id:
+                subcommand.add_argument("id", type=int, help="An instance's id.")
+            add_json_argument(subcommand)
+            return subcommand
+
+        add("jobs", "List the jobs and their parameters.")
+        listing = add("list", "List instances, newest first.")
+        listing.add_argument("--job", type=storable)
+        listing.add_argument("--status", type=str.upper, choices=Status.values, action="append")
+        listing.add_argument("--limit", type=_count, default=25)
+        add("show", "Show an instance and its last attempt.", takes_id=True)
+        add_launch_arguments(add("restart", "Restart an instance in this process.", takes_id=True))
+        add("stop", "Ask a running instance to stop after its current chunk.", takes_id=True)
+        add("abandon", "Give up an instance for good.", takes_id=True).add_argument("--reason", required=True)
+        add("recover", "Close every execution whose worker is lost.")
+
+    def act(self, options: dict[str, Any]) -> int:
+        match options["subcommand"]:
+            case "restart":
+                request = Request.to_restart(options["id"], parse_assignments(options["parameters"]))
+                return self.launch(request, options["plan"], "restart")
+            case "jobs":
+                self.emit(*reports.jobs_report(all_jobs()))
+            case "list":
+                rows = overview.list_instances(options["status"] or (), options["job"], limit=options["limit"])
+                self.emit(*reports.list_report(rows))
+            case "show":
+                self.emit(*self._report(options["id"]))
+            case "stop":
+                outcome = operations.stop(options["id"], self.actor)
+                self.emit(self._report(options["id"])[0], outcome)
+            case "abandon":
+                outcome = operations.abandon(options["id"], options["reason"], self.actor)
+                self.emit(self._report(options["id"])[0], outcome)
+            case "recover":
+                recovered = operations.recover(self.actor)
+                lines = [f"Instance {each} lost its worker, and can now be restarted." for each in recovered]
+                self.emit({"recovered": recovered}, "\n".join(lines) or "No worker is lost.")
+        return 0
+
+    def _report(self, instance_id: int) -> reports.Report:
+        result = result_of(instances.get(instance_id).last_execution_id)
+        return reports.instance_report(result, overview.instance_detail(instance_id))

@@ -1,0 +1,21 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from batchadmin.definition.registry import get_job
+from batchadmin.engine.admission import Request
+from batchadmin.management.base import BatchCommand, add_json_argument, add_launch_arguments, parse_assignments
+
+
+class Command(BatchCommand):
+    help = "Runs a job. An unfinished instance with the same identifying parameters is restarted."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("job", help="A name from `manage.py batch jobs`.")
+        add_launch_arguments(parser)
+        parser.add_argument("--next", action="store_true", help="Start a new instance, with the next run_id.")
+        add_json_argument(parser)
+
+    def act(self, options: dict[str, Any]) -> int:
+        job = get_job(options["job"])
+        request = Request.to_launch(job, parse_assignments(options["parameters"]), options["next"])
+        return self.launch(request, options["plan"], "launch")

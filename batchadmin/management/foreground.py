@@ -1,0 +1,66 @@
+"""Runs an execution in a command's own process, with its signals and its progress display."""
+
+import gc
+import logging
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from batchadmin.engine.worker import Worker
+from batchadmin.errors import OwnershipLost
+from batchadmin.management.progress import progress_bar, progress_lines
+from batchadmin.repository.results import Result, result_of
+
+
+def run_in_foreground(execution_id: int, verbosity: int) -> Result:
+    gc.freeze()  # spares the collector from walking all of Django once per few chunks
+    try:
+        with ExitStack() as stack:
+            interrupted = stack.enter_context(_stop_signals())
+            if verbosity:
+                stack.enter_context(progress_bar() if sys.stderr.isatty() else progress_lines())
+                stack.enter_context(_log_to_stderr())
+            return Worker(execution_id, interrupted).run()
+    except (KeyboardInterrupt, SystemExit, OwnershipLost):  # the execution has its outcome already
+        return result_of(execution_id)
+    finally:
+        gc.unfreeze()
+
+
+@contextmanager
+def _stop_signals() -> Iterator[threading.Event]:
+    """SIGTERM and Ctrl-C let the chunk commit. A second Ctrl-C rolls it back."""
+    interrupted = threading.Event()
+
+    def handle(number: int, frame: Any) -> None:
+        if interrupted.is_set() and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        interrupted.set()
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield interrupted
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+@contextmanager
+def _log_to_stderr() -> Iterator[None]:
+    logger = logging.getLogger("batchadmin")
+    if logger.hasHandlers():  # the site's LOGGING has the last word
+        yield
+        return
+    handler, level = logging.StreamHandler(sys.stderr), logger.level
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    logger.addHandler(handler)
+    logger.setLevel(level or logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)

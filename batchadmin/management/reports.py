@@ -1,0 +1,130 @@
+"""What the commands print. A report is its JSON data and its text."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, astuple, fields
+from typing import Any
+
+from django import forms
+
+from batchadmin.definition.job import Job
+from batchadmin.engine.admission import Plan, Request
+from batchadmin.engine.overview import InstanceDetail, InstanceRow
+from batchadmin.repository.counts import Counts
+from batchadmin.repository.results import ManifestResult, Result
+
+Report = tuple[dict[str, Any], str]
+
+_COUNTS = [field.name for field in fields(Counts)]
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    """Numbers are aligned right, and text left."""
+    body = list(rows)
+    if not body:
+        return ""
+    cells = [header, *([f"{cell:,}" if isinstance(cell, int) else cell for cell in row] for row in body)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    aligners = [str.rjust if isinstance(cell, int) else str.ljust for cell in body[0]]
+    return "\n".join(
+        "  ".join(align(cell, width) for cell, width, align in zip(row, widths, aligners, strict=True)).rstrip()
+        for row in cells
+    )
+
+
+def _lines(*lines: str) -> str:
+    return "\n".join(filter(None, lines))
+
+
+def _manifest_line(manifest: ManifestResult | None) -> str:
+    if manifest is None:
+        return ""
+    count = "" if manifest.count is None else f"{manifest.count:,} records, "
+    return f"Manifest {manifest.id}: {count}SHA-256 {manifest.sha256}"
+
+
+def result_text(result: Result) -> str:
+    steps = ([step.name, step.status, *(getattr(step, name) for name in _COUNTS)] for step in result.steps)
+    instance = f"{result.job} instance {result.instance}, " if result.instance else ""
+    return _lines(
+        f"{result.status}: {instance}execution {result.execution}",
+        _manifest_line(result.manifest),
+        _table(["step", "status", *_COUNTS], steps),
+        f"{result.error.type}: {result.error.message}" if result.error else "",
+    )
+
+
+def plan_report(request: Request, plan: Plan) -> Report:
+    manifest = ManifestResult.of(plan.manifest) if plan.manifest else None
+    data = {
+        "job": request.job.name,
+        "instance": plan.summary.pk if plan.summary else None,
+        "execution": None,
+        "status": "PLANNED",
+        "error": None,
+        "manifest": asdict(manifest) if manifest else None,
+        "steps": [],
+        "plan": [asdict(step) for step in plan.steps],
+    }
+    return data, _lines(
+        f"This would restart instance {plan.summary.pk} ({plan.summary}) as attempt {plan.summary.attempts + 1}."
+        if plan.summary
+        else f"This would start a new instance of {request.job.name}.",
+        _manifest_line(manifest),
+        _table(["step", "plan"], ([step.name, str(step)] for step in plan.steps)),
+    )
+
+
+def instance_report(result: Result, detail: InstanceDetail) -> Report:
+    data: dict[str, Any] = asdict(result) | {
+        "state": detail.row.state,
+        "attempts": detail.row.attempts,
+        "parameters": detail.identity | detail.attempts[0].options,
+        "totals": {name: asdict(counts) for name, (_, counts) in detail.totals.items()},
+    }
+    totals = ([name, status or "-", *astuple(counts)] for name, (status, counts) in detail.totals.items())
+    rejects = [
+        [reject.step.step_name, str(reject), f"{reject.error_type}: {reject.reason}"] for reject in detail.rejects
+    ]
+    sections = [
+        _lines(
+            result_text(result), f"{detail.row.state}: {detail.row.error}" if detail.row.state != result.status else ""
+        ),
+        "Parameters: " + " ".join(f"{name}={value}" for name, value in data["parameters"].items()),
+        _table([f"all {detail.row.attempts} attempts", "status", *_COUNTS], totals) if detail.row.attempts > 1 else "",
+        _table(["step", f"rejects ({len(rejects):,} of {detail.reject_count:,})", "reason"], rejects),
+    ]
+    return data, "\n\n".join(filter(None, sections))
+
+
+def list_report(rows: list[InstanceRow]) -> Report:
+    table = _table(
+        ["id", "job", "identity", "state", "attempts", "updated"],
+        (
+            [str(row.id), row.job, row.label, row.state, row.attempts, f"{row.updated_at:%Y-%m-%d %H:%M:%S %Z}"]
+            for row in rows
+        ),
+    )
+    return {"instances": [asdict(row) for row in rows]}, table or "No instances."
+
+
+def jobs_report(jobs: list[Job]) -> Report:
+    def usage(name: str, field: forms.Field) -> str:
+        return f"{name}=" if field.required and field.initial is None else f"[{name}=]"
+
+    data = [
+        {
+            "name": job.name,
+            "identity": list(job.identity_fields),
+            "options": list(job.option_fields),
+            "steps": job.step_names,
+        }
+        for job in jobs
+    ]
+    text = "\n".join(
+        f"{job.name}\n"
+        f"  identity: {' '.join(usage(*pair) for pair in job.identity_fields.items())}\n"
+        f"  options:  {' '.join(usage(*pair) for pair in job.option_fields.items()) or 'none'}\n"
+        f"  steps:    {', '.join(job.step_names)}"
+        for job in jobs
+    )
+    return {"jobs": data}, text or "No jobs. Register one in an installed app's batch.py."

@@ -1,0 +1,430 @@
+import uuid
+from typing import Any
+
+import django.db.models.deletion
+import django.utils.timezone
+from django.db import migrations, models
+
+import batchadmin.repository.fields
+
+SPRING_SEQUENCES = {
+    "batch_job_instance_job_instance_id_seq": "batch_job_instance_seq",
+    "batch_job_execution_job_execution_id_seq": "batch_job_execution_seq",
+    "batch_step_execution_step_execution_id_seq": "batch_step_execution_seq",
+}
+
+
+def name_sequences_as_spring_does(apps: Any, schema_editor: Any) -> None:
+    if schema_editor.connection.vendor == "postgresql":
+        for ours, springs in SPRING_SEQUENCES.items():
+            schema_editor.execute(f"ALTER SEQUENCE {ours} RENAME TO {springs}")
+
+
+class Migration(migrations.Migration):
+    initial = True
+
+    dependencies = []
+
+    operations = [
+        migrations.CreateModel(
+            name="JobInstance",
+            fields=[
+                ("id", models.BigAutoField(db_column="job_instance_id", primary_key=True, serialize=False)),
+                ("version", models.BigIntegerField(default=0, null=True)),
+                ("job_name", models.CharField(max_length=100)),
+                ("job_key", models.CharField(max_length=32)),
+            ],
+            options={
+                "db_table": "batch_job_instance",
+                "permissions": [("operate_jobinstance", "Can restart, stop and abandon job instances")],
+                "default_permissions": ("view",),
+                "base_manager_name": "objects",
+                "constraints": [models.UniqueConstraint(fields=("job_name", "job_key"), name="job_inst_un")],
+            },
+        ),
+        migrations.CreateModel(
+            name="JobExecution",
+            fields=[
+                ("id", models.BigAutoField(db_column="job_execution_id", primary_key=True, serialize=False)),
+                ("version", models.BigIntegerField(default=0, null=True)),
+                (
+                    "job_instance",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="executions",
+                        to="batchadmin.jobinstance",
+                    ),
+                ),
+                ("create_time", batchadmin.repository.fields.UtcTimestampField()),
+                ("start_time", batchadmin.repository.fields.UtcTimestampField(null=True)),
+                ("end_time", batchadmin.repository.fields.UtcTimestampField(null=True)),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[
+                            ("STARTING", "Starting"),
+                            ("STARTED", "Started"),
+                            ("STOPPING", "Stopping"),
+                            ("STOPPED", "Stopped"),
+                            ("FAILED", "Failed"),
+                            ("COMPLETED", "Completed"),
+                            ("ABANDONED", "Abandoned"),
+                        ],
+                        max_length=10,
+                        null=True,
+                    ),
+                ),
+                ("exit_code", models.CharField(max_length=2500, null=True)),
+                ("exit_message", models.CharField(default="", max_length=2500, null=True)),
+                ("last_updated", batchadmin.repository.fields.UtcTimestampField(null=True)),
+            ],
+            options={
+                "db_table": "batch_job_execution",
+                "default_permissions": ("view",),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
+            name="JobExecutionParameter",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "job_execution_id",
+                        "parameter_name",
+                        blank=True,
+                        editable=False,
+                        primary_key=True,
+                        serialize=False,
+                    ),
+                ),
+                (
+                    "job_execution",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="parameters",
+                        to="batchadmin.jobexecution",
+                    ),
+                ),
+                ("parameter_name", models.CharField(max_length=100)),
+                ("parameter_type", models.CharField(max_length=100)),
+                ("parameter_value", models.CharField(max_length=2500, null=True)),
+                ("identifying", batchadmin.repository.fields.FixedCharField(max_length=1)),
+            ],
+            options={
+                "db_table": "batch_job_execution_params",
+                "default_permissions": ("view",),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
+            name="StepExecution",
+            fields=[
+                ("id", models.BigAutoField(db_column="step_execution_id", primary_key=True, serialize=False)),
+                ("version", models.BigIntegerField(default=0)),
+                ("step_name", models.CharField(max_length=100)),
+                (
+                    "job_execution",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT, related_name="steps", to="batchadmin.jobexecution"
+                    ),
+                ),
+                ("create_time", batchadmin.repository.fields.UtcTimestampField()),
+                ("start_time", batchadmin.repository.fields.UtcTimestampField(null=True)),
+                ("end_time", batchadmin.repository.fields.UtcTimestampField(null=True)),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[
+                            ("STARTING", "Starting"),
+                            ("STARTED", "Started"),
+                            ("STOPPING", "Stopping"),
+                            ("STOPPED", "Stopped"),
+                            ("FAILED", "Failed"),
+                            ("COMPLETED", "Completed"),
+                            ("ABANDONED", "Abandoned"),
+                        ],
+                        max_length=10,
+                        null=True,
+                    ),
+                ),
+                ("commit_count", models.BigIntegerField(default=0, null=True)),
+                ("read_count", models.BigIntegerField(default=0, null=True)),
+                ("filter_count", models.BigIntegerField(default=0, null=True)),
+                ("write_count", models.BigIntegerField(default=0, null=True)),
+                ("read_skip_count", models.BigIntegerField(default=0, null=True)),
+                ("write_skip_count", models.BigIntegerField(default=0, null=True)),
+                ("process_skip_count", models.BigIntegerField(default=0, null=True)),
+                ("rollback_count", models.BigIntegerField(default=0, null=True)),
+                ("exit_code", models.CharField(max_length=2500, null=True)),
+                ("exit_message", models.CharField(default="", max_length=2500, null=True)),
+                ("last_updated", batchadmin.repository.fields.UtcTimestampField(null=True)),
+            ],
+            options={
+                "db_table": "batch_step_execution",
+                "default_permissions": ("view",),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
+            name="JobExecutionContext",
+            fields=[
+                (
+                    "job_execution",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        primary_key=True,
+                        related_name="context",
+                        serialize=False,
+                        to="batchadmin.jobexecution",
+                    ),
+                ),
+                ("short_context", models.CharField(max_length=2500)),
+                ("serialized_context", models.TextField(null=True)),
+            ],
+            options={
+                "db_table": "batch_job_execution_context",
+                "default_permissions": ("view",),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
+            name="StepExecutionContext",
+            fields=[
+                (
+                    "step_execution",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        primary_key=True,
+                        related_name="context",
+                        serialize=False,
+                        to="batchadmin.stepexecution",
+                    ),
+                ),
+                ("short_context", models.CharField(max_length=2500)),
+                ("serialized_context", models.TextField(null=True)),
+            ],
+            options={
+                "db_table": "batch_step_execution_context",
+                "default_permissions": ("view",),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
+            name="InstanceSummary",
+            fields=[
+                (
+                    "instance",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        primary_key=True,
+                        related_name="summary",
+                        serialize=False,
+                        to="batchadmin.jobinstance",
+                    ),
+                ),
+                ("job_name", models.CharField(max_length=100)),
+                ("label", models.TextField(help_text="The manifest's id, or else the identifying parameters.")),
+                ("run_id", models.BigIntegerField(null=True)),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[
+                            ("STARTING", "Starting"),
+                            ("STARTED", "Started"),
+                            ("STOPPING", "Stopping"),
+                            ("STOPPED", "Stopped"),
+                            ("FAILED", "Failed"),
+                            ("COMPLETED", "Completed"),
+                            ("ABANDONED", "Abandoned"),
+                        ],
+                        max_length=10,
+                    ),
+                ),
+                ("attempts", models.PositiveIntegerField()),
+                (
+                    "last_execution",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.PROTECT, related_name="+", to="batchadmin.jobexecution"
+                    ),
+                ),
+                ("step_names", models.JSONField(help_text="The job's steps at the last attempt.")),
+                ("error", models.TextField()),
+                ("updated_at", models.DateTimeField()),
+            ],
+            options={
+                "verbose_name_plural": "instance summaries",
+                "db_table": "batchadmin_instance_summary",
+                "default_permissions": ("view",),
+                "base_manager_name": "objects",
+                "indexes": [
+                    models.Index(fields=["status", "-instance"], name="batchadmin_summary_status"),
+                    models.Index(fields=["job_name", "run_id"], name="batchadmin_summary_run_id"),
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Manifest",
+            fields=[
+                (
+                    "instance",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        primary_key=True,
+                        related_name="manifest",
+                        serialize=False,
+                        to="batchadmin.jobinstance",
+                    ),
+                ),
+                ("job_name", models.CharField(max_length=100)),
+                ("manifest_id", models.CharField(max_length=255)),
+                ("version", models.TextField(help_text="The supplier's label, or else the digest.")),
+                ("record_count", models.BigIntegerField(null=True)),
+                ("sha256", models.CharField(max_length=64, verbose_name="SHA-256")),
+                ("size", models.BigIntegerField()),
+                ("block_digests", models.BinaryField()),
+                ("file_options", models.JSONField()),
+                ("layouts", models.JSONField(help_text="How each step reads the file.")),
+                (
+                    "corrects",
+                    models.OneToOneField(
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="correction",
+                        to="batchadmin.manifest",
+                    ),
+                ),
+                ("source", models.TextField(help_text="Where the bytes were last verified.")),
+                ("verified_at", models.DateTimeField(default=django.utils.timezone.now)),
+                (
+                    "changed_sha256",
+                    models.CharField(help_text="What a refused restart found there instead.", max_length=64),
+                ),
+            ],
+            options={
+                "default_permissions": ("view",),
+                "base_manager_name": "objects",
+                "constraints": [
+                    models.UniqueConstraint(fields=("job_name", "manifest_id"), name="batchadmin_manifest_id")
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Lease",
+            fields=[
+                (
+                    "execution",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        primary_key=True,
+                        related_name="lease",
+                        serialize=False,
+                        to="batchadmin.jobexecution",
+                    ),
+                ),
+                ("token", models.UUIDField(default=uuid.uuid4)),
+                ("expires_at", models.DateTimeField()),
+                ("host", models.TextField()),
+                ("machine", models.TextField(help_text="Tells apart reboots and containers of one host name.")),
+                ("pid", models.IntegerField(help_text="Empty until a worker takes the execution.", null=True)),
+                ("started", models.FloatField(help_text="Seconds from boot to the start of the process.", null=True)),
+            ],
+            options={"default_permissions": ("view",), "base_manager_name": "objects"},
+        ),
+        migrations.CreateModel(
+            name="Checkpoint",
+            fields=[
+                (
+                    "step",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        primary_key=True,
+                        related_name="checkpoint",
+                        serialize=False,
+                        to="batchadmin.stepexecution",
+                    ),
+                ),
+                ("resumed", models.BooleanField(help_text="Whether this carries on from the step's previous attempt.")),
+                ("cursor", models.TextField()),
+                (
+                    "position",
+                    models.BigIntegerField(help_text="Records committed since the step last started from zero."),
+                ),
+                ("total", models.BigIntegerField(help_text="Records in the input, if known.", null=True)),
+                ("present_count", models.BigIntegerField(default=0)),
+            ],
+            options={"default_permissions": ("view",), "base_manager_name": "objects"},
+        ),
+        migrations.CreateModel(
+            name="Reject",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "step",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="rejects",
+                        to="batchadmin.stepexecution",
+                    ),
+                ),
+                ("record", models.BigIntegerField()),
+                ("line", models.BigIntegerField(null=True)),
+                (
+                    "phase",
+                    models.CharField(
+                        choices=[("read", "Read"), ("process", "Process"), ("write", "Write")], max_length=10
+                    ),
+                ),
+                ("error_type", models.TextField()),
+                ("reason", models.TextField()),
+                ("text", models.TextField()),
+            ],
+            options={
+                "default_permissions": ("view",),
+                "base_manager_name": "objects",
+                "constraints": [models.UniqueConstraint(fields=("step", "record"), name="batchadmin_reject_once")],
+            },
+        ),
+        migrations.CreateModel(
+            name="Failure",
+            fields=[
+                (
+                    "execution",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        primary_key=True,
+                        related_name="failure",
+                        serialize=False,
+                        to="batchadmin.jobexecution",
+                    ),
+                ),
+                ("error_type", models.TextField()),
+                ("message", models.TextField()),
+                ("traceback", models.TextField()),
+            ],
+            options={"default_permissions": ("view",), "base_manager_name": "objects"},
+        ),
+        migrations.CreateModel(
+            name="Action",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "instance",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT, related_name="actions", to="batchadmin.jobinstance"
+                    ),
+                ),
+                ("at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("name", models.CharField(max_length=20)),
+                ("actor", models.TextField(help_text="A name, not a link, so that it outlasts the account.")),
+                ("channel", models.CharField(max_length=20)),
+                ("reason", models.TextField()),
+                ("refused", models.BooleanField()),
+                ("outcome", models.TextField()),
+            ],
+            options={"default_permissions": ("view",), "base_manager_name": "objects"},
+        ),
+        migrations.RunPython(name_sequences_as_spring_does, migrations.RunPython.noop),
+    ]

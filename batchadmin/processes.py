@@ -1,0 +1,68 @@
+"""Knows a process for certain, although process ids and host names get reused."""
+
+import os
+import signal
+import socket
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+
+class Liveness(Enum):
+    ALIVE = auto()
+    FROZEN = auto()
+    GONE = auto()
+    UNKNOWN = auto()
+
+
+@cache
+def _this_machine() -> str:
+    """The same for exactly those processes that see the same process ids."""
+    if psutil.LINUX:
+        return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()} {os.readlink('/proc/self/ns/pid')}"
+    return f"{socket.gethostname()} {psutil.boot_time()}"
+
+
+def _started(process: psutil.Process) -> float:
+    # From boot, because setting the clock moves both of these on Linux.
+    return process.create_time() - psutil.boot_time()
+
+
+@dataclass(frozen=True)
+class Process:
+    host: str
+    machine: str
+    pid: int
+    started: float
+
+    @classmethod
+    def current(cls) -> "Process":
+        return cls(socket.gethostname(), _this_machine(), os.getpid(), _started(psutil.Process()))
+
+    def __str__(self) -> str:
+        return f"process {self.pid} on {self.host}"
+
+    def liveness(self) -> Liveness:
+        if self.machine != _this_machine():
+            return Liveness.UNKNOWN
+        try:
+            with suppress(PermissionError):
+                os.kill(self.pid, 0)  # unlike /proc, this cannot hide another user's process
+            process = psutil.Process(self.pid)
+            status = process.status()
+            if status == psutil.STATUS_ZOMBIE or abs(_started(process) - self.started) > 1.5:
+                return Liveness.GONE
+        except ProcessLookupError:
+            return Liveness.GONE
+        except psutil.Error:
+            return Liveness.UNKNOWN
+        return Liveness.FROZEN if status == psutil.STATUS_STOPPED else Liveness.ALIVE
+
+    def kill_if_frozen(self) -> None:
+        if self.liveness() is Liveness.FROZEN:
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(self.pid, signal.SIGKILL)

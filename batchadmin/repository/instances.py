@@ -1,0 +1,151 @@
+"""State changes of instances and executions. Each needs `locked`, which keeps the summary in step."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from django.db import DEFAULT_DB_ALIAS, transaction
+from django.db.models import F, Max
+from django.utils import timezone
+
+from batchadmin import conf, typed_json
+from batchadmin.definition.job import RUN_ID, Job
+from batchadmin.definition.parameter_types import describe, job_key
+from batchadmin.errors import NoSuchInstance
+from batchadmin.repository import database, parameters
+from batchadmin.repository.models import (
+    Failure,
+    InstanceSummary,
+    JobExecution,
+    JobExecutionContext,
+    JobInstance,
+    Manifest,
+    Status,
+    StepExecution,
+)
+from batchadmin.repository.models.spring import RUNNING, TEXT_LENGTH
+
+
+def find(job: Job, identity: Mapping[str, Any]) -> InstanceSummary | None:
+    return InstanceSummary.objects.filter(instance__job_name=job.name, instance__job_key=job_key(identity)).first()
+
+
+def get(instance_id: int) -> InstanceSummary:
+    summary = InstanceSummary.objects.filter(pk=instance_id).first() if 0 < instance_id < 2**63 else None
+    if summary is None:
+        raise NoSuchInstance(f"There is no instance {instance_id}; `manage.py batch list` shows their ids.")
+    return summary
+
+
+def manifest_of(instance_id: int) -> Manifest | None:
+    return Manifest.objects.filter(pk=instance_id).first()
+
+
+def next_run_id(job: Job) -> int:
+    return (InstanceSummary.objects.filter(job_name=job.name).aggregate(last=Max("run_id"))["last"] or 0) + 1
+
+
+@contextmanager
+def bookkeeping() -> Iterator[None]:
+    """A short transaction that PostgreSQL ends if its process freezes, so that its locks pass on."""
+    with transaction.atomic():
+        milliseconds = conf.lease_duration().total_seconds() * 1000
+        database.set_for_transaction("idle_in_transaction_session_timeout", f"{milliseconds:.0f}")
+        yield
+
+
+@contextmanager
+def locked(instance_id: int) -> Iterator[InstanceSummary]:
+    """Locks are always taken in this order: summary, lease, execution, steps."""
+    with bookkeeping():
+        yield InstanceSummary.objects.select_for_update().get(pk=instance_id)
+
+
+def create(job: Job, identity: Mapping[str, Any], manifest: Manifest | None) -> InstanceSummary:
+    """Raises IntegrityError if the instance exists. `add_execution` saves the summary."""
+    instance = JobInstance.objects.create(job_name=job.name, job_key=job_key(identity))
+    if manifest:
+        manifest.instance = instance
+        Manifest.objects.bulk_create([manifest])
+    run_id = identity.get(RUN_ID)
+    return InstanceSummary(
+        instance=instance,
+        job_name=job.name,
+        label=manifest.manifest_id if manifest and len(identity) == 1 else describe(identity),
+        run_id=run_id if type(run_id) is int else None,
+        attempts=0,
+    )
+
+
+def add_execution(summary: InstanceSummary, job: Job, identity: Mapping[str, Any], options: Mapping[str, Any]) -> int:
+    now = timezone.now()
+    execution = JobExecution.objects.create(
+        job_instance_id=summary.pk, status=Status.STARTING, exit_code="UNKNOWN", create_time=now, last_updated=now
+    )
+    parameters.save(execution.pk, identity, options)
+    inherited = job_context(summary.last_execution_id).text if summary.attempts else typed_json.dumps({})
+    JobExecutionContext.objects.create(job_execution=execution, **JobExecutionContext.columns(inherited))
+    summary.last_execution = execution
+    summary.attempts += 1
+    summary.step_names = job.step_names
+    summary.error = ""
+    _summarise(summary, Status.STARTING)
+    return execution.pk
+
+
+def job_context(execution_id: int) -> JobExecutionContext:
+    return JobExecutionContext.objects.get(pk=execution_id)
+
+
+def note_verified(instance_id: int, source: str) -> None:
+    Manifest.objects.filter(pk=instance_id).update(source=source, verified_at=timezone.now(), changed_sha256="")
+
+
+def note_changed(instance_id: int, sha256: str) -> None:
+    Manifest.objects.filter(pk=instance_id).update(changed_sha256=sha256)
+
+
+def mark_started(summary: InstanceSummary) -> None:
+    """A stop that was asked for while the worker was starting still stands."""
+    status = Status.STOPPING if summary.status == Status.STOPPING else Status.STARTED
+    _change(summary, status, start_time=timezone.now())
+
+
+def mark_stopping(summary: InstanceSummary) -> None:
+    _change(summary, Status.STOPPING)
+
+
+def mark_abandoned(summary: InstanceSummary) -> None:
+    _change(summary, Status.ABANDONED)
+
+
+def stop_was_asked(execution_id: int) -> bool:
+    return JobExecution.objects.filter(pk=execution_id, status=Status.STOPPING).exists()
+
+
+def close(summary: InstanceSummary, status: Status, failure: Failure | None = None) -> None:
+    """Ends the last execution, and with it any step that is still open. Checkpoints stay as committed."""
+    steps = StepExecution.objects.filter(job_execution_id=summary.last_execution_id)
+    ending = {"end_time": timezone.now(), "exit_code": status.value, "exit_message": ""}
+    if failure:
+        failure.execution_id = summary.last_execution_id
+        Failure.objects.bulk_create([failure])
+        ending["exit_message"] = summary.error = str(failure)[:TEXT_LENGTH]
+    if status == Status.COMPLETED and not steps.exists():
+        ending["exit_code"] = "NOOP"
+    _change(summary, status, **ending)
+    steps.filter(status__in=RUNNING).update(
+        status=status, version=F("version") + 1, last_updated=timezone.now(), **ending
+    )
+
+
+def _change(summary: InstanceSummary, status: Status, **columns: Any) -> None:
+    JobExecution.objects.filter(pk=summary.last_execution_id).update(
+        status=status, version=F("version") + 1, last_updated=timezone.now(), **columns
+    )
+    _summarise(summary, status)
+
+
+def _summarise(summary: InstanceSummary, status: Status) -> None:
+    summary.status, summary.updated_at = status, timezone.now()
+    summary.save(using=DEFAULT_DB_ALIAS)

@@ -1,0 +1,138 @@
+"""What Spring Batch's tables lack."""
+
+import uuid
+
+from django.db import models
+from django.utils import timezone
+
+from batchadmin.repository.models.base import RepositoryModel
+from batchadmin.repository.models.spring import JobExecution, JobInstance, Status, StepExecution
+
+
+class InstanceSummary(RepositoryModel):
+    """An instance's latest state. Launch rules and lists read it, and state changes lock it first."""
+
+    instance = models.OneToOneField(JobInstance, models.PROTECT, primary_key=True, related_name="summary")
+    job_name = models.CharField(max_length=100)
+    label = models.TextField(help_text="The manifest's id, or else the identifying parameters.")
+    run_id = models.BigIntegerField(null=True)
+    status = models.CharField(max_length=10, choices=Status)
+    attempts = models.PositiveIntegerField()
+    last_execution = models.OneToOneField(JobExecution, models.PROTECT, related_name="+")
+    step_names = models.JSONField(help_text="The job's steps at the last attempt.")
+    error = models.TextField()
+    updated_at = models.DateTimeField()
+
+    class Meta(RepositoryModel.Meta):
+        db_table = "batchadmin_instance_summary"
+        verbose_name_plural = "instance summaries"
+        indexes = [
+            models.Index(fields=["status", "-instance"], name="batchadmin_summary_status"),
+            models.Index(fields=["job_name", "run_id"], name="batchadmin_summary_run_id"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.job_name} {self.label}".strip()
+
+
+class Manifest(RepositoryModel):
+    MAX_ID_LENGTH = 255
+
+    instance = models.OneToOneField(JobInstance, models.PROTECT, primary_key=True, related_name="manifest")
+    job_name = models.CharField(max_length=100)
+    manifest_id = models.CharField(max_length=MAX_ID_LENGTH)
+    version = models.TextField(help_text="The supplier's label, or else the digest.")
+    record_count = models.BigIntegerField(null=True)
+    sha256 = models.CharField("SHA-256", max_length=64)
+    size = models.BigIntegerField()
+    block_digests = models.BinaryField()
+    file_options = models.JSONField()
+    layouts = models.JSONField(help_text="How each step reads the file.")
+    corrects = models.OneToOneField("self", models.PROTECT, null=True, related_name="correction")
+    source = models.TextField(help_text="Where the bytes were last verified.")
+    verified_at = models.DateTimeField(default=timezone.now)
+    changed_sha256 = models.CharField(max_length=64, help_text="What a refused restart found there instead.")
+
+    class Meta(RepositoryModel.Meta):
+        constraints = [models.UniqueConstraint(fields=["job_name", "manifest_id"], name="batchadmin_manifest_id")]
+
+    def __str__(self) -> str:
+        return self.manifest_id
+
+
+class Lease(RepositoryModel):
+    """Exists while an execution runs. Deleting it fences the worker out."""
+
+    execution = models.OneToOneField(JobExecution, models.PROTECT, primary_key=True, related_name="lease")
+    token = models.UUIDField(default=uuid.uuid4)
+    expires_at = models.DateTimeField()
+    host = models.TextField()
+    machine = models.TextField(help_text="Tells apart reboots and containers of one host name.")
+    pid = models.IntegerField(null=True, help_text="Empty until a worker takes the execution.")
+    started = models.FloatField(null=True, help_text="Seconds from boot to the start of the process.")
+
+    def __str__(self) -> str:
+        return f"lease of execution {self.pk}"
+
+
+class Checkpoint(RepositoryModel):
+    """Where a step resumes, and the counters that Spring Batch's step table has no column for."""
+
+    step = models.OneToOneField(StepExecution, models.PROTECT, primary_key=True, related_name="checkpoint")
+    resumed = models.BooleanField(help_text="Whether this carries on from the step's previous attempt.")
+    cursor = models.TextField()
+    position = models.BigIntegerField(help_text="Records committed since the step last started from zero.")
+    total = models.BigIntegerField(null=True, help_text="Records in the input, if known.")
+    present_count = models.BigIntegerField(default=0)
+
+    def __str__(self) -> str:
+        return f"checkpoint of step execution {self.pk}"
+
+
+class Reject(RepositoryModel):
+    class Phase(models.TextChoices):
+        READ = "read"
+        PROCESS = "process"
+        WRITE = "write"
+
+    step = models.ForeignKey(StepExecution, models.PROTECT, related_name="rejects", db_index=False)
+    record = models.BigIntegerField()
+    line = models.BigIntegerField(null=True)
+    phase = models.CharField(max_length=10, choices=Phase)
+    error_type = models.TextField()
+    reason = models.TextField()
+    text = models.TextField()
+
+    class Meta(RepositoryModel.Meta):
+        constraints = [models.UniqueConstraint(fields=["step", "record"], name="batchadmin_reject_once")]
+
+    def __str__(self) -> str:
+        return f"record {self.record:,}" + (f" (line {self.line:,})" if self.line else "")
+
+
+class Failure(RepositoryModel):
+    """An execution's whole error. Its exit message has room for only the start."""
+
+    execution = models.OneToOneField(JobExecution, models.PROTECT, primary_key=True, related_name="failure")
+    error_type = models.TextField()
+    message = models.TextField()
+    traceback = models.TextField()
+
+    def __str__(self) -> str:
+        return f"{self.error_type}: {self.message}"
+
+
+class Action(RepositoryModel):
+    """The log of who asked for what. Rows are only ever added."""
+
+    instance = models.ForeignKey(JobInstance, models.PROTECT, related_name="actions")
+    at = models.DateTimeField(default=timezone.now)
+    name = models.CharField(max_length=20)
+    actor = models.TextField(help_text="A name, not a link, so that it outlasts the account.")
+    channel = models.CharField(max_length=20)
+    reason = models.TextField()
+    refused = models.BooleanField()
+    outcome = models.TextField()
+
+    def __str__(self) -> str:
+        return f"{self.name} by {self.actor}"

@@ -1,0 +1,33 @@
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from batchadmin.definition.parameter_types import BY_JAVA_NAME, spell
+from batchadmin.repository.models import JobExecutionParameter
+
+IdentityAndOptions = tuple[dict[str, Any], dict[str, Any]]
+
+
+def save(execution_id: int, identity: Mapping[str, Any], options: Mapping[str, Any]) -> None:
+    JobExecutionParameter.objects.bulk_create(
+        JobExecutionParameter(
+            job_execution_id=execution_id,
+            parameter_name=name,
+            parameter_type=spell(value)[0],
+            parameter_value=spell(value)[1],
+            identifying="Y" if name in identity else "N",
+        )
+        for name, value in {**identity, **options}.items()
+    )
+
+
+def load(execution_id: int) -> IdentityAndOptions:
+    return load_many([execution_id])[execution_id]
+
+
+def load_many(execution_ids: Sequence[int]) -> dict[int, IdentityAndOptions]:
+    loaded: dict[int, IdentityAndOptions] = {execution_id: ({}, {}) for execution_id in execution_ids}
+    for row in JobExecutionParameter.objects.filter(job_execution_id__in=execution_ids).order_by("parameter_name"):
+        identity, options = loaded[row.job_execution_id]
+        value = BY_JAVA_NAME[row.parameter_type].convert(row.parameter_value or "")
+        (identity if row.identifying == "Y" else options)[row.parameter_name] = value
+    return loaded

@@ -1,0 +1,90 @@
+"""What happened in an execution, as plain values. These fields are the command line's JSON."""
+
+from dataclasses import asdict, dataclass
+from datetime import datetime
+
+from django.db.models import Prefetch
+
+from batchadmin.repository.counts import Counts
+from batchadmin.repository.models import JobExecution, Manifest, StepExecution
+
+
+@dataclass(frozen=True)
+class ErrorResult:
+    type: str
+    message: str
+
+
+@dataclass(frozen=True)
+class ManifestResult:
+    id: str
+    version: str
+    count: int | None
+    sha256: str
+    corrects: str | None
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> "ManifestResult":
+        corrects = manifest.corrects.manifest_id if manifest.corrects else None
+        return cls(manifest.manifest_id, manifest.version, manifest.record_count, manifest.sha256, corrects)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepResult(Counts):
+    name: str
+    status: str
+    position: int
+    total: int | None
+    started_at: datetime | None
+    ended_at: datetime | None
+
+    @classmethod
+    def of_step(cls, step: StepExecution) -> "StepResult":
+        return cls(
+            name=step.step_name,
+            status=str(step.status),
+            position=step.checkpoint.position,
+            total=step.checkpoint.total,
+            started_at=step.start_time,
+            ended_at=step.end_time,
+            **asdict(Counts.of(step)),
+        )
+
+
+@dataclass(frozen=True)
+class Result:
+    job: str | None
+    instance: int | None
+    execution: int | None
+    status: str
+    error: ErrorResult | None
+    manifest: ManifestResult | None
+    steps: list[StepResult]
+
+
+def manifest_result(instance_id: int | None) -> ManifestResult | None:
+    if instance_id is None:
+        return None
+    manifest = Manifest.objects.defer("block_digests").filter(pk=instance_id).first()
+    return ManifestResult.of(manifest) if manifest else None
+
+
+def executions_with_steps(**filters: int) -> list[JobExecution]:
+    """Newest first."""
+    steps = Prefetch("steps", StepExecution.objects.select_related("checkpoint").order_by("id"))
+    rows = JobExecution.objects.filter(**filters).select_related("job_instance", "failure")
+    return list(rows.prefetch_related(steps).order_by("-id"))
+
+
+def result_of(execution_id: int) -> Result:
+    (execution,) = executions_with_steps(pk=execution_id)
+    failure = getattr(execution, "failure", None)
+    return Result(
+        job=execution.job_instance.job_name,
+        instance=execution.job_instance_id,
+        execution=execution.pk,
+        status=str(execution.status),
+        error=ErrorResult(failure.error_type, failure.message) if failure else None,
+        manifest=manifest_result(execution.job_instance_id),
+        steps=[StepResult.of_step(step) for step in execution.steps.all()],
+    )

@@ -1,0 +1,37 @@
+"""Values and outside text on their way into messages and tables."""
+
+import re
+from datetime import timedelta
+from typing import Any
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def quoted(value: Any, limit: int = 60) -> str:
+    """A short form of a value that is safe to print."""
+    if value is None:
+        return "no value"
+    text = str(value)
+    return repr(text if len(text) <= limit else text[:limit] + "...")
+
+
+def storable(text: str) -> str:
+    """Escapes what a database would refuse: NUL and lone surrogates."""
+    return text.replace("\0", "\\x00").encode(errors="backslashreplace").decode()
+
+
+def printable(text: str) -> str:
+    """Escapes what a terminal would obey."""
+    return _CONTROL_CHARACTERS.sub(lambda found: f"\\x{ord(found[0]):02x}", storable(text))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(length: timedelta) -> str:
+    seconds = length.total_seconds()
+    if seconds < 60:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
