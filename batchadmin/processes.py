@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -63,6 +64,10 @@ class Process:
         return Liveness.FROZEN if status == psutil.STATUS_STOPPED else Liveness.ALIVE
 
     def kill_if_frozen(self) -> None:
-        if self.liveness() is Liveness.FROZEN:
-            with suppress(ProcessLookupError, PermissionError):
-                os.kill(self.pid, signal.SIGKILL)
+        if self.liveness() is not Liveness.FROZEN:
+            return
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(self.pid, signal.SIGKILL)
+            deadline = time.monotonic() + 5  # while it dies, it looks alive
+            while self.liveness() is not Liveness.GONE and time.monotonic() < deadline:
+                time.sleep(0.01)

@@ -66,11 +66,10 @@ def main() -> None:
     seconds = {name: statistics.median(taken for taken, _ in results) for name, results in runs.items()}
     peak = {name: max(memory for _, memory in results) for name, results in runs.items()}
     print(f"{'loader':<16}{'seconds':>9}{'rows/s':>10}{'ratio':>7}{'peak MiB':>10}")
+    ratio = {name: seconds["bulk_create"] / taken for name, taken in seconds.items()}
     for name, taken in seconds.items():
-        print(
-            f"{name:<16}{taken:>9.1f}{options.rows / taken:>10,.0f}{seconds['bulk_create'] / taken:>7.2f}{peak[name]:>10.0f}"
-        )
-    met = seconds["bulk_create"] / seconds["import_receipts"] >= TARGET_RATIO and peak["import_receipts"] < TARGET_MIB
+        print(f"{name:<16}{taken:>9.1f}{options.rows / taken:>10,.0f}{ratio[name]:>7.2f}{peak[name]:>10.0f}")
+    met = ratio["import_receipts"] >= TARGET_RATIO and peak["import_receipts"] < TARGET_MIB
     print(f"Target of {TARGET_RATIO} times bulk_create in under {TARGET_MIB} MiB: {'met' if met else 'MISSED'}")
     sys.exit(0 if met else 1)
 

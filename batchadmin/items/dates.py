@@ -15,6 +15,7 @@ _MONTHS = {name[:length]: number for number, name in enumerate(_MONTH_NAMES.spli
     "sept": 9
 }
 
+_REMEMBERED = 4096  # a file repeats few dates, many times
 _FLAGS = re.ASCII | re.IGNORECASE
 _NTH = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
 _ONE_READING = [
@@ -33,12 +34,13 @@ _CLOCK = re.compile(
 _BEFORE_CLOCK = re.compile(r"[T ](?=\d\d?:)")
 
 
+@lru_cache(maxsize=_REMEMBERED)
 def date_readings(text: str) -> dict[str, date]:
     """The day under each date order that makes `text` a date. A time after it is not looked at."""
     return _day_readings(_split(text)[0])
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=_REMEMBERED)
 def _day_readings(text: str) -> dict[str, date]:
     candidates: dict[str, tuple[str, str, str]] = {}
     if found := _DAY_OR_MONTH_FIRST.fullmatch(text):
@@ -81,6 +83,7 @@ def parse_datetime(text: str, order: str | None) -> datetime:
     return datetime.combine(found, parse_time(clock) if clock else time())
 
 
+@lru_cache(maxsize=_REMEMBERED)
 def parse_date(text: str, order: str | None) -> date:
     moment = parse_datetime(text, order)
     if moment.time() != time():

@@ -1,5 +1,6 @@
 """What the commands share: arguments, exit codes, and refusals as one sentence."""
 
+import gc
 import json
 import sys
 from argparse import ArgumentParser
@@ -65,6 +66,11 @@ class BatchCommand(BaseCommand):
 
         parser.parse_args = parse_args
         return parser
+
+    def run_from_argv(self, argv: list[str]) -> None:
+        # The process is ours. By default the collector would walk each chunk's rows again and again.
+        gc.set_threshold(50_000)
+        super().run_from_argv(argv)
 
     def act(self, options: dict[str, Any]) -> int:
         """Does the command's work, and returns its exit code."""

@@ -1,6 +1,5 @@
 """Runs an execution in a command's own process, with its signals and its progress display."""
 
-import gc
 import logging
 import signal
 import sys
@@ -16,7 +15,6 @@ from batchadmin.repository.results import Result, result_of
 
 
 def run_in_foreground(execution_id: int, verbosity: int) -> Result:
-    gc.freeze()  # spares the collector from walking all of Django once per few chunks
     try:
         with ExitStack() as stack:
             interrupted = stack.enter_context(_stop_signals())
@@ -26,8 +24,6 @@ def run_in_foreground(execution_id: int, verbosity: int) -> Result:
             return Worker(execution_id, interrupted).run()
     except (KeyboardInterrupt, SystemExit, OwnershipLost):  # the execution has its outcome already
         return result_of(execution_id)
-    finally:
-        gc.unfreeze()
 
 
 @contextmanager

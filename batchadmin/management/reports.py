@@ -11,6 +11,7 @@ from batchadmin.engine.admission import Plan, Request
 from batchadmin.engine.overview import InstanceDetail, InstanceRow
 from batchadmin.repository.counts import Counts
 from batchadmin.repository.results import ManifestResult, Result
+from batchadmin.text import counted
 
 Report = tuple[dict[str, Any], str]
 
@@ -38,7 +39,7 @@ def _lines(*lines: str) -> str:
 def _manifest_line(manifest: ManifestResult | None) -> str:
     if manifest is None:
         return ""
-    count = "" if manifest.count is None else f"{manifest.count:,} records, "
+    count = "" if manifest.count is None else f"{counted(manifest.count, 'record')}, "
     return f"Manifest {manifest.id}: {count}SHA-256 {manifest.sha256}"
 
 

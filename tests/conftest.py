@@ -1,0 +1,147 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+from urllib.parse import quote
+
+import pytest
+from django.contrib.auth.models import Permission, User
+from django.core.management import call_command
+from django.db import connection
+from hypothesis import HealthCheck
+from hypothesis import settings as hypothesis_settings
+
+from batchadmin.definition import registry
+from tests.support import HEADER, receipt, unavailable, wait_for
+
+ROOT = Path(__file__).parent.parent
+
+hypothesis_settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+hypothesis_settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_registry(monkeypatch):
+    monkeypatch.setattr(registry, "_jobs", dict(registry._jobs))
+
+
+@pytest.fixture
+def csv_file(tmp_path):
+    def write(*lines, name="input.csv", header=HEADER, encoding="utf-8", ending="\n"):
+        path = tmp_path / name
+        path.write_bytes("".join(line + ending for line in ([header] if header else []) + list(lines)).encode(encoding))
+        return path
+
+    return write
+
+
+@pytest.fixture
+def bad_third(csv_file):
+    """Four receipts, of which the third has an amount with three decimal places."""
+    return csv_file(receipt(1), receipt(2), receipt(3, "1.005"), receipt(4))
+
+
+@pytest.fixture
+def outside_data():
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        unavailable("the published sample files are not beside this checkout")
+    return folder
+
+
+@pytest.fixture
+def child_environment(transactional_db, monkeypatch):
+    """Points child processes at this test's database."""
+    database = connection.settings_dict
+    if connection.vendor == "sqlite":
+        url = f"sqlite:///{database['NAME']}"
+    else:
+        login, host = f"{database['USER']}:{quote(database['PASSWORD'], safe='')}", quote(database["HOST"], safe="")
+        url = f"postgresql://{login}@{host}:{database['PORT']}/{database['NAME']}"
+    monkeypatch.setenv("DATABASE_URL", url)
+    monkeypatch.setenv("DJANGO_SETTINGS_MODULE", "tests.settings")
+    monkeypatch.setenv("BATCHADMIN_TEST_CHILD", "1")
+
+
+class Child(subprocess.Popen):
+    def outcome(self):
+        """The exit code, and the JSON that was printed."""
+        output, self.errors = self.communicate(timeout=120)
+        assert "Traceback" not in self.errors, self.errors
+        return self.returncode, json.loads(output)
+
+
+@pytest.fixture
+def spawn(child_environment):
+    """Starts `manage.py ARGUMENTS --json` as a real process."""
+    children = []
+
+    def start(*arguments):
+        command = [sys.executable, ROOT / "manage.py", *arguments, "--json"]
+        children.append(Child(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True))
+        return children[-1]
+
+    yield start
+    for child in children:
+        with child:
+            child.kill()
+
+
+@pytest.fixture
+def manage(transactional_db, capsys):
+    """Runs a command in this process, and gives its exit code and its JSON or text."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            call_command(*map(str, arguments))
+            code = 0
+        except SystemExit as exit:
+            code = exit.code
+        output = capsys.readouterr()
+        return code, json.loads(output.out) if "--json" in arguments else output.out + output.err
+
+    return run
+
+
+class Gate:
+    def __init__(self, folder):
+        self.folder, self.parameter = folder, f"gate={folder}"
+
+    def hold(self, name):
+        (self.folder / f"hold-{name}").touch()
+
+    def fail(self, name):
+        (self.folder / f"fail-{name}").touch()
+
+    def wait_until_reached(self, name):
+        wait_for((self.folder / f"reached-{name}").exists)
+
+    def open(self):
+        for path in self.folder.iterdir():
+            path.unlink()
+
+
+@pytest.fixture
+def gate(tmp_path):
+    gate = Gate(tmp_path / "gate")
+    gate.folder.mkdir()
+    yield gate
+    gate.open()
+
+
+@pytest.fixture
+def user_with(transactional_db):
+    def make(*codenames, **attributes):
+        user = User.objects.create_user(f"user{User.objects.count()}", password="a password", **attributes)
+        user.user_permissions.set(Permission.objects.filter(codename__in=codenames))
+        return user
+
+    return make
+
+
+@pytest.fixture
+def operator(user_with):
+    return user_with("view_jobinstance", "operate_jobinstance", is_staff=True)

@@ -1,0 +1,50 @@
+import uuid
+
+from django.db import models
+
+
+class Entry(models.Model):
+    """Has no unique key, so that a doubled record shows."""
+
+    number = models.IntegerField()
+
+
+class Shop(models.Model):
+    code = models.CharField(primary_key=True, max_length=5)
+    parent = models.ForeignKey("self", models.PROTECT, null=True)
+
+
+class Sale(models.Model):
+    reference = models.CharField(max_length=10, unique=True)
+    amount = models.DecimalField(max_digits=8, decimal_places=2)
+    shop = models.ForeignKey(Shop, models.PROTECT, null=True)
+    serial = models.IntegerField(null=True, unique=True)
+    channel = models.CharField(max_length=10, default="till")
+    priority = models.IntegerField(db_default=7)
+    token = models.UUIDField(default=uuid.uuid4, unique=True)
+    created = models.DateTimeField(auto_now_add=True)
+    touched = models.DateField(auto_now=True)
+
+    class Meta:
+        constraints = [models.CheckConstraint(condition=models.Q(amount__gte=0), name="sale_not_negative")]
+
+
+class Specimen(models.Model):
+    key = models.IntegerField(primary_key=True)
+    text = models.TextField(blank=True)
+    flag = models.BooleanField(null=True)
+    moment = models.DateTimeField(null=True)
+    clock = models.TimeField(null=True)
+    ratio = models.FloatField(null=True)
+    data = models.JSONField(null=True)
+    uid = models.UUIDField(null=True)
+    span = models.DurationField(null=True)
+    grade = models.CharField(max_length=1, choices=[("A", "A"), ("B", "B")], blank=True)
+
+
+class Ledger(models.Model):
+    balance = models.DecimalField(max_digits=20, decimal_places=2)
+
+    def save(self, **kwargs):
+        self.balance = abs(self.balance)
+        super().save(**kwargs)

@@ -1,0 +1,127 @@
+import os
+import pty
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+from batchadmin.models import Action, JobExecution, JobInstance
+from tests.conftest import ROOT
+from tests.support import receipt
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+
+@pytest.fixture
+def failed(manage, bad_third):
+    code, result = manage("runjob", "import_receipts", "manifest_id=M", "--json", f"source={bad_third}", "chunk_size=2")
+    assert code == 1
+    return result
+
+
+def test_runjob_show_and_restart_print_the_same_json(manage, failed):
+    assert (failed["job"], failed["status"], failed["error"]["type"]) == (
+        "import_receipts",
+        "FAILED",
+        "SkipLimitExceeded",
+    )
+    assert failed["manifest"].items() >= {"id": "M", "count": 4, "corrects": None}.items()
+    expected = {"name": "load", "read": 2, "written": 2, "filtered": 0, "rejected": 0, "commits": 1, "rollbacks": 1}
+    assert failed["steps"][1].items() >= expected.items()
+    assert manage("batch", "show", failed["instance"], "--json")[1].items() >= failed.items()
+
+    code, restarted = manage("batch", "restart", failed["instance"], "--json", "max_rejects=1")
+    shown = manage("batch", "show", failed["instance"], "--json")[1]
+    assert (code, restarted.keys()) == (0, failed.keys()) and shown.items() >= restarted.items()
+    assert (shown["totals"]["load"]["read"], shown["totals"]["load"]["rejected"]) == (4, 1)
+    assert "record 3 (line 4)  BadValue: column amount" in manage("batch", "show", failed["instance"])[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error"),
+    [
+        (["runjob", "nothing"], "NoSuchJob"),
+        (["runjob", "count", "colour=red"], "InvalidJobParameters"),
+        (["runjob", "count", "count"], "InvalidJobParameters"),
+        (["runjob", "count", "count=1", "count=2"], "InvalidJobParameters"),
+        (["runjob", "import_receipts", "--next"], "InvalidJobParameters"),
+        (["runjob", "import_receipts", "manifest_id=M", "source=absent.csv"], "SourceMissing"),
+        (["batch", "show", 10**30], "NoSuchInstance"),
+        (["batch", "restart", 7], "NoSuchInstance"),
+    ],
+)
+def test_bad_usage_exits_2_and_records_nothing(manage, arguments, error):
+    code, result = manage(*arguments, "--json")
+    assert (code, result["status"], result["execution"], result["error"]["type"]) == (2, "REFUSED", None, error)
+    assert manage(*arguments) == (2, f"{error}: {result['error']['message']}\n")
+    assert not JobInstance.objects.exists()
+
+
+def test_refusals_have_their_own_exit_codes(manage, failed, csv_file):
+    def refusal(*arguments):
+        code, result = manage(*arguments, "--json")
+        return code, result["error"]["type"]
+
+    instance, other = failed["instance"], csv_file(receipt(1), name="other.csv")
+    assert refusal("batch", "restart", instance, f"source={other}") == (4, "ManifestMismatch")
+    assert refusal("batch", "restart", instance, "manifest_id=N") == (2, "InvalidJobParameters")
+    assert refusal("batch", "stop", instance) == (4, "JobNotRunning")
+    assert refusal("batch", "abandon", instance, "--reason", " ") == (2, "InvalidJobParameters")
+    assert manage("batch", "abandon", instance, "--reason", "resent", "--json")[1]["status"] == "ABANDONED"
+    assert refusal("runjob", "import_receipts", "manifest_id=M") == (4, "JobInstanceAbandoned")
+    completed = manage("runjob", "count", "--json")[1]["instance"]
+    assert refusal("runjob", "count") == (3, "JobInstanceAlreadyComplete")
+    assert refusal("batch", "abandon", completed, "--reason", "late") == (3, "JobInstanceAlreadyComplete")
+
+
+def test_plan_says_what_would_happen_and_changes_nothing(manage, failed, csv_file):
+    before = JobExecution.objects.count(), Action.objects.count()
+    code, text = manage("runjob", "import_receipts", "manifest_id=M", "--plan")
+    assert code == 0 and "as attempt 2" in text and "resume at record 3" in text
+    plan = manage("batch", "restart", failed["instance"], "--plan", "--json")[1]["plan"]
+    assert [step["action"] for step in plan] == ["rerun", "resume", "run"]
+    source = csv_file(receipt(1))
+    assert manage("runjob", "import_receipts", "manifest_id=M", "--plan")[0] == 4
+    assert "1 record," in manage("runjob", "import_receipts", "manifest_id=N", f"source={source}", "--plan")[1]
+    assert (JobExecution.objects.count(), Action.objects.count()) == before
+
+
+def test_next_starts_a_new_instance_each_time(manage):
+    assert [manage("runjob", "count", "--next")[0] for _ in range(2)] == [0, 0]
+    listed = manage("batch", "list", "--status", "completed", "--job", "count", "--json")[1]["instances"]
+    assert [row["label"] for row in listed] == ["name=first run_id=2", "name=first run_id=1"]
+    assert manage("runjob", "count", "run_id=2")[0] == 3
+
+
+def test_jobs_and_recover_report(manage):
+    assert "import_receipts\n  identity: manifest_id=\n  options:  source= [chunk_size=]" in manage("batch", "jobs")[1]
+    assert manage("batch", "recover", "--json") == (0, {"recovered": []})
+
+
+def test_text_from_outside_cannot_steer_the_terminal(manage):
+    manage("runjob", "count", "name=\x1b[2Jwiped")
+    assert "\\x1b[2Jwiped" in manage("batch", "list")[1]
+
+
+def test_a_terminal_gets_a_progress_bar_and_a_pipe_gets_plain_lines(spawn):
+    piped = spawn("runjob", "count")
+    assert piped.outcome()[0] == 0
+    assert "INFO step write: run" in piped.errors and "\x1b" not in piped.errors
+
+    screen, terminal = pty.openpty()
+    command = [sys.executable, ROOT / "manage.py", "runjob", "count", "name=second"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=terminal, env={**os.environ, "TERM": "xterm"}):
+        os.close(terminal)
+        shown = b""
+        with suppress(OSError):  # how Linux says that the other end has closed
+            while data := os.read(screen, 4096):
+                shown += data
+    os.close(screen)
+    assert "━" in shown.decode() and "10 records, " in shown.decode()
+
+
+def test_an_unmigrated_database_is_one_sentence(spawn, monkeypatch, tmp_path):
+    monkeypatch.setenv("DATABASE_URL", f"sqlite:///{tmp_path}/new.sqlite3")
+    code, result = spawn("runjob", "count").outcome()
+    assert code == 2 and "manage.py migrate" in result["error"]["message"]

@@ -1,0 +1,162 @@
+"""Whole files, as people save them."""
+
+import csv
+import io
+import json
+from datetime import date
+from decimal import Decimal
+
+import pytest
+from django.db.models import Max, Min
+from hypothesis import given
+from hypothesis import strategies as st
+
+from batchadmin import UnreadableInput, launch
+from batchadmin.items.csv_rows import RecordStream
+from batchadmin.models import JobInstance, Reject
+from jobs.models import Payment, Receipt
+from tests.support import HEADER, receipt
+
+database = pytest.mark.django_db(transaction=True)
+
+CLEAN = f'{HEADER}\nR1,Zürich,2026-02-01,1234.50,CHF,\nR2,York,2026-02-13,-7.00,GBP,"a, ""b"""\n'
+ROWS = [
+    ("R1", "Zürich", date(2026, 2, 1), Decimal("1234.50"), "CHF", "", "M"),
+    ("R2", "York", date(2026, 2, 13), Decimal("-7.00"), "GBP", 'a, "b"', "M"),
+]
+
+
+def load(tmp_path, content, job="import_receipts", **options):
+    source = tmp_path / "input.csv"
+    source.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return launch(job, manifest_id="M", source=source, **options)
+
+
+def dates(first, second):
+    return CLEAN.replace("2026-02-01", first).replace("2026-02-13", second)
+
+
+def separated(separator):
+    return CLEAN.replace(",", separator).replace(f"a{separator}", "a,")
+
+
+@database
+def test_a_published_spending_file(outside_data):
+    result = launch("import_payments", manifest_id="BBSRC-2010-11", source=outside_data / "bbsrc-2010-11.csv")
+    assert (result.status, result.manifest.count) == ("COMPLETED", 67)
+    assert list(Payment.objects.order_by("record").values_list("record", flat=True)) == list(range(1, 68))
+    assert sum(Payment.objects.values_list("amount", flat=True)) == Decimal("13471165.43")
+    span = Payment.objects.aggregate(first=Min("paid_on"), last=Max("paid_on"))
+    assert (span["first"], span["last"]) == (date(2010, 11, 1), date(2010, 11, 30))
+
+
+def test_the_csv_spectrum_samples(outside_data):
+    samples = sorted((outside_data / "csv-spectrum" / "csvs").iterdir())
+    assert len(samples) == 11
+    for sample in samples:
+        header, *rows = RecordStream(io.BytesIO(sample.read_bytes()), "utf-8", ",", 0, 1).take(100).rows
+        expected = json.loads((sample.parent.parent / "json" / f"{sample.stem}.json").read_bytes())
+        assert [dict(zip(header, row, strict=True)) for row in rows] == expected
+
+
+SAME_AS_CLEAN = {
+    "clean": (CLEAN, {}),
+    "bom": ("\ufeff" + CLEAN.replace("receipt_id", '"receipt_id"'), {}),
+    "crlf": (CLEAN.replace("\n", "\r\n"), {}),
+    "cr": (CLEAN.replace("\n", "\r"), {}),
+    "no final newline": (CLEAN.rstrip(), {}),
+    "semicolons": (separated(";"), {}),
+    "tabs": (separated("\t"), {}),
+    "padding": (separated(" , ").replace("\n", " \n", 2), {}),
+    "header words": (CLEAN.replace(HEADER, " Receipt ID ,STORE,Issued On, Amount ,Currency,Note"), {}),
+    "title": ("Receipts, February\n\n" + CLEAN, {}),
+    "empty rows": (CLEAN.replace("\n", "\n\n,,,,,\n  \n"), {}),
+    "trailing separators": (CLEAN.replace("\n", ",\n"), {}),
+    "extra column": (CLEAN.replace("receipt_id", "till,receipt_id").replace("\nR", "\n9,R"), {}),
+    "thousands commas": (CLEAN.replace("1234.50", '" 1,234.5 "').replace("-7.00", "(7)"), {}),
+    "decimal commas": (separated(";").replace("1234.50", "1.234,50").replace("-7.00", "7,00-"), {}),
+    "day first": (dates("01/02/2026", "13/02/2026"), {}),
+    "month first": (dates("2/1/2026", "2/13/2026"), {}),
+    "month names": (dates("01-FEB-2026", '"February 13th, 2026"'), {}),
+    "midnight": (dates("2026/02/01 00:00", "20260213"), {}),
+    "order given": (dates("01.02.2026", "2026-02-13"), {"date_order": "DMY"}),
+    "columns given": (CLEAN.replace("amount", "Line Value"), {"columns": "amount=line value"}),
+    "cp1252": (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
+    "utf-16": (separated("\t").encode("utf-16"), {"encoding": "utf-16"}),
+}
+
+
+@database
+@pytest.mark.parametrize(("content", "options"), SAME_AS_CLEAN.values(), ids=SAME_AS_CLEAN)
+def test_a_file_loads_as_the_clean_one_does(tmp_path, content, options):
+    result = load(tmp_path, content, chunk_size=1, **options)
+    assert (result.error, result.manifest.count) == (None, 2)
+    assert list(Receipt.objects.order_by("pk").values_list()) == ROWS
+
+
+REFUSED = {
+    "date order": (dates("01/02/2026", "03/02/2026"), "'01/02/2026' at line 2.*date_order=dmy"),
+    "both date orders": (dates("13/02/2026", "02/13/2026"), "line 2 and .* line 3.*date_order"),
+    "decimal mark": (CLEAN.replace("1234.50", '"1,234"').replace("-7.00", "7"), "'1,234' at line 2.*decimal_mark"),
+    "both decimal marks": (CLEAN.replace("-7.00", '"7,00"'), "opposite ways.*decimal_mark"),
+    "encoding": (CLEAN.encode("cp1252"), "Line 2 is not utf-8.*encoding=cp1252"),
+    "late encoding": ((CLEAN + "\n" * 500).encode() + b"\xe9", "Line 504 is not utf-8"),
+    "empty": ("", "empty"),
+    "missing column": (CLEAN.replace("amount", "value"), "no column for amount.*'value'.*columns='amount="),
+    "doubled column": (CLEAN.replace("note", "Amount"), "could each be amount"),
+    "near miss": (CLEAN.replace("note", "Till Notes"), "'Till Notes' could be it"),
+    "records above": (f"{receipt(9)}\n{CLEAN}", "above the header"),
+    "open quote": (CLEAN.replace("Zürich", '"Zürich'), "line 2 is not valid CSV"),
+    "cut short": (CLEAN[:-4], "line 3 is not valid CSV"),
+    "long field": (CLEAN + "x" * 200_000, "line 4.*field limit"),
+    "long line": (CLEAN + "x," * 600_000, "more than 1,000,000 characters"),
+}
+
+
+@database
+@pytest.mark.parametrize(("content", "cause"), REFUSED.values(), ids=REFUSED)
+def test_a_doubtful_file_is_refused_before_anything_is_recorded(tmp_path, content, cause):
+    with pytest.raises(UnreadableInput, match=cause):
+        load(tmp_path, content)
+    assert not JobInstance.objects.exists()
+
+
+@database
+def test_a_bad_value_names_its_line_column_and_cause(tmp_path):
+    bad = ["R3,York,2026-02-30,1.00,GBP,", "R4,York,2026-02-01,1,234.50,GBP,", "R5,York,2026-02-01", receipt(6, "NaN")]
+    content = "Title\n" + CLEAN.replace("a, ", "a,\r\n") + "\n" + "\n".join(bad)
+    assert load(tmp_path, content, max_rejects=4, chunk_size=3).status == "COMPLETED"
+    assert list(Reject.objects.order_by("record").values_list("record", "line", "reason", "text")) == [
+        (3, 7, "column issued_on: '2026-02-30' is not a date", bad[0]),
+        (4, 8, "it has 7 fields, and the header names 6", bad[1]),
+        (5, 9, "it has 3 fields, and the header names 6", bad[2]),
+        (6, 10, "column amount: 'NaN' is not a number", bad[3]),
+    ]
+
+
+@database
+def test_a_totals_row_is_not_a_payment(tmp_path):
+    load(tmp_path, "Payee,Amount\nTotal,1.00\nAcme,2.00\nTotal,3.00\n", "import_payments", max_rejects=1)
+    assert list(Payment.objects.order_by("record").values_list("supplier", "paid_on")) == [
+        ("Total", None),
+        ("Acme", None),
+    ]
+    assert "totals row" in Reject.objects.get().reason
+
+
+@given(
+    rows=st.lists(st.lists(st.text('aé漢😀,"\r\n\u2028', max_size=5), min_size=1, max_size=3), max_size=8),
+    ending=st.sampled_from(["\n", "\r\n", "\r"]),
+    encoding=st.sampled_from(["utf-8", "utf-16-le"]),
+    size=st.integers(1, 3),
+)
+def test_reading_resumes_exactly_at_any_offset(rows, ending, encoding, size):
+    text = io.StringIO(newline="")
+    csv.writer(text, lineterminator=ending, quoting=csv.QUOTE_ALL).writerows(rows)
+    data, read, offset, line = text.getvalue().encode(encoding), [], 0, 1
+    while offset < len(data):
+        stream = RecordStream(io.BytesIO(data), encoding, ",", offset, line)
+        read += stream.take(size).rows
+        offset, line = stream.offset, stream.line
+    assert read == [row for row in rows if "".join(row).strip()]
+    assert line - 1 == len(io.StringIO(text.getvalue(), newline="").readlines())

@@ -1,0 +1,87 @@
+import pytest
+from django import forms
+from django.core.checks import run_checks
+from django.db import connection
+
+from batchadmin import (
+    ChunkStep,
+    CsvReader,
+    FileManifest,
+    InvalidJobDefinition,
+    Job,
+    ModelWriter,
+    TaskStep,
+    launch,
+    register,
+)
+from batchadmin.definition.registry import all_jobs
+from jobs.models import Receipt
+from tests.sandbox.models import Ledger, Sale
+from tests.support import file_job, load_step, make_job
+
+TASK = TaskStep("work", print)
+
+
+def generator_task(run):
+    yield
+
+
+async def async_task(run):
+    pass
+
+
+def test_jobs_are_discovered_in_each_apps_batch_module():
+    assert {"count", "import_payments", "import_receipts"} <= {job.name for job in all_jobs()}
+
+
+@pytest.mark.parametrize(
+    ("define", "advice"),
+    [
+        (lambda: make_job(TASK, TASK), "rename one"),
+        (make_job, "one or more steps"),
+        (lambda: Job("x" * 101, steps=[TASK]), "up to 100"),
+        (lambda: TaskStep("two words", print), "cannot name a step"),
+        (lambda: TaskStep("work", print, start_limit=0), "start_limit"),
+        (lambda: TaskStep("work", generator_task), "without yield"),
+        (lambda: TaskStep("work", async_task), "or async"),
+        (lambda: ChunkStep("load", reader=[1], writer=print), "generator function"),
+        (lambda: make_job(TASK, identity={"a": forms.CharField()}, options={"a": forms.CharField()}), "identifies"),
+        (lambda: make_job(TASK, identity={"a": str}), "form field"),
+        (lambda: make_job(TASK, identity={"a": forms.JSONField()}), "form field"),
+        (lambda: make_job(load_step(Receipt)), "add manifest="),
+        (lambda: make_job(TASK, manifest=FileManifest("a", "b")), "required field of identity"),
+        (lambda: ModelWriter(Receipt, key="store"), "unique=True"),
+        (lambda: CsvReader(Receipt, fields=["total"]), "its fields are receipt_id"),
+        (lambda: register(Job("count", steps=[TASK])), "Two jobs"),
+    ],
+)
+def test_a_mistake_fails_at_definition_and_names_the_fix(define, advice):
+    with pytest.raises(InvalidJobDefinition, match=advice):
+        define()
+
+
+@pytest.mark.django_db(transaction=True)
+def test_system_checks_warn_of_a_bypassed_save_and_refuse_rounding(csv_file):
+    assert run_checks(tags=["batchadmin"]) == []
+    job = register(file_job(load_step(Ledger)))
+    found = {message.id for message in run_checks(tags=["batchadmin"])}
+    source = csv_file("123456789012345678.91", header="balance")
+
+    if connection.vendor == "sqlite":
+        assert found == {"batchadmin.W002", "batchadmin.E003"}
+        with pytest.raises(InvalidJobDefinition, match="would round"):
+            launch(job, source=source)
+    else:
+        assert found == {"batchadmin.W002"}
+        launch(job, source=source)
+        assert str(Ledger.objects.get().balance) == "123456789012345678.91"
+
+
+class SalesElsewhere:
+    def db_for_write(self, model, **hints):
+        return "other" if model is Sale else None
+
+
+def test_a_model_on_another_database_is_refused(settings):
+    settings.DATABASE_ROUTERS = [SalesElsewhere()]
+    assert [message.id for message in file_job(load_step(Sale)).check()] == ["batchadmin.E002"]

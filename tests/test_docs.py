@@ -1,0 +1,42 @@
+import json
+import re
+from decimal import Decimal
+
+import pytest
+
+from jobs.models import Receipt
+from tests.conftest import ROOT
+from tests.support import receipt
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def run_examples(page):
+    names = {}
+    for block in blocks(page, "python"):
+        exec(block, names)
+    return names
+
+
+def test_the_readmes_job_runs_by_the_readmes_command(manage, csv_file, monkeypatch):
+    run_examples("README.md")
+    monkeypatch.chdir(csv_file(receipt(1), receipt(2), name="receipts.csv").parent)
+    assert manage(*blocks("README.md", "console")[1].split()[2:])[0] == 0
+    assert Receipt.objects.filter(manifest_id="MANIFEST-47").count() == 2
+
+
+def test_the_jobs_page():
+    run_examples("docs/jobs.md")
+    assert list(Receipt.objects.values_list("amount", flat=True)) == [Decimal("9.99")] * 3
+
+
+def test_the_json_example_has_the_real_fields(manage, bad_third):
+    def shape(result):
+        return [set(part) for part in (result, result["error"], result["manifest"], result["steps"][0])]
+
+    real = manage("runjob", "import_receipts", "manifest_id=M", f"source={bad_third}", "--json")[1]
+    assert shape(json.loads(blocks("docs/commands.md", "json")[0])) == shape(real)
