@@ -3,12 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from batchadmin.definition.composites import FlowStep, JobStep, Split, forward
 from batchadmin.definition.job import FileManifest, Job
 from batchadmin.definition.parameters import SourceField
 from batchadmin.definition.registry import register
-from batchadmin.definition.steps import ChunkStep, TaskStep
+from batchadmin.definition.steps import AGAIN, ChunkStep, Decision, TaskStep
+from batchadmin.definition.transitions import End, Fail, GiveUp, Stop
 from batchadmin.errors import (
     BatchError,
+    ChildJobFailed,
     InvalidJobDefinition,
     InvalidJobParameters,
     JobExecutionAlreadyRunning,
@@ -32,10 +35,17 @@ if TYPE_CHECKING:
     from batchadmin.repository.results import Result
 
 __all__ = [
+    "AGAIN",
     "BatchError",
+    "ChildJobFailed",
     "ChunkStep",
     "CsvReader",
+    "Decision",
+    "End",
+    "Fail",
     "FileManifest",
+    "FlowStep",
+    "GiveUp",
     "InvalidJobDefinition",
     "InvalidJobParameters",
     "Job",
@@ -43,6 +53,7 @@ __all__ = [
     "JobInstanceAbandoned",
     "JobInstanceAlreadyComplete",
     "JobNotRestartable",
+    "JobStep",
     "ManifestMismatch",
     "ModelWriter",
     "RecordConflict",
@@ -52,9 +63,12 @@ __all__ = [
     "SkipLimitExceeded",
     "SourceField",
     "SourceMissing",
+    "Split",
     "StartLimitExceeded",
+    "Stop",
     "TaskStep",
     "UnreadableInput",
+    "forward",
     "launch",
     "register",
 ]

@@ -122,6 +122,12 @@ class CheckpointAdmin(HistoryAdmin):
     search_fields = ["step__step_name", "cursor"]
 
 
+@admin.register(models.ChildLink)
+class ChildLinkAdmin(HistoryAdmin):
+    list_display = ["step", "instance", "execution"]
+    search_fields = ["step__step_name", "instance__job_name"]
+
+
 @admin.register(models.Reject)
 class RejectAdmin(HistoryAdmin):
     list_display = ["record", "line", "step", "error_type", "reason"]

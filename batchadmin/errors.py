@@ -60,9 +60,9 @@ class StaleRequest(Refusal):
 class ManifestMismatch(Refusal):
     """The input is not the one that was pinned."""
 
-    def __init__(self, message: str, changed_sha256: str = "") -> None:
+    def __init__(self, message: str, changed: tuple[int, str] | None = None) -> None:
         super().__init__(message)
-        self.changed_sha256 = changed_sha256  # set when the manifest's own file has other bytes
+        self.changed = changed  # when the manifest's own file has other bytes: its instance, and their digest
 
 
 class JobExecutionAlreadyRunning(Refusal):
@@ -75,6 +75,14 @@ class StartLimitExceeded(BatchError):
 
 class SkipLimitExceeded(BatchError):
     pass
+
+
+class ChildJobFailed(BatchError):
+    pass
+
+
+class FlowFailed(BatchError):
+    """The flow ended in failure although no step failed, as at a Fail transition."""
 
 
 class WorkerLost(BatchError):

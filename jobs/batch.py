@@ -6,12 +6,15 @@ from batchadmin import (
     CsvReader,
     FileManifest,
     Job,
+    JobStep,
     ModelWriter,
     Run,
     SourceField,
     TaskStep,
+    forward,
     register,
 )
+from jobs.exports import export_receipts, export_rejects
 from jobs.models import Payment, Receipt
 
 
@@ -32,6 +35,8 @@ def reconcile_receipts(run: Run) -> None:
     if accounted != run.manifest.count:
         raise BatchError(f"The manifest has {run.manifest.count:,} records, but {accounted:,} are accounted for.")
     check_stored_receipts(run)
+    if load.rejected:
+        run.exit_code = "COMPLETED WITH REJECTS"
 
 
 import_receipts = register(
@@ -48,6 +53,23 @@ import_receipts = register(
                 writer=ModelWriter(Receipt, key="receipt_id", provenance="manifest_id"),
             ),
             TaskStep("reconcile", reconcile_receipts),
+        ],
+    )
+)
+
+close_day = register(
+    Job(
+        "close_day",
+        identity=import_receipts.identity,
+        options={**import_receipts.option_fields, "target": SourceField()},
+        steps=[
+            JobStep(
+                "import",
+                import_receipts,
+                parameters=forward("manifest_id", *import_receipts.option_fields),
+                on={"*REJECTS": TaskStep("list_rejects", export_rejects)},
+            ),
+            TaskStep("export", export_receipts),
         ],
     )
 )

@@ -12,7 +12,7 @@ from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
 from batchadmin.definition import registry
-from tests.support import HEADER, receipt, unavailable, wait_for
+from tests.support import HEADER, SHORT_LEASE, receipt, unavailable, wait_for
 
 ROOT = Path(__file__).parent.parent
 
@@ -145,3 +145,21 @@ def user_with(transactional_db):
 @pytest.fixture
 def operator(user_with):
     return user_with("view_jobinstance", "operate_jobinstance", is_staff=True)
+
+
+@pytest.fixture
+def held_at(spawn, gate):
+    """A process that runs a sandbox job, and waits at a gate."""
+
+    def start(place, *parameters, job="count"):
+        gate.hold(place)
+        worker = spawn("runjob", job, gate.parameter, *parameters)
+        gate.wait_until_reached(place)
+        return worker
+
+    return start
+
+
+@pytest.fixture
+def short_lease(monkeypatch):
+    monkeypatch.setenv("BATCHADMIN_LEASE_SECONDS", str(SHORT_LEASE))

@@ -5,11 +5,15 @@ import time
 import pytest
 from django import forms
 
-from batchadmin import ChunkStep, CsvReader, FileManifest, Job, ModelWriter, SourceField
+from batchadmin import ChunkStep, CsvReader, FileManifest, Job, ModelWriter, SourceField, TaskStep
 from batchadmin.models import InstanceSummary
+from batchadmin.repository.actions import Actor
 from tests.sandbox.models import Entry
 
 HEADER = "receipt_id,store,issued_on,amount,currency,note"
+TEN = list(range(1, 11))
+TESTER = Actor("tester", "python")
+SHORT_LEASE = 2
 _job_numbers = itertools.count()
 
 
@@ -69,3 +73,33 @@ def wait_for(condition, seconds=60):
 
 def unavailable(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+class Faulty:
+    """Works as `function` does, then fails the first `times` calls for which `when` holds."""
+
+    def __init__(self, function=lambda *arguments: None, when=lambda *arguments: True, times=1):
+        self.function, self.when, self.times = function, when, times
+
+    def __call__(self, *arguments):
+        result = self.function(*arguments)
+        if self.times and self.when(*arguments):
+            self.times -= 1
+            raise RuntimeError("a passing fault")
+        return result
+
+
+def fails_at(number, times=1):
+    return Faulty(write_entries, lambda numbers, run: number in numbers, times)
+
+
+def started(result):
+    return [step.name for step in result.steps]
+
+
+def statuses(result):
+    return {step.name: step.status for step in result.steps}
+
+
+def task(name, exit_code="COMPLETED", **arguments):
+    return TaskStep(name, lambda run: setattr(run, "exit_code", exit_code), **arguments)

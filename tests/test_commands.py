@@ -107,7 +107,7 @@ def test_text_from_outside_cannot_steer_the_terminal(manage):
 def test_a_terminal_gets_a_progress_bar_and_a_pipe_gets_plain_lines(spawn):
     piped = spawn("runjob", "count")
     assert piped.outcome()[0] == 0
-    assert "INFO step write: run" in piped.errors and "\x1b" not in piped.errors
+    assert "INFO count step write: run" in piped.errors and "\x1b" not in piped.errors
 
     screen, terminal = pty.openpty()
     command = [sys.executable, ROOT / "manage.py", "runjob", "count", "name=second"]

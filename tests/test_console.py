@@ -131,7 +131,7 @@ def test_a_stop_before_the_worker_starts_is_kept(console, gate, manage, monkeypa
     instance = launch("count", gate=gate.folder).instance
     gate.open()
     waiting = []
-    monkeypatch.setattr(operations, "start_worker", lambda instance, execution: waiting.append(execution))
+    monkeypatch.setattr(operations, "start_worker", waiting.append)
     post(console, f"/instances/{instance}/restart/"), post(console, f"/instances/{instance}/stop/")
     assert [manage("batchworker", *waiting)[0] for _ in range(2)] == [5, 6]
     assert (status(instance), entries()) == ("STOPPED", [])
@@ -171,6 +171,7 @@ def test_abandon_needs_a_reason_and_is_logged(console, operator, failed, page):
 
 def test_admin_shows_and_searches_every_table_but_changes_none(admin_client, failed):
     completed = launch("import_receipts", manifest_id="M", max_rejects=1)
+    launch("parent")
     Lease.objects.create(execution_id=completed.execution, expires_at=JobExecution.objects.first().create_time)
     for model in set(apps.get_app_config("batchadmin").get_models()) - {JobExecutionParameter}:
         assert admin.site.is_registered(model)
@@ -202,3 +203,16 @@ def test_admin_actions_are_the_consoles_operations(console, user_with, failed, m
     console.force_login(user_with("view_jobinstance", is_staff=True))
     act("restart")
     assert logged.count() == 3
+
+
+def test_a_parent_and_its_child_link_to_each_other_and_the_plan_goes_inside(console, bad_third, tmp_path):
+    parent = launch("close_day", manifest_id="M", source=bad_third, target=tmp_path / "out.csv", chunk_size=2)
+    pages = f"/instances/{parent.instance}/", f"/instances/{parent.steps[0].child}/"
+    shown = console.get(pages[0]).text
+    assert f'href="{pages[1]}"' in shown and f'href="{pages[0]}"' in console.get(pages[1]).text
+    for text in ("Committed: 2 of 4 records.", "Restart at record 3", "depends on a branch", "starts: 1 used"):
+        assert text in shown
+
+    post(console, f"{pages[0]}restart/", max_rejects=1)
+    wait_for(lambda: status(parent.instance) == "COMPLETED")
+    assert "COMPLETED WITH REJECTS" in console.get(pages[0]).text

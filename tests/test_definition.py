@@ -6,20 +6,33 @@ from django.db import connection
 from batchadmin import (
     ChunkStep,
     CsvReader,
+    Decision,
+    End,
     FileManifest,
+    FlowStep,
+    GiveUp,
     InvalidJobDefinition,
     Job,
+    JobStep,
     ModelWriter,
+    Split,
+    Stop,
     TaskStep,
+    forward,
     launch,
     register,
 )
 from batchadmin.definition.registry import all_jobs
+from jobs.batch import import_receipts
 from jobs.models import Receipt
 from tests.sandbox.models import Ledger, Sale
 from tests.support import file_job, load_step, make_job
 
 TASK = TaskStep("work", print)
+
+
+def on(transitions):
+    return TaskStep("first", print, on=transitions)
 
 
 def generator_task(run):
@@ -52,6 +65,24 @@ def test_jobs_are_discovered_in_each_apps_batch_module():
         (lambda: make_job(TASK, manifest=FileManifest("a", "b")), "required field of identity"),
         (lambda: ModelWriter(Receipt, key="store"), "unique=True"),
         (lambda: CsvReader(Receipt, fields=["total"]), "its fields are receipt_id"),
+        (lambda: make_job(TASK, FlowStep("inner", [TASK])), "rename one"),
+        (lambda: make_job(on({"A": "nowhere"}), TASK), "no later step named 'nowhere' here; choose from work"),
+        (lambda: make_job(TASK, on({"A": "work"})), "no later step named 'work'"),
+        (lambda: make_job(FlowStep("inner", [on({"A": "work"})]), TASK), "no later step"),
+        (lambda: make_job(on({"A": Stop(resume_at="nowhere")})), "no later step"),
+        (lambda: make_job(on({"*": End()}), TASK), "Nothing leads to step work"),
+        (lambda: make_job(on({"FAILED": "work"}), TASK), "use GiveUp"),
+        (lambda: make_job(on({"FAILED": [TASK, End()]})), "use GiveUp"),
+        (lambda: make_job(on({"*": GiveUp()})), "needs 'FAILED'"),
+        (lambda: make_job(on({"FAILURE": TASK})), "needs 'FAILED'"),
+        (lambda: make_job(on({"A": [End(), TASK]})), "at most one"),
+        (lambda: make_job(on({"A": End})), "at most one"),
+        (lambda: End("FAILED"), "cannot be an exit code"),
+        (lambda: Decision("choose", print), "where each answer leads"),
+        (lambda: Split("none", []), "list of branches"),
+        (lambda: JobStep("child", "import_receipts"), "import the child Job"),
+        (lambda: JobStep("child", import_receipts, parameters=forward("manifest_id")), "needs source"),
+        (lambda: JobStep("child", import_receipts, parameters=forward("colour")), "takes no colour"),
         (lambda: register(Job("count", steps=[TASK])), "Two jobs"),
     ],
 )

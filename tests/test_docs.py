@@ -4,6 +4,7 @@ from decimal import Decimal
 
 import pytest
 
+from batchadmin.models import StepExecution
 from jobs.models import Receipt
 from tests.conftest import ROOT
 from tests.support import receipt
@@ -32,6 +33,12 @@ def test_the_readmes_job_runs_by_the_readmes_command(manage, csv_file, monkeypat
 def test_the_jobs_page():
     run_examples("docs/jobs.md")
     assert list(Receipt.objects.values_list("amount", flat=True)) == [Decimal("9.99")] * 3
+
+
+def test_the_flows_page():
+    run_examples("docs/flows.md")
+    completed = StepExecution.objects.filter(status="COMPLETED").values_list("step_name", flat=True)
+    assert sorted(completed) == ["book", "mail", "post", "publish", "report", "size", "statement", "use_yesterdays"]
 
 
 def test_the_json_example_has_the_real_fields(manage, bad_third):

@@ -11,34 +11,11 @@ from batchadmin import JobExecutionAlreadyRunning, JobInstanceAbandoned, launch
 from batchadmin.engine import operations
 from batchadmin.engine.overview import list_instances
 from batchadmin.models import Action, Failure, JobExecution, JobInstance, Lease, StepExecution
-from batchadmin.repository.actions import Actor
 from jobs.models import Receipt
 from jobs.samples import write_receipts
-from tests.support import entries, status, wait_for
+from tests.support import SHORT_LEASE, TEN, TESTER, entries, status, wait_for
 
 pytestmark = pytest.mark.django_db(transaction=True)
-
-TEN = list(range(1, 11))
-TESTER = Actor("tester", "python")
-SHORT_LEASE = 2
-
-
-@pytest.fixture
-def held_at(spawn, gate):
-    """A process that runs the count job, and waits at a gate."""
-
-    def start(place, *parameters):
-        gate.hold(place)
-        worker = spawn("runjob", "count", gate.parameter, *parameters)
-        gate.wait_until_reached(place)
-        return worker
-
-    return start
-
-
-@pytest.fixture
-def short_lease(monkeypatch):
-    monkeypatch.setenv("BATCHADMIN_LEASE_SECONDS", str(SHORT_LEASE))
 
 
 def instance():

@@ -10,33 +10,9 @@ from batchadmin import ChunkStep, Job, JobNotRestartable, TaskStep, launch, sign
 from batchadmin.definition import registry
 from batchadmin.models import JobExecution, Reject, StepExecution, StepExecutionContext
 from tests.sandbox.models import Entry
-from tests.support import counts, entries, make_job, reader_of, write_entries
+from tests.support import TEN, Faulty, counts, entries, fails_at, make_job, reader_of, started, write_entries
 
 pytestmark = pytest.mark.django_db(transaction=True)
-
-TEN = list(range(1, 11))
-
-
-class Faulty:
-    """Works as `function` does, then fails the first `times` calls for which `when` holds."""
-
-    def __init__(self, function=lambda *arguments: None, when=lambda *arguments: True, times=1):
-        self.function, self.when, self.times = function, when, times
-
-    def __call__(self, *arguments):
-        result = self.function(*arguments)
-        if self.times and self.when(*arguments):
-            self.times -= 1
-            raise RuntimeError("a passing fault")
-        return result
-
-
-def fails_at(number, times=1):
-    return Faulty(write_entries, lambda numbers, run: number in numbers, times)
-
-
-def started(result):
-    return [step.name for step in result.steps]
 
 
 def test_rows_counts_position_and_contexts_roll_back_together():

@@ -2,6 +2,7 @@
 
 from batchadmin.engine.overview import INPUT_CHANGED, WORKER_LOST, InstanceDetail
 from batchadmin.engine.plan import Move
+from batchadmin.engine.preview import Reach
 from batchadmin.repository.models import Status
 from batchadmin.text import counted
 
@@ -18,22 +19,25 @@ _WHAT_HAPPENED: dict[str, str] = {
 
 
 def headline(detail: InstanceDetail) -> str:
-    row, progress = detail.row, detail.progress
+    row = detail.row
     state = row.status if row.state == INPUT_CHANGED else row.state
-    last_steps = detail.attempts[0].steps
-    place = f" in {last_steps[-1].name}" if last_steps and last_steps[-1].status != Status.COMPLETED else ""
+    unfinished = [step for step in detail.attempts[0].steps if step.status not in (Status.COMPLETED, Status.ABANDONED)]
+    place = f" in {unfinished[-1].name}" if unfinished else ""
     sentences = [f"Attempt {row.attempts} {_WHAT_HAPPENED[state]}{place}."]
-    if progress and progress.total is not None:
-        sentences.append(f"Committed: {progress.done:,} of {counted(progress.total, 'record')}.")
-    elif progress and progress.done:
-        sentences.append(f"Committed: {counted(progress.done, 'record')}.")
-    if rejected := sum(counts.rejected for _, counts in detail.totals.values()):
+    for progress in detail.progress:
+        where = f" in {progress.step}" if len(detail.progress) > 1 else ""
+        of_total = "" if progress.total is None else f"{progress.done:,} of "
+        sentences.append(f"Committed{where}: {of_total}{counted(progress.total or progress.done, 'record')}.")
+    if rejected := sum(step.counts.rejected for step in detail.totals):
         sentences.append(f"Rejected: {counted(rejected, 'record')}.")
+    if given_up := [step.name for step in detail.totals if step.status == Status.ABANDONED]:
+        sentences.append(f"Given up: {', '.join(given_up)}.")
     return " ".join(sentences)
 
 
 def restart_label(detail: InstanceDetail) -> str:
-    if any(step.action is Move.BLOCKED for step in detail.restart_plan):
+    certain = [step for step in detail.restart_plan if step.reached is Reach.SURELY]
+    if any(step.action is Move.BLOCKED for step in certain):
         return "Restart anyway"
-    record = next((step.resume_at for step in detail.restart_plan if step.resume_at), None)
-    return f"Restart at record {record:,}" if record else "Restart"
+    records = [step.resume_at for step in certain if step.resume_at]
+    return f"Restart at record {records[0]:,}" if len(records) == 1 else "Restart"

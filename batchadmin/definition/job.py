@@ -7,6 +7,7 @@ from typing import NoReturn
 from django import forms
 from django.core.checks import CheckMessage
 
+from batchadmin.definition.flow import Flow
 from batchadmin.definition.names import check_name
 from batchadmin.definition.parameter_types import type_of_field
 from batchadmin.definition.steps import ChunkStep, Step
@@ -35,10 +36,11 @@ class Job:
     options: Mapping[str, forms.Field] = field(default_factory=dict)
     manifest: FileManifest | None = None
     restartable: bool = True
+    flow: Flow = field(init=False)
 
     def __post_init__(self) -> None:
         check_name("job", self.name)
-        object.__setattr__(self, "steps", tuple(self.steps))
+        object.__setattr__(self, "flow", Flow(self.steps))
         self._check_steps()
         self._check_parameters()
         self._check_manifest()
@@ -55,15 +57,20 @@ class Job:
     @cached_property
     def option_fields(self) -> Mapping[str, forms.Field]:
         """The declared options, then those that come with the job's steps and manifest."""
-        implied = {name: option for step in self.steps for name, option in step.options.items()}
+        implied = {name: option for step in self.all_steps for name, option in step.options.items()}
         if self.manifest:
             implied[SOURCE_VERSION] = forms.CharField(required=False, max_length=255)
         declared = {*self.identity, *self.options}
         return {**self.options, **{name: option for name, option in implied.items() if name not in declared}}
 
     @cached_property
+    def all_steps(self) -> list[Step]:
+        """With those in branches, FlowSteps and Splits, but not those of child jobs."""
+        return [node.step for node in self.flow.walk()]
+
+    @cached_property
     def step_names(self) -> list[str]:
-        return [step.name for step in self.steps]
+        return [step.name for step in self.all_steps]
 
     @cached_property
     def file_readers(self) -> Mapping[str, CsvReader]:
@@ -77,15 +84,13 @@ class Job:
 
     @property
     def _chunk_steps(self) -> list[ChunkStep]:
-        return [step for step in self.steps if isinstance(step, ChunkStep)]
+        return [step for step in self.all_steps if isinstance(step, ChunkStep)]
 
     @property
     def _model_writers(self) -> list[ModelWriter]:
         return [step.writer for step in self._chunk_steps if isinstance(step.writer, ModelWriter)]
 
     def _check_steps(self) -> None:
-        if not self.steps or not all(isinstance(step, Step) for step in self.steps):
-            self._refuse("give steps a list of one or more steps, such as TaskStep or ChunkStep")
         for name, uses in Counter(self.step_names).items():
             if uses > 1:
                 self._refuse(f"two steps are named {name}; restarts find steps by name, so rename one")

@@ -14,7 +14,7 @@ MAX_VALUE_LENGTH = 2500
 
 
 class SourceField(forms.CharField):
-    """The path of an input file, made absolute so that a restart finds it from any directory."""
+    """The path of a file, made absolute so that a restart finds it from any directory."""
 
     def to_python(self, value: Any) -> str:
         path = super().to_python(value)

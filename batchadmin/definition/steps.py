@@ -1,18 +1,22 @@
 import inspect
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from django import forms
 
 from batchadmin.definition.names import check_name
+from batchadmin.definition.transitions import is_for_failure
 from batchadmin.errors import InvalidJobDefinition
 from batchadmin.items.chunk import MAX_CHUNK_SIZE
 from batchadmin.items.csv_reader import CsvReader
 from batchadmin.items.model_writer import ModelWriter
 
 if TYPE_CHECKING:
+    from batchadmin.definition.flow import Flow
     from batchadmin.engine.run import Run
+
+AGAIN = object()  # what a task returns to be called again, in a new transaction
 
 CHUNK_OPTIONS: Mapping[str, forms.Field] = {
     "chunk_size": forms.IntegerField(required=False, min_value=1, max_value=MAX_CHUNK_SIZE),
@@ -26,11 +30,15 @@ class Step:
     _: KW_ONLY
     allow_start_if_complete: bool = False
     start_limit: int | None = None
+    on: Mapping[str, Any] = field(default_factory=dict)  # by exit code pattern, what follows
+    flows: Sequence["Flow"] = field(default=(), init=False, repr=False)  # the steps inside this one
 
     def __post_init__(self) -> None:
         check_name("step", self.name)
         if self.start_limit is not None and self.start_limit < 1:
             raise InvalidJobDefinition(f"Step {self.name}: give a start_limit of 1 or more, or none.")
+        if not isinstance(self.on, Mapping) or not all(isinstance(pattern, str) for pattern in self.on):
+            raise InvalidJobDefinition(f"Step {self.name}: make `on` a dict whose keys are exit codes, as text.")
 
     @property
     def options(self) -> Mapping[str, forms.Field]:
@@ -46,13 +54,26 @@ class Step:
 
 @dataclass(frozen=True, eq=False)
 class TaskStep(Step):
-    """Calls `task(run)` in one transaction."""
+    """Calls `task(run)` in one transaction, and again for as long as it returns AGAIN."""
 
     task: Callable[["Run"], Any]
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_plain_function("task", self.task)
+
+
+@dataclass(frozen=True, eq=False)
+class Decision(Step):
+    """Takes the transition that matches the text returned by `decide(run)`."""
+
+    decide: Callable[["Run"], str]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_plain_function("decider", self.decide)
+        if all(map(is_for_failure, self.on)):
+            raise InvalidJobDefinition(f"Step {self.name}: say where each answer leads, with on={{...}}.")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -8,12 +8,11 @@ import threading
 from django.conf import settings
 
 from batchadmin import conf
-from batchadmin.errors import WorkerLost
-from batchadmin.repository import instances, leases
-from batchadmin.repository.models import Failure, Status
+from batchadmin.engine.recovery import close_lease
+from batchadmin.repository import instances
 
 
-def start_worker(instance_id: int, execution_id: int) -> None:
+def start_worker(execution_id: int) -> None:
     log_path = conf.home() / "logs" / f"execution-{execution_id}.log"
     environment = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     if settings.SETTINGS_MODULE:
@@ -30,9 +29,7 @@ def start_worker(instance_id: int, execution_id: int) -> None:
                 start_new_session=True,
             )
     except OSError as error:
-        failure = Failure(error_type=WorkerLost.__name__, message=f"No worker could be started: {error}.")
-        with instances.locked(instance_id) as summary:
-            if leases.release(execution_id):
-                instances.close(summary, Status.FAILED, failure)
+        with instances.bookkeeping():
+            close_lease(execution_id, f"No worker could be started: {error}.")
     else:
         threading.Thread(target=process.wait, name="batchadmin-reaper", daemon=True).start()

@@ -6,15 +6,16 @@ from typing import Any
 from batchadmin.definition.job import Job
 from batchadmin.definition.registry import get_job, register
 from batchadmin.engine import plan
-from batchadmin.engine.admission import Request, about, admit, logging_refusals, refuse_if_stale
+from batchadmin.engine.admission import admit, logging_refusals
 from batchadmin.engine.background import start_worker
-from batchadmin.engine.recovery import recover_if_lost, running_instances
+from batchadmin.engine.recovery import recover_if_lost
+from batchadmin.engine.requests import Request, about
 from batchadmin.engine.worker import Worker
 from batchadmin.errors import InvalidJobParameters, JobNotRunning
 from batchadmin.processes import Process
 from batchadmin.repository import actions, instances
 from batchadmin.repository.actions import Actor
-from batchadmin.repository.models import Status
+from batchadmin.repository.models import InstanceSummary, Status
 from batchadmin.repository.models.spring import RUNNING
 from batchadmin.repository.results import Result
 
@@ -41,7 +42,7 @@ def restart_in_background(
 ) -> str:
     with logging_refusals("restart", actor):
         execution_id = admit(Request.to_restart(instance_id, options, after_attempt), actor, None)
-    start_worker(instance_id, execution_id)
+    start_worker(execution_id)
     return f"Instance {instance_id} was restarted."
 
 
@@ -53,11 +54,19 @@ def stop(instance_id: int, actor: Actor, after_attempt: int | None = None) -> st
         plan.refuse_if_complete(summary)
         if summary.status not in RUNNING:
             raise JobNotRunning(f"Instance {instance_id} is {summary.status.lower()}, so there is nothing to stop.")
-        refuse_if_stale(summary, after_attempt)
-        if summary.status != Status.STOPPING:
-            instances.mark_stopping(summary)
-            actions.record(instance_id, "stop", actor, f"Attempt {summary.attempts} was asked to stop.")
+        plan.refuse_if_stale(summary, after_attempt)
+        _ask_to_stop(summary, actor)
+    for relative_id in instances.running(summary.lease_id):  # its parents and children
+        with instances.locked(relative_id) as relative:
+            if relative.lease_id == summary.lease_id:
+                _ask_to_stop(relative, actor)
     return f"Instance {instance_id} will stop when its current chunk or task has committed."
+
+
+def _ask_to_stop(summary: InstanceSummary, actor: Actor) -> None:
+    if summary.status in (Status.STARTING, Status.STARTED):
+        instances.mark_stopping(summary)
+        actions.record(summary.pk, "stop", actor, f"Attempt {summary.attempts} was asked to stop.")
 
 
 def abandon(instance_id: int, reason: str, actor: Actor, after_attempt: int | None = None) -> str:
@@ -72,7 +81,7 @@ def abandon(instance_id: int, reason: str, actor: Actor, after_attempt: int | No
                 raise plan.already_running(summary)
             plan.refuse_if_abandoned(summary)
             plan.refuse_if_complete(summary)
-            refuse_if_stale(summary, after_attempt)
+            plan.refuse_if_stale(summary, after_attempt)
             instances.mark_abandoned(summary)
             actions.record(instance_id, "abandon", actor, "Committed rows stay.", reason)
     return f"Instance {instance_id} was abandoned. Its committed rows stay."
@@ -80,4 +89,4 @@ def abandon(instance_id: int, reason: str, actor: Actor, after_attempt: int | No
 
 def recover(actor: Actor) -> list[int]:
     """Closes every execution whose worker is lost, and returns the ids of their instances."""
-    return [summary.pk for summary in running_instances() if recover_if_lost(summary, actor)]
+    return sorted(closed for each in instances.running() for closed in recover_if_lost(instances.get(each), actor))

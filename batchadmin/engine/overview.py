@@ -1,7 +1,7 @@
 """The read side of the console and the command line: plain values, so that neither writes a query."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -11,11 +11,12 @@ from django.utils import timezone
 from batchadmin.definition.parameter_types import spell
 from batchadmin.definition.registry import get_job
 from batchadmin.engine import plan
+from batchadmin.engine.preview import StepPlan, preview
 from batchadmin.engine.recovery import evidence_of_loss
 from batchadmin.errors import Refusal
 from batchadmin.repository import instances, leases, parameters, steps
 from batchadmin.repository.counts import Counts
-from batchadmin.repository.models import Action, Failure, InstanceSummary, Manifest, Reject, Status
+from batchadmin.repository.models import Action, ChildLink, Failure, InstanceSummary, Manifest, Reject, Status
 from batchadmin.repository.models.spring import RUNNING
 from batchadmin.repository.results import StepResult, executions_with_steps
 
@@ -49,11 +50,25 @@ class Attempt:
     number: int
     execution: int
     status: str
+    exit_code: str
     created_at: datetime
     ended_at: datetime | None
     failure: Failure | None
     steps: list[StepResult]
     options: dict[str, str]
+
+    @property
+    def other_errors(self) -> list[StepResult]:
+        """Steps that failed in another way than the attempt did: given up, or in another branch."""
+        return [step for step in self.steps if step.error and not str(self.failure).startswith(step.error)]
+
+
+@dataclass(frozen=True)
+class StepTotals:
+    name: str
+    status: str | None = None  # of its last start
+    exit_code: str = ""
+    counts: Counts = field(default_factory=Counts)
 
 
 @dataclass(frozen=True)
@@ -76,9 +91,11 @@ class InstanceDetail:
     identity: dict[str, str]
     manifest: Manifest | None
     attempts: list[Attempt]  # newest first
-    totals: dict[str, tuple[str | None, Counts]]  # each step's status, if it was reached, and counts
-    progress: Progress | None
-    restart_plan: list[plan.StepPlan]
+    totals: list[StepTotals]
+    progress: list[Progress]
+    parents: list[InstanceRow]
+    children: dict[str, InstanceRow]  # by step name
+    restart_plan: list[StepPlan]
     restart_refusal: str | None
     rejects: list[Reject]
     reject_count: int
@@ -104,7 +121,7 @@ def list_instances(
 
 
 def _rows(summaries: list[InstanceSummary]) -> list[InstanceRow]:
-    holders = leases.holders([summary.last_execution_id for summary in summaries])
+    holders = leases.holders([summary.lease_id for summary in summaries])
     changed = set(
         Manifest.objects.filter(pk__in=[each.pk for each in summaries])
         .exclude(changed_sha256="")
@@ -113,7 +130,7 @@ def _rows(summaries: list[InstanceSummary]) -> list[InstanceRow]:
     rows = []
     for summary in summaries:
         state, error = summary.status, summary.error
-        if evidence := evidence_of_loss(holders.get(summary.last_execution_id)):
+        if summary.status in RUNNING and (evidence := evidence_of_loss(holders.get(summary.lease_id))):
             state, error = WORKER_LOST, evidence
         elif summary.pk in changed and summary.status in (Status.FAILED, Status.STOPPED):
             state, error = INPUT_CHANGED, "The file no longer has the bytes that were pinned."
@@ -139,16 +156,23 @@ def instance_detail(instance_id: int) -> InstanceDetail:
     attempts, identity = _attempts(summary)
     restart_plan, restart_refusal = _restart_preview(summary, history)
     rejects = Reject.objects.filter(step__job_execution__job_instance_id=instance_id)
+    links = ChildLink.objects.filter(instance_id=instance_id)
+    children = InstanceSummary.objects.filter(pk__in=[step.child for step in history.values()])
+    child_rows = {child.id: child for child in _rows(list(children))}
     return InstanceDetail(
         row=row,
         identity=identity,
         manifest=Manifest.objects.defer("block_digests").filter(pk=instance_id).first(),
         attempts=attempts,
-        totals={
-            name: (history[name].last.status, history[name].totals) if name in history else (None, Counts())
-            for name in [*summary.step_names, *history]
-        },
+        totals=[
+            StepTotals(name, past.last.status, past.exit_code, past.totals)
+            if (past := history.get(name))
+            else StepTotals(name)
+            for name in dict.fromkeys([*summary.step_names, *history])
+        ],
         progress=_progress(history),
+        parents=_rows(list(InstanceSummary.objects.filter(pk__in=links.values("step__job_execution__job_instance")))),
+        children={name: child_rows[step.child] for name, step in history.items() if step.child},
         restart_plan=restart_plan,
         restart_refusal=restart_refusal,
         rejects=list(rejects.select_related("step").order_by("step_id", "record")[:SHOWN_ROWS]),
@@ -169,6 +193,7 @@ def _attempts(summary: InstanceSummary) -> tuple[list[Attempt], dict[str, str]]:
             number=summary.attempts - age,
             execution=execution.pk,
             status=str(execution.status),
+            exit_code=str(execution.exit_code),
             created_at=execution.create_time,
             ended_at=execution.end_time,
             failure=getattr(execution, "failure", None),
@@ -180,23 +205,29 @@ def _attempts(summary: InstanceSummary) -> tuple[list[Attempt], dict[str, str]]:
     return attempts, _spelled(given[summary.last_execution_id][0])
 
 
-def _progress(history: Mapping[str, steps.StepHistory]) -> Progress | None:
-    """Of the step that is unfinished, if one is."""
-    step = next((each.last for each in history.values() if each.last.status != Status.COMPLETED), None)
-    if step is None:
-        return None
-    seconds = (timezone.now().timestamp() - step.create_time.timestamp()) if step.status in RUNNING else 0
-    per_second = Counts.of(step).read / seconds if seconds > 0 else None
-    return Progress(step.step_name, step.checkpoint.position, step.checkpoint.total, per_second)
+def _progress(history: Mapping[str, steps.StepHistory]) -> list[Progress]:
+    """Of the unfinished steps that read records, in this instance or a child."""
+    found = []
+    for name, past in history.items():
+        step, checkpoint = past.last, past.last.checkpoint
+        if step.status in (Status.COMPLETED, Status.ABANDONED):
+            continue
+        if past.child:
+            found += _progress(steps.history(past.child))
+        elif checkpoint.position or checkpoint.total is not None:
+            seconds = (timezone.now().timestamp() - step.create_time.timestamp()) if step.status in RUNNING else 0
+            per_second = Counts.of(step).read / seconds if seconds > 0 else None
+            found.append(Progress(name, checkpoint.position, checkpoint.total, per_second))
+    return found
 
 
 def _restart_preview(
     summary: InstanceSummary, history: Mapping[str, steps.StepHistory]
-) -> tuple[list[plan.StepPlan], str | None]:
+) -> tuple[list[StepPlan], str | None]:
     """Leaves out verifying the input, which reads the whole file: the restart itself does that."""
     try:
         job = get_job(summary.job_name)
         plan.refuse_if_not_restartable(job, summary, history)
     except Refusal as refusal:
         return [], str(refusal)
-    return plan.plan_steps(job, history), None
+    return preview(job, summary, parameters.load_all(summary.last_execution_id)), None

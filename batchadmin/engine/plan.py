@@ -1,17 +1,19 @@
 """The restart rules. Previews show what these functions return, and the engine follows the same."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from enum import StrEnum
 
+from batchadmin.definition.flow import Node
 from batchadmin.definition.job import Job
-from batchadmin.definition.steps import Step
+from batchadmin.definition.steps import Decision
+from batchadmin.definition.transitions import Fail
 from batchadmin.engine.recovery import is_live
 from batchadmin.errors import (
     JobExecutionAlreadyRunning,
     JobInstanceAbandoned,
     JobInstanceAlreadyComplete,
     JobNotRestartable,
+    StaleRequest,
 )
 from batchadmin.repository.models import InstanceSummary, Status
 from batchadmin.repository.steps import StepHistory
@@ -26,41 +28,34 @@ class Move(StrEnum):
     BLOCKED = "blocked"
 
 
-@dataclass(frozen=True)
-class StepPlan:
-    name: str
-    action: Move
-    starts: int
-    start_limit: int | None
-    resume_at: int | None = None  # the number of the next record
-
-    def __str__(self) -> str:
-        return {
-            Move.RUN: "run",
-            Move.SKIP: "skip: already completed",
-            Move.RERUN: "run again from the beginning",
-            Move.RESUME: f"resume at record {self.resume_at:,}" if self.resume_at else "try again",
-            Move.BLOCKED: f"blocked: started {counted(self.starts, 'time')}, and its start_limit is {self.start_limit}",
-        }[self.action]
-
-
-def plan_step(step: Step, history: StepHistory | None) -> StepPlan:
+def next_move(node: Node, history: StepHistory | None) -> Move:
+    step = node.step
     if history is None:
-        return StepPlan(step.name, Move.RUN, 0, step.start_limit)
+        return Move.RUN
+    if history.last.status == Status.ABANDONED:
+        return Move.SKIP
     completed = history.last.status == Status.COMPLETED
-    if completed and not step.allow_start_if_complete:
-        move = Move.SKIP
-    elif step.start_limit is not None and history.starts >= step.start_limit:
-        move = Move.BLOCKED
-    else:
-        move = Move.RERUN if completed else Move.RESUME
-    position = history.last.checkpoint.position
-    resume_at = position + 1 if move is Move.RESUME and position else None
-    return StepPlan(step.name, move, history.starts, step.start_limit, resume_at)
+    # An answer stands, so that a restart stays on its branch, unless all it can do is fail the job again.
+    ask_again = (
+        isinstance(step, Decision) and not node.handles_failure and isinstance(node.after(history.exit_code), Fail)
+    )
+    if completed and not (step.allow_start_if_complete or ask_again):
+        return Move.SKIP
+    if step.start_limit is not None and history.starts >= step.start_limit:
+        return Move.BLOCKED
+    return Move.RERUN if completed else Move.RESUME
 
 
-def plan_steps(job: Job, history: Mapping[str, StepHistory]) -> list[StepPlan]:
-    return [plan_step(step, history.get(step.name)) for step in job.steps]
+def describe_move(move: Move, node: Node, history: StepHistory | None) -> str:
+    if history is None:
+        return "run"
+    position, limit = history.last.checkpoint.position, node.step.start_limit
+    return {
+        Move.SKIP: "skip: given up" if history.last.status == Status.ABANDONED else "skip: already completed",
+        Move.RERUN: "run again from the beginning",
+        Move.RESUME: f"resume at record {position + 1:,}" if position else "resume",
+        Move.BLOCKED: f"blocked: started {counted(history.starts, 'time')}, and its start_limit is {limit}",
+    }[move]
 
 
 def _name(summary: InstanceSummary) -> str:
@@ -88,13 +83,18 @@ def refuse_if_complete(summary: InstanceSummary) -> None:
         raise JobInstanceAlreadyComplete(f"{_name(summary)} is already complete; new work needs a new identity.")
 
 
+def refuse_if_stale(summary: InstanceSummary, after_attempt: int | None) -> None:
+    if after_attempt not in (None, summary.attempts):
+        raise StaleRequest(f"Attempt {summary.attempts} has started since this page was loaded; look at it first.")
+
+
 def refuse_if_not_restartable(job: Job, summary: InstanceSummary, history: Mapping[str, StepHistory]) -> None:
     if not job.restartable:
         raise JobNotRestartable(
             f"{_name(summary)} cannot run again, because its job is not restartable; "
             "abandon it, and launch under a new identity."
         )
-    gone = [name for name, step in history.items() if step.totals.commits and name not in job.step_names]
+    gone = [name for name, step in history.items() if step.has_work and name not in job.step_names]
     new = [name for name in job.step_names if name not in summary.step_names]
     if gone and new:
         raise JobNotRestartable(

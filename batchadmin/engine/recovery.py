@@ -24,26 +24,33 @@ def evidence_of_loss(holder: leases.Holder | None) -> str | None:
 
 
 def is_live(summary: InstanceSummary) -> bool:
-    return summary.status in RUNNING and not evidence_of_loss(leases.holder(summary.last_execution_id))
+    return summary.status in RUNNING and not evidence_of_loss(leases.holder(summary.lease_id))
 
 
-def recover_if_lost(summary: InstanceSummary, actor: Actor) -> bool:
-    holder = leases.holder(summary.last_execution_id)
+def recover_if_lost(summary: InstanceSummary, actor: Actor) -> list[int]:
+    """Returns the instances that were closed: a parent and its running children share one fate."""
+    holder = leases.holder(summary.lease_id) if summary.status in RUNNING else None
     if holder is None or not evidence_of_loss(holder):
-        return False
+        return []
     # A frozen worker keeps its locks, so they are broken before any is asked for.
     database.end_transactions(holder.tag)
     if database.has_one_writer() and holder.process:
         holder.process.kill_if_frozen()
-    with instances.locked(summary.pk) as summary:
+    with instances.bookkeeping():
         evidence = evidence_of_loss(leases.holder(holder.execution_id, lock=True))
         if evidence is None:  # it woke in time, or someone else recovered it
-            return False
-        leases.release(holder.execution_id)
-        instances.close(summary, Status.FAILED, Failure(error_type=WorkerLost.__name__, message=evidence))
-        actions.record(summary.pk, "recover", actor, f"Execution {holder.execution_id} closed as failed. {evidence}")
-    return True
+            return []
+        closed = close_lease(holder.execution_id, evidence)
+        for instance_id in closed:
+            actions.record(instance_id, "recover", actor, f"The attempt was closed as failed. {evidence}")
+    return closed
 
 
-def running_instances() -> list[InstanceSummary]:
-    return list(InstanceSummary.objects.filter(status__in=RUNNING).order_by("pk"))
+def close_lease(lease_id: int, cause: str) -> list[int]:
+    """Within a transaction, ends the lease and fails whatever still runs under it. Returns those instances."""
+    leases.release(lease_id)
+    running = instances.running(lease_id)
+    for instance_id in running:
+        failure = Failure(error_type=WorkerLost.__name__, message=cause)
+        instances.close(instances.lock(instance_id), Status.FAILED, failure)
+    return running

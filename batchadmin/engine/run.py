@@ -1,15 +1,17 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from batchadmin.definition.job import Job
+from batchadmin.definition.transitions import COMPLETED
 from batchadmin.errors import BatchError, RecordError, RecordRejected
 from batchadmin.manifests.pinning import pinned_file
-from batchadmin.repository import steps
+from batchadmin.repository import instances, steps
 from batchadmin.repository.counts import Counts
-from batchadmin.repository.models import Manifest
-from batchadmin.repository.results import ManifestResult
+from batchadmin.repository.models import InstanceSummary, Manifest
+from batchadmin.repository.results import ManifestResult, Result, result_of
 
 if TYPE_CHECKING:
     from batchadmin.engine.verdicts import Verdicts
@@ -27,7 +29,24 @@ class Run:
     context: dict[str, Any]
     job_context: dict[str, Any]
     _manifest: Manifest | None = field(repr=False)
+    exit_code: str = COMPLETED  # what the step's transitions will match, if it completes
     _verdicts: "Verdicts | None" = field(default=None, repr=False)
+
+    @classmethod
+    def of(
+        cls, job: Job, step: str, summary: InstanceSummary | None, params: Mapping[str, Any], context: dict[str, Any]
+    ) -> "Run":
+        """Without a summary, the instance does not exist yet."""
+        return cls(
+            job=job,
+            step=step,
+            instance_id=summary.pk if summary else 0,
+            execution_id=summary.last_execution_id if summary else 0,
+            params=MappingProxyType({**dict.fromkeys([*job.identity_fields, *job.option_fields]), **params}),
+            context=context,
+            job_context=instances.job_context(summary.last_execution_id).decode() if summary else {},
+            _manifest=instances.manifest_of(summary.pk) if summary else None,
+        )
 
     @property
     def log(self) -> logging.Logger:
@@ -43,10 +62,15 @@ class Run:
 
     def totals(self, step: str) -> Counts:
         """What a step has committed, over all attempts since it last started from zero."""
-        if step not in self.job.step_names:
-            raise BatchError(f"{self.job.name} has no step {step!r}; it has {', '.join(self.job.step_names)}.")
-        history = steps.history(self.instance_id).get(step)
+        history = self._history(step)
         return history.totals if history else Counts()
+
+    def child(self, step: str) -> Result:
+        """The last attempt of the instance that a JobStep launched."""
+        history = self._history(step)
+        if history is None or history.child is None:
+            raise BatchError(f"Step {step} has launched no child job.")
+        return result_of(instances.get(history.child).last_execution_id)
 
     def reject(self, item: Any, reason: str | Exception) -> None:
         """Stores the record as a reject, with its chunk. It counts towards `max_rejects`."""
@@ -55,6 +79,11 @@ class Run:
     def already_present(self, item: Any) -> None:
         """Counts the record as already present, not as written."""
         self._chunk().already_present(item)
+
+    def _history(self, step: str) -> steps.StepHistory | None:
+        if step not in self.job.step_names:
+            raise BatchError(f"{self.job.name} has no step {step!r}; it has {', '.join(self.job.step_names)}.")
+        return steps.history(self.instance_id).get(step)
 
     def _pinned(self) -> Manifest:
         if self._manifest is None:

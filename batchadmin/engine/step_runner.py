@@ -7,11 +7,14 @@ from typing import Any
 from django.db import reset_queries
 
 from batchadmin import signals, typed_json
-from batchadmin.definition.steps import ChunkStep, Step, TaskStep
+from batchadmin.definition.flow import Node
+from batchadmin.definition.steps import AGAIN, ChunkStep, Decision, TaskStep
+from batchadmin.definition.transitions import check_exit_code
+from batchadmin.engine.contexts import ContextSaver
 from batchadmin.engine.ownership import Ownership
 from batchadmin.engine.run import Run
 from batchadmin.engine.verdicts import Verdicts
-from batchadmin.errors import SkipLimitExceeded
+from batchadmin.errors import BatchError, SkipLimitExceeded
 from batchadmin.items.chunk import Chunk
 from batchadmin.items.csv_reader import CsvReader
 from batchadmin.items.generator_reader import generator_chunks
@@ -21,27 +24,39 @@ from batchadmin.repository import steps
 from batchadmin.repository.models import Reject, StepExecution
 
 
-class Stopped(Exception):
-    """Unwinds a run that was asked to stop."""
-
-
 class StepRunner:
     def __init__(self, run: Run, row: StepExecution, owner: Ownership, raise_if_stopping: Callable[[], None]) -> None:
         self.run, self.row = run, row
         self._owner, self._raise_if_stopping = owner, raise_if_stopping
-        self._saved = self._contexts()
+        self._contexts = ContextSaver(run, row.pk)
+        run.exit_code = row.checkpoint.exit_code
 
-    def run_step(self, step: Step) -> None:
-        signals.step_started.send_robust(self.run.job, run=self.run, position=self.row.checkpoint.position)
-        if isinstance(step, ChunkStep):
-            self._run_chunks(step)
-        else:
-            assert isinstance(step, TaskStep)
+    def run_task(self, step: TaskStep) -> None:
+        while True:
             with self._owner.transaction():
-                step.task(self.run)
-                self._record(steps.Progress(cursor=None, records=0), last=True)
+                finished = step.task(self.run) is not AGAIN
+                self._record(steps.Progress(cursor=None, records=0), last=finished)
+            if finished:
+                return
+            reset_queries()
+            self._raise_if_stopping()
 
-    def _run_chunks(self, step: ChunkStep) -> None:
+    def decide(self, step: Decision, node: Node) -> None:
+        with self._owner.transaction():
+            self.run.exit_code = check_exit_code(step.decide(self.run))
+            if node.route(self.run.exit_code) is None:
+                raise BatchError(
+                    f"The answer {self.run.exit_code!r} matches none of {', '.join(step.on)}; add it to `on`."
+                )
+            self._record(steps.Progress(cursor=None, records=0), last=True)
+
+    def complete(self, exit_code: str) -> None:
+        """For a step whose work was committed by the steps or the job inside it."""
+        self.run.exit_code = exit_code
+        with self._owner.transaction():
+            self._record(None, last=True)
+
+    def run_chunks(self, step: ChunkStep) -> None:
         position, rejected = self.row.checkpoint.position, self.run.totals(step.name).rejected
         with self._open_reader(step) as chunks:
             for chunk in chunks:
@@ -92,17 +107,10 @@ class StepRunner:
             )
 
     def _record(self, progress: steps.Progress | None, last: bool) -> None:
-        step_context, job_context = contexts = self._contexts()
+        exit_code = check_exit_code(self.run.exit_code)
         self._owner.fence()
         if progress:
-            steps.save_progress(self.row.pk, progress)
-        if step_context != self._saved[0]:
-            steps.save_step_context(self.row.pk, step_context)
-        if job_context != self._saved[1]:
-            steps.save_job_context(self.run.execution_id, job_context)
+            steps.save_progress(self.row.pk, progress, exit_code)
+        self._contexts.save()
         if last:
-            steps.complete(self.row.pk)
-        self._saved = contexts
-
-    def _contexts(self) -> tuple[str, str]:
-        return typed_json.dumps(self.run.context), typed_json.dumps(self.run.job_context)
+            steps.complete(self.row.pk, exit_code)

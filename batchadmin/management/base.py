@@ -13,8 +13,9 @@ from django.core.management.base import BaseCommand
 from django.core.serializers.json import DjangoJSONEncoder
 from django.db import Error
 
-from batchadmin.engine.admission import Request, prepare
 from batchadmin.engine.operations import admit_here
+from batchadmin.engine.preparation import prepare
+from batchadmin.engine.requests import Request
 from batchadmin.errors import DatabaseUnavailable, InvalidJobParameters, Refusal
 from batchadmin.management import reports
 from batchadmin.management.foreground import run_in_foreground

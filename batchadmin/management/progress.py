@@ -27,14 +27,18 @@ def _describe(progress: Progress) -> str:
 
 @contextmanager
 def _following(show: Callable[[Progress], None]) -> Iterator[None]:
-    starts: dict[str, tuple[float, int]] = {}
+    starts: dict[Run, tuple[float, int]] = {}
 
     def started(run: Run, position: int, **kwargs: Any) -> None:
-        starts[run.step] = time.monotonic(), position
+        starts[run] = time.monotonic(), position
 
     def committed(run: Run, position: int, total: int | None, **kwargs: Any) -> None:
-        began, first = starts[run.step]
-        show(Progress(run.step, position, total, (position - first) / (time.monotonic() - began)))
+        began, first = starts[run]
+        show(
+            Progress(
+                f"{run.job.name} step {run.step}", position, total, (position - first) / (time.monotonic() - began)
+            )
+        )
 
     signals.step_started.connect(started)
     signals.chunk_committed.connect(committed)
@@ -53,7 +57,7 @@ def progress_lines() -> Iterator[None]:
         nonlocal next_line
         if time.monotonic() >= next_line:
             next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
-            logger.info("step %s: %s", progress.step, _describe(progress))
+            logger.info("%s: %s", progress.step, _describe(progress))
 
     with _following(show):
         yield

@@ -7,9 +7,12 @@ from typing import Any
 from django import forms
 
 from batchadmin.definition.job import Job
-from batchadmin.engine.admission import Plan, Request
 from batchadmin.engine.overview import InstanceDetail, InstanceRow
+from batchadmin.engine.preparation import Prepared
+from batchadmin.engine.preview import preview
+from batchadmin.engine.requests import Request
 from batchadmin.repository.counts import Counts
+from batchadmin.repository.models import Status
 from batchadmin.repository.results import ManifestResult, Result
 from batchadmin.text import counted
 
@@ -46,15 +49,23 @@ def _manifest_line(manifest: ManifestResult | None) -> str:
 def result_text(result: Result) -> str:
     steps = ([step.name, step.status, *(getattr(step, name) for name in _COUNTS)] for step in result.steps)
     instance = f"{result.job} instance {result.instance}, " if result.instance else ""
+    code = f" ({result.exit_code})" if result.status == Status.COMPLETED != result.exit_code else ""
     return _lines(
-        f"{result.status}: {instance}execution {result.execution}",
+        f"{result.status}{code}: {instance}execution {result.execution}",
         _manifest_line(result.manifest),
         _table(["step", "status", *_COUNTS], steps),
+        *(f"Step {step.name} ran instance {step.child}." for step in result.steps if step.child),
+        *(
+            f"Step {step.name} was given up. {step.error or ''}"
+            for step in result.steps
+            if step.status == Status.ABANDONED
+        ),
         f"{result.error.type}: {result.error.message}" if result.error else "",
     )
 
 
-def plan_report(request: Request, plan: Plan) -> Report:
+def plan_report(request: Request, plan: Prepared) -> Report:
+    steps = preview(request.job, plan.summary, {**request.identity, **plan.options})
     manifest = ManifestResult.of(plan.manifest) if plan.manifest else None
     data = {
         "job": request.job.name,
@@ -64,14 +75,18 @@ def plan_report(request: Request, plan: Plan) -> Report:
         "error": None,
         "manifest": asdict(manifest) if manifest else None,
         "steps": [],
-        "plan": [asdict(step) for step in plan.steps],
+        "plan": [asdict(step) | {"reached": step.reached.name.lower()} for step in steps],
     }
     return data, _lines(
         f"This would restart instance {plan.summary.pk} ({plan.summary}) as attempt {plan.summary.attempts + 1}."
         if plan.summary
         else f"This would start a new instance of {request.job.name}.",
         _manifest_line(manifest),
-        _table(["step", "plan"], ([step.name, str(step)] for step in plan.steps)),
+        _table(
+            ["step", "starts", "plan"],
+            (["  " * step.depth + step.name, step.starts_text, step.description] for step in steps),
+        ),
+        *(f"Warning: {step.warning}" for step in steps if step.warning),
     )
 
 
@@ -80,15 +95,24 @@ def instance_report(result: Result, detail: InstanceDetail) -> Report:
         "state": detail.row.state,
         "attempts": detail.row.attempts,
         "parameters": detail.identity | detail.attempts[0].options,
-        "totals": {name: asdict(counts) for name, (_, counts) in detail.totals.items()},
+        "totals": {step.name: asdict(step.counts) for step in detail.totals},
+        "parents": [parent.id for parent in detail.parents],
+        "children": {step: child.id for step, child in detail.children.items()},
     }
-    totals = ([name, status or "-", *astuple(counts)] for name, (status, counts) in detail.totals.items())
+    totals = ([step.name, step.status or "-", *astuple(step.counts)] for step in detail.totals)
     rejects = [
         [reject.step.step_name, str(reject), f"{reject.error_type}: {reject.reason}"] for reject in detail.rejects
     ]
     sections = [
         _lines(
             result_text(result), f"{detail.row.state}: {detail.row.error}" if detail.row.state != result.status else ""
+        ),
+        _lines(
+            *(f"Parent: instance {parent.id} ({parent.job}), {parent.state}" for parent in detail.parents),
+            *(
+                f"Child of {step}: instance {child.id} ({child.job}), {child.state}"
+                for step, child in detail.children.items()
+            ),
         ),
         "Parameters: " + " ".join(f"{name}={value}" for name, value in data["parameters"].items()),
         _table([f"all {detail.row.attempts} attempts", "status", *_COUNTS], totals) if detail.row.attempts > 1 else "",

@@ -46,8 +46,9 @@ def verify(job: Job, manifest: Manifest, params: Mapping[str, Any]) -> None:
     if file.sha256 != manifest.sha256:
         raise ManifestMismatch(
             f"{file.path} has SHA-256 {file.sha256}, but manifest {manifest.manifest_id} pinned "
-            f"{manifest.sha256}; restore the original file, or launch the new one under a new manifest id.",
-            changed_sha256=file.sha256 if file.path == manifest.source else "",
+            f"{manifest.sha256}; restore the original file (a new manifest id would import on top of what "
+            "this one has committed).",
+            changed=(manifest.pk, file.sha256) if file.path == manifest.source else None,
         )
     for name, pinned in {**manifest.file_options, SOURCE_VERSION: manifest.version}.items():
         settled = [layout.get(name) for layout in manifest.layouts.values()]

@@ -250,6 +250,14 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("step_names", models.JSONField(help_text="The job's steps at the last attempt.")),
+                (
+                    "lease_id",
+                    models.BigIntegerField(help_text="The last execution, or that of the top parent which ran it."),
+                ),
+                (
+                    "pauses_taken",
+                    models.JSONField(default=list, help_text="The Stop transitions that a restart goes past."),
+                ),
                 ("error", models.TextField()),
                 ("updated_at", models.DateTimeField()),
             ],
@@ -330,7 +338,10 @@ class Migration(migrations.Migration):
                 ("pid", models.IntegerField(help_text="Empty until a worker takes the execution.", null=True)),
                 ("started", models.FloatField(help_text="Seconds from boot to the start of the process.", null=True)),
             ],
-            options={"default_permissions": ("view",), "base_manager_name": "objects"},
+            options={
+                "default_permissions": ("view",),
+                "base_manager_name": "objects",
+            },
         ),
         migrations.CreateModel(
             name="Checkpoint",
@@ -353,8 +364,50 @@ class Migration(migrations.Migration):
                 ),
                 ("total", models.BigIntegerField(help_text="Records in the input, if known.", null=True)),
                 ("present_count", models.BigIntegerField(default=0)),
+                ("exit_code", models.TextField(help_text="What the step will end with, unless it sets another.")),
             ],
-            options={"default_permissions": ("view",), "base_manager_name": "objects"},
+            options={
+                "default_permissions": ("view",),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
+            name="ChildLink",
+            fields=[
+                (
+                    "step",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        primary_key=True,
+                        related_name="child_link",
+                        serialize=False,
+                        to="batchadmin.stepexecution",
+                    ),
+                ),
+                (
+                    "instance",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="parent_links",
+                        to="batchadmin.jobinstance",
+                    ),
+                ),
+                (
+                    "execution",
+                    models.OneToOneField(
+                        help_text="Empty unless this step started one.",
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="parent_link",
+                        to="batchadmin.jobexecution",
+                    ),
+                ),
+            ],
+            options={
+                "db_table": "batchadmin_child_link",
+                "default_permissions": ("view",),
+                "base_manager_name": "objects",
+            },
         ),
         migrations.CreateModel(
             name="Reject",
@@ -404,7 +457,10 @@ class Migration(migrations.Migration):
                 ("message", models.TextField()),
                 ("traceback", models.TextField()),
             ],
-            options={"default_permissions": ("view",), "base_manager_name": "objects"},
+            options={
+                "default_permissions": ("view",),
+                "base_manager_name": "objects",
+            },
         ),
         migrations.CreateModel(
             name="Action",
@@ -424,7 +480,10 @@ class Migration(migrations.Migration):
                 ("refused", models.BooleanField()),
                 ("outcome", models.TextField()),
             ],
-            options={"default_permissions": ("view",), "base_manager_name": "objects"},
+            options={
+                "default_permissions": ("view",),
+                "base_manager_name": "objects",
+            },
         ),
         migrations.RunPython(name_sequences_as_spring_does, migrations.RunPython.noop),
     ]

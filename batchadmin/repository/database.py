@@ -1,14 +1,51 @@
 """Where PostgreSQL and SQLite need different handling. Nothing here outlasts a PostgreSQL transaction."""
 
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from django.db import connection
+from django.db import connection, transaction
+
+# SQLite's waiting writers poll about every 0.1 s, and starve unless the lock is sometimes free.
+_FREE_SHARE = 0.1
+_LONGEST_PAUSE = 0.12
+
+_turn = threading.RLock()
+_next_turn = 0.0
 
 
 def has_one_writer() -> bool:
     """On SQLite, one open transaction makes every other writer wait, heartbeats included."""
     return connection.vendor == "sqlite"
+
+
+def let_others_write() -> None:
+    if (pause := _next_turn - time.monotonic()) > 0:
+        time.sleep(pause)
+
+
+@contextmanager
+def writing() -> Iterator[None]:
+    """A transaction. On SQLite, this process's threads queue for it with no time limit, and leave gaps."""
+    global _next_turn
+    if not has_one_writer():
+        with transaction.atomic():
+            yield
+        return
+    with _turn:
+        let_others_write()
+        with transaction.atomic():
+            began = time.monotonic()
+            yield
+        now = time.monotonic()
+        _next_turn = now + min((now - began) * _FREE_SHARE, _LONGEST_PAUSE)
+
+
+def drop_broken_connection() -> None:
+    """After an error, so that the next query connects again."""
+    if connection.connection and not connection.is_usable():
+        connection.close()
 
 
 def set_for_transaction(setting: str, value: str) -> None:

@@ -1,10 +1,10 @@
-"""State changes of instances and executions. Each needs `locked`, which keeps the summary in step."""
+"""State changes of instances and executions. Each needs the summary's lock, and keeps it in step."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from django.db import DEFAULT_DB_ALIAS, transaction
+from django.db import DEFAULT_DB_ALIAS
 from django.db.models import F, Max
 from django.utils import timezone
 
@@ -37,6 +37,16 @@ def get(instance_id: int) -> InstanceSummary:
     return summary
 
 
+def of_execution(execution_id: int) -> JobInstance:
+    return JobInstance.objects.get(executions=execution_id)
+
+
+def running(lease_id: int | None = None) -> list[int]:
+    """The instances that are running: all, or those under one lease."""
+    summaries = InstanceSummary.objects.filter(status__in=RUNNING).order_by("pk")
+    return list((summaries.filter(lease_id=lease_id) if lease_id else summaries).values_list("pk", flat=True))
+
+
 def manifest_of(instance_id: int) -> Manifest | None:
     return Manifest.objects.filter(pk=instance_id).first()
 
@@ -48,17 +58,21 @@ def next_run_id(job: Job) -> int:
 @contextmanager
 def bookkeeping() -> Iterator[None]:
     """A short transaction that PostgreSQL ends if its process freezes, so that its locks pass on."""
-    with transaction.atomic():
+    with database.writing():
         milliseconds = conf.lease_duration().total_seconds() * 1000
         database.set_for_transaction("idle_in_transaction_session_timeout", f"{milliseconds:.0f}")
         yield
 
 
+def lock(instance_id: int) -> InstanceSummary:
+    """Locks are always taken in this order: lease, summary, execution, steps."""
+    return InstanceSummary.objects.select_for_update().get(pk=instance_id)
+
+
 @contextmanager
 def locked(instance_id: int) -> Iterator[InstanceSummary]:
-    """Locks are always taken in this order: summary, lease, execution, steps."""
     with bookkeeping():
-        yield InstanceSummary.objects.select_for_update().get(pk=instance_id)
+        yield lock(instance_id)
 
 
 def create(job: Job, identity: Mapping[str, Any], manifest: Manifest | None) -> InstanceSummary:
@@ -77,7 +91,13 @@ def create(job: Job, identity: Mapping[str, Any], manifest: Manifest | None) -> 
     )
 
 
-def add_execution(summary: InstanceSummary, job: Job, identity: Mapping[str, Any], options: Mapping[str, Any]) -> int:
+def add_execution(
+    summary: InstanceSummary,
+    job: Job,
+    identity: Mapping[str, Any],
+    options: Mapping[str, Any],
+    parent_lease: int | None,
+) -> int:
     now = timezone.now()
     execution = JobExecution.objects.create(
         job_instance_id=summary.pk, status=Status.STARTING, exit_code="UNKNOWN", create_time=now, last_updated=now
@@ -86,6 +106,7 @@ def add_execution(summary: InstanceSummary, job: Job, identity: Mapping[str, Any
     inherited = job_context(summary.last_execution_id).text if summary.attempts else typed_json.dumps({})
     JobExecutionContext.objects.create(job_execution=execution, **JobExecutionContext.columns(inherited))
     summary.last_execution = execution
+    summary.lease_id = parent_lease or execution.pk
     summary.attempts += 1
     summary.step_names = job.step_names
     summary.error = ""
@@ -119,19 +140,21 @@ def mark_abandoned(summary: InstanceSummary) -> None:
     _change(summary, Status.ABANDONED)
 
 
-def stop_was_asked(execution_id: int) -> bool:
-    return JobExecution.objects.filter(pk=execution_id, status=Status.STOPPING).exists()
+def stop_was_asked(execution_ids: Sequence[int]) -> bool:
+    return JobExecution.objects.filter(pk__in=execution_ids, status=Status.STOPPING).exists()
 
 
-def close(summary: InstanceSummary, status: Status, failure: Failure | None = None) -> None:
+def close(
+    summary: InstanceSummary, status: Status, failure: Failure | None = None, exit_code: str | None = None
+) -> None:
     """Ends the last execution, and with it any step that is still open. Checkpoints stay as committed."""
     steps = StepExecution.objects.filter(job_execution_id=summary.last_execution_id)
-    ending = {"end_time": timezone.now(), "exit_code": status.value, "exit_message": ""}
+    ending = {"end_time": timezone.now(), "exit_code": exit_code or status.value, "exit_message": ""}
     if failure:
         failure.execution_id = summary.last_execution_id
         Failure.objects.bulk_create([failure])
         ending["exit_message"] = summary.error = str(failure)[:TEXT_LENGTH]
-    if status == Status.COMPLETED and not steps.exists():
+    if ending["exit_code"] == Status.COMPLETED and not steps.exists():
         ending["exit_code"] = "NOOP"
     _change(summary, status, **ending)
     steps.filter(status__in=RUNNING).update(

@@ -36,8 +36,8 @@ def renew(execution_id: int) -> bool:
     return bool(Lease.objects.filter(pk=execution_id).update(expires_at=_expiry()))
 
 
-def release(execution_id: int) -> bool:
-    return bool(Lease.objects.filter(pk=execution_id).delete()[0])
+def release(execution_id: int) -> None:
+    Lease.objects.filter(pk=execution_id).delete()
 
 
 def holder(execution_id: int, lock: bool = False) -> Holder | None:

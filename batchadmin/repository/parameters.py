@@ -24,6 +24,11 @@ def load(execution_id: int) -> IdentityAndOptions:
     return load_many([execution_id])[execution_id]
 
 
+def load_all(execution_id: int) -> dict[str, Any]:
+    identity, options = load(execution_id)
+    return identity | options
+
+
 def load_many(execution_ids: Sequence[int]) -> dict[int, IdentityAndOptions]:
     loaded: dict[int, IdentityAndOptions] = {execution_id: ({}, {}) for execution_id in execution_ids}
     for row in JobExecutionParameter.objects.filter(job_execution_id__in=execution_ids).order_by("parameter_name"):

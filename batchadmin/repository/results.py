@@ -7,6 +7,7 @@ from django.db.models import Prefetch
 
 from batchadmin.repository.counts import Counts
 from batchadmin.repository.models import JobExecution, Manifest, StepExecution
+from batchadmin.repository.steps import child_of
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,9 @@ class ManifestResult:
 class StepResult(Counts):
     name: str
     status: str
+    exit_code: str
+    error: str | None
+    child: int | None  # the instance that a JobStep ran
     position: int
     total: int | None
     started_at: datetime | None
@@ -43,6 +47,9 @@ class StepResult(Counts):
         return cls(
             name=step.step_name,
             status=str(step.status),
+            exit_code=str(step.exit_code),
+            error=step.exit_message or None,
+            child=child_of(step),
             position=step.checkpoint.position,
             total=step.checkpoint.total,
             started_at=step.start_time,
@@ -60,6 +67,7 @@ class Result:
     error: ErrorResult | None
     manifest: ManifestResult | None
     steps: list[StepResult]
+    exit_code: str | None = None
 
 
 def manifest_result(instance_id: int | None) -> ManifestResult | None:
@@ -71,7 +79,7 @@ def manifest_result(instance_id: int | None) -> ManifestResult | None:
 
 def executions_with_steps(**filters: int) -> list[JobExecution]:
     """Newest first."""
-    steps = Prefetch("steps", StepExecution.objects.select_related("checkpoint").order_by("id"))
+    steps = Prefetch("steps", StepExecution.objects.select_related("checkpoint", "child_link").order_by("id"))
     rows = JobExecution.objects.filter(**filters).select_related("job_instance", "failure")
     return list(rows.prefetch_related(steps).order_by("-id"))
 
@@ -87,4 +95,5 @@ def result_of(execution_id: int) -> Result:
         error=ErrorResult(failure.error_type, failure.message) if failure else None,
         manifest=manifest_result(execution.job_instance_id),
         steps=[StepResult.of_step(step) for step in execution.steps.all()],
+        exit_code=execution.exit_code,
     )

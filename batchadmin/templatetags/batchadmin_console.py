@@ -34,6 +34,12 @@ def badge(state: str | None) -> SafeString:
 
 
 @register.filter
+def custom_code(exit_code: str) -> str:
+    """An exit code that says more than the status beside it."""
+    return "" if exit_code in (*Status.values, "EXECUTING", "UNKNOWN") else exit_code
+
+
+@register.filter
 def state_name(state: str) -> str:
     return _BADGES[state][2]
 

@@ -2,10 +2,14 @@
 
 import time
 from pathlib import Path
+from types import SimpleNamespace
+from uuid import uuid4
 
 from django import forms
+from django.dispatch import receiver
 
-from batchadmin import ChunkStep, Job, register
+from batchadmin import ChunkStep, Job, JobStep, Split, TaskStep, register, signals
+from batchadmin.repository import parameters
 from tests.sandbox.models import Entry
 
 
@@ -46,3 +50,48 @@ count = register(
         steps=[ChunkStep("write", reader=read_numbers, writer=write_entries, chunk_size=3)],
     )
 )
+
+
+def fresh_child(run):
+    return {"name": uuid4().hex, "gate": run.params["gate"]}
+
+
+def report(run):
+    Entry.objects.create(number=0)
+
+
+GATE = {"gate": forms.CharField(required=False)}
+parent = register(
+    Job("parent", options=GATE, steps=[JobStep("child", count, parameters=fresh_child), TaskStep("report", report)])
+)
+
+
+def count_down(run, cursor):
+    for number in range((cursor or 0) + 1, 11):
+        pass_gate(run, f"down-{number}")
+        yield -number, number
+
+
+both_ways = register(
+    Job(
+        "both_ways",
+        options={**GATE, "seconds_each": forms.FloatField(initial=0)},
+        steps=[
+            Split(
+                "both",
+                [
+                    JobStep("up", count, parameters=fresh_child),
+                    ChunkStep("down", reader=count_down, writer=write_entries, chunk_size=3),
+                ],
+            ),
+            TaskStep("report", report),
+        ],
+    )
+)
+
+
+@receiver(signals.job_finished, sender=count)
+def after_the_child(result, **kwargs):
+    """Lets a test kill a worker between a child's end and its parent's record of it."""
+    if gate := parameters.load_all(result.execution).get("gate"):
+        pass_gate(SimpleNamespace(params={"gate": gate}), "finished")

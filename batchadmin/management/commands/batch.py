@@ -3,7 +3,7 @@ from typing import Any
 
 from batchadmin.definition.registry import all_jobs
 from batchadmin.engine import operations, overview
-from batchadmin.engine.admission import Request
+from batchadmin.engine.requests import Request
 from batchadmin.management import reports
 from batchadmin.management.base import BatchCommand, add_json_argument, add_launch_arguments, parse_assignments
 from batchadmin.repository import instances

@@ -2,7 +2,7 @@ from argparse import ArgumentParser
 from typing import Any
 
 from batchadmin.definition.registry import get_job
-from batchadmin.engine.admission import Request
+from batchadmin.engine.requests import Request
 from batchadmin.management.base import BatchCommand, add_json_argument, add_launch_arguments, parse_assignments
 
 

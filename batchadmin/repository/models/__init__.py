@@ -1,4 +1,13 @@
-from batchadmin.repository.models.own import Action, Checkpoint, Failure, InstanceSummary, Lease, Manifest, Reject
+from batchadmin.repository.models.own import (
+    Action,
+    Checkpoint,
+    ChildLink,
+    Failure,
+    InstanceSummary,
+    Lease,
+    Manifest,
+    Reject,
+)
 from batchadmin.repository.models.spring import (
     JobExecution,
     JobExecutionContext,
@@ -12,6 +21,7 @@ from batchadmin.repository.models.spring import (
 __all__ = [
     "Action",
     "Checkpoint",
+    "ChildLink",
     "Failure",
     "InstanceSummary",
     "JobExecution",

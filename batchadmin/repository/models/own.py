@@ -20,6 +20,8 @@ class InstanceSummary(RepositoryModel):
     attempts = models.PositiveIntegerField()
     last_execution = models.OneToOneField(JobExecution, models.PROTECT, related_name="+")
     step_names = models.JSONField(help_text="The job's steps at the last attempt.")
+    lease_id = models.BigIntegerField(help_text="The last execution, or that of the top parent which ran it.")
+    pauses_taken = models.JSONField(default=list, help_text="The Stop transitions that a restart goes past.")
     error = models.TextField()
     updated_at = models.DateTimeField()
 
@@ -61,7 +63,7 @@ class Manifest(RepositoryModel):
 
 
 class Lease(RepositoryModel):
-    """Exists while an execution runs. Deleting it fences the worker out."""
+    """Exists while an execution runs, and covers its children. Deleting it fences the worker out."""
 
     execution = models.OneToOneField(JobExecution, models.PROTECT, primary_key=True, related_name="lease")
     token = models.UUIDField(default=uuid.uuid4)
@@ -84,9 +86,30 @@ class Checkpoint(RepositoryModel):
     position = models.BigIntegerField(help_text="Records committed since the step last started from zero.")
     total = models.BigIntegerField(null=True, help_text="Records in the input, if known.")
     present_count = models.BigIntegerField(default=0)
+    exit_code = models.TextField(help_text="What the step will end with, unless it sets another.")
 
     def __str__(self) -> str:
         return f"checkpoint of step execution {self.pk}"
+
+
+class ChildLink(RepositoryModel):
+    """Commits with the child's execution, so that a restart of the parent finds the same child."""
+
+    step = models.OneToOneField(StepExecution, models.PROTECT, primary_key=True, related_name="child_link")
+    instance = models.ForeignKey(JobInstance, models.PROTECT, related_name="parent_links")
+    execution = models.OneToOneField(
+        JobExecution,
+        models.PROTECT,
+        null=True,
+        related_name="parent_link",
+        help_text="Empty unless this step started one.",
+    )
+
+    class Meta(RepositoryModel.Meta):
+        db_table = "batchadmin_child_link"
+
+    def __str__(self) -> str:
+        return f"link from step execution {self.pk} to instance {self.instance_id}"
 
 
 class Reject(RepositoryModel):

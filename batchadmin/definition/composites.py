@@ -1,0 +1,83 @@
+"""Steps that are made of other steps, or of another job."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any
+
+from batchadmin.definition.flow import Flow
+from batchadmin.definition.job import Job
+from batchadmin.definition.steps import Step
+from batchadmin.errors import InvalidJobDefinition, InvalidJobParameters
+
+if TYPE_CHECKING:
+    from batchadmin.engine.run import Run
+
+
+@dataclass(frozen=True, eq=False)
+class FlowStep(Step):
+    """Runs `steps` as one step of the same execution."""
+
+    steps: Sequence[Step]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "flows", (Flow(self.steps),))
+
+
+@dataclass(frozen=True, eq=False)
+class Split(Step):
+    """Runs its branches at the same time, and waits for all. Each is a step or a list of steps."""
+
+    branches: Sequence[Step | Sequence[Step]]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.branches, list | tuple) or not self.branches:
+            raise InvalidJobDefinition(f"Step {self.name}: give a list of branches.")
+        object.__setattr__(self, "flows", tuple(map(Flow, self.branches)))
+
+
+@dataclass(frozen=True)
+class Forward:
+    sources: Mapping[str, str]  # by the child's name for it, the name to look up
+
+    def __call__(self, run: "Run") -> dict[str, Any]:
+        known = {**run.params, **run.job_context, **run.context}
+        for source in self.sources.values():
+            if source not in known:
+                raise InvalidJobParameters(
+                    f"Step {run.step} forwards {source}, which is not in its context, the job context or the "
+                    f"parameters of {run.job.name}; declare it, or have an earlier step put it in run.job_context."
+                )
+        return {name: known[source] for name, source in self.sources.items()}
+
+
+def forward(*names: str, **renamed: str) -> Forward:
+    """Hands a child these values and no others. `source="path"` gives it our `path` as its `source`."""
+    return Forward({name: name for name in names} | renamed)
+
+
+@dataclass(frozen=True, eq=False)
+class JobStep(Step):
+    """Runs `job` inline, as an instance of its own, with the parameters that `parameters(run)` returns."""
+
+    job: Job
+    _: KW_ONLY
+    parameters: Callable[["Run"], Mapping[str, Any]] = forward()  # noqa: RUF009 (it is frozen)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # A child exists before its parent is defined, so jobs cannot form a cycle.
+        if not isinstance(self.job, Job):
+            raise InvalidJobDefinition(f"Step {self.name}: import the child Job and pass it, not {self.job!r}.")
+        self._require_plain_function("parameters", self.parameters)
+        if isinstance(self.parameters, Forward):
+            self._check_forwarded(self.parameters.sources)
+
+    def _check_forwarded(self, names: Mapping[str, str]) -> None:
+        fields = {**self.job.identity_fields, **self.job.option_fields}
+        for name in names.keys() - fields.keys():
+            raise InvalidJobDefinition(f"Step {self.name}: {self.job.name} takes no {name}, only {', '.join(fields)}.")
+        for name, field in fields.items():
+            if field.required and field.initial is None and name not in names:
+                raise InvalidJobDefinition(f"Step {self.name}: {self.job.name} needs {name}; add it to forward().")

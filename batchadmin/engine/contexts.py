@@ -1,0 +1,42 @@
+"""Saves what a step changed in its contexts."""
+
+from batchadmin import typed_json
+from batchadmin.engine.run import Run
+from batchadmin.errors import BatchError
+from batchadmin.repository import instances, steps
+
+Encoded = dict[object, str]
+
+
+def _by_key(context: dict) -> Encoded:
+    return {key: typed_json.dumps(value) for key, value in context.items()}
+
+
+class ContextSaver:
+    def __init__(self, run: Run, step_id: int) -> None:
+        self._run, self._step_id = run, step_id
+        self._step_context, self._job_context = typed_json.dumps(run.context), _by_key(run.job_context)
+
+    def save(self) -> None:
+        """Call it after the fence, whose lock makes the branches of a split take turns."""
+        step_context, job_context = typed_json.dumps(self._run.context), _by_key(self._run.job_context)
+        if step_context != self._step_context:
+            steps.save_step_context(self._step_id, step_context)
+        if job_context != self._job_context:
+            self._merge(self._job_context, job_context)
+        self._step_context, self._job_context = step_context, job_context
+
+    def _merge(self, before: Encoded, after: Encoded) -> None:
+        """Writes only this step's changes, so that other branches keep theirs."""
+        stored = _by_key(instances.job_context(self._run.execution_id).decode())
+        for key in before | after:
+            if before.get(key) == after.get(key):
+                continue
+            if stored.get(key) != before.get(key):
+                raise BatchError(f"Another branch changed {key!r} in the job context; give each branch its own key.")
+            if key in after:
+                stored[key] = after[key]
+            else:
+                del stored[key]
+        merged = {key: typed_json.loads(text) for key, text in stored.items()}
+        steps.save_job_context(self._run.execution_id, typed_json.dumps(merged))

@@ -1,0 +1,151 @@
+"""Walks a job's flow in one execution: skips, starts and closes steps, and follows their transitions."""
+
+import logging
+import threading
+from collections.abc import Callable
+
+from batchadmin import signals
+from batchadmin.definition.composites import FlowStep, JobStep, Split
+from batchadmin.definition.flow import Flow, Node, Pause, past_pauses
+from batchadmin.definition.job import Job
+from batchadmin.definition.steps import ChunkStep, Decision, TaskStep
+from batchadmin.definition.transitions import COMPLETED, FAILED, End, Fail
+from batchadmin.engine.admission import ParentStep
+from batchadmin.engine.child import run_child
+from batchadmin.engine.outcomes import Failed, Stopped, failure_from
+from batchadmin.engine.ownership import Ownership
+from batchadmin.engine.plan import Move, describe_move, next_move
+from batchadmin.engine.run import Run
+from batchadmin.engine.split import run_branches
+from batchadmin.engine.step_runner import StepRunner
+from batchadmin.errors import FlowFailed, StartLimitExceeded
+from batchadmin.repository import database, instances, parameters, steps
+from batchadmin.repository.models import InstanceSummary, Status
+from batchadmin.repository.results import Result
+
+logger = logging.getLogger("batchadmin")
+
+
+class FlowRunner:
+    def __init__(
+        self,
+        job: Job,
+        summary: InstanceSummary,
+        owner: Ownership,
+        interrupted: threading.Event,
+        run_execution: Callable[[int], Result],
+    ) -> None:
+        self._job, self._summary, self._owner = job, summary, owner
+        self._interrupted, self._run_execution = interrupted, run_execution
+        self._params = parameters.load_all(summary.last_execution_id)
+
+    def run_job(self) -> str:
+        """Returns the job's exit code, or raises Failed or Stopped."""
+        code = self._run_flow(self._job.flow)
+        history = steps.history(self._summary.pk)
+        for node in self._job.flow.walk(handlers=False):
+            if (past := history.get(node.step.name)) and past.is_half_done:
+                raise FlowFailed(
+                    f"Step {node.step.name} committed part of its work, but this attempt took a branch without it; "
+                    "restart when the flow leads there again, or abandon the instance."
+                )
+        return code
+
+    def _run_flow(self, flow: Flow) -> str:
+        target, code = flow.start, COMPLETED
+        handling: Failed | None = None
+        while isinstance(target := past_pauses(target, self._summary.pauses_taken), str):
+            node = flow[target]
+            try:
+                code = self._visit(node)
+            except Stopped:
+                if handling:
+                    raise Failed(handling.error, final=True) from None
+                raise
+            except Failed as failed:
+                route = node.route(FAILED)
+                if route is None or failed.final:
+                    raise Failed((handling or failed).error, failed.final) from None
+                code, handling = FAILED, handling if route.gives_up else handling or failed
+            target = node.after(code)
+        if isinstance(target, Pause):
+            raise Stopped([target.key])
+        if isinstance(target, Fail):
+            raise handling or Failed(FlowFailed(f"{target.message} (Step {node.step.name} ended {code}.)"))
+        return target.exit_code if isinstance(target, End) else COMPLETED if code == FAILED else code
+
+    def _visit(self, node: Node) -> str:
+        name = node.step.name
+        history = steps.history(self._summary.pk).get(name)
+        move = next_move(node, history)
+        if move is not Move.SKIP:
+            self._raise_if_stopping()
+        description = describe_move(move, node, history)
+        logger.info("%s step %s: %s", self._job.name, name, description)
+        if history and move is Move.SKIP:
+            return history.exit_code
+        if move is Move.BLOCKED:
+            advice = "raise that limit, or abandon the instance"
+            raise Failed(StartLimitExceeded(f"Step {name} is {description}; {advice}."), final=True)
+
+        resumed = history if move is Move.RESUME else None
+        manifest = instances.manifest_of(self._summary.pk)
+        total = manifest.record_count if manifest and name in self._job.file_readers else None
+        with self._owner.fenced():
+            row = steps.start(self._summary.last_execution_id, name, resumed, total)
+        run = Run.of(self._job, name, self._summary, self._params, row.context.decode())
+        runner = StepRunner(run, row, self._owner, self._raise_if_stopping)
+        signals.step_started.send_robust(self._job, run=run, position=row.checkpoint.position)
+        try:
+            self._work(node, runner, resumed.child if resumed else None)
+        except (Stopped, KeyboardInterrupt) as stop:
+            self._close(node, runner, Status.STOPPED, rolled_back=isinstance(stop, KeyboardInterrupt))
+            raise
+        except BaseException as error:
+            raise self._fail(node, runner, error) from None
+        signals.step_finished.send_robust(self._job, run=run, status=Status.COMPLETED.value)
+        return run.exit_code
+
+    def _work(self, node: Node, runner: StepRunner, launched: int | None) -> None:
+        match step := node.step:
+            case ChunkStep():
+                runner.run_chunks(step)
+            case TaskStep():
+                runner.run_task(step)
+            case Decision():
+                runner.decide(step, node)
+            case FlowStep():
+                runner.complete(self._run_flow(step.flows[0]))
+            case Split():
+                run_branches(step.flows, self._run_flow, self._interrupted)
+                runner.complete(COMPLETED)
+            case JobStep():
+                parent = ParentStep(self._owner, runner.row.pk)
+                runner.complete(run_child(step, runner.run, parent, launched, self._run_execution))
+
+    def _fail(self, node: Node, runner: StepRunner, error: BaseException) -> BaseException:
+        """Records the step's failure, and returns what to raise."""
+        failed = error if isinstance(error, Failed) else Failed(error, final=not isinstance(error, Exception))
+        route = node.route(FAILED)
+        status = Status.ABANDONED if route and route.gives_up and not failed.final else Status.FAILED
+        if not self._close(node, runner, status, rolled_back=True, message=str(failure_from(failed.error))):
+            failed.final = True  # its last commit went through after all, so a restart goes on from its success
+        return failed if isinstance(error, Exception) else error
+
+    def _close(self, node: Node, runner: StepRunner, status: Status, rolled_back: bool, message: str = "") -> bool:
+        database.drop_broken_connection()
+        own_work = isinstance(node.step, TaskStep | ChunkStep | Decision)
+        with self._owner.fenced():
+            closed = steps.close(runner.row.pk, status, message, rolled_back and own_work)
+            if closed and status == Status.ABANDONED:
+                inside = [inner.step.name for flow in node.step.flows for inner in flow.walk()]
+                steps.give_up(self._summary.pk, inside)
+        ended_as = status if closed else Status.COMPLETED
+        signals.step_finished.send_robust(self._job, run=runner.run, status=ended_as.value)
+        return closed
+
+    def _raise_if_stopping(self) -> None:
+        database.let_others_write()
+        executions = [self._summary.last_execution_id, self._owner.lease_id]
+        if self._interrupted.is_set() or instances.stop_was_asked(executions):
+            raise Stopped
