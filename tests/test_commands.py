@@ -31,7 +31,7 @@ def test_runjob_show_and_restart_print_the_same_json(manage, failed):
     assert failed["steps"][1].items() >= expected.items()
     assert manage("batch", "show", failed["instance"], "--json")[1].items() >= failed.items()
 
-    code, restarted = manage("batch", "restart", failed["instance"], "--json", "max_rejects=1")
+    code, restarted = manage("batch", "restart", failed["instance"], "--json", "max_rejects=1", "-v0")
     shown = manage("batch", "show", failed["instance"], "--json")[1]
     assert (code, restarted.keys()) == (0, failed.keys()) and shown.items() >= restarted.items()
     assert (shown["totals"]["load"]["read"], shown["totals"]["load"]["rejected"]) == (4, 1)
@@ -79,6 +79,7 @@ def test_plan_says_what_would_happen_and_changes_nothing(manage, failed, csv_fil
     before = JobExecution.objects.count(), Action.objects.count()
     code, text = manage("runjob", "import_receipts", "manifest_id=M", "--plan")
     assert code == 0 and "as attempt 2" in text and "resume at record 3" in text
+    assert "Read with encoding=utf-8 decimal_mark=." in text
     plan = manage("batch", "restart", failed["instance"], "--plan", "--json")[1]["plan"]
     assert [step["action"] for step in plan] == ["rerun", "resume", "run"]
     source = csv_file(receipt(1))
@@ -119,6 +120,11 @@ def test_a_terminal_gets_a_progress_bar_and_a_pipe_gets_plain_lines(spawn):
                 shown += data
     os.close(screen)
     assert "━" in shown.decode() and "10 records, " in shown.decode()
+
+
+def test_a_bug_in_a_job_is_logged_with_its_traceback(spawn, gate):
+    gate.fail("write-2")
+    assert "in write_entries" in spawn("runjob", "count", gate.parameter).communicate()[1]
 
 
 def test_an_unmigrated_database_is_one_sentence(spawn, monkeypatch, tmp_path):

@@ -36,6 +36,10 @@ def dates(first, second):
     return CLEAN.replace("2026-02-01", first).replace("2026-02-13", second)
 
 
+def amounts(*texts):
+    return "\n".join([HEADER, *(receipt(number, f'"{text}"') for number, text in enumerate(texts))])
+
+
 def separated(separator):
     return CLEAN.replace(",", separator).replace(f"a{separator}", "a,")
 
@@ -69,6 +73,7 @@ SAME_AS_CLEAN = {
     "tabs": (separated("\t"), {}),
     "padding": (separated(" , ").replace("\n", " \n", 2), {}),
     "header words": (CLEAN.replace(HEADER, " Receipt ID ,STORE,Issued On, Amount ,Currency,Note"), {}),
+    "export details": ("Exported,2026-02-14\nRows,2\nSale,,When,Money,,\n" + CLEAN, {}),
     "title": ("Receipts, February\n\n" + CLEAN, {}),
     "empty rows": (CLEAN.replace("\n", "\n\n,,,,,\n  \n"), {}),
     "trailing separators": (CLEAN.replace("\n", ",\n"), {}),
@@ -105,6 +110,12 @@ REFUSED = {
     "missing column": (CLEAN.replace("amount", "value"), "no column for amount.*'value'.*columns='amount="),
     "doubled column": (CLEAN.replace("note", "Amount"), "could each be amount"),
     "near miss": (CLEAN.replace("note", "Till Notes"), "'Till Notes' could be it"),
+    "near miss in one word": (CLEAN.replace("note", "TillNote"), "'TillNote' could be it"),
+    "unlike records above": (f"R9;York;soon;£5.00;GBP\n{CLEAN}", "Line 1 looks like a record"),
+    "a byte-order mark": (CLEAN.encode("utf-16"), "add encoding=utf-16"),
+    "proof in a bad value": (amounts("1,200", "3,500", "1,2345"), "'1,200' at line 2 can be read in two ways"),
+    "proof outnumbered": (amounts("1,200", "3,500", "12,00"), "'1,200' at line 2 looks like thousands"),
+    "proof in a bad row": (dates("01/02/2026", "2026-02-13") + ",,02/13/2026,,,", "nothing in the file settles"),
     "records above": (f"{receipt(9)}\n{CLEAN}", "above the header"),
     "open quote": (CLEAN.replace("Zürich", '"Zürich'), "line 2 is not valid CSV"),
     "cut short": (CLEAN[:-4], "line 3 is not valid CSV"),
@@ -135,13 +146,42 @@ def test_a_bad_value_names_its_line_column_and_cause(tmp_path):
 
 
 @database
-def test_a_totals_row_is_not_a_payment(tmp_path):
-    load(tmp_path, "Payee,Amount\nTotal,1.00\nAcme,2.00\nTotal,3.00\n", "import_payments", max_rejects=1)
-    assert list(Payment.objects.order_by("record").values_list("supplier", "paid_on")) == [
-        ("Total", None),
-        ("Acme", None),
-    ]
-    assert "totals row" in Reject.objects.get().reason
+@pytest.mark.parametrize(
+    ("rows", "loaded"),
+    [
+        (["Total,1.00,", "Acme,2.00,", "Total,9.00,2026-01-31"], [1, 2]),
+        (["A,1.00,", "B,2.00,", "Total spend,3.00,", "Figures are unaudited,,"], [1, 2]),
+        (["A,1.00,", "Subtotal,1.00,", "B,2.00,", "C,3.00,", "Sub-total,5.00,", "GRAND TOTAL:,6.00,"], [1, 3, 4]),
+        (["A,1.00,", "Total Gas Ltd,1.00,", "Total,7.00,", "Total Gas Ltd,5.00,"], [1, 2, 3, 4]),
+    ],
+)
+def test_a_totals_row_is_not_a_payment_but_a_supplier_may_be_called_total(tmp_path, rows, loaded):
+    load(tmp_path, "\n".join(["Payee,Amount,Date", *rows]), "import_payments", max_rejects=9, chunk_size=2)
+    assert sorted(Payment.objects.values_list("record", flat=True)) == loaded
+    assert Reject.objects.count() == len(rows) - len(loaded)
+
+
+@database
+@pytest.mark.parametrize(
+    ("content", "rejected"),
+    [
+        ("Supplier,Amount\nA,1.00\nSupplier,Amount,Date\nB,2.00,2026-01-31", [2, 3]),
+        ("Supplier,Amount\nA,1.00\n\ufeffSupplier,Amount", [2]),
+        ("Supplier,Amount,Ref,\nA,1.00,x\nB,1,234.50,", [2]),
+    ],
+)
+def test_a_second_header_or_a_slipped_row_is_rejected_and_hides_nothing(tmp_path, content, rejected):
+    load(tmp_path, content, "import_payments", max_rejects=9)
+    assert list(Payment.objects.values_list("supplier", flat=True)) == ["A"]
+    assert sorted(Reject.objects.values_list("record", flat=True)) == rejected
+
+
+@database
+def test_options_that_contradict_the_file_are_refused(tmp_path):
+    with pytest.raises(UnreadableInput, match="is utf-8 text, not cp1252"):
+        load(tmp_path, "\ufeff" + CLEAN, encoding="cp1252")
+    with pytest.raises(UnreadableInput, match="cannot be both store and amount"):
+        load(tmp_path, CLEAN, columns="store=amount")
 
 
 @given(

@@ -32,7 +32,7 @@ def plan_of(result):
 
 def test_patterns_are_tried_in_spring_batchs_order():
     ordered = ["FAILED", "FAILE?", "*SKIP*", "COMPLETED*", "C*", "*"]
-    assert sorted(ordered[::-1], key=specificity) == ordered
+    assert sorted(set(ordered), key=specificity) == ordered
 
 
 @pytest.mark.parametrize(

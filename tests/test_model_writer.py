@@ -1,5 +1,6 @@
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from enum import Enum
 from uuid import uuid4
 
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 from batchadmin import ChunkStep, ModelWriter, launch
 from batchadmin.models import Reject, StepExecution
 from jobs.models import Receipt
-from tests.sandbox.models import Sale, Shop, Specimen
+from tests.sandbox.models import Entry, Sale, Shop, Specimen
 from tests.support import counts, file_job, load_step, make_job, reader_of, receipt
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -63,6 +64,7 @@ def test_defaults_and_time_stamps_are_filled_and_not_compared(csv_file):
     a, b = Sale.objects.order_by("reference")
     assert (a.channel, a.priority, a.shop) == ("till", 7, None) and a.token != b.token
     assert before <= a.created <= timezone.now() and before.date() <= a.touched <= date.today()
+    assert before.date() <= a.booked <= date.today() and len(a.label) == 36
     Sale.objects.update(channel="web")
     assert counts(launch(job, manifest_id="N", source=source).steps[0]) == (2, 0, 2, 0, 0)
 
@@ -94,6 +96,35 @@ def test_a_missing_parent_rejects_only_its_record(chunk_size):
     )
     assert rejects(result) == [(3, "ConstraintViolation"), (5, "ConstraintViolation")]
     assert sorted(Shop.objects.values_list("code", "parent")) == [("a", None), ("b", "a"), ("d", "d")]
+
+
+def test_supplied_ids_do_not_collide_with_later_automatic_ones():
+    highest = Entry.objects.create(number=0).pk + 1000
+    write(Entry, [{"id": highest, "number": 1}, {"id": highest - 1, "number": 2}], key="id", chunk_size=1)
+    assert Entry.objects.create(number=3).pk == highest + 1
+
+
+def test_an_enum_is_stored_as_its_value_and_json_true_is_not_one():
+    refund = Enum("Kind", {"REFUND": "refund"}, type=str).REFUND
+    items = [{"key": 1, "text": refund, "data": {"a": [flag]}} for flag in (True, 1)]
+    assert rejects(write(Specimen, items, max_rejects=1)) == [(2, "RecordConflict")]
+    assert Specimen.objects.get().text == "refund"
+
+
+def test_a_reader_or_processor_may_fill_one_dict_again_and_again():
+    row, output = {}, {}
+
+    def read(run, cursor):
+        for number in range(3):
+            row.update(key=number)
+            yield row, number
+
+    def process(item, run):
+        output.update(item)
+        return output
+
+    launch(make_job(ChunkStep("load", reader=read, processor=process, writer=ModelWriter(Specimen))))
+    assert sorted(Specimen.objects.values_list("key", flat=True)) == [0, 1, 2]
 
 
 def test_a_foreign_key_can_be_given_as_its_row():

@@ -1,19 +1,22 @@
 """Ownership, with real processes and real signals."""
 
 import signal
+import threading
 import time
+from datetime import timedelta
 
 import psutil
 import pytest
 from django.db import connection
+from django.db.models.functions import Now
 
-from batchadmin import JobExecutionAlreadyRunning, JobInstanceAbandoned, launch
+from batchadmin import ChunkStep, JobExecutionAlreadyRunning, JobInstanceAbandoned, launch
 from batchadmin.engine import operations
 from batchadmin.engine.overview import list_instances
 from batchadmin.models import Action, Failure, JobExecution, JobInstance, Lease, StepExecution
 from jobs.models import Receipt
 from jobs.samples import write_receipts
-from tests.support import SHORT_LEASE, TEN, TESTER, entries, status, wait_for
+from tests.support import SHORT_LEASE, TEN, TESTER, entries, make_job, status, wait_for
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -148,7 +151,7 @@ def test_a_frozen_worker_is_replaced_and_commits_nothing_when_it_wakes(short_lea
 
 def test_a_worker_on_another_machine_is_lost_only_by_its_lease_and_is_then_fenced_out(short_lease, gate, held_at):
     worker = held_at("read-6")
-    Lease.objects.update(machine="elsewhere", pid=2**30)
+    Lease.objects.update(machine="elsewhere", pid=2**30, expires_at=Now() + timedelta(seconds=SHORT_LEASE))
     assert operations.recover(TESTER) == []
     worker.send_signal(signal.SIGSTOP)
     assert wait_for(lambda: operations.recover(TESTER)) == [instance()]
@@ -157,6 +160,22 @@ def test_a_worker_on_another_machine_is_lost_only_by_its_lease_and_is_then_fence
     worker.send_signal(signal.SIGCONT)
     code, result = worker.outcome()
     assert (code, result["error"]["type"], entries()) == (1, "WorkerLost", TEN[:3])
+
+
+def test_a_worker_waits_out_another_jobs_long_chunk(held_at, gate, monkeypatch):
+    def let_the_other_job_in(run, cursor):
+        held_at("write-2")
+        threading.Timer(1, gate.open).start()
+        yield 0, 0
+
+    if connection.vendor == "sqlite":
+        monkeypatch.setitem(connection.settings_dict["OPTIONS"], "timeout", 0.05)
+        connection.close()
+    try:
+        assert launch(make_job(ChunkStep("load", reader=let_the_other_job_in, writer=print))).status == "COMPLETED"
+        wait_for(lambda: entries() == TEN and not Lease.objects.exists())
+    finally:
+        connection.close()
 
 
 def test_recovery_spares_live_workers_and_is_not_fooled_by_a_reused_pid(gate, held_at):

@@ -1,5 +1,6 @@
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from time import sleep
 from uuid import uuid4
 
 import pytest
@@ -121,6 +122,25 @@ def test_a_cursor_that_the_reader_changes_in_place_is_stored_as_it_was_yielded()
 
     job = make_job(ChunkStep("load", reader=read, writer=fails_at(5), chunk_size=3))
     assert (launch(job).steps[0].read, launch(job).steps[0].read, entries()) == (3, 7, TEN)
+
+
+def test_a_reader_cannot_change_a_context():
+    def read(run, cursor):
+        run.job_context["seen"] = 1
+        yield 1, 1
+
+    assert "changed a context" in launch(make_job(ChunkStep("load", reader=read, writer=write_entries))).error.message
+
+
+def test_an_open_queryset_iterator_outlasts_the_lease(settings):
+    def read(run, cursor):
+        for entry in Entry.objects.order_by("number").iterator(chunk_size=2):
+            sleep(0.05)
+            yield entry.number, entry.number
+
+    settings.BATCHADMIN_LEASE_SECONDS = 0.2
+    write_entries(TEN, None)
+    assert launch(make_job(ChunkStep("load", reader=read, writer=print, chunk_size=3))).steps[0].written == 10
 
 
 def test_each_record_gets_one_verdict():

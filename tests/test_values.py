@@ -30,6 +30,7 @@ BRITISH = Spelling("dmy", ".")
         ("moment", "01/02/2026 12:30 AM", datetime(2026, 2, 1, 0, 30, tzinfo=UTC)),
         ("moment", "2026-02-01T10:00:00.1234560+01:00", datetime(2026, 2, 1, 9, 0, 0, 123456, UTC)),
         ("clock", "3:05 pm", time(15, 5)),
+        ("ratio", "0.10000000000000001", 0.1),
         ("flag", "No", False),
         ("flag", " ", None),
         ("note", " ", ""),
@@ -65,6 +66,10 @@ def test_text_is_read_exactly(field, text, value):
         ("grade", "C", "not one of A, B"),
         ("flag", "perhaps", "true or false"),
         ("data", '"\\u0000"', "NUL"),
+        ("data", "12345678901234567.89", "more digits"),
+        ("data", '{"a": 1, "a": 2}', "key twice"),
+        ("ratio", "9007199254740993", "more digits"),
+        ("span", "1:30", "hours or minutes"),
         ("uid", "1", "UUID"),
     ],
 )

@@ -18,10 +18,11 @@ from batchadmin.engine.plan import Move, describe_move, next_move
 from batchadmin.engine.run import Run
 from batchadmin.engine.split import run_branches
 from batchadmin.engine.step_runner import StepRunner
-from batchadmin.errors import FlowFailed, StartLimitExceeded
+from batchadmin.errors import BatchError, FlowFailed, StartLimitExceeded
 from batchadmin.repository import database, instances, parameters, steps
 from batchadmin.repository.models import InstanceSummary, Status
 from batchadmin.repository.results import Result
+from batchadmin.text import printable
 
 logger = logging.getLogger("batchadmin")
 
@@ -126,9 +127,12 @@ class FlowRunner:
     def _fail(self, node: Node, runner: StepRunner, error: BaseException) -> BaseException:
         """Records the step's failure, and returns what to raise."""
         failed = error if isinstance(error, Failed) else Failed(error, final=not isinstance(error, Exception))
+        failure = failure_from(failed.error)
+        if not isinstance(error, Failed | BatchError):  # ours say all there is to say
+            logger.error("%s step %s failed\n%s", self._job.name, node.step.name, printable(failure.traceback.rstrip()))
         route = node.route(FAILED)
         status = Status.ABANDONED if route and route.gives_up and not failed.final else Status.FAILED
-        if not self._close(node, runner, status, rolled_back=True, message=str(failure_from(failed.error))):
+        if not self._close(node, runner, status, rolled_back=True, message=str(failure)):
             failed.final = True  # its last commit went through after all, so a restart goes on from its success
         return failed if isinstance(error, Exception) else error
 

@@ -24,6 +24,10 @@ class Ownership:
 
     @contextmanager
     def heartbeat(self) -> Iterator[None]:
+        # On SQLite the process is the sign of life, and a write from here would break a reader's open cursor.
+        if database.has_one_writer():
+            yield
+            return
         finished = threading.Event()
         thread = threading.Thread(target=self._beat, args=[finished], name="batchadmin-heartbeat", daemon=True)
         thread.start()
@@ -45,7 +49,7 @@ class Ownership:
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """Do the work, then call `fence`, then record the work."""
-        with database.writing():
+        with database.writing(patient=True):
             database.set_for_transaction("application_name", self._tag)
             yield
 

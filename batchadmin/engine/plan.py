@@ -74,7 +74,7 @@ def already_running(summary: InstanceSummary) -> JobExecutionAlreadyRunning:
 def refuse_if_abandoned(summary: InstanceSummary) -> None:
     if summary.status == Status.ABANDONED:
         raise JobInstanceAbandoned(
-            f"{_name(summary)} was abandoned, which is final; further work needs a new identity."
+            f"{_name(summary)} was abandoned, which is final; a new identity starts over, on top of what it committed."
         )
 
 

@@ -85,7 +85,16 @@ class StepRunner:
                 pairs: Any = step.reader(self.run, cursor)
                 if hasattr(pairs, "close"):
                     stack.enter_context(closing(pairs))
-                yield generator_chunks(pairs, size)
+                yield self._refusing_context_changes(generator_chunks(pairs, size))
+
+    def _refusing_context_changes(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        """A reader runs ahead of the commit, so a restart would make part of its change twice."""
+        before = self._contexts.encoded()
+        for chunk in chunks:
+            if self._contexts.encoded() != before:
+                raise BatchError("The reader changed a context; keep its state in the cursor, or use the processor.")
+            yield chunk
+            before = self._contexts.encoded()
 
     def _work_on(self, step: ChunkStep, chunk: Chunk) -> Verdicts:
         verdicts = self.run._verdicts = Verdicts(chunk)

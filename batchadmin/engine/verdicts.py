@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from batchadmin.errors import BatchError, RecordError
-from batchadmin.items.chunk import Chunk
+from batchadmin.items.chunk import Chunk, snapshot
 from batchadmin.repository.models import Reject
 from batchadmin.repository.steps import Progress
 from batchadmin.text import quoted, storable
@@ -32,7 +32,7 @@ class Verdicts:
             if output is None:
                 self._filtered += 1
             else:
-                outputs.append(output)
+                outputs.append(snapshot(output))
                 indexes.append(index)
         self._processing, self.to_write, self._indexes = None, outputs, indexes
 

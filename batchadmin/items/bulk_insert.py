@@ -21,6 +21,12 @@ _UNPREPARED = (
 )
 _TEXT_ON_SQLITE = (models.DecimalField, models.DateField)
 
+# So that the ids which PostgreSQL hands out later do not meet the ones that were supplied.
+_ADVANCE_SEQUENCE = """
+    SELECT setval(name, highest) FROM (SELECT %s::bigint, pg_get_serial_sequence(%s, %s)) AS t (highest, name)
+    WHERE highest > coalesce(pg_sequence_last_value(name::regclass), 0)
+"""
+
 
 def bulk_insert(model: type[models.Model], columns: Mapping[str, Sequence[Any]], length: int) -> None:
     """Fields that `columns` lacks get what `Model.save` would give them."""
@@ -28,7 +34,9 @@ def bulk_insert(model: type[models.Model], columns: Mapping[str, Sequence[Any]],
     quote = connection.ops.quote_name
     fields = [each for each in storable_fields(model) if each.attname in columns or not is_filled_by_database(each)]
     values = [
-        _prepared(field, columns[field.attname] if field.attname in columns else _defaults(field, length))
+        _prepared(field, columns[field.attname])
+        if field.attname in columns
+        else [field.get_db_prep_save(value, connection) for value in _defaults(field, length)]
         for field in fields
     ]
     target = f"{quote(model._meta.db_table)} ({', '.join(quote(str(field.column)) for field in fields)})"
@@ -40,6 +48,9 @@ def bulk_insert(model: type[models.Model], columns: Mapping[str, Sequence[Any]],
                 write_row = copy.write_row
                 for row in rows:
                     write_row(row)
+            if (automatic := model._meta.auto_field) and automatic.attname in columns:
+                sequence_of = [quote(model._meta.db_table), automatic.column]
+                cursor.execute(_ADVANCE_SEQUENCE, [max(columns[automatic.attname]), *sequence_of])
         else:
             cursor.executemany(f"INSERT INTO {target} VALUES ({', '.join(['%s'] * len(fields))})", list(rows))
 

@@ -12,6 +12,11 @@ from batchadmin.errors import RecordError
 MAX_CHUNK_SIZE = 1_000_000
 
 
+def snapshot(item: Any) -> Any:
+    """Code that fills one dict or list again for each record must not change the records before."""
+    return item.copy() if isinstance(item, dict | list) else item
+
+
 @dataclass(frozen=True)
 class Chunk:
     """Consecutive records. Each is known by its index here, whether or not it could be read."""

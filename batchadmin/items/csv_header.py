@@ -6,15 +6,18 @@ import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import combinations
 
 from batchadmin.errors import UnreadableInput
 from batchadmin.items.csv_rows import parse_rows
-from batchadmin.items.numbers import number_readings
-from batchadmin.items.values import NumberRule, ValueRule
+from batchadmin.items.dates import date_readings
+from batchadmin.items.values import DateRule, NumberRule, ValueRule
 from batchadmin.text import quoted
 
 SEPARATORS = (",", ";", "\t", "|")
 MAX_HEADER_LINE = 100
+
+_NUMBER_WITH_A_UNIT = re.compile(r"[A-Z]{0,3}\W*\d[\d\W]*[A-Z]{0,3}")
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,6 @@ class Header:
     cells: list[str]
     last_line: int
     matches: Mapping[str, list[int]]  # for each field that was found, the columns that could be it
-    rows_above: list[list[str]]
 
     @property
     def positions(self) -> dict[str, int]:
@@ -40,12 +42,17 @@ class Header:
 
 
 def _words(header: str) -> list[str]:
-    return re.findall(r"[^\W_]+|[%#]", unicodedata.normalize("NFKC", header).casefold())
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", header))
+    return re.findall(r"[^\W_]+|[%#]", spaced.casefold())
 
 
 def plain_header(header: str) -> str:
     """A header without case, spacing or punctuation."""
     return "".join(_words(header))
+
+
+def named_width(header: list[str]) -> int:
+    return max(position for position, cell in enumerate(header) if cell.strip()) + 1
 
 
 def find_header(lines: list[str], wanted: Mapping[str, Wanted]) -> Header:
@@ -55,7 +62,12 @@ def find_header(lines: list[str], wanted: Mapping[str, Wanted]) -> Header:
     candidates = list(_candidates(lines, wanted))
     if not candidates:
         raise UnreadableInput("The file is empty; it needs at least a header.")
-    header = max(candidates, key=lambda each: (not missing(each), len(each.matches), _width(each)))
+    # The first that will do, however good a later one is: all above the header is left unread.
+    complete = [
+        each for each in candidates if not missing(each) and any(wanted[name].required for name in each.matches)
+    ]
+    first = [each for each in complete if each.last_line == min(other.last_line for other in complete)]
+    header = max(first or candidates, key=lambda each: (len(each.matches), _width(each)))
     if absent := missing(header) or ([] if header.matches else list(wanted)):
         found = ", ".join(quoted(cell.strip(), 30) for cell in header.cells[:20])
         raise UnreadableInput(
@@ -63,6 +75,12 @@ def find_header(lines: list[str], wanted: Mapping[str, Wanted]) -> Header:
             f"if it goes by another name, add columns='{absent[0]}=HEADER'."
         )
     _refuse_doubt(header, wanted)
+    for row in candidates:
+        if row.last_line < header.last_line and _looks_like_a_record(row.cells, header, wanted):
+            raise UnreadableInput(
+                f"Line {row.last_line} looks like a record, but is above the header at line {header.last_line}; "
+                "move the header to the top, or remove that line."
+            )
     return header
 
 
@@ -75,7 +93,6 @@ def _candidates(lines: list[str], wanted: Mapping[str, Wanted]) -> Iterator[Head
     groups = {name: [set(map(plain_header, group)) for group in field.names] for name, field in wanted.items()}
     for separator in SEPARATORS:
         reader = parse_rows(lines, separator, strict=False)
-        above: list[list[str]] = []
         with suppress(csv.Error):  # the wrong separator can make a field too long
             for row in reader:
                 if not "".join(row).strip():
@@ -86,8 +103,7 @@ def _candidates(lines: list[str], wanted: Mapping[str, Wanted]) -> Iterator[Head
                     by_group = ([i for i, cell in enumerate(cells) if cell in group] for group in groups[name])
                     if columns := next(filter(None, by_group), None):
                         matches[name] = columns
-                yield Header(separator, row, reader.line_num, matches, above[:])
-                above.append(row)
+                yield Header(separator, row, reader.line_num, matches)
 
 
 def _refuse_doubt(header: Header, wanted: Mapping[str, Wanted]) -> None:
@@ -95,6 +111,12 @@ def _refuse_doubt(header: Header, wanted: Mapping[str, Wanted]) -> None:
         if len(columns) > 1:
             rivals = " and ".join(f"{quoted(header.cells[i])} (column {i + 1})" for i in columns)
             raise UnreadableInput(f"{rivals} could each be {name}; rename one, or choose with columns='{name}=HEADER'.")
+    for (one, here), (other, there) in combinations(header.positions.items(), 2):
+        if here == there:
+            raise UnreadableInput(
+                f"{quoted(header.cells[here])} cannot be both {one} and {other}; "
+                f"give each its own with columns='{one}=HEADER;{other}=HEADER'."
+            )
     unused = [cell for i, cell in enumerate(header.cells) if i not in header.positions.values()]
     for name in wanted.keys() - header.matches.keys():
         known = {plain_header(alias) for group in wanted[name].names for alias in group}
@@ -104,15 +126,15 @@ def _refuse_doubt(header: Header, wanted: Mapping[str, Wanted]) -> None:
                     f"The file has no column for {name}, but {quoted(cell)} could be it; add "
                     f"columns='{name}=HEADER' to read it, or columns='{name}=' to load without it."
                 )
-    if any(_looks_like_a_record(row, header, wanted) for row in header.rows_above):
-        raise UnreadableInput(
-            f"There seem to be records above the header at line {header.last_line}; move the header to the top."
-        )
 
 
 def _looks_like_a_record(row: list[str], header: Header, wanted: Mapping[str, Wanted]) -> bool:
-    if len(row) != len(header.cells):
+    cells = {name: "".join(row[i : i + 1]).strip() for name, i in header.positions.items()}
+    if not all(cell for name, cell in cells.items() if wanted[name].required):
         return False
-    cells = {name: row[i].strip() for name, i in header.positions.items() if wanted[name].required}
     numbers = [cell for name, cell in cells.items() if isinstance(wanted[name].rule, NumberRule)]
-    return all(cells.values()) and bool(numbers) and all(map(number_readings, numbers))
+    dates = [cell for name, cell in cells.items() if isinstance(wanted[name].rule, DateRule)]
+    if not numbers and not dates:
+        return len(row) == len(header.cells) and all(cells.values())
+    has_number = any(_NUMBER_WITH_A_UNIT.fullmatch(cell) and not date_readings(cell) for cell in numbers)
+    return has_number or any(map(date_readings, dates))

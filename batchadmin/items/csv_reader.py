@@ -1,3 +1,4 @@
+from bisect import bisect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -7,8 +8,8 @@ from django.db import models
 from batchadmin.errors import BadValue, BatchError, InvalidJobParameters, RecordError
 from batchadmin.items.chunk import CheckedColumns, Chunk
 from batchadmin.items.columns import convert_column
-from batchadmin.items.csv_header import Wanted
-from batchadmin.items.csv_layout import Layout, allowed_widths, survey
+from batchadmin.items.csv_header import Wanted, named_width
+from batchadmin.items.csv_layout import Layout, survey
 from batchadmin.items.csv_rows import Records, RecordStream
 from batchadmin.items.file_options import FILE_OPTIONS, parse_columns
 from batchadmin.items.model_fields import field_named, needs_a_value, storable_fields
@@ -98,8 +99,7 @@ class CsvReader:
         self, records: Records, layout: Layout, done: int
     ) -> tuple[Sequence[Any], Sequence[int], dict[int, RecordError]]:
         errors = _misshapen_rows(records.rows, layout)
-        if layout.ends_with_totals and records.rows and done + len(records.rows) == layout.count:
-            errors[len(records.rows) - 1] = BadValue("this looks like a totals row, not a record")
+        errors |= _rows_that_are_not_records(records.rows, layout, done)
         indexes: Sequence[int] = range(len(records.rows))
         rows = records.rows
         if errors:
@@ -126,11 +126,23 @@ class CsvReader:
 
 def _misshapen_rows(rows: list[list[str]], layout: Layout) -> dict[int, RecordError]:
     """Rows whose values may have slipped into the wrong columns, as an unquoted 1,234.50 makes them."""
-    widths = allowed_widths(layout.header)
-    if set(map(len, rows)) == {widths.start}:
+    named = named_width(layout.header)
+    if set(map(len, rows)) == {named} == {layout.width}:
         return {}
     return {
-        index: BadValue(f"it has {counted(len(row), 'field')}, and the header names {widths.start}")
+        index: BadValue(f"it has {counted(len(row), 'field')}, and the header names {named}")
         for index, row in enumerate(rows)
-        if len(row) not in widths or "".join(row[widths.start :]).strip()
+        if len(row) != layout.width or "".join(row[named:]).strip()
     }
+
+
+def _rows_that_are_not_records(rows: list[list[str]], layout: Layout, done: int) -> dict[int, RecordError]:
+    totals = layout.totals[bisect(layout.totals, done) : bisect(layout.totals, done + len(rows))]
+    errors: dict[int, RecordError] = {
+        record - done - 1: BadValue("this looks like a totals row, not a record") for record in totals
+    }
+    first = layout.header[0]
+    for index in [index for index, row in enumerate(rows) if first in row[0]]:
+        if [cell.strip("\ufeff \t") for cell in rows[index]] == layout.header:
+            errors[index] = BadValue("this repeats the header")
+    return errors

@@ -5,7 +5,7 @@ from typing import Any
 
 from batchadmin import typed_json
 from batchadmin.errors import BatchError
-from batchadmin.items.chunk import MAX_CHUNK_SIZE, Chunk
+from batchadmin.items.chunk import MAX_CHUNK_SIZE, Chunk, snapshot
 from batchadmin.text import quoted
 
 _FROM_THE_START = typed_json.dumps(None)
@@ -28,7 +28,7 @@ def generator_chunks(pairs: Iterable[tuple[Any, Any]], size: int) -> Iterator[Ch
                 f"The reader's cursor gave no place to commit within {MAX_CHUNK_SIZE:,} items; "
                 "yield a cursor that advances."
             )
-        items.append(pair[0])
+        items.append(snapshot(pair[0]))
         resume_at = cursor
     yield _chunk(items, resume_at, last=True)
 

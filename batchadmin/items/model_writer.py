@@ -120,9 +120,13 @@ class ModelWriter:
 
     def check(self, job: object) -> Iterator[checks.CheckMessage]:
         name = self.model._meta.label
-        if self.model.save is not models.Model.save:
+        bypassed = [f"{name}.save()"] if self.model.save is not models.Model.save else []
+        for field in storable_fields(self.model):
+            if not type(field).pre_save.__module__.startswith("django."):
+                bypassed.append(f"{field}.pre_save()")
+        if bypassed:
             yield checks.Warning(
-                f"ModelWriter does not call {name}.save().",
+                f"ModelWriter does not call {' or '.join(bypassed)}.",
                 hint="Do that work in the step's processor, or give the step a writer function.",
                 obj=job,
                 id="batchadmin.W002",

@@ -21,6 +21,15 @@ class Unwritten:
     rejected: dict[int, RecordError] = field(default_factory=dict)
 
 
+def _same(stored: Any, given: Any) -> bool:
+    """Equality, except that in JSON, true is not 1."""
+    if stored != given or isinstance(stored, bool) != isinstance(given, bool):
+        return False
+    if isinstance(stored, dict):
+        return all(_same(value, given[key]) for key, value in stored.items())
+    return not isinstance(stored, list) or all(map(_same, stored, given))
+
+
 class TableLoad:
     def __init__(
         self,
@@ -100,7 +109,7 @@ class TableLoad:
         differences = [
             f"{name} {quoted(stored[name])}, not {quoted(record[name])}"
             for name in self._compared
-            if stored[name] != record[name]
+            if not _same(stored[name], record[name])
         ]
         if not differences:
             return None

@@ -1,12 +1,12 @@
 """Decides whether a value fits a model field exactly, the same way for every database."""
 
 import json
-import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date, datetime, time
 from decimal import Context, Decimal, Inexact, InvalidOperation
+from enum import Enum
 from functools import cached_property
 from typing import Any
 
@@ -54,6 +54,8 @@ class ValueRule:
         return self._validated(text, lambda: self._fit(self._parse(text, spelling)))
 
     def from_value(self, value: Any) -> Any:
+        if isinstance(value, Enum):
+            value = value.value
         if isinstance(value, str) and not isinstance(self, TextRule | JsonRule):
             # Programs write decimal points. Only a comma leaves room for doubt.
             return self.from_text(value, Spelling(decimal_mark=None if "," in value else "."))
@@ -161,10 +163,17 @@ class IntegerRule(NumberRule):
 
 class FloatRule(NumberRule):
     def _fit(self, value: Any) -> Any:
-        number = float(self._exact(value))
-        if not math.isfinite(number):
-            raise ValueError("is too large")
-        return number
+        return _exact_float(self._exact(value))
+
+
+def _exact_float(given: Decimal) -> float:
+    number = float(given)
+    if given not in (
+        Decimal(repr(number)),
+        Context(prec=len(given.as_tuple().digits)).create_decimal_from_float(number),
+    ):
+        raise ValueError("has more digits than a float can keep")
+    return number
 
 
 class BooleanRule(ValueRule):
@@ -203,11 +212,24 @@ class TimeRule(ValueRule):
         return value
 
 
+class DurationRule(ValueRule):
+    def _parse(self, text: str, spelling: Spelling) -> Any:
+        if text.count(":") == 1:
+            raise ValueError("could be hours or minutes; write it as H:MM:SS")
+        return text
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(dict(pairs)) != len(pairs):
+        raise ValueError("has a key twice")
+    return dict(pairs)
+
+
 class JsonRule(ValueRule):
     def _parse(self, text: str, spelling: Spelling) -> Any:
         try:
-            return json.loads(text)
-        except (ValueError, RecursionError):
+            return json.loads(text, parse_float=lambda digits: _exact_float(Decimal(digits)), object_pairs_hook=_unique)
+        except (json.JSONDecodeError, RecursionError):
             raise ValueError("is not JSON") from None
 
     def _fit(self, value: Any) -> Any:
@@ -224,6 +246,9 @@ class JsonRule(ValueRule):
 _RULES: dict[type, type[ValueRule]] = {
     models.CharField: TextRule,
     models.TextField: TextRule,
+    models.FileField: TextRule,
+    models.FilePathField: TextRule,
+    models.DurationField: DurationRule,
     models.DecimalField: DecimalRule,
     models.IntegerField: IntegerRule,
     models.FloatField: FloatRule,

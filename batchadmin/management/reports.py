@@ -82,6 +82,7 @@ def plan_report(request: Request, plan: Prepared) -> Report:
         if plan.summary
         else f"This would start a new instance of {request.job.name}.",
         _manifest_line(manifest),
+        f"Read with {plan.manifest.reading}" if plan.manifest and plan.manifest.reading else "",
         _table(
             ["step", "starts", "plan"],
             (["  " * step.depth + step.name, step.starts_text, step.description] for step in steps),

@@ -13,6 +13,8 @@ from batchadmin.manifests.pinned_file import PinnedFile
 from batchadmin.repository.models import Manifest
 from batchadmin.text import quoted
 
+_NEW_ID = "(a new manifest id would import on top of what this one has committed)"
+
 
 def pin(job: Job, params: Mapping[str, Any]) -> Manifest:
     assert job.manifest
@@ -46,8 +48,7 @@ def verify(job: Job, manifest: Manifest, params: Mapping[str, Any]) -> None:
     if file.sha256 != manifest.sha256:
         raise ManifestMismatch(
             f"{file.path} has SHA-256 {file.sha256}, but manifest {manifest.manifest_id} pinned "
-            f"{manifest.sha256}; restore the original file (a new manifest id would import on top of what "
-            "this one has committed).",
+            f"{manifest.sha256}; restore the original file {_NEW_ID}.",
             changed=(manifest.pk, file.sha256) if file.path == manifest.source else None,
         )
     for name, pinned in {**manifest.file_options, SOURCE_VERSION: manifest.version}.items():
@@ -55,7 +56,7 @@ def verify(job: Job, manifest: Manifest, params: Mapping[str, Any]) -> None:
         if params.get(name) not in (None, pinned, *settled):
             raise ManifestMismatch(
                 f"Manifest {manifest.manifest_id} was not pinned with {name}={quoted(params[name])}, and a "
-                "restart cannot change that; leave it out, or launch under a new manifest id."
+                f"restart cannot change that; leave it out {_NEW_ID}."
             )
 
 

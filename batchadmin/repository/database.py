@@ -3,9 +3,9 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
-from django.db import connection, transaction
+from django.db import OperationalError, connection, transaction
 
 # SQLite's waiting writers poll about every 0.1 s, and starve unless the lock is sometimes free.
 _FREE_SHARE = 0.1
@@ -26,8 +26,8 @@ def let_others_write() -> None:
 
 
 @contextmanager
-def writing() -> Iterator[None]:
-    """A transaction. On SQLite, this process's threads queue for it with no time limit, and leave gaps."""
+def writing(patient: bool = False) -> Iterator[None]:
+    """A transaction. On SQLite this process's threads take turns and leave gaps, and a patient one never times out."""
     global _next_turn
     if not has_one_writer():
         with transaction.atomic():
@@ -35,11 +35,26 @@ def writing() -> Iterator[None]:
         return
     with _turn:
         let_others_write()
-        with transaction.atomic():
+        with ExitStack() as stack:
+            while not _begin(stack, patient):
+                time.sleep(_LONGEST_PAUSE)
             began = time.monotonic()
             yield
         now = time.monotonic()
         _next_turn = now + min((now - began) * _FREE_SHARE, _LONGEST_PAUSE)
+
+
+def _begin(stack: ExitStack, patient: bool) -> bool:
+    try:
+        stack.enter_context(transaction.atomic())
+    except OperationalError as error:
+        code = getattr(error.__cause__, "sqlite_errorname", None)
+        if code == "SQLITE_BUSY_SNAPSHOT":
+            error.args = ("a query left open, as by QuerySet.iterator(), met another writer; read in pages by key",)
+        if patient and code == "SQLITE_BUSY":
+            return False
+        raise
+    return True
 
 
 def drop_broken_connection() -> None:

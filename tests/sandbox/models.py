@@ -1,6 +1,7 @@
 import uuid
 
 from django.db import models
+from django.utils import timezone
 
 
 class Entry(models.Model):
@@ -22,6 +23,8 @@ class Sale(models.Model):
     channel = models.CharField(max_length=10, default="till")
     priority = models.IntegerField(db_default=7)
     token = models.UUIDField(default=uuid.uuid4, unique=True)
+    booked = models.DateField(default=timezone.now)
+    label = models.CharField(max_length=36, default=uuid.uuid4)
     created = models.DateTimeField(auto_now_add=True)
     touched = models.DateField(auto_now=True)
 

@@ -1,4 +1,4 @@
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
 from typing import Any
 
 from batchadmin.definition.registry import all_jobs
@@ -29,6 +29,7 @@ class Command(BatchCommand):
             if takes_id:
                 subcommand.add_argument("id", type=int, help="An instance's id.")
             add_json_argument(subcommand)
+            subcommand.add_argument("-v", "--verbosity", type=int, default=SUPPRESS, help="0 silences the log.")
             return subcommand
 
         add("jobs", "List the jobs and their parameters.")

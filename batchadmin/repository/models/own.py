@@ -61,6 +61,17 @@ class Manifest(RepositoryModel):
     def __str__(self) -> str:
         return self.manifest_id
 
+    @property
+    def reading(self) -> str:
+        """The file options that were given, or that the file itself settled."""
+        settled = (
+            f"{name}={layout[name]}"
+            for layout in self.layouts.values()
+            for name in self.file_options
+            if layout.get(name)
+        )
+        return " ".join(dict.fromkeys(settled))
+
 
 class Lease(RepositoryModel):
     """Exists while an execution runs, and covers its children. Deleting it fences the worker out."""

@@ -1,0 +1,117 @@
+"""Settles a file's date order and decimal mark from its own values, or refuses to."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from operator import itemgetter
+from typing import Any
+
+from batchadmin.errors import BadValue, UnreadableInput
+from batchadmin.items.csv_rows import Records
+from batchadmin.items.dates import DATE_ORDERS, date_readings
+from batchadmin.items.numbers import DECIMAL_MARKS, number_readings
+from batchadmin.items.values import DateRule, DecimalRule, IntegerRule, NumberRule, Spelling, ValueRule
+from batchadmin.text import quoted
+
+# This many proofs settle a choice beyond argument, and no more are looked for.
+_ENOUGH = 20
+
+
+class _Evidence:
+    """What values say about one choice between two spellings, each as an example for a message."""
+
+    def __init__(self, option: str, readings: Callable[[str], Mapping[str, Any]], advice: str) -> None:
+        self.option, self.readings, self._advice = option, readings, advice
+        self.proofs: dict[str, list[str]] = defaultdict(list)
+        self.objections: dict[str, list[str]] = defaultdict(list)
+        self.doubt: str | None = None
+
+    def is_settled(self, choice: str) -> bool:
+        return len(self.proofs[choice]) >= _ENOUGH
+
+    def verdict(self) -> str | None:
+        proven = [choice for choice, proofs in self.proofs.items() if proofs]
+        if len(proven) > 1:
+            problem = f"{' and '.join(self.proofs[choice][0] for choice in proven)} are written in opposite ways"
+        elif self.doubt and not proven:
+            problem = f"{self.doubt} can be read in two ways, and nothing in the file settles which"
+        elif proven and len(self.proofs[proven[0]]) <= min(len(self.objections[proven[0]]), _ENOUGH - 1):
+            problem = f"{self.objections[proven[0]][0]} looks like thousands, but {self.proofs[proven[0]][0]} does not"
+        else:
+            return next(iter(proven), None)
+        raise UnreadableInput(f"{problem}; add {self._advice}.")
+
+
+class SpellingSurvey:
+    def __init__(self, rules: Sequence[tuple[int, ValueRule]], given: Spelling) -> None:
+        """`rules` has the position and rule of each column that is read."""
+        self._rules, self._given = rules, given
+        self._order = _Evidence("date_order", date_readings, "date_order=dmy (day first) or date_order=mdy")
+        self._mark = _Evidence("decimal_mark", number_readings, "decimal_mark=. (1,234.5) or decimal_mark=, (1.234,5)")
+
+    def weigh(self, records: Records, widths: range) -> None:
+        rows = [row for row in records.rows if len(row) in widths]
+        for position, rule in self._rules:
+            if isinstance(rule, DateRule) and not self._given.date_order:
+                self._weigh_column(self._order, position, rule, set(map(itemgetter(position), rows)), records, widths)
+            elif isinstance(rule, NumberRule) and not self._given.decimal_mark:
+                cells = list(map(itemgetter(position), rows))
+                joined = "".join(cells)
+                if "," in joined or ("." in joined and not self._mark.is_settled(".")):
+                    self._weigh_column(self._mark, position, rule, set(cells), records, widths)
+
+    def verdict(self) -> Spelling:
+        return Spelling(
+            self._given.date_order or self._order.verdict(), self._given.decimal_mark or self._mark.verdict()
+        )
+
+    def _weigh_column(
+        self, evidence: _Evidence, position: int, rule: ValueRule, cells: set[str], records: Records, widths: range
+    ) -> None:
+        telling = {}
+        for cell in cells:
+            readings = evidence.readings(cell.strip())
+            if len(readings) == 1 or len(set(readings.values())) > 1:
+                telling[cell] = readings
+        if not telling:
+            return
+        for index, row in enumerate(records.rows):
+            if len(row) not in widths or (readings := telling.get(row[position], {})) == {}:
+                continue
+            if len(readings) > 1 and not evidence.doubt:
+                evidence.doubt = _example(records, index, position)
+            for choice, value in readings.items():
+                if len(readings) == 1:
+                    examples = evidence.proofs[choice]
+                elif _has_thousandths_it_cannot_keep(rule, value):
+                    examples = evidence.objections[choice]
+                else:
+                    continue
+                # A record that will be rejected says nothing about how the others are meant.
+                if len(examples) < _ENOUGH and self._would_load(row, evidence.option, choice):
+                    examples.append(_example(records, index, position))
+
+    def _would_load(self, row: list[str], option: str, choice: str) -> bool:
+        spellings = {Spelling(order, mark) for order in DATE_ORDERS for mark in DECIMAL_MARKS}
+        given = {name: value for name, value in vars(self._given).items() if value}
+        return any(
+            self._fits(row, spelling) for spelling in {replace(each, **given, **{option: choice}) for each in spellings}
+        )
+
+    def _fits(self, row: list[str], spelling: Spelling) -> bool:
+        try:
+            for position, rule in self._rules:
+                rule.from_text(row[position], spelling)
+        except BadValue:
+            return False
+        return True
+
+
+def _has_thousandths_it_cannot_keep(rule: ValueRule, value: Any) -> bool:
+    """As 1.200 has for a field of two places: it would fit as 1.20, but was more likely meant as 1200."""
+    too_few = isinstance(rule, IntegerRule) or (isinstance(rule, DecimalRule) and rule.typed_by.decimal_places < 3)
+    return too_few and value.as_tuple().exponent == -3
+
+
+def _example(records: Records, index: int, position: int) -> str:
+    return f"{quoted(records.rows[index][position].strip())} at line {records.origin(index)[0]:,}"
