@@ -3,6 +3,7 @@
 import csv
 import filecmp
 import os
+import re
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -13,6 +14,8 @@ from django.db.models import QuerySet
 from batchadmin import BatchError, Run
 from batchadmin.models import Reject
 from jobs.models import Receipt
+
+_FORMULA = re.compile(r"(?!-\d+\Z)[=+\-@\t\r]")
 
 
 def export_receipts(run: Run) -> None:
@@ -37,7 +40,7 @@ def _rows(queryset: QuerySet, columns: Sequence[str]) -> Iterator[Sequence[Any]]
 
 def _as_text(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
 def _publish(target: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

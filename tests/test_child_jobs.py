@@ -13,6 +13,8 @@ from batchadmin import (
     JobInstanceAbandoned,
     JobStep,
     ManifestMismatch,
+    Split,
+    Stop,
     TaskStep,
     forward,
     launch,
@@ -20,6 +22,7 @@ from batchadmin import (
 from batchadmin.engine import operations
 from batchadmin.engine.overview import instance_detail, list_instances
 from batchadmin.models import InstanceSummary, JobExecution, Lease, StepExecution
+from jobs.batch import import_receipts
 from tests.support import (
     TEN,
     TESTER,
@@ -89,7 +92,29 @@ def test_the_step_follows_the_childs_status_and_exit_code():
 def test_a_transition_can_give_a_failed_child_up():
     result = launch(make_job(JobStep("child", flaky_child(), on={"FAILED": GiveUp()}), task("last")))
     assert (result.status, statuses(result)) == ("COMPLETED", {"child": "ABANDONED", "last": "COMPLETED"})
-    assert status(result.steps[0].child) == "FAILED"
+    assert status(result.steps[0].child) == "ABANDONED"
+
+
+def test_a_child_with_a_stopped_branch_is_not_given_up_and_its_stop_is_not_used_up():
+    approval = make_job(task("check", on={"*": Stop()}), task("pay"))
+    child = make_job(Split("both", [TaskStep("flaky", Faulty()), JobStep("approval", approval)]))
+    parent = make_job(JobStep("child", child, on={"FAILED": GiveUp()}))
+    assert [launch(parent).status for _ in range(2)] == ["FAILED", "STOPPED"]
+    assert not StepExecution.objects.filter(step_name="pay").exists()
+    assert launch(parent).status == "COMPLETED"
+
+
+def test_a_rerun_step_may_fetch_the_childs_file_again(bad_third):
+    content = bad_third.read_bytes()
+    parent = make_job(
+        TaskStep("fetch", lambda run: bad_third.write_bytes(content), allow_start_if_complete=True),
+        JobStep("import", import_receipts, parameters=lambda run: {"manifest_id": "M", "source": bad_third, **limit}),
+    )
+    limit = {}
+    assert launch(parent).status == "FAILED"
+    bad_third.unlink()
+    limit["max_rejects"] = 1
+    assert launch(parent).status == "COMPLETED"
 
 
 def test_a_child_restarted_by_hand_is_accepted():

@@ -1,7 +1,23 @@
 import pytest
 from django import forms
 
-from batchadmin import AGAIN, ChunkStep, Decision, End, Fail, FlowStep, GiveUp, Stop, TaskStep, launch
+from batchadmin import (
+    AGAIN,
+    ChunkStep,
+    Decision,
+    End,
+    Fail,
+    FlowStep,
+    GiveUp,
+    Job,
+    JobNotRestartable,
+    JobStep,
+    Stop,
+    TaskStep,
+    launch,
+)
+from batchadmin.console.headlines import headline
+from batchadmin.definition import registry
 from batchadmin.definition.transitions import specificity
 from batchadmin.engine import operations
 from batchadmin.engine.overview import instance_detail
@@ -85,7 +101,9 @@ def test_an_exit_code_set_in_an_early_chunk_survives_a_restart():
 def test_stop_happens_once_and_the_restart_resumes_where_it_says():
     on = {"BIG": Stop(resume_at="post")}
     job = make_job(task("check", "BIG", on=on, allow_start_if_complete=True), task("auto_approve"), task("post"))
-    first, second = launch(job), launch(job)
+    first = launch(job)
+    assert "flow stops at step check, on BIG" in headline(instance_detail(first.instance))
+    second = launch(job)
     assert (first.status, statuses(first)) == ("STOPPED", {"check": "COMPLETED"})
     assert (second.status, started(second)) == ("COMPLETED", ["check", "post"])
 
@@ -144,12 +162,45 @@ def test_a_decision_that_failed_the_job_or_matched_nothing_is_asked_again():
     assert started(launch(job)) == ["period", "post"]
 
 
-def test_a_job_cannot_complete_around_half_done_work():
-    choose = Decision("choose", lambda run: run.params["way"], on={"A": load(), "B": []}, allow_start_if_complete=True)
-    job = make_job(choose, options={"way": forms.CharField()})
+def by_parameter(on):
+    return Decision("choose", lambda run: run.params["way"], on=on, allow_start_if_complete=True)
+
+
+WAY = {"way": forms.CharField()}
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, lambda step: FlowStep("inner", step, on={"FAILED": task("page")})])
+def test_a_restart_cannot_pass_over_half_done_work(wrap):
+    job = make_job(wrap(by_parameter({"A": load(), "B": []})), task("publish"), options=WAY)
     launch(job, way="A")
-    assert "Step load committed part of its work" in launch(job, way="B").error.message
-    assert (launch(job, way="A").status, entries()) == ("COMPLETED", TEN)
+    around = launch(job, way="B")
+    assert "Step load committed work" in around.error.message and "publish" not in started(around)
+    assert (started(launch(job, way="A"))[-1], entries()) == ("publish", TEN)
+
+
+def test_a_restart_cannot_do_committed_work_another_way():
+    on = {"A": task("pay_a"), "B": task("pay_b"), "CLOSED": [task("notify"), Fail()], "NEITHER": []}
+    job = make_job(by_parameter(on), TaskStep("mail", Faulty()), options=WAY)
+    results = [launch(job, way=way) for way in ("CLOSED", "A", "B", "NEITHER")]
+    assert [started(result)[1:] for result in results] == [["notify"], ["pay_a", "mail"], [], ["mail"]]
+    assert "Step pay_a committed work" in results[2].error.message
+
+
+def redeployed(*steps):
+    registry._jobs.pop("redeployed", None)
+    return Job("redeployed", steps=steps)
+
+
+def test_an_answer_that_no_longer_matches_is_asked_again():
+    pay = TaskStep("pay", Faulty())
+    launch(redeployed(Decision("size", lambda run: "BIG", on={"BIG": pay})))
+    assert started(launch(redeployed(Decision("size", lambda run: "LARGE", on={"LARGE": pay})))) == ["size", "pay"]
+
+
+def test_a_half_done_step_cannot_become_another_kind_of_step():
+    launch(redeployed(load()))
+    with pytest.raises(JobNotRestartable, match="another kind of step"):
+        launch(redeployed(JobStep("load", make_job(load()))))
 
 
 def test_a_flow_step_is_reusable_and_shares_the_execution():

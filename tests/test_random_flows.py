@@ -3,6 +3,8 @@
 import itertools
 import os
 import random
+import re
+import threading
 from collections import Counter
 
 import pytest
@@ -19,15 +21,17 @@ from batchadmin import (
     Split,
     Stop,
     TaskStep,
-    launch,
     register,
 )
 from batchadmin.definition.registry import all_jobs
+from batchadmin.engine.operations import admit_here
 from batchadmin.engine.plan import Move
 from batchadmin.engine.preview import Reach, preview
+from batchadmin.engine.requests import Request
+from batchadmin.engine.worker import Worker
 from batchadmin.models import InstanceSummary, StepExecution
 from tests.sandbox.models import Entry
-from tests.support import make_job, reader_of
+from tests.support import TESTER, make_job, reader_of
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -40,6 +44,7 @@ class RandomJob:
     def __init__(self, seed):
         self.chance, self.numbers = random.Random(seed), itertools.count(1)
         self.steps, self.faults, self.faults_fired = {}, Counter(), 0
+        self.may_be_left, self.long_steps, self.stops = set(), set(), set()
         self.job = register(make_job(*self.sequence(0, self.chance.randint(2, 5))))
 
     def sequence(self, depth, length=None, in_handler=False):
@@ -57,7 +62,11 @@ class RandomJob:
         chance, number = self.chance, next(self.numbers)
         name, code = f"s{number}", chance.choice(["COMPLETED", "A", "B"])
         kind = chance.choice(["task", "again", "chunk", "chunk", "decision"] + ["flow", "split", "job"] * (depth < 2))
-        on = {chance.choice("AB?"): self.branch(depth, later, in_handler)} if chance.random() < 0.5 else {}
+        on = (
+            {chance.choice("AB?"): self.branch(depth, later, in_handler)}
+            if chance.random() < 0.5 and kind != "split"
+            else {}
+        )
         if depth < 2 and chance.random() < 0.3:
             give_up = chance.random() < 0.5
             on["FAILED"] = (
@@ -71,9 +80,21 @@ class RandomJob:
                 chance.randint(1, 2)
             )
 
+        if chance.random() < 0.1:
+            self.stops.add(number * 100)
+        if kind in ("chunk", "again"):
+            self.long_steps.add(name)
+        if in_handler:
+            self.may_be_left.add(name)
+        fickle = random.Random(chance.random()) if chance.random() < 0.5 else None
+
         def write(numbers, run):
             Entry.objects.bulk_create(Entry(number=each) for each in numbers)
-            run.exit_code = code
+            run.exit_code = fickle.choice("AB") if fickle else code
+            if self.stops.intersection(numbers):
+                self.stops.difference_update(numbers)
+                self.faults_fired += 1
+                self.interrupted.set()
             for each in numbers:
                 if self.faults[each]:
                     self.faults[each] -= 1
@@ -97,10 +118,10 @@ class RandomJob:
                 chunk_size=2,
                 **options,
             ),
-            "decision": lambda: Decision(name, lambda run: write([number * 100], run) or code, **options),
-            "flow": lambda: FlowStep(name, self.sequence(depth + 1), **options),
-            "split": lambda: Split(name, [self.sequence(depth + 1) for _ in range(2)], **options),
-            "job": lambda: JobStep(name, make_job(*self.sequence(depth + 1)), **options),
+            "decision": lambda: Decision(name, lambda run: write([number * 100], run) or run.exit_code, **options),
+            "flow": lambda: FlowStep(name, self.sequence(depth + 1, None, in_handler), **options),
+            "split": lambda: Split(name, [self.sequence(depth + 1, None, in_handler) for _ in range(2)], **options),
+            "job": lambda: JobStep(name, make_job(*self.sequence(depth + 1, None, in_handler)), **options),
         }[kind]()
         return self.steps[name]
 
@@ -128,7 +149,7 @@ def check_nothing_was_lost_or_doubled(random_job, completed):
         rows = list(StepExecution.objects.filter(step_name=name).order_by("pk"))
         completions = [row for row in rows if row.status == "COMPLETED"]
         asked_again = isinstance(step, Decision) and all(
-            nodes[name].after(row.exit_code) == Fail() for row in completions
+            nodes[name].after(row.exit_code) == Fail() for row in completions[:-1]
         )
         assert len(completions) <= 1 or step.allow_start_if_complete or asked_again, name
         assert len(rows) <= (step.start_limit or len(rows))
@@ -136,25 +157,30 @@ def check_nothing_was_lost_or_doubled(random_job, completed):
         if rows and rows[-1].status == "COMPLETED" and not (step.flows or isinstance(step, JobStep)):
             assert set(times) == {len(completions)} and len(times) in (1, RECORDS), name
         assert max(times, default=0) <= len(completions) + 1
-    if completed:
-        for node in random_job.job.flow.walk(handlers=False):
-            last = StepExecution.objects.filter(step_name=node.step.name).order_by("pk").last()
-            assert last is None or last.status in ("COMPLETED", "ABANDONED") or not last.commit_count
+        size = RECORDS if name in random_job.long_steps else 1
+        given_up = rows and rows[-1].job_execution.job_instance.summary.status == "ABANDONED"
+        if completed and rows and rows[-1].status in ("FAILED", "STOPPED") and not given_up:
+            assert name in random_job.may_be_left or (len(set(times)) <= 1 and len(times) in (0, size)), name
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_FLOWS", 60))))
 def test_a_random_job_follows_its_plans_and_repeats_no_work(seed):
     random_job, last_row = RandomJob(seed), 0
-    for _ in range(12):
+    for _ in range(40):
         summary = InstanceSummary.objects.filter(job_name=random_job.job.name).first()
         plans = {plan.name: plan for plan in preview(random_job.job, summary, {})}
         faults_before = random_job.faults_fired
 
-        result = launch(random_job.job)
+        random_job.interrupted = threading.Event()
+        result = Worker(admit_here(Request.to_launch(random_job.job, {}), TESTER), random_job.interrupted).run()
 
         rows = list(StepExecution.objects.filter(pk__gt=last_row).order_by("pk"))
         check_attempt_against_its_plan(plans, rows, undisturbed=faults_before == random_job.faults_fired)
         check_nothing_was_lost_or_doubled(random_job, result.status == "COMPLETED")
-        if result.status == "COMPLETED" or not rows:
-            break
-        last_row = rows[-1].pk
+        if result.status == "COMPLETED":
+            return
+        if result.status == "FAILED" and faults_before == random_job.faults_fired:
+            assert re.search("FlowFailed|StartLimitExceeded", f"{result.error.type} {result.error.message}")
+            return
+        last_row = rows[-1].pk if rows else last_row
+    pytest.fail("the job never came to an end")

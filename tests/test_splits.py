@@ -7,6 +7,7 @@ from django.db import connection
 from batchadmin import ChunkStep, GiveUp, Split, Stop, TaskStep, launch
 from batchadmin.engine import operations
 from batchadmin.models import InstanceSummary
+from tests.sandbox.models import Sale, Shop
 from tests.support import TEN, TESTER, Faulty, entries, fails_at, make_job, reader_of, statuses, task, write_entries
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -71,6 +72,21 @@ def test_the_worst_status_wins_and_a_stopped_branch_is_not_given_up():
     results = [launch(job) for _ in range(3)]
     assert [result.status for result in results] == ["FAILED", "STOPPED", "COMPLETED"]
     assert list(statuses(results[2])) == ["all", "post"]
+
+
+def test_a_branch_that_waits_for_anothers_row_does_not_deadlock_on_the_lease():
+    def lock_the_shop(run):
+        Shop.objects.select_for_update().get()
+        locked.set()
+        time.sleep(0.5)
+
+    def sell(run):
+        locked.wait(0.3)
+        Sale.objects.create(reference="r", amount=1, shop_id="a")
+
+    Shop.objects.create(code="a")
+    locked = threading.Event()
+    assert launch(make_job(Split("both", [TaskStep("lock", lock_the_shop), TaskStep("sell", sell)]))).error is None
 
 
 def test_on_sqlite_a_branch_waits_out_anothers_long_transaction(monkeypatch):

@@ -24,6 +24,9 @@ def headline(detail: InstanceDetail) -> str:
     unfinished = [step for step in detail.attempts[0].steps if step.status not in (Status.COMPLETED, Status.ABANDONED)]
     place = f" in {unfinished[-1].name}" if unfinished else ""
     sentences = [f"Attempt {row.attempts} {_WHAT_HAPPENED[state]}{place}."]
+    last_accepted = next((action for action in detail.actions if not action.refused), None)
+    if state == Status.STOPPED and last_accepted and last_accepted.channel == "transition":
+        sentences.append(last_accepted.outcome)
     for progress in detail.progress:
         where = f" in {progress.step}" if len(detail.progress) > 1 else ""
         of_total = "" if progress.total is None else f"{progress.done:,} of "

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from batchadmin.definition.flow import Flow
 from batchadmin.definition.job import Job
 from batchadmin.definition.steps import Step
+from batchadmin.definition.transitions import COMPLETED, FAILED, matches
 from batchadmin.errors import InvalidJobDefinition, InvalidJobParameters
 
 if TYPE_CHECKING:
@@ -34,6 +35,8 @@ class Split(Step):
         super().__post_init__()
         if not isinstance(self.branches, list | tuple) or not self.branches:
             raise InvalidJobDefinition(f"Step {self.name}: give a list of branches.")
+        if not all(matches(pattern, COMPLETED) or matches(pattern, FAILED) for pattern in self.on):
+            raise InvalidJobDefinition(f"Step {self.name}: a split ends COMPLETED or FAILED; branch inside it instead.")
         object.__setattr__(self, "flows", tuple(map(Flow, self.branches)))
 
 

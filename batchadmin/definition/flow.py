@@ -33,6 +33,13 @@ class Node:
     next: Target
     handles_failure: bool  # runs only on the way from a failed step to a failed job
 
+    def walk(self, handlers: bool = True) -> Iterator["Node"]:
+        """This node, and those inside its FlowStep or Split."""
+        if handlers or not self.handles_failure:
+            yield self
+            for flow in self.step.flows:
+                yield from flow.walk(handlers)
+
     def route(self, code: str) -> Route | None:
         return next((route for route in self.routes if matches(route.pattern, code)), None)
 
@@ -64,18 +71,23 @@ class Flow:
         self.start = self._link(steps, None, frozenset(), in_handler=False)
         self.nodes: Sequence[Node] = self._backwards[::-1]  # each comes before all that it leads to
         self._by_name = {node.step.name: node for node in self.nodes}
-        self._refuse_unreachable()
+        self._ahead: dict[Target, frozenset[Target]] = {}
+        for node in self._backwards:
+            targets = [*node.after_success, *(route.target for route in node.routes)]
+            self._ahead[node.step.name] = frozenset([node.step.name]).union(*map(self.ahead_of, targets))
+        for name in self._by_name.keys() - self.ahead_of(self.start):
+            raise InvalidJobDefinition(f"Nothing leads to step {name}; route to it, or remove it.")
+
+    def ahead_of(self, target: Target) -> frozenset[Target]:
+        """Every step and ending that can be reached from `target`, which is one of them."""
+        target = past_pauses(target)
+        return self._ahead.get(target, frozenset([target]))
 
     def __getitem__(self, name: str) -> Node:
         return self._by_name[name]
 
     def walk(self, handlers: bool = True) -> Iterator[Node]:
-        """Every node, with those inside a FlowStep or Split."""
-        for node in self.nodes:
-            if handlers or not node.handles_failure:
-                yield node
-                for flow in node.step.flows:
-                    yield from flow.walk(handlers)
+        return (inner for node in self.nodes for inner in node.walk(handlers))
 
     def _link(self, steps: Sequence[Step], after: Target, later: frozenset[str], in_handler: bool) -> Target:
         """Adds the steps from last to first, and returns where they begin. `later` are the steps ahead."""
@@ -94,6 +106,10 @@ class Flow:
         gives_up = isinstance(branch, GiveUp)
         if not pattern or ((gives_up or is_for_failure(pattern)) and not matches(pattern, FAILED)):
             refuse("give a pattern that can match; a failure, and so GiveUp, needs 'FAILED'")
+        if pattern == "STOPPED" or (
+            "FAIL" in pattern and not is_for_failure(pattern) and matches(pattern.lstrip("*"), FAILED)
+        ):
+            refuse("this looks meant for a status; a failure needs 'FAILED', and no transition handles a stop")
         if is_for_failure(pattern) and not gives_up:
             after, later, in_handler = Fail(), frozenset(), True
         steps = _as_list(branch.then if gives_up else branch)
@@ -107,18 +123,10 @@ class Flow:
                 )
             if name is not None and name not in later:
                 refuse(f"there is no later step named {name!r} here; choose from {', '.join(sorted(later)) or 'none'}")
-            after = Pause(f"{step.name} {pattern}", name or after) if isinstance(ending, Stop) else ending
+            after = Pause(f"step {step.name}, on {pattern}", name or after) if isinstance(ending, Stop) else ending
         if not all(isinstance(each, Step) for each in steps):
             refuse("give steps, then at most one of a later step's name, End(), Fail() or Stop()")
         return Route(pattern, self._link(steps, after, later, in_handler), gives_up)
-
-    def _refuse_unreachable(self) -> None:
-        reached = {self.start}
-        for node in self.nodes:
-            if node.step.name not in reached:
-                raise InvalidJobDefinition(f"Nothing leads to step {node.step.name}; route to it, or remove it.")
-            targets = [*node.after_success, *(route.target for route in node.routes)]
-            reached |= set(map(past_pauses, targets))
 
 
 def _as_list(steps: Any) -> list[Any]:

@@ -41,6 +41,11 @@ class Step:
             raise InvalidJobDefinition(f"Step {self.name}: make `on` a dict whose keys are exit codes, as text.")
 
     @property
+    def kind(self) -> str:
+        """Stored with each checkpoint, which means nothing to a step of another kind."""
+        return next(each for each in type(self).__mro__ if Step in each.__bases__).__name__
+
+    @property
     def options(self) -> Mapping[str, forms.Field]:
         """The options that a job accepts because it has this step."""
         return {}
@@ -99,6 +104,10 @@ class ChunkStep(Step):
                 )
         elif isinstance(self.writer, ModelWriter) and self.writer.model is self.reader.model:
             object.__setattr__(self, "reader", self.reader.feeding(self.writer))
+
+    @property
+    def kind(self) -> str:
+        return super().kind + (" with CsvReader" if isinstance(self.reader, CsvReader) else "")
 
     @property
     def options(self) -> Mapping[str, forms.Field]:

@@ -1,35 +1,57 @@
 """The work of a JobStep."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from batchadmin.definition.composites import JobStep
 from batchadmin.definition.transitions import COMPLETED
 from batchadmin.engine.admission import ParentStep, admit, logging_refusals
-from batchadmin.engine.outcomes import Stopped
+from batchadmin.engine.outcomes import Failed, Stopped
 from batchadmin.engine.requests import Request
 from batchadmin.engine.run import Run
-from batchadmin.errors import ChildJobFailed
-from batchadmin.repository import instances
+from batchadmin.errors import ChildJobFailed, JobExecutionAlreadyRunning
+from batchadmin.repository import actions, instances, steps
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Status
 from batchadmin.repository.results import Result, result_of
 
+# Runs a child's execution. Also returns what ended it, if it did not complete.
+RunExecution = Callable[[int], tuple[Result, Failed | Stopped | None]]
 
-def run_child(
-    step: JobStep, run: Run, parent: ParentStep, launched: int | None, run_execution: Callable[[int], Result]
-) -> str:
+
+def _as_actor(run: Run) -> Actor:
+    return Actor(f"{run.job.name} instance {run.instance_id}", "parent job")
+
+
+def run_child(step: JobStep, run: Run, parent: ParentStep, launched: int | None, run_execution: RunExecution) -> str:
     """`launched` is the child instance of the attempt that this one resumes. Returns the child's exit code."""
+    ending = None
     if launched and (child := instances.get(launched)).status == Status.COMPLETED:
         result = result_of(child.last_execution_id)
     else:
-        actor = Actor(f"{run.job.name} instance {run.instance_id}", "parent job")
-        with logging_refusals("launch", actor):
-            execution_id = admit(Request.for_child(step, run, launched), actor, parent)
-        result = run_execution(execution_id)
-    if result.status == Status.STOPPED:
-        raise Stopped
+        try:
+            with logging_refusals("launch", _as_actor(run)):
+                execution_id = admit(Request.for_child(step, run, launched), _as_actor(run), parent)
+        except JobExecutionAlreadyRunning as refusal:  # a fallback would do its work a second time
+            raise Failed(refusal, final=True) from None
+        result, ending = run_execution(execution_id)
+    if isinstance(ending, Stopped):
+        raise ending
     if result.status != Status.COMPLETED:
         cause = f" {result.error.type}: {result.error.message}" if result.error else ""
-        raise ChildJobFailed(f"{result.job} instance {result.instance} failed.{cause}")
+        error = ChildJobFailed(f"{result.job} instance {result.instance} failed.{cause}")
+        raise Failed(error, final=ending is None or ending.final)
     # NOOP says only that the last attempt found nothing left to do.
     return COMPLETED if result.exit_code in (None, "NOOP") else str(result.exit_code)
+
+
+def abandon_children(instance_id: int, step_names: Collection[str] | None, run: Run) -> None:
+    """The work of a step that was given up must not be restarted from below, either."""
+    for name, history in steps.history(instance_id).items():
+        if history.child and (step_names is None or name in step_names):
+            child = instances.lock(history.child)
+            if child.status in (Status.FAILED, Status.STOPPED):
+                instances.mark_abandoned(child)
+                actions.record(
+                    child.pk, "abandon", _as_actor(run), "Committed rows stay.", f"Step {run.step} was given up."
+                )
+                abandon_children(child.pk, None, run)

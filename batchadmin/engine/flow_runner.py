@@ -2,7 +2,6 @@
 
 import logging
 import threading
-from collections.abc import Callable
 
 from batchadmin import signals
 from batchadmin.definition.composites import FlowStep, JobStep, Split
@@ -11,17 +10,16 @@ from batchadmin.definition.job import Job
 from batchadmin.definition.steps import ChunkStep, Decision, TaskStep
 from batchadmin.definition.transitions import COMPLETED, FAILED, End, Fail
 from batchadmin.engine.admission import ParentStep
-from batchadmin.engine.child import run_child
+from batchadmin.engine.child import RunExecution, abandon_children, run_child
 from batchadmin.engine.outcomes import Failed, Stopped, failure_from
 from batchadmin.engine.ownership import Ownership
-from batchadmin.engine.plan import Move, describe_move, next_move
+from batchadmin.engine.plan import Move, describe_move, guarded, next_move
 from batchadmin.engine.run import Run
 from batchadmin.engine.split import run_branches
 from batchadmin.engine.step_runner import StepRunner
 from batchadmin.errors import BatchError, FlowFailed, StartLimitExceeded
 from batchadmin.repository import database, instances, parameters, steps
 from batchadmin.repository.models import InstanceSummary, Status
-from batchadmin.repository.results import Result
 from batchadmin.text import printable
 
 logger = logging.getLogger("batchadmin")
@@ -34,7 +32,7 @@ class FlowRunner:
         summary: InstanceSummary,
         owner: Ownership,
         interrupted: threading.Event,
-        run_execution: Callable[[int], Result],
+        run_execution: RunExecution,
     ) -> None:
         self._job, self._summary, self._owner = job, summary, owner
         self._interrupted, self._run_execution = interrupted, run_execution
@@ -42,15 +40,7 @@ class FlowRunner:
 
     def run_job(self) -> str:
         """Returns the job's exit code, or raises Failed or Stopped."""
-        code = self._run_flow(self._job.flow)
-        history = steps.history(self._summary.pk)
-        for node in self._job.flow.walk(handlers=False):
-            if (past := history.get(node.step.name)) and past.is_half_done:
-                raise FlowFailed(
-                    f"Step {node.step.name} committed part of its work, but this attempt took a branch without it; "
-                    "restart when the flow leads there again, or abandon the instance."
-                )
-        return code
+        return self._run_flow(self._job.flow)
 
     def _run_flow(self, flow: Flow) -> str:
         target, code = flow.start, COMPLETED
@@ -68,9 +58,12 @@ class FlowRunner:
                 if route is None or failed.final:
                     raise Failed((handling or failed).error, failed.final) from None
                 code, handling = FAILED, handling if route.gives_up else handling or failed
-            target = node.after(code)
+            chosen = node.after(code)
+            target = guarded(flow, node, chosen, steps.history(self._summary.pk))
+            if isinstance(target, Fail) and target is not chosen:
+                raise Failed(FlowFailed(target.message), final=True)
         if isinstance(target, Pause):
-            raise Stopped([target.key])
+            raise Stopped([(self._summary.pk, target.key)])
         if isinstance(target, Fail):
             raise handling or Failed(FlowFailed(f"{target.message} (Step {node.step.name} ended {code}.)"))
         return target.exit_code if isinstance(target, End) else COMPLETED if code == FAILED else code
@@ -93,7 +86,7 @@ class FlowRunner:
         manifest = instances.manifest_of(self._summary.pk)
         total = manifest.record_count if manifest and name in self._job.file_readers else None
         with self._owner.fenced():
-            row = steps.start(self._summary.last_execution_id, name, resumed, total)
+            row = steps.start(self._summary.last_execution_id, name, node.step.kind, resumed, total)
         run = Run.of(self._job, name, self._summary, self._params, row.context.decode())
         runner = StepRunner(run, row, self._owner, self._raise_if_stopping)
         signals.step_started.send_robust(self._job, run=run, position=row.checkpoint.position)
@@ -142,8 +135,9 @@ class FlowRunner:
         with self._owner.fenced():
             closed = steps.close(runner.row.pk, status, message, rolled_back and own_work)
             if closed and status == Status.ABANDONED:
-                inside = [inner.step.name for flow in node.step.flows for inner in flow.walk()]
-                steps.give_up(self._summary.pk, inside)
+                names = [inner.step.name for inner in node.walk()]
+                steps.give_up(self._summary.pk, names)
+                abandon_children(self._summary.pk, names, runner.run)
         ended_as = status if closed else Status.COMPLETED
         signals.step_finished.send_robust(self._job, run=runner.run, status=ended_as.value)
         return closed

@@ -10,8 +10,8 @@ _LONGEST_ERROR = 100_000
 
 
 class Stopped(Exception):
-    def __init__(self, pauses: Sequence[str] = ()) -> None:
-        self.pauses = pauses  # the Stop transitions that led here; none when someone asked
+    def __init__(self, pauses: Sequence[tuple[int, str]] = ()) -> None:
+        self.pauses = pauses  # the Stop transitions that led here, each with its instance; none when someone asked
 
 
 class Failed(Exception):

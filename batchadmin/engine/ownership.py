@@ -24,10 +24,6 @@ class Ownership:
 
     @contextmanager
     def heartbeat(self) -> Iterator[None]:
-        # On SQLite the process is the sign of life, and a write from here would break a reader's open cursor.
-        if database.has_one_writer():
-            yield
-            return
         finished = threading.Event()
         thread = threading.Thread(target=self._beat, args=[finished], name="batchadmin-heartbeat", daemon=True)
         thread.start()

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from enum import StrEnum
 
-from batchadmin.definition.flow import Node
+from batchadmin.definition.flow import Flow, Node, Target, past_pauses
 from batchadmin.definition.job import Job
 from batchadmin.definition.steps import Decision
-from batchadmin.definition.transitions import Fail
+from batchadmin.definition.transitions import End, Fail
 from batchadmin.engine.recovery import is_live
 from batchadmin.errors import (
     JobExecutionAlreadyRunning,
@@ -35,15 +35,45 @@ def next_move(node: Node, history: StepHistory | None) -> Move:
     if history.last.status == Status.ABANDONED:
         return Move.SKIP
     completed = history.last.status == Status.COMPLETED
-    # An answer stands, so that a restart stays on its branch, unless all it can do is fail the job again.
-    ask_again = (
-        isinstance(step, Decision) and not node.handles_failure and isinstance(node.after(history.exit_code), Fail)
-    )
-    if completed and not (step.allow_start_if_complete or ask_again):
+    if completed and not (step.allow_start_if_complete or _is_asked_again(node, history.exit_code)):
         return Move.SKIP
     if step.start_limit is not None and history.starts >= step.start_limit:
         return Move.BLOCKED
     return Move.RERUN if completed else Move.RESUME
+
+
+def _is_asked_again(node: Node, answer: str) -> bool:
+    """A decision stands, so that a restart stays on its branch, unless it can only fail the job again."""
+    if not isinstance(node.step, Decision):
+        return False
+    route = node.route(answer)
+    return route is None or (isinstance(route.target, Fail) and not node.handles_failure)
+
+
+def guarded(flow: Flow, node: Node, target: Target, history: Mapping[str, StepHistory]) -> Target:
+    """`target`, or a Fail if going there would pass over an earlier attempt's work, or do it another way."""
+    ahead = flow.ahead_of(target)
+    if not _can_complete(ahead):
+        return target
+    for passed in flow.nodes:
+        name = passed.step.name
+        if name == node.step.name or name in ahead or name not in flow.ahead_of(node.step.name):
+            continue
+        rejoins = not isinstance(past_pauses(target), str) or past_pauses(target) in flow.ahead_of(name)
+        for inner in passed.walk(handlers=False):
+            past = history.get(inner.step.name)
+            if not past or not past.has_work or isinstance(inner.step, Decision):
+                continue
+            if _can_complete(flow.ahead_of(name)) and (past.is_half_done or not rejoins):
+                return Fail(
+                    f"Step {inner.step.name} committed work in an earlier attempt, and this one would take a branch "
+                    "without it; restart when the flow leads there again, or abandon the instance.",
+                )
+    return target
+
+
+def _can_complete(ahead: frozenset[Target]) -> bool:
+    return any(target is None or isinstance(target, End) for target in ahead)
 
 
 def describe_move(move: Move, node: Node, history: StepHistory | None) -> str:
@@ -94,6 +124,12 @@ def refuse_if_not_restartable(job: Job, summary: InstanceSummary, history: Mappi
             f"{_name(summary)} cannot run again, because its job is not restartable; "
             "abandon it, and launch under a new identity."
         )
+    for step in job.all_steps:
+        if (past := history.get(step.name)) and past.is_half_done and past.last.checkpoint.kind != step.kind:
+            raise JobNotRestartable(
+                f"{_name(summary)} is partway through step {step.name}, which is now another kind of step and "
+                "would begin again; put it back as it was until this instance ends, or abandon it."
+            )
     gone = [name for name, step in history.items() if step.has_work and name not in job.step_names]
     new = [name for name in job.step_names if name not in summary.step_names]
     if gone and new:

@@ -72,15 +72,19 @@ def _verified_manifest(request: Request, summary: InstanceSummary, params: Mappi
 def _verify_children(
     request: Request, summary: InstanceSummary, params: Mapping[str, Any], history: Mapping[str, StepHistory]
 ) -> None:
+    may_fetch_again: list[type[Refusal]] = []
     for node in request.job.flow.walk(handlers=False):
         step, past = node.step, history.get(node.step.name)
+        if step.allow_start_if_complete and not isinstance(step, JobStep):
+            may_fetch_again = [SourceMissing]  # the child's own launch still verifies what this step brings
         if not isinstance(step, JobStep) or past is None or past.child is None:
             continue
         run = Run.of(request.job, step.name, summary, params, past.last.context.decode())
         if instances.get(past.child).status == Status.COMPLETED:
             _verify_completed_child(step, run, past.child)
         elif past.last.status != Status.ABANDONED:
-            prepare(_child_request(step, run, past.child))
+            with suppress(*may_fetch_again):
+                prepare(_child_request(step, run, past.child))
 
 
 def _verify_completed_child(step: JobStep, run: Run, child: int) -> None:

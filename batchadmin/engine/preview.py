@@ -1,6 +1,6 @@
 """What a launch would do at each step, supposing that every step it runs completes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
@@ -65,7 +65,10 @@ class _Preview:
         for node in flow.nodes:
             name = node.step.name
             here = Reach.SURELY if ahead == {name} else Reach(name in ahead or name in after_failures)
-            on_success, on_failure = self._add_node(node, min(reach, here), depth)
+            on_success, on_failure = (
+                [past_pauses(plan.guarded(flow, node, target, self._history), self._pauses_taken) for target in targets]
+                for targets in self._add_node(node, min(reach, here), depth)
+            )
             if here:
                 after_failures.update(on_failure)
                 (ahead if name in ahead else after_failures).update(on_success)
@@ -78,8 +81,9 @@ class _Preview:
         step, history = node.step, self._history.get(node.step.name)
         move, row = plan.next_move(node, history), len(self._plans)
         description, passes = plan.describe_move(move, node, history), Reach.SURELY
+        on_failure = node.after_failure
         if move is Move.BLOCKED:
-            passes = Reach.NEVER
+            passes, on_failure = Reach.NEVER, []
         inside = Reach.NEVER if move in (Move.SKIP, Move.BLOCKED) else reach
         for flow in step.flows:
             passes = min(passes, self.add_flow(flow, inside, depth + 1))
@@ -88,9 +92,15 @@ class _Preview:
             try:
                 passes = min(passes, self._add_child(step, launched, inside, depth + 1))
             except Refusal as refusal:
-                move, description, passes = Move.BLOCKED, f"blocked: {refusal}", Reach.NEVER
+                if launched or not self._earlier_steps_run(row):
+                    move, description, passes = Move.BLOCKED, f"blocked: {refusal}", Reach.NEVER
+                else:
+                    description, passes = (
+                        f"blocked, unless earlier steps change what it forwards: {refusal}",
+                        Reach.MAYBE,
+                    )
 
-        on_success, on_failure = list(node.after_success if passes else ()), node.after_failure
+        on_success = list(node.after_success if passes else ())
         if history and move is Move.SKIP:
             on_success, on_failure = [node.after(history.exit_code)], []
             if isinstance(on_success[0], Fail) and not node.handles_failure:
@@ -98,10 +108,11 @@ class _Preview:
         elif passes is not Reach.SURELY:
             on_success.append(Fail())
         self._plans.insert(row, self._step_plan(node, move, reach, description, depth))
-        return list(self._past_pauses(on_success)), list(self._past_pauses(on_failure))
+        return on_success, on_failure
 
-    def _past_pauses(self, targets: Sequence[Target]) -> Iterator[Target]:
-        return (past_pauses(target, self._pauses_taken) for target in targets)
+    def _earlier_steps_run(self, row: int) -> bool:
+        earlier = (each for each in self._plans[:row] if each.job == self._job.name)
+        return any(each.reached and each.action is not Move.SKIP for each in earlier)
 
     def _add_child(self, step: JobStep, launched: int | None, reach: Reach, depth: int) -> Reach:
         child, params = instances.get(launched) if launched else None, {}

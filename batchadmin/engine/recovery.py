@@ -17,7 +17,7 @@ def evidence_of_loss(holder: leases.Holder | None) -> str | None:
     liveness = holder.process.liveness()
     if liveness is Liveness.GONE:
         return f"The worker, {holder.process}, is gone."
-    # With one writer there is no heartbeat, since a long chunk would hold it up.
+    # With one writer a long chunk holds up its own heartbeat.
     if not holder.expired or (liveness is Liveness.ALIVE and database.has_one_writer()):
         return None
     return f"The worker, {holder.process}, stopped renewing its lease."

@@ -20,7 +20,7 @@ from batchadmin.items.csv_reader import CsvReader
 from batchadmin.items.generator_reader import generator_chunks
 from batchadmin.items.model_writer import ModelWriter
 from batchadmin.manifests.pinning import pinned_layout
-from batchadmin.repository import steps
+from batchadmin.repository import database, steps
 from batchadmin.repository.models import Reject, StepExecution
 
 
@@ -82,6 +82,7 @@ class StepRunner:
                 layout = pinned_layout(self.run.job, self.run._pinned(), step.name)
                 yield step.reader.chunks(stack.enter_context(self.run.open_source()), layout, cursor, size)
             else:
+                stack.enter_context(database.without_open_cursors())
                 pairs: Any = step.reader(self.run, cursor)
                 if hasattr(pairs, "close"):
                     stack.enter_context(closing(pairs))
@@ -117,6 +118,7 @@ class StepRunner:
 
     def _record(self, progress: steps.Progress | None, last: bool) -> None:
         exit_code = check_exit_code(self.run.exit_code)
+        database.check_deferred_constraints()
         self._owner.fence()
         if progress:
             steps.save_progress(self.row.pk, progress, exit_code)

@@ -12,7 +12,8 @@ from batchadmin.engine.outcomes import Failed, Stopped, failure_from
 from batchadmin.engine.ownership import Ownership
 from batchadmin.engine.recovery import close_lease
 from batchadmin.errors import OwnershipLost
-from batchadmin.repository import database, instances
+from batchadmin.repository import actions, database, instances
+from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Failure, Status
 from batchadmin.repository.results import Result, result_of
 
@@ -33,18 +34,24 @@ class Worker:
         self._interrupted = interrupted or threading.Event()
         self._is_root = owner is None
         self._owner = owner or Ownership(execution_id)
+        self._ending: Failed | Stopped | None = None
 
     def run(self) -> Result:
         with self._owner.heartbeat() if self._is_root else nullcontext():
             try:
                 exit_code = self._run_flow()
             except Stopped as stop:
-                return self._finish(Status.STOPPED, pauses=stop.pauses)
+                self._ending = stop
+                # A child's too: it is the top job's stop that a person sees and answers.
+                return self._finish(Status.STOPPED, pauses=stop.pauses if self._is_root else ())
+            except Failed as failed:
+                self._ending = failed
+                return self._finish(Status.FAILED, failure_from(failed.error))
             except KeyboardInterrupt:
                 self._finish(Status.STOPPED)
                 raise
             except BaseException as error:
-                result = self._finish(Status.FAILED, failure_from(error.error if isinstance(error, Failed) else error))
+                result = self._finish(Status.FAILED, failure_from(error))
                 if not isinstance(error, Exception):
                     raise
                 return result
@@ -58,17 +65,25 @@ class Worker:
         signals.job_started.send_robust(self._job, instance_id=self._instance_id, execution_id=self._execution_id)
         return FlowRunner(self._job, summary, self._owner, self._interrupted, self._run_child).run_job()
 
-    def _run_child(self, execution_id: int) -> Result:
-        return Worker(execution_id, self._interrupted, self._owner).run()
+    def _run_child(self, execution_id: int) -> tuple[Result, Failed | Stopped | None]:
+        child = Worker(execution_id, self._interrupted, self._owner)
+        return child.run(), child._ending
 
     def _finish(
-        self, status: Status, failure: Failure | None = None, exit_code: str | None = None, pauses: Sequence[str] = ()
+        self,
+        status: Status,
+        failure: Failure | None = None,
+        exit_code: str | None = None,
+        pauses: Sequence[tuple[int, str]] = (),
     ) -> Result:
         database.drop_broken_connection()
         with suppress(OwnershipLost), self._owner.fenced():  # else recovery has closed the execution already
-            summary = instances.lock(self._instance_id)
-            summary.pauses_taken += pauses
-            instances.close(summary, status, failure, exit_code)
+            for instance_id, key in pauses:
+                instances.note_pause(instances.lock(instance_id), key)
+                cause = f"The job's flow stops at {key}. A restart goes on from there."
+                logger.info("%s", cause)
+                actions.record(self._instance_id, "stop", Actor(self._job.name, "transition"), cause)
+            instances.close(instances.lock(self._instance_id), status, failure, exit_code)
             if self._is_root:
                 close_lease(self._execution_id, "Its parent ended before its own end was recorded.")
         result = result_of(self._execution_id)

@@ -356,6 +356,7 @@ class Migration(migrations.Migration):
                         to="batchadmin.stepexecution",
                     ),
                 ),
+                ("kind", models.TextField(help_text="Of the step, as it was defined then.")),
                 ("resumed", models.BooleanField(help_text="Whether this carries on from the step's previous attempt.")),
                 ("cursor", models.TextField()),
                 (

@@ -48,13 +48,29 @@ def _begin(stack: ExitStack, patient: bool) -> bool:
     try:
         stack.enter_context(transaction.atomic())
     except OperationalError as error:
-        code = getattr(error.__cause__, "sqlite_errorname", None)
-        if code == "SQLITE_BUSY_SNAPSHOT":
-            error.args = ("a query left open, as by QuerySet.iterator(), met another writer; read in pages by key",)
-        if patient and code == "SQLITE_BUSY":
+        if patient and getattr(error.__cause__, "sqlite_errorname", None) == "SQLITE_BUSY":
             return False
         raise
     return True
+
+
+@contextmanager
+def without_open_cursors() -> Iterator[None]:
+    """On SQLite, a `QuerySet.iterator()` in mid-read would make our next write fail once anyone else has written."""
+    features = connection.features
+    usual = features.can_use_chunked_reads
+    features.can_use_chunked_reads = usual and not has_one_writer()
+    try:
+        yield
+    finally:
+        features.can_use_chunked_reads = usual
+
+
+def check_deferred_constraints() -> None:
+    """They can wait for other transactions, which must not happen at the commit, while the lease is locked."""
+    if connection.vendor == "postgresql":
+        with connection.cursor() as cursor:
+            cursor.execute("SET CONSTRAINTS ALL IMMEDIATE")
 
 
 def drop_broken_connection() -> None:

@@ -126,6 +126,10 @@ def note_changed(instance_id: int, sha256: str) -> None:
     Manifest.objects.filter(pk=instance_id).update(changed_sha256=sha256)
 
 
+def note_pause(summary: InstanceSummary, key: str) -> None:
+    InstanceSummary.objects.filter(pk=summary.pk).update(pauses_taken=[*summary.pauses_taken, key])
+
+
 def mark_started(summary: InstanceSummary) -> None:
     """A stop that was asked for while the worker was starting still stands."""
     status = Status.STOPPING if summary.status == Status.STOPPING else Status.STARTED

@@ -59,7 +59,7 @@ def child_of(step: StepExecution) -> int | None:
     return step.child_link.instance_id if hasattr(step, "child_link") else None
 
 
-def start(execution_id: int, name: str, resumed: StepHistory | None, total: int | None) -> StepExecution:
+def start(execution_id: int, name: str, kind: str, resumed: StepHistory | None, total: int | None) -> StepExecution:
     """The inherited checkpoint is stored at once, so that a crash before the first chunk cannot lose it."""
     now, resumes = timezone.now(), resumed.last if resumed else None
     step = StepExecution.objects.create(
@@ -75,6 +75,7 @@ def start(execution_id: int, name: str, resumed: StepHistory | None, total: int 
     StepExecutionContext.objects.create(step_execution=step, **StepExecutionContext.columns(context))
     Checkpoint.objects.create(
         step=step,
+        kind=kind,
         resumed=resumes is not None,
         cursor=resumes.checkpoint.cursor if resumes else typed_json.dumps(None),
         position=resumes.checkpoint.position if resumes else 0,
@@ -148,7 +149,7 @@ def close(step_id: int, status: Status, message: str, rolled_back: bool) -> bool
 
 
 def give_up(instance_id: int, names: Sequence[str]) -> None:
-    """For the steps inside one that was given up: none of them will be resumed."""
+    """For a step that was given up and those inside it: none of them will be resumed."""
     last_rows = [step.last.pk for name, step in history(instance_id).items() if name in names]
     StepExecution.objects.filter(pk__in=last_rows).exclude(status=Status.COMPLETED).update(
         status=Status.ABANDONED, exit_code=Status.FAILED, version=F("version") + 1, last_updated=timezone.now()

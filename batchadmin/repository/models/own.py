@@ -92,6 +92,7 @@ class Checkpoint(RepositoryModel):
     """Where a step resumes, and the counters that Spring Batch's step table has no column for."""
 
     step = models.OneToOneField(StepExecution, models.PROTECT, primary_key=True, related_name="checkpoint")
+    kind = models.TextField(help_text="Of the step, as it was defined then.")
     resumed = models.BooleanField(help_text="Whether this carries on from the step's previous attempt.")
     cursor = models.TextField()
     position = models.BigIntegerField(help_text="Records committed since the step last started from zero.")
