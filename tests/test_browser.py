@@ -64,7 +64,7 @@ def test_progress_updates_by_itself_and_an_expired_login_takes_the_whole_page(pa
     spawn("runjob", "count", gate.parameter)
     gate.wait_until_reached("read-5")
     page.reload()
-    page.get_by_role("link", name="name=first").click()
+    page.get_by_role("link", name="first").click()
     expect(page.locator(".headline")).to_contain_text("Committed: 3 records.")
     (gate.folder / "hold-read-5").unlink()
     expect(page.locator(".headline")).to_contain_text("Committed: 6 records.")

@@ -98,8 +98,8 @@ def test_the_list_filters_and_pages_in_a_fixed_number_of_queries(console, failed
     for number in range(26):
         launch("count", name=f"n{number}", count=1)
     labels, older, queries = listed()
-    assert (len(labels), labels[0], queries) == (25, "name=n25", queries_for_one)
-    assert listed(before=older)[:2] == (["name=n0", "M"], None)
+    assert (len(labels), labels[0], queries) == (25, "n25", queries_for_one)
+    assert listed(before=older)[:2] == (["n0", "M"], None)
     assert listed(status="failed")[0] == listed(q="DECIMAL places")[0] == ["M"]
     assert listed(before="x")[0] == listed(q="\0")[0] == []
 

@@ -184,6 +184,6 @@ def test_recovery_spares_live_workers_and_is_not_fooled_by_a_reused_pid(gate, he
     dead.wait()
     Lease.objects.filter(pid=dead.pid).update(pid=psutil.Process().pid, started=-60)
 
-    assert operations.recover(TESTER) == [JobInstance.objects.get(summary__label="name=dead").pk]
+    assert operations.recover(TESTER) == [JobInstance.objects.get(summary__label="dead").pk]
     gate.open()
     assert live.outcome()[0] == 0

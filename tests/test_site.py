@@ -28,6 +28,7 @@ def test_the_demo_has_real_runs_and_is_safe_to_repeat(tmp_path):
         "DEMO-CHANGED": "INPUT_CHANGED",
         "DEMO-BAD-RECORD": "FAILED",
         "DEMO-KILLED": "FAILED",
+        "DEMO-CLOSE-DAY": "FAILED",
     }
     assert [] != first_password != re.findall(r"Password: (\S{16})", manage("demo"))
     assert instances() == before

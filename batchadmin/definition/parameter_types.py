@@ -117,5 +117,8 @@ def job_key(identity: Mapping[str, Any]) -> str:
     return hashlib.sha256(canonical.encode()).hexdigest()[:32]
 
 
-def describe(parameters: Mapping[str, Any]) -> str:
-    return " ".join(f"{name}={spell(value)[1]}" for name, value in parameters.items())
+def describe(identity: Mapping[str, Any]) -> str:
+    """One piece of text, such as a manifest's id, speaks for itself."""
+    if len(identity) == 1 and isinstance(only := next(iter(identity.values())), str):
+        return only
+    return " ".join(f"{name}={spell(value)[1]}" for name, value in identity.items())

@@ -225,7 +225,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("job_name", models.CharField(max_length=100)),
-                ("label", models.TextField(help_text="The manifest's id, or else the identifying parameters.")),
+                ("label", models.TextField(help_text="The identifying parameters.")),
                 ("run_id", models.BigIntegerField(null=True)),
                 (
                     "status",

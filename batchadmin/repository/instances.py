@@ -85,7 +85,7 @@ def create(job: Job, identity: Mapping[str, Any], manifest: Manifest | None) -> 
     return InstanceSummary(
         instance=instance,
         job_name=job.name,
-        label=manifest.manifest_id if manifest and len(identity) == 1 else describe(identity),
+        label=describe(identity),
         run_id=run_id if type(run_id) is int else None,
         attempts=0,
     )

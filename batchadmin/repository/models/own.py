@@ -14,7 +14,7 @@ class InstanceSummary(RepositoryModel):
 
     instance = models.OneToOneField(JobInstance, models.PROTECT, primary_key=True, related_name="summary")
     job_name = models.CharField(max_length=100)
-    label = models.TextField(help_text="The manifest's id, or else the identifying parameters.")
+    label = models.TextField(help_text="The identifying parameters.")
     run_id = models.BigIntegerField(null=True)
     status = models.CharField(max_length=10, choices=Status)
     attempts = models.PositiveIntegerField()

@@ -12,7 +12,7 @@ from django.core.management.base import BaseCommand
 
 from batchadmin import ManifestMismatch, launch
 from batchadmin.models import Manifest
-from jobs.batch import import_receipts
+from jobs.batch import close_day, import_receipts
 from jobs.models import Receipt
 from jobs.samples import write_receipts
 
@@ -20,7 +20,7 @@ OPERATOR = "demo-operator"
 
 
 class Command(BaseCommand):
-    help = "Runs import_receipts over made-up files, and gives a demo operator a new password."
+    help = "Runs jobs over made-up files, and gives a demo operator a new password."
 
     def handle(self, *args: Any, **options: Any) -> None:
         folder = Path(settings.BATCHADMIN_HOME) / "demo"
@@ -30,6 +30,7 @@ class Command(BaseCommand):
             "DEMO-CHANGED": _fail_then_change,
             "DEMO-BAD-RECORD": _fail_on_a_record,
             "DEMO-KILLED": _kill_midway,
+            "DEMO-CLOSE-DAY": _fail_in_a_child,
         }.items():
             if not Manifest.objects.filter(job_name=import_receipts.name, manifest_id=manifest_id).exists():
                 self.stdout.write(f"Running {manifest_id}")
@@ -53,6 +54,11 @@ def _fail_then_change(manifest_id: str, source: Path) -> None:
     write_receipts(source, 12_000, manifest_id)
     with suppress(ManifestMismatch):
         launch(import_receipts, manifest_id=manifest_id)
+
+
+def _fail_in_a_child(manifest_id: str, source: Path) -> None:
+    write_receipts(source, 15_000, manifest_id, bad_records=[12_345])
+    launch(close_day, manifest_id=manifest_id, source=source, target=source.with_suffix(".export.csv"))
 
 
 def _kill_midway(manifest_id: str, source: Path) -> None:
