@@ -14,7 +14,7 @@ class Receipt(models.Model):
     manifest_id = models.CharField(max_length=100)
 
     class Meta:
-        indexes = [models.Index(fields=["manifest_id"], name="jobs_receipt_manifest")]
+        indexes = [models.Index(fields=["manifest_id", "receipt_id"], name="jobs_receipt_manifest")]
 
     def __str__(self) -> str:
         return self.receipt_id

@@ -43,6 +43,6 @@ class Migration(migrations.Migration):
                 ("note", models.TextField(blank=True)),
                 ("manifest_id", models.CharField(max_length=100)),
             ],
-            options={"indexes": [models.Index(fields=["manifest_id"], name="jobs_receipt_manifest")]},
+            options={"indexes": [models.Index(fields=["manifest_id", "receipt_id"], name="jobs_receipt_manifest")]},
         ),
     ]
