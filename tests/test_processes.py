@@ -88,9 +88,9 @@ def test_a_signal_stops_the_run_at_a_chunk_boundary(gate, held_at, number):
 
 def test_a_second_ctrl_c_rolls_the_chunk_back(held_at):
     worker = held_at("write-5")
-    while worker.poll() is None and status(instance()) != "STOPPED":
-        worker.send_signal(signal.SIGINT)
-        time.sleep(1)
+    worker.send_signal(signal.SIGINT)
+    time.sleep(1)  # two pending signals would count as one
+    worker.send_signal(signal.SIGINT)
     assert (worker.outcome()[0], entries()) == (5, TEN[:3])
 
 

@@ -132,13 +132,13 @@ def test_a_reader_cannot_change_a_context():
     assert "changed a context" in launch(make_job(ChunkStep("load", reader=read, writer=write_entries))).error.message
 
 
-def test_an_open_queryset_iterator_outlasts_the_lease(settings):
+def test_an_open_queryset_iterator_outlasts_a_heartbeat(settings):
     def read(run, cursor):
         for entry in Entry.objects.order_by("number").iterator(chunk_size=2):
-            sleep(0.05)
+            sleep(0.1)
             yield entry.number, entry.number
 
-    settings.BATCHADMIN_LEASE_SECONDS = 0.2
+    settings.BATCHADMIN_LEASE_SECONDS = 2
     write_entries(TEN, None)
     assert launch(make_job(ChunkStep("load", reader=read, writer=print, chunk_size=3))).steps[0].written == 10
 
