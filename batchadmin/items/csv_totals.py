@@ -9,7 +9,7 @@ from batchadmin.items.csv_rows import Records
 from batchadmin.items.dates import date_readings
 from batchadmin.items.numbers import number_readings, parse_number
 
-_LABEL = re.compile(r"\s*(?:(?:grand |sub[- ]?)?totals?\b|sum\s*:?\s*$)(?P<rest>.*)", re.IGNORECASE | re.DOTALL)
+_LABEL = re.compile(r"\s*(?:(?:grand |sub[- ]?)?totals?\b|sum\s*+:?\s*$)(?P<rest>.*)", re.IGNORECASE | re.DOTALL)
 
 
 def may_have_totals(records: Records) -> bool:
