@@ -14,7 +14,7 @@ from batchadmin.errors import JobExecutionAlreadyRunning, ManifestMismatch, Refu
 from batchadmin.processes import Process
 from batchadmin.repository import actions, database, instances, leases, steps
 from batchadmin.repository.actions import Actor
-from batchadmin.repository.models import Status
+from batchadmin.repository.models.spring import RESUMABLE
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def _create_execution(
     parent = worker if isinstance(worker, ParentStep) else None
     with parent.owner.fenced() if parent else instances.bookkeeping():
         summary = instances.lock(seen.pk) if seen else instances.create(job, request.identity, manifest)
-        if seen and (summary.attempts != seen.attempts or summary.status not in (Status.FAILED, Status.STOPPED)):
+        if seen and (summary.attempts != seen.attempts or summary.status not in RESUMABLE):
             return None
         if seen and manifest:
             instances.note_verified(summary.pk, manifest.source)

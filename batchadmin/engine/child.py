@@ -9,9 +9,10 @@ from batchadmin.engine.outcomes import Failed, Stopped
 from batchadmin.engine.requests import Request
 from batchadmin.engine.run import Run
 from batchadmin.errors import ChildJobFailed, JobExecutionAlreadyRunning
-from batchadmin.repository import actions, instances, steps
+from batchadmin.repository import instances, steps
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Status
+from batchadmin.repository.models.spring import RESUMABLE
 from batchadmin.repository.results import Result, result_of
 
 # Runs a child's execution. Also returns what ended it, if it did not complete.
@@ -49,9 +50,6 @@ def abandon_children(instance_id: int, step_names: Collection[str] | None, run: 
     for name, history in steps.history(instance_id).items():
         if history.child and (step_names is None or name in step_names):
             child = instances.lock(history.child)
-            if child.status in (Status.FAILED, Status.STOPPED):
-                instances.mark_abandoned(child)
-                actions.record(
-                    child.pk, "abandon", _as_actor(run), "Committed rows stay.", f"Step {run.step} was given up."
-                )
+            if child.status in RESUMABLE:
+                instances.abandon(child, _as_actor(run), f"Step {run.step} was given up.")
                 abandon_children(child.pk, None, run)

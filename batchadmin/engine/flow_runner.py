@@ -83,11 +83,10 @@ class FlowRunner:
             raise Failed(StartLimitExceeded(f"Step {name} is {description}; {advice}."), final=True)
 
         resumed = history if move is Move.RESUME else None
-        manifest = instances.manifest_of(self._summary.pk)
-        total = manifest.record_count if manifest and name in self._job.file_readers else None
+        run = Run.of(self._job, name, self._summary, self._params, resumed.last.context.decode() if resumed else {})
+        total = run.manifest.count if name in self._job.file_readers else None
         with self._owner.fenced():
             row = steps.start(self._summary.last_execution_id, name, node.step.kind, resumed, total)
-        run = Run.of(self._job, name, self._summary, self._params, row.context.decode())
         runner = StepRunner(run, row, self._owner, self._raise_if_stopping)
         signals.step_started.send_robust(self._job, run=run, position=row.checkpoint.position)
         try:

@@ -82,8 +82,7 @@ def abandon(instance_id: int, reason: str, actor: Actor, after_attempt: int | No
             plan.refuse_if_abandoned(summary)
             plan.refuse_if_complete(summary)
             plan.refuse_if_stale(summary, after_attempt)
-            instances.mark_abandoned(summary)
-            actions.record(instance_id, "abandon", actor, "Committed rows stay.", reason)
+            instances.abandon(summary, actor, reason)
     return f"Instance {instance_id} was abandoned. Its committed rows stay."
 
 

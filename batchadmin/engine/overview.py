@@ -17,7 +17,7 @@ from batchadmin.errors import Refusal
 from batchadmin.repository import instances, leases, parameters, steps
 from batchadmin.repository.counts import Counts
 from batchadmin.repository.models import Action, ChildLink, Failure, InstanceSummary, Manifest, Reject, Status
-from batchadmin.repository.models.spring import RUNNING
+from batchadmin.repository.models.spring import RESUMABLE, RUNNING
 from batchadmin.repository.results import StepResult, executions_with_steps
 
 WORKER_LOST = "WORKER_LOST"
@@ -132,7 +132,7 @@ def _rows(summaries: list[InstanceSummary]) -> list[InstanceRow]:
         state, error = summary.status, summary.error
         if summary.status in RUNNING and (evidence := evidence_of_loss(holders.get(summary.lease_id))):
             state, error = WORKER_LOST, evidence
-        elif summary.pk in changed and summary.status in (Status.FAILED, Status.STOPPED):
+        elif summary.pk in changed and summary.status in RESUMABLE:
             state, error = INPUT_CHANGED, "The file no longer has the bytes that were pinned."
         rows.append(
             InstanceRow(
@@ -154,7 +154,9 @@ def instance_detail(instance_id: int) -> InstanceDetail:
     (row,) = _rows([summary])
     history = steps.history(instance_id)
     attempts, identity = _attempts(summary)
-    restart_plan, restart_refusal = _restart_preview(summary, history)
+    restart_plan, restart_refusal = (
+        _restart_preview(summary, history) if row.unfinished and not row.live else ([], None)
+    )
     rejects = Reject.objects.filter(step__job_execution__job_instance_id=instance_id)
     links = ChildLink.objects.filter(instance_id=instance_id)
     children = InstanceSummary.objects.filter(pk__in=[step.child for step in history.values()])

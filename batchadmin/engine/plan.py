@@ -55,16 +55,17 @@ def guarded(flow: Flow, node: Node, target: Target, history: Mapping[str, StepHi
     ahead = flow.ahead_of(target)
     if not _can_complete(ahead):
         return target
+    passed_over, next_step = flow.ahead_of(node.step.name) - ahead - {node.step.name}, past_pauses(target)
     for passed in flow.nodes:
-        name = passed.step.name
-        if name == node.step.name or name in ahead or name not in flow.ahead_of(node.step.name):
+        beyond = flow.ahead_of(passed.step.name)
+        if passed.step.name not in passed_over or not _can_complete(beyond):
             continue
-        rejoins = not isinstance(past_pauses(target), str) or past_pauses(target) in flow.ahead_of(name)
+        rejoins = not isinstance(next_step, str) or next_step in beyond
         for inner in passed.walk(handlers=False):
             past = history.get(inner.step.name)
             if not past or not past.has_work or isinstance(inner.step, Decision):
                 continue
-            if _can_complete(flow.ahead_of(name)) and (past.is_half_done or not rejoins):
+            if past.is_half_done or not rejoins:
                 return Fail(
                     f"Step {inner.step.name} committed work in an earlier attempt, and this one would take a branch "
                     "without it; restart when the flow leads there again, or abandon the instance.",

@@ -66,7 +66,8 @@ def find_header(lines: list[str], wanted: Mapping[str, Wanted]) -> Header:
     complete = [
         each for each in candidates if not missing(each) and any(wanted[name].required for name in each.matches)
     ]
-    first = [each for each in complete if each.last_line == min(other.last_line for other in complete)]
+    first_line = min((each.last_line for each in complete), default=None)
+    first = [each for each in complete if each.last_line == first_line]
     header = max(first or candidates, key=lambda each: (len(each.matches), _width(each)))
     if absent := missing(header) or ([] if header.matches else list(wanted)):
         found = ", ".join(quoted(cell.strip(), 30) for cell in header.cells[:20])

@@ -12,7 +12,7 @@ from batchadmin import conf, typed_json
 from batchadmin.definition.job import RUN_ID, Job
 from batchadmin.definition.parameter_types import describe, job_key
 from batchadmin.errors import NoSuchInstance
-from batchadmin.repository import database, parameters
+from batchadmin.repository import actions, database, parameters
 from batchadmin.repository.models import (
     Failure,
     InstanceSummary,
@@ -140,8 +140,9 @@ def mark_stopping(summary: InstanceSummary) -> None:
     _change(summary, Status.STOPPING)
 
 
-def mark_abandoned(summary: InstanceSummary) -> None:
+def abandon(summary: InstanceSummary, actor: actions.Actor, reason: str) -> None:
     _change(summary, Status.ABANDONED)
+    actions.record(summary.pk, "abandon", actor, "Committed rows stay.", reason)
 
 
 def stop_was_asked(execution_ids: Sequence[int]) -> bool:

@@ -19,7 +19,7 @@ from batchadmin.repository.models import (
     StepExecution,
     StepExecutionContext,
 )
-from batchadmin.repository.models.spring import TEXT_LENGTH
+from batchadmin.repository.models.spring import RESUMABLE, TEXT_LENGTH
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class StepHistory:
 
     @property
     def is_half_done(self) -> bool:
-        return self.has_work and self.last.status in (Status.FAILED, Status.STOPPED)
+        return self.has_work and self.last.status in RESUMABLE
 
 
 def history(instance_id: int) -> dict[str, StepHistory]:

@@ -22,6 +22,7 @@ class Status(models.TextChoices):
 
 
 RUNNING = (Status.STARTING, Status.STARTED, Status.STOPPING)
+RESUMABLE = (Status.FAILED, Status.STOPPED)
 
 
 class JobInstance(RepositoryModel):
