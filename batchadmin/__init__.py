@@ -4,14 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from batchadmin.definition.composites import FlowStep, JobStep, Split, forward
-from batchadmin.definition.job import FileManifest, Job
-from batchadmin.definition.parameters import SourceField
+from batchadmin.definition.job import Job
+from batchadmin.definition.manifests import FileManifest, QueryManifest
+from batchadmin.definition.parameters import SourceField, TargetField
 from batchadmin.definition.registry import register
 from batchadmin.definition.steps import AGAIN, ChunkStep, Decision, TaskStep
 from batchadmin.definition.transitions import End, Fail, GiveUp, Stop
 from batchadmin.errors import (
     BatchError,
     ChildJobFailed,
+    CorrectionRefused,
+    DuplicateInput,
     InvalidJobDefinition,
     InvalidJobParameters,
     JobExecutionAlreadyRunning,
@@ -26,12 +29,15 @@ from batchadmin.errors import (
     StartLimitExceeded,
     UnreadableInput,
 )
-from batchadmin.items.csv_reader import CsvReader
+from batchadmin.items.files.reader import CsvReader, FileReader, JsonLinesReader, XlsxReader
+from batchadmin.items.files.writer import CsvWriter, JsonLinesWriter
 from batchadmin.items.model_writer import ModelWriter
+from batchadmin.items.queryset_reader import QuerySetReader
 
 if TYPE_CHECKING:
     from batchadmin.engine.operations import launch
     from batchadmin.engine.run import Run
+    from batchadmin.repository.manifests import correction_chain
     from batchadmin.repository.results import Result
 
 __all__ = [
@@ -39,11 +45,15 @@ __all__ = [
     "BatchError",
     "ChildJobFailed",
     "ChunkStep",
+    "CorrectionRefused",
     "CsvReader",
+    "CsvWriter",
     "Decision",
+    "DuplicateInput",
     "End",
     "Fail",
     "FileManifest",
+    "FileReader",
     "FlowStep",
     "GiveUp",
     "InvalidJobDefinition",
@@ -54,8 +64,12 @@ __all__ = [
     "JobInstanceAlreadyComplete",
     "JobNotRestartable",
     "JobStep",
+    "JsonLinesReader",
+    "JsonLinesWriter",
     "ManifestMismatch",
     "ModelWriter",
+    "QueryManifest",
+    "QuerySetReader",
     "RecordConflict",
     "Refusal",
     "Result",
@@ -66,15 +80,23 @@ __all__ = [
     "Split",
     "StartLimitExceeded",
     "Stop",
+    "TargetField",
     "TaskStep",
     "UnreadableInput",
+    "XlsxReader",
+    "correction_chain",
     "forward",
     "launch",
     "register",
 ]
 
 # Django imports this package before models may be imported.
-_NEEDS_MODELS = {"launch": "engine.operations", "Run": "engine.run", "Result": "repository.results"}
+_NEEDS_MODELS = {
+    "launch": "engine.operations",
+    "Run": "engine.run",
+    "Result": "repository.results",
+    "correction_chain": "repository.manifests",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -132,7 +132,20 @@ class ChildLinkAdmin(HistoryAdmin):
 class RejectAdmin(HistoryAdmin):
     list_display = ["record", "line", "step", "error_type", "reason"]
     list_filter = ["phase"]
-    search_fields = ["error_type", "reason", "text"]
+    search_fields = ["key", "error_type", "reason", "text"]
+
+
+@admin.register(models.Amendment)
+class AmendmentAdmin(HistoryAdmin):
+    list_display = ["key", "kind", "step", "record"]
+    list_filter = ["kind"]
+    search_fields = ["key", "before", "after"]
+
+
+@admin.register(models.LedgerPage)
+class LedgerPageAdmin(HistoryAdmin):
+    list_display = ["step", "first_record"]
+    search_fields = ["step__step_name"]
 
 
 @admin.register(models.Failure)

@@ -62,7 +62,15 @@ class ManifestMismatch(Refusal):
 
     def __init__(self, message: str, changed: tuple[int, str] | None = None) -> None:
         super().__init__(message)
-        self.changed = changed  # when the manifest's own file has other bytes: its instance, and their digest
+        self.changed = changed  # when the manifest's own input has changed: its instance, and the new digest
+
+
+class DuplicateInput(Refusal):
+    """The file has been imported under another id."""
+
+
+class CorrectionRefused(Refusal):
+    pass
 
 
 class JobExecutionAlreadyRunning(Refusal):
@@ -101,8 +109,8 @@ class BadValue(RecordError):
     pass
 
 
-class RecordConflict(RecordError):
-    """The record's key is already stored with other content."""
+class RecordConflict(RecordError, Refusal):
+    """A key is already stored with other content. It rejects the record, or refuses a correction without amend."""
 
 
 class ConstraintViolation(RecordError):

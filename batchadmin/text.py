@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_FORMULA = re.compile(r"(?!-\d+\Z)[=+\-@\t\r]")
 
 
 def quoted(value: Any, limit: int = 60) -> str:
@@ -23,6 +24,11 @@ def storable(text: str) -> str:
 def printable(text: str) -> str:
     """Escapes what a terminal would obey."""
     return _CONTROL_CHARACTERS.sub(lambda found: f"\\x{ord(found[0]):02x}", storable(text))
+
+
+def spreadsheet_text(text: str) -> str:
+    """A spreadsheet would run text that starts like a formula."""
+    return f"'{text}" if _FORMULA.match(text) else text
 
 
 def counted(number: int, noun: str) -> str:

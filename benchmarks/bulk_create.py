@@ -14,7 +14,7 @@ def main(source: str) -> None:
     from jobs.models import Receipt
 
     with open(source, encoding="utf-8", newline="") as file:
-        rows = csv.reader(file)
+        rows = filter(None, csv.reader(file))
         next(rows)
         while chunk := list(islice(rows, 5000)):
             Receipt.objects.bulk_create(

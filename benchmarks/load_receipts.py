@@ -33,6 +33,12 @@ def measure(arguments: list[str]) -> tuple[float, float]:
     return time.perf_counter() - began, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
+def write_blank_line(source: Path) -> None:
+    """The same bytes would be refused as a second import."""
+    with source.open("a") as file:
+        file.write("\n")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
@@ -51,6 +57,7 @@ def main() -> None:
         print(f"{options.rows:,} receipts, {source.stat().st_size / 1e6:.0f} MB; medians of {options.rounds} rounds")
         fingerprints = set()
         for number in range(options.rounds):
+            write_blank_line(source)
             launch = ["import_receipts", f"manifest_id=BENCH-{number}", f"source={source}", "--verbosity=0"]
             for name, arguments in {
                 "bulk_create": ["-m", "benchmarks.bulk_create", str(source)],

@@ -25,12 +25,15 @@ def make_job(*steps, **arguments):
     return Job(f"job_{next(_job_numbers)}", steps=steps, **arguments)
 
 
-def file_job(*steps, **arguments):
+BY_ID = FileManifest(id="manifest_id", source="source")
+
+
+def file_job(*steps, manifest=BY_ID, **arguments):
     return make_job(
         *steps,
         identity={"manifest_id": forms.CharField(initial="M")},
         options={"source": SourceField()},
-        manifest=FileManifest(id="manifest_id", source="source"),
+        manifest=manifest,
         **arguments,
     )
 

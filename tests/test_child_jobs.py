@@ -13,6 +13,7 @@ from batchadmin import (
     JobInstanceAbandoned,
     JobStep,
     ManifestMismatch,
+    SourceMissing,
     Split,
     Stop,
     TaskStep,
@@ -211,6 +212,7 @@ class TestCloseDay:
             ("reconcile", 1, "run"),
             ("list_rejects", 0, "depends on a branch; if taken, run"),
             ("export", 0, "run"),
+            ("write", 1, "run"),
         ]
 
         second = close_day(max_rejects=1)
@@ -240,3 +242,8 @@ class TestCloseDay:
         assert sorted(path.name for path in self.target.parent.iterdir()) == ["day.csv", "other.csv"]
         with pytest.raises(ManifestMismatch):
             close_day(source=csv_file(receipt(3)))
+
+    def test_a_missing_file_is_refused_before_anything_is_recorded(self, close_day):
+        with pytest.raises(SourceMissing):
+            close_day(source="absent.csv")
+        assert not InstanceSummary.objects.exists()

@@ -169,8 +169,9 @@ def test_abandon_needs_a_reason_and_is_logged(console, operator, failed, page):
     assert (action.actor, action.channel, Receipt.objects.count()) == (operator.username, "console", 2)
 
 
-def test_admin_shows_and_searches_every_table_but_changes_none(admin_client, failed):
+def test_admin_shows_and_searches_every_table_but_changes_none(admin_client, failed, csv_file):
     completed = launch("import_receipts", manifest_id="M", max_rejects=1)
+    launch("import_receipts", manifest_id="N", source=csv_file(receipt(1, "9.00")), corrects="M", amend=True)
     launch("parent")
     Lease.objects.create(execution_id=completed.execution, expires_at=JobExecution.objects.first().create_time)
     for model in set(apps.get_app_config("batchadmin").get_models()) - {JobExecutionParameter}:

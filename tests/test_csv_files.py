@@ -12,7 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from batchadmin import UnreadableInput, launch
-from batchadmin.items.csv_rows import RecordStream
+from batchadmin.items.files.csv_format import Stream
+from batchadmin.items.files.layout import Layout
 from batchadmin.models import JobInstance, Reject
 from jobs.models import Payment, Receipt
 from tests.support import HEADER, receipt
@@ -30,6 +31,11 @@ def load(tmp_path, content, job="import_receipts", **options):
     source = tmp_path / "input.csv"
     source.write_bytes(content if isinstance(content, bytes) else content.encode())
     return launch(job, manifest_id="M", source=source, **options)
+
+
+def stream_of(data, encoding="utf-8", offset=0, line=1):
+    layout = Layout(format="CSV", header=[], positions={}, start={}, encoding=encoding, separator=",")
+    return Stream(io.BytesIO(data), layout, {"offset": offset, "line": line})
 
 
 def dates(first, second):
@@ -58,7 +64,7 @@ def test_the_csv_spectrum_samples(outside_data):
     samples = sorted((outside_data / "csv-spectrum" / "csvs").iterdir())
     assert len(samples) == 11
     for sample in samples:
-        header, *rows = RecordStream(io.BytesIO(sample.read_bytes()), "utf-8", ",", 0, 1).take(100).rows
+        header, *rows = stream_of(sample.read_bytes()).take(100).rows
         expected = json.loads((sample.parent.parent / "json" / f"{sample.stem}.json").read_bytes())
         assert [dict(zip(header, row, strict=True)) for row in rows] == expected
 
@@ -80,6 +86,10 @@ SAME_AS_CLEAN = {
     "extra column": (CLEAN.replace("receipt_id", "till,receipt_id").replace("\nR", "\n9,R"), {}),
     "thousands commas": (CLEAN.replace("1234.50", '" 1,234.5 "').replace("-7.00", "(7)"), {}),
     "decimal commas": (separated(";").replace("1234.50", "1.234,50").replace("-7.00", "7,00-"), {}),
+    "currency signs": (CLEAN.replace("1234.50", "CHF 1'234.50").replace("-7.00", "-£7.00"), {}),
+    "currency signs after": (separated(";").replace("1234.50", "1.234,50\u00a0CHF").replace("-7.00", "(7,00 £)"), {}),
+    "short years": (dates("01-Feb-26", "13 Feb 26"), {}),
+    "short years in a given order": (dates("2/1/26", "2/13/26"), {"date_order": "mdy"}),
     "day first": (dates("01/02/2026", "13/02/2026"), {}),
     "month first": (dates("2/1/2026", "2/13/2026"), {}),
     "month names": (dates("01-FEB-2026", '"February 13th, 2026"'), {}),
@@ -104,6 +114,9 @@ REFUSED = {
     "both date orders": (dates("13/02/2026", "02/13/2026"), "line 2 and .* line 3.*date_order"),
     "decimal mark": (CLEAN.replace("1234.50", '"1,234"').replace("-7.00", "7"), "'1,234' at line 2.*decimal_mark"),
     "both decimal marks": (CLEAN.replace("-7.00", '"7,00"'), "opposite ways.*decimal_mark"),
+    "short years": (dates("13/02/26", "14/02/26"), "'13/02/26' at line 2 has a two-digit year.*date_order=dmy"),
+    "a PDF": ("%PDF-1.7", "is a PDF, and this job reads CSV or"),
+    "long record": (CLEAN + '"a\nb",' * 300_000, "record at line 4 has more than 1,000,000 characters"),
     "encoding": (CLEAN.encode("cp1252"), "Line 2 is not utf-8.*encoding=cp1252"),
     "late encoding": ((CLEAN + "\n" * 500).encode() + b"\xe9", "Line 504 is not utf-8"),
     "empty": ("", "empty"),
@@ -177,6 +190,32 @@ def test_a_second_header_or_a_slipped_row_is_rejected_and_hides_nothing(tmp_path
 
 
 @database
+def test_a_sign_or_a_century_that_could_mislead_rejects_its_record(tmp_path):
+    load(
+        tmp_path,
+        "\n".join([HEADER, receipt(1, "€5.00"), "R2,York,01-Feb-68,1.00,GBP,", receipt(3, "£5")]),
+        max_rejects=2,
+    )
+    assert list(Reject.objects.order_by("record").values_list("key", "reason")) == [
+        ("R1", "column amount: '€5.00' is not in the record's currency, 'GBP'"),
+        ("R2", "column issued_on: '01-Feb-68' has a two-digit year that could be in either century"),
+    ]
+    assert Receipt.objects.get().amount == 5
+
+
+@database
+def test_two_currencies_cannot_share_a_column_that_stores_neither(tmp_path):
+    with pytest.raises(UnreadableInput, match=r"'£1' at line 2 and '\$3' at line 4 are in different currencies"):
+        load(tmp_path, "Payee,Amount\nA,£1\nB,2 GBP\nC,$3", "import_payments")
+
+
+def test_long_records_make_short_batches():
+    stream = stream_of((b"x" * 100_000 + b"\n") * 400)
+    sizes = list(iter(lambda: len(stream.take(5000).rows), 0))
+    assert sum(sizes) == 400 and max(sizes) < 170
+
+
+@database
 def test_options_that_contradict_the_file_are_refused(tmp_path):
     with pytest.raises(UnreadableInput, match="is utf-8 text, not cp1252"):
         load(tmp_path, "\ufeff" + CLEAN, encoding="cp1252")
@@ -195,8 +234,8 @@ def test_reading_resumes_exactly_at_any_offset(rows, ending, encoding, size):
     csv.writer(text, lineterminator=ending, quoting=csv.QUOTE_ALL).writerows(rows)
     data, read, offset, line = text.getvalue().encode(encoding), [], 0, 1
     while offset < len(data):
-        stream = RecordStream(io.BytesIO(data), encoding, ",", offset, line)
+        stream = stream_of(data, encoding, offset, line)
         read += stream.take(size).rows
-        offset, line = stream.offset, stream.line
+        offset, line = stream.place.values()
     assert read == [row for row in rows if "".join(row).strip()]
     assert line - 1 == len(io.StringIO(text.getvalue(), newline="").readlines())

@@ -66,7 +66,7 @@ def test_defaults_and_time_stamps_are_filled_and_not_compared(csv_file):
     assert before <= a.created <= timezone.now() and before.date() <= a.touched <= date.today()
     assert before.date() <= a.booked <= date.today() and len(a.label) == 36
     Sale.objects.update(channel="web")
-    assert counts(launch(job, manifest_id="N", source=source).steps[0]) == (2, 0, 2, 0, 0)
+    assert counts(launch(job, manifest_id="N", source=source, corrects="M").steps[0]) == (2, 0, 2, 0, 0)
 
 
 def test_every_kind_of_value_is_stored_exactly_and_known_again():

@@ -77,6 +77,10 @@ class JobStep(Step):
         if isinstance(self.parameters, Forward):
             self._check_forwarded(self.parameters.sources)
 
+    @property
+    def child_jobs(self) -> Sequence[Job]:
+        return [self.job]
+
     def _check_forwarded(self, names: Mapping[str, str]) -> None:
         fields = {**self.job.identity_fields, **self.job.option_fields}
         for name in names.keys() - fields.keys():

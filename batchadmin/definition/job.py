@@ -8,23 +8,17 @@ from django import forms
 from django.core.checks import CheckMessage
 
 from batchadmin.definition.flow import Flow
+from batchadmin.definition.manifests import FileManifest, QueryManifest
 from batchadmin.definition.names import check_name
 from batchadmin.definition.parameter_types import type_of_field
 from batchadmin.definition.steps import ChunkStep, Step
 from batchadmin.errors import InvalidJobDefinition
-from batchadmin.items.csv_reader import CsvReader
+from batchadmin.items.files.reader import FileReader
+from batchadmin.items.files.writer import FileWriter
 from batchadmin.items.model_writer import ModelWriter
 
 RUN_ID = "run_id"
-SOURCE_VERSION = "source_version"
-
-
-@dataclass(frozen=True)
-class FileManifest:
-    """Pins a job's input file. Both values are names of the job's parameters."""
-
-    id: str
-    source: str
+RESERVED = ("corrects", "amend")  # by `launch`
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +28,7 @@ class Job:
     steps: Sequence[Step]
     identity: Mapping[str, forms.Field] = field(default_factory=dict)
     options: Mapping[str, forms.Field] = field(default_factory=dict)
-    manifest: FileManifest | None = None
+    manifest: FileManifest | QueryManifest | None = None
     restartable: bool = True
     flow: Flow = field(init=False)
 
@@ -59,7 +53,7 @@ class Job:
         """The declared options, then those that come with the job's steps and manifest."""
         implied = {name: option for step in self.all_steps for name, option in step.options.items()}
         if self.manifest:
-            implied[SOURCE_VERSION] = forms.CharField(required=False, max_length=255)
+            implied |= self.manifest.options
         declared = {*self.identity, *self.options}
         return {**self.options, **{name: option for name, option in implied.items() if name not in declared}}
 
@@ -73,33 +67,51 @@ class Job:
         return [step.name for step in self.all_steps]
 
     @cached_property
-    def file_readers(self) -> Mapping[str, CsvReader]:
+    def file_readers(self) -> Mapping[str, FileReader]:
         """By step name, the readers of the manifest's file."""
-        return {step.name: step.reader for step in self._chunk_steps if isinstance(step.reader, CsvReader)}
+        return {step.name: step.reader for step in self.chunk_steps if isinstance(step.reader, FileReader)}
+
+    @cached_property
+    def manifest_steps(self) -> list[str]:
+        """The steps that read the manifest's records."""
+        if isinstance(self.manifest, QueryManifest):
+            return [step.name for step in self.chunk_steps if step.reader is self.manifest.rows]
+        return list(self.file_readers)
+
+    @cached_property
+    def family(self) -> list["Job"]:
+        """This job, its children, and theirs."""
+        below = (member for step in self.all_steps for child in step.child_jobs for member in child.family)
+        return list(dict.fromkeys([self, *below]))
 
     def check(self) -> Iterator[CheckMessage]:
         """Finds the mistakes that depend on settings, such as the database in use."""
-        for writer in self._model_writers:
+        for writer in self.model_writers:
             yield from writer.check(self)
 
     @property
-    def _chunk_steps(self) -> list[ChunkStep]:
+    def chunk_steps(self) -> list[ChunkStep]:
         return [step for step in self.all_steps if isinstance(step, ChunkStep)]
 
     @property
-    def _model_writers(self) -> list[ModelWriter]:
-        return [step.writer for step in self._chunk_steps if isinstance(step.writer, ModelWriter)]
+    def model_writers(self) -> list[ModelWriter]:
+        return [step.writer for step in self.chunk_steps if isinstance(step.writer, ModelWriter)]
 
     def _check_steps(self) -> None:
         for name, uses in Counter(self.step_names).items():
             if uses > 1:
                 self._refuse(f"two steps are named {name}; restarts find steps by name, so rename one")
+        for step in self.chunk_steps:
+            if isinstance(step.writer, FileWriter) and isinstance(step.writer.target, str):
+                self._require(step.writer.target, f"the target of step {step.name}", "TargetField")
 
     def _check_parameters(self) -> None:
         for name in self.identity_fields.keys() & self.options.keys():
             self._refuse(f"{name} identifies the instance, so it cannot also be an option")
         for name, parameter in {**self.identity, **self.options}.items():
             check_name("parameter", name)
+            if name in RESERVED:
+                self._refuse(f"{name} is a word of launch() itself; give the parameter another name")
             if type_of_field(parameter) is None:
                 self._refuse(
                     f"declare {name} as a form field for one text, choice, number, boolean, date, "
@@ -107,15 +119,30 @@ class Job:
                 )
 
     def _check_manifest(self) -> None:
+        if self.file_readers and not isinstance(self.manifest, FileManifest):
+            self._refuse("a file reader needs a pinned input; add manifest=FileManifest(...)")
         if self.manifest is None:
-            if self.file_readers or any(writer.provenance for writer in self._model_writers):
-                self._refuse("CsvReader and provenance need a pinned input; add manifest=FileManifest(...)")
+            if any(writer.provenance for writer in self.model_writers):
+                self._refuse("provenance needs a pinned input; add manifest=FileManifest(...)")
             return
         if self.manifest.id not in self.identity or not self.identity[self.manifest.id].required:
             self._refuse(f"declare the manifest's id, {self.manifest.id}, as a required field of identity")
-        source = {**self.identity, **self.options}.get(self.manifest.source)
-        if source is None or not source.required:
-            self._refuse(f"declare the manifest's source, {self.manifest.source}, as a required SourceField")
+        if isinstance(self.manifest, FileManifest):
+            self._require(self.manifest.source, "the manifest's source", "SourceField")
+        elif not self.manifest_steps:
+            self._refuse("no step reads the pinned rows; give the manifest and a ChunkStep the same QuerySetReader")
+        elif self.manifest.updates_rows and (
+            len(self.manifest_steps) > 1 or self.step_named(self.manifest_steps[0]).allow_start_if_complete
+        ):
+            self._refuse("rows that the job updates can be read only once; leave them to one step that is not rerun")
+
+    def step_named(self, name: str) -> Step:
+        return self.all_steps[self.step_names.index(name)]
+
+    def _require(self, name: str, role: str, kind: str) -> None:
+        parameter = {**self.identity, **self.options}.get(name)
+        if parameter is None or not parameter.required:
+            self._refuse(f"declare {role}, {name}, as a required {kind}")
 
     def _refuse(self, problem: str) -> NoReturn:
         raise InvalidJobDefinition(f"Job {self.name}: {problem}.")

@@ -1,6 +1,7 @@
 """Parses parameters by their form fields: strictly, and the same in every locale."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,14 +12,28 @@ from batchadmin.errors import InvalidJobParameters
 from batchadmin.text import quoted
 
 MAX_VALUE_LENGTH = 2500
+KEPT = "kept:"  # begins a source that is in the storage
+
+_KEPT_SOURCE = re.compile(KEPT + r"[0-9a-f]{64}(_\w+)?", re.ASCII)
 
 
-class SourceField(forms.CharField):
-    """The path of a file, made absolute so that a restart finds it from any directory."""
+class PathField(forms.CharField):
+    """Made absolute, so that a restart finds it from any directory."""
 
     def to_python(self, value: Any) -> str:
         path = super().to_python(value)
         return os.path.abspath(os.path.expanduser(path)) if path else ""
+
+
+class SourceField(PathField):
+    """A file to read: its path, or `kept:` and the digest of a copy in the storage."""
+
+    def to_python(self, value: Any) -> str:
+        return str(value) if _KEPT_SOURCE.fullmatch(str(value)) else super().to_python(value)
+
+
+class TargetField(PathField):
+    """A file to write."""
 
 
 def parse_parameters(

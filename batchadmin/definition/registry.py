@@ -1,4 +1,3 @@
-from batchadmin.definition.composites import JobStep
 from batchadmin.definition.job import Job
 from batchadmin.errors import InvalidJobDefinition, NoSuchJob
 from batchadmin.text import quoted
@@ -8,11 +7,9 @@ _jobs: dict[str, Job] = {}
 
 def register(job: Job) -> Job:
     """Makes the job and its children known to `runjob` and the console, and returns it."""
-    if _jobs.setdefault(job.name, job) is not job:
-        raise InvalidJobDefinition(f"Two jobs are named {job.name}; rename one.")
-    for step in job.all_steps:
-        if isinstance(step, JobStep):
-            register(step.job)
+    for member in job.family:
+        if _jobs.setdefault(member.name, member) is not member:
+            raise InvalidJobDefinition(f"Two jobs are named {member.name}; rename one.")
     return job
 
 

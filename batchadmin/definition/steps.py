@@ -9,18 +9,23 @@ from batchadmin.definition.names import check_name
 from batchadmin.definition.transitions import is_for_failure
 from batchadmin.errors import InvalidJobDefinition
 from batchadmin.items.chunk import MAX_CHUNK_SIZE
-from batchadmin.items.csv_reader import CsvReader
+from batchadmin.items.files.reader import FileReader
+from batchadmin.items.files.writer import FileWriter
 from batchadmin.items.model_writer import ModelWriter
+from batchadmin.items.queryset_reader import QuerySetReader
 
 if TYPE_CHECKING:
     from batchadmin.definition.flow import Flow
+    from batchadmin.definition.job import Job
     from batchadmin.engine.run import Run
 
 AGAIN = object()  # what a task returns to be called again, in a new transaction
 
 CHUNK_OPTIONS: Mapping[str, forms.Field] = {
-    "chunk_size": forms.IntegerField(required=False, min_value=1, max_value=MAX_CHUNK_SIZE),
-    "max_rejects": forms.IntegerField(initial=0, min_value=0),
+    "chunk_size": forms.IntegerField(
+        required=False, min_value=1, max_value=MAX_CHUNK_SIZE, help_text="Records in each transaction."
+    ),
+    "max_rejects": forms.IntegerField(initial=0, min_value=0, help_text="Bad records that each step may set aside."),
 }
 
 
@@ -49,6 +54,10 @@ class Step:
     def options(self) -> Mapping[str, forms.Field]:
         """The options that a job accepts because it has this step."""
         return {}
+
+    @property
+    def child_jobs(self) -> Sequence["Job"]:
+        return ()
 
     def _require_plain_function(self, role: str, function: Any) -> None:
         # Calling a generator or async function does none of its work, yet looks like success.
@@ -85,10 +94,11 @@ class Decision(Step):
 class ChunkStep(Step):
     """Reads, processes and writes records, committing a checkpoint with each chunk."""
 
-    reader: CsvReader | Callable[["Run", Any], Iterable[tuple[Any, Any]]]
+    reader: FileReader | QuerySetReader | Callable[["Run", Any], Iterable[tuple[Any, Any]]]
     writer: Callable[[Any, "Run"], Any]
     processor: Callable[[Any, "Run"], Any] | None = None
     chunk_size: int = 5000
+    replay_safe: bool = False  # a promise that the writer stores nothing twice, if it is given a record again
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -97,18 +107,29 @@ class ChunkStep(Step):
             self._require_plain_function("processor", self.processor)
         if not 1 <= self.chunk_size <= MAX_CHUNK_SIZE:
             raise InvalidJobDefinition(f"Step {self.name}: give a chunk_size from 1 to {MAX_CHUNK_SIZE:,}.")
-        if not isinstance(self.reader, CsvReader):
-            if not callable(self.reader):
-                raise InvalidJobDefinition(
-                    f"Step {self.name}: make the reader a CsvReader or a generator function fn(run, cursor)."
-                )
-        elif isinstance(self.writer, ModelWriter) and self.writer.model is self.reader.model:
-            object.__setattr__(self, "reader", self.reader.feeding(self.writer))
+        if not isinstance(self.reader, FileReader | QuerySetReader) and not callable(self.reader):
+            raise InvalidJobDefinition(
+                f"Step {self.name}: make the reader a CsvReader or another file reader, a QuerySetReader, "
+                "or a generator function fn(run, cursor)."
+            )
+        reader, writer = self.reader, self.writer
+        if isinstance(reader, FileReader) and isinstance(writer, ModelWriter) and writer.model is reader.model:
+            object.__setattr__(self, "reader", reader.feeding(writer))
 
     @property
     def kind(self) -> str:
-        return super().kind + (" with CsvReader" if isinstance(self.reader, CsvReader) else "")
+        reads = {FileReader: " from a file", QuerySetReader: " from a queryset"}
+        kind = super().kind + "".join(text for reader, text in reads.items() if isinstance(self.reader, reader))
+        if isinstance(self.writer, FileWriter):
+            kind += f" to {type(self.writer).__name__}({', '.join(self.writer.fields)})"
+        return kind
 
     @property
     def options(self) -> Mapping[str, forms.Field]:
-        return {**CHUNK_OPTIONS, **(self.reader.options if isinstance(self.reader, CsvReader) else {})}
+        return {**CHUNK_OPTIONS, **(self.reader.options if isinstance(self.reader, FileReader) else {})}
+
+    @property
+    def can_be_replayed(self) -> bool:
+        if isinstance(self.writer, ModelWriter) and (self.writer.key or self.writer.provenance):
+            return True
+        return self.replay_safe or isinstance(self.writer, FileWriter)

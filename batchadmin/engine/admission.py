@@ -6,15 +6,18 @@ from dataclasses import dataclass
 
 from django.db import IntegrityError, OperationalError, connection
 
+from batchadmin.definition.manifests import KEEP_SOURCE
+from batchadmin.engine.corrections import corrected_by
 from batchadmin.engine.ownership import Ownership
 from batchadmin.engine.preparation import Prepared, prepare
 from batchadmin.engine.recovery import recover_if_lost
 from batchadmin.engine.requests import Request, about
 from batchadmin.errors import JobExecutionAlreadyRunning, ManifestMismatch, Refusal
+from batchadmin.manifests.files import keep_file
 from batchadmin.processes import Process
-from batchadmin.repository import actions, database, instances, leases, steps
+from batchadmin.repository import actions, database, instances, leases, manifests, steps
 from batchadmin.repository.actions import Actor
-from batchadmin.repository.models.spring import RESUMABLE
+from batchadmin.repository.models.spring import RESUMABLE, RUNNING
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ def logging_refusals(action: str, actor: Actor, reason: str = "") -> Iterator[No
             with suppress(OperationalError), database.brief_lock_wait():
                 actions.record(refusal.instance_id, action, actor, str(refusal), reason, refused=True)
                 if isinstance(refusal, ManifestMismatch) and refusal.changed:
-                    instances.note_changed(*refusal.changed)
+                    manifests.note_changed(*refusal.changed)
         raise
 
 
@@ -46,9 +49,13 @@ def admit(request: Request, actor: Actor, worker: Process | ParentStep | None) -
             "A job commits as it goes, so it cannot start inside a transaction. Use transaction.on_commit(), "
             "a JobStep, or in a test, django_db(transaction=True)."
         )
-    if existing := instances.find(request.job, request.identity):
-        recover_if_lost(existing, actor)
+    existing = instances.find(request.job, request.identity)
+    for summary in [existing] if existing else corrected_by(request).instances:
+        recover_if_lost(summary, actor)
     prepared = prepare(request)
+    if prepared.manifest and prepared.options.get(KEEP_SOURCE):
+        with about(existing):
+            keep_file(prepared.manifest)
     try:
         if execution_id := _create_execution(request, prepared, actor, worker):
             return execution_id
@@ -65,20 +72,34 @@ def admit(request: Request, actor: Actor, worker: Process | ParentStep | None) -
 def _create_execution(
     request: Request, prepared: Prepared, actor: Actor, worker: Process | ParentStep | None
 ) -> int | None:
-    """None if the instance has changed since it was prepared."""
+    """None if the instance, or one that it corrects, has changed since it was prepared."""
     job, seen, manifest = request.job, prepared.summary, prepared.manifest
     parent = worker if isinstance(worker, ParentStep) else None
     with parent.owner.fenced() if parent else instances.bookkeeping():
-        summary = instances.lock(seen.pk) if seen else instances.create(job, request.identity, manifest)
+        corrected = [instances.lock(each.pk) for each in prepared.corrected]
+        if [(each.attempts, each.status) for each in corrected] != [(e.attempts, e.status) for e in prepared.corrected]:
+            return None
+        if any(each.status in RUNNING for each in corrected):
+            return None
+        summary = (
+            instances.lock(seen.pk) if seen else instances.create(job, request.identity, manifest, request.corrects)
+        )
         if seen and (summary.attempts != seen.attempts or summary.status not in RESUMABLE):
             return None
         if seen and manifest:
-            instances.note_verified(summary.pk, manifest.source)
+            manifests.note_verified(manifest)
+        summary.amend |= request.amend
         lease_id = parent.owner.lease_id if parent else None
         execution_id = instances.add_execution(summary, job, request.identity, prepared.options, lease_id)
         if isinstance(worker, ParentStep):
             steps.link_child(worker.step_id, summary.pk, execution_id)
         else:
             leases.grant(execution_id, worker)
-        actions.record(summary.pk, "restart" if seen else "launch", actor, f"Attempt {summary.attempts} began.")
+        for each in corrected:
+            if each.status in RESUMABLE:
+                instances.supersede(each, summary, actor)
+        correcting = f" It corrects {summary.corrects}{', and may amend' * summary.amend}." if summary.corrects else ""
+        actions.record(
+            summary.pk, "restart" if seen else "launch", actor, f"Attempt {summary.attempts} began.{correcting}"
+        )
     return execution_id

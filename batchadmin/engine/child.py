@@ -9,7 +9,7 @@ from batchadmin.engine.outcomes import Failed, Stopped
 from batchadmin.engine.requests import Request
 from batchadmin.engine.run import Run
 from batchadmin.errors import ChildJobFailed, JobExecutionAlreadyRunning
-from batchadmin.repository import instances, steps
+from batchadmin.repository import instances, manifests, steps
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Status
 from batchadmin.repository.models.spring import RESUMABLE
@@ -26,6 +26,10 @@ def _as_actor(run: Run) -> Actor:
 def run_child(step: JobStep, run: Run, parent: ParentStep, launched: int | None, run_execution: RunExecution) -> str:
     """`launched` is the child instance of the attempt that this one resumes. Returns the child's exit code."""
     ending = None
+    if launched and (correction := manifests.latest_correction(launched)) != launched:
+        launched = correction
+        with parent.owner.fenced():
+            steps.link_child(parent.step_id, launched, None)
     if launched and (child := instances.get(launched)).status == Status.COMPLETED:
         result = result_of(child.last_execution_id)
     else:

@@ -12,17 +12,18 @@ def _by_key(context: dict) -> Encoded:
     return {key: typed_json.dumps(value) for key, value in context.items()}
 
 
+def encoded_contexts(run: Run) -> tuple[str, Encoded]:
+    return typed_json.dumps(run.context), _by_key(run.job_context)
+
+
 class ContextSaver:
     def __init__(self, run: Run, step_id: int) -> None:
         self._run, self._step_id = run, step_id
-        self._step_context, self._job_context = self.encoded()
-
-    def encoded(self) -> tuple[str, Encoded]:
-        return typed_json.dumps(self._run.context), _by_key(self._run.job_context)
+        self._step_context, self._job_context = encoded_contexts(self._run)
 
     def save(self) -> None:
         """Call it after the fence, whose lock makes the branches of a split take turns."""
-        step_context, job_context = self.encoded()
+        step_context, job_context = encoded_contexts(self._run)
         if step_context != self._step_context:
             steps.save_step_context(self._step_id, step_context)
         if job_context != self._job_context:

@@ -11,6 +11,7 @@ from batchadmin.definition.steps import ChunkStep, Decision, TaskStep
 from batchadmin.definition.transitions import COMPLETED, FAILED, End, Fail
 from batchadmin.engine.admission import ParentStep
 from batchadmin.engine.child import RunExecution, abandon_children, run_child
+from batchadmin.engine.chunk_runner import ChunkRunner
 from batchadmin.engine.outcomes import Failed, Stopped, failure_from
 from batchadmin.engine.ownership import Ownership
 from batchadmin.engine.plan import Move, describe_move, guarded, next_move
@@ -18,11 +19,13 @@ from batchadmin.engine.run import Run
 from batchadmin.engine.split import run_branches
 from batchadmin.engine.step_runner import StepRunner
 from batchadmin.errors import BatchError, FlowFailed, StartLimitExceeded
-from batchadmin.repository import database, instances, parameters, steps
+from batchadmin.repository import database, instances, manifests, parameters, steps
 from batchadmin.repository.models import InstanceSummary, Status
 from batchadmin.text import printable
 
 logger = logging.getLogger("batchadmin")
+
+SKIPPED = "SKIPPED"
 
 
 class FlowRunner:
@@ -40,6 +43,10 @@ class FlowRunner:
 
     def run_job(self) -> str:
         """Returns the job's exit code, or raises Failed or Stopped."""
+        manifest = manifests.light().filter(pk=self._summary.pk).first()
+        if manifest and manifest.same_as:
+            logger.info("%s is skipped: it has the same bytes as %s", self._summary, manifest.same_as)
+            return SKIPPED
         return self._run_flow(self._job.flow)
 
     def _run_flow(self, flow: Flow) -> str:
@@ -84,7 +91,7 @@ class FlowRunner:
 
         resumed = history if move is Move.RESUME else None
         run = Run.of(self._job, name, self._summary, self._params, resumed.last.context.decode() if resumed else {})
-        total = run.manifest.count if name in self._job.file_readers else None
+        total = run.manifest.count if name in self._job.manifest_steps else None
         with self._owner.fenced():
             row = steps.start(self._summary.last_execution_id, name, node.step.kind, resumed, total)
         runner = StepRunner(run, row, self._owner, self._raise_if_stopping)
@@ -102,7 +109,7 @@ class FlowRunner:
     def _work(self, node: Node, runner: StepRunner, launched: int | None) -> None:
         match step := node.step:
             case ChunkStep():
-                runner.run_chunks(step)
+                ChunkRunner(step, runner).run()
             case TaskStep():
                 runner.run_task(step)
             case Decision():

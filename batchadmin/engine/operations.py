@@ -22,12 +22,13 @@ from batchadmin.repository.results import Result
 MAX_REASON_LENGTH = 2000
 
 
-def launch(job: Job | str, /, **parameters: Any) -> Result:
+def launch(job: Job | str, /, *, corrects: str | None = None, amend: bool = False, **parameters: Any) -> Result:
     """Starts or restarts the instance with these parameters in this process, and waits for its end.
 
     A failed or stopped run is returned. A refusal, such as JobInstanceAlreadyComplete, is raised.
     """
-    request = Request.to_launch(get_job(job) if isinstance(job, str) else register(job), parameters)
+    job = get_job(job) if isinstance(job, str) else register(job)
+    request = Request.to_launch(job, parameters, corrects=corrects, amend=amend)
     return Worker(admit_here(request, Actor.system_user("python"))).run()
 
 

@@ -14,7 +14,7 @@ from batchadmin.engine import plan
 from batchadmin.engine.preview import StepPlan, preview
 from batchadmin.engine.recovery import evidence_of_loss
 from batchadmin.errors import Refusal
-from batchadmin.repository import instances, leases, parameters, steps
+from batchadmin.repository import instances, leases, manifests, parameters, steps
 from batchadmin.repository.counts import Counts
 from batchadmin.repository.models import Action, ChildLink, Failure, InstanceSummary, Manifest, Reject, Status
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING
@@ -133,7 +133,7 @@ def _rows(summaries: list[InstanceSummary]) -> list[InstanceRow]:
         if summary.status in RUNNING and (evidence := evidence_of_loss(holders.get(summary.lease_id))):
             state, error = WORKER_LOST, evidence
         elif summary.pk in changed and summary.status in RESUMABLE:
-            state, error = INPUT_CHANGED, "The file no longer has the bytes that were pinned."
+            state, error = INPUT_CHANGED, "The input is no longer the one that was pinned."
         rows.append(
             InstanceRow(
                 summary.pk,
@@ -164,7 +164,7 @@ def instance_detail(instance_id: int) -> InstanceDetail:
     return InstanceDetail(
         row=row,
         identity=identity,
-        manifest=Manifest.objects.defer("block_digests").filter(pk=instance_id).first(),
+        manifest=manifests.light().filter(pk=instance_id).first(),
         attempts=attempts,
         totals=[
             StepTotals(name, past.last.status, past.exit_code, past.totals)

@@ -103,9 +103,14 @@ def already_running(summary: InstanceSummary) -> JobExecutionAlreadyRunning:
 
 
 def refuse_if_abandoned(summary: InstanceSummary) -> None:
+    if summary.superseded_by_id:
+        raise JobInstanceAbandoned(
+            f"{_name(summary)} was superseded by a correction; carry on with instance {summary.superseded_by_id}."
+        )
     if summary.status == Status.ABANDONED:
         raise JobInstanceAbandoned(
-            f"{_name(summary)} was abandoned, which is final; a new identity starts over, on top of what it committed."
+            f"{_name(summary)} was abandoned, which is final; a new identity starts over on top of what it committed, "
+            "and for a manifest, --corrects makes that safe."
         )
 
 

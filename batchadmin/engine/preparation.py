@@ -1,24 +1,23 @@
 """Applies every launch rule to a request, its children's included, and changes nothing."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from batchadmin.definition.composites import JobStep
-from batchadmin.engine import plan
-from batchadmin.engine.requests import Request, about
+from batchadmin.definition.composites import Forward, JobStep
+from batchadmin.definition.manifests import FileManifest
+from batchadmin.engine import corrections, pinning, plan, rehearsal
+from batchadmin.engine.requests import Request, about, refusing_errors
 from batchadmin.engine.run import Run
 from batchadmin.errors import (
     InvalidJobDefinition,
     InvalidJobParameters,
     JobInstanceAlreadyComplete,
-    ManifestMismatch,
     Refusal,
     SourceMissing,
 )
-from batchadmin.manifests.pinning import pin, verify
-from batchadmin.repository import instances, steps
+from batchadmin.repository import instances, manifests, steps
 from batchadmin.repository.models import InstanceSummary, Manifest, Status
 from batchadmin.repository.steps import StepHistory
 
@@ -28,9 +27,12 @@ class Prepared:
     summary: InstanceSummary | None  # None for a first launch
     options: Mapping[str, Any]
     manifest: Manifest | None
+    corrected: list[InstanceSummary] = field(default_factory=list)
+    comparisons: list[rehearsal.Comparison] = field(default_factory=list)
 
 
-def prepare(request: Request) -> Prepared:
+def prepare(request: Request, planning: bool = False) -> Prepared:
+    """When `planning`, a correction is compared in full, and is not refused for the rows that it would change."""
     job = request.job
     for message in job.check():
         if message.is_serious():
@@ -40,10 +42,16 @@ def prepare(request: Request) -> Prepared:
         options = request.options(summary)
         params = {**request.identity, **options}
         if summary is None:
-            return Prepared(None, options, pin(job, params) if job.manifest else None)
+            return _prepare_first(request, options, planning)
+        corrections.check_restart(request, summary)
         plan.refuse_if_live(summary)
         plan.refuse_if_abandoned(summary)
-        manifest = _verified_manifest(request, summary, params)
+        try:
+            manifest = pinning.verify(request, summary, params)
+        except SourceMissing:
+            if not request.names_source:  # a finished import's file is often archived
+                plan.refuse_if_complete(summary)
+            raise
         history = steps.history(summary.pk)
         _verify_children(request, summary, params, history)
         plan.refuse_if_complete(summary)
@@ -52,21 +60,38 @@ def prepare(request: Request) -> Prepared:
         return Prepared(summary, options, manifest)
 
 
-def _verified_manifest(request: Request, summary: InstanceSummary, params: Mapping[str, Any]) -> Manifest | None:
-    job, manifest = request.job, instances.manifest_of(summary.pk)
-    if job.manifest and manifest:
-        try:
-            verify(job, manifest, params)
-        except SourceMissing:
-            if job.manifest.source not in request.given:  # a finished import's file is often archived
-                plan.refuse_if_complete(summary)
-            raise
-        manifest.source = params[job.manifest.source]
-    elif (job.manifest or manifest) and summary.status != Status.COMPLETED:
-        raise ManifestMismatch(
-            f"The job's manifest was added or removed since instance {summary.pk} began; undo that, or abandon it."
-        )
-    return manifest
+def _prepare_first(request: Request, options: Mapping[str, Any], planning: bool) -> Prepared:
+    job, params = request.job, {**request.identity, **options}
+    corrected = corrections.corrected_by(request)
+    corrections.check_first_launch(request, corrected)
+    manifest = pinning.pin(job, params, corrected.manifest) if job.manifest else None
+    comparisons = []
+    if manifest and corrected.manifest and (planning or not request.amend):
+        comparisons = rehearsal.compare(job, manifest, params, whole=planning)
+    if not planning and (refusal := rehearsal.refusal_without_amend(comparisons)):
+        raise refusal
+    for child in _prepare_new_children(request, params, manifest, planning):
+        comparisons += child.comparisons
+    return Prepared(None, options, manifest, corrected.instances, comparisons)
+
+
+def _prepare_new_children(
+    request: Request, params: Mapping[str, Any], manifest: Manifest | None, planning: bool
+) -> Iterator[Prepared]:
+    """What a child would say of its file is better said before the parent exists, or has superseded anything."""
+    for position, node in enumerate(request.job.flow.walk(handlers=False)):
+        step, is_first = node.step, position == 0
+        if not isinstance(step, JobStep) or not any(isinstance(job.manifest, FileManifest) for job in step.job.family):
+            continue
+        if not request.corrects and not (is_first and isinstance(step.parameters, Forward)):
+            continue
+        run = Run.of(request.job, step.name, None, params, {}, manifest)
+        run._corrects, run._amend = request.corrects, request.amend
+        # An earlier step may fetch the file, or work out its name.
+        with suppress(*() if is_first else (InvalidJobParameters, SourceMissing)):
+            child = _child_request(request, step, run, None)
+            if child.corrects or (is_first and not instances.find(step.job, child.identity)):
+                yield prepare(child, planning)
 
 
 def _verify_children(
@@ -80,26 +105,25 @@ def _verify_children(
         if not isinstance(step, JobStep) or past is None or past.child is None:
             continue
         run = Run.of(request.job, step.name, summary, params, past.last.context.decode())
-        if instances.get(past.child).status == Status.COMPLETED:
-            _verify_completed_child(step, run, past.child)
-        elif past.last.status != Status.ABANDONED:
+        child = manifests.latest_correction(past.child)
+        if instances.get(child).status == Status.COMPLETED:
+            _verify_completed_child(request, step, run, child)
+        elif past.last.status not in (Status.ABANDONED, Status.COMPLETED):
             with suppress(*may_fetch_again):
-                prepare(_child_request(step, run, past.child))
+                prepare(_child_request(request, step, run, child))
 
 
-def _verify_completed_child(step: JobStep, run: Run, child: int) -> None:
+def _verify_completed_child(parent: Request, step: JobStep, run: Run, child: int) -> None:
     """The file need not be kept, but another one must not pass for the input that was imported."""
+    if not any(isinstance(job.manifest, FileManifest) for job in step.job.family):
+        return
     # Later steps may have changed the context, so that it now describes another child or none.
     with suppress(InvalidJobParameters, SourceMissing, JobInstanceAlreadyComplete):
-        request = _child_request(step, run, None)
+        request = _child_request(parent, step, run, None)
         if (summary := instances.find(step.job, request.identity)) and summary.pk == child:
             prepare(request)
 
 
-def _child_request(step: JobStep, run: Run, launched: int | None) -> Request:
-    try:
-        return Request.for_child(step, run, launched)
-    except Refusal:
-        raise
-    except Exception as error:
-        raise InvalidJobParameters(f"The parameters of step {step.name} raised {error!r}; mend that first.") from error
+def _child_request(parent: Request, step: JobStep, run: Run, launched: int | None) -> Request:
+    with refusing_errors(f"The parameters of step {step.name}"):
+        return replace(Request.for_child(step, run, launched), names_source=parent.names_source)

@@ -15,7 +15,7 @@ from batchadmin.engine.plan import Move
 from batchadmin.engine.requests import Request
 from batchadmin.engine.run import Run
 from batchadmin.errors import Refusal
-from batchadmin.repository import instances, parameters, steps
+from batchadmin.repository import instances, manifests, parameters, steps
 from batchadmin.repository.models import InstanceSummary, Status
 
 
@@ -89,6 +89,7 @@ class _Preview:
             passes = min(passes, self.add_flow(flow, inside, depth + 1))
         if isinstance(step, JobStep) and move is not Move.SKIP:
             launched = history.child if history and move is Move.RESUME else None
+            launched = launched and manifests.latest_correction(launched)
             try:
                 passes = min(passes, self._add_child(step, launched, inside, depth + 1))
             except Refusal as refusal:

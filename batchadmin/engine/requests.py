@@ -2,18 +2,22 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+from django.db import Error
 
 from batchadmin.definition.composites import JobStep
 from batchadmin.definition.job import RUN_ID, Job
-from batchadmin.definition.parameters import parse_parameters
+from batchadmin.definition.manifests import FileManifest
+from batchadmin.definition.parameters import SourceField, parse_parameters
 from batchadmin.definition.registry import get_job
+from batchadmin.definition.steps import CHUNK_OPTIONS
 from batchadmin.engine.run import Run
 from batchadmin.errors import InvalidJobParameters, JobNotRestartable, Refusal
-from batchadmin.repository import instances, parameters
+from batchadmin.repository import instances, manifests, parameters
 from batchadmin.repository.models import InstanceSummary
-from batchadmin.text import quoted
+from batchadmin.text import quoted, storable
 
 
 @dataclass(frozen=True)
@@ -22,24 +26,39 @@ class Request:
     identity: Mapping[str, Any]
     given: Mapping[str, Any]  # as typed: options are parsed once the last attempt's are known
     after_attempt: int | None = None  # the attempt that the operator was looking at
+    corrects: str | None = None
+    amend: bool = False
+    names_source: bool = False  # whether a person named a file just now, rather than an earlier attempt
 
     @classmethod
-    def to_launch(cls, job: Job, given: Mapping[str, Any], next_run: bool = False) -> "Request":
+    def to_launch(
+        cls,
+        job: Job,
+        given: Mapping[str, Any],
+        next_run: bool = False,
+        corrects: str | None = None,
+        amend: bool = False,
+    ) -> "Request":
         _refuse_unknown(job, given, {**job.identity_fields, **job.option_fields})
         if next_run:
             if job.manifest or RUN_ID in given:
                 named_by = job.manifest.id if job.manifest else RUN_ID
                 raise InvalidJobParameters(f"This instance is named by {named_by}, so leave out --next.")
             given = {**given, RUN_ID: instances.next_run_id(job)}
-        return cls(job, parse_parameters(job.identity_fields, given, {}), given)
+        identity = parse_parameters(job.identity_fields, given, {})
+        corrects = None if corrects is None else storable(str(corrects).strip())
+        return cls(job, identity, given, None, corrects, amend, _names_source(job, given))
 
     @classmethod
-    def to_restart(cls, instance_id: int, given: Mapping[str, Any], after_attempt: int | None = None) -> "Request":
+    def to_restart(
+        cls, instance_id: int, given: Mapping[str, Any], after_attempt: int | None = None, amend: bool = False
+    ) -> "Request":
         summary = instances.get(instance_id)
         with about(summary):
             job = get_job(summary.job_name)
             _refuse_unknown(job, given, job.option_fields)
-        return cls(job, parameters.load(summary.last_execution_id)[0], given, after_attempt)
+        identity = parameters.load(summary.last_execution_id)[0]
+        return cls(job, identity, given, after_attempt, None, amend, _names_source(job, given))
 
     @classmethod
     def for_child(cls, step: JobStep, run: Run, launched: int | None = None) -> "Request":
@@ -48,17 +67,28 @@ class Request:
         if not isinstance(given, Mapping):
             raise InvalidJobParameters(f"The parameters of step {step.name} gave {quoted(given)}; return a dict.")
         if launched is None:
-            return cls.to_launch(step.job, given)
+            corrects = run._corrects if run._corrects and manifests.with_id(step.job.family, run._corrects) else None
+            return cls.to_launch(step.job, given, corrects=corrects, amend=run._amend and corrects is not None)
         if (child := instances.get(launched)).job_name != step.job.name:
             raise JobNotRestartable(
                 f"Step {step.name} began {child.job_name}, but now runs {step.job.name}; "
                 "put that job back until this instance ends, or abandon it."
             )
-        return cls.to_restart(launched, {name: given[name] for name in given if name not in step.job.identity_fields})
+        # A correction that this parent did not launch has its own input, which ours must not replace.
+        is_ours = child.corrects in (None, run._corrects)
+        taken = [name for name in given if name not in step.job.identity_fields and (is_ours or name in CHUNK_OPTIONS)]
+        request = cls.to_restart(launched, {name: given[name] for name in taken})
+        return replace(request, amend=run._amend and is_ours and bool(child.corrects), names_source=False)
 
     def options(self, summary: InstanceSummary | None) -> dict[str, Any]:
         kept = parameters.load(summary.last_execution_id)[1] if summary else {}
         return parse_parameters(self.job.option_fields, self.given, kept)
+
+
+def _names_source(job: Job, given: Mapping[str, Any]) -> bool:
+    if isinstance(job.manifest, FileManifest):
+        return job.manifest.source in given
+    return any(isinstance(job.option_fields.get(name), SourceField) for name in given)
 
 
 def _refuse_unknown(job: Job, given: Mapping[str, Any], accepted: Mapping[str, Any]) -> None:
@@ -77,3 +107,14 @@ def about(summary: InstanceSummary | None) -> Iterator[None]:
     except Refusal as refusal:
         refusal.instance_id = summary.pk if summary else refusal.instance_id
         raise
+
+
+@contextmanager
+def refusing_errors(what: str) -> Iterator[None]:
+    """For a job's own code, when it runs before there is an execution to fail."""
+    try:
+        yield
+    except (Refusal, Error):
+        raise
+    except Exception as error:
+        raise InvalidJobParameters(f"{what} raised {error!r}; mend that first.") from error

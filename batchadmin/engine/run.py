@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 from batchadmin.definition.job import Job
 from batchadmin.definition.transitions import COMPLETED
 from batchadmin.errors import BatchError, RecordError, RecordRejected
-from batchadmin.manifests.pinning import pinned_file
-from batchadmin.repository import instances, steps
+from batchadmin.items.table_load import Amending
+from batchadmin.manifests.files import pinned_file
+from batchadmin.repository import instances, manifests, steps
 from batchadmin.repository.counts import Counts
 from batchadmin.repository.models import InstanceSummary, Manifest
 from batchadmin.repository.results import ManifestResult, Result, result_of
@@ -31,12 +32,22 @@ class Run:
     _manifest: Manifest | None = field(repr=False)
     exit_code: str = COMPLETED  # what the step's transitions will match, if it completes
     _verdicts: "Verdicts | None" = field(default=None, repr=False)
+    _corrects: str | None = field(default=None, repr=False)  # what the launch asked for, to pass on to children
+    _amend: bool = field(default=False, repr=False)
+    _amending: Amending | None = field(default=None, repr=False)
+    _rehearsal: bool = field(default=False, repr=False)
 
     @classmethod
     def of(
-        cls, job: Job, step: str, summary: InstanceSummary | None, params: Mapping[str, Any], context: dict[str, Any]
+        cls,
+        job: Job,
+        step: str,
+        summary: InstanceSummary | None,
+        params: Mapping[str, Any],
+        context: dict[str, Any],
+        unsaved: Manifest | None = None,
     ) -> "Run":
-        """Without a summary, the instance does not exist yet."""
+        """Without a summary, the instance does not exist yet, and its manifest is `unsaved`."""
         return cls(
             job=job,
             step=step,
@@ -45,7 +56,9 @@ class Run:
             params=MappingProxyType({**dict.fromkeys([*job.identity_fields, *job.option_fields]), **params}),
             context=context,
             job_context=instances.job_context(summary.last_execution_id).decode() if summary else {},
-            _manifest=instances.manifest_of(summary.pk) if summary else None,
+            _manifest=manifests.of_instance(summary.pk) if summary else unsaved,
+            _corrects=summary.corrects if summary else None,
+            _amend=summary.amend if summary else False,
         )
 
     @property
@@ -56,8 +69,15 @@ class Run:
     def manifest(self) -> ManifestResult:
         return ManifestResult.of(self._pinned())
 
+    @property
+    def corrected(self) -> list[str]:
+        """The ids of the manifests that this one corrects, directly or not. The original comes first."""
+        return [each.manifest_id for each in manifests.ancestors(self._pinned())]
+
     def open_source(self) -> BinaryIO:
         """The manifest's file. Reading raises ManifestMismatch rather than return a changed byte."""
+        if not self._pinned().is_file:
+            raise BatchError(f"{self.job.name} pins a queryset, so it has no file to open.")
         return pinned_file(self._pinned()).open()
 
     def totals(self, step: str) -> Counts:

@@ -25,8 +25,10 @@ class Chunk:
     indexes: Sequence[int]  # of each item
     cursor: Any  # where reading resumes after this chunk
     last: bool
-    origin: Callable[[int], tuple[int | None, str]]  # a record's line, if it has one, and its text
+    text: Callable[[int], str]  # a record as its source has it
     unreadable: dict[int, RecordError] = field(default_factory=dict)
+    lines: Sequence[int] | None = None  # of each record
+    keys: Sequence[str] | None = None
 
     @property
     def size(self) -> int:

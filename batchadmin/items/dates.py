@@ -25,7 +25,7 @@ _ONE_READING = [
     re.compile(rf"(?P<month>[a-z]+)[-/. ]{{1,2}}{_NTH}[-/., ]{{1,2}}(?P<year>\d{{4}})", _FLAGS),
 ]
 _DAY_OR_MONTH_FIRST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4})", _FLAGS)
-_SHORT_YEAR = re.compile(r"\d\d?[-/. ](\d\d?|[a-z]+)[-/. ]\d\d", _FLAGS)
+_SHORT_YEAR = re.compile(r"(?P<rest>\d\d?[-/. ](?:(?P<number>\d\d?)|[a-z]+)[-/. ])(?P<year>\d\d)", _FLAGS)
 _CLOCK = re.compile(
     r"(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:\.\d{1,6})?)?)(?:(?<=\.\d{6})0+)?"
     r" ?(?P<half>[ap]m)? ?(?P<zone>Z|[-+]\d\d(?::?\d\d)?)?",
@@ -54,6 +54,22 @@ def _day_readings(text: str) -> dict[str, date]:
     return readings
 
 
+@lru_cache(maxsize=_REMEMBERED)
+def may_begin_with_its_year(text: str) -> bool:
+    found = _SHORT_YEAR.fullmatch(_split(text)[0])
+    return bool(found and found["number"])
+
+
+def _with_century(day: str, latest_year: int | None) -> str:
+    """Up to `latest_year`, the other reading of a two-digit year is about a century ago. After it, both are likely."""
+    found = _SHORT_YEAR.fullmatch(day)
+    if not found:
+        return day
+    if latest_year is None or 2000 + int(found["year"]) > latest_year:
+        raise ValueError("has a two-digit year that could be in either century")
+    return f"{found['rest']}20{found['year']}"
+
+
 def _split(text: str) -> tuple[str, str]:
     day, *clock = _BEFORE_CLOCK.split(text, maxsplit=1)
     return day.rstrip(", "), "".join(clock)
@@ -70,11 +86,11 @@ def parse_time(text: str) -> time:
     raise ValueError("is not a time of day that can be stored exactly")
 
 
-def parse_datetime(text: str, order: str | None) -> datetime:
+def parse_datetime(text: str, order: str | None, latest_year: int | None) -> datetime:
     day, clock = _split(text)
-    readings = _day_readings(day)
+    readings = _day_readings(_with_century(day, latest_year))
     if not readings:
-        raise ValueError("has a two-digit year" if _SHORT_YEAR.fullmatch(day) else "is not a date")
+        raise ValueError("is not a date")
     if order is None and len(set(readings.values())) > 1:
         raise ValueError("could have its day or its month first")
     if order is not None and order not in readings:
@@ -84,8 +100,8 @@ def parse_datetime(text: str, order: str | None) -> datetime:
 
 
 @lru_cache(maxsize=_REMEMBERED)
-def parse_date(text: str, order: str | None) -> date:
-    moment = parse_datetime(text, order)
+def parse_date(text: str, order: str | None, latest_year: int | None) -> date:
+    moment = parse_datetime(text, order, latest_year)
     if moment.time() != time():
         raise ValueError("has a time of day, which a date would lose")
     return moment.date()

@@ -34,4 +34,4 @@ def generator_chunks(pairs: Iterable[tuple[Any, Any]], size: int) -> Iterator[Ch
 
 
 def _chunk(items: list[Any], cursor: str, last: bool) -> Chunk:
-    return Chunk(items, range(len(items)), typed_json.loads(cursor), last, lambda i: (None, repr(items[i])))
+    return Chunk(items, range(len(items)), typed_json.loads(cursor), last, lambda i: repr(items[i]))

@@ -23,6 +23,16 @@ def field_named(model: type[models.Model], name: str) -> models.Field:
     )
 
 
+def unique_sets(model: type[models.Model]) -> list[set[models.Field]]:
+    meta = model._meta.concrete_model._meta  # type: ignore[union-attr]
+    together = [*meta.unique_together, *(each.fields for each in meta.total_unique_constraints if not each.deferrable)]
+    return [
+        set(meta.pk_fields),
+        *({field} for field in meta.concrete_fields if field.unique),
+        *({field_named(model, name) for name in names} for names in together),
+    ]
+
+
 def is_stamped(field: Any) -> bool:
     return bool(getattr(field, "auto_now", False) or getattr(field, "auto_now_add", False))
 

@@ -7,7 +7,8 @@ from django.db import DEFAULT_DB_ALIAS, connection, models, router
 
 from batchadmin.errors import BadValue, BatchError, InvalidJobDefinition
 from batchadmin.items.chunk import CheckedColumns
-from batchadmin.items.model_fields import field_named, needs_a_value, storable_fields
+from batchadmin.items.keys import key_texts
+from batchadmin.items.model_fields import field_named, needs_a_value, storable_fields, unique_sets
 from batchadmin.items.table_load import TableLoad
 from batchadmin.items.values import rule_for
 
@@ -18,7 +19,7 @@ SQLITE_EXACT_DIGITS = 15
 
 
 class ModelWriter:
-    """Inserts dicts into `model`'s table in bulk, and never changes a stored row.
+    """Inserts dicts into `model`'s table in bulk. Only a correction with `amend` changes a stored row.
 
     `key` names the unique field or fields by which a replayed record is known: by default the primary
     key, if records supply it. `provenance` names a field to fill with the manifest's id.
@@ -36,41 +37,46 @@ class ModelWriter:
             self.key = model._meta.pk_fields if all(map(needs_a_value, model._meta.pk_fields)) else []
         else:
             self.key = [field_named(model, name) for name in ([key] if isinstance(key, str) else key)]
-            if set(self.key) not in self._unique_sets():
+            if set(self.key) not in unique_sets(model):
                 raise InvalidJobDefinition(
                     f"Nothing keeps {key!r} unique in {model.__name__}, so it cannot be a writer's key; "
                     "add unique=True or a UniqueConstraint on exactly those fields."
                 )
 
-    def _unique_sets(self) -> list[set[models.Field]]:
-        meta = self.model._meta.concrete_model._meta  # type: ignore[union-attr]
-        together = [
-            *meta.unique_together,
-            *(each.fields for each in meta.total_unique_constraints if not each.deferrable),
-        ]
-        return [
-            set(meta.pk_fields),
-            *({field} for field in meta.concrete_fields if field.unique),
-            *({field_named(self.model, name) for name in names} for names in together),
-        ]
+    @property
+    def record_key(self) -> Sequence[models.Field]:
+        """What tells the records of one manifest apart."""
+        return [field for field in self.key if field != self.provenance]
+
+    @property
+    def has_natural_key(self) -> bool:
+        """Whether a record is known again when another manifest brings it."""
+        return bool(self.key) and self.provenance not in self.key
 
     def __call__(self, items: Sequence[Any], run: "Run") -> None:
+        verdicts = run._chunk()
         for positions, columns in self._checked(items, run):
             compared = list(columns)
             if self.provenance:
                 compared = [name for name in compared if name != self.provenance.attname]
-                columns = {**columns, self.provenance.attname: [self._manifest_id(run)] * len(positions)}
-            load = TableLoad(self.model, columns, [field.attname for field in self.key], compared)
-            unwritten = load.run(len(positions))
-            for row in unwritten.present:
+                columns = {**columns, self.provenance.attname: [self.stamp(run.manifest.id)] * len(positions)}
+            if self.record_key and not isinstance(items, CheckedColumns):
+                keys = key_texts([columns[field.attname] for field in self.record_key])
+                verdicts.name([items[position] for position in positions], keys)
+            load = TableLoad(self.model, columns, [field.attname for field in self.key], compared, run._amending)
+            outcome = load.foresee(len(positions)) if run._rehearsal else load.run(len(positions))
+            for row in outcome.present:
                 run.already_present(items[positions[row]])
-            for row, error in unwritten.rejected.items():
+            for row, change in outcome.amended.items():
+                verdicts.amended(items[positions[row]], change)
+            for row, error in outcome.rejected.items():
                 run.reject(items[positions[row]], error)
 
-    def _manifest_id(self, run: "Run") -> Any:
+    def stamp(self, manifest_id: str) -> Any:
+        """The provenance of that manifest's rows."""
         assert self.provenance
         try:
-            return rule_for(self.provenance).from_value(run.manifest.id)
+            return rule_for(self.provenance).from_value(manifest_id)
         except BadValue as error:
             raise BatchError(f"The manifest's id does not fit {self.provenance}: {error}.") from None
 

@@ -6,6 +6,30 @@ from decimal import Decimal
 DECIMAL_MARKS = (".", ",")
 
 _SPACES = " '\u2019\u00a0\u202f"
+_CURRENCY_SIGNS = {
+    "$": "USD AUD CAD NZD HKD SGD TWD MXN ARS BRL CLP COP",
+    "US$": "USD",
+    "R$": "BRL",
+    "£": "GBP EGP",
+    "€": "EUR",
+    "¥": "JPY CNY",
+    "₹": "INR",
+    "₩": "KRW",
+    "₺": "TRY",
+    "₪": "ILS",
+    "₦": "NGN",
+    "₴": "UAH",
+    "₽": "RUB",
+    "kr": "DKK NOK SEK ISK",
+    "zł": "PLN",
+    "Kč": "CZK",
+    "Fr.": "CHF",
+}
+_CURRENCIES = {sign: frozenset(codes.split()) for sign, codes in _CURRENCY_SIGNS.items()}
+_CURRENCIES |= {code: frozenset([code]) for codes in _CURRENCY_SIGNS.values() for code in codes.split()}
+_SIGN = "|".join(map(re.escape, sorted(_CURRENCIES, key=len, reverse=True)))
+_SIGN_BEFORE = re.compile(rf"(?P<before>[-+(\u2212]?)\s*+(?P<sign>{_SIGN})\s*+(?P<after>.+)")
+_SIGN_AFTER = re.compile(rf"(?P<before>.*?[\d)\u2212-])\s?(?P<sign>{_SIGN})(?P<after>[-)]?)")
 _SIGNED = re.compile(r"\((.+)\)|[-\u2212](.+)|(.+)[-\u2212]|\+?(.+)")
 
 
@@ -22,8 +46,20 @@ _UNSIGNED = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 _DROP_GAPS = str.maketrans("", "", ".," + _SPACES)
 
 
+def _currency_sign(text: str) -> re.Match[str] | None:
+    return _SIGN_BEFORE.fullmatch(text) or _SIGN_AFTER.fullmatch(text)
+
+
+def currencies_of(text: str) -> frozenset[str]:
+    """The currencies that the amount's sign or code can stand for, if it has one."""
+    found = _currency_sign(text)
+    return _CURRENCIES[found["sign"]] if found else frozenset()
+
+
 def number_readings(text: str) -> dict[str, Decimal]:
     """The value under each decimal mark that makes `text` a number."""
+    if priced := _currency_sign(text):
+        text = priced["before"] + priced["after"]
     signed = _SIGNED.fullmatch(text)
     if not signed:
         return {}

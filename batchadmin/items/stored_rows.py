@@ -10,18 +10,23 @@ _KEYS_PER_QUERY = 900
 
 
 def stored_rows(
-    model: type[models.Model], key: Sequence[str], keys: Iterable[tuple[Any, ...]], names: Iterable[str] = ()
+    model: type[models.Model],
+    key: Sequence[str],
+    keys: Iterable[tuple[Any, ...]],
+    names: Iterable[str] = (),
+    lock: bool = False,
 ) -> dict[tuple[Any, ...], dict[str, Any]]:
     """The named values of each row that has one of these keys."""
     table = model._base_manager.using(DEFAULT_DB_ALIAS).order_by().values(*dict.fromkeys([*key, *names]))
+    table = table.select_for_update() if lock else table
     return {
         tuple(row[name] for name in key): row
-        for condition in _conditions(key, list(dict.fromkeys(keys)))
+        for condition in conditions(key, list(dict.fromkeys(keys)))
         for row in table.filter(condition)
     }
 
 
-def _conditions(key: Sequence[str], keys: list[tuple[Any, ...]]) -> Iterator[models.Q]:
+def conditions(key: Sequence[str], keys: list[tuple[Any, ...]]) -> Iterator[models.Q]:
     step = _KEYS_PER_QUERY // len(key)
     for start in range(0, len(keys), step):
         endings = defaultdict(list)

@@ -1,23 +1,41 @@
 """Stores records with the outcome that storing them one by one, in order, would have."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from django.db import DataError, IntegrityError, models, transaction
 
 from batchadmin.errors import BadValue, ConstraintViolation, RecordConflict, RecordError
-from batchadmin.items.bulk_insert import bulk_insert
+from batchadmin.items.bulk_write import bulk_insert, bulk_update
 from batchadmin.items.model_fields import storable_fields
 from batchadmin.items.stored_rows import stored_rows
 from batchadmin.text import quoted
 
+Key = tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Change:
+    before: dict[str, Any]
+    after: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Amending:
+    """Which stored rows a correction may replace."""
+
+    provenance: str
+    ancestors: Collection[Any]  # their values of it
+    matched: Callable[[Key], bool]  # whether an earlier record of the correction has settled that row
+
 
 @dataclass
-class Unwritten:
+class Outcome:
     """By position, the records that were not inserted."""
 
     present: list[int] = field(default_factory=list)
+    amended: dict[int, Change] = field(default_factory=dict)
     rejected: dict[int, RecordError] = field(default_factory=dict)
 
 
@@ -37,7 +55,10 @@ class TableLoad:
         columns: Mapping[str, Sequence[Any]],
         key: Sequence[str],
         compared: Sequence[str],
+        amending: Amending | None,
     ) -> None:
+        self._amending = amending
+        self._matched: set[Key] = set()
         self._model, self._columns, self._key, self._compared = model, columns, key, compared
         # Django defers these constraints to the commit, where no record could be blamed.
         self._foreign_keys = [
@@ -45,65 +66,90 @@ class TableLoad:
             for each in storable_fields(model)
             if isinstance(each, models.ForeignKey) and each.attname in columns and each.db_constraint  # type: ignore[attr-defined]
         ]
-        self._unwritten = Unwritten()
+        self._outcome = Outcome()
 
-    def run(self, length: int) -> Unwritten:
+    def run(self, length: int) -> Outcome:
         # Most chunks are all new, so try that before looking anything up.
-        if self._foreign_keys or self._has_null_key() or self._insert(self._columns, length):
+        if self._foreign_keys or self._has_null_key() or self._store(self._columns, length, []):
             self._settle(range(length))
-        return self._unwritten
+        return self._outcome
+
+    def foresee(self, length: int) -> Outcome:
+        """Writes nothing, and so knows nothing of the table's other constraints."""
+        return self._sort(range(length), lock=False)[1]
 
     def _has_null_key(self) -> bool:
         nullable = (each.attname for each in storable_fields(self._model) if each.null)
         return any(None in self._columns[name] for name in nullable if name in self._key)
 
-    def _insert(self, columns: Mapping[str, Sequence[Any]], length: int) -> Exception | None:
+    def _store(self, fresh: Mapping[str, Sequence[Any]], length: int, amended: Sequence[int]) -> Exception | None:
         try:
             with transaction.atomic():
-                bulk_insert(self._model, columns, length)
+                if amended:
+                    bulk_update(self._model, self._key, self._only(amended))
+                if length:
+                    bulk_insert(self._model, fresh, length)
         except (IntegrityError, DataError) as error:
             return error
         return None
 
+    def _only(self, positions: Sequence[int]) -> dict[str, list[Any]]:
+        return {name: [values[position] for position in positions] for name, values in self._columns.items()}
+
+    def _key_at(self, position: int) -> Key:
+        return tuple(self._columns[name][position] for name in self._key)
+
     def _settle(self, positions: range, looked_twice: bool = False) -> None:
-        fresh, unwritten = self._sort(positions)
-        columns = {name: [values[position] for position in fresh] for name, values in self._columns.items()}
-        error = self._insert(columns, len(fresh)) if fresh else None
+        fresh, outcome = self._sort(positions, lock=self._amending is not None)
+        error = self._store(self._only(fresh), len(fresh), list(outcome.amended)) if fresh or outcome.amended else None
         if error is None:
-            self._unwritten.present += unwritten.present
-            self._unwritten.rejected |= unwritten.rejected
+            self._outcome.present += outcome.present
+            self._outcome.amended |= outcome.amended
+            self._outcome.rejected |= outcome.rejected
+            self._matched.update(map(self._key_at, outcome.present if self._amending else ()))
         elif len(positions) > 1:
             self._settle(positions[: len(positions) // 2])
             self._settle(positions[len(positions) // 2 :])
         elif not looked_twice:  # another job may have committed this key since the look-up
             self._settle(positions, looked_twice=True)
         else:
-            self._unwritten.rejected[positions[0]] = ConstraintViolation(str(error).partition("\n")[0])
+            self._outcome.rejected[positions[0]] = ConstraintViolation(str(error).partition("\n")[0])
 
-    def _sort(self, positions: range) -> tuple[list[int], Unwritten]:
+    def _sort(self, positions: range, lock: bool) -> tuple[list[int], Outcome]:
         """Which records are new, supposing that every new one is then accepted."""
         records = {i: {name: values[i] for name, values in self._columns.items()} for i in positions}
         keys = {i: tuple(record[name] for name in self._key) for i, record in records.items()}
-        known = stored_rows(self._model, self._key, keys.values(), self._compared) if self._key else {}
+        known = stored_rows(self._model, self._key, keys.values(), self._columns, lock) if self._key else {}
         parents = {each: self._stored_parents(each, positions) for each in self._foreign_keys}
-        fresh, unwritten = [], Unwritten()
+        fresh, outcome = [], Outcome()
         for position, record in records.items():
             key = keys[position]
+            stored = known.get(key) if self._key else None
+            conflict = stored and self._conflict(stored, record)
             if None in key:
-                unwritten.rejected[position] = BadValue(f"the key ({', '.join(self._key)}) needs a value")
-            elif self._key and key in known:
-                if conflict := self._conflict(known[key], record):
-                    unwritten.rejected[position] = conflict
-                else:
-                    unwritten.present.append(position)
+                outcome.rejected[position] = BadValue(f"the key ({', '.join(self._key)}) needs a value")
+            elif stored and not conflict:
+                outcome.present.append(position)
+                known[key] = record
+            elif stored and conflict and not self._may_amend(key, stored):
+                outcome.rejected[position] = conflict
             elif orphan := self._orphan(record, parents):
-                unwritten.rejected[position] = orphan
+                outcome.rejected[position] = orphan
+            elif stored:
+                outcome.amended[position] = Change({name: stored[name] for name in record}, record)
+                known[key] = record
             else:
                 fresh.append(position)
                 known[key] = record
-                for foreign_key, stored in parents.items():
-                    stored.add(self._own_value(foreign_key, record))
-        return fresh, unwritten
+                for foreign_key, values in parents.items():
+                    values.add(self._own_value(foreign_key, record))
+        return fresh, outcome
+
+    def _may_amend(self, key: Key, stored: Mapping[str, Any]) -> bool:
+        """A key that the correction gives twice is a conflict, as in any other file."""
+        if self._amending is None or stored[self._amending.provenance] not in self._amending.ancestors:
+            return False
+        return key not in self._matched and not self._amending.matched(key)
 
     def _conflict(self, stored: Mapping[str, Any], record: Mapping[str, Any]) -> RecordConflict | None:
         differences = [

@@ -19,7 +19,7 @@ from django.utils import timezone
 
 from batchadmin.errors import BadValue
 from batchadmin.items.dates import as_instant, parse_date, parse_datetime, parse_time
-from batchadmin.items.numbers import parse_number
+from batchadmin.items.numbers import currencies_of, parse_number
 from batchadmin.text import quoted
 
 _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True) | dict.fromkeys(
@@ -40,6 +40,8 @@ class Spelling:
 
     date_order: str | None = None
     decimal_mark: str | None = None
+    latest_year: int | None = None  # that a two-digit year can stand for
+    signs_are_checked: bool = False  # whether someone has seen to it that currency signs agree
 
 
 class ValueRule:
@@ -123,6 +125,12 @@ class TextRule(ValueRule):
 
 class NumberRule(ValueRule):
     def _parse(self, text: str, spelling: Spelling) -> Any:
+        if (
+            not text.isdigit()
+            and not (isinstance(self, DecimalRule) and spelling.signs_are_checked)
+            and currencies_of(text)
+        ):
+            raise ValueError("has a currency sign, which this field would lose")
         return parse_number(text, spelling.decimal_mark)
 
     def _exact(self, value: Any) -> Decimal:
@@ -183,7 +191,7 @@ class BooleanRule(ValueRule):
 
 class DateRule(ValueRule):
     def _parse(self, text: str, spelling: Spelling) -> Any:
-        return parse_date(text, spelling.date_order)
+        return parse_date(text, spelling.date_order, spelling.latest_year)
 
     def _fit(self, value: Any) -> Any:
         if isinstance(value, datetime) or not isinstance(value, date):
@@ -193,7 +201,7 @@ class DateRule(ValueRule):
 
 class DateTimeRule(DateRule):
     def _parse(self, text: str, spelling: Spelling) -> Any:
-        return parse_datetime(text, spelling.date_order)
+        return parse_datetime(text, spelling.date_order, spelling.latest_year)
 
     def _fit(self, value: Any) -> Any:
         if not isinstance(value, datetime):
@@ -219,7 +227,7 @@ class DurationRule(ValueRule):
         return text
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(dict(pairs)) != len(pairs):
         raise ValueError("has a key twice")
     return dict(pairs)
@@ -228,7 +236,9 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 class JsonRule(ValueRule):
     def _parse(self, text: str, spelling: Spelling) -> Any:
         try:
-            return json.loads(text, parse_float=lambda digits: _exact_float(Decimal(digits)), object_pairs_hook=_unique)
+            return json.loads(
+                text, parse_float=lambda digits: _exact_float(Decimal(digits)), object_pairs_hook=unique_keys
+            )
         except (json.JSONDecodeError, RecursionError):
             raise ValueError("is not JSON") from None
 

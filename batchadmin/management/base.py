@@ -43,6 +43,7 @@ def parse_assignments(assignments: Sequence[str]) -> dict[str, str]:
 def add_launch_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("parameters", nargs="*", metavar="name=value")
     parser.add_argument("--plan", action="store_true", help="Print what would happen, and change nothing.")
+    parser.add_argument("--amend", action="store_true", help="Let a correction replace its ancestors' rows.")
 
 
 def add_json_argument(parser: ArgumentParser) -> None:
@@ -97,7 +98,7 @@ class BatchCommand(BaseCommand):
 
     def launch(self, request: Request, plan_only: bool, action: str) -> int:
         if plan_only:
-            self.emit(*reports.plan_report(request, prepare(request)))
+            self.emit(*reports.plan_report(request, prepare(request, planning=True)))
             return 0
         return self.run_execution(admit_here(request, self.actor, action))
 

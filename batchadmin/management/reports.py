@@ -1,6 +1,5 @@
 """What the commands print. A report is its JSON data and its text."""
 
-from collections.abc import Iterable, Sequence
 from dataclasses import asdict, astuple, fields
 from typing import Any
 
@@ -10,50 +9,25 @@ from batchadmin.definition.job import Job
 from batchadmin.engine.overview import InstanceDetail, InstanceRow
 from batchadmin.engine.preparation import Prepared
 from batchadmin.engine.preview import preview
+from batchadmin.engine.rehearsal import refusal_without_amend
 from batchadmin.engine.requests import Request
+from batchadmin.management.layout import Report, lines, manifest_line, table
+from batchadmin.management.record_reports import comparison_text
 from batchadmin.repository.counts import Counts
 from batchadmin.repository.models import Status
 from batchadmin.repository.results import ManifestResult, Result
-from batchadmin.text import counted
-
-Report = tuple[dict[str, Any], str]
 
 _COUNTS = [field.name for field in fields(Counts)]
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    """Numbers are aligned right, and text left."""
-    body = list(rows)
-    if not body:
-        return ""
-    cells = [header, *([f"{cell:,}" if isinstance(cell, int) else cell for cell in row] for row in body)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    aligners = [str.rjust if isinstance(cell, int) else str.ljust for cell in body[0]]
-    return "\n".join(
-        "  ".join(align(cell, width) for cell, width, align in zip(row, widths, aligners, strict=True)).rstrip()
-        for row in cells
-    )
-
-
-def _lines(*lines: str) -> str:
-    return "\n".join(filter(None, lines))
-
-
-def _manifest_line(manifest: ManifestResult | None) -> str:
-    if manifest is None:
-        return ""
-    count = "" if manifest.count is None else f"{counted(manifest.count, 'record')}, "
-    return f"Manifest {manifest.id}: {count}SHA-256 {manifest.sha256}"
 
 
 def result_text(result: Result) -> str:
     steps = ([step.name, step.status, *(getattr(step, name) for name in _COUNTS)] for step in result.steps)
     instance = f"{result.job} instance {result.instance}, " if result.instance else ""
     code = f" ({result.exit_code})" if result.status == Status.COMPLETED != result.exit_code else ""
-    return _lines(
+    return lines(
         f"{result.status}{code}: {instance}execution {result.execution}",
-        _manifest_line(result.manifest),
-        _table(["step", "status", *_COUNTS], steps),
+        manifest_line(result.manifest),
+        table(["step", "status", *_COUNTS], steps),
         *(f"Step {step.name} ran instance {step.child}." for step in result.steps if step.child),
         *(
             f"Step {step.name} was given up. {step.error or ''}"
@@ -65,7 +39,10 @@ def result_text(result: Result) -> str:
 
 
 def plan_report(request: Request, plan: Prepared) -> Report:
-    steps = preview(request.job, plan.summary, {**request.identity, **plan.options})
+    twin = plan.manifest.same_as if plan.manifest else None
+    steps = [] if twin else preview(request.job, plan.summary, {**request.identity, **plan.options})
+    refusal = None if request.amend else refusal_without_amend(plan.comparisons)
+    superseded = [each.pk for each in plan.corrected if each.status not in (Status.COMPLETED, Status.ABANDONED)]
     manifest = ManifestResult.of(plan.manifest) if plan.manifest else None
     data = {
         "job": request.job.name,
@@ -76,17 +53,24 @@ def plan_report(request: Request, plan: Prepared) -> Report:
         "manifest": asdict(manifest) if manifest else None,
         "steps": [],
         "plan": [asdict(step) | {"reached": step.reached.name.lower()} for step in steps],
+        "supersedes": superseded,
+        "correction": [asdict(each) for each in plan.comparisons],
+        "needs_amend": refusal is not None,
     }
-    return data, _lines(
+    return data, lines(
         f"This would restart instance {plan.summary.pk} ({plan.summary}) as attempt {plan.summary.attempts + 1}."
         if plan.summary
         else f"This would start a new instance of {request.job.name}.",
-        _manifest_line(manifest),
+        manifest_line(manifest),
         f"Read with {plan.manifest.reading}" if plan.manifest and plan.manifest.reading else "",
-        _table(
+        table(
             ["step", "starts", "plan"],
             (["  " * step.depth + step.name, step.starts_text, step.description] for step in steps),
         ),
+        f"It would be skipped, since it has the same bytes as manifest {twin}." if twin else "",
+        *(f"Instance {each} would be abandoned as superseded." for each in superseded),
+        *map(comparison_text, plan.comparisons),
+        "Warning: committed rows would change, so the launch needs --amend." if refusal else "",
         *(f"Warning: {step.warning}" for step in steps if step.warning),
     )
 
@@ -105,10 +89,10 @@ def instance_report(result: Result, detail: InstanceDetail) -> Report:
         [reject.step.step_name, str(reject), f"{reject.error_type}: {reject.reason}"] for reject in detail.rejects
     ]
     sections = [
-        _lines(
+        lines(
             result_text(result), f"{detail.row.state}: {detail.row.error}" if detail.row.state != result.status else ""
         ),
-        _lines(
+        lines(
             *(f"Parent: instance {parent.id} ({parent.job}), {parent.state}" for parent in detail.parents),
             *(
                 f"Child of {step}: instance {child.id} ({child.job}), {child.state}"
@@ -116,21 +100,21 @@ def instance_report(result: Result, detail: InstanceDetail) -> Report:
             ),
         ),
         "Parameters: " + " ".join(f"{name}={value}" for name, value in data["parameters"].items()),
-        _table([f"all {detail.row.attempts} attempts", "status", *_COUNTS], totals) if detail.row.attempts > 1 else "",
-        _table(["step", f"rejects ({len(rejects):,} of {detail.reject_count:,})", "reason"], rejects),
+        table([f"all {detail.row.attempts} attempts", "status", *_COUNTS], totals) if detail.row.attempts > 1 else "",
+        table(["step", f"rejects ({len(rejects):,} of {detail.reject_count:,})", "reason"], rejects),
     ]
     return data, "\n\n".join(filter(None, sections))
 
 
 def list_report(rows: list[InstanceRow]) -> Report:
-    table = _table(
+    text = table(
         ["id", "job", "identity", "state", "attempts", "updated"],
         (
             [str(row.id), row.job, row.label, row.state, row.attempts, f"{row.updated_at:%Y-%m-%d %H:%M:%S %Z}"]
             for row in rows
         ),
     )
-    return {"instances": [asdict(row) for row in rows]}, table or "No instances."
+    return {"instances": [asdict(row) for row in rows]}, text or "No instances."
 
 
 def jobs_report(jobs: list[Job]) -> Report:

@@ -4,17 +4,26 @@ import hashlib
 import io
 import os
 import stat
+import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
+from batchadmin.definition.parameters import KEPT
 from batchadmin.errors import ManifestMismatch, SourceMissing, UnreadableInput
+from batchadmin.manifests.kept import open_kept
 
-# Part of the stored format: block digests mean nothing under another size.
+# Part of the stored format: digests and sums mean nothing under other sizes.
 BLOCK_SIZE = 1 << 20
+_PASSAGES = 1024
+_LONGEST_LINE = 1 << 16
+
 _DIGEST_SIZE = hashlib.sha256().digest_size
 
 
-def _open_regular_file(path: str) -> BinaryIO:
+def _open_source(path: str) -> BinaryIO:
+    if path.startswith(KEPT):
+        return open_kept(path)
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise UnreadableInput(f"{path} is not a regular file; give the path of a saved file.")
@@ -31,20 +40,47 @@ class PinnedFile:
     sha256: str
     size: int
     block_digests: bytes
+    passage_sums: bytes = b""  # of runs of whole lines: they prove nothing, but show where a change begins
 
     @classmethod
     def digest(cls, path: str) -> "PinnedFile":
         whole, blocks, size = hashlib.sha256(), bytearray(), 0
-        with _open_regular_file(path) as file:
+        with _open_source(path) as file:
             while block := file.read(BLOCK_SIZE):
                 whole.update(block)
                 blocks += hashlib.sha256(block).digest()
                 size += len(block)
         return cls(path, whole.hexdigest(), size, bytes(blocks))
 
+    def sum_passages(self) -> bytes:
+        with _open_source(self.path) as file:
+            return b"".join(map(_sum, self._passages(file)))
+
+    def _passages(self, file: BinaryIO) -> Iterator[bytes]:
+        while passage := file.read(min(self.size // _PASSAGES, 16 * BLOCK_SIZE)) + file.readline(_LONGEST_LINE):
+            yield passage
+
+    def first_difference(self) -> str:
+        """Where the file at `path` now parts from the pinned one."""
+        offset, line, is_text = 0, 1, True
+        with _open_source(self.path) as file:
+            for number, passage in enumerate(self._passages(file)):
+                is_text = is_text and b"\0" not in passage
+                lines = len(passage.splitlines())
+                if _sum(passage) != self.passage_sums[number * 4 : number * 4 + 4]:
+                    if not is_text:
+                        return f"within bytes {offset:,} to {offset + len(passage):,}"
+                    return f"at line {line:,}" if lines == 1 else f"within lines {line:,} to {line + lines - 1:,}"
+                offset, line = offset + len(passage), line + lines
+        return f"after byte {offset:,}, where the file now ends"
+
     def open(self) -> BinaryIO:
         """A stream that raises ManifestMismatch instead of giving a changed byte."""
-        return io.BufferedReader(_VerifiedStream(self, _open_regular_file(self.path)))
+        return io.BufferedReader(_VerifiedStream(self, _open_source(self.path)))
+
+
+def _sum(passage: bytes) -> bytes:
+    return zlib.crc32(passage).to_bytes(4)
 
 
 class _VerifiedStream(io.RawIOBase):
@@ -60,8 +96,10 @@ class _VerifiedStream(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._pinned.size)[whence]
-        return self._position
+        if (position := offset + (0, self._position, self._pinned.size)[whence]) < 0:
+            raise OSError("The file is too short for that.")
+        self._position = position
+        return position
 
     def readinto(self, buffer: Any) -> int:
         number, start = divmod(self._position, BLOCK_SIZE)
@@ -78,8 +116,8 @@ class _VerifiedStream(io.RawIOBase):
         pinned = self._pinned.block_digests[number * _DIGEST_SIZE : (number + 1) * _DIGEST_SIZE]
         if (hashlib.sha256(block).digest() if block else b"") != pinned:
             raise ManifestMismatch(
-                f"{self._pinned.path} changed while it was being read, within 1 MiB after byte "
-                f"{number * BLOCK_SIZE:,}; restore the file with SHA-256 {self._pinned.sha256}."
+                f"{self._pinned.path} changed while it was being read, first {self._pinned.first_difference()}; "
+                f"restore the file with SHA-256 {self._pinned.sha256}."
             )
         return block
 

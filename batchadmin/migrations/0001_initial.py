@@ -258,6 +258,20 @@ class Migration(migrations.Migration):
                     "pauses_taken",
                     models.JSONField(default=list, help_text="The Stop transitions that a restart goes past."),
                 ),
+                (
+                    "corrects",
+                    models.TextField(help_text="The manifest that it, or a child, was launched to correct.", null=True),
+                ),
+                ("amend", models.BooleanField(default=False)),
+                (
+                    "superseded_by",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="batchadmin.jobinstance",
+                    ),
+                ),
                 ("error", models.TextField()),
                 ("updated_at", models.DateTimeField()),
             ],
@@ -269,52 +283,11 @@ class Migration(migrations.Migration):
                 "indexes": [
                     models.Index(fields=["status", "-instance"], name="batchadmin_summary_status"),
                     models.Index(fields=["job_name", "run_id"], name="batchadmin_summary_run_id"),
-                ],
-            },
-        ),
-        migrations.CreateModel(
-            name="Manifest",
-            fields=[
-                (
-                    "instance",
-                    models.OneToOneField(
-                        on_delete=django.db.models.deletion.PROTECT,
-                        primary_key=True,
-                        related_name="manifest",
-                        serialize=False,
-                        to="batchadmin.jobinstance",
+                    models.Index(
+                        condition=models.Q(("corrects__isnull", False)),
+                        fields=["corrects"],
+                        name="batchadmin_summary_corrects",
                     ),
-                ),
-                ("job_name", models.CharField(max_length=100)),
-                ("manifest_id", models.CharField(max_length=255)),
-                ("version", models.TextField(help_text="The supplier's label, or else the digest.")),
-                ("record_count", models.BigIntegerField(null=True)),
-                ("sha256", models.CharField(max_length=64, verbose_name="SHA-256")),
-                ("size", models.BigIntegerField()),
-                ("block_digests", models.BinaryField()),
-                ("file_options", models.JSONField()),
-                ("layouts", models.JSONField(help_text="How each step reads the file.")),
-                (
-                    "corrects",
-                    models.OneToOneField(
-                        null=True,
-                        on_delete=django.db.models.deletion.PROTECT,
-                        related_name="correction",
-                        to="batchadmin.manifest",
-                    ),
-                ),
-                ("source", models.TextField(help_text="Where the bytes were last verified.")),
-                ("verified_at", models.DateTimeField(default=django.utils.timezone.now)),
-                (
-                    "changed_sha256",
-                    models.CharField(help_text="What a refused restart found there instead.", max_length=64),
-                ),
-            ],
-            options={
-                "default_permissions": ("view",),
-                "base_manager_name": "objects",
-                "constraints": [
-                    models.UniqueConstraint(fields=("job_name", "manifest_id"), name="batchadmin_manifest_id")
                 ],
             },
         ),
@@ -365,6 +338,17 @@ class Migration(migrations.Migration):
                 ),
                 ("total", models.BigIntegerField(help_text="Records in the input, if known.", null=True)),
                 ("present_count", models.BigIntegerField(default=0)),
+                ("amended_count", models.BigIntegerField(default=0)),
+                (
+                    "exhausted",
+                    models.BooleanField(
+                        default=False, help_text="All input is committed, but the step has more to do."
+                    ),
+                ),
+                (
+                    "output",
+                    models.JSONField(help_text="What is committed of the file that the step writes.", null=True),
+                ),
                 ("exit_code", models.TextField(help_text="What the step will end with, unless it sets another.")),
             ],
             options={
@@ -411,37 +395,6 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
-            name="Reject",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                (
-                    "step",
-                    models.ForeignKey(
-                        db_index=False,
-                        on_delete=django.db.models.deletion.PROTECT,
-                        related_name="rejects",
-                        to="batchadmin.stepexecution",
-                    ),
-                ),
-                ("record", models.BigIntegerField()),
-                ("line", models.BigIntegerField(null=True)),
-                (
-                    "phase",
-                    models.CharField(
-                        choices=[("read", "Read"), ("process", "Process"), ("write", "Write")], max_length=10
-                    ),
-                ),
-                ("error_type", models.TextField()),
-                ("reason", models.TextField()),
-                ("text", models.TextField()),
-            ],
-            options={
-                "default_permissions": ("view",),
-                "base_manager_name": "objects",
-                "constraints": [models.UniqueConstraint(fields=("step", "record"), name="batchadmin_reject_once")],
-            },
-        ),
-        migrations.CreateModel(
             name="Failure",
             fields=[
                 (
@@ -484,6 +437,172 @@ class Migration(migrations.Migration):
             options={
                 "default_permissions": ("view",),
                 "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
+            name="Manifest",
+            fields=[
+                (
+                    "instance",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        primary_key=True,
+                        related_name="manifest",
+                        serialize=False,
+                        to="batchadmin.jobinstance",
+                    ),
+                ),
+                ("job_name", models.CharField(max_length=100)),
+                ("manifest_id", models.CharField(max_length=255)),
+                ("version", models.TextField(help_text="The supplier's label, or else the digest.")),
+                ("record_count", models.BigIntegerField(null=True)),
+                ("sha256", models.CharField(max_length=64, verbose_name="SHA-256")),
+                ("size", models.BigIntegerField(help_text="Of a file, in bytes.", null=True)),
+                ("bound", models.TextField(help_text="Of a queryset, the last key.")),
+                ("block_digests", models.BinaryField()),
+                ("passage_sums", models.BinaryField()),
+                ("file_options", models.JSONField(default=dict)),
+                ("layouts", models.JSONField(help_text="The steps that read the records, and how each reads a file.")),
+                (
+                    "corrects",
+                    models.OneToOneField(
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="correction",
+                        to="batchadmin.manifest",
+                    ),
+                ),
+                (
+                    "origin",
+                    models.ForeignKey(
+                        help_text="The first of its chain.",
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="batchadmin.manifest",
+                    ),
+                ),
+                (
+                    "same_as",
+                    models.ForeignKey(
+                        help_text="Why it was skipped.",
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="batchadmin.manifest",
+                    ),
+                ),
+                (
+                    "exclusive_sha256",
+                    models.CharField(help_text="Settles a race to import the same bytes.", max_length=64, null=True),
+                ),
+                ("source", models.TextField(help_text="Where the input was last verified.")),
+                ("kept", models.TextField(help_text="The copy in the storage, which is read instead.")),
+                ("verified_at", models.DateTimeField(default=django.utils.timezone.now)),
+                (
+                    "changed_sha256",
+                    models.CharField(help_text="What the last verification found there instead.", max_length=64),
+                ),
+            ],
+            options={
+                "default_permissions": ("view",),
+                "base_manager_name": "objects",
+                "indexes": [models.Index(fields=["sha256"], name="batchadmin_manifest_sha256")],
+                "constraints": [
+                    models.UniqueConstraint(fields=("job_name", "manifest_id"), name="batchadmin_manifest_id"),
+                    models.UniqueConstraint(fields=("job_name", "exclusive_sha256"), name="batchadmin_manifest_bytes"),
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Reject",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "step",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="rejects",
+                        to="batchadmin.stepexecution",
+                    ),
+                ),
+                ("record", models.BigIntegerField()),
+                ("line", models.BigIntegerField(null=True)),
+                ("key", models.TextField()),
+                (
+                    "phase",
+                    models.CharField(
+                        choices=[("read", "Read"), ("process", "Process"), ("write", "Write")], max_length=10
+                    ),
+                ),
+                ("error_type", models.TextField()),
+                ("reason", models.TextField()),
+                ("text", models.TextField()),
+            ],
+            options={
+                "default_permissions": ("view",),
+                "base_manager_name": "objects",
+                "constraints": [models.UniqueConstraint(fields=("step", "record"), name="batchadmin_reject_once")],
+            },
+        ),
+        migrations.CreateModel(
+            name="Amendment",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "step",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="amendments",
+                        to="batchadmin.stepexecution",
+                    ),
+                ),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[("amended", "Amended"), ("removed", "Removed"), ("missing", "Missing")], max_length=10
+                    ),
+                ),
+                ("key", models.TextField()),
+                ("record", models.BigIntegerField(null=True)),
+                ("line", models.BigIntegerField(null=True)),
+                ("before", models.TextField(help_text="JSON.")),
+                ("after", models.TextField(help_text="JSON, if the row was amended.")),
+            ],
+            options={
+                "default_permissions": ("view",),
+                "base_manager_name": "objects",
+                "indexes": [
+                    models.Index(fields=["step", "id"], name="batchadmin_amendment_step"),
+                    models.Index(fields=["key"], name="batchadmin_amendment_key"),
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="LedgerPage",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "step",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="ledger",
+                        to="batchadmin.stepexecution",
+                    ),
+                ),
+                ("first_record", models.BigIntegerField()),
+                ("lowest_key", models.BinaryField(null=True)),
+                ("highest_key", models.BinaryField(null=True)),
+                ("data", models.BinaryField()),
+            ],
+            options={
+                "db_table": "batchadmin_ledger_page",
+                "default_permissions": ("view",),
+                "base_manager_name": "objects",
+                "indexes": [models.Index(fields=["step", "id"], name="batchadmin_ledger_step")],
             },
         ),
         migrations.RunPython(name_sequences_as_spring_does, migrations.RunPython.noop),

@@ -5,11 +5,12 @@ from batchadmin.repository.models import StepExecution
 
 @dataclass(frozen=True)
 class Counts:
-    """Committed work only, so read = written + present + filtered + rejected, and attempts add up."""
+    """Committed work only, so read = written + present + amended + filtered + rejected, and attempts add up."""
 
     read: int = 0
     written: int = 0
     present: int = 0
+    amended: int = 0
     filtered: int = 0
     rejected: int = 0
     commits: int = 0
@@ -22,6 +23,7 @@ class Counts:
             read=(step.read_count or 0) + unreadable,  # Spring Batch's column leaves those out
             written=step.write_count or 0,
             present=step.checkpoint.present_count,
+            amended=step.checkpoint.amended_count,
             filtered=step.filter_count or 0,
             rejected=unreadable + (step.process_skip_count or 0) + (step.write_skip_count or 0),
             commits=step.commit_count or 0,

@@ -14,6 +14,7 @@ from batchadmin.definition.parameter_types import describe, job_key
 from batchadmin.errors import NoSuchInstance
 from batchadmin.repository import actions, database, parameters
 from batchadmin.repository.models import (
+    ChildLink,
     Failure,
     InstanceSummary,
     JobExecution,
@@ -47,8 +48,17 @@ def running(lease_id: int | None = None) -> list[int]:
     return list((summaries.filter(lease_id=lease_id) if lease_id else summaries).values_list("pk", flat=True))
 
 
-def manifest_of(instance_id: int) -> Manifest | None:
-    return Manifest.objects.filter(pk=instance_id).first()
+def above(instance_ids: Sequence[int], job_names: Sequence[str]) -> list[int]:
+    """The instances of these jobs that ran any of those as a child, or as a child's child."""
+    links = ChildLink.objects.filter(
+        instance__in=instance_ids, step__job_execution__job_instance__job_name__in=job_names
+    )
+    parents = list(links.values_list("step__job_execution__job_instance", flat=True).distinct())
+    return parents + above(parents, job_names) if parents else []
+
+
+def correcting(job_name: str, manifest_id: str) -> list[int]:
+    return list(InstanceSummary.objects.filter(job_name=job_name, corrects=manifest_id).values_list("pk", flat=True))
 
 
 def next_run_id(job: Job) -> int:
@@ -75,7 +85,7 @@ def locked(instance_id: int) -> Iterator[InstanceSummary]:
         yield lock(instance_id)
 
 
-def create(job: Job, identity: Mapping[str, Any], manifest: Manifest | None) -> InstanceSummary:
+def create(job: Job, identity: Mapping[str, Any], manifest: Manifest | None, corrects: str | None) -> InstanceSummary:
     """Raises IntegrityError if the instance exists. `add_execution` saves the summary."""
     instance = JobInstance.objects.create(job_name=job.name, job_key=job_key(identity))
     if manifest:
@@ -88,6 +98,7 @@ def create(job: Job, identity: Mapping[str, Any], manifest: Manifest | None) -> 
         label=describe(identity),
         run_id=run_id if type(run_id) is int else None,
         attempts=0,
+        corrects=corrects,
     )
 
 
@@ -118,14 +129,6 @@ def job_context(execution_id: int) -> JobExecutionContext:
     return JobExecutionContext.objects.get(pk=execution_id)
 
 
-def note_verified(instance_id: int, source: str) -> None:
-    Manifest.objects.filter(pk=instance_id).update(source=source, verified_at=timezone.now(), changed_sha256="")
-
-
-def note_changed(instance_id: int, sha256: str) -> None:
-    Manifest.objects.filter(pk=instance_id).update(changed_sha256=sha256)
-
-
 def note_pause(summary: InstanceSummary, key: str) -> None:
     InstanceSummary.objects.filter(pk=summary.pk).update(pauses_taken=[*summary.pauses_taken, key])
 
@@ -143,6 +146,11 @@ def mark_stopping(summary: InstanceSummary) -> None:
 def abandon(summary: InstanceSummary, actor: actions.Actor, reason: str) -> None:
     _change(summary, Status.ABANDONED)
     actions.record(summary.pk, "abandon", actor, "Committed rows stay.", reason)
+
+
+def supersede(summary: InstanceSummary, successor: InstanceSummary, actor: actions.Actor) -> None:
+    summary.superseded_by_id = successor.pk
+    abandon(summary, actor, f"Superseded by the correction {successor}, instance {successor.pk}.")
 
 
 def stop_was_asked(execution_ids: Sequence[int]) -> bool:

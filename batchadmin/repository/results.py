@@ -5,6 +5,7 @@ from datetime import datetime
 
 from django.db.models import Prefetch
 
+from batchadmin.repository import manifests
 from batchadmin.repository.counts import Counts
 from batchadmin.repository.models import JobExecution, Manifest, StepExecution
 from batchadmin.repository.steps import child_of
@@ -73,7 +74,7 @@ class Result:
 def manifest_result(instance_id: int | None) -> ManifestResult | None:
     if instance_id is None:
         return None
-    manifest = Manifest.objects.defer("block_digests").filter(pk=instance_id).first()
+    manifest = manifests.light().filter(pk=instance_id).first()
     return ManifestResult.of(manifest) if manifest else None
 
 

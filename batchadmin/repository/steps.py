@@ -2,15 +2,19 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
+from django.db import DEFAULT_DB_ALIAS
 from django.db.models import F
 from django.utils import timezone
 
 from batchadmin import typed_json
+from batchadmin.items.bulk_write import bulk_insert
+from batchadmin.repository import ledger
 from batchadmin.repository.counts import Counts
 from batchadmin.repository.models import (
+    Amendment,
     Checkpoint,
     ChildLink,
     JobExecutionContext,
@@ -28,8 +32,17 @@ class StepHistory:
 
     last: StepExecution
     starts: int
-    totals: Counts  # since the step last started from zero
+    rows: Sequence[StepExecution]  # since the step last started from zero
+    totals: Counts  # of those
     child: int | None  # the instance that a JobStep has launched since then
+
+    @property
+    def first(self) -> StepExecution:
+        return self.rows[0]
+
+    @property
+    def series(self) -> list[int]:
+        return [row.pk for row in self.rows]
 
     @property
     def exit_code(self) -> str:
@@ -49,9 +62,9 @@ def history(instance_id: int) -> dict[str, StepHistory]:
     steps: dict[str, StepHistory] = {}
     for row in rows.select_related("checkpoint", "child_link").order_by("id"):
         before = steps.get(row.step_name)
-        carried = before.totals if before and row.checkpoint.resumed else Counts()
+        earlier, carried = (before.rows, before.totals) if before and row.checkpoint.resumed else ((), Counts())
         starts = before.starts + 1 if before else 1
-        steps[row.step_name] = StepHistory(row, starts, carried + Counts.of(row), child_of(row))
+        steps[row.step_name] = StepHistory(row, starts, [*earlier, row], carried + Counts.of(row), child_of(row))
     return steps
 
 
@@ -80,6 +93,8 @@ def start(execution_id: int, name: str, kind: str, resumed: StepHistory | None, 
         cursor=resumes.checkpoint.cursor if resumes else typed_json.dumps(None),
         position=resumes.checkpoint.position if resumes else 0,
         total=total,
+        exhausted=resumes.checkpoint.exhausted if resumes else False,
+        output=resumes.checkpoint.output if resumes else None,
         exit_code=resumes.checkpoint.exit_code if resumes else Status.COMPLETED.value,
     )
     if resumed and resumed.child:
@@ -96,32 +111,53 @@ class Progress:
     """What one chunk did."""
 
     cursor: Any
-    records: int
-    written: int = 0
-    present: int = 0
-    filtered: int = 0
-    rejects: Sequence[Reject] = field(default_factory=list)
+    entry: ledger.Entry
+    rejects: Sequence[Reject] = ()
+    amendments: Sequence[Amendment] = ()
+
+
+TASK_CALL = Progress(None, ledger.Entry(0, "", None, None))
 
 
 def save_progress(step_id: int, progress: Progress, exit_code: str) -> None:
-    skips = Counter(reject.phase for reject in progress.rejects)
+    outcomes, skips = progress.entry.outcomes, Counter(reject.phase for reject in progress.rejects)
     _update(
         step_id,
         commit_count=F("commit_count") + 1,
-        read_count=F("read_count") + (progress.records - skips[Reject.Phase.READ]),
-        write_count=F("write_count") + progress.written,
-        filter_count=F("filter_count") + progress.filtered,
+        read_count=F("read_count") + (len(outcomes) - skips[Reject.Phase.READ]),
+        write_count=F("write_count") + outcomes.count(ledger.WRITTEN),
+        filter_count=F("filter_count") + outcomes.count(ledger.FILTERED),
         **{f"{phase}_skip_count": F(f"{phase}_skip_count") + count for phase, count in skips.items()},
     )
     Checkpoint.objects.filter(pk=step_id).update(
         cursor=typed_json.dumps(progress.cursor),
-        position=F("position") + progress.records,
-        present_count=F("present_count") + progress.present,
+        position=F("position") + len(outcomes),
+        present_count=F("present_count") + outcomes.count(ledger.PRESENT),
+        amended_count=F("amended_count") + outcomes.count(ledger.AMENDED),
         exit_code=exit_code,
     )
+    if outcomes:
+        progress.entry.packed(step_id).save(using=DEFAULT_DB_ALIAS)
     for reject in progress.rejects:
         reject.step_id = step_id
     Reject.objects.bulk_create(progress.rejects, batch_size=1000)
+    save_amendments(step_id, progress.amendments)
+
+
+def save_amendments(step_id: int, amendments: Sequence[Amendment]) -> None:
+    if amendments:
+        names = ("kind", "key", "record", "line", "before", "after")
+        columns = {name: [getattr(each, name) for each in amendments] for name in names}
+        bulk_insert(Amendment, {"step_id": [step_id] * len(amendments), **columns}, len(amendments))
+
+
+def forget_missing(step_ids: Sequence[int]) -> None:
+    """An earlier attempt may have listed some, and the list begins again."""
+    Amendment.objects.filter(step__in=step_ids, kind=Amendment.Kind.MISSING).delete()
+
+
+def save_output(step_id: int, exhausted: bool, output: dict[str, Any] | None) -> None:
+    Checkpoint.objects.filter(pk=step_id).update(exhausted=exhausted, output=output)
 
 
 def save_step_context(step_id: int, text: str) -> None:

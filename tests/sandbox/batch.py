@@ -8,7 +8,7 @@ from uuid import uuid4
 from django import forms
 from django.dispatch import receiver
 
-from batchadmin import ChunkStep, Job, JobStep, Split, TaskStep, register, signals
+from batchadmin import ChunkStep, CsvWriter, Job, JobStep, Split, TargetField, TaskStep, register, signals
 from batchadmin.repository import parameters
 from tests.sandbox.models import Entry
 
@@ -85,6 +85,28 @@ both_ways = register(
                 ],
             ),
             TaskStep("report", report),
+        ],
+    )
+)
+
+
+def label(number, run):
+    pass_gate(run, f"write-{number}")
+    return {"number": number, "text": "£é漢"}
+
+
+export = register(
+    Job(
+        "export",
+        options={**GATE, "count": forms.IntegerField(initial=10), "target": TargetField()},
+        steps=[
+            ChunkStep(
+                "write",
+                reader=read_numbers,
+                processor=label,
+                writer=CsvWriter(["number", "text"], bom=True),
+                chunk_size=3,
+            )
         ],
     )
 )

@@ -4,12 +4,22 @@ from typing import Any
 from batchadmin.definition.registry import all_jobs
 from batchadmin.engine import operations, overview
 from batchadmin.engine.requests import Request
-from batchadmin.management import reports
-from batchadmin.management.base import BatchCommand, add_json_argument, add_launch_arguments, parse_assignments
+from batchadmin.errors import InvalidJobParameters
+from batchadmin.management import record_reports, reports
+from batchadmin.management.base import (
+    EXIT_FAILED,
+    BatchCommand,
+    add_json_argument,
+    add_launch_arguments,
+    parse_assignments,
+)
+from batchadmin.management.layout import Report
+from batchadmin.manifests import fates
+from batchadmin.manifests.balance import balance_of
 from batchadmin.repository import instances
 from batchadmin.repository.models import Status
 from batchadmin.repository.results import result_of
-from batchadmin.text import storable
+from batchadmin.text import printable, storable
 
 
 def _count(text: str) -> int:
@@ -42,11 +52,19 @@ class Command(BatchCommand):
         add("stop", "Ask a running instance to stop after its current chunk.", takes_id=True)
         add("abandon", "Give up an instance for good.", takes_id=True).add_argument("--reason", required=True)
         add("recover", "Close every execution whose worker is lost.")
+        add("report", "Account for every record of an instance.", takes_id=True).add_argument(
+            "--csv", choices=fates.LISTS, help="Print these records instead."
+        )
+        finding = add("find", "Say what became of the records with a key.")
+        finding.add_argument("key", help="Commas join the parts of a composite key.")
+        finding.add_argument("--job", type=storable)
 
     def act(self, options: dict[str, Any]) -> int:
         match options["subcommand"]:
             case "restart":
-                request = Request.to_restart(options["id"], parse_assignments(options["parameters"]))
+                request = Request.to_restart(
+                    options["id"], parse_assignments(options["parameters"]), amend=options["amend"]
+                )
                 return self.launch(request, options["plan"], "restart")
             case "jobs":
                 self.emit(*reports.jobs_report(all_jobs()))
@@ -55,6 +73,10 @@ class Command(BatchCommand):
                 self.emit(*reports.list_report(rows))
             case "show":
                 self.emit(*self._report(options["id"]))
+            case "report":
+                return self._reconcile(options["id"], options["csv"])
+            case "find":
+                self.emit(*record_reports.fates_report(fates.find(options["key"], options["job"])))
             case "stop":
                 outcome = operations.stop(options["id"], self.actor)
                 self.emit(self._report(options["id"])[0], outcome)
@@ -67,6 +89,17 @@ class Command(BatchCommand):
                 self.emit({"recovered": recovered}, "\n".join(lines) or "No worker is lost.")
         return 0
 
-    def _report(self, instance_id: int) -> reports.Report:
+    def _reconcile(self, instance_id: int, listing: str | None) -> int:
+        if listing and self.as_json:
+            raise InvalidJobParameters("Give --csv or --json, not both.")
+        balance = balance_of(instance_id)
+        if not listing:
+            self.emit(*record_reports.balance_report(balance))
+            return 0 if balance.balanced else EXIT_FAILED
+        for piece in fates.download(instance_id, listing):
+            self.stdout.write(printable(piece.replace("\r\n", "\n")) if self.stdout.isatty() else piece, ending="")
+        return 0
+
+    def _report(self, instance_id: int) -> Report:
         result = result_of(instances.get(instance_id).last_execution_id)
         return reports.instance_report(result, overview.instance_detail(instance_id))

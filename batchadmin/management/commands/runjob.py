@@ -13,9 +13,11 @@ class Command(BatchCommand):
         parser.add_argument("job", help="A name from `manage.py batch jobs`.")
         add_launch_arguments(parser)
         parser.add_argument("--next", action="store_true", help="Start a new instance, with the next run_id.")
+        parser.add_argument("--corrects", metavar="MANIFEST_ID", help="Launch as a correction of that manifest.")
         add_json_argument(parser)
 
     def act(self, options: dict[str, Any]) -> int:
         job = get_job(options["job"])
-        request = Request.to_launch(job, parse_assignments(options["parameters"]), options["next"])
+        given = parse_assignments(options["parameters"])
+        request = Request.to_launch(job, given, options["next"], options["corrects"], options["amend"])
         return self.launch(request, options["plan"], "launch")

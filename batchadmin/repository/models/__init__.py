@@ -5,9 +5,8 @@ from batchadmin.repository.models.own import (
     Failure,
     InstanceSummary,
     Lease,
-    Manifest,
-    Reject,
 )
+from batchadmin.repository.models.records import Amendment, LedgerPage, Manifest, Reject
 from batchadmin.repository.models.spring import (
     JobExecution,
     JobExecutionContext,
@@ -20,6 +19,7 @@ from batchadmin.repository.models.spring import (
 
 __all__ = [
     "Action",
+    "Amendment",
     "Checkpoint",
     "ChildLink",
     "Failure",
@@ -29,6 +29,7 @@ __all__ = [
     "JobExecutionParameter",
     "JobInstance",
     "Lease",
+    "LedgerPage",
     "Manifest",
     "Reject",
     "Status",

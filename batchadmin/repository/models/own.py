@@ -22,6 +22,9 @@ class InstanceSummary(RepositoryModel):
     step_names = models.JSONField(help_text="The job's steps at the last attempt.")
     lease_id = models.BigIntegerField(help_text="The last execution, or that of the top parent which ran it.")
     pauses_taken = models.JSONField(default=list, help_text="The Stop transitions that a restart goes past.")
+    corrects = models.TextField(null=True, help_text="The manifest that it, or a child, was launched to correct.")
+    amend = models.BooleanField(default=False)
+    superseded_by = models.ForeignKey(JobInstance, models.PROTECT, null=True, related_name="+")
     error = models.TextField()
     updated_at = models.DateTimeField()
 
@@ -31,46 +34,13 @@ class InstanceSummary(RepositoryModel):
         indexes = [
             models.Index(fields=["status", "-instance"], name="batchadmin_summary_status"),
             models.Index(fields=["job_name", "run_id"], name="batchadmin_summary_run_id"),
+            models.Index(
+                fields=["corrects"], condition=models.Q(corrects__isnull=False), name="batchadmin_summary_corrects"
+            ),
         ]
 
     def __str__(self) -> str:
         return f"{self.job_name} {self.label}".strip()
-
-
-class Manifest(RepositoryModel):
-    MAX_ID_LENGTH = 255
-
-    instance = models.OneToOneField(JobInstance, models.PROTECT, primary_key=True, related_name="manifest")
-    job_name = models.CharField(max_length=100)
-    manifest_id = models.CharField(max_length=MAX_ID_LENGTH)
-    version = models.TextField(help_text="The supplier's label, or else the digest.")
-    record_count = models.BigIntegerField(null=True)
-    sha256 = models.CharField("SHA-256", max_length=64)
-    size = models.BigIntegerField()
-    block_digests = models.BinaryField()
-    file_options = models.JSONField()
-    layouts = models.JSONField(help_text="How each step reads the file.")
-    corrects = models.OneToOneField("self", models.PROTECT, null=True, related_name="correction")
-    source = models.TextField(help_text="Where the bytes were last verified.")
-    verified_at = models.DateTimeField(default=timezone.now)
-    changed_sha256 = models.CharField(max_length=64, help_text="What a refused restart found there instead.")
-
-    class Meta(RepositoryModel.Meta):
-        constraints = [models.UniqueConstraint(fields=["job_name", "manifest_id"], name="batchadmin_manifest_id")]
-
-    def __str__(self) -> str:
-        return self.manifest_id
-
-    @property
-    def reading(self) -> str:
-        """The file options that were given, or that the file itself settled."""
-        settled = (
-            f"{name}={layout[name]}"
-            for layout in self.layouts.values()
-            for name in self.file_options
-            if layout.get(name)
-        )
-        return " ".join(dict.fromkeys(settled))
 
 
 class Lease(RepositoryModel):
@@ -98,6 +68,9 @@ class Checkpoint(RepositoryModel):
     position = models.BigIntegerField(help_text="Records committed since the step last started from zero.")
     total = models.BigIntegerField(null=True, help_text="Records in the input, if known.")
     present_count = models.BigIntegerField(default=0)
+    amended_count = models.BigIntegerField(default=0)
+    exhausted = models.BooleanField(default=False, help_text="All input is committed, but the step has more to do.")
+    output = models.JSONField(null=True, help_text="What is committed of the file that the step writes.")
     exit_code = models.TextField(help_text="What the step will end with, unless it sets another.")
 
     def __str__(self) -> str:
@@ -122,27 +95,6 @@ class ChildLink(RepositoryModel):
 
     def __str__(self) -> str:
         return f"link from step execution {self.pk} to instance {self.instance_id}"
-
-
-class Reject(RepositoryModel):
-    class Phase(models.TextChoices):
-        READ = "read"
-        PROCESS = "process"
-        WRITE = "write"
-
-    step = models.ForeignKey(StepExecution, models.PROTECT, related_name="rejects", db_index=False)
-    record = models.BigIntegerField()
-    line = models.BigIntegerField(null=True)
-    phase = models.CharField(max_length=10, choices=Phase)
-    error_type = models.TextField()
-    reason = models.TextField()
-    text = models.TextField()
-
-    class Meta(RepositoryModel.Meta):
-        constraints = [models.UniqueConstraint(fields=["step", "record"], name="batchadmin_reject_once")]
-
-    def __str__(self) -> str:
-        return f"record {self.record:,}" + (f" (line {self.line:,})" if self.line else "")
 
 
 class Failure(RepositoryModel):

@@ -5,16 +5,15 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from decimal import Decimal
 
-from batchadmin.items.csv_rows import Records
 from batchadmin.items.dates import date_readings
 from batchadmin.items.numbers import number_readings, parse_number
 
 _LABEL = re.compile(r"\s*(?:(?:grand |sub[- ]?)?totals?\b|sum\s*+:?\s*$)(?P<rest>.*)", re.IGNORECASE | re.DOTALL)
 
 
-def may_have_totals(records: Records) -> bool:
-    text = "".join("".join(lines) for _, lines in records.passages).lower()
-    return ("total" in text or "sum" in text) and any(_LABEL.match(cell) for row in records.rows for cell in row)
+def may_have_totals(rows: list[list[str]]) -> bool:
+    text = "".join(map("".join, rows)).lower()
+    return ("total" in text or "sum" in text) and any(_LABEL.match(cell) for row in rows for cell in row)
 
 
 def totals_records(rows: Iterable[list[str]], columns: Sequence[int], mark: str | None, count: int) -> list[int]:

@@ -1,33 +1,41 @@
 from bisect import bisect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
-from typing import TYPE_CHECKING, Any, BinaryIO
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
+from django import forms
 from django.db import models
 
 from batchadmin.errors import BadValue, BatchError, InvalidJobParameters, RecordError
 from batchadmin.items.chunk import CheckedColumns, Chunk
 from batchadmin.items.columns import convert_column
-from batchadmin.items.csv_header import Wanted, named_width
-from batchadmin.items.csv_layout import Layout, survey
-from batchadmin.items.csv_rows import Records, RecordStream
-from batchadmin.items.file_options import FILE_OPTIONS, parse_columns
+from batchadmin.items.files import csv_format, jsonl_format, xlsx_format
+from batchadmin.items.files.currencies import CURRENCY_FIELD, contradictions
+from batchadmin.items.files.formats import FORMATS, format_of
+from batchadmin.items.files.header import Wanted, named_width
+from batchadmin.items.files.layout import Layout, OpenFile, Records, RecordStream
+from batchadmin.items.files.options import FILE_OPTIONS, parse_columns
+from batchadmin.items.files.survey import survey
+from batchadmin.items.keys import key_texts
 from batchadmin.items.model_fields import field_named, needs_a_value, storable_fields
-from batchadmin.items.values import Spelling, rule_for
-from batchadmin.text import counted, printable
+from batchadmin.items.values import DecimalRule, Spelling, rule_for
+from batchadmin.text import counted, printable, storable
 
 if TYPE_CHECKING:
     from batchadmin.items.model_writer import ModelWriter
 
+_LONGEST_BAD_KEY = 200
 
-class CsvReader:
-    """Reads the job's pinned file as dicts of values that fit `model`.
+
+class FileReader:
+    """Reads the job's pinned file, be it CSV, JSON Lines or xlsx, as dicts of values that fit `model`.
 
     `fields` are the ones to read, by default all that are editable. `headers` gives other names that
     a field's column goes by. `record_number` names a field to fill with each record's number.
     """
 
-    options = FILE_OPTIONS
+    formats: Sequence[str] = tuple(FORMATS)
 
     def __init__(
         self,
@@ -40,35 +48,45 @@ class CsvReader:
         self.model = model
         self._record_number = field_named(model, record_number) if record_number else None
         self._fields_are_chosen = fields is not None
-        self._key: Sequence[models.Field] = ()
         self._fields = [field_named(model, name) for name in fields or ()] or [
             field
             for field in storable_fields(model)
             if field.editable and not isinstance(field, models.AutoField) and field != self._record_number
         ]
+        self._key: Sequence[models.Field] = model._meta.pk_fields
+        self._required: Sequence[models.Field] = ()
         self._headers = {
             field_named(model, name): [names] if isinstance(names, str) else list(names)
             for name, names in (headers or {}).items()
         }
 
-    def feeding(self, writer: "ModelWriter") -> "CsvReader":
+    @property
+    def options(self) -> Mapping[str, forms.Field]:
+        return {
+            name: each for name, each in FILE_OPTIONS.items() if name != "sheet" or xlsx_format.NAME in self.formats
+        }
+
+    def feeding(self, writer: "ModelWriter") -> Self:
         """A copy that reads the writer's key, and leaves its provenance to it."""
         reader = copy(self)
+        reader._key = writer.record_key
         if not self._fields_are_chosen:
-            reader._key = writer.key
+            reader._required = writer.key
             fields = dict.fromkeys([*self._fields, *writer.key])
             reader._fields = [field for field in fields if field not in (writer.provenance, self._record_number)]
         return reader
 
-    def survey(self, open_file: Callable[[], BinaryIO], options: Mapping[str, Any]) -> Layout:
-        spelling = Spelling(options.get("date_order"), options.get("decimal_mark"))
-        return survey(open_file, options["encoding"], self._wanted(options.get("columns")), spelling)
+    def survey(self, open_file: OpenFile, options: Mapping[str, Any]) -> Layout:
+        wanted = self._wanted(options.get("columns"))
+        located = format_of(open_file, options["encoding"], self.formats).locate(open_file, options, wanted)
+        given = {name: options.get(name) for name in ("date_order", "decimal_mark")}
+        return survey(open_file, replace(located, **given), wanted)
 
     def _wanted(self, columns: str | None) -> dict[str, Wanted]:
         renamed = parse_columns(columns)
         wanted = {}
         for field in self._fields:
-            required = needs_a_value(field) or field in self._key
+            required = needs_a_value(field) or field in self._required
             header = renamed.pop(field.name, renamed.pop(field.attname, None))
             if header is None:
                 names = [[field.name, field.attname], [str(field.verbose_name), *self._headers.get(field, ())]]
@@ -83,22 +101,26 @@ class CsvReader:
         return wanted
 
     def chunks(self, binary: BinaryIO, layout: Layout, cursor: Any, size: int) -> Iterator[Chunk]:
-        cursor = cursor or {"offset": layout.offset, "line": layout.line, "records": 0}
-        stream = RecordStream(binary, layout.encoding, layout.separator, cursor["offset"], cursor["line"])
+        cursor = cursor or {**layout.start, "records": 0}
+        stream: RecordStream = FORMATS[layout.format].Stream(binary, layout, cursor)
         done, last = cursor["records"], False
         while not last:
             records = stream.take(size)
-            items, indexes, errors = self._convert(records, layout, done)
-            done, last = done + len(records.rows), len(records.rows) < size
-            if last and done != layout.count:
-                raise BatchError(f"The file gave {done:,} records, but its manifest counts {layout.count:,}.")
-            cursor = {"offset": stream.offset, "line": stream.line, "records": done}
-            yield Chunk(items, indexes, cursor, last, records.origin, errors)
+            before, done = done, done + len(records.rows)
+            last = done >= layout.count or not records.rows
+            if last and (found := done + len(stream.take(size).rows)) != layout.count:
+                raise BatchError(f"The file gave {found:,} records, but its manifest counts {layout.count:,}.")
+            items, indexes, errors = self._convert(records, layout, before)
+            keys = self._keys(records, layout, before, items, indexes)
+            yield Chunk(
+                items, indexes, {**stream.place, "records": done}, last, records.text, errors, records.lines, keys
+            )
 
     def _convert(
         self, records: Records, layout: Layout, done: int
-    ) -> tuple[Sequence[Any], Sequence[int], dict[int, RecordError]]:
-        errors = _misshapen_rows(records.rows, layout)
+    ) -> tuple[CheckedColumns, Sequence[int], dict[int, RecordError]]:
+        errors: dict[int, RecordError] = {index: BadValue(fault) for index, fault in records.faults.items()}
+        errors |= _misshapen_rows(records.rows, layout)
         errors |= _rows_that_are_not_records(records.rows, layout, done)
         indexes: Sequence[int] = range(len(records.rows))
         rows = records.rows
@@ -106,15 +128,19 @@ class CsvReader:
             indexes = [index for index in indexes if index not in errors]
             rows = [rows[index] for index in indexes]
         if not rows:
-            return [], [], errors
+            return CheckedColumns(self.model, {}, 0), [], errors
 
         cells = list(zip(*rows, strict=False))
-        spelling = Spelling(layout.date_order, layout.decimal_mark)
+        spelling = Spelling(layout.date_order, layout.decimal_mark, layout.latest_year, signs_are_checked=True)
         columns: dict[str, Sequence[Any]] = {}
         for name, position in layout.positions.items():
-            columns[name], bad = convert_column(rule_for(field_named(self.model, name)), cells[position], spelling)
-            for row, error in bad.items():
-                errors.setdefault(indexes[row], BadValue(f"column {printable(layout.header[position])}: {error}"))
+            rule = rule_for(field_named(self.model, name))
+            columns[name], bad = convert_column(rule, cells[position], spelling)
+            faults: dict[int, object] = {**bad}
+            if isinstance(rule, DecimalRule) and CURRENCY_FIELD in layout.positions:
+                faults = {**contradictions(cells[position], cells[layout.positions[CURRENCY_FIELD]]), **bad}
+            for row, fault in faults.items():
+                errors.setdefault(indexes[row], BadValue(f"column {printable(layout.header[position])}: {fault}"))
         if self._record_number:
             columns[self._record_number.attname] = [done + index + 1 for index in indexes]
         if errors:
@@ -122,6 +148,39 @@ class CsvReader:
             columns = {name: [values[row] for row in good] for name, values in columns.items()}
             indexes = [indexes[row] for row in good]
         return CheckedColumns(self.model, columns, len(indexes)), indexes, errors
+
+    def _keys(
+        self, records: Records, layout: Layout, done: int, items: CheckedColumns, indexes: Sequence[int]
+    ) -> Sequence[str] | None:
+        names = [field.attname for field in self._key]
+        if not names or any(
+            field.attname not in layout.positions and field != self._record_number for field in self._key
+        ):
+            return None
+        if len(indexes) == len(records.rows) > 0:
+            return key_texts([items.columns[name] for name in names])
+        # A record that could not be read still goes by the key that it gives.
+        columns = []
+        for field in self._key:
+            column: list[Any] = list(range(done + 1, done + len(records.rows) + 1))
+            if (at := layout.positions.get(field.attname)) is not None:
+                column = [storable("".join(row[at : at + 1]).strip()[:_LONGEST_BAD_KEY]) for row in records.rows]
+                for index, value in zip(indexes, items.columns.get(field.attname, ()), strict=True):
+                    column[index] = value
+            columns.append(column)
+        return key_texts(columns)
+
+
+class CsvReader(FileReader):
+    formats = (csv_format.NAME,)
+
+
+class JsonLinesReader(FileReader):
+    formats = (jsonl_format.NAME,)
+
+
+class XlsxReader(FileReader):
+    formats = (xlsx_format.NAME,)
 
 
 def _misshapen_rows(rows: list[list[str]], layout: Layout) -> dict[int, RecordError]:

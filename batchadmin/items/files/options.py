@@ -48,5 +48,6 @@ FILE_OPTIONS: Mapping[str, forms.Field] = {
     "encoding": EncodingField(initial="utf-8"),
     "date_order": OneOfField(DATE_ORDERS),
     "decimal_mark": OneOfField(DECIMAL_MARKS),
+    "sheet": forms.CharField(required=False),
     "columns": forms.CharField(required=False, validators=[parse_columns]),  # type: ignore[list-item]
 }

@@ -7,8 +7,8 @@ from operator import itemgetter
 from typing import Any
 
 from batchadmin.errors import BadValue, UnreadableInput
-from batchadmin.items.csv_rows import Records
-from batchadmin.items.dates import DATE_ORDERS, date_readings
+from batchadmin.items.dates import DATE_ORDERS, date_readings, may_begin_with_its_year
+from batchadmin.items.files.layout import Records
 from batchadmin.items.numbers import DECIMAL_MARKS, number_readings
 from batchadmin.items.values import DateRule, DecimalRule, IntegerRule, NumberRule, Spelling, ValueRule
 from batchadmin.text import quoted
@@ -21,7 +21,7 @@ class _Evidence:
     """What values say about one choice between two spellings, each as an example for a message."""
 
     def __init__(self, option: str, readings: Callable[[str], Mapping[str, Any]], advice: str) -> None:
-        self.option, self.readings, self._advice = option, readings, advice
+        self.option, self.readings, self.advice = option, readings, advice
         self.proofs: dict[str, list[str]] = defaultdict(list)
         self.objections: dict[str, list[str]] = defaultdict(list)
         self.doubt: str | None = None
@@ -39,7 +39,7 @@ class _Evidence:
             problem = f"{self.objections[proven[0]][0]} looks like thousands, but {self.proofs[proven[0]][0]} does not"
         else:
             return next(iter(proven), None)
-        raise UnreadableInput(f"{problem}; add {self._advice}.")
+        raise UnreadableInput(f"{problem}; add {self.advice}.")
 
 
 class SpellingSurvey:
@@ -53,7 +53,9 @@ class SpellingSurvey:
         rows = [row for row in records.rows if len(row) in widths]
         for position, rule in self._rules:
             if isinstance(rule, DateRule) and not self._given.date_order:
-                self._weigh_column(self._order, position, rule, set(map(itemgetter(position), rows)), records, widths)
+                dates = set(map(itemgetter(position), rows))
+                self._refuse_short_years(position, dates, records, widths)
+                self._weigh_column(self._order, position, rule, dates, records, widths)
             elif isinstance(rule, NumberRule) and not self._given.decimal_mark:
                 cells = list(map(itemgetter(position), rows))
                 joined = "".join(cells)
@@ -64,6 +66,16 @@ class SpellingSurvey:
         return Spelling(
             self._given.date_order or self._order.verdict(), self._given.decimal_mark or self._mark.verdict()
         )
+
+    def _refuse_short_years(self, position: int, cells: set[str], records: Records, widths: range) -> None:
+        if short := {cell for cell in cells if may_begin_with_its_year(cell.strip())}:
+            index = next(
+                index for index, row in enumerate(records.rows) if len(row) in widths and row[position] in short
+            )
+            raise UnreadableInput(
+                f"{_example(records, index, position)} has a two-digit year, which could come first or last; "
+                f"if it comes last, add {self._order.advice}."
+            )
 
     def _weigh_column(
         self, evidence: _Evidence, position: int, rule: ValueRule, cells: set[str], records: Records, widths: range
@@ -92,11 +104,9 @@ class SpellingSurvey:
                     examples.append(_example(records, index, position))
 
     def _would_load(self, row: list[str], option: str, choice: str) -> bool:
-        spellings = {Spelling(order, mark) for order in DATE_ORDERS for mark in DECIMAL_MARKS}
-        given = {name: value for name, value in vars(self._given).items() if value}
-        return any(
-            self._fits(row, spelling) for spelling in {replace(each, **given, **{option: choice}) for each in spellings}
-        )
+        fixed: dict[str, Any] = {name: value for name, value in vars(self._given).items() if value} | {option: choice}
+        spellings = {replace(Spelling(order, mark), **fixed) for order in DATE_ORDERS for mark in DECIMAL_MARKS}
+        return any(self._fits(row, spelling) for spelling in spellings)
 
     def _fits(self, row: list[str], spelling: Spelling) -> bool:
         try:
@@ -114,4 +124,4 @@ def _has_thousandths_it_cannot_keep(rule: ValueRule, value: Any) -> bool:
 
 
 def _example(records: Records, index: int, position: int) -> str:
-    return f"{quoted(records.rows[index][position].strip())} at line {records.origin(index)[0]:,}"
+    return f"{quoted(records.rows[index][position].strip())} at line {records.lines[index]:,}"

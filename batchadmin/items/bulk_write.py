@@ -1,4 +1,4 @@
-"""Inserts checked values without building model instances."""
+"""Inserts and updates checked values without building model instances."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
@@ -8,7 +8,7 @@ from typing import Any
 from django.db import DEFAULT_DB_ALIAS, connections, models
 from django.utils import timezone
 
-from batchadmin.items.model_fields import is_filled_by_database, is_stamped, storable_fields
+from batchadmin.items.model_fields import field_named, is_filled_by_database, is_stamped, storable_fields
 
 # Both drivers take these fields' values as they are. A subclass may prepare its own, so types are exact.
 _UNPREPARED = (
@@ -33,14 +33,8 @@ def bulk_insert(model: type[models.Model], columns: Mapping[str, Sequence[Any]],
     connection = connections[DEFAULT_DB_ALIAS]
     quote = connection.ops.quote_name
     fields = [each for each in storable_fields(model) if each.attname in columns or not is_filled_by_database(each)]
-    values = [
-        _prepared(field, columns[field.attname])
-        if field.attname in columns
-        else [field.get_db_prep_save(value, connection) for value in _defaults(field, length)]
-        for field in fields
-    ]
     target = f"{quote(model._meta.db_table)} ({', '.join(quote(str(field.column)) for field in fields)})"
-    rows = zip(*values, strict=True)
+    rows = _rows(fields, columns, length)
     with connection.cursor() as cursor:
         if connection.vendor == "postgresql":
             # Django does not translate the errors of COPY by itself.
@@ -53,6 +47,35 @@ def bulk_insert(model: type[models.Model], columns: Mapping[str, Sequence[Any]],
                 cursor.execute(_ADVANCE_SEQUENCE, [max(columns[automatic.attname]), *sequence_of])
         else:
             cursor.executemany(f"INSERT INTO {target} VALUES ({', '.join(['%s'] * len(fields))})", list(rows))
+
+
+def bulk_update(model: type[models.Model], key: Sequence[str], columns: Mapping[str, Sequence[Any]]) -> None:
+    """Sets the other columns of the rows that have these keys, and their `auto_now` fields."""
+    connection, length = connections[DEFAULT_DB_ALIAS], len(columns[key[0]])
+    changed = [
+        field
+        for field in storable_fields(model)
+        if field.attname not in key and (field.attname in columns or getattr(field, "auto_now", False))
+    ]
+    keys = [field_named(model, name) for name in key]
+    quote = connection.ops.quote_name
+    settings, conditions = ([f"{quote(str(field.column))} = %s" for field in fields] for fields in (changed, keys))
+    with connection.cursor() as cursor:
+        cursor.executemany(
+            f"UPDATE {quote(model._meta.db_table)} SET {', '.join(settings)} WHERE {' AND '.join(conditions)}",
+            list(_rows([*changed, *keys], columns, length)),
+        )
+
+
+def _rows(fields: Sequence[models.Field], columns: Mapping[str, Sequence[Any]], length: int) -> Iterable[Sequence[Any]]:
+    connection = connections[DEFAULT_DB_ALIAS]
+    values = [
+        _prepared(field, columns[field.attname])
+        if field.attname in columns
+        else [field.get_db_prep_save(value, connection) for value in _defaults(field, length)]
+        for field in fields
+    ]
+    return zip(*values, strict=True)
 
 
 def _defaults(field: models.Field, length: int) -> Iterable[Any]:

@@ -1,20 +1,17 @@
-"""Finds a CSV file's header, its separator, and the column of each field."""
+"""Finds a file's header among its first rows, and the column of each field."""
 
-import csv
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
 from batchadmin.errors import UnreadableInput
-from batchadmin.items.csv_rows import parse_rows
 from batchadmin.items.dates import date_readings
+from batchadmin.items.files.layout import is_empty
 from batchadmin.items.values import DateRule, NumberRule, ValueRule
 from batchadmin.text import quoted
 
-SEPARATORS = (",", ";", "\t", "|")
 MAX_HEADER_LINE = 100
 
 _NUMBER_WITH_A_UNIT = re.compile(r"[A-Z]{0,3}\W*\d[\d\W]*[A-Z]{0,3}")
@@ -30,11 +27,19 @@ class Wanted:
 
 
 @dataclass(frozen=True)
-class Header:
-    separator: str
+class Row:
     cells: list[str]
     last_line: int
+    separator: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Header(Row):
     matches: Mapping[str, list[int]]  # for each field that was found, the columns that could be it
+
+    @property
+    def names(self) -> list[str]:
+        return [cell.strip() for cell in self.cells]
 
     @property
     def positions(self) -> dict[str, int]:
@@ -55,11 +60,11 @@ def named_width(header: list[str]) -> int:
     return max(position for position, cell in enumerate(header) if cell.strip()) + 1
 
 
-def find_header(lines: list[str], wanted: Mapping[str, Wanted]) -> Header:
+def find_header(rows: Iterable[Row], wanted: Mapping[str, Wanted]) -> Header:
     def missing(header: Header) -> list[str]:
         return [name for name, field in wanted.items() if field.required and name not in header.matches]
 
-    candidates = list(_candidates(lines, wanted))
+    candidates = list(_candidates(rows, wanted))
     if not candidates:
         raise UnreadableInput("The file is empty; it needs at least a header.")
     # The first that will do, however good a later one is: all above the header is left unread.
@@ -90,21 +95,17 @@ def _width(header: Header) -> int:
     return 0 if header.matches else sum(1 for cell in header.cells if cell.strip())
 
 
-def _candidates(lines: list[str], wanted: Mapping[str, Wanted]) -> Iterator[Header]:
+def _candidates(rows: Iterable[Row], wanted: Mapping[str, Wanted]) -> Iterator[Header]:
     groups = {name: [set(map(plain_header, group)) for group in field.names] for name, field in wanted.items()}
-    for separator in SEPARATORS:
-        reader = parse_rows(lines, separator, strict=False)
-        with suppress(csv.Error):  # the wrong separator can make a field too long
-            for row in reader:
-                if not "".join(row).strip():
-                    continue
-                cells = [plain_header(cell) for cell in row]
-                matches = {}
-                for name in wanted:
-                    by_group = ([i for i, cell in enumerate(cells) if cell in group] for group in groups[name])
-                    if columns := next(filter(None, by_group), None):
-                        matches[name] = columns
-                yield Header(separator, row, reader.line_num, matches)
+    for row in rows:
+        if is_empty(row.cells):
+            continue
+        cells, matches = [plain_header(cell) for cell in row.cells], {}
+        for name in wanted:
+            by_group = ([i for i, cell in enumerate(cells) if cell in group] for group in groups[name])
+            if columns := next(filter(None, by_group), None):
+                matches[name] = columns
+        yield Header(row.cells, row.last_line, row.separator, matches=matches)
 
 
 def _refuse_doubt(header: Header, wanted: Mapping[str, Wanted]) -> None:

@@ -3,35 +3,33 @@ from django import forms
 from batchadmin import (
     BatchError,
     ChunkStep,
-    CsvReader,
     FileManifest,
+    FileReader,
     Job,
-    JobStep,
     ModelWriter,
     Run,
     SourceField,
     TaskStep,
-    forward,
     register,
 )
-from jobs.exports import export_receipts, export_rejects
 from jobs.models import Payment, Receipt
 
 
 def check_stored_receipts(run: Run) -> None:
     """A restart does not write committed records again, so they must all still be there."""
-    written = run.totals("load").written
+    load = run.totals("load")
+    written = load.written + load.amended
     stored = Receipt.objects.filter(manifest_id=run.manifest.id).count()
     if stored != written:
         raise BatchError(
             f"Manifest {run.manifest.id} wrote {written:,} receipts, but {stored:,} carry its id; "
-            "restore them, or abandon this instance and import the file under a new id."
+            "restore them, or import the file again as a correction."
         )
 
 
 def reconcile_receipts(run: Run) -> None:
     load = run.totals("load")
-    accounted = load.written + load.present + load.filtered + load.rejected
+    accounted = load.written + load.present + load.amended + load.filtered + load.rejected
     if accounted != run.manifest.count:
         raise BatchError(f"The manifest has {run.manifest.count:,} records, but {accounted:,} are accounted for.")
     check_stored_receipts(run)
@@ -49,27 +47,10 @@ import_receipts = register(
             TaskStep("validate", check_stored_receipts, allow_start_if_complete=True),
             ChunkStep(
                 "load",
-                reader=CsvReader(Receipt),
+                reader=FileReader(Receipt),
                 writer=ModelWriter(Receipt, key="receipt_id", provenance="manifest_id"),
             ),
             TaskStep("reconcile", reconcile_receipts),
-        ],
-    )
-)
-
-close_day = register(
-    Job(
-        "close_day",
-        identity=import_receipts.identity,
-        options={**import_receipts.option_fields, "target": SourceField()},
-        steps=[
-            JobStep(
-                "import",
-                import_receipts,
-                parameters=forward("manifest_id", *import_receipts.option_fields),
-                on={"*REJECTS": TaskStep("list_rejects", export_rejects)},
-            ),
-            TaskStep("export", export_receipts),
         ],
     )
 )
@@ -88,7 +69,7 @@ import_payments = register(
         steps=[
             ChunkStep(
                 "load",
-                reader=CsvReader(Payment, headers=PAYMENT_HEADERS, record_number="record"),
+                reader=FileReader(Payment, headers=PAYMENT_HEADERS, record_number="record"),
                 writer=ModelWriter(Payment, key=["manifest_id", "record"], provenance="manifest_id"),
             )
         ],

@@ -1,0 +1,61 @@
+"""How a job says what its input is."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal
+
+from django import forms
+
+from batchadmin.errors import InvalidJobDefinition
+from batchadmin.items.queryset_reader import QuerySetReader
+
+SOURCE_VERSION = "source_version"
+EXPECTED_COUNT = "expected_count"
+EXPECTED_SHA256 = "expected_sha256"
+KEEP_SOURCE = "keep_source"
+
+_SHARED_OPTIONS: Mapping[str, forms.Field] = {
+    SOURCE_VERSION: forms.CharField(required=False, max_length=255, help_text="The supplier's label for this input."),
+    EXPECTED_COUNT: forms.IntegerField(required=False, min_value=0, help_text="Refuses any other number of records."),
+    EXPECTED_SHA256: forms.RegexField(
+        r"\A[0-9a-fA-F]{64}\Z",
+        required=False,
+        strip=True,
+        help_text="Refuses input with any other digest.",
+        error_messages={"invalid": "Enter 64 hex digits."},
+    ),
+}
+
+
+@dataclass(frozen=True)
+class FileManifest:
+    """Pins a job's input file. `id` and `source` are names of the job's parameters."""
+
+    id: str
+    source: str
+    _: KW_ONLY
+    keep: bool = False
+    same_bytes: Literal["refuse", "skip", "allow"] = "refuse"
+
+    def __post_init__(self) -> None:
+        if self.same_bytes not in ("refuse", "skip", "allow"):
+            raise InvalidJobDefinition(f"Make same_bytes 'refuse', 'skip' or 'allow', not {self.same_bytes!r}.")
+
+    @property
+    def options(self) -> Mapping[str, forms.Field]:
+        keep = forms.BooleanField(required=False, initial=self.keep or None, help_text="Stores a copy for restarts.")
+        return {**_SHARED_OPTIONS, KEEP_SOURCE: keep}
+
+
+@dataclass(frozen=True)
+class QueryManifest:
+    """Pins the rows that the reader `rows` selects. With `updates_rows`, those already read may change."""
+
+    id: str
+    rows: QuerySetReader
+    _: KW_ONLY
+    updates_rows: bool = False
+
+    @property
+    def options(self) -> Mapping[str, forms.Field]:
+        return _SHARED_OPTIONS

@@ -1,0 +1,127 @@
+"""The work of a ChunkStep: its chunks, and what a correction or an output file needs before and after them."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from django.db import reset_queries
+
+from batchadmin import signals, typed_json
+from batchadmin.definition.steps import ChunkStep
+from batchadmin.engine.reading import open_chunks
+from batchadmin.engine.step_runner import StepRunner
+from batchadmin.engine.verdicts import work_on
+from batchadmin.errors import RecordConflict, SkipLimitExceeded
+from batchadmin.items.chunk import Chunk
+from batchadmin.items.files.draft import Draft
+from batchadmin.items.files.writer import FileWriter
+from batchadmin.items.model_writer import ModelWriter
+from batchadmin.manifests.inheritance import Inheritance
+from batchadmin.repository import ledger, steps
+from batchadmin.repository.models import Reject
+
+
+class ChunkRunner:
+    def __init__(self, step: ChunkStep, runner: StepRunner) -> None:
+        self._step, self._runner, self._run, self._row = step, runner, runner.run, runner.row
+        self._history = steps.history(self._run.instance_id)[step.name]
+        self._position, self._rejected = self._row.checkpoint.position, self._history.totals.rejected
+        self._draft: Draft | None = None
+        self._matching: Inheritance | None = None
+
+    def run(self) -> None:
+        writer = self._step.writer
+        with ExitStack() as stack:
+            if isinstance(writer, FileWriter):
+                self._begin_file(writer, stack)
+            elif isinstance(writer, ModelWriter) and writer.provenance and (ancestors := self._run.corrected):
+                self._begin_correction(stack.enter_context(closing(Inheritance(writer, ancestors))))
+            if not self._row.checkpoint.exhausted:
+                with open_chunks(self._run, self._step, typed_json.loads(self._row.checkpoint.cursor)) as chunks:
+                    for chunk in chunks:
+                        self._commit(chunk)
+            if self._draft:
+                self._draft.publish()
+                self._draft.remove_earlier()
+            if self._matching:
+                self._list_missing(self._matching)
+            if self._has_epilogue:
+                self._runner.complete(self._run.exit_code)
+
+    @property
+    def _has_epilogue(self) -> bool:
+        return bool(self._draft or self._matching or self._row.checkpoint.exhausted)
+
+    def _commit(self, chunk: Chunk) -> None:
+        if chunk.size:  # a stop that comes with the end of input has nothing left to stop
+            self._runner.raise_if_stopping()
+        with self._runner.transaction():
+            verdicts = work_on(self._step, chunk, self._run)
+            progress = verdicts.progress(self._position)
+            self._enforce_reject_limit(progress.rejects)
+            output = self._draft.add(b"".join(verdicts.output), whole=chunk.last) if self._draft else None
+            self._runner.record(progress if chunk.size else None, chunk.last and not self._has_epilogue)
+            if self._has_epilogue:
+                steps.save_output(self._row.pk, chunk.last, output)
+        if self._draft and self._position == self._row.checkpoint.position:
+            self._draft.remove_earlier()
+        if self._matching:
+            self._matching.seen.add(progress.entry)
+        self._position, self._rejected = self._position + chunk.size, self._rejected + len(progress.rejects)
+        if chunk.size:
+            signals.chunk_committed.send_robust(
+                self._run.job, run=self._run, position=self._position, total=self._row.checkpoint.total
+            )
+        reset_queries()  # under DEBUG, Django would keep them
+
+    def _enforce_reject_limit(self, rejects: Sequence[Reject]) -> None:
+        limit = self._run.params["max_rejects"] or 0
+        if over := rejects[max(limit - self._rejected, 0) :]:
+            raise SkipLimitExceeded(
+                f"{str(over[0]).capitalize()} would pass the limit of max_rejects={limit}. "
+                f"{over[0].error_type}: {over[0].reason.rstrip('.')}. To set it aside and carry on, "
+                f"restart with max_rejects={self._rejected + len(rejects)} or more."
+            )
+
+    def _begin_file(self, writer: FileWriter, stack: ExitStack) -> None:
+        target = writer.target(self._run) if callable(writer.target) else self._run.params[writer.target]
+        first = self._history.first
+        draft = Draft(Path(os.path.abspath(target)), f"{first.pk}-{first.create_time:%Y%m%d%H%M%S%f}", self._row.pk)
+        self._draft = stack.enter_context(closing(draft))
+        if output := self._row.checkpoint.output:
+            draft.resume(output)
+        else:
+            draft.append(writer.preamble)
+
+    def _begin_correction(self, inheritance: Inheritance) -> None:
+        if inheritance.is_replaced_whole:
+            self._remove(inheritance)
+            return
+        self._matching = inheritance
+        for step_id in self._history.series:
+            for entry in ledger.entries(step_id):
+                inheritance.seen.add(entry)
+        if self._run._amend:
+            self._run._amending = inheritance.amending
+
+    def _remove(self, inheritance: Inheritance) -> None:
+        while inheritance.rows.exists():
+            if not self._run._amend:
+                raise RecordConflict("The manifests that this one corrects have rows to remove; restart with --amend.")
+            self._runner.raise_if_stopping()
+            with self._runner.transaction():
+                archive = inheritance.remove_some(self._run.params.get("chunk_size") or self._step.chunk_size)
+                self._runner.record(None, last=False)
+                steps.save_amendments(self._row.pk, archive)
+            reset_queries()
+
+    def _list_missing(self, inheritance: Inheritance) -> None:
+        with self._runner.transaction():
+            self._runner.record(None, last=False)
+            steps.forget_missing(self._history.series)
+        for page in filter(None, inheritance.missing()):
+            self._runner.raise_if_stopping()
+            with self._runner.transaction():
+                self._runner.record(None, last=False)
+                steps.save_amendments(self._row.pk, page)

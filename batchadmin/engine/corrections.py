@@ -1,0 +1,92 @@
+"""The rules for launching a correction. Nothing is changed here."""
+
+from dataclasses import dataclass, field
+
+from batchadmin.definition.job import Job
+from batchadmin.definition.registry import all_jobs
+from batchadmin.engine import plan
+from batchadmin.engine.requests import Request
+from batchadmin.errors import CorrectionRefused, InvalidJobParameters
+from batchadmin.repository import instances, manifests
+from batchadmin.repository.models import InstanceSummary, Manifest
+from batchadmin.text import quoted
+
+
+@dataclass(frozen=True)
+class Corrected:
+    """What a correction takes over from."""
+
+    manifest: Manifest | None = None  # of the job itself, not of a child
+    instances: list[InstanceSummary] = field(default_factory=list)  # with those of children, and their parents
+
+
+def corrected_by(request: Request) -> Corrected:
+    job, old_id = request.job, request.corrects
+    if old_id is None:
+        return Corrected()
+    owners = manifests.with_id(job.family, old_id)
+    own = next((each for each in owners if each.job_name == job.name), None)
+    if not owners or (job.manifest and not own):
+        raise InvalidJobParameters(
+            f"{job.name} has no manifest {quoted(old_id)} to correct; `manage.py batch list` shows the ids."
+        )
+    names = [member.name for member in job.family]
+    chains = [each.pk for owner in owners for each in manifests.chain(owner)]
+    # A parent that set out to correct the same manifest, but has not reached its child, is replaced too.
+    ids = {*chains, *instances.above(chains, names), *instances.correcting(job.name, old_id)}
+    return Corrected(own, [instances.get(each) for each in sorted(ids)])
+
+
+def check_first_launch(request: Request, corrected: Corrected) -> None:
+    if request.corrects is None:
+        if request.amend:
+            raise InvalidJobParameters("--amend belongs to a correction; add --corrects MANIFEST_ID.")
+        return
+    for owner in manifests.with_id(request.job.family, request.corrects):
+        if owner.same_as:
+            raise CorrectionRefused(
+                f"Manifest {owner} was skipped for having the bytes of {owner.same_as}; correct that one instead."
+            )
+        if (latest := manifests.chain(owner)[-1]) != owner:
+            raise CorrectionRefused(
+                f"Manifest {owner} has a correction already, and can have only one; restart instance {latest.pk} "
+                f"or its parent, or give --corrects {latest}."
+            )
+    for summary in corrected.instances:
+        plan.refuse_if_live(summary)
+    for job in request.job.family:
+        _refuse_unsafe_writers(job)
+    if corrected.manifest:
+        _refuse_shared_provenance(request.job, [each.manifest_id for each in manifests.chain(corrected.manifest)])
+
+
+def check_restart(request: Request, summary: InstanceSummary) -> None:
+    if request.corrects not in (None, summary.corrects):
+        began = f"as a correction of {summary.corrects}" if summary.corrects else "and not as a correction"
+        raise InvalidJobParameters(
+            f"Instance {summary.pk} ({summary}) has begun already, {began}; a correction needs a new id. "
+            "A parent that keeps its identity follows its child: correct the child, then restart the parent."
+        )
+    if request.amend and not summary.corrects:
+        raise InvalidJobParameters(f"Instance {summary.pk} ({summary}) is not a correction, so leave out --amend.")
+
+
+def _refuse_unsafe_writers(job: Job) -> None:
+    for step in job.chunk_steps:
+        if not step.can_be_replayed:
+            raise CorrectionRefused(
+                f"Step {step.name} of {job.name} could store the same records twice, so it takes no correction; "
+                "give its ModelWriter a key or a provenance, or make its writer safe and declare replay_safe=True."
+            )
+
+
+def _refuse_shared_provenance(job: Job, ancestors: list[str]) -> None:
+    """Ids are unique within a job, so in a table that two jobs fill, one id can mean two manifests."""
+    columns = {writer.provenance for writer in job.model_writers if writer.provenance}
+    rivals = [each for each in all_jobs() if each is not job and columns & {w.provenance for w in each.model_writers}]
+    for manifest_id in ancestors:
+        for twin in manifests.with_id(rivals, manifest_id):
+            raise CorrectionRefused(
+                f"{twin.job_name} also marks rows of that table as {quoted(manifest_id)}, so nothing tells which "
+                f"are {job.name}'s to correct; give each job a provenance field of its own."
+            )

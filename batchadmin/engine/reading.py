@@ -1,0 +1,47 @@
+"""Opens any kind of reader as chunks."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
+
+from batchadmin.definition.manifests import QueryManifest
+from batchadmin.definition.steps import ChunkStep
+from batchadmin.engine.contexts import encoded_contexts
+from batchadmin.engine.run import Run
+from batchadmin.errors import BatchError
+from batchadmin.items.chunk import Chunk
+from batchadmin.items.files.reader import FileReader
+from batchadmin.items.generator_reader import generator_chunks
+from batchadmin.items.queryset_reader import QuerySetReader
+from batchadmin.manifests.files import pinned_layout
+from batchadmin.manifests.rows import pinned_chunks
+from batchadmin.repository import database
+
+
+@contextmanager
+def open_chunks(run: Run, step: ChunkStep, cursor: Any) -> Iterator[Iterator[Chunk]]:
+    reader, declared, size = step.reader, run.job.manifest, run.params.get("chunk_size") or step.chunk_size
+    with ExitStack() as stack:
+        if isinstance(reader, FileReader):
+            layout = pinned_layout(run.job, run._pinned(), step.name)
+            yield reader.chunks(stack.enter_context(run.open_source()), layout, cursor, size)
+        elif isinstance(declared, QueryManifest) and reader is declared.rows:
+            yield pinned_chunks(run._pinned(), declared.rows.rows(run), cursor, size, declared.updates_rows)
+        elif isinstance(reader, QuerySetReader):
+            yield reader.chunks(run, cursor, size)
+        else:
+            stack.enter_context(database.without_open_cursors())
+            pairs: Any = reader(run, cursor)
+            if hasattr(pairs, "close"):
+                stack.enter_context(closing(pairs))
+            yield _refusing_context_changes(run, generator_chunks(pairs, size))
+
+
+def _refusing_context_changes(run: Run, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    """A reader runs ahead of the commit, so a restart would make part of its change twice."""
+    before = encoded_contexts(run)
+    for chunk in chunks:
+        if encoded_contexts(run) != before:
+            raise BatchError("The reader changed a context; keep its state in the cursor, or use the processor.")
+        yield chunk
+        before = encoded_contexts(run)

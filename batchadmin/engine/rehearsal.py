@@ -1,0 +1,131 @@
+"""Reads a correction against the stored rows, and writes nothing."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.db import transaction
+
+from batchadmin.definition.job import Job
+from batchadmin.definition.steps import ChunkStep
+from batchadmin.engine.reading import open_chunks
+from batchadmin.engine.requests import refusing_errors
+from batchadmin.engine.run import Run
+from batchadmin.engine.verdicts import work_on
+from batchadmin.errors import RecordConflict
+from batchadmin.items.model_writer import ModelWriter
+from batchadmin.manifests.fates import describe_change
+from batchadmin.manifests.inheritance import Inheritance
+from batchadmin.repository import database, instances, ledger
+from batchadmin.repository.models import Manifest
+from batchadmin.text import counted, quoted
+
+MAX_EXAMPLES = 10
+
+_IN_A_REFUSAL = 3
+
+
+@dataclass
+class Comparison:
+    job: str
+    step: str
+    added: int = 0
+    changed: int = 0
+    unchanged: int = 0
+    missing: int = 0  # rows that stay, although the correction lacks them
+    removed: int = 0  # rows without a natural key, which all make way
+    filtered: int = 0
+    rejected: int = 0
+    examples: dict[str, list[str]] = field(default_factory=lambda: {"changed": [], "missing": [], "rejected": []})
+
+    @property
+    def counts(self) -> dict[str, int]:
+        usual = {name: getattr(self, name) for name in ("added", "changed", "unchanged", "missing")}
+        return usual | {name: count for name in ("removed", "filtered", "rejected") if (count := getattr(self, name))}
+
+    def show(self, kind: str, examples: Iterator[str]) -> None:
+        while len(self.examples[kind]) < MAX_EXAMPLES and (example := next(examples, None)):
+            self.examples[kind].append(example)
+
+
+def compare(job: Job, manifest: Manifest, params: Mapping[str, Any], whole: bool) -> list[Comparison]:
+    """Unless `whole`, it looks only for what would need `amend`."""
+    assert manifest.corrects
+    # Earlier steps have not run, so what they left for the manifest that is corrected stands in.
+    job_context = instances.job_context(manifest.corrects.instance.summary.last_execution_id)
+    comparisons = []
+    for step in job.chunk_steps:
+        if isinstance(step.writer, ModelWriter) and (whole or step.writer.provenance):
+            run = Run.of(job, step.name, None, params, {}, manifest)
+            run.job_context, run._rehearsal = job_context.decode(), True
+            with refusing_errors(f"Comparing the correction in step {step.name}, which --amend passes over,"):
+                comparisons.append(_compare_step(run, step, step.writer, whole))
+    return comparisons
+
+
+def _compare_step(run: Run, step: ChunkStep, writer: ModelWriter, whole: bool) -> Comparison:
+    comparison = Comparison(run.job.name, step.name)
+    if not writer.provenance:
+        _rehearse(run, step, comparison, None)
+        return comparison
+    with closing(Inheritance(writer, run.corrected)) as inheritance:
+        if inheritance.is_replaced_whole:
+            comparison.removed = inheritance.rows.count()
+        if whole or (not inheritance.is_replaced_whole and inheritance.rows.exists()):
+            run._amending = inheritance.amending
+            _rehearse(run, step, comparison, inheritance)
+        for page in inheritance.missing() if whole and not inheritance.is_replaced_whole else ():
+            comparison.missing += len(page)
+            comparison.show("missing", (quoted(row.key) for row in page))
+    return comparison
+
+
+def _rehearse(run: Run, step: ChunkStep, comparison: Comparison, inheritance: Inheritance | None) -> None:
+    position, outcomes = 0, Counter[str]()
+    with open_chunks(run, step, None) as chunks:
+        for chunk in chunks:
+            with _undone(step):
+                progress = work_on(step, chunk, run).progress(position)
+            entry, position = progress.entry, position + chunk.size
+            outcomes.update(entry.outcomes)
+            if inheritance and not inheritance.is_replaced_whole:
+                for key, outcome in zip(entry.keys or (), entry.outcomes, strict=False):
+                    if outcome == ledger.WRITTEN and inheritance.seen.was_accepted(key):  # by then it is stored
+                        outcomes.update({ledger.WRITTEN: -1, ledger.PRESENT: 1})
+                inheritance.seen.add(entry)
+            comparison.show(
+                "changed", (f"{quoted(each.key)} ({describe_change(each)})" for each in progress.amendments)
+            )
+            comparison.show("rejected", (f"{each}: {each.reason}" for each in progress.rejects))
+    comparison.added, comparison.unchanged = outcomes[ledger.WRITTEN], outcomes[ledger.PRESENT]
+    comparison.changed, comparison.filtered = outcomes[ledger.AMENDED], outcomes[ledger.FILTERED]
+    comparison.rejected = outcomes[ledger.REJECTED]
+
+
+@contextmanager
+def _undone(step: ChunkStep) -> Iterator[None]:
+    """A processor may write."""
+    with ExitStack() as stack:
+        if step.processor:
+            stack.enter_context(database.writing())
+            stack.callback(transaction.set_rollback, True)
+        yield
+
+
+def refusal_without_amend(comparisons: list[Comparison]) -> RecordConflict | None:
+    for each in comparisons:
+        if each.removed:
+            return RecordConflict(
+                f"The rows of {each.job} have no key to match them by, so a correction replaces all "
+                f"{each.removed:,} that are committed; add --amend to archive and remove them first."
+            )
+        if each.changed:
+            more = f" and {each.changed - _IN_A_REFUSAL:,} more" if each.changed > _IN_A_REFUSAL else ""
+            return RecordConflict(
+                f"The correction would change {counted(each.changed, 'committed row')}: "
+                f"{', '.join(each.examples['changed'][:_IN_A_REFUSAL])}{more}; "
+                "look at it with --plan, then add --amend to replace them."
+            )
+    return None

@@ -1,0 +1,77 @@
+"""What every file format gives the reader: a table of text, and a way to resume in it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, BinaryIO, Protocol
+
+from batchadmin.errors import UnreadableInput
+
+MAX_FIELD_LENGTH = 131_072  # the csv module's own
+MAX_RECORD_LENGTH = 1_000_000
+MAX_BATCH_LENGTH = 16_000_000  # characters: long records make short chunks, so that memory stays bounded
+
+OpenFile = Callable[[], BinaryIO]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """Stored with the manifest, so that every attempt reads the file the same way."""
+
+    format: str
+    header: list[str]
+    positions: dict[str, int]
+    start: dict[str, int]  # the place of the first record
+    encoding: str = ""
+    separator: str = ""
+    sheet: str = ""
+    json_columns: list[int] = field(default_factory=list)
+    # The rest is settled by the survey.
+    date_order: str | None = None
+    decimal_mark: str | None = None
+    latest_year: int | None = None
+    count: int = 0
+    width: int = 0  # of a record, in fields
+    totals: list[int] = field(default_factory=list)  # the records that only add up others
+
+    def spell(self, number: Decimal) -> str:
+        """A cell that is a number already. It must not sway the survey of those that are text."""
+        whole, _, part = format(number, "f").partition(".")
+        return whole + self.decimal_mark + part if part and self.decimal_mark else whole
+
+
+@dataclass
+class Records:
+    """Rows that are not empty."""
+
+    rows: list[list[str]]
+    lines: list[int]  # on which each begins
+    text: Callable[[int], str]  # a row as the file has it
+    faults: dict[int, str] = field(default_factory=dict)  # by row, why its cells cannot be trusted
+
+
+class RecordStream(Protocol):
+    @property
+    def place(self) -> dict[str, Any]:
+        """Of the first row not yet taken."""
+
+    def take(self, count: int) -> Records:
+        """Up to `count` records, and none only at the end of the file."""
+
+
+def is_empty(row: list[str]) -> bool:
+    return not "".join(row).strip()
+
+
+def checked_length(row: list[str], line: int) -> int:
+    if max(map(len, row), default=0) > MAX_FIELD_LENGTH:
+        raise UnreadableInput(f"Line {line:,} has a field of more than {MAX_FIELD_LENGTH:,} characters, the limit.")
+    if (length := sum(map(len, row)) + len(row)) > MAX_RECORD_LENGTH:
+        raise too_long(f"The record at line {line:,}")
+    return length
+
+
+def too_long(what: str) -> UnreadableInput:
+    return UnreadableInput(
+        f"{what} has more than {MAX_RECORD_LENGTH:,} characters, the limit; check that this is the right file."
+    )

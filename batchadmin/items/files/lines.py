@@ -1,0 +1,59 @@
+"""A text file's lines, with the byte lengths that let reading resume."""
+
+import codecs
+import io
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import BinaryIO
+
+from batchadmin.errors import UnreadableInput
+from batchadmin.items.files.layout import MAX_RECORD_LENGTH, OpenFile, too_long
+
+_BLOCK = 65_536
+_MARKED_ENCODINGS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16-be"}
+
+
+def read_blocks(binary: BinaryIO, encoding: str) -> Iterator[str]:
+    """Runs of whole lines. Undecodable bytes pass as surrogates, for `byte_length` to locate."""
+    text = io.TextIOWrapper(binary, encoding, errors="surrogateescape", newline="")
+    try:
+        while block := text.read(_BLOCK):
+            rest_of_line = text.readline(MAX_RECORD_LENGTH)
+            if len(rest_of_line) == MAX_RECORD_LENGTH:
+                raise too_long("A line")
+            yield block + rest_of_line
+    except UnicodeError:
+        raise _wrong_encoding("The file", encoding) from None
+
+
+def split_lines(blocks: Iterator[str]) -> Iterator[str]:
+    return chain.from_iterable(io.StringIO(block, newline="") for block in blocks)
+
+
+def byte_length(lines: list[str], encoding: str, first_line: int) -> int:
+    text = "".join(lines)
+    try:
+        return len(text.encode(encoding))
+    except UnicodeEncodeError as error:
+        line = first_line + len(io.StringIO(text[: error.start + 1], newline="").readlines()) - 1
+        raise _wrong_encoding(f"Line {line:,}", encoding) from None
+
+
+def first_lines(open_file: OpenFile, encoding: str, count: int) -> list[str]:
+    """A wrong encoding is refused here, or it would show as a missing column or as garbled text."""
+    with open_file() as binary:
+        start = binary.read(4)
+        for mark, name in _MARKED_ENCODINGS.items():
+            if start.startswith(mark) and not start.decode(encoding, "replace").startswith("\ufeff"):
+                raise UnreadableInput(f"The file says that it is {name} text, not {encoding}; add encoding={name}.")
+        binary.seek(0)
+        head = list(islice(split_lines(read_blocks(binary, encoding)), count))
+    byte_length(head, encoding, 1)
+    return head
+
+
+def _wrong_encoding(place: str, encoding: str) -> UnreadableInput:
+    return UnreadableInput(
+        f"{place} is not {encoding} text; save the file as UTF-8, "
+        "or name its encoding, such as encoding=cp1252 or encoding=utf-16."
+    )

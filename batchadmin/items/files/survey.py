@@ -1,0 +1,60 @@
+"""One pass over a whole file settles how it is to be read, before anything is written."""
+
+import io
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from datetime import date
+
+from batchadmin.errors import UnreadableInput
+from batchadmin.items.files import csv_format
+from batchadmin.items.files.currencies import CurrencySurvey
+from batchadmin.items.files.formats import FORMATS
+from batchadmin.items.files.header import Wanted, named_width
+from batchadmin.items.files.layout import Layout, OpenFile, Records, RecordStream
+from batchadmin.items.files.spelling import SpellingSurvey
+from batchadmin.items.files.totals import may_have_totals, totals_records
+from batchadmin.items.values import NumberRule, Spelling
+
+_BATCH = 2000
+
+
+def survey(open_file: OpenFile, located: Layout, wanted: Mapping[str, Wanted]) -> Layout:
+    """`located` has the date order and decimal mark that were given, if any."""
+    rules = [(position, wanted[name].rule) for name, position in located.positions.items()]
+    # Rows may leave out the unnamed columns that end a header, and no others.
+    allowed = range(named_width(located.header), len(located.header) + 1)
+    given = Spelling(
+        located.date_order, located.decimal_mark, latest_year=date.today().year + 1, signs_are_checked=True
+    )
+    spellings, currencies, has_labels = SpellingSurvey(rules, given), CurrencySurvey(located, wanted), False
+    widths: Counter[int] = Counter()
+    for records in _batches(open_file, located):
+        widths.update(map(len, records.rows))
+        spellings.weigh(records, allowed)
+        currencies.weigh(records, allowed)
+        has_labels = has_labels or may_have_totals(records.rows)
+    spelling = spellings.verdict()
+    layout = replace(
+        located,
+        date_order=spelling.date_order,
+        decimal_mark=spelling.decimal_mark or (None if located.format == csv_format.NAME else "."),
+        latest_year=given.latest_year,
+        count=widths.total(),
+        width=max(allowed, key=widths.__getitem__),
+    )
+    numbers = [position for position, rule in rules if isinstance(rule, NumberRule)]
+    if not has_labels or not numbers:
+        return layout
+    rows = (row for records in _batches(open_file, layout) for row in records.rows)
+    return replace(layout, totals=totals_records(rows, numbers, layout.decimal_mark, layout.count))
+
+
+def _batches(open_file: OpenFile, layout: Layout) -> Iterator[Records]:
+    with open_file() as binary:
+        size = binary.seek(0, io.SEEK_END)
+        stream: RecordStream = FORMATS[layout.format].Stream(binary, layout, layout.start)
+        while (records := stream.take(_BATCH)).rows:
+            yield records
+    if stream.place.get("offset", size) != size:
+        raise UnreadableInput(f"Reading cannot resume in the middle of {layout.encoding} text; save it as UTF-8.")

@@ -1,0 +1,110 @@
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+from django.db.models import Field, Q, QuerySet
+from django.db.models.query import ModelIterable, ValuesIterable
+
+from batchadmin.errors import BatchError, InvalidJobDefinition
+from batchadmin.items.chunk import Chunk
+from batchadmin.items.keys import key_text, key_texts
+from batchadmin.items.model_fields import field_named, unique_sets
+from batchadmin.text import quoted
+
+if TYPE_CHECKING:
+    from batchadmin.engine.run import Run
+
+Key = tuple[Any, ...]
+
+
+class QuerySetReader:
+    """Reads a queryset, or the one that `queryset(run)` gives, in the order of a unique key.
+
+    It gives model instances, or dicts if the queryset has `values()`. `key` is the primary key by default.
+    """
+
+    def __init__(
+        self, queryset: QuerySet | Callable[["Run"], QuerySet], *, key: str | Sequence[str] | None = None
+    ) -> None:
+        self._queryset, self._key = queryset, [key] if isinstance(key, str) else key
+        if not callable(queryset):
+            KeyedRows(queryset, self._key)
+
+    def rows(self, run: "Run") -> "KeyedRows":
+        return KeyedRows(self._queryset(run) if callable(self._queryset) else self._queryset, self._key)
+
+    def chunks(self, run: "Run", cursor: Any, size: int) -> Iterator[Chunk]:
+        """The bound is fixed at the start, so that a step which adds rows to what it reads still ends."""
+        rows = self.rows(run)
+        after, bound = (cursor["after"], cursor["bound"]) if cursor else (None, rows.last_key())
+        for items, keys, last in rows.pages(after, bound, size):
+            after = keys[-1] if keys else after
+            yield chunk_of_rows(items, keys, {"after": after, "bound": bound}, last)
+
+
+def chunk_of_rows(items: Sequence[Any], keys: Sequence[Key], cursor: Any, last: bool) -> Chunk:
+    texts = key_texts(list(zip(*keys, strict=True)))
+    return Chunk(items, range(len(items)), cursor, last, lambda index: repr(items[index]), keys=texts)
+
+
+class KeyedRows:
+    """Pages by key, never by offset: rows that leave the queryset cannot shift the rest. It holds no cursor open."""
+
+    def __init__(self, queryset: Any, key: Sequence[str] | None = None) -> None:
+        if not isinstance(queryset, QuerySet) or queryset._iterable_class not in (ModelIterable, ValuesIterable):
+            raise InvalidJobDefinition(
+                "Give QuerySetReader a queryset of instances or of values(), such as Model.objects.all()."
+            )
+        model, query = queryset.model, queryset.query
+        fields = [field_named(model, name) for name in key] if key and key != ["pk"] else list(model._meta.pk_fields)
+        if any(field.null for field in fields) or not any(unique <= set(fields) for unique in unique_sets(model)):
+            raise InvalidJobDefinition(
+                f"Paging {model.__name__} by {key} could pass over rows; give a key that is unique and never null."
+            )
+        self._columns = [field.attname for field in fields]
+        ordering = [model._meta.pk.attname if name == "pk" else name for name in query.order_by]
+        if query.is_sliced or query.combinator or ordering not in ([], self._columns, [each.name for each in fields]):
+            raise InvalidJobDefinition(
+                f"{model.__name__} is read in the order of its key, so leave out order_by(), slices and unions; "
+                "for another order, give key=[FIELD, ..., 'id']."
+            )
+        self._queryset = queryset.order_by(*self._columns)
+        self._names = [self._selected_name(field) for field in fields]
+
+    def __str__(self) -> str:
+        return f"{self._queryset.model._meta.label} by {', '.join(self._columns)}"
+
+    def _selected_name(self, field: Field) -> str:
+        selected = self._queryset._fields or [field.attname]  # type: ignore[attr-defined]
+        for name in (field.attname, field.name, *(["pk"] if field.primary_key else [])):
+            if name in selected:
+                return name
+        raise InvalidJobDefinition(f"Add the key, {field.name}, to the queryset's values().")
+
+    def last_key(self) -> Key | None:
+        row = self._queryset.reverse()[:1]
+        return next(map(self._key_of, row), None)
+
+    def pages(self, after: Key | None, bound: Key | None, size: int) -> Iterator[tuple[list[Any], list[Key], bool]]:
+        """Each page's rows and keys, and whether it is the last. No row lies within a bound of None."""
+        within = self._queryset.exclude(self._beyond(bound)) if bound and len(bound) > 1 else self._queryset
+        within = within.filter(**{f"{self._columns[0]}__lte": bound[0]}) if bound else within.none()
+        while True:
+            rows = list((within.filter(self._beyond(after)) if after else within)[: size + 1])
+            keys = list(map(self._key_of, rows))
+            for one, following in pairwise(keys):
+                if one == following:
+                    raise BatchError(f"The queryset gives the key {quoted(key_text(one))} twice; add distinct().")
+            yield rows[:size], keys[:size], len(rows) <= size
+            if len(rows) <= size:
+                return
+            after = keys[size - 1]
+
+    def _key_of(self, row: Any) -> Key:
+        return tuple(row[name] if isinstance(row, Mapping) else getattr(row, name) for name in self._names)
+
+    def _beyond(self, key: Key) -> Q:
+        pairs = list(zip(self._columns, key, strict=True))
+        later = [Q(*pairs[:at], (f"{name}__gt", value)) for at, (name, value) in enumerate(pairs)]
+        # The first condition adds nothing, but lets an index find the place.
+        return Q((f"{pairs[0][0]}__gte", key[0])) & Q(*later, _connector=Q.OR) if len(key) > 1 else later[0]

@@ -1,0 +1,114 @@
+"""Accounts for every record of an instance, over all its attempts."""
+
+from dataclasses import dataclass
+
+from django.db.models import Count
+
+from batchadmin.repository import instances, manifests, steps
+from batchadmin.repository.counts import Counts
+from batchadmin.repository.models import Amendment, Reject, Status
+from batchadmin.repository.results import ManifestResult
+
+
+@dataclass(frozen=True)
+class StepBalance:
+    name: str
+    status: str | None
+    count: int  # the manifest's; without one, the records read so far
+    written: int
+    present: int
+    amended: int
+    filtered: int
+    rejected: int
+    pending: int
+    removed: int  # these two are rows of the manifests that this one corrects
+    missing: int
+    gaps: list[str]
+
+
+@dataclass(frozen=True)
+class ChainLink:
+    id: str
+    instance: int
+    status: str
+
+
+@dataclass(frozen=True)
+class Balance:
+    job: str
+    instance: int
+    status: str
+    balanced: bool  # with its children
+    manifest: ManifestResult | None
+    same_as: str | None  # the manifest whose bytes made this one be skipped
+    chain: list[ChainLink]
+    chain_complete: bool
+    steps: list[StepBalance]
+    children: list["Balance"]
+
+
+def balance_of(instance_id: int) -> Balance:
+    summary, history = instances.get(instance_id), steps.history(instance_id)
+    manifest = manifests.light().filter(pk=instance_id).first()
+    pinned = dict.fromkeys(manifest.layouts, manifest.record_count) if manifest and not manifest.same_as_id else {}
+    names = [
+        name for name in dict.fromkeys([*summary.step_names, *history]) if name in pinned or _reads(history.get(name))
+    ]
+    balances = [_step_balance(name, history.get(name), pinned.get(name)) for name in names]
+    children = [balance_of(past.child) for past in history.values() if past.child]
+    chain = [
+        ChainLink(each.manifest_id, each.pk, each.instance.summary.status)
+        for each in (manifests.chain(manifest) if manifest else ())
+    ]
+    return Balance(
+        job=summary.job_name,
+        instance=instance_id,
+        status=summary.status,
+        balanced=not any(step.gaps for step in balances) and all(child.balanced for child in children),
+        manifest=ManifestResult.of(manifest) if manifest else None,
+        same_as=manifest.same_as.manifest_id if manifest and manifest.same_as else None,
+        chain=chain,
+        chain_complete=not chain or chain[-1].status == Status.COMPLETED,
+        steps=balances,
+        children=children,
+    )
+
+
+def _reads(past: steps.StepHistory | None) -> bool:
+    return past is not None and past.last.checkpoint.kind.startswith("ChunkStep")
+
+
+def _step_balance(name: str, past: steps.StepHistory | None, pinned: int | None) -> StepBalance:
+    """The counters, the checkpoint and the stored exceptions are kept apart, so each can expose the others."""
+    totals, position = (past.totals, past.last.checkpoint.position) if past else (Counts(), 0)
+    count, rows = position if pinned is None else pinned, past.series if past else []
+    pending = count - position
+    # Up to the checkpoint that was read above: a running step may have committed more since.
+    rejects = Reject.objects.filter(step__in=rows, record__lte=position).count()
+    kinds = Amendment.objects.filter(step__in=rows).exclude(record__gt=position).values_list("kind")
+    stored = dict(kinds.annotate(Count("pk")))
+
+    gaps = []
+    accounted = totals.written + totals.present + totals.amended + totals.filtered + totals.rejected + pending
+    if accounted != count:
+        gaps.append(f"The input has {count:,} records, but {accounted:,} are accounted for.")
+    if pending < 0 or (pending and past and past.last.status == Status.COMPLETED):
+        gaps.append(f"The step ended at record {position:,} of {count:,}.")
+    if rejects != totals.rejected:
+        gaps.append(f"It counted {totals.rejected:,} rejects, but {rejects:,} are stored.")
+    if (amendments := stored.get(Amendment.Kind.AMENDED, 0)) != totals.amended:
+        gaps.append(f"It counted {totals.amended:,} amended rows, but {amendments:,} are stored.")
+    return StepBalance(
+        name=name,
+        status=past.last.status if past else None,
+        count=count,
+        written=totals.written,
+        present=totals.present,
+        amended=totals.amended,
+        filtered=totals.filtered,
+        rejected=totals.rejected,
+        pending=pending,
+        removed=stored.get(Amendment.Kind.REMOVED, 0),
+        missing=stored.get(Amendment.Kind.MISSING, 0),
+        gaps=gaps,
+    )

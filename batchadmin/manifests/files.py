@@ -1,0 +1,117 @@
+"""Pins a job's file at the first launch, and verifies it at every later one. No row is saved here."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, replace
+from typing import Any
+
+from batchadmin.definition.job import Job
+from batchadmin.definition.manifests import FileManifest
+from batchadmin.definition.parameters import KEPT
+from batchadmin.errors import DuplicateInput, ManifestMismatch, SourceMissing, UnreadableInput
+from batchadmin.items.files.layout import Layout
+from batchadmin.items.files.options import FILE_OPTIONS
+from batchadmin.manifests import kept
+from batchadmin.manifests.claims import check_expected_digest, way_out
+from batchadmin.manifests.pinned_file import PinnedFile
+from batchadmin.repository import manifests
+from batchadmin.repository.models import Manifest, Status
+from batchadmin.text import quoted
+
+
+def pin_file(job: Job, declared: FileManifest, manifest: Manifest, params: Mapping[str, Any]) -> None:
+    file = PinnedFile.digest(params[declared.source])
+    file = replace(file, passage_sums=file.sum_passages())
+    manifest.sha256, manifest.size, manifest.source = file.sha256, file.size, file.path
+    manifest.block_digests, manifest.passage_sums = file.block_digests, file.passage_sums
+    manifest.kept = file.path if file.path.startswith(KEPT) else ""
+    check_expected_digest(manifest, params)
+    if declared.same_bytes != "allow":
+        _claim_bytes(declared, manifest)
+    layouts = {step: reader.survey(file.open, params) for step, reader in job.file_readers.items()}
+    manifest.record_count = next((layout.count for layout in layouts.values()), None)
+    manifest.file_options = {name: params.get(name) for name in FILE_OPTIONS if layouts}
+    manifest.layouts = {step: asdict(layout) for step, layout in layouts.items()}
+    if manifest.record_count == 0:  # every quiet day's file is the same, and imports nothing
+        manifest.exclusive_sha256 = None
+
+
+def _claim_bytes(declared: FileManifest, manifest: Manifest) -> None:
+    twin = manifests.with_bytes(manifest.job_name, manifest.sha256)
+    if twin is None:
+        manifest.exclusive_sha256 = manifest.sha256
+        return
+    chain = manifests.chain(twin)
+    if manifest.corrects in chain:
+        return
+    status = chain[-1].instance.summary.status
+    if declared.same_bytes == "skip" and status == Status.COMPLETED and not manifest.corrects:
+        manifest.same_as = twin
+        return
+    restart = "" if status in (Status.COMPLETED, Status.ABANDONED) else f"finish instance {chain[-1].pk}, or "
+    raise DuplicateInput(
+        f"{manifest.source} has the same bytes as manifest {twin.manifest_id}, so it would be imported twice; "
+        f"{restart}to read it again as a correction, give --corrects {chain[-1].manifest_id}."
+    )
+
+
+def verify_file(manifest: Manifest, source: str, source_is_named: bool) -> None:
+    """A kept copy is what is read. A file that someone names must still not pass for it, if it differs."""
+    if manifest.kept and not _is_intact(manifest):
+        manifest.kept = ""
+    if not manifest.kept:
+        _compare(manifest, source)
+        manifest.source = source
+    elif source_is_named and source != manifest.kept:
+        with suppress(SourceMissing):
+            _compare(manifest, source)
+
+
+def _is_intact(manifest: Manifest) -> bool:
+    try:
+        return PinnedFile.digest(manifest.kept).sha256 == manifest.sha256
+    except UnreadableInput:
+        return False
+
+
+def _compare(manifest: Manifest, source: str) -> None:
+    if (found := PinnedFile.digest(source).sha256) == manifest.sha256:
+        return
+    difference = replace(pinned_file(manifest), path=source).first_difference()
+    restore = "leave out the source to use the kept copy" if manifest.kept else "restore the original file"
+    raise ManifestMismatch(
+        f"{source} has SHA-256 {found}, but manifest {manifest.manifest_id} pinned {manifest.sha256}, and the first "
+        f"difference is {difference}; {restore}, {way_out(manifest)}.",
+        changed=(manifest.pk, found) if source == manifest.source and not manifest.kept else None,
+    )
+
+
+def verify_reading(manifest: Manifest, params: Mapping[str, Any]) -> None:
+    for name, pinned in manifest.file_options.items():
+        if params.get(name) not in (None, pinned, *(layout.get(name) for layout in manifest.layouts.values())):
+            raise ManifestMismatch(
+                f"Manifest {manifest.manifest_id} was not pinned with {name}={quoted(params[name])}, and a "
+                f"restart cannot change that; leave it out, {way_out(manifest)}."
+            )
+
+
+def keep_file(manifest: Manifest) -> None:
+    if not manifest.kept:
+        with pinned_file(manifest).open() as file:
+            manifest.kept = kept.keep(file, manifest.sha256)
+
+
+def pinned_file(manifest: Manifest) -> PinnedFile:
+    assert manifest.size is not None
+    source = manifest.kept or manifest.source
+    return PinnedFile(
+        source, manifest.sha256, manifest.size, bytes(manifest.block_digests), bytes(manifest.passage_sums)
+    )
+
+
+def pinned_layout(job: Job, manifest: Manifest, step: str) -> Layout:
+    if step in manifest.layouts:
+        return Layout(**manifest.layouts[step])
+    # A step that was added since: the same bytes and options always settle the same way.
+    options = {"encoding": FILE_OPTIONS["encoding"].initial, **manifest.file_options}
+    return job.file_readers[step].survey(pinned_file(manifest).open, options)

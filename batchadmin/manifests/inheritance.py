@@ -1,0 +1,72 @@
+"""The rows that a correction's ancestors wrote through one ModelWriter."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from django.db import DEFAULT_DB_ALIAS
+from django.db.models import QuerySet
+
+from batchadmin import plain_json
+from batchadmin.items.keys import key_text, key_texts
+from batchadmin.items.model_writer import ModelWriter
+from batchadmin.items.queryset_reader import KeyedRows
+from batchadmin.items.stored_rows import conditions, stored_rows
+from batchadmin.items.table_load import Amending
+from batchadmin.manifests.key_set import KeySet
+from batchadmin.repository.models import Amendment
+
+_PAGE = 5000
+
+
+class Inheritance:
+    def __init__(self, writer: ModelWriter, ancestors: Sequence[str]) -> None:
+        assert writer.provenance
+        self._writer, self._provenance = writer, writer.provenance.attname
+        self._stamps = [writer.stamp(ancestor) for ancestor in ancestors]
+        self._table = writer.model._base_manager.using(DEFAULT_DB_ALIAS).order_by()
+        self._fields = [field.attname for field in writer.model._meta.concrete_fields]
+        self._primary_key = [field.attname for field in writer.model._meta.pk_fields]
+        self.seen = KeySet()
+
+    def close(self) -> None:
+        self.seen.close()
+
+    @property
+    def is_replaced_whole(self) -> bool:
+        """Without a natural key, no record can be matched with a row, so adding to them would double them."""
+        return not self._writer.has_natural_key
+
+    @property
+    def rows(self) -> QuerySet:
+        return self._table.filter(**{f"{self._provenance}__in": self._stamps})
+
+    @property
+    def amending(self) -> Amending:
+        return Amending(self._provenance, self._stamps, lambda key: self.seen.was_accepted(key_text(key)))
+
+    def remove_some(self, count: int) -> list[Amendment]:
+        """In a transaction, deletes rows and returns their archive."""
+        rows = list(self.rows.select_for_update().values(*self._fields)[:count])
+        keys = [tuple(row[name] for name in self._primary_key) for row in rows]
+        for condition in conditions(self._primary_key, keys):
+            # Not delete(), whose cascade would take other tables' rows with it, unarchived.
+            self._table.filter(condition)._raw_delete(DEFAULT_DB_ALIAS)
+        return [self._archived(Amendment.Kind.REMOVED, row) for row in rows]
+
+    def missing(self) -> Iterator[list[Amendment]]:
+        """In pages, the rows whose keys the correction has not given."""
+        names = [field.attname for field in self._writer.key]
+        for stamp in self._stamps:
+            own = self._table.filter(**{self._provenance: stamp})
+            rows = KeyedRows(own.values(*dict.fromkeys([*self._primary_key, *names])))
+            for page, primary_keys, _ in rows.pages(None, rows.last_key(), _PAGE):
+                by_key = dict(
+                    zip(key_texts([[row[name] for row in page] for name in names]), primary_keys, strict=True)
+                )
+                lacking = [by_key[key] for key in self.seen.lacking(by_key)]
+                whole = stored_rows(self._writer.model, self._primary_key, lacking, self._fields)
+                yield [self._archived(Amendment.Kind.MISSING, whole[key]) for key in lacking if key in whole]
+
+    def _archived(self, kind: Amendment.Kind, row: dict[str, Any]) -> Amendment:
+        names = [field.attname for field in self._writer.record_key] or self._primary_key
+        return Amendment(kind=kind, key=key_text([row[name] for name in names]), before=plain_json.dumps(row))

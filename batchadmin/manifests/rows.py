@@ -1,0 +1,137 @@
+"""Pins a queryset's rows, and reads them later with proof that each is still the same.
+
+The digest is a chain: each link is the SHA-256 of the one before and a row. So a cursor can hold its place in it.
+"""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import Any, NamedTuple
+
+from batchadmin import plain_json, typed_json
+from batchadmin.errors import ManifestMismatch
+from batchadmin.items.chunk import Chunk
+from batchadmin.items.keys import key_text
+from batchadmin.items.queryset_reader import Key, KeyedRows, chunk_of_rows
+from batchadmin.manifests.claims import way_out
+from batchadmin.repository.models import Manifest
+from batchadmin.text import quoted
+
+_PAGE = 5000
+# Part of the stored format: how far apart the stored links are, and how much of each is stored.
+_WIDEST_GAP = 5000
+_GAP_SHARE = 64
+_MARK_SIZE = 16
+
+
+class _Link(NamedTuple):
+    item: Any
+    key: Key | None
+    position: int
+    digest: bytes
+
+    @property
+    def cursor(self) -> dict[str, Any]:
+        return {"after": self.key, "records": self.position, "digest": self.digest.hex()}
+
+
+def _start(cursor: Mapping[str, Any] | None) -> _Link:
+    if cursor is None:
+        return _Link(None, None, 0, hashlib.sha256().digest())
+    return _Link(None, cursor["after"], cursor["records"], bytes.fromhex(cursor["digest"]))
+
+
+def _selected_values(item: Any) -> list[Any]:
+    if isinstance(item, Mapping):
+        return list(item.values())
+    return [value for name, value in vars(item).items() if not name.startswith("_")]
+
+
+def _links(rows: KeyedRows, bound: Key | None, start: _Link) -> Iterator[_Link]:
+    _, _, position, digest = start
+    for items, keys, _ in rows.pages(start.key, bound, _PAGE):
+        for item, key in zip(items, keys, strict=True):
+            position += 1
+            digest = hashlib.sha256(digest + plain_json.dumps(_selected_values(item)).encode()).digest()
+            yield _Link(item, key, position, digest)
+
+
+def _marked_positions() -> Iterator[int]:
+    """Every row at first, then ever further apart: a mismatch is located closely, and the manifest stays small."""
+    position = 0
+    while True:
+        position += min(max(position // _GAP_SHARE, 1), _WIDEST_GAP)
+        yield position
+
+
+def pin_rows(manifest: Manifest, rows: KeyedRows, steps: list[str]) -> None:
+    bound, link, marks, marked = rows.last_key(), _start(None), bytearray(), _marked_positions()
+    next_mark = next(marked)
+    for link in _links(rows, bound, _start(None)):
+        if link.position == next_mark:
+            marks += link.digest[:_MARK_SIZE]
+            next_mark = next(marked)
+    manifest.record_count, manifest.sha256, manifest.block_digests = link.position, link.digest.hex(), bytes(marks)
+    manifest.bound, manifest.source = typed_json.dumps(bound), str(rows)
+    manifest.layouts = {step: {} for step in steps}
+
+
+def _verified(manifest: Manifest, rows: KeyedRows, start: _Link) -> Iterator[_Link]:
+    """Holds each row back until a stored link vouches for it."""
+    stored, count, sure = bytes(manifest.block_digests), manifest.record_count or 0, start
+    marks = (
+        (at, stored[number * _MARK_SIZE : (number + 1) * _MARK_SIZE]) for number, at in enumerate(_marked_positions())
+    )
+    ahead = (
+        (at, mark) if at < count else (count, bytes.fromhex(manifest.sha256))
+        for at, mark in marks
+        if at > start.position
+    )
+    at, mark = next(ahead)
+    held: list[_Link] = []
+    links = _links(rows, typed_json.loads(manifest.bound), start)
+    for link in links:
+        held.append(link)
+        if link.position < at:
+            continue
+        if link.position > count or not link.digest.startswith(mark):
+            break
+        yield from held
+        sure, held, (at, mark) = link, [], next(ahead)
+    if held or sure.position != count:
+        found = held[-1] if held else sure
+        for found in links:  # noqa: B007
+            pass
+        raise _mismatch(manifest, sure, max(at, sure.position + 1), found)
+
+
+def _mismatch(manifest: Manifest, sure: _Link, last: int, found: _Link) -> ManifestMismatch:
+    first = sure.position + 1
+    place = f"at row {first:,}" if first == last else f"within rows {first:,} to {last:,}"
+    after = f", after the key {quoted(key_text(sure.key))}" if sure.key else ""
+    return ManifestMismatch(
+        f"{manifest.source} now has {found.position:,} rows with digest {found.digest.hex()}, but manifest "
+        f"{manifest.manifest_id} pinned {manifest.record_count:,} with {manifest.sha256}, and the first difference "
+        f"is {place}{after}; restore the rows, {way_out(manifest)}.",
+        changed=(manifest.pk, found.digest.hex()),
+    )
+
+
+def verify_rows(manifest: Manifest, rows: KeyedRows, cursor: Any = None) -> None:
+    """Those after `cursor`, or all."""
+    for _ in _verified(manifest, rows, _start(cursor)):
+        pass
+
+
+def pinned_chunks(manifest: Manifest, rows: KeyedRows, cursor: Any, size: int, updates_rows: bool) -> Iterator[Chunk]:
+    end = _start(cursor)
+    links = _verified(manifest, rows, end)
+    while True:
+        taken = list(islice(links, size))
+        end = taken[-1] if taken else end
+        if last := end.position == manifest.record_count:
+            # Before the last commit: the rows may have changed behind us, or beside what was fetched.
+            verify_rows(manifest, rows, end.cursor if updates_rows else None)
+        yield chunk_of_rows([link.item for link in taken], [link.key or () for link in taken], end.cursor, last)
+        if last:
+            return

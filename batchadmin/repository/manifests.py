@@ -1,0 +1,58 @@
+"""Manifests, and the chains that corrections make of them."""
+
+from collections.abc import Iterable
+
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from batchadmin.definition.job import Job
+from batchadmin.repository.models import Manifest, Status
+
+
+def light() -> QuerySet[Manifest]:
+    """Without what only verifying needs, and with each instance's state."""
+    return Manifest.objects.defer("block_digests", "passage_sums").select_related("instance__summary")
+
+
+def of_instance(instance_id: int) -> Manifest | None:
+    return Manifest.objects.filter(pk=instance_id).first()
+
+
+def with_id(jobs: Iterable[Job], manifest_id: str) -> list[Manifest]:
+    return list(light().filter(job_name__in=[job.name for job in jobs], manifest_id=manifest_id).order_by("pk"))
+
+
+def with_bytes(job_name: str, sha256: str) -> Manifest | None:
+    return light().filter(job_name=job_name, sha256=sha256).exclude(record_count=0).order_by("pk").first()
+
+
+def chain(manifest: Manifest) -> list[Manifest]:
+    """The stored manifests that it corrects or is corrected by, and itself. The first is the original."""
+    origin = manifest.origin_id or manifest.pk
+    return list(light().filter(Q(pk=origin) | Q(origin=origin)).order_by("pk")) if origin else []
+
+
+def ancestors(manifest: Manifest) -> list[Manifest]:
+    return [each for each in chain(manifest) if each.pk <= manifest.corrects_id] if manifest.corrects_id else []
+
+
+def latest_correction(instance_id: int) -> int:
+    """The instance that has taken over this one's work, or this one."""
+    manifest = light().filter(pk=instance_id).first()
+    return chain(manifest)[-1].pk if manifest else instance_id
+
+
+def correction_chain(job: Job, manifest_id: str) -> dict[str, str]:
+    """The status of that manifest's instance and of every other in its chain, by id. The original comes first."""
+    found = (each for manifest in with_id([job], manifest_id) for each in chain(manifest))
+    return {each.manifest_id: Status(each.instance.summary.status).value for each in found}
+
+
+def note_verified(manifest: Manifest) -> None:
+    Manifest.objects.filter(pk=manifest.pk).update(
+        source=manifest.source, kept=manifest.kept, verified_at=timezone.now(), changed_sha256=""
+    )
+
+
+def note_changed(instance_id: int, sha256: str) -> None:
+    Manifest.objects.filter(pk=instance_id).update(changed_sha256=sha256)

@@ -1,0 +1,122 @@
+"""An instance's input, and what became of its records."""
+
+from django.db import models
+from django.utils import timezone
+
+from batchadmin.repository.models.base import RepositoryModel
+from batchadmin.repository.models.spring import JobInstance, StepExecution
+
+
+class Manifest(RepositoryModel):
+    MAX_ID_LENGTH = 255
+
+    instance = models.OneToOneField(JobInstance, models.PROTECT, primary_key=True, related_name="manifest")
+    job_name = models.CharField(max_length=100)
+    manifest_id = models.CharField(max_length=MAX_ID_LENGTH)
+    version = models.TextField(help_text="The supplier's label, or else the digest.")
+    record_count = models.BigIntegerField(null=True)
+    sha256 = models.CharField("SHA-256", max_length=64)
+    size = models.BigIntegerField(null=True, help_text="Of a file, in bytes.")
+    bound = models.TextField(help_text="Of a queryset, the last key.")
+    block_digests = models.BinaryField()
+    passage_sums = models.BinaryField()
+    file_options = models.JSONField(default=dict)
+    layouts = models.JSONField(help_text="The steps that read the records, and how each reads a file.")
+    corrects = models.OneToOneField("self", models.PROTECT, null=True, related_name="correction")
+    origin = models.ForeignKey("self", models.PROTECT, null=True, related_name="+", help_text="The first of its chain.")
+    same_as = models.ForeignKey("self", models.PROTECT, null=True, related_name="+", help_text="Why it was skipped.")
+    exclusive_sha256 = models.CharField(max_length=64, null=True, help_text="Settles a race to import the same bytes.")
+    source = models.TextField(help_text="Where the input was last verified.")
+    kept = models.TextField(help_text="The copy in the storage, which is read instead.")
+    verified_at = models.DateTimeField(default=timezone.now)
+    changed_sha256 = models.CharField(max_length=64, help_text="What the last verification found there instead.")
+
+    class Meta(RepositoryModel.Meta):
+        constraints = [
+            models.UniqueConstraint(fields=["job_name", "manifest_id"], name="batchadmin_manifest_id"),
+            models.UniqueConstraint(fields=["job_name", "exclusive_sha256"], name="batchadmin_manifest_bytes"),
+        ]
+        indexes = [models.Index(fields=["sha256"], name="batchadmin_manifest_sha256")]
+
+    def __str__(self) -> str:
+        return self.manifest_id
+
+    @property
+    def is_file(self) -> bool:
+        return self.size is not None
+
+    @property
+    def reading(self) -> str:
+        """The file options that were given, or that the file itself settled."""
+        settled = (
+            f"{name}={layout[name]}"
+            for layout in self.layouts.values()
+            for name in self.file_options
+            if layout.get(name)
+        )
+        return " ".join(dict.fromkeys(settled))
+
+
+class Reject(RepositoryModel):
+    class Phase(models.TextChoices):
+        READ = "read"
+        PROCESS = "process"
+        WRITE = "write"
+
+    step = models.ForeignKey(StepExecution, models.PROTECT, related_name="rejects", db_index=False)
+    record = models.BigIntegerField()
+    line = models.BigIntegerField(null=True)
+    key = models.TextField()
+    phase = models.CharField(max_length=10, choices=Phase)
+    error_type = models.TextField()
+    reason = models.TextField()
+    text = models.TextField()
+
+    class Meta(RepositoryModel.Meta):
+        constraints = [models.UniqueConstraint(fields=["step", "record"], name="batchadmin_reject_once")]
+
+    def __str__(self) -> str:
+        return f"record {self.record:,}" + (f" (line {self.line:,})" if self.line else "")
+
+
+class Amendment(RepositoryModel):
+    """A stored row that a correction replaced, removed, or no longer has."""
+
+    class Kind(models.TextChoices):
+        AMENDED = "amended"
+        REMOVED = "removed"
+        MISSING = "missing"
+
+    step = models.ForeignKey(StepExecution, models.PROTECT, related_name="amendments", db_index=False)
+    kind = models.CharField(max_length=10, choices=Kind)
+    key = models.TextField()
+    record = models.BigIntegerField(null=True)
+    line = models.BigIntegerField(null=True)
+    before = models.TextField(help_text="JSON.")
+    after = models.TextField(help_text="JSON, if the row was amended.")
+
+    class Meta(RepositoryModel.Meta):
+        indexes = [
+            models.Index(fields=["step", "id"], name="batchadmin_amendment_step"),
+            models.Index(fields=["key"], name="batchadmin_amendment_key"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.key} ({self.kind})"
+
+
+class LedgerPage(RepositoryModel):
+    """The key, line and outcome of each record of one chunk."""
+
+    step = models.ForeignKey(StepExecution, models.PROTECT, related_name="ledger", db_index=False)
+    first_record = models.BigIntegerField()
+    lowest_key = models.BinaryField(null=True)
+    highest_key = models.BinaryField(null=True)
+    data = models.BinaryField()
+
+    class Meta(RepositoryModel.Meta):
+        db_table = "batchadmin_ledger_page"
+        indexes = [models.Index(fields=["step", "id"], name="batchadmin_ledger_step")]
+
+    def __str__(self) -> str:
+        return f"records from {self.first_record:,} of step execution {self.step_id}"

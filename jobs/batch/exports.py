@@ -1,0 +1,81 @@
+from pathlib import Path
+
+from django.db.models import QuerySet
+
+from batchadmin import (
+    ChunkStep,
+    CsvWriter,
+    InvalidJobParameters,
+    Job,
+    JobStep,
+    QueryManifest,
+    QuerySetReader,
+    Run,
+    TargetField,
+    correction_chain,
+    forward,
+    register,
+)
+from batchadmin.models import Reject
+from jobs.batch.imports import import_receipts
+from jobs.models import Receipt
+
+RECEIPT_COLUMNS = ["receipt_id", "store", "issued_on", "amount", "currency", "note"]
+REJECT_COLUMNS = ["record", "line", "error_type", "reason", "text"]
+
+
+def imported_receipts(run: Run) -> QuerySet:
+    """An export that is made again as a correction has an id of its own, and covers what the first one did."""
+    ids = {run.manifest.id}
+    for manifest_id in [*run.corrected, run.manifest.id]:
+        chain = correction_chain(import_receipts, manifest_id)
+        for unfinished in [each for each, status in chain.items() if status not in ("COMPLETED", "ABANDONED")]:
+            raise InvalidJobParameters(f"The import of {unfinished} has not ended; finish or abandon it first.")
+        ids.update(chain)
+    receipts: QuerySet = Receipt.objects.filter(manifest_id__in=sorted(ids))
+    if not any(correction_chain(import_receipts, each) for each in ids) and not receipts.exists():
+        raise InvalidJobParameters(f"No receipts were imported as {run.manifest.id}; give the id of an import.")
+    return receipts.values(*RECEIPT_COLUMNS)
+
+
+receipts = QuerySetReader(imported_receipts)
+
+export_receipts = register(
+    Job(
+        "export_receipts",
+        identity=import_receipts.identity,
+        options={"target": TargetField()},
+        manifest=QueryManifest(id="manifest_id", rows=receipts),
+        steps=[ChunkStep("write", reader=receipts, writer=CsvWriter(RECEIPT_COLUMNS))],
+    )
+)
+
+
+def rejects_of_import(run: Run) -> QuerySet:
+    return Reject.objects.filter(step__job_execution__job_instance=run.child("import").instance)
+
+
+def rejects_path(run: Run) -> Path:
+    return Path(run.params["target"]).with_suffix(".rejects.csv")
+
+
+list_rejects = ChunkStep(
+    "list_rejects", reader=QuerySetReader(rejects_of_import), writer=CsvWriter(REJECT_COLUMNS, target=rejects_path)
+)
+
+close_day = register(
+    Job(
+        "close_day",
+        identity=import_receipts.identity,
+        options={**import_receipts.options, "target": TargetField(), **import_receipts.option_fields},
+        steps=[
+            JobStep(
+                "import",
+                import_receipts,
+                parameters=forward("manifest_id", *import_receipts.option_fields),
+                on={"*REJECTS": list_rejects},
+            ),
+            JobStep("export", export_receipts, parameters=forward("manifest_id", "target", "chunk_size")),
+        ],
+    )
+)
