@@ -4,6 +4,7 @@ from decimal import Decimal
 
 import pytest
 
+from batchadmin import launch
 from batchadmin.models import StepExecution
 from jobs.models import Receipt
 from tests.conftest import ROOT
@@ -39,6 +40,19 @@ def test_the_flows_page():
     run_examples("docs/flows.md")
     completed = StepExecution.objects.filter(status="COMPLETED").values_list("step_name", flat=True)
     assert sorted(completed) == ["book", "mail", "post", "publish", "report", "size", "statement", "use_yesterdays"]
+
+
+def test_the_manifests_page(csv_file, tmp_path):
+    launch("import_receipts", manifest_id="M", source=csv_file(receipt(1)))
+    launch(run_examples("docs/manifests.md")["statement"], statement_id="S", store="Leeds", target=tmp_path / "out")
+    assert (tmp_path / "out").read_text() == '{"receipt_id":"R1","amount":"1.50"}\n'
+
+
+def test_the_corrections_page(manage, csv_file, monkeypatch):
+    launch("import_receipts", manifest_id="M-47", source=csv_file(receipt(1)))
+    monkeypatch.chdir(csv_file(receipt(1, "9.00"), name="resent.csv").parent)
+    assert [manage(*line.split()[1:])[0] for line in blocks("docs/corrections.md", "console")[0].splitlines()] == [0, 0]
+    assert Receipt.objects.get().amount == 9
 
 
 def test_the_json_example_has_the_real_fields(manage, bad_third):

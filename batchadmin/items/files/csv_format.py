@@ -28,7 +28,7 @@ def locate(open_file: OpenFile, options: Mapping[str, Any], wanted: Mapping[str,
         format=NAME,
         header=header.names,
         positions=header.positions,
-        start={"offset": byte_length(head[: header.last_line], encoding, 1), "line": header.last_line + 1},
+        start={"offset": byte_length("".join(head[: header.last_line]), encoding, 1), "line": header.last_line + 1},
         encoding=encoding,
         separator=header.separator,
     )
@@ -92,7 +92,8 @@ class Stream:
                 "look for a quote that is not closed or not doubled."
             ) from None
         lines = list(islice(self._parsed_lines, self._row_line - began))
-        self._offset += byte_length(lines, self._layout.encoding, began)
+        source = "".join(lines)
+        self._offset += byte_length(source, self._layout.encoding, began)
         self._line = self._row_line
 
         def text(index: int) -> str:
@@ -101,4 +102,4 @@ class Stream:
             next(again)
             return "".join(lines[start : start + again.line_num]).rstrip("\r\n")
 
-        return Records(rows, starts, text)
+        return Records(rows, starts, text, source=source)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from operator import itemgetter
 
 from batchadmin.errors import UnreadableInput
 from batchadmin.items.files.header import Wanted
@@ -39,14 +38,12 @@ class CurrencySurvey:
             position: {} for position in amounts if CURRENCY_FIELD not in layout.positions
         }
 
-    def weigh(self, records: Records, widths: range) -> None:
+    def weigh(self, records: Records) -> None:
         for position, examples in self._examples.items():
-            rows = [row for row in records.rows if len(row) in widths]
-            lines = [line for row, line in zip(records.rows, records.lines, strict=True) if len(row) in widths]
-            for row, codes in _signed(list(map(itemgetter(position), rows))):
+            for row, codes in _signed(records.column(position)):
                 if codes in examples:
                     continue
-                examples[codes] = f"{quoted(rows[row][position].strip())} at line {lines[row]:,}"
+                examples[codes] = records.example(row, position)
                 for other, example in examples.items():
                     if not other & codes:
                         raise UnreadableInput(

@@ -24,7 +24,7 @@ _decode = json.JSONDecoder(
 def _objects(binary: BinaryIO, encoding: str, first_line: int) -> Iterator[tuple[str, int, dict[str, Any]]]:
     """Each line's text, length in bytes and object."""
     for line, text in enumerate(split_lines(read_blocks(binary, encoding)), first_line):
-        size, content = byte_length([text], encoding, line), text.removeprefix("\ufeff").strip()
+        size, content = byte_length(text, encoding, line), text.removeprefix("\ufeff").strip()
         try:
             value = _decode(content) if content else {}
             if not isinstance(value, dict):

@@ -1,11 +1,13 @@
 """What every file format gives the reader: a table of text, and a way to resume in it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
+from operator import itemgetter
 from typing import Any, BinaryIO, Protocol
 
 from batchadmin.errors import UnreadableInput
+from batchadmin.text import quoted
 
 MAX_FIELD_LENGTH = 131_072  # the csv module's own
 MAX_RECORD_LENGTH = 1_000_000
@@ -48,6 +50,17 @@ class Records:
     lines: list[int]  # on which each begins
     text: Callable[[int], str]  # a row as the file has it
     faults: dict[int, str] = field(default_factory=dict)  # by row, why its cells cannot be trusted
+    source: str = ""  # all their text, where the format has it at hand
+
+    def column(self, position: int) -> list[str]:
+        return list(map(itemgetter(position), self.rows))
+
+    def example(self, index: int, position: int) -> str:
+        return f"{quoted(self.rows[index][position].strip())} at line {self.lines[index]:,}"
+
+    def only(self, indexes: Sequence[int]) -> "Records":
+        rows, lines = [self.rows[index] for index in indexes], [self.lines[index] for index in indexes]
+        return Records(rows, lines, lambda index: self.text(indexes[index]))
 
 
 class RecordStream(Protocol):

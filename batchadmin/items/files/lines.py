@@ -30,8 +30,7 @@ def split_lines(blocks: Iterator[str]) -> Iterator[str]:
     return chain.from_iterable(io.StringIO(block, newline="") for block in blocks)
 
 
-def byte_length(lines: list[str], encoding: str, first_line: int) -> int:
-    text = "".join(lines)
+def byte_length(text: str, encoding: str, first_line: int) -> int:
     try:
         return len(text.encode(encoding))
     except UnicodeEncodeError as error:
@@ -48,7 +47,7 @@ def first_lines(open_file: OpenFile, encoding: str, count: int) -> list[str]:
                 raise UnreadableInput(f"The file says that it is {name} text, not {encoding}; add encoding={name}.")
         binary.seek(0)
         head = list(islice(split_lines(read_blocks(binary, encoding)), count))
-    byte_length(head, encoding, 1)
+    byte_length("".join(head), encoding, 1)
     return head
 
 

@@ -2,6 +2,7 @@ from bisect import bisect
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
 from django import forms
@@ -201,7 +202,7 @@ def _rows_that_are_not_records(rows: list[list[str]], layout: Layout, done: int)
         record - done - 1: BadValue("this looks like a totals row, not a record") for record in totals
     }
     first = layout.header[0]
-    for index in [index for index, row in enumerate(rows) if first in row[0]]:
-        if [cell.strip("\ufeff \t") for cell in rows[index]] == layout.header:
+    for index, row in enumerate(rows if first in "".join(map(itemgetter(0), rows)) else ()):
+        if first in row[0] and [cell.strip("\ufeff \t") for cell in row] == layout.header:
             errors[index] = BadValue("this repeats the header")
     return errors

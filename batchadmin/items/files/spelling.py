@@ -11,10 +11,10 @@ from batchadmin.items.dates import DATE_ORDERS, date_readings, may_begin_with_it
 from batchadmin.items.files.layout import Records
 from batchadmin.items.numbers import DECIMAL_MARKS, number_readings
 from batchadmin.items.values import DateRule, DecimalRule, IntegerRule, NumberRule, Spelling, ValueRule
-from batchadmin.text import quoted
 
 # This many proofs settle a choice beyond argument, and no more are looked for.
 _ENOUGH = 20
+_REMEMBERED = 20_000
 
 
 class _Evidence:
@@ -46,52 +46,51 @@ class SpellingSurvey:
     def __init__(self, rules: Sequence[tuple[int, ValueRule]], given: Spelling) -> None:
         """`rules` has the position and rule of each column that is read."""
         self._rules, self._given = rules, given
+        self._plain_dates: set[str] = set()  # those that were found to say nothing
         self._order = _Evidence("date_order", date_readings, "date_order=dmy (day first) or date_order=mdy")
         self._mark = _Evidence("decimal_mark", number_readings, "decimal_mark=. (1,234.5) or decimal_mark=, (1.234,5)")
 
-    def weigh(self, records: Records, widths: range) -> None:
-        rows = [row for row in records.rows if len(row) in widths]
+    def weigh(self, records: Records) -> None:
         for position, rule in self._rules:
             if isinstance(rule, DateRule) and not self._given.date_order:
-                dates = set(map(itemgetter(position), rows))
-                self._refuse_short_years(position, dates, records, widths)
-                self._weigh_column(self._order, position, rule, dates, records, widths)
+                if dates := set(map(itemgetter(position), records.rows)) - self._plain_dates:
+                    self._refuse_short_years(position, dates, records)
+                    telling = self._weigh_column(self._order, position, rule, dates, records)
+                    if len(self._plain_dates) < _REMEMBERED:
+                        self._plain_dates |= dates - telling
             elif isinstance(rule, NumberRule) and not self._given.decimal_mark:
-                cells = list(map(itemgetter(position), rows))
+                cells = records.column(position)
                 joined = "".join(cells)
                 if "," in joined or ("." in joined and not self._mark.is_settled(".")):
-                    self._weigh_column(self._mark, position, rule, set(cells), records, widths)
+                    self._weigh_column(self._mark, position, rule, set(cells), records)
 
     def verdict(self) -> Spelling:
         return Spelling(
             self._given.date_order or self._order.verdict(), self._given.decimal_mark or self._mark.verdict()
         )
 
-    def _refuse_short_years(self, position: int, cells: set[str], records: Records, widths: range) -> None:
+    def _refuse_short_years(self, position: int, cells: set[str], records: Records) -> None:
         if short := {cell for cell in cells if may_begin_with_its_year(cell.strip())}:
-            index = next(
-                index for index, row in enumerate(records.rows) if len(row) in widths and row[position] in short
-            )
+            index = next(index for index, row in enumerate(records.rows) if row[position] in short)
             raise UnreadableInput(
-                f"{_example(records, index, position)} has a two-digit year, which could come first or last; "
+                f"{records.example(index, position)} has a two-digit year, which could come first or last; "
                 f"if it comes last, add {self._order.advice}."
             )
 
     def _weigh_column(
-        self, evidence: _Evidence, position: int, rule: ValueRule, cells: set[str], records: Records, widths: range
-    ) -> None:
+        self, evidence: _Evidence, position: int, rule: ValueRule, cells: set[str], records: Records
+    ) -> set[str]:
+        """Returns the cells that had something to say."""
         telling = {}
         for cell in cells:
             readings = evidence.readings(cell.strip())
             if len(readings) == 1 or len(set(readings.values())) > 1:
                 telling[cell] = readings
-        if not telling:
-            return
-        for index, row in enumerate(records.rows):
-            if len(row) not in widths or (readings := telling.get(row[position], {})) == {}:
+        for index, row in enumerate(records.rows if telling else ()):
+            if (readings := telling.get(row[position], {})) == {}:
                 continue
             if len(readings) > 1 and not evidence.doubt:
-                evidence.doubt = _example(records, index, position)
+                evidence.doubt = records.example(index, position)
             for choice, value in readings.items():
                 if len(readings) == 1:
                     examples = evidence.proofs[choice]
@@ -101,7 +100,8 @@ class SpellingSurvey:
                     continue
                 # A record that will be rejected says nothing about how the others are meant.
                 if len(examples) < _ENOUGH and self._would_load(row, evidence.option, choice):
-                    examples.append(_example(records, index, position))
+                    examples.append(records.example(index, position))
+        return set(telling)
 
     def _would_load(self, row: list[str], option: str, choice: str) -> bool:
         fixed: dict[str, Any] = {name: value for name, value in vars(self._given).items() if value} | {option: choice}
@@ -121,7 +121,3 @@ def _has_thousandths_it_cannot_keep(rule: ValueRule, value: Any) -> bool:
     """As 1.200 has for a field of two places: it would fit as 1.20, but was more likely meant as 1200."""
     too_few = isinstance(rule, IntegerRule) or (isinstance(rule, DecimalRule) and rule.typed_by.decimal_places < 3)
     return too_few and value.as_tuple().exponent == -3
-
-
-def _example(records: Records, index: int, position: int) -> str:
-    return f"{quoted(records.rows[index][position].strip())} at line {records.lines[index]:,}"

@@ -30,10 +30,13 @@ def survey(open_file: OpenFile, located: Layout, wanted: Mapping[str, Wanted]) -
     spellings, currencies, has_labels = SpellingSurvey(rules, given), CurrencySurvey(located, wanted), False
     widths: Counter[int] = Counter()
     for records in _batches(open_file, located):
-        widths.update(map(len, records.rows))
-        spellings.weigh(records, allowed)
-        currencies.weigh(records, allowed)
-        has_labels = has_labels or may_have_totals(records.rows)
+        found = set(map(len, records.rows))
+        widths.update(dict.fromkeys(found, len(records.rows)) if len(found) == 1 else map(len, records.rows))
+        has_labels = has_labels or may_have_totals(records)
+        if not found.issubset(allowed):
+            records = records.only([index for index, row in enumerate(records.rows) if len(row) in allowed])
+        spellings.weigh(records)
+        currencies.weigh(records)
     spelling = spellings.verdict()
     layout = replace(
         located,

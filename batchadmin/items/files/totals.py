@@ -6,14 +6,15 @@ from contextlib import suppress
 from decimal import Decimal
 
 from batchadmin.items.dates import date_readings
+from batchadmin.items.files.layout import Records
 from batchadmin.items.numbers import number_readings, parse_number
 
 _LABEL = re.compile(r"\s*(?:(?:grand |sub[- ]?)?totals?\b|sum\s*+:?\s*$)(?P<rest>.*)", re.IGNORECASE | re.DOTALL)
 
 
-def may_have_totals(rows: list[list[str]]) -> bool:
-    text = "".join(map("".join, rows)).lower()
-    return ("total" in text or "sum" in text) and any(_LABEL.match(cell) for row in rows for cell in row)
+def may_have_totals(records: Records) -> bool:
+    text = (records.source or "".join(map("".join, records.rows))).lower()
+    return ("total" in text or "sum" in text) and any(_LABEL.match(cell) for row in records.rows for cell in row)
 
 
 def totals_records(rows: Iterable[list[str]], columns: Sequence[int], mark: str | None, count: int) -> list[int]:
