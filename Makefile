@@ -2,7 +2,7 @@ PYTHON ?= python3
 PORT ?= 8000
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench bench-console
 
 demo: .venv/requirements.installed
 	DATABASE_URL= $(BIN)/python manage.py migrate --verbosity 0
@@ -22,6 +22,9 @@ lint: .venv/requirements-dev.installed
 
 bench: .venv/requirements.installed
 	$(BIN)/python -m tests.postgres $(BIN)/python -m benchmarks.load_receipts
+
+bench-console: .venv/requirements.installed
+	$(BIN)/python -m tests.postgres $(BIN)/python -m benchmarks.console_pages
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -13,7 +13,8 @@ from django.http import HttpRequest
 from django.utils.html import format_html_join
 
 from batchadmin import models
-from batchadmin.console.access import OPERATE, report_outcome
+from batchadmin.console.access import OPERATE
+from batchadmin.console.outcomes import report_outcome
 from batchadmin.engine import operations
 from batchadmin.repository.actions import Actor
 
@@ -154,8 +155,13 @@ class FailureAdmin(HistoryAdmin):
     search_fields = ["error_type", "message"]
 
 
+@admin.register(models.RunLog)
+class RunLogAdmin(HistoryAdmin):
+    search_fields = ["lines"]
+
+
 @admin.register(models.Action)
 class ActionAdmin(HistoryAdmin):
-    list_display = ["at", "name", "instance", "actor", "channel", "refused", "reason"]
+    list_display = ["at", "name", "subject", "actor", "channel", "refused", "reason"]
     list_filter = ["name", "channel", "refused"]
     search_fields = ["actor", "reason", "outcome"]

@@ -20,3 +20,20 @@ def storage() -> Storage:
     if "batchadmin" in settings.STORAGES:
         return storages["batchadmin"]
     return FileSystemStorage(home() / "inputs", file_permissions_mode=0o600, directory_permissions_mode=0o700)
+
+
+def read_folders() -> list[Path]:
+    """Where a console user may name a file to read."""
+    return [Path(each).resolve() for each in getattr(settings, "BATCHADMIN_READ_FOLDERS", [home() / "inbox"])]
+
+
+def write_folders() -> list[Path]:
+    return [Path(each).resolve() for each in getattr(settings, "BATCHADMIN_WRITE_FOLDERS", [home() / "outbox"])]
+
+
+def max_upload_size() -> int:
+    return int(getattr(settings, "BATCHADMIN_MAX_UPLOAD_MB", 1024) * 2**20)
+
+
+def environment_name() -> str:
+    return getattr(settings, "BATCHADMIN_ENVIRONMENT", "")

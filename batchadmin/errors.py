@@ -69,6 +69,10 @@ class DuplicateInput(Refusal):
     """The file has been imported under another id."""
 
 
+class PathNotAllowed(Refusal):
+    pass
+
+
 class CorrectionRefused(Refusal):
     pass
 

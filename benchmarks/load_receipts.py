@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
 
+from benchmarks.database import throwaway_url
 from jobs.samples import write_receipts
 
 TARGET_RATIO = 3
@@ -44,9 +44,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    url = os.environ.get("DATABASE_URL", "")
-    if "batchadmin-pg-" not in str(conninfo_to_dict(url).get("host")):
-        sys.exit("This empties jobs_receipt, so run it as `make bench`, which starts its own PostgreSQL.")
+    url = throwaway_url("make bench")
 
     runs: dict[str, list[tuple[float, float]]] = {"bulk_create": [], "import_receipts": []}
     with tempfile.TemporaryDirectory() as folder, psycopg.connect(url, autocommit=True) as database:

@@ -164,6 +164,12 @@ def operator(user_with):
 
 
 @pytest.fixture
+def console(client, operator, child_environment):
+    client.force_login(operator)
+    return client
+
+
+@pytest.fixture
 def held_at(spawn, gate):
     """A process that runs a sandbox job, and waits at a gate."""
 

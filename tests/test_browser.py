@@ -1,74 +1,194 @@
 import shutil
+from contextlib import contextmanager
 
 import pytest
+from axe_playwright_python.sync_playwright import Axe
 from django.db import connection
 from playwright.sync_api import expect, sync_playwright
 
 from batchadmin import launch
 from jobs.models import Receipt
 from jobs.samples import write_receipts
-from tests.support import status, unavailable
+from tests.support import entries, receipt, status, unavailable
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
 
 @pytest.fixture
-def page(live_server, operator, child_environment, monkeypatch):
-    """A browser, logged in as an operator. Any error in its console fails the test."""
+def visit(live_server, child_environment, monkeypatch):
+    """Logs a user in, in a real browser. Any error in its console, as from the security policy, fails the test."""
     browser_path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if browser_path is None:
         unavailable("Chromium is not installed")
     monkeypatch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")  # Playwright keeps an event loop in this thread
     expect.set_options(timeout=60_000)
     errors = []
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=browser_path) as browser:
-        page = browser.new_page(base_url=live_server.url)
+
+    def log_in(user, **options):
+        page = browser.new_page(base_url=live_server.url, **options)
         page.on("console", lambda message: message.type == "error" and errors.append(message.text))
-        page.on("pageerror", errors.append)
+        page.on("pageerror", lambda error: errors.append(str(error)))
         page.goto("/")
-        page.get_by_label("Username").fill(operator.username)
+        page.get_by_label("Username").fill(user.username)
         page.get_by_label("Password").fill("a password")
         page.get_by_role("button", name="Log in").click()
-        expect(page.get_by_role("heading", name="Instances")).to_be_visible()
-        yield page
+        expect(page.get_by_role("heading", name="Attention")).to_be_visible()
+        return page
+
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=browser_path) as browser:
+        yield log_in
         connection.close()  # under the event loop, Django opened another one
     assert errors == []
 
 
-def test_an_operator_restarts_one_import_and_abandons_another(page, tmp_path, bad_third):
+@pytest.fixture
+def page(visit, operator):
+    return visit(operator)
+
+
+def press(page, name):
+    page.get_by_role("button", name=name).or_(page.get_by_role("link", name=name)).or_(
+        page.locator("summary", has_text=name)
+    ).first.click()
+
+
+def check_looks(page, schemes=("light",)):
+    """No serious accessibility finding, and nothing wider than a phone. The database has no say in that."""
+    if connection.vendor != "sqlite":
+        return
+    page.wait_for_load_state()
+    for scheme in schemes:
+        page.emulate_media(color_scheme=scheme)
+        found = Axe().run(page, options={"resultTypes": ["violations"], "preload": False}).response["violations"]
+        serious = [
+            (each["id"], each["nodes"][0]["html"]) for each in found if each["impact"] in ("serious", "critical")
+        ]
+        assert serious == [], page.url
+    with phone(page):
+        assert page.evaluate("document.documentElement.scrollWidth") == 390, page.url
+
+
+@contextmanager
+def phone(page):
+    usual = page.viewport_size
+    page.set_viewport_size({"width": 390, "height": 800})
+    yield
+    page.set_viewport_size(usual)
+
+
+def test_an_upload_fails_on_a_record_which_is_rejected_and_the_run_resumes(page, tmp_path):
     write_receipts(source := tmp_path / "large.csv", 3000, bad_records=[1500])
-    launch("import_receipts", manifest_id="MANIFEST-47", source=source, chunk_size=10)
-    other = launch("import_receipts", manifest_id="MANIFEST-48", source=bad_third, chunk_size=2)
+    page.goto("/jobs/import_receipts/")
+    press(page, "Launch…")
+    page.get_by_label("manifest_id").fill("MANIFEST-47")
+    page.get_by_label("Upload source").set_input_files(source)
+    press(page, "More options")
+    page.get_by_label("chunk_size").fill("100")
+    check_looks(page)
+    page.get_by_role("button", name="Launch import_receipts").dblclick()
 
-    page.reload()
-    page.get_by_role("link", name="MANIFEST-47").click()
     expect(page.locator("#error")).to_contain_text("Record 1,500")
-    page.get_by_label("max_rejects").fill("1")
-    page.get_by_role("button", name="Restart at record 1,491").click()
-    expect(page.locator(".headline")).to_have_text("Attempt 2 completed. Rejected: 1 record.")
+    source.unlink()
+    check_looks(page, ("dark", "light"))
+    press(page, "Resume at record 1,401")
+    check_looks(page)
+    press(page, "Reject this record and resume")
+
+    expect(page.locator(".headline")).to_have_text("Attempt 2 completed. Read: 3,000 records. Rejected: 1 record.")
     expect(page).to_have_title("Completed: MANIFEST-47 · batchadmin")
-    expect(page.locator("#totals").get_by_role("row", name="load")).to_contain_text("2,999")
+    expect(page.locator("#balance")).to_contain_text("2,999 written")
     expect(page.locator("[hx-trigger]")).to_have_count(0)
-
-    page.get_by_role("link", name="Instances").click()
-    page.get_by_role("link", name="MANIFEST-48").click()
-    page.get_by_label("Reason").fill("The supplier will resend")
-    page.get_by_role("button", name="Abandon").click()
-    expect(page.locator("#action-log")).to_contain_text("Reason: The supplier will resend")
-    expect(page.get_by_role("button", name="Restart")).to_have_count(0)
-    assert (status(other.instance), Receipt.objects.count()) == ("ABANDONED", 2999 + 2)
+    with page.expect_download() as download:
+        press(page, "Rejected")
+    assert "R-0000001500,rejected,1500," in download.value.path().read_text()
 
 
-def test_progress_updates_by_itself_and_an_expired_login_takes_the_whole_page(page, spawn, gate):
+def test_changed_input_is_finished_by_a_previewed_correction(page, bad_third, csv_file):
+    old = launch("import_receipts", manifest_id="M", source=bad_third, chunk_size=2)
+    csv_file(receipt(2, "9.99"), receipt(3), receipt(4))
+    page.reload()
+    press(page, "Restart…")
+    expect(page.locator("#input-changed")).to_contain_text(old.manifest.sha256)
+    check_looks(page, ("dark", "light"))
+    press(page, "Submit a correction")
+    press(page, "Preview")
+    expect(page.locator(".figures li")).to_have_text(["2 added", "1 changed", "0 unchanged", "1 missing"])
+    check_looks(page)
+    press(page, "Amend 1 row and launch the correction")
+
+    expect(page).to_have_title("Completed: M-r2 · batchadmin")
+    expect(page.locator("#chain li")).to_have_text(["M abandoned", "M-r2 completed"])
+    assert (status(old.instance), str(Receipt.objects.get(pk="R2").amount)) == ("ABANDONED", "9.99")
+
+
+def test_a_run_is_watched_stopped_and_abandoned_and_an_expired_login_takes_the_whole_page(page, spawn, gate):
     gate.hold("read-5"), gate.hold("read-8")
     spawn("runjob", "count", gate.parameter)
     gate.wait_until_reached("read-5")
     page.reload()
     page.get_by_role("link", name="first").click()
     expect(page.locator(".headline")).to_contain_text("Committed: 3 records.")
+    page.get_by_label("Note").fill("half a thought")
+    press(page, "Stop…")
     (gate.folder / "hold-read-5").unlink()
     expect(page.locator(".headline")).to_contain_text("Committed: 6 records.")
+    expect(page.get_by_label("Note")).to_have_value("half a thought")
+    press(page, "Stop after this chunk")
+    expect(page).to_have_title("Stopping: first · batchadmin")
 
+    address, cookies = page.url, page.context.cookies()
     page.context.clear_cookies()
     expect(page).to_have_title("Log in · batchadmin")
     assert "/accounts/login/?next=/instances/" in page.url
+    page.context.add_cookies(cookies)
+    page.goto(address)
+    gate.open()
+    press(page, "Abandon…")
+    page.get_by_label("Reason").fill("The supplier will resend")
+    press(page, "Abandon for good")
+    expect(page.locator("#timeline")).to_contain_text("The supplier will resend")
+    expect(page).to_have_title("Abandoned: first · batchadmin")
+    assert entries() == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_viewer_sees_every_page_and_can_do_nothing(visit, user_with, bad_third, tmp_path):
+    parent = launch("close_day", manifest_id="M", source=bad_third, target=tmp_path / "out.csv", chunk_size=2)
+    page = visit(user_with("view_jobinstance"))
+    page.clock.install()
+    for address in (
+        "/jobs/",
+        "/jobs/close_day/",
+        "/manifests/?key=R1",
+        "/audit/",
+        f"/instances/{parent.instance}/",
+        "/",
+    ):
+        page.goto(address)
+        check_looks(page)
+        expect(page.locator("main form[method=post], main .button.primary")).to_have_count(0)
+
+    polls = []
+    page.on("request", lambda request: polls.append(request.url))
+    page.evaluate("Object.defineProperty(document, 'hidden', {value: true, configurable: true})")
+    page.clock.run_for(60_000)
+    assert polls == []
+    page.evaluate("delete document.hidden")
+    page.clock.run_for(15_000)
+    expect(page.locator("#updated")).to_contain_text("Updated at")
+
+    page.keyboard.type("/bad")
+    page.keyboard.press("Enter")
+    expect(page.locator("#tabs")).to_contain_text("Failed 2")
+    check_looks(page)
+
+
+def test_the_forms_work_without_javascript(visit, operator, bad_third):
+    failed = launch("import_receipts", manifest_id="M", source=bad_third)
+    page = visit(operator, java_script_enabled=False)
+    page.goto("/instances/")
+    page.get_by_label("Select import_receipts M").check()
+    press(page, "Abandon…")
+    page.get_by_label("Reason").fill("Not needed")
+    press(page, "Abandon 1 instance")
+    expect(page.get_by_role("heading", level=1)).to_have_text("1 abandoned, 0 refused")
+    assert status(failed.instance) == "ABANDONED"

@@ -3,6 +3,7 @@ from datetime import date
 from decimal import Decimal
 
 import pytest
+from django import forms
 from django.db.models import Sum
 from django.dispatch import receiver
 
@@ -10,12 +11,16 @@ from batchadmin import (
     ChunkStep,
     CorrectionRefused,
     CsvReader,
+    DuplicateInput,
     InvalidJobParameters,
     JobExecutionAlreadyRunning,
     JobInstanceAbandoned,
     JobInstanceAlreadyComplete,
+    JobNotRestartable,
+    JobStep,
     ModelWriter,
     RecordConflict,
+    SourceField,
     launch,
     signals,
 )
@@ -24,10 +29,10 @@ from batchadmin.engine.requests import Request
 from batchadmin.manifests.balance import balance_of
 from batchadmin.manifests.inheritance import Inheritance
 from batchadmin.models import Action, Amendment, InstanceSummary, JobInstance, Reject
-from jobs.batch import import_receipts
+from jobs.batch import import_payments, import_receipts
 from jobs.models import Payment, Receipt
 from tests.sandbox.models import Entry, Sale
-from tests.support import TESTER, Faulty, entries, file_job, load_step, receipt, status
+from tests.support import TESTER, Faulty, entries, file_job, load_step, make_job, receipt, status
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -203,6 +208,22 @@ def test_an_amendment_that_breaks_a_constraint_is_rejected_alone(csv_file):
     assert list(Sale.objects.order_by("reference").values_list("amount", flat=True)) == [2, 1, 2]
 
 
+def test_a_record_that_is_now_filtered_leaves_a_missing_row(csv_file):
+    writer = ModelWriter(Receipt, key="receipt_id", provenance="manifest_id")
+    step = ChunkStep(
+        "load", reader=CsvReader(Receipt), processor=lambda item, run: None if item["note"] else item, writer=writer
+    )
+    launch(job := file_job(step), source=csv_file(receipt(1)))
+    launch(job, manifest_id="N", source=csv_file(receipt(1) + "void"), corrects="M")
+    assert changes() == [("missing", "R1")]
+
+
+def test_amend_needs_a_provenance(csv_file):
+    launch(job := file_job(load_step(Sale, "reference")), source=csv_file("a,1", header="reference,amount"))
+    with pytest.raises(CorrectionRefused, match="provenance="):
+        launch(job, manifest_id="N", source=csv_file("a,2", header="reference,amount"), corrects="M", amend=True)
+
+
 def test_a_writer_must_be_safe_to_replay(csv_file):
     def correct(step):
         launch(job := file_job(step), source=csv_file("1", header="number"))
@@ -253,6 +274,48 @@ class TestWithoutANaturalKey:
         launch("import_payments", source=tmp_path / "B", **finish)
         assert (self.total(), changes()) == (7, [("removed", str(record)) for record in range(1, 6)])
 
+    def test_a_file_loaded_under_the_wrong_id_can_be_moved_on_purpose(self, payments):
+        payments("MON", 200)
+        payments("MON-2", 100, corrects="MON", amend=True)
+        with pytest.raises(DuplicateInput, match="same_bytes_as=MON"):
+            payments("TUE", 200)
+        assert (payments("TUE", 200, same_bytes_as="MON").status, self.total()) == ("COMPLETED", 300)
+        with pytest.raises(DuplicateInput, match="imported twice"):
+            payments("WED", 200, same_bytes_as="MON")
+
+    @pytest.fixture
+    def two_regions(self, csv_file):
+        def region(name):
+            return JobStep(
+                name,
+                import_payments,
+                parameters=lambda run: {"manifest_id": run.params["id"] + name, "source": run.params[name]},
+            )
+
+        sources = {"n": SourceField(), "s": SourceField()}
+        job = make_job(region("n"), region("s"), identity={"id": forms.CharField()}, options=sources)
+
+        def run(id, north, south, **options):
+            files = {
+                name: csv_file(f"Acme,{amount}", header="supplier,amount", name=id + name)
+                for name, amount in (("n", north), ("s", south))
+            }
+            return launch(job, id=id, **files, **options)
+
+        return run
+
+    @pytest.mark.parametrize("named", ["An", "As"])
+    def test_each_step_of_a_parent_corrects_its_own_child(self, two_regions, named):
+        two_regions("A", 100, 200)
+        assert two_regions("B", 110, 220, corrects=named, amend=True).status == "COMPLETED"
+        assert sorted(Payment.objects.values_list("manifest_id", "amount")) == [("Bn", 110), ("Bs", 220)]
+
+    def test_a_child_that_the_last_correction_never_reached_is_still_corrected(self, two_regions):
+        two_regions("A", 100, 200)
+        assert two_regions("B", "bad", 220, corrects="An", amend=True).status == "FAILED"
+        two_regions("C", 111, 222, corrects="Bn", amend=True)
+        assert sorted(Payment.objects.values_list("manifest_id", "amount")) == [("Cn", 111), ("Cs", 222)]
+
     def test_nothing_committed_needs_no_amend(self, payments):
         payments("A", "bad")
         assert (payments("B", 5, corrects="A").status, self.total()) == ("COMPLETED", 5)
@@ -300,3 +363,14 @@ class TestWithAParent:
         result = launch("close_day", manifest_id="A", max_rejects=1)
         assert (result.status, result.steps[0].child) == ("COMPLETED", correction.instance)
         assert self.exported() == [receipt(n) for n in ((1, 2, 3, 4) if last == receipt(3) else (1, 2, 4))]
+
+    def test_it_does_not_finish_an_export_that_began_before_the_correction(self, close_day, receipts):
+        self.target.write_text("in the way")
+        assert close_day("A", receipt(1), receipt(2, "bad"), max_rejects=1).status == "FAILED"
+        self.target.unlink()
+        receipts("B", receipt(1), receipt(2), corrects="A")
+        with pytest.raises(JobNotRestartable, match="--corrects B"):
+            launch("close_day", manifest_id="A")
+        assert close_day("C", receipt(1), receipt(2), corrects="B").status == "COMPLETED"
+        assert self.exported() == [receipt(1), receipt(2)]
+        assert not InstanceSummary.objects.filter(status="FAILED").exists()

@@ -101,6 +101,7 @@ def test_an_unrelated_file_stays_and_another_target_is_a_way_out(target, tmp_pat
     target.write_text("someone else's")
     assert "holds something else" in launch("export", target=target).error.message
     assert "No file can be written" in launch("export", target=tmp_path / "absent" / "x.csv").error.message
+    assert "is a folder" in launch("export", target="/").error.message
     assert launch("export", target=tmp_path / "other.csv").status == "COMPLETED"
     assert (target.read_text(), files(target), (tmp_path / "other.csv").read_bytes()) == (
         "someone else's",

@@ -77,13 +77,14 @@ def test_json_numbers_are_exact_and_a_restart_resumes_by_line(tmp_path):
         (f"[{FIRST},\n{SECOND}]", "Line 1 is not one JSON object"),
         (LINES + "[1]", "Line 3 .*another kind of value"),
         (LINES.replace('"store"', '"amount":1,"store"'), "has a key twice"),
+        (LINES.replace("amount", "Amount", 1), "could each be amount"),
         (LINES.replace("amount", "value"), "no column for amount"),
         (LINES + '{"a":' + "[" * 200 + "]" * 200 + "}", "more than 100 deep"),
         (LINES + '{"a":' + "[" * 100_000, "Line 3 is not one JSON object"),
         (LINES + json.dumps({"note": "x" * 140_000}), "Line 3 has a field of more than 131,072"),
         (LINES + json.dumps(dict.fromkeys(range(1001))), "more than 1,000 keys"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_broken_json_lines_are_refused_before_anything_is_recorded(tmp_path, content, cause):
     with pytest.raises(UnreadableInput, match=cause):
@@ -103,7 +104,7 @@ def test_a_json_field_keeps_its_structure_and_an_empty_file_has_no_records(tmp_p
     assert launch(job, manifest_id="N", source=source).manifest.count == 0
 
 
-TEXT_CELLS = [CELLS[0], ["R2", " York ", "13/02/2026", "-7,00", "GBP", 'a, "b"', "a remark"]]
+TEXT_CELLS = [CELLS[0], ["R2", " York ", "13/02/2026", "-7,00", "GBP", 'a, "b"', " "]]
 
 
 @pytest.mark.parametrize(
@@ -135,6 +136,22 @@ def test_cells_that_cannot_be_trusted_are_rejected_and_a_restart_resumes_by_row(
     assert [(line, cause in reason) for (line, reason), cause in zip(rejects(), causes, strict=True)] == [
         (line, True) for line in (3, 4, 5, 6)
     ]
+
+
+def test_a_row_that_spills_past_the_header_or_shows_another_currency_is_rejected(tmp_path):
+    def price(book):
+        book["Data"]["D2"].number_format = book["Data"]["D3"].number_format = "[$£-809]#,##0.00"
+
+    rows = [CELLS[0], [*CELLS[1][:5], "a_x000D_b"], ["R3", *CELLS[0][1:], 5], [None] * 7 + ["x"]]
+    load(tmp_path, workbook(tmp_path, price, Data=[NAMES, *rows]), max_rejects=9)
+    assert [line for line, _ in rejects()] == [2, 4, 5] and "not in the record's currency" in rejects()[0][1]
+    assert Receipt.objects.get().note == "a\rb"
+
+
+def test_a_decimal_comma_leaves_text_alone_and_half_a_character_is_one_reject(tmp_path):
+    line = FIRST.replace('"R1"', "1001.1").replace("1234.50", '"10,50"')
+    load(tmp_path, "\n".join([line, FIRST.replace("Zürich", "a\\ud83d")]), max_rejects=1)
+    assert ([row[0] for row in stored()], [line for line, _ in rejects()]) == (["1001.1"], [2])
 
 
 def test_two_sheets_of_records_need_a_choice(tmp_path):

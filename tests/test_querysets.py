@@ -131,6 +131,17 @@ def test_a_pinned_job_may_update_the_rows_it_has_read_but_nobody_those_ahead():
         launch(job)
 
 
+def test_a_job_that_updates_its_rows_never_writes_back_over_an_edit():
+    def save(items, run):
+        if items[0].key == 2:
+            Specimen.objects.filter(key=16).update(grade="A")
+        for item in items:
+            item.save()
+
+    assert "at row 8" in launch(pinned_job(save, updates_rows=True)).error.message
+    assert Specimen.objects.get(key=16).grade == "A"
+
+
 @pytest.mark.parametrize("chunk_size", [1, 3, 10, 20])
 def test_a_backfill_handles_each_row_once_without_an_offset(chunk_size):
     job = unpinned_job(QuerySetReader(Specimen.objects.filter(text="new")), failing_at(10, mark_done), chunk_size)

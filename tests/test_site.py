@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 
@@ -19,20 +20,23 @@ def test_the_demo_has_real_runs_and_is_safe_to_repeat(tmp_path):
         return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, check=True).stdout
 
     def instances():
-        return {row["label"]: row for row in json.loads(manage("batch", "list", "--json"))["instances"]}
+        rows = json.loads(manage("batch", "list", "--json", "--limit=99"))["instances"]
+        return {row["label"]: row for row in rows if not row["parents"]}
+
+    def demo():
+        """Its last import would run for minutes."""
+        output = manage("demo")
+        running = [label for label, row in instances().items() if row["state"] == "STARTED"]
+        os.kill(int(re.search(r"Process (\d+)", output)[1]), signal.SIGKILL)
+        return running, re.search(r"Password: (\S{16})", output)[1]
 
     manage("migrate")
-    first_password, before = re.findall(r"Password: (\S{16})", manage("demo")), instances()
-    assert {label: row["state"] for label, row in before.items()} == {
-        "DEMO-COMPLETED": "COMPLETED",
-        "DEMO-CHANGED": "INPUT_CHANGED",
-        "DEMO-BAD-RECORD": "FAILED",
-        "DEMO-KILLED": "FAILED",
-        "DEMO-CLOSE-DAY": "FAILED",
-    }
-    assert [] != first_password != re.findall(r"Password: (\S{16})", manage("demo"))
-    assert instances() == before
-    assert manage("batch", "restart", str(before["DEMO-KILLED"]["id"]), "chunk_size=5000").startswith("COMPLETED")
+    (running, password), before = demo(), instances()
+    states = {"COMPLETED", "SUPERSEDED", "STOPPED", "INPUT_CHANGED", "FAILED", "WORKER_LOST"}
+    assert (running, {row["state"] for row in before.values()} - {"STARTED"}) == (["BACKLOG-1"], states)
+    assert demo()[1] != password
+    assert instances().keys() - before.keys() == {"BACKLOG-2"}
+    assert manage("batch", "restart", str(before["TILLS-12-24"]["id"]), "chunk_size=5000").startswith("COMPLETED")
 
     key = home / "secret_key"
     shown = manage("shell", "-v0", "-c", "from django.conf import settings as s; print(s.DEBUG, s.SECRET_KEY)")

@@ -3,61 +3,72 @@
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
-from urllib.parse import urlsplit
 
-from django.contrib import messages
 from django.contrib.auth.views import redirect_to_login
-from django.db import OperationalError, transaction
-from django.http import Http404, HttpRequest, HttpResponse
+from django.db import transaction
+from django.http import Http404, HttpRequest
+from django.http.response import HttpResponseBase
 from django.shortcuts import render
+from django.urls import reverse
 from django.views.decorators.cache import never_cache
-from django.views.decorators.csrf import csrf_protect
+from django.views.decorators.csrf import csrf_exempt, csrf_protect
+from django.views.decorators.http import require_http_methods
 from django_htmx.http import HttpResponseClientRedirect, HttpResponseClientRefresh
 from django_htmx.middleware import HtmxDetails
 
-from batchadmin.errors import NoSuchInstance, Refusal
+from batchadmin import conf
+from batchadmin.errors import NoSuchInstance, NoSuchJob
+from batchadmin.repository.actions import Actor
 
 VIEW = ("batchadmin.view_jobinstance",)
 OPERATE = (*VIEW, "batchadmin.operate_jobinstance")
+READ = ("GET", "HEAD")
+POST = ("POST",)
 
-View = Callable[..., HttpResponse]
+View = Callable[..., HttpResponseBase]
 
 
-def console_view(permissions: tuple[str, ...]) -> Callable[[View], View]:
+def console_view(permissions: tuple[str, ...], methods: tuple[str, ...] = READ) -> Callable[[View], View]:
     def decorate(view: View) -> View:
+        protected = csrf_protect(require_http_methods(list(methods))(view))
+
         @wraps(view)
-        def guarded(request: HttpRequest, **kwargs: Any) -> HttpResponse:
+        def guarded(request: HttpRequest, **kwargs: Any) -> HttpResponseBase:
             if not request.user.is_authenticated:
-                return _to_login(request)
+                return _to_login(request, kwargs.get("instance_id"))
             if not request.user.has_perms(permissions):
                 if HtmxDetails(request):
                     return HttpResponseClientRefresh()
                 return render(request, "batchadmin/forbidden.html", {"permissions": permissions}, status=403)
+            if _length(request) > conf.max_upload_size():
+                return render(request, "batchadmin/too_large.html", {"limit": conf.max_upload_size()}, status=413)
             try:
-                return view(request, **kwargs)
-            except NoSuchInstance as error:
+                return protected(request, **kwargs)
+            except (NoSuchInstance, NoSuchJob) as error:
                 raise Http404(error) from None
 
+        # The token is checked above instead of by the middleware, which would first take in any upload from anyone.
         # Operations commit by themselves, and on SQLite even a reading transaction would wait for a chunk.
-        return transaction.non_atomic_requests(never_cache(csrf_protect(guarded)))
+        return transaction.non_atomic_requests(csrf_exempt(never_cache(guarded)))
 
     return decorate
 
 
-def _to_login(request: HttpRequest) -> HttpResponse:
-    if HtmxDetails(request):  # the whole page must go, not just the polled region
-        return HttpResponseClientRedirect(redirect_to_login(request.get_full_path()).url)
-    # An action's address takes only POST, so the way back is to its instance.
-    way_back = request.get_full_path() if request.method == "GET" else urlsplit(request.build_absolute_uri("..")).path
-    return redirect_to_login(way_back)
+def _length(request: HttpRequest) -> int:
+    stated = request.headers.get("Content-Length", "")
+    return int(stated[:19]) if stated.isdecimal() else 0
 
 
-def report_outcome(request: HttpRequest, operation: Callable[[], str]) -> None:
-    try:
-        messages.success(request, operation())
-    except NoSuchInstance:
-        raise
-    except Refusal as refusal:
-        messages.error(request, str(refusal))
-    except OperationalError:
-        messages.error(request, "The database is busy or out of reach. Check the instance, then try again.")
+def _to_login(request: HttpRequest, instance_id: int | None) -> HttpResponseBase:
+    if htmx := HtmxDetails(request):  # the whole page must go, not just the polled region
+        return HttpResponseClientRedirect(redirect_to_login(htmx.current_url_abs_path or request.get_full_path()).url)
+    if request.method in READ:
+        return redirect_to_login(request.get_full_path())
+    # An action's address may take only POST.
+    return redirect_to_login(
+        reverse("batchadmin:instance", args=[instance_id]) if instance_id else reverse("batchadmin:home")
+    )
+
+
+def actor_of(request: HttpRequest) -> Actor:
+    return Actor(request.user.get_username(), "console")

@@ -1,14 +1,25 @@
 from django.urls import path
-from django.views.generic import RedirectView
 
-from batchadmin.console import views
+from batchadmin.console.views import actions, instances, jobs, launching, registers
 
 app_name = "batchadmin"
 urlpatterns = [
-    path("", RedirectView.as_view(pattern_name="batchadmin:instances"), name="home"),
-    path("instances/", views.instance_list, name="instances"),
-    path("instances/<int:instance_id>/", views.instance_page, name="instance"),
-    path("instances/<int:instance_id>/restart/", views.restart, name="restart"),
-    path("instances/<int:instance_id>/stop/", views.stop, name="stop"),
-    path("instances/<int:instance_id>/abandon/", views.abandon, name="abandon"),
+    path("", instances.home, name="home"),
+    path("jobs/", jobs.job_list, name="jobs"),
+    path("jobs/<str:name>/", jobs.job_page, name="job"),
+    path("jobs/<str:name>/launch/", launching.launch, name="launch"),
+    path("instances/", instances.instance_list, name="instances"),
+    path("instances/tabs/", instances.tabs, name="tabs"),
+    path("instances/bulk/", actions.bulk, name="bulk"),
+    path("instances/<int:instance_id>/", instances.instance_page, name="instance"),
+    path("instances/<int:instance_id>/plan/", actions.plan, name="plan"),
+    path("instances/<int:instance_id>/restart/", actions.restart, name="restart"),
+    path("instances/<int:instance_id>/stop/", actions.stop, name="stop"),
+    path("instances/<int:instance_id>/abandon/", actions.abandon, name="abandon"),
+    path("instances/<int:instance_id>/verify/", actions.verify, name="verify"),
+    path("instances/<int:instance_id>/note/", actions.note, name="note"),
+    path("instances/<int:instance_id>/correct/", launching.correct, name="correct"),
+    path("instances/<int:instance_id>/<slug:listing>.csv", registers.download, name="download"),
+    path("manifests/", registers.manifest_list, name="manifests"),
+    path("audit/", registers.audit, name="audit"),
 ]

@@ -4,8 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
+from django import forms
+
 from batchadmin.definition.flow import Flow
 from batchadmin.definition.job import Job
+from batchadmin.definition.parameters import SourceField, TargetField
 from batchadmin.definition.steps import Step
 from batchadmin.definition.transitions import COMPLETED, FAILED, matches
 from batchadmin.errors import InvalidJobDefinition, InvalidJobParameters
@@ -80,6 +83,15 @@ class JobStep(Step):
     @property
     def child_jobs(self) -> Sequence[Job]:
         return [self.job]
+
+    @property
+    def forwarded_paths(self) -> Mapping[str, type[forms.Field]]:
+        sources = self.parameters.sources if isinstance(self.parameters, Forward) else {}
+        fields = {**self.job.identity, **self.job.options}
+        kinds = (SourceField, TargetField)
+        return {
+            source: kind for name, source in sources.items() for kind in kinds if isinstance(fields.get(name), kind)
+        }
 
     def _check_forwarded(self, names: Mapping[str, str]) -> None:
         fields = {**self.job.identity_fields, **self.job.option_fields}

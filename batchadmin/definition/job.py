@@ -1,6 +1,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from datetime import timedelta
 from functools import cached_property
 from typing import NoReturn
 
@@ -8,11 +9,13 @@ from django import forms
 from django.core.checks import CheckMessage
 
 from batchadmin.definition.flow import Flow
-from batchadmin.definition.manifests import FileManifest, QueryManifest
+from batchadmin.definition.manifests import CLAIMS, SAME_BYTES_AS, FileManifest, QueryManifest
 from batchadmin.definition.names import check_name
 from batchadmin.definition.parameter_types import type_of_field
+from batchadmin.definition.parameters import PathField, SourceField, TargetField
 from batchadmin.definition.steps import ChunkStep, Step
 from batchadmin.errors import InvalidJobDefinition
+from batchadmin.items.files.options import FILE_OPTIONS
 from batchadmin.items.files.reader import FileReader
 from batchadmin.items.files.writer import FileWriter
 from batchadmin.items.model_writer import ModelWriter
@@ -30,6 +33,8 @@ class Job:
     options: Mapping[str, forms.Field] = field(default_factory=dict)
     manifest: FileManifest | QueryManifest | None = None
     restartable: bool = True
+    description: str = ""
+    expected_every: timedelta | None = None  # the console calls the job overdue after this long without a completion
     flow: Flow = field(init=False)
 
     def __post_init__(self) -> None:
@@ -37,7 +42,10 @@ class Job:
         object.__setattr__(self, "flow", Flow(self.steps))
         self._check_steps()
         self._check_parameters()
+        self._check_forwarded_paths()
         self._check_manifest()
+        if self.expected_every is not None and not isinstance(self.expected_every, timedelta):
+            self._refuse("make expected_every a timedelta")
 
     def __repr__(self) -> str:
         return f"<Job {self.name}>"
@@ -56,6 +64,12 @@ class Job:
             implied |= self.manifest.options
         declared = {*self.identity, *self.options}
         return {**self.options, **{name: option for name, option in implied.items() if name not in declared}}
+
+    @cached_property
+    def restart_options(self) -> Mapping[str, forms.Field]:
+        """Those that are not pinned with a manifest."""
+        pinned = {*FILE_OPTIONS, *CLAIMS, SAME_BYTES_AS} if any(job.manifest for job in self.family) else set()
+        return {name: option for name, option in self.option_fields.items() if name not in pinned}
 
     @cached_property
     def all_steps(self) -> list[Step]:
@@ -103,7 +117,14 @@ class Job:
                 self._refuse(f"two steps are named {name}; restarts find steps by name, so rename one")
         for step in self.chunk_steps:
             if isinstance(step.writer, FileWriter) and isinstance(step.writer.target, str):
-                self._require(step.writer.target, f"the target of step {step.name}", "TargetField")
+                self._require(step.writer.target, f"the target of step {step.name}", TargetField)
+
+    def _check_forwarded_paths(self) -> None:
+        for step in self.all_steps:
+            # The console confines only the parameters that it knows to be paths.
+            for name, kind in step.forwarded_paths.items():
+                if not isinstance(parameter := {**self.identity, **self.options}.get(name), kind) and parameter:
+                    self._refuse(f"step {step.name} forwards {name} as a path, so declare it as a {kind.__name__}")
 
     def _check_parameters(self) -> None:
         for name in self.identity_fields.keys() & self.options.keys():
@@ -128,7 +149,7 @@ class Job:
         if self.manifest.id not in self.identity or not self.identity[self.manifest.id].required:
             self._refuse(f"declare the manifest's id, {self.manifest.id}, as a required field of identity")
         if isinstance(self.manifest, FileManifest):
-            self._require(self.manifest.source, "the manifest's source", "SourceField")
+            self._require(self.manifest.source, "the manifest's source", SourceField)
         elif not self.manifest_steps:
             self._refuse("no step reads the pinned rows; give the manifest and a ChunkStep the same QuerySetReader")
         elif self.manifest.updates_rows and (
@@ -139,10 +160,10 @@ class Job:
     def step_named(self, name: str) -> Step:
         return self.all_steps[self.step_names.index(name)]
 
-    def _require(self, name: str, role: str, kind: str) -> None:
+    def _require(self, name: str, role: str, kind: type[PathField]) -> None:
         parameter = {**self.identity, **self.options}.get(name)
-        if parameter is None or not parameter.required:
-            self._refuse(f"declare {role}, {name}, as a required {kind}")
+        if not isinstance(parameter, kind) or not parameter.required:
+            self._refuse(f"declare {role}, {name}, as a required {kind.__name__}")
 
     def _refuse(self, problem: str) -> NoReturn:
         raise InvalidJobDefinition(f"Job {self.name}: {problem}.")

@@ -12,9 +12,10 @@ from batchadmin.items.queryset_reader import QuerySetReader
 SOURCE_VERSION = "source_version"
 EXPECTED_COUNT = "expected_count"
 EXPECTED_SHA256 = "expected_sha256"
+SAME_BYTES_AS = "same_bytes_as"
 KEEP_SOURCE = "keep_source"
 
-_SHARED_OPTIONS: Mapping[str, forms.Field] = {
+CLAIMS: Mapping[str, forms.Field] = {
     SOURCE_VERSION: forms.CharField(required=False, max_length=255, help_text="The supplier's label for this input."),
     EXPECTED_COUNT: forms.IntegerField(required=False, min_value=0, help_text="Refuses any other number of records."),
     EXPECTED_SHA256: forms.RegexField(
@@ -44,7 +45,8 @@ class FileManifest:
     @property
     def options(self) -> Mapping[str, forms.Field]:
         keep = forms.BooleanField(required=False, initial=self.keep or None, help_text="Stores a copy for restarts.")
-        return {**_SHARED_OPTIONS, KEEP_SOURCE: keep}
+        twin = forms.CharField(required=False, help_text="A replaced manifest that had this file by mistake.")
+        return {**CLAIMS, KEEP_SOURCE: keep, SAME_BYTES_AS: twin}
 
 
 @dataclass(frozen=True)
@@ -58,4 +60,4 @@ class QueryManifest:
 
     @property
     def options(self) -> Mapping[str, forms.Field]:
-        return _SHARED_OPTIONS
+        return CLAIMS

@@ -17,6 +17,10 @@ KEPT = "kept:"  # begins a source that is in the storage
 _KEPT_SOURCE = re.compile(KEPT + r"[0-9a-f]{64}(_\w+)?", re.ASCII)
 
 
+def is_kept(source: str) -> bool:
+    return bool(_KEPT_SOURCE.fullmatch(source))
+
+
 class PathField(forms.CharField):
     """Made absolute, so that a restart finds it from any directory."""
 
@@ -29,7 +33,7 @@ class SourceField(PathField):
     """A file to read: its path, or `kept:` and the digest of a copy in the storage."""
 
     def to_python(self, value: Any) -> str:
-        return str(value) if _KEPT_SOURCE.fullmatch(str(value)) else super().to_python(value)
+        return str(value) if is_kept(str(value)) else super().to_python(value)
 
 
 class TargetField(PathField):

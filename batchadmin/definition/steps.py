@@ -59,6 +59,10 @@ class Step:
     def child_jobs(self) -> Sequence["Job"]:
         return ()
 
+    @property
+    def forwarded_paths(self) -> Mapping[str, type[forms.Field]]:
+        return {}
+
     def _require_plain_function(self, role: str, function: Any) -> None:
         # Calling a generator or async function does none of its work, yet looks like success.
         lazy = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)

@@ -12,7 +12,7 @@ from batchadmin.engine.ownership import Ownership
 from batchadmin.engine.preparation import Prepared, prepare
 from batchadmin.engine.recovery import recover_if_lost
 from batchadmin.engine.requests import Request, about
-from batchadmin.errors import JobExecutionAlreadyRunning, ManifestMismatch, Refusal
+from batchadmin.errors import InvalidJobParameters, JobExecutionAlreadyRunning, ManifestMismatch, Refusal
 from batchadmin.manifests.files import keep_file
 from batchadmin.processes import Process
 from batchadmin.repository import actions, database, instances, leases, manifests, steps
@@ -29,17 +29,23 @@ class ParentStep:
 
 
 @contextmanager
-def logging_refusals(action: str, actor: Actor, reason: str = "") -> Iterator[None]:
+def logging_refusals(action: str, actor: Actor, reason: str = "", subject: str = "") -> Iterator[None]:
+    """A refusal that concerns no instance is logged only if it has a `subject`, and is more than bad usage."""
     try:
         yield
     except Refusal as refusal:
-        if refusal.instance_id:
+        if refusal.instance_id or (subject and refusal.exit_code != InvalidJobParameters.exit_code):
             # The refusal matters more than its record, which a busy SQLite may not take in time.
             with suppress(OperationalError), database.brief_lock_wait():
-                actions.record(refusal.instance_id, action, actor, str(refusal), reason, refused=True)
-                if isinstance(refusal, ManifestMismatch) and refusal.changed:
-                    manifests.note_changed(*refusal.changed)
+                concerns = instances.get(refusal.instance_id) if refusal.instance_id else subject
+                actions.record(concerns, action, actor, str(refusal), reason, refused=True)
+                note_change(refusal)
         raise
+
+
+def note_change(error: BaseException) -> None:
+    if isinstance(error, ManifestMismatch) and error.changed:
+        manifests.note_changed(*error.changed)
 
 
 def admit(request: Request, actor: Actor, worker: Process | ParentStep | None) -> int:
@@ -81,13 +87,13 @@ def _create_execution(
             return None
         if any(each.status in RUNNING for each in corrected):
             return None
-        summary = (
-            instances.lock(seen.pk) if seen else instances.create(job, request.identity, manifest, request.corrects)
-        )
+        summary = instances.lock(seen.pk) if seen else instances.create(job, request.identity, manifest)
         if seen and (summary.attempts != seen.attempts or summary.status not in RESUMABLE):
             return None
         if seen and manifest:
             manifests.note_verified(manifest)
+        if not seen:
+            summary.corrects, summary.replaces_id = request.corrects, prepared.replaces
         summary.amend |= request.amend
         lease_id = parent.owner.lease_id if parent else None
         execution_id = instances.add_execution(summary, job, request.identity, prepared.options, lease_id)
@@ -100,6 +106,10 @@ def _create_execution(
                 instances.supersede(each, summary, actor)
         correcting = f" It corrects {summary.corrects}{', and may amend' * summary.amend}." if summary.corrects else ""
         actions.record(
-            summary.pk, "restart" if seen else "launch", actor, f"Attempt {summary.attempts} began.{correcting}"
+            summary,
+            "restart" if seen else "launch",
+            actor,
+            f"Attempt {summary.attempts} began.{correcting}",
+            request.note,
         )
     return execution_id

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Collection
 
-from batchadmin.definition.composites import JobStep
+from batchadmin.definition.composites import Forward, JobStep
 from batchadmin.definition.transitions import COMPLETED
 from batchadmin.engine.admission import ParentStep, admit, logging_refusals
-from batchadmin.engine.outcomes import Failed, Stopped
+from batchadmin.engine.outcomes import BLAME, Failed, Stopped
 from batchadmin.engine.requests import Request
 from batchadmin.engine.run import Run
 from batchadmin.errors import ChildJobFailed, JobExecutionAlreadyRunning
@@ -44,6 +44,11 @@ def run_child(step: JobStep, run: Run, parent: ParentStep, launched: int | None,
     if result.status != Status.COMPLETED:
         cause = f" {result.error.type}: {result.error.message}" if result.error else ""
         error = ChildJobFailed(f"{result.job} instance {result.instance} failed.{cause}")
+        if ending and (blamed := vars(ending.error).get(BLAME)):
+            is_forwarded = isinstance(step.parameters, Forward) and all(
+                step.parameters.sources.get(name) == name for name in blamed["remedy"] or ()
+            )
+            vars(error)[BLAME] = blamed if is_forwarded else {**blamed, "remedy": None}
         raise Failed(error, final=ending is None or ending.final)
     # NOOP says only that the last attempt found nothing left to do.
     return COMPLETED if result.exit_code in (None, "NOOP") else str(result.exit_code)

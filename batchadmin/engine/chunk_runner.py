@@ -9,6 +9,7 @@ from django.db import reset_queries
 
 from batchadmin import signals, typed_json
 from batchadmin.definition.steps import ChunkStep
+from batchadmin.engine.outcomes import blame
 from batchadmin.engine.reading import open_chunks
 from batchadmin.engine.step_runner import StepRunner
 from batchadmin.engine.verdicts import work_on
@@ -57,7 +58,7 @@ class ChunkRunner:
         if chunk.size:  # a stop that comes with the end of input has nothing left to stop
             self._runner.raise_if_stopping()
         with self._runner.transaction():
-            verdicts = work_on(self._step, chunk, self._run)
+            verdicts = work_on(self._step, chunk.hold() if chunk.hold else chunk, self._run)
             progress = verdicts.progress(self._position)
             self._enforce_reject_limit(progress.rejects)
             output = self._draft.add(b"".join(verdicts.output), whole=chunk.last) if self._draft else None
@@ -78,11 +79,13 @@ class ChunkRunner:
     def _enforce_reject_limit(self, rejects: Sequence[Reject]) -> None:
         limit = self._run.params["max_rejects"] or 0
         if over := rejects[max(limit - self._rejected, 0) :]:
-            raise SkipLimitExceeded(
+            error = SkipLimitExceeded(
                 f"{str(over[0]).capitalize()} would pass the limit of max_rejects={limit}. "
                 f"{over[0].error_type}: {over[0].reason.rstrip('.')}. To set it aside and carry on, "
                 f"restart with max_rejects={self._rejected + len(rejects)} or more."
             )
+            blame(error, self._step.name, over, {"max_rejects": self._rejected + len(rejects)})
+            raise error
 
     def _begin_file(self, writer: FileWriter, stack: ExitStack) -> None:
         target = writer.target(self._run) if callable(writer.target) else self._run.params[writer.target]

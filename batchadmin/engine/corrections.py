@@ -18,15 +18,16 @@ class Corrected:
 
     manifest: Manifest | None = None  # of the job itself, not of a child
     instances: list[InstanceSummary] = field(default_factory=list)  # with those of children, and their parents
+    replaces: int | None = None  # the latest of them that is of the job itself
 
 
 def corrected_by(request: Request) -> Corrected:
     job, old_id = request.job, request.corrects
     if old_id is None:
         return Corrected()
-    owners = manifests.with_id(job.family, old_id)
+    owners = manifests.with_id(job.family if request.replaces is None else [job], old_id)
     own = next((each for each in owners if each.job_name == job.name), None)
-    if not owners or (job.manifest and not own):
+    if not (owners or request.replaces) or (job.manifest and not own):
         raise InvalidJobParameters(
             f"{job.name} has no manifest {quoted(old_id)} to correct; `manage.py batch list` shows the ids."
         )
@@ -34,7 +35,9 @@ def corrected_by(request: Request) -> Corrected:
     chains = [each.pk for owner in owners for each in manifests.chain(owner)]
     # A parent that set out to correct the same manifest, but has not reached its child, is replaced too.
     ids = {*chains, *instances.above(chains, names), *instances.correcting(job.name, old_id)}
-    return Corrected(own, [instances.get(each) for each in sorted(ids)])
+    related = [instances.get(each) for each in sorted(ids.union(filter(None, [request.replaces])))]
+    latest = max((each.pk for each in related if each.job_name == job.name), default=None)
+    return Corrected(own, related, request.replaces or (own.pk if own else latest))
 
 
 def check_first_launch(request: Request, corrected: Corrected) -> None:
@@ -42,7 +45,9 @@ def check_first_launch(request: Request, corrected: Corrected) -> None:
         if request.amend:
             raise InvalidJobParameters("--amend belongs to a correction; add --corrects MANIFEST_ID.")
         return
-    for owner in manifests.with_id(request.job.family, request.corrects):
+    # A child that is no manifest's owner passes the question on to its own children.
+    asked = request.job.family if request.replaces is None else [request.job]
+    for owner in manifests.with_id(asked, request.corrects):
         if owner.same_as:
             raise CorrectionRefused(
                 f"Manifest {owner} was skipped for having the bytes of {owner.same_as}; correct that one instead."
@@ -56,6 +61,11 @@ def check_first_launch(request: Request, corrected: Corrected) -> None:
         plan.refuse_if_live(summary)
     for job in request.job.family:
         _refuse_unsafe_writers(job)
+    writers = [writer for job in request.job.family for writer in job.model_writers]
+    if request.amend and request.replaces is None and writers and not any(writer.provenance for writer in writers):
+        raise CorrectionRefused(
+            "Nothing tells which rows the earlier manifests wrote; --amend needs a ModelWriter with provenance=."
+        )
     if corrected.manifest:
         _refuse_shared_provenance(request.job, [each.manifest_id for each in manifests.chain(corrected.manifest)])
 

@@ -16,14 +16,13 @@ from batchadmin.engine.outcomes import Failed, Stopped, failure_from
 from batchadmin.engine.ownership import Ownership
 from batchadmin.engine.plan import Move, describe_move, guarded, next_move
 from batchadmin.engine.run import Run
+from batchadmin.engine.run_log import CapturedLog, RunLogger
 from batchadmin.engine.split import run_branches
 from batchadmin.engine.step_runner import StepRunner
 from batchadmin.errors import BatchError, FlowFailed, StartLimitExceeded
 from batchadmin.repository import database, instances, manifests, parameters, steps
 from batchadmin.repository.models import InstanceSummary, Status
 from batchadmin.text import printable
-
-logger = logging.getLogger("batchadmin")
 
 SKIPPED = "SKIPPED"
 
@@ -36,16 +35,23 @@ class FlowRunner:
         owner: Ownership,
         interrupted: threading.Event,
         run_execution: RunExecution,
+        captured: CapturedLog,
     ) -> None:
+        self._captured = captured
         self._job, self._summary, self._owner = job, summary, owner
         self._interrupted, self._run_execution = interrupted, run_execution
         self._params = parameters.load_all(summary.last_execution_id)
 
+    def log(self, step: str = "") -> RunLogger:
+        where = {"instance": self._summary.pk, "execution": self._summary.last_execution_id}
+        return RunLogger("batchadmin", self._captured, job=self._job.name, step=step, **where)
+
     def run_job(self) -> str:
         """Returns the job's exit code, or raises Failed or Stopped."""
+        self.log().info("%s: instance %s, attempt %s started", self._summary, self._summary.pk, self._summary.attempts)
         manifest = manifests.light().filter(pk=self._summary.pk).first()
         if manifest and manifest.same_as:
-            logger.info("%s is skipped: it has the same bytes as %s", self._summary, manifest.same_as)
+            self.log().info("%s is skipped: it has the same bytes as %s", self._summary, manifest.same_as)
             return SKIPPED
         return self._run_flow(self._job.flow)
 
@@ -82,7 +88,7 @@ class FlowRunner:
         if move is not Move.SKIP:
             self._raise_if_stopping()
         description = describe_move(move, node, history)
-        logger.info("%s step %s: %s", self._job.name, name, description)
+        self.log(name).info("%s step %s: %s", self._job.name, name, description)
         if history and move is Move.SKIP:
             return history.exit_code
         if move is Move.BLOCKED:
@@ -91,6 +97,8 @@ class FlowRunner:
 
         resumed = history if move is Move.RESUME else None
         run = Run.of(self._job, name, self._summary, self._params, resumed.last.context.decode() if resumed else {})
+        run._captured = self._captured
+        self._captured.save()
         total = run.manifest.count if name in self._job.manifest_steps else None
         with self._owner.fenced():
             row = steps.start(self._summary.last_execution_id, name, node.step.kind, resumed, total)
@@ -128,7 +136,9 @@ class FlowRunner:
         failed = error if isinstance(error, Failed) else Failed(error, final=not isinstance(error, Exception))
         failure = failure_from(failed.error)
         if not isinstance(error, Failed | BatchError):  # ours say all there is to say
-            logger.error("%s step %s failed\n%s", self._job.name, node.step.name, printable(failure.traceback.rstrip()))
+            trace = printable(failure.traceback.rstrip())
+            logging.getLogger("batchadmin").error("%s step %s failed\n%s", self._job.name, node.step.name, trace)
+        self._captured.add("ERROR", node.step.name, str(failure))
         route = node.route(FAILED)
         status = Status.ABANDONED if route and route.gives_up and not failed.final else Status.FAILED
         if not self._close(node, runner, status, rolled_back=True, message=str(failure)):

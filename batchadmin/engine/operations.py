@@ -1,19 +1,24 @@
 """Everything that can be asked of a job. The console, admin, command line and Python all come here."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
+
+from django.db import OperationalError
 
 from batchadmin.definition.job import Job
 from batchadmin.definition.registry import get_job, register
-from batchadmin.engine import plan
-from batchadmin.engine.admission import admit, logging_refusals
+from batchadmin.engine import pinning, plan
+from batchadmin.engine.admission import admit, logging_refusals, note_change
 from batchadmin.engine.background import start_worker
+from batchadmin.engine.preparation import prepare
 from batchadmin.engine.recovery import recover_if_lost
 from batchadmin.engine.requests import Request, about
 from batchadmin.engine.worker import Worker
-from batchadmin.errors import InvalidJobParameters, JobNotRunning
+from batchadmin.errors import InvalidJobParameters, JobNotRunning, Refusal
 from batchadmin.processes import Process
-from batchadmin.repository import actions, instances
+from batchadmin.repository import actions, database, instances, manifests, steps
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import InstanceSummary, Status
 from batchadmin.repository.models.spring import RUNNING
@@ -34,17 +39,72 @@ def launch(job: Job | str, /, *, corrects: str | None = None, amend: bool = Fals
 
 def admit_here(request: Request, actor: Actor, action: str = "launch") -> int:
     """Creates an execution that this process must then run."""
-    with logging_refusals(action, actor):
+    with logging_refusals(action, actor, subject=str(request)):
         return admit(request, actor, Process.current())
 
 
+def launch_in_background(request: Request, actor: Actor) -> int:
+    """Only ever begins an instance, so that a second click cannot restart it. Returns its id."""
+    with logging_refusals("launch", actor, _checked(request.note), str(request)):
+        execution_id = admit(replace(request, after_attempt=0), actor, None)
+    start_worker(execution_id)
+    return instances.of_execution(execution_id).pk
+
+
 def restart_in_background(
-    instance_id: int, options: Mapping[str, Any], actor: Actor, after_attempt: int | None = None
+    instance_id: int, options: Mapping[str, Any], actor: Actor, after_attempt: int | None = None, note: str = ""
 ) -> str:
-    with logging_refusals("restart", actor):
-        execution_id = admit(Request.to_restart(instance_id, options, after_attempt), actor, None)
+    with logging_refusals("restart", actor, note := _checked(note)):
+        request = replace(Request.to_restart(instance_id, options, after_attempt), note=note)
+        execution_id = admit(request, actor, None)
     start_worker(execution_id)
     return f"Instance {instance_id} was restarted."
+
+
+def check_restart(instance_id: int) -> Refusal | None:
+    """Why a restart with the same options would be refused, its input included."""
+    try:
+        prepare(Request.to_restart(instance_id, {}))
+    except Refusal as refusal:
+        with suppress(OperationalError), database.brief_lock_wait():
+            note_change(refusal)
+        return refusal
+    with suppress(OperationalError), database.brief_lock_wait():
+        manifests.note_restored(
+            [instance_id, *filter(None, (past.child for past in steps.history(instance_id).values()))]
+        )
+    return None
+
+
+def verify_input(instance_id: int, actor: Actor) -> str:
+    summary = instances.get(instance_id)
+    with logging_refusals("verify", actor), about(summary):
+        plan.refuse_if_live(summary)  # it verifies as it reads
+        request = Request.to_restart(instance_id, {})
+        manifest = pinning.verify(request, summary, {**request.identity, **request.options(summary)})
+        if manifest is None or request.job.manifest is None:
+            raise InvalidJobParameters(f"{request.job.name} has no manifest, so there is nothing to verify.")
+    outcome = f"The input of manifest {manifest} is as it was pinned."
+    with instances.bookkeeping():
+        manifests.note_verified(manifest)
+        actions.record(summary, "verify", actor, outcome)
+    return outcome
+
+
+def add_note(instance_id: int, note: str, actor: Actor) -> str:
+    summary = instances.get(instance_id)
+    if not (note := _checked(note)):
+        raise InvalidJobParameters("Write the note first.")
+    with instances.locked(instance_id):
+        if not actions.repeats_last(instance_id, actor, note):
+            actions.record(summary, "note", actor, "", note)
+    return "The note was added."
+
+
+def _checked(note: str) -> str:
+    if len(note := note.strip()) > MAX_REASON_LENGTH:
+        raise InvalidJobParameters(f"Keep the note to {MAX_REASON_LENGTH:,} characters.")
+    return note
 
 
 def stop(instance_id: int, actor: Actor, after_attempt: int | None = None) -> str:
@@ -67,7 +127,7 @@ def stop(instance_id: int, actor: Actor, after_attempt: int | None = None) -> st
 def _ask_to_stop(summary: InstanceSummary, actor: Actor) -> None:
     if summary.status in (Status.STARTING, Status.STARTED):
         instances.mark_stopping(summary)
-        actions.record(summary.pk, "stop", actor, f"Attempt {summary.attempts} was asked to stop.")
+        actions.record(summary, "stop", actor, f"Attempt {summary.attempts} was asked to stop.")
 
 
 def abandon(instance_id: int, reason: str, actor: Actor, after_attempt: int | None = None) -> str:

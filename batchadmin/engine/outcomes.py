@@ -1,12 +1,21 @@
 """The two ways in which a flow unwinds before its end."""
 
+import sysconfig
+import textwrap
 import traceback
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
-from batchadmin.repository.models import Failure
+from batchadmin.repository.models import Failure, Reject
 from batchadmin.text import storable
 
 _LONGEST_ERROR = 100_000
+_LONGEST_TEXT = 1000
+_SHOWN_RECORDS = 20
+_SHOWN_FRAMES = 4
+_LIBRARIES = (str(Path(__file__).parents[1]) + "/", *(sysconfig.get_path(name) for name in ("stdlib", "purelib")), "<")
+BLAME = "_batchadmin_blame"
 
 
 class Stopped(Exception):
@@ -20,6 +29,19 @@ class Failed(Exception):
         self.final = final  # no transition may handle it
 
 
+def blame(error: BaseException, step: str, rejects: Sequence[Reject], remedy: dict[str, Any]) -> None:
+    """Notes on an error which records caused it, and the options with which a restart would reject them."""
+    records = [
+        {
+            "place": str(each),
+            "reason": f"{each.error_type}: {each.reason}"[:_LONGEST_TEXT],
+            "text": each.text[:_LONGEST_TEXT],
+        }
+        for each in rejects[:_SHOWN_RECORDS]
+    ]
+    vars(error)[BLAME] = {"step": step, "count": len(rejects), "records": records, "remedy": remedy}
+
+
 def failure_from(error: BaseException) -> Failure:
     try:
         message = str(error)
@@ -30,4 +52,11 @@ def failure_from(error: BaseException) -> Failure:
         error_type=type(error).__name__,
         message=storable(message[:_LONGEST_ERROR]),
         traceback=storable(trace[:_LONGEST_ERROR]),
+        project_frames=storable(_project_frames(error)),
+        blame=vars(error).get(BLAME),
     )
+
+
+def _project_frames(error: BaseException) -> str:
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_LIBRARIES)]
+    return textwrap.dedent("".join(traceback.format_list(own[-_SHOWN_FRAMES:]))).rstrip()

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from django.db import Error, connection
 
 from batchadmin import conf
+from batchadmin.engine.run_log import CapturedLog
 from batchadmin.errors import OwnershipLost
 from batchadmin.repository import database, leases
 
@@ -21,6 +22,7 @@ class Ownership:
         if holder is None:
             raise self._lost()
         self._tag = holder.tag
+        self.logs: list[CapturedLog] = []  # saved with each heartbeat
 
     @contextmanager
     def heartbeat(self) -> Iterator[None]:
@@ -37,6 +39,8 @@ class Ownership:
         while not finished.wait(conf.lease_duration().total_seconds() / 4):
             try:
                 leases.renew(self.lease_id)
+                for log in list(self.logs):
+                    log.save()
             except Error as error:
                 logger.debug("Execution %s missed a heartbeat: %s", self.lease_id, error)
             finally:

@@ -120,6 +120,8 @@ def refuse_if_complete(summary: InstanceSummary) -> None:
 
 
 def refuse_if_stale(summary: InstanceSummary, after_attempt: int | None) -> None:
+    if after_attempt == 0:
+        raise StaleRequest(f"{_name(summary)} exists already; restart it from its own page, or give a new identity.")
     if after_attempt not in (None, summary.attempts):
         raise StaleRequest(f"Attempt {summary.attempts} has started since this page was loaded; look at it first.")
 

@@ -14,6 +14,7 @@ from batchadmin.errors import (
     InvalidJobDefinition,
     InvalidJobParameters,
     JobInstanceAlreadyComplete,
+    JobNotRestartable,
     Refusal,
     SourceMissing,
 )
@@ -29,6 +30,12 @@ class Prepared:
     manifest: Manifest | None
     corrected: list[InstanceSummary] = field(default_factory=list)
     comparisons: list[rehearsal.Comparison] = field(default_factory=list)
+    child_manifest: Manifest | None = None  # what its first child would pin
+    replaces: int | None = None
+
+    @property
+    def superseded(self) -> list[InstanceSummary]:
+        return [each for each in self.corrected if each.status not in (Status.COMPLETED, Status.ABANDONED)]
 
 
 def prepare(request: Request, planning: bool = False) -> Prepared:
@@ -70,13 +77,15 @@ def _prepare_first(request: Request, options: Mapping[str, Any], planning: bool)
         comparisons = rehearsal.compare(job, manifest, params, whole=planning)
     if not planning and (refusal := rehearsal.refusal_without_amend(comparisons)):
         raise refusal
-    for child in _prepare_new_children(request, params, manifest, planning):
+    child_manifest = None
+    for child in _prepare_new_children(request, params, manifest, corrected.replaces, planning):
         comparisons += child.comparisons
-    return Prepared(None, options, manifest, corrected.instances, comparisons)
+        child_manifest = child_manifest or child.manifest or child.child_manifest
+    return Prepared(None, options, manifest, corrected.instances, comparisons, child_manifest, corrected.replaces)
 
 
 def _prepare_new_children(
-    request: Request, params: Mapping[str, Any], manifest: Manifest | None, planning: bool
+    request: Request, params: Mapping[str, Any], manifest: Manifest | None, replaces: int | None, planning: bool
 ) -> Iterator[Prepared]:
     """What a child would say of its file is better said before the parent exists, or has superseded anything."""
     for position, node in enumerate(request.job.flow.walk(handlers=False)):
@@ -86,11 +95,15 @@ def _prepare_new_children(
         if not request.corrects and not (is_first and isinstance(step.parameters, Forward)):
             continue
         run = Run.of(request.job, step.name, None, params, {}, manifest)
-        run._corrects, run._amend = request.corrects, request.amend
-        # An earlier step may fetch the file, or work out its name.
-        with suppress(*() if is_first else (InvalidJobParameters, SourceMissing)):
+        run._corrects, run._replaces, run._amend = request.corrects, replaces, request.amend
+        try:
             child = _child_request(request, step, run, None)
-            if child.corrects or (is_first and not instances.find(step.job, child.identity)):
+        except InvalidJobParameters:
+            if is_first:
+                raise
+            continue  # an earlier step may work the parameters out
+        if child.corrects or (is_first and not instances.find(step.job, child.identity)):
+            with suppress(*() if is_first else (SourceMissing,)):  # or fetch the file
                 yield prepare(child, planning)
 
 
@@ -98,7 +111,8 @@ def _verify_children(
     request: Request, summary: InstanceSummary, params: Mapping[str, Any], history: Mapping[str, StepHistory]
 ) -> None:
     may_fetch_again: list[type[Refusal]] = []
-    for node in request.job.flow.walk(handlers=False):
+    nodes = list(request.job.flow.walk(handlers=False))
+    for position, node in enumerate(nodes):
         step, past = node.step, history.get(node.step.name)
         if step.allow_start_if_complete and not isinstance(step, JobStep):
             may_fetch_again = [SourceMissing]  # the child's own launch still verifies what this step brings
@@ -106,11 +120,22 @@ def _verify_children(
             continue
         run = Run.of(request.job, step.name, summary, params, past.last.context.decode())
         child = manifests.latest_correction(past.child)
+        if child != past.child and summary.status != Status.COMPLETED:
+            _refuse_stale_work(summary, child, [history.get(later.step.name) for later in nodes[position + 1 :]])
         if instances.get(child).status == Status.COMPLETED:
             _verify_completed_child(request, step, run, child)
         elif past.last.status not in (Status.ABANDONED, Status.COMPLETED):
             with suppress(*may_fetch_again):
                 prepare(_child_request(request, step, run, child))
+
+
+def _refuse_stale_work(summary: InstanceSummary, correction: int, later: list[StepHistory | None]) -> None:
+    if used := next((past for past in later if past and past.has_work), None):
+        manifest = manifests.light().get(pk=correction)
+        raise JobNotRestartable(
+            f"Step {used.last.step_name} of instance {summary.pk} began before manifest {manifest} corrected its "
+            f"input; launch {summary.job_name} under a new id with --corrects {manifest}, with the same file."
+        )
 
 
 def _verify_completed_child(parent: Request, step: JobStep, run: Run, child: int) -> None:

@@ -42,7 +42,9 @@ def recover_if_lost(summary: InstanceSummary, actor: Actor) -> list[int]:
             return []
         closed = close_lease(holder.execution_id, evidence)
         for instance_id in closed:
-            actions.record(instance_id, "recover", actor, f"The attempt was closed as failed. {evidence}")
+            actions.record(
+                instances.get(instance_id), "recover", actor, f"The attempt was closed as failed. {evidence}"
+            )
     return closed
 
 

@@ -10,12 +10,14 @@ from django.db import Error
 from batchadmin.definition.composites import JobStep
 from batchadmin.definition.job import RUN_ID, Job
 from batchadmin.definition.manifests import FileManifest
+from batchadmin.definition.parameter_types import describe
 from batchadmin.definition.parameters import SourceField, parse_parameters
 from batchadmin.definition.registry import get_job
 from batchadmin.definition.steps import CHUNK_OPTIONS
 from batchadmin.engine.run import Run
+from batchadmin.engine.succession import predecessor
 from batchadmin.errors import InvalidJobParameters, JobNotRestartable, Refusal
-from batchadmin.repository import instances, manifests, parameters
+from batchadmin.repository import instances, parameters
 from batchadmin.repository.models import InstanceSummary
 from batchadmin.text import quoted, storable
 
@@ -29,6 +31,11 @@ class Request:
     corrects: str | None = None
     amend: bool = False
     names_source: bool = False  # whether a person named a file just now, rather than an earlier attempt
+    replaces: int | None = None  # the instance that a child corrects, when its parent knows
+    note: str = ""  # for the action log
+
+    def __str__(self) -> str:
+        return f"{self.job.name} {describe(self.identity)}".strip()
 
     @classmethod
     def to_launch(
@@ -67,15 +74,16 @@ class Request:
         if not isinstance(given, Mapping):
             raise InvalidJobParameters(f"The parameters of step {step.name} gave {quoted(given)}; return a dict.")
         if launched is None:
-            corrects = run._corrects if run._corrects and manifests.with_id(step.job.family, run._corrects) else None
-            return cls.to_launch(step.job, given, corrects=corrects, amend=run._amend and corrects is not None)
+            corrects, replaces = predecessor(step, run)
+            request = cls.to_launch(step.job, given, corrects=corrects, amend=run._amend and corrects is not None)
+            return replace(request, replaces=replaces)
         if (child := instances.get(launched)).job_name != step.job.name:
             raise JobNotRestartable(
                 f"Step {step.name} began {child.job_name}, but now runs {step.job.name}; "
                 "put that job back until this instance ends, or abandon it."
             )
         # A correction that this parent did not launch has its own input, which ours must not replace.
-        is_ours = child.corrects in (None, run._corrects)
+        is_ours = child.corrects is None or instances.was_begun_by(launched, run.instance_id)
         taken = [name for name in given if name not in step.job.identity_fields and (is_ours or name in CHUNK_OPTIONS)]
         request = cls.to_restart(launched, {name: given[name] for name in taken})
         return replace(request, amend=run._amend and is_ours and bool(child.corrects), names_source=False)

@@ -1,11 +1,13 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from batchadmin.definition.job import Job
 from batchadmin.definition.transitions import COMPLETED
+from batchadmin.engine.run_log import CapturedLog, RunLogger
 from batchadmin.errors import BatchError, RecordError, RecordRejected
 from batchadmin.items.table_load import Amending
 from batchadmin.manifests.files import pinned_file
@@ -33,8 +35,10 @@ class Run:
     exit_code: str = COMPLETED  # what the step's transitions will match, if it completes
     _verdicts: "Verdicts | None" = field(default=None, repr=False)
     _corrects: str | None = field(default=None, repr=False)  # what the launch asked for, to pass on to children
+    _replaces: int | None = field(default=None, repr=False)
     _amend: bool = field(default=False, repr=False)
     _amending: Amending | None = field(default=None, repr=False)
+    _captured: CapturedLog | None = field(default=None, repr=False)
     _rehearsal: bool = field(default=False, repr=False)
 
     @classmethod
@@ -58,12 +62,14 @@ class Run:
             job_context=instances.job_context(summary.last_execution_id).decode() if summary else {},
             _manifest=manifests.of_instance(summary.pk) if summary else unsaved,
             _corrects=summary.corrects if summary else None,
+            _replaces=summary.replaces_id if summary else None,
             _amend=summary.amend if summary else False,
         )
 
-    @property
-    def log(self) -> logging.Logger:
-        return logging.getLogger(f"batchadmin.{self.job.name}.{self.step}")
+    @cached_property
+    def log(self) -> logging.LoggerAdapter:
+        where = {"job": self.job.name, "instance": self.instance_id, "execution": self.execution_id, "step": self.step}
+        return RunLogger(f"batchadmin.{self.job.name}.{self.step}", self._captured, **where)
 
     @property
     def manifest(self) -> ManifestResult:

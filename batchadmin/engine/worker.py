@@ -7,10 +7,12 @@ from contextlib import nullcontext, suppress
 
 from batchadmin import signals
 from batchadmin.definition.registry import get_job
+from batchadmin.engine.admission import note_change
 from batchadmin.engine.flow_runner import FlowRunner
 from batchadmin.engine.outcomes import Failed, Stopped, failure_from
 from batchadmin.engine.ownership import Ownership
 from batchadmin.engine.recovery import close_lease
+from batchadmin.engine.run_log import CapturedLog
 from batchadmin.errors import OwnershipLost
 from batchadmin.repository import actions, database, instances
 from batchadmin.repository.actions import Actor
@@ -34,6 +36,8 @@ class Worker:
         self._interrupted = interrupted or threading.Event()
         self._is_root = owner is None
         self._owner = owner or Ownership(execution_id)
+        self._captured = CapturedLog(execution_id)
+        self._owner.logs.append(self._captured)
         self._ending: Failed | Stopped | None = None
 
     def run(self) -> Result:
@@ -61,9 +65,8 @@ class Worker:
         with self._owner.fenced():
             summary = instances.lock(self._instance_id)
             instances.mark_started(summary)
-        logger.info("%s: instance %s, attempt %s started", summary, summary.pk, summary.attempts)
         signals.job_started.send_robust(self._job, instance_id=self._instance_id, execution_id=self._execution_id)
-        return FlowRunner(self._job, summary, self._owner, self._interrupted, self._run_child).run_job()
+        return FlowRunner(self._job, summary, self._owner, self._interrupted, self._run_child, self._captured).run_job()
 
     def _run_child(self, execution_id: int) -> tuple[Result, Failed | Stopped | None]:
         child = Worker(execution_id, self._interrupted, self._owner)
@@ -77,12 +80,16 @@ class Worker:
         pauses: Sequence[tuple[int, str]] = (),
     ) -> Result:
         database.drop_broken_connection()
+        self._captured.save()
+        self._owner.logs.remove(self._captured)
         with suppress(OwnershipLost), self._owner.fenced():  # else recovery has closed the execution already
             for instance_id, key in pauses:
                 instances.note_pause(instances.lock(instance_id), key)
                 cause = f"The job's flow stops at {key}. A restart goes on from there."
                 logger.info("%s", cause)
-                actions.record(self._instance_id, "stop", Actor(self._job.name, "transition"), cause)
+                actions.record(instances.get(self._instance_id), "stop", Actor(self._job.name, "transition"), cause)
+            if isinstance(self._ending, Failed):
+                note_change(self._ending.error)
             instances.close(instances.lock(self._instance_id), status, failure, exit_code)
             if self._is_root:
                 close_lease(self._execution_id, "Its parent ended before its own end was recorded.")

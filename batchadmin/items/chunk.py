@@ -29,6 +29,7 @@ class Chunk:
     unreadable: dict[int, RecordError] = field(default_factory=dict)
     lines: Sequence[int] | None = None  # of each record
     keys: Sequence[str] | None = None
+    hold: Callable[[], "Chunk"] | None = None  # in the chunk's transaction, locks its rows and reads them again
 
     @property
     def size(self) -> int:

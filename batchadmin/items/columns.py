@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from batchadmin.errors import BadValue
-from batchadmin.items.values import DecimalRule, JsonRule, Spelling, TextRule, ValueRule
+from batchadmin.items.values import UNSTORABLE, DecimalRule, JsonRule, Spelling, TextRule, ValueRule
 
 
 def convert_column(rule: ValueRule, cells: Sequence[str], spelling: Spelling) -> tuple[list[Any], dict[int, BadValue]]:
@@ -36,7 +36,8 @@ def convert_column(rule: ValueRule, cells: Sequence[str], spelling: Spelling) ->
 def _plain_texts(rule: TextRule, cells: Sequence[str]) -> list[str] | None:
     texts = list(map(str.strip, cells))
     limit = rule.typed_by.max_length
-    if "\0" in "".join(texts) or (limit and max(map(len, texts)) > limit):
+    joined = "".join(texts)
+    if ("\0" in joined if joined.isascii() else UNSTORABLE.search(joined)) or (limit and max(map(len, texts)) > limit):
         return None
     return texts if (rule.field.blank and not rule.field.null) or all(texts) else None
 

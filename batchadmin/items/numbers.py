@@ -53,7 +53,7 @@ def _currency_sign(text: str) -> re.Match[str] | None:
 def currencies_of(text: str) -> frozenset[str]:
     """The currencies that the amount's sign or code can stand for, if it has one."""
     found = _currency_sign(text)
-    return _CURRENCIES[found["sign"]] if found else frozenset()
+    return _CURRENCIES[found["sign"]] if found and number_readings(text) else frozenset()
 
 
 def number_readings(text: str) -> dict[str, Decimal]:

@@ -9,6 +9,7 @@ from batchadmin.errors import BatchError, InvalidJobDefinition
 from batchadmin.items.chunk import Chunk
 from batchadmin.items.keys import key_text, key_texts
 from batchadmin.items.model_fields import field_named, unique_sets
+from batchadmin.items.stored_rows import stored_rows
 from batchadmin.text import quoted
 
 if TYPE_CHECKING:
@@ -99,6 +100,10 @@ class KeyedRows:
             if len(rows) <= size:
                 return
             after = keys[size - 1]
+
+    def lock(self, keys: Sequence[Key]) -> None:
+        """Apart from the queryset, whose joins or distinct() may not allow it."""
+        stored_rows(self._queryset.model, self._columns, keys, lock=True)
 
     def _key_of(self, row: Any) -> Key:
         return tuple(row[name] if isinstance(row, Mapping) else getattr(row, name) for name in self._names)

@@ -25,7 +25,7 @@ from batchadmin.text import quoted
 _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True) | dict.fromkeys(
     ("false", "f", "no", "n", "off", "0"), False
 )
-_UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
+UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
 
 
 def parse_boolean(text: str) -> bool:
@@ -116,7 +116,7 @@ class TextRule(ValueRule):
         if not isinstance(value, str) and type(value) is not int:
             raise ValueError(f"is a {type(value).__name__}, not text")
         text = str(value)
-        if _UNSTORABLE.search(text):
+        if UNSTORABLE.search(text):
             raise ValueError("has a NUL or another character that cannot be stored")
         if self.typed_by.max_length and len(text) > self.typed_by.max_length:
             raise ValueError(f"has {len(text):,} characters, and the limit is {self.typed_by.max_length:,}")
@@ -248,7 +248,7 @@ class JsonRule(ValueRule):
             text = json.dumps(value, cls=self.typed_by.encoder, allow_nan=False, ensure_ascii=False)
         except (TypeError, ValueError, RecursionError):
             raise ValueError("cannot be stored as JSON") from None
-        if _UNSTORABLE.search(text) or "\\u0000" in text.replace("\\\\", ""):
+        if UNSTORABLE.search(text) or "\\u0000" in text.replace("\\\\", ""):
             raise ValueError("has a NUL or another character that cannot be stored")
         return json.loads(text, cls=self.typed_by.decoder)
 

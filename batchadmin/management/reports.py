@@ -1,6 +1,6 @@
 """What the commands print. A report is its JSON data and its text."""
 
-from dataclasses import asdict, astuple, fields
+from dataclasses import asdict
 from typing import Any
 
 from django import forms
@@ -13,11 +13,10 @@ from batchadmin.engine.rehearsal import refusal_without_amend
 from batchadmin.engine.requests import Request
 from batchadmin.management.layout import Report, lines, manifest_line, table
 from batchadmin.management.record_reports import comparison_text
-from batchadmin.repository.counts import Counts
 from batchadmin.repository.models import Status
 from batchadmin.repository.results import ManifestResult, Result
 
-_COUNTS = [field.name for field in fields(Counts)]
+_COUNTS = ["read", "written", "present", "amended", "filtered", "rejected", "commits", "rollbacks"]
 
 
 def result_text(result: Result) -> str:
@@ -42,7 +41,7 @@ def plan_report(request: Request, plan: Prepared) -> Report:
     twin = plan.manifest.same_as if plan.manifest else None
     steps = [] if twin else preview(request.job, plan.summary, {**request.identity, **plan.options})
     refusal = None if request.amend else refusal_without_amend(plan.comparisons)
-    superseded = [each.pk for each in plan.corrected if each.status not in (Status.COMPLETED, Status.ABANDONED)]
+    superseded = [each.pk for each in plan.superseded]
     manifest = ManifestResult.of(plan.manifest) if plan.manifest else None
     data = {
         "job": request.job.name,
@@ -84,7 +83,9 @@ def instance_report(result: Result, detail: InstanceDetail) -> Report:
         "parents": [parent.id for parent in detail.parents],
         "children": {step: child.id for step, child in detail.children.items()},
     }
-    totals = ([step.name, step.status or "-", *astuple(step.counts)] for step in detail.totals)
+    totals = (
+        [step.name, step.status or "-", *(getattr(step.counts, name) for name in _COUNTS)] for step in detail.totals
+    )
     rejects = [
         [reject.step.step_name, str(reject), f"{reject.error_type}: {reject.reason}"] for reject in detail.rejects
     ]

@@ -1,6 +1,7 @@
 """Accounts for every record of an instance, over all its attempts."""
 
 from dataclasses import dataclass
+from itertools import accumulate
 
 from django.db.models import Count
 
@@ -25,6 +26,13 @@ class StepBalance:
     missing: int
     gaps: list[str]
 
+    @property
+    def running_totals(self) -> list[tuple[str, int, int]]:
+        """Each term's name and count, and the sum so far."""
+        names = ["written", "already present", "amended", "filtered", "rejected", "pending"]
+        counts = [self.written, self.present, self.amended, self.filtered, self.rejected, self.pending]
+        return list(zip(names, counts, accumulate(counts), strict=True))
+
 
 @dataclass(frozen=True)
 class ChainLink:
@@ -45,6 +53,13 @@ class Balance:
     chain_complete: bool
     steps: list[StepBalance]
     children: list["Balance"]
+
+    @property
+    def has_filtered(self) -> bool:
+        return any(step.filtered for each in self.with_descendants() for step in each.steps)
+
+    def with_descendants(self) -> list["Balance"]:
+        return [self, *(each for child in self.children for each in child.with_descendants())]
 
 
 def balance_of(instance_id: int) -> Balance:

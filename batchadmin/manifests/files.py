@@ -6,8 +6,8 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from batchadmin.definition.job import Job
-from batchadmin.definition.manifests import FileManifest
-from batchadmin.definition.parameters import KEPT
+from batchadmin.definition.manifests import SAME_BYTES_AS, FileManifest
+from batchadmin.definition.parameters import is_kept
 from batchadmin.errors import DuplicateInput, ManifestMismatch, SourceMissing, UnreadableInput
 from batchadmin.items.files.layout import Layout
 from batchadmin.items.files.options import FILE_OPTIONS
@@ -24,10 +24,10 @@ def pin_file(job: Job, declared: FileManifest, manifest: Manifest, params: Mappi
     file = replace(file, passage_sums=file.sum_passages())
     manifest.sha256, manifest.size, manifest.source = file.sha256, file.size, file.path
     manifest.block_digests, manifest.passage_sums = file.block_digests, file.passage_sums
-    manifest.kept = file.path if file.path.startswith(KEPT) else ""
+    manifest.kept = file.path if is_kept(file.path) else ""
     check_expected_digest(manifest, params)
     if declared.same_bytes != "allow":
-        _claim_bytes(declared, manifest)
+        _claim_bytes(declared, manifest, params.get(SAME_BYTES_AS))
     layouts = {step: reader.survey(file.open, params) for step, reader in job.file_readers.items()}
     manifest.record_count = next((layout.count for layout in layouts.values()), None)
     manifest.file_options = {name: params.get(name) for name in FILE_OPTIONS if layouts}
@@ -36,22 +36,27 @@ def pin_file(job: Job, declared: FileManifest, manifest: Manifest, params: Mappi
         manifest.exclusive_sha256 = None
 
 
-def _claim_bytes(declared: FileManifest, manifest: Manifest) -> None:
-    twin = manifests.with_bytes(manifest.job_name, manifest.sha256)
-    if twin is None:
-        manifest.exclusive_sha256 = manifest.sha256
+def _claim_bytes(declared: FileManifest, manifest: Manifest, replaced_id: str | None) -> None:
+    twins = manifests.with_bytes(manifest.job_name, manifest.sha256)
+    manifest.exclusive_sha256 = f"{manifest.sha256} {len(twins)}"  # the same for all who race with this launch
+    if not twins or manifest.corrects in (chain := manifests.chain(twin := twins[0])):
         return
-    chain = manifests.chain(twin)
-    if manifest.corrects in chain:
-        return
-    status = chain[-1].instance.summary.status
+    latest, status = chain[-1], chain[-1].instance.summary.status
+    same = f"{manifest.source} has the same bytes as manifest {twin}"
+    if status == Status.COMPLETED and latest.sha256 != manifest.sha256:
+        if replaced_id == twin.manifest_id:
+            return
+        raise DuplicateInput(
+            f"{same}, which {latest} has since replaced; if they were loaded there by mistake and belong here, "
+            f"add {SAME_BYTES_AS}={twin}."
+        )
     if declared.same_bytes == "skip" and status == Status.COMPLETED and not manifest.corrects:
-        manifest.same_as = twin
+        manifest.same_as, manifest.exclusive_sha256 = twin, None
         return
-    restart = "" if status in (Status.COMPLETED, Status.ABANDONED) else f"finish instance {chain[-1].pk}, or "
+    restart = "" if status in (Status.COMPLETED, Status.ABANDONED) else f"finish instance {latest.pk}, or "
     raise DuplicateInput(
-        f"{manifest.source} has the same bytes as manifest {twin.manifest_id}, so it would be imported twice; "
-        f"{restart}to read it again as a correction, give --corrects {chain[-1].manifest_id}."
+        f"{same}, so it would be imported twice; "
+        f"{restart}to read it again in place of {latest}, give --corrects {latest}."
     )
 
 
@@ -105,7 +110,7 @@ def pinned_file(manifest: Manifest) -> PinnedFile:
     assert manifest.size is not None
     source = manifest.kept or manifest.source
     return PinnedFile(
-        source, manifest.sha256, manifest.size, bytes(manifest.block_digests), bytes(manifest.passage_sums)
+        source, manifest.sha256, manifest.size, bytes(manifest.block_digests), bytes(manifest.passage_sums), manifest.pk
     )
 
 

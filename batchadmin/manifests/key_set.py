@@ -1,7 +1,7 @@
 import sqlite3
 from collections.abc import Iterable
 
-from batchadmin.repository.ledger import ACCEPTED, Entry
+from batchadmin.repository.ledger import ACCEPTED, FILTERED, Entry
 
 
 class KeySet:
@@ -14,7 +14,12 @@ class KeySet:
     def add(self, entry: Entry) -> None:
         self._store.executemany(
             "INSERT INTO seen VALUES (?, ?) ON CONFLICT DO UPDATE SET accepted = max(accepted, excluded.accepted)",
-            zip(entry.keys or (), (outcome in ACCEPTED for outcome in entry.outcomes), strict=False),
+            # A record that is filtered out no longer vouches for its row.
+            (
+                (key, fate in ACCEPTED)
+                for key, fate in zip(entry.keys or (), entry.outcomes, strict=False)
+                if fate != FILTERED
+            ),
         )
         self._store.commit()
 

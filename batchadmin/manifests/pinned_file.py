@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
-from batchadmin.definition.parameters import KEPT
+from batchadmin.definition.parameters import is_kept
 from batchadmin.errors import ManifestMismatch, SourceMissing, UnreadableInput
 from batchadmin.manifests.kept import open_kept
 
@@ -22,7 +22,7 @@ _DIGEST_SIZE = hashlib.sha256().digest_size
 
 
 def _open_source(path: str) -> BinaryIO:
-    if path.startswith(KEPT):
+    if is_kept(path):
         return open_kept(path)
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
@@ -41,6 +41,7 @@ class PinnedFile:
     size: int
     block_digests: bytes
     passage_sums: bytes = b""  # of runs of whole lines: they prove nothing, but show where a change begins
+    instance_id: int | None = None
 
     @classmethod
     def digest(cls, path: str) -> "PinnedFile":
@@ -117,7 +118,10 @@ class _VerifiedStream(io.RawIOBase):
         if (hashlib.sha256(block).digest() if block else b"") != pinned:
             raise ManifestMismatch(
                 f"{self._pinned.path} changed while it was being read, first {self._pinned.first_difference()}; "
-                f"restore the file with SHA-256 {self._pinned.sha256}."
+                f"restore the file with SHA-256 {self._pinned.sha256}.",
+                changed=(owner, PinnedFile.digest(self._pinned.path).sha256)
+                if (owner := self._pinned.instance_id)
+                else None,
             )
         return block
 

@@ -5,6 +5,8 @@ The digest is a chain: each link is the SHA-256 of the one before and a row. So 
 
 import hashlib
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -127,11 +129,26 @@ def pinned_chunks(manifest: Manifest, rows: KeyedRows, cursor: Any, size: int, u
     end = _start(cursor)
     links = _verified(manifest, rows, end)
     while True:
-        taken = list(islice(links, size))
+        start, taken = end, list(islice(links, size))
         end = taken[-1] if taken else end
         if last := end.position == manifest.record_count:
             # Before the last commit: the rows may have changed behind us, or beside what was fetched.
             verify_rows(manifest, rows, end.cursor if updates_rows else None)
-        yield chunk_of_rows([link.item for link in taken], [link.key or () for link in taken], end.cursor, last)
+        chunk = chunk_of_rows([link.item for link in taken], [link.key or () for link in taken], end.cursor, last)
+        yield (
+            replace(chunk, hold=partial(_hold, manifest, rows, start, taken, chunk))
+            if updates_rows and taken
+            else chunk
+        )
         if last:
             return
+
+
+def _hold(manifest: Manifest, rows: KeyedRows, start: _Link, taken: list[_Link], chunk: Chunk) -> Chunk:
+    """The rows were fetched some time ago, and writing them back must not undo someone's edit."""
+    rows.lock([link.key or () for link in taken])
+    found = [start, *_links(rows, taken[-1].key, start)][-1]
+    if found.digest != taken[-1].digest:
+        verify_rows(manifest, rows, start.cursor)  # which says where
+        raise _mismatch(manifest, start, taken[-1].position, found)
+    return chunk

@@ -1,9 +1,10 @@
 import uuid
+from contextlib import suppress
 from typing import Any
 
 import django.db.models.deletion
 import django.utils.timezone
-from django.db import migrations, models
+from django.db import DatabaseError, migrations, models, transaction
 
 import batchadmin.repository.fields
 
@@ -18,6 +19,17 @@ def name_sequences_as_spring_does(apps: Any, schema_editor: Any) -> None:
     if schema_editor.connection.vendor == "postgresql":
         for ours, springs in SPRING_SEQUENCES.items():
             schema_editor.execute(f"ALTER SEQUENCE {ours} RENAME TO {springs}")
+
+
+def index_search_text(apps: Any, schema_editor: Any) -> None:
+    """A role that may not create the extension still gets a search, by scanning."""
+    if schema_editor.connection.vendor == "postgresql":
+        with suppress(DatabaseError), transaction.atomic(schema_editor.connection.alias):
+            schema_editor.execute("CREATE EXTENSION IF NOT EXISTS pg_trgm")
+            schema_editor.execute(
+                "CREATE INDEX batchadmin_summary_search ON batchadmin_instance_summary"
+                " USING gin (search_text gin_trgm_ops) WITH (fastupdate = off)"
+            )
 
 
 class Migration(migrations.Migration):
@@ -36,7 +48,7 @@ class Migration(migrations.Migration):
             ],
             options={
                 "db_table": "batch_job_instance",
-                "permissions": [("operate_jobinstance", "Can restart, stop and abandon job instances")],
+                "permissions": [("operate_jobinstance", "Can launch, restart, stop and abandon job instances")],
                 "default_permissions": ("view",),
                 "base_manager_name": "objects",
                 "constraints": [models.UniqueConstraint(fields=("job_name", "job_key"), name="job_inst_un")],
@@ -262,6 +274,16 @@ class Migration(migrations.Migration):
                     "corrects",
                     models.TextField(help_text="The manifest that it, or a child, was launched to correct.", null=True),
                 ),
+                (
+                    "replaces",
+                    models.ForeignKey(
+                        help_text="As a correction.",
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="batchadmin.jobinstance",
+                    ),
+                ),
                 ("amend", models.BooleanField(default=False)),
                 (
                     "superseded_by",
@@ -273,6 +295,14 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("error", models.TextField()),
+                (
+                    "records",
+                    models.BigIntegerField(default=0, help_text="The most that one step, or a child's, has read."),
+                ),
+                ("rejected", models.BigIntegerField(default=0, help_text="With its children's.")),
+                ("seconds", models.FloatField(default=0, help_text="Of work, over all attempts.")),
+                ("search_text", models.TextField(help_text="Its ids, parameters, digest and errors, in lower case.")),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("updated_at", models.DateTimeField()),
             ],
             options={
@@ -282,6 +312,10 @@ class Migration(migrations.Migration):
                 "base_manager_name": "objects",
                 "indexes": [
                     models.Index(fields=["status", "-instance"], name="batchadmin_summary_status"),
+                    models.Index(fields=["status", "-updated_at"], name="batchadmin_summary_latest"),
+                    models.Index(fields=["job_name", "-instance"], name="batchadmin_summary_job"),
+                    models.Index(fields=["job_name", "status", "-updated_at"], name="batchadmin_summary_job_latest"),
+                    models.Index(fields=["created_at"], name="batchadmin_summary_created"),
                     models.Index(fields=["job_name", "run_id"], name="batchadmin_summary_run_id"),
                     models.Index(
                         condition=models.Q(("corrects__isnull", False)),
@@ -410,8 +444,39 @@ class Migration(migrations.Migration):
                 ("error_type", models.TextField()),
                 ("message", models.TextField()),
                 ("traceback", models.TextField()),
+                (
+                    "project_frames",
+                    models.TextField(help_text="The part of the traceback that is in the job's own code."),
+                ),
+                (
+                    "blame",
+                    models.JSONField(
+                        help_text="The records at fault, and the options that would set them aside.", null=True
+                    ),
+                ),
             ],
             options={
+                "default_permissions": ("view",),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
+            name="RunLog",
+            fields=[
+                (
+                    "execution",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        primary_key=True,
+                        related_name="log",
+                        serialize=False,
+                        to="batchadmin.jobexecution",
+                    ),
+                ),
+                ("lines", models.JSONField()),
+            ],
+            options={
+                "db_table": "batchadmin_run_log",
                 "default_permissions": ("view",),
                 "base_manager_name": "objects",
             },
@@ -423,8 +488,15 @@ class Migration(migrations.Migration):
                 (
                     "instance",
                     models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT, related_name="actions", to="batchadmin.jobinstance"
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="actions",
+                        to="batchadmin.jobinstance",
                     ),
+                ),
+                (
+                    "subject",
+                    models.TextField(help_text="The job and identity. A refused first launch has no instance."),
                 ),
                 ("at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("name", models.CharField(max_length=20)),
@@ -437,6 +509,12 @@ class Migration(migrations.Migration):
             options={
                 "default_permissions": ("view",),
                 "base_manager_name": "objects",
+                "indexes": [
+                    models.Index(fields=["name", "-id"], name="batchadmin_action_name"),
+                    models.Index(fields=["actor", "-id"], name="batchadmin_action_actor"),
+                    models.Index(fields=["channel", "-id"], name="batchadmin_action_channel"),
+                    models.Index(fields=["refused", "-id"], name="batchadmin_action_refused"),
+                ],
             },
         ),
         migrations.CreateModel(
@@ -494,7 +572,7 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "exclusive_sha256",
-                    models.CharField(help_text="Settles a race to import the same bytes.", max_length=64, null=True),
+                    models.CharField(help_text="Settles a race to import the same bytes.", max_length=80, null=True),
                 ),
                 ("source", models.TextField(help_text="Where the input was last verified.")),
                 ("kept", models.TextField(help_text="The copy in the storage, which is read instead.")),
@@ -587,13 +665,13 @@ class Migration(migrations.Migration):
                 (
                     "step",
                     models.ForeignKey(
-                        db_index=False,
                         on_delete=django.db.models.deletion.PROTECT,
                         related_name="ledger",
                         to="batchadmin.stepexecution",
                     ),
                 ),
                 ("first_record", models.BigIntegerField()),
+                ("key_prefix", models.BinaryField(help_text="What all its keys begin with.", null=True)),
                 ("lowest_key", models.BinaryField(null=True)),
                 ("highest_key", models.BinaryField(null=True)),
                 ("data", models.BinaryField()),
@@ -602,8 +680,9 @@ class Migration(migrations.Migration):
                 "db_table": "batchadmin_ledger_page",
                 "default_permissions": ("view",),
                 "base_manager_name": "objects",
-                "indexes": [models.Index(fields=["step", "id"], name="batchadmin_ledger_step")],
+                "indexes": [models.Index(fields=["key_prefix"], name="batchadmin_ledger_prefix")],
             },
         ),
         migrations.RunPython(name_sequences_as_spring_does, migrations.RunPython.noop),
+        migrations.RunPython(index_search_text, migrations.RunPython.noop),
     ]

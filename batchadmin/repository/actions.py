@@ -3,7 +3,7 @@ import pwd
 from contextlib import suppress
 from dataclasses import dataclass
 
-from batchadmin.repository.models import Action
+from batchadmin.repository.models import Action, InstanceSummary
 from batchadmin.text import storable
 
 
@@ -19,9 +19,13 @@ class Actor:
         return cls(f"user {os.getuid()}", channel)
 
 
-def record(instance_id: int, name: str, actor: Actor, outcome: str, reason: str = "", refused: bool = False) -> None:
+def record(
+    about: InstanceSummary | str, name: str, actor: Actor, outcome: str, reason: str = "", refused: bool = False
+) -> None:
+    """`about` is text if there is no instance."""
     Action.objects.create(
-        instance_id=instance_id,
+        instance_id=None if isinstance(about, str) else about.pk,
+        subject=storable(str(about)),
         name=name,
         actor=storable(actor.name),
         channel=actor.channel,
@@ -29,3 +33,13 @@ def record(instance_id: int, name: str, actor: Actor, outcome: str, reason: str 
         refused=refused,
         outcome=storable(outcome),
     )
+
+
+def last_accepted(instance_id: int) -> Action | None:
+    changes = Action.objects.filter(instance_id=instance_id, refused=False).exclude(name__in=["note", "verify"])
+    return changes.order_by("pk").last()
+
+
+def repeats_last(instance_id: int, actor: Actor, reason: str) -> bool:
+    last = Action.objects.filter(instance_id=instance_id).order_by("pk").last()
+    return last is not None and (last.actor, last.reason) == (actor.name, reason)

@@ -1,4 +1,4 @@
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 from batchadmin.repository.models import StepExecution
 
@@ -15,6 +15,9 @@ class Counts:
     rejected: int = 0
     commits: int = 0
     rollbacks: int = 0
+    read_skips: int = 0  # these three add up to `rejected`
+    process_skips: int = 0
+    write_skips: int = 0
 
     @classmethod
     def of(cls, step: StepExecution) -> "Counts":
@@ -28,7 +31,10 @@ class Counts:
             rejected=unreadable + (step.process_skip_count or 0) + (step.write_skip_count or 0),
             commits=step.commit_count or 0,
             rollbacks=step.rollback_count or 0,
+            read_skips=unreadable,
+            process_skips=step.process_skip_count or 0,
+            write_skips=step.write_skip_count or 0,
         )
 
     def __add__(self, other: "Counts") -> "Counts":
-        return Counts(*(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
+        return Counts(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))

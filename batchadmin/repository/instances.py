@@ -1,6 +1,6 @@
 """State changes of instances and executions. Each needs the summary's lock, and keeps it in step."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from batchadmin import conf, typed_json
 from batchadmin.definition.job import RUN_ID, Job
-from batchadmin.definition.parameter_types import describe, job_key
+from batchadmin.definition.parameter_types import describe, job_key, spell
 from batchadmin.errors import NoSuchInstance
 from batchadmin.repository import actions, database, parameters
 from batchadmin.repository.models import (
@@ -25,6 +25,9 @@ from batchadmin.repository.models import (
     StepExecution,
 )
 from batchadmin.repository.models.spring import RUNNING, TEXT_LENGTH
+from batchadmin.repository.steps import history
+
+_SEARCHED_LENGTH = 10_000
 
 
 def find(job: Job, identity: Mapping[str, Any]) -> InstanceSummary | None:
@@ -57,6 +60,11 @@ def above(instance_ids: Sequence[int], job_names: Sequence[str]) -> list[int]:
     return parents + above(parents, job_names) if parents else []
 
 
+def was_begun_by(instance_id: int, parent_id: int) -> bool:
+    first = JobExecution.objects.filter(job_instance=instance_id).order_by("pk").values("pk")[:1]
+    return ChildLink.objects.filter(execution=first, step__job_execution__job_instance=parent_id).exists()
+
+
 def correcting(job_name: str, manifest_id: str) -> list[int]:
     return list(InstanceSummary.objects.filter(job_name=job_name, corrects=manifest_id).values_list("pk", flat=True))
 
@@ -85,7 +93,7 @@ def locked(instance_id: int) -> Iterator[InstanceSummary]:
         yield lock(instance_id)
 
 
-def create(job: Job, identity: Mapping[str, Any], manifest: Manifest | None, corrects: str | None) -> InstanceSummary:
+def create(job: Job, identity: Mapping[str, Any], manifest: Manifest | None) -> InstanceSummary:
     """Raises IntegrityError if the instance exists. `add_execution` saves the summary."""
     instance = JobInstance.objects.create(job_name=job.name, job_key=job_key(identity))
     if manifest:
@@ -93,12 +101,12 @@ def create(job: Job, identity: Mapping[str, Any], manifest: Manifest | None, cor
         Manifest.objects.bulk_create([manifest])
     run_id = identity.get(RUN_ID)
     return InstanceSummary(
+        search_text=" ".join([job.name, manifest.sha256 if manifest else ""]).lower(),
         instance=instance,
         job_name=job.name,
         label=describe(identity),
         run_id=run_id if type(run_id) is int else None,
         attempts=0,
-        corrects=corrects,
     )
 
 
@@ -121,8 +129,15 @@ def add_execution(
     summary.attempts += 1
     summary.step_names = job.step_names
     summary.error = ""
+    _make_findable(summary, (f"{name}={spell(value)[1]}" for name, value in {**identity, **options}.items()))
     _summarise(summary, Status.STARTING)
     return execution.pk
+
+
+def _make_findable(summary: InstanceSummary, texts: Iterable[str]) -> None:
+    for text in map(str.lower, texts):
+        if text not in summary.search_text and len(summary.search_text) < _SEARCHED_LENGTH:
+            summary.search_text += " " + text
 
 
 def job_context(execution_id: int) -> JobExecutionContext:
@@ -145,7 +160,7 @@ def mark_stopping(summary: InstanceSummary) -> None:
 
 def abandon(summary: InstanceSummary, actor: actions.Actor, reason: str) -> None:
     _change(summary, Status.ABANDONED)
-    actions.record(summary.pk, "abandon", actor, "Committed rows stay.", reason)
+    actions.record(summary, "abandon", actor, "Committed rows stay.", reason)
 
 
 def supersede(summary: InstanceSummary, successor: InstanceSummary, actor: actions.Actor) -> None:
@@ -167,12 +182,27 @@ def close(
         failure.execution_id = summary.last_execution_id
         Failure.objects.bulk_create([failure])
         ending["exit_message"] = summary.error = str(failure)[:TEXT_LENGTH]
+        _make_findable(summary, [summary.error])
+        if failure.blame:  # lists have room for one line
+            summary.error = "{place}: {reason}".format(**failure.blame["records"][0]).replace("r", "R", 1)
+    _add_up(summary)
     if ending["exit_code"] == Status.COMPLETED and not steps.exists():
         ending["exit_code"] = "NOOP"
     _change(summary, status, **ending)
     steps.filter(status__in=RUNNING).update(
         status=status, version=F("version") + 1, last_updated=timezone.now(), **ending
     )
+
+
+def _add_up(summary: InstanceSummary) -> None:
+    """Time counts up to the last commit, so that a lost worker's silence is left out."""
+    pasts = history(summary.pk).values()
+    children = list(InstanceSummary.objects.filter(pk__in=[past.child for past in pasts if past.child]))
+    summary.records = max([0, *(past.totals.read for past in pasts), *(child.records for child in children)])
+    summary.rejected = sum(past.totals.rejected for past in pasts) + sum(child.rejected for child in children)
+    if own := [past.last for past in pasts if past.last.job_execution_id == summary.last_execution_id]:
+        ended = max(step.last_updated or step.create_time for step in own)
+        summary.seconds += (ended - min(step.create_time for step in own)).total_seconds()
 
 
 def _change(summary: InstanceSummary, status: Status, **columns: Any) -> None:

@@ -5,10 +5,10 @@ import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from operator import add, sub
+from os.path import commonprefix
 
 from django.db.models import QuerySet
 
-from batchadmin.items.queryset_reader import KeyedRows
 from batchadmin.repository.models import LedgerPage
 
 WRITTEN, PRESENT, AMENDED, FILTERED, REJECTED = "wpafr"
@@ -22,6 +22,7 @@ OUTCOME_NAMES = {
 }
 
 _PAGES_PER_QUERY = 20
+_LONGEST_PREFIX = 64
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,15 @@ class Entry:
     def packed(self, step_id: int) -> LedgerPage:
         # Less its index, a line number hardly changes, which compresses well.
         shifts = self.lines and list(map(sub, self.lines, range(len(self.lines))))
+        keys = {}
+        if self.keys:
+            lowest, highest = _sortable(min(self.keys)), _sortable(max(self.keys))
+            prefix = commonprefix([lowest, highest])[:_LONGEST_PREFIX]  # noqa: RUF071 (these are not paths)
+            keys = {"key_prefix": prefix, "lowest_key": lowest, "highest_key": highest}
         return LedgerPage(
             step_id=step_id,
             first_record=self.first_record,
-            lowest_key=_sortable(min(self.keys)) if self.keys else None,
-            highest_key=_sortable(max(self.keys)) if self.keys else None,
+            **keys,
             data=zlib.compress(json.dumps([self.outcomes, self.keys, shifts], separators=(",", ":")).encode(), 1),
         )
 
@@ -49,9 +54,9 @@ def _sortable(key: str) -> bytes:
 
 
 def _unpacked(pages: QuerySet[LedgerPage], containing: bytes = b"") -> Iterator[tuple[int, Entry]]:
-    rows = KeyedRows(pages)
-    for found, _, _ in rows.pages(None, rows.last_key(), _PAGES_PER_QUERY):
-        for page in found:
+    ids = sorted(pages.values_list("pk", flat=True))
+    for start in range(0, len(ids), _PAGES_PER_QUERY):
+        for page in LedgerPage.objects.filter(pk__in=ids[start : start + _PAGES_PER_QUERY]).order_by("pk"):
             if containing in (data := zlib.decompress(page.data)):
                 outcomes, keys, shifts = json.loads(data)
                 lines = shifts and list(map(add, shifts, range(len(shifts))))
@@ -64,7 +69,9 @@ def entries(step_id: int) -> Iterator[Entry]:
 
 def find(key: str, job: str = "") -> Iterator[tuple[int, Entry, int]]:
     """Each record with this key: its step execution, its entry and its index there."""
-    pages = LedgerPage.objects.filter(lowest_key__lte=_sortable(key), highest_key__gte=_sortable(key))
+    sought = _sortable(key)
+    prefixes = [sought[:length] for length in range(min(len(sought), _LONGEST_PREFIX) + 1)]
+    pages = LedgerPage.objects.filter(key_prefix__in=prefixes, lowest_key__lte=sought, highest_key__gte=sought)
     pages = pages.filter(step__job_execution__job_instance__job_name=job) if job else pages
     for step_id, entry in _unpacked(pages, json.dumps(key).encode()):
         yield from ((step_id, entry, index) for index, each in enumerate(entry.keys or ()) if each == key)

@@ -22,8 +22,10 @@ def with_id(jobs: Iterable[Job], manifest_id: str) -> list[Manifest]:
     return list(light().filter(job_name__in=[job.name for job in jobs], manifest_id=manifest_id).order_by("pk"))
 
 
-def with_bytes(job_name: str, sha256: str) -> Manifest | None:
-    return light().filter(job_name=job_name, sha256=sha256).exclude(record_count=0).order_by("pk").first()
+def with_bytes(job_name: str, sha256: str) -> list[Manifest]:
+    """Newest first. Those that were skipped imported nothing."""
+    twins = light().filter(job_name=job_name, sha256=sha256, same_as=None)
+    return list(twins.exclude(record_count=0).order_by("-pk"))
 
 
 def chain(manifest: Manifest) -> list[Manifest]:
@@ -56,3 +58,10 @@ def note_verified(manifest: Manifest) -> None:
 
 def note_changed(instance_id: int, sha256: str) -> None:
     Manifest.objects.filter(pk=instance_id).update(changed_sha256=sha256)
+
+
+def note_restored(instance_ids: Iterable[int]) -> None:
+    if changed := list(
+        Manifest.objects.filter(pk__in=instance_ids).exclude(changed_sha256="").values_list("pk", flat=True)
+    ):
+        Manifest.objects.filter(pk__in=changed).update(changed_sha256="")

@@ -78,15 +78,15 @@ def manifest_result(instance_id: int | None) -> ManifestResult | None:
     return ManifestResult.of(manifest) if manifest else None
 
 
-def executions_with_steps(**filters: int) -> list[JobExecution]:
+def executions_with_steps(limit: int, **filters: int) -> list[JobExecution]:
     """Newest first."""
     steps = Prefetch("steps", StepExecution.objects.select_related("checkpoint", "child_link").order_by("id"))
     rows = JobExecution.objects.filter(**filters).select_related("job_instance", "failure")
-    return list(rows.prefetch_related(steps).order_by("-id"))
+    return list(rows.prefetch_related(steps).order_by("-id")[:limit])
 
 
 def result_of(execution_id: int) -> Result:
-    (execution,) = executions_with_steps(pk=execution_id)
+    (execution,) = executions_with_steps(1, pk=execution_id)
     failure = getattr(execution, "failure", None)
     return Result(
         job=execution.job_instance.job_name,

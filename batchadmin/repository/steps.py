@@ -1,7 +1,7 @@
 """Step executions: their history, their start, and what commits with each piece of their work."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,15 +57,21 @@ class StepHistory:
         return self.has_work and self.last.status in RESUMABLE
 
 
-def history(instance_id: int) -> dict[str, StepHistory]:
-    rows = StepExecution.objects.filter(job_execution__job_instance_id=instance_id)
-    steps: dict[str, StepHistory] = {}
-    for row in rows.select_related("checkpoint", "child_link").order_by("id"):
+def history(instance_id: int, with_contexts: bool = False) -> dict[str, StepHistory]:
+    return histories([instance_id], with_contexts)[instance_id]
+
+
+def histories(instance_ids: Iterable[int], with_contexts: bool = False) -> dict[int, dict[str, StepHistory]]:
+    found: dict[int, dict[str, StepHistory]] = {instance_id: {} for instance_id in instance_ids}
+    rows = StepExecution.objects.filter(job_execution__job_instance__in=list(found)).order_by("id")
+    rows = rows.select_related("checkpoint", "child_link", *["context"] * with_contexts)
+    for row in rows.annotate(instance_id=F("job_execution__job_instance")):
+        steps = found[row.instance_id]
         before = steps.get(row.step_name)
         earlier, carried = (before.rows, before.totals) if before and row.checkpoint.resumed else ((), Counts())
         starts = before.starts + 1 if before else 1
         steps[row.step_name] = StepHistory(row, starts, [*earlier, row], carried + Counts.of(row), child_of(row))
-    return steps
+    return found
 
 
 def child_of(step: StepExecution) -> int | None:

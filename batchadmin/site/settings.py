@@ -1,6 +1,7 @@
 """Settings of the standalone site. Environment variables configure it."""
 
 import os
+from datetime import timedelta
 from pathlib import Path
 
 import dj_database_url
@@ -12,6 +13,19 @@ _CHECKOUT = Path(__file__).resolve().parents[2]
 BATCHADMIN_HOME = Path(os.environ.get("BATCHADMIN_HOME") or _CHECKOUT / "var").resolve()
 BATCHADMIN_HOME.mkdir(mode=0o700, parents=True, exist_ok=True)
 BATCHADMIN_LEASE_SECONDS = float(os.environ.get("BATCHADMIN_LEASE_SECONDS") or 30)
+BATCHADMIN_MAX_UPLOAD_MB = float(os.environ.get("BATCHADMIN_MAX_UPLOAD_MB") or 1024)
+BATCHADMIN_ENVIRONMENT = os.environ.get("BATCHADMIN_ENVIRONMENT", "")
+
+
+def _folders(variable: str, default: str) -> list[str]:
+    if variable in os.environ:
+        return [each for each in os.environ[variable].split(os.pathsep) if each]
+    (BATCHADMIN_HOME / default).mkdir(exist_ok=True)
+    return [str(BATCHADMIN_HOME / default)]
+
+
+BATCHADMIN_READ_FOLDERS = _folders("BATCHADMIN_READ_FOLDERS", "inbox")
+BATCHADMIN_WRITE_FOLDERS = _folders("BATCHADMIN_WRITE_FOLDERS", "outbox")
 
 SECRET_KEY = os.environ.get("BATCHADMIN_SECRET_KEY") or stored_secret_key(BATCHADMIN_HOME)
 DEBUG = os.environ.get("BATCHADMIN_DEBUG") == "1"
@@ -37,6 +51,7 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 INSTALLED_APPS = [
     "batchadmin",
     "jobs",
+    "axes",
     "django_htmx",
     "django.contrib.admin",
     "django.contrib.auth",
@@ -47,6 +62,7 @@ INSTALLED_APPS = [
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
+    "batchadmin.site.security.content_security_policy",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
@@ -55,6 +71,7 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
+    "axes.middleware.AxesMiddleware",
 ]
 ROOT_URLCONF = "batchadmin.site.urls"
 WSGI_APPLICATION = "batchadmin.site.wsgi.application"
@@ -76,6 +93,15 @@ TEMPLATES = [
 STATIC_URL = "static/"
 STATICFILES_DIRS = [_CHECKOUT / "static"]
 WHITENOISE_USE_FINDERS = True
+
+AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]
+AXES_FAILURE_LIMIT = 5
+AXES_COOLOFF_TIME = timedelta(minutes=15)
+AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]  # so that a stranger elsewhere cannot lock an operator out
+AXES_RESET_ON_SUCCESS = True
+AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
+AXES_DISABLE_ACCESS_LOG = True
+AXES_LOCKOUT_TEMPLATE = "batchadmin/locked_out.html"
 
 LOGIN_REDIRECT_URL = "batchadmin:home"
 LOGOUT_REDIRECT_URL = "login"

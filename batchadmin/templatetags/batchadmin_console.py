@@ -3,45 +3,87 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django import template
-from django.template.defaultfilters import date
+from django.templatetags.static import static
 from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
-from batchadmin import text
-from batchadmin.engine.overview import INPUT_CHANGED, WORKER_LOST
+from batchadmin import conf, text
+from batchadmin.engine.overview import INPUT_CHANGED, SUPERSEDED, WORKER_LOST, InstanceRow
 from batchadmin.repository.models import Status
 
 register = template.Library()
 
-_BADGES: dict[str | None, tuple[str, str, str]] = {
-    None: ("quiet", "○", "Not reached"),
-    Status.STARTING: ("running", "◌", "Starting"),
-    Status.STARTED: ("running", "●", "Running"),
-    Status.STOPPING: ("warning", "◌", "Stopping"),
-    Status.STOPPED: ("warning", "■", "Stopped"),
-    Status.FAILED: ("failed", "✕", "Failed"),
-    Status.COMPLETED: ("completed", "✓", "Completed"),
-    Status.ABANDONED: ("quiet", "⊘", "Abandoned"),
-    WORKER_LOST: ("failed", "!", "Worker lost"),
-    INPUT_CHANGED: ("blocked", "≠", "Input changed"),
+_WITH_REJECTS = "WITH_REJECTS"
+# A state is always shown as a colour, an icon and a word.
+_LOOKS: dict[str | None, tuple[str, str, str]] = {
+    None: ("idle", "pending", "Not reached"),
+    Status.STARTING: ("running", "pending", "Starting"),
+    Status.STARTED: ("running", "running", "Running"),
+    Status.STOPPING: ("warning", "pending", "Stopping"),
+    Status.STOPPED: ("warning", "stopped", "Stopped"),
+    Status.FAILED: ("failed", "failed", "Failed"),
+    Status.COMPLETED: ("completed", "done", "Completed"),
+    Status.ABANDONED: ("quiet", "abandoned", "Abandoned"),
+    WORKER_LOST: ("failed", "alert", "Worker lost"),
+    INPUT_CHANGED: ("blocked", "changed", "Input changed"),
+    SUPERSEDED: ("quiet", "onward", "Superseded"),
+    _WITH_REJECTS: ("warning", "done", "Has rejects"),
+    "OVERDUE": ("warning", "clock", "Overdue"),
+    "REFUSED": ("warning", "abandoned", "Refused"),
 }
+State = InstanceRow | str | None
+
+
+def _look(state: State) -> tuple[str, str, str]:
+    if isinstance(state, InstanceRow):
+        state = _WITH_REJECTS if state.state == Status.COMPLETED and state.rejected else state.state
+    return _LOOKS[state or None]
 
 
 @register.filter
-def badge(state: str | None) -> SafeString:
-    return format_html('<span class="badge {}"><span aria-hidden="true">{}</span> {}</span>', *_BADGES[state])
+def tone(state: State) -> str:
+    return _look(state)[0]
+
+
+@register.filter
+def state_icon(state: State) -> str:
+    return _look(state)[1]
+
+
+@register.filter
+def state_name(state: State) -> str:
+    return _look(state)[2]
+
+
+@register.filter
+def icon(name: str) -> SafeString:
+    return format_html('<svg class="icon" aria-hidden="true"><use href="#i-{}"/></svg>', name)
+
+
+@register.filter
+def badge(state: State) -> SafeString:
+    colour, symbol, name = _look(state)
+    return format_html('<span class="badge {}">{}{}</span>', colour, icon(symbol), name)
+
+
+@register.filter
+def tile(state: State) -> SafeString:
+    colour, symbol, name = _look(state)
+    return format_html('<span class="tile {}" role="img" aria-label="{}">{}</span>', colour, name, icon(symbol))
+
+
+@register.filter
+def favicon(colour: str) -> str:
+    return static(
+        f"batchadmin/icon-{colour}.svg" if colour in ("failed", "warning", "completed") else "batchadmin/icon.svg"
+    )
 
 
 @register.filter
 def custom_code(exit_code: str) -> str:
     """An exit code that says more than the status beside it."""
     return "" if exit_code in (*Status.values, "EXECUTING", "UNKNOWN") else exit_code
-
-
-@register.filter
-def state_name(state: str) -> str:
-    return _BADGES[state][2]
 
 
 @register.filter
@@ -55,8 +97,8 @@ def count_cell(value: int) -> SafeString:
 
 
 @register.filter
-def duration(length: timedelta) -> str:
-    return text.duration(length)
+def duration(length: timedelta | float) -> str:
+    return text.duration(length if isinstance(length, timedelta) else timedelta(seconds=length))
 
 
 @register.filter
@@ -66,12 +108,35 @@ def until(start: datetime, end: datetime | None) -> str:
 
 @register.filter
 def moment(value: datetime) -> SafeString:
-    aware = value if timezone.is_aware(value) else timezone.make_aware(value)
-    local = timezone.localtime(aware)
-    return format_html('<time datetime="{}">{}</time>', local.isoformat(), date(local, "Y-m-d H:i:s T"))
+    return format_html('<time datetime="{}">{}</time>', value.isoformat(), text.local_time(value))
+
+
+@register.filter
+def clock(value: datetime) -> str:
+    return text.local_time(value).partition(" ")[2]
+
+
+@register.filter
+def ago(value: datetime) -> str:
+    seconds = timezone.now().timestamp() - value.timestamp()
+    for size, unit, smallest in ((86400, "days", 2), (3600, "h", 1), (60, "min", 1)):
+        if seconds >= size * smallest:
+            return f"{seconds // size:,.0f} {unit} ago"
+    return "just now"
+
+
+@register.filter
+def share(part: Any, whole: Any) -> str:
+    """A percentage for a chart, in no locale. Whatever is not nothing stays visible."""
+    return f"{min(max(100 * (part / whole), 2), 100):.1f}%" if part and whole else "0%"
 
 
 @register.filter
 def pairs(mapping: Mapping[str, Any]) -> list[tuple[str, Any]]:
     """In a template, `mapping.items` would find a step or parameter named "items" first."""
     return list(mapping.items())
+
+
+@register.simple_tag
+def environment_name() -> str:
+    return conf.environment_name()

@@ -1,3 +1,4 @@
+from datetime import timedelta
 from pathlib import Path
 
 from django.db.models import QuerySet
@@ -43,6 +44,7 @@ receipts = QuerySetReader(imported_receipts)
 export_receipts = register(
     Job(
         "export_receipts",
+        description="Writes the receipts of an import, and of its corrections, to a CSV file.",
         identity=import_receipts.identity,
         options={"target": TargetField()},
         manifest=QueryManifest(id="manifest_id", rows=receipts),
@@ -66,6 +68,8 @@ list_rejects = ChunkStep(
 close_day = register(
     Job(
         "close_day",
+        description="Imports the day's receipts, lists any rejects, and exports the rest.",
+        expected_every=timedelta(hours=26),
         identity=import_receipts.identity,
         options={**import_receipts.options, "target": TargetField(), **import_receipts.option_fields},
         steps=[

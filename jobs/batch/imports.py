@@ -40,6 +40,7 @@ def reconcile_receipts(run: Run) -> None:
 import_receipts = register(
     Job(
         "import_receipts",
+        description="Loads a file of receipts, each once.",
         identity={"manifest_id": forms.CharField(max_length=100)},
         options={"source": SourceField()},
         manifest=FileManifest(id="manifest_id", source="source"),
@@ -63,6 +64,7 @@ PAYMENT_HEADERS = {
 import_payments = register(
     Job(
         "import_payments",
+        description="Loads a published spending file.",
         identity={"manifest_id": forms.CharField(max_length=100)},
         options={"source": SourceField()},
         manifest=FileManifest(id="manifest_id", source="source"),

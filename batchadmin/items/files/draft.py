@@ -17,16 +17,17 @@ class Draft:
     def __init__(self, target: Path, family: str, start: int) -> None:
         """`family` is shared by the starts of one step, which `start` numbers."""
         self._target, self._family, self._start = target, f".batchadmin-{family}", start
-        self._path = target.with_name(f"{self._family}.{start}.partial")
+        self._path = target.parent / (f"{self._family}.{start}.partial")
         self._digest, self._size = hashlib.sha256(), 0
         self._earlier: Path | None = None
         self._may_be_committed = False
         try:
+            if target.is_dir():
+                raise BatchError(f"{target} is a folder; restart with the path of a file as the target.")
             self._file = self._path.open("xb", buffering=0)
         except OSError as error:
             raise BatchError(
-                f"No file can be written in {target.parent} ({error.strerror}); "
-                "mend that, or restart with another target."
+                f"No file can be written as {target} ({error.strerror}); mend that, or restart with another target."
             ) from None
 
     def resume(self, state: dict[str, Any]) -> None:
@@ -40,7 +41,7 @@ class Draft:
             found = f"{self._size:,}" if self._size < state["size"] else "other bytes"
             raise BatchError(
                 f"{source} should begin with the {state['size']:,} bytes that were committed, but has {found}; "
-                "restore it, restart on the machine that has it, or start again with a correction."
+                "restore it, restart where it is, or abandon this instance and export under a new identity."
             )
 
     def append(self, data: bytes) -> None:

@@ -2,14 +2,16 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from decimal import Decimal, InvalidOperation
+from itertools import chain
 from typing import Any, BinaryIO
 
 from batchadmin.errors import UnreadableInput
 from batchadmin.items.files.header import Row, Wanted, find_header
 from batchadmin.items.files.layout import MAX_BATCH_LENGTH, Layout, OpenFile, Records, checked_length, is_empty
 from batchadmin.items.files.lines import byte_length, first_lines, read_blocks, split_lines
-from batchadmin.items.values import JsonRule, unique_keys
+from batchadmin.items.values import unique_keys
 
 NAME = "JSON Lines"
 MAX_KEYS = 1000
@@ -45,6 +47,8 @@ def locate(open_file: OpenFile, options: Mapping[str, Any], wanted: Mapping[str,
             keys.update(dict.fromkeys(value))
             if len(keys) > MAX_KEYS:
                 raise UnreadableInput(f"The objects use more than {MAX_KEYS:,} keys, so they are not one table.")
+    # Lines may differ in the name that they use, so no name outranks another.
+    wanted = {name: replace(each, names=[[*chain(*each.names)]] if each.names else []) for name, each in wanted.items()}
     # A file without objects has no header to be wrong.
     header = find_header([Row(list(keys) or [each.names[0][0] for each in wanted.values() if each.names], 1)], wanted)
     return Layout(
@@ -53,7 +57,6 @@ def locate(open_file: OpenFile, options: Mapping[str, Any], wanted: Mapping[str,
         positions=header.positions,
         start={"offset": 0, "line": 1},
         encoding=encoding,
-        json_columns=[at for name, at in header.positions.items() if isinstance(wanted[name].rule, JsonRule)],
     )
 
 
@@ -62,7 +65,7 @@ class Stream:
         binary.seek(place["offset"])
         self._layout, self._offset, self._line = layout, place["offset"], place["line"]
         self._objects = _objects(binary, layout.encoding, self._line)
-        self._plain = {layout.header[at] for at in layout.positions.values() if at not in layout.json_columns}
+        self._plain = {layout.header[at] for at in layout.positions.values() if layout.kinds[at] != "json"}
 
     @property
     def place(self) -> dict[str, Any]:
@@ -90,11 +93,11 @@ class Stream:
     def _cell(self, value: Any, position: int, line: int) -> str:
         if value is None:
             return ""
-        if position not in self._layout.json_columns:
+        if self._layout.kinds[position] != "json":
             if isinstance(value, str):
                 return value
             if isinstance(value, Decimal) and value.is_finite() and abs(value.adjusted()) < _WIDEST_EXPONENT:
-                return self._layout.spell(value)
+                return self._layout.spell(value, position)
         return _as_json(value, line, MAX_DEPTH)
 
 

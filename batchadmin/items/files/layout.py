@@ -27,7 +27,7 @@ class Layout:
     encoding: str = ""
     separator: str = ""
     sheet: str = ""
-    json_columns: list[int] = field(default_factory=list)
+    kinds: list[str] = field(default_factory=list)  # of each column: "amount", "number", "json" or ""
     # The rest is settled by the survey.
     date_order: str | None = None
     decimal_mark: str | None = None
@@ -36,10 +36,11 @@ class Layout:
     width: int = 0  # of a record, in fields
     totals: list[int] = field(default_factory=list)  # the records that only add up others
 
-    def spell(self, number: Decimal) -> str:
+    def spell(self, number: Decimal, position: int) -> str:
         """A cell that is a number already. It must not sway the survey of those that are text."""
         whole, _, part = format(number, "f").partition(".")
-        return whole + self.decimal_mark + part if part and self.decimal_mark else whole
+        mark = self.decimal_mark if self.kinds[position] in ("amount", "number") else "."
+        return whole + mark + part if part and mark else whole
 
 
 @dataclass

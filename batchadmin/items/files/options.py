@@ -24,10 +24,11 @@ class EncodingField(forms.CharField):
 
 
 class OneOfField(forms.ChoiceField):
-    def __init__(self, choices: tuple[str, ...]) -> None:
+    def __init__(self, choices: tuple[str, ...], help_text: str) -> None:
         super().__init__(
             choices=[(choice, choice) for choice in choices],
             required=False,
+            help_text=help_text,
             error_messages={"invalid_choice": f"Enter {' or '.join(map(repr, choices))}."},
         )
 
@@ -45,9 +46,13 @@ def parse_columns(text: str | None) -> dict[str, str]:
 
 
 FILE_OPTIONS: Mapping[str, forms.Field] = {
-    "encoding": EncodingField(initial="utf-8"),
-    "date_order": OneOfField(DATE_ORDERS),
-    "decimal_mark": OneOfField(DECIMAL_MARKS),
-    "sheet": forms.CharField(required=False),
-    "columns": forms.CharField(required=False, validators=[parse_columns]),  # type: ignore[list-item]
+    "encoding": EncodingField(initial="utf-8", help_text="Such as cp1252 or utf-16."),
+    "date_order": OneOfField(DATE_ORDERS, "Day or month first, if the file cannot settle it."),
+    "decimal_mark": OneOfField(DECIMAL_MARKS, "If the file cannot settle it."),
+    "sheet": forms.CharField(required=False, help_text="Of a workbook with several."),
+    "columns": forms.CharField(
+        required=False,
+        validators=[parse_columns],  # type: ignore[list-item]
+        help_text="For other headers: amount=Line Value;supplier=Payee",
+    ),
 }

@@ -14,14 +14,17 @@ from batchadmin.items.files.header import Wanted, named_width
 from batchadmin.items.files.layout import Layout, OpenFile, Records, RecordStream
 from batchadmin.items.files.spelling import SpellingSurvey
 from batchadmin.items.files.totals import may_have_totals, totals_records
-from batchadmin.items.values import NumberRule, Spelling
+from batchadmin.items.values import DecimalRule, JsonRule, NumberRule, Spelling
 
 _BATCH = 2000
+_KINDS = ((DecimalRule, "amount"), (NumberRule, "number"), (JsonRule, "json"))
 
 
 def survey(open_file: OpenFile, located: Layout, wanted: Mapping[str, Wanted]) -> Layout:
     """`located` has the date order and decimal mark that were given, if any."""
     rules = [(position, wanted[name].rule) for name, position in located.positions.items()]
+    kinds = {position: next((name for kind, name in _KINDS if isinstance(rule, kind)), "") for position, rule in rules}
+    located = replace(located, kinds=[kinds.get(position, "") for position in range(len(located.header))])
     # Rows may leave out the unnamed columns that end a header, and no others.
     allowed = range(named_width(located.header), len(located.header) + 1)
     given = Spelling(

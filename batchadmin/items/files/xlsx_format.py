@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 from batchadmin.errors import BatchError, UnreadableInput
 from batchadmin.items.files.header import MAX_HEADER_LINE, Row, Wanted, find_header, named_width
 from batchadmin.items.files.layout import MAX_BATCH_LENGTH, Layout, OpenFile, Records, checked_length, is_empty
+from batchadmin.items.numbers import currencies_of
 from batchadmin.text import quoted
 
 NAME = "xlsx"
@@ -22,6 +23,8 @@ MAX_ROWS = 2**20
 
 _DIGITS = 15  # all that a spreadsheet keeps of a number
 _PADDED = re.compile("0+")
+_ESCAPE = re.compile("_x(00[01][0-9A-F])_")  # how a control character is stored
+_CURRENCY = re.compile(r"\[\$([^-\]]+)|(?<!\[)([$£€¥₹])")
 
 
 @contextmanager
@@ -70,7 +73,8 @@ def locate(open_file: OpenFile, options: Mapping[str, Any], wanted: Mapping[str,
     tables = [title for title, rows in heads.items() if any(sum(map(bool, row.cells)) >= needed for row in rows)]
     if len(tables) > 1 or not heads:
         titles = ", ".join(map(quoted, tables or [sheet.title for sheet in sheets]))
-        raise UnreadableInput(f"The records could be in any of the sheets {titles}; choose one with sheet=NAME.")
+        problem = "The records could be in any of" if heads else f"No sheet is named {quoted(name)} among"
+        raise UnreadableInput(f"{problem} the sheets {titles}; choose one with sheet=NAME.")
     title = (tables or list(heads))[0]
     header = find_header(heads[title], wanted)
     return Layout(
@@ -106,8 +110,8 @@ class Stream:
         with _refusing_damage():
             for line, cells in self._rows:
                 self._line = line + 1
-                # A cell cannot slip out of its column, so one beyond the header is only a remark.
-                row = [self._text(cell) for cell in cells[:width]] + [""] * (width - len(cells))
+                row = [self._text(cell, at) for at, cell in enumerate(cells[:width])] + [""] * (width - len(cells))
+                row += [text for cell in cells[width:] if cell.value is not None and (text := str(cell.value).strip())]
                 fault = self._fault(line, cells)
                 if fault:
                     records.faults[len(rows)] = fault
@@ -120,13 +124,16 @@ class Stream:
                     break
         return records
 
-    def _text(self, cell: Any) -> str:
+    def _text(self, cell: Any, position: int) -> str:
         value = cell.value
         if isinstance(value, datetime):
             return str(value.date() if value.time() == time() else value)
         if value is None or isinstance(value, bool) or not isinstance(value, int | float):
-            return "" if value is None else str(value)
-        text = self._layout.spell(Decimal(f"{value:.{_DIGITS}g}"))
+            return "" if value is None else _ESCAPE.sub(lambda found: chr(int(found[1], 16)), str(value))
+        text = self._layout.spell(Decimal(f"{value:.{_DIGITS}g}"), position)
+        if self._layout.kinds[position] == "amount" and (sign := _CURRENCY.search(cell.number_format)):
+            priced = f"{text} {sign[1] or sign[2]}"
+            return priced if currencies_of(priced) else text
         return text.zfill(len(cell.number_format)) if _PADDED.fullmatch(cell.number_format) else text
 
     def _fault(self, line: int, cells: Any) -> str | None:

@@ -69,7 +69,9 @@ class Command(BatchCommand):
             case "jobs":
                 self.emit(*reports.jobs_report(all_jobs()))
             case "list":
-                rows = overview.list_instances(options["status"] or (), options["job"], limit=options["limit"])
+                rows = overview.list_instances(
+                    options["status"] or (), overview.Search(options["job"] or ""), limit=options["limit"]
+                )
                 self.emit(*reports.list_report(rows))
             case "show":
                 self.emit(*self._report(options["id"]))

@@ -5,6 +5,7 @@ from batchadmin.repository.models.own import (
     Failure,
     InstanceSummary,
     Lease,
+    RunLog,
 )
 from batchadmin.repository.models.records import Amendment, LedgerPage, Manifest, Reject
 from batchadmin.repository.models.spring import (
@@ -32,6 +33,7 @@ __all__ = [
     "LedgerPage",
     "Manifest",
     "Reject",
+    "RunLog",
     "Status",
     "StepExecution",
     "StepExecutionContext",

@@ -23,9 +23,15 @@ class InstanceSummary(RepositoryModel):
     lease_id = models.BigIntegerField(help_text="The last execution, or that of the top parent which ran it.")
     pauses_taken = models.JSONField(default=list, help_text="The Stop transitions that a restart goes past.")
     corrects = models.TextField(null=True, help_text="The manifest that it, or a child, was launched to correct.")
+    replaces = models.ForeignKey(JobInstance, models.PROTECT, null=True, related_name="+", help_text="As a correction.")
     amend = models.BooleanField(default=False)
     superseded_by = models.ForeignKey(JobInstance, models.PROTECT, null=True, related_name="+")
     error = models.TextField()
+    records = models.BigIntegerField(default=0, help_text="The most that one step, or a child's, has read.")
+    rejected = models.BigIntegerField(default=0, help_text="With its children's.")
+    seconds = models.FloatField(default=0, help_text="Of work, over all attempts.")
+    search_text = models.TextField(help_text="Its ids, parameters, digest and errors, in lower case.")
+    created_at = models.DateTimeField(default=timezone.now)
     updated_at = models.DateTimeField()
 
     class Meta(RepositoryModel.Meta):
@@ -33,6 +39,10 @@ class InstanceSummary(RepositoryModel):
         verbose_name_plural = "instance summaries"
         indexes = [
             models.Index(fields=["status", "-instance"], name="batchadmin_summary_status"),
+            models.Index(fields=["status", "-updated_at"], name="batchadmin_summary_latest"),
+            models.Index(fields=["job_name", "-instance"], name="batchadmin_summary_job"),
+            models.Index(fields=["job_name", "status", "-updated_at"], name="batchadmin_summary_job_latest"),
+            models.Index(fields=["created_at"], name="batchadmin_summary_created"),
             models.Index(fields=["job_name", "run_id"], name="batchadmin_summary_run_id"),
             models.Index(
                 fields=["corrects"], condition=models.Q(corrects__isnull=False), name="batchadmin_summary_corrects"
@@ -104,15 +114,29 @@ class Failure(RepositoryModel):
     error_type = models.TextField()
     message = models.TextField()
     traceback = models.TextField()
+    project_frames = models.TextField(help_text="The part of the traceback that is in the job's own code.")
+    blame = models.JSONField(null=True, help_text="The records at fault, and the options that would set them aside.")
 
     def __str__(self) -> str:
         return f"{self.error_type}: {self.message}"
 
 
+class RunLog(RepositoryModel):
+    execution = models.OneToOneField(JobExecution, models.PROTECT, primary_key=True, related_name="log")
+    lines = models.JSONField()
+
+    class Meta(RepositoryModel.Meta):
+        db_table = "batchadmin_run_log"
+
+    def __str__(self) -> str:
+        return f"log of execution {self.pk}"
+
+
 class Action(RepositoryModel):
     """The log of who asked for what. Rows are only ever added."""
 
-    instance = models.ForeignKey(JobInstance, models.PROTECT, related_name="actions")
+    instance = models.ForeignKey(JobInstance, models.PROTECT, null=True, related_name="actions")
+    subject = models.TextField(help_text="The job and identity. A refused first launch has no instance.")
     at = models.DateTimeField(default=timezone.now)
     name = models.CharField(max_length=20)
     actor = models.TextField(help_text="A name, not a link, so that it outlasts the account.")
@@ -120,6 +144,12 @@ class Action(RepositoryModel):
     reason = models.TextField()
     refused = models.BooleanField()
     outcome = models.TextField()
+
+    class Meta(RepositoryModel.Meta):
+        indexes = [
+            models.Index(fields=[name, "-id"], name=f"batchadmin_action_{name}")
+            for name in ("name", "actor", "channel", "refused")
+        ]
 
     def __str__(self) -> str:
         return f"{self.name} by {self.actor}"

@@ -25,7 +25,7 @@ class Manifest(RepositoryModel):
     corrects = models.OneToOneField("self", models.PROTECT, null=True, related_name="correction")
     origin = models.ForeignKey("self", models.PROTECT, null=True, related_name="+", help_text="The first of its chain.")
     same_as = models.ForeignKey("self", models.PROTECT, null=True, related_name="+", help_text="Why it was skipped.")
-    exclusive_sha256 = models.CharField(max_length=64, null=True, help_text="Settles a race to import the same bytes.")
+    exclusive_sha256 = models.CharField(max_length=80, null=True, help_text="Settles a race to import the same bytes.")
     source = models.TextField(help_text="Where the input was last verified.")
     kept = models.TextField(help_text="The copy in the storage, which is read instead.")
     verified_at = models.DateTimeField(default=timezone.now)
@@ -108,15 +108,16 @@ class Amendment(RepositoryModel):
 class LedgerPage(RepositoryModel):
     """The key, line and outcome of each record of one chunk."""
 
-    step = models.ForeignKey(StepExecution, models.PROTECT, related_name="ledger", db_index=False)
+    step = models.ForeignKey(StepExecution, models.PROTECT, related_name="ledger")
     first_record = models.BigIntegerField()
+    key_prefix = models.BinaryField(null=True, help_text="What all its keys begin with.")
     lowest_key = models.BinaryField(null=True)
     highest_key = models.BinaryField(null=True)
     data = models.BinaryField()
 
     class Meta(RepositoryModel.Meta):
         db_table = "batchadmin_ledger_page"
-        indexes = [models.Index(fields=["step", "id"], name="batchadmin_ledger_step")]
+        indexes = [models.Index(fields=["key_prefix"], name="batchadmin_ledger_prefix")]
 
     def __str__(self) -> str:
         return f"records from {self.first_record:,} of step execution {self.step_id}"

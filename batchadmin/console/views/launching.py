@@ -1,0 +1,97 @@
+"""Forms that begin an instance: a launch, and a correction."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from django.contrib import messages
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect
+
+from batchadmin.console.access import OPERATE, POST, READ, actor_of, console_view
+from batchadmin.console.outcomes import outcome_of
+from batchadmin.console.pages import page
+from batchadmin.console.parameter_form import ParameterForm
+from batchadmin.definition.job import RUN_ID, Job
+from batchadmin.definition.manifests import CLAIMS, EXPECTED_SHA256
+from batchadmin.definition.registry import get_job
+from batchadmin.engine import operations, overview
+from batchadmin.engine.admission import logging_refusals
+from batchadmin.engine.preparation import prepare
+from batchadmin.engine.preview import preview
+from batchadmin.engine.requests import Request
+from batchadmin.repository import instances
+from batchadmin.text import counted
+
+_NUMBERED = re.compile(r"(.*)-r(\d{1,6})")
+
+
+@console_view(OPERATE, READ + POST)
+def launch(request: HttpRequest, name: str) -> HttpResponse:
+    job = get_job(name)
+    # Filled in now, so that a second click names the same instance.
+    suggested = {RUN_ID: str(instances.next_run_id(job))} if list(job.identity_fields) == [RUN_ID] else {}
+    return _launch_page(request, job, suggested, corrects=None)
+
+
+@console_view(OPERATE, READ + POST)
+def correct(request: HttpRequest, instance_id: int) -> HttpResponse:
+    detail = overview.instance_detail(instance_id)
+    if detail.job is None or detail.input is None:
+        raise Http404("This instance has no manifest to correct.")
+    old_id = detail.input.manifest_id
+    numbered = _NUMBERED.fullmatch(old_id)
+    new_id = f"{numbered[1]}-r{int(numbered[2]) + 1}" if numbered else f"{old_id}-r2"
+    suggested = {name: new_id if value == old_id else value for name, value in detail.identity.items()}
+    suggested |= {name: value for name, value in detail.attempts[0].options.items() if name not in CLAIMS}
+    return _launch_page(request, detail.job, suggested, corrects=old_id, old=detail.row)
+
+
+def _launch_page(
+    request: HttpRequest, job: Job, suggested: Mapping[str, str], corrects: str | None, **context: Any
+) -> HttpResponse:
+    form, actor = ParameterForm(request, {**job.identity_fields, **job.option_fields}, suggested), actor_of(request)
+    note, launched = request.POST.get(":note", ""), []
+
+    def submit() -> str:
+        if form.denied:
+            with logging_refusals("launch", actor, note, job.name):
+                raise form.denied
+        wanted = Request.to_launch(
+            job, form.given, corrects=corrects, amend=bool(corrects) and ":amend" in request.POST
+        )
+        if ":preview" in request.POST:
+            context.update(_preview(replace(wanted, after_attempt=0), form))
+        else:
+            launched.append(operations.launch_in_background(replace(wanted, note=note), actor))
+        return f"{wanted} was launched."
+
+    if form.is_valid() or form.denied:
+        done, outcome = outcome_of(submit)
+        if launched:
+            messages.success(request, outcome)
+            return redirect("batchadmin:instance", launched[0])
+        if not done and not form.denied:
+            context["refusal"] = outcome
+            context["existing"] = instances.find(job, Request.to_launch(job, form.given).identity)
+    return page(request, "launch", "jobs", job=job, form=form, corrects=corrects, note=note, **context)
+
+
+def _preview(wanted: Request, form: ParameterForm) -> dict[str, Any]:
+    prepared = prepare(wanted, planning=True)
+    manifest, confirmed = prepared.manifest or prepared.child_manifest, form.given
+    if manifest and EXPECTED_SHA256 in wanted.job.option_fields:  # what is launched is what was previewed
+        confirmed[EXPECTED_SHA256] = manifest.sha256
+    changed, removed = (sum(getattr(each, kind) for each in prepared.comparisons) for kind in ("changed", "removed"))
+    effects = [f"{verb} {counted(rows, 'row')}" for verb, rows in (("amend", changed), ("replace", removed)) if rows]
+    return {
+        "prepared": prepared,
+        "manifest": manifest,
+        "plan": preview(wanted.job, None, {**wanted.identity, **prepared.options}),
+        "confirmed": confirmed,
+        "amends": bool(effects),
+        "confirm_label": " and ".join(
+            [*effects, "launch the correction" if wanted.corrects else "launch"]
+        ).capitalize(),
+    }

@@ -1,0 +1,46 @@
+from dataclasses import dataclass
+from datetime import datetime
+
+from batchadmin.definition.registry import all_jobs
+from batchadmin.engine.overview.jobs import JobRow, last_successes
+from batchadmin.engine.overview.progress import Progress, progress_of
+from batchadmin.engine.overview.rows import INPUT_CHANGED, WORKER_LOST, InstanceRow, rows_of
+from batchadmin.repository.models import InstanceSummary, Status
+from batchadmin.repository.models.spring import RUNNING
+
+_SHOWN = 25
+_RECENT = 10
+_MOST_RUNNING = 500
+_URGENCY: list[str] = [WORKER_LOST, Status.FAILED, INPUT_CHANGED, Status.STOPPED]
+
+
+@dataclass(frozen=True)
+class Attention:
+    waiting: list[InstanceRow]  # for a person, the most urgent first
+    has_more: list[str]  # the statuses that have older instances than those shown
+    overdue: list[JobRow]
+    running: list[tuple[InstanceRow, list[Progress]]]
+    recent: list[InstanceRow]
+    last_success: datetime | None
+
+
+def attention() -> Attention:
+    latest = InstanceSummary.objects.order_by("-updated_at")
+    ended = {status: rows_of(latest.filter(status=status)[: _SHOWN + 1]) for status in (Status.FAILED, Status.STOPPED)}
+    running = rows_of(InstanceSummary.objects.filter(status__in=RUNNING).order_by("pk")[:_MOST_RUNNING])
+    recent = rows_of(latest.filter(status=Status.COMPLETED)[:_RECENT])
+    unfinished = [*running, *(row for rows in ended.values() for row in rows[:_SHOWN])]
+    # A parent stands for its child: restarting it resumes both.
+    listed = {(row.id, row.live) for row in unfinished}
+    tops = [row for row in unfinished if not any((parent, row.live) in listed for parent in row.parents)]
+    progress = progress_of(row.id for row in tops if row.live)
+    expected = [job for job in all_jobs() if job.expected_every]
+    successes = last_successes(expected)
+    return Attention(
+        waiting=sorted((row for row in tops if not row.live), key=lambda row: _URGENCY.index(row.state)),
+        has_more=[status.lower() for status, rows in ended.items() if len(rows) > _SHOWN],
+        overdue=[row for job in expected if (row := JobRow(job, successes.get(job.name), [])).is_overdue],
+        running=[(row, progress[row.id]) for row in tops if row.live],
+        recent=recent,
+        last_success=recent[0].updated_at if recent else None,
+    )

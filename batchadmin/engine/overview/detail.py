@@ -1,0 +1,181 @@
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from batchadmin.definition.job import Job
+from batchadmin.definition.parameter_types import spell
+from batchadmin.definition.registry import get_job
+from batchadmin.engine import plan
+from batchadmin.engine.overview.progress import Progress, progress_of
+from batchadmin.engine.overview.rows import InstanceRow, instance_rows
+from batchadmin.engine.preview import StepPlan, preview
+from batchadmin.errors import NoSuchJob, Refusal
+from batchadmin.repository import instances, manifests, parameters, run_logs, steps
+from batchadmin.repository.counts import Counts
+from batchadmin.repository.models import Action, Checkpoint, Failure, InstanceSummary, Manifest, Reject
+from batchadmin.repository.results import StepResult, executions_with_steps
+
+SHOWN_ROWS = 50
+SHOWN_ATTEMPTS = 20
+
+
+@dataclass(frozen=True)
+class Attempt:
+    number: int
+    execution: int
+    status: str
+    exit_code: str
+    created_at: datetime
+    ended_at: datetime | None
+    failure: Failure | None
+    steps: list[StepResult]
+    options: dict[str, str]
+
+    @property
+    def other_errors(self) -> list[StepResult]:
+        """Steps that failed in another way than the attempt did: given up, or in another branch."""
+        return [step for step in self.steps if step.error and not str(self.failure).startswith(step.error)]
+
+    @property
+    def fault(self) -> tuple[Any, ...] | None:
+        """The error, and where each step that it ended had got to."""
+        places = [(step.name, step.position) for step in self.steps if step.error]
+        return (self.failure.error_type, self.failure.message, places) if self.failure else None
+
+
+@dataclass(frozen=True)
+class StepTotals:
+    name: str
+    status: str | None = None  # of its last start
+    exit_code: str = ""
+    counts: Counts = field(default_factory=Counts)
+    seconds: float = 0
+    checkpoint: Checkpoint | None = None
+    context: str = ""
+    inside: list["StepTotals"] = field(default_factory=list)  # the steps of its child
+
+
+@dataclass(frozen=True)
+class InstanceDetail:
+    row: InstanceRow
+    job: Job | None  # None once it is no longer defined
+    identity: dict[str, str]
+    manifest: Manifest | None
+    input: Manifest | None  # its own, or else the child's that most needs a look
+    attempts: list[Attempt]  # the latest ones, newest first
+    totals: list[StepTotals]
+    progress: list[Progress]
+    parents: list[InstanceRow]
+    children: dict[str, InstanceRow]  # by step name
+    restart_plan: list[StepPlan]
+    restart_refusal: str | None
+    steps_have_changed: bool
+    rejects: list[Reject]
+    reject_count: int
+    actions: list[Action]
+
+    @property
+    def correctable_id(self) -> int:
+        """A file is corrected through the parent, so that the work after it is done too."""
+        return self.input.pk if self.input and not self.input.is_file else self.row.id
+
+    @property
+    def repeats_itself(self) -> bool:
+        faults = [attempt.fault for attempt in self.attempts[:2]]
+        return len(faults) == 2 and faults[0] is not None and faults[0] == faults[1]
+
+    def log(self, attempt: Attempt, step: str = "") -> list[run_logs.Line]:
+        """With the lines of the children that the attempt ran."""
+        return run_logs.read(attempt.execution, step)
+
+
+def instance_detail(instance_id: int) -> InstanceDetail:
+    summary = instances.get(instance_id)
+    row, history = instance_rows([instance_id])[instance_id], steps.history(instance_id, with_contexts=True)
+    attempts, identity = _attempts(summary)
+    restart_plan, restart_refusal = (
+        _restart_preview(summary, history) if row.unfinished and not row.live else ([], None)
+    )
+    children = {name: step.child for name, step in history.items() if step.child}
+    relatives = instance_rows([*row.parents, *children.values()])
+    pinned = manifests.light().in_bulk([instance_id, *children.values()])
+    below = steps.histories(children.values(), with_contexts=True)
+    pasts = [past for each in (history, *below.values()) for past in each.values()]
+    rejects = Reject.objects.filter(step__in=[each for past in pasts if past.totals.rejected for each in past.series])
+    job = None
+    with suppress(NoSuchJob):
+        job = get_job(summary.job_name)
+    return InstanceDetail(
+        row=row,
+        job=job,
+        identity=identity,
+        manifest=pinned.get(instance_id),
+        input=min(pinned.values(), key=lambda each: (not each.changed_sha256, each.pk), default=None),
+        attempts=attempts,
+        totals=[_totals(name, history.get(name), below) for name in dict.fromkeys([*summary.step_names, *history])],
+        progress=progress_of([instance_id])[instance_id],
+        parents=[relatives[parent] for parent in row.parents],
+        children={name: relatives[child] for name, child in children.items()},
+        restart_plan=restart_plan,
+        restart_refusal=restart_refusal,
+        steps_have_changed=job is not None and job.step_names != summary.step_names,
+        rejects=list(rejects.select_related("step").order_by("step_id", "record")[:SHOWN_ROWS]),
+        reject_count=sum(past.totals.rejected for past in pasts),
+        actions=list(Action.objects.filter(instance_id=instance_id).order_by("-id")[:SHOWN_ROWS]),
+    )
+
+
+def _totals(
+    name: str, past: steps.StepHistory | None, below: Mapping[int, Mapping[str, steps.StepHistory]]
+) -> StepTotals:
+    if past is None:
+        return StepTotals(name)
+    seconds = sum(((row.last_updated or row.create_time) - row.create_time).total_seconds() for row in past.rows)
+    return StepTotals(
+        name,
+        past.last.status,
+        past.exit_code,
+        past.totals,
+        seconds,
+        past.last.checkpoint,
+        past.last.context.short_context,
+        [_totals(*each, {}) for each in below.get(past.child or 0, {}).items()],
+    )
+
+
+def _spelled(values: Mapping[str, Any]) -> dict[str, str]:
+    return {name: spell(value)[1] for name, value in values.items()}
+
+
+def _attempts(summary: InstanceSummary) -> tuple[list[Attempt], dict[str, str]]:
+    executions = executions_with_steps(SHOWN_ATTEMPTS, job_instance_id=summary.pk, pk__lte=summary.last_execution_id)
+    given = parameters.load_many([execution.pk for execution in executions])
+    attempts = [
+        Attempt(
+            number=summary.attempts - age,
+            execution=execution.pk,
+            status=str(execution.status),
+            exit_code=str(execution.exit_code),
+            created_at=execution.create_time,
+            ended_at=execution.end_time,
+            failure=getattr(execution, "failure", None),
+            steps=[StepResult.of_step(step) for step in execution.steps.all()],
+            options=_spelled(given[execution.pk][1]),
+        )
+        for age, execution in enumerate(executions)
+    ]
+    return attempts, _spelled(given[summary.last_execution_id][0])
+
+
+def _restart_preview(
+    summary: InstanceSummary, history: Mapping[str, steps.StepHistory]
+) -> tuple[list[StepPlan], str | None]:
+    """Leaves out verifying the input, which reads all of it: the restart itself does that."""
+    try:
+        job = get_job(summary.job_name)
+        plan.refuse_if_not_restartable(job, summary, history)
+    except Refusal as refusal:
+        return [], str(refusal)
+    return preview(job, summary, parameters.load_all(summary.last_execution_id)), None

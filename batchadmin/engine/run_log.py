@@ -1,0 +1,64 @@
+"""Keeps what an execution logs, whatever the site's logging does with it."""
+
+import logging
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+from django.db import Error
+
+from batchadmin.repository import run_logs
+from batchadmin.text import storable
+
+FIRST_LINES = 100
+LAST_LINES = 400
+LONGEST_LINE = 1000
+
+
+class CapturedLog:
+    """It is saved apart from the work, so that the lines of a chunk outlive its rollback."""
+
+    def __init__(self, execution_id: int) -> None:
+        self._execution_id, self._lock, self._saving = execution_id, threading.Lock(), threading.Lock()
+        self._first: list[Any] = []
+        self._last: deque[Any] = deque(maxlen=LAST_LINES)
+        self._count = self._saved = 0
+
+    def add(self, level: str, step: str, message: str) -> None:
+        line = time.time(), level, step, storable(message[:LONGEST_LINE])
+        with self._lock:
+            self._count += 1
+            (self._first if len(self._first) < FIRST_LINES else self._last).append(line)
+
+    def save(self) -> None:
+        """Outside any transaction. A log is not worth failing a job for."""
+        with self._saving, suppress(Error):
+            with self._lock:
+                count, first, last = self._count, list(self._first), list(self._last)
+            if left_out := count - len(first) - len(last):
+                first.append((first[-1][0], "INFO", "", f"({left_out:,} lines are left out here.)"))
+            if count != self._saved:
+                run_logs.save(self._execution_id, first + last)
+                self._saved = count
+
+
+class RunLogger(logging.LoggerAdapter):
+    """Its records carry `job`, `instance`, `execution` and `step`."""
+
+    def __init__(self, name: str, captured: CapturedLog | None, **where: Any) -> None:
+        super().__init__(logging.getLogger(name), where)
+        self._captured, self._where = captured, where
+
+    def process(self, msg: Any, kwargs: Any) -> tuple[Any, Any]:
+        return msg, {**kwargs, "extra": {**self._where, **(kwargs.get("extra") or {})}}
+
+    def log(self, level: int, msg: object, *args: Any, **kwargs: Any) -> None:
+        if self._captured and level >= logging.INFO:
+            try:
+                message = logging.LogRecord("", level, "", 0, msg, args, None).getMessage()
+            except Exception:  # a mistake in a log call never fails its caller
+                message = f"{msg!r}, whose arguments do not fit"
+            self._captured.add(logging.getLevelName(level), self._where["step"], message)
+        super().log(level, msg, *args, **{**kwargs, "stacklevel": kwargs.get("stacklevel", 1) + 1})
