@@ -2,7 +2,7 @@ PYTHON ?= python3
 PORT ?= 8000
 BIN := .venv/bin
 
-.PHONY: demo test lint bench bench-console
+.PHONY: demo test lint chaos bench bench-console
 
 demo: .venv/requirements.installed
 	DATABASE_URL= $(BIN)/python manage.py migrate --verbosity 0
@@ -13,6 +13,9 @@ demo: .venv/requirements.installed
 test: .venv/requirements-dev.installed
 	DATABASE_URL= $(BIN)/pytest -n 2
 	$(BIN)/python -m tests.postgres --or-skip $(BIN)/pytest -n 2 -m django_db
+
+chaos: .venv/requirements-dev.installed
+	$(BIN)/python -m tests.chaos $(CHAOS)
 
 lint: .venv/requirements-dev.installed
 	$(BIN)/ruff check .

@@ -8,6 +8,7 @@ from batchadmin.definition.job import Job
 from batchadmin.definition.manifests import FileManifest, QueryManifest
 from batchadmin.definition.parameters import SourceField, TargetField
 from batchadmin.definition.registry import register
+from batchadmin.definition.retry import Retry
 from batchadmin.definition.steps import AGAIN, ChunkStep, Decision, TaskStep
 from batchadmin.definition.transitions import End, Fail, GiveUp, Stop
 from batchadmin.errors import (
@@ -73,6 +74,7 @@ __all__ = [
     "RecordConflict",
     "Refusal",
     "Result",
+    "Retry",
     "Run",
     "SkipLimitExceeded",
     "SourceField",

@@ -1,12 +1,14 @@
 """Values and outside text on their way into messages and tables."""
 
 import re
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Any
 
 from django.utils import timezone
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_PUNCTUATION_AS_LETTERS = str.maketrans("-_./:=,@+#", "QZXJKVWYGH")
 _FORMULA = re.compile(r"(?!-\d+\Z)[=+\-@\t\r]")
 
 
@@ -16,6 +18,14 @@ def quoted(value: Any, limit: int = 60) -> str:
         return "no value"
     text = str(value)
     return repr(text if len(text) <= limit else text[:limit] + "...")
+
+
+def text_of(value: Any, limit: int, spell: Callable[[Any], str] = str) -> str:
+    """Storable text of any error or item, even one whose own method for that fails."""
+    try:
+        return storable(spell(value)[:limit])
+    except Exception:
+        return "(it could not be shown)"
 
 
 def storable(text: str) -> str:
@@ -31,6 +41,11 @@ def printable(text: str) -> str:
 def spreadsheet_text(text: str) -> str:
     """A spreadsheet would run text that starts like a formula."""
     return f"'{text}" if _FORMULA.match(text) else text
+
+
+def searchable(text: str) -> str:
+    """A trigram index ignores punctuation, which would make day-1-23 look like day-23-1. Capitals stand in for it."""
+    return text.lower().translate(_PUNCTUATION_AS_LETTERS)
 
 
 def counted(number: int, noun: str) -> str:

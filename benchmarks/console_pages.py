@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import random
 import statistics
 import sys
 import tempfile
@@ -97,12 +98,13 @@ def measure(url: str, folder: Path, sizes: list[int], rounds: int) -> dict[str, 
         if (found := JobExecution.objects.count()) != size:
             sys.exit(f"The history has {found:,} executions, not {size:,}.")
 
-    seconds: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+    seconds: dict[str, dict[int, list[float]]] = {page: defaultdict(list) for page in addresses(instances, digest, 0)}
+    chance = random.Random(0)
     for _ in range(rounds):
         for size in sizes:
             use(f"history_{size}")
             pages = addresses(instances, digest, size // history.EXECUTIONS * history.ID_RANGE // 2)
-            for page, address in pages.items():
+            for page, address in chance.sample(list(pages.items()), len(pages)):  # so that no page owns the GC's pauses
                 began = time.perf_counter()
                 if (status := client.get(address).status_code) != 200:
                     sys.exit(f"{address} answered {status}.")

@@ -21,7 +21,7 @@ _VARIED = {
     "manifest_id": "manifest_id || '-' || n",
     "sha256": _DIGEST.format("sha256"),
     "exclusive_sha256": _DIGEST.format("exclusive_sha256"),
-    "search_text": "regexp_replace(replace(search_text, 'day-', 'day-' || n || '-'), '[0-9a-f]{64}', "
+    "search_text": "regexp_replace(replace(search_text, 'dayQ', 'dayQ' || n || 'Q'), '[0-9a-f]{64}', "
     + _DIGEST.format("label")
     + ")",
     "lease_id": f"lease_id + n * {ID_RANGE}",
@@ -62,13 +62,16 @@ def multiply(executions: int) -> None:
             cursor.execute(f'DROP INDEX "{name}"')
         for model in apps.get_app_config("batchadmin").get_models():
             fields, table = model._meta.concrete_fields, model._meta.db_table
+            cursor.execute(f"CREATE TEMPORARY TABLE real_{table} AS TABLE {table}")
             cursor.execute(
                 f"INSERT INTO {table} ({', '.join(f'{field.column}' for field in fields)})"
                 f" SELECT {', '.join(map(_copied, fields))}"
-                f" FROM generate_series(1, {executions // EXECUTIONS - 1}) n, LATERAL (SELECT * FROM {table} OFFSET 0) t"
+                f" FROM generate_series(1, {executions // EXECUTIONS - 1}) n,"
+                f" LATERAL (SELECT * FROM real_{table} WHERE n > 0 OFFSET 0) t"  # in the order of time
             )
         cursor.execute(
-            "UPDATE batchadmin_instance_summary SET created_at = created_at - interval '8 years' WHERE instance_id < %s",
+            "UPDATE batchadmin_instance_summary SET created_at = created_at - interval '8 years'"
+            " WHERE instance_id < %s",
             [ID_RANGE],
         )
         for _, definition in indexes:

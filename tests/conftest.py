@@ -23,6 +23,11 @@ hypothesis_settings.register_profile(
 hypothesis_settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    elsewhere = "postgres_only" if connection.vendor == "sqlite" else "sqlite_only"
+    items[:] = [item for item in items if not item.get_closest_marker(elsewhere)]
+
+
 def _empty_tables(cls):
     """Django's own flush truncates, then makes every permission again, which takes longer than most tests."""
     tables = set(connection.introspection.table_names()) - {

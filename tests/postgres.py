@@ -19,25 +19,46 @@ def find_programs():
     return Path(initdb).resolve().parent if initdb else None
 
 
+def run_as_owner(folder, *command):
+    """The servers refuse to run as root."""
+    user = "nobody" if os.geteuid() == 0 else None
+    if user:
+        shutil.chown(folder, user)
+    return subprocess.Popen(command, user=user, cwd=folder, stdout=subprocess.DEVNULL)
+
+
+def socket_url(folder):
+    return f"postgresql://postgres@{quote(str(folder), safe='')}/postgres"
+
+
+class Server:
+    """It listens only on a socket in a private folder, so it needs no port and no password."""
+
+    def __init__(self, programs, folder):
+        self.programs, self.folder, self.url = programs, folder, socket_url(folder)
+
+    def run(self, program, *arguments):
+        if run_as_owner(self.folder, self.programs / program, "-D", f"{self.folder}/data", *arguments).wait():
+            raise RuntimeError(f"{program} {arguments[0]} failed")
+
+    def start(self):
+        options = f"-c listen_addresses='' -c unix_socket_directories={self.folder} -c max_connections=200"
+        self.run("pg_ctl", "start", "--wait", "--log", f"{self.folder}/log", "--options", options)
+
+    def crash(self):
+        self.run("pg_ctl", "stop", "--mode=immediate")
+
+
 @contextmanager
 def throwaway_postgres(programs):
-    """It listens only on a socket in a private folder, so it needs no port and no password."""
     with tempfile.TemporaryDirectory(prefix="batchadmin-pg-") as folder:
-        user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
-        if user:
-            shutil.chown(folder, user)
-
-        def run(program, *arguments):
-            command = [programs / program, "-D", f"{folder}/data", *arguments]
-            subprocess.run(command, check=True, user=user, cwd=folder, stdout=subprocess.DEVNULL)
-
-        run("initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
-        options = f"-c listen_addresses='' -c unix_socket_directories={folder} -c max_connections=200"
-        run("pg_ctl", "start", "--wait", "--log", f"{folder}/log", "--options", options)
+        server = Server(programs, folder)
+        server.run("initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
+        server.start()
         try:
-            yield f"postgresql://postgres@{quote(folder, safe='')}/postgres"
+            yield server
         finally:
-            run("pg_ctl", "stop", "--mode=immediate")
+            server.crash()
 
 
 def main(arguments):
@@ -48,8 +69,8 @@ def main(arguments):
             print("SKIPPED: the PostgreSQL run of the tests, because initdb is not installed.")
             return 0
         return "PostgreSQL is needed, and initdb is not installed."
-    with throwaway_postgres(programs) as url:
-        return subprocess.call(arguments[may_skip:], env={**os.environ, "DATABASE_URL": url})
+    with throwaway_postgres(programs) as server:
+        return subprocess.call(arguments[may_skip:], env={**os.environ, "DATABASE_URL": server.url})
 
 
 if __name__ == "__main__":

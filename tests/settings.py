@@ -13,5 +13,7 @@ from batchadmin.site.settings import BATCHADMIN_HOME, DATABASES, INSTALLED_APPS
 
 INSTALLED_APPS = [*INSTALLED_APPS, "tests.sandbox"]
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+DATABASES["other"] = {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:", "TEST": {"DEPENDENCIES": []}}
+DATABASE_ROUTERS = ["tests.sandbox.routers.Router"]
 if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
     DATABASES["default"]["TEST"] = {"NAME": str(BATCHADMIN_HOME / "test.sqlite3")}  # a file, which processes share

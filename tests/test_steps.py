@@ -151,9 +151,11 @@ def test_each_record_gets_one_verdict():
 
     def write(numbers, run):
         numbers.reverse()
-        run.already_present(4)
-        run.reject(5, ValueError("too round"))
-        run.reject(5, "said twice")
+        if 4 in numbers:
+            run.already_present(4)
+        if 5 in numbers:
+            run.reject(5, ValueError("too round"))
+            run.reject(5, "said twice")
         write_entries([number for number in numbers if number not in (4, 5)], run)
 
     job = make_job(ChunkStep("load", reader=reader_of(TEN[:6]), processor=process, writer=write))

@@ -4,8 +4,10 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from django import forms
+from django.db import DEFAULT_DB_ALIAS
 
 from batchadmin.definition.names import check_name
+from batchadmin.definition.retry import Retry, error_types
 from batchadmin.definition.transitions import is_for_failure
 from batchadmin.errors import InvalidJobDefinition
 from batchadmin.items.chunk import MAX_CHUNK_SIZE
@@ -27,6 +29,16 @@ CHUNK_OPTIONS: Mapping[str, forms.Field] = {
     ),
     "max_rejects": forms.IntegerField(initial=0, min_value=0, help_text="Bad records that each step may set aside."),
 }
+REJECT_RECORDS = "reject_records"
+_PROCESSOR_OPTIONS = {
+    REJECT_RECORDS: forms.RegexField(
+        r"\A[\w.-]+:\d+( +[\w.-]+:\d+)*\Z",
+        required=False,
+        help_text="Records to reject, whatever error their processor raises: load:17 load:42",
+        error_messages={"invalid": "Enter STEP:RECORD, with spaces between several."},
+    )
+}
+_LOST_RACES_ONLY = Retry(tries=5, delay=0.1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +75,10 @@ class Step:
     def forwarded_paths(self) -> Mapping[str, type[forms.Field]]:
         return {}
 
+    def _require_retry(self, retry: Any) -> None:
+        if not isinstance(retry, Retry | None):
+            raise InvalidJobDefinition(f"Step {self.name}: write retry=Retry(SomeError, tries=3).")
+
     def _require_plain_function(self, role: str, function: Any) -> None:
         # Calling a generator or async function does none of its work, yet looks like success.
         lazy = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
@@ -75,10 +91,13 @@ class TaskStep(Step):
     """Calls `task(run)` in one transaction, and again for as long as it returns AGAIN."""
 
     task: Callable[["Run"], Any]
+    _: KW_ONLY
+    retry: Retry | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_plain_function("task", self.task)
+        self._require_retry(self.retry)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +121,8 @@ class ChunkStep(Step):
     writer: Callable[[Any, "Run"], Any]
     processor: Callable[[Any, "Run"], Any] | None = None
     chunk_size: int = 5000
+    skip: Any = ()  # the exception types that reject their record
+    retry: Retry | None = _LOST_RACES_ONLY
     replay_safe: bool = False  # a promise that the writer stores nothing twice, if it is given a record again
 
     def __post_init__(self) -> None:
@@ -109,6 +130,8 @@ class ChunkStep(Step):
         self._require_plain_function("writer", self.writer)
         if self.processor is not None:
             self._require_plain_function("processor", self.processor)
+        self._require_retry(self.retry)
+        object.__setattr__(self, "skip", error_types(f"skip in step {self.name}", self.skip))
         if not 1 <= self.chunk_size <= MAX_CHUNK_SIZE:
             raise InvalidJobDefinition(f"Step {self.name}: give a chunk_size from 1 to {MAX_CHUNK_SIZE:,}.")
         if not isinstance(self.reader, FileReader | QuerySetReader) and not callable(self.reader):
@@ -130,7 +153,14 @@ class ChunkStep(Step):
 
     @property
     def options(self) -> Mapping[str, forms.Field]:
-        return {**CHUNK_OPTIONS, **(self.reader.options if isinstance(self.reader, FileReader) else {})}
+        of_reader = self.reader.options if isinstance(self.reader, FileReader) else {}
+        return {**CHUNK_OPTIONS, **(_PROCESSOR_OPTIONS if self.processor else {}), **of_reader}
+
+    @property
+    def databases(self) -> list[str]:
+        """Those in which a chunk is a transaction, the one with the checkpoint first."""
+        of_writer = self.writer.database if isinstance(self.writer, ModelWriter) else DEFAULT_DB_ALIAS
+        return list(dict.fromkeys([DEFAULT_DB_ALIAS, of_writer]))
 
     @property
     def can_be_replayed(self) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from django.db import IntegrityError, OperationalError, connection
+from django.db import IntegrityError, OperationalError
 
 from batchadmin.definition.manifests import KEEP_SOURCE
 from batchadmin.engine.corrections import corrected_by
@@ -50,11 +50,6 @@ def note_change(error: BaseException) -> None:
 
 def admit(request: Request, actor: Actor, worker: Process | ParentStep | None) -> int:
     """Creates the execution. With no `worker`, its lease goes to whichever process claims it."""
-    if connection.in_atomic_block or not connection.get_autocommit():
-        raise RuntimeError(
-            "A job commits as it goes, so it cannot start inside a transaction. Use transaction.on_commit(), "
-            "a JobStep, or in a test, django_db(transaction=True)."
-        )
     existing = instances.find(request.job, request.identity)
     for summary in [existing] if existing else corrected_by(request).instances:
         recover_if_lost(summary, actor)

@@ -49,6 +49,7 @@ def run_child(step: JobStep, run: Run, parent: ParentStep, launched: int | None,
                 step.parameters.sources.get(name) == name for name in blamed["remedy"] or ()
             )
             vars(error)[BLAME] = blamed if is_forwarded else {**blamed, "remedy": None}
+        error.__cause__ = ending.error if ending else None
         raise Failed(error, final=ending is None or ending.final)
     # NOOP says only that the last attempt found nothing left to do.
     return COMPLETED if result.exit_code in (None, "NOOP") else str(result.exit_code)

@@ -5,26 +5,28 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from django.db import reset_queries
+from django.db import IntegrityError, reset_queries, transaction
 
 from batchadmin import signals, typed_json
-from batchadmin.definition.steps import ChunkStep
+from batchadmin.definition.steps import REJECT_RECORDS, ChunkStep
+from batchadmin.engine.narrowing import ChunkWork, is_no_records_fault
 from batchadmin.engine.outcomes import blame
 from batchadmin.engine.reading import open_chunks
+from batchadmin.engine.retrying import Tries
 from batchadmin.engine.step_runner import StepRunner
-from batchadmin.engine.verdicts import work_on
 from batchadmin.errors import RecordConflict, SkipLimitExceeded
 from batchadmin.items.chunk import Chunk
 from batchadmin.items.files.draft import Draft
 from batchadmin.items.files.writer import FileWriter
 from batchadmin.items.model_writer import ModelWriter
 from batchadmin.manifests.inheritance import Inheritance
-from batchadmin.repository import ledger, steps
+from batchadmin.repository import database, ledger, steps
 from batchadmin.repository.models import Reject
 
 
 class ChunkRunner:
-    def __init__(self, step: ChunkStep, runner: StepRunner) -> None:
+    def __init__(self, step: ChunkStep, runner: StepRunner, tries: Tries) -> None:
+        self._tries, self._is_committing = tries, False
         self._step, self._runner, self._run, self._row = step, runner, runner.run, runner.row
         self._history = steps.history(self._run.instance_id)[step.name]
         self._position, self._rejected = self._row.checkpoint.position, self._history.totals.rejected
@@ -57,14 +59,20 @@ class ChunkRunner:
     def _commit(self, chunk: Chunk) -> None:
         if chunk.size:  # a stop that comes with the end of input has nothing left to stop
             self._runner.raise_if_stopping()
-        with self._runner.transaction():
-            verdicts = work_on(self._step, chunk.hold() if chunk.hold else chunk, self._run)
-            progress = verdicts.progress(self._position)
-            self._enforce_reject_limit(progress.rejects)
-            output = self._draft.add(b"".join(verdicts.output), whole=chunk.last) if self._draft else None
-            self._runner.record(progress if chunk.size else None, chunk.last and not self._has_epilogue)
-            if self._has_epilogue:
-                steps.save_output(self._row.pk, chunk.last, output)
+        room = max((self._run.params["max_rejects"] or 0) - self._rejected, 0)
+        work = ChunkWork(
+            self._step, self._run, self._position, room, self._tries.would_retry, self._runner.raise_if_stopping
+        )
+        try:
+            progress = self._transact(chunk, work, checks_foreign_keys=database.is_nested())
+        except IntegrityError:
+            if not (work.narrows and self._is_committing) or not self._runner.reload():
+                raise
+            # SQLite found a broken foreign key at the commit. Looking for it sooner is slow, so it is done only now.
+            if self._draft:
+                self._draft.take_back()
+            progress = self._transact(chunk, work, checks_foreign_keys=True)
+        self._runner.commits += 1
         if self._draft and self._position == self._row.checkpoint.position:
             self._draft.remove_earlier()
         if self._matching:
@@ -75,6 +83,43 @@ class ChunkRunner:
                 self._run.job, run=self._run, position=self._position, total=self._row.checkpoint.total
             )
         reset_queries()  # under DEBUG, Django would keep them
+
+    def _transact(self, chunk: Chunk, work: ChunkWork, checks_foreign_keys: bool) -> steps.Progress:
+        self._is_committing = False
+        with self._runner.transaction(), ExitStack() as stack:
+            # Another database commits first: a crash between the two repeats a chunk, and never loses one.
+            for alias in self._step.databases[1:]:
+                stack.enter_context(transaction.atomic(alias))
+            try:
+                verdicts = work.run(chunk.hold() if chunk.hold else chunk, checks_foreign_keys)
+            except Exception as error:
+                self._blame_processor(error, work)
+                raise
+            progress = verdicts.progress(self._position)
+            self._enforce_reject_limit(progress.rejects)
+            output = self._draft.add(b"".join(verdicts.output), whole=chunk.last) if self._draft else None
+            self._runner.record(progress if chunk.size else None, last=False)
+            if work.rollbacks:
+                steps.count_rollbacks(self._row.pk, work.rollbacks)
+            if self._has_epilogue:
+                steps.save_output(self._row.pk, chunk.last, output)
+            elif chunk.last:
+                steps.complete(self._row.pk, self._run.exit_code)
+            self._is_committing = True
+        return progress
+
+    def _blame_processor(self, error: Exception, work: ChunkWork) -> None:
+        """So that an operator can reject the one record, without a deploy."""
+        index = work.verdicts.processing
+        is_passing = isinstance(error, (OSError, self._step.retry.on if self._step.retry else ()))
+        if index is None or is_passing or is_no_records_fault(error):
+            return
+        work.verdicts.reject_alone(index, (Reject.Phase.PROCESS, error), error)
+        rejects = work.verdicts.progress(self._position).rejects
+        (culprit,) = (each for each in rejects if each.record == self._position + index + 1)
+        listed = f"{self._run.params.get(REJECT_RECORDS) or ''} {self._step.name}:{culprit.record}".strip()
+        limit = max(self._run.params["max_rejects"] or 0, self._rejected + len(rejects))
+        blame(error, self._step.name, [culprit], {"max_rejects": limit, REJECT_RECORDS: listed})
 
     def _enforce_reject_limit(self, rejects: Sequence[Reject]) -> None:
         limit = self._run.params["max_rejects"] or 0
@@ -90,7 +135,11 @@ class ChunkRunner:
     def _begin_file(self, writer: FileWriter, stack: ExitStack) -> None:
         target = writer.target(self._run) if callable(writer.target) else self._run.params[writer.target]
         first = self._history.first
-        draft = Draft(Path(os.path.abspath(target)), f"{first.pk}-{first.create_time:%Y%m%d%H%M%S%f}", self._row.pk)
+        draft = Draft(
+            Path(os.path.abspath(target)),
+            f"{first.pk}-{first.create_time:%Y%m%d%H%M%S%f}",
+            (self._row.pk, self._row.rollback_count or 0),
+        )
         self._draft = stack.enter_context(closing(draft))
         if output := self._row.checkpoint.output:
             draft.resume(output)

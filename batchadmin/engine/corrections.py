@@ -66,6 +66,7 @@ def check_first_launch(request: Request, corrected: Corrected) -> None:
         raise CorrectionRefused(
             "Nothing tells which rows the earlier manifests wrote; --amend needs a ModelWriter with provenance=."
         )
+    _refuse_amending_elsewhere(request)
     if corrected.manifest:
         _refuse_shared_provenance(request.job, [each.manifest_id for each in manifests.chain(corrected.manifest)])
 
@@ -79,6 +80,16 @@ def check_restart(request: Request, summary: InstanceSummary) -> None:
         )
     if request.amend and not summary.corrects:
         raise InvalidJobParameters(f"Instance {summary.pk} ({summary}) is not a correction, so leave out --amend.")
+    _refuse_amending_elsewhere(request)
+
+
+def _refuse_amending_elsewhere(request: Request) -> None:
+    for step in (step for job in request.job.family for step in job.chunk_steps):
+        if request.amend and len(step.databases) > 1:
+            raise CorrectionRefused(
+                f"Step {step.name} writes to another database, where a crash could lose the values that --amend "
+                "replaces; change those rows there, then launch the correction without it."
+            )
 
 
 def _refuse_unsafe_writers(job: Job) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from functools import partial
 
 from batchadmin import signals
 from batchadmin.definition.composites import FlowStep, JobStep, Split
@@ -15,6 +16,7 @@ from batchadmin.engine.chunk_runner import ChunkRunner
 from batchadmin.engine.outcomes import Failed, Stopped, failure_from
 from batchadmin.engine.ownership import Ownership
 from batchadmin.engine.plan import Move, describe_move, guarded, next_move
+from batchadmin.engine.retrying import Tries
 from batchadmin.engine.run import Run
 from batchadmin.engine.run_log import CapturedLog, RunLogger
 from batchadmin.engine.split import run_branches
@@ -117,9 +119,10 @@ class FlowRunner:
     def _work(self, node: Node, runner: StepRunner, launched: int | None) -> None:
         match step := node.step:
             case ChunkStep():
-                ChunkRunner(step, runner).run()
+                tries = Tries(step.retry, runner)
+                tries.run(lambda: ChunkRunner(step, runner, tries).run())
             case TaskStep():
-                runner.run_task(step)
+                Tries(step.retry, runner).run(partial(runner.run_task, step))
             case Decision():
                 runner.decide(step, node)
             case FlowStep():

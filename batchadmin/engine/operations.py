@@ -8,7 +8,6 @@ from typing import Any
 from django.db import OperationalError
 
 from batchadmin.definition.job import Job
-from batchadmin.definition.registry import get_job, register
 from batchadmin.engine import pinning, plan
 from batchadmin.engine.admission import admit, logging_refusals, note_change
 from batchadmin.engine.background import start_worker
@@ -32,21 +31,29 @@ def launch(job: Job | str, /, *, corrects: str | None = None, amend: bool = Fals
 
     A failed or stopped run is returned. A refusal, such as JobInstanceAlreadyComplete, is raised.
     """
-    job = get_job(job) if isinstance(job, str) else register(job)
-    request = Request.to_launch(job, parameters, corrects=corrects, amend=amend)
+    request = Request.from_python(job, corrects=corrects, amend=amend, **parameters)
     return Worker(admit_here(request, Actor.system_user("python"))).run()
+
+
+def _admit(request: Request, actor: Actor, worker: Process | None) -> int:
+    if database.is_nested():
+        raise RuntimeError(
+            "A job commits as it goes, so it cannot start inside a transaction. Use transaction.on_commit(), "
+            "a JobStep, or in a test, batchadmin.testing.run_job()."
+        )
+    return admit(request, actor, worker)
 
 
 def admit_here(request: Request, actor: Actor, action: str = "launch") -> int:
     """Creates an execution that this process must then run."""
     with logging_refusals(action, actor, subject=str(request)):
-        return admit(request, actor, Process.current())
+        return _admit(request, actor, Process.current())
 
 
 def launch_in_background(request: Request, actor: Actor) -> int:
     """Only ever begins an instance, so that a second click cannot restart it. Returns its id."""
     with logging_refusals("launch", actor, _checked(request.note), str(request)):
-        execution_id = admit(replace(request, after_attempt=0), actor, None)
+        execution_id = _admit(replace(request, after_attempt=0), actor, None)
     start_worker(execution_id)
     return instances.of_execution(execution_id).pk
 
@@ -56,7 +63,7 @@ def restart_in_background(
 ) -> str:
     with logging_refusals("restart", actor, note := _checked(note)):
         request = replace(Request.to_restart(instance_id, options, after_attempt), note=note)
-        execution_id = admit(request, actor, None)
+        execution_id = _admit(request, actor, None)
     start_worker(execution_id)
     return f"Instance {instance_id} was restarted."
 

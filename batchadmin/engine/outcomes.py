@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from batchadmin.repository.models import Failure, Reject
-from batchadmin.text import storable
+from batchadmin.text import storable, text_of
 
 _LONGEST_ERROR = 100_000
 _LONGEST_TEXT = 1000
@@ -43,14 +43,10 @@ def blame(error: BaseException, step: str, rejects: Sequence[Reject], remedy: di
 
 
 def failure_from(error: BaseException) -> Failure:
-    try:
-        message = str(error)
-    except Exception:
-        message = "(its message could not be shown)"
     trace = "".join(traceback.format_exception(error)) if error.__traceback__ else ""
     return Failure(
         error_type=type(error).__name__,
-        message=storable(message[:_LONGEST_ERROR]),
+        message=text_of(error, _LONGEST_ERROR),
         traceback=storable(trace[:_LONGEST_ERROR]),
         project_frames=storable(_project_frames(error)),
         blame=vars(error).get(BLAME),

@@ -1,6 +1,6 @@
 """Opens any kind of reader as chunks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
@@ -34,7 +34,18 @@ def open_chunks(run: Run, step: ChunkStep, cursor: Any) -> Iterator[Iterator[Chu
             pairs: Any = reader(run, cursor)
             if hasattr(pairs, "close"):
                 stack.enter_context(closing(pairs))
-            yield _refusing_context_changes(run, generator_chunks(pairs, size))
+            yield _refusing_context_changes(run, generator_chunks(_explaining_skips(step, pairs), size, step.skip))
+
+
+def _explaining_skips(step: ChunkStep, pairs: Iterable[Any]) -> Iterator[Any]:
+    try:
+        yield from pairs
+    except step.skip as error:
+        error.add_note(
+            "A generator that raises cannot go on to the next record, so this was not skipped. "
+            "Catch it in the reader, and `yield error, cursor`."
+        )
+        raise
 
 
 def _refusing_context_changes(run: Run, chunks: Iterator[Chunk]) -> Iterator[Chunk]:

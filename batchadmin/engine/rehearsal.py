@@ -1,5 +1,6 @@
 """Reads a correction against the stored rows, and writes nothing."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
@@ -10,10 +11,10 @@ from django.db import transaction
 
 from batchadmin.definition.job import Job
 from batchadmin.definition.steps import ChunkStep
+from batchadmin.engine.narrowing import ChunkWork
 from batchadmin.engine.reading import open_chunks
 from batchadmin.engine.requests import refusing_errors
 from batchadmin.engine.run import Run
-from batchadmin.engine.verdicts import work_on
 from batchadmin.errors import RecordConflict
 from batchadmin.items.model_writer import ModelWriter
 from batchadmin.manifests.fates import describe_change
@@ -87,7 +88,7 @@ def _rehearse(run: Run, step: ChunkStep, comparison: Comparison, inheritance: In
     with open_chunks(run, step, None) as chunks:
         for chunk in chunks:
             with _undone(step):
-                progress = work_on(step, chunk, run).progress(position)
+                progress = ChunkWork(step, run, position, math.inf).run(chunk).progress(position)
             entry, position = progress.entry, position + chunk.size
             outcomes.update(entry.outcomes)
             if inheritance and not inheritance.is_replaced_whole:
@@ -108,7 +109,7 @@ def _rehearse(run: Run, step: ChunkStep, comparison: Comparison, inheritance: In
 def _undone(step: ChunkStep) -> Iterator[None]:
     """A processor may write."""
     with ExitStack() as stack:
-        if step.processor:
+        if step.processor or step.skip:
             stack.enter_context(database.writing())
             stack.callback(transaction.set_rollback, True)
         yield

@@ -12,7 +12,7 @@ from batchadmin.definition.job import RUN_ID, Job
 from batchadmin.definition.manifests import FileManifest
 from batchadmin.definition.parameter_types import describe
 from batchadmin.definition.parameters import SourceField, parse_parameters
-from batchadmin.definition.registry import get_job
+from batchadmin.definition.registry import get_job, register
 from batchadmin.definition.steps import CHUNK_OPTIONS
 from batchadmin.engine.run import Run
 from batchadmin.engine.succession import predecessor
@@ -55,6 +55,12 @@ class Request:
         identity = parse_parameters(job.identity_fields, given, {})
         corrects = None if corrects is None else storable(str(corrects).strip())
         return cls(job, identity, given, None, corrects, amend, _names_source(job, given))
+
+    @classmethod
+    def from_python(
+        cls, job: Job | str, /, corrects: str | None = None, amend: bool = False, **given: Any
+    ) -> "Request":
+        return cls.to_launch(get_job(job) if isinstance(job, str) else register(job), given, False, corrects, amend)
 
     @classmethod
     def to_restart(

@@ -6,6 +6,7 @@ from django.db import connections
 
 from batchadmin.definition.flow import Flow
 from batchadmin.engine.outcomes import Failed, Stopped
+from batchadmin.repository import database
 
 
 def run_branches(flows: Sequence[Flow], run_flow: Callable[[Flow], str], interrupted: threading.Event) -> None:
@@ -17,19 +18,27 @@ def run_branches(flows: Sequence[Flow], run_flow: Callable[[Flow], str], interru
         finally:
             connections.close_all()
 
-    with ThreadPoolExecutor(len(flows), "batchadmin-branch") as threads:
-        try:
-            branches = [threads.submit(run_branch, flow) for flow in flows]
-            wait(branches)
-        except BaseException:  # Ctrl-C reaches only this thread
-            interrupted.set()
-            raise
-    errors = [error for branch in branches if (error := branch.exception())]
-    failures = [error for error in errors if isinstance(error, Failed)]
-    stops = [error for error in errors if isinstance(error, Stopped)]
-    for error in errors:
-        if not isinstance(error, Failed | Stopped):
-            raise error
+    errors: list[BaseException] = []
+    if database.is_nested():  # other connections would see nothing of this one's work
+        for flow in flows:
+            try:
+                run_flow(flow)
+            except (Failed, Stopped) as error:
+                errors.append(error)
+    else:
+        with ThreadPoolExecutor(len(flows), "batchadmin-branch") as threads:
+            try:
+                branches = [threads.submit(run_branch, flow) for flow in flows]
+                wait(branches)
+            except BaseException:  # Ctrl-C reaches only this thread
+                interrupted.set()
+                raise
+        errors += [ending for branch in branches if (ending := branch.exception()) is not None]
+    failures = [each for each in errors if isinstance(each, Failed)]
+    stops = [each for each in errors if isinstance(each, Stopped)]
+    for unexpected in errors:
+        if not isinstance(unexpected, Failed | Stopped):
+            raise unexpected
     if failures:
         # Giving the split up would also drop the work of a branch that only stopped.
         raise Failed(failures[0].error, final=bool(stops) or any(failure.final for failure in failures))

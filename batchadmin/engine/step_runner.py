@@ -11,7 +11,7 @@ from batchadmin.engine.contexts import ContextSaver
 from batchadmin.engine.ownership import Ownership
 from batchadmin.engine.run import Run
 from batchadmin.errors import BatchError
-from batchadmin.repository import database, steps
+from batchadmin.repository import database, instances, steps
 from batchadmin.repository.models import StepExecution
 
 
@@ -21,12 +21,24 @@ class StepRunner:
         self._owner, self.transaction, self.raise_if_stopping = owner, owner.transaction, raise_if_stopping
         self._contexts = ContextSaver(run, row.pk)
         run.exit_code = row.checkpoint.exit_code
+        self.commits = 0  # of chunks and task calls, in this execution
+
+    def reload(self) -> bool:
+        """Goes back to what is committed. False if that is the step's end."""
+        with self._owner.fenced():  # which waits for a commit that is still on its way
+            is_open = steps.count_rollbacks(self.row.pk, 1)
+            self.row = steps.history(self.run.instance_id, with_contexts=True)[self.run.step].last
+            self.run.job_context = instances.job_context(self.run.execution_id).decode()
+        self.run.context, self.run.exit_code = self.row.context.decode(), self.row.checkpoint.exit_code
+        self._contexts = ContextSaver(self.run, self.row.pk)
+        return is_open
 
     def run_task(self, step: TaskStep) -> None:
         while True:
             with self.transaction():
                 finished = step.task(self.run) is not AGAIN
                 self.record(steps.TASK_CALL, last=finished)
+            self.commits += 1
             if finished:
                 return
             reset_queries()

@@ -1,67 +1,100 @@
 """What became of each record of one chunk. Every record gets exactly one verdict."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from batchadmin import plain_json
-from batchadmin.definition.steps import ChunkStep
-from batchadmin.errors import BatchError, RecordError
+from batchadmin.errors import BatchError
 from batchadmin.items.chunk import Chunk, snapshot
+from batchadmin.items.files.layout import MAX_RECORD_LENGTH
 from batchadmin.items.model_writer import ModelWriter
 from batchadmin.items.table_load import Change
 from batchadmin.repository import ledger
 from batchadmin.repository.models import Amendment, Reject
 from batchadmin.repository.steps import Progress
-from batchadmin.text import quoted, storable
+from batchadmin.text import quoted, storable, text_of
 
 if TYPE_CHECKING:
     from batchadmin.engine.run import Run
 
 
-def work_on(step: ChunkStep, chunk: Chunk, run: "Run") -> "Verdicts":
-    verdicts = run._verdicts = Verdicts(chunk)
-    if processor := step.processor:
-        verdicts.process(lambda item: processor(item, run))
-    if items := verdicts.to_write:
-        # A writer function gets a list of its own, which it may sort or empty.
-        step.writer(items if isinstance(step.writer, ModelWriter) else list(items), run)
-    run._verdicts = None
-    return verdicts
+_LONGEST_REASON = 10_000
+
+Rejection = tuple[Reject.Phase, Exception]
 
 
 class Verdicts:
     def __init__(self, chunk: Chunk) -> None:
         self._chunk, self._keys = chunk, chunk.keys
         self._outcomes = dict.fromkeys(chunk.unreadable, ledger.REJECTED)  # the rest are written
-        self._rejected = {index: (Reject.Phase.READ, error) for index, error in chunk.unreadable.items()}
+        self._rejected: dict[int, Rejection] = {
+            at: (Reject.Phase.READ, error) for at, error in chunk.unreadable.items()
+        }
         self._changes: dict[int, Change] = {}
-        self._processing: int | None = None
-        self.to_write: Sequence[Any] = chunk.items
-        self._indexes = chunk.indexes  # of each item in to_write
+        self._items: Sequence[Any] = ()  # those that the writer has
+        self._indexes: Sequence[int] = ()
         self._by_identity: dict[int, list[int]] = defaultdict(list)
+        self.processing: int | None = None  # the record that the processor has, or had when it raised
+        self.undone_rejects: dict[int, Rejection] = {}
         self.output: list[bytes] = []  # for the step's file
 
-    def process(self, processor: Callable[[Any], Any]) -> None:
-        outputs, indexes = [], []
-        for index, item in zip(self._indexes, self.to_write, strict=True):
-            self._processing = index
-            output = processor(item)
+    @property
+    def reject_count(self) -> int:
+        return len(self._rejected)
+
+    def work(self, run: "Run", processor: Any, writer: Any, items: Sequence[Any], indexes: Sequence[int]) -> int:
+        """Returns how many records the writer rejected."""
+        run._verdicts, self.processing = self, None
+        self._items, self._indexes = self._processed(run, processor, items, indexes) if processor else (items, indexes)
+        self._by_identity.clear()
+        before = len(self._rejected)
+        if self._items:
+            # A writer function gets a list of its own, which it may sort or empty.
+            writer(self._items if isinstance(writer, ModelWriter) else list(self._items), run)
+        run._verdicts = None
+        return len(self._rejected) - before
+
+    def _processed(
+        self, run: "Run", processor: Any, items: Sequence[Any], indexes: Sequence[int]
+    ) -> tuple[list[Any], list[int]]:
+        outputs, kept = [], []
+        for index, item in zip(indexes, items, strict=True):
+            self.processing = index
+            output = processor(item, run)
             if index in self._outcomes:
                 continue
             if output is None:
                 self._outcomes[index] = ledger.FILTERED
             else:
                 outputs.append(snapshot(output))
-                indexes.append(index)
-        self._processing, self.to_write, self._indexes = None, outputs, indexes
+                kept.append(index)
+        self.processing = None
+        return outputs, kept
 
-    def reject(self, item: Any, error: RecordError) -> None:
-        index = self._index_of(item)
+    @contextmanager
+    def tentatively(self) -> Iterator[None]:
+        """An exception takes back the verdicts that were given inside. They are the latest in each table."""
+        sizes = len(self._outcomes), len(self._rejected), len(self._changes), len(self.output)
+        try:
+            yield
+        except Exception:
+            self.undone_rejects = dict(self._rejected.popitem() for _ in range(len(self._rejected) - sizes[1]))
+            for table, size in ((self._outcomes, sizes[0]), (self._changes, sizes[2])):
+                while len(table) > size:
+                    table.popitem()
+            del self.output[sizes[3] :]
+            raise
+
+    def reject(self, item: Any, error: Exception) -> None:
+        phase = Reject.Phase.WRITE if self.processing is None else Reject.Phase.PROCESS
+        self.reject_alone(self._index_of(item), (phase, error), error)
+
+    def reject_alone(self, index: int, rejection: Rejection | None, error: Exception) -> None:
+        """Without a `rejection` of its own, the record is rejected for the `error` that writing it raised."""
         self._outcomes[index] = ledger.REJECTED
-        self._rejected.setdefault(
-            index, (Reject.Phase.WRITE if self._processing is None else Reject.Phase.PROCESS, error)
-        )
+        self._rejected.setdefault(index, rejection or (Reject.Phase.WRITE, error))
 
     def already_present(self, item: Any) -> None:
         self._outcomes.setdefault(self._index_of(item), ledger.PRESENT)
@@ -81,13 +114,13 @@ class Verdicts:
 
     def _candidates(self, item: Any) -> list[int]:
         if not self._by_identity:
-            for index, each in zip(self._indexes, self.to_write, strict=True):
+            for index, each in zip(self._indexes, self._items, strict=True):
                 self._by_identity[id(each)].append(index)
         return self._by_identity.get(id(item), [])
 
     def _index_of(self, item: Any) -> int:
-        if self._processing is not None:
-            return self._processing
+        if self.processing is not None:
+            return self.processing
         # One object can stand for several records, as equal small numbers do.
         if not (candidates := self._candidates(item)):
             raise BatchError(f"{quoted(item)} is not one of the writer's items; pass the item itself, not a copy.")
@@ -110,9 +143,9 @@ class Verdicts:
         rejects = [
             Reject(
                 phase=phase,
-                error_type=type(error).__name__,
-                reason=storable(str(error)),
-                text=storable(self._chunk.text(index)),
+                error_type=storable(type(error).__name__),
+                reason=text_of(error, _LONGEST_REASON),
+                text=text_of(index, MAX_RECORD_LENGTH, self._chunk.text),
                 **place(index),
             )
             for index, (phase, error) in sorted(self._rejected.items())

@@ -38,23 +38,24 @@ class Worker:
         self._owner = owner or Ownership(execution_id)
         self._captured = CapturedLog(execution_id)
         self._owner.logs.append(self._captured)
-        self._ending: Failed | Stopped | None = None
+        self.ending: Failed | Stopped | None = None
 
     def run(self) -> Result:
-        with self._owner.heartbeat() if self._is_root else nullcontext():
+        with self._owner.heartbeat() if self._is_root and not database.is_nested() else nullcontext():
             try:
                 exit_code = self._run_flow()
             except Stopped as stop:
-                self._ending = stop
+                self.ending = stop
                 # A child's too: it is the top job's stop that a person sees and answers.
                 return self._finish(Status.STOPPED, pauses=stop.pauses if self._is_root else ())
             except Failed as failed:
-                self._ending = failed
+                self.ending = failed
                 return self._finish(Status.FAILED, failure_from(failed.error))
             except KeyboardInterrupt:
                 self._finish(Status.STOPPED)
                 raise
             except BaseException as error:
+                self.ending = Failed(error, final=True)
                 result = self._finish(Status.FAILED, failure_from(error))
                 if not isinstance(error, Exception):
                     raise
@@ -70,7 +71,7 @@ class Worker:
 
     def _run_child(self, execution_id: int) -> tuple[Result, Failed | Stopped | None]:
         child = Worker(execution_id, self._interrupted, self._owner)
-        return child.run(), child._ending
+        return child.run(), child.ending
 
     def _finish(
         self,
@@ -88,8 +89,8 @@ class Worker:
                 cause = f"The job's flow stops at {key}. A restart goes on from there."
                 logger.info("%s", cause)
                 actions.record(instances.get(self._instance_id), "stop", Actor(self._job.name, "transition"), cause)
-            if isinstance(self._ending, Failed):
-                note_change(self._ending.error)
+            if isinstance(self.ending, Failed):
+                note_change(self.ending.error)
             instances.close(instances.lock(self._instance_id), status, failure, exit_code)
             if self._is_root:
                 close_lease(self._execution_id, "Its parent ended before its own end was recorded.")

@@ -5,7 +5,7 @@ from datetime import datetime
 from itertools import repeat
 from typing import Any
 
-from django.db import DEFAULT_DB_ALIAS, connections, models
+from django.db import connections, models, router
 from django.utils import timezone
 
 from batchadmin.items.model_fields import field_named, is_filled_by_database, is_stamped, storable_fields
@@ -28,13 +28,13 @@ _ADVANCE_SEQUENCE = """
 """
 
 
-def bulk_insert(model: type[models.Model], columns: Mapping[str, Sequence[Any]], length: int) -> None:
+def bulk_insert(model: type[models.Model], columns: Mapping[str, Sequence[Any]], length: int, using: str) -> None:
     """Fields that `columns` lacks get what `Model.save` would give them."""
-    connection = connections[DEFAULT_DB_ALIAS]
+    connection = connections[using]
     quote = connection.ops.quote_name
     fields = [each for each in storable_fields(model) if each.attname in columns or not is_filled_by_database(each)]
     target = f"{quote(model._meta.db_table)} ({', '.join(quote(str(field.column)) for field in fields)})"
-    rows = _rows(fields, columns, length)
+    rows = _rows(connection, fields, columns, length)
     with connection.cursor() as cursor:
         if connection.vendor == "postgresql":
             # Django does not translate the errors of COPY by itself.
@@ -51,7 +51,7 @@ def bulk_insert(model: type[models.Model], columns: Mapping[str, Sequence[Any]],
 
 def bulk_update(model: type[models.Model], key: Sequence[str], columns: Mapping[str, Sequence[Any]]) -> None:
     """Sets the other columns of the rows that have these keys, and their `auto_now` fields."""
-    connection, length = connections[DEFAULT_DB_ALIAS], len(columns[key[0]])
+    connection, length = connections[router.db_for_write(model)], len(columns[key[0]])
     changed = [
         field
         for field in storable_fields(model)
@@ -63,14 +63,15 @@ def bulk_update(model: type[models.Model], key: Sequence[str], columns: Mapping[
     with connection.cursor() as cursor:
         cursor.executemany(
             f"UPDATE {quote(model._meta.db_table)} SET {', '.join(settings)} WHERE {' AND '.join(conditions)}",
-            list(_rows([*changed, *keys], columns, length)),
+            list(_rows(connection, [*changed, *keys], columns, length)),
         )
 
 
-def _rows(fields: Sequence[models.Field], columns: Mapping[str, Sequence[Any]], length: int) -> Iterable[Sequence[Any]]:
-    connection = connections[DEFAULT_DB_ALIAS]
+def _rows(
+    connection: Any, fields: Sequence[models.Field], columns: Mapping[str, Sequence[Any]], length: int
+) -> Iterable[Sequence[Any]]:
     values = [
-        _prepared(field, columns[field.attname])
+        _prepared(connection, field, columns[field.attname])
         if field.attname in columns
         else [field.get_db_prep_save(value, connection) for value in _defaults(field, length)]
         for field in fields
@@ -89,8 +90,7 @@ def _defaults(field: models.Field, length: int) -> Iterable[Any]:
     return repeat(field.get_default(), length)
 
 
-def _prepared(field: models.Field, values: Iterable[Any]) -> Iterable[Any]:
-    connection = connections[DEFAULT_DB_ALIAS]
+def _prepared(connection: Any, field: models.Field, values: Iterable[Any]) -> Iterable[Any]:
     if type(field) in _UNPREPARED or (type(field) in _TEXT_ON_SQLITE and connection.vendor == "postgresql"):
         return values
     if type(field) in _TEXT_ON_SQLITE:

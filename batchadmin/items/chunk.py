@@ -1,20 +1,43 @@
 """What readers hand to the engine."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy, deepcopy
 from dataclasses import dataclass, field
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
+from uuid import UUID
 
 from django.db.models import Model
 
-from batchadmin.errors import RecordError
+from batchadmin.errors import BatchError
 
 MAX_CHUNK_SIZE = 1_000_000
+
+_IMMUTABLE = {str, int, float, bool, bytes, type(None), Decimal, date, datetime, time, timedelta, UUID}
 
 
 def snapshot(item: Any) -> Any:
     """Code that fills one dict or list again for each record must not change the records before."""
     return item.copy() if isinstance(item, dict | list) else item
+
+
+def pristine(item: Any) -> Any:
+    """A copy to work on. The job's code may change it, and may then have to be given the record again."""
+    if type(item) in _IMMUTABLE:
+        return item
+    if type(item) is dict:
+        return {name: value if type(value) in _IMMUTABLE else pristine(value) for name, value in item.items()}
+    if isinstance(item, Model):  # many times quicker than deepcopy
+        twin = copy(item)
+        vars(twin).update(pristine({name: value for name, value in vars(item).items() if name != "_state"}))
+        twin._state.fields_cache = deepcopy(item._state.fields_cache) if item._state.fields_cache else {}
+        return twin
+    try:
+        return deepcopy(item)
+    except TypeError as error:
+        raise BatchError(f"Rejecting records needs items that can be copied ({error}); yield plain values.") from None
 
 
 @dataclass(frozen=True)
@@ -26,7 +49,7 @@ class Chunk:
     cursor: Any  # where reading resumes after this chunk
     last: bool
     text: Callable[[int], str]  # a record as its source has it
-    unreadable: dict[int, RecordError] = field(default_factory=dict)
+    unreadable: Mapping[int, Exception] = field(default_factory=dict)
     lines: Sequence[int] | None = None  # of each record
     keys: Sequence[str] | None = None
     hold: Callable[[], "Chunk"] | None = None  # in the chunk's transaction, locks its rows and reads them again

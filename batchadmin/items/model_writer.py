@@ -3,7 +3,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from django.core import checks
-from django.db import DEFAULT_DB_ALIAS, connection, models, router
+from django.db import DEFAULT_DB_ALIAS, connections, models, router
 
 from batchadmin.errors import BadValue, BatchError, InvalidJobDefinition
 from batchadmin.items.chunk import CheckedColumns
@@ -42,6 +42,10 @@ class ModelWriter:
                     f"Nothing keeps {key!r} unique in {model.__name__}, so it cannot be a writer's key; "
                     "add unique=True or a UniqueConstraint on exactly those fields."
                 )
+
+    @property
+    def database(self) -> str:
+        return router.db_for_write(self.model)
 
     @property
     def record_key(self) -> Sequence[models.Field]:
@@ -137,15 +141,18 @@ class ModelWriter:
                 obj=job,
                 id="batchadmin.W002",
             )
-        if router.db_for_write(self.model) != DEFAULT_DB_ALIAS:
+        if self.database != DEFAULT_DB_ALIAS and not self.key:
             yield checks.Error(
-                f"{name} is not on the default database, so its rows cannot commit with the checkpoint.",
-                hint="Route the model to the default database.",
+                f"{name} is not on the default database, so a crash can repeat a chunk and double its rows.",
+                hint="Give the writer a key, or route the model to the default database.",
                 obj=job,
                 id="batchadmin.E002",
             )
         for field in storable_fields(self.model):
-            if connection.vendor == "sqlite" and (getattr(field, "max_digits", 0) or 0) > SQLITE_EXACT_DIGITS:
+            if (
+                connections[self.database].vendor == "sqlite"
+                and (getattr(field, "max_digits", 0) or 0) > SQLITE_EXACT_DIGITS
+            ):
                 yield checks.Error(
                     f"SQLite would round {field} after {SQLITE_EXACT_DIGITS} digits.",
                     hint=f"Lower its max_digits to {SQLITE_EXACT_DIGITS}, or use PostgreSQL.",

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from django.db import DEFAULT_DB_ALIAS, models
+from django.db import models, router
 
 _KEYS_PER_QUERY = 900
 
@@ -17,7 +17,7 @@ def stored_rows(
     lock: bool = False,
 ) -> dict[tuple[Any, ...], dict[str, Any]]:
     """The named values of each row that has one of these keys."""
-    table = model._base_manager.using(DEFAULT_DB_ALIAS).order_by().values(*dict.fromkeys([*key, *names]))
+    table = model._base_manager.using(router.db_for_write(model)).order_by().values(*dict.fromkeys([*key, *names]))
     table = table.select_for_update() if lock else table
     return {
         tuple(row[name] for name in key): row

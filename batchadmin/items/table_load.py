@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from django.db import DataError, IntegrityError, models, transaction
+from django.db import DataError, IntegrityError, connections, models, router, transaction
 
 from batchadmin.errors import BadValue, ConstraintViolation, RecordConflict, RecordError
 from batchadmin.items.bulk_write import bulk_insert, bulk_update
@@ -48,6 +48,12 @@ def _same(stored: Any, given: Any) -> bool:
     return not isinstance(stored, list) or all(map(_same, stored, given))
 
 
+def _check_now(alias: str) -> None:
+    """While a record can still be blamed. SQLite ignores deferrable constraints."""
+    if connections[alias].vendor == "postgresql":
+        connections[alias].check_constraints()
+
+
 class TableLoad:
     def __init__(
         self,
@@ -84,11 +90,13 @@ class TableLoad:
 
     def _store(self, fresh: Mapping[str, Sequence[Any]], length: int, amended: Sequence[int]) -> Exception | None:
         try:
-            with transaction.atomic():
+            with transaction.atomic(alias := router.db_for_write(self._model)):
                 if amended:
                     bulk_update(self._model, self._key, self._only(amended))
                 if length:
-                    bulk_insert(self._model, fresh, length)
+                    bulk_insert(self._model, fresh, length, alias)
+                if any(getattr(each, "deferrable", None) for each in self._model._meta.constraints):
+                    _check_now(alias)
         except (IntegrityError, DataError) as error:
             return error
         return None

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from django.db import DEFAULT_DB_ALIAS
 from django.db.models import QuerySet
 
 from batchadmin import plain_json
@@ -23,7 +22,7 @@ class Inheritance:
         assert writer.provenance
         self._writer, self._provenance = writer, writer.provenance.attname
         self._stamps = [writer.stamp(ancestor) for ancestor in ancestors]
-        self._table = writer.model._base_manager.using(DEFAULT_DB_ALIAS).order_by()
+        self._table = writer.model._base_manager.using(writer.database).order_by()
         self._fields = [field.attname for field in writer.model._meta.concrete_fields]
         self._primary_key = [field.attname for field in writer.model._meta.pk_fields]
         self.seen = KeySet()
@@ -50,7 +49,7 @@ class Inheritance:
         keys = [tuple(row[name] for name in self._primary_key) for row in rows]
         for condition in conditions(self._primary_key, keys):
             # Not delete(), whose cascade would take other tables' rows with it, unarchived.
-            self._table.filter(condition)._raw_delete(DEFAULT_DB_ALIAS)
+            self._table.filter(condition)._raw_delete(self._writer.database)
         return [self._archived(Amendment.Kind.REMOVED, row) for row in rows]
 
     def missing(self) -> Iterator[list[Amendment]]:

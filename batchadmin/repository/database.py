@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 
 from django.db import OperationalError, connection, transaction
@@ -66,16 +66,32 @@ def without_open_cursors() -> Iterator[None]:
         features.can_use_chunked_reads = usual
 
 
-def check_deferred_constraints() -> None:
-    """They can wait for other transactions, which must not happen at the commit, while the lease is locked."""
+def check_deferred_constraints(sqlite_tables: Collection[str] = ()) -> None:
+    """They can wait for other transactions, which must not happen at the commit, while the lease is locked.
+
+    Before its commit, SQLite can check only by reading whole tables.
+    """
+    connection.validate_no_broken_transaction()
     if connection.vendor == "postgresql":
         with connection.cursor() as cursor:
-            cursor.execute("SET CONSTRAINTS ALL IMMEDIATE")
+            cursor.execute("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED")
+    elif sqlite_tables:
+        connection.check_constraints(list(sqlite_tables))
+
+
+def lost_a_race(error: BaseException) -> bool:
+    """A deadlock or a serialization failure: the same transaction may well succeed next time."""
+    return getattr(error.__cause__, "sqlstate", None) in ("40001", "40P01")
+
+
+def is_nested() -> bool:
+    """Between chunks: whether the whole run is inside someone's transaction, as in a test."""
+    return connection.in_atomic_block or not connection.get_autocommit()
 
 
 def drop_broken_connection() -> None:
     """After an error, so that the next query connects again."""
-    if connection.connection and not connection.is_usable():
+    if connection.connection and not connection.in_atomic_block and not connection.is_usable():
         connection.close()
 
 

@@ -26,6 +26,7 @@ from batchadmin.repository.models import (
 )
 from batchadmin.repository.models.spring import RUNNING, TEXT_LENGTH
 from batchadmin.repository.steps import history
+from batchadmin.text import searchable
 
 _SEARCHED_LENGTH = 10_000
 
@@ -76,9 +77,11 @@ def next_run_id(job: Job) -> int:
 @contextmanager
 def bookkeeping() -> Iterator[None]:
     """A short transaction that PostgreSQL ends if its process freezes, so that its locks pass on."""
+    is_outermost = not database.is_nested()
     with database.writing():
         milliseconds = conf.lease_duration().total_seconds() * 1000
-        database.set_for_transaction("idle_in_transaction_session_timeout", f"{milliseconds:.0f}")
+        if is_outermost:
+            database.set_for_transaction("idle_in_transaction_session_timeout", f"{milliseconds:.0f}")
         yield
 
 
@@ -101,7 +104,7 @@ def create(job: Job, identity: Mapping[str, Any], manifest: Manifest | None) -> 
         Manifest.objects.bulk_create([manifest])
     run_id = identity.get(RUN_ID)
     return InstanceSummary(
-        search_text=" ".join([job.name, manifest.sha256 if manifest else ""]).lower(),
+        search_text=searchable(f"{job.name} {manifest.sha256 if manifest else ''}"),
         instance=instance,
         job_name=job.name,
         label=describe(identity),
@@ -135,7 +138,7 @@ def add_execution(
 
 
 def _make_findable(summary: InstanceSummary, texts: Iterable[str]) -> None:
-    for text in map(str.lower, texts):
+    for text in map(searchable, texts):
         if text not in summary.search_text and len(summary.search_text) < _SEARCHED_LENGTH:
             summary.search_text += " " + text
 

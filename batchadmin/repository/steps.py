@@ -150,11 +150,15 @@ def save_progress(step_id: int, progress: Progress, exit_code: str) -> None:
     save_amendments(step_id, progress.amendments)
 
 
+def count_rollbacks(step_id: int, rollbacks: int) -> bool:
+    return _update(step_id, rollback_count=F("rollback_count") + rollbacks)
+
+
 def save_amendments(step_id: int, amendments: Sequence[Amendment]) -> None:
     if amendments:
         names = ("kind", "key", "record", "line", "before", "after")
         columns = {name: [getattr(each, name) for each in amendments] for name in names}
-        bulk_insert(Amendment, {"step_id": [step_id] * len(amendments), **columns}, len(amendments))
+        bulk_insert(Amendment, {"step_id": [step_id] * len(amendments), **columns}, len(amendments), DEFAULT_DB_ALIAS)
 
 
 def forget_missing(step_ids: Sequence[int]) -> None:

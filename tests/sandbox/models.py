@@ -51,3 +51,17 @@ class Ledger(models.Model):
     def save(self, **kwargs):
         self.balance = abs(self.balance)
         super().save(**kwargs)
+
+
+class Archived(models.Model):
+    number = models.IntegerField(unique=True)
+
+
+class Seat(models.Model):
+    number = models.IntegerField()
+
+    class Meta:
+        required_db_vendor = "postgresql"
+        constraints = [
+            models.UniqueConstraint(fields=["number"], name="seat_once", deferrable=models.Deferrable.DEFERRED)
+        ]

@@ -10,6 +10,7 @@ from batchadmin.engine.recovery import evidence_of_loss
 from batchadmin.repository import leases
 from batchadmin.repository.models import ChildLink, InstanceSummary, Manifest, Status
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING
+from batchadmin.text import searchable
 
 WORKER_LOST = "WORKER_LOST"
 INPUT_CHANGED = "INPUT_CHANGED"
@@ -63,12 +64,12 @@ class Search:
     def summaries(self) -> QuerySet[InstanceSummary]:
         found = InstanceSummary.objects.order_by("-pk")
         found = found.filter(job_name=self.job) if self.job else found
-        for word in self.text.lower().split()[:_MOST_WORDS]:
+        for word in self.text.split()[:_MOST_WORDS]:
             if word.startswith("#") and word[1:].isdecimal():
                 found = found.filter(pk=int(word[1:20]))
             else:
                 is_id = Q(pk=int(word)) if word.isdecimal() and len(word) < 19 else Q()
-                found = found.filter(is_id | Q(search_text__contains=word))
+                found = found.filter(is_id | Q(search_text__contains=searchable(word)))
         # Ids rise with time, so a range of ids finds the place without a sort.
         ids = InstanceSummary.objects.values("pk")
         if self.since:

@@ -14,10 +14,10 @@ _BLOCK = 1 << 20
 class Draft:
     """Its state commits with each chunk, and a later start copies the bytes that it describes."""
 
-    def __init__(self, target: Path, family: str, start: int) -> None:
-        """`family` is shared by the starts of one step, which `start` numbers."""
+    def __init__(self, target: Path, family: str, start: tuple[int, int]) -> None:
+        """`family` is shared by the starts and tries of one step, which `start` puts in order."""
         self._target, self._family, self._start = target, f".batchadmin-{family}", start
-        self._path = target.parent / (f"{self._family}.{start}.partial")
+        self._path = target.parent / (f"{self._family}.{start[0]}-{start[1]}.partial")
         self._digest, self._size = hashlib.sha256(), 0
         self._earlier: Path | None = None
         self._may_be_committed = False
@@ -53,17 +53,29 @@ class Draft:
 
     def add(self, data: bytes, whole: bool) -> dict[str, Any]:
         """Returns the state to commit, once what it describes is on the disk."""
+        self._before = self._digest.copy(), self._size
         self.append(data)
         os.fsync(self._file.fileno())
         if not self._may_be_committed:
             _sync_folder(self._path.parent)
         self._may_be_committed = True
-        return {"path": str(self._path), "size": self._size, "sha256": self._digest.hexdigest(), "whole": whole}
+        return {
+            "target": str(self._target),
+            "path": str(self._path),
+            "size": self._size,
+            "sha256": self._digest.hexdigest(),
+            "whole": whole,
+        }
+
+    def take_back(self) -> None:
+        """Undoes the last `add`, whose transaction was refused."""
+        self._digest, self._size = self._before
+        self._file.truncate(self._size)
 
     def remove_earlier(self) -> None:
         """Once this one's state has committed. Those of later starts belong to a worker that replaced ours."""
         for path in self._path.parent.glob(f"{self._family}.*.partial"):
-            if int(path.name.split(".")[-2]) < self._start:
+            if tuple(map(int, path.name.split(".")[-2].split("-"))) < self._start:
                 path.unlink(missing_ok=True)
         if self._earlier:
             self._earlier.unlink(missing_ok=True)

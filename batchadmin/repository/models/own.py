@@ -30,7 +30,7 @@ class InstanceSummary(RepositoryModel):
     records = models.BigIntegerField(default=0, help_text="The most that one step, or a child's, has read.")
     rejected = models.BigIntegerField(default=0, help_text="With its children's.")
     seconds = models.FloatField(default=0, help_text="Of work, over all attempts.")
-    search_text = models.TextField(help_text="Its ids, parameters, digest and errors, in lower case.")
+    search_text = models.TextField(help_text="Its ids, parameters, digest and errors, folded for searching.")
     created_at = models.DateTimeField(default=timezone.now)
     updated_at = models.DateTimeField()
 

@@ -1,0 +1,76 @@
+"""What a run left behind, in a form that two runs can be compared in."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+from django.apps import apps
+from django.db import connections, models, router
+
+from batchadmin.items.model_fields import is_stamped
+from batchadmin.manifests.balance import balance_of
+from batchadmin.repository.models import Checkpoint
+from batchadmin.repository.results import Result
+
+Outcome = dict[str, Counter[str]]
+
+
+def outcome_of(result: Result, ignored: Collection[str]) -> Outcome:
+    assert result.instance
+    counts = (
+        f"{each.job} {step.name}: {step.running_totals} {step.gaps}"
+        for each in balance_of(result.instance).with_descendants()
+        for step in each.steps
+    )
+    files = {path: Path(path).read_bytes().splitlines() for path in written_files()}
+    return {
+        "exit code": Counter([str(result.exit_code).replace("NOOP", "COMPLETED")]),
+        "counts": Counter(counts),
+        **{
+            path: Counter(f"line {number}: {line!r}" for number, line in enumerate(lines, 1))
+            for path, lines in files.items()
+        },
+        **{model._meta.label: Counter(map(repr, _rows(model, ignored).values())) for model in _models(ignored)},
+    }
+
+
+def written_files() -> list[str]:
+    outputs = Checkpoint.objects.filter(step__status="COMPLETED").values_list("output", flat=True)
+    return [output["target"] for output in outputs if output and Path(output["target"]).exists()]
+
+
+def _models(ignored: Collection[str]) -> Iterator[type[models.Model]]:
+    tables = {each.alias: each.introspection.table_names() for each in connections.all() if each.in_atomic_block}
+    for model in apps.get_models(include_auto_created=True):
+        meta = model._meta
+        is_ours = meta.app_label == "batchadmin" or meta.proxy or meta.label in ignored
+        if not is_ours and meta.db_table in tables.get(router.db_for_write(model), ()):
+            yield model
+
+
+def _is_computed(db_default: Any) -> bool:
+    return hasattr(db_default, "resolve_expression") and not isinstance(db_default, models.Value)
+
+
+def _varies(field: Any) -> bool:
+    """Between any two runs: a rollback uses up automatic ids, and clocks move on."""
+    return (
+        isinstance(field, models.AutoField)
+        or _is_computed(field.db_default)
+        or is_stamped(field)
+        or (field.has_default() and callable(field.default) and field.default not in (dict, list))
+    )
+
+
+def _rows(model: type[models.Model], ignored: Collection[str], follow: bool = True) -> dict[Any, dict[str, Any]]:
+    """By primary key. A reference to an id that varies is replaced by the row that it refers to."""
+    fields = [each for each in model._meta.concrete_fields if f"{model._meta.label}.{each.name}" not in ignored]
+    referring = [each for each in fields if isinstance(each, models.ForeignKey) and _varies(each.target_field)]
+    parents = {each: _rows(each.target_field.model, ignored, follow=False) for each in referring if follow}
+    plain = [each.attname for each in fields if each not in referring and not _varies(each)]
+    return {
+        row.pk: {name: getattr(row, name) for name in plain}
+        | {each.name: found.get(getattr(row, each.attname)) for each, found in parents.items()}
+        for row in model._base_manager.using(router.db_for_write(model))
+    }

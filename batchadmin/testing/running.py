@@ -1,0 +1,73 @@
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest import mock
+
+from django.db import transaction
+
+from batchadmin.definition.job import Job
+from batchadmin.engine.admission import admit
+from batchadmin.engine.outcomes import Failed
+from batchadmin.engine.requests import Request
+from batchadmin.engine.step_runner import StepRunner
+from batchadmin.engine.worker import Worker
+from batchadmin.errors import BatchError, ChildJobFailed
+from batchadmin.processes import Process
+from batchadmin.repository.actions import Actor
+from batchadmin.repository.results import Result
+from batchadmin.repository.steps import Progress
+
+
+class InjectedFault(BatchError):
+    pass
+
+
+def run_job(job: Job | str, /, **parameters: Any) -> Result:
+    """As `launch`, but in this thread and transaction, and a failed run raises the error that failed it."""
+    request, error = Request.from_python(job, **parameters), None
+    with transaction.atomic():
+        worker = Worker(admit(request, Actor.system_user("python"), Process.current()))
+        try:
+            result = worker.run()
+        except BaseException as interruption:  # raised later, so that what the run recorded is not rolled back
+            error = interruption
+    if error is None and isinstance(worker.ending, Failed):
+        error = worker.ending.error
+    while isinstance(error, ChildJobFailed) and error.__cause__ is not None:
+        error = error.__cause__
+    if error is not None:
+        raise error
+    return result
+
+
+@contextmanager
+def before_each_commit(hook: Callable[[StepRunner, Progress | None], None]) -> Iterator[None]:
+    """The work and its checkpoint are written by then, so an exception has to undo both."""
+    record = StepRunner.record
+
+    def record_then_call(runner: StepRunner, progress: Progress | None, last: bool) -> None:
+        record(runner, progress, last)
+        hook(runner, progress)
+
+    with mock.patch.object(StepRunner, "record", record_then_call):
+        yield
+
+
+@contextmanager
+def fail_at(step: str, *, record: int | None = None, chunk: int | None = None) -> Iterator[None]:
+    """Raises InjectedFault once, as the step is about to commit that record, that chunk, or else anything."""
+    has_failed = False
+
+    def fail(runner: StepRunner, progress: Progress | None) -> None:
+        nonlocal has_failed
+        if has_failed or runner.run.step != step:
+            return
+        totals = runner.run.totals(step)
+        if totals.read >= (record or 0) and totals.commits >= (chunk or 0):
+            has_failed = True
+            raise InjectedFault(f"Step {step} was made to fail in its chunk {totals.commits}.")
+
+    with before_each_commit(fail):
+        yield
+    if not has_failed:
+        raise AssertionError(f"Step {step} never got to the place where it was to fail.")
