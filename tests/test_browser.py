@@ -11,7 +11,7 @@ from jobs.models import Receipt
 from jobs.samples import write_receipts
 from tests.support import entries, receipt, status, unavailable
 
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.sqlite_only]
 
 
 @pytest.fixture
@@ -53,9 +53,7 @@ def press(page, name):
 
 
 def check_looks(page, schemes=("light",)):
-    """No serious accessibility finding, and nothing wider than a phone. The database has no say in that."""
-    if connection.vendor != "sqlite":
-        return
+    """No serious accessibility finding, and nothing wider than a phone."""
     page.wait_for_load_state()
     for scheme in schemes:
         page.emulate_media(color_scheme=scheme)

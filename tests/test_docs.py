@@ -3,6 +3,7 @@ import re
 from decimal import Decimal
 
 import pytest
+from django.utils.text import slugify
 
 from batchadmin import launch
 from batchadmin.models import StepExecution
@@ -53,6 +54,24 @@ def test_the_corrections_page(manage, csv_file, monkeypatch):
     monkeypatch.chdir(csv_file(receipt(1, "9.00"), name="resent.csv").parent)
     assert [manage(*line.split()[1:])[0] for line in blocks("docs/corrections.md", "console")[0].splitlines()] == [0, 0]
     assert Receipt.objects.get().amount == 9
+
+
+def test_the_faults_page():
+    assert run_examples("docs/faults.md")["result"].status == "COMPLETED"
+
+
+def test_the_testing_page(tmp_path):
+    run_examples("docs/testing.md")["test_import"](None, tmp_path)
+    assert Receipt.objects.count() == 10
+
+
+def test_every_link_between_the_pages_leads_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), (page, name)
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else []
+            assert not anchor or anchor in map(slugify, headings), (page, anchor)
 
 
 def test_the_json_example_has_the_real_fields(manage, bad_third):

@@ -1,5 +1,6 @@
 """Ownership, with real processes and real signals."""
 
+import multiprocessing
 import signal
 import threading
 import time
@@ -7,7 +8,7 @@ from datetime import timedelta
 
 import psutil
 import pytest
-from django.db import connection
+from django.db import connection, transaction
 from django.db.models.functions import Now
 
 from batchadmin import ChunkStep, JobExecutionAlreadyRunning, JobInstanceAbandoned, launch
@@ -187,3 +188,36 @@ def test_recovery_spares_live_workers_and_is_not_fooled_by_a_reused_pid(gate, he
     assert operations.recover(TESTER) == [JobInstance.objects.get(summary__label="dead").pk]
     gate.open()
     assert live.outcome()[0] == 0
+
+
+def test_different_identities_launched_together_are_all_accepted(spawn, gate):
+    gate.hold("start")
+    launches = [spawn("launch_together", "count", gate.parameter, f"name={name}") for name in "abcd"]
+    wait_for(lambda: len(list(gate.folder.glob("ready-*"))) == 4)
+    gate.open()
+    assert ([each.outcome()[0] for each in launches], entries()) == ([0] * 4, sorted(TEN * 4))
+
+
+def test_the_console_can_log_in_watch_and_stop_beside_two_busy_jobs(spawn, client, operator):
+    workers = [spawn("runjob", "count", f"name={name}", "count=100000", "seconds_each=0.01") for name in "ab"]
+    wait_for(lambda: len(list_instances(["STARTED"])) == 2)
+    assert client.post("/accounts/login/", {"username": operator.username, "password": "a password"}).status_code == 302
+    assert [row.state for row, _ in client.get("/").context["found"].running] == ["STARTED"] * 2
+    for row in list_instances():
+        client.post(f"/instances/{row.id}/stop/")
+    assert [worker.outcome()[0] for worker in workers] == [5, 5]
+
+
+def test_a_split_runs_inside_a_daemonic_process():
+    connection.close()
+    process = multiprocessing.get_context("fork").Process(target=launch, args=["both_ways"], daemon=True)
+    process.start(), process.join(60)
+    assert entries() == list(range(-10, 11))
+
+
+@pytest.mark.parametrize("commits", [True, False])
+def test_a_launch_on_commit_runs_once_after_a_commit_and_never_after_a_rollback(commits):
+    with transaction.atomic():
+        transaction.on_commit(lambda: launch("count"))
+        transaction.set_rollback(not commits)
+    assert entries() == TEN * commits
