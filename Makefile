@@ -11,8 +11,8 @@ demo: .venv/requirements.installed
 	@DATABASE_URL= $(BIN)/gunicorn batchadmin.site.wsgi --bind 127.0.0.1:$(PORT) --threads 8 --log-level warning
 
 test: .venv/requirements-dev.installed
-	DATABASE_URL= $(BIN)/pytest -n 2
-	$(BIN)/python -m tests.postgres --or-skip $(BIN)/pytest -n 2 -m django_db
+	DATABASE_URL= $(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/python -m tests.postgres --or-skip $(BIN)/pytest -n 2 --dist worksteal -m django_db
 
 chaos: .venv/requirements-dev.installed
 	$(BIN)/python -m tests.chaos $(CHAOS)

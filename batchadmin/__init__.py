@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from batchadmin.definition.composites import FlowStep, JobStep, Split, forward
+from batchadmin.definition.external import ExternalStep
 from batchadmin.definition.job import Job
 from batchadmin.definition.manifests import FileManifest, QueryManifest
 from batchadmin.definition.parameters import SourceField, TargetField
@@ -23,6 +24,7 @@ from batchadmin.errors import (
     JobInstanceAlreadyComplete,
     JobNotRestartable,
     ManifestMismatch,
+    OutcomeUnknown,
     RecordConflict,
     Refusal,
     SkipLimitExceeded,
@@ -52,6 +54,7 @@ __all__ = [
     "Decision",
     "DuplicateInput",
     "End",
+    "ExternalStep",
     "Fail",
     "FileManifest",
     "FileReader",
@@ -69,6 +72,7 @@ __all__ = [
     "JsonLinesWriter",
     "ManifestMismatch",
     "ModelWriter",
+    "OutcomeUnknown",
     "QueryManifest",
     "QuerySetReader",
     "RecordConflict",

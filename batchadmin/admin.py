@@ -143,6 +143,13 @@ class AmendmentAdmin(HistoryAdmin):
     search_fields = ["key", "before", "after"]
 
 
+@admin.register(models.Intent)
+class IntentAdmin(HistoryAdmin):
+    list_display = ["key", "instance", "state", "idempotency_key", "at"]
+    list_filter = ["state"]
+    search_fields = ["key", "idempotency_key", "result"]
+
+
 @admin.register(models.LedgerPage)
 class LedgerPageAdmin(HistoryAdmin):
     list_display = ["step", "first_record"]

@@ -1,3 +1,7 @@
+from django import db
+from django.db.transaction import TransactionManagementError
+
+
 class BatchError(Exception):
     """The base of every batchadmin error."""
 
@@ -69,6 +73,10 @@ class DuplicateInput(Refusal):
     """The file has been imported under another id."""
 
 
+class OutcomeUnknown(Refusal):
+    """A call to another system may or may not have had its effect. It also fails the step that made it."""
+
+
 class PathNotAllowed(Refusal):
     pass
 
@@ -123,3 +131,11 @@ class ConstraintViolation(RecordError):
 
 class RecordRejected(RecordError):
     """The job's own code called `run.reject`."""
+
+
+def is_no_records_fault(error: BaseException) -> bool:
+    """Even `skip=Exception` must not turn an outage, or a mistake in the job, into rejects."""
+    ours = isinstance(error, BatchError) and not isinstance(error, RecordError)
+    outages = (db.OperationalError, db.InterfaceError, db.ProgrammingError, db.NotSupportedError, MemoryError)
+    is_broken_savepoint = isinstance(error, TransactionManagementError)
+    return ours or (isinstance(error, outages) and not is_broken_savepoint)

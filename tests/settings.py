@@ -11,7 +11,7 @@ if "BATCHADMIN_TEST_CHILD" not in os.environ:
 from batchadmin.site.settings import *  # noqa: F403
 from batchadmin.site.settings import BATCHADMIN_HOME, DATABASES, INSTALLED_APPS
 
-INSTALLED_APPS = [*INSTALLED_APPS, "tests.sandbox"]
+INSTALLED_APPS = [*INSTALLED_APPS, "tests.sandbox", "tests.shop"]
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 DATABASES["other"] = {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:", "TEST": {"DEPENDENCIES": []}}
 DATABASE_ROUTERS = ["tests.sandbox.routers.Router"]

@@ -10,14 +10,14 @@ from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 
-from batchadmin import DuplicateInput, TaskStep, launch
+from batchadmin import DuplicateInput, ExternalStep, TaskStep, launch
 from batchadmin.console.urls import urlpatterns
 from batchadmin.definition.registry import get_job
 from batchadmin.engine import operations
 from batchadmin.engine.requests import Request
 from batchadmin.models import Action, InstanceSummary, JobExecution, JobExecutionParameter, Lease, StepExecution
 from jobs.models import Receipt
-from tests.support import TESTER, entries, make_job, receipt, status, task, wait_for
+from tests.support import TESTER, Faulty, entries, make_job, reader_of, receipt, status, task, wait_for
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -130,7 +130,14 @@ def test_the_list_filters_searches_and_pages(console, failed):
     ]:
         assert listed(**query)[0] == ["M"], query
     assert listed(since="2020-01-02", before=older)[0] == ["n0"]
-    for query in [{"before": "x"}, {"q": "\0"}, {"q": "%"}, {"since": "0001-01-01"}, {"until": "2019-12-31"}]:
+    for query in [
+        {"before": "x"},
+        {"q": "\0"},
+        {"q": "%"},
+        {"q": "#" + "9" * 30},
+        {"since": "0001-01-01"},
+        {"until": "2019-12-31"},
+    ]:
         assert listed(**query)[0] == [], query
     assert [count for *_, count in console.get("/instances/tabs/").context["tabs"]] == [27, 0, 1, 0, 26, 0]
 
@@ -249,7 +256,7 @@ def test_the_site_has_a_strict_policy_and_throttles_logins(client, operator):
     assert log_in("a password", REMOTE_ADDR="127.0.0.2").status_code == 302
 
 
-def test_restart_runs_in_its_own_session_and_can_be_stopped(console, gate):
+def test_restart_runs_in_its_own_session_and_can_be_stopped(console, gate, manage):
     gate.fail("write-2")
     instance = launch("count", gate=gate.folder).instance
     gate.open()
@@ -264,6 +271,7 @@ def test_restart_runs_in_its_own_session_and_can_be_stopped(console, gate):
     fragment = console.get(page, headers=HTMX).text
     assert "Committed: 3 records." in fragment and "hx-trigger" in fragment and "<html" not in fragment
 
+    assert manage("batchworker", Lease.objects.get().pk)[0] == 6  # as when a queue delivers it twice
     assert "already running" in post(console, f"{page}abandon/", reason="x")
     assert "Stopping" in post(console, f"{page}stop/")
     gate.open()
@@ -304,11 +312,20 @@ def test_restart_confines_a_new_path_and_shows_changed_input(console, page, bad_
 def test_a_stale_tab_changes_nothing(console, failed, page):
     launch("import_receipts", manifest_id="M")
     for action in ("restart", "abandon"):
-        assert "Attempt 2 has started since" in post(console, f"{page}{action}/", attempt=1, reason="x")
+        assert "Attempt 2 has started since" in post(console, f"{page}{action}/", reason="x", **{":attempt": 1})
     launch("import_receipts", manifest_id="M", max_rejects=1)
     for action in ACTIONS:
-        assert "already complete" in post(console, f"{page}{action}/", attempt=1, reason="x")
+        assert "already complete" in post(console, f"{page}{action}/", reason="x", **{":attempt": 1})
     assert (JobExecution.objects.count(), Action.objects.filter(refused=True).count()) == (3, 5)
+
+
+def test_a_restart_that_cannot_get_anywhere_says_why_and_offers_abandon(console):
+    handler = TaskStep("alert", lambda run: 1 / 0)
+    result = launch(make_job(TaskStep("pay", Faulty(), start_limit=1, on={"FAILED": handler})))
+    shown = console.get(f"/instances/{result.instance}/").text
+    assert "failed in pay." in shown and "<button disabled" in shown and "its start_limit is 1" in shown
+    assert "Abandon for good" in console.get(f"/instances/{result.instance}/plan/").text
+    assert len(console.get("/instances/", {"q": "ZeroDivisionError"}).context["rows"]) == 1
 
 
 def test_abandon_needs_a_reason_and_is_logged(console, operator, failed, page):
@@ -322,6 +339,7 @@ def test_admin_shows_and_searches_every_table_but_changes_none(admin_client, fai
     completed = launch("import_receipts", manifest_id="M", max_rejects=1)
     launch("import_receipts", manifest_id="N", source=csv_file(receipt(1, "9.00")), corrects="M", amend=True)
     launch("parent")
+    launch(make_job(ExternalStep("send", reader=reader_of("a"), key=str, call=lambda *arguments: None)))
     Lease.objects.create(execution_id=completed.execution, expires_at=JobExecution.objects.first().create_time)
     for model in set(apps.get_app_config("batchadmin").get_models()) - {JobExecutionParameter}:
         assert admin.site.is_registered(model)
@@ -363,6 +381,8 @@ def test_a_parent_and_its_child_link_to_each_other_and_the_plan_goes_inside(cons
     for text in ("Committed: 2 of 4 records.", "depends on a branch", "Reject this record and resume"):
         assert text in console.get(f"{pages[0]}plan/").text
 
-    post(console, f"{pages[0]}restart/", max_rejects=1)
+    post(console, f"{pages[0]}restart/", chunk_size=9, **{":reject": "", ":note": "Agreed"})
+    restart = Action.objects.filter(name="restart").earliest("pk")
+    assert (restart.reason, restart.outcome) == ("Agreed", "Attempt 2 began with chunk_size=9 max_rejects=1.")
     wait_for(lambda: status(parent.instance) == "COMPLETED")
     assert "COMPLETED WITH REJECTS" in console.get(pages[0]).text

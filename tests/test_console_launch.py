@@ -2,18 +2,19 @@
 
 from datetime import date
 from itertools import combinations
+from uuid import uuid4
 
 import pytest
 from django import forms
 from django.core.files.uploadedfile import SimpleUploadedFile
 
-from batchadmin import InvalidJobDefinition, JobStep, forward, register
+from batchadmin import InvalidJobDefinition, JobStep, TaskStep, forward, launch, register
 from batchadmin.console.flow_graph import draw
 from batchadmin.engine import operations
 from batchadmin.models import Action, InstanceSummary, JobInstance, Manifest
 from batchadmin.repository import parameters
 from jobs.batch import import_receipts
-from tests.support import HEADER, make_job, receipt, task
+from tests.support import HEADER, Faulty, make_job, receipt, task
 from tests.test_docs import blocks
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -108,6 +109,25 @@ def test_an_upload_is_kept_even_across_a_mistake_and_a_large_one_is_refused(cons
 
     settings.BATCHADMIN_MAX_UPLOAD_MB = 0.001
     assert console.post(LAUNCH, {"manifest_id": "N", **upload(*map(receipt, range(99)))}).status_code == 413
+
+
+def test_a_callable_default_is_fixed_by_the_form_and_untouched_options_survive_a_restart(console):
+    options = {"attempt": forms.CharField(strip=False)}
+    job = register(
+        make_job(TaskStep("work", Faulty()), identity={"token": forms.UUIDField(initial=uuid4)}, options=options)
+    )
+    token = console.get(f"/jobs/{job.name}/launch/").context["form"]["token"].value()
+    instance = launch(job, token=token, attempt=" a\nb ").instance
+    console.post(f"/instances/{instance}/restart/", {"attempt": " ab ", ":attempt": 1})
+    assert (InstanceSummary.objects.get().attempts, launched()["attempt"]) == (2, " a\nb ")
+
+
+def test_a_correction_inherits_no_reject_limit_and_no_finished_target(console, bad_third, tmp_path):
+    parent = launch(
+        "close_day", manifest_id="M", source=bad_third, target=tmp_path / "out", max_rejects=1, chunk_size=2
+    )
+    suggested = console.get(f"/instances/{parent.instance}/correct/").context["form"].initial
+    assert suggested == {"manifest_id": "M-r2", "source": str(bad_third), "chunk_size": "2", "encoding": "utf-8"}
 
 
 def test_what_is_launched_is_what_was_previewed(console, folders):

@@ -142,8 +142,8 @@ def test_listing_missing_rows_survives_a_failure(receipts, monkeypatch):
     receipts("A", *map(receipt, (1, 2, 3)))
     listing = Inheritance.missing
 
-    def fail_afterwards(self):
-        yield from listing(self)
+    def fail_afterwards(self, seen):
+        yield from listing(self, seen)
         monkeypatch.undo()
         raise RuntimeError
 

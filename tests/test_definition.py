@@ -22,6 +22,7 @@ from batchadmin import (
     launch,
     register,
 )
+from batchadmin.checks import check_database
 from batchadmin.definition.registry import all_jobs
 from jobs.batch import import_receipts
 from jobs.models import Receipt
@@ -119,3 +120,10 @@ class SalesElsewhere:
 def test_a_model_on_another_database_is_refused(settings):
     settings.DATABASE_ROUTERS = [SalesElsewhere()]
     assert [message.id for message in file_job(load_step(Sale)).check()] == ["batchadmin.E002"]
+
+
+@pytest.mark.sqlite_only
+def test_unsafe_sqlite_settings_get_a_warning(monkeypatch):
+    assert check_database() == []
+    monkeypatch.setitem(connection.settings_dict, "OPTIONS", {})
+    assert [message.id for message in check_database()] == ["batchadmin.W001"]

@@ -5,6 +5,7 @@ from decimal import Decimal
 import pytest
 from django.utils.text import slugify
 
+import batchadmin
 from batchadmin import launch
 from batchadmin.models import StepExecution
 from jobs.models import Receipt
@@ -65,8 +66,13 @@ def test_the_testing_page(tmp_path):
     assert Receipt.objects.count() == 10
 
 
+def test_the_public_api_fits_on_one_page():
+    page = (ROOT / "docs/api.md").read_text()
+    assert [name for name in batchadmin.__all__ if f"`{name}`" not in page] == [] and len(page.splitlines()) <= 60
+
+
 def test_every_link_between_the_pages_leads_somewhere():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+    for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
         for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / name if name else page
             assert target.exists(), (page, name)

@@ -16,7 +16,7 @@ from tests.sandbox.models import Specimen
 from tests.support import HEADER, file_job, load_step
 from tests.test_csv_files import ROWS, load
 
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.sqlite_only]
 
 NAMES = HEADER.split(",")
 CELLS = [

@@ -4,7 +4,6 @@ from decimal import Decimal
 import pytest
 from django import forms
 from django.db import connection
-from django.test.utils import CaptureQueriesContext
 
 from batchadmin import (
     ChunkStep,
@@ -146,9 +145,10 @@ def test_a_job_that_updates_its_rows_never_writes_back_over_an_edit():
 def test_a_backfill_handles_each_row_once_without_an_offset(chunk_size):
     job = unpinned_job(QuerySetReader(Specimen.objects.filter(text="new")), failing_at(10, mark_done), chunk_size)
     assert launch(job).status == "FAILED"
-    with CaptureQueriesContext(connection) as queries:
+    queries = []
+    with connection.execute_wrapper(lambda execute, sql, *rest: queries.append(sql) or execute(sql, *rest)):
         assert (launch(job).status, entries()) == ("COMPLETED", EVEN)
-    assert not any("OFFSET" in query["sql"] for query in queries)
+    assert not any("OFFSET" in sql for sql in queries)
 
 
 def test_a_step_that_adds_to_what_it_reads_ends():

@@ -4,10 +4,10 @@ import itertools
 import os
 import random
 import re
-import threading
 from collections import Counter
 
 import pytest
+from django.db import connection
 
 from batchadmin import (
     AGAIN,
@@ -25,6 +25,7 @@ from batchadmin import (
 )
 from batchadmin.definition.registry import all_jobs
 from batchadmin.engine.operations import admit_here
+from batchadmin.engine.outcomes import Interruption
 from batchadmin.engine.plan import Move
 from batchadmin.engine.preview import Reach, preview
 from batchadmin.engine.requests import Request
@@ -163,7 +164,9 @@ def check_nothing_was_lost_or_doubled(random_job, completed):
             assert name in random_job.may_be_left or (len(set(times)) <= 1 and len(times) in (0, size)), name
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_FLOWS", 60))))
+@pytest.mark.parametrize(
+    "seed", range(int(os.environ.get("RANDOM_FLOWS", 60 if connection.vendor == "sqlite" else 15)))
+)
 def test_a_random_job_follows_its_plans_and_repeats_no_work(seed):
     random_job, last_row = RandomJob(seed), 0
     for _ in range(40):
@@ -171,7 +174,7 @@ def test_a_random_job_follows_its_plans_and_repeats_no_work(seed):
         plans = {plan.name: plan for plan in preview(random_job.job, summary, {})}
         faults_before = random_job.faults_fired
 
-        random_job.interrupted = threading.Event()
+        random_job.interrupted = Interruption()
         result = Worker(admit_here(Request.to_launch(random_job.job, {}), TESTER), random_job.interrupted).run()
 
         rows = list(StepExecution.objects.filter(pk__gt=last_row).order_by("pk"))

@@ -2,7 +2,7 @@ import threading
 import time
 
 import pytest
-from django.db import IntegrityError, OperationalError, connection, connections
+from django.db import IntegrityError, OperationalError, ProgrammingError, connection, connections, transaction
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -101,7 +101,7 @@ def test_a_failing_chunk_is_narrowed_by_halving_and_no_further_than_the_limit():
     assert (result.error.type, len(calls)) == ("SkipLimitExceeded", 12) and "Record 2 " in result.error.message
 
 
-@pytest.mark.parametrize("error", [KeyError, OperationalError])
+@pytest.mark.parametrize("error", [KeyError, OperationalError, ProgrammingError])
 def test_other_errors_and_outages_are_not_skipped_or_narrowed(error):
     calls = []
     job = job_of(writer=raising_at(5, error=error, calls=calls), skip=ValueError if error is KeyError else Exception)
@@ -116,6 +116,7 @@ def test_a_reader_that_raises_is_not_taken_to_have_ended():
     assert launch(job_of(read, skip=ValueError), max_rejects=9).status == "FAILED"
     assert "yield error, cursor" in Failure.objects.get().traceback
     assert launch(job_of([1, KeyError()], skip=ValueError), max_rejects=9).error.type == "KeyError"
+    assert launch(job_of([1, OperationalError()], skip=Exception), max_rejects=9).error.type == "OperationalError"
 
 
 @pytest.mark.parametrize("catches", [False, True])
@@ -157,6 +158,63 @@ def test_an_error_that_the_jobs_code_swallowed_cannot_pass_for_a_write():
             Entry.objects.create(number=None)
 
     assert (launch(job_of(writer=write), max_rejects=9).status, entries()) == ("FAILED", [])
+    in_processor = job_of([1], processor=lambda number, run: write([number], run) or number)
+    assert (launch(in_processor, max_rejects=9).status, entries()) == ("FAILED", [])
+
+
+@pytest.mark.parametrize("bad", [None, 7])
+def test_records_that_share_an_object_go_on_sharing_it(bad):
+    account = Specimen.objects.create(key=1, ratio=0)
+
+    def write(items, run):
+        for item in items:
+            item["account"].ratio += item["amount"]
+            item["account"].save()
+            if item["amount"] == bad:
+                raise ValueError
+
+    items = [{"account": account, "amount": number, "lock": threading.Lock()} for number in TEN]
+    launch(job_of(items, write, 10, skip=ValueError), max_rejects=1)
+    assert Specimen.objects.get().ratio == 55 - (bad or 0)
+
+
+@pytest.mark.parametrize(("writes", "calls"), [(True, [[1, 2, 3, 4], [1, 2, 4]]), (False, [[1, 2, 3, 4]])])
+def test_a_writers_own_verdicts_stand_and_it_is_called_again_only_if_it_wrote(writes, calls):
+    seen = []
+
+    def write(numbers, run):
+        seen.append(list(numbers))
+        if len(numbers) == 4:
+            run.reject(3, "too many")
+        if writes:
+            write_entries(numbers, run)
+
+    result = launch(job_of([1, 2, 3, 4], write, 9), max_rejects=1)
+    assert (seen, result.steps[0].rejected, entries()) == (calls, 1, [1, 2, 4] * writes)
+
+
+def test_a_rejected_record_leaves_no_callback_or_exit_code_and_the_writer_still_gets_one_batch():
+    paid, batches = [], []
+
+    def process(number, run):
+        transaction.on_commit(lambda: paid.append(number))
+        if number % 4 == 0:
+            run.exit_code = "ODD"
+            raise ValueError
+        return number
+
+    result = launch(job_of(TEN, raising_at(calls=batches), 10, processor=process, skip=ValueError), max_rejects=2)
+    assert (result.exit_code, [paid]) == ("COMPLETED", batches) and paid == [n for n in TEN if n % 4]
+
+
+def test_a_callback_that_raises_after_the_commit_does_not_repeat_the_chunk():
+    def write(numbers, run):
+        write_entries(numbers, run)
+        if 5 in numbers:
+            transaction.on_commit(lambda: Entry.objects.create(number=None))
+
+    job = job_of(writer=write)
+    assert ([launch(job, max_rejects=1).status for _ in range(2)], entries()) == (["FAILED", "COMPLETED"], TEN)
 
 
 def test_a_stop_while_narrowing_loses_nothing(monkeypatch):
@@ -223,7 +281,7 @@ def test_the_tries_are_counted_for_each_chunk_and_a_reader_is_reopened_from_its_
             yield number, number
 
     assert (launch(job_of(read, retry=AT_ONCE)).status, entries()) == ("COMPLETED", TEN)
-    assert cursors == [None, None, None, 3, 3, 6]
+    assert cursors == [None, None, None, 4, 4, 7]
 
 
 def test_an_error_that_outlasts_its_tries_can_then_be_skipped():

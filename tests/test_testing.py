@@ -1,14 +1,16 @@
 """batchadmin.testing, used as a job's author would: inside the test's transaction."""
 
 import itertools
+from datetime import date
 
 import pytest
+from django.db import IntegrityError
 
 from batchadmin import ChunkStep, GiveUp, JobStep, ModelWriter, Split, Stop, TaskStep
 from batchadmin.testing import InjectedFault, assert_restartable, fail_at, run_job
 from jobs.models import Payment, Receipt
 from tests.sandbox.models import Entry, Sale, Specimen
-from tests.support import TEN, entries, make_job, reader_of, receipt, task, write_entries
+from tests.support import HEADER, TEN, entries, make_job, reader_of, receipt, task, write_entries
 
 pytestmark = pytest.mark.django_db
 
@@ -66,6 +68,26 @@ def test_state_that_is_kept_outside_the_context_is_caught():
     assert assert_restartable(job, ignore=["sandbox.Entry.number"]) == 4
 
 
+def test_state_that_a_new_process_would_lack_and_a_supplied_default_field_are_caught():
+    days = {}
+
+    def sell(number, run):
+        return {"reference": str(number), "amount": 1, "booked": days.get("today", date(2000, 1, 1))}
+
+    remember = TaskStep("remember", lambda run: days.update(today=date(2026, 1, 1)))
+    job = make_job(remember, load(writer=ModelWriter(Sale), processor=sell))
+    with pytest.raises(AssertionError, match=r"Sale\.booked"):
+        assert_restartable(job, on_crash=days.clear)
+
+
+def test_a_single_chunk_proves_nothing_and_a_dangling_reference_fails():
+    with pytest.raises(AssertionError, match="committed only once"):
+        assert_restartable(make_job(load()), {"chunk_size": 99})
+    with pytest.raises(IntegrityError):
+        run_job(make_job(TaskStep("sell", lambda run: Sale.objects.create(reference="a", amount=1, shop_id="no"))))
+    Sale.objects.all().delete()
+
+
 def test_an_outside_effect_is_caught_if_it_is_observed():
     sent = []
     with pytest.raises(AssertionError, match=r"observe\(\): 1 extra"):
@@ -113,3 +135,9 @@ class TestTheJobsInJobs:
     def test_close_day_with_export_receipts(self, parameters, tmp_path):
         assert assert_restartable("close_day", parameters | {"target": tmp_path / "out.csv"}) == 14
         assert [path.name for path in tmp_path.iterdir()] == ["input.csv"]
+
+    def test_a_file_that_was_there_already_stays(self, parameters, tmp_path):
+        run_job("import_receipts", **parameters)
+        (target := tmp_path / "golden.csv").write_bytes(f"{HEADER}\r\n".encode())
+        Receipt.objects.all().delete()
+        assert assert_restartable("export_receipts", {"manifest_id": "A", "target": target}) and target.exists()

@@ -7,6 +7,7 @@ from itertools import pairwise
 from statistics import fmean
 
 from batchadmin.definition.composites import FlowStep, JobStep, Split
+from batchadmin.definition.external import ExternalStep
 from batchadmin.definition.flow import Flow, Node, Pause, Target
 from batchadmin.definition.steps import ChunkStep, Decision, Step
 from batchadmin.definition.transitions import COMPLETED, End, Fail, is_for_failure
@@ -15,7 +16,13 @@ _LETTER = 8  # pixels, on the wide side
 _LONGEST_TEXT = 26
 _STEP_HEIGHT, _PILL_HEIGHT = 46, 22
 _ACROSS, _DOWN, _PADDING = 14, 20, 10
-_KINDS = {ChunkStep: "chunks", Decision: "decision", FlowStep: "flow", Split: "in parallel"}
+_KINDS = {
+    ExternalStep: "outside calls",
+    ChunkStep: "chunks",
+    Decision: "decision",
+    FlowStep: "flow",
+    Split: "in parallel",
+}
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,10 @@
 """Says in a sentence where an instance stands, and what Restart would do."""
 
-from batchadmin.engine.overview import INPUT_CHANGED, SUPERSEDED, WORKER_LOST, InstanceDetail
+from batchadmin.engine.overview import INPUT_CHANGED, OUTCOME_UNKNOWN, SUPERSEDED, WORKER_LOST, InstanceDetail
 from batchadmin.engine.plan import Move
 from batchadmin.engine.preview import Reach
 from batchadmin.repository.models import Status
+from batchadmin.repository.models.spring import RUNNING
 from batchadmin.text import counted
 
 _WHAT_HAPPENED: dict[str, str] = {
@@ -21,8 +22,11 @@ _WHAT_HAPPENED: dict[str, str] = {
 
 def headline(detail: InstanceDetail) -> str:
     row, latest = detail.row, detail.attempts[0]
-    state = row.status if row.state == INPUT_CHANGED else row.state
+    state = row.status if row.state in (INPUT_CHANGED, OUTCOME_UNKNOWN) else row.state
+    state = WORKER_LOST if state in RUNNING and not row.live else state
     unfinished = [step for step in latest.steps if step.status not in (Status.COMPLETED, Status.ABANDONED)]
+    # A handler that failed too is not where the attempt went wrong.
+    unfinished = [step for step in unfinished if step not in latest.other_errors] or unfinished
     place = f" in {unfinished[-1].name}" if unfinished and (row.unfinished or state != SUPERSEDED) else ""
     if state == Status.FAILED and latest.failure and (blame := latest.failure.blame):
         place += f" at {blame['records'][0]['place']}"
@@ -32,7 +36,7 @@ def headline(detail: InstanceDetail) -> str:
         sentences.append(last_accepted.outcome)
     for progress in detail.progress:
         where = f" in {progress.step}" if len(detail.progress) > 1 else ""
-        of_total = "" if progress.total is None else f"{progress.done:,} of "
+        of_total = "" if progress.total is None else f"{progress.done:,} of {'about ' * progress.estimated}"
         sentences.append(f"Committed{where}: {of_total}{counted(progress.total or progress.done, 'record')}.")
     if state == Status.COMPLETED and row.records:
         sentences.append(f"Read: {counted(row.records, 'record')}.")

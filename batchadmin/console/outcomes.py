@@ -32,7 +32,9 @@ def outcome_of(operation: Callable[[], str]) -> tuple[bool, str]:
 
 
 def explained(refusal: errors.Refusal) -> str:
-    if isinstance(refusal, _OF_A_LOST_RACE) and (last := actions.last_accepted(refusal.instance_id or 0)):
+    # It may be about a child, whose number it then names instead.
+    is_own = f"nstance {refusal.instance_id} " in str(refusal) or isinstance(refusal, errors.StaleRequest)
+    if is_own and isinstance(refusal, _OF_A_LOST_RACE) and (last := actions.last_accepted(refusal.instance_id or 0)):
         return f"{refusal} The last action was {last}, at {local_time(last.at)}."
     return str(refusal)
 

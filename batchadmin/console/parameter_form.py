@@ -44,7 +44,11 @@ class ParameterForm(forms.Form):
         self.denied: PathNotAllowed | None = None
         for name, parameter in parameters.items():
             self.fields[name] = forms.CharField(
-                required=False, label=parameter.label or name, widget=_widget(parameter), help_text=_help(parameter)
+                required=False,
+                strip=False,
+                label=parameter.label or name,
+                widget=_widget(parameter),
+                help_text=_help(parameter),
             )
             if isinstance(parameter, SourceField):
                 self.fields[f"{name}:upload"] = forms.FileField(
@@ -65,10 +69,15 @@ class ParameterForm(forms.Form):
         return self.cleaned_data
 
     def _checked(self, name: str, parameter: forms.Field, text: str) -> str:
+        stored = self._stored.get(name, "")
+        if text == stored.replace("\r", "").replace("\n", ""):  # as a browser gives it back
+            text = stored
+        if isinstance(parameter, PathField):
+            text = text.strip()
         if (upload := self.cleaned_data.get(f"{name}:upload")) is not None:
             # Shown again with the form, so that a mistake elsewhere does not cost a second upload.
             text = self.data[name] = keep(upload, digest_of(upload))  # type: ignore[index]
-        if text and text != self._stored.get(name) and isinstance(parameter, PathField):
+        if text and text != stored and isinstance(parameter, PathField):
             text = confined(parameter, text)
         parse_parameters({name: parameter}, {name: text}, {})
         return text

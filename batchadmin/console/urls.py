@@ -17,6 +17,7 @@ urlpatterns = [
     path("instances/<int:instance_id>/stop/", actions.stop, name="stop"),
     path("instances/<int:instance_id>/abandon/", actions.abandon, name="abandon"),
     path("instances/<int:instance_id>/verify/", actions.verify, name="verify"),
+    path("instances/<int:instance_id>/settle/", actions.settle, name="settle"),
     path("instances/<int:instance_id>/note/", actions.note, name="note"),
     path("instances/<int:instance_id>/correct/", launching.correct, name="correct"),
     path("instances/<int:instance_id>/<slug:listing>.csv", registers.download, name="download"),

@@ -93,6 +93,9 @@ class JobStep(Step):
             source: kind for name, source in sources.items() for kind in kinds if isinstance(fields.get(name), kind)
         }
 
+    def forwarding(self, name: str) -> str | None:
+        return self.parameters.sources.get(name) if isinstance(self.parameters, Forward) else None
+
     def _check_forwarded(self, names: Mapping[str, str]) -> None:
         fields = {**self.job.identity_fields, **self.job.option_fields}
         for name in names.keys() - fields.keys():

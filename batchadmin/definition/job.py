@@ -21,6 +21,7 @@ from batchadmin.items.files.writer import FileWriter
 from batchadmin.items.model_writer import ModelWriter
 
 RUN_ID = "run_id"
+_RUN_ID_HELP = "A new number makes a new instance, which does the work again."
 RESERVED = ("corrects", "amend")  # by `launch`
 
 
@@ -33,6 +34,7 @@ class Job:
     options: Mapping[str, forms.Field] = field(default_factory=dict)
     manifest: FileManifest | QueryManifest | None = None
     restartable: bool = True
+    serial: bool = False
     description: str = ""
     expected_every: timedelta | None = None  # the console calls the job overdue after this long without a completion
     flow: Flow = field(init=False)
@@ -54,7 +56,7 @@ class Job:
     def identity_fields(self) -> Mapping[str, forms.Field]:
         if self.manifest or RUN_ID in self.identity:
             return self.identity
-        return {**self.identity, RUN_ID: forms.IntegerField(required=False, min_value=1)}
+        return {**self.identity, RUN_ID: forms.IntegerField(required=False, min_value=1, help_text=_RUN_ID_HELP)}
 
     @cached_property
     def option_fields(self) -> Mapping[str, forms.Field]:
@@ -91,6 +93,18 @@ class Job:
         if isinstance(self.manifest, QueryManifest):
             return [step.name for step in self.chunk_steps if step.reader is self.manifest.rows]
         return list(self.file_readers)
+
+    @cached_property
+    def file_parameters(self) -> tuple[str, str] | None:
+        """The names of the id and the source of its file manifest, or those that it forwards to a child's."""
+        if isinstance(self.manifest, FileManifest):
+            return self.manifest.id, self.manifest.source
+        for step in self.all_steps:
+            for names in filter(None, (child.file_parameters for child in step.child_jobs)):
+                manifest_id, source = map(step.forwarding, names)
+                if manifest_id and source and manifest_id in self.identity and source in self.options:
+                    return manifest_id, source
+        return None
 
     @cached_property
     def family(self) -> list["Job"]:

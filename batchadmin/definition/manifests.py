@@ -51,12 +51,20 @@ class FileManifest:
 
 @dataclass(frozen=True)
 class QueryManifest:
-    """Pins the rows that the reader `rows` selects. With `updates_rows`, those already read may change."""
+    """Pins the rows that the reader `rows` selects. With `updates_rows`, those already read may change.
+
+    With `membership_only`, it pins which rows they are, and not their values.
+    """
 
     id: str
     rows: QuerySetReader
     _: KW_ONLY
     updates_rows: bool = False
+    membership_only: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.rows, QuerySetReader) or self.rows.ranges:
+            raise InvalidJobDefinition("Give QueryManifest the QuerySetReader of a step, without ranges=True.")
 
     @property
     def options(self) -> Mapping[str, forms.Field]:

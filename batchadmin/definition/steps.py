@@ -75,6 +75,10 @@ class Step:
     def forwarded_paths(self) -> Mapping[str, type[forms.Field]]:
         return {}
 
+    def forwarding(self, name: str) -> str | None:
+        """The name under which the parent has the child's parameter, where that can be told."""
+        return None
+
     def _require_retry(self, retry: Any) -> None:
         if not isinstance(retry, Retry | None):
             raise InvalidJobDefinition(f"Step {self.name}: write retry=Retry(SomeError, tries=3).")
@@ -123,6 +127,9 @@ class ChunkStep(Step):
     chunk_size: int = 5000
     skip: Any = ()  # the exception types that reject their record
     retry: Retry | None = _LOST_RACES_ONLY
+    pause: float = 0  # seconds between transactions
+    throttle: Callable[["Run"], float | None] | None = None  # seconds to wait before it is asked again
+    lock_timeout: float | None = None
     replay_safe: bool = False  # a promise that the writer stores nothing twice, if it is given a record again
 
     def __post_init__(self) -> None:
@@ -139,7 +146,15 @@ class ChunkStep(Step):
                 f"Step {self.name}: make the reader a CsvReader or another file reader, a QuerySetReader, "
                 "or a generator function fn(run, cursor)."
             )
+        if self.throttle is not None:
+            self._require_plain_function("throttle", self.throttle)
+        if self.pause < 0 or (self.lock_timeout is not None and self.lock_timeout < 0.001):
+            raise InvalidJobDefinition(f"Step {self.name}: give pause and lock_timeout as seconds, above zero.")
         reader, writer = self.reader, self.writer
+        if self.takes_ranges and (self.processor or self.skip or isinstance(writer, ModelWriter | FileWriter)):
+            raise InvalidJobDefinition(
+                f"Step {self.name}: a range has no single records, so give only a writer fn(queryset, run)."
+            )
         if isinstance(reader, FileReader) and isinstance(writer, ModelWriter) and writer.model is reader.model:
             object.__setattr__(self, "reader", reader.feeding(writer))
 
@@ -161,6 +176,21 @@ class ChunkStep(Step):
         """Those in which a chunk is a transaction, the one with the checkpoint first."""
         of_writer = self.writer.database if isinstance(self.writer, ModelWriter) else DEFAULT_DB_ALIAS
         return list(dict.fromkeys([DEFAULT_DB_ALIAS, of_writer]))
+
+    def size_in(self, run: "Run") -> int:
+        return int(run.params.get("chunk_size") or self.chunk_size)
+
+    @property
+    def takes_ranges(self) -> bool:
+        return isinstance(self.reader, QuerySetReader) and self.reader.ranges
+
+    @property
+    def can_be_narrowed(self) -> bool:
+        return not self.takes_ranges
+
+    @property
+    def has_own_code(self) -> bool:
+        return self.processor is not None or not isinstance(self.writer, ModelWriter | FileWriter)
 
     @property
     def can_be_replayed(self) -> bool:

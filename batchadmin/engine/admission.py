@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from django.db import IntegrityError, OperationalError
 
 from batchadmin.definition.manifests import KEEP_SOURCE
+from batchadmin.engine import plan, serial
 from batchadmin.engine.corrections import corrected_by
 from batchadmin.engine.ownership import Ownership
 from batchadmin.engine.preparation import Prepared, prepare
@@ -15,8 +16,9 @@ from batchadmin.engine.requests import Request, about
 from batchadmin.errors import InvalidJobParameters, JobExecutionAlreadyRunning, ManifestMismatch, Refusal
 from batchadmin.manifests.files import keep_file
 from batchadmin.processes import Process
-from batchadmin.repository import actions, database, instances, leases, manifests, steps
+from batchadmin.repository import actions, database, instances, leases, manifests, parameters, steps
 from batchadmin.repository.actions import Actor
+from batchadmin.repository.models import InstanceSummary
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING
 
 
@@ -53,6 +55,8 @@ def admit(request: Request, actor: Actor, worker: Process | ParentStep | None) -
     existing = instances.find(request.job, request.identity)
     for summary in [existing] if existing else corrected_by(request).instances:
         recover_if_lost(summary, actor)
+    if request.job.serial and (holder := instances.holding_turn(request.job.name)):
+        recover_if_lost(holder, actor)
     prepared = prepare(request)
     if prepared.manifest and prepared.options.get(KEEP_SOURCE):
         with about(existing):
@@ -89,9 +93,12 @@ def _create_execution(
             manifests.note_verified(manifest)
         if not seen:
             summary.corrects, summary.replaces_id = request.corrects, prepared.replaces
+        plan.refuse_if_not_to_resume(summary, request.resume_limit)
         summary.amend |= request.amend
+        summary.resumes = 0 if request.resume_limit is None else summary.resumes + 1
         lease_id = parent.owner.lease_id if parent else None
         execution_id = instances.add_execution(summary, job, request.identity, prepared.options, lease_id)
+        serial.refuse_if_overtaken(job, summary.pk)  # again, now that no other instance can run
         if isinstance(worker, ParentStep):
             steps.link_child(worker.step_id, summary.pk, execution_id)
         else:
@@ -99,12 +106,13 @@ def _create_execution(
         for each in corrected:
             if each.status in RESUMABLE:
                 instances.supersede(each, summary, actor)
-        correcting = f" It corrects {summary.corrects}{', and may amend' * summary.amend}." if summary.corrects else ""
-        actions.record(
-            summary,
-            "restart" if seen else "launch",
-            actor,
-            f"Attempt {summary.attempts} began.{correcting}",
-            request.note,
-        )
+        actions.record(summary, "restart" if seen else "launch", actor, _outcome(summary, prepared), request.note)
     return execution_id
+
+
+def _outcome(summary: InstanceSummary, prepared: Prepared) -> str:
+    before = parameters.load(prepared.summary.last_execution_id)[1] if prepared.summary else prepared.options
+    changed = [name for name in {**before, **prepared.options} if before.get(name) != prepared.options.get(name)]
+    options = " with " + " ".join(f"{name}={prepared.options.get(name, '')}" for name in changed) if changed else ""
+    correcting = f" It corrects {summary.corrects}{', and may amend' * summary.amend}." if summary.corrects else ""
+    return f"Attempt {summary.attempts} began{options}.{correcting}"

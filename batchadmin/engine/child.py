@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 
-from batchadmin.definition.composites import Forward, JobStep
+from batchadmin.definition.composites import JobStep
 from batchadmin.definition.transitions import COMPLETED
 from batchadmin.engine.admission import ParentStep, admit, logging_refusals
 from batchadmin.engine.outcomes import BLAME, Failed, Stopped
@@ -45,9 +45,7 @@ def run_child(step: JobStep, run: Run, parent: ParentStep, launched: int | None,
         cause = f" {result.error.type}: {result.error.message}" if result.error else ""
         error = ChildJobFailed(f"{result.job} instance {result.instance} failed.{cause}")
         if ending and (blamed := vars(ending.error).get(BLAME)):
-            is_forwarded = isinstance(step.parameters, Forward) and all(
-                step.parameters.sources.get(name) == name for name in blamed["remedy"] or ()
-            )
+            is_forwarded = all(step.forwarding(name) == name for name in blamed["remedy"] or ())
             vars(error)[BLAME] = blamed if is_forwarded else {**blamed, "remedy": None}
         error.__cause__ = ending.error if ending else None
         raise Failed(error, final=ending is None or ending.final)

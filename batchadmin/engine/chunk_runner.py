@@ -9,17 +9,18 @@ from django.db import IntegrityError, reset_queries, transaction
 
 from batchadmin import signals, typed_json
 from batchadmin.definition.steps import REJECT_RECORDS, ChunkStep
-from batchadmin.engine.narrowing import ChunkWork, is_no_records_fault
+from batchadmin.engine.narrowing import ChunkWork
 from batchadmin.engine.outcomes import blame
 from batchadmin.engine.reading import open_chunks
 from batchadmin.engine.retrying import Tries
 from batchadmin.engine.step_runner import StepRunner
-from batchadmin.errors import RecordConflict, SkipLimitExceeded
+from batchadmin.errors import RecordConflict, SkipLimitExceeded, is_no_records_fault
 from batchadmin.items.chunk import Chunk
 from batchadmin.items.files.draft import Draft
 from batchadmin.items.files.writer import FileWriter
 from batchadmin.items.model_writer import ModelWriter
-from batchadmin.manifests.inheritance import Inheritance
+from batchadmin.manifests.inheritance import Inheritance, amending
+from batchadmin.manifests.key_set import KeySet
 from batchadmin.repository import database, ledger, steps
 from batchadmin.repository.models import Reject
 
@@ -32,23 +33,28 @@ class ChunkRunner:
         self._position, self._rejected = self._row.checkpoint.position, self._history.totals.rejected
         self._draft: Draft | None = None
         self._matching: Inheritance | None = None
+        self._seen: KeySet | None = None
 
     def run(self) -> None:
         writer = self._step.writer
         with ExitStack() as stack:
             if isinstance(writer, FileWriter):
                 self._begin_file(writer, stack)
-            elif isinstance(writer, ModelWriter) and writer.provenance and (ancestors := self._run.corrected):
-                self._begin_correction(stack.enter_context(closing(Inheritance(writer, ancestors))))
+            elif isinstance(writer, ModelWriter):
+                self._begin_table(writer, stack)
             if not self._row.checkpoint.exhausted:
-                with open_chunks(self._run, self._step, typed_json.loads(self._row.checkpoint.cursor)) as chunks:
+                cursor = typed_json.loads(self._row.checkpoint.cursor)
+                with open_chunks(self._run, self._step, cursor, self._tries) as chunks:
+                    self._make_way(0)
                     for chunk in chunks:
                         self._commit(chunk)
+                        if not chunk.last:
+                            self._make_way(self._step.pause)
             if self._draft:
                 self._draft.publish()
                 self._draft.remove_earlier()
-            if self._matching:
-                self._list_missing(self._matching)
+            if self._matching and self._seen:
+                self._list_missing(self._matching, self._seen)
             if self._has_epilogue:
                 self._runner.complete(self._run.exit_code)
 
@@ -56,9 +62,19 @@ class ChunkRunner:
     def _has_epilogue(self) -> bool:
         return bool(self._draft or self._matching or self._row.checkpoint.exhausted)
 
-    def _commit(self, chunk: Chunk) -> None:
+    def _make_way(self, pause: float) -> None:
+        """Before a chunk is read, so that the wait does not make it stale."""
+        if pause:
+            self._runner.wait(pause)
+        while self._step.throttle and (seconds := self._step.throttle(self._run)):
+            self._runner.wait(seconds)
+
+    def _before_commit(self, chunk: Chunk) -> None:
         if chunk.size:  # a stop that comes with the end of input has nothing left to stop
             self._runner.raise_if_stopping()
+
+    def _commit(self, chunk: Chunk) -> None:
+        self._before_commit(chunk)
         room = max((self._run.params["max_rejects"] or 0) - self._rejected, 0)
         work = ChunkWork(
             self._step, self._run, self._position, room, self._tries.would_retry, self._runner.raise_if_stopping
@@ -66,8 +82,11 @@ class ChunkRunner:
         try:
             progress = self._transact(chunk, work, checks_foreign_keys=database.is_nested())
         except IntegrityError:
-            if not (work.narrows and self._is_committing) or not self._runner.reload():
+            if not (work.narrows and self._is_committing):
                 raise
+            work.put_back()
+            if not self._runner.reload() or self._runner.row.checkpoint.position != self._position:
+                raise  # it did commit, and then a callback raised
             # SQLite found a broken foreign key at the commit. Looking for it sooner is slow, so it is done only now.
             if self._draft:
                 self._draft.take_back()
@@ -75,12 +94,18 @@ class ChunkRunner:
         self._runner.commits += 1
         if self._draft and self._position == self._row.checkpoint.position:
             self._draft.remove_earlier()
-        if self._matching:
-            self._matching.seen.add(progress.entry)
-        self._position, self._rejected = self._position + chunk.size, self._rejected + len(progress.rejects)
+        if self._seen:
+            self._seen.add(progress.entry)
+        self._position, self._rejected = (
+            self._position + len(progress.entry.outcomes),
+            self._rejected + len(progress.rejects),
+        )
         if chunk.size:
             signals.chunk_committed.send_robust(
-                self._run.job, run=self._run, position=self._position, total=self._row.checkpoint.total
+                self._run.job,
+                run=self._run,
+                position=self._position,
+                total=progress.estimated_total or self._row.checkpoint.total,
             )
         reset_queries()  # under DEBUG, Django would keep them
 
@@ -91,7 +116,8 @@ class ChunkRunner:
             for alias in self._step.databases[1:]:
                 stack.enter_context(transaction.atomic(alias))
             try:
-                verdicts = work.run(chunk.hold() if chunk.hold else chunk, checks_foreign_keys)
+                with database.lock_timeout(self._step.lock_timeout):
+                    verdicts = work.run(chunk.hold() if chunk.hold else chunk, checks_foreign_keys)
             except Exception as error:
                 self._blame_processor(error, work)
                 raise
@@ -114,7 +140,7 @@ class ChunkRunner:
         is_passing = isinstance(error, (OSError, self._step.retry.on if self._step.retry else ()))
         if index is None or is_passing or is_no_records_fault(error):
             return
-        work.verdicts.reject_alone(index, (Reject.Phase.PROCESS, error), error)
+        work.verdicts.reject_at(index, Reject.Phase.PROCESS, error)
         rejects = work.verdicts.progress(self._position).rejects
         (culprit,) = (each for each in rejects if each.record == self._position + index + 1)
         listed = f"{self._run.params.get(REJECT_RECORDS) or ''} {self._step.name}:{culprit.record}".strip()
@@ -146,16 +172,20 @@ class ChunkRunner:
         else:
             draft.append(writer.preamble)
 
-    def _begin_correction(self, inheritance: Inheritance) -> None:
-        if inheritance.is_replaced_whole:
-            self._remove(inheritance)
+    def _begin_table(self, writer: ModelWriter, stack: ExitStack) -> None:
+        inheritance = None
+        if writer.provenance and (ancestors := self._run.corrected):
+            inheritance = Inheritance(writer, ancestors)
+            if inheritance.is_replaced_whole:
+                self._remove(inheritance)
+                return
+        if not inheritance and not writer.update:
             return
-        self._matching = inheritance
+        self._matching, self._seen = inheritance, stack.enter_context(closing(KeySet()))
         for step_id in self._history.series:
             for entry in ledger.entries(step_id):
-                inheritance.seen.add(entry)
-        if self._run._amend:
-            self._run._amending = inheritance.amending
+                self._seen.add(entry)
+        self._run._amending = amending(writer, self._seen, inheritance if self._run._amend else None)
 
     def _remove(self, inheritance: Inheritance) -> None:
         while inheritance.rows.exists():
@@ -163,16 +193,16 @@ class ChunkRunner:
                 raise RecordConflict("The manifests that this one corrects have rows to remove; restart with --amend.")
             self._runner.raise_if_stopping()
             with self._runner.transaction():
-                archive = inheritance.remove_some(self._run.params.get("chunk_size") or self._step.chunk_size)
+                archive = inheritance.remove_some(self._step.size_in(self._run))
                 self._runner.record(None, last=False)
                 steps.save_amendments(self._row.pk, archive)
             reset_queries()
 
-    def _list_missing(self, inheritance: Inheritance) -> None:
+    def _list_missing(self, inheritance: Inheritance, seen: KeySet) -> None:
         with self._runner.transaction():
             self._runner.record(None, last=False)
             steps.forget_missing(self._history.series)
-        for page in filter(None, inheritance.missing()):
+        for page in filter(None, inheritance.missing(seen)):
             self._runner.raise_if_stopping()
             with self._runner.transaction():
                 self._runner.record(None, last=False)

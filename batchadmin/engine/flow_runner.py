@@ -6,6 +6,7 @@ from functools import partial
 
 from batchadmin import signals
 from batchadmin.definition.composites import FlowStep, JobStep, Split
+from batchadmin.definition.external import ExternalStep
 from batchadmin.definition.flow import Flow, Node, Pause, past_pauses
 from batchadmin.definition.job import Job
 from batchadmin.definition.steps import ChunkStep, Decision, TaskStep
@@ -13,6 +14,7 @@ from batchadmin.definition.transitions import COMPLETED, FAILED, End, Fail
 from batchadmin.engine.admission import ParentStep
 from batchadmin.engine.child import RunExecution, abandon_children, run_child
 from batchadmin.engine.chunk_runner import ChunkRunner
+from batchadmin.engine.external_runner import ExternalRunner
 from batchadmin.engine.outcomes import Failed, Stopped, failure_from
 from batchadmin.engine.ownership import Ownership
 from batchadmin.engine.plan import Move, describe_move, guarded, next_move
@@ -118,6 +120,9 @@ class FlowRunner:
 
     def _work(self, node: Node, runner: StepRunner, launched: int | None) -> None:
         match step := node.step:
+            case ExternalStep():
+                tries = Tries(step.retry, runner)
+                tries.run(lambda: ExternalRunner(step, runner, tries).run())
             case ChunkStep():
                 tries = Tries(step.retry, runner)
                 tries.run(lambda: ChunkRunner(step, runner, tries).run())

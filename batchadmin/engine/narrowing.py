@@ -1,36 +1,30 @@
 """Works on a chunk so that a rejected record leaves nothing behind, and a skippable error costs only its record."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from copy import deepcopy
 from typing import Any
 
-from django.db import DEFAULT_DB_ALIAS, DataError, Error, IntegrityError, InterfaceError, OperationalError, transaction
-from django.db import connections as all_connections
+from django.db import DEFAULT_DB_ALIAS, DataError, Error, IntegrityError, connections
 
 from batchadmin.definition.steps import REJECT_RECORDS, ChunkStep
-from batchadmin.engine.contexts import encoded_contexts
 from batchadmin.engine.run import Run
+from batchadmin.engine.undo import Savepoint, counting_cursors, savepoint
 from batchadmin.engine.verdicts import Verdicts
-from batchadmin.errors import BatchError, RecordError
-from batchadmin.items.chunk import Chunk, pristine
+from batchadmin.errors import BatchError, RecordError, is_no_records_fault
+from batchadmin.items.chunk import Chunk
 from batchadmin.items.model_writer import ModelWriter
 from batchadmin.repository import database
+from batchadmin.repository.models import Reject
 
-_READS = re.compile(r"[\s(]*SELECT\b", re.IGNORECASE)
 _WRITTEN_TABLE = re.compile(r'\s*(?:INSERT(?: OR \w+)? INTO|UPDATE) "?(\w+)', re.IGNORECASE)
 _WRITES = re.compile(r"\s*(?:WITH\b.*)?\b(?:INSERT|(?<!FOR )UPDATE|DELETE|MERGE|TRUNCATE)\s", re.IGNORECASE | re.DOTALL)
 
-
-def is_no_records_fault(error: BaseException) -> bool:
-    """Even `skip=Exception` must not turn an outage, or a mistake in the job, into rejects."""
-    ours = isinstance(error, BatchError) and not isinstance(error, RecordError)
-    return ours or isinstance(error, OperationalError | InterfaceError | MemoryError)
+Record = tuple[int, Any]  # its index in the chunk, and its item
 
 
 class _Undo(Exception):
-    """The span rejected a record for which something may have been written."""
+    """A record was rejected, and something may have been written for it."""
 
 
 class ChunkWork:
@@ -47,110 +41,154 @@ class ChunkWork:
     ) -> None:
         self._step, self._run, self._position, self._room = step, run, position, room
         self._goes_first, self._between_spans = goes_first, between_spans
-        has_own_code = step.processor is not None or not isinstance(step.writer, ModelWriter)
-        self.narrows = bool(step.skip) or (has_own_code and room > 0)
+        self.narrows = step.can_be_narrowed and (bool(step.skip) or (step.has_own_code and room > 0))
         self._skipped = (*step.skip, RecordError, *((IntegrityError, DataError) if room > 0 else ()))
         self._condemned = (run.params.get(REJECT_RECORDS) or "").split()
-        self._writes, self._tables = 0, set[str]()
+        self._tables: set[str] = set()
+        self._whole: Savepoint | None = None
         self.verdicts = Verdicts(Chunk((), (), None, False, str))
-        self._checks_foreign_keys = False
         self.rollbacks = 0
 
     def run(self, chunk: Chunk, checks_foreign_keys: bool = False) -> Verdicts:
         """In a transaction. Once the limit is passed it stops early, since the chunk cannot commit."""
-        self.verdicts, self._checks_foreign_keys = Verdicts(chunk), checks_foreign_keys
-        with _refusing_other_databases(self._step):
+        step, run = self._step, self._run
+        verdicts = self.verdicts = Verdicts(chunk)
+        with ExitStack() as stack:
+            stack.enter_context(self._refusing_other_databases())
+            stack.enter_context(verdicts.given_to(run))
             if not self.narrows:
-                self.verdicts.work(self._run, self._step.processor, self._step.writer, chunk.items, chunk.indexes)
-                return self.verdicts
-            spans = [range(len(chunk.items))]
-            with all_connections[DEFAULT_DB_ALIAS].execute_wrapper(self._count_writes):
-                while spans:
-                    if parts := self._settle(chunk, spans.pop()):
-                        self._between_spans()
-                    elif self.verdicts.reject_count > self._room:
-                        break
-                    spans += reversed(parts)
-        return self.verdicts
+                items, indexes = chunk.items, chunk.indexes
+                if step.processor:
+                    items, indexes = _apart(self._processed(list(zip(indexes, items, strict=True))))
+                verdicts.write(run, step.writer, items, indexes)
+                return verdicts
+            stack.enter_context(counting_cursors())
+            if checks_foreign_keys:
+                stack.enter_context(connections[DEFAULT_DB_ALIAS].execute_wrapper(self._note_table))
+            self._whole = Savepoint(run, None)
+            spans = [list(zip(chunk.indexes, chunk.items, strict=True))]
+            while spans:
+                parts = self._settle(spans.pop())
+                if verdicts.reject_count > self._room:
+                    break
+                if parts:
+                    self._between_spans()
+                spans += filter(None, reversed(parts))
+        return verdicts
 
-    def _count_writes(self, execute: Callable[..., Any], sql: Any, *arguments: Any) -> Any:
-        if not _READS.match(text := str(sql)):
-            self._writes += 1
-            self._tables.update(table[1] for table in [_WRITTEN_TABLE.match(text)] if table)
+    def put_back(self) -> None:
+        """After the commit was refused, so that the same items can be worked on again."""
+        if self._whole:
+            self._whole.restore()
+
+    def _note_table(self, execute: Callable[..., Any], sql: Any, *arguments: Any) -> Any:
+        if table := _WRITTEN_TABLE.match(str(sql)):
+            self._tables.add(table[1])
         return execute(sql, *arguments)
 
-    def _settle(self, chunk: Chunk, span: range) -> list[range]:
-        """Keeps the span's work, or undoes it and returns the parts to try instead."""
-        run, verdicts = self._run, self.verdicts
-        indexes, contexts = chunk.indexes[span.start : span.stop], deepcopy((run.context, run.job_context))
+    def _settle(self, records: list[Record]) -> list[list[Record]]:
+        """Keeps the work on these records, or undoes it and returns the parts to try instead."""
+        verdicts = self.verdicts
         try:
-            with verdicts.tentatively(), ExitStack() as stack:
-                for alias in self._step.databases:
-                    stack.enter_context(transaction.atomic(alias))
-                self._work([pristine(chunk.items[position]) for position in span], indexes)
+            with verdicts.tentatively(), savepoint(self._run, self._step.databases, self._whole) as point:
+                self._work(records, point)
             return []
         except Exception as error:
-            culprit, rejected = verdicts.processing, verdicts.undone_rejects
-            # The job's code may catch a database error and reject its record, which breaks the savepoint.
-            is_broken = rejected and isinstance(error, Error) and not is_no_records_fault(error)
-            if not (isinstance(error, _Undo) or is_broken or (culprit is None and self._skips(error))):
+            rejected = verdicts.undone_rejects
+            by_writer = [index for index, (phase, _) in rejected.items() if phase == Reject.Phase.WRITE]
+            if isinstance(error, _Undo):
+                kept = list(rejected)
+            elif by_writer and isinstance(error, Error) and not is_no_records_fault(error):
+                # The writer caught a database error and rejected its record. What came after met a broken savepoint.
+                kept = by_writer[:1]
+            elif verdicts.processing is not None or not self._skips(error):
                 raise
-            run.context, run.job_context = contexts
-            self.rollbacks += 1
-            if len(span) == 1:
-                verdicts.reject_alone(indexes[0], rejected.get(indexes[0]), error)
-                return []
-        if culprit is None:
-            return [span[: len(span) // 2], span[len(span) // 2 :]]
-        at = indexes.index(culprit)
-        return [part for part in (span[:at], span[at : at + 1], span[at + 1 :]) if part]
+            elif len(records) > 1:
+                self.rollbacks += 1
+                return [records[: len(records) // 2], records[len(records) // 2 :]]
+            else:
+                kept, rejected = [records[0][0]], {records[0][0]: (Reject.Phase.WRITE, error)}
+        self.rollbacks += 1
+        for index in kept:
+            verdicts.reject_at(index, *rejected[index])
+        return [[record for record in records if not verdicts.is_rejected(record[0])]]
 
-    def _work(self, items: list[Any], indexes: Any) -> None:
-        step, run, verdicts = self._step, self._run, self.verdicts
-        contexts, writes, writes_by_processor = encoded_contexts(run), self._writes, 0
-
-        def process(item: Any, run: Run) -> Any:
-            nonlocal writes_by_processor
-            assert step.processor and verdicts.processing is not None
-            before, rejects, output, is_broken = self._writes, verdicts.reject_count, None, False
-            try:
-                output = step.processor(item, run)
-            except Exception as error:
-                if not self._skips(error, f"{step.name}:{self._position + verdicts.processing + 1}"):
-                    raise
-                verdicts.reject(item, error)
-                is_broken = isinstance(error, Error)
-            writes_by_processor += self._writes - before
-            if verdicts.reject_count > rejects and (
-                is_broken or self._writes > before or encoded_contexts(run) != contexts
-            ):
-                raise _Undo
-            return output
-
-        by_writer = verdicts.work(run, step.processor and process, step.writer, items, indexes)
+    def _work(self, records: list[Record], point: Savepoint) -> None:
+        step, verdicts = self._step, self.verdicts
+        if step.processor:
+            records = self._processed_in_savepoints(records, point)
+        else:
+            for _, item in records:
+                point.remember(item)
+        rejects = verdicts.reject_count
+        verdicts.write(self._run, step.writer, *_apart(records))
         # A ModelWriter stores nothing for a record that it rejects.
-        has_written = writes_by_processor if isinstance(step.writer, ModelWriter) else self._writes > writes
-        if by_writer and (has_written or encoded_contexts(run) != contexts):
+        may_have_written = step.processor or not isinstance(step.writer, ModelWriter)
+        must_undo = verdicts.reject_count > rejects and may_have_written and point.has_anything_to_undo
+        database.check_deferred_constraints(self._tables)
+        if must_undo:
             raise _Undo
-        database.check_deferred_constraints(self._tables if self._checks_foreign_keys else ())
+
+    def _processed(self, records: Sequence[Record]) -> list[Record]:
+        outputs = (
+            (index, self.verdicts.process(self._run, self._step.processor, index, item)) for index, item in records
+        )
+        return [(index, output) for index, output in outputs if output is not None]
+
+    def _processed_in_savepoints(self, records: list[Record], outer: Savepoint) -> list[Record]:
+        """A reject undoes the processing since the last one, and that is done again without it."""
+        verdicts, outputs, runs = self.verdicts, list[Record](), [range(len(records))]
+        while runs:
+            span, found = runs.pop(), []
+            try:
+                with verdicts.tentatively(), savepoint(self._run, [DEFAULT_DB_ALIAS], outer) as point:
+                    for position in span:
+                        point.remember(records[position][1])
+                        found += self._process_or_skip(records[position], point)
+                outputs += found
+            except _Undo:
+                index = records[position][0]
+                rejection = verdicts.undone_rejects[index]
+                self.rollbacks += 1
+                verdicts.reject_at(index, *rejection)
+                runs += filter(None, [range(position + 1, span.stop), range(span.start, position)])
+        return outputs
+
+    def _process_or_skip(self, record: Record, point: Savepoint) -> list[Record]:
+        index, output = record[0], []
+        try:
+            output = self._processed([record])
+        except Exception as error:
+            if not self._skips(error, f"{self._step.name}:{self._position + index + 1}"):
+                raise
+            self.verdicts.reject_at(index, Reject.Phase.PROCESS, error)
+            self.verdicts.processing = None
+        if self.verdicts.is_rejected(index) and point.has_anything_to_undo:
+            raise _Undo
+        return output
 
     def _skips(self, error: Exception, record: str = "") -> bool:
         if is_no_records_fault(error) or self._goes_first(error):
             return False
         return isinstance(error, self._skipped) or record in self._condemned
 
+    @contextmanager
+    def _refusing_other_databases(self) -> Iterator[None]:
+        def refuse_writes(execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: Any) -> Any:
+            alias = context["connection"].alias
+            is_model_writers = alias in self._step.databases and self.verdicts.processing is None
+            if not is_model_writers and _WRITES.match(str(sql)):
+                raise BatchError(
+                    f"Step {self._step.name} writes to the database {alias!r}, which cannot commit with the "
+                    "checkpoint, so a chunk may be repeated; make that harmless, and declare replay_safe=True."
+                )
+            return execute(sql, params, many, context)
 
-@contextmanager
-def _refusing_other_databases(step: ChunkStep) -> Iterator[None]:
-    def refuse_writes(execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: Any) -> Any:
-        if _WRITES.match(str(sql)):
-            raise BatchError(
-                f"Step {step.name} writes to the database {context['connection'].alias!r}, which cannot commit with "
-                "the checkpoint, so a chunk may be repeated; make that harmless, and declare replay_safe=True."
-            )
-        return execute(sql, params, many, context)
+        with ExitStack() as stack:
+            for alias in () if self._step.replay_safe else set(connections) - {DEFAULT_DB_ALIAS}:
+                stack.enter_context(connections[alias].execute_wrapper(refuse_writes))
+            yield
 
-    with ExitStack() as stack:
-        for alias in () if step.replay_safe else set(all_connections) - set(step.databases):
-            stack.enter_context(all_connections[alias].execute_wrapper(refuse_writes))
-        yield
+
+def _apart(records: Sequence[Record]) -> tuple[list[Any], list[int]]:
+    return [item for _, item in records], [index for index, _ in records]

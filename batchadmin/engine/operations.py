@@ -1,27 +1,31 @@
 """Everything that can be asked of a job. The console, admin, command line and Python all come here."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from django.db import OperationalError
 
+from batchadmin import typed_json
 from batchadmin.definition.job import Job
+from batchadmin.definition.registry import all_jobs
 from batchadmin.engine import pinning, plan
 from batchadmin.engine.admission import admit, logging_refusals, note_change
 from batchadmin.engine.background import start_worker
+from batchadmin.engine.drop_folder import Arrival
 from batchadmin.engine.preparation import prepare
 from batchadmin.engine.recovery import recover_if_lost
 from batchadmin.engine.requests import Request, about
 from batchadmin.engine.worker import Worker
-from batchadmin.errors import InvalidJobParameters, JobNotRunning, Refusal
+from batchadmin.errors import InvalidJobParameters, JobNotRunning, Refusal, StaleRequest
 from batchadmin.processes import Process
-from batchadmin.repository import actions, database, instances, manifests, steps
+from batchadmin.repository import actions, database, instances, intents, manifests, steps
 from batchadmin.repository.actions import Actor
-from batchadmin.repository.models import InstanceSummary, Status
-from batchadmin.repository.models.spring import RUNNING
+from batchadmin.repository.models import InstanceSummary, Intent, Status
+from batchadmin.repository.models.spring import RESUMABLE, RUNNING
 from batchadmin.repository.results import Result
+from batchadmin.text import quoted, storable
 
 MAX_REASON_LENGTH = 2000
 
@@ -98,6 +102,40 @@ def verify_input(instance_id: int, actor: Actor) -> str:
     return outcome
 
 
+def settle(instance_id: int, key: str, happened: bool, result: str, reason: str, actor: Actor) -> str:
+    """Says what became of a call whose outcome is unknown. `key` is its idempotency key, or its record's."""
+    summary, key = instances.get(instance_id), storable(key.strip())
+    if not (reason := _checked(reason)):
+        raise InvalidJobParameters("Give a reason: say what you found at the other end.")
+    recover_if_lost(summary, actor)
+    with logging_refusals("settle", actor, reason), about(summary):
+        plan.refuse_if_live(instances.get(instance_id))
+        with instances.locked(instance_id):
+            found = [each for each in intents.unknown([instance_id]) if key in (each.key, each.idempotency_key)]
+            state = Intent.State.DONE if happened else Intent.State.NOT_DONE
+            stored = typed_json.dumps((_checked(result) or None) if happened else None)
+            if len(found) != 1 or not intents.resolve(found[0].idempotency_key, state, stored):
+                raise StaleRequest(
+                    f"Instance {instance_id} has no one call for {quoted(key)} whose outcome is unknown."
+                )
+            effect = "happened, so a restart records it" if happened else "did not happen, so a restart makes it"
+            actions.record(
+                summary, "settle", actor, outcome := f"The call for {quoted(found[0].key)} {effect}.", reason
+            )
+    return outcome
+
+
+def to_resume(actor: Actor, job_name: str | None, limit: int) -> Iterator[Arrival]:
+    """What SIGTERM or a lost worker has interrupted, oldest first."""
+    recover(actor)
+    for summary in instances.interrupted(job_name):
+        name = f"instance {summary.pk} ({summary})"
+        try:
+            yield Arrival(name, replace(Request.to_restart(summary.pk, {}, summary.attempts), resume_limit=limit))
+        except Refusal as refusal:
+            yield Arrival(name, problem=refusal)
+
+
 def add_note(instance_id: int, note: str, actor: Actor) -> str:
     summary = instances.get(instance_id)
     if not (note := _checked(note)):
@@ -116,10 +154,17 @@ def _checked(note: str) -> str:
 
 def stop(instance_id: int, actor: Actor, after_attempt: int | None = None) -> str:
     seen = instances.get(instance_id)
-    if recover_if_lost(seen, actor):
-        return f"The worker of instance {instance_id} was already lost, so its attempt was closed as failed."
+    was_lost = recover_if_lost(seen, actor)
     with logging_refusals("stop", actor), about(seen), instances.locked(instance_id) as summary:
         plan.refuse_if_complete(summary)
+        if summary.interrupted and summary.status in RESUMABLE:
+            for each in {instance_id, *instances.above([instance_id], [job.name for job in all_jobs()])}:
+                instances.hold(instances.get(each))
+            actions.record(summary, "stop", actor, "It had been interrupted, and will not be resumed unattended.")
+            ended = "had lost its worker, so its attempt was closed as failed" if was_lost else "had been interrupted"
+            return f"Instance {instance_id} {ended}. It stays so until someone restarts it."
+        if was_lost:
+            return f"Instance {instance_id} had lost its worker, so its attempt was closed as failed."
         if summary.status not in RUNNING:
             raise JobNotRunning(f"Instance {instance_id} is {summary.status.lower()}, so there is nothing to stop.")
         plan.refuse_if_stale(summary, after_attempt)

@@ -2,6 +2,7 @@
 
 import sysconfig
 import textwrap
+import threading
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,6 +22,12 @@ BLAME = "_batchadmin_blame"
 class Stopped(Exception):
     def __init__(self, pauses: Sequence[tuple[int, str]] = ()) -> None:
         self.pauses = pauses  # the Stop transitions that led here, each with its instance; none when someone asked
+
+
+class Interruption(threading.Event):
+    """Set to stop a run at its next chunk boundary."""
+
+    is_unattended = False  # as when a deploy sends SIGTERM: nobody meant the work to stay stopped
 
 
 class Failed(Exception):

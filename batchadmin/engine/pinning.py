@@ -12,7 +12,7 @@ from batchadmin.engine.run import Run
 from batchadmin.errors import InvalidJobParameters, ManifestMismatch
 from batchadmin.manifests.claims import check_claims
 from batchadmin.manifests.files import pin_file, verify_file, verify_reading
-from batchadmin.manifests.rows import pin_rows, verify_rows
+from batchadmin.manifests.rows import Selection, pin_rows, verify_rows
 from batchadmin.repository import manifests, steps
 from batchadmin.repository.models import InstanceSummary, Manifest, Status
 
@@ -34,7 +34,7 @@ def pin(job: Job, params: Mapping[str, Any], corrects: Manifest | None) -> Manif
     else:
         with refusing_errors("The manifest's queryset"):
             run = Run.of(job, job.manifest_steps[0], None, params, {}, manifest)
-            pin_rows(manifest, job.manifest.rows.rows(run), job.manifest_steps)
+            pin_rows(manifest, Selection.of(job.manifest, run), job.manifest_steps)
     manifest.version = params.get(SOURCE_VERSION) or manifest.sha256
     check_claims(manifest, params)
     return manifest
@@ -66,4 +66,4 @@ def _verify_query(
             return
         cursor = typed_json.loads(past.last.checkpoint.cursor)
     with refusing_errors("The manifest's queryset"):
-        verify_rows(manifest, declared.rows.rows(Run.of(job, step, summary, params, {})), cursor)
+        verify_rows(manifest, Selection.of(declared, Run.of(job, step, summary, params, {})), cursor)

@@ -1,23 +1,26 @@
 """The restart rules. Previews show what these functions return, and the engine follows the same."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 
 from batchadmin.definition.flow import Flow, Node, Target, past_pauses
 from batchadmin.definition.job import Job
 from batchadmin.definition.steps import Decision
 from batchadmin.definition.transitions import End, Fail
+from batchadmin.engine import serial
 from batchadmin.engine.recovery import is_live
 from batchadmin.errors import (
     JobExecutionAlreadyRunning,
     JobInstanceAbandoned,
     JobInstanceAlreadyComplete,
     JobNotRestartable,
+    OutcomeUnknown,
     StaleRequest,
 )
-from batchadmin.repository.models import InstanceSummary, Status
+from batchadmin.repository import intents
+from batchadmin.repository.models import InstanceSummary, Intent, Status
 from batchadmin.repository.steps import StepHistory
-from batchadmin.text import counted
+from batchadmin.text import counted, quoted
 
 
 class Move(StrEnum):
@@ -80,7 +83,7 @@ def _can_complete(ahead: frozenset[Target]) -> bool:
 def describe_move(move: Move, node: Node, history: StepHistory | None) -> str:
     if history is None:
         return "run"
-    position, limit = history.last.checkpoint.position, node.step.start_limit
+    position, limit = history.records_before_resuming, node.step.start_limit
     return {
         Move.SKIP: "skip: given up" if history.last.status == Status.ABANDONED else "skip: already completed",
         Move.RERUN: "run again from the beginning",
@@ -110,13 +113,38 @@ def refuse_if_abandoned(summary: InstanceSummary) -> None:
     if summary.status == Status.ABANDONED:
         raise JobInstanceAbandoned(
             f"{_name(summary)} was abandoned, which is final; a new identity starts over on top of what it committed, "
-            "and for a manifest, --corrects makes that safe."
+            "which for a manifest is safe as a correction."
         )
 
 
 def refuse_if_complete(summary: InstanceSummary) -> None:
     if summary.status == Status.COMPLETED:
         raise JobInstanceAlreadyComplete(f"{_name(summary)} is already complete; new work needs a new identity.")
+
+
+def outcome_unknown(intent: Intent) -> OutcomeUnknown:
+    return OutcomeUnknown(
+        f"The call for {quoted(intent.key)} in instance {intent.instance_id} may or may not have had its effect; look "
+        f"for the idempotency key {intent.idempotency_key} at the other end, then settle it in the console or with "
+        f"`batch settle {intent.instance_id}`."
+    )
+
+
+def refuse_if_outcome_unknown(instance_ids: Sequence[int]) -> None:
+    """For instances that are not live."""
+    if intent := intents.in_doubt(instance_ids).first():
+        raise outcome_unknown(intent)
+
+
+def refuse_if_not_to_resume(summary: InstanceSummary, limit: int | None) -> None:
+    """`limit` is given by a command that restarts with nobody watching."""
+    if limit is not None and not summary.interrupted:
+        raise StaleRequest(f"{_name(summary)} has been stopped or restarted by someone meanwhile.")
+    if limit is not None and summary.resumes >= limit:
+        raise JobNotRestartable(
+            f"{_name(summary)} was interrupted again after {counted(summary.resumes, 'unattended restart')}; "
+            "look for the cause, then restart it yourself."
+        )
 
 
 def refuse_if_stale(summary: InstanceSummary, after_attempt: int | None) -> None:
@@ -127,6 +155,8 @@ def refuse_if_stale(summary: InstanceSummary, after_attempt: int | None) -> None
 
 
 def refuse_if_not_restartable(job: Job, summary: InstanceSummary, history: Mapping[str, StepHistory]) -> None:
+    refuse_if_outcome_unknown([summary.pk])
+    serial.refuse_if_overtaken(job, summary.pk)
     if not job.restartable:
         raise JobNotRestartable(
             f"{_name(summary)} cannot run again, because its job is not restartable; "

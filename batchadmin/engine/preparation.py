@@ -7,7 +7,7 @@ from typing import Any
 
 from batchadmin.definition.composites import Forward, JobStep
 from batchadmin.definition.manifests import FileManifest
-from batchadmin.engine import corrections, pinning, plan, rehearsal
+from batchadmin.engine import corrections, pinning, plan, rehearsal, serial
 from batchadmin.engine.requests import Request, about, refusing_errors
 from batchadmin.engine.run import Run
 from batchadmin.errors import (
@@ -63,7 +63,9 @@ def prepare(request: Request, planning: bool = False) -> Prepared:
         _verify_children(request, summary, params, history)
         plan.refuse_if_complete(summary)
         plan.refuse_if_stale(summary, request.after_attempt)
+        plan.refuse_if_not_to_resume(summary, request.resume_limit)
         plan.refuse_if_not_restartable(job, summary, history)
+        serial.refuse_if_busy(job)
         return Prepared(summary, options, manifest)
 
 
@@ -71,6 +73,9 @@ def _prepare_first(request: Request, options: Mapping[str, Any], planning: bool)
     job, params = request.job, {**request.identity, **options}
     corrected = corrections.corrected_by(request)
     corrections.check_first_launch(request, corrected)
+    plan.refuse_if_outcome_unknown([each.pk for each in corrected.instances])
+    serial.refuse_if_busy(job)
+    serial.refuse_if_overtaken(job, corrected.replaces)
     manifest = pinning.pin(job, params, corrected.manifest) if job.manifest else None
     comparisons = []
     if manifest and corrected.manifest and (planning or not request.amend):

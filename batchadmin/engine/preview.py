@@ -136,7 +136,7 @@ class _Preview:
         step, history = node.step, self._history.get(node.step.name)
         starts = history.starts if history else 0
         left = None if step.start_limit is None else max(step.start_limit - starts, 0)
-        position = history.last.checkpoint.position if history and move is Move.RESUME else 0
+        position = history.records_before_resuming if history and move is Move.RESUME else 0
         warning = None
         if reach and step.allow_start_if_complete and left == 1 and move is not Move.SKIP:
             warning = f"{step.name} runs on every attempt, and this is its last start: a later restart will be blocked."

@@ -7,34 +7,45 @@ from typing import Any
 from batchadmin.definition.manifests import QueryManifest
 from batchadmin.definition.steps import ChunkStep
 from batchadmin.engine.contexts import encoded_contexts
+from batchadmin.engine.retrying import Tries
 from batchadmin.engine.run import Run
-from batchadmin.errors import BatchError
+from batchadmin.errors import BatchError, is_no_records_fault
 from batchadmin.items.chunk import Chunk
 from batchadmin.items.files.reader import FileReader
 from batchadmin.items.generator_reader import generator_chunks
 from batchadmin.items.queryset_reader import QuerySetReader
 from batchadmin.manifests.files import pinned_layout
-from batchadmin.manifests.rows import pinned_chunks
+from batchadmin.manifests.rows import Selection, pinned_chunks
 from batchadmin.repository import database
 
 
 @contextmanager
-def open_chunks(run: Run, step: ChunkStep, cursor: Any) -> Iterator[Iterator[Chunk]]:
-    reader, declared, size = step.reader, run.job.manifest, run.params.get("chunk_size") or step.chunk_size
+def open_chunks(run: Run, step: ChunkStep, cursor: Any, tries: Tries | None = None) -> Iterator[Iterator[Chunk]]:
+    reader, declared, size = step.reader, run.job.manifest, step.size_in(run)
+
+    def is_retried(error: Exception) -> bool:
+        return tries is not None and tries.could_retry(error)
+
+    def is_skipped(error: Exception) -> bool:
+        goes_first = tries is not None and tries.would_retry(error)
+        return isinstance(error, step.skip) and not is_no_records_fault(error) and not goes_first
+
     with ExitStack() as stack:
         if isinstance(reader, FileReader):
             layout = pinned_layout(run.job, run._pinned(), step.name)
             yield reader.chunks(stack.enter_context(run.open_source()), layout, cursor, size)
         elif isinstance(declared, QueryManifest) and reader is declared.rows:
-            yield pinned_chunks(run._pinned(), declared.rows.rows(run), cursor, size, declared.updates_rows)
+            yield pinned_chunks(run._pinned(), Selection.of(declared, run), cursor, size, declared.updates_rows)
         elif isinstance(reader, QuerySetReader):
-            yield reader.chunks(run, cursor, size)
+            yield reader.chunks(run, cursor, size, may_rewrite=step.has_own_code)
         else:
             stack.enter_context(database.without_open_cursors())
             pairs: Any = reader(run, cursor)
             if hasattr(pairs, "close"):
                 stack.enter_context(closing(pairs))
-            yield _refusing_context_changes(run, generator_chunks(_explaining_skips(step, pairs), size, step.skip))
+            yield _refusing_context_changes(
+                run, generator_chunks(_explaining_skips(step, pairs), size, is_skipped, is_retried)
+            )
 
 
 def _explaining_skips(step: ChunkStep, pairs: Iterable[Any]) -> Iterator[Any]:

@@ -54,5 +54,5 @@ def close_lease(lease_id: int, cause: str) -> list[int]:
     running = instances.running(lease_id)
     for instance_id in running:
         failure = Failure(error_type=WorkerLost.__name__, message=cause)
-        instances.close(instances.lock(instance_id), Status.FAILED, failure)
+        instances.close(instances.lock(instance_id), Status.FAILED, failure, interrupted=True)
     return running

@@ -18,7 +18,8 @@ from batchadmin.engine.run import Run
 from batchadmin.errors import RecordConflict
 from batchadmin.items.model_writer import ModelWriter
 from batchadmin.manifests.fates import describe_change
-from batchadmin.manifests.inheritance import Inheritance
+from batchadmin.manifests.inheritance import Inheritance, amending
+from batchadmin.manifests.key_set import KeySet
 from batchadmin.repository import database, instances, ledger
 from batchadmin.repository.models import Manifest
 from batchadmin.text import counted, quoted
@@ -68,22 +69,21 @@ def compare(job: Job, manifest: Manifest, params: Mapping[str, Any], whole: bool
 
 def _compare_step(run: Run, step: ChunkStep, writer: ModelWriter, whole: bool) -> Comparison:
     comparison = Comparison(run.job.name, step.name)
-    if not writer.provenance:
-        _rehearse(run, step, comparison, None)
-        return comparison
-    with closing(Inheritance(writer, run.corrected)) as inheritance:
-        if inheritance.is_replaced_whole:
-            comparison.removed = inheritance.rows.count()
-        if whole or (not inheritance.is_replaced_whole and inheritance.rows.exists()):
-            run._amending = inheritance.amending
-            _rehearse(run, step, comparison, inheritance)
-        for page in inheritance.missing() if whole and not inheritance.is_replaced_whole else ():
+    inheritance = Inheritance(writer, run.corrected) if writer.provenance else None
+    matching = inheritance if inheritance and not inheritance.is_replaced_whole else None
+    if inheritance and not matching:
+        comparison.removed = inheritance.rows.count()
+    with closing(KeySet()) as seen:
+        if whole or (matching and matching.rows.exists()):
+            run._amending = amending(writer, seen, matching)
+            _rehearse(run, step, comparison, seen if writer.has_natural_key else None)
+        for page in matching.missing(seen) if whole and matching else ():
             comparison.missing += len(page)
             comparison.show("missing", (quoted(row.key) for row in page))
     return comparison
 
 
-def _rehearse(run: Run, step: ChunkStep, comparison: Comparison, inheritance: Inheritance | None) -> None:
+def _rehearse(run: Run, step: ChunkStep, comparison: Comparison, seen: KeySet | None) -> None:
     position, outcomes = 0, Counter[str]()
     with open_chunks(run, step, None) as chunks:
         for chunk in chunks:
@@ -91,11 +91,11 @@ def _rehearse(run: Run, step: ChunkStep, comparison: Comparison, inheritance: In
                 progress = ChunkWork(step, run, position, math.inf).run(chunk).progress(position)
             entry, position = progress.entry, position + chunk.size
             outcomes.update(entry.outcomes)
-            if inheritance and not inheritance.is_replaced_whole:
+            if seen:
                 for key, outcome in zip(entry.keys or (), entry.outcomes, strict=False):
-                    if outcome == ledger.WRITTEN and inheritance.seen.was_accepted(key):  # by then it is stored
+                    if outcome == ledger.WRITTEN and seen.was_accepted(key):  # by then it is stored
                         outcomes.update({ledger.WRITTEN: -1, ledger.PRESENT: 1})
-                inheritance.seen.add(entry)
+                seen.add(entry)
             comparison.show(
                 "changed", (f"{quoted(each.key)} ({describe_change(each)})" for each in progress.amendments)
             )

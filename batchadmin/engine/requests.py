@@ -32,6 +32,7 @@ class Request:
     amend: bool = False
     names_source: bool = False  # whether a person named a file just now, rather than an earlier attempt
     replaces: int | None = None  # the instance that a child corrects, when its parent knows
+    resume_limit: int | None = None  # set by a restart that nobody is watching
     note: str = ""  # for the action log
 
     def __str__(self) -> str:

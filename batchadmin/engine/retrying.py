@@ -6,16 +6,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
-from django.db import Error
-
 from batchadmin.definition.retry import Retry
 from batchadmin.engine.outcomes import Failed, Stopped
 from batchadmin.engine.step_runner import StepRunner
 from batchadmin.errors import BatchError
 from batchadmin.repository import database
 from batchadmin.text import text_of
-
-_BETWEEN_STOP_CHECKS = 0.2
 
 
 class Tries:
@@ -25,11 +21,14 @@ class Tries:
         self._retry, self._runner = retry, runner
         self._failures, self._commits = 0, runner.commits
 
-    def would_retry(self, error: BaseException) -> bool:
+    def could_retry(self, error: BaseException) -> bool:
         if self._retry is None or isinstance(error, Stopped | Failed | BatchError):
             return False
+        return isinstance(error, self._retry.on) or database.lost_a_race(error)
+
+    def would_retry(self, error: BaseException) -> bool:
         failures = self._failures if self._commits == self._runner.commits else 0
-        return failures + 1 < self._retry.tries and (isinstance(error, self._retry.on) or database.lost_a_race(error))
+        return self._retry is not None and failures + 1 < self._retry.tries and self.could_retry(error)
 
     def run(self, work: Callable[[], None]) -> None:
         while True:
@@ -56,14 +55,7 @@ class Tries:
             "Try %s of %s failed, and the next is in %.1f s. %s: %s",
             *(self._failures, retry.tries, seconds, type(error).__name__, text_of(error, 500)),
         )
-        deadline = time.monotonic() + seconds
-        while True:
-            database.drop_broken_connection()
-            with suppress(Error):  # the database may be what we are waiting for
-                self._runner.raise_if_stopping()
-            if (left := deadline - time.monotonic()) <= 0:
-                return
-            time.sleep(min(left, _BETWEEN_STOP_CHECKS))
+        self._runner.wait(seconds)
 
 
 def _seconds(asked: float | str | None) -> float | None:

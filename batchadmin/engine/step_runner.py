@@ -1,8 +1,9 @@
 """Runs one step. Its work, counts, contexts and position always share a transaction."""
 
+import time
 from collections.abc import Callable
 
-from django.db import reset_queries
+from django.db import Error, reset_queries
 
 from batchadmin.definition.flow import Node
 from batchadmin.definition.steps import AGAIN, Decision, TaskStep
@@ -13,6 +14,8 @@ from batchadmin.engine.run import Run
 from batchadmin.errors import BatchError
 from batchadmin.repository import database, instances, steps
 from batchadmin.repository.models import StepExecution
+
+_BETWEEN_STOP_CHECKS = 0.2
 
 
 class StepRunner:
@@ -32,6 +35,18 @@ class StepRunner:
         self.run.context, self.run.exit_code = self.row.context.decode(), self.row.checkpoint.exit_code
         self._contexts = ContextSaver(self.run, self.row.pk)
         return is_open
+
+    def wait(self, seconds: float) -> None:
+        """A stop ends the wait."""
+        deadline = time.monotonic() + seconds
+        while True:
+            try:
+                self.raise_if_stopping()
+            except Error:  # the database may be what we are waiting for
+                database.drop_broken_connection()
+            if (left := deadline - time.monotonic()) <= 0:
+                return
+            time.sleep(min(left, _BETWEEN_STOP_CHECKS))
 
     def run_task(self, step: TaskStep) -> None:
         while True:

@@ -1,6 +1,7 @@
 """Which earlier child a JobStep's child corrects, when its parent is a correction."""
 
 from batchadmin.definition.composites import JobStep
+from batchadmin.definition.external import ExternalStep
 from batchadmin.engine.run import Run
 from batchadmin.errors import CorrectionRefused
 from batchadmin.repository import instances, manifests, steps
@@ -11,7 +12,8 @@ def predecessor(step: JobStep, run: Run) -> tuple[str | None, int | None]:
 
     It is the child that the same step last ran, in any parent that this one replaces: some never reached the step.
     """
-    if run._corrects is None or not any(job.manifest for job in step.job.family):
+    has_calls = any(isinstance(each, ExternalStep) for job in step.job.family for each in job.all_steps)
+    if run._corrects is None or not (has_calls or any(job.manifest for job in step.job.family)):
         return None, None
     ids, parent_id = [run._corrects], run._replaces
     while parent_id:

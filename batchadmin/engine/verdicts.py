@@ -44,34 +44,34 @@ class Verdicts:
     def reject_count(self) -> int:
         return len(self._rejected)
 
-    def work(self, run: "Run", processor: Any, writer: Any, items: Sequence[Any], indexes: Sequence[int]) -> int:
-        """Returns how many records the writer rejected."""
-        run._verdicts, self.processing = self, None
-        self._items, self._indexes = self._processed(run, processor, items, indexes) if processor else (items, indexes)
-        self._by_identity.clear()
-        before = len(self._rejected)
-        if self._items:
-            # A writer function gets a list of its own, which it may sort or empty.
-            writer(self._items if isinstance(writer, ModelWriter) else list(self._items), run)
-        run._verdicts = None
-        return len(self._rejected) - before
+    @contextmanager
+    def given_to(self, run: "Run") -> Iterator[None]:
+        run._verdicts = self
+        try:
+            yield
+        finally:
+            run._verdicts = None
 
-    def _processed(
-        self, run: "Run", processor: Any, items: Sequence[Any], indexes: Sequence[int]
-    ) -> tuple[list[Any], list[int]]:
-        outputs, kept = [], []
-        for index, item in zip(indexes, items, strict=True):
-            self.processing = index
-            output = processor(item, run)
-            if index in self._outcomes:
-                continue
-            if output is None:
-                self._outcomes[index] = ledger.FILTERED
-            else:
-                outputs.append(snapshot(output))
-                kept.append(index)
+    def process(self, run: "Run", processor: Any, index: int, item: Any) -> Any:
+        """What is left to write, or None."""
+        self.processing = index
+        output = processor(item, run)
         self.processing = None
-        return outputs, kept
+        if output is None:
+            self._outcomes.setdefault(index, ledger.FILTERED)
+        return None if index in self._outcomes else snapshot(output)
+
+    def write(self, run: "Run", writer: Any, items: Sequence[Any], indexes: Sequence[int]) -> None:
+        self._items, self._indexes = items, indexes
+        self._by_identity.clear()
+        if self._chunk.whole is not None:
+            writer(self._chunk.whole.order_by(), run)
+        elif items:
+            # A writer function gets a list of its own, which it may sort or empty.
+            writer(items if isinstance(writer, ModelWriter) else list(items), run)
+
+    def is_rejected(self, index: int) -> bool:
+        return index in self._rejected
 
     @contextmanager
     def tentatively(self) -> Iterator[None]:
@@ -80,7 +80,7 @@ class Verdicts:
         try:
             yield
         except Exception:
-            self.undone_rejects = dict(self._rejected.popitem() for _ in range(len(self._rejected) - sizes[1]))
+            self.undone_rejects = dict([self._rejected.popitem() for _ in range(len(self._rejected) - sizes[1])][::-1])
             for table, size in ((self._outcomes, sizes[0]), (self._changes, sizes[2])):
                 while len(table) > size:
                     table.popitem()
@@ -89,12 +89,11 @@ class Verdicts:
 
     def reject(self, item: Any, error: Exception) -> None:
         phase = Reject.Phase.WRITE if self.processing is None else Reject.Phase.PROCESS
-        self.reject_alone(self._index_of(item), (phase, error), error)
+        self.reject_at(self._index_of(item), phase, error)
 
-    def reject_alone(self, index: int, rejection: Rejection | None, error: Exception) -> None:
-        """Without a `rejection` of its own, the record is rejected for the `error` that writing it raised."""
+    def reject_at(self, index: int, phase: Reject.Phase, error: Exception) -> None:
         self._outcomes[index] = ledger.REJECTED
-        self._rejected.setdefault(index, rejection or (Reject.Phase.WRITE, error))
+        self._rejected.setdefault(index, (phase, error))
 
     def already_present(self, item: Any) -> None:
         self._outcomes.setdefault(self._index_of(item), ledger.PRESENT)
@@ -160,4 +159,5 @@ class Verdicts:
             for index, change in sorted(self._changes.items())
         ]
         entry = ledger.Entry(position + 1, "".join(outcomes), self._keys, self._chunk.lines)
-        return Progress(self._chunk.cursor, entry, rejects, amendments)
+        total = round((position + self._chunk.size) / self._chunk.share) if self._chunk.share else None
+        return Progress(self._chunk.cursor, entry, rejects, amendments, total)

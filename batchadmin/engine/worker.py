@@ -1,7 +1,6 @@
 """Runs an admitted execution to its end, and records how it ended."""
 
 import logging
-import threading
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 
@@ -9,7 +8,7 @@ from batchadmin import signals
 from batchadmin.definition.registry import get_job
 from batchadmin.engine.admission import note_change
 from batchadmin.engine.flow_runner import FlowRunner
-from batchadmin.engine.outcomes import Failed, Stopped, failure_from
+from batchadmin.engine.outcomes import Failed, Interruption, Stopped, failure_from
 from batchadmin.engine.ownership import Ownership
 from batchadmin.engine.recovery import close_lease
 from batchadmin.engine.run_log import CapturedLog
@@ -29,11 +28,11 @@ class Worker:
     """
 
     def __init__(
-        self, execution_id: int, interrupted: threading.Event | None = None, owner: Ownership | None = None
+        self, execution_id: int, interrupted: Interruption | None = None, owner: Ownership | None = None
     ) -> None:
         instance = instances.of_execution(execution_id)
         self._execution_id, self._instance_id, self._job = execution_id, instance.pk, get_job(instance.job_name)
-        self._interrupted = interrupted or threading.Event()
+        self._interrupted = interrupted or Interruption()
         self._is_root = owner is None
         self._owner = owner or Ownership(execution_id)
         self._captured = CapturedLog(execution_id)
@@ -91,7 +90,8 @@ class Worker:
                 actions.record(instances.get(self._instance_id), "stop", Actor(self._job.name, "transition"), cause)
             if isinstance(self.ending, Failed):
                 note_change(self.ending.error)
-            instances.close(instances.lock(self._instance_id), status, failure, exit_code)
+            is_interrupted = status == Status.STOPPED and self._interrupted.is_unattended and not pauses
+            instances.close(instances.lock(self._instance_id), status, failure, exit_code, is_interrupted)
             if self._is_root:
                 close_lease(self._execution_id, "Its parent ended before its own end was recorded.")
         result = result_of(self._execution_id)

@@ -1,43 +1,18 @@
 """What readers hand to the engine."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from copy import copy, deepcopy
 from dataclasses import dataclass, field
-from datetime import date, datetime, time, timedelta
-from decimal import Decimal
 from functools import cached_property
 from typing import Any
-from uuid import UUID
 
 from django.db.models import Model
 
-from batchadmin.errors import BatchError
-
 MAX_CHUNK_SIZE = 1_000_000
-
-_IMMUTABLE = {str, int, float, bool, bytes, type(None), Decimal, date, datetime, time, timedelta, UUID}
 
 
 def snapshot(item: Any) -> Any:
     """Code that fills one dict or list again for each record must not change the records before."""
     return item.copy() if isinstance(item, dict | list) else item
-
-
-def pristine(item: Any) -> Any:
-    """A copy to work on. The job's code may change it, and may then have to be given the record again."""
-    if type(item) in _IMMUTABLE:
-        return item
-    if type(item) is dict:
-        return {name: value if type(value) in _IMMUTABLE else pristine(value) for name, value in item.items()}
-    if isinstance(item, Model):  # many times quicker than deepcopy
-        twin = copy(item)
-        vars(twin).update(pristine({name: value for name, value in vars(item).items() if name != "_state"}))
-        twin._state.fields_cache = deepcopy(item._state.fields_cache) if item._state.fields_cache else {}
-        return twin
-    try:
-        return deepcopy(item)
-    except TypeError as error:
-        raise BatchError(f"Rejecting records needs items that can be copied ({error}); yield plain values.") from None
 
 
 @dataclass(frozen=True)
@@ -53,6 +28,8 @@ class Chunk:
     lines: Sequence[int] | None = None  # of each record
     keys: Sequence[str] | None = None
     hold: Callable[[], "Chunk"] | None = None  # in the chunk's transaction, locks its rows and reads them again
+    whole: Any = None  # what the writer is given instead of the items
+    share: float | None = None  # roughly how much of an input of unknown size is read by its end
 
     @property
     def size(self) -> int:
@@ -62,7 +39,7 @@ class Chunk:
 class CheckedColumns(Sequence[dict[str, Any]]):
     """Items whose values already fit `model`, held by column: the fast path never builds a dict."""
 
-    def __init__(self, model: type[Model], columns: dict[str, Sequence[Any]], length: int) -> None:
+    def __init__(self, model: type[Model] | None, columns: dict[str, Sequence[Any]], length: int) -> None:
         self.model = model
         self.columns = columns
         self._length = length

@@ -1,6 +1,6 @@
 """Cuts a custom reader's (item, cursor) pairs into chunks."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from batchadmin import typed_json
@@ -11,28 +11,49 @@ from batchadmin.text import quoted
 _FROM_THE_START = typed_json.dumps(None)
 
 
-def generator_chunks(pairs: Iterable[tuple[Any, Any]], size: int, skip: tuple[type[Exception], ...]) -> Iterator[Chunk]:
+def generator_chunks(
+    pairs: Iterable[tuple[Any, Any]],
+    size: int,
+    is_skipped: Callable[[Exception], bool],
+    is_retried: Callable[[Exception], bool],
+) -> Iterator[Chunk]:
     """A chunk ends only where the cursor changes, or with the input: so one pair is always read ahead."""
     items: list[Any] = []
-    resume_at = _FROM_THE_START
-    for pair in pairs:
-        if not isinstance(pair, tuple) or len(pair) != 2:
-            raise BatchError(f"The reader gave {quoted(pair)}; write `yield item, cursor`.")
-        if isinstance(pair[0], Exception) and not isinstance(pair[0], skip):
-            raise pair[0]
-        # Encoded at once, because a reader may go on to change the same dict or list.
-        cursor = typed_json.dumps(pair[1])
-        if len(items) >= size and resume_at not in (cursor, _FROM_THE_START):
+    resume_at, whole, whole_until = _FROM_THE_START, 0, _FROM_THE_START  # of the items, those before the last change
+    records = _records(pairs, is_skipped)
+    while True:
+        try:
+            item, cursor = next(records)
+        except StopIteration:
+            break
+        except Exception as error:
+            # Or else a server that allows fewer pages than make a chunk would refuse every try at the same place.
+            if whole and is_retried(error):
+                yield _chunk(items[:whole], whole_until, last=False)
+            raise
+        if resume_at not in (cursor, _FROM_THE_START):
+            whole, whole_until = len(items), resume_at
+        if whole >= size:
             yield _chunk(items, resume_at, last=False)
-            items = []
+            items, whole = [], 0
         elif len(items) >= MAX_CHUNK_SIZE:
             raise BatchError(
                 f"The reader's cursor gave no place to commit within {MAX_CHUNK_SIZE:,} items; "
                 "yield a cursor that advances."
             )
-        items.append(snapshot(pair[0]))
+        items.append(item)
         resume_at = cursor
     yield _chunk(items, resume_at, last=True)
+
+
+def _records(pairs: Iterable[tuple[Any, Any]], is_skipped: Callable[[Exception], bool]) -> Iterator[tuple[Any, str]]:
+    for pair in pairs:
+        if not isinstance(pair, tuple) or len(pair) != 2:
+            raise BatchError(f"The reader gave {quoted(pair)}; write `yield item, cursor`.")
+        if isinstance(pair[0], Exception) and not is_skipped(pair[0]):
+            raise pair[0]
+        # Copied at once, because a reader may go on to change the same dict or list.
+        yield snapshot(pair[0]), typed_json.dumps(pair[1])
 
 
 def _chunk(records: list[Any], cursor: str, last: bool) -> Chunk:

@@ -1,5 +1,6 @@
 """What readers and writers need to know about a model's fields."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from django.db import models
@@ -13,13 +14,32 @@ def storable_fields(model: type[models.Model]) -> list[models.Field]:
     return [field for field in model._meta.concrete_fields if not getattr(field, "generated", False)]
 
 
+def unbound_fields(declared: Any) -> list[models.Field]:
+    """Copies of fields that belong to no model, under their names."""
+    if not isinstance(declared, Mapping) or not declared:
+        raise InvalidJobDefinition('Give the reader a model, or fields={"name": models.CharField(), ...}.')
+    fields = []
+    for name, field in declared.items():
+        is_vague = isinstance(field, models.DecimalField) and None in (field.max_digits, field.decimal_places)
+        if not isinstance(field, models.Field) or field.is_relation or is_vague:
+            raise InvalidJobDefinition(
+                f"Make {name} a model field for one value, such as models.DecimalField(max_digits=9, decimal_places=2)."
+            )
+        fields.append(field.clone())
+        fields[-1].set_attributes_from_name(name)
+    return fields
+
+
 def field_named(model: type[models.Model], name: str) -> models.Field:
-    fields = storable_fields(model)
+    return field_among(storable_fields(model), name, model.__name__)
+
+
+def field_among(fields: Sequence[models.Field], name: str, owner: str) -> models.Field:
     for field in fields:
         if name in (field.name, field.attname):
             return field
     raise InvalidJobDefinition(
-        f"{model.__name__} has no field {name!r}; its fields are {', '.join(field.name for field in fields)}."
+        f"{owner} has no field {name!r}; its fields are {', '.join(field.name for field in fields)}."
     )
 
 

@@ -19,14 +19,20 @@ SQLITE_EXACT_DIGITS = 15
 
 
 class ModelWriter:
-    """Inserts dicts into `model`'s table in bulk. Only a correction with `amend` changes a stored row.
+    """Inserts dicts into `model`'s table in bulk. It changes a stored row only as `update` or a correction allows.
 
     `key` names the unique field or fields by which a replayed record is known: by default the primary
-    key, if records supply it. `provenance` names a field to fill with the manifest's id.
+    key, if records supply it. `provenance` names a field to fill with the manifest's id. `update` names the
+    fields that a record may change.
     """
 
     def __init__(
-        self, model: type[models.Model], *, key: str | Sequence[str] | None = None, provenance: str | None = None
+        self,
+        model: type[models.Model],
+        *,
+        key: str | Sequence[str] | None = None,
+        provenance: str | None = None,
+        update: Sequence[str] = (),
     ) -> None:
         self.model = model
         if any(field.model is not model._meta.concrete_model for field in storable_fields(model)):
@@ -42,6 +48,11 @@ class ModelWriter:
                     f"Nothing keeps {key!r} unique in {model.__name__}, so it cannot be a writer's key; "
                     "add unique=True or a UniqueConstraint on exactly those fields."
                 )
+        self.update = [field_named(model, name) for name in ([update] if isinstance(update, str) else update)]
+        if self.update and (not self.has_natural_key or set(self.update) & {*self.key, self.provenance}):
+            raise InvalidJobDefinition(
+                f"To update {model.__name__}, give a key without the provenance, and update only other fields."
+            )
 
     @property
     def database(self) -> str:
@@ -141,10 +152,11 @@ class ModelWriter:
                 obj=job,
                 id="batchadmin.W002",
             )
-        if self.database != DEFAULT_DB_ALIAS and not self.key:
+        if self.database != DEFAULT_DB_ALIAS and (not self.key or self.update):
             yield checks.Error(
-                f"{name} is not on the default database, so a crash can repeat a chunk and double its rows.",
-                hint="Give the writer a key, or route the model to the default database.",
+                f"{name} is not on the default database, so a crash can repeat a chunk and double its rows, "
+                "or lose their old values.",
+                hint="Give the writer a key and no update, or route the model to the default database.",
                 obj=job,
                 id="batchadmin.E002",
             )

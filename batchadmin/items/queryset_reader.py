@@ -1,7 +1,11 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
+from uuid import UUID
 
+from django.db import DEFAULT_DB_ALIAS, router
 from django.db.models import Field, Q, QuerySet
 from django.db.models.query import ModelIterable, ValuesIterable
 
@@ -22,25 +26,62 @@ class QuerySetReader:
     """Reads a queryset, or the one that `queryset(run)` gives, in the order of a unique key.
 
     It gives model instances, or dicts if the queryset has `values()`. `key` is the primary key by default.
+    With `ranges`, the writer is given a queryset for each range of keys. `lock=False` leaves rows unlocked.
     """
 
     def __init__(
-        self, queryset: QuerySet | Callable[["Run"], QuerySet], *, key: str | Sequence[str] | None = None
+        self,
+        queryset: QuerySet | Callable[["Run"], QuerySet],
+        *,
+        key: str | Sequence[str] | None = None,
+        ranges: bool = False,
+        lock: bool = True,
     ) -> None:
         self._queryset, self._key = queryset, [key] if isinstance(key, str) else key
+        self.ranges, self.lock = ranges, lock
         if not callable(queryset):
             KeyedRows(queryset, self._key)
 
     def rows(self, run: "Run") -> "KeyedRows":
         return KeyedRows(self._queryset(run) if callable(self._queryset) else self._queryset, self._key)
 
-    def chunks(self, run: "Run", cursor: Any, size: int) -> Iterator[Chunk]:
+    def chunks(self, run: "Run", cursor: Any, size: int, may_rewrite: bool) -> Iterator[Chunk]:
         """The bound is fixed at the start, so that a step which adds rows to what it reads still ends."""
         rows = self.rows(run)
-        after, bound = (cursor["after"], cursor["bound"]) if cursor else (None, rows.last_key())
-        for items, keys, last in rows.pages(after, bound, size):
-            after = keys[-1] if keys else after
-            yield chunk_of_rows(items, keys, {"after": after, "bound": bound}, last)
+        pages = rows.only_keys() if self.ranges else rows
+        first, after, bound = (
+            (cursor["first"], cursor["after"], cursor["bound"]) if cursor else (None, None, pages.last_key())
+        )
+        for items, keys, last in pages.pages(after, bound, size):
+            first, before, after = first or next(iter(keys), None), after, keys[-1] if keys else after
+            chunk = chunk_of_rows(items, keys, {"first": first, "after": after, "bound": bound}, last)
+            chunk = replace(chunk, share=1 if last else _share(first, after, bound))
+            if keys and self.ranges:
+                chunk = replace(chunk, whole=rows.between(before, keys[-1]))
+            elif keys and self.lock and may_rewrite:
+                chunk = replace(chunk, hold=partial(_held, rows, before, keys, chunk))
+            yield chunk
+
+
+def _held(rows: "KeyedRows", after: Key | None, keys: list[Key], chunk: Chunk) -> Chunk:
+    """A row that has left the queryset since it was fetched is no longer part of the work."""
+    locked = set(keys)
+    found = [
+        (item, key)
+        for items, got, _ in rows.locked(keys).pages(after, keys[-1], len(keys))
+        for item, key in zip(items, got, strict=True)
+        if key in locked
+    ]
+    fresh = chunk_of_rows([item for item, _ in found], [key for _, key in found], chunk.cursor, chunk.last)
+    return replace(fresh, share=chunk.share)
+
+
+def _share(*keys: Any) -> float | None:
+    """Of the range of keys, if they are numbers. Counting the rows would read them all."""
+    if not all(isinstance(key[0], int | UUID) for key in keys):
+        return None
+    first, after, bound = (int(key[0]) for key in keys)
+    return (after - first + 1) / (bound - first + 1)
 
 
 def chunk_of_rows(items: Sequence[Any], keys: Sequence[Key], cursor: Any, last: bool) -> Chunk:
@@ -88,10 +129,8 @@ class KeyedRows:
 
     def pages(self, after: Key | None, bound: Key | None, size: int) -> Iterator[tuple[list[Any], list[Key], bool]]:
         """Each page's rows and keys, and whether it is the last. No row lies within a bound of None."""
-        within = self._queryset.exclude(self._beyond(bound)) if bound and len(bound) > 1 else self._queryset
-        within = within.filter(**{f"{self._columns[0]}__lte": bound[0]}) if bound else within.none()
         while True:
-            rows = list((within.filter(self._beyond(after)) if after else within)[: size + 1])
+            rows = list(self.between(after, bound)[: size + 1])
             keys = list(map(self._key_of, rows))
             for one, following in pairwise(keys):
                 if one == following:
@@ -101,9 +140,23 @@ class KeyedRows:
                 return
             after = keys[size - 1]
 
-    def lock(self, keys: Sequence[Key]) -> None:
-        """Apart from the queryset, whose joins or distinct() may not allow it."""
-        stored_rows(self._queryset.model, self._columns, keys, lock=True)
+    def between(self, after: Key | None, bound: Key | None) -> QuerySet:
+        if not bound:
+            return self._queryset.none()
+        within = self._queryset.filter(**{f"{self._columns[0]}__lte": bound[0]})
+        within = within.exclude(self._beyond(bound)) if len(bound) > 1 else within
+        return within.filter(self._beyond(after)) if after else within
+
+    def only_keys(self) -> "KeyedRows":
+        return KeyedRows(self._queryset.values(*self._columns), self._columns)
+
+    def locked(self, keys: Sequence[Key]) -> "KeyedRows":
+        """In a chunk's transaction, locks these rows. Returns all the rows as that transaction sees them."""
+        model = self._queryset.model
+        if router.db_for_write(model) != DEFAULT_DB_ALIAS or self._queryset._db not in (None, DEFAULT_DB_ALIAS):  # type: ignore[attr-defined]
+            return self
+        stored_rows(model, self._columns, keys, lock=True)  # apart, since joins or distinct() may not allow a lock
+        return KeyedRows(self._queryset.using(DEFAULT_DB_ALIAS), self._columns)
 
     def _key_of(self, row: Any) -> Key:
         return tuple(row[name] if isinstance(row, Mapping) else getattr(row, name) for name in self._names)

@@ -18,7 +18,7 @@ def stored_rows(
 ) -> dict[tuple[Any, ...], dict[str, Any]]:
     """The named values of each row that has one of these keys."""
     table = model._base_manager.using(router.db_for_write(model)).order_by().values(*dict.fromkeys([*key, *names]))
-    table = table.select_for_update() if lock else table
+    table = table.select_for_update(no_key=True) if lock else table
     return {
         tuple(row[name] for name in key): row
         for condition in conditions(key, list(dict.fromkeys(keys)))

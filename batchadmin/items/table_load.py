@@ -23,11 +23,12 @@ class Change:
 
 @dataclass(frozen=True)
 class Amending:
-    """Which stored rows a correction may replace."""
+    """What a record may change in a stored row."""
 
-    provenance: str
-    ancestors: Collection[Any]  # their values of it
-    matched: Callable[[Key], bool]  # whether an earlier record of the correction has settled that row
+    fields: Collection[str]  # of any row
+    provenance: str | None
+    ancestors: Collection[Any]  # the values of it that mark the rows which a correction may replace whole
+    matched: Callable[[Key], bool]  # whether an earlier record of this input has settled that row
 
 
 @dataclass
@@ -76,7 +77,8 @@ class TableLoad:
 
     def run(self, length: int) -> Outcome:
         # Most chunks are all new, so try that before looking anything up.
-        if self._foreign_keys or self._has_null_key() or self._store(self._columns, length, []):
+        expects_rows = self._amending is not None and bool(self._amending.fields or self._amending.ancestors)
+        if expects_rows or self._foreign_keys or self._has_null_key() or self._store(self._columns, length, []):
             self._settle(range(length))
         return self._outcome
 
@@ -114,7 +116,9 @@ class TableLoad:
             self._outcome.present += outcome.present
             self._outcome.amended |= outcome.amended
             self._outcome.rejected |= outcome.rejected
-            self._matched.update(map(self._key_at, outcome.present if self._amending else ()))
+            self._matched.update(
+                map(self._key_at, [*fresh, *outcome.present, *outcome.amended] if self._amending else ())
+            )
         elif len(positions) > 1:
             self._settle(positions[: len(positions) // 2])
             self._settle(positions[len(positions) // 2 :])
@@ -129,45 +133,40 @@ class TableLoad:
         keys = {i: tuple(record[name] for name in self._key) for i, record in records.items()}
         known = stored_rows(self._model, self._key, keys.values(), self._columns, lock) if self._key else {}
         parents = {each: self._stored_parents(each, positions) for each in self._foreign_keys}
-        fresh, outcome = [], Outcome()
+        fresh, outcome, matched = [], Outcome(), set()
         for position, record in records.items():
             key = keys[position]
             stored = known.get(key) if self._key else None
-            conflict = stored and self._conflict(stored, record)
+            differing = [name for name in self._compared if not _same(stored[name], record[name])] if stored else []
             if None in key:
                 outcome.rejected[position] = BadValue(f"the key ({', '.join(self._key)}) needs a value")
-            elif stored and not conflict:
+            elif stored and differing and (key in matched or not self._may_amend(key, stored, differing)):
+                outcome.rejected[position] = self._conflict(stored, record, differing)
+            elif stored and not differing:
                 outcome.present.append(position)
-                known[key] = record
-            elif stored and conflict and not self._may_amend(key, stored):
-                outcome.rejected[position] = conflict
             elif orphan := self._orphan(record, parents):
                 outcome.rejected[position] = orphan
             elif stored:
                 outcome.amended[position] = Change({name: stored[name] for name in record}, record)
-                known[key] = record
             else:
                 fresh.append(position)
-                known[key] = record
                 for foreign_key, values in parents.items():
                     values.add(self._own_value(foreign_key, record))
+            if position not in outcome.rejected:
+                known[key] = record
+                matched.add(key)
         return fresh, outcome
 
-    def _may_amend(self, key: Key, stored: Mapping[str, Any]) -> bool:
-        """A key that the correction gives twice is a conflict, as in any other file."""
-        if self._amending is None or stored[self._amending.provenance] not in self._amending.ancestors:
+    def _may_amend(self, key: Key, stored: Mapping[str, Any], differing: list[str]) -> bool:
+        """A key that one input gives twice is a conflict: nothing says that the later record is the right one."""
+        if (amending := self._amending) is None or key in self._matched or amending.matched(key):
             return False
-        return key not in self._matched and not self._amending.matched(key)
+        is_inherited = amending.provenance is not None and stored[amending.provenance] in amending.ancestors
+        return is_inherited or all(name in amending.fields for name in differing)
 
-    def _conflict(self, stored: Mapping[str, Any], record: Mapping[str, Any]) -> RecordConflict | None:
-        differences = [
-            f"{name} {quoted(stored[name])}, not {quoted(record[name])}"
-            for name in self._compared
-            if not _same(stored[name], record[name])
-        ]
-        if not differences:
-            return None
+    def _conflict(self, stored: Mapping[str, Any], record: Mapping[str, Any], differing: list[str]) -> RecordConflict:
         key = ", ".join(f"{name} {quoted(record[name])}" for name in self._key)
+        differences = (f"{name} {quoted(stored[name])}, not {quoted(record[name])}" for name in differing)
         return RecordConflict(f"{key} already has {'; '.join(differences)}")
 
     def _stored_parents(self, foreign_key: models.ForeignKey, positions: range) -> set[Any]:

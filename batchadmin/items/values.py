@@ -270,8 +270,8 @@ _RULES: dict[type, type[ValueRule]] = {
 }
 
 
-def rule_for(field: models.Field) -> ValueRule:
-    typed_by = field
+def rule_for(field: models.Field, typed_by: models.Field | None = None) -> ValueRule:
+    typed_by = typed_by or field
     while isinstance(typed_by, models.ForeignKey):
         typed_by = typed_by.target_field
     rule = next((_RULES[kind] for kind in type(typed_by).__mro__ if kind in _RULES), ValueRule)

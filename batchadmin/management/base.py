@@ -30,6 +30,10 @@ EXIT_STOPPED = 5
 _EXIT_CODES: dict[str, int] = {Status.COMPLETED: 0, Status.STOPPED: EXIT_STOPPED}
 
 
+def exit_code_of(result: Result) -> int:
+    return _EXIT_CODES.get(result.status, EXIT_FAILED)
+
+
 def parse_assignments(assignments: Sequence[str]) -> dict[str, str]:
     values: dict[str, str] = {}
     for assignment in assignments:
@@ -103,15 +107,18 @@ class BatchCommand(BaseCommand):
         return self.run_execution(admit_here(request, self.actor, action))
 
     def run_execution(self, execution_id: int) -> int:
+        result = self.run_to_its_end(execution_id)
+        self.emit(asdict(result), reports.result_text(result))
+        return exit_code_of(result)
+
+    def run_to_its_end(self, execution_id: int) -> Result:
         try:
             # A job's own print() must not break the JSON.
             with redirect_stdout(sys.stderr if self.as_json else sys.stdout):
-                result = run_in_foreground(execution_id, self.verbosity)
+                return run_in_foreground(execution_id, self.verbosity)
         except Error as error:
             cause = ErrorResult(DatabaseUnavailable.__name__, f"{_first_line(error)}; launch again to resume.")
-            result = Result(None, None, execution_id, Status.FAILED, cause, None, [])
-        self.emit(asdict(result), reports.result_text(result))
-        return _EXIT_CODES.get(result.status, EXIT_FAILED)
+            return Result(None, None, execution_id, Status.FAILED, cause, None, [])
 
     def _refuse(self, refusal: Refusal, job: str | None) -> int:
         error = ErrorResult(type(refusal).__name__, str(refusal))

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from batchadmin.engine.outcomes import Interruption
 from batchadmin.engine.worker import Worker
 from batchadmin.errors import OwnershipLost
 from batchadmin.management.progress import progress_bar, progress_lines
@@ -27,13 +28,14 @@ def run_in_foreground(execution_id: int, verbosity: int) -> Result:
 
 
 @contextmanager
-def _stop_signals() -> Iterator[threading.Event]:
+def _stop_signals() -> Iterator[Interruption]:
     """SIGTERM and Ctrl-C let the chunk commit. A second Ctrl-C rolls it back."""
-    interrupted = threading.Event()
+    interrupted = Interruption()
 
     def handle(number: int, frame: Any) -> None:
         if interrupted.is_set() and number == signal.SIGINT:
             raise KeyboardInterrupt
+        interrupted.is_unattended = number == signal.SIGTERM and (interrupted.is_unattended or not interrupted.is_set())
         interrupted.set()
 
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()

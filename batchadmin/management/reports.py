@@ -80,6 +80,10 @@ def instance_report(result: Result, detail: InstanceDetail) -> Report:
         "attempts": detail.row.attempts,
         "parameters": detail.identity | detail.attempts[0].options,
         "totals": {step.name: asdict(step.counts) for step in detail.totals},
+        "unknown_outcomes": [
+            {"instance": each.instance_id, "key": each.key, "idempotency_key": each.idempotency_key, "at": each.at}
+            for each in detail.unknown_outcomes
+        ],
         "parents": [parent.id for parent in detail.parents],
         "children": {step: child.id for step, child in detail.children.items()},
     }
@@ -99,6 +103,10 @@ def instance_report(result: Result, detail: InstanceDetail) -> Report:
                 f"Child of {step}: instance {child.id} ({child.job}), {child.state}"
                 for step, child in detail.children.items()
             ),
+        ),
+        table(
+            ["instance", "outcome unknown for", "idempotency key"],
+            ([str(each.instance_id), each.key, each.idempotency_key] for each in detail.unknown_outcomes),
         ),
         "Parameters: " + " ".join(f"{name}={value}" for name, value in data["parameters"].items()),
         table([f"all {detail.row.attempts} attempts", "status", *_COUNTS], totals) if detail.row.attempts > 1 else "",

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from django.db.models import Count
 
-from batchadmin.repository import instances, manifests, steps
+from batchadmin.repository import instances, intents, manifests, steps
 from batchadmin.repository.counts import Counts
 from batchadmin.repository.models import Amendment, Reject, Status
 from batchadmin.repository.results import ManifestResult
@@ -113,6 +113,8 @@ def _step_balance(name: str, past: steps.StepHistory | None, pinned: int | None)
         gaps.append(f"It counted {totals.rejected:,} rejects, but {rejects:,} are stored.")
     if (amendments := stored.get(Amendment.Kind.AMENDED, 0)) != totals.amended:
         gaps.append(f"It counted {totals.amended:,} amended rows, but {amendments:,} are stored.")
+    if past and past.last.status == Status.COMPLETED and (calls := intents.count_unrecorded(rows)):
+        gaps.append(f"It began {calls:,} calls whose records then left its input, so they are not recorded.")
     return StepBalance(
         name=name,
         status=past.last.status if past else None,

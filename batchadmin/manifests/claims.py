@@ -10,7 +10,7 @@ from batchadmin.text import counted, quoted
 
 
 def way_out(manifest: Manifest) -> str:
-    return f"or launch a correction under a new id with --corrects {manifest.manifest_id}"
+    return f"or submit a correction under a new id (--corrects {manifest.manifest_id})"
 
 
 def check_expected_digest(manifest: Manifest, params: Mapping[str, Any]) -> None:

@@ -17,18 +17,23 @@ from batchadmin.repository.models import Amendment
 _PAGE = 5000
 
 
+def amending(writer: ModelWriter, seen: KeySet, inheritance: "Inheritance | None") -> Amending:
+    return Amending(
+        fields={field.attname for field in writer.update},
+        provenance=writer.provenance.attname if writer.provenance else None,
+        ancestors=inheritance.stamps if inheritance else (),
+        matched=lambda key: seen.was_accepted(key_text(key)),
+    )
+
+
 class Inheritance:
     def __init__(self, writer: ModelWriter, ancestors: Sequence[str]) -> None:
         assert writer.provenance
         self._writer, self._provenance = writer, writer.provenance.attname
-        self._stamps = [writer.stamp(ancestor) for ancestor in ancestors]
+        self.stamps = [writer.stamp(ancestor) for ancestor in ancestors]
         self._table = writer.model._base_manager.using(writer.database).order_by()
         self._fields = [field.attname for field in writer.model._meta.concrete_fields]
         self._primary_key = [field.attname for field in writer.model._meta.pk_fields]
-        self.seen = KeySet()
-
-    def close(self) -> None:
-        self.seen.close()
 
     @property
     def is_replaced_whole(self) -> bool:
@@ -37,11 +42,7 @@ class Inheritance:
 
     @property
     def rows(self) -> QuerySet:
-        return self._table.filter(**{f"{self._provenance}__in": self._stamps})
-
-    @property
-    def amending(self) -> Amending:
-        return Amending(self._provenance, self._stamps, lambda key: self.seen.was_accepted(key_text(key)))
+        return self._table.filter(**{f"{self._provenance}__in": self.stamps})
 
     def remove_some(self, count: int) -> list[Amendment]:
         """In a transaction, deletes rows and returns their archive."""
@@ -52,17 +53,17 @@ class Inheritance:
             self._table.filter(condition)._raw_delete(self._writer.database)
         return [self._archived(Amendment.Kind.REMOVED, row) for row in rows]
 
-    def missing(self) -> Iterator[list[Amendment]]:
+    def missing(self, seen: KeySet) -> Iterator[list[Amendment]]:
         """In pages, the rows whose keys the correction has not given."""
         names = [field.attname for field in self._writer.key]
-        for stamp in self._stamps:
+        for stamp in self.stamps:
             own = self._table.filter(**{self._provenance: stamp})
             rows = KeyedRows(own.values(*dict.fromkeys([*self._primary_key, *names])))
             for page, primary_keys, _ in rows.pages(None, rows.last_key(), _PAGE):
                 by_key = dict(
                     zip(key_texts([[row[name] for row in page] for name in names]), primary_keys, strict=True)
                 )
-                lacking = [by_key[key] for key in self.seen.lacking(by_key)]
+                lacking = [by_key[key] for key in seen.lacking(by_key)]
                 whole = stored_rows(self._writer.model, self._primary_key, lacking, self._fields)
                 yield [self._archived(Amendment.Kind.MISSING, whole[key]) for key in lacking if key in whole]
 

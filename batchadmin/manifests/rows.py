@@ -5,12 +5,13 @@ The digest is a chain: each link is the SHA-256 of the one before and a row. So 
 
 import hashlib
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
 from batchadmin import plain_json, typed_json
+from batchadmin.definition.manifests import QueryManifest
 from batchadmin.errors import ManifestMismatch
 from batchadmin.items.chunk import Chunk
 from batchadmin.items.keys import key_text
@@ -49,12 +50,25 @@ def _selected_values(item: Any) -> list[Any]:
     return [value for name, value in vars(item).items() if not name.startswith("_")]
 
 
-def _links(rows: KeyedRows, bound: Key | None, start: _Link) -> Iterator[_Link]:
+@dataclass(frozen=True)
+class Selection:
+    """The rows, and what of them is pinned."""
+
+    rows: KeyedRows
+    membership_only: bool
+
+    @classmethod
+    def of(cls, declared: QueryManifest, run: Any) -> "Selection":
+        return cls(declared.rows.rows(run), declared.membership_only)
+
+
+def _links(selection: Selection, bound: Key | None, start: _Link) -> Iterator[_Link]:
     _, _, position, digest = start
-    for items, keys, _ in rows.pages(start.key, bound, _PAGE):
+    for items, keys, _ in selection.rows.pages(start.key, bound, _PAGE):
         for item, key in zip(items, keys, strict=True):
             position += 1
-            digest = hashlib.sha256(digest + plain_json.dumps(_selected_values(item)).encode()).digest()
+            values = key if selection.membership_only else _selected_values(item)
+            digest = hashlib.sha256(digest + plain_json.dumps(values).encode()).digest()
             yield _Link(item, key, position, digest)
 
 
@@ -66,19 +80,19 @@ def _marked_positions() -> Iterator[int]:
         yield position
 
 
-def pin_rows(manifest: Manifest, rows: KeyedRows, steps: list[str]) -> None:
-    bound, link, marks, marked = rows.last_key(), _start(None), bytearray(), _marked_positions()
+def pin_rows(manifest: Manifest, selection: Selection, steps: list[str]) -> None:
+    bound, link, marks, marked = selection.rows.last_key(), _start(None), bytearray(), _marked_positions()
     next_mark = next(marked)
-    for link in _links(rows, bound, _start(None)):
+    for link in _links(selection, bound, _start(None)):
         if link.position == next_mark:
             marks += link.digest[:_MARK_SIZE]
             next_mark = next(marked)
     manifest.record_count, manifest.sha256, manifest.block_digests = link.position, link.digest.hex(), bytes(marks)
-    manifest.bound, manifest.source = typed_json.dumps(bound), str(rows)
+    manifest.bound, manifest.source = typed_json.dumps(bound), str(selection.rows)
     manifest.layouts = {step: {} for step in steps}
 
 
-def _verified(manifest: Manifest, rows: KeyedRows, start: _Link) -> Iterator[_Link]:
+def _verified(manifest: Manifest, selection: Selection, start: _Link) -> Iterator[_Link]:
     """Holds each row back until a stored link vouches for it."""
     stored, count, sure = bytes(manifest.block_digests), manifest.record_count or 0, start
     marks = (
@@ -91,7 +105,7 @@ def _verified(manifest: Manifest, rows: KeyedRows, start: _Link) -> Iterator[_Li
     )
     at, mark = next(ahead)
     held: list[_Link] = []
-    links = _links(rows, typed_json.loads(manifest.bound), start)
+    links = _links(selection, typed_json.loads(manifest.bound), start)
     for link in links:
         held.append(link)
         if link.position < at:
@@ -119,36 +133,38 @@ def _mismatch(manifest: Manifest, sure: _Link, last: int, found: _Link) -> Manif
     )
 
 
-def verify_rows(manifest: Manifest, rows: KeyedRows, cursor: Any = None) -> None:
+def verify_rows(manifest: Manifest, selection: Selection, cursor: Any = None) -> None:
     """Those after `cursor`, or all."""
-    for _ in _verified(manifest, rows, _start(cursor)):
+    for _ in _verified(manifest, selection, _start(cursor)):
         pass
 
 
-def pinned_chunks(manifest: Manifest, rows: KeyedRows, cursor: Any, size: int, updates_rows: bool) -> Iterator[Chunk]:
+def pinned_chunks(
+    manifest: Manifest, selection: Selection, cursor: Any, size: int, updates_rows: bool
+) -> Iterator[Chunk]:
     end = _start(cursor)
-    links = _verified(manifest, rows, end)
+    links = _verified(manifest, selection, end)
     while True:
         start, taken = end, list(islice(links, size))
         end = taken[-1] if taken else end
         if last := end.position == manifest.record_count:
             # Before the last commit: the rows may have changed behind us, or beside what was fetched.
-            verify_rows(manifest, rows, end.cursor if updates_rows else None)
+            verify_rows(manifest, selection, end.cursor if updates_rows else None)
         chunk = chunk_of_rows([link.item for link in taken], [link.key or () for link in taken], end.cursor, last)
         yield (
-            replace(chunk, hold=partial(_hold, manifest, rows, start, taken, chunk))
-            if updates_rows and taken
+            replace(chunk, hold=partial(_hold, manifest, selection, start, taken, chunk))
+            if (updates_rows or selection.membership_only) and taken
             else chunk
         )
         if last:
             return
 
 
-def _hold(manifest: Manifest, rows: KeyedRows, start: _Link, taken: list[_Link], chunk: Chunk) -> Chunk:
+def _hold(manifest: Manifest, selection: Selection, start: _Link, taken: list[_Link], chunk: Chunk) -> Chunk:
     """The rows were fetched some time ago, and writing them back must not undo someone's edit."""
-    rows.lock([link.key or () for link in taken])
-    found = [start, *_links(rows, taken[-1].key, start)][-1]
-    if found.digest != taken[-1].digest:
-        verify_rows(manifest, rows, start.cursor)  # which says where
-        raise _mismatch(manifest, start, taken[-1].position, found)
-    return chunk
+    locked = replace(selection, rows=selection.rows.locked([link.key or () for link in taken]))
+    found = [start, *_links(locked, taken[-1].key, start)]
+    if found[-1].digest != taken[-1].digest:
+        verify_rows(manifest, locked, start.cursor)  # which says where
+        raise _mismatch(manifest, start, taken[-1].position, found[-1])
+    return replace(chunk, items=[link.item for link in found[1:]], hold=None)

@@ -296,6 +296,22 @@ class Migration(migrations.Migration):
                 ),
                 ("error", models.TextField()),
                 (
+                    "turn",
+                    models.CharField(
+                        help_text="A serial job's name, while it runs.", max_length=100, null=True, unique=True
+                    ),
+                ),
+                (
+                    "interrupted",
+                    models.BooleanField(default=False, help_text="By SIGTERM or a lost worker, and by no person."),
+                ),
+                (
+                    "resumes",
+                    models.PositiveIntegerField(
+                        default=0, help_text="Unattended restarts since a person last launched it."
+                    ),
+                ),
+                (
                     "records",
                     models.BigIntegerField(default=0, help_text="The most that one step, or a child's, has read."),
                 ),
@@ -374,6 +390,7 @@ class Migration(migrations.Migration):
                     models.BigIntegerField(help_text="Records committed since the step last started from zero."),
                 ),
                 ("total", models.BigIntegerField(help_text="Records in the input, if known.", null=True)),
+                ("estimated", models.BooleanField(default=False, help_text="Whether the total is a guess.")),
                 ("present_count", models.BigIntegerField(default=0)),
                 ("amended_count", models.BigIntegerField(default=0)),
                 (
@@ -684,6 +701,56 @@ class Migration(migrations.Migration):
                 "default_permissions": ("view",),
                 "base_manager_name": "objects",
                 "indexes": [models.Index(fields=["key_prefix"], name="batchadmin_ledger_prefix")],
+            },
+        ),
+        migrations.CreateModel(
+            name="Intent",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("idempotency_key", models.CharField(max_length=32, unique=True)),
+                (
+                    "instance",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT, related_name="intents", to="batchadmin.jobinstance"
+                    ),
+                ),
+                (
+                    "step",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="intents",
+                        to="batchadmin.stepexecution",
+                    ),
+                ),
+                ("record", models.BigIntegerField()),
+                ("key", models.TextField()),
+                ("text", models.TextField()),
+                ("repeatable", models.BooleanField()),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[
+                            ("pending", "Pending"),
+                            ("not done", "Not Done"),
+                            ("done", "Done"),
+                            ("recorded", "Recorded"),
+                        ],
+                        max_length=10,
+                    ),
+                ),
+                ("result", models.TextField(default="null")),
+                ("at", models.DateTimeField(default=django.utils.timezone.now)),
+            ],
+            options={
+                "default_permissions": ("view",),
+                "base_manager_name": "objects",
+                "indexes": [
+                    models.Index(
+                        condition=models.Q(("state__in", ["pending", "done"])),
+                        fields=["instance"],
+                        name="batchadmin_intent_open",
+                    )
+                ],
             },
         ),
         migrations.RunPython(name_sequences_as_spring_does, migrations.RunPython.noop),

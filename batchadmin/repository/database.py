@@ -80,8 +80,8 @@ def check_deferred_constraints(sqlite_tables: Collection[str] = ()) -> None:
 
 
 def lost_a_race(error: BaseException) -> bool:
-    """A deadlock or a serialization failure: the same transaction may well succeed next time."""
-    return getattr(error.__cause__, "sqlstate", None) in ("40001", "40P01")
+    """A deadlock, a serialization failure or a lock timeout: the same transaction may well succeed next time."""
+    return getattr(error.__cause__, "sqlstate", None) in ("40001", "40P01", "55P03")
 
 
 def is_nested() -> bool:
@@ -99,6 +99,17 @@ def set_for_transaction(setting: str, value: str) -> None:
     if connection.vendor == "postgresql":
         with connection.cursor() as cursor:
             cursor.execute("SELECT set_config(%s, %s, true)", [setting, value])
+
+
+@contextmanager
+def lock_timeout(seconds: float | None) -> Iterator[None]:
+    """For the job's own work in a transaction. Its records then wait as long as they must."""
+    if seconds:
+        set_for_transaction("lock_timeout", f"{seconds * 1000:.0f}")
+    yield
+    if seconds:
+        check_deferred_constraints()
+        set_for_transaction("lock_timeout", "0")
 
 
 def end_transactions(application_name: str) -> None:

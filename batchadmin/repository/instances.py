@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS
-from django.db.models import F, Max
+from django.db.models import F, Max, Q
 from django.utils import timezone
 
 from batchadmin import conf, typed_json
@@ -24,9 +24,11 @@ from batchadmin.repository.models import (
     Status,
     StepExecution,
 )
-from batchadmin.repository.models.spring import RUNNING, TEXT_LENGTH
+from batchadmin.repository.models.spring import RESUMABLE, RUNNING, TEXT_LENGTH
 from batchadmin.repository.steps import history
 from batchadmin.text import searchable
+
+RESUME_LIMIT = 3
 
 _SEARCHED_LENGTH = 10_000
 
@@ -64,6 +66,32 @@ def above(instance_ids: Sequence[int], job_names: Sequence[str]) -> list[int]:
 def was_begun_by(instance_id: int, parent_id: int) -> bool:
     first = JobExecution.objects.filter(job_instance=instance_id).order_by("pk").values("pk")[:1]
     return ChildLink.objects.filter(execution=first, step__job_execution__job_instance=parent_id).exists()
+
+
+def lineage(instance_id: int) -> list[int]:
+    """This instance, the one that it replaces as a correction, and so on back."""
+    replaces = get(instance_id).replaces_id
+    return [instance_id, *(lineage(replaces) if replaces else ())]
+
+
+def holding_turn(job_name: str) -> InstanceSummary | None:
+    return InstanceSummary.objects.filter(turn=job_name).first()
+
+
+def later_with_work(job_name: str, own: Sequence[int]) -> InstanceSummary | None:
+    later = InstanceSummary.objects.filter(job_name=job_name, pk__gt=min(own)).exclude(pk__in=own)
+    return later.filter(Q(records__gt=0) | Q(status=Status.COMPLETED)).order_by("pk").first()
+
+
+def interrupted(job_name: str | None) -> list[InstanceSummary]:
+    """Those that ran by themselves: a child is resumed by its parent."""
+    found = InstanceSummary.objects.filter(status__in=RESUMABLE, interrupted=True, lease_id=F("last_execution"))
+    return list((found.filter(job_name=job_name) if job_name else found).order_by("pk"))
+
+
+def hold(summary: InstanceSummary) -> None:
+    """Keeps unattended commands from resuming it."""
+    InstanceSummary.objects.filter(pk=summary.pk).update(interrupted=False)
 
 
 def correcting(job_name: str, manifest_id: str) -> list[int]:
@@ -131,7 +159,8 @@ def add_execution(
     summary.lease_id = parent_lease or execution.pk
     summary.attempts += 1
     summary.step_names = job.step_names
-    summary.error = ""
+    summary.error, summary.interrupted = "", False
+    summary.turn = job.name if job.serial else None
     _make_findable(summary, (f"{name}={spell(value)[1]}" for name, value in {**identity, **options}.items()))
     _summarise(summary, Status.STARTING)
     return execution.pk
@@ -176,7 +205,11 @@ def stop_was_asked(execution_ids: Sequence[int]) -> bool:
 
 
 def close(
-    summary: InstanceSummary, status: Status, failure: Failure | None = None, exit_code: str | None = None
+    summary: InstanceSummary,
+    status: Status,
+    failure: Failure | None = None,
+    exit_code: str | None = None,
+    interrupted: bool = False,
 ) -> None:
     """Ends the last execution, and with it any step that is still open. Checkpoints stay as committed."""
     steps = StepExecution.objects.filter(job_execution_id=summary.last_execution_id)
@@ -189,6 +222,7 @@ def close(
         if failure.blame:  # lists have room for one line
             summary.error = "{place}: {reason}".format(**failure.blame["records"][0]).replace("r", "R", 1)
     _add_up(summary)
+    summary.turn, summary.interrupted = None, interrupted and summary.status != Status.STOPPING
     if ending["exit_code"] == Status.COMPLETED and not steps.exists():
         ending["exit_code"] = "NOOP"
     _change(summary, status, **ending)
@@ -200,6 +234,7 @@ def close(
 def _add_up(summary: InstanceSummary) -> None:
     """Time counts up to the last commit, so that a lost worker's silence is left out."""
     pasts = history(summary.pk).values()
+    _make_findable(summary, (past.last.exit_message or "" for past in pasts))
     children = list(InstanceSummary.objects.filter(pk__in=[past.child for past in pasts if past.child]))
     summary.records = max([0, *(past.totals.read for past in pasts), *(child.records for child in children)])
     summary.rejected = sum(past.totals.rejected for past in pasts) + sum(child.rejected for child in children)

@@ -49,6 +49,11 @@ class StepHistory:
         return str(self.last.exit_code)
 
     @property
+    def records_before_resuming(self) -> int:
+        """0 if no record is left to resume at."""
+        return 0 if self.last.checkpoint.exhausted else self.last.checkpoint.position
+
+    @property
     def has_work(self) -> bool:
         return bool(self.totals.commits or self.child)
 
@@ -98,7 +103,8 @@ def start(execution_id: int, name: str, kind: str, resumed: StepHistory | None, 
         resumed=resumes is not None,
         cursor=resumes.checkpoint.cursor if resumes else typed_json.dumps(None),
         position=resumes.checkpoint.position if resumes else 0,
-        total=total,
+        total=resumes.checkpoint.total if resumes and total is None else total,
+        estimated=resumes.checkpoint.estimated if resumes else False,
         exhausted=resumes.checkpoint.exhausted if resumes else False,
         output=resumes.checkpoint.output if resumes else None,
         exit_code=resumes.checkpoint.exit_code if resumes else Status.COMPLETED.value,
@@ -120,6 +126,7 @@ class Progress:
     entry: ledger.Entry
     rejects: Sequence[Reject] = ()
     amendments: Sequence[Amendment] = ()
+    estimated_total: int | None = None
 
 
 TASK_CALL = Progress(None, ledger.Entry(0, "", None, None))
@@ -140,6 +147,7 @@ def save_progress(step_id: int, progress: Progress, exit_code: str) -> None:
         position=F("position") + len(outcomes),
         present_count=F("present_count") + outcomes.count(ledger.PRESENT),
         amended_count=F("amended_count") + outcomes.count(ledger.AMENDED),
+        **({"total": progress.estimated_total, "estimated": True} if progress.estimated_total else {}),
         exit_code=exit_code,
     )
     if outcomes:

@@ -9,7 +9,7 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from batchadmin import conf, text
-from batchadmin.engine.overview import INPUT_CHANGED, SUPERSEDED, WORKER_LOST, InstanceRow
+from batchadmin.engine.overview import INPUT_CHANGED, OUTCOME_UNKNOWN, SUPERSEDED, WORKER_LOST, InstanceRow
 from batchadmin.repository.models import Status
 
 register = template.Library()
@@ -27,6 +27,7 @@ _LOOKS: dict[str | None, tuple[str, str, str]] = {
     Status.ABANDONED: ("quiet", "abandoned", "Abandoned"),
     WORKER_LOST: ("failed", "alert", "Worker lost"),
     INPUT_CHANGED: ("blocked", "changed", "Input changed"),
+    OUTCOME_UNKNOWN: ("failed", "alert", "Outcome unknown"),
     SUPERSEDED: ("quiet", "onward", "Superseded"),
     _WITH_REJECTS: ("warning", "done", "Has rejects"),
     "OVERDUE": ("warning", "clock", "Overdue"),

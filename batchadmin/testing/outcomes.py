@@ -1,7 +1,7 @@
 """What a run left behind, in a form that two runs can be compared in."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,34 +10,33 @@ from django.db import connections, models, router
 
 from batchadmin.items.model_fields import is_stamped
 from batchadmin.manifests.balance import balance_of
-from batchadmin.repository.models import Checkpoint
 from batchadmin.repository.results import Result
 
 Outcome = dict[str, Counter[str]]
+MAY_VARY = " (has a default)"
 
 
-def outcome_of(result: Result, ignored: Collection[str]) -> Outcome:
+def outcome_of(result: Result, files: Iterable[Path], ignored: Collection[str]) -> Outcome:
+    """Each field with a callable default has an entry of its own, whose name ends with MAY_VARY."""
     assert result.instance
     counts = (
         f"{each.job} {step.name}: {step.running_totals} {step.gaps}"
         for each in balance_of(result.instance).with_descendants()
         for step in each.steps
     )
-    files = {path: Path(path).read_bytes().splitlines() for path in written_files()}
-    return {
-        "exit code": Counter([str(result.exit_code).replace("NOOP", "COMPLETED")]),
-        "counts": Counter(counts),
-        **{
-            path: Counter(f"line {number}: {line!r}" for number, line in enumerate(lines, 1))
-            for path, lines in files.items()
-        },
-        **{model._meta.label: Counter(map(repr, _rows(model, ignored).values())) for model in _models(ignored)},
-    }
-
-
-def written_files() -> list[str]:
-    outputs = Checkpoint.objects.filter(step__status="COMPLETED").values_list("output", flat=True)
-    return [output["target"] for output in outputs if output and Path(output["target"]).exists()]
+    outcome = {"exit code": Counter([str(result.exit_code).replace("NOOP", "COMPLETED")]), "counts": Counter(counts)}
+    for path in filter(Path.exists, files):
+        outcome[str(path)] = Counter(
+            f"line {at}: {line!r}" for at, line in enumerate(path.read_bytes().splitlines(), 1)
+        )
+    for model in _models(ignored):
+        label, rows = model._meta.label, _rows(model, ignored)
+        outcome[label] = Counter(map(repr, rows.values()))
+        for field in model._meta.concrete_fields:
+            if _has_callable_default(field) and f"{label}.{field.name}" not in ignored:
+                values = model._base_manager.using(router.db_for_write(model)).values_list("pk", field.attname)
+                outcome[f"{label}.{field.name}{MAY_VARY}"] = Counter(f"{value!r} in {rows[pk]}" for pk, value in values)
+    return outcome
 
 
 def _models(ignored: Collection[str]) -> Iterator[type[models.Model]]:
@@ -53,14 +52,14 @@ def _is_computed(db_default: Any) -> bool:
     return hasattr(db_default, "resolve_expression") and not isinstance(db_default, models.Value)
 
 
+def _has_callable_default(field: Any) -> bool:
+    return bool(field.has_default() and callable(field.default))
+
+
 def _varies(field: Any) -> bool:
-    """Between any two runs: a rollback uses up automatic ids, and clocks move on."""
-    return (
-        isinstance(field, models.AutoField)
-        or _is_computed(field.db_default)
-        or is_stamped(field)
-        or (field.has_default() and callable(field.default) and field.default not in (dict, list))
-    )
+    """A rollback uses up automatic ids, and clocks move on."""
+    is_automatic = isinstance(field, models.AutoField) or _is_computed(field.db_default)
+    return is_automatic or is_stamped(field) or _has_callable_default(field)
 
 
 def _rows(model: type[models.Model], ignored: Collection[str], follow: bool = True) -> dict[Any, dict[str, Any]]:

@@ -3,16 +3,22 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from django.db import connections, transaction
 
 from batchadmin.definition.job import Job
 from batchadmin.definition.registry import get_job
+from batchadmin.engine import operations
 from batchadmin.engine.step_runner import StepRunner
+from batchadmin.items.files.draft import Draft
+from batchadmin.manifests.balance import balance_of
+from batchadmin.repository import intents, steps
+from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Status
 from batchadmin.repository.results import Result
 from batchadmin.repository.steps import Progress
-from batchadmin.testing.outcomes import Outcome, outcome_of, written_files
+from batchadmin.testing.outcomes import MAY_VARY, Outcome, outcome_of
 from batchadmin.testing.running import before_each_commit, run_job
 
 _SHOWN = 5
@@ -29,11 +35,15 @@ def assert_restartable(
     ignore: Iterable[str] = (),
     observe: Callable[[], Any] | None = None,
     reset: Callable[[], Any] | None = None,
+    on_crash: Callable[[], Any] | None = None,
+    settle: Callable[[str], str | None] | None = None,
 ) -> int:
     """Interrupts the job at each of its commits in turn, restarts it, and compares the outcome with a clean run's.
 
     The outcome is every model's rows, the written files, the counts, and what `observe()` returns. `ignore` names
     models or fields, as "app.Model.field". `reset()` is called before each trial. Every trial is rolled back.
+    `on_crash()` is called before each restart, to clear what a new process would not have in memory.
+    `settle(idempotency_key)` plays the operator: it gives a call's result, or None if that did not happen.
     Returns the number of interruptions.
     """
     job, given, ignored = get_job(job) if isinstance(job, str) else job, parameters or {}, set(ignore)
@@ -46,7 +56,7 @@ def assert_restartable(
         places.append(f"{runner.run.job.name} step {runner.run.step}{records}")
 
     def trial(crash_at: int | None) -> Outcome:
-        with _undone(job, reset):
+        with _undone(job, reset) as files:
             places.clear()
 
             def crash(runner: StepRunner, progress: Progress | None) -> None:
@@ -57,19 +67,51 @@ def assert_restartable(
             with before_each_commit(crash), suppress(_Crash):
                 result = _to_the_end(job, given)
             if crash_at is not None and len(places) == crash_at:
+                if on_crash:
+                    on_crash()
+                if settle:
+                    _settle_all(settle)
                 try:
                     result = _to_the_end(job, given)
                 except Exception as error:
                     raise AssertionError(f"After a crash while committing {places[-1]}, the restart failed.") from error
+            _refuse_single_chunks(result)
             observed = {"observe()": Counter([repr(observe())])} if observe else {}
-            return outcome_of(result, ignored) | observed
+            return outcome_of(result, files, ignored) | observed
 
     clean, commits = trial(None), len(places)
-    _compare(clean, trial(None), "Two clean runs differ, so `ignore` or `reset` what varies")
+    again = trial(None)
+    varying = {name for name in clean if name.endswith(MAY_VARY) and clean[name] != again[name]}
+    _compare(clean, again, varying, "Two clean runs differ, so `ignore` or `reset` what varies")
     for crash_at in range(1, commits + 1):
         restarted = trial(crash_at)
-        _compare(clean, restarted, f"After a crash while committing {places[-1]}, a restart differs from a clean run")
+        _compare(
+            clean,
+            restarted,
+            varying,
+            f"After a crash while committing {places[-1]}, a restart differs from a clean run",
+        )
     return commits
+
+
+def _refuse_single_chunks(result: Result) -> None:
+    for each in balance_of(result.instance or 0).with_descendants():
+        history = steps.history(each.instance)
+        for step in get_job(each.job).chunk_steps:
+            past = history.get(step.name)
+            if callable(step.reader) and past and past.totals.read > past.totals.commits == 1:
+                raise AssertionError(
+                    f"Step {step.name} committed only once, so its reader never had to resume; "
+                    "give a smaller chunk_size, or more input."
+                )
+
+
+def _settle_all(settle: Callable[[str], str | None]) -> None:
+    for intent in intents.unknown():
+        result, actor = settle(intent.idempotency_key), Actor.system_user("python")
+        operations.settle(
+            intent.instance_id, intent.idempotency_key, result is not None, result or "", "A test.", actor
+        )
 
 
 def _to_the_end(job: Job, parameters: Mapping[str, Any]) -> Result:
@@ -79,7 +121,8 @@ def _to_the_end(job: Job, parameters: Mapping[str, Any]) -> Result:
 
 
 @contextmanager
-def _undone(job: Job, reset: Callable[[], Any] | None) -> Iterator[None]:
+def _undone(job: Job, reset: Callable[[], Any] | None) -> Iterator[set[Path]]:
+    """Gives the files that the trial publishes. It removes only those that were not there already."""
     aliases = {alias for member in job.family for step in member.chunk_steps for alias in step.databases}
     with ExitStack() as stack:
         for alias in connections:
@@ -88,17 +131,21 @@ def _undone(job: Job, reset: Callable[[], Any] | None) -> Iterator[None]:
                 stack.callback(transaction.set_rollback, True, alias)
         if reset:
             reset()
-        earlier = set(written_files())
-        try:
-            yield
-        finally:
-            for path in set(written_files()) - earlier:
-                Path(path).unlink(missing_ok=True)
+        files, publish = set(), Draft.publish
+
+        def note_then_publish(draft: Draft) -> None:
+            files.add(draft.target)
+            if not draft.target.exists():
+                stack.callback(draft.target.unlink, missing_ok=True)
+            publish(draft)
+
+        stack.enter_context(mock.patch.object(Draft, "publish", note_then_publish))
+        yield files
 
 
-def _compare(clean: Outcome, other: Outcome, problem: str) -> None:
+def _compare(clean: Outcome, other: Outcome, varying: set[str], problem: str) -> None:
     lines = []
-    for name in clean | other:
+    for name in [name for name in clean | other if name not in varying]:
         expected, found = clean.get(name, Counter()), other.get(name, Counter())
         for word, difference in (("extra", found - expected), ("missing", expected - found)):
             if difference:

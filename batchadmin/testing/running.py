@@ -3,7 +3,7 @@ from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
-from django.db import transaction
+from django.db import connection, transaction
 
 from batchadmin.definition.job import Job
 from batchadmin.engine.admission import admit
@@ -37,6 +37,8 @@ def run_job(job: Job | str, /, **parameters: Any) -> Result:
         error = error.__cause__
     if error is not None:
         raise error
+    if connection.vendor == "sqlite":  # which looks at foreign keys only in a real commit
+        connection.check_constraints()
     return result
 
 

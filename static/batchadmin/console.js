@@ -14,6 +14,8 @@ function adorn() {
 }
 adorn();
 for (const element of all(".from-end")) element.scrollLeft = element.scrollWidth;
+const flow = document.getElementById("flow");
+if (flow) flow.scrollLeft = (flow.scrollWidth - flow.clientWidth) / 2;
 if (location.hash.startsWith("#attempt-")) document.getElementById(location.hash.slice(1))?.setAttribute("open", "");
 
 // A poll waits while the tab is hidden, updates are switched off, or text is being selected.

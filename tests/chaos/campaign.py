@@ -17,12 +17,13 @@ from django.db import OperationalError, connection, connections, transaction
 
 from batchadmin import typed_json
 from batchadmin.manifests.balance import balance_of
-from batchadmin.models import Action, Checkpoint, InstanceSummary, JobExecution, Lease, StepExecution
+from batchadmin.models import Action, Amendment, Checkpoint, InstanceSummary, JobExecution, Lease, StepExecution
 from batchadmin.repository import steps
 from tests.chaos import scenarios
 from tests.chaos.servers import Wire
 from tests.chaos.workers import Process
 
+RUNNING = ("STARTING", "STARTED", "STOPPING")
 FINISHED = (0, 3)
 STILL_RUNNING = 6
 MOST_FAULTS_IN_A_ROUND = 40
@@ -61,6 +62,7 @@ class Campaign:
             began = time.monotonic()
             assert self.launch().finish() == 0, f"the clean run of {self.scenario.name} failed"
             clean[self.scenario.name] = time.monotonic() - began, scenarios.outcome(self.out)
+        assert clean["plain"][1]["entries"] == scenarios.PLAIN_ENTRIES, "a clean run is wrong"
         if self.options.break_checkpoint:
             save_cursors_apart_from_their_chunks()
 
@@ -109,9 +111,7 @@ class Campaign:
             self.tally["rounds equal to a clean run"] += 1
         assert all(balance_of(each.pk).balanced for each in InstanceSummary.objects.all()), "a report does not balance"
         for model in (JobExecution, StepExecution):
-            assert not model.objects.filter(status__in=["STARTING", "STARTED", "STOPPING"]).exists(), (
-                "a run is left open"
-            )
+            assert not model.objects.filter(status__in=RUNNING).exists(), "a run is left open"
         assert not Lease.objects.exists(), "a lease is left"
 
     def reset(self):
@@ -157,16 +157,26 @@ class Campaign:
     # Each fault returns whether it struck a run that was under way.
 
     def kill(self):
-        executions, worker = JobExecution.objects.count(), self.launch()
-        worker.wait(self.a_moment())
+        executions, instance = JobExecution.objects.count(), self.instance()
+        has_lost_worker = instance is not None and instance.status in RUNNING
+        worker = self.launch()
+        if self.chance.random() < 0.75:
+            while worker.wait(0.004) is None and JobExecution.objects.count() == executions:
+                pass
+            worker.wait(self.a_moment() / 2)
+        else:
+            worker.wait(self.chance.uniform(0, 0.08))
         if was_running := worker.kill():
-            self.tally["kill -9 in launch, pinning or recovery"] += JobExecution.objects.count() == executions
+            before = "before recovery ended" if has_lost_worker and self.status() in RUNNING else "in launch or pinning"
+            self.tally[f"kill -9 {before if JobExecution.objects.count() == executions else 'in an execution'}"] += 1
         return was_running
 
     def terminate(self):
         (worker := self.launch()).wait(self.a_moment())
         worker.signal(signal.SIGTERM)
-        return worker.finish() not in FINISHED
+        assert worker.finish() in (*FINISHED, 5, STILL_RUNNING, -signal.SIGTERM), "SIGTERM failed a run"
+        assert worker.code != 5 or self.status() == "STOPPED", "SIGTERM did not leave the run stopped"
+        return worker.code == 5
 
     def freeze(self):
         (frozen := self.launch()).wait(0.03 + self.a_moment())
@@ -187,18 +197,24 @@ class Campaign:
         if instance:
             commands.append(["batch", "stop", instance.pk])
             commands += [["batch", "abandon", instance.pk, "--reason", "a race"]] * (self.chance.random() < 0.4)
+        was_running = first.wait(0) is None
         if self.chance.random() < 0.5:
             first.kill()
         for racer in [first, *(self.start(*each) for each in self.chance.sample(commands, len(commands)))]:
             racer.finish()
-        return True
+        return was_running
 
     def check_abandoned(self):
         """What was committed stays and is counted, and nothing runs again."""
         before = scenarios.outcome(self.out)
         assert self.launch().finish() == 4 and scenarios.outcome(self.out) == before
-        assert len(set(before["entries"])) == len(before["entries"]), "a record is doubled"
         self.start("batch", "recover").finish()
+        loads = StepExecution.objects.filter(step_name__in=["load", "down"])
+        counted = sum(loads.values_list("write_count", flat=True)) - Amendment.objects.filter(kind="removed").count()
+        totals = StepExecution.objects.filter(step_name="total", status="COMPLETED").count()
+        assert sum(len(before[part]) for part in ("entries", "receipts", "payments")) == counted + totals, (
+            "rows are uncounted"
+        )
         self.tally["rounds ended by abandon"] += 1
 
     def fill_the_disk(self):

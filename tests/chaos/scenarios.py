@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 
 from django import forms
+from django.db import InterfaceError, OperationalError
 from django.db.models import Sum
 
 from batchadmin import (
@@ -13,6 +14,7 @@ from batchadmin import (
     FileManifest,
     Job,
     JobStep,
+    Retry,
     SourceField,
     Split,
     TargetField,
@@ -27,6 +29,8 @@ from tests.sandbox.models import Entry
 from tests.support import reader_of, write_entries
 
 RECORDS = 3000
+_ADDED = [number for number in range(1, RECORDS + 1) if number % 999 and number not in (701, 1401, 2101, 2801)]
+PLAIN_ENTRIES = [*(number for number in _ADDED if number % 10), sum(_ADDED)]
 
 
 def add_up(item, run):
@@ -69,7 +73,12 @@ split = register(
                 "all",
                 [
                     JobStep("up", plain, parameters=forward("manifest_id", "source", "chunk_size", "max_rejects")),
-                    ChunkStep("down", reader=reader_of(range(-RECORDS, 0)), writer=write_entries),
+                    ChunkStep(
+                        "down",
+                        reader=reader_of(range(-RECORDS, 0)),
+                        writer=write_entries,
+                        retry=Retry((OperationalError, InterfaceError), tries=4, delay=0.05),
+                    ),
                     ChunkStep(
                         "export",
                         reader=reader_of([{"n": number, "text": "£é漢" * 9} for number in range(RECORDS)]),

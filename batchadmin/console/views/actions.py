@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from django.contrib import messages
@@ -16,8 +17,9 @@ from batchadmin.console.pages import page
 from batchadmin.console.parameter_form import ParameterForm
 from batchadmin.engine import operations, overview
 from batchadmin.engine.admission import logging_refusals
-from batchadmin.errors import InvalidJobParameters, ManifestMismatch, UnreadableInput
-from batchadmin.repository.models.spring import RESUMABLE
+from batchadmin.errors import InvalidJobParameters, ManifestMismatch, Refusal, UnreadableInput
+from batchadmin.repository import instances
+from batchadmin.repository.models.spring import RESUMABLE, RUNNING
 
 MAX_BULK = 100
 
@@ -25,7 +27,7 @@ _SELECTION = re.compile(r"(\d{1,18}):(\d{1,9})", re.ASCII)
 
 
 def _seen_attempt(request: HttpRequest) -> int | None:
-    attempt = request.POST.get("attempt", "")
+    attempt = request.POST.get(":attempt", "")
     return int(attempt[:9]) if attempt.isdecimal() else None
 
 
@@ -40,9 +42,15 @@ def _options_form(request: HttpRequest, detail: overview.InstanceDetail) -> Para
 
 @console_view(OPERATE)
 def plan(request: HttpRequest, instance_id: int) -> HttpResponse:
+    return _plan_page(request, instance_id, None)
+
+
+def _plan_page(request: HttpRequest, instance_id: int, form: ParameterForm | None) -> HttpResponse:
     refusal = operations.check_restart(instance_id)
     detail = overview.instance_detail(instance_id)
     failure = detail.attempts[0].failure
+    is_about_input = isinstance(refusal, ManifestMismatch | UnreadableInput)
+    options_may_help = not refusal or is_about_input or isinstance(refusal, InvalidJobParameters)
     return page(
         request,
         "plan",
@@ -51,29 +59,30 @@ def plan(request: HttpRequest, instance_id: int) -> HttpResponse:
         row=detail.row,
         headline=headline(detail),
         restart_label=restart_label(detail),
-        refusal=refusal and explained(refusal),
-        is_about_input=isinstance(refusal, ManifestMismatch | UnreadableInput),
-        is_possible=detail.restart_plan
-        and (not refusal or refusal.exit_code == 2 or isinstance(refusal, ManifestMismatch)),
+        refusal=explained(refusal) if refusal else detail.restart_refusal,
+        is_about_input=is_about_input,
+        is_possible=detail.restart_plan and not detail.restart_refusal and options_may_help,
         blame=failure.blame if failure and not refusal else None,
-        form=_options_form(request, detail),
+        form=form or _options_form(request, detail),
+        note=request.POST.get(":note", ""),
     )
 
 
 @console_view(OPERATE, POST)
 def restart(request: HttpRequest, instance_id: int) -> HttpResponse:
-    form, actor = _options_form(request, overview.instance_detail(instance_id)), actor_of(request)
-
-    def operation() -> str:
-        if not form.is_valid():
-            with logging_refusals("restart", actor):
-                refusal = form.denied or InvalidJobParameters(" ".join(map(str, (e[0] for e in form.errors.values()))))
-                refusal.instance_id = instance_id
-                raise refusal
-        note = request.POST.get(":note", "")
-        return operations.restart_in_background(instance_id, form.changed, actor, _seen_attempt(request), note)
-
-    return _operate(request, instance_id, operation)
+    detail, actor, note = overview.instance_detail(instance_id), actor_of(request), request.POST.get(":note", "")
+    form, failure = _options_form(request, detail), detail.attempts[0].failure
+    if not form.is_valid():
+        if form.denied:
+            form.denied.instance_id = instance_id
+            with suppress(Refusal), logging_refusals("restart", actor, note):
+                raise form.denied
+        return _plan_page(request, instance_id, form)
+    remedy = failure.blame["remedy"] if ":reject" in request.POST and failure and failure.blame else None
+    options, seen = {**(remedy or {}), **form.changed}, _seen_attempt(request)
+    return _operate(
+        request, instance_id, lambda: operations.restart_in_background(instance_id, options, actor, seen, note)
+    )
 
 
 @console_view(OPERATE, POST)
@@ -95,6 +104,19 @@ def verify(request: HttpRequest, instance_id: int) -> HttpResponse:
 
 
 @console_view(OPERATE, POST)
+def settle(request: HttpRequest, instance_id: int) -> HttpResponse:
+    key, outcome, result, reason = (request.POST.get(name, "") for name in ("key", "outcome", "result", "reason"))
+
+    def operation() -> str:
+        instances.get(instance_id)
+        if outcome not in ("happened", "not-happened"):
+            raise InvalidJobParameters("Say whether the call happened or not.")
+        return operations.settle(instance_id, key, outcome == "happened", result, reason, actor_of(request))
+
+    return _operate(request, instance_id, operation)
+
+
+@console_view(OPERATE, POST)
 def note(request: HttpRequest, instance_id: int) -> HttpResponse:
     text = request.POST.get("note", "")
     return _operate(request, instance_id, lambda: operations.add_note(instance_id, text, actor_of(request)))
@@ -106,14 +128,15 @@ def bulk(request: HttpRequest) -> HttpResponse:
     action, reason, seen = request.POST.get("action"), request.POST.get("reason", ""), _selection(request)
     rows = list(overview.instance_rows(seen).values())
     if action not in ("restart", "abandon") or not rows:
-        messages.error(request, "Select at least one instance that has failed or stopped.")
+        messages.error(request, "Select at least one instance that has failed, stopped or lost its worker.")
         return redirect("batchadmin:instances")
     if "confirmed" not in request.POST:
         chosen = [(row, seen[row.id]) for row in rows]
         return page(request, "bulk", "instances", action=action, chosen=chosen, is_capped=len(rows) == MAX_BULK)
 
+    by_id = {row.id: row for row in rows}
     actor, results, restarted = actor_of(request), [], set[int]()
-    for row in rows:  # parents come first
+    for row in sorted(rows, key=lambda row: _depth(row.id, by_id)):
         if action == "abandon":
             outcome = outcome_of(partial(operations.abandon, row.id, reason, actor, seen[row.id]))
         elif restarted.intersection(row.parents):
@@ -127,11 +150,16 @@ def bulk(request: HttpRequest) -> HttpResponse:
     return page(request, "bulk", "instances", action=action, results=results, refused=refused, done=len(rows) - refused)
 
 
+def _depth(instance_id: int, rows: dict[int, overview.InstanceRow]) -> int:
+    """So that parents come first."""
+    return max((1 + _depth(parent, rows) for parent in rows[instance_id].parents if parent in rows), default=0)
+
+
 def _selection(request: HttpRequest) -> dict[int, int]:
     """By instance, the attempt that the operator saw."""
     if "matching" in request.POST and (form := InstanceFilter(QueryDict(request.POST["matching"]))).is_valid():
-        statuses = [status for status in RESUMABLE if status in (form.statuses or RESUMABLE)]
+        statuses = [status for status in (*RESUMABLE, *RUNNING) if not form.statuses or status in form.statuses]
         rows = overview.list_instances(statuses, form.search, limit=MAX_BULK) if statuses else []
-        return {row.id: row.attempts for row in rows}
+        return {row.id: row.attempts for row in rows if not row.live}
     found = filter(None, map(_SELECTION.fullmatch, request.POST.getlist("selected")[:MAX_BULK]))
     return {int(each[1]): int(each[2]) for each in found}

@@ -14,8 +14,11 @@ from batchadmin.console.outcomes import outcome_of
 from batchadmin.console.pages import page
 from batchadmin.console.parameter_form import ParameterForm
 from batchadmin.definition.job import RUN_ID, Job
-from batchadmin.definition.manifests import CLAIMS, EXPECTED_SHA256
+from batchadmin.definition.manifests import CLAIMS, EXPECTED_SHA256, SAME_BYTES_AS
+from batchadmin.definition.parameter_types import spell
+from batchadmin.definition.parameters import TargetField
 from batchadmin.definition.registry import get_job
+from batchadmin.definition.steps import REJECT_RECORDS
 from batchadmin.engine import operations, overview
 from batchadmin.engine.admission import logging_refusals
 from batchadmin.engine.preparation import prepare
@@ -24,6 +27,7 @@ from batchadmin.engine.requests import Request
 from batchadmin.repository import instances
 from batchadmin.text import counted
 
+_OF_THE_OLD_INPUT = [*CLAIMS, SAME_BYTES_AS, REJECT_RECORDS, "max_rejects"]
 _NUMBERED = re.compile(r"(.*)-r(\d{1,6})")
 
 
@@ -32,6 +36,7 @@ def launch(request: HttpRequest, name: str) -> HttpResponse:
     job = get_job(name)
     # Filled in now, so that a second click names the same instance.
     suggested = {RUN_ID: str(instances.next_run_id(job))} if list(job.identity_fields) == [RUN_ID] else {}
+    suggested |= {name: spell(each.initial())[1] for name, each in job.identity.items() if callable(each.initial)}
     return _launch_page(request, job, suggested, corrects=None)
 
 
@@ -44,7 +49,10 @@ def correct(request: HttpRequest, instance_id: int) -> HttpResponse:
     numbered = _NUMBERED.fullmatch(old_id)
     new_id = f"{numbered[1]}-r{int(numbered[2]) + 1}" if numbered else f"{old_id}-r2"
     suggested = {name: new_id if value == old_id else value for name, value in detail.identity.items()}
-    suggested |= {name: value for name, value in detail.attempts[0].options.items() if name not in CLAIMS}
+    targets = [name for name, each in detail.job.option_fields.items() if isinstance(each, TargetField)]
+    # A completed instance's files are in the way of a new one's.
+    stale = [*_OF_THE_OLD_INPUT, *(targets if not detail.row.unfinished else ())]
+    suggested |= {name: value for name, value in detail.attempts[0].options.items() if name not in stale}
     return _launch_page(request, detail.job, suggested, corrects=old_id, old=detail.row)
 
 

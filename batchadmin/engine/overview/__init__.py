@@ -8,6 +8,7 @@ from batchadmin.engine.overview.registers import list_actions, list_manifests
 from batchadmin.engine.overview.rows import (
     COUNT_LIMIT,
     INPUT_CHANGED,
+    OUTCOME_UNKNOWN,
     SUPERSEDED,
     WORKER_LOST,
     InstanceRow,
@@ -20,6 +21,7 @@ from batchadmin.engine.overview.rows import (
 __all__ = [
     "COUNT_LIMIT",
     "INPUT_CHANGED",
+    "OUTCOME_UNKNOWN",
     "SUPERSEDED",
     "WORKER_LOST",
     "Attempt",

@@ -4,14 +4,15 @@ from datetime import datetime
 from batchadmin.definition.registry import all_jobs
 from batchadmin.engine.overview.jobs import JobRow, last_successes
 from batchadmin.engine.overview.progress import Progress, progress_of
-from batchadmin.engine.overview.rows import INPUT_CHANGED, WORKER_LOST, InstanceRow, rows_of
+from batchadmin.engine.overview.rows import INPUT_CHANGED, OUTCOME_UNKNOWN, WORKER_LOST, InstanceRow, rows_of
+from batchadmin.repository import intents
 from batchadmin.repository.models import InstanceSummary, Status
 from batchadmin.repository.models.spring import RUNNING
 
 _SHOWN = 25
 _RECENT = 10
 _MOST_RUNNING = 500
-_URGENCY: list[str] = [WORKER_LOST, Status.FAILED, INPUT_CHANGED, Status.STOPPED]
+_URGENCY: list[str] = [OUTCOME_UNKNOWN, WORKER_LOST, Status.FAILED, INPUT_CHANGED, Status.STOPPED]
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,9 @@ def attention() -> Attention:
     running = rows_of(InstanceSummary.objects.filter(status__in=RUNNING).order_by("pk")[:_MOST_RUNNING])
     recent = rows_of(latest.filter(status=Status.COMPLETED)[:_RECENT])
     unfinished = [*running, *(row for rows in ended.values() for row in rows[:_SHOWN])]
+    # A call stays in doubt even if its instance was abandoned.
+    doubtful = InstanceSummary.objects.filter(pk__in=intents.unknown().values("instance"))
+    unfinished += rows_of(doubtful.exclude(pk__in=[row.id for row in unfinished]).order_by("pk")[:_SHOWN])
     # A parent stands for its child: restarting it resumes both.
     listed = {(row.id, row.live) for row in unfinished}
     tops = [row for row in unfinished if not any((parent, row.live) in listed for parent in row.parents)]

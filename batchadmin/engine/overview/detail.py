@@ -1,7 +1,9 @@
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import zip_longest
 from typing import Any
 
 from batchadmin.definition.job import Job
@@ -10,11 +12,12 @@ from batchadmin.definition.registry import get_job
 from batchadmin.engine import plan
 from batchadmin.engine.overview.progress import Progress, progress_of
 from batchadmin.engine.overview.rows import InstanceRow, instance_rows
-from batchadmin.engine.preview import StepPlan, preview
+from batchadmin.engine.plan import Move
+from batchadmin.engine.preview import Reach, StepPlan, preview
 from batchadmin.errors import NoSuchJob, Refusal
-from batchadmin.repository import instances, manifests, parameters, run_logs, steps
+from batchadmin.repository import instances, intents, manifests, parameters, run_logs, steps
 from batchadmin.repository.counts import Counts
-from batchadmin.repository.models import Action, Checkpoint, Failure, InstanceSummary, Manifest, Reject
+from batchadmin.repository.models import Action, Checkpoint, Failure, InstanceSummary, Intent, Manifest, Reject
 from batchadmin.repository.results import StepResult, executions_with_steps
 
 SHOWN_ROWS = 50
@@ -42,7 +45,7 @@ class Attempt:
     def fault(self) -> tuple[Any, ...] | None:
         """The error, and where each step that it ended had got to."""
         places = [(step.name, step.position) for step in self.steps if step.error]
-        return (self.failure.error_type, self.failure.message, places) if self.failure else None
+        return (str(self.failure), places, (self.failure.blame or {}).get("records")) if self.failure else None
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class StepTotals:
     seconds: float = 0
     checkpoint: Checkpoint | None = None
     context: str = ""
+    depth: int = 0  # how many FlowSteps and Splits it is inside
     inside: list["StepTotals"] = field(default_factory=list)  # the steps of its child
 
 
@@ -75,6 +79,7 @@ class InstanceDetail:
     rejects: list[Reject]
     reject_count: int
     actions: list[Action]
+    unknown_outcomes: list[Intent]
 
     @property
     def correctable_id(self) -> int:
@@ -107,6 +112,9 @@ def instance_detail(instance_id: int) -> InstanceDetail:
     job = None
     with suppress(NoSuchJob):
         job = get_job(summary.job_name)
+    depths = Counter(
+        inner.step.name for step in (job.all_steps if job else ()) for flow in step.flows for inner in flow.walk()
+    )
     return InstanceDetail(
         row=row,
         job=job,
@@ -114,7 +122,10 @@ def instance_detail(instance_id: int) -> InstanceDetail:
         manifest=pinned.get(instance_id),
         input=min(pinned.values(), key=lambda each: (not each.changed_sha256, each.pk), default=None),
         attempts=attempts,
-        totals=[_totals(name, history.get(name), below) for name in dict.fromkeys([*summary.step_names, *history])],
+        totals=[
+            replace(_totals(name, history.get(name), below), depth=depths.get(name, 0))
+            for name in dict.fromkeys([*summary.step_names, *history])
+        ],
         progress=progress_of([instance_id])[instance_id],
         parents=[relatives[parent] for parent in row.parents],
         children={name: relatives[child] for name, child in children.items()},
@@ -123,6 +134,7 @@ def instance_detail(instance_id: int) -> InstanceDetail:
         steps_have_changed=job is not None and job.step_names != summary.step_names,
         rejects=list(rejects.select_related("step").order_by("step_id", "record")[:SHOWN_ROWS]),
         reject_count=sum(past.totals.rejected for past in pasts),
+        unknown_outcomes=[] if row.live else list(intents.in_doubt([instance_id, *children.values()])),
         actions=list(Action.objects.filter(instance_id=instance_id).order_by("-id")[:SHOWN_ROWS]),
     )
 
@@ -141,7 +153,7 @@ def _totals(
         seconds,
         past.last.checkpoint,
         past.last.context.short_context,
-        [_totals(*each, {}) for each in below.get(past.child or 0, {}).items()],
+        inside=[_totals(*each, {}) for each in below.get(past.child or 0, {}).items()],
     )
 
 
@@ -178,4 +190,13 @@ def _restart_preview(
         plan.refuse_if_not_restartable(job, summary, history)
     except Refusal as refusal:
         return [], str(refusal)
-    return preview(job, summary, parameters.load_all(summary.last_execution_id)), None
+    plans = preview(job, summary, parameters.load_all(summary.last_execution_id))
+    # Steps that hold others come first, so the first that holds none is where work would begin.
+    certain = [each for each in plans if each.reached is Reach.SURELY and each.action not in (Move.SKIP, Move.RERUN)]
+    first = next(
+        (each for each, after in zip_longest(certain, certain[1:]) if not after or after.depth <= each.depth), None
+    )
+    return (
+        plans,
+        f"Step {first.name} is {first.description.rstrip('.')}." if first and first.action is Move.BLOCKED else None,
+    )

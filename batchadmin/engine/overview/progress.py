@@ -16,6 +16,7 @@ class Progress:
     done: int
     total: int | None
     per_second: float | None  # in this attempt
+    estimated: bool = False  # whether the total is a guess
 
     @property
     def time_left(self) -> timedelta | None:
@@ -44,4 +45,4 @@ def _own(past: steps.StepHistory) -> list[Progress]:
         return []
     seconds = (timezone.now().timestamp() - step.create_time.timestamp()) if step.status in RUNNING else 0
     per_second = Counts.of(step).read / seconds if seconds > 0 else None
-    return [Progress(step.step_name, checkpoint.position, checkpoint.total, per_second)]
+    return [Progress(step.step_name, checkpoint.position, checkpoint.total, per_second, checkpoint.estimated)]

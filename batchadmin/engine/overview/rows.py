@@ -7,14 +7,15 @@ from datetime import datetime, timedelta
 from django.db.models import Q, QuerySet
 
 from batchadmin.engine.recovery import evidence_of_loss
-from batchadmin.repository import leases
+from batchadmin.repository import intents, leases
 from batchadmin.repository.models import ChildLink, InstanceSummary, Manifest, Status
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING
-from batchadmin.text import searchable
+from batchadmin.text import quoted, searchable
 
 WORKER_LOST = "WORKER_LOST"
 INPUT_CHANGED = "INPUT_CHANGED"
 SUPERSEDED = "SUPERSEDED"
+OUTCOME_UNKNOWN = "OUTCOME_UNKNOWN"
 COUNT_LIMIT = 100
 
 _MOST_WORDS = 8
@@ -26,7 +27,7 @@ class InstanceRow:
     job: str
     label: str
     status: str
-    state: str  # the status, or what matters more: WORKER_LOST, INPUT_CHANGED or SUPERSEDED
+    state: str  # the status, or what matters more: one of the four above
     attempts: int
     error: str
     created_at: datetime
@@ -66,7 +67,7 @@ class Search:
         found = found.filter(job_name=self.job) if self.job else found
         for word in self.text.split()[:_MOST_WORDS]:
             if word.startswith("#") and word[1:].isdecimal():
-                found = found.filter(pk=int(word[1:20]))
+                found = found.filter(pk=int(word[1:19]))
             else:
                 is_id = Q(pk=int(word)) if word.isdecimal() and len(word) < 19 else Q()
                 found = found.filter(is_id | Q(search_text__contains=searchable(word)))
@@ -102,29 +103,33 @@ def rows_of(found: QuerySet[InstanceSummary]) -> list[InstanceRow]:
     ids = [summary.pk for summary in summaries]
     holders = leases.holders([summary.lease_id for summary in summaries])
     links = ChildLink.objects.values_list("step__job_execution__job_instance", "instance").distinct()
+    downwards = list(links.filter(step__job_execution__job_instance__in=ids))
     upwards = sorted(links.filter(instance__in=ids))
-    changed = set(Manifest.objects.filter(pk__in=ids).exclude(changed_sha256="").values_list("pk", flat=True))
-    changed |= {
-        parent
-        for parent, _ in links.filter(
-            step__job_execution__job_instance__in=ids,
-            instance__manifest__changed_sha256__gt="",
-            instance__summary__status__in=RESUMABLE,
-        )
-    }
+    changed = Manifest.objects.filter(
+        pk__in=[*ids, *(child for _, child in downwards)], instance__summary__status__in=RESUMABLE
+    )
+    with_changed_input = set(changed.exclude(changed_sha256="").values_list("pk", flat=True))
+    with_changed_input |= {parent for parent, child in downwards if child in with_changed_input}
+    doubts = {each.instance_id: each for each in intents.in_doubt([*ids, *(child for _, child in downwards)])}
+    doubts |= {parent: doubts[child] for parent, child in downwards if child in doubts}
 
     def row(summary: InstanceSummary) -> InstanceRow:
         state, error = summary.status, summary.error
         if summary.status in RUNNING and (evidence := evidence_of_loss(holders.get(summary.lease_id))):
             state, error = WORKER_LOST, evidence
-        elif summary.pk in changed and summary.status in RESUMABLE:
+        elif summary.pk in with_changed_input and summary.status in RESUMABLE:
             state, error = INPUT_CHANGED, "The input is no longer the one that was pinned."
+        if state not in RUNNING and summary.pk in doubts:
+            state, error = (
+                OUTCOME_UNKNOWN,
+                f"The call for {quoted(doubts[summary.pk].key)} may or may not have had its effect.",
+            )
         return InstanceRow(
             id=summary.pk,
             job=summary.job_name,
             label=summary.label,
             status=summary.status,
-            state=SUPERSEDED if summary.superseded_by_id else state,
+            state=SUPERSEDED if summary.superseded_by_id and state != OUTCOME_UNKNOWN else state,
             attempts=summary.attempts,
             error=error,
             created_at=summary.created_at,

@@ -16,7 +16,7 @@ class Draft:
 
     def __init__(self, target: Path, family: str, start: tuple[int, int]) -> None:
         """`family` is shared by the starts and tries of one step, which `start` puts in order."""
-        self._target, self._family, self._start = target, f".batchadmin-{family}", start
+        self.target, self._family, self._start = target, f".batchadmin-{family}", start
         self._path = target.parent / (f"{self._family}.{start[0]}-{start[1]}.partial")
         self._digest, self._size = hashlib.sha256(), 0
         self._earlier: Path | None = None
@@ -33,7 +33,7 @@ class Draft:
     def resume(self, state: dict[str, Any]) -> None:
         self._earlier = Path(state["path"])
         # An earlier start may have published the file, and removed its draft, before it was cut off.
-        source = self._target if state["whole"] and _has_digest(self._target, state["sha256"]) else self._earlier
+        source = self.target if state["whole"] and _has_digest(self.target, state["sha256"]) else self._earlier
         with suppress(FileNotFoundError), source.open("rb") as file:
             while block := file.read(min(_BLOCK, state["size"] - self._size)):
                 self.append(block)
@@ -60,7 +60,6 @@ class Draft:
             _sync_folder(self._path.parent)
         self._may_be_committed = True
         return {
-            "target": str(self._target),
             "path": str(self._path),
             "size": self._size,
             "sha256": self._digest.hexdigest(),
@@ -82,13 +81,13 @@ class Draft:
 
     def publish(self) -> None:
         try:
-            os.link(self._path, self._target)  # unlike a rename, this never replaces a file
+            os.link(self._path, self.target)  # unlike a rename, this never replaces a file
         except FileExistsError:
-            if not _has_digest(self._target, self._digest.hexdigest()):
+            if not _has_digest(self.target, self._digest.hexdigest()):
                 raise BatchError(
-                    f"{self._target} holds something else; move it, or restart with another target."
+                    f"{self.target} holds something else; move it, or restart with another target."
                 ) from None
-        _sync_folder(self._target.parent)
+        _sync_folder(self.target.parent)
         self._path.unlink(missing_ok=True)
 
     def close(self) -> None:

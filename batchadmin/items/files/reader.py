@@ -16,11 +16,12 @@ from batchadmin.items.files.currencies import CURRENCY_FIELD, contradictions
 from batchadmin.items.files.formats import FORMATS, format_of
 from batchadmin.items.files.header import Wanted, named_width
 from batchadmin.items.files.layout import Layout, OpenFile, Records, RecordStream
+from batchadmin.items.files.lookup import Lookup
 from batchadmin.items.files.options import FILE_OPTIONS, parse_columns
 from batchadmin.items.files.survey import survey
 from batchadmin.items.keys import key_texts
-from batchadmin.items.model_fields import field_named, needs_a_value, storable_fields
-from batchadmin.items.values import DecimalRule, Spelling, rule_for
+from batchadmin.items.model_fields import field_among, needs_a_value, storable_fields, unbound_fields
+from batchadmin.items.values import DecimalRule, Spelling, ValueRule, rule_for
 from batchadmin.text import counted, printable, storable
 
 if TYPE_CHECKING:
@@ -32,34 +33,44 @@ _LONGEST_BAD_KEY = 200
 class FileReader:
     """Reads the job's pinned file, be it CSV, JSON Lines or xlsx, as dicts of values that fit `model`.
 
-    `fields` are the ones to read, by default all that are editable. `headers` gives other names that
-    a field's column goes by. `record_number` names a field to fill with each record's number.
+    `fields` are the ones to read, by default all that are editable; without a model, they are a dict of model
+    fields. `headers` gives other names that a field's column goes by. `record_number` names a field to fill with
+    each record's number. `lookup` names, for a foreign key, the unique field by which the file refers to its rows.
     """
 
     formats: Sequence[str] = tuple(FORMATS)
 
     def __init__(
         self,
-        model: type[models.Model],
+        model: type[models.Model] | None = None,
         *,
-        fields: Sequence[str] | None = None,
+        fields: Sequence[str] | Mapping[str, models.Field] | None = None,
         headers: Mapping[str, str | Sequence[str]] | None = None,
         record_number: str | None = None,
+        lookup: Mapping[str, str] | None = None,
     ) -> None:
-        self.model = model
-        self._record_number = field_named(model, record_number) if record_number else None
-        self._fields_are_chosen = fields is not None
-        self._fields = [field_named(model, name) for name in fields or ()] or [
+        self.model, self._fields_are_chosen = model, fields is not None
+        self._known = storable_fields(model) if model else unbound_fields(fields)
+        self._record_number = self._field(record_number) if record_number else None
+        chosen = [self._field(name) for name in fields or ()]
+        self._fields = [
             field
-            for field in storable_fields(model)
-            if field.editable and not isinstance(field, models.AutoField) and field != self._record_number
+            for field in chosen or self._known
+            if field != self._record_number and (chosen or (field.editable and not isinstance(field, models.AutoField)))
         ]
-        self._key: Sequence[models.Field] = model._meta.pk_fields
+        self._key: Sequence[models.Field] = model._meta.pk_fields if model else [f for f in chosen if f.primary_key]
         self._required: Sequence[models.Field] = ()
         self._headers = {
-            field_named(model, name): [names] if isinstance(names, str) else list(names)
+            self._field(name): [names] if isinstance(names, str) else list(names)
             for name, names in (headers or {}).items()
         }
+        self._lookups = {self._field(name): Lookup(self._field(name), by) for name, by in (lookup or {}).items()}
+
+    def _field(self, name: str) -> models.Field:
+        return field_among(self._known, name, self.model.__name__ if self.model else "The reader")
+
+    def _rule(self, field: models.Field) -> ValueRule:
+        return rule_for(field, self._lookups[field].natural_key if field in self._lookups else None)
 
     @property
     def options(self) -> Mapping[str, forms.Field]:
@@ -83,6 +94,10 @@ class FileReader:
         given = {name: options.get(name) for name in ("date_order", "decimal_mark")}
         return survey(open_file, replace(located, **given), wanted)
 
+    def _own_names(self, field: models.Field) -> list[str]:
+        by = self._lookups.get(field)
+        return [field.name, f"{field.name}_{by.natural_key.name}" if by else field.attname]
+
     def _wanted(self, columns: str | None) -> dict[str, Wanted]:
         renamed = parse_columns(columns)
         wanted = {}
@@ -90,10 +105,10 @@ class FileReader:
             required = needs_a_value(field) or field in self._required
             header = renamed.pop(field.name, renamed.pop(field.attname, None))
             if header is None:
-                names = [[field.name, field.attname], [str(field.verbose_name), *self._headers.get(field, ())]]
-                wanted[field.attname] = Wanted(rule_for(field), required, names)
+                names = [self._own_names(field), [str(field.verbose_name), *self._headers.get(field, ())]]
+                wanted[field.attname] = Wanted(self._rule(field), required, names)
             elif header or required:
-                wanted[field.attname] = Wanted(rule_for(field), True, [[header]] if header else [])
+                wanted[field.attname] = Wanted(self._rule(field), True, [[header]] if header else [])
         if renamed:
             raise InvalidJobParameters(
                 f"columns names {', '.join(map(repr, renamed))}, which this job does not read; "
@@ -135,8 +150,11 @@ class FileReader:
         spelling = Spelling(layout.date_order, layout.decimal_mark, layout.latest_year, signs_are_checked=True)
         columns: dict[str, Sequence[Any]] = {}
         for name, position in layout.positions.items():
-            rule = rule_for(field_named(self.model, name))
+            rule = self._rule(field := self._field(name))
             columns[name], bad = convert_column(rule, cells[position], spelling)
+            if field in self._lookups:
+                columns[name], unknown = self._lookups[field].resolve(columns[name])
+                bad |= unknown
             faults: dict[int, object] = {**bad}
             if isinstance(rule, DecimalRule) and CURRENCY_FIELD in layout.positions:
                 faults = {**contradictions(cells[position], cells[layout.positions[CURRENCY_FIELD]]), **bad}

@@ -14,6 +14,7 @@ from batchadmin.management.base import (
     parse_assignments,
 )
 from batchadmin.management.layout import Report
+from batchadmin.management.unattended import run_all
 from batchadmin.manifests import fates
 from batchadmin.manifests.balance import balance_of
 from batchadmin.repository import instances
@@ -52,6 +53,16 @@ class Command(BatchCommand):
         add("stop", "Ask a running instance to stop after its current chunk.", takes_id=True)
         add("abandon", "Give up an instance for good.", takes_id=True).add_argument("--reason", required=True)
         add("recover", "Close every execution whose worker is lost.")
+        resuming = add("resume", "Restart, in this process, what SIGTERM or a lost worker interrupted.")
+        resuming.add_argument("--job", type=storable)
+        resuming.add_argument("--limit", type=_count, default=instances.RESUME_LIMIT, help="Restarts of one instance.")
+        settling = add("settle", "Say what became of a call whose outcome is unknown.", takes_id=True)
+        settling.add_argument("key", help="The record's key, or the idempotency key.")
+        settling.add_argument("outcome", choices=["happened", "not-happened"])
+        settling.add_argument(
+            "--result", default="", help="Text for the step's record function, such as a charge's id."
+        )
+        settling.add_argument("--reason", required=True)
         add("report", "Account for every record of an instance.", takes_id=True).add_argument(
             "--csv", choices=fates.LISTS, help="Print these records instead."
         )
@@ -75,6 +86,16 @@ class Command(BatchCommand):
                 self.emit(*reports.list_report(rows))
             case "show":
                 self.emit(*self._report(options["id"]))
+            case "resume":
+                return run_all(
+                    self, operations.to_resume(self.actor, options["job"], options["limit"]), False, "instances"
+                )
+            case "settle":
+                happened, result = options["outcome"] == "happened", options["result"]
+                outcome = operations.settle(
+                    options["id"], options["key"], happened, result, options["reason"], self.actor
+                )
+                self.emit(self._report(options["id"])[0], outcome)
             case "report":
                 return self._reconcile(options["id"], options["csv"])
             case "find":

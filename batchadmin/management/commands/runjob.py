@@ -1,9 +1,13 @@
 from argparse import ArgumentParser
 from typing import Any
 
+from batchadmin.definition.job import Job
 from batchadmin.definition.registry import get_job
+from batchadmin.engine.drop_folder import SETTLE_SECONDS, DropFolder
 from batchadmin.engine.requests import Request
+from batchadmin.errors import InvalidJobParameters
 from batchadmin.management.base import BatchCommand, add_json_argument, add_launch_arguments, parse_assignments
+from batchadmin.management.unattended import run_all
 
 
 class Command(BatchCommand):
@@ -14,10 +18,32 @@ class Command(BatchCommand):
         add_launch_arguments(parser)
         parser.add_argument("--next", action="store_true", help="Start a new instance, with the next run_id.")
         parser.add_argument("--corrects", metavar="MANIFEST_ID", help="Launch as a correction of that manifest.")
+        parser.add_argument("--each", metavar="PATTERN", help="Run for each matching file, with its name as the id.")
+        readiness = parser.add_mutually_exclusive_group()
+        readiness.add_argument(
+            "--settle",
+            type=float,
+            metavar="SECONDS",
+            help=f"How long a file must lie unchanged; {SETTLE_SECONDS} by default.",
+        )
+        readiness.add_argument("--marker", metavar="SUFFIX", help="Take FILE only once FILE plus this suffix exists.")
         add_json_argument(parser)
 
     def act(self, options: dict[str, Any]) -> int:
         job = get_job(options["job"])
         given = parse_assignments(options["parameters"])
+        if options["each"] is not None:
+            return self._run_each(job, given, options)
+        if options["settle"] is not None or options["marker"]:
+            raise InvalidJobParameters("--settle and --marker belong to --each.")
         request = Request.to_launch(job, given, options["next"], options["corrects"], options["amend"])
         return self.launch(request, options["plan"], "launch")
+
+    def _run_each(self, job: Job, given: dict[str, str], options: dict[str, Any]) -> int:
+        if any(options[flag] for flag in ("plan", "next", "corrects", "amend")):
+            raise InvalidJobParameters("--each goes with none of --plan, --next, --corrects and --amend.")
+        settle = SETTLE_SECONDS if options["settle"] is None else options["settle"]
+        if not 0 <= settle <= 86400:
+            raise InvalidJobParameters("Give --settle from 0 to 86400 seconds.")
+        folder = DropFolder(job, options["each"], given, settle, options["marker"], self.actor)
+        return run_all(self, folder.arrivals(), any(member.serial for member in job.family), "files")

@@ -7,7 +7,7 @@ from batchadmin.repository.models.own import (
     Lease,
     RunLog,
 )
-from batchadmin.repository.models.records import Amendment, LedgerPage, Manifest, Reject
+from batchadmin.repository.models.records import Amendment, Intent, LedgerPage, Manifest, Reject
 from batchadmin.repository.models.spring import (
     JobExecution,
     JobExecutionContext,
@@ -25,6 +25,7 @@ __all__ = [
     "ChildLink",
     "Failure",
     "InstanceSummary",
+    "Intent",
     "JobExecution",
     "JobExecutionContext",
     "JobExecutionParameter",

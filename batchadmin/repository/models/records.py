@@ -121,3 +121,34 @@ class LedgerPage(RepositoryModel):
 
     def __str__(self) -> str:
         return f"records from {self.first_record:,} of step execution {self.step_id}"
+
+
+class Intent(RepositoryModel):
+    """One record's call to another system. A chain of corrections shares it."""
+
+    class State(models.TextChoices):
+        PENDING = "pending"
+        NOT_DONE = "not done"
+        DONE = "done"
+        RECORDED = "recorded"
+
+    idempotency_key = models.CharField(max_length=32, unique=True)
+    instance = models.ForeignKey(JobInstance, models.PROTECT, related_name="intents")
+    step = models.ForeignKey(StepExecution, models.PROTECT, related_name="intents")
+    record = models.BigIntegerField()
+    key = models.TextField()
+    text = models.TextField()
+    repeatable = models.BooleanField()
+    state = models.CharField(max_length=10, choices=State)
+    result = models.TextField(default="null")
+    at = models.DateTimeField(default=timezone.now)
+
+    class Meta(RepositoryModel.Meta):
+        indexes = [
+            models.Index(
+                fields=["instance"], condition=models.Q(state__in=["pending", "done"]), name="batchadmin_intent_open"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"call for {self.key}"

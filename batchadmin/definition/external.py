@@ -1,0 +1,60 @@
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from batchadmin.definition.steps import ChunkStep
+from batchadmin.errors import InvalidJobDefinition
+from batchadmin.items.queryset_reader import QuerySetReader
+
+if TYPE_CHECKING:
+    from batchadmin.engine.run import Run
+
+
+def _commit_outcomes(outcomes: Sequence[Callable[["Run"], None]], run: "Run") -> None:
+    """By the chunk's transaction, the engine has made the calls and put their outcomes in place of the items."""
+    for commit in outcomes:
+        commit(run)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ExternalStep(ChunkStep):
+    """For each record: commits an intent, runs `call(item, idempotency_key, run)` in no transaction, commits what it
+    returned, and passes that to `record(item, result, run)` in the transaction that counts the record.
+    """
+
+    call: Callable[[Any, str, "Run"], Any]
+    record: Callable[[Any, Any, "Run"], Any] | None = None
+    key: Callable[[Any], Any] | None = None  # what tells records apart; by default a QuerySetReader's key
+    repeatable: bool = False  # a promise that a second call with one idempotency key has no second effect
+    writer: Callable[[Any, "Run"], Any] = field(default_factory=lambda: _commit_outcomes, init=False)
+    processor: None = field(default=None, init=False)
+    chunk_size: int = field(default=1, init=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for role, function in {"call": self.call, "record": self.record, "key": self.key}.items():
+            if function is not None:
+                self._require_plain_function(role, function)
+        if self.key is None and not isinstance(self.reader, QuerySetReader):
+            raise InvalidJobDefinition(f"Step {self.name}: give key=fn(item), so that a record is known again.")
+        if self.takes_ranges:
+            raise InvalidJobDefinition(f"Step {self.name}: it calls for each row, so leave out ranges=True.")
+        if self.retry and self.retry.on and not self.repeatable:
+            raise InvalidJobDefinition(
+                f"Step {self.name}: a call that raised may have had its effect, so retry needs repeatable=True."
+            )
+
+    @property
+    def kind(self) -> str:
+        return super().kind + " with outside calls"
+
+    @property
+    def can_be_replayed(self) -> bool:
+        return True
+
+    @property
+    def can_be_narrowed(self) -> bool:
+        return False  # a record whose call has gone through must never become a reject
+
+    def size_in(self, run: "Run") -> int:
+        return 1
