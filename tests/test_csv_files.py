@@ -8,10 +8,11 @@ from decimal import Decimal
 
 import pytest
 from django.db.models import Max, Min
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from batchadmin import UnreadableInput, launch
+from batchadmin.items.files.csv_columns import split_columns
 from batchadmin.items.files.csv_format import Stream
 from batchadmin.items.files.layout import Layout
 from batchadmin.models import JobInstance, Reject
@@ -33,9 +34,15 @@ def load(tmp_path, content, job="import_receipts", **options):
     return launch(job, manifest_id="M", source=source, **options)
 
 
-def stream_of(data, encoding="utf-8", offset=0, line=1):
-    layout = Layout(format="CSV", header=[], positions={}, start={}, encoding=encoding, separator=",")
+def stream_of(data, encoding="utf-8", offset=0, line=1, width=2):
+    layout = Layout(format="CSV", header=["x"] * width, positions={}, start={}, encoding=encoding, separator=",")
     return Stream(io.BytesIO(data), layout, {"offset": offset, "line": line})
+
+
+def as_csv(rows):
+    text = io.StringIO(newline="")
+    csv.writer(text).writerows(rows)
+    return text.getvalue()
 
 
 def dates(first, second):
@@ -239,3 +246,29 @@ def test_reading_resumes_exactly_at_any_offset(rows, ending, encoding, size):
         offset, line = stream.place.values()
     assert read == [row for row in rows if "".join(row).strip()]
     assert line - 1 == len(io.StringIO(text.getvalue(), newline="").readlines())
+
+
+@settings(max_examples=1500)
+@given(
+    st.lists(
+        st.sampled_from(["a", "é", ",", ",", '"', '""', ',"', '",', '"\n', "\n", "\r\n", "\r", " ", "\x1f"]),
+        max_size=14,
+    ).map("".join)
+    | st.lists(st.lists(st.text('a,"\r\n ', max_size=3), min_size=2, max_size=2), max_size=5).map(as_csv),
+    st.integers(1, 4),
+)
+def test_splitting_by_columns_never_differs_from_the_csv_module(text, size):
+    def read(width):
+        stream, found = stream_of(text.encode(), width=width), []
+        try:
+            while records := stream.take(size):
+                found.append((records.rows, records.lines, list(map(records.text, range(len(records)))), stream.place))
+        except UnreadableInput as error:
+            found.append(str(error))
+        return found
+
+    assert read(width=2) == read(width=0)  # with no header to go by, the csv module reads it all
+
+
+def test_a_regular_file_is_split_by_columns():
+    assert split_columns('a,"b, ""c""\nd"\r\n"e",\n', ",", 2, 20) == [["a", "e"], ['b, "c"\nd', ""]]

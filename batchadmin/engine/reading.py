@@ -33,7 +33,10 @@ def open_chunks(run: Run, step: ChunkStep, cursor: Any, tries: Tries | None = No
     with ExitStack() as stack:
         if isinstance(reader, FileReader):
             layout = pinned_layout(run.job, run._pinned(), step.name)
-            yield reader.chunks(stack.enter_context(run.open_source()), layout, cursor, size)
+            chunks = _ReadAhead(reader.chunks(stack.enter_context(run.open_source()), layout, cursor, size))
+            if not reader.uses_database:
+                run._read_ahead = chunks.fetch
+            yield chunks
         elif isinstance(declared, QueryManifest) and reader is declared.rows:
             yield pinned_chunks(run._pinned(), Selection.of(declared, run), cursor, size, declared.updates_rows)
         elif isinstance(reader, QuerySetReader):
@@ -46,6 +49,27 @@ def open_chunks(run: Run, step: ChunkStep, cursor: Any, tries: Tries | None = No
             yield _refusing_context_changes(
                 run, generator_chunks(_explaining_skips(step, pairs), size, is_skipped, is_retried)
             )
+
+
+class _ReadAhead(Iterator[Chunk]):
+    """The writer calls `fetch` while the database is busy with its rows. An error waits for its own turn."""
+
+    def __init__(self, chunks: Iterator[Chunk]) -> None:
+        self._chunks = chunks
+        self._fetched: Chunk | Exception | None = None
+
+    def fetch(self) -> None:
+        if self._fetched is None:
+            try:
+                self._fetched = next(self._chunks)
+            except Exception as error:
+                self._fetched = error
+
+    def __next__(self) -> Chunk:
+        fetched, self._fetched = self._fetched, None
+        if isinstance(fetched, Exception):
+            raise fetched
+        return fetched or next(self._chunks)
 
 
 def _explaining_skips(step: ChunkStep, pairs: Iterable[Any]) -> Iterator[Any]:

@@ -1,5 +1,5 @@
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
@@ -39,6 +39,8 @@ class Run:
     _amend: bool = field(default=False, repr=False)
     _amending: Amending | None = field(default=None, repr=False)
     _captured: CapturedLog | None = field(default=None, repr=False)
+    _met_rows: bool = field(default=False, repr=False)  # in the last chunk, so that the next will probably too
+    _read_ahead: Callable[[], None] = field(default=lambda: None, repr=False)
     _rehearsal: bool = field(default=False, repr=False)
 
     @classmethod

@@ -88,27 +88,35 @@ class Verdicts:
             raise
 
     def reject(self, item: Any, error: Exception) -> None:
-        phase = Reject.Phase.WRITE if self.processing is None else Reject.Phase.PROCESS
-        self.reject_at(self._index_of(item), phase, error)
+        self.reject_by_job(self._index_of(item), error)
 
     def reject_at(self, index: int, phase: Reject.Phase, error: Exception) -> None:
         self._outcomes[index] = ledger.REJECTED
         self._rejected.setdefault(index, (phase, error))
 
-    def already_present(self, item: Any) -> None:
-        self._outcomes.setdefault(self._index_of(item), ledger.PRESENT)
+    def reject_by_job(self, index: int, error: Exception) -> None:
+        self.reject_at(index, Reject.Phase.WRITE if self.processing is None else Reject.Phase.PROCESS, error)
 
-    def amended(self, item: Any, change: Change) -> None:
-        index = self._index_of(item)
+    def already_present(self, item: Any) -> None:
+        self.present_at(self._index_of(item))
+
+    def present_at(self, index: int) -> None:
+        self._outcomes.setdefault(index, ledger.PRESENT)
+
+    def amended_at(self, index: int, change: Change) -> None:
         self._outcomes[index], self._changes[index] = ledger.AMENDED, change
 
-    def name(self, items: Sequence[Any], keys: Sequence[str]) -> None:
+    def index_in(self, items: Sequence[Any], position: int) -> int:
+        """A writer function may have handed a ModelWriter a list of its own."""
+        return self._indexes[position] if items is self._items else self._index_of(items[position])
+
+    def name(self, items: Sequence[Any], positions: Sequence[int], keys: Sequence[str]) -> None:
         """The keys under which a writer stores these items, which say more than the reader's."""
         if self._keys is self._chunk.keys:
             self._keys = list(self._keys or [""] * self._chunk.size)
         assert isinstance(self._keys, list)
-        for item, key in zip(items, keys, strict=True):
-            for index in self._candidates(item):
+        for position, key in zip(positions, keys, strict=True):
+            for index in [self._indexes[position]] if items is self._items else self._candidates(items[position]):
                 self._keys[index] = key
 
     def _candidates(self, item: Any) -> list[int]:

@@ -1,6 +1,6 @@
 """Inserts and updates checked values without building model instances."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from itertools import repeat
 from typing import Any
@@ -8,6 +8,8 @@ from typing import Any
 from django.db import connections, models, router
 from django.utils import timezone
 
+from batchadmin.items.columns import Decimals
+from batchadmin.items.copy_text import copy_text
 from batchadmin.items.model_fields import field_named, is_filled_by_database, is_stamped, storable_fields
 
 # Both drivers take these fields' values as they are. A subclass may prepare its own, so types are exact.
@@ -28,25 +30,37 @@ _ADVANCE_SEQUENCE = """
 """
 
 
-def bulk_insert(model: type[models.Model], columns: Mapping[str, Sequence[Any]], length: int, using: str) -> None:
-    """Fields that `columns` lacks get what `Model.save` would give them."""
+def bulk_insert(
+    model: type[models.Model],
+    columns: Mapping[str, Sequence[Any]],
+    length: int,
+    using: str,
+    meanwhile: Callable[[], None] = lambda: None,
+) -> None:
+    """Fields that `columns` lacks get what `Model.save` would give them. `meanwhile` must not use the database."""
     connection = connections[using]
     quote = connection.ops.quote_name
     fields = [each for each in storable_fields(model) if each.attname in columns or not is_filled_by_database(each)]
     target = f"{quote(model._meta.db_table)} ({', '.join(quote(str(field.column)) for field in fields)})"
-    rows = _rows(connection, fields, columns, length)
+    values = _values(connection, fields, columns, length)
     with connection.cursor() as cursor:
         if connection.vendor == "postgresql":
+            text = copy_text(values)
             # Django does not translate the errors of COPY by itself.
             with connection.wrap_database_errors, cursor.cursor.copy(f"COPY {target} FROM STDIN") as copy:
-                write_row = copy.write_row
-                for row in rows:
-                    write_row(row)
+                if text is not None:
+                    copy.write(text)
+                else:
+                    for row in zip(*values, strict=True):
+                        copy.write_row(row)
+                meanwhile()
             if (automatic := model._meta.auto_field) and automatic.attname in columns:
                 sequence_of = [quote(model._meta.db_table), automatic.column]
                 cursor.execute(_ADVANCE_SEQUENCE, [max(columns[automatic.attname]), *sequence_of])
         else:
-            cursor.executemany(f"INSERT INTO {target} VALUES ({', '.join(['%s'] * len(fields))})", list(rows))
+            cursor.executemany(
+                f"INSERT INTO {target} VALUES ({', '.join(['%s'] * len(fields))})", list(zip(*values, strict=True))
+            )
 
 
 def bulk_update(model: type[models.Model], key: Sequence[str], columns: Mapping[str, Sequence[Any]]) -> None:
@@ -63,20 +77,19 @@ def bulk_update(model: type[models.Model], key: Sequence[str], columns: Mapping[
     with connection.cursor() as cursor:
         cursor.executemany(
             f"UPDATE {quote(model._meta.db_table)} SET {', '.join(settings)} WHERE {' AND '.join(conditions)}",
-            list(_rows(connection, [*changed, *keys], columns, length)),
+            list(zip(*_values(connection, [*changed, *keys], columns, length), strict=True)),
         )
 
 
-def _rows(
+def _values(
     connection: Any, fields: Sequence[models.Field], columns: Mapping[str, Sequence[Any]], length: int
-) -> Iterable[Sequence[Any]]:
-    values = [
+) -> list[Sequence[Any]]:
+    return [
         _prepared(connection, field, columns[field.attname])
         if field.attname in columns
         else [field.get_db_prep_save(value, connection) for value in _defaults(field, length)]
         for field in fields
     ]
-    return zip(*values, strict=True)
 
 
 def _defaults(field: models.Field, length: int) -> Iterable[Any]:
@@ -90,9 +103,11 @@ def _defaults(field: models.Field, length: int) -> Iterable[Any]:
     return repeat(field.get_default(), length)
 
 
-def _prepared(connection: Any, field: models.Field, values: Iterable[Any]) -> Iterable[Any]:
+def _prepared(connection: Any, field: models.Field, values: Sequence[Any]) -> Sequence[Any]:
     if type(field) in _UNPREPARED or (type(field) in _TEXT_ON_SQLITE and connection.vendor == "postgresql"):
         return values
+    if isinstance(values, Decimals) and type(field) is models.DecimalField:
+        return values.texts
     if type(field) in _TEXT_ON_SQLITE:
         return [None if value is None else str(value) for value in values]
     return [field.get_db_prep_save(value, connection) for value in values]

@@ -1,5 +1,6 @@
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, KeysView, Mapping, Sequence
 from itertools import groupby
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from django.core import checks
@@ -7,6 +8,7 @@ from django.db import DEFAULT_DB_ALIAS, connections, models, router
 
 from batchadmin.errors import BadValue, BatchError, InvalidJobDefinition
 from batchadmin.items.chunk import CheckedColumns
+from batchadmin.items.columns import check_column, picked
 from batchadmin.items.keys import key_texts
 from batchadmin.items.model_fields import field_named, needs_a_value, storable_fields, unique_sets
 from batchadmin.items.table_load import TableLoad
@@ -77,15 +79,17 @@ class ModelWriter:
                 columns = {**columns, self.provenance.attname: [self.stamp(run.manifest.id)] * len(positions)}
             if self.record_key and not isinstance(items, CheckedColumns):
                 keys = key_texts([columns[field.attname] for field in self.record_key])
-                verdicts.name([items[position] for position in positions], keys)
-            load = TableLoad(self.model, columns, [field.attname for field in self.key], compared, run._amending)
-            outcome = load.foresee(len(positions)) if run._rehearsal else load.run(len(positions))
+                verdicts.name(items, positions, keys)
+            key = [field.attname for field in self.key]
+            load = TableLoad(self.model, columns, key, compared, run._amending, run._read_ahead)
+            outcome = load.foresee(len(positions)) if run._rehearsal else load.run(len(positions), run._met_rows)
+            run._met_rows = bool(outcome.present or outcome.rejected)
             for row in outcome.present:
-                run.already_present(items[positions[row]])
+                verdicts.present_at(verdicts.index_in(items, positions[row]))
             for row, change in outcome.amended.items():
-                verdicts.amended(items[positions[row]], change)
+                verdicts.amended_at(verdicts.index_in(items, positions[row]), change)
             for row, error in outcome.rejected.items():
-                run.reject(items[positions[row]], error)
+                verdicts.reject_by_job(verdicts.index_in(items, positions[row]), error)
 
     def stamp(self, manifest_id: str) -> Any:
         """The provenance of that manifest's rows."""
@@ -102,34 +106,31 @@ class ModelWriter:
             yield range(len(items)), items.columns
             return
         for names, numbered in groupby(enumerate(items), key=lambda pair: self._names_in(pair[1])):
-            rules = {name: rule_for(field) for name, field in self._fields_of(names).items()}
-            positions, rows = [], []
-            for position, item in numbered:
-                row = []
-                try:
-                    for name, rule in rules.items():
-                        value = item[name]
-                        if isinstance(value, models.Model) and rule.field.is_relation:
-                            value = self._reference(rule.field, value)
-                        row.append(rule.from_value(value))
-                except BadValue as error:
-                    run.reject(item, BadValue(f"{name}: {error}"))
-                else:
-                    positions.append(position)
-                    rows.append(row)
-            if rows:
-                attnames = (rule.field.attname for rule in rules.values())
-                yield positions, dict(zip(attnames, zip(*rows, strict=True), strict=True))
+            rules = {name: rule_for(field) for name, field in self._fields_of(sorted(names)).items()}
+            positions, run_of_items = zip(*numbered, strict=True)
+            columns, errors = {}, dict[int, BadValue]()
+            for name, rule in rules.items():
+                values = list(map(itemgetter(name), run_of_items))
+                if rule.field.is_relation:
+                    values = [
+                        self._reference(rule.field, each) if isinstance(each, models.Model) else each for each in values
+                    ]
+                columns[rule.field.attname], bad = check_column(rule, values)
+                errors = {row: BadValue(f"{name}: {error}") for row, error in bad.items()} | errors
+            for row, error in errors.items():
+                run.reject(run_of_items[row], error)
+            if good := [row for row in range(len(positions)) if row not in errors]:
+                yield picked(positions, good), {name: picked(values, good) for name, values in columns.items()}
 
     def _reference(self, foreign_key: Any, parent: models.Model) -> Any:
         if not isinstance(parent, foreign_key.target_field.model) or parent._state.adding:
             raise BatchError(f"{foreign_key} needs a saved {foreign_key.related_model.__name__}, not {parent!r}.")
         return getattr(parent, foreign_key.target_field.attname)
 
-    def _names_in(self, item: Any) -> list[str]:
-        if not isinstance(item, Mapping):
+    def _names_in(self, item: Any) -> KeysView[str]:
+        if type(item) is not dict and not isinstance(item, Mapping):
             raise BatchError(f"ModelWriter takes dicts of field values, not a {type(item).__name__}.")
-        return sorted(item)
+        return item.keys()
 
     def _fields_of(self, names: Sequence[str]) -> dict[str, models.Field]:
         fields = {name: field_named(self.model, name) for name in names}

@@ -1,13 +1,16 @@
 """Stores records with the outcome that storing them one by one, in order, would have."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from django.db import DataError, IntegrityError, connections, models, router, transaction
 
 from batchadmin.errors import BadValue, ConstraintViolation, RecordConflict, RecordError
 from batchadmin.items.bulk_write import bulk_insert, bulk_update
+from batchadmin.items.columns import picked
 from batchadmin.items.model_fields import storable_fields
 from batchadmin.items.stored_rows import stored_rows
 from batchadmin.text import quoted
@@ -63,8 +66,9 @@ class TableLoad:
         key: Sequence[str],
         compared: Sequence[str],
         amending: Amending | None,
+        meanwhile: Callable[[], None],
     ) -> None:
-        self._amending = amending
+        self._amending, self._meanwhile = amending, meanwhile
         self._matched: set[Key] = set()
         self._model, self._columns, self._key, self._compared = model, columns, key, compared
         # Django defers these constraints to the commit, where no record could be blamed.
@@ -75,9 +79,9 @@ class TableLoad:
         ]
         self._outcome = Outcome()
 
-    def run(self, length: int) -> Outcome:
+    def run(self, length: int, expects_rows: bool) -> Outcome:
         # Most chunks are all new, so try that before looking anything up.
-        expects_rows = self._amending is not None and bool(self._amending.fields or self._amending.ancestors)
+        expects_rows |= self._amending is not None and bool(self._amending.fields or self._amending.ancestors)
         if expects_rows or self._foreign_keys or self._has_null_key() or self._store(self._columns, length, []):
             self._settle(range(length))
         return self._outcome
@@ -96,18 +100,19 @@ class TableLoad:
                 if amended:
                     bulk_update(self._model, self._key, self._only(amended))
                 if length:
-                    bulk_insert(self._model, fresh, length, alias)
+                    bulk_insert(self._model, fresh, length, alias, self._meanwhile)
                 if any(getattr(each, "deferrable", None) for each in self._model._meta.constraints):
                     _check_now(alias)
         except (IntegrityError, DataError) as error:
             return error
         return None
 
-    def _only(self, positions: Sequence[int]) -> dict[str, list[Any]]:
-        return {name: [values[position] for position in positions] for name, values in self._columns.items()}
+    def _only(self, positions: Sequence[int]) -> dict[str, Sequence[Any]]:
+        return {name: picked(values, positions) for name, values in self._columns.items()}
 
-    def _key_at(self, position: int) -> Key:
-        return tuple(self._columns[name][position] for name in self._key)
+    @cached_property
+    def _keys(self) -> list[Key]:
+        return list(zip(*(self._columns[name] for name in self._key), strict=True))
 
     def _settle(self, positions: range, looked_twice: bool = False) -> None:
         fresh, outcome = self._sort(positions, lock=self._amending is not None)
@@ -117,7 +122,7 @@ class TableLoad:
             self._outcome.amended |= outcome.amended
             self._outcome.rejected |= outcome.rejected
             self._matched.update(
-                map(self._key_at, [*fresh, *outcome.present, *outcome.amended] if self._amending else ())
+                map(self._keys.__getitem__, [*fresh, *outcome.present, *outcome.amended] if self._amending else ())
             )
         elif len(positions) > 1:
             self._settle(positions[: len(positions) // 2])
@@ -129,13 +134,17 @@ class TableLoad:
 
     def _sort(self, positions: range, lock: bool) -> tuple[list[int], Outcome]:
         """Which records are new, supposing that every new one is then accepted."""
-        records = {i: {name: values[i] for name, values in self._columns.items()} for i in positions}
-        keys = {i: tuple(record[name] for name in self._key) for i, record in records.items()}
-        known = stored_rows(self._model, self._key, keys.values(), self._columns, lock) if self._key else {}
+        keys = self._keys[positions.start : positions.stop] if self._key else [()] * len(positions)
+        known = stored_rows(self._model, self._key, keys, self._columns, lock) if self._key else {}
         parents = {each: self._stored_parents(each, positions) for each in self._foreign_keys}
+        repeated = {key for key, times in Counter(keys).items() if times > 1} if len(set(keys)) < len(keys) else set()
+        doubtful = {*known, *repeated} if self._key else set()
         fresh, outcome, matched = [], Outcome(), set()
-        for position, record in records.items():
-            key = keys[position]
+        for position, key in zip(positions, keys, strict=True):
+            if not parents and key not in doubtful and None not in key:
+                fresh.append(position)
+                continue
+            record = {name: values[position] for name, values in self._columns.items()}
             stored = known.get(key) if self._key else None
             differing = [name for name in self._compared if not _same(stored[name], record[name])] if stored else []
             if None in key:

@@ -73,7 +73,7 @@ class Stream:
 
     def take(self, count: int) -> Records:
         texts: list[str] = []
-        records, length = Records([], [], texts.__getitem__), 0
+        records, length = Records(texts.__getitem__, rows=[]), 0
         for text, size, value in self._objects:
             line, self._line, self._offset = self._line, self._line + 1, self._offset + size
             row = [self._cell(value.get(key), at, line) for at, key in enumerate(self._layout.header)]

@@ -1,8 +1,10 @@
 """What every file format gives the reader: a table of text, and a way to resume in it."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import cached_property
 from operator import itemgetter
 from typing import Any, BinaryIO, Protocol
 
@@ -43,25 +45,54 @@ class Layout:
         return whole + mark + part if part and mark else whole
 
 
-@dataclass
 class Records:
-    """Rows that are not empty."""
+    """Rows that are not empty. They are held as rows or as columns, and the other view is made when it is asked for."""
 
-    rows: list[list[str]]
-    lines: list[int]  # on which each begins
-    text: Callable[[int], str]  # a row as the file has it
-    faults: dict[int, str] = field(default_factory=dict)  # by row, why its cells cannot be trusted
-    source: str = ""  # all their text, where the format has it at hand
+    def __init__(
+        self,
+        text: Callable[[int], str],
+        rows: list[list[str]] | None = None,
+        columns: Sequence[Sequence[str]] | None = None,
+        find_lines: Callable[[], list[int]] = list,
+        source: str = "",
+    ) -> None:
+        self.text = text  # a row as the file has it
+        self.source = source  # all their text, where the format has it at hand
+        self.faults: dict[int, str] = {}  # by row, why its cells cannot be trusted
+        self._rows, self._columns, self._find_lines = rows, columns, find_lines
 
-    def column(self, position: int) -> list[str]:
-        return list(map(itemgetter(position), self.rows))
+    def __len__(self) -> int:
+        return len(self._columns[0] if self._columns else self.rows)
+
+    @cached_property
+    def lines(self) -> list[int]:
+        """On which each begins."""
+        return self._find_lines()
+
+    @cached_property
+    def rows(self) -> list[list[str]]:
+        return self._rows if self._rows is not None else list(map(list, zip(*self._columns or (), strict=True)))
+
+    @cached_property
+    def widths(self) -> Counter[int]:
+        return Counter({len(self._columns): len(self)} if self._columns else map(len, self.rows))
+
+    def column(self, position: int) -> Sequence[str]:
+        return self._columns[position] if self._columns else list(map(itemgetter(position), self.rows))
+
+    def cell(self, index: int, position: int) -> str:
+        """Empty if the row is too short."""
+        return self._columns[position][index] if self._columns else "".join(self.rows[index][position : position + 1])
 
     def example(self, index: int, position: int) -> str:
-        return f"{quoted(self.rows[index][position].strip())} at line {self.lines[index]:,}"
+        return f"{quoted(self.cell(index, position).strip())} at line {self.lines[index]:,}"
 
     def only(self, indexes: Sequence[int]) -> "Records":
-        rows, lines = [self.rows[index] for index in indexes], [self.lines[index] for index in indexes]
-        return Records(rows, lines, lambda index: self.text(indexes[index]))
+        return Records(
+            lambda index: self.text(indexes[index]),
+            rows=[self.rows[index] for index in indexes],
+            find_lines=lambda: [self.lines[index] for index in indexes],
+        )
 
 
 class RecordStream(Protocol):

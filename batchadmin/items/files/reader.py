@@ -1,8 +1,7 @@
 from bisect import bisect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from operator import itemgetter
 from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
 from django import forms
@@ -10,7 +9,7 @@ from django.db import models
 
 from batchadmin.errors import BadValue, BatchError, InvalidJobParameters, RecordError
 from batchadmin.items.chunk import CheckedColumns, Chunk
-from batchadmin.items.columns import convert_column
+from batchadmin.items.columns import convert_column, picked
 from batchadmin.items.files import csv_format, jsonl_format, xlsx_format
 from batchadmin.items.files.currencies import CURRENCY_FIELD, contradictions
 from batchadmin.items.files.formats import FORMATS, format_of
@@ -19,7 +18,7 @@ from batchadmin.items.files.layout import Layout, OpenFile, Records, RecordStrea
 from batchadmin.items.files.lookup import Lookup
 from batchadmin.items.files.options import FILE_OPTIONS, parse_columns
 from batchadmin.items.files.survey import survey
-from batchadmin.items.keys import key_texts
+from batchadmin.items.keys import key_text, key_texts
 from batchadmin.items.model_fields import field_among, needs_a_value, storable_fields, unbound_fields
 from batchadmin.items.values import DecimalRule, Spelling, ValueRule, rule_for
 from batchadmin.text import counted, printable, storable
@@ -78,6 +77,10 @@ class FileReader:
             name: each for name, each in FILE_OPTIONS.items() if name != "sheet" or xlsx_format.NAME in self.formats
         }
 
+    @property
+    def uses_database(self) -> bool:
+        return bool(self._lookups)
+
     def feeding(self, writer: "ModelWriter") -> Self:
         """A copy that reads the writer's key, and leaves its provenance to it."""
         reader = copy(self)
@@ -122,12 +125,12 @@ class FileReader:
         done, last = cursor["records"], False
         while not last:
             records = stream.take(size)
-            before, done = done, done + len(records.rows)
-            last = done >= layout.count or not records.rows
-            if last and (found := done + len(stream.take(size).rows)) != layout.count:
+            before, done = done, done + len(records)
+            last = done >= layout.count or not records
+            if last and (found := done + len(stream.take(size))) != layout.count:
                 raise BatchError(f"The file gave {found:,} records, but its manifest counts {layout.count:,}.")
             items, indexes, errors = self._convert(records, layout, before)
-            keys = self._keys(records, layout, before, items, indexes)
+            keys = self._keys(records, layout, before, items, errors)
             yield Chunk(
                 items, indexes, {**stream.place, "records": done}, last, records.text, errors, records.lines, keys
             )
@@ -136,17 +139,16 @@ class FileReader:
         self, records: Records, layout: Layout, done: int
     ) -> tuple[CheckedColumns, Sequence[int], dict[int, RecordError]]:
         errors: dict[int, RecordError] = {index: BadValue(fault) for index, fault in records.faults.items()}
-        errors |= _misshapen_rows(records.rows, layout)
-        errors |= _rows_that_are_not_records(records.rows, layout, done)
-        indexes: Sequence[int] = range(len(records.rows))
-        rows = records.rows
+        errors |= _misshapen_rows(records, layout)
+        errors |= _rows_that_are_not_records(records, layout, done)
+        indexes: Sequence[int] = range(len(records))
         if errors:
             indexes = [index for index in indexes if index not in errors]
-            rows = [rows[index] for index in indexes]
-        if not rows:
+            records = records.only(indexes)
+        if not indexes:
             return CheckedColumns(self.model, {}, 0), [], errors
 
-        cells = list(zip(*rows, strict=False))
+        cells = {position: records.column(position) for position in layout.positions.values()}
         spelling = Spelling(layout.date_order, layout.decimal_mark, layout.latest_year, signs_are_checked=True)
         columns: dict[str, Sequence[Any]] = {}
         for name, position in layout.positions.items():
@@ -154,7 +156,7 @@ class FileReader:
             columns[name], bad = convert_column(rule, cells[position], spelling)
             if field in self._lookups:
                 columns[name], unknown = self._lookups[field].resolve(columns[name])
-                bad |= unknown
+                bad = unknown | bad
             faults: dict[int, object] = {**bad}
             if isinstance(rule, DecimalRule) and CURRENCY_FIELD in layout.positions:
                 faults = {**contradictions(cells[position], cells[layout.positions[CURRENCY_FIELD]]), **bad}
@@ -164,30 +166,29 @@ class FileReader:
             columns[self._record_number.attname] = [done + index + 1 for index in indexes]
         if errors:
             good = [row for row, index in enumerate(indexes) if index not in errors]
-            columns = {name: [values[row] for row in good] for name, values in columns.items()}
-            indexes = [indexes[row] for row in good]
+            columns = {name: picked(values, good) for name, values in columns.items()}
+            indexes = picked(indexes, good)
         return CheckedColumns(self.model, columns, len(indexes)), indexes, errors
 
     def _keys(
-        self, records: Records, layout: Layout, done: int, items: CheckedColumns, indexes: Sequence[int]
+        self, records: Records, layout: Layout, done: int, items: CheckedColumns, unreadable: Iterable[int]
     ) -> Sequence[str] | None:
         names = [field.attname for field in self._key]
         if not names or any(
             field.attname not in layout.positions and field != self._record_number for field in self._key
         ):
             return None
-        if len(indexes) == len(records.rows) > 0:
-            return key_texts([items.columns[name] for name in names])
+        keys = key_texts([items.columns.get(name, ()) for name in names])
         # A record that could not be read still goes by the key that it gives.
-        columns = []
-        for field in self._key:
-            column: list[Any] = list(range(done + 1, done + len(records.rows) + 1))
-            if (at := layout.positions.get(field.attname)) is not None:
-                column = [storable("".join(row[at : at + 1]).strip()[:_LONGEST_BAD_KEY]) for row in records.rows]
-                for index, value in zip(indexes, items.columns.get(field.attname, ()), strict=True):
-                    column[index] = value
-            columns.append(column)
-        return key_texts(columns)
+        for index in sorted(unreadable):
+            given = [
+                storable(records.cell(index, layout.positions[name]).strip()[:_LONGEST_BAD_KEY])
+                if name in layout.positions
+                else done + index + 1
+                for name in names
+            ]
+            keys.insert(index, key_text(given))
+        return keys
 
 
 class CsvReader(FileReader):
@@ -202,25 +203,25 @@ class XlsxReader(FileReader):
     formats = (xlsx_format.NAME,)
 
 
-def _misshapen_rows(rows: list[list[str]], layout: Layout) -> dict[int, RecordError]:
+def _misshapen_rows(records: Records, layout: Layout) -> dict[int, RecordError]:
     """Rows whose values may have slipped into the wrong columns, as an unquoted 1,234.50 makes them."""
     named = named_width(layout.header)
-    if set(map(len, rows)) == {named} == {layout.width}:
+    if set(records.widths) == {named} == {layout.width}:
         return {}
     return {
         index: BadValue(f"it has {counted(len(row), 'field')}, and the header names {named}")
-        for index, row in enumerate(rows)
+        for index, row in enumerate(records.rows)
         if len(row) != layout.width or "".join(row[named:]).strip()
     }
 
 
-def _rows_that_are_not_records(rows: list[list[str]], layout: Layout, done: int) -> dict[int, RecordError]:
-    totals = layout.totals[bisect(layout.totals, done) : bisect(layout.totals, done + len(rows))]
+def _rows_that_are_not_records(records: Records, layout: Layout, done: int) -> dict[int, RecordError]:
+    totals = layout.totals[bisect(layout.totals, done) : bisect(layout.totals, done + len(records))]
     errors: dict[int, RecordError] = {
         record - done - 1: BadValue("this looks like a totals row, not a record") for record in totals
     }
     first = layout.header[0]
-    for index, row in enumerate(rows if first in "".join(map(itemgetter(0), rows)) else ()):
+    for index, row in enumerate(records.rows if first in "".join(records.column(0)) else ()):
         if first in row[0] and [cell.strip("\ufeff \t") for cell in row] == layout.header:
             errors[index] = BadValue("this repeats the header")
     return errors

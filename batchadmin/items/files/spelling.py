@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from operator import itemgetter
 from typing import Any
 
 from batchadmin.errors import BadValue, UnreadableInput
@@ -53,7 +52,7 @@ class SpellingSurvey:
     def weigh(self, records: Records) -> None:
         for position, rule in self._rules:
             if isinstance(rule, DateRule) and not self._given.date_order:
-                if dates := set(map(itemgetter(position), records.rows)) - self._plain_dates:
+                if dates := set(records.column(position)) - self._plain_dates:
                     self._refuse_short_years(position, dates, records)
                     telling = self._weigh_column(self._order, position, rule, dates, records)
                     if len(self._plain_dates) < _REMEMBERED:
@@ -86,8 +85,8 @@ class SpellingSurvey:
             readings = evidence.readings(cell.strip())
             if len(readings) == 1 or len(set(readings.values())) > 1:
                 telling[cell] = readings
-        for index, row in enumerate(records.rows if telling else ()):
-            if (readings := telling.get(row[position], {})) == {}:
+        for index, cell in enumerate(records.column(position) if telling else ()):
+            if (readings := telling.get(cell, {})) == {}:
                 continue
             if len(readings) > 1 and not evidence.doubt:
                 evidence.doubt = records.example(index, position)
@@ -99,7 +98,7 @@ class SpellingSurvey:
                 else:
                     continue
                 # A record that will be rejected says nothing about how the others are meant.
-                if len(examples) < _ENOUGH and self._would_load(row, evidence.option, choice):
+                if len(examples) < _ENOUGH and self._would_load(records.rows[index], evidence.option, choice):
                     examples.append(records.example(index, position))
         return set(telling)
 

@@ -33,10 +33,9 @@ def survey(open_file: OpenFile, located: Layout, wanted: Mapping[str, Wanted]) -
     spellings, currencies, has_labels = SpellingSurvey(rules, given), CurrencySurvey(located, wanted), False
     widths: Counter[int] = Counter()
     for records in _batches(open_file, located):
-        found = set(map(len, records.rows))
-        widths.update(dict.fromkeys(found, len(records.rows)) if len(found) == 1 else map(len, records.rows))
+        widths += records.widths
         has_labels = has_labels or may_have_totals(records)
-        if not found.issubset(allowed):
+        if not set(records.widths).issubset(allowed):
             records = records.only([index for index, row in enumerate(records.rows) if len(row) in allowed])
         spellings.weigh(records)
         currencies.weigh(records)
@@ -60,7 +59,7 @@ def _batches(open_file: OpenFile, layout: Layout) -> Iterator[Records]:
     with open_file() as binary:
         size = binary.seek(0, io.SEEK_END)
         stream: RecordStream = FORMATS[layout.format].Stream(binary, layout, layout.start)
-        while (records := stream.take(_BATCH)).rows:
+        while records := stream.take(_BATCH):
             yield records
     if stream.place.get("offset", size) != size:
         raise UnreadableInput(f"Reading cannot resume in the middle of {layout.encoding} text; save it as UTF-8.")

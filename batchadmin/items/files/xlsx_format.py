@@ -106,7 +106,7 @@ class Stream:
 
     def take(self, count: int) -> Records:
         rows: list[list[str]] = []
-        records, length, width = Records(rows, [], lambda index: "\t".join(rows[index])), 0, len(self._layout.header)
+        records, length, width = Records(lambda index: "\t".join(rows[index]), rows=rows), 0, len(self._layout.header)
         with _refusing_damage():
             for line, cells in self._rows:
                 self._line = line + 1
