@@ -4,7 +4,10 @@
   <groupId>batchadmin</groupId>
   <artifactId>peer</artifactId>
   <version>1</version>
-  <description>Real Spring Batch, to measure batchadmin against.</description>
+  <description>
+    Real Spring Batch, to compare and measure batchadmin against. `mvn -P5 compile` or `mvn -P6 compile` builds
+    src/main with src/5 or src/6 into target/5 or target/6, and lists the jars in the file `classpath` there.
+  </description>
 
   <properties>
     <maven.compiler.source>17</maven.compiler.source>
@@ -12,16 +15,55 @@
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
   </properties>
 
+  <profiles>
+    <profile>
+      <id>5</id>
+      <properties>
+        <batch.major>5</batch.major>
+        <batch.version>5.2.6</batch.version>
+        <jackson2.version>2.18.8</jackson2.version>
+      </properties>
+    </profile>
+    <profile>
+      <id>6</id>
+      <activation>
+        <activeByDefault>true</activeByDefault>
+      </activation>
+      <properties>
+        <batch.major>6</batch.major>
+        <batch.version>6.1.0</batch.version>
+        <jackson2.version>2.23.0</jackson2.version>
+      </properties>
+      <dependencies>
+        <dependency>
+          <groupId>tools.jackson.core</groupId>
+          <artifactId>jackson-databind</artifactId>
+          <version>3.2.4</version>
+        </dependency>
+      </dependencies>
+    </profile>
+  </profiles>
+
   <dependencies>
+    <dependency>
+      <groupId>com.fasterxml.jackson.datatype</groupId>
+      <artifactId>jackson-datatype-jsr310</artifactId>
+      <version>${jackson2.version}</version>
+    </dependency>
     <dependency>
       <groupId>org.springframework.batch</groupId>
       <artifactId>spring-batch-core</artifactId>
-      <version>6.1.0</version>
+      <version>${batch.version}</version>
     </dependency>
     <dependency>
-      <groupId>org.springframework</groupId>
-      <artifactId>spring-jdbc</artifactId>
-      <version>7.1.0</version>
+      <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-simple</artifactId>
+      <version>2.0.17</version>
+    </dependency>
+    <dependency>
+      <groupId>com.zaxxer</groupId>
+      <artifactId>HikariCP</artifactId>
+      <version>6.3.3</version>
     </dependency>
     <dependency>
       <groupId>org.postgresql</groupId>
@@ -36,4 +78,36 @@
       <type>pom</type>
     </dependency>
   </dependencies>
+
+  <build>
+    <directory>${project.basedir}/target/${batch.major}</directory>
+    <plugins>
+      <plugin>
+        <artifactId>maven-compiler-plugin</artifactId>
+        <version>3.13.0</version>
+        <configuration>
+          <compileSourceRoots>
+            <root>${project.basedir}/src/main/java</root>
+            <root>${project.basedir}/src/${batch.major}/java</root>
+          </compileSourceRoots>
+        </configuration>
+      </plugin>
+      <plugin>
+        <artifactId>maven-dependency-plugin</artifactId>
+        <version>3.8.1</version>
+        <executions>
+          <execution>
+            <phase>compile</phase>
+            <goals>
+              <goal>build-classpath</goal>
+            </goals>
+            <configuration>
+              <includeTypes>jar</includeTypes>
+              <outputFile>${project.build.directory}/classpath</outputFile>
+            </configuration>
+          </execution>
+        </executions>
+      </plugin>
+    </plugins>
+  </build>
 </project>
