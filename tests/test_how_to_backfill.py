@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import pytest
 from django import forms
 from django.db import connection, connections
+from django.db.models import F
 
 from batchadmin import ChunkStep, QuerySetReader, Retry, launch
 from batchadmin.engine.overview import instance_detail
@@ -117,3 +118,16 @@ def test_rows_stay_locked_until_the_commit_and_a_held_row_times_the_chunk_out(pa
         rival.close()
     assert (result.steps[0].rollbacks, keys(), free) == (2, FILLED, [])
     assert set(Customer.objects.values_list("fee", flat=True)) == {77}
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_a_step_that_moves_its_own_key_ahead_fails_and_changes_nothing(ranges):
+    Customer.objects.all().delete()
+    Customer.objects.bulk_create(Customer(fee=fee) for fee in (10, 20, 30, 100))
+
+    def double(rows, run):
+        Customer.objects.filter(pk__in=[row.pk for row in rows]).update(fee=F("fee") * 2)
+
+    reader = QuerySetReader(Customer.objects.all(), key=["fee", "id"], ranges=ranges)
+    assert "read again" in launch(make_job(ChunkStep("a", reader=reader, writer=double)), chunk_size=2).error.message
+    assert sorted(Customer.objects.values_list("fee", flat=True)) == [10, 20, 30, 100]

@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+from dataclasses import replace
 from urllib.error import HTTPError
 from urllib.parse import urlencode
 from urllib.request import urlopen
@@ -10,22 +11,27 @@ from django import forms
 from django.db import connection
 
 from batchadmin import (
+    CorrectionRefused,
     ExternalStep,
+    GiveUp,
     InvalidJobDefinition,
     JobStep,
     ManifestMismatch,
     OutcomeUnknown,
+    QueryManifest,
     QuerySetReader,
     Retry,
     forward,
     launch,
 )
+from batchadmin.definition import registry
 from batchadmin.engine import operations
 from batchadmin.manifests.balance import balance_of
 from batchadmin.models import Action, Intent
 from batchadmin.repository import intents
 from batchadmin.testing import assert_restartable, fail_at
 from tests.how_to import how_to, in_a_process, kill_9_until_done, serving
+from tests.sandbox.models import Sale
 from tests.shop.models import Customer, Invoice
 from tests.support import TESTER, counts, file_job, make_job, reader_of
 
@@ -229,3 +235,100 @@ def test_a_charged_record_that_leaves_an_unpinned_input_is_an_alarm(service):
 def test_an_unsafe_definition_is_refused(arguments):
     with pytest.raises(InvalidJobDefinition):
         ExternalStep("send", reader=reader_of("ab"), call=print, **arguments)
+
+
+@pytest.mark.parametrize("route", [GiveUp, lambda step: step])
+def test_no_fallback_runs_while_a_call_is_unrecorded(service, route):
+    arguments = {"reader": service.page.customers, "call": service.page.charge}
+    service.time_out_after(1)
+    job = make_job(ExternalStep("a", on={"FAILED": route(ExternalStep("b", **arguments))}, **arguments))
+    assert (launch(job).error.type, service.charged) == ("OutcomeUnknown", [1])
+
+
+def test_an_edit_to_the_paging_key_brings_no_second_charge(service):
+    for number, email in enumerate("amxz", 1):
+        Customer.objects.filter(pk=number).update(email=email)
+    service.after = lambda customer: customer == 2 and Customer.objects.filter(pk=1).update(email="p")
+    reader = QuerySetReader(Customer.objects.filter(active=True), key=["email", "id"])
+    launch(make_job(ExternalStep("a", reader=reader, call=service.page.charge)))
+    assert service.charged == [1, 2, 3, 4]
+
+
+def settle_the_second(service):
+    service.time_out_after(2)
+    operations.settle(launch("bill", **MAY).instance, "2", True, "ch_2", "Seen.", TESTER)
+
+
+def test_the_invoice_has_the_amount_that_was_charged(service):
+    settle_the_second(service)
+    Customer.objects.filter(pk=2).update(fee=20)
+    launch("bill", **MAY)
+    assert (Invoice.objects.get(customer=2).amount, Customer.objects.get(pk=2).fee) == (10, 20)
+    assert set(Intent.objects.values_list("sent", flat=True)) == {"{}"}
+
+
+def test_saving_the_item_keeps_an_edit_that_was_made_during_the_call(service):
+    def mark(customer, result, run):
+        customer.email_key = result
+        customer.save()
+
+    service.after = lambda customer: Customer.objects.filter(pk=customer).update(fee=99)
+    unbilled = QuerySetReader(Customer.objects.filter(active=True, email_key=None))
+    job = make_job(
+        ExternalStep("a", reader=unbilled, call=service.page.charge, record=mark),
+        identity={"id": forms.CharField()},
+        manifest=QueryManifest(id="id", rows=unbilled, membership_only=True, updates_rows=True),
+    )
+    assert launch(job, id="MAY").status == "COMPLETED"
+    assert set(Customer.objects.filter(active=True).values_list("pk", "email_key", "fee")) == {(*x, 99) for x in ALL}
+
+
+def test_a_correction_does_not_hide_a_charge_that_was_never_recorded(service):
+    settle_the_second(service)
+    Customer.objects.filter(pk=2).update(active=False)
+    assert not balance_of(launch("bill", **MAY | {"billing_id": "MAY-2"}, corrects="MAY").instance).balanced
+
+
+def test_a_correction_is_refused_once_the_step_has_another_name(service):
+    launch("bill", **MAY)
+    job = registry._jobs.pop("bill")
+    with pytest.raises(CorrectionRefused, match="step charge"):
+        renamed = replace(job, steps=[replace(job.steps[0], name="other")])
+        launch(renamed, **MAY | {"billing_id": "MAY-2"}, corrects="MAY")
+
+
+def test_a_repeatable_call_that_may_have_happened_never_becomes_a_reject_nor_is_forgotten():
+    errors = [TimeoutError(), ConnectionRefusedError()]
+
+    def call(item, key, run):
+        raise errors.pop(0)
+
+    step = ExternalStep("a", reader=reader_of("a"), key=str, call=call, repeatable=True, skip=ConnectionRefusedError)
+    job = make_job(step)
+    assert [launch(job, max_rejects=1).error.type for _ in "12"] == ["TimeoutError", "ConnectionRefusedError"]
+    del registry._jobs[job.name]
+    result = launch(replace(job, steps=[replace(step, repeatable=False)]))
+    assert (result.error.type, intents.unknown().count()) == ("OutcomeUnknown", 1)
+
+
+@pytest.mark.parametrize("cursor", [lambda at: at + 1, lambda at: 1])
+def test_one_key_with_two_amounts_is_a_conflict(cursor):
+    def read(run, _):
+        return (({"who": "a", "amount": amount}, cursor(at)) for at, amount in enumerate([10, 25, 10]))
+
+    step = ExternalStep("a", reader=read, key=lambda item: item["who"], call=lambda *_: None)
+    assert counts(launch(make_job(step), max_rejects=1).steps[0]) == (3, 1, 1, 0, 1)
+
+
+def test_keys_are_never_taken_from_how_an_object_prints(service, monkeypatch):
+    monkeypatch.setattr(Customer, "__str__", lambda customer: "the same name")
+    arguments = {"reader": service.page.customers, "call": service.page.charge}
+    assert "give text" in launch(make_job(ExternalStep("a", key=lambda each: [each], **arguments))).error.message
+    launch(make_job(ExternalStep("a", key=lambda each: each, **arguments)))
+    assert service.charged == [1, 2, 3, 4]
+
+
+def test_keys_that_say_nothing_of_the_total_give_no_estimate():
+    Sale.objects.bulk_create(Sale(reference=each, amount=1) for each in "abc")
+    step = ExternalStep("a", reader=QuerySetReader(Sale.objects.all(), key="token"), call=lambda *_: None)
+    assert counts(launch(make_job(step)).steps[0]) == (3, 3, 0, 0, 0)

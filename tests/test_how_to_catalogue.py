@@ -1,6 +1,8 @@
 import json
+import os
 
 import pytest
+from django import forms
 
 from batchadmin import (
     ChunkStep,
@@ -9,6 +11,7 @@ from batchadmin import (
     JobExecutionAlreadyRunning,
     JobNotRestartable,
     ModelWriter,
+    TaskStep,
     launch,
 )
 from batchadmin.engine import operations
@@ -18,7 +21,7 @@ from batchadmin.models import Amendment, Reject
 from batchadmin.testing import assert_restartable
 from tests.how_to import how_to, in_a_process, kill_9_until_done
 from tests.shop.models import Brand, Product
-from tests.support import TESTER, file_job
+from tests.support import TESTER, Faulty, file_job, make_job, reader_of
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -124,3 +127,44 @@ def test_a_reader_without_a_model_gives_typed_values(page, csv_file):
 def test_a_mistake_fails_at_definition(mistake):
     with pytest.raises(InvalidJobDefinition):
         mistake()
+
+
+def test_a_correction_keeps_the_place_of_what_it_corrects(night):
+    launch("sync_catalogue", **night("mon", "a,X,A,1"))
+    assert launch("sync_catalogue", **night("tue", "a,Y,A,2", "b,X,B,1")).status == "FAILED"
+    launch("sync_catalogue", **night("mon2", "a,X,A,1.5"), corrects="mon")
+    assert launch("sync_catalogue", manifest_id="tue", max_rejects=1).status == "COMPLETED"
+
+
+def test_what_a_later_task_committed_also_keeps_an_earlier_instance_from_restarting():
+    steps = TaskStep("fetch", Faulty()), TaskStep("notify", Faulty())
+    job = make_job(*steps, identity={"day": forms.IntegerField()}, serial=True)
+    assert [launch(job, day=day).status for day in (1, 2)] == ["FAILED", "FAILED"]
+    with pytest.raises(JobNotRestartable):
+        launch(job, day=1)
+
+
+def test_two_prices_conflict_even_in_records_of_different_shapes(page):
+    row = {"sku": "a", "brand": Brand.objects.first(), "name": "A"}
+    Product.objects.create(pk=77, price=1, **row)
+    reader = reader_of([row | {"price": 2}, row | {"price": 3, "id": 77}])
+    step = ChunkStep("a", reader=reader, writer=ModelWriter(Product, key="sku", update=["price"]))
+    assert (launch(make_job(step), max_rejects=1).steps[0].rejected, Product.objects.get().price) == (1, 2)
+
+
+def test_a_serial_drop_folder_reports_whatever_could_put_prices_back(night, manage, tmp_path):
+    def each(*flags):
+        code, output = manage("runjob", "sync_catalogue", "--each", f"{tmp_path}/*.csv", *flags)
+        return code, output, Product.objects.get(sku="a").price
+
+    night("9.csv", "a,X,A,9"), night("10.csv", "a,X,A,10")
+    assert each("--settle=0")[::2] == (0, 10)
+    late = night("8.csv", "a,X,A,8")["source"]
+    code, output, price = each("--settle=0")
+    assert (code, price) == (4, 10) and "8.csv comes before 10.csv" in output
+    late.unlink()
+
+    launch("sync_catalogue", **night("fix", "a,Q,A,11"), corrects="10.csv")
+    assert "is unfinished" in each("--settle=0")[1]
+    os.utime(night("9.csv", "a,X,A,99")["source"], (0, 0))
+    assert "ManifestMismatch" in each("--marker=.done")[1]

@@ -1,3 +1,4 @@
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from time import sleep
@@ -240,3 +241,23 @@ def test_signals_follow_commits_and_cannot_fail_a_job():
         ("step_finished", "COMPLETED", 10),
         ("job_finished", "COMPLETED", 10),
     ]
+
+
+def test_work_that_is_done_again_starts_from_a_slotted_item_as_it_was():
+    @dataclass(slots=True)
+    class Price:
+        cents: int
+
+    def in_cents(price, run):
+        price.cents *= 100
+        return price
+
+    def write(prices, run):
+        write_entries([price.cents for price in prices], run)
+        for price in prices:
+            if price.cents == 300:
+                run.reject(price, "Too dear")
+
+    reader = reader_of([Price(1), Price(2), Price(3)])
+    launch(make_job(ChunkStep("a", reader=reader, processor=in_cents, writer=write)), max_rejects=1)
+    assert entries() == [100, 200]

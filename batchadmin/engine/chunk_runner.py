@@ -118,6 +118,8 @@ class ChunkRunner:
             try:
                 with database.lock_timeout(self._step.lock_timeout):
                     verdicts = work.run(chunk.hold() if chunk.hold else chunk, checks_foreign_keys)
+                if chunk.check:
+                    chunk.check()
             except Exception as error:
                 self._blame_processor(error, work)
                 raise

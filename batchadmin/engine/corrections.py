@@ -7,7 +7,7 @@ from batchadmin.definition.registry import all_jobs
 from batchadmin.engine import plan
 from batchadmin.engine.requests import Request
 from batchadmin.errors import CorrectionRefused, InvalidJobParameters
-from batchadmin.repository import instances, manifests
+from batchadmin.repository import instances, intents, manifests
 from batchadmin.repository.models import InstanceSummary, Manifest
 from batchadmin.text import quoted
 
@@ -59,6 +59,7 @@ def check_first_launch(request: Request, corrected: Corrected) -> None:
             )
     for summary in corrected.instances:
         plan.refuse_if_live(summary)
+        _refuse_renamed_calls(request.job, summary)
     for job in request.job.family:
         _refuse_unsafe_writers(job)
     writers = [writer for job in request.job.family for writer in job.model_writers]
@@ -90,6 +91,16 @@ def _refuse_amending_elsewhere(request: Request) -> None:
                 f"Step {step.name} writes to another database, where a crash could lose the values that --amend "
                 "replaces; change those rows there, then launch the correction without it."
             )
+
+
+def _refuse_renamed_calls(job: Job, corrected: InstanceSummary) -> None:
+    """A step's name is part of its idempotency keys."""
+    known = {name for member in job.family if member.name == corrected.job_name for name in member.step_names}
+    for gone in sorted(intents.steps_that_called(corrected.pk) - known):
+        raise CorrectionRefused(
+            f"Instance {corrected.pk} made calls in step {gone}, which the job no longer has, so a correction could "
+            "make them again; put that name back until it has run."
+        )
 
 
 def _refuse_unsafe_writers(job: Job) -> None:

@@ -2,10 +2,12 @@
 
 import glob
 import os
+import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 
 from batchadmin.definition.job import Job
 from batchadmin.definition.parameters import TargetField
@@ -52,6 +54,7 @@ class DropFolder:
         if set(names) & set(given):
             raise InvalidJobParameters(f"--each gives {' and '.join(names)} for each file, so leave them out.")
         self._job, self._names, self._given, self._actor = job, names, given, actor
+        self.is_serial = any(member.serial for member in job.family)
         self._pattern, self._settle, self._marker = os.path.expanduser(pattern), settle, marker
         self._request("example")  # mistakes in the other parameters show even while the folder is empty
         folder = os.path.dirname(self._pattern) or "."
@@ -75,9 +78,9 @@ class DropFolder:
         found = (os.path.abspath(each) for each in glob.glob(self._pattern, recursive=True) if os.path.isfile(each))
         paths = [path for path in found if not (self._marker and path.endswith(self._marker))]
         began = {path: (_state(path), time.monotonic()) for path in paths}
-        for path in sorted(paths, key=lambda path: (not self._has_instance(path), os.path.basename(path))):
+        for path in sorted(paths, key=lambda path: (not self._has_instance(path), _in_order(os.path.basename(path)))):
             try:
-                if self._is_whole(path, *began[path]):
+                if self._is_whole(path, *began[path]) or self._outlasted_its_marker(path):
                     yield self._judge(path, self._request(path))
                 else:
                     yield Arrival(path, outcome="left alone: it may still be being written")
@@ -99,14 +102,33 @@ class DropFolder:
             time.sleep(self._settle - quiet_for)
         return _state(path) == first_seen
 
+    def _outlasted_its_marker(self, path: str) -> bool:
+        """A file that was resent without a new marker would otherwise never be looked at again."""
+        state = _state(path) if self._marker else None
+        return state is not None and time.time() - state[1] / 1e9 >= self._settle and self._has_instance(path)
+
+    def _refuse_if_late(self, path: str) -> None:
+        name = os.path.basename(path)
+        for other in manifests.latest_ids([member for member in self._job.family if self.is_serial]):
+            if fnmatchcase(other, os.path.basename(self._pattern)) and _in_order(other) > _in_order(name):
+                raise JobNotRestartable(
+                    f"{name} comes before {other}, which has run already and must not be overwritten by older input; "
+                    "move it away, or launch it yourself."
+                )
+
     def _judge(self, path: str, request: Request) -> Arrival:
         summary = instances.find(self._job, request.identity)
         if summary is None:
+            self._refuse_if_late(path)
             return Arrival(path, replace(request, after_attempt=0))
         if is_live(summary):
             return Arrival(path, outcome=f"left alone: instance {summary.pk} is running")
         if summary.status in (Status.COMPLETED, Status.ABANDONED):
             self._check_resent(path, request, summary)
+            if is_live(latest := instances.latest_correction(summary)):
+                return Arrival(path, outcome=f"left alone: its correction, instance {latest.pk}, is running")
+            if latest.status not in (Status.COMPLETED, Status.ABANDONED):
+                raise JobNotRestartable(f"Its correction, instance {latest.pk}, is unfinished; restart or abandon it.")
             return Arrival(
                 path, outcome=f"passed over: instance {summary.pk} is {summary.status.lower()}", is_settled=True
             )
@@ -138,6 +160,11 @@ class DropFolder:
         raise ManifestMismatch(
             f"{path} has been resent with other bytes; launch it under a new id with --corrects {latest}."
         )
+
+
+def _in_order(name: str) -> list[str | int]:
+    """9.csv comes before 10.csv."""
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split("([0-9]+)", name))]
 
 
 def _state(path: str) -> tuple[int, int] | None:

@@ -2,27 +2,33 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from datetime import date
+from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 from django.db import Error
+from django.db.models import Model
 
 from batchadmin import typed_json
 from batchadmin.definition.external import ExternalStep
-from batchadmin.engine import plan
+from batchadmin.engine import plan, sent
 from batchadmin.engine.chunk_runner import ChunkRunner
 from batchadmin.engine.retrying import Tries
 from batchadmin.engine.run import Run
 from batchadmin.engine.step_runner import StepRunner
-from batchadmin.errors import BatchError, OutcomeUnknown, OwnershipLost
+from batchadmin.errors import BatchError, OutcomeUnknown, OwnershipLost, RecordConflict
 from batchadmin.items.chunk import Chunk
 from batchadmin.items.keys import key_text
-from batchadmin.repository import instances, intents
+from batchadmin.items.queryset_reader import QuerySetReader
+from batchadmin.repository import database, instances, intents
 from batchadmin.repository.models import Intent
 from batchadmin.text import quoted, storable, text_of
 
 _LONGEST_TEXT = 1000
+_AMBIGUOUS = (TimeoutError, ConnectionResetError, BatchError, Error)  # no `skip` makes these mean that nothing happened
 
 Outcome = Callable[[Run], None]
 
@@ -31,6 +37,7 @@ class ExternalRunner(ChunkRunner):
     def __init__(self, step: ExternalStep, runner: StepRunner, tries: Tries) -> None:
         super().__init__(step, runner, tries)
         self._external = step
+        self._in_this_chunk: set[str] = set()
         self._lineage = instances.lineage(self._run.instance_id)
         # Of the instance that the corrections go back to, so that they all share its keys.
         self._scope = [self._run.job.name, instances.get(self._lineage[-1]).instance.job_key, step.name]
@@ -42,43 +49,58 @@ class ExternalRunner(ChunkRunner):
 
     def _commit(self, chunk: Chunk) -> None:
         if chunk.hold:
-            with self._runner.transaction():
+            with self._runner.transaction(), database.lock_timeout(self._step.lock_timeout):
                 chunk = chunk.hold()
-        keys, outcomes = list(chunk.keys or [""] * chunk.size), []
+        reader, keys, outcomes = self._step.reader, list(chunk.keys or [""] * chunk.size), []
+        self._in_this_chunk.clear()
         for index, item in zip(chunk.indexes, chunk.items, strict=True):
             self._runner.raise_if_stopping()
             if self._external.key:
                 keys[index] = _key_text(self._external.key(item))
+            elif isinstance(reader, QuerySetReader) and (identity := _primary_key(reader.rows(self._run).model, item)):
+                keys[index] = storable(key_text(identity))  # the key that it pages by can be edited
             outcomes.append(
                 self._outcome(item, keys[index], self._position + index + 1, text_of(index, _LONGEST_TEXT, chunk.text))
             )
-        super()._commit(replace(chunk, items=outcomes, keys=keys, hold=None))
+        super()._commit(replace(chunk, items=outcomes, keys=keys, hold=None, check=None))
 
     def _before_commit(self, chunk: Chunk) -> None:
         """No stop comes between a call and its record."""
 
     def _outcome(self, item: Any, key: str, record: int, text: str) -> Outcome:
         token = hashlib.sha256(json.dumps([*self._scope, key]).encode()).hexdigest()[:32]
-        intent = intents.find(token)
-        if intent is None or intent.state in (Intent.State.PENDING, Intent.State.NOT_DONE):
+        intent, values = intents.find(token), sent.values_of(item)
+        if intent and self._is_another_record(intent) and intent.sent_sha256 != _digest(values):
+            return _rejecting(RecordConflict(f"Record {intent.record:,} has the key {quoted(key)} with other values"))
+        self._in_this_chunk.add(token)
+        if intent and intent.state in (Intent.State.PENDING, Intent.State.DONE):
+            item, values = sent.as_sent(item, intent.sent), intent.sent
+        was_begun = intent is not None and intent.state == Intent.State.PENDING
+        if intent and was_begun and not self._external.repeatable:
+            intents.withdraw_repeatable(token)
+            raise plan.outcome_unknown(intent)
+        if intent is None or was_begun or intent.state == Intent.State.NOT_DONE:
             intent = Intent(idempotency_key=token, key=key, record=record, text=text, state=Intent.State.PENDING)
-            if refusal := self._call(item, intent):
-
-                def reject(run: Run) -> None:
-                    run._chunk().reject(reject, refusal)
-
-                return reject
+            intent.sent, intent.sent_sha256 = values, _digest(values)
+            if refusal := self._call(item, intent, was_begun):
+                return _rejecting(refusal)
         result = typed_json.loads(intent.result)
 
         def commit(run: Run) -> None:
             if not intents.mark_recorded(token):
                 run.already_present(commit)
             elif self._external.record:
-                self._external.record(item, result, run)
+                with sent.keeping_edits(item):
+                    self._external.record(item, result, run)
 
         return commit
 
-    def _call(self, item: Any, intent: Intent) -> Exception | None:
+    def _is_another_record(self, intent: Intent) -> bool:
+        """Of this same input, for which a call has been made under the same key."""
+        is_counted = intent.state == Intent.State.RECORDED and intent.step_id in self._history.series
+        return self._external.key is not None and (is_counted or intent.idempotency_key in self._in_this_chunk)
+
+    def _call(self, item: Any, intent: Intent, was_begun: bool) -> Exception | None:
         """Sets the intent's result, or returns the error by which the other side said that nothing happened."""
         step, refusal = self._external, None
         intent.instance_id, intent.step_id, intent.repeatable = self._run.instance_id, self._row.pk, step.repeatable
@@ -91,6 +113,7 @@ class ExternalRunner(ChunkRunner):
             if (
                 isinstance(error, step.skip)
                 and not isinstance(error, _AMBIGUOUS)
+                and not (was_begun and isinstance(error, OSError))  # it says nothing of the earlier try
                 and not self._tries.would_retry(error)
             ):
                 refusal = error
@@ -110,18 +133,31 @@ class ExternalRunner(ChunkRunner):
         return refusal
 
 
-_AMBIGUOUS = (
-    TimeoutError,
-    ConnectionResetError,
-    BatchError,
-    Error,
-)  # no `skip` can make these mean that nothing happened
+def _digest(values: str) -> str:
+    return hashlib.sha256(values.encode()).hexdigest()
+
+
+def _rejecting(error: Exception) -> Outcome:
+    def reject(run: Run) -> None:
+        run._chunk().reject(reject, error)
+
+    return reject
+
+
+def _primary_key(model: type[Model], item: Any) -> tuple[Any, ...] | None:
+    """None if values() leaves it out."""
+    if not isinstance(item, Mapping):
+        return tuple(getattr(item, field.attname) for field in model._meta.pk_fields)
+    names = [{field.attname, field.name, "pk"} & item.keys() for field in model._meta.pk_fields]
+    return tuple(item[min(each)] for each in names) if all(names) else None
 
 
 def _key_text(key: Any) -> str:
-    if key is None or key == "":
-        raise BatchError("The step's key function gave no value for a record.")
-    return storable(key_text(key if isinstance(key, tuple) else [key]))
+    parts = [part.pk if isinstance(part, Model) else part for part in (key if isinstance(key, tuple) else [key])]
+    # Two objects can print alike, and one can print in two ways.
+    if parts in ([], [""]) or not all(isinstance(part, str | int | Decimal | date | UUID) for part in parts):
+        raise BatchError(f"A record's key is {quoted(key)}; give text, a number, a date, a UUID or a saved instance.")
+    return storable(key_text(parts))
 
 
 def _storable_result(result: Any) -> str:

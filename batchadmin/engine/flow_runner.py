@@ -24,7 +24,7 @@ from batchadmin.engine.run_log import CapturedLog, RunLogger
 from batchadmin.engine.split import run_branches
 from batchadmin.engine.step_runner import StepRunner
 from batchadmin.errors import BatchError, FlowFailed, StartLimitExceeded
-from batchadmin.repository import database, instances, manifests, parameters, steps
+from batchadmin.repository import database, instances, intents, manifests, parameters, steps
 from batchadmin.repository.models import InstanceSummary, Status
 from batchadmin.text import printable
 
@@ -147,6 +147,9 @@ class FlowRunner:
             trace = printable(failure.traceback.rstrip())
             logging.getLogger("batchadmin").error("%s step %s failed\n%s", self._job.name, node.step.name, trace)
         self._captured.add("ERROR", node.step.name, str(failure))
+        database.drop_broken_connection()
+        if isinstance(node.step, ExternalStep) and intents.count_unrecorded(self._summary.pk, node.step.name):
+            failed.final = True  # a fallback would make those calls a second time
         route = node.route(FAILED)
         status = Status.ABANDONED if route and route.gives_up and not failed.final else Status.FAILED
         if not self._close(node, runner, status, rolled_back=True, message=str(failure)):

@@ -111,7 +111,8 @@ def settle(instance_id: int, key: str, happened: bool, result: str, reason: str,
     with logging_refusals("settle", actor, reason), about(summary):
         plan.refuse_if_live(instances.get(instance_id))
         with instances.locked(instance_id):
-            found = [each for each in intents.unknown([instance_id]) if key in (each.key, each.idempotency_key)]
+            idle = intents.pending([instance_id]).exclude(step__status__in=RUNNING)
+            found = [each for each in idle if key in (each.key, each.idempotency_key)]
             state = Intent.State.DONE if happened else Intent.State.NOT_DONE
             stored = typed_json.dumps((_checked(result) or None) if happened else None)
             if len(found) != 1 or not intents.resolve(found[0].idempotency_key, state, stored):

@@ -17,7 +17,7 @@ def refuse_if_overtaken(job: Job, instance_id: int | None) -> None:
     """`instance_id` is the one to restart, or the one that a new correction replaces."""
     if not job.serial or instance_id is None:
         return
-    if later := instances.later_with_work(job.name, instances.lineage(instance_id)):
+    if later := instances.later_with_work(job.name, instance_id):
         raise JobNotRestartable(
             f"Instance {later.pk} ({later}) came after instance {instance_id} and has committed work, which older "
             f"input must not overwrite; abandon instance {instance_id}, or launch its input as a new instance."

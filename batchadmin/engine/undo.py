@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
 from types import SimpleNamespace
 from typing import Any
 
@@ -33,13 +33,15 @@ class Savepoint:
             each = waiting.pop()
             if isinstance(each, str | int | None) or id(each) in self._states:
                 continue
-            if isinstance(each, dict | list | set):
-                self._states[id(each)] = state = each, each.copy()
+            is_slotted = is_dataclass(each) and not isinstance(each, type) and hasattr(each, "__slots__")
+            if is_slotted or isinstance(each, dict | list | set):
+                contents = _slots(each) if is_slotted else each.copy()
+                self._states[id(each)] = state = each, contents
                 outer = self._outer
                 while outer:
                     outer._states.setdefault(id(each), state)
                     outer = outer._outer
-                waiting += each.values() if isinstance(each, dict) else each
+                waiting += contents.values() if isinstance(contents, dict) else contents
             elif isinstance(each, tuple):
                 waiting += each
             elif isinstance(each, _ONLY_DATA) or (is_dataclass(each) and not isinstance(each, type)):
@@ -58,8 +60,16 @@ class Savepoint:
         self._run.context, self._run.job_context = self._contexts
         self._run.exit_code = self._exit_code
         for container, contents in self._states.values():
-            container.clear()
-            (container.extend if isinstance(container, list) else container.update)(contents)
+            if isinstance(container, dict | list | set):
+                container.clear()
+                (container.extend if isinstance(container, list) else container.update)(contents)
+            else:
+                for name, value in contents.items():
+                    object.__setattr__(container, name, value)
+
+
+def _slots(item: Any) -> dict[str, Any]:
+    return {field.name: getattr(item, field.name) for field in fields(item) if hasattr(item, field.name)}
 
 
 @contextmanager

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 
 _LONGEST_REASON = 10_000
+_MOST = 10**12  # records. A larger estimate comes from keys that say nothing, as one UUID does.
 
 Rejection = tuple[Reject.Phase, Exception]
 
@@ -168,4 +169,4 @@ class Verdicts:
         ]
         entry = ledger.Entry(position + 1, "".join(outcomes), self._keys, self._chunk.lines)
         total = round((position + self._chunk.size) / self._chunk.share) if self._chunk.share else None
-        return Progress(self._chunk.cursor, entry, rejects, amendments, total)
+        return Progress(self._chunk.cursor, entry, rejects, amendments, total if total and total < _MOST else None)

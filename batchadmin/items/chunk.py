@@ -28,6 +28,7 @@ class Chunk:
     lines: Sequence[int] | None = None  # of each record
     keys: Sequence[str] | None = None
     hold: Callable[[], "Chunk"] | None = None  # in the chunk's transaction, locks its rows and reads them again
+    check: Callable[[], None] | None = None  # in that transaction, after the work
     whole: Any = None  # what the writer is given instead of the items
     share: float | None = None  # roughly how much of an input of unknown size is read by its end
 

@@ -71,7 +71,7 @@ class ModelWriter:
         return bool(self.key) and self.provenance not in self.key
 
     def __call__(self, items: Sequence[Any], run: "Run") -> None:
-        verdicts = run._chunk()
+        verdicts, matched = run._chunk(), set[tuple[Any, ...]]()
         for positions, columns in self._checked(items, run):
             compared = list(columns)
             if self.provenance:
@@ -81,7 +81,7 @@ class ModelWriter:
                 keys = key_texts([columns[field.attname] for field in self.record_key])
                 verdicts.name(items, positions, keys)
             key = [field.attname for field in self.key]
-            load = TableLoad(self.model, columns, key, compared, run._amending, run._read_ahead)
+            load = TableLoad(self.model, columns, key, compared, run._amending, run._read_ahead, matched)
             outcome = load.foresee(len(positions)) if run._rehearsal else load.run(len(positions), run._met_rows)
             run._met_rows = bool(outcome.present or outcome.rejected)
             for row in outcome.present:

@@ -13,7 +13,7 @@ from batchadmin.errors import BatchError, InvalidJobDefinition
 from batchadmin.items.chunk import Chunk
 from batchadmin.items.keys import key_text, key_texts
 from batchadmin.items.model_fields import field_named, unique_sets
-from batchadmin.items.stored_rows import stored_rows
+from batchadmin.items.stored_rows import conditions, stored_rows
 from batchadmin.text import quoted
 
 if TYPE_CHECKING:
@@ -56,6 +56,8 @@ class QuerySetReader:
             first, before, after = first or next(iter(keys), None), after, keys[-1] if keys else after
             chunk = chunk_of_rows(items, keys, {"first": first, "after": after, "bound": bound}, last)
             chunk = replace(chunk, share=1 if last else _share(first, after, bound))
+            if keys and may_rewrite and not last:
+                chunk = replace(chunk, check=rows.watch(keys, bound))
             if keys and self.ranges:
                 chunk = replace(chunk, whole=rows.between(before, keys[-1]))
             elif keys and self.lock and may_rewrite:
@@ -110,7 +112,7 @@ class KeyedRows:
                 f"{model.__name__} is read in the order of its key, so leave out order_by(), slices and unions; "
                 "for another order, give key=[FIELD, ..., 'id']."
             )
-        self._queryset = queryset.order_by(*self._columns)
+        self._queryset, self.model = queryset.order_by(*self._columns), model
         self._names = [self._selected_name(field) for field in fields]
 
     def __str__(self) -> str:
@@ -157,6 +159,24 @@ class KeyedRows:
             return self
         stored_rows(model, self._columns, keys, lock=True)  # apart, since joins or distinct() may not allow a lock
         return KeyedRows(self._queryset.using(DEFAULT_DB_ALIAS), self._columns)
+
+    def watch(self, keys: Sequence[Key], bound: Key | None) -> Callable[[], None] | None:
+        """A check that none of these rows has been moved to where it would be read again."""
+        names = [field.attname for field in self.model._meta.pk_fields]
+        if set(self._columns) <= set(names):
+            return None
+        found = stored_rows(self.model, self._columns, keys, names).values()
+        own = [tuple(row[name] for name in names) for row in found]
+
+        def check() -> None:
+            ahead = self.between(keys[-1], bound).using(router.db_for_write(self.model))
+            if any(ahead.filter(condition).exists() for condition in conditions(names, own)):
+                raise BatchError(
+                    f"A row of {self} changed its key while it was worked on, so it would be read again; "
+                    "give a key that does not change."
+                )
+
+        return check
 
     def _key_of(self, row: Any) -> Key:
         return tuple(row[name] if isinstance(row, Mapping) else getattr(row, name) for name in self._names)

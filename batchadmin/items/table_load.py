@@ -67,9 +67,10 @@ class TableLoad:
         compared: Sequence[str],
         amending: Amending | None,
         meanwhile: Callable[[], None],
+        matched: set[Key],
     ) -> None:
         self._amending, self._meanwhile = amending, meanwhile
-        self._matched: set[Key] = set()
+        self._matched = matched  # the keys that this chunk's records have settled so far
         self._model, self._columns, self._key, self._compared = model, columns, key, compared
         # Django defers these constraints to the commit, where no record could be blamed.
         self._foreign_keys = [

@@ -15,14 +15,14 @@ _WORST_FIRST = (EXIT_STOPPED, EXIT_FAILED, 4, 2)
 
 def run_all(command: BatchCommand, arrivals: Iterable[Arrival], in_order: bool, key: str) -> int:
     """`in_order`, nothing runs after one that is not finished."""
-    entries, codes = [], set()
+    entries, news, codes = [], [], set()
     for arrival in arrivals:
         entry, code, is_settled = _run(command, arrival)
         entries.append(entry)
+        news += [entry] * (not arrival.is_settled or command.verbosity > 1)
         codes.add(code)
         if code == EXIT_STOPPED or (in_order and not is_settled):
             break
-    news = [entry for entry in entries if not entry["outcome"].startswith("passed over") or command.verbosity > 1]
     command.emit({key: entries}, "\n".join(f"{each['name']}: {each['outcome']}" for each in news) or "Nothing to do.")
     return next((code for code in _WORST_FIRST if code in codes), 0)
 

@@ -69,7 +69,7 @@ def balance_of(instance_id: int) -> Balance:
     names = [
         name for name in dict.fromkeys([*summary.step_names, *history]) if name in pinned or _reads(history.get(name))
     ]
-    balances = [_step_balance(name, history.get(name), pinned.get(name)) for name in names]
+    balances = [_step_balance(instance_id, name, history.get(name), pinned.get(name)) for name in names]
     children = [balance_of(past.child) for past in history.values() if past.child]
     chain = [
         ChainLink(each.manifest_id, each.pk, each.instance.summary.status)
@@ -93,7 +93,7 @@ def _reads(past: steps.StepHistory | None) -> bool:
     return past is not None and past.last.checkpoint.kind.startswith("ChunkStep")
 
 
-def _step_balance(name: str, past: steps.StepHistory | None, pinned: int | None) -> StepBalance:
+def _step_balance(instance_id: int, name: str, past: steps.StepHistory | None, pinned: int | None) -> StepBalance:
     """The counters, the checkpoint and the stored exceptions are kept apart, so each can expose the others."""
     totals, position = (past.totals, past.last.checkpoint.position) if past else (Counts(), 0)
     count, rows = position if pinned is None else pinned, past.series if past else []
@@ -113,7 +113,8 @@ def _step_balance(name: str, past: steps.StepHistory | None, pinned: int | None)
         gaps.append(f"It counted {totals.rejected:,} rejects, but {rejects:,} are stored.")
     if (amendments := stored.get(Amendment.Kind.AMENDED, 0)) != totals.amended:
         gaps.append(f"It counted {totals.amended:,} amended rows, but {amendments:,} are stored.")
-    if past and past.last.status == Status.COMPLETED and (calls := intents.count_unrecorded(rows)):
+    made_calls = past and past.last.status == Status.COMPLETED and "outside calls" in past.last.checkpoint.kind
+    if made_calls and (calls := intents.count_unrecorded(instance_id, name)):
         gaps.append(f"It began {calls:,} calls whose records then left its input, so they are not recorded.")
     return StepBalance(
         name=name,

@@ -128,7 +128,8 @@ def _mismatch(manifest: Manifest, sure: _Link, last: int, found: _Link) -> Manif
     return ManifestMismatch(
         f"{manifest.source} now has {found.position:,} rows with digest {found.digest.hex()}, but manifest "
         f"{manifest.manifest_id} pinned {manifest.record_count:,} with {manifest.sha256}, and the first difference "
-        f"is {place}{after}; restore the rows, {way_out(manifest)}.",
+        f"is {place}{after}; restore the rows, {way_out(manifest)}. If the job itself changed them, "
+        "its manifest needs updates_rows=True.",
         changed=(manifest.pk, found.digest.hex()),
     )
 

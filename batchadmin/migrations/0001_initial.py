@@ -57,16 +57,6 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="JobExecution",
             fields=[
-                ("id", models.BigAutoField(db_column="job_execution_id", primary_key=True, serialize=False)),
-                ("version", models.BigIntegerField(default=0, null=True)),
-                (
-                    "job_instance",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT,
-                        related_name="executions",
-                        to="batchadmin.jobinstance",
-                    ),
-                ),
                 ("create_time", batchadmin.repository.fields.UtcTimestampField()),
                 ("start_time", batchadmin.repository.fields.UtcTimestampField(null=True)),
                 ("end_time", batchadmin.repository.fields.UtcTimestampField(null=True)),
@@ -89,6 +79,16 @@ class Migration(migrations.Migration):
                 ("exit_code", models.CharField(max_length=2500, null=True)),
                 ("exit_message", models.CharField(default="", max_length=2500, null=True)),
                 ("last_updated", batchadmin.repository.fields.UtcTimestampField(null=True)),
+                ("id", models.BigAutoField(db_column="job_execution_id", primary_key=True, serialize=False)),
+                ("version", models.BigIntegerField(default=0, null=True)),
+                (
+                    "job_instance",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="executions",
+                        to="batchadmin.jobinstance",
+                    ),
+                ),
             ],
             options={
                 "db_table": "batch_job_execution",
@@ -133,15 +133,6 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="StepExecution",
             fields=[
-                ("id", models.BigAutoField(db_column="step_execution_id", primary_key=True, serialize=False)),
-                ("version", models.BigIntegerField(default=0)),
-                ("step_name", models.CharField(max_length=100)),
-                (
-                    "job_execution",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT, related_name="steps", to="batchadmin.jobexecution"
-                    ),
-                ),
                 ("create_time", batchadmin.repository.fields.UtcTimestampField()),
                 ("start_time", batchadmin.repository.fields.UtcTimestampField(null=True)),
                 ("end_time", batchadmin.repository.fields.UtcTimestampField(null=True)),
@@ -161,6 +152,18 @@ class Migration(migrations.Migration):
                         null=True,
                     ),
                 ),
+                ("exit_code", models.CharField(max_length=2500, null=True)),
+                ("exit_message", models.CharField(default="", max_length=2500, null=True)),
+                ("last_updated", batchadmin.repository.fields.UtcTimestampField(null=True)),
+                ("id", models.BigAutoField(db_column="step_execution_id", primary_key=True, serialize=False)),
+                ("version", models.BigIntegerField(default=0)),
+                ("step_name", models.CharField(max_length=100)),
+                (
+                    "job_execution",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT, related_name="steps", to="batchadmin.jobexecution"
+                    ),
+                ),
                 ("commit_count", models.BigIntegerField(default=0, null=True)),
                 ("read_count", models.BigIntegerField(default=0, null=True)),
                 ("filter_count", models.BigIntegerField(default=0, null=True)),
@@ -169,9 +172,6 @@ class Migration(migrations.Migration):
                 ("write_skip_count", models.BigIntegerField(default=0, null=True)),
                 ("process_skip_count", models.BigIntegerField(default=0, null=True)),
                 ("rollback_count", models.BigIntegerField(default=0, null=True)),
-                ("exit_code", models.CharField(max_length=2500, null=True)),
-                ("exit_message", models.CharField(default="", max_length=2500, null=True)),
-                ("last_updated", batchadmin.repository.fields.UtcTimestampField(null=True)),
             ],
             options={
                 "db_table": "batch_step_execution",
@@ -182,6 +182,8 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="JobExecutionContext",
             fields=[
+                ("short_context", models.CharField(max_length=2500)),
+                ("serialized_context", models.TextField(null=True)),
                 (
                     "job_execution",
                     models.OneToOneField(
@@ -192,8 +194,6 @@ class Migration(migrations.Migration):
                         to="batchadmin.jobexecution",
                     ),
                 ),
-                ("short_context", models.CharField(max_length=2500)),
-                ("serialized_context", models.TextField(null=True)),
             ],
             options={
                 "db_table": "batch_job_execution_context",
@@ -204,6 +204,8 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="StepExecutionContext",
             fields=[
+                ("short_context", models.CharField(max_length=2500)),
+                ("serialized_context", models.TextField(null=True)),
                 (
                     "step_execution",
                     models.OneToOneField(
@@ -214,8 +216,6 @@ class Migration(migrations.Migration):
                         to="batchadmin.stepexecution",
                     ),
                 ),
-                ("short_context", models.CharField(max_length=2500)),
-                ("serialized_context", models.TextField(null=True)),
             ],
             options={
                 "db_table": "batch_step_execution_context",
@@ -725,6 +725,8 @@ class Migration(migrations.Migration):
                 ("record", models.BigIntegerField()),
                 ("key", models.TextField()),
                 ("text", models.TextField()),
+                ("sent", models.TextField(help_text="The item's values when the call began, until it is recorded.")),
+                ("sent_sha256", models.CharField(max_length=64)),
                 ("repeatable", models.BooleanField()),
                 (
                     "state",

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS
-from django.db.models import F, Max, Q
+from django.db.models import Exists, F, Max, OuterRef, Q
 from django.utils import timezone
 
 from batchadmin import conf, typed_json
@@ -78,9 +78,21 @@ def holding_turn(job_name: str) -> InstanceSummary | None:
     return InstanceSummary.objects.filter(turn=job_name).first()
 
 
-def later_with_work(job_name: str, own: Sequence[int]) -> InstanceSummary | None:
-    later = InstanceSummary.objects.filter(job_name=job_name, pk__gt=min(own)).exclude(pk__in=own)
-    return later.filter(Q(records__gt=0) | Q(status=Status.COMPLETED)).order_by("pk").first()
+def later_with_work(job_name: str, instance_id: int) -> InstanceSummary | None:
+    """A correction has the place of the instance that it goes back to. Any task counts: what it wrote is unknown."""
+    place = lineage(instance_id)[-1]
+    by_tasks = StepExecution.objects.filter(
+        job_execution__job_instance=OuterRef("pk"), checkpoint__kind="TaskStep", commit_count__gt=0
+    )
+    later = InstanceSummary.objects.filter(job_name=job_name, pk__gt=place).order_by("pk")
+    later = later.filter(Q(records__gt=0) | Q(status=Status.COMPLETED) | Exists(by_tasks))
+    return next((each for each in later.iterator() if not each.replaces_id or lineage(each.pk)[-1] > place), None)
+
+
+def latest_correction(summary: InstanceSummary) -> InstanceSummary:
+    """Itself, if nothing has replaced it."""
+    successor = InstanceSummary.objects.filter(replaces=summary.pk).order_by("pk").last()
+    return latest_correction(successor) if successor else summary
 
 
 def interrupted(job_name: str | None) -> list[InstanceSummary]:

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from batchadmin.repository.models import Intent
+from batchadmin.repository import instances
+from batchadmin.repository.models import Intent, Status
 from batchadmin.repository.models.spring import RUNNING
 
 
@@ -14,30 +15,44 @@ def find(idempotency_key: str) -> Intent | None:
 
 
 def begin(intent: Intent) -> None:
-    fields = ["instance", "step", "record", "text", "state", "repeatable", "at"]
+    fields = ["instance", "step", "record", "sent", "sent_sha256", "text", "state", "repeatable", "at"]
     Intent.objects.bulk_create([intent], update_conflicts=True, unique_fields=["idempotency_key"], update_fields=fields)
 
 
 def resolve(idempotency_key: str, state: Intent.State, result: str = "null") -> bool:
     """False if someone has resolved it already."""
-    pending = Intent.objects.filter(idempotency_key=idempotency_key, state=Intent.State.PENDING)
-    return bool(pending.update(state=state, result=result, at=timezone.now()))
+    return bool(pending().filter(idempotency_key=idempotency_key).update(state=state, result=result, at=timezone.now()))
 
 
 def mark_recorded(idempotency_key: str) -> bool:
     done = Intent.objects.filter(idempotency_key=idempotency_key, state=Intent.State.DONE)
-    return bool(done.update(state=Intent.State.RECORDED))
+    return bool(done.update(state=Intent.State.RECORDED, sent="{}"))
+
+
+def withdraw_repeatable(idempotency_key: str) -> None:
+    Intent.objects.filter(idempotency_key=idempotency_key).update(repeatable=False)
+
+
+def pending(instance_ids: Iterable[int] | None = None) -> QuerySet[Intent]:
+    found = Intent.objects.filter(state=Intent.State.PENDING).order_by("pk")
+    return found if instance_ids is None else found.filter(instance__in=list(instance_ids))
 
 
 def in_doubt(instance_ids: Iterable[int] | None = None) -> QuerySet[Intent]:
-    """Calls that began and cannot be repeated. Those of a worker that still lives may yet get their result."""
-    pending = Intent.objects.filter(state=Intent.State.PENDING, repeatable=False).order_by("pk")
-    return pending if instance_ids is None else pending.filter(instance__in=list(instance_ids))
+    """Calls that began and will not be repeated. Those of a worker that still lives may yet get their result."""
+    is_left_for_good = Q(instance__summary__status=Status.ABANDONED, instance__summary__superseded_by=None)
+    return pending(instance_ids).filter(Q(repeatable=False) | is_left_for_good)
 
 
 def unknown(instance_ids: Iterable[int] | None = None) -> QuerySet[Intent]:
     return in_doubt(instance_ids).exclude(step__status__in=RUNNING)
 
 
-def count_unrecorded(step_ids: Iterable[int]) -> int:
-    return Intent.objects.filter(step__in=step_ids, state__in=[Intent.State.PENDING, Intent.State.DONE]).count()
+def count_unrecorded(instance_id: int, step: str) -> int:
+    """With those of the instances that it corrects."""
+    unrecorded = Intent.objects.filter(state__in=[Intent.State.PENDING, Intent.State.DONE], step__step_name=step)
+    return unrecorded.filter(instance__in=instances.lineage(instance_id)).count()
+
+
+def steps_that_called(instance_id: int) -> set[str]:
+    return set(Intent.objects.filter(instance=instance_id).values_list("step__step_name", flat=True).distinct())

@@ -22,6 +22,12 @@ def with_id(jobs: Iterable[Job], manifest_id: str) -> list[Manifest]:
     return list(light().filter(job_name__in=[job.name for job in jobs], manifest_id=manifest_id).order_by("pk"))
 
 
+def latest_ids(jobs: Iterable[Job], limit: int = 100) -> list[str]:
+    """Without those of corrections."""
+    originals = Manifest.objects.filter(job_name__in=[job.name for job in jobs], corrects=None).order_by("-pk")
+    return list(originals.values_list("manifest_id", flat=True)[:limit])
+
+
 def with_bytes(job_name: str, sha256: str) -> list[Manifest]:
     """Newest first. Those that were skipped imported nothing."""
     twins = light().filter(job_name=job_name, sha256=sha256, same_as=None)

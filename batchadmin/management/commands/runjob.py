@@ -46,4 +46,4 @@ class Command(BatchCommand):
         if not 0 <= settle <= 86400:
             raise InvalidJobParameters("Give --settle from 0 to 86400 seconds.")
         folder = DropFolder(job, options["each"], given, settle, options["marker"], self.actor)
-        return run_all(self, folder.arrivals(), any(member.serial for member in job.family), "files")
+        return run_all(self, folder.arrivals(), folder.is_serial, "files")

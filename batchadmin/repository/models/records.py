@@ -138,6 +138,8 @@ class Intent(RepositoryModel):
     record = models.BigIntegerField()
     key = models.TextField()
     text = models.TextField()
+    sent = models.TextField(help_text="The item's values when the call began, until it is recorded.")
+    sent_sha256 = models.CharField(max_length=64)
     repeatable = models.BooleanField()
     state = models.CharField(max_length=10, choices=State)
     result = models.TextField(default="null")
