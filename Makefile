@@ -2,7 +2,7 @@ PYTHON ?= python3
 PORT ?= 8000
 BIN := .venv/bin
 
-.PHONY: demo test lint chaos bench bench-console
+.PHONY: demo test test-spring lint chaos bench bench-scale bench-console
 
 demo: .venv/requirements.installed
 	DATABASE_URL= $(BIN)/python manage.py migrate --verbosity 0
@@ -14,6 +14,9 @@ test: .venv/requirements-dev.installed
 	DATABASE_URL= $(BIN)/pytest -n 2 --dist worksteal
 	$(BIN)/python -m tests.postgres --or-skip $(BIN)/pytest -n 2 --dist worksteal -m django_db
 
+test-spring: .venv/requirements-dev.installed
+	$(BIN)/python -m tests.postgres $(BIN)/pytest -n 2 --dist loadfile tests/spring
+
 chaos: .venv/requirements-dev.installed
 	$(BIN)/python -m tests.chaos $(CHAOS)
 
@@ -23,8 +26,11 @@ lint: .venv/requirements-dev.installed
 	$(BIN)/mypy
 	DATABASE_URL= $(BIN)/python manage.py makemigrations --check --dry-run
 
-bench: .venv/requirements.installed
+bench: .venv/requirements-dev.installed
 	$(BIN)/python -m tests.postgres $(BIN)/python -m benchmarks.load_receipts
+
+bench-scale: .venv/requirements.installed
+	$(BIN)/python -m tests.postgres $(BIN)/python -m benchmarks.scale
 
 bench-console: .venv/requirements.installed
 	$(BIN)/python -m tests.postgres $(BIN)/python -m benchmarks.console_pages

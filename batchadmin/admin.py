@@ -111,10 +111,16 @@ class ManifestAdmin(HistoryAdmin):
     search_fields = ["manifest_id", "job_name", "version", "sha256", "source"]
 
 
-@admin.register(models.Lease)
+@admin.register(models.Lease, models.PartitionLease)
 class LeaseAdmin(HistoryAdmin):
-    list_display = ["execution", "host", "pid", "expires_at"]
+    list_display = ["__str__", "host", "pid", "expires_at"]
     search_fields = ["host", "=pid"]
+
+
+@admin.register(models.Partition)
+class PartitionAdmin(HistoryAdmin):
+    list_display = ["step", "whole", "records_before", "value"]
+    search_fields = ["step__step_name", "value"]
 
 
 @admin.register(models.Checkpoint)

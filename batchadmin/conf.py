@@ -1,5 +1,6 @@
 """The settings that batchadmin reads, with their defaults."""
 
+import os
 from datetime import timedelta
 from pathlib import Path
 
@@ -37,3 +38,12 @@ def max_upload_size() -> int:
 
 def environment_name() -> str:
     return getattr(settings, "BATCHADMIN_ENVIRONMENT", "")
+
+
+def broker_url() -> str:
+    return getattr(settings, "BATCHADMIN_BROKER_URL", "")
+
+
+def partition_processes() -> int:
+    """How many of a step's partitions run at once, without a broker."""
+    return int(getattr(settings, "BATCHADMIN_PARTITION_PROCESSES", 0) or os.cpu_count() or 1)

@@ -41,6 +41,10 @@ class DatabaseUnavailable(Refusal):
     exit_code = 2
 
 
+class BrokerUnavailable(Refusal):
+    exit_code = 2
+
+
 class JobInstanceAlreadyComplete(Refusal):
     exit_code = 3
 

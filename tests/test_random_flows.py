@@ -24,8 +24,8 @@ from batchadmin import (
     register,
 )
 from batchadmin.definition.registry import all_jobs
+from batchadmin.engine.interruption import Interruption
 from batchadmin.engine.operations import admit_here
-from batchadmin.engine.outcomes import Interruption
 from batchadmin.engine.plan import Move
 from batchadmin.engine.preview import Reach, preview
 from batchadmin.engine.requests import Request

@@ -1,6 +1,6 @@
 """Says in a sentence where an instance stands, and what Restart would do."""
 
-from batchadmin.engine.overview import INPUT_CHANGED, OUTCOME_UNKNOWN, SUPERSEDED, WORKER_LOST, InstanceDetail
+from batchadmin.engine.overview import INPUT_CHANGED, OUTCOME_UNKNOWN, QUEUED, SUPERSEDED, WORKER_LOST, InstanceDetail
 from batchadmin.engine.plan import Move
 from batchadmin.engine.preview import Reach
 from batchadmin.repository.models import Status
@@ -9,6 +9,7 @@ from batchadmin.text import counted
 
 _WHAT_HAPPENED: dict[str, str] = {
     Status.STARTING: "is waiting for its worker to start",
+    QUEUED: "is queued for a worker",
     Status.STARTED: "is running",
     Status.STOPPING: "will stop after the current chunk or task",
     Status.STOPPED: "was stopped",
@@ -31,6 +32,8 @@ def headline(detail: InstanceDetail) -> str:
     if state == Status.FAILED and latest.failure and (blame := latest.failure.blame):
         place += f" at {blame['records'][0]['place']}"
     sentences = [f"Attempt {row.attempts} {_WHAT_HAPPENED[state]}{place}."]
+    if state == QUEUED and row.error:
+        sentences.append(row.error)
     last_accepted = next((action for action in detail.actions if not action.refused and action.name == "stop"), None)
     if state == Status.STOPPED and last_accepted and last_accepted.channel == "transition":
         sentences.append(last_accepted.outcome)

@@ -28,6 +28,7 @@ class ExternalStep(ChunkStep):
     repeatable: bool = False  # a promise that a second call with one idempotency key has no second effect
     writer: Callable[[Any, "Run"], Any] = field(default_factory=lambda: _commit_outcomes, init=False)
     processor: None = field(default=None, init=False)
+    partitions: None = field(default=None, init=False)
     chunk_size: int = field(default=1, init=False)
 
     def __post_init__(self) -> None:

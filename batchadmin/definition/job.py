@@ -170,6 +170,10 @@ class Job:
             len(self.manifest_steps) > 1 or self.step_named(self.manifest_steps[0]).allow_start_if_complete
         ):
             self._refuse("rows that the job updates can be read only once; leave them to one step that is not rerun")
+        elif self.manifest.updates_rows and any(
+            s.partitions for s in self.chunk_steps if s.name in self.manifest_steps
+        ):
+            self._refuse("pinned rows that the job updates are verified in order, so their step takes no partitions")
 
     def step_named(self, name: str) -> Step:
         return self.all_steps[self.step_names.index(name)]

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from django import forms
 from django.db import DEFAULT_DB_ALIAS
 
-from batchadmin.definition.names import check_name
+from batchadmin import typed_json
+from batchadmin.definition.names import MAX_NAME_LENGTH, check_name
 from batchadmin.definition.retry import Retry, error_types
 from batchadmin.definition.transitions import is_for_failure
 from batchadmin.errors import InvalidJobDefinition
@@ -32,13 +33,16 @@ CHUNK_OPTIONS: Mapping[str, forms.Field] = {
 REJECT_RECORDS = "reject_records"
 _PROCESSOR_OPTIONS = {
     REJECT_RECORDS: forms.RegexField(
-        r"\A[\w.-]+:\d+( +[\w.-]+:\d+)*\Z",
+        r"\A[\w.:-]+:\d+( +[\w.:-]+:\d+)*\Z",
         required=False,
-        help_text="Records to reject, whatever error their processor raises: load:17 load:42",
+        help_text="Records that stopped an attempt, to reject now: load:17 load:42",
         error_messages={"invalid": "Enter STEP:RECORD, with spaces between several."},
     )
 }
 _LOST_RACES_ONLY = Retry(tries=5, delay=0.1)
+
+MAX_PARTITIONS = 256
+Partitions = int | Sequence[Any] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +134,7 @@ class ChunkStep(Step):
     pause: float = 0  # seconds between transactions
     throttle: Callable[["Run"], float | None] | None = None  # seconds to wait before it is asked again
     lock_timeout: float | None = None
+    partitions: Partitions | Callable[["Run"], Partitions] = None  # how many ranges, or values for `run.partition`
     replay_safe: bool = False  # a promise that the writer stores nothing twice, if it is given a record again
 
     def __post_init__(self) -> None:
@@ -155,6 +160,8 @@ class ChunkStep(Step):
             raise InvalidJobDefinition(
                 f"Step {self.name}: a range has no single records, so give only a writer fn(queryset, run)."
             )
+        if self.partitions is not None and not callable(self.partitions):
+            self._checked_partitions(self.partitions)
         if isinstance(reader, FileReader) and isinstance(writer, ModelWriter) and writer.model is reader.model:
             object.__setattr__(self, "reader", reader.feeding(writer))
 
@@ -169,7 +176,7 @@ class ChunkStep(Step):
     @property
     def options(self) -> Mapping[str, forms.Field]:
         of_reader = self.reader.options if isinstance(self.reader, FileReader) else {}
-        return {**CHUNK_OPTIONS, **(_PROCESSOR_OPTIONS if self.processor else {}), **of_reader}
+        return {**CHUNK_OPTIONS, **(_PROCESSOR_OPTIONS if self.processor or self.partitions else {}), **of_reader}
 
     @property
     def databases(self) -> list[str]:
@@ -179,6 +186,37 @@ class ChunkStep(Step):
 
     def size_in(self, run: "Run") -> int:
         return int(run.params.get("chunk_size") or self.chunk_size)
+
+    def partitions_in(self, run: "Run") -> Partitions:
+        """None if the step is to run whole."""
+        given = self.partitions(run) if callable(self.partitions) else self.partitions
+        return None if given is None or given == 1 else self._checked_partitions(given)
+
+    def _checked_partitions(self, given: Any) -> Partitions:
+        if problem := self._why_not_partitioned(given):
+            raise InvalidJobDefinition(f"Step {self.name} cannot have these partitions: {problem}.")
+        return given if isinstance(given, int) else list(given)
+
+    def _why_not_partitioned(self, given: Any) -> str | None:
+        is_number, writer = type(given) is int, self.writer
+        if not (is_number or isinstance(given, list | tuple | range)):
+            return "give a number, or a list of values for run.partition"
+        if not (0 < given <= MAX_PARTITIONS if is_number else len(given) <= MAX_PARTITIONS):
+            return f"give from 1 to {MAX_PARTITIONS}"
+        if is_number and callable(self.reader):
+            return "a generator has no ranges, so give a list of values for run.partition"
+        if not is_number and not (callable(self.reader) or getattr(self.reader, "depends_on_run", False)):
+            return "its reader would give each of them the same records, so give a number"
+        if not is_number and len(set(map(typed_json.dumps, given))) < len(given):
+            return "a value that is listed twice would be read twice"
+        if isinstance(writer, FileWriter):
+            return "a file has one writer"
+        model = writer.model._meta.concrete_model if isinstance(writer, ModelWriter) else None
+        if model and any(each.related_model is model for each in model._meta.concrete_fields):
+            return f"{model.__name__} refers to itself, so the order of its records matters"
+        if len(self.name) + len(f":partition{MAX_PARTITIONS}") > MAX_NAME_LENGTH:
+            return "their names would be too long, so shorten the step's"
+        return None
 
     @property
     def takes_ranges(self) -> bool:

@@ -14,6 +14,7 @@ from batchadmin.engine.outcomes import blame
 from batchadmin.engine.reading import open_chunks
 from batchadmin.engine.retrying import Tries
 from batchadmin.engine.step_runner import StepRunner
+from batchadmin.engine.verdicts import Verdicts
 from batchadmin.errors import RecordConflict, SkipLimitExceeded, is_no_records_fault
 from batchadmin.items.chunk import Chunk
 from batchadmin.items.files.draft import Draft
@@ -30,7 +31,9 @@ class ChunkRunner:
         self._tries, self._is_committing = tries, False
         self._step, self._runner, self._run, self._row = step, runner, runner.run, runner.row
         self._history = steps.history(self._run.instance_id)[step.name]
-        self._position, self._rejected = self._row.checkpoint.position, self._history.totals.rejected
+        partition = steps.partition_of(self._row)
+        self._before = (partition and partition.records_before) or 0
+        self._position, self._rejected = self._before + self._row.checkpoint.position, self._history.totals.rejected
         self._draft: Draft | None = None
         self._matching: Inheritance | None = None
         self._seen: KeySet | None = None
@@ -43,13 +46,7 @@ class ChunkRunner:
             elif isinstance(writer, ModelWriter):
                 self._begin_table(writer, stack)
             if not self._row.checkpoint.exhausted:
-                cursor = typed_json.loads(self._row.checkpoint.cursor)
-                with open_chunks(self._run, self._step, cursor, self._tries) as chunks:
-                    self._make_way(0)
-                    for chunk in chunks:
-                        self._commit(chunk)
-                        if not chunk.last:
-                            self._make_way(self._step.pause)
+                self._work_through_input()
             if self._draft:
                 self._draft.publish()
                 self._draft.remove_earlier()
@@ -57,6 +54,15 @@ class ChunkRunner:
                 self._list_missing(self._matching, self._seen)
             if self._has_epilogue:
                 self._runner.complete(self._run.exit_code)
+
+    def _work_through_input(self) -> None:
+        cursor = typed_json.loads(self._row.checkpoint.cursor)
+        with open_chunks(self._run, self._step, cursor, self._tries) as chunks:
+            self._make_way(0)
+            for chunk in chunks:
+                self._commit(chunk)
+                if not chunk.last:
+                    self._make_way(self._step.pause)
 
     @property
     def _has_epilogue(self) -> bool:
@@ -85,7 +91,7 @@ class ChunkRunner:
             if not (work.narrows and self._is_committing):
                 raise
             work.put_back()
-            if not self._runner.reload() or self._runner.row.checkpoint.position != self._position:
+            if not self._runner.reload() or self._before + self._runner.row.checkpoint.position != self._position:
                 raise  # it did commit, and then a callback raised
             # SQLite found a broken foreign key at the commit. Looking for it sooner is slow, so it is done only now.
             if self._draft:
@@ -101,13 +107,11 @@ class ChunkRunner:
             self._rejected + len(progress.rejects),
         )
         if chunk.size:
-            signals.chunk_committed.send_robust(
-                self._run.job,
-                run=self._run,
-                position=self._position,
-                total=progress.estimated_total or self._row.checkpoint.total,
-            )
+            self._announce(self._position, progress.estimated_total or self._row.checkpoint.total)
         reset_queries()  # under DEBUG, Django would keep them
+
+    def _announce(self, position: int, total: int | None) -> None:
+        signals.chunk_committed.send_robust(self._run.job, run=self._run, position=position, total=total)
 
     def _transact(self, chunk: Chunk, work: ChunkWork, checks_foreign_keys: bool) -> steps.Progress:
         self._is_committing = False
@@ -124,7 +128,7 @@ class ChunkRunner:
                 self._blame_processor(error, work)
                 raise
             progress = verdicts.progress(self._position)
-            self._enforce_reject_limit(progress.rejects)
+            self._judge(progress, verdicts)
             output = self._draft.add(b"".join(verdicts.output), whole=chunk.last) if self._draft else None
             self._runner.record(progress if chunk.size else None, last=False)
             if work.rollbacks:
@@ -145,19 +149,27 @@ class ChunkRunner:
         work.verdicts.reject_at(index, Reject.Phase.PROCESS, error)
         rejects = work.verdicts.progress(self._position).rejects
         (culprit,) = (each for each in rejects if each.record == self._position + index + 1)
-        listed = f"{self._run.params.get(REJECT_RECORDS) or ''} {self._step.name}:{culprit.record}".strip()
-        limit = max(self._run.params["max_rejects"] or 0, self._rejected + len(rejects))
-        blame(error, self._step.name, [culprit], {"max_rejects": limit, REJECT_RECORDS: listed})
+        self._offer_to_reject(error, [culprit], len(rejects))
 
-    def _enforce_reject_limit(self, rejects: Sequence[Reject]) -> None:
-        limit = self._run.params["max_rejects"] or 0
+    def _offer_to_reject(self, error: Exception, culprits: Sequence[Reject], new_rejects: int) -> None:
+        names = (self._run._record_name(each.record) for each in culprits)
+        listed = " ".join([*(self._run.params.get(REJECT_RECORDS) or "").split(), *names])
+        limit = max(self._run.params["max_rejects"] or 0, self._limit_for(new_rejects))
+        blame(error, self._step.name, culprits, {"max_rejects": limit, REJECT_RECORDS: listed})
+
+    def _limit_for(self, new_rejects: int) -> int:
+        return self._rejected + new_rejects
+
+    def _judge(self, progress: steps.Progress, verdicts: Verdicts) -> None:
+        """Raises if the chunk may not commit."""
+        limit, rejects = self._run.params["max_rejects"] or 0, progress.rejects
         if over := rejects[max(limit - self._rejected, 0) :]:
             error = SkipLimitExceeded(
                 f"{str(over[0]).capitalize()} would pass the limit of max_rejects={limit}. "
                 f"{over[0].error_type}: {over[0].reason.rstrip('.')}. To set it aside and carry on, "
-                f"restart with max_rejects={self._rejected + len(rejects)} or more."
+                f"restart with max_rejects={self._limit_for(len(rejects))} or more."
             )
-            blame(error, self._step.name, over, {"max_rejects": self._rejected + len(rejects)})
+            blame(error, self._step.name, over, {"max_rejects": self._limit_for(len(rejects))})
             raise error
 
     def _begin_file(self, writer: FileWriter, stack: ExitStack) -> None:
@@ -184,10 +196,13 @@ class ChunkRunner:
         if not inheritance and not writer.update:
             return
         self._matching, self._seen = inheritance, stack.enter_context(closing(KeySet()))
+        self._recall(self._seen)
+        self._run._amending = amending(writer, self._seen, inheritance if self._run._amend else None)
+
+    def _recall(self, seen: KeySet) -> None:
         for step_id in self._history.series:
             for entry in ledger.entries(step_id):
-                self._seen.add(entry)
-        self._run._amending = amending(writer, self._seen, inheritance if self._run._amend else None)
+                seen.add(entry)
 
     def _remove(self, inheritance: Inheritance) -> None:
         while inheritance.rows.exists():

@@ -1,7 +1,6 @@
 """Walks a job's flow in one execution: skips, starts and closes steps, and follows their transitions."""
 
 import logging
-import threading
 from functools import partial
 
 from batchadmin import signals
@@ -13,10 +12,11 @@ from batchadmin.definition.steps import ChunkStep, Decision, TaskStep
 from batchadmin.definition.transitions import COMPLETED, FAILED, End, Fail
 from batchadmin.engine.admission import ParentStep
 from batchadmin.engine.child import RunExecution, abandon_children, run_child
-from batchadmin.engine.chunk_runner import ChunkRunner
 from batchadmin.engine.external_runner import ExternalRunner
+from batchadmin.engine.interruption import Interruption
 from batchadmin.engine.outcomes import Failed, Stopped, failure_from
 from batchadmin.engine.ownership import Ownership
+from batchadmin.engine.partitions.manager import runner_for
 from batchadmin.engine.plan import Move, describe_move, guarded, next_move
 from batchadmin.engine.retrying import Tries
 from batchadmin.engine.run import Run
@@ -37,7 +37,7 @@ class FlowRunner:
         job: Job,
         summary: InstanceSummary,
         owner: Ownership,
-        interrupted: threading.Event,
+        interrupted: Interruption,
         run_execution: RunExecution,
         captured: CapturedLog,
     ) -> None:
@@ -125,7 +125,7 @@ class FlowRunner:
                 tries.run(lambda: ExternalRunner(step, runner, tries).run())
             case ChunkStep():
                 tries = Tries(step.retry, runner)
-                tries.run(lambda: ChunkRunner(step, runner, tries).run())
+                tries.run(lambda: runner_for(step, runner, tries, self._interrupted).run())
             case TaskStep():
                 Tries(step.retry, runner).run(partial(runner.run_task, step))
             case Decision():

@@ -7,10 +7,10 @@ from typing import Any
 
 from django.db import OperationalError
 
-from batchadmin import typed_json
+from batchadmin import conf, typed_json
 from batchadmin.definition.job import Job
 from batchadmin.definition.registry import all_jobs
-from batchadmin.engine import pinning, plan
+from batchadmin.engine import pinning, plan, queue
 from batchadmin.engine.admission import admit, logging_refusals, note_change
 from batchadmin.engine.background import start_worker
 from batchadmin.engine.drop_folder import Arrival
@@ -20,7 +20,7 @@ from batchadmin.engine.requests import Request, about
 from batchadmin.engine.worker import Worker
 from batchadmin.errors import InvalidJobParameters, JobNotRunning, Refusal, StaleRequest
 from batchadmin.processes import Process
-from batchadmin.repository import actions, database, instances, intents, manifests, steps
+from batchadmin.repository import actions, database, instances, intents, leases, manifests, steps
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import InstanceSummary, Intent, Status
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING
@@ -54,12 +54,20 @@ def admit_here(request: Request, actor: Actor, action: str = "launch") -> int:
         return _admit(request, actor, Process.current())
 
 
+def hand_over(request: Request, actor: Actor, action: str, subject: str = "") -> int:
+    """Creates an execution that another process will run."""
+    with logging_refusals(action, actor, request.note, subject):
+        if conf.broker_url():
+            queue.check_broker()
+        execution_id = _admit(request, actor, None)
+    start_worker(execution_id)
+    return execution_id
+
+
 def launch_in_background(request: Request, actor: Actor) -> int:
     """Only ever begins an instance, so that a second click cannot restart it. Returns its id."""
-    with logging_refusals("launch", actor, _checked(request.note), str(request)):
-        execution_id = _admit(replace(request, after_attempt=0), actor, None)
-    start_worker(execution_id)
-    return instances.of_execution(execution_id).pk
+    request = replace(request, after_attempt=0, note=_checked(request.note))
+    return instances.of_execution(hand_over(request, actor, "launch", str(request))).pk
 
 
 def restart_in_background(
@@ -67,8 +75,7 @@ def restart_in_background(
 ) -> str:
     with logging_refusals("restart", actor, note := _checked(note)):
         request = replace(Request.to_restart(instance_id, options, after_attempt), note=note)
-        execution_id = _admit(request, actor, None)
-    start_worker(execution_id)
+    hand_over(request, actor, "restart")
     return f"Instance {instance_id} was restarted."
 
 
@@ -170,11 +177,23 @@ def stop(instance_id: int, actor: Actor, after_attempt: int | None = None) -> st
             raise JobNotRunning(f"Instance {instance_id} is {summary.status.lower()}, so there is nothing to stop.")
         plan.refuse_if_stale(summary, after_attempt)
         _ask_to_stop(summary, actor)
+    if _withdraw_if_queued(summary.lease_id, instance_id):
+        return f"Instance {instance_id} was stopped before a worker took it."
     for relative_id in instances.running(summary.lease_id):  # its parents and children
         with instances.locked(relative_id) as relative:
             if relative.lease_id == summary.lease_id:
                 _ask_to_stop(relative, actor)
     return f"Instance {instance_id} will stop when its current chunk or task has committed."
+
+
+def _withdraw_if_queued(lease_id: int, instance_id: int) -> bool:
+    with instances.bookkeeping():
+        holder = leases.holder(lease_id)  # at first without a lock, which a frozen worker may hold
+        if not (holder and holder.queued and (holder := leases.holder(lease_id, lock=True)) and holder.queued):
+            return False
+        leases.release(lease_id)
+        instances.close(instances.lock(instance_id), Status.STOPPED)
+    return True
 
 
 def _ask_to_stop(summary: InstanceSummary, actor: Actor) -> None:

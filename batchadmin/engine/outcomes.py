@@ -2,12 +2,13 @@
 
 import sysconfig
 import textwrap
-import threading
 import traceback
 from collections.abc import Sequence
+from copy import copy
 from pathlib import Path
 from typing import Any
 
+from batchadmin.errors import BatchError
 from batchadmin.repository.models import Failure, Reject
 from batchadmin.text import storable, text_of
 
@@ -24,10 +25,13 @@ class Stopped(Exception):
         self.pauses = pauses  # the Stop transitions that led here, each with its instance; none when someone asked
 
 
-class Interruption(threading.Event):
-    """Set to stop a run at its next chunk boundary."""
+class Relayed(BatchError):
+    """Stands for an error that another process recorded."""
 
-    is_unattended = False  # as when a deploy sends SIGTERM: nobody meant the work to stay stopped
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(str(failure))
+        self.failure = failure
+        vars(self)[BLAME] = failure.blame
 
 
 class Failed(Exception):
@@ -50,6 +54,8 @@ def blame(error: BaseException, step: str, rejects: Sequence[Reject], remedy: di
 
 
 def failure_from(error: BaseException) -> Failure:
+    if isinstance(error, Relayed):
+        return copy(error.failure)
     trace = "".join(traceback.format_exception(error)) if error.__traceback__ else ""
     return Failure(
         error_type=type(error).__name__,

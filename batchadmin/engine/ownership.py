@@ -10,15 +10,18 @@ from django.db import Error, connection
 from batchadmin import conf
 from batchadmin.engine.run_log import CapturedLog
 from batchadmin.errors import OwnershipLost
-from batchadmin.repository import database, leases
+from batchadmin.repository import database, leases, steps
+from batchadmin.repository.models import Lease, PartitionLease
 
 logger = logging.getLogger("batchadmin")
 
 
 class Ownership:
-    def __init__(self, execution_id: int) -> None:
-        self.lease_id = execution_id
-        holder = leases.holder(execution_id)
+    kind: leases.Kind = Lease
+
+    def __init__(self, lease_id: int) -> None:
+        self.lease_id = lease_id
+        holder = leases.holder(lease_id, kind=self.kind)
         if holder is None:
             raise self._lost()
         self._tag = holder.tag
@@ -26,6 +29,9 @@ class Ownership:
 
     @contextmanager
     def heartbeat(self) -> Iterator[None]:
+        if database.is_nested():  # another connection would not see the lease
+            yield
+            return
         finished = threading.Event()
         thread = threading.Thread(target=self._beat, args=[finished], name="batchadmin-heartbeat", daemon=True)
         thread.start()
@@ -38,11 +44,11 @@ class Ownership:
     def _beat(self, finished: threading.Event) -> None:
         while not finished.wait(conf.lease_duration().total_seconds() / 4):
             try:
-                leases.renew(self.lease_id)
+                leases.renew(self.lease_id, self.kind)
                 for log in list(self.logs):
                     log.save()
             except Error as error:
-                logger.debug("Execution %s missed a heartbeat: %s", self.lease_id, error)
+                logger.debug("Lease %s missed a heartbeat: %s", self.lease_id, error)
             finally:
                 connection.close()
 
@@ -62,8 +68,25 @@ class Ownership:
 
     def fence(self) -> None:
         """Holds the lease until the commit. It comes after the work, so heartbeats never wait for that."""
-        if not leases.renew(self.lease_id):
+        if not leases.renew(self.lease_id, self.kind):
             raise self._lost()
 
     def _lost(self) -> OwnershipLost:
         return OwnershipLost(f"Execution {self.lease_id} was recovered, so this worker commits nothing more.")
+
+
+class PartitionOwnership(Ownership):
+    kind = PartitionLease
+
+    def __init__(self, step_id: int, whole_id: int) -> None:
+        super().__init__(step_id)
+        self._whole_id = whole_id
+
+    def fence(self) -> None:
+        """It also locks the whole step's row, so that partitions take turns to add to its counts."""
+        super().fence()
+        if not steps.lock_if_open(self._whole_id):
+            raise self._lost()
+
+    def _lost(self) -> OwnershipLost:
+        return OwnershipLost(f"Step execution {self.lease_id} was closed, so this worker commits nothing more.")

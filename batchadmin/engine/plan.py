@@ -83,6 +83,8 @@ def _can_complete(ahead: frozenset[Target]) -> bool:
 def describe_move(move: Move, node: Node, history: StepHistory | None) -> str:
     if history is None:
         return "run"
+    if move is Move.RESUME and history.partitions:
+        return f"resume {len(history.unfinished_partitions)} of {counted(len(history.partitions), 'partition')}"
     position, limit = history.records_before_resuming, node.step.start_limit
     return {
         Move.SKIP: "skip: given up" if history.last.status == Status.ABANDONED else "skip: already completed",

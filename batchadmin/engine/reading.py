@@ -1,6 +1,6 @@
 """Opens any kind of reader as chunks."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
@@ -10,12 +10,12 @@ from batchadmin.engine.contexts import encoded_contexts
 from batchadmin.engine.retrying import Tries
 from batchadmin.engine.run import Run
 from batchadmin.errors import BatchError, is_no_records_fault
-from batchadmin.items.chunk import Chunk
+from batchadmin.items.chunk import Chunk, Share
 from batchadmin.items.files.reader import FileReader
 from batchadmin.items.generator_reader import generator_chunks
 from batchadmin.items.queryset_reader import QuerySetReader
 from batchadmin.manifests.files import pinned_layout
-from batchadmin.manifests.rows import Selection, pinned_chunks
+from batchadmin.manifests.rows import Selection, pinned_chunks, pinned_shares
 from batchadmin.repository import database
 
 
@@ -49,6 +49,21 @@ def open_chunks(run: Run, step: ChunkStep, cursor: Any, tries: Tries | None = No
             yield _refusing_context_changes(
                 run, generator_chunks(_explaining_skips(step, pairs), size, is_skipped, is_retried)
             )
+
+
+def shares_of(run: Run, step: ChunkStep, wanted: int | Sequence[Any]) -> list[Share]:
+    reader, declared = step.reader, run.job.manifest
+    is_pinned_query = isinstance(declared, QueryManifest) and reader is declared.rows
+    if not isinstance(wanted, int):
+        if is_pinned_query:
+            raise BatchError(f"Step {step.name} reads pinned rows, so give its partitions as a number.")
+        return [Share(value=value) for value in wanted]
+    if isinstance(reader, FileReader):
+        return list(reader.shares(run.open_source, pinned_layout(run.job, run._pinned(), step.name), wanted))
+    if isinstance(declared, QueryManifest) and is_pinned_query:
+        return pinned_shares(run._pinned(), Selection.of(declared, run), wanted)
+    assert isinstance(reader, QuerySetReader)
+    return list(reader.shares(run, wanted))
 
 
 class _ReadAhead(Iterator[Chunk]):

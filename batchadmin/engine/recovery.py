@@ -13,7 +13,9 @@ def evidence_of_loss(holder: leases.Holder | None) -> str | None:
     if holder is None:
         return None
     if holder.process is None:
-        return "No worker took the execution before its lease ran out." if holder.expired else None
+        return (
+            "No worker took the execution before its lease ran out." if holder.expired and not holder.queued else None
+        )
     liveness = holder.process.liveness()
     if liveness is Liveness.GONE:
         return f"The worker, {holder.process}, is gone."
@@ -32,15 +34,12 @@ def recover_if_lost(summary: InstanceSummary, actor: Actor) -> list[int]:
     holder = leases.holder(summary.lease_id) if summary.status in RUNNING else None
     if holder is None or not evidence_of_loss(holder):
         return []
-    # A frozen worker keeps its locks, so they are broken before any is asked for.
-    database.end_transactions(holder.tag)
-    if database.has_one_writer() and holder.process:
-        holder.process.kill_if_frozen()
+    break_locks(holder, *leases.under(holder.id))
     with instances.bookkeeping():
-        evidence = evidence_of_loss(leases.holder(holder.execution_id, lock=True))
+        evidence = evidence_of_loss(leases.holder(holder.id, lock=True))
         if evidence is None:  # it woke in time, or someone else recovered it
             return []
-        closed = close_lease(holder.execution_id, evidence)
+        closed = close_lease(holder.id, evidence)
         for instance_id in closed:
             actions.record(
                 instances.get(instance_id), "recover", actor, f"The attempt was closed as failed. {evidence}"
@@ -48,11 +47,19 @@ def recover_if_lost(summary: InstanceSummary, actor: Actor) -> list[int]:
     return closed
 
 
-def close_lease(lease_id: int, cause: str) -> list[int]:
+def break_locks(*holders: leases.Holder) -> None:
+    """A frozen worker keeps its locks, so they are broken before any is asked for."""
+    for holder in holders:
+        database.end_transactions(holder.tag)
+        if database.has_one_writer() and holder.process:
+            holder.process.kill_if_frozen()
+
+
+def close_lease(lease_id: int, cause: str, error: type[Exception] = WorkerLost) -> list[int]:
     """Within a transaction, ends the lease and fails whatever still runs under it. Returns those instances."""
     leases.release(lease_id)
     running = instances.running(lease_id)
     for instance_id in running:
-        failure = Failure(error_type=WorkerLost.__name__, message=cause)
+        failure = Failure(error_type=error.__name__, message=cause)
         instances.close(instances.lock(instance_id), Status.FAILED, failure, interrupted=True)
     return running

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +16,7 @@ from batchadmin.engine.reading import open_chunks
 from batchadmin.engine.requests import refusing_errors
 from batchadmin.engine.run import Run
 from batchadmin.errors import RecordConflict
+from batchadmin.items.chunk import Chunk
 from batchadmin.items.model_writer import ModelWriter
 from batchadmin.manifests.fates import describe_change
 from batchadmin.manifests.inheritance import Inheritance, amending
@@ -85,7 +86,7 @@ def _compare_step(run: Run, step: ChunkStep, writer: ModelWriter, whole: bool) -
 
 def _rehearse(run: Run, step: ChunkStep, comparison: Comparison, seen: KeySet | None) -> None:
     position, outcomes = 0, Counter[str]()
-    with open_chunks(run, step, None) as chunks:
+    with closing(_all_chunks(run, step)) as chunks:
         for chunk in chunks:
             with _undone(step):
                 progress = ChunkWork(step, run, position, math.inf).run(chunk).progress(position)
@@ -103,6 +104,14 @@ def _rehearse(run: Run, step: ChunkStep, comparison: Comparison, seen: KeySet | 
     comparison.added, comparison.unchanged = outcomes[ledger.WRITTEN], outcomes[ledger.PRESENT]
     comparison.changed, comparison.filtered = outcomes[ledger.AMENDED], outcomes[ledger.FILTERED]
     comparison.rejected = outcomes[ledger.REJECTED]
+
+
+def _all_chunks(run: Run, step: ChunkStep) -> Generator[Chunk, None, None]:
+    wanted = step.partitions_in(run)
+    for value in wanted if isinstance(wanted, list) else [None]:
+        run.partition = value
+        with open_chunks(run, step, None) as chunks:
+            yield from chunks
 
 
 @contextmanager

@@ -33,6 +33,8 @@ class Run:
     job_context: dict[str, Any]
     _manifest: Manifest | None = field(repr=False)
     exit_code: str = COMPLETED  # what the step's transitions will match, if it completes
+    partition: Any = None  # its value, in a step whose partitions are a list
+    _numbering: str = field(default="", repr=False)  # a partition's name, if it numbers its records by itself
     _verdicts: "Verdicts | None" = field(default=None, repr=False)
     _corrects: str | None = field(default=None, repr=False)  # what the launch asked for, to pass on to children
     _replaces: int | None = field(default=None, repr=False)
@@ -107,6 +109,10 @@ class Run:
     def already_present(self, item: Any) -> None:
         """Counts the record as already present, not as written."""
         self._chunk().already_present(item)
+
+    def _record_name(self, record: int) -> str:
+        """As the option `reject_records` lists it."""
+        return f"{self._numbering or self.step}:{record}"
 
     def _history(self, step: str) -> steps.StepHistory | None:
         if step not in self.job.step_names:

@@ -4,12 +4,12 @@ import logging
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from django.db import Error
 
-from batchadmin.repository import run_logs
 from batchadmin.text import storable
 
 FIRST_LINES = 100
@@ -20,8 +20,8 @@ LONGEST_LINE = 1000
 class CapturedLog:
     """It is saved apart from the work, so that the lines of a chunk outlive its rollback."""
 
-    def __init__(self, execution_id: int) -> None:
-        self._execution_id, self._lock, self._saving = execution_id, threading.Lock(), threading.Lock()
+    def __init__(self, store: Callable[[list[Any]], None]) -> None:
+        self._store, self._lock, self._saving = store, threading.Lock(), threading.Lock()
         self._first: list[Any] = []
         self._last: deque[Any] = deque(maxlen=LAST_LINES)
         self._count = self._saved = 0
@@ -40,7 +40,7 @@ class CapturedLog:
             if left_out := count - len(first) - len(last):
                 first.append((first[-1][0], "INFO", "", f"({left_out:,} lines are left out here.)"))
             if count != self._saved:
-                run_logs.save(self._execution_id, first + last)
+                self._store(first + last)
                 self._saved = count
 
 

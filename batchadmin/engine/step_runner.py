@@ -21,16 +21,16 @@ _BETWEEN_STOP_CHECKS = 0.2
 class StepRunner:
     def __init__(self, run: Run, row: StepExecution, owner: Ownership, raise_if_stopping: Callable[[], None]) -> None:
         self.run, self.row = run, row
-        self._owner, self.transaction, self.raise_if_stopping = owner, owner.transaction, raise_if_stopping
+        self.owner, self.transaction, self.raise_if_stopping = owner, owner.transaction, raise_if_stopping
         self._contexts = ContextSaver(run, row.pk)
         run.exit_code = row.checkpoint.exit_code
         self.commits = 0  # of chunks and task calls, in this execution
 
     def reload(self) -> bool:
         """Goes back to what is committed. False if that is the step's end."""
-        with self._owner.fenced():  # which waits for a commit that is still on its way
+        with self.owner.fenced():  # which waits for a commit that is still on its way
             is_open = steps.count_rollbacks(self.row.pk, 1)
-            self.row = steps.history(self.run.instance_id, with_contexts=True)[self.run.step].last
+            self.row = steps.get(self.row.pk)
             self.run.job_context = instances.job_context(self.run.execution_id).decode()
         self.run.context, self.run.exit_code = self.row.context.decode(), self.row.checkpoint.exit_code
         self._contexts = ContextSaver(self.run, self.row.pk)
@@ -74,12 +74,18 @@ class StepRunner:
         with self.transaction():
             self.record(None, last=True)
 
+    def fence(self) -> None:
+        """After the work."""
+        database.check_deferred_constraints()
+        self.owner.fence()
+
     def record(self, progress: steps.Progress | None, last: bool) -> None:
         exit_code = check_exit_code(self.run.exit_code)
-        database.check_deferred_constraints()
-        self._owner.fence()
+        self.fence()
         if progress:
             steps.save_progress(self.row.pk, progress, exit_code)
+            if partition := steps.partition_of(self.row):
+                steps.add_counts(partition.whole_id, progress)
         self._contexts.save()
         if last:
             steps.complete(self.row.pk, exit_code)

@@ -71,6 +71,9 @@ class Verdicts:
             # A writer function gets a list of its own, which it may sort or empty.
             writer(items if isinstance(writer, ModelWriter) else list(items), run)
 
+    def error_at(self, index: int) -> Exception:
+        return self._rejected[index][1]
+
     def is_rejected(self, index: int) -> bool:
         return index in self._rejected
 

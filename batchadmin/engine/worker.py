@@ -3,22 +3,37 @@
 import logging
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
+from functools import partial
 
 from batchadmin import signals
 from batchadmin.definition.registry import get_job
 from batchadmin.engine.admission import note_change
 from batchadmin.engine.flow_runner import FlowRunner
-from batchadmin.engine.outcomes import Failed, Interruption, Stopped, failure_from
+from batchadmin.engine.interruption import Interruption
+from batchadmin.engine.outcomes import Failed, Stopped, failure_from
 from batchadmin.engine.ownership import Ownership
 from batchadmin.engine.recovery import close_lease
 from batchadmin.engine.run_log import CapturedLog
-from batchadmin.errors import OwnershipLost
-from batchadmin.repository import actions, database, instances
+from batchadmin.errors import JobExecutionAlreadyRunning, NoSuchJob, OwnershipLost, WorkerLost
+from batchadmin.processes import Process
+from batchadmin.repository import actions, database, instances, leases, run_logs
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Failure, Status
 from batchadmin.repository.results import Result, result_of
 
 logger = logging.getLogger("batchadmin")
+
+
+def take_execution(execution_id: int) -> None:
+    """For one that was handed over. Only the first process to ask gets it."""
+    if not leases.claim(execution_id, Process.current()):
+        raise JobExecutionAlreadyRunning(f"Execution {execution_id} is not waiting for a worker.")
+    try:
+        get_job(instances.of_execution(execution_id).job_name)
+    except NoSuchJob as error:
+        with instances.bookkeeping():
+            close_lease(execution_id, f"The worker, {Process.current()}, has other code. {error}", NoSuchJob)
+        raise
 
 
 class Worker:
@@ -35,12 +50,12 @@ class Worker:
         self._interrupted = interrupted or Interruption()
         self._is_root = owner is None
         self._owner = owner or Ownership(execution_id)
-        self._captured = CapturedLog(execution_id)
+        self._captured = CapturedLog(partial(run_logs.save, execution_id))
         self._owner.logs.append(self._captured)
         self.ending: Failed | Stopped | None = None
 
     def run(self) -> Result:
-        with self._owner.heartbeat() if self._is_root and not database.is_nested() else nullcontext():
+        with self._owner.heartbeat() if self._is_root else nullcontext():
             try:
                 exit_code = self._run_flow()
             except Stopped as stop:
@@ -91,6 +106,7 @@ class Worker:
             if isinstance(self.ending, Failed):
                 note_change(self.ending.error)
             is_interrupted = status == Status.STOPPED and self._interrupted.is_unattended and not pauses
+            is_interrupted |= failure is not None and failure.error_type == WorkerLost.__name__  # a partition's
             instances.close(instances.lock(self._instance_id), status, failure, exit_code, is_interrupted)
             if self._is_root:
                 close_lease(self._execution_id, "Its parent ended before its own end was recorded.")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 from django.db.models import Model
@@ -57,3 +58,18 @@ class CheckedColumns(Sequence[dict[str, Any]]):
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return iter(self._dicts)
+
+
+@dataclass(frozen=True)
+class Share:
+    """The part of an input that one partition reads."""
+
+    cursor: Any = None  # where it begins, and for a range also where it ends
+    before: int | None = None  # records, if the input is pinned
+    count: int | None = None
+    value: Any = None
+
+
+def even_ranges(count: int, parts: int) -> list[tuple[int, int]]:
+    """None of them is empty."""
+    return list(pairwise(sorted({count * part // parts for part in range(parts + 1)})))

@@ -10,7 +10,7 @@ from django.db.models import Field, Q, QuerySet
 from django.db.models.query import ModelIterable, ValuesIterable
 
 from batchadmin.errors import BatchError, InvalidJobDefinition
-from batchadmin.items.chunk import Chunk
+from batchadmin.items.chunk import Chunk, Share, even_ranges
 from batchadmin.items.keys import key_text, key_texts
 from batchadmin.items.model_fields import field_named, unique_sets
 from batchadmin.items.stored_rows import conditions, stored_rows
@@ -45,19 +45,32 @@ class QuerySetReader:
     def rows(self, run: "Run") -> "KeyedRows":
         return KeyedRows(self._queryset(run) if callable(self._queryset) else self._queryset, self._key)
 
+    @property
+    def depends_on_run(self) -> bool:
+        return callable(self._queryset)
+
+    def shares(self, run: "Run", parts: int) -> Iterator[Share]:
+        keys = self.rows(run).only_keys()
+        after, end = None, keys.last_key()
+        ranges = even_ranges(keys.between(None, end).count(), parts)
+        for before, until in ranges:
+            is_last = until == ranges[-1][1]
+            bound = end if is_last else keys.nth_key(after, end, until - before - 1) or end
+            yield Share({"first": None, "after": after, "bound": bound, "end": end})
+            after = bound
+
     def chunks(self, run: "Run", cursor: Any, size: int, may_rewrite: bool) -> Iterator[Chunk]:
         """The bound is fixed at the start, so that a step which adds rows to what it reads still ends."""
         rows = self.rows(run)
         pages = rows.only_keys() if self.ranges else rows
-        first, after, bound = (
-            (cursor["first"], cursor["after"], cursor["bound"]) if cursor else (None, None, pages.last_key())
-        )
+        cursor = cursor or {"first": None, "after": None, **dict.fromkeys(["bound", "end"], pages.last_key())}
+        first, after, bound, end = (cursor[name] for name in ("first", "after", "bound", "end"))
         for items, keys, last in pages.pages(after, bound, size):
             first, before, after = first or next(iter(keys), None), after, keys[-1] if keys else after
-            chunk = chunk_of_rows(items, keys, {"first": first, "after": after, "bound": bound}, last)
+            chunk = chunk_of_rows(items, keys, {"first": first, "after": after, "bound": bound, "end": end}, last)
             chunk = replace(chunk, share=1 if last else _share(first, after, bound))
-            if keys and may_rewrite and not last:
-                chunk = replace(chunk, check=rows.watch(keys, bound))
+            if keys and may_rewrite:
+                chunk = replace(chunk, check=rows.watch(keys, end))
             if keys and self.ranges:
                 chunk = replace(chunk, whole=rows.between(before, keys[-1]))
             elif keys and self.lock and may_rewrite:
@@ -129,6 +142,9 @@ class KeyedRows:
         row = self._queryset.reverse()[:1]
         return next(map(self._key_of, row), None)
 
+    def nth_key(self, after: Key | None, bound: Key | None, index: int) -> Key | None:
+        return next(map(self._key_of, self.between(after, bound)[index : index + 1]), None)
+
     def pages(self, after: Key | None, bound: Key | None, size: int) -> Iterator[tuple[list[Any], list[Key], bool]]:
         """Each page's rows and keys, and whether it is the last. No row lies within a bound of None."""
         while True:
@@ -161,7 +177,7 @@ class KeyedRows:
         return KeyedRows(self._queryset.using(DEFAULT_DB_ALIAS), self._columns)
 
     def watch(self, keys: Sequence[Key], bound: Key | None) -> Callable[[], None] | None:
-        """A check that none of these rows has been moved to where it would be read again."""
+        """A check that none of these rows has taken another key within the bound, where it could be read again."""
         names = [field.attname for field in self.model._meta.pk_fields]
         if set(self._columns) <= set(names):
             return None
@@ -169,10 +185,10 @@ class KeyedRows:
         own = [tuple(row[name] for name in names) for row in found]
 
         def check() -> None:
-            ahead = self.between(keys[-1], bound).using(router.db_for_write(self.model))
-            if any(ahead.filter(condition).exists() for condition in conditions(names, own)):
+            within = self.between(None, bound).using(router.db_for_write(self.model)).values_list(*self._columns)
+            if {key for condition in conditions(names, own) for key in within.filter(condition)} - set(keys):
                 raise BatchError(
-                    f"A row of {self} changed its key while it was worked on, so it would be read again; "
+                    f"A row of {self} changed its key while it was worked on, so it could be read again; "
                     "give a key that does not change."
                 )
 

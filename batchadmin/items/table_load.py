@@ -131,7 +131,8 @@ class TableLoad:
         elif not looked_twice:  # another job may have committed this key since the look-up
             self._settle(positions, looked_twice=True)
         else:
-            self._outcome.rejected[positions[0]] = ConstraintViolation(str(error).partition("\n")[0])
+            violation = self._outcome.rejected[positions[0]] = ConstraintViolation(str(error).partition("\n")[0])
+            violation.__cause__ = error
 
     def _sort(self, positions: range, lock: bool) -> tuple[list[int], Outcome]:
         """Which records are new, supposing that every new one is then accepted."""

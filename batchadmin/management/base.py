@@ -13,16 +13,17 @@ from django.core.management.base import BaseCommand
 from django.core.serializers.json import DjangoJSONEncoder
 from django.db import Error
 
-from batchadmin.engine.operations import admit_here
+from batchadmin.engine import queue
+from batchadmin.engine.operations import admit_here, hand_over
 from batchadmin.engine.preparation import prepare
 from batchadmin.engine.requests import Request
-from batchadmin.errors import DatabaseUnavailable, InvalidJobParameters, Refusal
+from batchadmin.errors import BrokerUnavailable, DatabaseUnavailable, InvalidJobParameters, Refusal
 from batchadmin.management import reports
 from batchadmin.management.foreground import run_in_foreground
 from batchadmin.repository import instances
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Status
-from batchadmin.repository.results import ErrorResult, Result, manifest_result
+from batchadmin.repository.results import ErrorResult, Result, manifest_result, result_of
 from batchadmin.text import printable, quoted
 
 EXIT_FAILED = 1
@@ -48,6 +49,7 @@ def add_launch_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("parameters", nargs="*", metavar="name=value")
     parser.add_argument("--plan", action="store_true", help="Print what would happen, and change nothing.")
     parser.add_argument("--amend", action="store_true", help="Let a correction replace its ancestors' rows.")
+    parser.add_argument("--queue", action="store_true", help="Leave the run to a Celery worker, and do not wait.")
 
 
 def add_json_argument(parser: ArgumentParser) -> None:
@@ -100,10 +102,15 @@ class BatchCommand(BaseCommand):
     def emit(self, data: Any, text: str) -> None:
         self.stdout.write(json.dumps(data, cls=DjangoJSONEncoder) if self.as_json else printable(text))
 
-    def launch(self, request: Request, plan_only: bool, action: str) -> int:
-        if plan_only:
+    def launch(self, request: Request, options: dict[str, Any], action: str) -> int:
+        if options["plan"]:
             self.emit(*reports.plan_report(request, prepare(request, planning=True)))
             return 0
+        if options["queue"]:
+            queue.celery_app()
+            result = result_of(hand_over(request, self.actor, action, str(request)))
+            self.emit(asdict(result), reports.result_text(result))
+            return EXIT_FAILED if result.error and result.error.type == BrokerUnavailable.__name__ else 0
         return self.run_execution(admit_here(request, self.actor, action))
 
     def run_execution(self, execution_id: int) -> int:

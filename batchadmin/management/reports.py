@@ -20,7 +20,11 @@ _COUNTS = ["read", "written", "present", "amended", "filtered", "rejected", "com
 
 
 def result_text(result: Result) -> str:
-    steps = ([step.name, step.status, *(getattr(step, name) for name in _COUNTS)] for step in result.steps)
+    steps = (
+        [("  " if each is not step else "") + each.name, each.status, *(getattr(each, name) for name in _COUNTS)]
+        for step in result.steps
+        for each in (step, *step.partitions)
+    )
     instance = f"{result.job} instance {result.instance}, " if result.instance else ""
     code = f" ({result.exit_code})" if result.status == Status.COMPLETED != result.exit_code else ""
     return lines(

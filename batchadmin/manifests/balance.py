@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import accumulate
 
-from django.db.models import Count
+from django.db.models import Count, Q
 
 from batchadmin.repository import instances, intents, manifests, steps
 from batchadmin.repository.counts import Counts
@@ -93,14 +93,22 @@ def _reads(past: steps.StepHistory | None) -> bool:
     return past is not None and past.last.checkpoint.kind.startswith("ChunkStep")
 
 
+def _beyond_checkpoint(partition: steps.StepHistory) -> Q:
+    last = (partition.last.partition.records_before or 0) + partition.last.checkpoint.position
+    return Q(step__in=partition.series, record__gt=last)
+
+
 def _step_balance(instance_id: int, name: str, past: steps.StepHistory | None, pinned: int | None) -> StepBalance:
     """The counters, the checkpoint and the stored exceptions are kept apart, so each can expose the others."""
     totals, position = (past.totals, past.last.checkpoint.position) if past else (Counts(), 0)
     count, rows = position if pinned is None else pinned, past.series if past else []
     pending = count - position
     # Up to the checkpoint that was read above: a running step may have committed more since.
-    rejects = Reject.objects.filter(step__in=rows, record__lte=position).count()
-    kinds = Amendment.objects.filter(step__in=rows).exclude(record__gt=position).values_list("kind")
+    beyond = Q(record__gt=position)
+    if past and past.partitions:
+        beyond = Q(*map(_beyond_checkpoint, past.partitions.values()), _connector=Q.OR)
+    rejects = Reject.objects.filter(step__in=rows).exclude(beyond).count()
+    kinds = Amendment.objects.filter(step__in=rows).exclude(beyond).values_list("kind")
     stored = dict(kinds.annotate(Count("pk")))
 
     gaps = []
@@ -109,6 +117,8 @@ def _step_balance(instance_id: int, name: str, past: steps.StepHistory | None, p
         gaps.append(f"The input has {count:,} records, but {accounted:,} are accounted for.")
     if pending < 0 or (pending and past and past.last.status == Status.COMPLETED):
         gaps.append(f"The step ended at record {position:,} of {count:,}.")
+    if past and past.partitions and (read := sum(each.totals.read for each in past.partitions.values())) != position:
+        gaps.append(f"It counted {position:,} records, but its partitions {read:,}.")
     if rejects != totals.rejected:
         gaps.append(f"It counted {totals.rejected:,} rejects, but {rejects:,} are stored.")
     if (amendments := stored.get(Amendment.Kind.AMENDED, 0)) != totals.amended:

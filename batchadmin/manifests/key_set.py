@@ -11,12 +11,12 @@ class KeySet:
         self._store = sqlite3.connect("")
         self._store.execute("CREATE TABLE seen (key TEXT PRIMARY KEY, accepted) WITHOUT ROWID")
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: Entry, accepted: str = ACCEPTED) -> None:
         self._store.executemany(
             "INSERT INTO seen VALUES (?, ?) ON CONFLICT DO UPDATE SET accepted = max(accepted, excluded.accepted)",
             # A record that is filtered out no longer vouches for its row.
             (
-                (key, fate in ACCEPTED)
+                (key, fate in accepted)
                 for key, fate in zip(entry.keys or (), entry.outcomes, strict=False)
                 if fate != FILTERED
             ),

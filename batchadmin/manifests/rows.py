@@ -7,13 +7,13 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from batchadmin import plain_json, typed_json
 from batchadmin.definition.manifests import QueryManifest
 from batchadmin.errors import ManifestMismatch
-from batchadmin.items.chunk import Chunk
+from batchadmin.items.chunk import Chunk, Share, even_ranges
 from batchadmin.items.keys import key_text
 from batchadmin.items.queryset_reader import Key, KeyedRows, chunk_of_rows
 from batchadmin.manifests.claims import way_out
@@ -140,18 +140,29 @@ def verify_rows(manifest: Manifest, selection: Selection, cursor: Any = None) ->
         pass
 
 
+def pinned_shares(manifest: Manifest, selection: Selection, parts: int) -> list[Share]:
+    ends = dict(even_ranges(manifest.record_count or 0, parts))
+    return [
+        Share({**link.cursor, "until": ends[link.position]}, link.position, ends[link.position] - link.position)
+        for link in chain([_start(None)], _verified(manifest, selection, _start(None)))
+        if link.position in ends
+    ]
+
+
 def pinned_chunks(
     manifest: Manifest, selection: Selection, cursor: Any, size: int, updates_rows: bool
 ) -> Iterator[Chunk]:
-    end = _start(cursor)
+    end, until = _start(cursor), (cursor or {}).get("until", manifest.record_count or 0)
     links = _verified(manifest, selection, end)
     while True:
-        start, taken = end, list(islice(links, size))
+        start, taken = end, list(islice(links, min(size, until - end.position)))
         end = taken[-1] if taken else end
-        if last := end.position == manifest.record_count:
+        last = end.position == until
+        if end.position == manifest.record_count:
             # Before the last commit: the rows may have changed behind us, or beside what was fetched.
             verify_rows(manifest, selection, end.cursor if updates_rows else None)
-        chunk = chunk_of_rows([link.item for link in taken], [link.key or () for link in taken], end.cursor, last)
+        place = {**(cursor or {}), **end.cursor}
+        chunk = chunk_of_rows([link.item for link in taken], [link.key or () for link in taken], place, last)
         yield (
             replace(chunk, hold=partial(_hold, manifest, selection, start, taken, chunk))
             if (updates_rows or selection.membership_only) and taken

@@ -347,6 +347,16 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="Lease",
             fields=[
+                ("token", models.UUIDField(default=uuid.uuid4)),
+                ("expires_at", models.DateTimeField()),
+                ("host", models.TextField()),
+                ("machine", models.TextField(help_text="Tells apart reboots and containers of one host name.")),
+                ("pid", models.IntegerField(help_text="Empty until a worker takes it.", null=True)),
+                ("started", models.FloatField(help_text="Seconds from boot to the start of the process.", null=True)),
+                (
+                    "queued",
+                    models.BooleanField(default=False, help_text="It waits for a worker however long that takes."),
+                ),
                 (
                     "execution",
                     models.OneToOneField(
@@ -357,12 +367,6 @@ class Migration(migrations.Migration):
                         to="batchadmin.jobexecution",
                     ),
                 ),
-                ("token", models.UUIDField(default=uuid.uuid4)),
-                ("expires_at", models.DateTimeField()),
-                ("host", models.TextField()),
-                ("machine", models.TextField(help_text="Tells apart reboots and containers of one host name.")),
-                ("pid", models.IntegerField(help_text="Empty until a worker takes the execution.", null=True)),
-                ("started", models.FloatField(help_text="Seconds from boot to the start of the process.", null=True)),
             ],
             options={
                 "default_permissions": ("view",),
@@ -753,6 +757,73 @@ class Migration(migrations.Migration):
                         name="batchadmin_intent_open",
                     )
                 ],
+            },
+        ),
+        migrations.CreateModel(
+            name="PartitionLease",
+            fields=[
+                ("token", models.UUIDField(default=uuid.uuid4)),
+                ("expires_at", models.DateTimeField()),
+                ("host", models.TextField()),
+                ("machine", models.TextField(help_text="Tells apart reboots and containers of one host name.")),
+                ("pid", models.IntegerField(help_text="Empty until a worker takes it.", null=True)),
+                ("started", models.FloatField(help_text="Seconds from boot to the start of the process.", null=True)),
+                (
+                    "queued",
+                    models.BooleanField(default=False, help_text="It waits for a worker however long that takes."),
+                ),
+                (
+                    "step",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        primary_key=True,
+                        related_name="lease",
+                        serialize=False,
+                        to="batchadmin.stepexecution",
+                    ),
+                ),
+                ("under", models.BigIntegerField(help_text="The lease of its execution, with which it ends.")),
+            ],
+            options={
+                "db_table": "batchadmin_partition_lease",
+                "default_permissions": ("view",),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
+            name="Partition",
+            fields=[
+                (
+                    "step",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        primary_key=True,
+                        related_name="partition",
+                        serialize=False,
+                        to="batchadmin.stepexecution",
+                    ),
+                ),
+                (
+                    "whole",
+                    models.ForeignKey(
+                        help_text="It has the sums.",
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="partitions",
+                        to="batchadmin.stepexecution",
+                    ),
+                ),
+                (
+                    "records_before",
+                    models.BigIntegerField(help_text="In pinned input. Others number their own records.", null=True),
+                ),
+                ("value", models.TextField(help_text="From the job's own list.")),
+                ("stop_asked", models.BooleanField(default=False)),
+                ("failure", models.JSONField(null=True)),
+                ("log", models.JSONField(default=list)),
+            ],
+            options={
+                "default_permissions": ("view",),
+                "base_manager_name": "objects",
             },
         ),
         migrations.RunPython(name_sequences_as_spring_does, migrations.RunPython.noop),

@@ -84,6 +84,13 @@ def lost_a_race(error: BaseException) -> bool:
     return getattr(error.__cause__, "sqlstate", None) in ("40001", "40P01", "55P03")
 
 
+def is_duplicate(error: BaseException | None) -> bool:
+    """Whether a row was refused because of another row."""
+    code = getattr(error, "sqlstate", None) or getattr(error, "sqlite_errorname", None)
+    found = code in ("23505", "23P01", "SQLITE_CONSTRAINT_UNIQUE", "SQLITE_CONSTRAINT_PRIMARYKEY")
+    return found or (error is not None and is_duplicate(error.__cause__))
+
+
 def is_nested() -> bool:
     """Between chunks: whether the whole run is inside someone's transaction, as in a test."""
     return connection.in_atomic_block or not connection.get_autocommit()

@@ -2,21 +2,25 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
+from typing import Any
 
-from django.db.models import Expression, Q
+from django.db.models import Expression, Q, QuerySet
 from django.db.models.functions import Now
 
 from batchadmin import conf
 from batchadmin.processes import Process
-from batchadmin.repository.models import Lease
+from batchadmin.repository.models import BaseLease, Lease, PartitionLease
+
+Kind = type[Lease] | type[PartitionLease]  # an execution's has the execution's id, and a partition's has its step's
 
 
 @dataclass(frozen=True)
 class Holder:
-    execution_id: int
+    id: int
     tag: str  # on the worker's transactions, so that recovery can end them
     process: Process | None
     expired: bool
+    queued: bool
 
 
 def _expiry() -> Expression:
@@ -27,32 +31,59 @@ def grant(execution_id: int, process: Process | None) -> None:
     Lease.objects.create(execution_id=execution_id, expires_at=_expiry(), **(asdict(process) if process else {}))
 
 
-def claim(execution_id: int, process: Process) -> bool:
+def grant_to_partition(step_id: int, under: int) -> None:
+    PartitionLease.objects.create(step_id=step_id, under=under, expires_at=_expiry(), queued=True)
+
+
+def claim(lease_id: int, process: Process, kind: Kind = Lease) -> bool:
     """Takes a lease that was granted to no process. Only one claim can succeed."""
-    return bool(Lease.objects.filter(pk=execution_id, pid=None).update(expires_at=_expiry(), **asdict(process)))
+    free = kind.objects.filter(pk=lease_id, pid=None)
+    return bool(free.update(expires_at=_expiry(), queued=False, **asdict(process)))
 
 
-def renew(execution_id: int) -> bool:
-    return bool(Lease.objects.filter(pk=execution_id).update(expires_at=_expiry()))
+def mark_queued(execution_id: int) -> None:
+    Lease.objects.filter(pk=execution_id, pid=None).update(queued=True)
+
+
+def renew(lease_id: int, kind: Kind = Lease) -> bool:
+    return bool(kind.objects.filter(pk=lease_id).update(expires_at=_expiry()))
 
 
 def release(execution_id: int) -> None:
+    """With those of its partitions."""
     Lease.objects.filter(pk=execution_id).delete()
+    PartitionLease.objects.filter(under=execution_id).delete()
 
 
-def holder(execution_id: int, lock: bool = False) -> Holder | None:
-    return holders([execution_id], lock).get(execution_id)
+def release_partition(step_id: int) -> None:
+    PartitionLease.objects.filter(pk=step_id).delete()
 
 
-def holders(execution_ids: Iterable[int], lock: bool = False) -> dict[int, Holder]:
-    leases = Lease.objects.filter(pk__in=execution_ids).annotate(expired=Q(expires_at__lt=Now()))
+def holder(lease_id: int, lock: bool = False, kind: Kind = Lease) -> Holder | None:
+    found = kind.objects.filter(pk=lease_id)
+    return _holders(found.select_for_update() if lock else found).get(lease_id)
+
+
+def holders(execution_ids: Iterable[int]) -> dict[int, Holder]:
+    return _holders(Lease.objects.filter(pk__in=execution_ids))
+
+
+def under(execution_id: int) -> list[Holder]:
+    return list(_holders(PartitionLease.objects.filter(under=execution_id)).values())
+
+
+def of_partitions(whole_id: int) -> list[Holder]:
+    return list(_holders(PartitionLease.objects.filter(step__partition__whole=whole_id).order_by("pk")).values())
+
+
+def _holders(leases: QuerySet[Any]) -> dict[int, Holder]:
     return {
-        lease.pk: Holder(lease.pk, f"batchadmin {lease.pk} {lease.token.hex}", _process(lease), lease.expired)
-        for lease in (leases.select_for_update() if lock else leases)
+        each.pk: Holder(each.pk, f"batchadmin {each.pk} {each.token.hex}", _process(each), each.expired, each.queued)
+        for each in leases.annotate(expired=Q(expires_at__lt=Now()))
     }
 
 
-def _process(lease: Lease) -> Process | None:
+def _process(lease: BaseLease) -> Process | None:
     if lease.pid is None or lease.started is None:
         return None
     return Process(lease.host, lease.machine, lease.pid, lease.started)

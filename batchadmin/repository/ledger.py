@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from operator import add, sub
 from os.path import commonprefix
 
-from django.db.models import QuerySet
+from django.db.models import Max, QuerySet
 
 from batchadmin.repository.models import LedgerPage
 
@@ -65,6 +65,13 @@ def _unpacked(pages: QuerySet[LedgerPage], containing: bytes = b"") -> Iterator[
 
 def entries(step_id: int) -> Iterator[Entry]:
     return (entry for _, entry in _unpacked(LedgerPage.objects.filter(step_id=step_id)))
+
+
+def entries_after(page_id: int, step_ids: Sequence[int]) -> tuple[int, Iterator[Entry]]:
+    """Also gives the id to go on from."""
+    pages = LedgerPage.objects.filter(step__in=step_ids, pk__gt=page_id)
+    last = pages.aggregate(last=Max("pk"))["last"] or page_id
+    return last, (entry for _, entry in _unpacked(pages.filter(pk__lte=last)))
 
 
 def find(key: str, job: str = "") -> Iterator[tuple[int, Entry, int]]:

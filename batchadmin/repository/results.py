@@ -1,5 +1,6 @@
 """What happened in an execution, as plain values. These fields are the command line's JSON."""
 
+from collections import defaultdict
 from dataclasses import asdict, dataclass
 from datetime import datetime
 
@@ -8,7 +9,7 @@ from django.db.models import Prefetch
 from batchadmin.repository import manifests
 from batchadmin.repository.counts import Counts
 from batchadmin.repository.models import JobExecution, Manifest, StepExecution
-from batchadmin.repository.steps import child_of
+from batchadmin.repository.steps import child_of, partition_of
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,17 @@ class StepResult(Counts):
     total: int | None
     started_at: datetime | None
     ended_at: datetime | None
+    partitions: list["StepResult"]  # their counts are in the step's too
 
     @classmethod
-    def of_step(cls, step: StepExecution) -> "StepResult":
+    def of_execution(cls, execution: JobExecution) -> list["StepResult"]:
+        by_whole = defaultdict(list)
+        for step in execution.steps.all():
+            by_whole[partition.whole_id if (partition := partition_of(step)) else None].append(step)
+        return [cls._of(step, [cls._of(each, []) for each in by_whole[step.pk]]) for step in by_whole[None]]
+
+    @classmethod
+    def _of(cls, step: StepExecution, partitions: list["StepResult"]) -> "StepResult":
         return cls(
             name=step.step_name,
             status=str(step.status),
@@ -55,6 +64,7 @@ class StepResult(Counts):
             total=step.checkpoint.total,
             started_at=step.start_time,
             ended_at=step.end_time,
+            partitions=partitions,
             **asdict(Counts.of(step)),
         )
 
@@ -80,7 +90,8 @@ def manifest_result(instance_id: int | None) -> ManifestResult | None:
 
 def executions_with_steps(limit: int, **filters: int) -> list[JobExecution]:
     """Newest first."""
-    steps = Prefetch("steps", StepExecution.objects.select_related("checkpoint", "child_link").order_by("id"))
+    related = StepExecution.objects.select_related("checkpoint", "child_link", "partition").defer("partition__log")
+    steps = Prefetch("steps", related.order_by("id"))
     rows = JobExecution.objects.filter(**filters).select_related("job_instance", "failure")
     return list(rows.prefetch_related(steps).order_by("-id")[:limit])
 
@@ -95,6 +106,6 @@ def result_of(execution_id: int) -> Result:
         status=str(execution.status),
         error=ErrorResult(failure.error_type, failure.message) if failure else None,
         manifest=manifest_result(execution.job_instance_id),
-        steps=[StepResult.of_step(step) for step in execution.steps.all()],
+        steps=StepResult.of_execution(execution),
         exit_code=execution.exit_code,
     )

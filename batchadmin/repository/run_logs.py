@@ -2,7 +2,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from batchadmin.repository.models import ChildLink, RunLog
+from batchadmin.repository.models import ChildLink, Partition, RunLog
 
 
 class Line(NamedTuple):
@@ -25,6 +25,8 @@ def save(execution_id: int, lines: Sequence[Sequence[Any]]) -> None:
 def read(execution_id: int, step: str = "") -> list[Line]:
     """In order of time, with the lines of the children that it ran, under the names of their JobSteps."""
     stored = RunLog.objects.filter(pk=execution_id).values_list("lines", flat=True).first() or []
+    of_partitions = Partition.objects.filter(step__job_execution=execution_id).values_list("step__step_name", "log")
+    stored += [(at, level, name.replace(":", "/"), text) for name, log in of_partitions for at, level, _, text in log]
     lines = [Line(datetime.fromtimestamp(at, UTC), *rest) for at, *rest in stored]
     links = ChildLink.objects.filter(step__job_execution=execution_id, execution__isnull=False)
     for name, child in links.values_list("step__step_name", "execution"):

@@ -18,6 +18,7 @@ from batchadmin.repository.models import (
     Checkpoint,
     ChildLink,
     JobExecutionContext,
+    Partition,
     Reject,
     Status,
     StepExecution,
@@ -35,6 +36,7 @@ class StepHistory:
     rows: Sequence[StepExecution]  # since the step last started from zero
     totals: Counts  # of those
     child: int | None  # the instance that a JobStep has launched since then
+    partitions: dict[str, "StepHistory"]  # their counts are in `totals` too
 
     @property
     def first(self) -> StepExecution:
@@ -42,7 +44,12 @@ class StepHistory:
 
     @property
     def series(self) -> list[int]:
-        return [row.pk for row in self.rows]
+        """With the rows of its partitions, which hold the records."""
+        return [row.pk for past in (self, *self.partitions.values()) for row in past.rows]
+
+    @property
+    def unfinished_partitions(self) -> list["StepHistory"]:
+        return [past for past in self.partitions.values() if past.last.status != Status.COMPLETED]
 
     @property
     def exit_code(self) -> str:
@@ -51,7 +58,7 @@ class StepHistory:
     @property
     def records_before_resuming(self) -> int:
         """0 if no record is left to resume at."""
-        return 0 if self.last.checkpoint.exhausted else self.last.checkpoint.position
+        return 0 if self.last.checkpoint.exhausted or self.partitions else self.last.checkpoint.position
 
     @property
     def has_work(self) -> bool:
@@ -69,18 +76,32 @@ def history(instance_id: int, with_contexts: bool = False) -> dict[str, StepHist
 def histories(instance_ids: Iterable[int], with_contexts: bool = False) -> dict[int, dict[str, StepHistory]]:
     found: dict[int, dict[str, StepHistory]] = {instance_id: {} for instance_id in instance_ids}
     rows = StepExecution.objects.filter(job_execution__job_instance__in=list(found)).order_by("id")
-    rows = rows.select_related("checkpoint", "child_link", *["context"] * with_contexts)
+    rows = rows.select_related("checkpoint", "child_link", "partition", *["context"] * with_contexts)
+    rows = rows.defer("partition__log")
     for row in rows.annotate(instance_id=F("job_execution__job_instance")):
         steps = found[row.instance_id]
+        if partition_of(row):
+            steps = steps[row.step_name.partition(":")[0]].partitions
         before = steps.get(row.step_name)
         earlier, carried = (before.rows, before.totals) if before and row.checkpoint.resumed else ((), Counts())
         starts = before.starts + 1 if before else 1
-        steps[row.step_name] = StepHistory(row, starts, [*earlier, row], carried + Counts.of(row), child_of(row))
+        partitions = before.partitions if before and earlier else {}
+        steps[row.step_name] = StepHistory(
+            row, starts, [*earlier, row], carried + Counts.of(row), child_of(row), partitions
+        )
     return found
 
 
 def child_of(step: StepExecution) -> int | None:
     return step.child_link.instance_id if hasattr(step, "child_link") else None
+
+
+def partition_of(step: StepExecution) -> Partition | None:
+    return getattr(step, "partition", None)
+
+
+def get(step_id: int) -> StepExecution:
+    return StepExecution.objects.select_related("checkpoint", "context", "partition").get(pk=step_id)
 
 
 def start(execution_id: int, name: str, kind: str, resumed: StepHistory | None, total: int | None) -> StepExecution:
@@ -133,6 +154,18 @@ TASK_CALL = Progress(None, ledger.Entry(0, "", None, None))
 
 
 def save_progress(step_id: int, progress: Progress, exit_code: str) -> None:
+    outcomes = progress.entry.outcomes
+    estimate = {"total": progress.estimated_total, "estimated": True} if progress.estimated_total else {}
+    add_counts(step_id, progress, cursor=typed_json.dumps(progress.cursor), exit_code=exit_code, **estimate)
+    if outcomes:
+        progress.entry.packed(step_id).save(using=DEFAULT_DB_ALIAS)
+    for reject in progress.rejects:
+        reject.step_id = step_id
+    Reject.objects.bulk_create(progress.rejects, batch_size=1000)
+    save_amendments(step_id, progress.amendments)
+
+
+def add_counts(step_id: int, progress: Progress, **checkpoint: Any) -> None:
     outcomes, skips = progress.entry.outcomes, Counter(reject.phase for reject in progress.rejects)
     _update(
         step_id,
@@ -143,19 +176,15 @@ def save_progress(step_id: int, progress: Progress, exit_code: str) -> None:
         **{f"{phase}_skip_count": F(f"{phase}_skip_count") + count for phase, count in skips.items()},
     )
     Checkpoint.objects.filter(pk=step_id).update(
-        cursor=typed_json.dumps(progress.cursor),
         position=F("position") + len(outcomes),
         present_count=F("present_count") + outcomes.count(ledger.PRESENT),
         amended_count=F("amended_count") + outcomes.count(ledger.AMENDED),
-        **({"total": progress.estimated_total, "estimated": True} if progress.estimated_total else {}),
-        exit_code=exit_code,
+        **checkpoint,
     )
-    if outcomes:
-        progress.entry.packed(step_id).save(using=DEFAULT_DB_ALIAS)
-    for reject in progress.rejects:
-        reject.step_id = step_id
-    Reject.objects.bulk_create(progress.rejects, batch_size=1000)
-    save_amendments(step_id, progress.amendments)
+
+
+def lock_if_open(step_id: int) -> bool:
+    return _update(step_id)
 
 
 def count_rollbacks(step_id: int, rollbacks: int) -> bool:

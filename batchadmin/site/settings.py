@@ -15,6 +15,8 @@ BATCHADMIN_HOME.mkdir(mode=0o700, parents=True, exist_ok=True)
 BATCHADMIN_LEASE_SECONDS = float(os.environ.get("BATCHADMIN_LEASE_SECONDS") or 30)
 BATCHADMIN_MAX_UPLOAD_MB = float(os.environ.get("BATCHADMIN_MAX_UPLOAD_MB") or 1024)
 BATCHADMIN_ENVIRONMENT = os.environ.get("BATCHADMIN_ENVIRONMENT", "")
+BATCHADMIN_BROKER_URL = os.environ.get("BATCHADMIN_BROKER_URL", "")
+BATCHADMIN_PARTITION_PROCESSES = int(os.environ.get("BATCHADMIN_PARTITION_PROCESSES") or 0)
 
 
 def _folders(variable: str, default: str) -> list[str]:

@@ -9,7 +9,7 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from batchadmin import conf, text
-from batchadmin.engine.overview import INPUT_CHANGED, OUTCOME_UNKNOWN, SUPERSEDED, WORKER_LOST, InstanceRow
+from batchadmin.engine.overview import INPUT_CHANGED, OUTCOME_UNKNOWN, QUEUED, SUPERSEDED, WORKER_LOST, InstanceRow
 from batchadmin.repository.models import Status
 
 register = template.Library()
@@ -19,6 +19,7 @@ _WITH_REJECTS = "WITH_REJECTS"
 _LOOKS: dict[str | None, tuple[str, str, str]] = {
     None: ("idle", "pending", "Not reached"),
     Status.STARTING: ("running", "pending", "Starting"),
+    QUEUED: ("warning", "clock", "Queued"),
     Status.STARTED: ("running", "running", "Running"),
     Status.STOPPING: ("warning", "pending", "Stopping"),
     Status.STOPPED: ("warning", "stopped", "Stopped"),

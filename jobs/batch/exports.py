@@ -62,7 +62,9 @@ def rejects_path(run: Run) -> Path:
 
 
 list_rejects = ChunkStep(
-    "list_rejects", reader=QuerySetReader(rejects_of_import), writer=CsvWriter(REJECT_COLUMNS, target=rejects_path)
+    "list_rejects",
+    reader=QuerySetReader(rejects_of_import, key=["record", "id"]),
+    writer=CsvWriter(REJECT_COLUMNS, target=rejects_path),
 )
 
 close_day = register(

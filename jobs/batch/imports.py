@@ -42,7 +42,12 @@ import_receipts = register(
         "import_receipts",
         description="Loads a file of receipts, each once.",
         identity={"manifest_id": forms.CharField(max_length=100)},
-        options={"source": SourceField()},
+        options={
+            "source": SourceField(),
+            "partitions": forms.IntegerField(
+                required=False, min_value=1, max_value=256, help_text="Ranges of the file to load side by side."
+            ),
+        },
         manifest=FileManifest(id="manifest_id", source="source"),
         steps=[
             TaskStep("validate", check_stored_receipts, allow_start_if_complete=True),
@@ -50,6 +55,7 @@ import_receipts = register(
                 "load",
                 reader=FileReader(Receipt),
                 writer=ModelWriter(Receipt, key="receipt_id", provenance="manifest_id"),
+                partitions=lambda run: run.params["partitions"],
             ),
             TaskStep("reconcile", reconcile_receipts),
         ],

@@ -36,6 +36,7 @@ def run_setup(options):
             DATABASE_URL=url,
             BATCHADMIN_HOME=str(home),
             BATCHADMIN_TEST_CHILD="1",
+            BATCHADMIN_PARTITION_PROCESSES="3",
             BATCHADMIN_LEASE_SECONDS=str(LEASE_SECONDS),
         )
         django.setup()

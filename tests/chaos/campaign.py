@@ -8,8 +8,10 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from contextlib import suppress
 from functools import partial
 
+import psutil
 from django.apps import apps
 from django.conf import settings
 from django.core.management import call_command
@@ -17,7 +19,16 @@ from django.db import OperationalError, connection, connections, transaction
 
 from batchadmin import typed_json
 from batchadmin.manifests.balance import balance_of
-from batchadmin.models import Action, Amendment, Checkpoint, InstanceSummary, JobExecution, Lease, StepExecution
+from batchadmin.models import (
+    Action,
+    Amendment,
+    Checkpoint,
+    InstanceSummary,
+    JobExecution,
+    Lease,
+    PartitionLease,
+    StepExecution,
+)
 from batchadmin.repository import steps
 from tests.chaos import scenarios
 from tests.chaos.servers import Wire
@@ -73,6 +84,8 @@ class Campaign:
             "SIGSTOP past the lease, then a takeover": self.freeze,
             "race of launch, stop, abandon, recover": self.race,
             "SIGTERM": self.terminate,
+            "kill -9 of a partition's process": partial(self.strike_a_partition, signal.SIGKILL),
+            "SIGSTOP of a partition's process": partial(self.strike_a_partition, signal.SIGSTOP),
             f"{disk} under an export": self.fill_the_disk,
         }
         if self.server:
@@ -95,7 +108,8 @@ class Campaign:
     def play_round(self, expected):
         self.reset()
         for _ in range(MOST_FAULTS_IN_A_ROUND):
-            name = self.chance.choice(self.owed()) if self.owed() and self.chance.random() < 0.3 else "kill -9"
+            owed = [name for name in self.owed() if self.scenario.name == "partitioned" or "partition" not in name]
+            name = self.chance.choice(owed) if owed and self.chance.random() < 0.4 else "kill -9"
             self.note(name)
             has_struck = self.other_faults.get(name, self.kill)()
             self.tally[name] += has_struck
@@ -112,7 +126,7 @@ class Campaign:
         assert all(balance_of(each.pk).balanced for each in InstanceSummary.objects.all()), "a report does not balance"
         for model in (JobExecution, StepExecution):
             assert not model.objects.filter(status__in=RUNNING).exists(), "a run is left open"
-        assert not Lease.objects.exists(), "a lease is left"
+        assert not Lease.objects.exists() and not PartitionLease.objects.exists(), "a lease is left"
 
     def reset(self):
         self.processes.clear()
@@ -189,6 +203,17 @@ class Campaign:
         frozen.signal(signal.SIGCONT)
         successor.finish()
         return frozen.finish() in (1, -signal.SIGKILL)
+
+    def strike_a_partition(self, number):
+        worker = self.launch()
+        others = PartitionLease.objects.exclude(pid=None).exclude(pid=worker.pid).values_list("pid", flat=True)
+        while worker.wait(0.02) is None:
+            if victims := [each for each in psutil.Process(worker.pid).children() if each.pid in others.all()]:
+                time.sleep(self.chance.uniform(0, 0.3))
+                with suppress(psutil.NoSuchProcess):
+                    self.chance.choice(victims).send_signal(number)
+                break
+        return worker.finish() == 1
 
     def race(self):
         (first := self.launch()).wait(self.a_moment())

@@ -1,4 +1,4 @@
-"""The jobs of the campaign. Two write to a table without a key, so that a doubled record shows."""
+"""The jobs of the campaign. Three write to a table without a key, so that a doubled record shows."""
 
 import time
 from dataclasses import dataclass
@@ -129,6 +129,7 @@ def scenarios(folder, target):
     correcting = ["--corrects", "A", "--amend"]
     return [
         Scenario("plain", run("plain", "numbers")),
+        Scenario("partitioned", run("partitioned", "numbers")),
         Scenario("nested, with an export", run("close_day", "receipts", f"target={target}")),
         Scenario("split, with an export", run("split", "numbers", f"target={target}")),
         Scenario(

@@ -1,5 +1,6 @@
 """Jobs that other processes run. A test holds them at a chosen record through files in a `gate` folder."""
 
+import os
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -8,7 +9,21 @@ from uuid import uuid4
 from django import forms
 from django.dispatch import receiver
 
-from batchadmin import ChunkStep, CsvWriter, Job, JobStep, Split, TargetField, TaskStep, register, signals
+from batchadmin import (
+    ChunkStep,
+    CsvReader,
+    CsvWriter,
+    FileManifest,
+    Job,
+    JobStep,
+    ModelWriter,
+    SourceField,
+    Split,
+    TargetField,
+    TaskStep,
+    register,
+    signals,
+)
 from batchadmin.repository import parameters
 from tests.sandbox.models import Entry
 
@@ -117,3 +132,31 @@ def after_the_child(result, **kwargs):
     """Lets a test kill a worker between a child's end and its parent's record of it."""
     if gate := parameters.load_all(result.execution).get("gate"):
         pass_gate(SimpleNamespace(params={"gate": gate}), "finished")
+
+
+def read_a_share(run, cursor):
+    for number in range(cursor or run.partition, run.partition + 10):
+        pass_gate(run, f"read-{number}")
+        run.log.info("Read %s in process %s", number, os.getpid())
+        yield number, number + 1
+
+
+shared_out = register(
+    Job(
+        "shared_out",
+        identity={"name": forms.CharField(initial="first")},
+        options={**GATE, "seconds_each": forms.FloatField(initial=0)},
+        steps=[ChunkStep("write", reader=read_a_share, writer=write_entries, chunk_size=3, partitions=[10, 20, 30])],
+    )
+)
+
+# For the crash campaign. The pause gives the other processes time to start.
+partitioned = register(
+    Job(
+        "partitioned",
+        identity={"manifest_id": forms.CharField()},
+        options={"source": SourceField()},
+        manifest=FileManifest("manifest_id", "source"),
+        steps=[ChunkStep("load", reader=CsvReader(Entry), writer=ModelWriter(Entry), pause=0.25, partitions=3)],
+    )
+)

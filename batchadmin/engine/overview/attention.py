@@ -4,7 +4,7 @@ from datetime import datetime
 from batchadmin.definition.registry import all_jobs
 from batchadmin.engine.overview.jobs import JobRow, last_successes
 from batchadmin.engine.overview.progress import Progress, progress_of
-from batchadmin.engine.overview.rows import INPUT_CHANGED, OUTCOME_UNKNOWN, WORKER_LOST, InstanceRow, rows_of
+from batchadmin.engine.overview.rows import INPUT_CHANGED, OUTCOME_UNKNOWN, QUEUED, WORKER_LOST, InstanceRow, rows_of
 from batchadmin.repository import intents
 from batchadmin.repository.models import InstanceSummary, Status
 from batchadmin.repository.models.spring import RUNNING
@@ -12,7 +12,7 @@ from batchadmin.repository.models.spring import RUNNING
 _SHOWN = 25
 _RECENT = 10
 _MOST_RUNNING = 500
-_URGENCY: list[str] = [OUTCOME_UNKNOWN, WORKER_LOST, Status.FAILED, INPUT_CHANGED, Status.STOPPED]
+_URGENCY: list[str] = [OUTCOME_UNKNOWN, WORKER_LOST, Status.FAILED, INPUT_CHANGED, QUEUED, Status.STOPPED]
 
 
 @dataclass(frozen=True)
@@ -38,13 +38,14 @@ def attention() -> Attention:
     listed = {(row.id, row.live) for row in unfinished}
     tops = [row for row in unfinished if not any((parent, row.live) in listed for parent in row.parents)]
     progress = progress_of(row.id for row in tops if row.live)
+    waiting = [row for row in tops if not row.live or (row.state == QUEUED and row.error)]
     expected = [job for job in all_jobs() if job.expected_every]
     successes = last_successes(expected)
     return Attention(
-        waiting=sorted((row for row in tops if not row.live), key=lambda row: _URGENCY.index(row.state)),
+        waiting=sorted(waiting, key=lambda row: _URGENCY.index(row.state)),
         has_more=[status.lower() for status, rows in ended.items() if len(rows) > _SHOWN],
         overdue=[row for job in expected if (row := JobRow(job, successes.get(job.name), [])).is_overdue],
-        running=[(row, progress[row.id]) for row in tops if row.live],
+        running=[(row, progress[row.id]) for row in tops if row not in waiting],
         recent=recent,
         last_success=recent[0].updated_at if recent else None,
     )

@@ -59,6 +59,7 @@ class StepTotals:
     context: str = ""
     depth: int = 0  # how many FlowSteps and Splits it is inside
     inside: list["StepTotals"] = field(default_factory=list)  # the steps of its child
+    partitions: list["StepTotals"] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,9 @@ def _totals(
 ) -> StepTotals:
     if past is None:
         return StepTotals(name)
-    seconds = sum(((row.last_updated or row.create_time) - row.create_time).total_seconds() for row in past.rows)
+    seconds = sum(
+        ((row.last_updated or row.start_time) - row.start_time).total_seconds() for row in past.rows if row.start_time
+    )
     return StepTotals(
         name,
         past.last.status,
@@ -154,6 +157,7 @@ def _totals(
         past.last.checkpoint,
         past.last.context.short_context,
         inside=[_totals(*each, {}) for each in below.get(past.child or 0, {}).items()],
+        partitions=[_totals(name.partition(":")[2], each, {}) for name, each in past.partitions.items()],
     )
 
 
@@ -173,7 +177,7 @@ def _attempts(summary: InstanceSummary) -> tuple[list[Attempt], dict[str, str]]:
             created_at=execution.create_time,
             ended_at=execution.end_time,
             failure=getattr(execution, "failure", None),
-            steps=[StepResult.of_step(step) for step in execution.steps.all()],
+            steps=StepResult.of_execution(execution),
             options=_spelled(given[execution.pk][1]),
         )
         for age, execution in enumerate(executions)

@@ -1,4 +1,4 @@
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -17,6 +17,8 @@ class Progress:
     total: int | None
     per_second: float | None  # in this attempt
     estimated: bool = False  # whether the total is a guess
+    status: str | None = None
+    partitions: Sequence["Progress"] = ()
 
     @property
     def time_left(self) -> timedelta | None:
@@ -40,9 +42,15 @@ def progress_of(instance_ids: Iterable[int]) -> dict[int, list[Progress]]:
 
 
 def _own(past: steps.StepHistory) -> list[Progress]:
+    checkpoint = past.last.checkpoint
+    return [_progress(past)] if checkpoint.position or checkpoint.total is not None or past.partitions else []
+
+
+def _progress(past: steps.StepHistory) -> Progress:
     step, checkpoint = past.last, past.last.checkpoint
-    if not checkpoint.position and checkpoint.total is None:
-        return []
-    seconds = (timezone.now().timestamp() - step.create_time.timestamp()) if step.status in RUNNING else 0
-    per_second = Counts.of(step).read / seconds if seconds > 0 else None
-    return [Progress(step.step_name, checkpoint.position, checkpoint.total, per_second, checkpoint.estimated)]
+    seconds = timezone.now().timestamp() - step.start_time.timestamp() if step.start_time else 0
+    per_second = Counts.of(step).read / seconds if seconds > 0 and step.status in RUNNING else None
+    parts = list(map(_progress, past.partitions.values()))
+    return Progress(
+        step.step_name, checkpoint.position, checkpoint.total, per_second, checkpoint.estimated, step.status, parts
+    )

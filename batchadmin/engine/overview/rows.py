@@ -16,6 +16,7 @@ WORKER_LOST = "WORKER_LOST"
 INPUT_CHANGED = "INPUT_CHANGED"
 SUPERSEDED = "SUPERSEDED"
 OUTCOME_UNKNOWN = "OUTCOME_UNKNOWN"
+QUEUED = "QUEUED"
 COUNT_LIMIT = 100
 
 _MOST_WORDS = 8
@@ -27,7 +28,7 @@ class InstanceRow:
     job: str
     label: str
     status: str
-    state: str  # the status, or what matters more: one of the four above
+    state: str  # the status, or what matters more: one of those above
     attempts: int
     error: str
     created_at: datetime
@@ -44,7 +45,7 @@ class InstanceRow:
 
     @property
     def live(self) -> bool:
-        return self.state in RUNNING
+        return self.state in (*RUNNING, QUEUED)
 
     @property
     def unfinished(self) -> bool:
@@ -117,9 +118,11 @@ def rows_of(found: QuerySet[InstanceSummary]) -> list[InstanceRow]:
         state, error = summary.status, summary.error
         if summary.status in RUNNING and (evidence := evidence_of_loss(holders.get(summary.lease_id))):
             state, error = WORKER_LOST, evidence
+        elif summary.status == Status.STARTING and (holder := holders.get(summary.lease_id)) and holder.queued:
+            state, error = QUEUED, "No worker has picked it up; start one, or stop the run." * holder.expired
         elif summary.pk in with_changed_input and summary.status in RESUMABLE:
             state, error = INPUT_CHANGED, "The input is no longer the one that was pinned."
-        if state not in RUNNING and summary.pk in doubts:
+        if state not in (*RUNNING, QUEUED) and summary.pk in doubts:
             state, error = (
                 OUTCOME_UNKNOWN,
                 f"The call for {quoted(doubts[summary.pk].key)} may or may not have had its effect.",

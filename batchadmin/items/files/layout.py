@@ -37,6 +37,7 @@ class Layout:
     count: int = 0
     width: int = 0  # of a record, in fields
     totals: list[int] = field(default_factory=list)  # the records that only add up others
+    marks: list[dict[str, int]] = field(default_factory=list)  # cursors spread over the file, to split it by
 
     def spell(self, number: Decimal, position: int) -> str:
         """A cell that is a number already. It must not sway the survey of those that are text."""

@@ -2,13 +2,14 @@ from bisect import bisect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
 from django import forms
 from django.db import models
 
 from batchadmin.errors import BadValue, BatchError, InvalidJobParameters, RecordError
-from batchadmin.items.chunk import CheckedColumns, Chunk
+from batchadmin.items.chunk import CheckedColumns, Chunk, Share, even_ranges
 from batchadmin.items.columns import convert_column, picked
 from batchadmin.items.files import csv_format, jsonl_format, xlsx_format
 from batchadmin.items.files.currencies import CURRENCY_FIELD, contradictions
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
     from batchadmin.items.model_writer import ModelWriter
 
 _LONGEST_BAD_KEY = 200
+_PASSED_AT_ONCE = 5000
+_RECORDS = itemgetter("records")
 
 
 class FileReader:
@@ -119,21 +122,32 @@ class FileReader:
             )
         return wanted
 
+    def shares(self, open_file: OpenFile, layout: Layout, parts: int) -> Iterator[Share]:
+        for before, until in even_ranges(layout.count, parts):
+            mark = max(
+                (each for each in [_beginning(layout), *layout.marks] if each["records"] <= before), key=_RECORDS
+            )
+            with open_file() as binary:
+                stream: RecordStream = FORMATS[layout.format].Stream(binary, layout, mark)
+                left = before - mark["records"]
+                while left and (passed := len(stream.take(min(left, _PASSED_AT_ONCE)))):
+                    left -= passed
+                yield Share({**stream.place, "records": before, "until": until}, before, until - before)
+
     def chunks(self, binary: BinaryIO, layout: Layout, cursor: Any, size: int) -> Iterator[Chunk]:
-        cursor = cursor or {**layout.start, "records": 0}
+        cursor = cursor or _beginning(layout)
         stream: RecordStream = FORMATS[layout.format].Stream(binary, layout, cursor)
-        done, last = cursor["records"], False
+        done, until, last = cursor["records"], cursor.get("until", layout.count), False
         while not last:
-            records = stream.take(size)
+            records = stream.take(min(size, until - done) or 1)
             before, done = done, done + len(records)
-            last = done >= layout.count or not records
-            if last and (found := done + len(stream.take(size))) != layout.count:
-                raise BatchError(f"The file gave {found:,} records, but its manifest counts {layout.count:,}.")
+            last = done >= until or not records
+            if (last and done != until) or (done == layout.count and stream.take(1)):
+                raise BatchError(f"The file does not give the {layout.count:,} records that its manifest counts.")
             items, indexes, errors = self._convert(records, layout, before)
             keys = self._keys(records, layout, before, items, errors)
-            yield Chunk(
-                items, indexes, {**stream.place, "records": done}, last, records.text, errors, records.lines, keys
-            )
+            place = {**cursor, **stream.place, "records": done}
+            yield Chunk(items, indexes, place, last, records.text, errors, records.lines, keys)
 
     def _convert(
         self, records: Records, layout: Layout, done: int
@@ -201,6 +215,10 @@ class JsonLinesReader(FileReader):
 
 class XlsxReader(FileReader):
     formats = (xlsx_format.NAME,)
+
+
+def _beginning(layout: Layout) -> dict[str, int]:
+    return {**layout.start, "records": 0}
 
 
 def _misshapen_rows(records: Records, layout: Layout) -> dict[int, RecordError]:

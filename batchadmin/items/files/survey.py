@@ -17,6 +17,7 @@ from batchadmin.items.files.totals import may_have_totals, totals_records
 from batchadmin.items.values import DecimalRule, JsonRule, NumberRule, Spelling
 
 _BATCH = 2000
+_MOST_MARKS = 64
 _KINDS = ((DecimalRule, "amount"), (NumberRule, "number"), (JsonRule, "json"))
 
 
@@ -32,8 +33,10 @@ def survey(open_file: OpenFile, located: Layout, wanted: Mapping[str, Wanted]) -
     )
     spellings, currencies, has_labels = SpellingSurvey(rules, given), CurrencySurvey(located, wanted), False
     widths: Counter[int] = Counter()
-    for records in _batches(open_file, located):
+    marks: list[dict[str, int]] = []
+    for records, place in _batches(open_file, located):
         widths += records.widths
+        marks.append({**place, "records": widths.total()})
         has_labels = has_labels or may_have_totals(records)
         if not set(records.widths).issubset(allowed):
             records = records.only([index for index, row in enumerate(records.rows) if len(row) in allowed])
@@ -46,20 +49,21 @@ def survey(open_file: OpenFile, located: Layout, wanted: Mapping[str, Wanted]) -
         decimal_mark=spelling.decimal_mark or (None if located.format == csv_format.NAME else "."),
         latest_year=given.latest_year,
         count=widths.total(),
+        marks=marks[: -1 : len(marks) // _MOST_MARKS + 1],
         width=max(allowed, key=widths.__getitem__),
     )
     numbers = [position for position, rule in rules if isinstance(rule, NumberRule)]
     if not has_labels or not numbers:
         return layout
-    rows = (row for records in _batches(open_file, layout) for row in records.rows)
+    rows = (row for records, _ in _batches(open_file, layout) for row in records.rows)
     return replace(layout, totals=totals_records(rows, numbers, layout.decimal_mark, layout.count))
 
 
-def _batches(open_file: OpenFile, layout: Layout) -> Iterator[Records]:
+def _batches(open_file: OpenFile, layout: Layout) -> Iterator[tuple[Records, dict[str, int]]]:
     with open_file() as binary:
         size = binary.seek(0, io.SEEK_END)
         stream: RecordStream = FORMATS[layout.format].Stream(binary, layout, layout.start)
         while records := stream.take(_BATCH):
-            yield records
+            yield records, stream.place
     if stream.place.get("offset", size) != size:
         raise UnreadableInput(f"Reading cannot resume in the middle of {layout.encoding} text; save it as UTF-8.")

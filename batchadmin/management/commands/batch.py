@@ -5,7 +5,7 @@ from batchadmin.definition.registry import all_jobs
 from batchadmin.engine import operations, overview
 from batchadmin.engine.requests import Request
 from batchadmin.errors import InvalidJobParameters
-from batchadmin.management import record_reports, reports
+from batchadmin.management import celery_worker, record_reports, reports
 from batchadmin.management.base import (
     EXIT_FAILED,
     BatchCommand,
@@ -66,6 +66,9 @@ class Command(BatchCommand):
         add("report", "Account for every record of an instance.", takes_id=True).add_argument(
             "--csv", choices=fates.LISTS, help="Print these records instead."
         )
+        add("worker", "Run queued executions and partitions, as a Celery worker.").add_argument(
+            "--concurrency", type=_count, help="How many at once; by default one for each core."
+        )
         finding = add("find", "Say what became of the records with a key.")
         finding.add_argument("key", help="Commas join the parts of a composite key.")
         finding.add_argument("--job", type=storable)
@@ -76,7 +79,9 @@ class Command(BatchCommand):
                 request = Request.to_restart(
                     options["id"], parse_assignments(options["parameters"]), amend=options["amend"]
                 )
-                return self.launch(request, options["plan"], "restart")
+                return self.launch(request, options, "restart")
+            case "worker":
+                celery_worker.serve(options["concurrency"])
             case "jobs":
                 self.emit(*reports.jobs_report(all_jobs()))
             case "list":

@@ -1,19 +1,29 @@
 from argparse import ArgumentParser
+from contextlib import suppress
 from typing import Any
 
-from batchadmin.errors import JobExecutionAlreadyRunning
+from batchadmin.engine.interruption import Interruption, stop_signals
+from batchadmin.engine.partitions.worker import PartitionWorker
+from batchadmin.engine.worker import take_execution
+from batchadmin.errors import NoSuchJob
 from batchadmin.management.base import BatchCommand
-from batchadmin.processes import Process
-from batchadmin.repository import leases
+from batchadmin.management.foreground import log_to_stderr
 
 
 class Command(BatchCommand):
-    help = "Runs an execution that the console or admin created. They call this themselves."
+    help = "Runs work that the console, admin or a partitioned step has handed over. They call this themselves."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("execution", type=int)
+        parser.add_argument("id", type=int, help="An execution's.")
+        parser.add_argument("--partitions-of", action="store_true", help="The id is a step execution's.")
 
     def act(self, options: dict[str, Any]) -> int:
-        if not leases.claim(options["execution"], Process.current()):
-            raise JobExecutionAlreadyRunning(f"Execution {options['execution']} is not waiting for a worker.")
-        return self.run_execution(options["execution"])
+        if not options["partitions_of"]:
+            take_execution(options["id"])
+            return self.run_execution(options["id"])
+        # A job that no batch.py registers is known only to the process that launched it.
+        with stop_signals(Interruption()) as interrupted, log_to_stderr(), suppress(NoSuchJob):
+            worker = PartitionWorker(options["id"], interrupted)
+            while not interrupted.is_set() and worker.run_one():
+                pass
+        return 0

@@ -37,11 +37,11 @@ class Command(BatchCommand):
         if options["settle"] is not None or options["marker"]:
             raise InvalidJobParameters("--settle and --marker belong to --each.")
         request = Request.to_launch(job, given, options["next"], options["corrects"], options["amend"])
-        return self.launch(request, options["plan"], "launch")
+        return self.launch(request, options, "launch")
 
     def _run_each(self, job: Job, given: dict[str, str], options: dict[str, Any]) -> int:
-        if any(options[flag] for flag in ("plan", "next", "corrects", "amend")):
-            raise InvalidJobParameters("--each goes with none of --plan, --next, --corrects and --amend.")
+        if any(options[flag] for flag in ("plan", "next", "corrects", "amend", "queue")):
+            raise InvalidJobParameters("--each goes with none of --plan, --next, --corrects, --amend and --queue.")
         settle = SETTLE_SECONDS if options["settle"] is None else options["settle"]
         if not 0 <= settle <= 86400:
             raise InvalidJobParameters("Give --settle from 0 to 86400 seconds.")

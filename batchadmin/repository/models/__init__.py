@@ -1,10 +1,13 @@
 from batchadmin.repository.models.own import (
     Action,
+    BaseLease,
     Checkpoint,
     ChildLink,
     Failure,
     InstanceSummary,
     Lease,
+    Partition,
+    PartitionLease,
     RunLog,
 )
 from batchadmin.repository.models.records import Amendment, Intent, LedgerPage, Manifest, Reject
@@ -21,6 +24,7 @@ from batchadmin.repository.models.spring import (
 __all__ = [
     "Action",
     "Amendment",
+    "BaseLease",
     "Checkpoint",
     "ChildLink",
     "Failure",
@@ -33,6 +37,8 @@ __all__ = [
     "Lease",
     "LedgerPage",
     "Manifest",
+    "Partition",
+    "PartitionLease",
     "Reject",
     "RunLog",
     "Status",

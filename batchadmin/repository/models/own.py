@@ -56,19 +56,54 @@ class InstanceSummary(RepositoryModel):
         return f"{self.job_name} {self.label}".strip()
 
 
-class Lease(RepositoryModel):
-    """Exists while an execution runs, and covers its children. Deleting it fences the worker out."""
+class BaseLease(RepositoryModel):
+    """Deleting it fences its worker out."""
 
-    execution = models.OneToOneField(JobExecution, models.PROTECT, primary_key=True, related_name="lease")
     token = models.UUIDField(default=uuid.uuid4)
     expires_at = models.DateTimeField()
     host = models.TextField()
     machine = models.TextField(help_text="Tells apart reboots and containers of one host name.")
-    pid = models.IntegerField(null=True, help_text="Empty until a worker takes the execution.")
+    pid = models.IntegerField(null=True, help_text="Empty until a worker takes it.")
     started = models.FloatField(null=True, help_text="Seconds from boot to the start of the process.")
+    queued = models.BooleanField(default=False, help_text="It waits for a worker however long that takes.")
+
+    class Meta(RepositoryModel.Meta):
+        abstract = True
+
+
+class Lease(BaseLease):
+    """Exists while an execution runs, and covers its children."""
+
+    execution = models.OneToOneField(JobExecution, models.PROTECT, primary_key=True, related_name="lease")
 
     def __str__(self) -> str:
         return f"lease of execution {self.pk}"
+
+
+class PartitionLease(BaseLease):
+    step = models.OneToOneField(StepExecution, models.PROTECT, primary_key=True, related_name="lease")
+    under = models.BigIntegerField(help_text="The lease of its execution, with which it ends.")
+
+    class Meta(BaseLease.Meta):
+        db_table = "batchadmin_partition_lease"
+
+    def __str__(self) -> str:
+        return f"lease of step execution {self.pk}"
+
+
+class Partition(RepositoryModel):
+    """One attempt at a share of a step's input. Its checkpoint's cursor begins where the share does."""
+
+    step = models.OneToOneField(StepExecution, models.PROTECT, primary_key=True, related_name="partition")
+    whole = models.ForeignKey(StepExecution, models.PROTECT, related_name="partitions", help_text="It has the sums.")
+    records_before = models.BigIntegerField(null=True, help_text="In pinned input. Others number their own records.")
+    value = models.TextField(help_text="From the job's own list.")
+    stop_asked = models.BooleanField(default=False)
+    failure = models.JSONField(null=True)
+    log = models.JSONField(default=list)
+
+    def __str__(self) -> str:
+        return f"partition of step execution {self.whole_id}"
 
 
 class Checkpoint(RepositoryModel):

@@ -1,0 +1,128 @@
+"""The chunks of one partition. Whatever would depend on which partition came first fails instead."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import replace
+
+from batchadmin.definition.steps import REJECT_RECORDS, ChunkStep
+from batchadmin.engine.chunk_runner import ChunkRunner
+from batchadmin.engine.contexts import encoded_contexts
+from batchadmin.engine.retrying import Tries
+from batchadmin.engine.step_runner import StepRunner
+from batchadmin.engine.verdicts import Verdicts
+from batchadmin.errors import BatchError, RecordConflict, RecordRejected
+from batchadmin.items.chunk import Chunk
+from batchadmin.items.model_writer import ModelWriter
+from batchadmin.manifests.key_set import KeySet
+from batchadmin.repository import database, ledger, steps
+from batchadmin.repository.models import Reject
+from batchadmin.text import quoted
+
+_STORED = ledger.WRITTEN + ledger.AMENDED
+_MOST_CULPRITS = 20
+
+
+class PartitionRunner(ChunkRunner):
+    def __init__(self, step: ChunkStep, runner: StepRunner, tries: Tries) -> None:
+        super().__init__(step, runner, tries)
+        parts = self._history.partitions
+        self._history = parts[self._row.step_name]
+        self._others = {each: name for name, past in parts.items() if past is not self._history for each in past.series}
+        self._job_context = encoded_contexts(self._run)[1]
+        self._listed = set((self._run.params.get(REJECT_RECORDS) or "").split())
+
+    def run(self) -> None:
+        with closing(_KeysElsewhere(list(self._others))) as self._elsewhere:
+            super().run()
+
+    def _begin_table(self, writer: ModelWriter, stack: ExitStack) -> None:
+        super()._begin_table(writer, stack)
+        self._matching = None  # only the whole step can tell which rows are missing
+
+    def _announce(self, position: int, total: int | None) -> None:
+        """The whole step does, for all of them."""
+
+    def _commit(self, chunk: Chunk) -> None:
+        if self._listed and chunk.hold:
+            hold = chunk.hold
+            chunk = replace(chunk, hold=lambda: self._without_listed(hold()))
+        super()._commit(self._without_listed(chunk) if self._listed else chunk)
+
+    def _without_listed(self, chunk: Chunk) -> Chunk:
+        names = {index: self._run._record_name(self._position + index + 1) for index in chunk.indexes}
+        listed = {index: RecordRejected("An operator listed it.") for index in names if names[index] in self._listed}
+        kept = [at for at, index in enumerate(chunk.indexes) if index not in listed]
+        if not listed or self._step.takes_ranges:
+            return chunk
+        items, indexes = [chunk.items[at] for at in kept], [chunk.indexes[at] for at in kept]
+        return replace(chunk, items=items, indexes=indexes, unreadable={**chunk.unreadable, **listed})
+
+    def _limit_for(self, new_rejects: int) -> int:
+        """The other partitions may yet use up the present limit."""
+        return max(self._run.params["max_rejects"] or 0, self._rejected) + new_rejects
+
+    def _judge(self, progress: steps.Progress, verdicts: Verdicts) -> None:
+        if encoded_contexts(self._run)[1] != self._job_context:
+            raise BatchError("A partition changed the job context, which all of them share; use run.context.")
+        if not progress.rejects and not progress.amendments:
+            return
+        self._runner.fence()  # so that no other partition commits from here on
+        self._rejected = self._run.totals(self._step.name).rejected
+        if clashes := list(self._clashes(progress, verdicts))[:_MOST_CULPRITS]:
+            error = RecordConflict(f"{self._describe(clashes[0])}; reject this one, or correct the input.")
+            self._offer_to_reject(error, clashes, len(progress.rejects) + sum(not each.phase for each in clashes))
+            raise error
+        super()._judge(progress, verdicts)
+
+    def _clashes(self, progress: steps.Progress, verdicts: Verdicts) -> Iterator[Reject]:
+        self._elsewhere.is_behind = True
+        for reject in progress.rejects:
+            error = verdicts.error_at(reject.record - self._position - 1)
+            if database.is_duplicate(error) or (
+                isinstance(error, RecordConflict) and self._elsewhere.stored(reject.key)
+            ):
+                yield reject
+        for change in progress.amendments:
+            if self._elsewhere.accepted(change.key):
+                reason = "It would change a row that another record has settled"
+                place = {"record": change.record, "line": change.line, "key": change.key}
+                yield Reject(error_type=RecordConflict.__name__, reason=reason, text=change.after, **place)
+
+    def _describe(self, clash: Reject) -> str:
+        ours = f"{str(clash).capitalize()} in {self._row.step_name}"
+        for step_id, entry, index in ledger.find(clash.key, self._run.job.name):
+            if step_id in self._others and entry.outcomes[index] in ledger.ACCEPTED:
+                theirs = Reject(record=entry.first_record + index, line=entry.lines[index] if entry.lines else None)
+                return (
+                    f"{ours} and {theirs} in {self._others[step_id]} give the key {quoted(clash.key)} "
+                    f"with different content. {clash.reason.rstrip('.')}"
+                )
+        return f"{ours} clashes with a row that another partition may have written: {clash.reason.rstrip('.')}"
+
+
+class _KeysElsewhere:
+    """The keys that the other partitions have committed. They are fetched only once they are asked for."""
+
+    def __init__(self, step_ids: list[int]) -> None:
+        self._step_ids, self._last_page, self.is_behind = step_ids, 0, True
+        self._stored, self._accepted = KeySet(), KeySet()
+
+    def stored(self, key: str) -> bool:
+        self._catch_up()
+        return self._stored.was_accepted(key)
+
+    def accepted(self, key: str) -> bool:
+        return self.stored(key) or self._accepted.was_accepted(key)
+
+    def _catch_up(self) -> None:
+        if self.is_behind:
+            self._last_page, entries = ledger.entries_after(self._last_page, self._step_ids)
+            for entry in entries:
+                self._stored.add(entry, _STORED)
+                if ledger.PRESENT in entry.outcomes:
+                    self._accepted.add(entry)
+        self.is_behind = False
+
+    def close(self) -> None:
+        self._stored.close()
+        self._accepted.close()

@@ -1,0 +1,95 @@
+"""Takes a partition that waits, in whichever process, and records how it ended."""
+
+import logging
+from contextlib import suppress
+from functools import partial
+
+from batchadmin import typed_json
+from batchadmin.definition.job import Job
+from batchadmin.definition.registry import get_job
+from batchadmin.definition.steps import ChunkStep
+from batchadmin.engine.interruption import Interruption
+from batchadmin.engine.outcomes import Stopped, failure_from
+from batchadmin.engine.ownership import PartitionOwnership
+from batchadmin.engine.partitions.runner import PartitionRunner
+from batchadmin.engine.recovery import evidence_of_loss
+from batchadmin.engine.retrying import Tries
+from batchadmin.engine.run import Run
+from batchadmin.engine.run_log import CapturedLog
+from batchadmin.engine.step_runner import StepRunner
+from batchadmin.errors import BatchError, NoSuchJob, OwnershipLost
+from batchadmin.processes import Process
+from batchadmin.repository import database, instances, leases, parameters, partitions, steps
+from batchadmin.repository.models import PartitionLease, Status, StepExecution
+from batchadmin.text import printable
+
+
+class PartitionWorker:
+    def __init__(self, whole_id: int, interrupted: Interruption) -> None:
+        self._whole_id, self._interrupted = whole_id, interrupted
+        self.errors: dict[int, Exception] = {}  # by step execution
+
+    def run_all(self) -> None:
+        while self.run_one():
+            pass
+
+    def run_one(self) -> bool:
+        """False if none waits."""
+        for waiting in leases.of_partitions(self._whole_id):
+            if waiting.process is None:
+                row = steps.get(waiting.id)
+                job, step = self._definition(row)  # before the claim, which leaves it to a worker that knows the job
+                with database.writing(patient=True):
+                    if not leases.claim(row.pk, Process.current(), PartitionLease):
+                        continue
+                    partitions.mark_started(row.pk)
+                with suppress(OwnershipLost):
+                    self._run(job, step, row)
+                return True
+        return False
+
+    def _definition(self, row: StepExecution) -> tuple[Job, ChunkStep]:
+        job, name = get_job(instances.of_execution(row.job_execution_id).job_name), row.partition.whole.step_name
+        for step in job.chunk_steps:
+            if step.name == name:
+                return job, step
+        raise NoSuchJob(f"This worker's {job.name} has no chunk step {name}; deploy the same code everywhere.")
+
+    def _run(self, job: Job, step: ChunkStep, row: StepExecution) -> None:
+        owner, log = PartitionOwnership(row.pk, self._whole_id), CapturedLog(partial(partitions.save_log, row.pk))
+        owner.logs.append(log)
+        status, error = Status.COMPLETED, None
+        with owner.heartbeat():
+            try:
+                summary = instances.get(instances.of_execution(row.job_execution_id).pk)
+                params = parameters.load_all(row.job_execution_id)
+                run = Run.of(job, step.name, summary, params, row.context.decode())
+                run.partition, run._captured = typed_json.loads(row.partition.value), log
+                run._numbering = row.step_name if row.partition.records_before is None else ""
+                runner = StepRunner(run, row, owner, partial(self._raise_if_stopping, row, summary.lease_id))
+                runner.raise_if_stopping()
+                tries = Tries(step.retry, runner)
+                tries.run(lambda: PartitionRunner(step, runner, tries).run())
+            except Stopped:
+                status = Status.STOPPED
+            except BaseException as raised:
+                status, error = Status.FAILED, raised
+            failure = failure_from(error) if error is not None else None
+            if failure and not isinstance(error, BatchError):
+                trace = printable(failure.traceback.rstrip())
+                logging.getLogger("batchadmin").error("%s step %s failed\n%s", job.name, row.step_name, trace)
+            database.drop_broken_connection()
+            log.save()
+            with owner.fenced():
+                partitions.end(row.pk, status, failure, rolled_back=failure is not None)
+        if isinstance(error, Exception):
+            self.errors[row.pk] = error
+        elif error is not None:
+            raise error
+
+    def _raise_if_stopping(self, row: StepExecution, lease_id: int) -> None:
+        database.let_others_write()
+        if self._interrupted.is_set() or partitions.stop_was_asked(row.pk):
+            raise Stopped
+        if instances.stop_was_asked([row.job_execution_id, lease_id]) or evidence_of_loss(leases.holder(lease_id)):
+            raise Stopped
