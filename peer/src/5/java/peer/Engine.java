@@ -6,6 +6,8 @@ import org.springframework.batch.core.JobParameters;
 import org.springframework.batch.core.Step;
 import org.springframework.batch.core.configuration.support.MapJobRegistry;
 import org.springframework.batch.core.explore.support.JobExplorerFactoryBean;
+import org.springframework.batch.core.job.DefaultJobParametersValidator;
+import org.springframework.batch.core.job.builder.JobBuilder;
 import org.springframework.batch.core.launch.support.SimpleJobOperator;
 import org.springframework.batch.core.launch.support.TaskExecutorJobLauncher;
 import org.springframework.batch.core.repository.JobRepository;
@@ -27,7 +29,8 @@ class Engine {
 
     Engine(Database database, boolean json) throws Exception {
         this.database = database;
-        var serializer = json ? new Jackson2ExecutionContextStringSerializer() : new DefaultExecutionContextSerializer();
+        var serializer =
+                json ? new Jackson2ExecutionContextStringSerializer() : new DefaultExecutionContextSerializer();
         var repositories = new JobRepositoryFactoryBean();
         repositories.setDataSource(database.pool);
         repositories.setTransactionManager(database.transactions);
@@ -45,8 +48,12 @@ class Engine {
         operator.setJobExplorer(explorers.getObject());
         operator.setJobRepository(repository);
         operator.setJobLauncher(launcher);
-        operator.setJobRegistry(new MapJobRegistry());
+        operator.setJobRegistry(new MapJobRegistry()); // empty, so a stop travels through the database alone
         operator.afterPropertiesSet();
+    }
+
+    static void require(JobBuilder job, String[] parameters) {
+        job.validator(new DefaultJobParametersValidator(parameters, new String[0]));
     }
 
     JobExecution launch(Job job, JobParameters parameters) throws Exception {

@@ -9,12 +9,17 @@ class CountingReader extends AbstractItemCountingItemStreamItemReader<Long> {
     CountingReader(Chunks chunks) {
         this.chunks = chunks;
         setName("numbers");
-        setMaxItemCount((int) chunks.count());
     }
 
     @Override
     protected Long doRead() {
-        return chunks.read().apply((long) getCurrentItemCount());
+        int number = getCurrentItemCount();
+        try {
+            return number > chunks.count() ? null : chunks.read().apply((long) number);
+        } catch (Chunks.Retryable error) {
+            setCurrentItemCount(number - 1); // or a retry would pass over this number
+            throw error;
+        }
     }
 
     // The count is all the state that it has.

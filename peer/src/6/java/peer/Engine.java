@@ -3,6 +3,8 @@ package peer;
 import org.springframework.batch.core.configuration.support.MapJobRegistry;
 import org.springframework.batch.core.job.Job;
 import org.springframework.batch.core.job.JobExecution;
+import org.springframework.batch.core.job.builder.JobBuilder;
+import org.springframework.batch.core.job.parameters.DefaultJobParametersValidator;
 import org.springframework.batch.core.job.parameters.JobParameters;
 import org.springframework.batch.core.launch.support.TaskExecutorJobOperator;
 import org.springframework.batch.core.repository.JobRepository;
@@ -32,8 +34,12 @@ class Engine {
         repositories.afterPropertiesSet();
         repository = repositories.getObject();
         operator.setJobRepository(repository);
-        operator.setJobRegistry(new MapJobRegistry());
+        operator.setJobRegistry(new MapJobRegistry()); // empty, so a stop travels through the database alone
         operator.afterPropertiesSet();
+    }
+
+    static void require(JobBuilder job, String[] parameters) {
+        job.validator(new DefaultJobParametersValidator(parameters, new String[0]));
     }
 
     JobExecution launch(Job job, JobParameters parameters) throws Exception {
