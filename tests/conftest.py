@@ -13,7 +13,8 @@ from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
 from batchadmin.definition import registry
-from tests.support import HEADER, SHORT_LEASE, receipt, unavailable, wait_for
+from tests.missing import unavailable
+from tests.support import HEADER, SHORT_LEASE, receipt, wait_for
 
 ROOT = Path(__file__).parent.parent
 

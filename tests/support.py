@@ -1,8 +1,6 @@
 import itertools
-import os
 import time
 
-import pytest
 from django import forms
 
 from batchadmin import ChunkStep, CsvReader, FileManifest, Job, ModelWriter, SourceField, TaskStep
@@ -72,10 +70,6 @@ def wait_for(condition, seconds=60):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.02)
     return outcome
-
-
-def unavailable(reason):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 class Faulty:

@@ -9,7 +9,8 @@ from playwright.sync_api import expect, sync_playwright
 from batchadmin import launch
 from jobs.models import Receipt
 from jobs.samples import write_receipts
-from tests.support import entries, receipt, status, unavailable
+from tests.missing import unavailable
+from tests.support import entries, receipt, status
 
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.sqlite_only]
 

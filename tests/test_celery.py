@@ -14,7 +14,8 @@ from django.db.models.functions import Now
 from batchadmin.engine import operations, overview, queue
 from batchadmin.models import InstanceSummary, JobExecution, Lease, PartitionLease, StepExecution
 from tests.conftest import ROOT
-from tests.support import TEN, TESTER, entries, status, unavailable, wait_for
+from tests.missing import unavailable
+from tests.support import TEN, TESTER, entries, status, wait_for
 
 pytestmark = pytest.mark.django_db(transaction=True)
 

@@ -57,6 +57,16 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="JobExecution",
             fields=[
+                ("id", models.BigAutoField(db_column="job_execution_id", primary_key=True, serialize=False)),
+                ("version", models.BigIntegerField(default=0, null=True)),
+                (
+                    "job_instance",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="executions",
+                        to="batchadmin.jobinstance",
+                    ),
+                ),
                 ("create_time", batchadmin.repository.fields.UtcTimestampField()),
                 ("start_time", batchadmin.repository.fields.UtcTimestampField(null=True)),
                 ("end_time", batchadmin.repository.fields.UtcTimestampField(null=True)),
@@ -79,16 +89,6 @@ class Migration(migrations.Migration):
                 ("exit_code", models.CharField(max_length=2500, null=True)),
                 ("exit_message", models.CharField(default="", max_length=2500, null=True)),
                 ("last_updated", batchadmin.repository.fields.UtcTimestampField(null=True)),
-                ("id", models.BigAutoField(db_column="job_execution_id", primary_key=True, serialize=False)),
-                ("version", models.BigIntegerField(default=0, null=True)),
-                (
-                    "job_instance",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT,
-                        related_name="executions",
-                        to="batchadmin.jobinstance",
-                    ),
-                ),
             ],
             options={
                 "db_table": "batch_job_execution",
@@ -133,6 +133,15 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="StepExecution",
             fields=[
+                ("id", models.BigAutoField(db_column="step_execution_id", primary_key=True, serialize=False)),
+                ("version", models.BigIntegerField(default=0)),
+                ("step_name", models.CharField(max_length=100)),
+                (
+                    "job_execution",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT, related_name="steps", to="batchadmin.jobexecution"
+                    ),
+                ),
                 ("create_time", batchadmin.repository.fields.UtcTimestampField()),
                 ("start_time", batchadmin.repository.fields.UtcTimestampField(null=True)),
                 ("end_time", batchadmin.repository.fields.UtcTimestampField(null=True)),
@@ -152,18 +161,6 @@ class Migration(migrations.Migration):
                         null=True,
                     ),
                 ),
-                ("exit_code", models.CharField(max_length=2500, null=True)),
-                ("exit_message", models.CharField(default="", max_length=2500, null=True)),
-                ("last_updated", batchadmin.repository.fields.UtcTimestampField(null=True)),
-                ("id", models.BigAutoField(db_column="step_execution_id", primary_key=True, serialize=False)),
-                ("version", models.BigIntegerField(default=0)),
-                ("step_name", models.CharField(max_length=100)),
-                (
-                    "job_execution",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT, related_name="steps", to="batchadmin.jobexecution"
-                    ),
-                ),
                 ("commit_count", models.BigIntegerField(default=0, null=True)),
                 ("read_count", models.BigIntegerField(default=0, null=True)),
                 ("filter_count", models.BigIntegerField(default=0, null=True)),
@@ -172,6 +169,9 @@ class Migration(migrations.Migration):
                 ("write_skip_count", models.BigIntegerField(default=0, null=True)),
                 ("process_skip_count", models.BigIntegerField(default=0, null=True)),
                 ("rollback_count", models.BigIntegerField(default=0, null=True)),
+                ("exit_code", models.CharField(max_length=2500, null=True)),
+                ("exit_message", models.CharField(default="", max_length=2500, null=True)),
+                ("last_updated", batchadmin.repository.fields.UtcTimestampField(null=True)),
             ],
             options={
                 "db_table": "batch_step_execution",
@@ -182,8 +182,6 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="JobExecutionContext",
             fields=[
-                ("short_context", models.CharField(max_length=2500)),
-                ("serialized_context", models.TextField(null=True)),
                 (
                     "job_execution",
                     models.OneToOneField(
@@ -194,6 +192,8 @@ class Migration(migrations.Migration):
                         to="batchadmin.jobexecution",
                     ),
                 ),
+                ("short_context", models.CharField(max_length=2500)),
+                ("serialized_context", models.TextField(null=True)),
             ],
             options={
                 "db_table": "batch_job_execution_context",
@@ -204,8 +204,6 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="StepExecutionContext",
             fields=[
-                ("short_context", models.CharField(max_length=2500)),
-                ("serialized_context", models.TextField(null=True)),
                 (
                     "step_execution",
                     models.OneToOneField(
@@ -216,6 +214,8 @@ class Migration(migrations.Migration):
                         to="batchadmin.stepexecution",
                     ),
                 ),
+                ("short_context", models.CharField(max_length=2500)),
+                ("serialized_context", models.TextField(null=True)),
             ],
             options={
                 "db_table": "batch_step_execution_context",

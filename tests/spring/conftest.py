@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 import pytest
 from django.db import connection
 
-from tests.support import unavailable
+from tests.missing import unavailable
 
 
 @pytest.fixture(scope="session")

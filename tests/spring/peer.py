@@ -12,7 +12,7 @@ import psycopg
 from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict
 
-from tests.support import unavailable
+from tests.missing import unavailable
 
 VERSIONS = (5, 6)
 PROJECT = Path(__file__).parents[2] / "peer"
