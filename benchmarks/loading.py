@@ -77,6 +77,7 @@ class Bench:
         environment = os.environ | {
             "DJANGO_SETTINGS_MODULE": "benchmarks.settings",
             "BATCHADMIN_HOME": str(self.folder),
+            "PYTHONDONTWRITEBYTECODE": "",  # an installed package is compiled
             "DATABASE_URL": "" if on_sqlite else self.url,
         }
         # A process begins with its parent's peak, so one that has used next to nothing starts it.

@@ -96,7 +96,7 @@ def test_next_starts_a_new_instance_each_time(manage):
 
 
 def test_jobs_and_recover_report(manage):
-    assert "import_receipts\n  identity: manifest_id=\n  options:  source= [chunk_size=]" in manage("batch", "jobs")[1]
+    assert "import_receipts\n  identity: manifest_id=\n  options:  source= [partitions=]" in manage("batch", "jobs")[1]
     assert manage("batch", "recover", "--json") == (0, {"recovered": []})
 
 

@@ -12,7 +12,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from batchadmin import UnreadableInput, launch
-from batchadmin.items.files.csv_columns import split_columns
 from batchadmin.items.files.csv_format import Stream
 from batchadmin.items.files.layout import Layout
 from batchadmin.models import JobInstance, Reject
@@ -257,18 +256,14 @@ def test_reading_resumes_exactly_at_any_offset(rows, ending, encoding, size):
     | st.lists(st.lists(st.text('a,"\r\n ', max_size=3), min_size=2, max_size=2), max_size=5).map(as_csv),
     st.integers(1, 4),
 )
-def test_splitting_by_columns_never_differs_from_the_csv_module(text, size):
-    def read(width):
-        stream, found = stream_of(text.encode(), width=width), []
+def test_how_many_records_are_taken_at_once_changes_nothing(text, size):
+    def read(size):
+        stream, found = stream_of(text.encode()), []
         try:
             while records := stream.take(size):
-                found.append((records.rows, records.lines, list(map(records.text, range(len(records)))), stream.place))
+                found += zip(records.rows, records.lines, map(records.text, range(len(records))), strict=True)
         except UnreadableInput as error:
-            found.append(str(error))
-        return found
+            return str(error)
+        return found, stream.place
 
-    assert read(width=2) == read(width=0)  # with no header to go by, the csv module reads it all
-
-
-def test_a_regular_file_is_split_by_columns():
-    assert split_columns('a,"b, ""c""\nd"\r\n"e",\n', ",", 2, 20) == [["a", "e"], ['b, "c"\nd', ""]]
+    assert read(size) == read(100)

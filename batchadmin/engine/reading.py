@@ -1,8 +1,12 @@
 """Opens any kind of reader as chunks."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from typing import Any
+
+from django.db import connections
 
 from batchadmin.definition.manifests import QueryManifest
 from batchadmin.definition.steps import ChunkStep
@@ -13,10 +17,11 @@ from batchadmin.errors import BatchError, is_no_records_fault
 from batchadmin.items.chunk import Chunk, Share
 from batchadmin.items.files.reader import FileReader
 from batchadmin.items.generator_reader import generator_chunks
+from batchadmin.items.model_writer import ModelWriter
 from batchadmin.items.queryset_reader import QuerySetReader
 from batchadmin.manifests.files import pinned_layout
 from batchadmin.manifests.rows import Selection, pinned_chunks, pinned_shares
-from batchadmin.repository import database
+from batchadmin.repository import database, ledger
 
 
 @contextmanager
@@ -33,7 +38,10 @@ def open_chunks(run: Run, step: ChunkStep, cursor: Any, tries: Tries | None = No
     with ExitStack() as stack:
         if isinstance(reader, FileReader):
             layout = pinned_layout(run.job, run._pinned(), step.name)
-            chunks = _ReadAhead(reader.chunks(stack.enter_context(run.open_source()), layout, cursor, size))
+            in_turn = reader.chunks(stack.enter_context(run.open_source()), layout, cursor, size, _takes_text(step))
+            chunks = _ReadAhead(
+                map(_with_packed_places, in_turn), stack.enter_context(ThreadPoolExecutor(1, "batchadmin-reader"))
+            )
             if not reader.uses_database:
                 run._read_ahead = chunks.fetch
             yield chunks
@@ -49,6 +57,17 @@ def open_chunks(run: Run, step: ChunkStep, cursor: Any, tries: Tries | None = No
             yield _refusing_context_changes(
                 run, generator_chunks(_explaining_skips(step, pairs), size, is_skipped, is_retried)
             )
+
+
+def _takes_text(step: ChunkStep) -> bool:
+    """Whether most records will reach the database without anything having looked at their values."""
+    writer = step.writer
+    is_direct = isinstance(writer, ModelWriter) and not (step.processor or step.skip or writer.update)
+    return is_direct and connections[step.databases[-1]].vendor == "postgresql"
+
+
+def _with_packed_places(chunk: Chunk) -> Chunk:
+    return replace(chunk, packed_places=ledger.pack_places(chunk.keys, chunk.lines))
 
 
 def shares_of(run: Run, step: ChunkStep, wanted: int | Sequence[Any]) -> list[Share]:
@@ -67,24 +86,18 @@ def shares_of(run: Run, step: ChunkStep, wanted: int | Sequence[Any]) -> list[Sh
 
 
 class _ReadAhead(Iterator[Chunk]):
-    """The writer calls `fetch` while the database is busy with its rows. An error waits for its own turn."""
+    """The writer calls `fetch` as the database gets busy with its rows. An error waits for its own turn."""
 
-    def __init__(self, chunks: Iterator[Chunk]) -> None:
-        self._chunks = chunks
-        self._fetched: Chunk | Exception | None = None
+    def __init__(self, chunks: Iterator[Chunk], thread: ThreadPoolExecutor) -> None:
+        self._chunks, self._thread = chunks, thread
+        self._fetched: Future[Chunk] | None = None
 
     def fetch(self) -> None:
-        if self._fetched is None:
-            try:
-                self._fetched = next(self._chunks)
-            except Exception as error:
-                self._fetched = error
+        self._fetched = self._fetched or self._thread.submit(next, self._chunks)
 
     def __next__(self) -> Chunk:
         fetched, self._fetched = self._fetched, None
-        if isinstance(fetched, Exception):
-            raise fetched
-        return fetched or next(self._chunks)
+        return fetched.result() if fetched else next(self._chunks)
 
 
 def _explaining_skips(step: ChunkStep, pairs: Iterable[Any]) -> Iterator[Any]:

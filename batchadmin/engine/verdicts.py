@@ -170,6 +170,7 @@ class Verdicts:
             )
             for index, change in sorted(self._changes.items())
         ]
-        entry = ledger.Entry(position + 1, "".join(outcomes), self._keys, self._chunk.lines)
+        packed = self._chunk.packed_places if self._keys is self._chunk.keys else None
+        entry = ledger.Entry(position + 1, "".join(outcomes), self._keys, self._chunk.lines, packed)
         total = round((position + self._chunk.size) / self._chunk.share) if self._chunk.share else None
         return Progress(self._chunk.cursor, entry, rejects, amendments, total if total and total < _MOST else None)

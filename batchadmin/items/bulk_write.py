@@ -1,7 +1,8 @@
 """Inserts and updates checked values without building model instances."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from datetime import datetime
+from datetime import date, datetime
 from itertools import repeat
 from typing import Any
 
@@ -11,6 +12,9 @@ from django.utils import timezone
 from batchadmin.items.columns import Decimals
 from batchadmin.items.copy_text import copy_text
 from batchadmin.items.model_fields import field_named, is_filled_by_database, is_stamped, storable_fields
+from batchadmin.items.verbatim import Columns, VerbatimColumn
+
+_CopyData = tuple[list[models.Field], str, str | Iterable[Sequence[Any]]]  # the fields, the options and the rows
 
 # Both drivers take these fields' values as they are. A subclass may prepare its own, so types are exact.
 _UNPREPARED = (
@@ -41,17 +45,18 @@ def bulk_insert(
     connection = connections[using]
     quote = connection.ops.quote_name
     fields = [each for each in storable_fields(model) if each.attname in columns or not is_filled_by_database(each)]
-    target = f"{quote(model._meta.db_table)} ({', '.join(quote(str(field.column)) for field in fields)})"
-    values = _values(connection, fields, columns, length)
     with connection.cursor() as cursor:
         if connection.vendor == "postgresql":
-            text = copy_text(values)
+            fields, options, data = _verbatim(connection, fields, columns, length) or _spelled(
+                connection, fields, columns, length
+            )
+            statement = f"COPY {_target(quote, model, fields)} FROM STDIN {options}"
             # Django does not translate the errors of COPY by itself.
-            with connection.wrap_database_errors, cursor.cursor.copy(f"COPY {target} FROM STDIN") as copy:
-                if text is not None:
-                    copy.write(text)
+            with connection.wrap_database_errors, cursor.cursor.copy(statement) as copy:
+                if isinstance(data, str):
+                    copy.write(data)
                 else:
-                    for row in zip(*values, strict=True):
+                    for row in data:
                         copy.write_row(row)
                 meanwhile()
             if (automatic := model._meta.auto_field) and automatic.attname in columns:
@@ -59,8 +64,38 @@ def bulk_insert(
                 cursor.execute(_ADVANCE_SEQUENCE, [max(columns[automatic.attname]), *sequence_of])
         else:
             cursor.executemany(
-                f"INSERT INTO {target} VALUES ({', '.join(['%s'] * len(fields))})", list(zip(*values, strict=True))
+                f"INSERT INTO {_target(quote, model, fields)} VALUES ({', '.join(['%s'] * len(fields))})",
+                list(zip(*_values(connection, fields, columns, length), strict=True)),
             )
+
+
+def _target(quote: Callable[[str], str], model: type[models.Model], fields: Sequence[models.Field]) -> str:
+    return f"{quote(model._meta.db_table)} ({', '.join(quote(str(field.column)) for field in fields)})"
+
+
+def _spelled(connection: Any, fields: list[models.Field], columns: Columns, length: int) -> _CopyData:
+    values = _values(connection, fields, columns, length)
+    return fields, "", copy_text(values) or zip(*values, strict=True)
+
+
+def _verbatim(connection: Any, fields: list[models.Field], columns: Columns, length: int) -> _CopyData | None:
+    """None unless the rows are at hand as CSV text, and every other field has one value for them all."""
+    rows = next((column.rows for column in columns.values() if isinstance(column, VerbatimColumn)), None)
+    if rows is None or not all(isinstance(columns[name], VerbatimColumn) for name in rows.names):
+        return None
+    own = [field for name in rows.names for field in fields if field.attname == name]
+    others, ending = [field for field in fields if field not in own], ""
+    for values in _values(connection, others, columns, length):
+        if type(value := values[0]) not in (str, int, bool, datetime, date, type(None)) or values.count(value) < length:
+            return None
+        ending += rows.separator + ("" if value is None else '"' + str(value).replace('"', '""') + '"')
+    if re.search(r"[\\\r\n]", ending):
+        return None
+    options = [f"FORMAT csv, DELIMITER '{rows.separator}'"]
+    for option, is_null in (("FORCE_NULL", True), ("FORCE_NOT_NULL", False)):
+        if names := [connection.ops.quote_name(field.column) for field in own if field.null is is_null]:
+            options.append(f"{option} ({', '.join(names)})")
+    return own + others, f"({', '.join(options)})", f"{ending}\n".join([*rows.texts, ""])
 
 
 def bulk_update(model: type[models.Model], key: Sequence[str], columns: Mapping[str, Sequence[Any]]) -> None:

@@ -28,6 +28,7 @@ class Chunk:
     unreadable: Mapping[int, Exception] = field(default_factory=dict)
     lines: Sequence[int] | None = None  # of each record
     keys: Sequence[str] | None = None
+    packed_places: Mapping[str, bytes] | None = None  # those two for the ledger, if there was time to spare
     hold: Callable[[], "Chunk"] | None = None  # in the chunk's transaction, locks its rows and reads them again
     check: Callable[[], None] | None = None  # in that transaction, after the work
     whole: Any = None  # what the writer is given instead of the items

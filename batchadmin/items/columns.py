@@ -10,6 +10,7 @@ from typing import Any
 
 from batchadmin.errors import BadValue
 from batchadmin.items.values import UNSTORABLE, DecimalRule, JsonRule, Spelling, TextRule, ValueRule
+from batchadmin.items.verbatim import VerbatimColumn
 
 Converted = tuple[Sequence[Any], dict[int, BadValue]]  # where there is an error, the value means nothing
 
@@ -31,6 +32,8 @@ class Decimals(Sequence[Decimal]):
 
 
 def picked(values: Sequence[Any], positions: Sequence[int]) -> Sequence[Any]:
+    if isinstance(values, VerbatimColumn):
+        return VerbatimColumn(values.rows.only(positions), values.name)
     if isinstance(values, Decimals):
         return Decimals(picked(values.texts, positions))
     return list(map(values.__getitem__, positions))
@@ -65,7 +68,7 @@ def _each_once(convert: Callable[[Any], Any], given: Sequence[Any], may_share: b
         try:
             return convert(value)
         except BadValue as error:
-            return error.with_traceback(None)
+            return BadValue(*error.args)  # without the frames, which hold the whole chunk
 
     if may_share:
         known = {value: attempt(value) for value in set(given)}
@@ -84,13 +87,17 @@ def _fit_as_they_are(rule: TextRule, texts: Sequence[str]) -> bool:
     return (rule.field.blank and not rule.field.null) or all(texts)
 
 
-def _decimals(rule: DecimalRule, texts: Sequence[str], convert_at: Callable[[int], Any]) -> Converted:
-    """Only those that are not spelled exactly as they will be stored need `convert_at`."""
+def exact_spelling(rule: DecimalRule) -> str:
     places = rule.typed_by.decimal_places
     whole = rule.typed_by.max_digits - places
-    exact = rf"-?[0-9]{{1,{whole}}}\.[0-9]{{{places}}}" if places and whole else "(?!)"
+    return rf"-?[0-9]{{1,{whole}}}\.[0-9]{{{places}}}" if places and whole else "(?!)"
+
+
+def _decimals(rule: DecimalRule, texts: Sequence[str], convert_at: Callable[[int], Any]) -> Converted:
+    """Only those that are not spelled exactly as they will be stored need `convert_at`."""
+    exact = exact_spelling(rule)
     joined = "|".join(texts) + "|"
-    if joined.count("|") == len(texts) and re.fullmatch(rf"(?:{exact}\|)*+", joined):
+    if joined.count("|") == len(texts) and re.fullmatch(rf"(?:{exact}\|)*", joined):
         return Decimals(texts), {}
     others = list(compress(range(len(texts)), map(not_, map(re.compile(exact).fullmatch, texts))))
     converted, bad = _each_once(convert_at, others, may_share=False)

@@ -8,39 +8,29 @@ from typing import Any
 from batchadmin.items.columns import Decimals
 
 _ESCAPES = {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"}
-_SPELLED_BY_STR = {int, Decimal, date, type(None)}
-_NULL = "\\N"
+_CELL_END, _ROW_END, _NULL = "\x1f", "\x1e", "\0"  # until the text has been escaped as a whole
+_SPELLED_BY_STR = {str, int, Decimal, date, type(None)}
 
 
 def copy_text(columns: Sequence[Sequence[Any]]) -> str | None:
-    """None if a column holds a kind of value that only the driver can spell."""
-    spelled = []
+    """None if there is a value that only the driver can spell."""
+    spelled, nulls = [], 0
     for column in columns:
-        if (texts := _spelled(column)) is None:
+        if isinstance(column, Decimals):
+            spelled.append(column.texts)
+        elif (kinds := set(map(type, column))) == {str}:
+            spelled.append(column)
+        elif kinds == {date}:
+            spelled.append(list(map({day: str(day) for day in set(column)}.__getitem__, column)))
+        elif kinds <= _SPELLED_BY_STR:
+            spelled.append([_NULL if value is None else str(value) for value in column])
+            nulls += column.count(None)
+        else:
             return None
-        spelled.append(texts)
-    return "\n".join(map("\t".join, zip(*spelled, strict=True))) + "\n"
-
-
-def _spelled(column: Sequence[Any]) -> Sequence[str] | None:
-    if isinstance(column, Decimals):
-        return column.texts
-    kinds = set(map(type, column))
-    if kinds == {date}:
-        return list(map({day: str(day) for day in set(column)}.__getitem__, column))
-    if kinds <= _SPELLED_BY_STR:
-        return [_NULL if value is None else str(value) for value in column]
-    if kinds == {str}:
-        return _escaped(column)
-    if kinds == {str, type(None)} and (texts := _escaped([value or "" for value in column])):
-        return [_NULL if value is None else text for value, text in zip(column, texts, strict=True)]
-    return None
-
-
-def _escaped(texts: Sequence[str]) -> Sequence[str] | None:
-    joined = escaped = "\0".join(texts)
-    for character, escape in _ESCAPES.items():
-        escaped = escaped.replace(character, escape)
-    if len(escaped) == len(joined):
-        return texts
-    return parts if len(parts := escaped.split("\0")) == len(texts) else None
+    rows = len(spelled[0])
+    text = _ROW_END.join(map(_CELL_END.join, zip(*spelled, strict=True))) + _ROW_END
+    if (text.count(_CELL_END), text.count(_ROW_END), text.count(_NULL)) != (rows * (len(spelled) - 1), rows, nulls):
+        return None
+    for character, escape in {**_ESCAPES, _CELL_END: "\t", _ROW_END: "\n", _NULL: "\\N"}.items():
+        text = text.replace(character, escape)
+    return text

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
+from operator import not_
 from typing import Any
 
 from django.db import DataError, IntegrityError, connections, models, router, transaction
@@ -141,12 +143,11 @@ class TableLoad:
         parents = {each: self._stored_parents(each, positions) for each in self._foreign_keys}
         repeated = {key for key, times in Counter(keys).items() if times > 1} if len(set(keys)) < len(keys) else set()
         doubtful = {*known, *repeated} if self._key else set()
-        fresh, outcome, matched = [], Outcome(), set()
-        for position, key in zip(positions, keys, strict=True):
-            if not parents and key not in doubtful and None not in key:
-                fresh.append(position)
-                continue
-            record = {name: values[position] for name, values in self._columns.items()}
+        is_doubtful = [True] * len(keys) if parents or self._has_null_key() else list(map(doubtful.__contains__, keys))
+        fresh, outcome, matched = list(compress(positions, map(not_, is_doubtful))), Outcome(), set()
+        looked_at = list(compress(positions, is_doubtful))
+        for position, *values in zip(looked_at, *self._only(looked_at).values(), strict=True):
+            key, record = keys[position - positions.start], dict(zip(self._columns, values, strict=True))
             stored = known.get(key) if self._key else None
             differing = [name for name in self._compared if not _same(stored[name], record[name])] if stored else []
             if None in key:
@@ -161,12 +162,12 @@ class TableLoad:
                 outcome.amended[position] = Change({name: stored[name] for name in record}, record)
             else:
                 fresh.append(position)
-                for foreign_key, values in parents.items():
-                    values.add(self._own_value(foreign_key, record))
+                for foreign_key, present in parents.items():
+                    present.add(self._own_value(foreign_key, record))
             if position not in outcome.rejected:
                 known[key] = record
                 matched.add(key)
-        return fresh, outcome
+        return sorted(fresh), outcome
 
     def _may_amend(self, key: Key, stored: Mapping[str, Any], differing: list[str]) -> bool:
         """A key that one input gives twice is a conflict: nothing says that the later record is the right one."""

@@ -77,6 +77,7 @@ class BatchCommand(BaseCommand):
 
     def run_from_argv(self, argv: list[str]) -> None:
         # The process is ours. By default the collector would walk each chunk's rows again and again.
+        gc.freeze()
         gc.set_threshold(50_000)
         super().run_from_argv(argv)
 

@@ -698,7 +698,8 @@ class Migration(migrations.Migration):
                 ("key_prefix", models.BinaryField(help_text="What all its keys begin with.", null=True)),
                 ("lowest_key", models.BinaryField(null=True)),
                 ("highest_key", models.BinaryField(null=True)),
-                ("data", models.BinaryField()),
+                ("outcomes", models.BinaryField()),
+                ("places", models.BinaryField(help_text="The keys and lines.")),
             ],
             options={
                 "db_table": "batchadmin_ledger_page",

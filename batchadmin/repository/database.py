@@ -2,10 +2,12 @@
 
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 from django.db import OperationalError, connection, transaction
+from django.db.models import Model
 
 # SQLite's waiting writers poll about every 0.1 s, and starve unless the lock is sometimes free.
 _FREE_SHARE = 0.1
@@ -142,3 +144,35 @@ def brief_lock_wait() -> Iterator[None]:
             yield
         finally:
             cursor.execute(f"PRAGMA busy_timeout = {usual:d}")
+
+
+# For what every chunk does: the ORM takes longer to build these statements than the database to run them.
+
+
+def insert(model: type[Model], **values: Any) -> None:
+    with connection.cursor() as cursor:
+        marks = ", ".join(["%s"] * len(values))
+        cursor.execute(f"INSERT INTO {model._meta.db_table} ({', '.join(values)}) VALUES ({marks})", [*values.values()])
+
+
+def update(model: type[Model], where: Mapping[str, Any], add: Mapping[str, int], **values: Any) -> bool:
+    """False if no row matches."""
+    (changes, given), (conditions, sought) = _equations(model, values), _equations(model, where)
+    changes += (f"{name} = {name} + %s" for name in add)
+    with connection.cursor() as cursor:
+        statement = f"UPDATE {model._meta.db_table} SET {', '.join(changes)} WHERE {' AND '.join(conditions)}"
+        cursor.execute(statement, [*given, *add.values(), *sought])
+        return bool(cursor.rowcount)
+
+
+def exists(model: type[Model], **where: Any) -> bool:
+    conditions, sought = _equations(model, where)
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT 1 FROM {model._meta.db_table} WHERE {' AND '.join(conditions)}", sought)
+        return cursor.fetchone() is not None
+
+
+def _equations(model: type[Model], values: Mapping[str, Any]) -> tuple[list[str], list[Any]]:
+    fields: list[Any] = [model._meta.pk if name == "pk" else model._meta.get_field(name) for name in values]
+    prepared = [field.get_db_prep_save(value, connection) for field, value in zip(fields, values.values(), strict=True)]
+    return [f"{field.column} = %s" for field in fields], prepared

@@ -213,7 +213,7 @@ def supersede(summary: InstanceSummary, successor: InstanceSummary, actor: actio
 
 
 def stop_was_asked(execution_ids: Sequence[int]) -> bool:
-    return JobExecution.objects.filter(pk__in=execution_ids, status=Status.STOPPING).exists()
+    return any(database.exists(JobExecution, pk=each, status=Status.STOPPING) for each in set(execution_ids))
 
 
 def close(

@@ -2,13 +2,15 @@
 
 import json
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from operator import add, sub
 from os.path import commonprefix
+from typing import Any
 
 from django.db.models import Max, QuerySet
 
+from batchadmin.repository import database
 from batchadmin.repository.models import LedgerPage
 
 WRITTEN, PRESENT, AMENDED, FILTERED, REJECTED = "wpafr"
@@ -31,21 +33,23 @@ class Entry:
     outcomes: str  # a letter for each record
     keys: Sequence[str] | None
     lines: Sequence[int] | None
+    packed_places: Mapping[str, bytes] | None = None
 
-    def packed(self, step_id: int) -> LedgerPage:
-        # Less its index, a line number hardly changes, which compresses well.
-        shifts = self.lines and list(map(sub, self.lines, range(len(self.lines))))
-        keys = {}
-        if self.keys:
-            lowest, highest = _sortable(min(self.keys)), _sortable(max(self.keys))
-            prefix = commonprefix([lowest, highest])[:_LONGEST_PREFIX]  # noqa: RUF071 (these are not paths)
-            keys = {"key_prefix": prefix, "lowest_key": lowest, "highest_key": highest}
-        return LedgerPage(
-            step_id=step_id,
-            first_record=self.first_record,
-            **keys,
-            data=zlib.compress(json.dumps([self.outcomes, self.keys, shifts], separators=(",", ":")).encode(), 1),
-        )
+    def save(self, step_id: int) -> None:
+        page = self.packed_places or pack_places(self.keys, self.lines)
+        outcomes = zlib.compress(self.outcomes.encode(), 1)
+        database.insert(LedgerPage, step_id=step_id, first_record=self.first_record, outcomes=outcomes, **page)
+
+
+def pack_places(keys: Sequence[str] | None, lines: Sequence[int] | None) -> dict[str, bytes]:
+    # Less its index, a line number hardly changes, which compresses well.
+    shifts = lines and list(map(sub, lines, range(len(lines))))
+    columns: dict[str, Any] = {"places": zlib.compress(json.dumps([keys, shifts], separators=(",", ":")).encode(), 1)}
+    if keys:
+        lowest, highest = _sortable(min(keys)), _sortable(max(keys))
+        prefix = commonprefix([lowest, highest])[:_LONGEST_PREFIX]  # noqa: RUF071 (these are not paths)
+        columns |= {"key_prefix": prefix, "lowest_key": lowest, "highest_key": highest}
+    return columns
 
 
 def _sortable(key: str) -> bytes:
@@ -57,8 +61,8 @@ def _unpacked(pages: QuerySet[LedgerPage], containing: bytes = b"") -> Iterator[
     ids = sorted(pages.values_list("pk", flat=True))
     for start in range(0, len(ids), _PAGES_PER_QUERY):
         for page in LedgerPage.objects.filter(pk__in=ids[start : start + _PAGES_PER_QUERY]).order_by("pk"):
-            if containing in (data := zlib.decompress(page.data)):
-                outcomes, keys, shifts = json.loads(data)
+            if containing in (data := zlib.decompress(page.places)):
+                outcomes, (keys, shifts) = zlib.decompress(page.outcomes).decode(), json.loads(data)
                 lines = shifts and list(map(add, shifts, range(len(shifts))))
                 yield page.step_id, Entry(page.first_record, outcomes, keys, lines)
 

@@ -1,7 +1,7 @@
 """Step executions: their history, their start, and what commits with each piece of their work."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from batchadmin import typed_json
 from batchadmin.items.bulk_write import bulk_insert
-from batchadmin.repository import ledger
+from batchadmin.repository import database, ledger
 from batchadmin.repository.counts import Counts
 from batchadmin.repository.models import (
     Amendment,
@@ -158,29 +158,22 @@ def save_progress(step_id: int, progress: Progress, exit_code: str) -> None:
     estimate = {"total": progress.estimated_total, "estimated": True} if progress.estimated_total else {}
     add_counts(step_id, progress, cursor=typed_json.dumps(progress.cursor), exit_code=exit_code, **estimate)
     if outcomes:
-        progress.entry.packed(step_id).save(using=DEFAULT_DB_ALIAS)
-    for reject in progress.rejects:
-        reject.step_id = step_id
-    Reject.objects.bulk_create(progress.rejects, batch_size=1000)
+        progress.entry.save(step_id)
+    _save_all(step_id, progress.rejects)
     save_amendments(step_id, progress.amendments)
 
 
 def add_counts(step_id: int, progress: Progress, **checkpoint: Any) -> None:
     outcomes, skips = progress.entry.outcomes, Counter(reject.phase for reject in progress.rejects)
-    _update(
-        step_id,
-        commit_count=F("commit_count") + 1,
-        read_count=F("read_count") + (len(outcomes) - skips[Reject.Phase.READ]),
-        write_count=F("write_count") + outcomes.count(ledger.WRITTEN),
-        filter_count=F("filter_count") + outcomes.count(ledger.FILTERED),
-        **{f"{phase}_skip_count": F(f"{phase}_skip_count") + count for phase, count in skips.items()},
-    )
-    Checkpoint.objects.filter(pk=step_id).update(
-        position=F("position") + len(outcomes),
-        present_count=F("present_count") + outcomes.count(ledger.PRESENT),
-        amended_count=F("amended_count") + outcomes.count(ledger.AMENDED),
-        **checkpoint,
-    )
+    counts = {
+        "commit_count": 1,
+        "read_count": len(outcomes) - skips[Reject.Phase.READ],
+        "write_count": outcomes.count(ledger.WRITTEN),
+        "filter_count": outcomes.count(ledger.FILTERED),
+    }
+    _update(step_id, counts | {f"{phase}_skip_count": count for phase, count in skips.items()})
+    own_counts = {"present_count": outcomes.count(ledger.PRESENT), "amended_count": outcomes.count(ledger.AMENDED)}
+    database.update(Checkpoint, {"pk": step_id}, {"position": len(outcomes), **own_counts}, **checkpoint)
 
 
 def lock_if_open(step_id: int) -> bool:
@@ -188,14 +181,18 @@ def lock_if_open(step_id: int) -> bool:
 
 
 def count_rollbacks(step_id: int, rollbacks: int) -> bool:
-    return _update(step_id, rollback_count=F("rollback_count") + rollbacks)
+    return _update(step_id, {"rollback_count": rollbacks})
 
 
 def save_amendments(step_id: int, amendments: Sequence[Amendment]) -> None:
-    if amendments:
-        names = ("kind", "key", "record", "line", "before", "after")
-        columns = {name: [getattr(each, name) for each in amendments] for name in names}
-        bulk_insert(Amendment, {"step_id": [step_id] * len(amendments), **columns}, len(amendments), DEFAULT_DB_ALIAS)
+    _save_all(step_id, amendments)
+
+
+def _save_all(step_id: int, rows: Sequence[Reject] | Sequence[Amendment]) -> None:
+    if rows:
+        names = [field.attname for field in rows[0]._meta.fields if not field.primary_key]
+        columns = {name: [getattr(each, name) for each in rows] for name in names} | {"step_id": [step_id] * len(rows)}
+        bulk_insert(type(rows[0]), columns, len(rows), DEFAULT_DB_ALIAS)
 
 
 def forget_missing(step_ids: Sequence[int]) -> None:
@@ -223,10 +220,10 @@ def close(step_id: int, status: Status, message: str, rolled_back: bool) -> bool
     """Ends a step that did not complete. False if it had ended already."""
     return _update(
         step_id,
+        {"rollback_count": int(rolled_back)},
         status=status,
         exit_code=Status.STOPPED if status == Status.STOPPED else Status.FAILED,
         exit_message=message[:TEXT_LENGTH],
-        rollback_count=F("rollback_count") + int(rolled_back),
         end_time=timezone.now(),
     )
 
@@ -239,6 +236,8 @@ def give_up(instance_id: int, names: Sequence[str]) -> None:
     )
 
 
-def _update(step_id: int, **columns: Any) -> bool:
-    open_step = StepExecution.objects.filter(pk=step_id, status=Status.STARTED)
-    return bool(open_step.update(version=F("version") + 1, last_updated=timezone.now(), **columns))
+def _update(step_id: int, add: Mapping[str, int] | None = None, **columns: Any) -> bool:
+    open_step = {"pk": step_id, "status": Status.STARTED}
+    return database.update(
+        StepExecution, open_step, {"version": 1, **(add or {})}, last_updated=timezone.now(), **columns
+    )

@@ -45,6 +45,19 @@ class Specimen(models.Model):
     grade = models.CharField(max_length=1, choices=[("A", "A"), ("B", "B")], blank=True)
 
 
+class Parcel(models.Model):
+    """Each field of a kind that can go from a file to PostgreSQL as text."""
+
+    code = models.CharField(primary_key=True, max_length=4)
+    short = models.CharField(max_length=3)
+    blank = models.TextField(blank=True)
+    absent = models.CharField(max_length=5, null=True)
+    price = models.DecimalField(max_digits=4, decimal_places=2, null=True)
+    day = models.DateField(null=True)
+    count = models.IntegerField()
+    origin = models.CharField(max_length=9, default='a "b", c', editable=False)
+
+
 class Ledger(models.Model):
     balance = models.DecimalField(max_digits=20, decimal_places=2)
 

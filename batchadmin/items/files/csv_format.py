@@ -2,25 +2,29 @@
 
 import csv
 import io
-import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
-from itertools import accumulate, compress, repeat
-from operator import contains
+from itertools import chain, compress, pairwise, repeat
+from operator import add, attrgetter, itemgetter
 from typing import Any, BinaryIO
 
 from batchadmin.errors import UnreadableInput
-from batchadmin.items.files.csv_columns import split_columns
 from batchadmin.items.files.header import MAX_HEADER_LINE, Row, Wanted, find_header
-from batchadmin.items.files.layout import MAX_BATCH_LENGTH, MAX_RECORD_LENGTH, Layout, OpenFile, Records, too_long
+from batchadmin.items.files.layout import (
+    MAX_BATCH_LENGTH,
+    MAX_RECORD_LENGTH,
+    Layout,
+    OpenFile,
+    Records,
+    is_empty,
+    too_long,
+)
 from batchadmin.items.files.lines import byte_length, first_lines, read_blocks
 
 NAME = "CSV"
 SEPARATORS = (",", ";", "\t", "|")
 
 _LONGEST_RUN_ON = 50  # lines
-_PATIENCE = 5
 
 
 def _parse_rows(lines: Iterable[str], separator: str, strict: bool = True) -> Any:
@@ -56,112 +60,111 @@ class Stream:
         self._layout, self._offset, self._line = layout, place["offset"], place["line"]
         self._blocks = read_blocks(binary, layout.encoding)
         self._ahead: list[str] = []  # lines that are read, and not yet taken
-        self._irregular_batches = 0
+        self._length = 0  # of what has been read for this batch
 
     @property
     def place(self) -> dict[str, Any]:
         return {"offset": self._offset, "line": self._line}
 
     def take(self, count: int) -> Records:
-        # A file that has been irregular again and again is not worth the attempt.
-        if self._irregular_batches < _PATIENCE and (regular := self._take_columns(count)):
-            self._irregular_batches = 0
-            return regular
-        self._irregular_batches += 1
-        while not (records := self._take_rows(count)) and self._read_ahead(1):
+        while (records := self._take(count)) is None:
             pass
         return records
 
-    def _read_ahead(self, lines: int) -> bool:
-        """False if there are not that many, within the length of one batch."""
-        room = MAX_BATCH_LENGTH
-        while len(self._ahead) < lines and room > 0 and (block := next(self._blocks, "")):
-            self._ahead += io.StringIO(block, newline="").readlines()
-            room -= len(block)
-        return len(self._ahead) >= lines
-
-    def _take_columns(self, count: int) -> Records | None:
-        layout, taken, texts = self._layout, 0, list[str]()
-        columns: list[list[str]] = [[] for _ in layout.header]
-        while columns and (wanted := count - len(columns[0])):
-            self._read_ahead(taken + wanted + _LONGEST_RUN_ON)
-            if not (lines := self._ahead[taken : taken + wanted]):
+    def look_ahead(self, count: int, match: Callable[[str], list[Any] | None]) -> tuple[list[Any], int] | None:
+        """What `match` finds in the next `count` rows, and how many lines they have. Nothing is taken."""
+        found: list[Any] = []
+        lines = length = 0
+        while wanted := count - len(found):
+            while len(self._ahead) < lines + wanted + _LONGEST_RUN_ON and (block := next(self._blocks, "")):
+                self._ahead += io.StringIO(block, newline="").readlines()
+                if (length := length + len(block)) > MAX_BATCH_LENGTH // 2:
+                    return None
+            if not (run := self._ahead[lines : lines + wanted]):
                 break
-            text = "".join(lines)
-            if text.count('"') % 2:  # the last record runs on
-                for line in self._ahead[taken + wanted : taken + wanted + _LONGEST_RUN_ON]:
-                    lines.append(line)
-                    if line.count('"') % 2:
-                        break
-                text = "".join(lines)
-            is_short = sum(map(len, texts)) + len(text) <= MAX_BATCH_LENGTH
-            found = is_short and split_columns(text, layout.separator, len(columns), max(map(len, lines)))
-            if not found:
-                return None
-            for column, cells in zip(columns, found, strict=True):
-                column += cells
-            taken += len(lines)
-            texts.append(text)
-        if not taken:
-            return None
-        first, source = self._line, "".join(texts)
-        taken_lines, starts = self._advance(taken, source), cache(lambda: _first_lines(columns, first, taken))
-        return Records(lambda index: self._text_at(taken_lines, starts()[index] - first), None, columns, starts, source)
-
-    def _take_rows(self, count: int) -> Records:
-        rows: list[list[str]] = []
-        starts: list[int] = []
-        first, start, length, row_began = self._line, 0, 0, 0
-
-        def lines() -> Iterator[str]:
-            """The csv module limits a field, but would gather a record of any length."""
-            nonlocal length
-            for index in itertools.count():
-                if index == len(self._ahead) and not self._read_ahead(index + 1):
-                    return
-                length += len(line := self._ahead[index])
-                if length - row_began > MAX_RECORD_LENGTH:
-                    raise too_long(f"The record at line {first + start:,}")
-                yield line
-
-        reader = _parse_rows(lines(), self._layout.separator)
-        try:
-            for row in reader:
-                if row and (row[0].strip() or "".join(row).strip()):
-                    rows.append(row)
-                    starts.append(first + start)
-                start, row_began = reader.line_num, length
-                if len(rows) == count or length > MAX_BATCH_LENGTH:
+            text, end = "".join(run), lines + len(run)
+            is_open = text.count('"') % 2
+            for line in self._ahead[end : end + _LONGEST_RUN_ON] if is_open else ():  # the last row runs on
+                text, end = text + line, end + 1
+                if line.count('"') % 2:
                     break
-        except csv.Error as error:
-            raise UnreadableInput(
-                f"The record at line {first + start:,} is not valid CSV ({error}); "
-                "look for a quote that is not closed or not doubled."
-            ) from None
-        source = "".join(self._ahead[:start])
-        taken = self._advance(start, source)
-        return Records(lambda index: self._text_at(taken, starts[index] - first), rows, None, lambda: starts, source)
+            if (matches := match(text)) is None:
+                return None
+            found, lines = found + matches, end
+        return found, lines
 
-    def _advance(self, lines: int, source: str) -> list[str]:
+    def skip(self, lines: int) -> None:
+        source = "".join(self._ahead[:lines])
         self._offset += byte_length(source, self._layout.encoding, self._line)
         self._line += lines
-        taken, self._ahead = self._ahead[:lines], self._ahead[lines:]
-        return taken
+        del self._ahead[:lines]
+
+    def records_of(self, texts: Sequence[str]) -> Records:
+        return Records(texts.__getitem__, list(_parse_rows(texts, self._layout.separator)))
+
+    def _take(self, count: int) -> Records | None:
+        """None after a whole batch of empty rows. Nothing here runs Python code for each row of a usual file."""
+        parsed: list[Any] = []  # each row, and then the number of lines up to its end
+        tickets: list[None] = []  # one for each row that is still wanted
+        first, rows, starts = self._line, list[list[str]](), list[int]()
+        self._length = 0
+        reader = _parse_rows(chain.from_iterable(self._runs_of_lines(parsed, tickets)), self._layout.separator)
+        line_numbers = map(attrgetter("line_num"), repeat(reader))
+        while len(rows) < count and self._length <= MAX_BATCH_LENGTH:
+            known, tickets[:] = len(parsed), [None] * (count - len(rows))
+            try:
+                parsed += chain.from_iterable(map(itemgetter(1, 2), zip(tickets, reader, line_numbers, strict=False)))
+            except csv.Error as error:
+                raise UnreadableInput(
+                    f"The record at line {self._next_line(parsed):,} is not valid CSV ({error}); "
+                    "look for a quote that is not closed or not doubled."
+                ) from None
+            if not (found := parsed[known::2]):
+                break
+            begins = [parsed[known - 1] if known else 0, *parsed[known + 1 : -1 : 2]]
+            if not (all(found) and all(map(str.strip, map(itemgetter(0), found)))):
+                are_filled = [not is_empty(row) for row in found]
+                found, begins = list(compress(found, are_filled)), list(compress(begins, are_filled))
+            rows += found
+            starts += begins
+        taken, source = self._advance(parsed[1::2])
+        if not rows and self._length > MAX_BATCH_LENGTH:
+            return None
+        return Records(
+            lambda index: self._text_at(taken, starts[index]),
+            rows,
+            lambda: list(map(add, starts, repeat(first))),
+            source,
+        )
+
+    def _runs_of_lines(self, parsed: list[Any], tickets: list[None]) -> Iterator[list[str]]:
+        """The csv module limits a field, but would gather a record, or a batch, of any length."""
+        yield self._ahead.copy()
+        unfinished = 0
+        for block in self._blocks:
+            self._ahead += (lines := io.StringIO(block, newline="").readlines())
+            self._length += len(block)
+            if self._length > MAX_BATCH_LENGTH:
+                tickets.clear()
+            known = len(parsed)
+            yield lines
+            unfinished = unfinished + len(block) if len(parsed) == known else 0
+            if unfinished > MAX_RECORD_LENGTH:
+                raise too_long(f"The record at line {self._next_line(parsed):,}")
+
+    def _next_line(self, parsed: list[Any]) -> int:
+        return self._line + int(parsed[-1] if parsed else 0)
+
+    def _advance(self, ends: list[int]) -> tuple[list[str], str]:
+        taken = self._ahead[: ends[-1] if ends else 0]
+        source = "".join(taken)
+        for start, end in pairwise([0, *ends]) if len(source) > MAX_RECORD_LENGTH else ():
+            if sum(map(len, taken[start:end])) > MAX_RECORD_LENGTH:
+                raise too_long(f"The record at line {self._line + start:,}")
+        self.skip(len(taken))
+        return taken, source
 
     def _text_at(self, lines: list[str], start: int) -> str:
         reader = _parse_rows(map(lines.__getitem__, range(start, len(lines))), self._layout.separator)
         next(reader)
         return "".join(lines[start : start + reader.line_num]).rstrip("\r\n")
-
-
-def _first_lines(columns: Sequence[Sequence[str]], first: int, lines: int) -> list[int]:
-    heights = [1] * len(columns[0])
-    unexplained = lines - len(heights)
-    for column in reversed(columns):  # long text tends to come last
-        for ending in "\n\r" if unexplained else "":
-            for index in compress(range(len(column)), map(contains, column, repeat(ending)) if unexplained else ()):
-                cell = column[index]
-                breaks = cell.count(ending) - (cell.count("\r\n") if ending == "\r" else 0)
-                heights[index] += breaks
-                unexplained -= breaks
-    return list(accumulate(heights[:-1], initial=first))

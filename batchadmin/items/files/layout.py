@@ -47,23 +47,22 @@ class Layout:
 
 
 class Records:
-    """Rows that are not empty. They are held as rows or as columns, and the other view is made when it is asked for."""
+    """Rows that are not empty."""
 
     def __init__(
         self,
         text: Callable[[int], str],
-        rows: list[list[str]] | None = None,
-        columns: Sequence[Sequence[str]] | None = None,
+        rows: list[list[str]],
         find_lines: Callable[[], list[int]] = list,
         source: str = "",
     ) -> None:
         self.text = text  # a row as the file has it
         self.source = source  # all their text, where the format has it at hand
         self.faults: dict[int, str] = {}  # by row, why its cells cannot be trusted
-        self._rows, self._columns, self._find_lines = rows, columns, find_lines
+        self.rows, self._find_lines = rows, find_lines
 
     def __len__(self) -> int:
-        return len(self._columns[0] if self._columns else self.rows)
+        return len(self.rows)
 
     @cached_property
     def lines(self) -> list[int]:
@@ -71,22 +70,15 @@ class Records:
         return self._find_lines()
 
     @cached_property
-    def rows(self) -> list[list[str]]:
-        return self._rows if self._rows is not None else list(map(list, zip(*self._columns or (), strict=True)))
-
-    @cached_property
     def widths(self) -> Counter[int]:
-        return Counter({len(self._columns): len(self)} if self._columns else map(len, self.rows))
+        found = set(map(len, self.rows))
+        return Counter({found.pop(): len(self)} if len(found) == 1 else map(len, self.rows))
 
     def column(self, position: int) -> Sequence[str]:
-        return self._columns[position] if self._columns else list(map(itemgetter(position), self.rows))
-
-    def cell(self, index: int, position: int) -> str:
-        """Empty if the row is too short."""
-        return self._columns[position][index] if self._columns else "".join(self.rows[index][position : position + 1])
+        return list(map(itemgetter(position), self.rows))
 
     def example(self, index: int, position: int) -> str:
-        return f"{quoted(self.cell(index, position).strip())} at line {self.lines[index]:,}"
+        return f"{quoted(self.rows[index][position].strip())} at line {self.lines[index]:,}"
 
     def only(self, indexes: Sequence[int]) -> "Records":
         return Records(

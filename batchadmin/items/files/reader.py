@@ -1,5 +1,4 @@
-from bisect import bisect
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from operator import itemgetter
@@ -8,26 +7,22 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Self
 from django import forms
 from django.db import models
 
-from batchadmin.errors import BadValue, BatchError, InvalidJobParameters, RecordError
-from batchadmin.items.chunk import CheckedColumns, Chunk, Share, even_ranges
-from batchadmin.items.columns import convert_column, picked
+from batchadmin.errors import BatchError, InvalidJobParameters
+from batchadmin.items.chunk import Chunk, Share, even_ranges
 from batchadmin.items.files import csv_format, jsonl_format, xlsx_format
-from batchadmin.items.files.currencies import CURRENCY_FIELD, contradictions
+from batchadmin.items.files.conversion import Conversion
 from batchadmin.items.files.formats import FORMATS, format_of
-from batchadmin.items.files.header import Wanted, named_width
-from batchadmin.items.files.layout import Layout, OpenFile, Records, RecordStream
+from batchadmin.items.files.header import Wanted
+from batchadmin.items.files.layout import Layout, OpenFile, RecordStream
 from batchadmin.items.files.lookup import Lookup
 from batchadmin.items.files.options import FILE_OPTIONS, parse_columns
 from batchadmin.items.files.survey import survey
-from batchadmin.items.keys import key_text, key_texts
 from batchadmin.items.model_fields import field_among, needs_a_value, storable_fields, unbound_fields
-from batchadmin.items.values import DecimalRule, Spelling, ValueRule, rule_for
-from batchadmin.text import counted, printable, storable
+from batchadmin.items.values import ValueRule, rule_for
 
 if TYPE_CHECKING:
     from batchadmin.items.model_writer import ModelWriter
 
-_LONGEST_BAD_KEY = 200
 _PASSED_AT_ONCE = 5000
 _RECORDS = itemgetter("records")
 
@@ -134,75 +129,20 @@ class FileReader:
                     left -= passed
                 yield Share({**stream.place, "records": before, "until": until}, before, until - before)
 
-    def chunks(self, binary: BinaryIO, layout: Layout, cursor: Any, size: int) -> Iterator[Chunk]:
+    def chunks(self, binary: BinaryIO, layout: Layout, cursor: Any, size: int, verbatim: bool) -> Iterator[Chunk]:
+        """With `verbatim`, for a writer that seldom looks at a value, items are converted only if it does."""
         cursor = cursor or _beginning(layout)
         stream: RecordStream = FORMATS[layout.format].Stream(binary, layout, cursor)
+        rules = {name: self._rule(self._field(name)) for name in layout.positions}
+        conversion = Conversion(self.model, layout, rules, self._key, self._lookups, self._record_number, verbatim)
         done, until, last = cursor["records"], cursor.get("until", layout.count), False
         while not last:
-            records = stream.take(min(size, until - done) or 1)
-            before, done = done, done + len(records)
-            last = done >= until or not records
+            chunk = conversion.take(stream, min(size, until - done) or 1, done)
+            done += chunk.size
+            last = done >= until or not chunk.size
             if (last and done != until) or (done == layout.count and stream.take(1)):
                 raise BatchError(f"The file does not give the {layout.count:,} records that its manifest counts.")
-            items, indexes, errors = self._convert(records, layout, before)
-            keys = self._keys(records, layout, before, items, errors)
-            place = {**cursor, **stream.place, "records": done}
-            yield Chunk(items, indexes, place, last, records.text, errors, records.lines, keys)
-
-    def _convert(
-        self, records: Records, layout: Layout, done: int
-    ) -> tuple[CheckedColumns, Sequence[int], dict[int, RecordError]]:
-        errors: dict[int, RecordError] = {index: BadValue(fault) for index, fault in records.faults.items()}
-        errors |= _misshapen_rows(records, layout)
-        errors |= _rows_that_are_not_records(records, layout, done)
-        indexes: Sequence[int] = range(len(records))
-        if errors:
-            indexes = [index for index in indexes if index not in errors]
-            records = records.only(indexes)
-        if not indexes:
-            return CheckedColumns(self.model, {}, 0), [], errors
-
-        cells = {position: records.column(position) for position in layout.positions.values()}
-        spelling = Spelling(layout.date_order, layout.decimal_mark, layout.latest_year, signs_are_checked=True)
-        columns: dict[str, Sequence[Any]] = {}
-        for name, position in layout.positions.items():
-            rule = self._rule(field := self._field(name))
-            columns[name], bad = convert_column(rule, cells[position], spelling)
-            if field in self._lookups:
-                columns[name], unknown = self._lookups[field].resolve(columns[name])
-                bad = unknown | bad
-            faults: dict[int, object] = {**bad}
-            if isinstance(rule, DecimalRule) and CURRENCY_FIELD in layout.positions:
-                faults = {**contradictions(cells[position], cells[layout.positions[CURRENCY_FIELD]]), **bad}
-            for row, fault in faults.items():
-                errors.setdefault(indexes[row], BadValue(f"column {printable(layout.header[position])}: {fault}"))
-        if self._record_number:
-            columns[self._record_number.attname] = [done + index + 1 for index in indexes]
-        if errors:
-            good = [row for row, index in enumerate(indexes) if index not in errors]
-            columns = {name: picked(values, good) for name, values in columns.items()}
-            indexes = picked(indexes, good)
-        return CheckedColumns(self.model, columns, len(indexes)), indexes, errors
-
-    def _keys(
-        self, records: Records, layout: Layout, done: int, items: CheckedColumns, unreadable: Iterable[int]
-    ) -> Sequence[str] | None:
-        names = [field.attname for field in self._key]
-        if not names or any(
-            field.attname not in layout.positions and field != self._record_number for field in self._key
-        ):
-            return None
-        keys = key_texts([items.columns.get(name, ()) for name in names])
-        # A record that could not be read still goes by the key that it gives.
-        for index in sorted(unreadable):
-            given = [
-                storable(records.cell(index, layout.positions[name]).strip()[:_LONGEST_BAD_KEY])
-                if name in layout.positions
-                else done + index + 1
-                for name in names
-            ]
-            keys.insert(index, key_text(given))
-        return keys
+            yield replace(chunk, cursor={**cursor, **stream.place, "records": done}, last=last)
 
 
 class CsvReader(FileReader):
@@ -219,27 +159,3 @@ class XlsxReader(FileReader):
 
 def _beginning(layout: Layout) -> dict[str, int]:
     return {**layout.start, "records": 0}
-
-
-def _misshapen_rows(records: Records, layout: Layout) -> dict[int, RecordError]:
-    """Rows whose values may have slipped into the wrong columns, as an unquoted 1,234.50 makes them."""
-    named = named_width(layout.header)
-    if set(records.widths) == {named} == {layout.width}:
-        return {}
-    return {
-        index: BadValue(f"it has {counted(len(row), 'field')}, and the header names {named}")
-        for index, row in enumerate(records.rows)
-        if len(row) != layout.width or "".join(row[named:]).strip()
-    }
-
-
-def _rows_that_are_not_records(records: Records, layout: Layout, done: int) -> dict[int, RecordError]:
-    totals = layout.totals[bisect(layout.totals, done) : bisect(layout.totals, done + len(records))]
-    errors: dict[int, RecordError] = {
-        record - done - 1: BadValue("this looks like a totals row, not a record") for record in totals
-    }
-    first = layout.header[0]
-    for index, row in enumerate(records.rows if first in "".join(records.column(0)) else ()):
-        if first in row[0] and [cell.strip("\ufeff \t") for cell in row] == layout.header:
-            errors[index] = BadValue("this repeats the header")
-    return errors

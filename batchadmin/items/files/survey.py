@@ -16,7 +16,7 @@ from batchadmin.items.files.spelling import SpellingSurvey
 from batchadmin.items.files.totals import may_have_totals, totals_records
 from batchadmin.items.values import DecimalRule, JsonRule, NumberRule, Spelling
 
-_BATCH = 2000
+_BATCH = 1000  # few enough to stay in the processor's cache
 _MOST_MARKS = 64
 _KINDS = ((DecimalRule, "amount"), (NumberRule, "number"), (JsonRule, "json"))
 

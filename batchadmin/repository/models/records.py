@@ -113,7 +113,8 @@ class LedgerPage(RepositoryModel):
     key_prefix = models.BinaryField(null=True, help_text="What all its keys begin with.")
     lowest_key = models.BinaryField(null=True)
     highest_key = models.BinaryField(null=True)
-    data = models.BinaryField()
+    outcomes = models.BinaryField()
+    places = models.BinaryField(help_text="The keys and lines.")
 
     class Meta(RepositoryModel.Meta):
         db_table = "batchadmin_ledger_page"
