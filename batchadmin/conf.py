@@ -1,8 +1,10 @@
 """The settings that batchadmin reads, with their defaults."""
 
 import os
+from collections.abc import Mapping
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 from django.conf import settings
 from django.core.files.storage import FileSystemStorage, Storage, storages
@@ -47,3 +49,7 @@ def broker_url() -> str:
 def partition_processes() -> int:
     """How many of a step's partitions run at once, without a broker."""
     return int(getattr(settings, "BATCHADMIN_PARTITION_PROCESSES", 0) or os.cpu_count() or 1)
+
+
+def spring_repositories() -> Mapping[str, Mapping[str, Any]]:
+    return getattr(settings, "BATCHADMIN_SPRING", {})

@@ -29,6 +29,10 @@ class NoSuchInstance(Refusal):
     exit_code = 2
 
 
+class NoSuchRepository(Refusal):
+    exit_code = 2
+
+
 class UnreadableInput(Refusal):
     exit_code = 2
 
@@ -79,6 +83,10 @@ class DuplicateInput(Refusal):
 
 class OutcomeUnknown(Refusal):
     """A call to another system may or may not have had its effect. It also fails the step that made it."""
+
+
+class ReadOnlyRepository(Refusal):
+    pass
 
 
 class PathNotAllowed(Refusal):

@@ -16,6 +16,9 @@ from batchadmin.definition import registry
 from tests.missing import unavailable
 from tests.support import HEADER, SHORT_LEASE, receipt, wait_for
 
+pytest.register_assert_rewrite("tests.browser")
+from tests.browser import page, visit  # noqa: E402, F401
+
 ROOT = Path(__file__).parent.parent
 
 hypothesis_settings.register_profile(

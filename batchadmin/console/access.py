@@ -17,7 +17,7 @@ from django_htmx.http import HttpResponseClientRedirect, HttpResponseClientRefre
 from django_htmx.middleware import HtmxDetails
 
 from batchadmin import conf
-from batchadmin.errors import NoSuchInstance, NoSuchJob
+from batchadmin.errors import DatabaseUnavailable, NoSuchInstance, NoSuchJob, NoSuchRepository
 from batchadmin.repository.actions import Actor
 
 VIEW = ("batchadmin.view_jobinstance",)
@@ -35,7 +35,7 @@ def console_view(permissions: tuple[str, ...], methods: tuple[str, ...] = READ) 
         @wraps(view)
         def guarded(request: HttpRequest, **kwargs: Any) -> HttpResponseBase:
             if not request.user.is_authenticated:
-                return _to_login(request, kwargs.get("instance_id"))
+                return _to_login(request, kwargs)
             if not request.user.has_perms(permissions):
                 if HtmxDetails(request):
                     return HttpResponseClientRefresh()
@@ -44,8 +44,10 @@ def console_view(permissions: tuple[str, ...], methods: tuple[str, ...] = READ) 
                 return render(request, "batchadmin/too_large.html", {"limit": conf.max_upload_size()}, status=413)
             try:
                 return protected(request, **kwargs)
-            except (NoSuchInstance, NoSuchJob) as error:
+            except (NoSuchInstance, NoSuchJob, NoSuchRepository) as error:
                 raise Http404(error) from None
+            except DatabaseUnavailable as error:
+                return render(request, "batchadmin/unavailable.html", {"error": error}, status=503)
 
         # The token is checked above instead of by the middleware, which would first take in any upload from anyone.
         # Operations commit by themselves, and on SQLite even a reading transaction would wait for a chunk.
@@ -59,15 +61,15 @@ def _length(request: HttpRequest) -> int:
     return int(stated[:19]) if stated.isdecimal() else 0
 
 
-def _to_login(request: HttpRequest, instance_id: int | None) -> HttpResponseBase:
+def _to_login(request: HttpRequest, place: dict[str, Any]) -> HttpResponseBase:
     if htmx := HtmxDetails(request):  # the whole page must go, not just the polled region
         return HttpResponseClientRedirect(redirect_to_login(htmx.current_url_abs_path or request.get_full_path()).url)
     if request.method in READ:
         return redirect_to_login(request.get_full_path())
     # An action's address may take only POST.
-    return redirect_to_login(
-        reverse("batchadmin:instance", args=[instance_id]) if instance_id else reverse("batchadmin:home")
-    )
+    about = [place[name] for name in ("repository", "instance_id") if name in place]
+    page = ("spring-instance" if "repository" in place else "instance") if "instance_id" in place else "home"
+    return redirect_to_login(reverse(f"batchadmin:{page}", args=about if page != "home" else []))
 
 
 def actor_of(request: HttpRequest) -> Actor:

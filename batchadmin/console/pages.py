@@ -5,7 +5,9 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django_htmx.middleware import HtmxDetails
 
+from batchadmin import conf
 from batchadmin.console.access import OPERATE
+from batchadmin.repository.models import Action
 
 PAGE_SIZE = 25
 
@@ -13,10 +15,24 @@ PAGE_SIZE = 25
 def page(request: HttpRequest, template: str, section: str, **context: Any) -> HttpResponse:
     """A poll gets the same template, without the page around it."""
     frame = "batchadmin/fragment.html" if HtmxDetails(request) else "batchadmin/base.html"
-    shared = {"frame": frame, "section": section, "can_operate": request.user.has_perms(OPERATE)}
+    repository = request.resolver_match.kwargs.get("repository") if request.resolver_match else None
+    shared = {
+        "frame": frame,
+        "section": section,
+        "can_operate": request.user.has_perms(OPERATE) and not repository,
+        "repository": repository,
+        "repositories": list(conf.spring_repositories()),
+    }
     return render(request, f"batchadmin/{template}.html", shared | context)
 
 
 def paged(found: Sequence[Any], id_of: Callable[[Any], int]) -> dict[str, Any]:
     """`found` has one more than a page, if there is a next one."""
     return {"rows": found[:PAGE_SIZE], "older": id_of(found[PAGE_SIZE - 1]) if len(found) > PAGE_SIZE else None}
+
+
+def timeline(attempts: Sequence[Any], actions: Sequence[Action]) -> list[tuple[Any, Action | None]]:
+    """Newest first. An attempt stands where it ended, which is after the action that began it."""
+    ends = [(each.ended_at.timestamp() if each.ended_at else float("inf"), each, None) for each in attempts]
+    taken = [(each.at.timestamp(), None, each) for each in actions]
+    return [(attempt, action) for _, attempt, action in sorted([*ends, *taken], key=lambda each: -each[0])]

@@ -1,6 +1,16 @@
-from django.urls import path
+from django.urls import include, path
 
-from batchadmin.console.views import actions, instances, jobs, launching, registers
+from batchadmin.console.views import actions, instances, jobs, launching, registers, spring
+
+_SPRING = [
+    path("", instances.home, name="spring-home"),
+    path("jobs/", jobs.job_list, name="spring-jobs"),
+    path("jobs/<path:name>/", jobs.job_page, name="spring-job"),
+    path("instances/", instances.instance_list, name="spring-instances"),
+    path("instances/tabs/", instances.tabs, name="spring-tabs"),
+    path("instances/<int:instance_id>/", spring.instance_page, name="spring-instance"),
+    path("instances/<int:instance_id>/<slug:action>/", spring.act, name="spring-act"),
+]
 
 app_name = "batchadmin"
 urlpatterns = [
@@ -23,4 +33,5 @@ urlpatterns = [
     path("instances/<int:instance_id>/<slug:listing>.csv", registers.download, name="download"),
     path("manifests/", registers.manifest_list, name="manifests"),
     path("audit/", registers.audit, name="audit"),
+    path("spring/<slug:repository>/", include(_SPRING)),
 ]

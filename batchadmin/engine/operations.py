@@ -66,14 +66,14 @@ def hand_over(request: Request, actor: Actor, action: str, subject: str = "") ->
 
 def launch_in_background(request: Request, actor: Actor) -> int:
     """Only ever begins an instance, so that a second click cannot restart it. Returns its id."""
-    request = replace(request, after_attempt=0, note=_checked(request.note))
+    request = replace(request, after_attempt=0, note=checked_note(request.note))
     return instances.of_execution(hand_over(request, actor, "launch", str(request))).pk
 
 
 def restart_in_background(
     instance_id: int, options: Mapping[str, Any], actor: Actor, after_attempt: int | None = None, note: str = ""
 ) -> str:
-    with logging_refusals("restart", actor, note := _checked(note)):
+    with logging_refusals("restart", actor, note := checked_note(note)):
         request = replace(Request.to_restart(instance_id, options, after_attempt), note=note)
     hand_over(request, actor, "restart")
     return f"Instance {instance_id} was restarted."
@@ -112,7 +112,7 @@ def verify_input(instance_id: int, actor: Actor) -> str:
 def settle(instance_id: int, key: str, happened: bool, result: str, reason: str, actor: Actor) -> str:
     """Says what became of a call whose outcome is unknown. `key` is its idempotency key, or its record's."""
     summary, key = instances.get(instance_id), storable(key.strip())
-    if not (reason := _checked(reason)):
+    if not (reason := checked_note(reason)):
         raise InvalidJobParameters("Give a reason: say what you found at the other end.")
     recover_if_lost(summary, actor)
     with logging_refusals("settle", actor, reason), about(summary):
@@ -121,7 +121,7 @@ def settle(instance_id: int, key: str, happened: bool, result: str, reason: str,
             idle = intents.pending([instance_id]).exclude(step__status__in=RUNNING)
             found = [each for each in idle if key in (each.key, each.idempotency_key)]
             state = Intent.State.DONE if happened else Intent.State.NOT_DONE
-            stored = typed_json.dumps((_checked(result) or None) if happened else None)
+            stored = typed_json.dumps((checked_note(result) or None) if happened else None)
             if len(found) != 1 or not intents.resolve(found[0].idempotency_key, state, stored):
                 raise StaleRequest(
                     f"Instance {instance_id} has no one call for {quoted(key)} whose outcome is unknown."
@@ -146,7 +146,7 @@ def to_resume(actor: Actor, job_name: str | None, limit: int) -> Iterator[Arriva
 
 def add_note(instance_id: int, note: str, actor: Actor) -> str:
     summary = instances.get(instance_id)
-    if not (note := _checked(note)):
+    if not (note := checked_note(note)):
         raise InvalidJobParameters("Write the note first.")
     with instances.locked(instance_id):
         if not actions.repeats_last(instance_id, actor, note):
@@ -154,10 +154,16 @@ def add_note(instance_id: int, note: str, actor: Actor) -> str:
     return "The note was added."
 
 
-def _checked(note: str) -> str:
+def checked_note(note: str) -> str:
     if len(note := note.strip()) > MAX_REASON_LENGTH:
         raise InvalidJobParameters(f"Keep the note to {MAX_REASON_LENGTH:,} characters.")
     return note
+
+
+def checked_reason(reason: str) -> str:
+    if not 0 < len(reason := reason.strip()) <= MAX_REASON_LENGTH:
+        raise InvalidJobParameters(f"Give a reason for abandoning, of at most {MAX_REASON_LENGTH:,} characters.")
+    return reason
 
 
 def stop(instance_id: int, actor: Actor, after_attempt: int | None = None) -> str:
@@ -203,9 +209,7 @@ def _ask_to_stop(summary: InstanceSummary, actor: Actor) -> None:
 
 
 def abandon(instance_id: int, reason: str, actor: Actor, after_attempt: int | None = None) -> str:
-    seen, reason = instances.get(instance_id), reason.strip()
-    if not 0 < len(reason) <= MAX_REASON_LENGTH:
-        raise InvalidJobParameters(f"Give a reason for abandoning, of at most {MAX_REASON_LENGTH:,} characters.")
+    seen, reason = instances.get(instance_id), checked_reason(reason)
     recover_if_lost(seen, actor)
     with logging_refusals("abandon", actor, reason), about(seen):
         plan.refuse_if_live(instances.get(instance_id))  # at once: on SQLite, the lock can take a whole chunk

@@ -1,5 +1,6 @@
 """Settings of the standalone site. Environment variables configure it."""
 
+import json
 import os
 from datetime import timedelta
 from pathlib import Path
@@ -15,6 +16,7 @@ BATCHADMIN_HOME.mkdir(mode=0o700, parents=True, exist_ok=True)
 BATCHADMIN_LEASE_SECONDS = float(os.environ.get("BATCHADMIN_LEASE_SECONDS") or 30)
 BATCHADMIN_MAX_UPLOAD_MB = float(os.environ.get("BATCHADMIN_MAX_UPLOAD_MB") or 1024)
 BATCHADMIN_ENVIRONMENT = os.environ.get("BATCHADMIN_ENVIRONMENT", "")
+BATCHADMIN_SPRING = json.loads(os.environ.get("BATCHADMIN_SPRING") or "{}")
 BATCHADMIN_BROKER_URL = os.environ.get("BATCHADMIN_BROKER_URL", "")
 BATCHADMIN_PARTITION_PROCESSES = int(os.environ.get("BATCHADMIN_PARTITION_PROCESSES") or 0)
 

@@ -4,12 +4,21 @@ from typing import Any
 
 from django import template
 from django.templatetags.static import static
+from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from batchadmin import conf, text
-from batchadmin.engine.overview import INPUT_CHANGED, OUTCOME_UNKNOWN, QUEUED, SUPERSEDED, WORKER_LOST, InstanceRow
+from batchadmin.engine.overview import (
+    INPUT_CHANGED,
+    OUTCOME_UNKNOWN,
+    QUEUED,
+    SUPERSEDED,
+    UNKNOWN,
+    WORKER_LOST,
+    InstanceRow,
+)
 from batchadmin.repository.models import Status
 
 register = template.Library()
@@ -29,6 +38,7 @@ _LOOKS: dict[str | None, tuple[str, str, str]] = {
     WORKER_LOST: ("failed", "alert", "Worker lost"),
     INPUT_CHANGED: ("blocked", "changed", "Input changed"),
     OUTCOME_UNKNOWN: ("failed", "alert", "Outcome unknown"),
+    UNKNOWN: ("failed", "alert", "Unknown"),
     SUPERSEDED: ("quiet", "onward", "Superseded"),
     _WITH_REJECTS: ("warning", "done", "Has rejects"),
     "OVERDUE": ("warning", "clock", "Overdue"),
@@ -142,3 +152,11 @@ def pairs(mapping: Mapping[str, Any]) -> list[tuple[str, Any]]:
 @register.simple_tag
 def environment_name() -> str:
     return conf.environment_name()
+
+
+@register.simple_tag(takes_context=True)
+def here(context: template.Context, page: str, *arguments: Any) -> str:
+    """The address of a page in the repository that is being shown."""
+    if repository := context.get("repository"):
+        return reverse(f"batchadmin:spring-{page}", args=[repository, *arguments])
+    return reverse(f"batchadmin:{page}", args=arguments)

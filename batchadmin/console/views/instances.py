@@ -6,33 +6,34 @@ from batchadmin.console import flow_graph
 from batchadmin.console.access import VIEW, console_view
 from batchadmin.console.forms import TABS, InstanceFilter
 from batchadmin.console.headlines import headline, restart_label
-from batchadmin.console.pages import PAGE_SIZE, page, paged
-from batchadmin.definition.registry import all_jobs
+from batchadmin.console.pages import PAGE_SIZE, page, paged, timeline
+from batchadmin.console.sources import source_of
 from batchadmin.engine import overview
 from batchadmin.manifests.balance import balance_of
-from batchadmin.repository.models import Action, Status
+from batchadmin.repository.models import Status
 
 
 @console_view(VIEW)
-def home(request: HttpRequest) -> HttpResponse:
-    found = overview.attention()
-    return page(
-        request, "attention", "home", found=found, count=len(found.waiting) + len(found.overdue), jobs=all_jobs()
-    )
+def home(request: HttpRequest, repository: str | None = None) -> HttpResponse:
+    with source_of(repository) as source:
+        found, jobs = source.attention(), source.jobs()
+    return page(request, "attention", "home", found=found, count=len(found.waiting) + len(found.overdue), jobs=jobs)
 
 
 @console_view(VIEW)
-def instance_list(request: HttpRequest) -> HttpResponse:
+def instance_list(request: HttpRequest, repository: str | None = None) -> HttpResponse:
     form, found = InstanceFilter(request.GET), []
-    if form.is_valid():
-        found = overview.list_instances(form.statuses, form.search, form.cleaned_data["before"], PAGE_SIZE + 1)
+    with source_of(repository) as source:
+        jobs = source.jobs()
+        if form.is_valid():
+            found = source.list_instances(form.statuses, form.search, form.cleaned_data["before"], PAGE_SIZE + 1)
     return page(
         request,
         "instances",
         "instances",
         form=form,
         tabs=[(key, label, None) for key, (label, _) in TABS.items()],
-        jobs=all_jobs(),
+        jobs=jobs,
         filtered=not form.is_valid() or any(form.cleaned_data.values()),
         any_live=any(row.live for row in found[:PAGE_SIZE]),
         any_waiting=any(row.unfinished and not row.live for row in found[:PAGE_SIZE]),
@@ -41,13 +42,14 @@ def instance_list(request: HttpRequest) -> HttpResponse:
 
 
 @console_view(VIEW)
-def tabs(request: HttpRequest) -> HttpResponse:
+def tabs(request: HttpRequest, repository: str | None = None) -> HttpResponse:
     """Loaded apart, so that counting never delays the rows."""
     form = InstanceFilter(request.GET)
-    counted = [
-        (key, label, overview.count_by_status(form.search, statuses) if form.is_valid() else None)
-        for key, (label, statuses) in TABS.items()
-    ]
+    with source_of(repository) as source:
+        counted = [
+            (key, label, source.count_by_status(form.search, statuses) if form.is_valid() else None)
+            for key, (label, statuses) in TABS.items()
+        ]
     return page(request, "parts/tabs", "instances", form=form, tabs=counted, limit=overview.COUNT_LIMIT, counted=True)
 
 
@@ -74,12 +76,5 @@ def instance_page(request: HttpRequest, instance_id: int) -> HttpResponse:
         balances=[each for each in family if each.steps],
         drawing=detail.job and flow_graph.draw(detail.job.flow, states),
         log={"attempt": logged, "step": step, "lines": detail.log(logged, step)},
-        timeline=_timeline(detail),
+        timeline=timeline(detail.attempts, detail.actions),
     )
-
-
-def _timeline(detail: overview.InstanceDetail) -> list[tuple[overview.Attempt | None, Action | None]]:
-    """Newest first. An attempt stands where it ended, which is after the action that began it."""
-    attempts = [(each.ended_at.timestamp() if each.ended_at else float("inf"), each, None) for each in detail.attempts]
-    actions = [(each.at.timestamp(), None, each) for each in detail.actions]
-    return [(attempt, action) for _, attempt, action in sorted([*attempts, *actions], key=lambda each: -each[0])]

@@ -6,22 +6,24 @@ from batchadmin.console import flow_graph
 from batchadmin.console.access import VIEW, console_view
 from batchadmin.console.forms import Paged
 from batchadmin.console.pages import page
-from batchadmin.definition.registry import get_job
-from batchadmin.engine import overview
+from batchadmin.console.sources import source_of
+from batchadmin.definition.job import Job
 
 COLUMNS = 30
 
 
 @console_view(VIEW)
-def job_list(request: HttpRequest) -> HttpResponse:
-    return page(request, "jobs", "jobs", rows=overview.job_rows())
+def job_list(request: HttpRequest, repository: str | None = None) -> HttpResponse:
+    with source_of(repository) as source:
+        return page(request, "jobs", "jobs", rows=source.job_rows())
 
 
 @console_view(VIEW)
-def job_page(request: HttpRequest, name: str) -> HttpResponse:
-    job, form = get_job(name), Paged(request.GET)
-    history = overview.job_history(job, form.cleaned_data["before"] if form.is_valid() else None, COLUMNS)
-    rows = history.row.recent
+def job_page(request: HttpRequest, name: str, repository: str | None = None) -> HttpResponse:
+    form = Paged(request.GET)
+    with source_of(repository) as source:
+        history = source.job_history(name, form.cleaned_data["before"] if form.is_valid() else None, COLUMNS)
+    job, rows = history.row.job, history.row.recent
     return page(
         request,
         "job",
@@ -33,5 +35,5 @@ def job_page(request: HttpRequest, name: str) -> HttpResponse:
         longest=timedelta(seconds=max((row.seconds for row in rows), default=0)),
         largest=max((row.records for row in rows), default=0),
         any_live=any(row.live for row in rows),
-        drawing=flow_graph.draw(job.flow, {}),
+        drawing=isinstance(job, Job) and flow_graph.draw(job.flow, {}),
     )

@@ -2,7 +2,7 @@
 
 from batchadmin.engine.overview.attention import Attention, attention
 from batchadmin.engine.overview.detail import Attempt, InstanceDetail, instance_detail
-from batchadmin.engine.overview.jobs import JobHistory, JobRow, job_history, job_rows
+from batchadmin.engine.overview.jobs import ForeignJob, JobHistory, JobRow, job_history, job_rows
 from batchadmin.engine.overview.progress import Progress, progress_of
 from batchadmin.engine.overview.registers import list_actions, list_manifests
 from batchadmin.engine.overview.rows import (
@@ -11,6 +11,7 @@ from batchadmin.engine.overview.rows import (
     OUTCOME_UNKNOWN,
     QUEUED,
     SUPERSEDED,
+    UNKNOWN,
     WORKER_LOST,
     InstanceRow,
     Search,
@@ -25,9 +26,11 @@ __all__ = [
     "OUTCOME_UNKNOWN",
     "QUEUED",
     "SUPERSEDED",
+    "UNKNOWN",
     "WORKER_LOST",
     "Attempt",
     "Attention",
+    "ForeignJob",
     "InstanceDetail",
     "InstanceRow",
     "JobHistory",

@@ -9,9 +9,9 @@ from batchadmin.repository import intents
 from batchadmin.repository.models import InstanceSummary, Status
 from batchadmin.repository.models.spring import RUNNING
 
-_SHOWN = 25
-_RECENT = 10
-_MOST_RUNNING = 500
+SHOWN = 25
+RECENT = 10
+MOST_RUNNING = 500
 _URGENCY: list[str] = [OUTCOME_UNKNOWN, WORKER_LOST, Status.FAILED, INPUT_CHANGED, QUEUED, Status.STOPPED]
 
 
@@ -27,13 +27,13 @@ class Attention:
 
 def attention() -> Attention:
     latest = InstanceSummary.objects.order_by("-updated_at")
-    ended = {status: rows_of(latest.filter(status=status)[: _SHOWN + 1]) for status in (Status.FAILED, Status.STOPPED)}
-    running = rows_of(InstanceSummary.objects.filter(status__in=RUNNING).order_by("pk")[:_MOST_RUNNING])
-    recent = rows_of(latest.filter(status=Status.COMPLETED)[:_RECENT])
-    unfinished = [*running, *(row for rows in ended.values() for row in rows[:_SHOWN])]
+    ended = {status: rows_of(latest.filter(status=status)[: SHOWN + 1]) for status in (Status.FAILED, Status.STOPPED)}
+    running = rows_of(InstanceSummary.objects.filter(status__in=RUNNING).order_by("pk")[:MOST_RUNNING])
+    recent = rows_of(latest.filter(status=Status.COMPLETED)[:RECENT])
+    unfinished = [*running, *(row for rows in ended.values() for row in rows[:SHOWN])]
     # A call stays in doubt even if its instance was abandoned.
     doubtful = InstanceSummary.objects.filter(pk__in=intents.unknown().values("instance"))
-    unfinished += rows_of(doubtful.exclude(pk__in=[row.id for row in unfinished]).order_by("pk")[:_SHOWN])
+    unfinished += rows_of(doubtful.exclude(pk__in=[row.id for row in unfinished]).order_by("pk")[:SHOWN])
     # A parent stands for its child: restarting it resumes both.
     listed = {(row.id, row.live) for row in unfinished}
     tops = [row for row in unfinished if not any((parent, row.live) in listed for parent in row.parents)]
@@ -43,7 +43,7 @@ def attention() -> Attention:
     successes = last_successes(expected)
     return Attention(
         waiting=sorted(waiting, key=lambda row: _URGENCY.index(row.state)),
-        has_more=[status.lower() for status, rows in ended.items() if len(rows) > _SHOWN],
+        has_more=[status.lower() for status, rows in ended.items() if len(rows) > SHOWN],
         overdue=[row for job in expected if (row := JobRow(job, successes.get(job.name), [])).is_overdue],
         running=[(row, progress[row.id]) for row in tops if row not in waiting],
         recent=recent,

@@ -5,17 +5,26 @@ from datetime import datetime
 from django.utils import timezone
 
 from batchadmin.definition.job import Job
-from batchadmin.definition.registry import all_jobs
+from batchadmin.definition.registry import all_jobs, get_job
 from batchadmin.engine.overview.rows import InstanceRow, Search, instance_rows, list_instances
 from batchadmin.repository import steps
 from batchadmin.repository.models import InstanceSummary, Status
 
-_IN_A_STRIP = 12
+IN_A_STRIP = 12
+
+
+@dataclass(frozen=True)
+class ForeignJob:
+    """One that is known only by its runs."""
+
+    name: str
+    description: str = ""
+    expected_every: None = None
 
 
 @dataclass(frozen=True)
 class JobRow:
-    job: Job
+    job: Job | ForeignJob
     last_success: datetime | None
     recent: list[InstanceRow]  # oldest first
 
@@ -39,12 +48,13 @@ def last_successes(jobs: Sequence[Job]) -> dict[str, datetime | None]:
 
 def job_rows() -> list[JobRow]:
     jobs = all_jobs()
-    recent = {job: list(Search(job.name).summaries().values_list("pk", flat=True)[:_IN_A_STRIP]) for job in jobs}
+    recent = {job: list(Search(job.name).summaries().values_list("pk", flat=True)[:IN_A_STRIP]) for job in jobs}
     rows, successes = instance_rows(each for ids in recent.values() for each in ids), last_successes(jobs)
     return [JobRow(job, successes[job.name], [rows[each] for each in reversed(recent[job])]) for job in jobs]
 
 
-def job_history(job: Job, before: int | None, limit: int) -> JobHistory:
+def job_history(name: str, before: int | None, limit: int) -> JobHistory:
+    job = get_job(name)
     found = list_instances(search=Search(job.name), before=before, limit=limit + 1)
     rows = found[:limit][::-1]
     histories = steps.histories(row.id for row in rows)

@@ -17,6 +17,7 @@ INPUT_CHANGED = "INPUT_CHANGED"
 SUPERSEDED = "SUPERSEDED"
 OUTCOME_UNKNOWN = "OUTCOME_UNKNOWN"
 QUEUED = "QUEUED"
+UNKNOWN = "UNKNOWN"  # a status that only Spring Batch gives
 COUNT_LIMIT = 100
 
 _MOST_WORDS = 8
@@ -63,15 +64,24 @@ class Search:
     since: datetime | None = None  # of the first launch
     until: datetime | None = None
 
+    @property
+    def words(self) -> list[tuple[str, int | None]]:
+        """Each as text to find, and as an id. #47 is only an id."""
+        words = self.text.split()[:_MOST_WORDS]
+        ids = [
+            int(digits) if (digits := word.removeprefix("#")).isdecimal() and len(digits) < 19 else None
+            for word in words
+        ]
+        return [
+            ("" if word[0] == "#" and each is not None else word, each) for word, each in zip(words, ids, strict=True)
+        ]
+
     def summaries(self) -> QuerySet[InstanceSummary]:
         found = InstanceSummary.objects.order_by("-pk")
         found = found.filter(job_name=self.job) if self.job else found
-        for word in self.text.split()[:_MOST_WORDS]:
-            if word.startswith("#") and word[1:].isdecimal():
-                found = found.filter(pk=int(word[1:19]))
-            else:
-                is_id = Q(pk=int(word)) if word.isdecimal() and len(word) < 19 else Q()
-                found = found.filter(is_id | Q(search_text__contains=searchable(word)))
+        for word, instance_id in self.words:
+            is_id = Q() if instance_id is None else Q(pk=instance_id)
+            found = found.filter(is_id | Q(search_text__contains=searchable(word)) if word else is_id)
         # Ids rise with time, so a range of ids finds the place without a sort.
         ids = InstanceSummary.objects.values("pk")
         if self.since:

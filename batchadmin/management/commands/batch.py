@@ -20,6 +20,8 @@ from batchadmin.manifests.balance import balance_of
 from batchadmin.repository import instances
 from batchadmin.repository.models import Status
 from batchadmin.repository.results import result_of
+from batchadmin.spring import indexes
+from batchadmin.spring.repositories import get_repository
 from batchadmin.text import printable, storable
 
 
@@ -69,6 +71,9 @@ class Command(BatchCommand):
         add("worker", "Run queued executions and partitions, as a Celery worker.").add_argument(
             "--concurrency", type=_count, help="How many at once; by default one for each core."
         )
+        add("indexes", "Print the indexes that an attached Spring Batch repository should have.").add_argument(
+            "repository"
+        )
         finding = add("find", "Say what became of the records with a key.")
         finding.add_argument("key", help="Commas join the parts of a composite key.")
         finding.add_argument("--job", type=storable)
@@ -82,6 +87,9 @@ class Command(BatchCommand):
                 return self.launch(request, options, "restart")
             case "worker":
                 celery_worker.serve(options["concurrency"])
+            case "indexes":
+                statements = indexes.recommended(get_repository(options["repository"]))
+                self.emit({"statements": statements}, "\n".join(statements))
             case "jobs":
                 self.emit(*reports.jobs_report(all_jobs()))
             case "list":

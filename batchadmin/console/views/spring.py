@@ -1,0 +1,62 @@
+"""An instance in an attached Spring Batch repository."""
+
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect
+
+from batchadmin.console.access import OPERATE, POST, VIEW, actor_of, console_view
+from batchadmin.console.outcomes import report_outcome
+from batchadmin.console.pages import page, timeline
+from batchadmin.engine.overview.detail import SHOWN_ROWS
+from batchadmin.errors import Refusal
+from batchadmin.spring import contexts, histories, operations
+from batchadmin.spring.repositories import get_repository
+
+_MOST_CONTEXTS = 30
+
+
+@console_view(VIEW)
+def instance_page(request: HttpRequest, repository: str, instance_id: int) -> HttpResponse:
+    attached = get_repository(repository)
+    with attached.session() as query:
+        history = operations.history_of(query, instance_id)
+        steps = [each for step in history.totals.values() for each in (step, *step.partitions)][:_MOST_CONTEXTS]
+        stored = histories.step_contexts(query, [step.id for step in steps])
+        texts = [("The job", histories.job_context(query, history.latest.id))]
+    texts += [(step.name, stored.get(step.id)) for step in steps]
+    restart_refusal = None
+    try:
+        operations.restart_command(attached, history)
+    except Refusal as refusal:
+        restart_refusal = str(refusal)
+    return page(
+        request,
+        "spring/instance",
+        "instances",
+        history=history,
+        row=history.row,
+        latest=history.latest,
+        failed_steps=[step for step in history.latest.all_steps if step.message and step.status != "COMPLETED"],
+        contexts=[(name, contexts.decode(text)) for name, text in texts if text],
+        totals=list(history.totals.values()),
+        timeline=timeline(history.attempts, operations.actions_on(attached, history, SHOWN_ROWS)),
+        has_actions=attached.actions,
+        may_act=attached.actions and request.user.has_perms(OPERATE),
+        needs_recovery=operations.needs_recovery(history.latest),
+        restart_refusal=restart_refusal,
+    )
+
+
+@console_view(OPERATE, POST)
+def act(request: HttpRequest, repository: str, instance_id: int, action: str) -> HttpResponse:
+    given = request.POST
+    operator = operations.Operator(get_repository(repository), instance_id, actor_of(request), given.get("seen", ""))
+    choices = {
+        "stop": operator.stop,
+        "abandon": lambda: operator.abandon(given.get("reason", "")),
+        "recover": lambda: operator.recover("confirmed" in given),
+        "restart": lambda: operator.restart(given.get("note", "")),
+    }
+    if action not in choices:
+        raise Http404
+    report_outcome(request, choices[action])
+    return redirect("batchadmin:spring-instance", repository, instance_id)

@@ -1,0 +1,226 @@
+"""Reads instances whole: their executions, parameters and steps."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from batchadmin.engine.overview import UNKNOWN, InstanceRow
+from batchadmin.repository.counts import Counts
+from batchadmin.repository.models import Status
+from batchadmin.spring import contexts
+from batchadmin.spring.repositories import Repository, Session
+
+MOST_ATTEMPTS = 50  # Spring Batch 5 adds every run of a job without identifying parameters to one instance
+
+_EXECUTIONS = """
+    SELECT i.job_name, e.* FROM {instance} i, LATERAL (
+        SELECT *, count(*) OVER () AS attempts, min(create_time) OVER () AS first_time FROM {execution}
+        WHERE job_instance_id = i.job_instance_id ORDER BY job_execution_id DESC LIMIT %(most)s
+    ) e WHERE i.job_instance_id = ANY(%(ids)s) ORDER BY job_execution_id
+"""
+_CONTEXT = "SELECT {id} AS id, left(coalesce(serialized_context, short_context), %(most)s) AS text FROM {table}"
+
+
+class Parameter(NamedTuple):
+    name: str
+    type: str
+    value: str
+    identifying: bool
+
+
+@dataclass
+class Step:
+    id: int
+    name: str
+    status: str
+    exit_code: str
+    message: str
+    own_counts: Counts
+    seconds: float
+    updated_at: datetime
+    version: int
+    partitions: list["Step"] = field(default_factory=list)
+
+    @property
+    def counts(self) -> Counts:
+        """A step's own row has its partitions' sums only once it has ended, and never more than them."""
+        return sum((each.own_counts for each in self.partitions), Counts()) if self.partitions else self.own_counts
+
+
+@dataclass
+class Attempt:
+    number: int
+    id: int
+    status: str
+    exit_code: str
+    message: str
+    created_at: datetime
+    ended_at: datetime | None
+    own_update: datetime
+    version: int
+    parameters: list[Parameter]
+    steps: list[Step]
+
+    @property
+    def all_steps(self) -> list[Step]:
+        return [each for step in self.steps for each in (step, *step.partitions)]
+
+    @property
+    def last_activity(self) -> datetime:
+        """The job's own row stands still while its steps run."""
+        return max([self.own_update, *(step.updated_at for step in self.all_steps)])
+
+    @property
+    def activity(self) -> str:
+        """It changes with every commit."""
+        return f"{self.id}:{self.version + sum(step.version + 1 for step in self.all_steps)}"
+
+
+@dataclass
+class History:
+    id: int
+    job: str
+    created_at: datetime
+    attempts: list[Attempt]  # the latest ones, oldest first
+
+    @property
+    def latest(self) -> Attempt:
+        return self.attempts[-1]
+
+    @cached_property
+    def totals(self) -> dict[str, Step]:
+        """Each step's last start, with the counts since it last began from zero."""
+        return _added_up(step for attempt in self.attempts for step in attempt.steps)
+
+    @cached_property
+    def row(self) -> InstanceRow:
+        latest, steps = self.latest, self.totals.values()
+        message = latest.message or next((step.message for step in latest.all_steps if step.message), "")
+        return InstanceRow(
+            id=self.id,
+            job=self.job,
+            label=" ".join(f"{each.name}={each.value}" for each in latest.parameters if each.identifying),
+            status=latest.status,
+            state=latest.status,
+            attempts=latest.number,
+            error=message.strip().partition("\n")[0],
+            created_at=self.created_at,
+            updated_at=latest.last_activity,
+            records=max((step.counts.read for step in steps), default=0),
+            rejected=sum(step.counts.rejected for step in steps),
+            seconds=sum((each.last_activity - each.created_at).total_seconds() for each in self.attempts),
+            parents=[],
+            superseded_by=None,
+        )
+
+
+def _added_up(steps: Iterable[Step]) -> dict[str, Step]:
+    totals: dict[str, Step] = {}
+    for step in steps:
+        if (before := totals.get(step.name)) and before.status != Status.COMPLETED:
+            partitions = list(_added_up([*before.partitions, *step.partitions]).values())
+            counts, seconds = before.own_counts + step.own_counts, before.seconds + step.seconds
+            step = replace(step, own_counts=counts, seconds=seconds, partitions=partitions)
+        totals[step.name] = step
+    return totals
+
+
+def histories(query: Session, instance_ids: Sequence[int]) -> dict[int, History]:
+    executions = query(_EXECUTIONS, ids=list(instance_ids), most=MOST_ATTEMPTS)
+    ids, aware = [each.job_execution_id for each in executions], query.repository.aware
+    parameters, steps = defaultdict(list), _steps(query, ids)
+    for row in query("SELECT * FROM {params} WHERE job_execution_id = ANY(%(ids)s) ORDER BY parameter_name", ids=ids):
+        parameter = Parameter(row.parameter_name, row.parameter_type, row.parameter_value or "", row.identifying == "Y")
+        parameters[row.job_execution_id].append(parameter)
+    found: dict[int, History] = {}
+    for row in executions:
+        empty = History(row.job_instance_id, row.job_name, aware(row.first_time), [])
+        attempts = found.setdefault(row.job_instance_id, empty).attempts
+        attempts.append(
+            Attempt(
+                number=max(row.attempts - MOST_ATTEMPTS, 0) + len(attempts) + 1,
+                created_at=aware(row.create_time),
+                ended_at=row.end_time and aware(row.end_time),
+                own_update=aware(row.last_updated or row.create_time),
+                parameters=parameters[row.job_execution_id],
+                steps=steps[row.job_execution_id],
+                **_common(row.job_execution_id, row),
+            )
+        )
+    return found
+
+
+def _common(row_id: int, row: Any) -> dict[str, Any]:
+    status = row.status if row.status in Status.values else UNKNOWN
+    texts = {"exit_code": row.exit_code or "", "message": row.exit_message or ""}
+    return {"id": row_id, "status": status, "version": row.version or 0, **texts}
+
+
+def _steps(query: Session, execution_ids: list[int]) -> dict[int, list[Step]]:
+    rows = query(
+        "SELECT * FROM {step} WHERE job_execution_id = ANY(%(ids)s) ORDER BY step_execution_id", ids=execution_ids
+    )
+    # Nothing links a partition to its step but a colon in its name, which other steps may have too.
+    with_colons = {row.job_execution_id for row in rows if ":" in row.step_name}
+    stored = step_contexts(query, [row.step_execution_id for row in rows if row.job_execution_id in with_colons])
+    found, wholes = defaultdict[int, list[Step]](list), defaultdict[int, list[Step]](list)
+    for row in rows:
+        step, earlier = _step(query.repository, row), wholes[row.job_execution_id]
+        if contexts.has_partitions(stored.get(step.id, "")):
+            earlier.append(step)
+        elif (
+            earlier and ":" in step.name and step.name.startswith(_worker_name(whole := _whole_of(step, earlier), step))
+        ):
+            whole.partitions.append(step)
+            continue
+        found[row.job_execution_id].append(step)
+    return found
+
+
+def _whole_of(partition: Step, wholes: list[Step]) -> Step:
+    """In a split, the partitions of two steps can be interleaved."""
+    own = (each for each in wholes if each.partitions and partition.name.startswith(_worker_name(each, partition)))
+    named = (each for each in wholes if partition.name.startswith(f"{each.name}:"))
+    unclaimed = (each for each in wholes if not each.partitions)
+    return next(named, None) or next(own, None) or next(unclaimed, wholes[-1])
+
+
+def _worker_name(whole: Step, candidate: Step) -> str:
+    return (whole.partitions or [candidate])[0].name.partition(":")[0] + ":"
+
+
+def _step(repository: Repository, row: Any) -> Step:
+    skips = {f"{phase}_skips": getattr(row, f"{phase}_skip_count") or 0 for phase in ("read", "process", "write")}
+    counts = Counts(
+        read=row.read_count or 0,
+        written=row.write_count or 0,
+        filtered=row.filter_count or 0,
+        rejected=sum(skips.values()),
+        commits=row.commit_count or 0,
+        rollbacks=row.rollback_count or 0,
+        **skips,
+    )
+    updated, began = (repository.aware(each or row.create_time) for each in (row.last_updated, row.start_time))
+    return Step(
+        name=row.step_name,
+        own_counts=counts,
+        seconds=max(updated.timestamp() - began.timestamp(), 0),
+        updated_at=updated,
+        **_common(row.step_execution_id, row),
+    )
+
+
+def step_contexts(query: Session, ids: list[int]) -> dict[int, str]:
+    return _contexts(query, "{step_context}", "step_execution_id", ids)
+
+
+def job_context(query: Session, execution_id: int) -> str | None:
+    return _contexts(query, "{job_context}", "job_execution_id", [execution_id]).get(execution_id)
+
+
+def _contexts(query: Session, table: str, key: str, ids: list[int]) -> dict[int, str]:
+    statement = _CONTEXT.format(id=key, table=table) + f" WHERE {key} = ANY(%(ids)s)"
+    return dict(query(statement, ids=ids, most=contexts.MAX_LENGTH + 1)) if ids else {}

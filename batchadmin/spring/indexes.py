@@ -1,0 +1,26 @@
+"""Spring Batch's scripts make no index but the keys."""
+
+from batchadmin.spring.repositories import Repository
+
+_INDEXES = {
+    "instance_job": "{instance} (job_name, job_instance_id)",
+    "execution_instance": "{execution} (job_instance_id, job_execution_id)",
+    "execution_status": "{execution} (status, job_instance_id)",
+    "execution_created": "{execution} (create_time)",
+    "params_execution": "{params} (job_execution_id)",
+    "step_execution": "{step} (job_execution_id)",
+    "params_search": "{params} USING gin ((parameter_name || '=' || parameter_value) gin_trgm_ops)",
+    "execution_search": "{execution} USING gin (exit_message gin_trgm_ops)",
+}
+
+
+def recommended(repository: Repository) -> list[str]:
+    """For its owner to run. They block no job while they are built."""
+    prefix = repository.table_prefix.lower()
+    return [
+        "CREATE EXTENSION IF NOT EXISTS pg_trgm;",
+        *(
+            repository.spelled(f'CREATE INDEX CONCURRENTLY IF NOT EXISTS "{prefix}{name}_ix" ON {on};').as_string()
+            for name, on in _INDEXES.items()
+        ),
+    ]

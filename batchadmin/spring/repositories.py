@@ -1,0 +1,111 @@
+"""The attached repositories. They are no Django databases, so nothing can ever migrate them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.utils.text import slugify
+
+from batchadmin import conf
+from batchadmin.errors import DatabaseUnavailable, NoSuchRepository
+
+_TABLES = {
+    "instance": "job_instance",
+    "execution": "job_execution",
+    "params": "job_execution_params",
+    "step": "step_execution",
+    "job_context": "job_execution_context",
+    "step_context": "step_execution_context",
+}
+_CONNECT_SECONDS = 5
+_QUERY_SECONDS = 10
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Repository:
+    name: str
+    url: str
+    time_zone: str  # the JVM's, whose clock the timestamps are in
+    schema: str = "public"
+    table_prefix: str = "BATCH_"
+    actions: bool = False
+    restart: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        ZoneInfo(self.time_zone)
+        if slugify(self.name) != self.name:
+            raise ValueError("give it a name of small letters, digits, - and _")
+        if type(self.actions) is not bool:
+            raise ValueError("make actions true or false")
+        if not isinstance(self.restart, list | tuple) or not all(isinstance(each, str) for each in self.restart):
+            raise ValueError("give restart as a list of arguments, since no shell runs it")
+
+    def aware(self, moment: datetime) -> datetime:
+        zoned = moment.replace(tzinfo=ZoneInfo(self.time_zone))
+        return zoned if settings.USE_TZ else zoned.astimezone().replace(tzinfo=None)
+
+    def naive(self, moment: datetime) -> datetime:
+        return moment.astimezone(ZoneInfo(self.time_zone)).replace(tzinfo=None)
+
+    def spelled(self, statement: str) -> Any:
+        """With the tables' real names in place of {instance}, {execution} and so on."""
+        from psycopg import sql
+
+        tables = {key: sql.Identifier(self.schema, self.table_prefix.lower() + name) for key, name in _TABLES.items()}
+        return sql.SQL(statement).format(**tables)
+
+    @contextmanager
+    def session(self, writing: bool = False) -> Iterator["Session"]:
+        """One transaction. Unless it is `writing`, it sees one moment, and the server refuses it any change."""
+        import psycopg
+        from psycopg.rows import namedtuple_row
+
+        options: dict[str, Any] = {"connect_timeout": _CONNECT_SECONDS, "application_name": "batchadmin console"}
+        try:
+            with psycopg.connect(self.url, row_factory=namedtuple_row, prepare_threshold=None, **options) as connection:
+                if not writing:
+                    connection.read_only, connection.isolation_level = True, psycopg.IsolationLevel.REPEATABLE_READ
+                connection.execute(f"SET LOCAL statement_timeout = '{_QUERY_SECONDS}s'; SET LOCAL jit = off".encode())
+                yield Session(self, connection)
+        except psycopg.Error as error:
+            raise DatabaseUnavailable(f"The repository {self.name} {_explained(error)}") from None
+
+
+def _explained(error: Any) -> str:
+    if error.sqlstate == "57014":
+        return f"took over {_QUERY_SECONDS} s to answer; `manage.py batch indexes` prints the indexes that help."
+    if error.sqlstate in ("42P01", "42703"):
+        return "lacks the tables of Spring Batch 5 or 6; check its schema and table_prefix."
+    # The text of a connection's error can quote its URL.
+    return f"answered: {error.diag.message_primary}." if error.sqlstate else "cannot be reached; check its url."
+
+
+class Session:
+    def __init__(self, repository: Repository, connection: Any) -> None:
+        self.repository, self._connection = repository, connection
+
+    def __call__(self, statement: str, **values: Any) -> list[Any]:
+        return list(self._connection.execute(self.repository.spelled(statement), values))
+
+
+def attached() -> dict[str, Repository]:
+    found = {}
+    for name, given in conf.spring_repositories().items():
+        try:
+            found[name] = Repository(name=name, **given)
+        except (TypeError, ValueError, KeyError) as error:
+            raise ImproperlyConfigured(f"BATCHADMIN_SPRING has a mistake under {name!r}: {error}.") from None
+    return found
+
+
+def get_repository(name: str) -> Repository:
+    if name not in (found := attached()):
+        raise NoSuchRepository(
+            f"No repository {name!r} is attached; BATCHADMIN_SPRING has {', '.join(found) or 'none'}."
+        )
+    return found[name]
