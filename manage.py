@@ -6,4 +6,5 @@ from django.core.management import execute_from_command_line
 
 if __name__ == "__main__":
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "batchadmin.site.settings")
+    os.environ["BATCHADMIN_SITE"] = os.path.dirname(os.path.abspath(__file__))
     execute_from_command_line(sys.argv)

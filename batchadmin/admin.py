@@ -173,6 +173,13 @@ class RunLogAdmin(HistoryAdmin):
     search_fields = ["lines"]
 
 
+@admin.register(models.Alert)
+class AlertAdmin(HistoryAdmin):
+    list_display = ["at", "kind", "subject", "tries", "due_at"]
+    list_filter = ["kind"]
+    search_fields = ["subject", "message"]
+
+
 @admin.register(models.Action)
 class ActionAdmin(HistoryAdmin):
     list_display = ["at", "name", "subject", "actor", "channel", "refused", "reason"]

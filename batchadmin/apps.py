@@ -1,8 +1,7 @@
-from django.apps import AppConfig
+from django.apps import AppConfig, apps
 from django.core import checks
+from django.db.models.signals import post_migrate
 from django.utils.module_loading import autodiscover_modules
-
-from batchadmin.checks import check_database, check_jobs
 
 
 class BatchAdminConfig(AppConfig):
@@ -11,6 +10,12 @@ class BatchAdminConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
+        from batchadmin.checks import CHECKS
+
         autodiscover_modules("batch")
-        checks.register(check_database, "batchadmin")
-        checks.register(check_jobs, "batchadmin")
+        for check in CHECKS:
+            checks.register(check, "batchadmin")
+        if apps.is_installed("django.contrib.auth"):
+            from batchadmin.groups import create_groups
+
+            post_migrate.connect(create_groups, sender=self)

@@ -1,32 +1,137 @@
+"""Names each missing or unsafe setting, with its fix."""
+
+from collections.abc import Callable, Iterator
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
-from django.core import checks
+from django.apps import apps
+from django.conf import settings
+from django.core.checks import CheckMessage, Error, Warning
+from django.core.exceptions import ImproperlyConfigured
 from django.db import connection
+from django.shortcuts import resolve_url
+from django.template import engines
+from django.urls import NoReverseMatch, is_valid_path, reverse
+from django.utils.module_loading import import_string
 
+from batchadmin import conf
 from batchadmin.definition.registry import all_jobs
+from batchadmin.spring.repositories import attached
+
+CHECKS: list[Callable[..., list[CheckMessage]]] = []
+
+_SHORTEST_TOKEN = 20
+_CONSOLE_APPS = ["django_htmx", *(f"django.contrib.{name}" for name in ("auth", "sessions", "messages", "staticfiles"))]
+_CONSOLE_MIDDLEWARE = [
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+]
+_CONSOLE_PROCESSORS = [
+    "django.template.context_processors.request",
+    "django.contrib.messages.context_processors.messages",
+]
 
 
-def check_database(**kwargs: Any) -> list[checks.CheckMessage]:
+def _check(find: Callable[[], Iterator[CheckMessage]]) -> None:
+    CHECKS.append(lambda **kwargs: list(find()))
+
+
+def _error(number: int, problem: str, fix: str) -> CheckMessage:
+    return Error(problem, hint=fix, id=f"batchadmin.E{number:03}")
+
+
+def _warning(number: int, problem: str, fix: str) -> CheckMessage:
+    return Warning(problem, hint=fix, id=f"batchadmin.W{number:03}")
+
+
+@_check
+def _database() -> Iterator[CheckMessage]:
     if connection.vendor not in ("postgresql", "sqlite"):
-        return [
-            checks.Error(
-                f"batchadmin does not run on {connection.display_name}.",
-                hint="Make the default database PostgreSQL or SQLite.",
-                id="batchadmin.E001",
-            )
-        ]
+        yield _error(1, f"batchadmin does not run on {connection.display_name}.", "Use PostgreSQL or SQLite.")
+    if connection.vendor == "postgresql" and connection.Database.__name__ != "psycopg":  # type: ignore[attr-defined]
+        yield _error(10, "batchadmin needs psycopg 3, not psycopg2.", "Install batchadmin[postgres].")
     mode = connection.settings_dict["OPTIONS"].get("transaction_mode") or ""
     if connection.vendor == "sqlite" and mode.upper() != "IMMEDIATE":
-        return [
-            checks.Warning(
-                "SQLite transactions that meet a running job will fail as locked, instead of waiting.",
-                hint="Set the database's OPTIONS to {'transaction_mode': 'IMMEDIATE', 'timeout': 60, "
-                "'init_command': 'PRAGMA journal_mode=WAL'}.",
-                id="batchadmin.W001",
+        yield _warning(
+            1,
+            "SQLite transactions that meet a running job will fail as locked, instead of waiting.",
+            "Set the database's OPTIONS to {'transaction_mode': 'IMMEDIATE', 'timeout': 60, "
+            "'init_command': 'PRAGMA journal_mode=WAL'}.",
+        )
+
+
+@_check
+def _jobs() -> Iterator[CheckMessage]:
+    return (message for job in all_jobs() for message in job.check())
+
+
+@_check
+def _console() -> Iterator[CheckMessage]:
+    try:
+        reverse("batchadmin:home")
+    except (NoReverseMatch, AttributeError):
+        yield _warning(10, "The console has no address.", 'Add path("batch/", include("batchadmin.console.urls")).')
+        return
+    for app in _CONSOLE_APPS:
+        if not apps.is_installed(app):
+            yield _error(11, f"The console needs {app}.", "Add it to INSTALLED_APPS.")
+    used = [each for each in map(import_string, settings.MIDDLEWARE) if isinstance(each, type)]
+    for path in _CONSOLE_MIDDLEWARE if apps.is_installed("django.contrib.auth") else ():
+        if not any(issubclass(each, import_string(path)) for each in used):
+            yield _error(12, f"The console needs {path}.", "Add it to MIDDLEWARE.")
+    engine: Any = next((each.engine for each in engines.all() if hasattr(each, "engine")), None)
+    for path in _CONSOLE_PROCESSORS:
+        if engine is None or path not in engine.context_processors:
+            yield _error(13, f"The console needs {path}.", "Add it to the context_processors of TEMPLATES.")
+    if not _leads_somewhere(str(settings.LOGIN_URL)):
+        yield _warning(11, "LOGIN_URL leads nowhere, so nobody can log in.", 'Set it, for example to "admin:login".')
+
+
+def _leads_somewhere(address: str) -> bool:
+    try:
+        parts = urlsplit(resolve_url(address))
+    except NoReverseMatch:
+        return False
+    return bool(parts.netloc or settings.FORCE_SCRIPT_NAME or is_valid_path(parts.path))
+
+
+@_check
+def _folders() -> Iterator[CheckMessage]:
+    home = conf.home()
+    if not home.is_absolute():
+        yield _error(14, f"The home folder, {home}, moves with the working directory.", "Set BATCHADMIN_HOME in full.")
+    for name in ("MEDIA_ROOT", "STATIC_ROOT"):
+        if (root := getattr(settings, name)) and home.resolve().is_relative_to(Path(root).resolve()):
+            yield _error(15, f"Kept inputs would be served from {name}.", "Move BATCHADMIN_HOME out of it.")
+    private = [home.resolve(), *map(Path, filter(None, [getattr(settings, "BASE_DIR", None)]))]
+    for name in ("BATCHADMIN_READ_FOLDERS", "BATCHADMIN_WRITE_FOLDERS", "BATCHADMIN_ALERT_TO"):
+        if not isinstance(getattr(settings, name, []), list | tuple):
+            yield _error(16, f"{name} is not a list.", "Put its value in brackets.")
+            return
+    for folder in {*conf.read_folders(), *conf.write_folders()}:
+        if any(each.resolve().is_relative_to(folder) for each in private):
+            yield _error(
+                17,
+                f"Console users could reach the site's own files through {folder}.",
+                "Give BATCHADMIN_READ_FOLDERS and BATCHADMIN_WRITE_FOLDERS folders of their own.",
             )
-        ]
-    return []
 
 
-def check_jobs(**kwargs: Any) -> list[checks.CheckMessage]:
-    return [message for job in all_jobs() for message in job.check()]
+@_check
+def _services() -> Iterator[CheckMessage]:
+    if conf.lease_duration().total_seconds() < 1:
+        yield _error(18, "Healthy workers would be taken for lost.", "Set BATCHADMIN_LEASE_SECONDS to 1 or more.")
+    if 0 < len(conf.metrics_token()) < _SHORTEST_TOKEN:
+        yield _error(19, "The metrics token can be guessed.", f"Give it {_SHORTEST_TOKEN} random characters or more.")
+    if conf.alert_recipients() and not urlsplit(conf.site_url()).netloc:
+        yield _warning(12, "Alerts will have no usable link.", "Set BATCHADMIN_URL, as in https://example.com.")
+    if conf.broker_url() and not find_spec("celery"):
+        yield _error(20, "A broker is set, but Celery is not installed.", "Install batchadmin[celery].")
+    try:
+        if attached() and not (find_spec("javaobj") and find_spec("psycopg")):
+            yield _error(21, "Attaching Spring Batch needs more packages.", "Install batchadmin[spring].")
+    except ImproperlyConfigured as error:
+        yield _error(22, str(error), "Each needs a url and the JVM's time_zone, such as Europe/Berlin.")

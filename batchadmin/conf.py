@@ -15,7 +15,7 @@ def lease_duration() -> timedelta:
 
 
 def home() -> Path:
-    return Path(getattr(settings, "BATCHADMIN_HOME", "var"))
+    return Path(getattr(settings, "BATCHADMIN_HOME", None) or Path(getattr(settings, "BASE_DIR", ""), "var"))
 
 
 def storage() -> Storage:
@@ -53,3 +53,16 @@ def partition_processes() -> int:
 
 def spring_repositories() -> Mapping[str, Mapping[str, Any]]:
     return getattr(settings, "BATCHADMIN_SPRING", {})
+
+
+def site_url() -> str:
+    """For the links in alerts."""
+    return getattr(settings, "BATCHADMIN_URL", "")
+
+
+def alert_recipients() -> list[str]:
+    return getattr(settings, "BATCHADMIN_ALERT_TO", [])
+
+
+def metrics_token() -> str:
+    return getattr(settings, "BATCHADMIN_METRICS_TOKEN", "")

@@ -89,6 +89,10 @@ class ReadOnlyRepository(Refusal):
     pass
 
 
+class Purged(Refusal):
+    pass
+
+
 class PathNotAllowed(Refusal):
     pass
 

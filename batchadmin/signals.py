@@ -7,3 +7,4 @@ job_finished = Signal()  # result
 step_started = Signal()  # run, position
 chunk_committed = Signal()  # run, position, total
 step_finished = Signal()  # run, status
+incident = Signal()  # kind, instance_id, subject, message, url

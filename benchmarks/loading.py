@@ -42,9 +42,10 @@ class Timing:
 
 def runjob(job: str, source: Path, *options: str) -> Callable[[], list[object]]:
     def command() -> list[object]:
+        number = next(_launches)
         with source.open("a") as file:
-            file.write("\n")  # the same bytes would be refused as a second import
-        launch = [job, f"manifest_id=B{next(_launches)}", f"source={source}", *options, "--verbosity=0"]
+            file.write(" " * number + "\n")  # the same bytes would be refused as a second import
+        launch = [job, f"manifest_id=B{number}", f"source={source}", *options, "--verbosity=0"]
         return [sys.executable, "manage.py", "runjob", *launch]
 
     return command

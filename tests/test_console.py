@@ -8,14 +8,23 @@ from django.contrib import admin
 from django.db import connection
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
-from django.urls import reverse
+from django.urls import URLPattern, reverse
 
 from batchadmin import DuplicateInput, ExternalStep, TaskStep, launch
 from batchadmin.console.urls import urlpatterns
 from batchadmin.definition.registry import get_job
 from batchadmin.engine import operations
 from batchadmin.engine.requests import Request
-from batchadmin.models import Action, InstanceSummary, JobExecution, JobExecutionParameter, Lease, StepExecution
+from batchadmin.models import (
+    Action,
+    InstanceSummary,
+    JobExecution,
+    JobExecutionParameter,
+    Lease,
+    PartitionLease,
+    StepExecution,
+)
+from batchadmin.testing import run_job
 from jobs.models import Receipt
 from tests.support import TESTER, Faulty, entries, make_job, reader_of, receipt, status, task, wait_for
 
@@ -46,7 +55,19 @@ def addresses(instance):
     return {
         each.name: reverse(f"batchadmin:{each.name}", kwargs={name: values[name] for name in each.pattern.converters})
         for each in urlpatterns
+        if isinstance(each, URLPattern) and each.name not in ("health", "metrics")
     }
+
+
+def test_an_attached_repository_is_closed_too(client, user_with):
+    (attached,) = (each for each in urlpatterns if not isinstance(each, URLPattern))
+    values = {"instance_id": 1, "name": "job", "action": "stop"}
+    for each in attached.url_patterns:
+        address = reverse(f"batchadmin:{each.name}", args=["java", *map(values.get, each.pattern.converters)])
+        client.logout()
+        assert client.get(address).url.startswith("/accounts/login/") and client.post(address).status_code == 302
+        client.force_login(user_with())
+        assert client.get(address).status_code == 403
 
 
 def test_every_address_needs_a_login(client, failed, page):
@@ -164,7 +185,7 @@ def test_no_page_takes_more_queries_as_the_history_grows(console, csv_file, tmp_
     instance = add_history([1])
     few = queries(instance)
     add_history(range(2, 6))
-    assert queries(instance) == few and len(few) == 12
+    assert queries(instance) == few and len(few) == 14
 
 
 def test_attention_lists_what_needs_a_person_until_it_is_settled(console, bad_third, tmp_path, held_at, gate):
@@ -340,7 +361,10 @@ def test_admin_shows_and_searches_every_table_but_changes_none(admin_client, fai
     launch("import_receipts", manifest_id="N", source=csv_file(receipt(1, "9.00")), corrects="M", amend=True)
     launch("parent")
     launch(make_job(ExternalStep("send", reader=reader_of("a"), key=str, call=lambda *arguments: None)))
-    Lease.objects.create(execution_id=completed.execution, expires_at=JobExecution.objects.first().create_time)
+    run_job("shared_out")
+    expiry = JobExecution.objects.first().create_time
+    Lease.objects.create(execution_id=completed.execution, expires_at=expiry)
+    PartitionLease.objects.create(step=StepExecution.objects.first(), under=0, expires_at=expiry)
     for model in set(apps.get_app_config("batchadmin").get_models()) - {JobExecutionParameter}:
         assert admin.site.is_registered(model)
         listing = reverse(f"admin:batchadmin_{model._meta.model_name}_changelist")

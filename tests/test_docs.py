@@ -1,5 +1,6 @@
 import json
 import re
+import shlex
 from decimal import Decimal
 
 import pytest
@@ -8,6 +9,7 @@ from django.utils.text import slugify
 import batchadmin
 from batchadmin import launch
 from batchadmin.models import StepExecution
+from batchadmin.testing import run_job
 from jobs.models import Receipt
 from tests.conftest import ROOT
 from tests.support import receipt
@@ -86,3 +88,34 @@ def test_the_json_example_has_the_real_fields(manage, bad_third):
 
     real = manage("runjob", "import_receipts", "manifest_id=M", f"source={bad_third}", "--json")[1]
     assert shape(json.loads(blocks("docs/commands.md", "json")[0])) == shape(real)
+
+
+def test_the_partitions_page(csv_file):
+    launch("import_receipts", manifest_id="M", source=csv_file(receipt(1), receipt(2).replace("GBP", "EUR")))
+    result = run_job(run_examples("docs/partitions.md")["annotate"], note="Seen")
+    assert ([each.written for each in result.steps[0].partitions], Receipt.objects.filter(note="Seen").count()) == (
+        [1, 1, 0],
+        2,
+    )
+
+
+def test_the_recipes_are_commands_that_work(manage):
+    lines = [
+        *blocks("docs/deploying.md", "crontab")[0].splitlines(),
+        *blocks("docs/runbook.md", "console")[0].splitlines(),
+    ]
+    commands = [shlex.split(found[1]) for line in lines if (found := re.search(r"(?:MANAGE|\.py) (batch [^>]*)", line))]
+    assert [manage(*each)[0] for each in commands] == [0] * 5
+    beat = run_examples("docs/deploying.md")
+    assert [beat["manage"](*each["args"]) for each in beat["beat_schedule"].values()] == [0, 2]  # there is no such job
+
+
+def test_the_example_of_attaching_is_a_valid_setting(settings, manage):
+    settings.BATCHADMIN_SPRING = json.loads(blocks("docs/attaching-spring-batch.md", "json")[0])
+    assert 'ON "batch"."batch_step_execution"' in manage("batch", "indexes", "billing")[1]
+
+
+def test_every_setting_is_listed():
+    source = "".join((ROOT / "batchadmin" / name).read_text() for name in ("conf.py", "site/settings.py"))
+    names = set(re.findall(r"BATCHADMIN_(?:EMAIL)?(\w+)", source)) - {"SITE"}  # manage.py sets that one
+    assert [name for name in names if f"{name}`" not in (ROOT / "docs/settings.md").read_text()] == []

@@ -17,7 +17,7 @@ from django_htmx.http import HttpResponseClientRedirect, HttpResponseClientRefre
 from django_htmx.middleware import HtmxDetails
 
 from batchadmin import conf
-from batchadmin.errors import DatabaseUnavailable, NoSuchInstance, NoSuchJob, NoSuchRepository
+from batchadmin.errors import DatabaseUnavailable, NoSuchInstance, NoSuchJob, NoSuchRepository, Purged
 from batchadmin.repository.actions import Actor
 
 VIEW = ("batchadmin.view_jobinstance",)
@@ -46,8 +46,9 @@ def console_view(permissions: tuple[str, ...], methods: tuple[str, ...] = READ) 
                 return protected(request, **kwargs)
             except (NoSuchInstance, NoSuchJob, NoSuchRepository) as error:
                 raise Http404(error) from None
-            except DatabaseUnavailable as error:
-                return render(request, "batchadmin/unavailable.html", {"error": error}, status=503)
+            except (DatabaseUnavailable, Purged) as error:
+                status = 410 if isinstance(error, Purged) else 503
+                return render(request, "batchadmin/unavailable.html", {"error": error}, status=status)
 
         # The token is checked above instead of by the middleware, which would first take in any upload from anyone.
         # Operations commit by themselves, and on SQLite even a reading transaction would wait for a chunk.

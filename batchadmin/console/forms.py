@@ -19,7 +19,7 @@ TABS = {
     "completed": ("Completed", (Status.COMPLETED,)),
     "abandoned": ("Abandoned", (Status.ABANDONED,)),
 }
-ACTION_NAMES = ["launch", "restart", "stop", "abandon", "recover", "settle", "verify", "note"]
+ACTION_NAMES = ["launch", "restart", "stop", "abandon", "recover", "settle", "verify", "note", "purge"]
 CHANNELS = ["console", "admin", "command line", "python", "parent job", "transition"]
 
 

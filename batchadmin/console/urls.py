@@ -1,6 +1,6 @@
 from django.urls import include, path
 
-from batchadmin.console.views import actions, instances, jobs, launching, registers, spring
+from batchadmin.console.views import actions, instances, jobs, launching, monitoring, registers, spring
 
 _SPRING = [
     path("", instances.home, name="spring-home"),
@@ -33,5 +33,9 @@ urlpatterns = [
     path("instances/<int:instance_id>/<slug:listing>.csv", registers.download, name="download"),
     path("manifests/", registers.manifest_list, name="manifests"),
     path("audit/", registers.audit, name="audit"),
+    path("health/", monitoring.health, name="health"),
+    path("metrics/", monitoring.metrics, name="metrics"),
+    path("api/instances/", monitoring.instance_list, name="api-instances"),
+    path("api/instances/<int:instance_id>/", monitoring.instance, name="api-instance"),
     path("spring/<slug:repository>/", include(_SPRING)),
 ]

@@ -1,6 +1,5 @@
 """Walks a job's flow in one execution: skips, starts and closes steps, and follows their transitions."""
 
-import logging
 from functools import partial
 
 from batchadmin import signals
@@ -20,13 +19,12 @@ from batchadmin.engine.partitions.manager import runner_for
 from batchadmin.engine.plan import Move, describe_move, guarded, next_move
 from batchadmin.engine.retrying import Tries
 from batchadmin.engine.run import Run
-from batchadmin.engine.run_log import CapturedLog, RunLogger
+from batchadmin.engine.run_log import CapturedLog, RunLogger, log_traceback
 from batchadmin.engine.split import run_branches
 from batchadmin.engine.step_runner import StepRunner
 from batchadmin.errors import BatchError, FlowFailed, StartLimitExceeded
 from batchadmin.repository import database, instances, intents, manifests, parameters, steps
 from batchadmin.repository.models import InstanceSummary, Status
-from batchadmin.text import printable
 
 SKIPPED = "SKIPPED"
 
@@ -144,8 +142,7 @@ class FlowRunner:
         failed = error if isinstance(error, Failed) else Failed(error, final=not isinstance(error, Exception))
         failure = failure_from(failed.error)
         if not isinstance(error, Failed | BatchError):  # ours say all there is to say
-            trace = printable(failure.traceback.rstrip())
-            logging.getLogger("batchadmin").error("%s step %s failed\n%s", self._job.name, node.step.name, trace)
+            log_traceback(failure, runner.run._where)
         self._captured.add("ERROR", node.step.name, str(failure))
         database.drop_broken_connection()
         if isinstance(node.step, ExternalStep) and intents.count_unrecorded(self._summary.pk, node.step.name):

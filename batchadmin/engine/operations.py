@@ -10,10 +10,11 @@ from django.db import OperationalError
 from batchadmin import conf, typed_json
 from batchadmin.definition.job import Job
 from batchadmin.definition.registry import all_jobs
-from batchadmin.engine import pinning, plan, queue
+from batchadmin.engine import alerts, pinning, plan, queue
 from batchadmin.engine.admission import admit, logging_refusals, note_change
 from batchadmin.engine.background import start_worker
 from batchadmin.engine.drop_folder import Arrival
+from batchadmin.engine.overview.jobs import overdue_jobs
 from batchadmin.engine.preparation import prepare
 from batchadmin.engine.recovery import recover_if_lost
 from batchadmin.engine.requests import Request, about
@@ -22,7 +23,8 @@ from batchadmin.errors import InvalidJobParameters, JobNotRunning, Refusal, Stal
 from batchadmin.processes import Process
 from batchadmin.repository import actions, database, instances, intents, leases, manifests, steps
 from batchadmin.repository.actions import Actor
-from batchadmin.repository.models import InstanceSummary, Intent, Status
+from batchadmin.repository.alerts import unsent
+from batchadmin.repository.models import Alert, InstanceSummary, Intent, Status
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING
 from batchadmin.repository.results import Result
 from batchadmin.text import quoted, storable
@@ -226,3 +228,13 @@ def abandon(instance_id: int, reason: str, actor: Actor, after_attempt: int | No
 def recover(actor: Actor) -> list[int]:
     """Closes every execution whose worker is lost, and returns the ids of their instances."""
     return sorted(closed for each in instances.running() for closed in recover_if_lost(instances.get(each), actor))
+
+
+def monitor(actor: Actor) -> list[Alert]:
+    """Finds the incidents that no worker is there to report, and sends what is unsent. Returns what is left."""
+    recover(actor)
+    for late in overdue_jobs():
+        assert isinstance(late.job, Job)
+        alerts.note_overdue(late.job, late.last_success)
+    alerts.send_due()
+    return unsent()

@@ -1,5 +1,6 @@
 """Notices a lost worker, fences it out, and closes its execution."""
 
+from batchadmin.engine import alerts
 from batchadmin.errors import WorkerLost
 from batchadmin.processes import Liveness
 from batchadmin.repository import actions, database, instances, leases
@@ -61,5 +62,6 @@ def close_lease(lease_id: int, cause: str, error: type[Exception] = WorkerLost) 
     running = instances.running(lease_id)
     for instance_id in running:
         failure = Failure(error_type=error.__name__, message=cause)
-        instances.close(instances.lock(instance_id), Status.FAILED, failure, interrupted=True)
+        instances.close(summary := instances.lock(instance_id), Status.FAILED, failure, interrupted=True)
+        alerts.note_ending(summary, failure)
     return running

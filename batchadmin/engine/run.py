@@ -72,8 +72,11 @@ class Run:
 
     @cached_property
     def log(self) -> logging.LoggerAdapter:
-        where = {"job": self.job.name, "instance": self.instance_id, "execution": self.execution_id, "step": self.step}
-        return RunLogger(f"batchadmin.{self.job.name}.{self.step}", self._captured, **where)
+        return RunLogger(f"batchadmin.{self.job.name}.{self.step}", self._captured, **self._where)
+
+    @property
+    def _where(self) -> dict[str, Any]:
+        return {"job": self.job.name, "instance": self.instance_id, "execution": self.execution_id, "step": self.step}
 
     @property
     def manifest(self) -> ManifestResult:

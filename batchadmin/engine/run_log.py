@@ -10,11 +10,17 @@ from typing import Any
 
 from django.db import Error
 
-from batchadmin.text import storable
+from batchadmin.repository.models import Failure
+from batchadmin.text import printable, storable
 
 FIRST_LINES = 100
 LAST_LINES = 400
 LONGEST_LINE = 1000
+
+
+def log_traceback(failure: Failure, where: dict[str, Any]) -> None:
+    trace = printable(failure.traceback.rstrip())
+    logging.getLogger("batchadmin").error("%s step %s failed\n%s", where["job"], where["step"], trace, extra=where)
 
 
 class CapturedLog:

@@ -1,27 +1,25 @@
 """Runs an admitted execution to its end, and records how it ended."""
 
-import logging
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
 
 from batchadmin import signals
 from batchadmin.definition.registry import get_job
+from batchadmin.engine import alerts
 from batchadmin.engine.admission import note_change
 from batchadmin.engine.flow_runner import FlowRunner
 from batchadmin.engine.interruption import Interruption
 from batchadmin.engine.outcomes import Failed, Stopped, failure_from
 from batchadmin.engine.ownership import Ownership
 from batchadmin.engine.recovery import close_lease
-from batchadmin.engine.run_log import CapturedLog
+from batchadmin.engine.run_log import CapturedLog, RunLogger
 from batchadmin.errors import JobExecutionAlreadyRunning, NoSuchJob, OwnershipLost, WorkerLost
 from batchadmin.processes import Process
 from batchadmin.repository import actions, database, instances, leases, run_logs
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Failure, Status
 from batchadmin.repository.results import Result, result_of
-
-logger = logging.getLogger("batchadmin")
 
 
 def take_execution(execution_id: int) -> None:
@@ -52,6 +50,8 @@ class Worker:
         self._owner = owner or Ownership(execution_id)
         self._captured = CapturedLog(partial(run_logs.save, execution_id))
         self._owner.logs.append(self._captured)
+        where = {"job": instance.job_name, "instance": instance.pk, "execution": execution_id, "step": ""}
+        self._log = RunLogger("batchadmin", None, **where)
         self.ending: Failed | Stopped | None = None
 
     def run(self) -> Result:
@@ -101,13 +101,14 @@ class Worker:
             for instance_id, key in pauses:
                 instances.note_pause(instances.lock(instance_id), key)
                 cause = f"The job's flow stops at {key}. A restart goes on from there."
-                logger.info("%s", cause)
+                self._log.info("%s", cause)
                 actions.record(instances.get(self._instance_id), "stop", Actor(self._job.name, "transition"), cause)
             if isinstance(self.ending, Failed):
                 note_change(self.ending.error)
             is_interrupted = status == Status.STOPPED and self._interrupted.is_unattended and not pauses
             is_interrupted |= failure is not None and failure.error_type == WorkerLost.__name__  # a partition's
-            instances.close(instances.lock(self._instance_id), status, failure, exit_code, is_interrupted)
+            instances.close(summary := instances.lock(self._instance_id), status, failure, exit_code, is_interrupted)
+            alerts.note_ending(summary, failure)
             if self._is_root:
                 close_lease(self._execution_id, "Its parent ended before its own end was recorded.")
         result = result_of(self._execution_id)

@@ -65,7 +65,7 @@ def bulk_insert(
         else:
             cursor.executemany(
                 f"INSERT INTO {_target(quote, model, fields)} VALUES ({', '.join(['%s'] * len(fields))})",
-                list(zip(*_values(connection, fields, columns, length), strict=True)),
+                zip(*_values(connection, fields, columns, length), strict=True),  # type: ignore[arg-type]
             )
 
 
@@ -143,6 +143,8 @@ def _prepared(connection: Any, field: models.Field, values: Sequence[Any]) -> Se
         return values
     if isinstance(values, Decimals) and type(field) is models.DecimalField:
         return values.texts
+    if type(field) is models.DateField:
+        return list(map({day: day and str(day) for day in set(values)}.__getitem__, values))
     if type(field) in _TEXT_ON_SQLITE:
         return [None if value is None else str(value) for value in values]
     return [field.get_db_prep_save(value, connection) for value in values]

@@ -26,7 +26,7 @@ def _describe(progress: Progress) -> str:
 
 
 @contextmanager
-def _following(show: Callable[[Progress], None]) -> Iterator[None]:
+def _following(show: Callable[[Progress, Run], None]) -> Iterator[None]:
     starts: dict[Run, tuple[float, int]] = {}
 
     def started(run: Run, position: int, **kwargs: Any) -> None:
@@ -37,7 +37,8 @@ def _following(show: Callable[[Progress], None]) -> Iterator[None]:
         show(
             Progress(
                 f"{run.job.name} step {run.step}", position, total, (position - first) / (time.monotonic() - began)
-            )
+            ),
+            run,
         )
 
     signals.step_started.connect(started)
@@ -53,11 +54,11 @@ def _following(show: Callable[[Progress], None]) -> Iterator[None]:
 def progress_lines() -> Iterator[None]:
     next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
 
-    def show(progress: Progress) -> None:
+    def show(progress: Progress, run: Run) -> None:
         nonlocal next_line
         if time.monotonic() >= next_line:
             next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
-            logger.info("%s: %s", progress.step, _describe(progress))
+            logger.info("%s: %s", progress.step, _describe(progress), extra=run._where)
 
     with _following(show):
         yield
@@ -73,7 +74,7 @@ def progress_bar() -> Iterator[None]:
     bars: dict[str, rich.TaskID] = {}
     with rich.Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as display:
 
-        def show(progress: Progress) -> None:
+        def show(progress: Progress, run: Run) -> None:
             if progress.step not in bars:
                 bars[progress.step] = display.add_task(progress.step, total=progress.total, text="")
             display.update(bars[progress.step], completed=progress.done, text=_describe(progress))

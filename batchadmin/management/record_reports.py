@@ -6,12 +6,15 @@ from batchadmin.engine.rehearsal import Comparison
 from batchadmin.management.layout import Report, lines, manifest_line, table
 from batchadmin.manifests.balance import Balance
 from batchadmin.manifests.fates import MAX_FOUND, Fate
+from batchadmin.repository.purging import HISTORY
 
 _TERMS = ["count", "written", "present", "amended", "filtered", "rejected", "pending"]
 
 
 def balance_report(balance: Balance) -> Report:
     verdict = "Balanced: every record is accounted for." if balance.balanced else "ALARM: the records do not balance."
+    if balance.balanced and any(HISTORY in each.purged for each in balance.with_descendants()):
+        verdict = "Its history has been purged, so its records can no longer be accounted for."
     return asdict(balance), f"{_balance_text(balance)}\n\n{verdict}"
 
 

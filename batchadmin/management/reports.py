@@ -1,7 +1,7 @@
 """What the commands print. A report is its JSON data and its text."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any
 
 from django import forms
 
@@ -78,19 +78,8 @@ def plan_report(request: Request, plan: Prepared) -> Report:
     )
 
 
-def instance_report(result: Result, detail: InstanceDetail) -> Report:
-    data: dict[str, Any] = asdict(result) | {
-        "state": detail.row.state,
-        "attempts": detail.row.attempts,
-        "parameters": detail.identity | detail.attempts[0].options,
-        "totals": {step.name: asdict(step.counts) for step in detail.totals},
-        "unknown_outcomes": [
-            {"instance": each.instance_id, "key": each.key, "idempotency_key": each.idempotency_key, "at": each.at}
-            for each in detail.unknown_outcomes
-        ],
-        "parents": [parent.id for parent in detail.parents],
-        "children": {step: child.id for step, child in detail.children.items()},
-    }
+def instance_report(detail: InstanceDetail) -> Report:
+    result, data = detail.result, detail.as_data()
     totals = (
         [step.name, step.status or "-", *(getattr(step.counts, name) for name in _COUNTS)] for step in detail.totals
     )
@@ -112,6 +101,7 @@ def instance_report(result: Result, detail: InstanceDetail) -> Report:
             ["instance", "outcome unknown for", "idempotency key"],
             ([str(each.instance_id), each.key, each.idempotency_key] for each in detail.unknown_outcomes),
         ),
+        f"Purged: {', '.join(detail.purged)}." if detail.purged else "",
         "Parameters: " + " ".join(f"{name}={value}" for name, value in data["parameters"].items()),
         table([f"all {detail.row.attempts} attempts", "status", *_COUNTS], totals) if detail.row.attempts > 1 else "",
         table(["step", f"rejects ({len(rejects):,} of {detail.reject_count:,})", "reason"], rejects),
@@ -151,3 +141,9 @@ def jobs_report(jobs: list[Job]) -> Report:
         for job in jobs
     )
     return {"jobs": data}, text or "No jobs. Register one in an installed app's batch.py."
+
+
+def purge_report(counts: Mapping[str, int], is_done: bool) -> Report:
+    ending = "That detail was removed." if is_done else "Nothing was changed; add --delete to remove that detail."
+    text = lines(table(["what", "count"], ([name, count] for name, count in counts.items())), ending)
+    return {"deleted": is_done, "counts": dict(counts)}, text if counts else "Nothing is that old."

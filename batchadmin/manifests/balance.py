@@ -7,7 +7,8 @@ from django.db.models import Count, Q
 
 from batchadmin.repository import instances, intents, manifests, steps
 from batchadmin.repository.counts import Counts
-from batchadmin.repository.models import Amendment, Reject, Status
+from batchadmin.repository.models import Amendment, InstanceSummary, Reject, Status
+from batchadmin.repository.purging import HISTORY, REJECTS
 from batchadmin.repository.results import ManifestResult
 
 
@@ -51,6 +52,7 @@ class Balance:
     same_as: str | None  # the manifest whose bytes made this one be skipped
     chain: list[ChainLink]
     chain_complete: bool
+    purged: list[str]
     steps: list[StepBalance]
     children: list["Balance"]
 
@@ -69,7 +71,11 @@ def balance_of(instance_id: int) -> Balance:
     names = [
         name for name in dict.fromkeys([*summary.step_names, *history]) if name in pinned or _reads(history.get(name))
     ]
-    balances = [_step_balance(instance_id, name, history.get(name), pinned.get(name)) for name in names]
+    balances = [
+        _step_balance(summary, name, history.get(name), pinned.get(name))
+        for name in names
+        if HISTORY not in summary.purged
+    ]
     children = [balance_of(past.child) for past in history.values() if past.child]
     chain = [
         ChainLink(each.manifest_id, each.pk, each.instance.summary.status)
@@ -84,6 +90,7 @@ def balance_of(instance_id: int) -> Balance:
         same_as=manifest.same_as.manifest_id if manifest and manifest.same_as else None,
         chain=chain,
         chain_complete=not chain or chain[-1].status == Status.COMPLETED,
+        purged=summary.purged,
         steps=balances,
         children=children,
     )
@@ -98,7 +105,9 @@ def _beyond_checkpoint(partition: steps.StepHistory) -> Q:
     return Q(step__in=partition.series, record__gt=last)
 
 
-def _step_balance(instance_id: int, name: str, past: steps.StepHistory | None, pinned: int | None) -> StepBalance:
+def _step_balance(
+    summary: InstanceSummary, name: str, past: steps.StepHistory | None, pinned: int | None
+) -> StepBalance:
     """The counters, the checkpoint and the stored exceptions are kept apart, so each can expose the others."""
     totals, position = (past.totals, past.last.checkpoint.position) if past else (Counts(), 0)
     count, rows = position if pinned is None else pinned, past.series if past else []
@@ -119,12 +128,12 @@ def _step_balance(instance_id: int, name: str, past: steps.StepHistory | None, p
         gaps.append(f"The step ended at record {position:,} of {count:,}.")
     if past and past.partitions and (read := sum(each.totals.read for each in past.partitions.values())) != position:
         gaps.append(f"It counted {position:,} records, but its partitions {read:,}.")
-    if rejects != totals.rejected:
+    if rejects != totals.rejected and REJECTS not in summary.purged:
         gaps.append(f"It counted {totals.rejected:,} rejects, but {rejects:,} are stored.")
     if (amendments := stored.get(Amendment.Kind.AMENDED, 0)) != totals.amended:
         gaps.append(f"It counted {totals.amended:,} amended rows, but {amendments:,} are stored.")
     made_calls = past and past.last.status == Status.COMPLETED and "outside calls" in past.last.checkpoint.kind
-    if made_calls and (calls := intents.count_unrecorded(instance_id, name)):
+    if made_calls and (calls := intents.count_unrecorded(summary.pk, name)):
         gaps.append(f"It began {calls:,} calls whose records then left its input, so they are not recorded.")
     return StepBalance(
         name=name,

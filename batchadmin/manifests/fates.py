@@ -9,10 +9,12 @@ from typing import Any
 
 from django.db.models import QuerySet
 
+from batchadmin.errors import Purged
 from batchadmin.items.files.writer import csv_text
 from batchadmin.items.queryset_reader import KeyedRows
 from batchadmin.repository import instances, ledger, manifests, steps
 from batchadmin.repository.models import Amendment, JobExecution, Reject, StepExecution
+from batchadmin.repository.purging import HISTORY, REJECTS
 from batchadmin.text import quoted, storable
 
 MAX_FOUND = 200
@@ -104,15 +106,20 @@ LISTS: dict[str, tuple[Callable[[Fate, int], Iterable[Fate]], list[str]]] = {
 }
 
 
-def _step_rows(instance_id: int) -> Iterator[int]:
+def _step_rows(instance_id: int, kind: str) -> Iterator[int]:
+    if kind in instances.get(instance_id).purged:
+        raise Purged(f"That list is gone, since instance {instance_id} has had its {kind} purged.")
     for past in steps.history(instance_id).values():
-        yield from _step_rows(past.child) if past.child else past.series
+        yield from _step_rows(past.child, kind) if past.child else past.series
 
 
 def download(instance_id: int, name: str) -> Iterator[str]:
     """One of LISTS as pieces of a CSV file, with the records of the instance's children."""
+    return _pieces(name, list(_step_rows(instance_id, REJECTS if name == "rejected" else HISTORY)))
+
+
+def _pieces(name: str, step_ids: list[int]) -> Iterator[str]:
     fates_of, columns = LISTS[name]
-    step_ids = list(_step_rows(instances.get(instance_id).pk))
     rows = map(attrgetter(*columns), (fate for each in step_ids for fate in fates_of(_setting(each), each)))
     yield csv_text([columns])
     while page := list(islice(rows, _PAGE)):

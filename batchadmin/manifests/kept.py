@@ -1,6 +1,9 @@
 """Inputs that are kept in a Django storage, under their digest."""
 
 import hashlib
+import os
+from contextlib import suppress
+from datetime import datetime
 from typing import IO, BinaryIO, cast
 
 from django.core.files import File
@@ -26,12 +29,28 @@ def keep(file: IO[bytes], sha256: str) -> str:
         if storage.exists(sha256):
             with storage.open(sha256) as stored:
                 if digest_of(stored) == sha256:  # else an earlier save was cut short, and this one gets a suffix
+                    with suppress(NotImplementedError, OSError):
+                        os.utime(storage.path(sha256))  # so that a purge leaves it to the launch that follows
                     return KEPT + sha256
         return KEPT + storage.save(sha256, File(file))
     except Refusal:
         raise
     except Exception as error:
         raise UnreadableInput(f"The storage could not keep the file: {error}") from None
+
+
+def exists(source: str) -> bool:
+    return conf.storage().exists(source.removeprefix(KEPT))
+
+
+def was_stored_since(source: str, moment: datetime) -> bool:
+    with suppress(NotImplementedError):
+        return exists(source) and conf.storage().get_modified_time(source.removeprefix(KEPT)) >= moment
+    return False
+
+
+def remove(source: str) -> None:
+    conf.storage().delete(source.removeprefix(KEPT))
 
 
 def digest_of(file: IO[bytes]) -> str:

@@ -318,6 +318,14 @@ class Migration(migrations.Migration):
                 ("rejected", models.BigIntegerField(default=0, help_text="With its children's.")),
                 ("seconds", models.FloatField(default=0, help_text="Of work, over all attempts.")),
                 (
+                    "purged",
+                    models.JSONField(default=list, help_text="The kinds of detail that a purge has begun to remove."),
+                ),
+                (
+                    "purge_ended",
+                    models.BooleanField(default=False, help_text="No later purge has anything left to remove."),
+                ),
+                (
                     "search_text",
                     models.TextField(help_text="Its ids, parameters, digest and errors, folded for searching."),
                 ),
@@ -825,6 +833,43 @@ class Migration(migrations.Migration):
             options={
                 "default_permissions": ("view",),
                 "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
+            name="Alert",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("incident", models.CharField(max_length=200, unique=True)),
+                ("kind", models.CharField(max_length=30)),
+                ("job_name", models.CharField(max_length=100)),
+                (
+                    "instance",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="alerts",
+                        to="batchadmin.jobinstance",
+                    ),
+                ),
+                ("subject", models.TextField()),
+                ("message", models.TextField()),
+                ("at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("tries", models.PositiveIntegerField(default=0)),
+                (
+                    "due_at",
+                    models.DateTimeField(
+                        default=django.utils.timezone.now, help_text="Empty once it has been sent.", null=True
+                    ),
+                ),
+            ],
+            options={
+                "default_permissions": ("view",),
+                "base_manager_name": "objects",
+                "indexes": [
+                    models.Index(
+                        condition=models.Q(("due_at__isnull", False)), fields=["due_at"], name="batchadmin_alert_due"
+                    )
+                ],
             },
         ),
         migrations.RunPython(name_sequences_as_spring_does, migrations.RunPython.noop),

@@ -4,14 +4,22 @@ import json
 import os
 from datetime import timedelta
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import dj_database_url
 
+from batchadmin.site import CHECKOUT
 from batchadmin.site.secret_key import stored_secret_key
 
-_CHECKOUT = Path(__file__).resolve().parents[2]
+_SITE = Path(os.environ.get("BATCHADMIN_SITE") or ".").resolve()  # manage.py sets it to its own folder
+_LOOPBACK = ["localhost", "127.0.0.1", "[::1]"]
 
-BATCHADMIN_HOME = Path(os.environ.get("BATCHADMIN_HOME") or _CHECKOUT / "var").resolve()
+
+def _listed(variable: str) -> list[str]:
+    return os.environ.get(variable, "").replace(",", " ").split()
+
+
+BATCHADMIN_HOME = Path(os.environ.get("BATCHADMIN_HOME") or _SITE / "var").resolve()
 BATCHADMIN_HOME.mkdir(mode=0o700, parents=True, exist_ok=True)
 BATCHADMIN_LEASE_SECONDS = float(os.environ.get("BATCHADMIN_LEASE_SECONDS") or 30)
 BATCHADMIN_MAX_UPLOAD_MB = float(os.environ.get("BATCHADMIN_MAX_UPLOAD_MB") or 1024)
@@ -33,7 +41,26 @@ BATCHADMIN_WRITE_FOLDERS = _folders("BATCHADMIN_WRITE_FOLDERS", "outbox")
 
 SECRET_KEY = os.environ.get("BATCHADMIN_SECRET_KEY") or stored_secret_key(BATCHADMIN_HOME)
 DEBUG = os.environ.get("BATCHADMIN_DEBUG") == "1"
-ALLOWED_HOSTS = (os.environ.get("BATCHADMIN_ALLOWED_HOSTS") or "localhost,127.0.0.1,[::1]").split(",")
+BATCHADMIN_URL = os.environ.get("BATCHADMIN_URL") or "http://localhost:8000"
+ALLOWED_HOSTS = [*_LOOPBACK, str(urlsplit(BATCHADMIN_URL).hostname), *_listed("BATCHADMIN_ALLOWED_HOSTS")]
+if BATCHADMIN_URL.startswith("https:"):
+    SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
+    SECURE_REDIRECT_EXEMPT = ["^health/$"]
+    SECURE_HSTS_SECONDS = 365 * 24 * 3600
+    CSRF_TRUSTED_ORIGINS = [f"https://{urlsplit(BATCHADMIN_URL).netloc}"]
+# HSTS for subdomains, and its preloading, bind a whole domain, so they are for its owner to choose.
+SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
+
+BATCHADMIN_METRICS_TOKEN = os.environ.get("BATCHADMIN_METRICS_TOKEN", "")
+BATCHADMIN_ALERT_TO = _listed("BATCHADMIN_ALERT_TO")
+DEFAULT_FROM_EMAIL = os.environ.get("BATCHADMIN_EMAIL_FROM") or f"batchadmin@{urlsplit(BATCHADMIN_URL).hostname}"
+EMAIL_HOST = os.environ.get("BATCHADMIN_EMAIL_HOST") or "localhost"
+EMAIL_PORT = int(os.environ.get("BATCHADMIN_EMAIL_PORT") or (25 if EMAIL_HOST in _LOOPBACK else 587))
+EMAIL_HOST_USER = os.environ.get("BATCHADMIN_EMAIL_USER", "")
+EMAIL_HOST_PASSWORD = os.environ.get("BATCHADMIN_EMAIL_PASSWORD", "")
+EMAIL_USE_SSL = EMAIL_PORT == 465
+EMAIL_USE_TLS = EMAIL_HOST not in _LOOPBACK and not EMAIL_USE_SSL
+
 TIME_ZONE = os.environ.get("BATCHADMIN_TIME_ZONE") or "UTC"
 
 _database: dj_database_url.DBConfig = {
@@ -54,6 +81,7 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 INSTALLED_APPS = [
     "batchadmin",
+    "batchadmin.site",
     "jobs",
     "axes",
     "django_htmx",
@@ -82,7 +110,7 @@ WSGI_APPLICATION = "batchadmin.site.wsgi.application"
 TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
-        "DIRS": [_CHECKOUT / "templates"],
+        "DIRS": [CHECKOUT / "templates"] if CHECKOUT else [],
         "APP_DIRS": True,
         "OPTIONS": {
             "context_processors": [
@@ -95,7 +123,7 @@ TEMPLATES = [
 ]
 
 STATIC_URL = "static/"
-STATICFILES_DIRS = [_CHECKOUT / "static"]
+STATICFILES_DIRS = [CHECKOUT / "static"] if CHECKOUT else []
 WHITENOISE_USE_FINDERS = True
 
 AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]

@@ -41,6 +41,7 @@ _LOOKS: dict[str | None, tuple[str, str, str]] = {
     UNKNOWN: ("failed", "alert", "Unknown"),
     SUPERSEDED: ("quiet", "onward", "Superseded"),
     _WITH_REJECTS: ("warning", "done", "Has rejects"),
+    "PURGED": ("idle", "clock", "Purged"),
     "OVERDUE": ("warning", "clock", "Overdue"),
     "REFUSED": ("warning", "abandoned", "Refused"),
 }

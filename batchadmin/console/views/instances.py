@@ -74,7 +74,7 @@ def instance_page(request: HttpRequest, instance_id: int) -> HttpResponse:
         balance=balance,
         input_balance=next((each for each in family if shown and each.instance == shown.pk), None),
         balances=[each for each in family if each.steps],
-        drawing=detail.job and flow_graph.draw(detail.job.flow, states),
+        drawing=detail.job and detail.totals and flow_graph.draw(detail.job.flow, states),
         log={"attempt": logged, "step": step, "lines": detail.log(logged, step)},
         timeline=timeline(detail.attempts, detail.actions),
     )

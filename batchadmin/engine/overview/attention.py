@@ -1,8 +1,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from batchadmin.definition.registry import all_jobs
-from batchadmin.engine.overview.jobs import JobRow, last_successes
+from batchadmin.engine.overview.jobs import JobRow, overdue_jobs
 from batchadmin.engine.overview.progress import Progress, progress_of
 from batchadmin.engine.overview.rows import INPUT_CHANGED, OUTCOME_UNKNOWN, QUEUED, WORKER_LOST, InstanceRow, rows_of
 from batchadmin.repository import intents
@@ -39,12 +38,10 @@ def attention() -> Attention:
     tops = [row for row in unfinished if not any((parent, row.live) in listed for parent in row.parents)]
     progress = progress_of(row.id for row in tops if row.live)
     waiting = [row for row in tops if not row.live or (row.state == QUEUED and row.error)]
-    expected = [job for job in all_jobs() if job.expected_every]
-    successes = last_successes(expected)
     return Attention(
         waiting=sorted(waiting, key=lambda row: _URGENCY.index(row.state)),
         has_more=[status.lower() for status, rows in ended.items() if len(rows) > SHOWN],
-        overdue=[row for job in expected if (row := JobRow(job, successes.get(job.name), [])).is_overdue],
+        overdue=overdue_jobs(),
         running=[(row, progress[row.id]) for row in tops if row not in waiting],
         recent=recent,
         last_success=recent[0].updated_at if recent else None,

@@ -1,7 +1,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from itertools import zip_longest
 from typing import Any
@@ -18,7 +18,8 @@ from batchadmin.errors import NoSuchJob, Refusal
 from batchadmin.repository import instances, intents, manifests, parameters, run_logs, steps
 from batchadmin.repository.counts import Counts
 from batchadmin.repository.models import Action, Checkpoint, Failure, InstanceSummary, Intent, Manifest, Reject
-from batchadmin.repository.results import StepResult, executions_with_steps
+from batchadmin.repository.purging import HISTORY
+from batchadmin.repository.results import Result, StepResult, executions_with_steps, result_of
 
 SHOWN_ROWS = 50
 SHOWN_ATTEMPTS = 20
@@ -81,6 +82,7 @@ class InstanceDetail:
     reject_count: int
     actions: list[Action]
     unknown_outcomes: list[Intent]
+    purged: list[str]
 
     @property
     def correctable_id(self) -> int:
@@ -91,6 +93,26 @@ class InstanceDetail:
     def repeats_itself(self) -> bool:
         faults = [attempt.fault for attempt in self.attempts[:2]]
         return len(faults) == 2 and faults[0] is not None and faults[0] == faults[1]
+
+    @property
+    def result(self) -> Result:
+        return result_of(self.attempts[0].execution)
+
+    def as_data(self) -> dict[str, Any]:
+        """The JSON of `batch show`."""
+        return asdict(self.result) | {
+            "state": self.row.state,
+            "attempts": self.row.attempts,
+            "parameters": self.identity | self.attempts[0].options,
+            "totals": {step.name: asdict(step.counts) for step in self.totals},
+            "unknown_outcomes": [
+                {"instance": each.instance_id, "key": each.key, "idempotency_key": each.idempotency_key, "at": each.at}
+                for each in self.unknown_outcomes
+            ],
+            "purged": self.purged,
+            "parents": [parent.id for parent in self.parents],
+            "children": {step: child.id for step, child in self.children.items()},
+        }
 
     def log(self, attempt: Attempt, step: str = "") -> list[run_logs.Line]:
         """With the lines of the children that the attempt ran."""
@@ -126,6 +148,7 @@ def instance_detail(instance_id: int) -> InstanceDetail:
         totals=[
             replace(_totals(name, history.get(name), below), depth=depths.get(name, 0))
             for name in dict.fromkeys([*summary.step_names, *history])
+            if HISTORY not in summary.purged
         ],
         progress=progress_of([instance_id])[instance_id],
         parents=[relatives[parent] for parent in row.parents],
@@ -136,6 +159,7 @@ def instance_detail(instance_id: int) -> InstanceDetail:
         rejects=list(rejects.select_related("step").order_by("step_id", "record")[:SHOWN_ROWS]),
         reject_count=sum(past.totals.rejected for past in pasts),
         unknown_outcomes=[] if row.live else list(intents.in_doubt([instance_id, *children.values()])),
+        purged=summary.purged,
         actions=list(Action.objects.filter(instance_id=instance_id).order_by("-id")[:SHOWN_ROWS]),
     )
 

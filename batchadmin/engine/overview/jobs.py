@@ -46,6 +46,12 @@ def last_successes(jobs: Sequence[Job]) -> dict[str, datetime | None]:
     return {job.name: completed.filter(job_name=job.name).values_list("updated_at", flat=True).first() for job in jobs}
 
 
+def overdue_jobs() -> list[JobRow]:
+    expected = [job for job in all_jobs() if job.expected_every]
+    successes = last_successes(expected)
+    return [row for job in expected if (row := JobRow(job, successes[job.name], [])).is_overdue]
+
+
 def job_rows() -> list[JobRow]:
     jobs = all_jobs()
     recent = {job: list(Search(job.name).summaries().values_list("pk", flat=True)[:IN_A_STRIP]) for job in jobs}
@@ -60,6 +66,8 @@ def job_history(name: str, before: int | None, limit: int) -> JobHistory:
     histories = steps.histories(row.id for row in rows)
 
     def status(row: InstanceRow, step: str) -> str | None:
+        if row.is_purged:
+            return "PURGED"
         if (past := histories[row.id].get(step)) is None:
             return None
         return row.state if past.last.status == Status.STARTED else past.last.status

@@ -10,6 +10,7 @@ from batchadmin.engine.recovery import evidence_of_loss
 from batchadmin.repository import intents, leases
 from batchadmin.repository.models import ChildLink, InstanceSummary, Manifest, Status
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING
+from batchadmin.repository.purging import HISTORY
 from batchadmin.text import quoted, searchable
 
 WORKER_LOST = "WORKER_LOST"
@@ -39,6 +40,7 @@ class InstanceRow:
     seconds: float
     parents: list[int]
     superseded_by: int | None
+    is_purged: bool = False  # of its steps
 
     @property
     def name(self) -> str:
@@ -152,6 +154,7 @@ def rows_of(found: QuerySet[InstanceSummary]) -> list[InstanceRow]:
             seconds=summary.seconds,
             parents=[parent for parent, child in upwards if child == summary.pk],
             superseded_by=summary.superseded_by_id,
+            is_purged=HISTORY in summary.purged,
         )
 
     return list(map(row, summaries))

@@ -1,6 +1,5 @@
 """Takes a partition that waits, in whichever process, and records how it ended."""
 
-import logging
 from contextlib import suppress
 from functools import partial
 
@@ -15,13 +14,12 @@ from batchadmin.engine.partitions.runner import PartitionRunner
 from batchadmin.engine.recovery import evidence_of_loss
 from batchadmin.engine.retrying import Tries
 from batchadmin.engine.run import Run
-from batchadmin.engine.run_log import CapturedLog
+from batchadmin.engine.run_log import CapturedLog, log_traceback
 from batchadmin.engine.step_runner import StepRunner
 from batchadmin.errors import BatchError, NoSuchJob, OwnershipLost
 from batchadmin.processes import Process
 from batchadmin.repository import database, instances, leases, parameters, partitions, steps
 from batchadmin.repository.models import PartitionLease, Status, StepExecution
-from batchadmin.text import printable
 
 
 class PartitionWorker:
@@ -76,8 +74,8 @@ class PartitionWorker:
                 status, error = Status.FAILED, raised
             failure = failure_from(error) if error is not None else None
             if failure and not isinstance(error, BatchError):
-                trace = printable(failure.traceback.rstrip())
-                logging.getLogger("batchadmin").error("%s step %s failed\n%s", job.name, row.step_name, trace)
+                where = {"instance": row.job_execution.job_instance_id, "execution": row.job_execution_id}
+                log_traceback(failure, {"job": job.name, "step": row.step_name, **where})
             database.drop_broken_connection()
             log.save()
             with owner.fenced():

@@ -1,9 +1,12 @@
+import re
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
+from datetime import timedelta
 from typing import Any
 
 from batchadmin.definition.registry import all_jobs
 from batchadmin.engine import operations, overview
 from batchadmin.engine.requests import Request
+from batchadmin.engine.retention import purge
 from batchadmin.errors import InvalidJobParameters
 from batchadmin.management import celery_worker, record_reports, reports
 from batchadmin.management.base import (
@@ -19,7 +22,7 @@ from batchadmin.manifests import fates
 from batchadmin.manifests.balance import balance_of
 from batchadmin.repository import instances
 from batchadmin.repository.models import Status
-from batchadmin.repository.results import result_of
+from batchadmin.repository.purging import INPUTS, KINDS, LOGS, REJECTS
 from batchadmin.spring import indexes
 from batchadmin.spring.repositories import get_repository
 from batchadmin.text import printable, storable
@@ -29,6 +32,12 @@ def _count(text: str) -> int:
     if not 0 < int(text) < 2**63:
         raise ArgumentTypeError("give a number from 1")
     return int(text)
+
+
+def _age(text: str) -> timedelta:
+    if not (given := re.fullmatch(r"([1-9][0-9]{0,3})([hdw])", text)):
+        raise ArgumentTypeError("give hours, days or weeks from 1 to 9999, as 36h, 90d or 12w")
+    return timedelta(hours=int(given[1]) * {"h": 1, "d": 24, "w": 168}[given[2]])
 
 
 class Command(BatchCommand):
@@ -74,6 +83,12 @@ class Command(BatchCommand):
         add("indexes", "Print the indexes that an attached Spring Batch repository should have.").add_argument(
             "repository"
         )
+        add("monitor", "Recover lost workers, notice overdue jobs, and send the alerts that are due.")
+        purging = add("purge", "Remove the detail of old, finished instances. Without --delete, only count it.")
+        purging.add_argument("--older-than", type=_age, required=True, metavar="AGE", help="As 90d, 12w or 36h.")
+        for kind in (LOGS, REJECTS, INPUTS):
+            purging.add_argument(f"--{kind}-older-than", type=_age, metavar="AGE", help=f"Another age for {kind}.")
+        purging.add_argument("--delete", action="store_true")
         finding = add("find", "Say what became of the records with a key.")
         finding.add_argument("key", help="Commas join the parts of a composite key.")
         finding.add_argument("--job", type=storable)
@@ -90,6 +105,15 @@ class Command(BatchCommand):
             case "indexes":
                 statements = indexes.recommended(get_repository(options["repository"]))
                 self.emit({"statements": statements}, "\n".join(statements))
+            case "monitor":
+                unsent = [str(each) for each in operations.monitor(self.actor)]
+                self.emit(
+                    {"unsent": unsent}, "\n".join(f"Not yet mailed: {each}" for each in unsent) or "No alert waits."
+                )
+                return EXIT_FAILED if unsent else 0
+            case "purge":
+                ages = {kind: options.get(f"{kind}_older_than") or options["older_than"] for kind in KINDS}
+                self.emit(*reports.purge_report(purge(ages, options["delete"], self.actor), options["delete"]))
             case "jobs":
                 self.emit(*reports.jobs_report(all_jobs()))
             case "list":
@@ -137,5 +161,4 @@ class Command(BatchCommand):
         return 0
 
     def _report(self, instance_id: int) -> Report:
-        result = result_of(instances.get(instance_id).last_execution_id)
-        return reports.instance_report(result, overview.instance_detail(instance_id))
+        return reports.instance_report(overview.instance_detail(instance_id))

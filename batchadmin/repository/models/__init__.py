@@ -1,5 +1,6 @@
 from batchadmin.repository.models.own import (
     Action,
+    Alert,
     BaseLease,
     Checkpoint,
     ChildLink,
@@ -23,6 +24,7 @@ from batchadmin.repository.models.spring import (
 
 __all__ = [
     "Action",
+    "Alert",
     "Amendment",
     "BaseLease",
     "Checkpoint",

@@ -33,6 +33,8 @@ class InstanceSummary(RepositoryModel):
     records = models.BigIntegerField(default=0, help_text="The most that one step, or a child's, has read.")
     rejected = models.BigIntegerField(default=0, help_text="With its children's.")
     seconds = models.FloatField(default=0, help_text="Of work, over all attempts.")
+    purged = models.JSONField(default=list, help_text="The kinds of detail that a purge has begun to remove.")
+    purge_ended = models.BooleanField(default=False, help_text="No later purge has anything left to remove.")
     search_text = models.TextField(help_text="Its ids, parameters, digest and errors, folded for searching.")
     created_at = models.DateTimeField(default=timezone.now)
     updated_at = models.DateTimeField()
@@ -169,6 +171,28 @@ class RunLog(RepositoryModel):
 
     def __str__(self) -> str:
         return f"log of execution {self.pk}"
+
+
+class Alert(RepositoryModel):
+    """Commits with its incident, so that a crash or a mail server that is down only delays it."""
+
+    incident = models.CharField(max_length=200, unique=True)
+    kind = models.CharField(max_length=30)
+    job_name = models.CharField(max_length=100)
+    instance = models.ForeignKey(JobInstance, models.PROTECT, null=True, related_name="alerts")
+    subject = models.TextField()
+    message = models.TextField()
+    at = models.DateTimeField(default=timezone.now)
+    tries = models.PositiveIntegerField(default=0)
+    due_at = models.DateTimeField(null=True, default=timezone.now, help_text="Empty once it has been sent.")
+
+    class Meta(RepositoryModel.Meta):
+        indexes = [
+            models.Index(fields=["due_at"], condition=models.Q(due_at__isnull=False), name="batchadmin_alert_due")
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.kind}"
 
 
 class Action(RepositoryModel):

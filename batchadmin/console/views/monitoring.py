@@ -1,0 +1,95 @@
+"""What programs read: health, Prometheus metrics, and instances as JSON."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from operator import attrgetter
+from typing import Any
+
+from django.db import Error, transaction
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
+from django.utils.crypto import constant_time_compare
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_safe
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from batchadmin import conf
+from batchadmin.console.access import VIEW, View, console_view
+from batchadmin.console.forms import InstanceFilter
+from batchadmin.console.pages import PAGE_SIZE, paged
+from batchadmin.engine import overview
+from batchadmin.engine.overview import figures
+from batchadmin.engine.overview.figures import JobFigures
+
+_OF_A_JOB: dict[str, tuple[str, Callable[[JobFigures], Any]]] = {
+    "lost_workers": ("Running instances whose worker is lost.", attrgetter("lost")),
+    "queued_runs": ("Runs that wait for a Celery worker.", attrgetter("queued")),
+    "overdue": ("1 while the job is overdue.", attrgetter("is_overdue")),
+    "last_success_timestamp_seconds": (
+        "When an instance last completed.",
+        lambda job: job.last_success and job.last_success.updated_at.timestamp(),
+    ),
+    "last_success_duration_seconds": ("Its working time.", lambda job: job.last_success and job.last_success.seconds),
+    "last_success_records": ("The records that it read.", lambda job: job.last_success and job.last_success.records),
+    "last_success_rejects": ("Those that it rejected.", lambda job: job.last_success and job.last_success.rejected),
+}
+
+
+def _without_login(view: View) -> View:
+    guarded: View = transaction.non_atomic_requests(never_cache(require_safe(view)))
+    guarded.login_required = False  # type: ignore[attr-defined]
+    return guarded
+
+
+@_without_login
+def health(request: HttpRequest) -> HttpResponse:
+    try:
+        figures.check_database()
+    except Error:
+        return HttpResponse("The database is down, or not migrated.\n", "text/plain", 503)
+    return HttpResponse("ok\n", "text/plain")
+
+
+class _Figures(Collector):
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        # Not "job", which Prometheus keeps for what it scrapes.
+        jobs = figures.job_figures()
+        counts = GaugeMetricFamily("batchadmin_instances", "By last status.", labels=["batch_job", "status"])
+        for job in jobs:
+            for status, count in job.by_status.items():
+                counts.add_metric([job.name, status], count)
+        yield counts
+        for name, (meaning, value_of) in _OF_A_JOB.items():
+            gauge = GaugeMetricFamily(f"batchadmin_{name}", meaning, labels=["batch_job"])
+            for job in jobs:
+                if (value := value_of(job)) is not None:
+                    gauge.add_metric([job.name], value)
+            yield gauge
+        yield GaugeMetricFamily("batchadmin_unsent_alerts", "Alerts not yet mailed.", figures.count_unsent_alerts())
+
+
+@_without_login
+def metrics(request: HttpRequest) -> HttpResponse:
+    if not (token := conf.metrics_token()):
+        raise Http404
+    if not constant_time_compare(request.headers.get("Authorization", ""), f"Bearer {token}"):
+        return HttpResponse("Give the token.\n", "text/plain", 401, headers={"WWW-Authenticate": "Bearer"})
+    registry = CollectorRegistry()
+    registry.register(_Figures())
+    return HttpResponse(generate_latest(registry), "text/plain; version=0.0.4; charset=utf-8")
+
+
+@console_view(VIEW)
+def instance_list(request: HttpRequest) -> JsonResponse:
+    form = InstanceFilter(request.GET)
+    if not form.is_valid():
+        return JsonResponse({"errors": form.errors}, status=400)
+    found = overview.list_instances(form.statuses, form.search, form.cleaned_data["before"], PAGE_SIZE + 1)
+    page = paged(found, attrgetter("id"))
+    return JsonResponse({"instances": list(map(asdict, page["rows"])), "before": page["older"]})
+
+
+@console_view(VIEW)
+def instance(request: HttpRequest, instance_id: int) -> JsonResponse:
+    return JsonResponse(overview.instance_detail(instance_id).as_data())

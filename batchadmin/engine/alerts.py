@@ -1,0 +1,95 @@
+"""One alert for each incident, by signal and by mail. Nothing here can fail a job."""
+
+import logging
+from contextlib import suppress
+from functools import partial
+from urllib.parse import urljoin
+
+from django.core.mail import EmailMessage, get_connection
+from django.db import transaction
+from django.urls import NoReverseMatch, reverse
+
+from batchadmin import conf, signals
+from batchadmin.definition.job import Job
+from batchadmin.definition.registry import get_job
+from batchadmin.errors import NoSuchJob, WorkerLost
+from batchadmin.repository import alerts
+from batchadmin.repository.models import Alert, Failure, InstanceSummary, Status
+from batchadmin.text import counted, duration, printable
+
+FAILED = "failed"
+WORKER_LOST = "worker lost"
+INTERRUPTED = "interrupted"
+OVERDUE = "overdue"
+WITH_REJECTS = "completed with rejects"
+
+_MAIL_SECONDS = 10
+_LONGEST_MESSAGE = 1000
+
+logger = logging.getLogger("batchadmin")
+
+
+def note_ending(summary: InstanceSummary, failure: Failure | None) -> None:
+    """In the transaction that closes its attempt. A parent stands for its children."""
+    if failure:
+        kind, message = WORKER_LOST if failure.error_type == WorkerLost.__name__ else FAILED, str(failure)
+    elif summary.status == Status.STOPPED and summary.interrupted:
+        kind, message = INTERRUPTED, "It was stopped by SIGTERM. `batch resume` or a restart carries on."
+    elif summary.status == Status.COMPLETED and summary.rejected:
+        kind, message = WITH_REJECTS, f"It rejected {counted(summary.rejected, 'record')}."
+    else:
+        return
+    if summary.lease_id == summary.last_execution_id:
+        about = {"job_name": summary.job_name, "instance_id": summary.pk, "subject": str(summary)}
+        alert = Alert(incident=f"execution {summary.lease_id}", kind=kind, message=message[:_LONGEST_MESSAGE], **about)
+        alerts.add(alert)
+        transaction.on_commit(partial(send_due, alert.incident))
+
+
+def note_overdue(job: Job, last_success: object) -> None:
+    """It is the same incident until the job next completes."""
+    assert job.expected_every
+    message = f"It should complete every {duration(job.expected_every)}. Check what launches it."
+    incident = f"{job.name} overdue since {last_success or 'ever'}"
+    alerts.add(Alert(incident=incident, kind=OVERDUE, job_name=job.name, subject=job.name, message=message))
+
+
+def send_due(incident: str | None = None) -> None:
+    """It gives up at an alert whose mail fails again."""
+    try:
+        for alert in filter(alerts.claim, alerts.due(incident)):
+            if not alert.tries:
+                _signal(alert)
+            try:
+                _mail(alert)
+            except Exception as error:
+                logger.error("The alert for %s could not be mailed; `batch monitor` tries again. %r", alert, error)
+                if alert.tries:
+                    break
+            else:
+                alerts.mark_sent(alert)
+    except Exception:
+        logger.exception("Alerts could not be sent; `batch monitor` tries again.")
+
+
+def _link(alert: Alert) -> str:
+    with suppress(NoReverseMatch):  # a project need not include the console
+        page, argument = ("instance", alert.instance_id) if alert.instance_id else ("job", alert.job_name)
+        return urljoin(conf.site_url(), reverse(f"batchadmin:{page}", args=[argument]))
+    return ""
+
+
+def _signal(alert: Alert) -> None:
+    job = None
+    with suppress(NoSuchJob):
+        job = get_job(alert.job_name)
+    details = {"kind": alert.kind, "instance_id": alert.instance_id, "subject": alert.subject, "message": alert.message}
+    signals.incident.send_robust(job, url=_link(alert), **details)
+
+
+def _mail(alert: Alert) -> None:
+    if recipients := conf.alert_recipients():
+        site = " ".join(filter(None, ["batchadmin", conf.environment_name()]))
+        subject = " ".join(printable(f"[{site}] {alert.kind.capitalize()}: {alert.subject[:150]}").split())
+        body = printable(f"{alert.subject}\n\n{alert.message}\n\n{_link(alert)}\n")
+        EmailMessage(subject, body, to=recipients, connection=get_connection(timeout=_MAIL_SECONDS)).send()

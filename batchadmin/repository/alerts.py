@@ -1,0 +1,32 @@
+from datetime import timedelta
+
+from django.db.models import F
+from django.utils import timezone
+
+from batchadmin.repository.models import Alert
+
+_BETWEEN_TRIES = timedelta(minutes=5)
+
+
+def add(alert: Alert) -> None:
+    """Unless its incident has one."""
+    Alert.objects.bulk_create([alert], ignore_conflicts=True)
+
+
+def due(incident: str | None = None) -> list[Alert]:
+    found = Alert.objects.filter(due_at__lte=timezone.now()).order_by("tries", "pk")
+    return list(found.filter(incident=incident) if incident else found)
+
+
+def claim(alert: Alert) -> bool:
+    """Only one process gets each try."""
+    unclaimed = Alert.objects.filter(pk=alert.pk, tries=alert.tries, due_at__isnull=False)
+    return bool(unclaimed.update(tries=F("tries") + 1, due_at=timezone.now() + _BETWEEN_TRIES))
+
+
+def mark_sent(alert: Alert) -> None:
+    Alert.objects.filter(pk=alert.pk).update(due_at=None)
+
+
+def unsent() -> list[Alert]:
+    return list(Alert.objects.filter(due_at__isnull=False).order_by("pk"))

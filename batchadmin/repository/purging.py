@@ -1,0 +1,154 @@
+"""What a purge may remove of finished instances.
+
+What launches and corrections read stays: the last execution with its parameters and context, links to children,
+and outside calls.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from datetime import datetime
+from typing import Any
+
+from django.db import DEFAULT_DB_ALIAS
+from django.db.models import Exists, Model, OuterRef, Q, QuerySet
+
+from batchadmin.definition.parameters import KEPT
+from batchadmin.repository import database
+from batchadmin.repository.models import (
+    Alert,
+    Amendment,
+    Checkpoint,
+    ChildLink,
+    Failure,
+    InstanceSummary,
+    Intent,
+    JobExecution,
+    JobExecutionContext,
+    JobExecutionParameter,
+    LedgerPage,
+    Manifest,
+    Partition,
+    Reject,
+    RunLog,
+    Status,
+    StepExecution,
+    StepExecutionContext,
+)
+
+HISTORY, LOGS, REJECTS, INPUTS = KINDS = ("history", "logs", "rejects", "inputs")
+
+_FINISHED = (Status.COMPLETED, Status.ABANDONED)
+_OF_STEP = "step__job_execution__job_instance__in"
+_INSTANCES_AT_ONCE = 100
+_ROWS_AT_ONCE = 500
+
+
+def finished_before(cutoff: datetime) -> Iterator[list[InstanceSummary]]:
+    """In small batches, without those that an earlier purge has finished."""
+    old = InstanceSummary.objects.filter(status__in=_FINISHED, updated_at__lt=cutoff, purge_ended=False)
+    old, after = old.only("updated_at", "purged").order_by("pk"), 0
+    while batch := list(old.filter(pk__gt=after)[:_INSTANCES_AT_ONCE]):
+        after = batch[-1].pk
+        yield batch
+
+
+def count_unfinished_before(cutoff: datetime) -> int:
+    return InstanceSummary.objects.filter(updated_at__lt=cutoff).exclude(status__in=_FINISHED).count()
+
+
+def still_needed() -> set[int]:
+    """Unfinished instances, their children and what they correct, and those with a call that is not accounted for."""
+    needed = set(InstanceSummary.objects.exclude(status__in=_FINISHED).values_list("pk", flat=True))
+    needed |= set(Intent.objects.filter(state__in=["pending", "done"]).values_list("instance", flat=True))
+    waiting = list(needed)
+    while waiting:
+        some, waiting = waiting[:_ROWS_AT_ONCE], waiting[_ROWS_AT_ONCE:]
+        chained = InstanceSummary.objects.filter(Q(pk__in=some) | Q(replaces__in=some)).values_list("pk", "replaces")
+        children = ChildLink.objects.filter(**{_OF_STEP: some}).values_list("instance", flat=True)
+        found = {*children, *(each for pair in chained for each in pair if each)} - needed
+        needed |= found
+        waiting += found
+    return needed
+
+
+def mark(summaries: Sequence[InstanceSummary], kinds: Collection[str]) -> None:
+    """Before anything goes, so that no page takes a part for the whole."""
+    for before in {tuple(each.purged) for each in summaries}:
+        ids = [each.pk for each in summaries if tuple(each.purged) == before]
+        with database.writing(patient=True):
+            InstanceSummary.objects.filter(pk__in=ids).update(
+                purged=[each for each in KINDS if each in {*before, *kinds}]
+            )
+
+
+def mark_ended(instance_ids: Sequence[int]) -> None:
+    with database.writing(patient=True):
+        InstanceSummary.objects.filter(pk__in=instance_ids).update(purge_ended=True)
+
+
+def removable(ids: Sequence[int], kinds: Collection[str]) -> dict[str, QuerySet[Any]]:
+    """In the order in which they can go."""
+    found: dict[str, QuerySet[Any]] = {}
+    if LOGS in kinds:
+        found["logs"] = RunLog.objects.filter(execution__job_instance__in=ids)
+    if REJECTS in kinds:
+        found["rejects"] = Reject.objects.filter(**{_OF_STEP: ids})
+    if HISTORY not in kinds:
+        return found
+    holding: list[type[Model]] = [Intent, ChildLink, *[Reject] * (REJECTS not in kinds)]
+    is_held = Q(*(Exists(each._base_manager.filter(step=OuterRef("pk"))) for each in holding), _connector=Q.OR)
+    every_step = StepExecution.objects.filter(job_execution__job_instance__in=ids)
+    if LOGS not in kinds:
+        is_held |= Q(partition__isnull=False)  # which has its log
+    held = every_step.filter(is_held)
+    steps = every_step.exclude(pk__in=held).exclude(pk__in=Partition.objects.filter(step__in=held).values("whole"))
+    executions = JobExecution.objects.filter(job_instance__in=ids).exclude(pk__in=held.values("job_execution"))
+    executions = executions.exclude(pk__in=InstanceSummary.objects.filter(pk__in=ids).values("last_execution"))
+    return found | {
+        "ledger pages": LedgerPage.objects.filter(**{_OF_STEP: ids}),
+        "amendments": Amendment.objects.filter(**{_OF_STEP: ids}),
+        "failures": Failure.objects.filter(execution__job_instance__in=ids),
+        "alerts": Alert.objects.filter(instance__in=ids, due_at=None),
+        "step executions": steps,
+        "executions": executions if LOGS in kinds else executions.filter(log=None),
+    }
+
+
+_PARTS: dict[type[Model], list[tuple[type[Model], str]]] = {
+    StepExecution: [(Partition, "step"), (Checkpoint, "step"), (StepExecutionContext, "step_execution")],
+    JobExecution: [(JobExecutionParameter, "job_execution"), (JobExecutionContext, "job_execution")],
+}
+
+
+def remove(rows: QuerySet[Any]) -> int:
+    """In short transactions. Newest first, since a partition refers to its step."""
+    removed = 0
+    while ids := list(rows.order_by("-pk").values_list("pk", flat=True)[:_ROWS_AT_ONCE]):
+        with database.writing(patient=True):
+            if rows.model is JobExecution:
+                ChildLink.objects.filter(execution__in=ids).update(execution=None)
+            for part, owner in [*_PARTS.get(rows.model, ()), (rows.model, "pk")]:
+                part._base_manager.filter(**{f"{owner}__in": ids})._raw_delete(DEFAULT_DB_ALIAS)
+        removed += len(ids)
+    return removed
+
+
+def empty_partition_logs(ids: Sequence[int]) -> None:
+    with database.writing(patient=True):
+        Partition.objects.filter(**{_OF_STEP: ids}).update(log=[])
+
+
+def kept_inputs(ids: Sequence[int]) -> set[str]:
+    pinned = Manifest.objects.filter(pk__in=ids).exclude(kept="").values_list("kept", flat=True)
+    given = JobExecutionParameter.objects.filter(job_execution__job_instance__in=ids, parameter_value__startswith=KEPT)
+    return {*pinned, *filter(None, given.values_list("parameter_value", flat=True))}
+
+
+def users_of(source: str) -> Iterator[InstanceSummary]:
+    """Every instance that has the digest of a kept input."""
+    digest = source.removeprefix(KEPT)[:64]
+    return InstanceSummary.objects.filter(instance__manifest__sha256=digest).only("status", "updated_at").iterator()
+
+
+def forget_input(source: str) -> None:
+    with database.writing(patient=True):
+        Manifest.objects.filter(sha256=source.removeprefix(KEPT)[:64], kept=source).update(kept="")
