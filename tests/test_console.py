@@ -31,7 +31,19 @@ from tests.support import TESTER, Faulty, entries, make_job, reader_of, receipt,
 pytestmark = pytest.mark.django_db(transaction=True)
 
 ACTIONS = ["restart", "stop", "abandon"]
-VIEWING = ["home", "jobs", "job", "instances", "tabs", "instance", "download", "manifests", "audit"]
+VIEWING = [
+    "home",
+    "jobs",
+    "job",
+    "instances",
+    "tabs",
+    "instance",
+    "download",
+    "api-instances",
+    "api-instance",
+    "manifests",
+    "audit",
+]
 HTMX = {"HX-Request": "true"}
 
 

@@ -1,5 +1,6 @@
 """Reads instances whole: their executions, parameters and steps."""
 
+from bisect import insort
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -174,7 +175,7 @@ def _steps(query: Session, execution_ids: list[int]) -> dict[int, list[Step]]:
         elif (
             earlier and ":" in step.name and step.name.startswith(_worker_name(whole := _whole_of(step, earlier), step))
         ):
-            whole.partitions.append(step)
+            insort(whole.partitions, step, key=lambda each: (len(each.name), each.name))
             continue
         found[row.job_execution_id].append(step)
     return found
