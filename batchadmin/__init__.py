@@ -14,6 +14,7 @@ from batchadmin.definition.steps import AGAIN, ChunkStep, Decision, TaskStep
 from batchadmin.definition.transitions import End, Fail, GiveUp, Stop
 from batchadmin.errors import (
     BatchError,
+    BrokerUnavailable,
     ChildJobFailed,
     CorrectionRefused,
     DuplicateInput,
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AGAIN",
     "BatchError",
+    "BrokerUnavailable",
     "ChildJobFailed",
     "ChunkStep",
     "CorrectionRefused",

@@ -23,7 +23,13 @@ from batchadmin.spring.repositories import attached
 CHECKS: list[Callable[..., list[CheckMessage]]] = []
 
 _SHORTEST_TOKEN = 20
-_CONSOLE_APPS = ["django_htmx", *(f"django.contrib.{name}" for name in ("auth", "sessions", "messages", "staticfiles"))]
+_TYPES: dict[str, tuple[tuple[type, ...], list[str]]] = {
+    "a list": ((list, tuple), ["READ_FOLDERS", "WRITE_FOLDERS", "ALERT_TO"]),
+    "a number": ((int, float), ["LEASE_SECONDS", "MAX_UPLOAD_MB", "PARTITION_PROCESSES"]),
+    "text": ((str,), ["URL", "ENVIRONMENT", "BROKER_URL", "METRICS_TOKEN"]),
+    "a dict": ((dict,), ["SPRING"]),
+}
+_CONSOLE_APPS = ["django_htmx", *(f"django.contrib.{name}" for name in ("auth", "messages", "staticfiles"))]
 _CONSOLE_MIDDLEWARE = [
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
@@ -36,7 +42,7 @@ _CONSOLE_PROCESSORS = [
 
 
 def _check(find: Callable[[], Iterator[CheckMessage]]) -> None:
-    CHECKS.append(lambda **kwargs: list(find()))
+    CHECKS.append(lambda **kwargs: [] if any(_types()) else list(find()))
 
 
 def _error(number: int, problem: str, fix: str) -> CheckMessage:
@@ -45,6 +51,17 @@ def _error(number: int, problem: str, fix: str) -> CheckMessage:
 
 def _warning(number: int, problem: str, fix: str) -> CheckMessage:
     return Warning(problem, hint=fix, id=f"batchadmin.W{number:03}")
+
+
+def _types() -> Iterator[CheckMessage]:
+    """The other checks wait until this one passes."""
+    for wanted, (kinds, names) in _TYPES.items():
+        for name in names:
+            if not isinstance(getattr(settings, f"BATCHADMIN_{name}", None), (*kinds, type(None))):
+                yield _error(16, f"BATCHADMIN_{name} has the wrong type.", f"Make it {wanted}.")
+
+
+CHECKS.append(lambda **kwargs: list(_types()))
 
 
 @_check
@@ -107,10 +124,6 @@ def _folders() -> Iterator[CheckMessage]:
         if (root := getattr(settings, name)) and home.resolve().is_relative_to(Path(root).resolve()):
             yield _error(15, f"Kept inputs would be served from {name}.", "Move BATCHADMIN_HOME out of it.")
     private = [home.resolve(), *map(Path, filter(None, [getattr(settings, "BASE_DIR", None)]))]
-    for name in ("BATCHADMIN_READ_FOLDERS", "BATCHADMIN_WRITE_FOLDERS", "BATCHADMIN_ALERT_TO"):
-        if not isinstance(getattr(settings, name, []), list | tuple):
-            yield _error(16, f"{name} is not a list.", "Put its value in brackets.")
-            return
     for folder in {*conf.read_folders(), *conf.write_folders()}:
         if any(each.resolve().is_relative_to(folder) for each in private):
             yield _error(
@@ -126,7 +139,9 @@ def _services() -> Iterator[CheckMessage]:
         yield _error(18, "Healthy workers would be taken for lost.", "Set BATCHADMIN_LEASE_SECONDS to 1 or more.")
     if 0 < len(conf.metrics_token()) < _SHORTEST_TOKEN:
         yield _error(19, "The metrics token can be guessed.", f"Give it {_SHORTEST_TOKEN} random characters or more.")
-    if conf.alert_recipients() and not urlsplit(conf.site_url()).netloc:
+    if conf.site_url() and not conf.site_url().startswith(("http://", "https://")):
+        yield _error(23, "BATCHADMIN_URL is not a whole address.", "Begin it with https://.")
+    if conf.alert_recipients() and not conf.site_url():
         yield _warning(12, "Alerts will have no usable link.", "Set BATCHADMIN_URL, as in https://example.com.")
     if conf.broker_url() and not find_spec("celery"):
         yield _error(20, "A broker is set, but Celery is not installed.", "Install batchadmin[celery].")

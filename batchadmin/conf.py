@@ -4,18 +4,26 @@ import os
 from collections.abc import Mapping
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from django.conf import settings
 from django.core.files.storage import FileSystemStorage, Storage, storages
 
+_Value = TypeVar("_Value")
+
+
+def _setting(name: str, default: _Value) -> _Value:
+    """None counts as unset, since that is what `os.environ.get` gives."""
+    value = getattr(settings, f"BATCHADMIN_{name}", None)
+    return default if value is None else value
+
 
 def lease_duration() -> timedelta:
-    return timedelta(seconds=getattr(settings, "BATCHADMIN_LEASE_SECONDS", 30))
+    return timedelta(seconds=_setting("LEASE_SECONDS", 30))
 
 
 def home() -> Path:
-    return Path(getattr(settings, "BATCHADMIN_HOME", None) or Path(getattr(settings, "BASE_DIR", ""), "var"))
+    return Path(_setting("HOME", "") or Path(getattr(settings, "BASE_DIR", ""), "var"))
 
 
 def storage() -> Storage:
@@ -27,42 +35,42 @@ def storage() -> Storage:
 
 def read_folders() -> list[Path]:
     """Where a console user may name a file to read."""
-    return [Path(each).resolve() for each in getattr(settings, "BATCHADMIN_READ_FOLDERS", [home() / "inbox"])]
+    return [Path(each).resolve() for each in _setting("READ_FOLDERS", [home() / "inbox"])]
 
 
 def write_folders() -> list[Path]:
-    return [Path(each).resolve() for each in getattr(settings, "BATCHADMIN_WRITE_FOLDERS", [home() / "outbox"])]
+    return [Path(each).resolve() for each in _setting("WRITE_FOLDERS", [home() / "outbox"])]
 
 
 def max_upload_size() -> int:
-    return int(getattr(settings, "BATCHADMIN_MAX_UPLOAD_MB", 1024) * 2**20)
+    return int(_setting("MAX_UPLOAD_MB", 1024) * 2**20)
 
 
 def environment_name() -> str:
-    return getattr(settings, "BATCHADMIN_ENVIRONMENT", "")
+    return _setting("ENVIRONMENT", "")
 
 
 def broker_url() -> str:
-    return getattr(settings, "BATCHADMIN_BROKER_URL", "")
+    return _setting("BROKER_URL", "")
 
 
 def partition_processes() -> int:
     """How many of a step's partitions run at once, without a broker."""
-    return int(getattr(settings, "BATCHADMIN_PARTITION_PROCESSES", 0) or os.cpu_count() or 1)
+    return int(_setting("PARTITION_PROCESSES", 0) or os.cpu_count() or 1)
 
 
 def spring_repositories() -> Mapping[str, Mapping[str, Any]]:
-    return getattr(settings, "BATCHADMIN_SPRING", {})
+    return _setting("SPRING", {})
 
 
 def site_url() -> str:
     """For the links in alerts."""
-    return getattr(settings, "BATCHADMIN_URL", "")
+    return _setting("URL", "")
 
 
 def alert_recipients() -> list[str]:
-    return getattr(settings, "BATCHADMIN_ALERT_TO", [])
+    return _setting("ALERT_TO", [])
 
 
 def metrics_token() -> str:
-    return getattr(settings, "BATCHADMIN_METRICS_TOKEN", "")
+    return _setting("METRICS_TOKEN", "")

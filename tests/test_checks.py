@@ -18,6 +18,8 @@ def found():
         ("BATCHADMIN_HOME", "var", "E014"),
         ("MEDIA_ROOT", str(current.BATCHADMIN_HOME.parent), "E015"),
         ("BATCHADMIN_READ_FOLDERS", "/srv/inbox", "E016"),
+        ("BATCHADMIN_LEASE_SECONDS", "30", "E016"),
+        ("BATCHADMIN_URL", "batch.example.com", "E023"),
         ("BATCHADMIN_WRITE_FOLDERS", ["/"], "E017"),
         ("BATCHADMIN_LEASE_SECONDS", 0, "E018"),
         ("BATCHADMIN_METRICS_TOKEN", "secret", "E019"),

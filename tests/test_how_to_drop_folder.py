@@ -152,3 +152,10 @@ def test_resume_gives_up_after_its_limit(manage):
     code, text = manage(*RESUME)
     assert (code, JobExecution.objects.count()) == (4, 4) and "after 3 unattended restarts" in text
     assert manage("runjob", "count")[0] == 0
+
+
+def test_a_refused_file_is_named_on_standard_error_where_cron_finds_it(drop, capsys):
+    drop("a.csv", '"never closed')
+    with pytest.raises(SystemExit):
+        call_command(*EACH, "-v0")
+    assert "a.csv: REFUSED" in capsys.readouterr().err

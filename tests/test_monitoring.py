@@ -21,7 +21,7 @@ TOKEN = "0123456789abcdefghij"
 
 @pytest.fixture
 def incidents(settings):
-    settings.BATCHADMIN_ALERT_TO, settings.BATCHADMIN_URL = ["ops@example.com"], "https://batch.example.com"
+    settings.BATCHADMIN_ALERT_TO, settings.BATCHADMIN_URL = ["ops@example.com"], "https://example.com/batch"
     del registry._jobs["close_day"]  # it has never run, so it is overdue
     kinds = []
     signals.incident.connect(note := lambda kind, **details: kinds.append(kind))
@@ -36,13 +36,14 @@ def test_a_failure_and_rejects_each_alert_once_with_a_link_and_a_parent_stands_f
 
     given = {"manifest_id": "M", "source": bad_third, "target": tmp_path / "out.csv"}
     instance = launch(close_day, **given).instance
+    launch(close_day, **given)
     launch(close_day, **given, max_rejects=1), launch(make_job(task("fine")))
     assert (manage("batch", "monitor")[0], incidents) == (0, ["failed", "completed with rejects"])
     assert [mail.subject for mail in mailoutbox] == [
         "[batchadmin] Failed: close_day M",
         "[batchadmin] Completed with rejects: close_day M",
     ]
-    assert f"https://batch.example.com/instances/{instance}/" in mailoutbox[0].body and "line 4" in mailoutbox[0].body
+    assert f"https://example.com/batch/instances/{instance}/" in mailoutbox[0].body and "line 4" in mailoutbox[0].body
 
 
 @pytest.mark.parametrize(

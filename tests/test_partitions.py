@@ -3,6 +3,7 @@ import signal
 import psutil
 import pytest
 from django import forms
+from django.db import models, transaction
 from django.db.models import F
 
 from batchadmin import (
@@ -13,18 +14,32 @@ from batchadmin import (
     ModelWriter,
     QueryManifest,
     QuerySetReader,
+    Retry,
     launch,
 )
 from batchadmin.engine import operations, overview
 from batchadmin.manifests import fates
 from batchadmin.manifests.balance import balance_of
 from batchadmin.models import Amendment, Failure, InstanceSummary, Lease, PartitionLease, Reject, StepExecution
+from batchadmin.repository import leases, partitions
 from batchadmin.testing import assert_restartable, fail_at, run_job
 from jobs.models import Receipt
 from jobs.samples import write_receipts
 from tests.sandbox.models import Entry, Sale, Shop
 from tests.shop.models import Customer
-from tests.support import TESTER, counts, entries, fails_at, file_job, make_job, receipt, wait_for, write_entries
+from tests.support import (
+    TESTER,
+    Faulty,
+    counts,
+    entries,
+    fails_at,
+    file_job,
+    make_job,
+    reader_of,
+    receipt,
+    wait_for,
+    write_entries,
+)
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -250,3 +265,47 @@ def test_partitions_that_outlive_their_step_commit_nothing_more(midway, gate, sp
     wait_for(lambda: not any(each.is_running() and each.status() != "zombie" for each in others))
     assert len(entries()) == 9
     finishes(spawn)
+
+
+def test_a_retry_after_the_split_has_committed_makes_no_second_set(monkeypatch):
+    create = partitions.create
+    monkeypatch.setattr(partitions, "create", lambda *given: (create(*given), transaction.on_commit(lost_reply)))
+    lost_reply = Faulty()
+    step = ChunkStep("a", reader=own_value, writer=write_entries, partitions=[1, 2], retry=Retry(RuntimeError, delay=0))
+    assert (launch(make_job(step)).status, entries()) == ("COMPLETED", [1, 2])
+
+
+def own_value(run, cursor):
+    return [] if cursor else [(run.partition, 1)]
+
+
+@pytest.mark.parametrize("lists", [(None, [1, 2]), ([1, 2], None)])
+def test_a_step_that_has_begun_can_neither_gain_nor_lose_its_list(lists):
+    given = iter(lists)
+    step = ChunkStep(
+        "a", reader=reader_of([1, 2]), writer=fails_at(2), chunk_size=1, partitions=lambda run: next(given)
+    )
+    launch(job := make_job(step))
+    before = entries()
+    assert ("put it back" in launch(job).error.message, entries()) == (True, before)
+
+
+@pytest.mark.parametrize("is_reversed", [False, True])
+def test_the_order_of_the_partitions_does_not_change_the_result(csv_file, monkeypatch, is_reversed):
+    waiting = leases.of_partitions
+    monkeypatch.setattr(leases, "of_partitions", lambda whole: waiting(whole)[:: -1 if is_reversed else 1])
+    result = load(csv_file(receipt(1), receipt(2), receipt(1), receipt(1, "9.00")), max_rejects=1)
+    assert (result.status, counts(result.steps[1])) == ("COMPLETED", (4, 2, 1, 0, 1))
+
+
+def test_a_listed_record_is_rejected_in_a_whole_step_too(csv_file):
+    result = load(csv_file(receipt(1), receipt(2)), partitions=1, max_rejects=1, reject_records="load:2")
+    assert (counts(result.steps[1]), Receipt.objects.get().pk) == ((2, 1, 0, 0, 1), "R1")
+
+
+@pytest.mark.parametrize("parts", [None, 2])
+def test_keys_are_watched_even_if_the_reader_has_no_model(csv_file, parts):
+    reader = CsvReader(fields={"reference": models.CharField(), "amount": models.IntegerField()})
+    step = ChunkStep("a", reader=reader, writer=ModelWriter(Sale, key="reference", update="amount"), partitions=parts)
+    result = launch(file_job(step), source=csv_file("a,1", "a,2", header="reference,amount"), chunk_size=1)
+    assert (result.status, Sale.objects.get().amount) == ("FAILED", 1)

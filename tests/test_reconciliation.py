@@ -81,7 +81,7 @@ def test_a_key_tells_its_story_across_manifests(manage, finished, csv_file):
     assert story(" R4 ") == [("A", "written"), ("A", "already present"), ("B", "amended")]
     assert story("R") == story("R2") == []
     assert "amount '4.50' to '9.00'" in manage("batch", "find", "R4")[1]
-    assert "No committed chunk" in manage("batch", "find", "R4", "--job", "import_payments")[1]
+    assert "No record with that key" in manage("batch", "find", "R4", "--job", "import_payments")[1]
     assert listed(manage, correction, "changes", "key", "outcome") == [
         ("R4", "amended"),
         ("'=R2", "missing"),

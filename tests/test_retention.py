@@ -3,16 +3,29 @@ from contextlib import suppress
 from datetime import timedelta
 
 import pytest
+from django import forms
 from django.utils import timezone
 
-from batchadmin import DuplicateInput, ExternalStep, JobInstanceAlreadyComplete, JobStep, TaskStep, launch
+from batchadmin import (
+    ChunkStep,
+    DuplicateInput,
+    ExternalStep,
+    JobInstanceAlreadyComplete,
+    JobNotRestartable,
+    JobStep,
+    QueryManifest,
+    QuerySetReader,
+    TaskStep,
+    launch,
+)
+from batchadmin.engine import operations
 from batchadmin.manifests import kept
 from batchadmin.manifests.balance import balance_of
 from batchadmin.models import InstanceSummary, JobExecution, LedgerPage, Manifest, Reject, RunLog, StepExecution
 from batchadmin.repository import purging
 from batchadmin.testing import run_job
 from jobs.models import Receipt
-from tests.support import TEN, Faulty, entries, file_job, make_job, reader_of, receipt, task
+from tests.support import TEN, TESTER, Faulty, entries, file_job, make_job, reader_of, receipt, task
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -141,3 +154,39 @@ def test_it_can_be_cut_off_anywhere_beside_a_live_job(purge, imported, console, 
         assert console.get(f"/instances/{imported}/").status_code == 200 and cuts < 50
     gate.open()
     assert (worker.outcome()[0], entries(), StepExecution.objects.count(), cuts > 3) == (0, TEN, 1, True)
+
+
+def test_a_serial_job_stays_overtaken(purge):
+    job = make_job(
+        TaskStep("a", Faulty()), TaskStep("b", Faulty()), identity={"day": forms.IntegerField()}, serial=True
+    )
+    launch(job, day=1)
+    operations.abandon(launch(job, day=2).instance, "No use", TESTER)
+    purge("--delete")
+    with pytest.raises(JobNotRestartable):
+        launch(job, day=1)
+
+
+def test_a_child_is_as_young_as_its_parent(purge, bad_third, tmp_path):
+    launch("close_day", manifest_id="M", source=bad_third, target=tmp_path / "out.csv", max_rejects=1)
+    before = sizes()
+    purge("--delete", is_old=lambda summary: summary.job_name != "close_day")
+    assert sizes() == before
+
+
+def test_completed_work_whose_input_has_moved_on_is_still_called_complete(purge, imported, bad_third):
+    rows = QuerySetReader(Receipt.objects.all())
+    step = ChunkStep("a", reader=rows, writer=lambda items, run: Receipt.objects.update(note="x"))
+    job = make_job(step, identity={"id": forms.CharField()}, manifest=QueryManifest("id", rows, updates_rows=True))
+    launch(job, id="kept:../x")
+    purge("--delete"), bad_third.write_text("another day's file")
+    for again in (lambda: launch(job, id="kept:../x"), lambda: launch("import_receipts", manifest_id="M")):
+        with pytest.raises(JobInstanceAlreadyComplete):
+            again()
+
+
+def test_a_launch_that_begins_beside_the_purge_keeps_its_input(purge, imported, monkeypatch):
+    source, mark = Manifest.objects.get().kept, purging.mark
+    monkeypatch.setattr(purging, "mark", lambda *given: (launch(file_job(task("a")), source=source), mark(*given)))
+    purge("--delete")
+    assert kept.exists(source)

@@ -1,11 +1,13 @@
 """Rows that go to PostgreSQL as their text must fare exactly as converted ones do."""
 
+import itertools
 import random
+import threading
 from collections import Counter
 
 import pytest
 
-from batchadmin import launch
+from batchadmin import ChunkStep, CsvReader, ModelWriter, launch
 from batchadmin.engine import reading
 from batchadmin.items.files.conversion import Conversion
 from batchadmin.manifests import fates
@@ -63,3 +65,16 @@ def test_the_table_and_every_records_fate_are_the_same_either_way(tmp_path, monk
     for ordinary, found in zip(outcome(), verbatim, strict=True):
         assert ordinary == found
     assert taken[True] > 10 and taken[False] and len(verbatim[1]) > 20
+
+
+def test_a_default_is_called_once_for_each_row_and_a_validator_for_each_chunk_in_this_thread(csv_file, monkeypatch):
+    origin, count, numbers, threads = *map(Parcel._meta.get_field, ["origin", "count"]), itertools.count(1), []
+    monkeypatch.setattr(origin, "default", lambda: f"N{next(numbers)}")
+    monkeypatch.setitem(vars(origin), "_get_default", origin.default)
+    source = csv_file("a,x,1", "b,x,1", "c,x,1", header="code,short,count")
+    step = ChunkStep("load", reader=CsvReader(Parcel, fields=["code", "short", "count"]), writer=ModelWriter(Parcel))
+    launch(file_job(step), source=source)
+    assert list(Parcel.objects.order_by("pk").values_list("origin", flat=True)) == ["N1", "N2", "N3"]
+    monkeypatch.setitem(vars(count), "validators", [lambda value: threads.append(threading.current_thread())])
+    launch(file_job(step), source=source, chunk_size=1)
+    assert len(threads) >= 3 and set(threads) == {threading.current_thread()}

@@ -4,7 +4,7 @@ from batchadmin.engine.overview import INPUT_CHANGED, OUTCOME_UNKNOWN, QUEUED, S
 from batchadmin.engine.plan import Move
 from batchadmin.engine.preview import Reach
 from batchadmin.repository.models import Status
-from batchadmin.repository.models.spring import RUNNING
+from batchadmin.repository.models.spring import FINISHED, RUNNING
 from batchadmin.text import counted
 
 _WHAT_HAPPENED: dict[str, str] = {
@@ -25,7 +25,7 @@ def headline(detail: InstanceDetail) -> str:
     row, latest = detail.row, detail.attempts[0]
     state = row.status if row.state in (INPUT_CHANGED, OUTCOME_UNKNOWN) else row.state
     state = WORKER_LOST if state in RUNNING and not row.live else state
-    unfinished = [step for step in latest.steps if step.status not in (Status.COMPLETED, Status.ABANDONED)]
+    unfinished = [step for step in latest.steps if step.status not in FINISHED]
     # A handler that failed too is not where the attempt went wrong.
     unfinished = [step for step in unfinished if step not in latest.other_errors] or unfinished
     place = f" in {unfinished[-1].name}" if unfinished and (row.unfinished or state != SUPERSEDED) else ""

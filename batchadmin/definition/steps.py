@@ -207,8 +207,8 @@ class ChunkStep(Step):
             return "a generator has no ranges, so give a list of values for run.partition"
         if not is_number and not (callable(self.reader) or getattr(self.reader, "depends_on_run", False)):
             return "its reader would give each of them the same records, so give a number"
-        if not is_number and len(set(map(typed_json.dumps, given))) < len(given):
-            return "a value that is listed twice would be read twice"
+        if not is_number and (None in given or len(set(map(typed_json.dumps, given))) < len(given)):
+            return "list each value once, and leave out None"
         if isinstance(writer, FileWriter):
             return "a file has one writer"
         model = writer.model._meta.concrete_model if isinstance(writer, ModelWriter) else None

@@ -3,7 +3,8 @@
 import logging
 from contextlib import suppress
 from functools import partial
-from urllib.parse import urljoin
+from hashlib import sha256
+from urllib.parse import urljoin, urlsplit
 
 from django.core.mail import EmailMessage, get_connection
 from django.db import transaction
@@ -41,7 +42,11 @@ def note_ending(summary: InstanceSummary, failure: Failure | None) -> None:
         return
     if summary.lease_id == summary.last_execution_id:
         about = {"job_name": summary.job_name, "instance_id": summary.pk, "subject": str(summary)}
-        alert = Alert(incident=f"execution {summary.lease_id}", kind=kind, message=message[:_LONGEST_MESSAGE], **about)
+        # An unattended restart that fails in the same way, with nothing more done, is no news.
+        sameness = sha256(f"{summary.records} {message}".encode()).hexdigest() if kind == FAILED else summary.lease_id
+        alert = Alert(
+            incident=f"instance {summary.pk} {sameness}", kind=kind, message=message[:_LONGEST_MESSAGE], **about
+        )
         alerts.add(alert)
         transaction.on_commit(partial(send_due, alert.incident))
 
@@ -73,9 +78,11 @@ def send_due(incident: str | None = None) -> None:
 
 
 def _link(alert: Alert) -> str:
-    with suppress(NoReverseMatch):  # a project need not include the console
+    with suppress(NoReverseMatch, AttributeError):  # a project need not have the console, or any URLs
         page, argument = ("instance", alert.instance_id) if alert.instance_id else ("job", alert.job_name)
-        return urljoin(conf.site_url(), reverse(f"batchadmin:{page}", args=[argument]))
+        # In a request, the path has the site's prefix already.
+        site, path = conf.site_url().rstrip("/"), reverse(f"batchadmin:{page}", args=[argument])
+        return urljoin(site, path) if path.startswith(f"{urlsplit(site).path}/") else site + path
     return ""
 
 

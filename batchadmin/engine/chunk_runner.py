@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 
 from django.db import IntegrityError, reset_queries, transaction
@@ -15,7 +16,7 @@ from batchadmin.engine.reading import open_chunks
 from batchadmin.engine.retrying import Tries
 from batchadmin.engine.step_runner import StepRunner
 from batchadmin.engine.verdicts import Verdicts
-from batchadmin.errors import RecordConflict, SkipLimitExceeded, is_no_records_fault
+from batchadmin.errors import RecordConflict, RecordRejected, SkipLimitExceeded, is_no_records_fault
 from batchadmin.items.chunk import Chunk
 from batchadmin.items.files.draft import Draft
 from batchadmin.items.files.writer import FileWriter
@@ -34,6 +35,9 @@ class ChunkRunner:
         partition = steps.partition_of(self._row)
         self._before = (partition and partition.records_before) or 0
         self._position, self._rejected = self._before + self._row.checkpoint.position, self._history.totals.rejected
+        # Elsewhere a listed record goes to its processor, so that the reject has the error.
+        is_outright = step.can_be_narrowed and (partition or not step.processor)
+        self._listed = set((self._run.params.get(REJECT_RECORDS) or "").split() if is_outright else ())
         self._draft: Draft | None = None
         self._matching: Inheritance | None = None
         self._seen: KeySet | None = None
@@ -121,7 +125,9 @@ class ChunkRunner:
                 stack.enter_context(transaction.atomic(alias))
             try:
                 with database.lock_timeout(self._step.lock_timeout):
-                    verdicts = work.run(chunk.hold() if chunk.hold else chunk, checks_foreign_keys)
+                    verdicts = work.run(
+                        self._without_listed(chunk.hold() if chunk.hold else chunk), checks_foreign_keys
+                    )
                 if chunk.check:
                     chunk.check()
             except Exception as error:
@@ -139,6 +145,16 @@ class ChunkRunner:
                 steps.complete(self._row.pk, self._run.exit_code)
             self._is_committing = True
         return progress
+
+    def _without_listed(self, chunk: Chunk) -> Chunk:
+        names = ((at, self._run._record_name(self._position + at + 1)) for at in chunk.indexes)
+        if not self._listed or not (
+            listed := {at: RecordRejected("An operator listed it.") for at, name in names if name in self._listed}
+        ):
+            return chunk
+        kept = [at for at, index in enumerate(chunk.indexes) if index not in listed]
+        items, indexes = [chunk.items[at] for at in kept], [chunk.indexes[at] for at in kept]
+        return replace(chunk, items=items, indexes=indexes, unreadable={**chunk.unreadable, **listed})
 
     def _blame_processor(self, error: Exception, work: ChunkWork) -> None:
         """So that an operator can reject the one record, without a deploy."""

@@ -26,7 +26,8 @@ from batchadmin.errors import (
 from batchadmin.manifests.pinned_file import PinnedFile
 from batchadmin.repository import instances, manifests, parameters
 from batchadmin.repository.actions import Actor
-from batchadmin.repository.models import Failure, InstanceSummary, Status
+from batchadmin.repository.models import Failure, InstanceSummary
+from batchadmin.repository.models.spring import FINISHED
 
 SETTLE_SECONDS = 30
 
@@ -123,11 +124,11 @@ class DropFolder:
             return Arrival(path, replace(request, after_attempt=0))
         if is_live(summary):
             return Arrival(path, outcome=f"left alone: instance {summary.pk} is running")
-        if summary.status in (Status.COMPLETED, Status.ABANDONED):
+        if summary.status in FINISHED:
             self._check_resent(path, request, summary)
-            if is_live(latest := instances.latest_correction(summary)):
+            if is_live(latest := instances.last_successor(summary)):
                 return Arrival(path, outcome=f"left alone: its correction, instance {latest.pk}, is running")
-            if latest.status not in (Status.COMPLETED, Status.ABANDONED):
+            if latest.status not in FINISHED:
                 raise JobNotRestartable(f"Its correction, instance {latest.pk}, is unfinished; restart or abandon it.")
             return Arrival(
                 path, outcome=f"passed over: instance {summary.pk} is {summary.status.lower()}", is_settled=True

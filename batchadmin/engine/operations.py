@@ -237,4 +237,4 @@ def monitor(actor: Actor) -> list[Alert]:
         assert isinstance(late.job, Job)
         alerts.note_overdue(late.job, late.last_success)
     alerts.send_due()
-    return unsent()
+    return list(unsent())

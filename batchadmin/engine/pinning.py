@@ -15,6 +15,8 @@ from batchadmin.manifests.files import pin_file, verify_file, verify_reading
 from batchadmin.manifests.rows import Selection, pin_rows, verify_rows
 from batchadmin.repository import manifests, steps
 from batchadmin.repository.models import InstanceSummary, Manifest, Status
+from batchadmin.repository.models.spring import FINISHED
+from batchadmin.repository.purging import HISTORY
 
 
 def pin(job: Job, params: Mapping[str, Any], corrects: Manifest | None) -> Manifest:
@@ -61,8 +63,10 @@ def _verify_query(
     job: Job, declared: QueryManifest, manifest: Manifest, summary: InstanceSummary, params: Mapping[str, Any]
 ) -> None:
     step, cursor = job.manifest_steps[0], None
+    if declared.updates_rows and HISTORY in summary.purged:
+        return
     if declared.updates_rows and (past := steps.history(summary.pk).get(step)):
-        if past.last.status in (Status.COMPLETED, Status.ABANDONED):
+        if past.last.status in FINISHED:
             return
         cursor = typed_json.loads(past.last.checkpoint.cursor)
     with refusing_errors("The manifest's queryset"):

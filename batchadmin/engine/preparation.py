@@ -20,6 +20,8 @@ from batchadmin.errors import (
 )
 from batchadmin.repository import instances, manifests, steps
 from batchadmin.repository.models import InstanceSummary, Manifest, Status
+from batchadmin.repository.models.spring import FINISHED
+from batchadmin.repository.purging import INPUTS
 from batchadmin.repository.steps import StepHistory
 
 
@@ -35,7 +37,7 @@ class Prepared:
 
     @property
     def superseded(self) -> list[InstanceSummary]:
-        return [each for each in self.corrected if each.status not in (Status.COMPLETED, Status.ABANDONED)]
+        return [each for each in self.corrected if each.status not in FINISHED]
 
 
 def prepare(request: Request, planning: bool = False) -> Prepared:
@@ -53,6 +55,8 @@ def prepare(request: Request, planning: bool = False) -> Prepared:
         corrections.check_restart(request, summary)
         plan.refuse_if_live(summary)
         plan.refuse_if_abandoned(summary)
+        if INPUTS in summary.purged and not request.names_source:  # its path may hold another file by now
+            plan.refuse_if_complete(summary)
         try:
             manifest = pinning.verify(request, summary, params)
         except SourceMissing:
@@ -129,7 +133,7 @@ def _verify_children(
             _refuse_stale_work(summary, child, [history.get(later.step.name) for later in nodes[position + 1 :]])
         if instances.get(child).status == Status.COMPLETED:
             _verify_completed_child(request, step, run, child)
-        elif past.last.status not in (Status.ABANDONED, Status.COMPLETED):
+        elif past.last.status not in FINISHED:
             with suppress(*may_fetch_again):
                 prepare(_child_request(request, step, run, child))
 

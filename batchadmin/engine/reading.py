@@ -42,7 +42,7 @@ def open_chunks(run: Run, step: ChunkStep, cursor: Any, tries: Tries | None = No
             chunks = _ReadAhead(
                 map(_with_packed_places, in_turn), stack.enter_context(ThreadPoolExecutor(1, "batchadmin-reader"))
             )
-            if not reader.uses_database:
+            if not reader.may_use_database:
                 run._read_ahead = chunks.fetch
             yield chunks
         elif isinstance(declared, QueryManifest) and reader is declared.rows:

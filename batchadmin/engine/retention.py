@@ -12,10 +12,9 @@ from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import InstanceSummary
 from batchadmin.repository.purging import INPUTS, KINDS, LOGS
 
-_IDS_AT_ONCE = 500
 _OLD = "finished instances that are old enough"
 _UNFINISHED = "old instances left whole: unfinished"
-_NEEDED = "old instances left whole: needed by unfinished work, or with an unrecorded call"
+_NEEDED = "old instances left whole: needed by other work, or with an unrecorded call"
 
 
 def purge(ages: Mapping[str, timedelta], deleting: bool, actor: Actor) -> dict[str, int]:
@@ -30,19 +29,19 @@ class _Purge:
     def __init__(self, ages: Mapping[str, timedelta], deleting: bool) -> None:
         self._cutoffs, self._deleting = {kind: timezone.now() - age for kind, age in ages.items()}, deleting
         self._needed, self._counts = purging.still_needed(), Counter[str]()
-        needed = list(self._needed)
-        some = (needed[start : start + _IDS_AT_ONCE] for start in range(0, len(needed), _IDS_AT_ONCE))
-        self._needed_inputs, self._gone_inputs = set[str]().union(*map(purging.kept_inputs, some)), set[str]()
+        self._needed_inputs, self._gone_inputs = purging.inputs_in_use(self._cutoffs[INPUTS], self._needed), set[str]()
 
     def run(self) -> dict[str, int]:
         latest = max(self._cutoffs.values())
         self._counts[_UNFINISHED] = purging.count_unfinished_before(latest)
         for batch in purging.finished_before(latest):
-            alike = defaultdict(list)
+            alike, used = defaultdict(list), purging.last_used(batch)
             for summary in batch:
-                self._counts[_NEEDED if summary.pk in self._needed else _OLD] += 1
-                if summary.pk not in self._needed:
-                    alike[tuple(kind for kind in KINDS if summary.updated_at < self._cutoffs[kind])].append(summary)
+                kinds = tuple(kind for kind in KINDS if used[summary.pk] < self._cutoffs[kind])
+                is_free = kinds and summary.pk not in self._needed
+                self._counts[_OLD if is_free else _NEEDED] += 1
+                if is_free:
+                    alike[kinds].append(summary)
             for kinds, summaries in alike.items():
                 self._remove(summaries, kinds)
         return dict(sorted((+self._counts).items(), key=lambda pair: pair[0] not in (_OLD, _UNFINISHED, _NEEDED)))
@@ -61,13 +60,11 @@ class _Purge:
             purging.mark_ended(ids)
 
     def _remove_input(self, source: str) -> bool:
-        """False if it must stay for now: instances with the same bytes share one copy."""
+        """False if it must stay for now."""
         if source in self._gone_inputs:
             return True
-        is_in_use = source in self._needed_inputs or any(
-            each.pk in self._needed or each.updated_at >= self._cutoffs[INPUTS] for each in purging.users_of(source)
-        )
-        if is_in_use or kept.was_stored_since(source, self._cutoffs[INPUTS]):
+        # A launch that began after this purge has touched the file.
+        if source in self._needed_inputs or kept.was_used_since(source, self._cutoffs[INPUTS]):
             return False
         self._gone_inputs.add(source)
         self._counts["their kept inputs"] += kept.exists(source)

@@ -85,15 +85,18 @@ def _verbatim(connection: Any, fields: list[models.Field], columns: Columns, len
         return None
     own = [field for name in rows.names for field in fields if field.attname == name]
     others, ending = [field for field in fields if field not in own], ""
+    if any(callable(field.default) for field in others if field.attname not in columns):
+        return None
     for values in _values(connection, others, columns, length):
-        if type(value := values[0]) not in (str, int, bool, datetime, date, type(None)) or values.count(value) < length:
+        value = int(values[0]) if isinstance(values[0], int) else values[0]  # the driver wraps them
+        if type(value) not in (str, int, datetime, date, type(None)) or values.count(value) < length:
             return None
         ending += rows.separator + ("" if value is None else '"' + str(value).replace('"', '""') + '"')
     if re.search(r"[\\\r\n]", ending):
         return None
     options = [f"FORMAT csv, DELIMITER '{rows.separator}'"]
     for option, is_null in (("FORCE_NULL", True), ("FORCE_NOT_NULL", False)):
-        if names := [connection.ops.quote_name(field.column) for field in own if field.null is is_null]:
+        if names := [connection.ops.quote_name(field.column) for field in own if bool(field.null) is is_null]:
             options.append(f"{option} ({', '.join(names)})")
     return own + others, f"({', '.join(options)})", f"{ending}\n".join([*rows.texts, ""])
 

@@ -77,7 +77,7 @@ class ModelWriter:
             if self.provenance:
                 compared = [name for name in compared if name != self.provenance.attname]
                 columns = {**columns, self.provenance.attname: [self.stamp(run.manifest.id)] * len(positions)}
-            if self.record_key and not isinstance(items, CheckedColumns):
+            if self.record_key and not self._are_checked(items):
                 keys = key_texts([columns[field.attname] for field in self.record_key])
                 verdicts.name(items, positions, keys)
             key = [field.attname for field in self.key]
@@ -99,9 +99,13 @@ class ModelWriter:
         except BadValue as error:
             raise BatchError(f"The manifest's id does not fit {self.provenance}: {error}.") from None
 
+    def _are_checked(self, items: Sequence[Any]) -> bool:
+        """By a reader of the same model, which has also given them their keys."""
+        return isinstance(items, CheckedColumns) and items.model is self.model
+
     def _checked(self, items: Sequence[Any], run: "Run") -> Iterator[tuple[Sequence[int], Mapping[str, Sequence[Any]]]]:
         """Runs of items that supply the same fields, as their positions and columns. Bad ones are rejected."""
-        if isinstance(items, CheckedColumns) and items.model is self.model:
+        if isinstance(items, CheckedColumns) and self._are_checked(items):
             self._fields_of(list(items.columns))
             yield range(len(items)), items.columns
             return

@@ -8,6 +8,7 @@ from datetime import date, datetime, time
 from decimal import Context, Decimal, Inexact, InvalidOperation
 from enum import Enum
 from functools import cached_property
+from inspect import isfunction
 from typing import Any
 
 from django.conf import settings
@@ -90,6 +91,13 @@ class ValueRule:
     @cached_property
     def validators(self) -> list[Callable[[Any], Any]]:
         return list(self.field.validators)
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether only Django's own code judges a value, so that it asks no database and always says the same."""
+        parts = [type(self.typed_by), *(each if isfunction(each) else type(each) for each in self.validators)]
+        has_moving_limit = any(callable(getattr(each, "limit_value", None)) for each in self.validators)
+        return all(each.__module__.startswith("django.") for each in parts) and not has_moving_limit
 
     def _parse(self, text: str, spelling: Spelling) -> Any:
         return text

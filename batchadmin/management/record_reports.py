@@ -57,7 +57,9 @@ def fates_report(fates: list[Fate]) -> Report:
         table(["job", "manifest", "instance", "attempt", "where", "outcome", "reason"], rows),
         f"These are the first {MAX_FOUND}; --job narrows the search." if len(fates) == MAX_FOUND else "",
     )
-    return {"records": [asdict(fate) for fate in fates]}, text or "No committed chunk had a record with that key."
+    return {
+        "records": [asdict(fate) for fate in fates]
+    }, text or "No record with that key is known. Pending and purged ones are not."
 
 
 def _place(fate: Fate) -> str:

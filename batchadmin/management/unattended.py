@@ -9,6 +9,7 @@ from batchadmin.engine.operations import admit_here
 from batchadmin.errors import JobExecutionAlreadyRunning, JobInstanceAlreadyComplete, Refusal, StaleRequest
 from batchadmin.management.base import EXIT_FAILED, EXIT_STOPPED, BatchCommand, exit_code_of
 from batchadmin.repository.results import ErrorResult
+from batchadmin.text import printable
 
 _WORST_FIRST = (EXIT_STOPPED, EXIT_FAILED, 4, 2)
 
@@ -23,7 +24,14 @@ def run_all(command: BatchCommand, arrivals: Iterable[Arrival], in_order: bool, 
         codes.add(code)
         if code == EXIT_STOPPED or (in_order and not is_settled):
             break
-    command.emit({key: entries}, "\n".join(f"{each['name']}: {each['outcome']}" for each in news) or "Nothing to do.")
+    lines = {
+        is_problem: [f"{each['name']}: {each['outcome']}" for each in news if bool(each["error"]) == is_problem]
+        for is_problem in (False, True)
+    }
+    for line in lines[True]:  # where cron finds them, though the rest is thrown away
+        command.stderr.write(printable(line))
+    if command.as_json or lines[False] or not news:
+        command.emit({key: entries}, "\n".join(lines[False]) or "Nothing to do.")
     return next((code for code in _WORST_FIRST if code in codes), 0)
 
 

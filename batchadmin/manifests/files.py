@@ -16,6 +16,7 @@ from batchadmin.manifests.claims import check_expected_digest, way_out
 from batchadmin.manifests.pinned_file import PinnedFile
 from batchadmin.repository import manifests
 from batchadmin.repository.models import Manifest, Status
+from batchadmin.repository.models.spring import FINISHED
 from batchadmin.text import quoted
 
 
@@ -53,7 +54,7 @@ def _claim_bytes(declared: FileManifest, manifest: Manifest, replaced_id: str | 
     if declared.same_bytes == "skip" and status == Status.COMPLETED and not manifest.corrects:
         manifest.same_as, manifest.exclusive_sha256 = twin, None
         return
-    restart = "" if status in (Status.COMPLETED, Status.ABANDONED) else f"finish instance {latest.pk}, or "
+    restart = "" if status in FINISHED else f"finish instance {latest.pk}, or "
     raise DuplicateInput(
         f"{same}, so it would be imported twice; "
         f"{restart}to read it again in place of {latest}, give --corrects {latest}."

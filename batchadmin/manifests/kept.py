@@ -13,8 +13,15 @@ from batchadmin.definition.parameters import KEPT
 from batchadmin.errors import Refusal, SourceMissing, UnreadableInput
 
 
+def _touch(name: str) -> None:
+    """So that a purge leaves it to the launch that is under way."""
+    with suppress(NotImplementedError, OSError):
+        os.utime(conf.storage().path(name))
+
+
 def open_kept(source: str) -> BinaryIO:
     try:
+        _touch(source.removeprefix(KEPT))
         return cast(BinaryIO, conf.storage().open(source.removeprefix(KEPT)))
     except FileNotFoundError:
         raise SourceMissing(f"The storage no longer has {source}; give the file's path as the source.") from None
@@ -29,8 +36,7 @@ def keep(file: IO[bytes], sha256: str) -> str:
         if storage.exists(sha256):
             with storage.open(sha256) as stored:
                 if digest_of(stored) == sha256:  # else an earlier save was cut short, and this one gets a suffix
-                    with suppress(NotImplementedError, OSError):
-                        os.utime(storage.path(sha256))  # so that a purge leaves it to the launch that follows
+                    _touch(sha256)
                     return KEPT + sha256
         return KEPT + storage.save(sha256, File(file))
     except Refusal:
@@ -43,7 +49,7 @@ def exists(source: str) -> bool:
     return conf.storage().exists(source.removeprefix(KEPT))
 
 
-def was_stored_since(source: str, moment: datetime) -> bool:
+def was_used_since(source: str, moment: datetime) -> bool:
     with suppress(NotImplementedError):
         return exists(source) and conf.storage().get_modified_time(source.removeprefix(KEPT)) >= moment
     return False

@@ -315,6 +315,10 @@ class Migration(migrations.Migration):
                     "records",
                     models.BigIntegerField(default=0, help_text="The most that one step, or a child's, has read."),
                 ),
+                (
+                    "has_worked",
+                    models.BooleanField(default=False, help_text="Whether records or a task have been committed."),
+                ),
                 ("rejected", models.BigIntegerField(default=0, help_text="With its children's.")),
                 ("seconds", models.FloatField(default=0, help_text="Of work, over all attempts.")),
                 (

@@ -1,6 +1,6 @@
 from datetime import timedelta
 
-from django.db.models import F
+from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from batchadmin.repository.models import Alert
@@ -28,5 +28,5 @@ def mark_sent(alert: Alert) -> None:
     Alert.objects.filter(pk=alert.pk).update(due_at=None)
 
 
-def unsent() -> list[Alert]:
-    return list(Alert.objects.filter(due_at__isnull=False).order_by("pk"))
+def unsent() -> QuerySet[Alert]:
+    return Alert.objects.filter(due_at__isnull=False).order_by("pk")

@@ -1,11 +1,11 @@
-"""State changes of instances and executions. Each needs the summary's lock, and keeps it in step."""
+"""Instances and executions. A change of state needs the summary's lock, and keeps it in step."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS
-from django.db.models import Exists, F, Max, OuterRef, Q
+from django.db.models import F, Max, Q
 from django.utils import timezone
 
 from batchadmin import conf, typed_json
@@ -79,20 +79,17 @@ def holding_turn(job_name: str) -> InstanceSummary | None:
 
 
 def later_with_work(job_name: str, instance_id: int) -> InstanceSummary | None:
-    """A correction has the place of the instance that it goes back to. Any task counts: what it wrote is unknown."""
+    """A correction has the place of the instance that it goes back to."""
     place = lineage(instance_id)[-1]
-    by_tasks = StepExecution.objects.filter(
-        job_execution__job_instance=OuterRef("pk"), checkpoint__kind="TaskStep", commit_count__gt=0
-    )
     later = InstanceSummary.objects.filter(job_name=job_name, pk__gt=place).order_by("pk")
-    later = later.filter(Q(records__gt=0) | Q(status=Status.COMPLETED) | Exists(by_tasks))
+    later = later.filter(Q(has_worked=True) | Q(status=Status.COMPLETED))
     return next((each for each in later.iterator() if not each.replaces_id or lineage(each.pk)[-1] > place), None)
 
 
-def latest_correction(summary: InstanceSummary) -> InstanceSummary:
+def last_successor(summary: InstanceSummary) -> InstanceSummary:
     """Itself, if nothing has replaced it."""
     successor = InstanceSummary.objects.filter(replaces=summary.pk).order_by("pk").last()
-    return latest_correction(successor) if successor else summary
+    return last_successor(successor) if successor else summary
 
 
 def interrupted(job_name: str | None) -> list[InstanceSummary]:
@@ -249,6 +246,8 @@ def _add_up(summary: InstanceSummary) -> None:
     _make_findable(summary, (past.last.exit_message or "" for past in pasts))
     children = list(InstanceSummary.objects.filter(pk__in=[past.child for past in pasts if past.child]))
     summary.records = max([0, *(past.totals.read for past in pasts), *(child.records for child in children)])
+    ran_a_task = any(past.totals.commits for past in pasts if past.last.checkpoint.kind == "TaskStep")  # it may write
+    summary.has_worked |= bool(summary.records) or ran_a_task or any(child.has_worked for child in children)
     summary.rejected = sum(past.totals.rejected for past in pasts) + sum(child.rejected for child in children)
     if own := [past.last for past in pasts if past.last.job_execution_id == summary.last_execution_id]:
         ended = max(step.last_updated or step.create_time for step in own)

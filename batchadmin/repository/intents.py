@@ -48,10 +48,13 @@ def unknown(instance_ids: Iterable[int] | None = None) -> QuerySet[Intent]:
     return in_doubt(instance_ids).exclude(step__status__in=RUNNING)
 
 
+def unrecorded() -> QuerySet[Intent]:
+    return Intent.objects.filter(state__in=[Intent.State.PENDING, Intent.State.DONE])
+
+
 def count_unrecorded(instance_id: int, step: str) -> int:
     """With those of the instances that it corrects."""
-    unrecorded = Intent.objects.filter(state__in=[Intent.State.PENDING, Intent.State.DONE], step__step_name=step)
-    return unrecorded.filter(instance__in=instances.lineage(instance_id)).count()
+    return unrecorded().filter(step__step_name=step, instance__in=instances.lineage(instance_id)).count()
 
 
 def steps_that_called(instance_id: int) -> set[str]:

@@ -4,6 +4,7 @@ What launches and corrections read stays: the last execution with its parameters
 and outside calls.
 """
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from typing import Any
@@ -12,7 +13,7 @@ from django.db import DEFAULT_DB_ALIAS
 from django.db.models import Exists, Model, OuterRef, Q, QuerySet
 
 from batchadmin.definition.parameters import KEPT
-from batchadmin.repository import database
+from batchadmin.repository import database, intents
 from batchadmin.repository.models import (
     Alert,
     Amendment,
@@ -29,14 +30,14 @@ from batchadmin.repository.models import (
     Partition,
     Reject,
     RunLog,
-    Status,
     StepExecution,
     StepExecutionContext,
 )
+from batchadmin.repository.models.spring import FINISHED
 
 HISTORY, LOGS, REJECTS, INPUTS = KINDS = ("history", "logs", "rejects", "inputs")
 
-_FINISHED = (Status.COMPLETED, Status.ABANDONED)
+_KEPT_INPUT = re.compile(KEPT + r"[0-9a-f]{64}\w*")
 _OF_STEP = "step__job_execution__job_instance__in"
 _INSTANCES_AT_ONCE = 100
 _ROWS_AT_ONCE = 500
@@ -44,7 +45,7 @@ _ROWS_AT_ONCE = 500
 
 def finished_before(cutoff: datetime) -> Iterator[list[InstanceSummary]]:
     """In small batches, without those that an earlier purge has finished."""
-    old = InstanceSummary.objects.filter(status__in=_FINISHED, updated_at__lt=cutoff, purge_ended=False)
+    old = InstanceSummary.objects.filter(status__in=FINISHED, updated_at__lt=cutoff, purge_ended=False)
     old, after = old.only("updated_at", "purged").order_by("pk"), 0
     while batch := list(old.filter(pk__gt=after)[:_INSTANCES_AT_ONCE]):
         after = batch[-1].pk
@@ -52,13 +53,13 @@ def finished_before(cutoff: datetime) -> Iterator[list[InstanceSummary]]:
 
 
 def count_unfinished_before(cutoff: datetime) -> int:
-    return InstanceSummary.objects.filter(updated_at__lt=cutoff).exclude(status__in=_FINISHED).count()
+    return InstanceSummary.objects.filter(updated_at__lt=cutoff).exclude(status__in=FINISHED).count()
 
 
 def still_needed() -> set[int]:
     """Unfinished instances, their children and what they correct, and those with a call that is not accounted for."""
-    needed = set(InstanceSummary.objects.exclude(status__in=_FINISHED).values_list("pk", flat=True))
-    needed |= set(Intent.objects.filter(state__in=["pending", "done"]).values_list("instance", flat=True))
+    needed = set(InstanceSummary.objects.exclude(status__in=FINISHED).values_list("pk", flat=True))
+    needed |= set(intents.unrecorded().values_list("instance", flat=True))
     waiting = list(needed)
     while waiting:
         some, waiting = waiting[:_ROWS_AT_ONCE], waiting[_ROWS_AT_ONCE:]
@@ -68,6 +69,21 @@ def still_needed() -> set[int]:
         needed |= found
         waiting += found
     return needed
+
+
+def last_used(summaries: Sequence[InstanceSummary]) -> dict[int, datetime]:
+    """A child is as young as its youngest parent."""
+    found = {each.pk: each.updated_at for each in summaries}
+    links = ChildLink.objects.filter(instance__in=list(found)).values_list(
+        "instance", "step__job_execution__job_instance"
+    )
+    if pairs := set(links):
+        above = last_used(
+            list(InstanceSummary.objects.filter(pk__in={parent for _, parent in pairs}).only("updated_at"))
+        )
+        for child, parent in pairs:
+            found[child] = max(found[child], above[parent])
+    return found
 
 
 def mark(summaries: Sequence[InstanceSummary], kinds: Collection[str]) -> None:
@@ -94,23 +110,24 @@ def removable(ids: Sequence[int], kinds: Collection[str]) -> dict[str, QuerySet[
         found["rejects"] = Reject.objects.filter(**{_OF_STEP: ids})
     if HISTORY not in kinds:
         return found
-    holding: list[type[Model]] = [Intent, ChildLink, *[Reject] * (REJECTS not in kinds)]
-    is_held = Q(*(Exists(each._base_manager.filter(step=OuterRef("pk"))) for each in holding), _connector=Q.OR)
-    every_step = StepExecution.objects.filter(job_execution__job_instance__in=ids)
-    if LOGS not in kinds:
-        is_held |= Q(partition__isnull=False)  # which has its log
-    held = every_step.filter(is_held)
-    steps = every_step.exclude(pk__in=held).exclude(pk__in=Partition.objects.filter(step__in=held).values("whole"))
-    executions = JobExecution.objects.filter(job_instance__in=ids).exclude(pk__in=held.values("job_execution"))
-    executions = executions.exclude(pk__in=InstanceSummary.objects.filter(pk__in=ids).values("last_execution"))
-    return found | {
+    found |= {
         "ledger pages": LedgerPage.objects.filter(**{_OF_STEP: ids}),
         "amendments": Amendment.objects.filter(**{_OF_STEP: ids}),
-        "failures": Failure.objects.filter(execution__job_instance__in=ids),
+        "tracebacks": Failure.objects.filter(execution__job_instance__in=ids),
         "alerts": Alert.objects.filter(instance__in=ids, due_at=None),
-        "step executions": steps,
-        "executions": executions if LOGS in kinds else executions.filter(log=None),
     }
+    # Logs and rejects make sense only with all the attempts and steps that they belong to.
+    if LOGS not in kinds:
+        return found
+    executions = JobExecution.objects.filter(job_instance__in=ids)
+    if REJECTS not in kinds:
+        with_rejects = Reject.objects.filter(step__job_execution__job_instance=OuterRef("job_instance"))
+        executions = executions.exclude(Exists(with_rejects))
+    steps = StepExecution.objects.filter(job_execution__in=executions)
+    is_held = Exists(Intent.objects.filter(step=OuterRef("pk"))) | Q(child_link__isnull=False)
+    executions = executions.exclude(pk__in=steps.filter(is_held).values("job_execution"))
+    last = InstanceSummary.objects.filter(pk__in=ids).values("last_execution")
+    return found | {"step executions": steps.exclude(is_held), "executions": executions.exclude(pk__in=last)}
 
 
 _PARTS: dict[type[Model], list[tuple[type[Model], str]]] = {
@@ -137,16 +154,22 @@ def empty_partition_logs(ids: Sequence[int]) -> None:
         Partition.objects.filter(**{_OF_STEP: ids}).update(log=[])
 
 
-def kept_inputs(ids: Sequence[int]) -> set[str]:
-    pinned = Manifest.objects.filter(pk__in=ids).exclude(kept="").values_list("kept", flat=True)
-    given = JobExecutionParameter.objects.filter(job_execution__job_instance__in=ids, parameter_value__startswith=KEPT)
-    return {*pinned, *filter(None, given.values_list("parameter_value", flat=True))}
+def kept_inputs(instances: Collection[int] | QuerySet[Any]) -> set[str]:
+    pinned = Manifest.objects.filter(pk__in=instances).values_list("kept", flat=True)
+    given = JobExecutionParameter.objects.filter(
+        job_execution__job_instance__in=instances, parameter_value__startswith=KEPT
+    )
+    found = {*pinned.exclude(kept=""), *given.values_list("parameter_value", flat=True)}
+    return {each for each in found if each and _KEPT_INPUT.fullmatch(each)}
 
 
-def users_of(source: str) -> Iterator[InstanceSummary]:
-    """Every instance that has the digest of a kept input."""
-    digest = source.removeprefix(KEPT)[:64]
-    return InstanceSummary.objects.filter(instance__manifest__sha256=digest).only("status", "updated_at").iterator()
+def inputs_in_use(cutoff: datetime, needed: Collection[int]) -> set[str]:
+    """Instances with the same bytes share one copy."""
+    ids = list(needed)
+    found = (kept_inputs(ids[start : start + _ROWS_AT_ONCE]) for start in range(0, len(ids), _ROWS_AT_ONCE))
+    young = InstanceSummary.objects.filter(updated_at__gte=cutoff).values("pk")
+    children = ChildLink.objects.filter(**{_OF_STEP: young}).values("instance")
+    return kept_inputs(young).union(kept_inputs(children), *found)
 
 
 def forget_input(source: str) -> None:

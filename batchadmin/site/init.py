@@ -6,6 +6,8 @@ from pathlib import Path
 
 from batchadmin.site import CHECKOUT, PACKAGE
 
+_LEFT_OUT = ("__pycache__", "demo.py", "management", "samples.py")  # the demo fills tables with made-up rows
+
 
 def main() -> None:
     parser = ArgumentParser(prog="batchadmin", description="Everything else is done with the site's manage.py.")
@@ -16,7 +18,7 @@ def main() -> None:
         if (folder / name).exists():
             parser.error(f"{folder / name} exists already; give another folder")
     try:
-        shutil.copytree(starter / "jobs", folder / "jobs", ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(starter / "jobs", folder / "jobs", ignore=shutil.ignore_patterns(*_LEFT_OUT))
         shutil.copy(starter / "manage.py", folder)
         with (folder / ".gitignore").open("a") as ignored:
             ignored.write("\nvar/\n__pycache__/\n")  # var/ has the secret key and the inputs

@@ -2,8 +2,10 @@
 
 import json
 import os
+from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import dj_database_url
@@ -15,18 +17,25 @@ _SITE = Path(os.environ.get("BATCHADMIN_SITE") or ".").resolve()  # manage.py se
 _LOOPBACK = ["localhost", "127.0.0.1", "[::1]"]
 
 
+def _parsed(variable: str, parse: Callable[[str], Any], default: Any) -> Any:
+    try:
+        return parse(os.environ[variable]) if os.environ.get(variable) else default
+    except ValueError as error:
+        raise SystemExit(f"{variable} cannot be read: {error}") from None
+
+
 def _listed(variable: str) -> list[str]:
     return os.environ.get(variable, "").replace(",", " ").split()
 
 
 BATCHADMIN_HOME = Path(os.environ.get("BATCHADMIN_HOME") or _SITE / "var").resolve()
 BATCHADMIN_HOME.mkdir(mode=0o700, parents=True, exist_ok=True)
-BATCHADMIN_LEASE_SECONDS = float(os.environ.get("BATCHADMIN_LEASE_SECONDS") or 30)
-BATCHADMIN_MAX_UPLOAD_MB = float(os.environ.get("BATCHADMIN_MAX_UPLOAD_MB") or 1024)
+BATCHADMIN_LEASE_SECONDS = _parsed("BATCHADMIN_LEASE_SECONDS", float, 30)
+BATCHADMIN_MAX_UPLOAD_MB = _parsed("BATCHADMIN_MAX_UPLOAD_MB", float, 1024)
 BATCHADMIN_ENVIRONMENT = os.environ.get("BATCHADMIN_ENVIRONMENT", "")
-BATCHADMIN_SPRING = json.loads(os.environ.get("BATCHADMIN_SPRING") or "{}")
+BATCHADMIN_SPRING = _parsed("BATCHADMIN_SPRING", json.loads, {})
 BATCHADMIN_BROKER_URL = os.environ.get("BATCHADMIN_BROKER_URL", "")
-BATCHADMIN_PARTITION_PROCESSES = int(os.environ.get("BATCHADMIN_PARTITION_PROCESSES") or 0)
+BATCHADMIN_PARTITION_PROCESSES = _parsed("BATCHADMIN_PARTITION_PROCESSES", int, 0)
 
 
 def _folders(variable: str, default: str) -> list[str]:
@@ -55,7 +64,7 @@ BATCHADMIN_METRICS_TOKEN = os.environ.get("BATCHADMIN_METRICS_TOKEN", "")
 BATCHADMIN_ALERT_TO = _listed("BATCHADMIN_ALERT_TO")
 DEFAULT_FROM_EMAIL = os.environ.get("BATCHADMIN_EMAIL_FROM") or f"batchadmin@{urlsplit(BATCHADMIN_URL).hostname}"
 EMAIL_HOST = os.environ.get("BATCHADMIN_EMAIL_HOST") or "localhost"
-EMAIL_PORT = int(os.environ.get("BATCHADMIN_EMAIL_PORT") or (25 if EMAIL_HOST in _LOOPBACK else 587))
+EMAIL_PORT = _parsed("BATCHADMIN_EMAIL_PORT", int, 25 if EMAIL_HOST in _LOOPBACK else 587)
 EMAIL_HOST_USER = os.environ.get("BATCHADMIN_EMAIL_USER", "")
 EMAIL_HOST_PASSWORD = os.environ.get("BATCHADMIN_EMAIL_PASSWORD", "")
 EMAIL_USE_SSL = EMAIL_PORT == 465

@@ -1,13 +1,16 @@
 """Shows an execution context. Its bytes are only ever parsed: no class is loaded, and no code is run."""
 
 import json
+import re
 from base64 import b64decode
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
 
 from batchadmin.text import storable
 
@@ -16,6 +19,8 @@ MAX_DEPTH = 20
 MAX_VALUES = 20_000
 
 _JAVA = "rO0AB"
+_CLASS = re.compile(r"java(\.[a-z]+)+\.[A-Z][\w$]*")
+_DATES = ("java.util.Date", "java.sql.Date", "java.sql.Time", "java.sql.Timestamp")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _GRID_SIZE = "SimpleStepExecutionSplitter.GRID_SIZE"
 
@@ -38,14 +43,15 @@ def has_partitions(text: str) -> bool:
     return False
 
 
-def decode(text: str) -> Context:
+@lru_cache(maxsize=64)  # a page asks again every two seconds
+def decode(text: str, time_zone: str = "UTC") -> Context:
     if len(text) > MAX_LENGTH:
         return Context(problem=f"It is longer than {MAX_LENGTH:,} characters, so it is not decoded.")
     from javaobj.v2.main import loads
 
     try:
         stored = loads(b64decode(text)) if text.startswith(_JAVA) else json.loads(text, parse_float=Decimal)
-        values = _Walk().plain(stored, 0)
+        values = _Walk(ZoneInfo(time_zone)).plain(stored, ())
         shown = {key: each if isinstance(each, str) else _as_json(each) for key, each in values.items()}
     except (_TooMuch, RecursionError):
         return Context(problem=f"It has more than {MAX_DEPTH} levels or {MAX_VALUES:,} values, so it is not decoded.")
@@ -61,71 +67,85 @@ def _as_json(value: Any) -> str:
 class _Walk:
     """References can make a few bytes stand for endless values, so it counts them, and their text."""
 
-    def __init__(self) -> None:
-        self._values = self._length = 0
+    def __init__(self, zone: ZoneInfo) -> None:
+        self._zone, self._values, self._length = zone, 0, 0
 
-    def plain(self, value: Any, depth: int) -> Any:
+    def plain(self, given: Any, within: tuple[int, ...]) -> Any:
         self._values += 1
-        if depth > MAX_DEPTH or self._values > MAX_VALUES or self._length > 10 * MAX_LENGTH:
+        if len(within) > MAX_DEPTH or self._values > MAX_VALUES or self._length > 10 * MAX_LENGTH:
             raise _TooMuch
-        value = _unwrapped(value)
+        if id(given) in within:
+            return "(what holds it)"
+        try:
+            value = self._of_json(given) if type(given) is list else self._of_java(given)
+        except (OverflowError, ValueError):
+            value = "(out of range)"
+        within = (*within, id(given))
         if isinstance(value, dict):
-            pairs = ((self.plain(key, depth + 1), self.plain(each, depth + 1)) for key, each in value.items())
+            pairs = ((self.plain(key, within), self.plain(each, within)) for key, each in value.items())
             return {str(key): each for key, each in pairs if key != "@class"}
-        if isinstance(value, list | set):
-            return [self.plain(each, depth + 1) for each in value]
+        if isinstance(value, list):
+            return [self.plain(each, within) for each in value]
         if value is None or type(value) in (bool, int, float):
             return value
         self._length += len(text := str(value))
         return text
 
+    def _of_json(self, pair: list[Any]) -> Any:
+        """Jackson writes a value as [its class, itself]."""
+        if len(pair) != 2 or not isinstance(pair[0], str) or not _CLASS.fullmatch(pair[0]):
+            return pair
+        name, value = pair
+        if name in _DATES and type(value) is int:
+            return self._of_date(name, value)
+        return "{:04}-{:02}-{:02}".format(*value) if name == "java.time.LocalDate" and type(value) is list else value
 
-def _unwrapped(value: Any) -> Any:
-    if type(value) is list and len(value) == 2 and isinstance(tag := value[0], str) and tag.startswith("java."):
-        if tag == "java.util.Date" and type(value[1]) is int:
-            return _moment(milliseconds=value[1])
+    def _of_date(self, name: str, milliseconds: int, nanoseconds: int = 0) -> str:
+        moment = _moment(milliseconds=milliseconds, microseconds=nanoseconds // 1000)
+        local = moment.astimezone(self._zone)  # these two are what the JVM's clock showed
+        parts: dict[str, Any] = {"java.sql.Date": local.date(), "java.sql.Time": local.time()}
+        return str(parts.get(name, moment).isoformat())
+
+    def _of_java(self, value: Any) -> Any:
+        if getattr(value, "classdesc", None) is None or isinstance(value, dict | list):
+            return value
+        name = value.classdesc.name
+        if not hasattr(value, "field_data"):
+            return getattr(value, "constant", name)
+        fields = {field.name: each for held in value.field_data.values() for field, each in held.items()}
+        written = [each for annotations in value.annotations.values() for each in annotations]
+        contents = [each for each in written if each is not None and type(each).__name__ != "BlockData"]
+        match name:
+            case "java.time.Ser":
+                return _of_java_time(value)
+            case "java.math.BigInteger":
+                return fields["signum"] * int.from_bytes(bytes(each & 0xFF for each in fields["magnitude"]))
+            case "java.math.BigDecimal":
+                return Decimal(f"{self._of_java(fields['intVal'])}E{-fields['scale']}")
+            case "java.util.UUID":
+                return UUID(int=(fields["mostSigBits"] % 2**64) << 64 | fields["leastSigBits"] % 2**64)
+            case "java.lang.Float":
+                return float(f"{fields['value']:.7g}")
+            case "java.util.concurrent.ConcurrentHashMap":
+                return dict(zip(map(str, contents[::2]), contents[1::2], strict=True))
+        if name in _DATES:
+            return self._of_date(name, int.from_bytes(written[0].data[:8], signed=True), fields.get("nanos", 0))
+        if name.startswith("java.lang.") and set(fields) == {"value"}:
+            return fields["value"]
         return (
-            "{:04}-{:02}-{:02}".format(*value[1])
-            if tag == "java.time.LocalDate" and type(value[1]) is list
-            else value[1]
+            contents
+            if isinstance(value, set)
+            else {"class": name, **fields, **({"contents": contents} if contents else {})}
         )
-    if not hasattr(value, "classdesc") or value.classdesc is None or isinstance(value, dict | list | set):
-        return value
-    if hasattr(value, "constant"):
-        return value.constant
-    return _of_java_object(value.classdesc.name, value) if hasattr(value, "field_data") else value.classdesc.name
 
 
-def _of_java_object(name: str, value: Any) -> Any:
-    fields = {field.name: each for held in value.field_data.values() for field, each in held.items()}
-    written = [each for annotations in value.annotations.values() for each in annotations]
-    if name == "java.time.Ser":
-        return _of_java_time(value)
-    if name in ("java.util.Date", "java.sql.Date", "java.sql.Timestamp"):
-        return _moment(
-            milliseconds=int.from_bytes(written[0].data[:8], signed=True), microseconds=fields.get("nanos", 0) // 1000
-        )
-    if name == "java.math.BigInteger":
-        return fields["signum"] * int.from_bytes(bytes(each & 0xFF for each in fields["magnitude"]))
-    if name == "java.math.BigDecimal":
-        return Decimal(f"{_unwrapped(fields['intVal'])}E{-fields['scale']}")
-    if name.startswith("java.lang.") and set(fields) == {"value"}:
-        return fields["value"]
-    contents = list(_objects_among(written))
-    return {"class": name, **fields, **({"contents": contents} if contents else {})}
-
-
-def _objects_among(written: list[Any]) -> Iterator[Any]:
-    return (each for each in written if each is not None and type(each).__name__ != "BlockData")
-
-
-def _moment(**since_1970: int) -> str:
-    return (_EPOCH + timedelta(**since_1970)).isoformat()
+def _moment(**since_1970: int) -> datetime:
+    return _EPOCH + timedelta(**since_1970)
 
 
 def _of_java_time(time: Any) -> Any:
     if time.type == time.INSTANT_TYPE:
-        return _moment(seconds=time.second, microseconds=time.nano // 1000)
+        return _moment(seconds=time.second, microseconds=time.nano // 1000).isoformat()
     if time.type == time.LOCAL_DATE_TYPE:
         return f"{time.year:04}-{time.month:02}-{time.day:02}"
     if time.type in (time.LOCAL_DATE_TIME_TYPE, time.OFFSET_DATE_TIME_TYPE, time.ZONE_DATE_TIME_TYPE):

@@ -6,15 +6,19 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
 from batchadmin.engine.overview import UNKNOWN, InstanceRow
 from batchadmin.repository.counts import Counts
 from batchadmin.repository.models import Status
+from batchadmin.repository.models.spring import FINISHED, RESUMABLE
 from batchadmin.spring import contexts
 from batchadmin.spring.repositories import Repository, Session
 
 MOST_ATTEMPTS = 50  # Spring Batch 5 adds every run of a job without identifying parameters to one instance
+
+ENDED = [*map(str, (*RESUMABLE, *FINISHED))]
 
 _EXECUTIONS = """
     SELECT i.job_name, e.* FROM {instance} i, LATERAL (
@@ -43,6 +47,7 @@ class Step:
     seconds: float
     updated_at: datetime
     version: int
+    lifetime: tuple[datetime, datetime]  # on the JVM's clock
     partitions: list["Step"] = field(default_factory=list)
 
     @property
@@ -75,9 +80,13 @@ class Attempt:
         return max([self.own_update, *(step.updated_at for step in self.all_steps)])
 
     @property
-    def activity(self) -> str:
-        """It changes with every commit."""
-        return f"{self.id}:{self.version + sum(step.version + 1 for step in self.all_steps)}"
+    def versions(self) -> int:
+        return self.version + sum(step.version + 1 for step in self.all_steps)
+
+    @property
+    def is_open(self) -> bool:
+        """Any such row makes Spring Batch refuse a launch."""
+        return self.status not in ENDED or any(step.status not in ENDED for step in self.all_steps)
 
 
 @dataclass
@@ -90,6 +99,20 @@ class History:
     @property
     def latest(self) -> Attempt:
         return self.attempts[-1]
+
+    @property
+    def activity(self) -> str:
+        """It changes with every commit."""
+        return f"{self.latest.id}:{sum(each.versions for each in self.attempts)}"
+
+    @property
+    def open_attempts(self) -> list[Attempt]:
+        """An older one too can be open, if its JVM wrote again after it was recovered."""
+        return [each for each in self.attempts if each.is_open] if self.row.unfinished else []
+
+    @property
+    def has_identity(self) -> bool:
+        return any(each.identifying for each in self.latest.parameters)
 
     @cached_property
     def totals(self) -> dict[str, Step]:
@@ -112,7 +135,7 @@ class History:
             updated_at=latest.last_activity,
             records=max((step.counts.read for step in steps), default=0),
             rejected=sum(step.counts.rejected for step in steps),
-            seconds=sum((each.last_activity - each.created_at).total_seconds() for each in self.attempts),
+            seconds=sum(max((each.last_activity - each.created_at).total_seconds(), 0) for each in self.attempts),
             parents=[],
             superseded_by=None,
         )
@@ -144,7 +167,7 @@ def histories(query: Session, instance_ids: Sequence[int]) -> dict[int, History]
             Attempt(
                 number=max(row.attempts - MOST_ATTEMPTS, 0) + len(attempts) + 1,
                 created_at=aware(row.create_time),
-                ended_at=row.end_time and aware(row.end_time),
+                ended_at=row.end_time and aware(max(row.end_time, row.create_time)),
                 own_update=aware(row.last_updated or row.create_time),
                 parameters=parameters[row.job_execution_id],
                 steps=steps[row.job_execution_id],
@@ -166,31 +189,28 @@ def _steps(query: Session, execution_ids: list[int]) -> dict[int, list[Step]]:
     )
     # Nothing links a partition to its step but a colon in its name, which other steps may have too.
     with_colons = {row.job_execution_id for row in rows if ":" in row.step_name}
-    stored = step_contexts(query, [row.step_execution_id for row in rows if row.job_execution_id in with_colons])
+    candidates = [row for row in rows if row.job_execution_id in with_colons and ":" not in row.step_name]
+    stored = step_contexts(query, [row.step_execution_id for row in candidates])
     found, wholes = defaultdict[int, list[Step]](list), defaultdict[int, list[Step]](list)
     for row in rows:
         step, earlier = _step(query.repository, row), wholes[row.job_execution_id]
         if contexts.has_partitions(stored.get(step.id, "")):
             earlier.append(step)
-        elif (
-            earlier and ":" in step.name and step.name.startswith(_worker_name(whole := _whole_of(step, earlier), step))
-        ):
+        if not (":" in step.name and (whole := _whole_of(step, earlier))):
+            found[row.job_execution_id].append(step)
+        elif step.name.rpartition(":")[0] not in (each.name for each in whole.partitions):  # which has its sums
             insort(whole.partitions, step, key=lambda each: (len(each.name), each.name))
-            continue
-        found[row.job_execution_id].append(step)
     return found
 
 
-def _whole_of(partition: Step, wholes: list[Step]) -> Step:
-    """In a split, the partitions of two steps can be interleaved."""
-    own = (each for each in wholes if each.partitions and partition.name.startswith(_worker_name(each, partition)))
-    named = (each for each in wholes if partition.name.startswith(f"{each.name}:"))
-    unclaimed = (each for each in wholes if not each.partitions)
-    return next(named, None) or next(own, None) or next(unclaimed, wholes[-1])
-
-
-def _worker_name(whole: Step, candidate: Step) -> str:
-    return (whole.partitions or [candidate])[0].name.partition(":")[0] + ":"
+def _whole_of(step: Step, wholes: list[Step]) -> Step | None:
+    """Of those that were running when it began. In a split there can be several."""
+    worker = step.name.partition(":")[0]
+    running = [each for each in wholes if each.lifetime[0] <= step.lifetime[0] <= each.lifetime[1]]
+    free = [each for each in running if all(other.name != step.name for other in each.partitions)]
+    named = (each for each in free if each.name == worker)
+    own = (each for each in free if each.partitions and each.partitions[0].name.startswith(f"{worker}:"))
+    return next(chain(named, own, (each for each in free if not each.partitions)), None)
 
 
 def _step(repository: Repository, row: Any) -> Step:
@@ -208,6 +228,7 @@ def _step(repository: Repository, row: Any) -> Step:
     return Step(
         name=row.step_name,
         own_counts=counts,
+        lifetime=(row.create_time, row.end_time or datetime.max),
         seconds=max(updated.timestamp() - began.timestamp(), 0),
         updated_at=updated,
         **_common(row.step_execution_id, row),

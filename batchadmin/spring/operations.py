@@ -1,17 +1,18 @@
 """Stop, abandon, recover and restart, done so that a JVM notices them and can carry on."""
 
+import os
 import re
 import subprocess
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import product
 
 from django.utils import timezone
 
 from batchadmin import conf
 from batchadmin.engine.operations import checked_note, checked_reason
-from batchadmin.engine.overview import UNKNOWN
 from batchadmin.errors import (
     InvalidJobParameters,
     JobExecutionAlreadyRunning,
@@ -25,18 +26,21 @@ from batchadmin.errors import (
 from batchadmin.repository import actions
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Action, Status
-from batchadmin.repository.models.spring import RESUMABLE, RUNNING
-from batchadmin.spring.histories import Attempt, History, histories
+from batchadmin.repository.models.spring import RESUMABLE
+from batchadmin.spring import contexts
+from batchadmin.spring.histories import ENDED, Attempt, History, histories, job_context, step_contexts
 from batchadmin.spring.repositories import Repository, Session
 from batchadmin.text import quoted
 
-_OPEN = [*map(str, RUNNING), UNKNOWN]
+_IS_OPEN = "coalesce(status, '') <> ALL(%(ended)s)"
+_IS_STOPPABLE = "status IN ('STARTING', 'STARTED')"
+_IS_RESUMABLE = "status IN ('FAILED', 'STOPPED')"
+_ENDING = ", end_time = %(now)s"
+_BY_ID = "give the repository a restart command that takes {execution}."
+_OUR_VARIABLES = ("BATCHADMIN_", "DJANGO_", "DATABASE_URL")  # which are no business of the command's
 _START_SECONDS = 15
 _STARTING_SECONDS = 120  # for which a restart is taken to be on its way
 _ONE_WORD = re.compile(r"\w[\w.-]*")
-
-# Spring Batch looks at a status only when the version has moved.
-_CHANGE = "UPDATE TABLE SET version = coalesce(version, 0) + 1, last_updated = %(now)s, status = %(status)s"
 
 
 def history_of(query: Session, instance_id: int) -> History:
@@ -52,12 +56,6 @@ def subject(repository: Repository, history: History) -> str:
 def actions_on(repository: Repository, history: History, limit: int) -> list[Action]:
     """Newest first."""
     return list(Action.objects.filter(instance=None, subject=subject(repository, history)).order_by("-pk")[:limit])
-
-
-def needs_recovery(attempt: Attempt) -> bool:
-    """Any of these rows makes Spring Batch refuse a launch."""
-    is_open = attempt.status in _OPEN or any(step.status in _OPEN for step in attempt.all_steps)
-    return is_open and attempt.status not in (Status.COMPLETED, Status.ABANDONED)
 
 
 class Operator:
@@ -90,17 +88,16 @@ class Operator:
         actions.record(self._subject, name, self._actor, outcome, reason)
         return outcome
 
-    def _change(self, query: Session, table: str, attempt: Attempt, allowed: list[str], status: str, more: str) -> bool:
-        statement = _CHANGE.replace("TABLE", table) + more
-        statement += " WHERE job_execution_id = %(id)s AND status = ANY(%(allowed)s) RETURNING version"
+    def _change(self, query: Session, table: str, attempt: Attempt, where: str, status: str, more: str = "") -> bool:
+        # Spring Batch looks at a status only when the version has moved.
+        changes = "version = coalesce(version, 0) + 1, last_updated = %(now)s, status = %(status)s" + more
+        statement = f"UPDATE {table} SET {changes} WHERE job_execution_id = %(id)s AND {where} RETURNING version"
         now = self._repository.naive(timezone.now())
-        return bool(query(statement, now=now, status=str(status), id=attempt.id, allowed=list(map(str, allowed))))
+        return bool(query(statement, now=now, status=str(status), id=attempt.id, ended=ENDED))
 
     def stop(self) -> str:
         with self._acting("stop") as (query, history):
-            if not self._change(
-                query, "{execution}", history.latest, [Status.STARTING, Status.STARTED], Status.STOPPING, ""
-            ):
+            if not self._change(query, "{execution}", history.latest, _IS_STOPPABLE, Status.STOPPING):
                 raise JobNotRunning(f"Instance {history.id} is not running, or has been asked to stop already.")
             return self._done(
                 "stop", f"Attempt {history.latest.number} will stop when its current chunk has committed."
@@ -109,9 +106,7 @@ class Operator:
     def abandon(self, reason: str) -> str:
         with self._acting("abandon", reason := checked_reason(reason)) as (query, history):
             _refuse_unless_ended(history)
-            if not self._change(
-                query, "{execution}", history.latest, [*RESUMABLE], Status.ABANDONED, ", end_time = %(now)s"
-            ):
+            if not self._change(query, "{execution}", history.latest, _IS_RESUMABLE, Status.ABANDONED, _ENDING):
                 raise StaleRequest(f"Instance {history.id} has changed meanwhile; look at it first.")
             return self._done("abandon", f"Instance {history.id} was abandoned. Its committed rows stay.", reason)
 
@@ -119,21 +114,23 @@ class Operator:
         if not is_confirmed:
             raise InvalidJobParameters("Confirm that the JVM has ended: nothing in the repository can tell.")
         with self._acting("recover") as (query, history):
-            if not needs_recovery(attempt := history.latest):
+            if not (attempts := history.open_attempts):
                 raise JobNotRunning(f"Instance {history.id} has ended, so there is nothing to recover.")
-            ending = ", end_time = %(now)s, exit_code = 'FAILED'"
-            query("SELECT FROM {step} WHERE job_execution_id = %(id)s FOR NO KEY UPDATE", id=attempt.id)
-            if history_of(query, history.id).latest.activity != self._seen:
+            ids = [each.id for each in attempts]
+            query("SELECT FROM {step} WHERE job_execution_id = ANY(%(ids)s) FOR NO KEY UPDATE", ids=ids)
+            if history_of(query, history.id).activity != self._seen:
                 raise JobExecutionAlreadyRunning(
                     f"Instance {history.id} has changed since your page was loaded, so its JVM may be alive."
                 )
-            self._change(query, "{step}", attempt, _OPEN, Status.FAILED, ending)
-            self._change(query, "{execution}", attempt, _OPEN, Status.FAILED, ending)
-            return self._done("recover", f"Attempt {attempt.number} was closed as failed, and can be restarted.")
+            for attempt, table in product(attempts, ["{step}", "{execution}"]):
+                self._change(query, table, attempt, _IS_OPEN, Status.FAILED, _ENDING + ", exit_code = 'FAILED'")
+            numbers = " and ".join(str(each.number) for each in attempts)
+            return self._done("recover", f"Attempt {numbers} was closed as failed, so that it can be restarted.")
 
     def restart(self, note: str) -> str:
-        with self._acting("restart", note := checked_note(note)) as (_, history):
+        with self._acting("restart", note := checked_note(note)) as (query, history):
             _refuse_unless_ended(history)
+            newest = _newest_instance(query, history.job)
             outcome = f"The restart command was started, to follow attempt {history.latest.number}."
             for last in Action.objects.filter(instance=None, subject=self._subject, name="restart").order_by("-pk")[
                 :20
@@ -142,29 +139,42 @@ class Operator:
                     break
                 if last.outcome == outcome and (timezone.now() - last.at).total_seconds() < _STARTING_SECONDS:
                     raise StaleRequest(f"{last.actor} has just restarted it, and its JVM may still be starting.")
-            process, log = self._start(restart_command(self._repository, history), history.latest)
+            process, log = self._start(restart_command(query, history), history.latest)
             self._done("restart", outcome, note)
         threading.Thread(target=process.wait, name="batchadmin-reaper", daemon=True).start()
+        return self._await_attempt(process, history, newest, log) or f"{outcome} No attempt has begun yet; see {log}."
+
+    def _await_attempt(self, process: subprocess.Popen[bytes], history: History, newest: int, log: str) -> str | None:
         deadline = time.monotonic() + _START_SECONDS
-        while time.monotonic() < deadline:
+        while True:
             code = process.returncode
             with self._repository.session() as query:
                 if history_of(query, history.id).latest.id != history.latest.id:
                     return f"Instance {history.id} was restarted."
-            if code:  # with 0, it may have handed the work on
-                problem = f"The restart command ended with code {code}, and began no attempt; its output is in {log}."
-                actions.record(self._subject, "restart", self._actor, problem, refused=True)
-                raise JobNotRestartable(problem)
-            time.sleep(0.25)
-        return f"{outcome} No attempt has begun yet; its output is in {log}."
+                other = _newest_instance(query, history.job)
+            is_late = time.monotonic() > deadline
+            if other != newest and (is_late or code is not None):
+                problem = (
+                    f"Instance {other} has begun instead. If the restart command began it, stop it: it repeats work."
+                )
+            elif code:  # with 0, it may have handed the work on
+                problem = f"The restart command ended with code {code}, and began no attempt; see {log}."
+            elif is_late:
+                return None
+            else:
+                time.sleep(0.25)
+                continue
+            actions.record(self._subject, "restart", self._actor, problem, refused=True)
+            raise JobNotRestartable(problem)
 
     def _start(self, command: list[str], attempt: Attempt) -> tuple[subprocess.Popen[bytes], str]:
         path = conf.home() / "logs" / f"spring-{self._repository.name}-after-{attempt.id}.log"
+        environment = {name: value for name, value in os.environ.items() if not name.startswith(_OUR_VARIABLES)}
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with path.open("ab") as log:
                 process = subprocess.Popen(
-                    command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+                    command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment, start_new_session=True
                 )
         except OSError as error:
             raise JobNotRestartable(f"The restart command could not be started: {error.strerror}.") from None
@@ -172,7 +182,7 @@ class Operator:
 
 
 def _refuse_unless_ended(history: History) -> None:
-    if needs_recovery(history.latest):
+    if history.open_attempts:
         raise JobExecutionAlreadyRunning(
             f"Instance {history.id} has not ended; stop it, or recover it if its JVM is gone."
         )
@@ -180,8 +190,13 @@ def _refuse_unless_ended(history: History) -> None:
         raise JobNotRestartable(f"Instance {history.id} is {history.latest.status.lower()}, which is final.")
 
 
-def restart_command(repository: Repository, history: History) -> list[str]:
+def _newest_instance(query: Session, job: str) -> int:
+    return int(query("SELECT max(job_instance_id) FROM {instance} WHERE job_name = %(job)s", job=job)[0][0])
+
+
+def restart_command(query: Session, history: History) -> list[str]:
     """Each stored value stays within one argument, and never begins one."""
+    repository = query.repository
     if not repository.restart:
         raise JobNotRestartable(
             f"The repository {repository.name} has no restart command; an administrator can add one."
@@ -192,10 +207,28 @@ def restart_command(repository: Repository, history: History) -> list[str]:
     command: list[str] = []
     for argument in repository.restart:
         if argument == "{parameters}":
+            _refuse_another_identity(query, history.latest)
             command += _parameter_arguments(history.latest)
         else:
             command.append(re.sub("|".join(map(re.escape, values)), lambda found: values[found[0]], argument))
     return command
+
+
+def _refuse_another_identity(query: Session, attempt: Attempt) -> None:
+    """Where Spring Batch 6 would take the same parameters for a new instance, and do the work again."""
+    repository = query.repository
+    is_6 = query(
+        "SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace"
+        " WHERE nspname = %(schema)s AND relname = %(name)s",
+        schema=repository.schema,
+        name=f"{repository.table_prefix.lower()}job_instance_seq",
+    )
+    texts = [job_context(query, attempt.id), *step_contexts(query, [step.id for step in attempt.steps[:1]]).values()]
+    versions = (contexts.decode(text, repository.time_zone).entries.get("batch.version", "") for text in texts if text)
+    is_older = any(version.startswith("5.") for version in versions)
+    if is_6 and (is_older or any(each.name == "run.id" for each in attempt.parameters)):
+        cause = "It ran under Spring Batch 5" if is_older else "Its job has an incrementer"
+        raise JobNotRestartable(f"{cause}, so 6 would begin a new instance from its parameters; {_BY_ID}")
 
 
 def _parameter_arguments(attempt: Attempt) -> Iterator[str]:
@@ -203,8 +236,5 @@ def _parameter_arguments(attempt: Attempt) -> Iterator[str]:
         # Spring Batch would read it as another value, and so begin another instance and do the work again.
         is_mangled = not value or value != value.strip() or re.search(r'[,"\\\x00-\x1f]', value)
         if is_mangled or not _ONE_WORD.fullmatch(name) or not re.fullmatch(r"[\w.$]+", kind):
-            raise JobNotRestartable(
-                f"The parameter {quoted(name)} cannot be written as name=value,type; "
-                "give the repository a restart command that takes {execution}."
-            )
+            raise JobNotRestartable(f"The parameter {quoted(name)} cannot be written as name=value,type; {_BY_ID}")
         yield f"{name}={value},{kind},{str(identifying).lower()}"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -46,7 +46,8 @@ class Repository:
             raise ValueError("give restart as a list of arguments, since no shell runs it")
 
     def aware(self, moment: datetime) -> datetime:
-        zoned = moment.replace(tzinfo=ZoneInfo(self.time_zone))
+        """In UTC, since Python subtracts the times of one zone by their wall clocks."""
+        zoned = moment.replace(tzinfo=ZoneInfo(self.time_zone)).astimezone(UTC)
         return zoned if settings.USE_TZ else zoned.astimezone().replace(tzinfo=None)
 
     def naive(self, moment: datetime) -> datetime:

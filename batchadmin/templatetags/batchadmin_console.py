@@ -1,10 +1,11 @@
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
 from django import template
 from django.templatetags.static import static
-from django.urls import reverse
+from django.urls import NoReverseMatch, reverse
 from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
@@ -159,5 +160,7 @@ def environment_name() -> str:
 def here(context: template.Context, page: str, *arguments: Any) -> str:
     """The address of a page in the repository that is being shown."""
     if repository := context.get("repository"):
-        return reverse(f"batchadmin:spring-{page}", args=[repository, *arguments])
+        with suppress(NoReverseMatch):  # Spring Batch allows any name for a job, even none
+            return reverse(f"batchadmin:spring-{page}", args=[repository, *arguments])
+        return reverse("batchadmin:spring-instances", args=[repository])
     return reverse(f"batchadmin:{page}", args=arguments)

@@ -65,7 +65,7 @@ SLOW = ["count", "count=150,java.lang.Long,true", "pause=60,java.lang.Long,false
 
 def post(console, instance, action, **form):
     page = f"/spring/java/instances/{instance}/"
-    seen = console.get(page).context["latest"].activity
+    seen = console.get(page).context["history"].activity
     return console.post(f"{page}{action}/", {"seen": seen, **form}, follow=True).text
 
 
@@ -143,7 +143,7 @@ def test_every_page_works_from_the_six_tables(jvm, console):
 def test_recover_is_refused_for_a_jvm_that_still_commits_and_abandon_is_final(jvm, console):
     process = jvm.start(*SLOW)
     before = wait_for(lambda: jvm.counted)
-    seen = console.get("/spring/java/instances/1/").context["latest"].activity
+    seen = console.get("/spring/java/instances/1/").context["history"].activity
     wait_for(lambda: len(jvm.counted) > len(before) + 5)
     assert "may be alive" in post(console, 1, "recover", confirmed="on", seen=seen)
     assert "Confirm that" in post(console, 1, "recover")
@@ -189,6 +189,47 @@ def test_a_second_click_does_not_start_a_second_jvm(jvm, console, monkeypatch):
     monkeypatch.setattr("batchadmin.spring.operations._START_SECONDS", 0.1)
     assert "No attempt has begun yet" in post(console, 1, "restart")
     assert all("has just restarted it" in post(console, 1, "restart") for _ in "12")
+
+
+@pytest.mark.parametrize("jvm", [5], indirect=True)
+def test_every_open_execution_is_recovered_and_an_upgrade_refuses_a_restart_by_parameters(jvm, console):
+    jvm.run("failing", "name=a,java.lang.String,true"), jvm.run("failing", "name=a,java.lang.String,true")
+    jvm.sql("UPDATE batch_job_execution SET status = NULL WHERE job_execution_id = 1")
+    assert "Attempt 1 was closed" in post(console, 1, "recover", confirmed="on")
+    assert jvm.sql("SELECT status FROM batch_job_execution") == ["FAILED"] * 2
+    jvm.setting["restart"] = [*jvm.java, *jvm.main, "{job}", "name=b,java.lang.String,true"]
+    assert "Instance 2 has begun instead" in post(console, 1, "restart")
+    jvm.setting["restart"] = ["false", "{parameters}"]
+    jvm.sql("ALTER SEQUENCE batch_job_seq RENAME TO batch_job_instance_seq")
+    assert "ran under Spring Batch 5" in post(console, 2, "restart")
+
+
+@only_6
+def test_two_steps_that_share_a_worker_keep_their_own_partitions_and_odd_rows_break_no_page(jvm, console):
+    jvm.run("partitioned", "name=a,java.lang.String,true"), jvm.run("partitioned", "name=b,java.lang.String,true")
+    jvm.sql(
+        "UPDATE batch_step_execution SET step_name = 'again' WHERE step_name = 'partitioned' AND job_execution_id = 2"
+    )
+    jvm.sql("UPDATE batch_step_execution SET job_execution_id = 1")
+    totals = console.get("/spring/java/instances/1/").context["totals"]
+    assert [(step.name, step.counts.written, len(step.partitions)) for step in totals] == [
+        ("partitioned", 30, 3),
+        ("again", 30, 3),
+    ]
+    jvm.sql("UPDATE batch_job_instance SET job_name = ''")
+    jvm.sql("UPDATE batch_job_execution SET create_time = '2026-03-29 01:55', last_updated = '2026-03-29 03:05'")
+    jvm.setting["time_zone"] = "Europe/Berlin"
+    assert console.get("/spring/java/jobs/").context["rows"][0].recent[1].seconds == 600
+
+
+def test_a_day_is_the_jvms_and_one_odd_value_spoils_no_other():
+    text = '{"day": ["java.sql.Date", 1769814000000], "never": ["java.util.Date", 9223372036854775807],'
+    text += '"a": ["java.txt", "b"]}'
+    assert contexts.decode(text, "Europe/Berlin").entries == {
+        "day": "2026-01-31",
+        "never": "(out of range)",
+        "a": '["java.txt", "b"]',
+    }
 
 
 def java_list(depth):

@@ -1,5 +1,9 @@
 """An instance in an attached Spring Batch repository."""
 
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import Any
+
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
@@ -8,26 +12,34 @@ from batchadmin.console.outcomes import report_outcome
 from batchadmin.console.pages import page, timeline
 from batchadmin.engine.overview.detail import SHOWN_ROWS
 from batchadmin.errors import Refusal
+from batchadmin.repository.models import Status
 from batchadmin.spring import contexts, histories, operations
 from batchadmin.spring.repositories import get_repository
 
 _MOST_CONTEXTS = 30
+_MOST_STEP_ROWS = 500
+
+
+def _first_within(items: Sequence[Any], size_of: Callable[[Any], int], room: int) -> list[Any]:
+    return [item for item, total in zip(items, accumulate(map(size_of, items)), strict=True) if total <= room]
 
 
 @console_view(VIEW)
 def instance_page(request: HttpRequest, repository: str, instance_id: int) -> HttpResponse:
     attached = get_repository(repository)
     with attached.session() as query:
-        history = operations.history_of(query, instance_id)
-        steps = [each for step in history.totals.values() for each in (step, *step.partitions)][:_MOST_CONTEXTS]
-        stored = histories.step_contexts(query, [step.id for step in steps])
-        texts = [("The job", histories.job_context(query, history.latest.id))]
-    texts += [(step.name, stored.get(step.id)) for step in steps]
-    restart_refusal = None
-    try:
-        operations.restart_command(attached, history)
-    except Refusal as refusal:
-        restart_refusal = str(refusal)
+        history, restart_refusal = operations.history_of(query, instance_id), None
+        steps = [each for step in history.totals.values() for each in (step, *step.partitions)]
+        steps.sort(key=lambda step: step.status == Status.COMPLETED)
+        stored = histories.step_contexts(query, [step.id for step in steps[:_MOST_CONTEXTS]])
+        texts = [("The job", histories.job_context(query, history.latest.id) or "")]
+        try:
+            operations.restart_command(query, history)
+        except Refusal as refusal:
+            restart_refusal = str(refusal)
+    texts += [(step.name, stored.get(step.id, "")) for step in steps[:_MOST_CONTEXTS]]
+    shown = _first_within(texts, lambda pair: len(pair[1]), 2 * contexts.MAX_LENGTH)
+    with_steps = _first_within(history.attempts[::-1], lambda attempt: len(attempt.all_steps), _MOST_STEP_ROWS)
     return page(
         request,
         "spring/instance",
@@ -36,12 +48,14 @@ def instance_page(request: HttpRequest, repository: str, instance_id: int) -> Ht
         row=history.row,
         latest=history.latest,
         failed_steps=[step for step in history.latest.all_steps if step.message and step.status != "COMPLETED"],
-        contexts=[(name, contexts.decode(text)) for name, text in texts if text],
+        contexts=[(name, contexts.decode(text, attached.time_zone)) for name, text in shown if text],
+        contexts_left_out=len(steps) + 1 - len(shown),
+        with_steps=[attempt.id for attempt in with_steps],
         totals=list(history.totals.values()),
         timeline=timeline(history.attempts, operations.actions_on(attached, history, SHOWN_ROWS)),
         has_actions=attached.actions,
         may_act=attached.actions and request.user.has_perms(OPERATE),
-        needs_recovery=operations.needs_recovery(history.latest),
+        needs_recovery=bool(history.open_attempts),
         restart_refusal=restart_refusal,
     )
 

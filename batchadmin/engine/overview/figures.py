@@ -43,7 +43,7 @@ def job_figures() -> list[JobFigures]:
 
 
 def count_unsent_alerts() -> int:
-    return len(alerts.unsent())
+    return alerts.unsent().count()
 
 
 def check_database() -> None:

@@ -6,8 +6,7 @@ from django.utils import timezone
 
 from batchadmin.repository import steps
 from batchadmin.repository.counts import Counts
-from batchadmin.repository.models import Status
-from batchadmin.repository.models.spring import RUNNING
+from batchadmin.repository.models.spring import FINISHED, RUNNING
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Progress:
 def progress_of(instance_ids: Iterable[int]) -> dict[int, list[Progress]]:
     """For each instance, its unfinished steps that read records, and those of its children."""
     unfinished = {
-        instance_id: [past for past in history.values() if past.last.status not in (Status.COMPLETED, Status.ABANDONED)]
+        instance_id: [past for past in history.values() if past.last.status not in FINISHED]
         for instance_id, history in steps.histories(instance_ids).items()
     }
     children = [past.child for pasts in unfinished.values() for past in pasts if past.child]

@@ -9,7 +9,7 @@ from django.db.models import Q, QuerySet
 from batchadmin.engine.recovery import evidence_of_loss
 from batchadmin.repository import intents, leases
 from batchadmin.repository.models import ChildLink, InstanceSummary, Manifest, Status
-from batchadmin.repository.models.spring import RESUMABLE, RUNNING
+from batchadmin.repository.models.spring import FINISHED, RESUMABLE, RUNNING
 from batchadmin.repository.purging import HISTORY
 from batchadmin.text import quoted, searchable
 
@@ -52,7 +52,7 @@ class InstanceRow:
 
     @property
     def unfinished(self) -> bool:
-        return self.status not in (Status.COMPLETED, Status.ABANDONED)
+        return self.status not in FINISHED
 
     @property
     def duration(self) -> timedelta:

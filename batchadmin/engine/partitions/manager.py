@@ -8,7 +8,7 @@ from typing import Any
 
 from django.db import Error, connections
 
-from batchadmin import conf
+from batchadmin import conf, typed_json
 from batchadmin.definition.steps import ChunkStep
 from batchadmin.definition.transitions import COMPLETED
 from batchadmin.engine import queue
@@ -22,7 +22,7 @@ from batchadmin.engine.recovery import break_locks, evidence_of_loss
 from batchadmin.engine.retrying import Tries
 from batchadmin.engine.run import Run
 from batchadmin.engine.step_runner import StepRunner
-from batchadmin.errors import WorkerLost
+from batchadmin.errors import JobNotRestartable, WorkerLost
 from batchadmin.manifests.key_set import KeySet
 from batchadmin.repository import database, leases, partitions, steps
 from batchadmin.repository.models import Failure, PartitionLease, Status
@@ -32,13 +32,20 @@ _BETWEEN_LOOKS = 0.1
 
 def runner_for(step: ChunkStep, runner: StepRunner, tries: Tries, interrupted: Interruption) -> ChunkRunner:
     """A step that has begun stays as it is, split or whole, whatever the options say now."""
-    past = _history(runner.run)
-    if past.partitions:
-        return PartitionManager(step, runner, tries, interrupted, [])
-    has_begun = past.totals.commits or past.last.checkpoint.exhausted
-    if has_begun or (wanted := step.partitions_in(runner.run)) is None:
-        return ChunkRunner(step, runner, tries)
-    return PartitionManager(step, runner, tries, interrupted, wanted)
+    past, wanted = _history(runner.run), step.partitions_in(runner.run)
+    if not (past.partitions or past.totals.commits or past.last.checkpoint.exhausted):
+        return (
+            PartitionManager(step, runner, tries, interrupted, wanted)
+            if wanted is not None
+            else ChunkRunner(step, runner, tries)
+        )
+    had_list = any(each.last.partition.value != typed_json.dumps(None) for each in past.partitions.values())
+    if had_list != isinstance(wanted, list) and not past.last.checkpoint.exhausted:
+        problem = f"Step {step.name} began {'with' if had_list else 'without'} a list of partitions"
+        raise Failed(JobNotRestartable(f"{problem}; put it back as it was until this instance ends."), final=True)
+    return (
+        PartitionManager(step, runner, tries, interrupted, []) if past.partitions else ChunkRunner(step, runner, tries)
+    )
 
 
 def _history(run: Run, with_contexts: bool = False) -> steps.StepHistory:
@@ -81,9 +88,11 @@ class PartitionManager(ChunkRunner):
     def _start_partitions(self) -> None:
         past, lease_id = _history(self._run, with_contexts=True), self._runner.owner.lease_id
         shares = [] if past.partitions else shares_of(self._run, self._step, self._wanted)
+        # After a retry, this attempt may have made their rows already.
+        earlier = [each for each in past.unfinished_partitions if each.last.partition.whole_id != self._row.pk]
         with self._runner.owner.fenced():
             partitions.create(self._row, shares, lease_id)
-            partitions.resume(self._row, past.unfinished_partitions, lease_id)
+            partitions.resume(self._row, earlier, lease_id)
 
     def _run_side_by_side(self) -> None:
         others = max(len(leases.of_partitions(self._row.pk)) - 1, 0)

@@ -2,16 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from dataclasses import replace
 
-from batchadmin.definition.steps import REJECT_RECORDS, ChunkStep
+from batchadmin.definition.steps import ChunkStep
 from batchadmin.engine.chunk_runner import ChunkRunner
 from batchadmin.engine.contexts import encoded_contexts
 from batchadmin.engine.retrying import Tries
 from batchadmin.engine.step_runner import StepRunner
 from batchadmin.engine.verdicts import Verdicts
-from batchadmin.errors import BatchError, RecordConflict, RecordRejected
-from batchadmin.items.chunk import Chunk
+from batchadmin.errors import BatchError, RecordConflict
 from batchadmin.items.model_writer import ModelWriter
 from batchadmin.manifests.key_set import KeySet
 from batchadmin.repository import database, ledger, steps
@@ -29,10 +27,12 @@ class PartitionRunner(ChunkRunner):
         self._history = parts[self._row.step_name]
         self._others = {each: name for name, past in parts.items() if past is not self._history for each in past.series}
         self._job_context = encoded_contexts(self._run)[1]
-        self._listed = set((self._run.params.get(REJECT_RECORDS) or "").split())
 
     def run(self) -> None:
-        with closing(_KeysElsewhere(list(self._others))) as self._elsewhere:
+        with (
+            closing(_Keys(list(self._others))) as self._elsewhere,
+            closing(_Keys(self._history.series)) as self._own,
+        ):
             super().run()
 
     def _begin_table(self, writer: ModelWriter, stack: ExitStack) -> None:
@@ -41,21 +41,6 @@ class PartitionRunner(ChunkRunner):
 
     def _announce(self, position: int, total: int | None) -> None:
         """The whole step does, for all of them."""
-
-    def _commit(self, chunk: Chunk) -> None:
-        if self._listed and chunk.hold:
-            hold = chunk.hold
-            chunk = replace(chunk, hold=lambda: self._without_listed(hold()))
-        super()._commit(self._without_listed(chunk) if self._listed else chunk)
-
-    def _without_listed(self, chunk: Chunk) -> Chunk:
-        names = {index: self._run._record_name(self._position + index + 1) for index in chunk.indexes}
-        listed = {index: RecordRejected("An operator listed it.") for index in names if names[index] in self._listed}
-        kept = [at for at, index in enumerate(chunk.indexes) if index not in listed]
-        if not listed or self._step.takes_ranges:
-            return chunk
-        items, indexes = [chunk.items[at] for at in kept], [chunk.indexes[at] for at in kept]
-        return replace(chunk, items=items, indexes=indexes, unreadable={**chunk.unreadable, **listed})
 
     def _limit_for(self, new_rejects: int) -> int:
         """The other partitions may yet use up the present limit."""
@@ -75,12 +60,17 @@ class PartitionRunner(ChunkRunner):
         super()._judge(progress, verdicts)
 
     def _clashes(self, progress: steps.Progress, verdicts: Verdicts) -> Iterator[Reject]:
-        self._elsewhere.is_behind = True
+        self._elsewhere.is_behind = self._own.is_behind = True
+        fates = zip(progress.entry.keys or (), progress.entry.outcomes, strict=False)
+        accepted = {key for key, fate in fates if fate in ledger.ACCEPTED}
+
+        def is_only_elsewhere(key: str) -> bool:
+            """Or else this partition would have rejected the record, whichever came first."""
+            return self._elsewhere.stored(key) and key not in accepted and not self._own.accepted(key)
+
         for reject in progress.rejects:
             error = verdicts.error_at(reject.record - self._position - 1)
-            if database.is_duplicate(error) or (
-                isinstance(error, RecordConflict) and self._elsewhere.stored(reject.key)
-            ):
+            if database.is_duplicate(error) or (isinstance(error, RecordConflict) and is_only_elsewhere(reject.key)):
                 yield reject
         for change in progress.amendments:
             if self._elsewhere.accepted(change.key):
@@ -100,8 +90,8 @@ class PartitionRunner(ChunkRunner):
         return f"{ours} clashes with a row that another partition may have written: {clash.reason.rstrip('.')}"
 
 
-class _KeysElsewhere:
-    """The keys that the other partitions have committed. They are fetched only once they are asked for."""
+class _Keys:
+    """The keys that some step executions have committed. They are fetched only once they are asked for."""
 
     def __init__(self, step_ids: list[int]) -> None:
         self._step_ids, self._last_page, self.is_behind = step_ids, 0, True

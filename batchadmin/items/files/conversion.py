@@ -73,7 +73,9 @@ class Conversion:
         errors = {doubtful[at]: error for at, error in faults.items()}
 
         def convert(some: Sequence[str]) -> Mapping[str, Sequence[Any]]:
-            return self._convert(stream.records_of(some), 0)[0].columns
+            items, _, unexpected = self._convert(stream.records_of(some), 0)
+            assert not unexpected, "a row that was taken for plain is not"
+            return items.columns
 
         rows = VerbatimRows(texts, plain.names, self._layout.separator, convert, known)
         indexes: Sequence[int] = range(len(texts))

@@ -36,7 +36,7 @@ class PlainRows:
         cls, layout: Layout, rules: Mapping[str, ValueRule], key: Collection[str], spelling: Spelling
     ) -> "PlainRows | None":
         is_all_read = sorted(layout.positions.values()) == list(range(len(layout.header)))
-        is_simple = all(type(rule.field) in _FIELDS for rule in rules.values())
+        is_simple = all(type(rule.field) in _FIELDS and rule.is_pure for rule in rules.values())
         if not (layout.separator and is_all_read and is_simple) or layout.totals or layout.width != len(layout.header):
             return None
         return cls(

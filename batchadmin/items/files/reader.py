@@ -76,8 +76,8 @@ class FileReader:
         }
 
     @property
-    def uses_database(self) -> bool:
-        return bool(self._lookups)
+    def may_use_database(self) -> bool:
+        return bool(self._lookups) or not all(self._rule(field).is_pure for field in self._fields)
 
     def feeding(self, writer: "ModelWriter") -> Self:
         """A copy that reads the writer's key, and leaves its provenance to it."""

@@ -31,6 +31,7 @@ class InstanceSummary(RepositoryModel):
     interrupted = models.BooleanField(default=False, help_text="By SIGTERM or a lost worker, and by no person.")
     resumes = models.PositiveIntegerField(default=0, help_text="Unattended restarts since a person last launched it.")
     records = models.BigIntegerField(default=0, help_text="The most that one step, or a child's, has read.")
+    has_worked = models.BooleanField(default=False, help_text="Whether records or a task have been committed.")
     rejected = models.BigIntegerField(default=0, help_text="With its children's.")
     seconds = models.FloatField(default=0, help_text="Of work, over all attempts.")
     purged = models.JSONField(default=list, help_text="The kinds of detail that a purge has begun to remove.")

@@ -23,6 +23,7 @@ class Status(models.TextChoices):
 
 RUNNING = (Status.STARTING, Status.STARTED, Status.STOPPING)
 RESUMABLE = (Status.FAILED, Status.STOPPED)
+FINISHED = (Status.COMPLETED, Status.ABANDONED)
 
 
 class JobInstance(RepositoryModel):
