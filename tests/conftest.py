@@ -88,6 +88,7 @@ def child_environment(transactional_db, monkeypatch):
     monkeypatch.setenv("DATABASE_URL", url)
     monkeypatch.setenv("DJANGO_SETTINGS_MODULE", "tests.settings")
     monkeypatch.setenv("BATCHADMIN_TEST_CHILD", "1")
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each would compile the project again
 
 
 class Child(subprocess.Popen):

@@ -22,7 +22,6 @@ from batchadmin import (
     launch,
     register,
 )
-from batchadmin.checks import check_database
 from batchadmin.definition.registry import all_jobs
 from jobs.batch import import_receipts
 from jobs.models import Receipt
@@ -124,6 +123,6 @@ def test_a_model_on_another_database_is_refused(settings):
 
 @pytest.mark.sqlite_only
 def test_unsafe_sqlite_settings_get_a_warning(monkeypatch):
-    assert check_database() == []
+    assert run_checks(tags=["batchadmin"]) == []
     monkeypatch.setitem(connection.settings_dict, "OPTIONS", {})
-    assert [message.id for message in check_database()] == ["batchadmin.W001"]
+    assert [message.id for message in run_checks(tags=["batchadmin"])] == ["batchadmin.W001"]
