@@ -96,8 +96,11 @@ class Campaign:
                 "PostgreSQL crash and restart": self.restart_the_server,
             }
         for number, self.scenario in enumerate(itertools.cycle(all_scenarios)):
-            if self.tally["kill -9"] >= self.options.kills and not self.owed() and number >= len(all_scenarios):
-                break
+            if self.has_enough_kills() and number >= len(all_scenarios):
+                if not self.owed():
+                    break
+                if not self.owed_here():
+                    continue
             self.seconds, expected = clean[self.scenario.name]
             self.play_round(expected)
 
@@ -105,11 +108,19 @@ class Campaign:
         """The other faults that have not yet struck once for every KILLS_PER_OTHER_FAULT kills."""
         return [name for name in self.other_faults if self.tally[name] * KILLS_PER_OTHER_FAULT < self.options.kills]
 
+    def owed_here(self):
+        has_export = any(argument.startswith("target=") for argument in self.scenario.command)
+        lacks = ["partition"] * (self.scenario.name != "partitioned") + ["export"] * (not has_export)
+        return [name for name in self.owed() if not any(word in name for word in lacks)]
+
+    def has_enough_kills(self):
+        return self.tally["kill -9"] >= self.options.kills
+
     def play_round(self, expected):
         self.reset()
         for _ in range(MOST_FAULTS_IN_A_ROUND):
-            owed = [name for name in self.owed() if self.scenario.name == "partitioned" or "partition" not in name]
-            name = self.chance.choice(owed) if owed and self.chance.random() < 0.4 else "kill -9"
+            owed, share = self.owed_here(), 0.9 if self.has_enough_kills() else 0.4
+            name = self.chance.choice(owed) if owed and self.chance.random() < share else "kill -9"
             self.note(name)
             has_struck = self.other_faults.get(name, self.kill)()
             self.tally[name] += has_struck
@@ -243,8 +254,6 @@ class Campaign:
         self.tally["rounds ended by abandon"] += 1
 
     def fill_the_disk(self):
-        if not any(argument.startswith("target=") for argument in self.scenario.command):
-            return False
         room = self.chance.randrange(1, 150_000)
         if not self.has_small_disk:
             return self.launch(largest_file=room).finish() not in FINISHED
