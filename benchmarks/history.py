@@ -18,6 +18,7 @@ _DIGEST = "encode(sha256(({} || n)::bytea), 'hex')"
 _VARIED = {
     "job_key": "md5(job_key || n)",
     "label": "label || '-' || n",
+    "incident": "incident || '-' || n",
     "manifest_id": "manifest_id || '-' || n",
     "sha256": _DIGEST.format("sha256"),
     "exclusive_sha256": _DIGEST.format("exclusive_sha256"),
