@@ -147,10 +147,11 @@ class ChunkRunner:
         return progress
 
     def _without_listed(self, chunk: Chunk) -> Chunk:
-        names = ((at, self._run._record_name(self._position + at + 1)) for at in chunk.indexes)
-        if not self._listed or not (
-            listed := {at: RecordRejected("An operator listed it.") for at, name in names if name in self._listed}
-        ):
+        if not self._listed:
+            return chunk
+        names = {index: self._run._record_name(self._position + index + 1) for index in chunk.indexes}
+        listed = {index: RecordRejected("An operator listed it.") for index in names if names[index] in self._listed}
+        if not listed:
             return chunk
         kept = [at for at, index in enumerate(chunk.indexes) if index not in listed]
         items, indexes = [chunk.items[at] for at in kept], [chunk.indexes[at] for at in kept]
@@ -228,7 +229,7 @@ class ChunkRunner:
             with self._runner.transaction():
                 archive = inheritance.remove_some(self._step.size_in(self._run))
                 self._runner.record(None, last=False)
-                steps.save_amendments(self._row.pk, archive)
+                steps.save_records(self._row.pk, archive)
             reset_queries()
 
     def _list_missing(self, inheritance: Inheritance, seen: KeySet) -> None:
@@ -239,4 +240,4 @@ class ChunkRunner:
             self._runner.raise_if_stopping()
             with self._runner.transaction():
                 self._runner.record(None, last=False)
-                steps.save_amendments(self._row.pk, page)
+                steps.save_records(self._row.pk, page)

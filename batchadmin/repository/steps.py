@@ -159,8 +159,8 @@ def save_progress(step_id: int, progress: Progress, exit_code: str) -> None:
     add_counts(step_id, progress, cursor=typed_json.dumps(progress.cursor), exit_code=exit_code, **estimate)
     if outcomes:
         progress.entry.save(step_id)
-    _save_all(step_id, progress.rejects)
-    save_amendments(step_id, progress.amendments)
+    save_records(step_id, progress.rejects)
+    save_records(step_id, progress.amendments)
 
 
 def add_counts(step_id: int, progress: Progress, **checkpoint: Any) -> None:
@@ -184,11 +184,7 @@ def count_rollbacks(step_id: int, rollbacks: int) -> bool:
     return _update(step_id, {"rollback_count": rollbacks})
 
 
-def save_amendments(step_id: int, amendments: Sequence[Amendment]) -> None:
-    _save_all(step_id, amendments)
-
-
-def _save_all(step_id: int, rows: Sequence[Reject] | Sequence[Amendment]) -> None:
+def save_records(step_id: int, rows: Sequence[Reject] | Sequence[Amendment]) -> None:
     if rows:
         names = [field.attname for field in rows[0]._meta.fields if not field.primary_key]
         columns = {name: [getattr(each, name) for each in rows] for name in names} | {"step_id": [step_id] * len(rows)}

@@ -33,19 +33,15 @@ _BETWEEN_LOOKS = 0.1
 def runner_for(step: ChunkStep, runner: StepRunner, tries: Tries, interrupted: Interruption) -> ChunkRunner:
     """A step that has begun stays as it is, split or whole, whatever the options say now."""
     past, wanted = _history(runner.run), step.partitions_in(runner.run)
-    if not (past.partitions or past.totals.commits or past.last.checkpoint.exhausted):
-        return (
-            PartitionManager(step, runner, tries, interrupted, wanted)
-            if wanted is not None
-            else ChunkRunner(step, runner, tries)
-        )
-    had_list = any(each.last.partition.value != typed_json.dumps(None) for each in past.partitions.values())
-    if had_list != isinstance(wanted, list) and not past.last.checkpoint.exhausted:
-        problem = f"Step {step.name} began {'with' if had_list else 'without'} a list of partitions"
-        raise Failed(JobNotRestartable(f"{problem}; put it back as it was until this instance ends."), final=True)
-    return (
-        PartitionManager(step, runner, tries, interrupted, []) if past.partitions else ChunkRunner(step, runner, tries)
-    )
+    if past.partitions or past.totals.commits or past.last.checkpoint.exhausted:
+        had_list = any(each.last.partition.value != typed_json.dumps(None) for each in past.partitions.values())
+        if had_list != isinstance(wanted, list) and not past.last.checkpoint.exhausted:
+            problem = f"Step {step.name} began {'with' if had_list else 'without'} a list of partitions"
+            raise Failed(JobNotRestartable(f"{problem}; put it back as it was until this instance ends."), final=True)
+        wanted = [] if past.partitions else None
+    if wanted is None:
+        return ChunkRunner(step, runner, tries)
+    return PartitionManager(step, runner, tries, interrupted, wanted)
 
 
 def _history(run: Run, with_contexts: bool = False) -> steps.StepHistory:
