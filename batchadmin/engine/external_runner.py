@@ -49,7 +49,7 @@ class ExternalRunner(ChunkRunner):
 
     def _commit(self, chunk: Chunk) -> None:
         if chunk.hold:
-            with self._runner.transaction(), database.lock_timeout(self._step.lock_timeout):
+            with self._runner.owner.transaction(), database.lock_timeout(self._step.lock_timeout):
                 chunk = chunk.hold()
         reader, keys, outcomes = self._step.reader, list(chunk.keys or [""] * chunk.size), []
         self._in_this_chunk.clear()
@@ -104,7 +104,7 @@ class ExternalRunner(ChunkRunner):
         """Sets the intent's result, or returns the error by which the other side said that nothing happened."""
         step, refusal = self._external, None
         intent.instance_id, intent.step_id, intent.repeatable = self._run.instance_id, self._row.pk, step.repeatable
-        with self._runner.transaction():
+        with self._runner.owner.transaction():
             self._runner.record(None, last=False)
             intents.begin(intent)
         try:
@@ -124,7 +124,7 @@ class ExternalRunner(ChunkRunner):
                 raise OutcomeUnknown(f"{plan.outcome_unknown(intent)}{cause}") from error
         state = Intent.State.NOT_DONE if refusal else Intent.State.DONE
         try:
-            with self._runner.transaction():
+            with self._runner.owner.transaction():
                 self._runner.record(None, last=False)
                 intents.resolve(intent.idempotency_key, state, intent.result)
         except OwnershipLost:

@@ -23,7 +23,7 @@ from batchadmin.engine.run_log import CapturedLog, RunLogger, log_traceback
 from batchadmin.engine.split import run_branches
 from batchadmin.engine.step_runner import StepRunner
 from batchadmin.errors import BatchError, FlowFailed, StartLimitExceeded
-from batchadmin.repository import database, instances, intents, manifests, parameters, steps
+from batchadmin.repository import database, instances, intents, manifests, parameters, partitions, steps
 from batchadmin.repository.models import InstanceSummary, Status
 
 SKIPPED = "SKIPPED"
@@ -157,6 +157,7 @@ class FlowRunner:
         database.drop_broken_connection()
         own_work = isinstance(node.step, TaskStep | ChunkStep | Decision)
         with self._owner.fenced():
+            partitions.fence_out([runner.row.pk])
             closed = steps.close(runner.row.pk, status, message, rolled_back and own_work)
             if closed and status == Status.ABANDONED:
                 names = [inner.step.name for inner in node.walk()]

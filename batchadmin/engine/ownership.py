@@ -10,7 +10,7 @@ from django.db import Error, connection
 from batchadmin import conf
 from batchadmin.engine.run_log import CapturedLog
 from batchadmin.errors import OwnershipLost
-from batchadmin.repository import database, leases, steps
+from batchadmin.repository import connecting, database, leases, steps
 from batchadmin.repository.models import Lease, PartitionLease
 
 logger = logging.getLogger("batchadmin")
@@ -25,6 +25,7 @@ class Ownership:
         if holder is None:
             raise self._lost()
         self._tag = holder.tag
+        self.uses_snapshots = database.uses_snapshots()
         self.logs: list[CapturedLog] = []  # saved with each heartbeat
 
     @contextmanager
@@ -41,6 +42,7 @@ class Ownership:
             finished.set()
             thread.join()
 
+    @connecting.in_own_thread()
     def _beat(self, finished: threading.Event) -> None:
         while not finished.wait(conf.lease_duration().total_seconds() / 4):
             try:
@@ -53,10 +55,9 @@ class Ownership:
                 connection.close()
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """Do the work, then call `fence`, then record the work."""
-        with database.writing(patient=True):
-            database.set_for_transaction("application_name", self._tag)
+    def transaction(self, *, keeps_isolation: bool = False) -> Iterator[None]:
+        """Do the work, then fence, then record the work. It is READ COMMITTED unless it `keeps_isolation`."""
+        with database.writing(patient=True, keeps_isolation=keeps_isolation, settings={"application_name": self._tag}):
             yield
 
     @contextmanager
@@ -69,6 +70,15 @@ class Ownership:
     def fence(self) -> None:
         """Holds the lease until the commit. It comes after the work, so heartbeats never wait for that."""
         if not leases.renew(self.lease_id, self.kind):
+            raise self._lost()
+
+    def fence_in_snapshot(self) -> None:
+        """As `fence`, for a transaction that cannot renew the lease, because a heartbeat may have since it began.
+
+        Recovery deletes the lease, so it waits for this lock. If it came first, but after the snapshot was taken,
+        PostgreSQL raises a serialization failure. Nothing commits then either.
+        """
+        if not database.lock_against_deletion(self.kind, self.lease_id):
             raise self._lost()
 
     def _lost(self) -> OwnershipLost:

@@ -2,21 +2,17 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 
-from django.db import connections
-
 from batchadmin.definition.flow import Flow
 from batchadmin.engine.outcomes import Failed, Stopped
-from batchadmin.repository import database
+from batchadmin.repository import connecting, database
 
 
 def run_branches(flows: Sequence[Flow], run_flow: Callable[[Flow], str], interrupted: threading.Event) -> None:
     """Each branch gets a thread, and so a connection, of its own. The worst outcome is raised once all have ended."""
 
     def run_branch(flow: Flow) -> None:
-        try:
+        with connecting.in_own_thread():
             run_flow(flow)
-        finally:
-            connections.close_all()
 
     errors: list[BaseException] = []
     if database.is_nested():  # other connections would see nothing of this one's work

@@ -1,18 +1,19 @@
 """Runs one step. Its work, counts, contexts and position always share a transaction."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 
 from django.db import Error, reset_queries
 
 from batchadmin.definition.flow import Node
-from batchadmin.definition.steps import AGAIN, Decision, TaskStep
+from batchadmin.definition.steps import AGAIN, ChunkStep, Decision, TaskStep
 from batchadmin.definition.transitions import check_exit_code
 from batchadmin.engine.contexts import ContextSaver
 from batchadmin.engine.ownership import Ownership
 from batchadmin.engine.run import Run
 from batchadmin.errors import BatchError
-from batchadmin.repository import database, instances, steps
+from batchadmin.repository import database, instances, partitions, steps
 from batchadmin.repository.models import StepExecution
 
 _BETWEEN_STOP_CHECKS = 0.2
@@ -21,10 +22,34 @@ _BETWEEN_STOP_CHECKS = 0.2
 class StepRunner:
     def __init__(self, run: Run, row: StepExecution, owner: Ownership, raise_if_stopping: Callable[[], None]) -> None:
         self.run, self.row = run, row
-        self.owner, self.transaction, self.raise_if_stopping = owner, owner.transaction, raise_if_stopping
-        self._contexts = ContextSaver(run, row.pk)
+        self.owner, self.raise_if_stopping = owner, raise_if_stopping
+        self._contexts = ContextSaver(run, row.pk, uses_snapshots=owner.uses_snapshots)
+        self.is_in_snapshot = False  # whether the open transaction is REPEATABLE READ or SERIALIZABLE
         run.exit_code = row.checkpoint.exit_code
         self.commits = 0  # of chunks and task calls, in this execution
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """For the step's work. If the job's own code runs in it, it has the isolation level that the project chose."""
+        step = self.run.job.step_named(self.run.step)
+        has_own_code, other_databases = True, []
+        if isinstance(step, ChunkStep):
+            has_own_code, other_databases = step.has_own_code, step.databases[1:]
+        is_in_snapshot = has_own_code and self.owner.uses_snapshots
+        with self.owner.transaction(keeps_isolation=has_own_code), ExitStack() as stack:
+            # Another database commits first: a crash between the two repeats a chunk, and never loses one.
+            for alias in other_databases:
+                stack.enter_context(database.durable(alias, keeps_isolation=has_own_code))
+            self.is_in_snapshot = is_in_snapshot
+            try:
+                yield
+            finally:
+                self.is_in_snapshot = False
+        partition = steps.partition_of(self.row)
+        if partition and is_in_snapshot:
+            # All partitions update this row, which a snapshot cannot. After a crash here, closing the step adds up.
+            with self.owner.fenced():
+                partitions.add_up(partition.whole_id)
 
     def reload(self) -> bool:
         """Goes back to what is committed. False if that is the step's end."""
@@ -33,7 +58,7 @@ class StepRunner:
             self.row = steps.get(self.row.pk)
             self.run.job_context = instances.job_context(self.run.execution_id).decode()
         self.run.context, self.run.exit_code = self.row.context.decode(), self.row.checkpoint.exit_code
-        self._contexts = ContextSaver(self.run, self.row.pk)
+        self._contexts = ContextSaver(self.run, self.row.pk, uses_snapshots=self.owner.uses_snapshots)
         return is_open
 
     def wait(self, seconds: float) -> None:
@@ -71,20 +96,24 @@ class StepRunner:
     def complete(self, exit_code: str) -> None:
         """For a step whose work has all been committed."""
         self.run.exit_code = exit_code
-        with self.transaction():
+        with self.owner.transaction():
             self.record(None, last=True)
 
     def fence(self) -> None:
         """After the work."""
         database.check_deferred_constraints()
-        self.owner.fence()
+        if self.is_in_snapshot:
+            self.owner.fence_in_snapshot()
+        else:
+            self.owner.fence()
 
     def record(self, progress: steps.Progress | None, last: bool) -> None:
         exit_code = check_exit_code(self.run.exit_code)
         self.fence()
         if progress:
             steps.save_progress(self.row.pk, progress, exit_code)
-            if partition := steps.partition_of(self.row):
+            partition = steps.partition_of(self.row)
+            if partition and not self.is_in_snapshot:
                 steps.add_counts(partition.whole_id, progress)
         self._contexts.save()
         if last:

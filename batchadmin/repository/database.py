@@ -6,12 +6,18 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from django.db import OperationalError, connection, transaction
+from django.db import DEFAULT_DB_ALIAS, OperationalError, connection, connections, transaction
 from django.db.models import Model
 
 # SQLite's waiting writers poll about every 0.1 s, and starve unless the lock is sometimes free.
 _FREE_SHARE = 0.1
 _LONGEST_PAUSE = 0.12
+
+_SQLITE_FULL_SYNC = 2
+_READ_COMMITTED = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED"
+_COMMIT_SYNCHRONOUSLY = (
+    "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
+)
 
 _turn = threading.RLock()
 _next_turn = 0.0
@@ -28,11 +34,16 @@ def let_others_write() -> None:
 
 
 @contextmanager
-def writing(patient: bool = False) -> Iterator[None]:
-    """A transaction. On SQLite this process's threads take turns and leave gaps, and a patient one never times out."""
+def writing(
+    patient: bool = False, *, keeps_isolation: bool = False, settings: Mapping[str, str] | None = None
+) -> Iterator[None]:
+    """A durable transaction. `keeps_isolation` and `settings` are those of `durable`.
+
+    On SQLite this process's threads take turns and leave gaps, and a patient one never times out.
+    """
     global _next_turn
     if not has_one_writer():
-        with transaction.atomic():
+        with durable(DEFAULT_DB_ALIAS, keeps_isolation=keeps_isolation, settings=settings):
             yield
         return
     with _turn:
@@ -48,12 +59,93 @@ def writing(patient: bool = False) -> Iterator[None]:
 
 def _begin(stack: ExitStack, patient: bool) -> bool:
     try:
-        stack.enter_context(transaction.atomic())
+        stack.enter_context(durable(DEFAULT_DB_ALIAS))
     except OperationalError as error:
         if patient and getattr(error.__cause__, "sqlite_errorname", None) == "SQLITE_BUSY":
             return False
         raise
     return True
+
+
+@contextmanager
+def durable(alias: str, *, keeps_isolation: bool = False, settings: Mapping[str, str] | None = None) -> Iterator[None]:
+    """A transaction whose commit waits for the disk, even where the project's own commits do not.
+
+    Calls are made, files are published and mail is sent on the strength of a commit, so a crash must not undo one.
+
+    On PostgreSQL, `settings` hold until the transaction ends. It is READ COMMITTED, which our row locks rely on,
+    unless it `keeps_isolation` because a job's own code runs in it.
+    """
+    target: Any = connections[alias]
+    is_outermost = not target.in_atomic_block and target.get_autocommit()
+    with ExitStack() as stack:
+        if is_outermost and target.vendor == "sqlite":
+            stack.enter_context(_syncing_fully(target))
+        stack.enter_context(transaction.atomic(alias))
+        if is_outermost and target.vendor == "postgresql":
+            statements = [] if keeps_isolation else [_READ_COMMITTED]
+            for name, value in (settings or {}).items():
+                statements.append(target.ops.compose_sql(f"SET LOCAL {name} = %s", [value]))
+            statements.append(_COMMIT_SYNCHRONOUSLY)
+            with target.cursor() as cursor:
+                cursor.execute("; ".join(statements))  # one round trip
+        yield
+
+
+@contextmanager
+def _syncing_fully(sqlite: Any) -> Iterator[None]:
+    """SQLite refuses to change this inside a transaction."""
+    with sqlite.wrap_database_errors:
+        (usual,) = sqlite.connection.execute("PRAGMA synchronous").fetchone()
+    if usual >= _SQLITE_FULL_SYNC:
+        yield
+        return
+    sqlite.connection.execute(f"PRAGMA synchronous = {_SQLITE_FULL_SYNC}")
+    try:
+        yield
+    finally:
+        if sqlite.connection:  # Django closes one that cannot roll back
+            sqlite.connection.execute(f"PRAGMA synchronous = {usual:d}")
+
+
+@contextmanager
+def read_committed() -> Iterator[None]:
+    """For statements that may run outside any transaction, on rows that others write too.
+
+    PostgreSQL would run them at the server's default level, where the loser of a race gets an error.
+    """
+    if has_one_writer() or is_nested():
+        yield
+        return
+    with writing():
+        yield
+
+
+def uses_snapshots() -> bool:
+    """Whether the project's transactions are REPEATABLE READ or SERIALIZABLE, through Django or the server.
+
+    Such a transaction does not see what others commit after it has begun, and cannot update a row that they have.
+    """
+    if has_one_writer() or is_nested():  # nobody else writes meanwhile
+        return False
+    with transaction.atomic(), connection.cursor() as cursor:
+        cursor.execute("SHOW transaction_isolation")
+        return cursor.fetchone()[0] in ("repeatable read", "serializable")
+
+
+def lock_against_deletion(model: type[Model], pk: int) -> bool:
+    """False if the row is gone. Others may update it, before and after, even if this transaction has a snapshot.
+
+    The rest of the transaction finds rows by index. SERIALIZABLE takes a scan of a small table for a read of
+    all its rows, so any two steps that run side by side would conflict over their own checkpoints.
+    """
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "SELECT set_config('enable_seqscan', 'off', true), set_config('plan_cache_mode', 'force_custom_plan', true)"
+            f" FROM {model._meta.db_table} WHERE {model._meta.pk.column} = %s FOR KEY SHARE",
+            [pk],
+        )
+        return cursor.fetchone() is not None
 
 
 @contextmanager
@@ -81,9 +173,13 @@ def check_deferred_constraints(sqlite_tables: Collection[str] = ()) -> None:
         connection.check_constraints(list(sqlite_tables))
 
 
+class StaleSnapshot(OperationalError):
+    """A serialization failure that we noticed, and PostgreSQL did not."""
+
+
 def lost_a_race(error: BaseException) -> bool:
     """A deadlock, a serialization failure or a lock timeout: the same transaction may well succeed next time."""
-    return getattr(error.__cause__, "sqlstate", None) in ("40001", "40P01", "55P03")
+    return isinstance(error, StaleSnapshot) or getattr(error.__cause__, "sqlstate", None) in ("40001", "40P01", "55P03")
 
 
 def is_duplicate(error: BaseException | None) -> bool:
@@ -104,21 +200,19 @@ def drop_broken_connection() -> None:
         connection.close()
 
 
-def set_for_transaction(setting: str, value: str) -> None:
-    if connection.vendor == "postgresql":
-        with connection.cursor() as cursor:
-            cursor.execute("SELECT set_config(%s, %s, true)", [setting, value])
-
-
 @contextmanager
 def lock_timeout(seconds: float | None) -> Iterator[None]:
-    """For the job's own work in a transaction. Its records then wait as long as they must."""
-    if seconds:
-        set_for_transaction("lock_timeout", f"{seconds * 1000:.0f}")
+    """For the job's own work in a transaction. After it, the project's own lock_timeout holds again."""
+    if not seconds or connection.vendor != "postgresql":
+        yield
+        return
+    with connection.cursor() as cursor:
+        cursor.execute(f"SHOW lock_timeout; SET LOCAL lock_timeout = {seconds * 1000:.0f}")
+        (usual,) = cursor.fetchone()
     yield
-    if seconds:
-        check_deferred_constraints()
-        set_for_transaction("lock_timeout", "0")
+    check_deferred_constraints()
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT set_config('lock_timeout', %s, true)", [usual])
 
 
 def end_transactions(application_name: str) -> None:

@@ -12,7 +12,7 @@ from batchadmin import conf, typed_json
 from batchadmin.definition.job import RUN_ID, Job
 from batchadmin.definition.parameter_types import describe, job_key, spell
 from batchadmin.errors import NoSuchInstance
-from batchadmin.repository import actions, database, parameters
+from batchadmin.repository import actions, database, job_contexts, parameters, partitions
 from batchadmin.repository.models import (
     ChildLink,
     Failure,
@@ -114,11 +114,8 @@ def next_run_id(job: Job) -> int:
 @contextmanager
 def bookkeeping() -> Iterator[None]:
     """A short transaction that PostgreSQL ends if its process freezes, so that its locks pass on."""
-    is_outermost = not database.is_nested()
-    with database.writing():
-        milliseconds = conf.lease_duration().total_seconds() * 1000
-        if is_outermost:
-            database.set_for_transaction("idle_in_transaction_session_timeout", f"{milliseconds:.0f}")
+    milliseconds = conf.lease_duration().total_seconds() * 1000
+    with database.writing(settings={"idle_in_transaction_session_timeout": f"{milliseconds:.0f}"}):
         yield
 
 
@@ -182,7 +179,7 @@ def _make_findable(summary: InstanceSummary, texts: Iterable[str]) -> None:
 
 
 def job_context(execution_id: int) -> JobExecutionContext:
-    return JobExecutionContext.objects.get(pk=execution_id)
+    return job_contexts.latest(execution_id)
 
 
 def note_pause(summary: InstanceSummary, key: str) -> None:
@@ -222,6 +219,8 @@ def close(
 ) -> None:
     """Ends the last execution, and with it any step that is still open. Checkpoints stay as committed."""
     steps = StepExecution.objects.filter(job_execution_id=summary.last_execution_id)
+    partitions.fence_out(steps.filter(status__in=RUNNING).values_list("pk", flat=True))
+    job_contexts.keep_last_version(summary.last_execution_id)
     ending = {"end_time": timezone.now(), "exit_code": exit_code or status.value, "exit_message": ""}
     if failure:
         failure.execution_id = summary.last_execution_id

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from batchadmin.repository import instances
+from batchadmin.repository import database, instances
 from batchadmin.repository.models import Intent, Status
 from batchadmin.repository.models.spring import RUNNING
 
@@ -19,6 +19,7 @@ def begin(intent: Intent) -> None:
     Intent.objects.bulk_create([intent], update_conflicts=True, unique_fields=["idempotency_key"], update_fields=fields)
 
 
+@database.read_committed()
 def resolve(idempotency_key: str, state: Intent.State, result: str = "null") -> bool:
     """False if someone has resolved it already."""
     return bool(pending().filter(idempotency_key=idempotency_key).update(state=state, result=result, at=timezone.now()))
@@ -29,6 +30,7 @@ def mark_recorded(idempotency_key: str) -> bool:
     return bool(done.update(state=Intent.State.RECORDED, sent="{}"))
 
 
+@database.read_committed()
 def withdraw_repeatable(idempotency_key: str) -> None:
     Intent.objects.filter(idempotency_key=idempotency_key).update(repeatable=False)
 

@@ -17,7 +17,6 @@ from batchadmin.repository.models import (
     Amendment,
     Checkpoint,
     ChildLink,
-    JobExecutionContext,
     Partition,
     Reject,
     Status,
@@ -202,10 +201,6 @@ def save_output(step_id: int, exhausted: bool, output: dict[str, Any] | None) ->
 
 def save_step_context(step_id: int, text: str) -> None:
     StepExecutionContext.objects.filter(pk=step_id).update(**StepExecutionContext.columns(text))
-
-
-def save_job_context(execution_id: int, text: str) -> None:
-    JobExecutionContext.objects.filter(pk=execution_id).update(**JobExecutionContext.columns(text))
 
 
 def complete(step_id: int, exit_code: str) -> None:

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from django.db import Error, connections
+from django.db import Error
 
 from batchadmin import conf, typed_json
 from batchadmin.definition.steps import ChunkStep
@@ -24,7 +24,7 @@ from batchadmin.engine.run import Run
 from batchadmin.engine.step_runner import StepRunner
 from batchadmin.errors import JobNotRestartable, WorkerLost
 from batchadmin.manifests.key_set import KeySet
-from batchadmin.repository import database, leases, partitions, steps
+from batchadmin.repository import connecting, database, leases, partitions, steps
 from batchadmin.repository.models import Failure, PartitionLease, Status
 
 _BETWEEN_LOOKS = 0.1
@@ -74,6 +74,8 @@ class PartitionManager(ChunkRunner):
                 self._run_side_by_side()
         except Exception as error:  # no retry or fallback may run beside a partition that has not noticed yet
             raise Failed(error, final=True) from None
+        with self._runner.owner.fenced():
+            partitions.add_up(self._row.pk)  # a partition may have been lost just after its last commit
         self._history = _history(self._run)
         self._raise_the_worst()
         if self._matching and self._seen:
@@ -102,10 +104,8 @@ class PartitionManager(ChunkRunner):
             self._watch(threads.submit(self._take_partitions))
 
     def _take_partitions(self) -> None:
-        try:
+        with connecting.in_own_thread():
             self._worker.run_all()
-        finally:
-            connections.close_all()
 
     @contextmanager
     def _leaving_none_running(self) -> Iterator[None]:
@@ -116,7 +116,7 @@ class PartitionManager(ChunkRunner):
                 database.drop_broken_connection()
                 for holder in leases.of_partitions(self._row.pk):
                     break_locks(holder)
-                    with self._runner.transaction():
+                    with self._runner.owner.transaction():
                         partitions.end(holder.id, Status.STOPPED)
             raise
 
@@ -134,7 +134,9 @@ class PartitionManager(ChunkRunner):
                 with suppress(Error), database.brief_lock_wait():  # the writer may be frozen, and then needs recovery
                     partitions.ask_to_stop(self._row.pk)
                     has_asked = True
-            if (position := steps.get(self._row.pk).checkpoint.position) != self._position:
+            with database.read_committed():  # SERIALIZABLE could cancel even this read, which would fail the step
+                position = steps.get(self._row.pk).checkpoint.position
+            if position != self._position:
                 self._position = position
                 self._announce(position, self._row.checkpoint.total)
         own.result()
@@ -143,7 +145,7 @@ class PartitionManager(ChunkRunner):
         lost = [holder for holder in leases.of_partitions(self._row.pk) if evidence_of_loss(holder)]
         break_locks(*lost)
         for holder in lost:
-            with self._runner.transaction():
+            with self._runner.owner.transaction():
                 if evidence := evidence_of_loss(leases.holder(holder.id, lock=True, kind=PartitionLease)):
                     partitions.end(holder.id, Status.FAILED, Failure(error_type=WorkerLost.__name__, message=evidence))
 

@@ -1,7 +1,7 @@
 """The chunks of one partition. Whatever would depend on which partition came first fails instead."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 
 from batchadmin.definition.steps import ChunkStep
 from batchadmin.engine.chunk_runner import ChunkRunner
@@ -12,7 +12,7 @@ from batchadmin.engine.verdicts import Verdicts
 from batchadmin.errors import BatchError, RecordConflict
 from batchadmin.items.model_writer import ModelWriter
 from batchadmin.manifests.key_set import KeySet
-from batchadmin.repository import database, ledger, steps
+from batchadmin.repository import connecting, database, ledger, partitions, steps
 from batchadmin.repository.models import Reject
 from batchadmin.text import quoted
 
@@ -51,13 +51,19 @@ class PartitionRunner(ChunkRunner):
             raise BatchError("A partition changed the job context, which all of them share; use run.context.")
         if not progress.rejects and not progress.amendments:
             return
-        self._runner.fence()  # so that no other partition commits from here on
-        self._rejected = self._run.totals(self._step.name).rejected
+        self._runner.fence()
+        partitions.take_turn(self._row.partition.whole_id)  # so that no other commits a reject from here on
+        with connecting.past_the_snapshot() if self._runner.is_in_snapshot else nullcontext():
+            whole = steps.history(self._run.instance_id)[self._step.name]
+            self._rejected = sum(past.totals.rejected for past in whole.partitions.values())
+            self._refuse_clashes(progress, verdicts)
+        super()._judge(progress, verdicts)
+
+    def _refuse_clashes(self, progress: steps.Progress, verdicts: Verdicts) -> None:
         if clashes := list(self._clashes(progress, verdicts))[:_MOST_CULPRITS]:
             error = RecordConflict(f"{self._describe(clashes[0])}; reject this one, or correct the input.")
             self._offer_to_reject(error, clashes, len(progress.rejects) + sum(not each.phase for each in clashes))
             raise error
-        super()._judge(progress, verdicts)
 
     def _clashes(self, progress: steps.Progress, verdicts: Verdicts) -> Iterator[Reject]:
         self._elsewhere.is_behind = self._own.is_behind = True
@@ -70,6 +76,8 @@ class PartitionRunner(ChunkRunner):
 
         for reject in progress.rejects:
             error = verdicts.error_at(reject.record - self._position - 1)
+            if self._was_hidden(reject, error):
+                raise database.StaleSnapshot(f"Another partition stored the key of {reject} after this chunk began.")
             if database.is_duplicate(error) or (isinstance(error, RecordConflict) and is_only_elsewhere(reject.key)):
                 yield reject
         for change in progress.amendments:
@@ -77,6 +85,12 @@ class PartitionRunner(ChunkRunner):
                 reason = "It would change a row that another record has settled"
                 place = {"record": change.record, "line": change.line, "key": change.key}
                 yield Reject(error_type=RecordConflict.__name__, reason=reason, text=change.after, **place)
+
+    def _was_hidden(self, reject: Reject, error: Exception) -> bool:
+        """A ModelWriter compares a record with the row that has its key, unless that row is newer than the snapshot."""
+        if not self._runner.is_in_snapshot or not isinstance(self._step.writer, ModelWriter):
+            return False
+        return database.is_duplicate(error) and self._elsewhere.stored(reject.key)
 
     def _describe(self, clash: Reject) -> str:
         ours = f"{str(clash).capitalize()} in {self._row.step_name}"

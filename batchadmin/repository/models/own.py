@@ -129,6 +129,21 @@ class Checkpoint(RepositoryModel):
         return f"checkpoint of step execution {self.pk}"
 
 
+class JobContextVersion(RepositoryModel):
+    """The job context as a step last left it. It exists only while a job with a Split runs above READ COMMITTED."""
+
+    step = models.OneToOneField(StepExecution, models.PROTECT, primary_key=True, related_name="+")
+    execution = models.ForeignKey(JobExecution, models.PROTECT, related_name="+")
+    number = models.BigIntegerField(help_text="The highest of an execution is its context.")
+    text = models.TextField()
+
+    class Meta(RepositoryModel.Meta):
+        db_table = "batchadmin_job_context_version"
+
+    def __str__(self) -> str:
+        return f"version {self.number} of the context of execution {self.execution_id}"
+
+
 class ChildLink(RepositoryModel):
     """Commits with the child's execution, so that a restart of the parent finds the same child."""
 
