@@ -3,7 +3,7 @@ PORT ?= 8000
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-spring test-install lint chaos bench bench-scale bench-console
+.PHONY: demo test test-spring test-install test-upgrade lint chaos bench bench-scale bench-console
 
 demo: $(VENV)/requirements.installed
 	DATABASE_URL= $(BIN)/python manage.py migrate --verbosity 0
@@ -20,6 +20,9 @@ test-spring: $(VENV)/requirements-dev.installed
 
 test-install: $(VENV)/requirements-dev.installed
 	DATABASE_URL= $(BIN)/pytest -n 2 tests/install
+
+test-upgrade: $(VENV)/requirements-dev.installed
+	DATABASE_URL= $(BIN)/pytest tests/upgrade
 
 chaos: $(VENV)/requirements-dev.installed
 	$(BIN)/python -m tests.chaos $(CHAOS)
