@@ -24,6 +24,8 @@ def spell(value: Any) -> str:
         return value.hex()
     if isinstance(value, UUID | FieldFile | Enum):
         return str(value.value if isinstance(value, Enum) else value)
+    if hasattr(value, "isempty"):  # one of PostgreSQL's ranges
+        return str(value)
     raise BatchError(f"A {type(value).__name__} has no exact spelling; turn it into text or a number first.")
 
 

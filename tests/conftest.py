@@ -15,6 +15,7 @@ from hypothesis import settings as hypothesis_settings
 from batchadmin.definition import registry
 from tests.missing import unavailable
 from tests.support import HEADER, SHORT_LEASE, receipt, wait_for
+from tests.tables import make_model  # noqa: F401
 
 pytest.register_assert_rewrite("tests.browser")
 from tests.browser import page, visit  # noqa: E402, F401

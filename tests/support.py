@@ -1,9 +1,11 @@
 import itertools
 import time
+from dataclasses import replace
 
 from django import forms
 
-from batchadmin import ChunkStep, CsvReader, FileManifest, Job, ModelWriter, SourceField, TaskStep
+from batchadmin import ChunkStep, CsvReader, FileManifest, Job, ModelWriter, SourceField, TaskStep, register
+from batchadmin.definition import registry
 from batchadmin.models import InstanceSummary
 from batchadmin.repository.actions import Actor
 from tests.sandbox.models import Entry
@@ -100,3 +102,9 @@ def statuses(result):
 
 def task(name, exit_code="COMPLETED", **arguments):
     return TaskStep(name, lambda run: setattr(run, "exit_code", exit_code), **arguments)
+
+
+def deployed(job, **changes):
+    """The job as another release defines it, in place of the old one."""
+    registry._jobs.pop(job.name, None)
+    return register(replace(job, **changes))

@@ -97,16 +97,18 @@ def test_a_mistake_fails_at_definition_and_names_the_fix(define, advice):
 @pytest.mark.django_db(transaction=True)
 def test_system_checks_warn_of_a_bypassed_save_and_refuse_rounding(csv_file):
     assert run_checks(tags=["batchadmin"]) == []
-    job = register(file_job(load_step(Ledger)))
+    undecided = file_job(load_step(Ledger))
+    assert "batchadmin.W002" in {message.id for message in undecided.check()}
+    job = register(file_job(ChunkStep("load", reader=CsvReader(Ledger), writer=ModelWriter(Ledger, save=False))))
     found = {message.id for message in run_checks(tags=["batchadmin"])}
     source = csv_file("123456789012345678.91", header="balance")
 
     if connection.vendor == "sqlite":
-        assert found == {"batchadmin.W002", "batchadmin.E003"}
+        assert found == {"batchadmin.E003"}
         with pytest.raises(InvalidJobDefinition, match="would round"):
             launch(job, source=source)
     else:
-        assert found == {"batchadmin.W002"}
+        assert found == set()
         launch(job, source=source)
         assert str(Ledger.objects.get().balance) == "123456789012345678.91"
 

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from batchadmin.errors import BadValue
 from batchadmin.items.columns import convert_column
-from batchadmin.items.values import Spelling, rule_for
+from batchadmin.items.rules import rule_for
+from batchadmin.items.values import Spelling
 from jobs.models import Receipt
 from tests.sandbox.models import Sale, Specimen
 

@@ -228,7 +228,15 @@ class ChunkStep(Step):
 
     @property
     def has_own_code(self) -> bool:
-        return self.processor is not None or not isinstance(self.writer, ModelWriter | FileWriter)
+        """Whether a chunk's transaction runs any code of the job's, or of its model's."""
+        if isinstance(self.writer, ModelWriter):
+            return self.may_write_for_rejects or bool(self.writer.save)
+        return self.processor is not None or not isinstance(self.writer, FileWriter)
+
+    @property
+    def may_write_for_rejects(self) -> bool:
+        """A ModelWriter leaves nothing behind for a record that it rejects, but the job's own code may."""
+        return self.processor is not None or not isinstance(self.writer, ModelWriter) or self.writer.is_subclassed
 
     @property
     def can_be_replayed(self) -> bool:

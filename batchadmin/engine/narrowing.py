@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from django.db import DEFAULT_DB_ALIAS, DataError, Error, IntegrityError, connections
+from django.db import DEFAULT_DB_ALIAS, Error, connections
 
 from batchadmin.definition.steps import REJECT_RECORDS, ChunkStep
+from batchadmin.engine.hidden_text import without_hidden_text
 from batchadmin.engine.run import Run
 from batchadmin.engine.undo import Savepoint, counting_cursors, savepoint
 from batchadmin.engine.verdicts import Verdicts
-from batchadmin.errors import BatchError, RecordError, is_no_records_fault
+from batchadmin.errors import BatchError, RecordError, is_no_records_fault, is_refused_row
 from batchadmin.items.chunk import Chunk
-from batchadmin.items.model_writer import ModelWriter
 from batchadmin.repository import database
 from batchadmin.repository.models import Reject
 
@@ -42,17 +42,16 @@ class ChunkWork:
         self._step, self._run, self._position, self._room = step, run, position, room
         self._goes_first, self._between_spans = goes_first, between_spans
         self.narrows = step.can_be_narrowed and (bool(step.skip) or (step.has_own_code and room > 0))
-        self._skipped = (*step.skip, RecordError, *((IntegrityError, DataError) if room > 0 else ()))
         self._condemned = (run.params.get(REJECT_RECORDS) or "").split()
         self._tables: set[str] = set()
         self._whole: Savepoint | None = None
-        self.verdicts = Verdicts(Chunk((), (), None, False, str))
+        self.verdicts = Verdicts(Chunk((), (), None, False, str), room)
         self.rollbacks = 0
 
     def run(self, chunk: Chunk, checks_foreign_keys: bool = False) -> Verdicts:
         """In a transaction. Once the limit is passed it stops early, since the chunk cannot commit."""
         step, run = self._step, self._run
-        verdicts = self.verdicts = Verdicts(chunk)
+        verdicts = self.verdicts = Verdicts(without_hidden_text(chunk, step, run), self._room)
         with ExitStack() as stack:
             stack.enter_context(self._refusing_other_databases())
             stack.enter_context(verdicts.given_to(run))
@@ -69,7 +68,7 @@ class ChunkWork:
             spans = [list(zip(chunk.indexes, chunk.items, strict=True))]
             while spans:
                 parts = self._settle(spans.pop())
-                if verdicts.reject_count > self._room:
+                if verdicts.has_too_many_rejects:
                     break
                 if parts:
                     self._between_spans()
@@ -122,9 +121,7 @@ class ChunkWork:
                 point.remember(item)
         rejects = verdicts.reject_count
         verdicts.write(self._run, step.writer, *_apart(records))
-        # A ModelWriter stores nothing for a record that it rejects.
-        may_have_written = step.processor or not isinstance(step.writer, ModelWriter)
-        must_undo = verdicts.reject_count > rejects and may_have_written and point.has_anything_to_undo
+        must_undo = verdicts.reject_count > rejects and step.may_write_for_rejects and point.has_anything_to_undo
         database.check_deferred_constraints(self._tables)
         if must_undo:
             raise _Undo
@@ -170,7 +167,9 @@ class ChunkWork:
     def _skips(self, error: Exception, record: str = "") -> bool:
         if is_no_records_fault(error) or self._goes_first(error):
             return False
-        return isinstance(error, self._skipped) or record in self._condemned
+        if self._room > 0 and is_refused_row(error):
+            return True
+        return isinstance(error, (*self._step.skip, RecordError)) or record in self._condemned
 
     @contextmanager
     def _refusing_other_databases(self) -> Iterator[None]:

@@ -18,6 +18,7 @@ from batchadmin.errors import (
     Refusal,
     SourceMissing,
 )
+from batchadmin.items.writer_checks import blocks_launch
 from batchadmin.repository import instances, manifests, steps
 from batchadmin.repository.models import InstanceSummary, Manifest, Status
 from batchadmin.repository.models.spring import FINISHED
@@ -43,8 +44,8 @@ class Prepared:
 def prepare(request: Request, planning: bool = False) -> Prepared:
     """When `planning`, a correction is compared in full, and is not refused for the rows that it would change."""
     job = request.job
-    for message in job.check():
-        if message.is_serious():
+    for member in job.family:
+        for message in filter(blocks_launch, member.check()):
             raise InvalidJobDefinition(f"{message.msg} {message.hint}")
     summary = instances.find(job, request.identity)
     with about(summary):

@@ -3,11 +3,11 @@
 import math
 from collections import Counter
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
-from django.db import transaction
+from django.db import DEFAULT_DB_ALIAS, connections, transaction
 
 from batchadmin.definition.job import Job
 from batchadmin.definition.steps import ChunkStep
@@ -86,9 +86,11 @@ def _compare_step(run: Run, step: ChunkStep, writer: ModelWriter, whole: bool) -
 
 def _rehearse(run: Run, step: ChunkStep, comparison: Comparison, seen: KeySet | None) -> None:
     position, outcomes = 0, Counter[str]()
-    with closing(_all_chunks(run, step)) as chunks:
+    # A transaction makes SQLite's other writers wait, so there is one only around code that may write.
+    around_reader = _rolled_back(step) if callable(step.reader) else nullcontext()
+    with around_reader, closing(_all_chunks(run, step)) as chunks:
         for chunk in chunks:
-            with _undone(step):
+            with _rolled_back(step) if step.has_own_code or step.skip else nullcontext():
                 progress = ChunkWork(step, run, position, math.inf).run(chunk).progress(position)
             entry, position = progress.entry, position + chunk.size
             outcomes.update(entry.outcomes)
@@ -115,12 +117,15 @@ def _all_chunks(run: Run, step: ChunkStep) -> Generator[Chunk, None, None]:
 
 
 @contextmanager
-def _undone(step: ChunkStep) -> Iterator[None]:
-    """A processor may write."""
+def _rolled_back(step: ChunkStep) -> Iterator[None]:
+    """A preview never commits what the job's code writes. Only a replay_safe step may write to any database."""
     with ExitStack() as stack:
-        if step.processor or step.skip:
-            stack.enter_context(database.writing())
-            stack.callback(transaction.set_rollback, True)
+        stack.enter_context(database.writing())
+        stack.callback(transaction.set_rollback, True)
+        for alias in list(connections) if step.replay_safe else step.databases:
+            if alias != DEFAULT_DB_ALIAS:
+                stack.enter_context(transaction.atomic(alias))
+                stack.callback(transaction.set_rollback, True, alias)
         yield
 
 

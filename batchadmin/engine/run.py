@@ -9,7 +9,7 @@ from batchadmin.definition.job import Job
 from batchadmin.definition.transitions import COMPLETED
 from batchadmin.engine.run_log import CapturedLog, RunLogger
 from batchadmin.errors import BatchError, RecordError, RecordRejected
-from batchadmin.items.table_load import Amending
+from batchadmin.items.matching import Amending
 from batchadmin.manifests.files import pinned_file
 from batchadmin.repository import instances, manifests, steps
 from batchadmin.repository.counts import Counts
@@ -112,6 +112,10 @@ class Run:
     def already_present(self, item: Any) -> None:
         """Counts the record as already present, not as written."""
         self._chunk().already_present(item)
+
+    def _amending_by(self, writer: object) -> Amending | None:
+        """Only the step's own writer may change stored rows."""
+        return self._amending if getattr(self.job.step_named(self.step), "writer", None) is writer else None
 
     def _record_name(self, record: int) -> str:
         """As the option `reject_records` lists it."""

@@ -1,7 +1,7 @@
 """What became of each record of one chunk. Every record gets exactly one verdict."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -9,8 +9,8 @@ from batchadmin import plain_json
 from batchadmin.errors import BatchError
 from batchadmin.items.chunk import Chunk, snapshot
 from batchadmin.items.files.layout import MAX_RECORD_LENGTH
+from batchadmin.items.matching import Change
 from batchadmin.items.model_writer import ModelWriter
-from batchadmin.items.table_load import Change
 from batchadmin.repository import ledger
 from batchadmin.repository.models import Amendment, Reject
 from batchadmin.repository.steps import Progress
@@ -27,7 +27,8 @@ Rejection = tuple[Reject.Phase, Exception]
 
 
 class Verdicts:
-    def __init__(self, chunk: Chunk) -> None:
+    def __init__(self, chunk: Chunk, rejects_left: float) -> None:
+        self._rejects_left = rejects_left
         self._chunk, self._keys = chunk, chunk.keys
         self._outcomes = dict.fromkeys(chunk.unreadable, ledger.REJECTED)  # the rest are written
         self._rejected: dict[int, Rejection] = {
@@ -44,6 +45,10 @@ class Verdicts:
     @property
     def reject_count(self) -> int:
         return len(self._rejected)
+
+    @property
+    def has_too_many_rejects(self) -> bool:
+        return self.reject_count > self._rejects_left
 
     @contextmanager
     def given_to(self, run: "Run") -> Iterator[None]:
@@ -68,8 +73,9 @@ class Verdicts:
         if self._chunk.whole is not None:
             writer(self._chunk.whole.order_by(), run)
         elif items:
-            # A writer function gets a list of its own, which it may sort or empty.
-            writer(items if isinstance(writer, ModelWriter) else list(items), run)
+            # The job's own code gets a list of its own, which it may sort, empty or change.
+            is_ours = isinstance(writer, ModelWriter) and not writer.is_subclassed
+            writer(items if is_ours else list(items), run)
 
     def error_at(self, index: int) -> Exception:
         return self._rejected[index][1]
@@ -120,8 +126,23 @@ class Verdicts:
             self._keys = list(self._keys or [""] * self._chunk.size)
         assert isinstance(self._keys, list)
         for position, key in zip(positions, keys, strict=True):
-            for index in [self._indexes[position]] if items is self._items else self._candidates(items[position]):
+            for index in self._possible_indexes(items, position):
                 self._keys[index] = key
+
+    def absent_in(self, items: Sequence[Any]) -> dict[int, Mapping[str, Any]]:
+        """By position in `items`, the fields that the item's record left out."""
+        absent = self._chunk.absent
+        if not absent:
+            return {}
+        return {
+            position: absent[index]
+            for position in range(len(items))
+            for index in self._possible_indexes(items, position)
+            if index in absent
+        }
+
+    def _possible_indexes(self, items: Sequence[Any], position: int) -> list[int]:
+        return [self._indexes[position]] if items is self._items else self._candidates(items[position])
 
     def _candidates(self, item: Any) -> list[int]:
         if not self._by_identity:

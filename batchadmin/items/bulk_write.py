@@ -1,17 +1,19 @@
 """Inserts and updates checked values without building model instances."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import date, datetime
-from itertools import repeat
 from typing import Any
 
 from django.db import connections, models, router
 from django.utils import timezone
 
 from batchadmin.items.columns import Decimals
+from batchadmin.items.compiled_insert import insert_through_django
 from batchadmin.items.copy_text import copy_text
-from batchadmin.items.model_fields import field_named, is_filled_by_database, is_stamped, storable_fields
+from batchadmin.items.custom_fields import converts_values
+from batchadmin.items.model_fields import default_of, field_named, is_filled_by_database, is_stamped, storable_fields
+from batchadmin.items.table_traits import TableTraits
 from batchadmin.items.verbatim import Columns, VerbatimColumn
 
 _CopyData = tuple[list[models.Field], str, str | Iterable[Sequence[Any]]]  # the fields, the options and the rows
@@ -26,70 +28,87 @@ _UNPREPARED = (
     models.PositiveBigIntegerField,
 )
 _TEXT_ON_SQLITE = (models.DecimalField, models.DateField)
-
-# So that the ids which PostgreSQL hands out later do not meet the ones that were supplied.
-_ADVANCE_SEQUENCE = """
-    SELECT setval(name, highest) FROM (SELECT %s::bigint, pg_get_serial_sequence(%s, %s)) AS t (highest, name)
-    WHERE highest > coalesce(pg_sequence_last_value(name::regclass), 0)
-"""
+_PLAIN_TABLE = TableTraits(has_rules=False, has_triggers=False, has_insert_triggers=False)
 
 
 def bulk_insert(
     model: type[models.Model],
-    columns: Mapping[str, Sequence[Any]],
+    columns: Columns,
     length: int,
     using: str,
     meanwhile: Callable[[], None] = lambda: None,
-) -> None:
-    """Fields that `columns` lacks get what `Model.save` would give them. `meanwhile` must not use the database."""
+    table: TableTraits = _PLAIN_TABLE,
+) -> int:
+    """Returns how many rows the table took. Fields that `columns` lacks get what `Model.save` would give them.
+
+    `meanwhile` is called while the database is busy, and must not use it.
+    """
     connection = connections[using]
-    quote = connection.ops.quote_name
     fields = [each for each in storable_fields(model) if each.attname in columns or not is_filled_by_database(each)]
+    defaults = {field.attname: _defaults(field, length) for field in fields if field.attname not in columns}
+    columns = {**columns, **defaults}
+    if table.has_rules or table.has_insert_triggers or any(_needs_sql(each, columns[each.attname]) for each in fields):
+        return insert_through_django(model, fields, columns, using, looks_for_rows=table.has_insert_triggers)
+    if connection.vendor == "postgresql":
+        return _copy(connection, model, fields, columns, meanwhile)
     with connection.cursor() as cursor:
-        if connection.vendor == "postgresql":
-            fields, options, data = _verbatim(connection, fields, columns, length) or _spelled(
-                connection, fields, columns, length
-            )
-            statement = f"COPY {_target(quote, model, fields)} FROM STDIN {options}"
-            # Django does not translate the errors of COPY by itself.
-            with connection.wrap_database_errors, cursor.cursor.copy(statement) as copy:
-                if isinstance(data, str):
-                    copy.write(data)
-                else:
-                    for row in data:
-                        copy.write_row(row)
-                meanwhile()
-            if (automatic := model._meta.auto_field) and automatic.attname in columns:
-                sequence_of = [quote(model._meta.db_table), automatic.column]
-                cursor.execute(_ADVANCE_SEQUENCE, [max(columns[automatic.attname]), *sequence_of])
-        else:
-            cursor.executemany(
-                f"INSERT INTO {_target(quote, model, fields)} VALUES ({', '.join(['%s'] * len(fields))})",
-                zip(*_values(connection, fields, columns, length), strict=True),  # type: ignore[arg-type]
-            )
+        cursor.executemany(
+            f"INSERT INTO {_target(connection, model, fields)} VALUES ({', '.join(['%s'] * len(fields))})",
+            zip(*_values(connection, fields, columns), strict=True),  # type: ignore[arg-type]
+        )
+        return int(cursor.rowcount)
 
 
-def _target(quote: Callable[[str], str], model: type[models.Model], fields: Sequence[models.Field]) -> str:
+def _needs_sql(field: models.Field, values: Sequence[Any]) -> bool:
+    """Whether only a statement that Django compiles can store these values, as for an expression such as Now()."""
+    if converts_values(field):
+        return True
+    if isinstance(values, VerbatimColumn | Decimals):
+        return False
+    return any(hasattr(kind, "resolve_expression") for kind in set(map(type, values)))
+
+
+def _copy(
+    connection: Any,
+    model: type[models.Model],
+    fields: list[models.Field],
+    columns: Columns,
+    meanwhile: Callable[[], None],
+) -> int:
+    fields, options, data = _verbatim(connection, fields, columns) or _spelled(connection, fields, columns)
+    statement = f"COPY {_target(connection, model, fields)} FROM STDIN {options}"
+    with connection.cursor() as cursor:
+        # Django does not translate the errors of COPY by itself.
+        with connection.wrap_database_errors, cursor.cursor.copy(statement) as copy:
+            if isinstance(data, str):
+                copy.write(data)
+            else:
+                for row in data:
+                    copy.write_row(row)
+            meanwhile()
+        return int(cursor.rowcount)
+
+
+def _target(connection: Any, model: type[models.Model], fields: Sequence[models.Field]) -> str:
+    quote = connection.ops.quote_name
     return f"{quote(model._meta.db_table)} ({', '.join(quote(str(field.column)) for field in fields)})"
 
 
-def _spelled(connection: Any, fields: list[models.Field], columns: Columns, length: int) -> _CopyData:
-    values = _values(connection, fields, columns, length)
+def _spelled(connection: Any, fields: list[models.Field], columns: Columns) -> _CopyData:
+    values = _values(connection, fields, columns)
     return fields, "", copy_text(values) or zip(*values, strict=True)
 
 
-def _verbatim(connection: Any, fields: list[models.Field], columns: Columns, length: int) -> _CopyData | None:
+def _verbatim(connection: Any, fields: list[models.Field], columns: Columns) -> _CopyData | None:
     """None unless the rows are at hand as CSV text, and every other field has one value for them all."""
     rows = next((column.rows for column in columns.values() if isinstance(column, VerbatimColumn)), None)
     if rows is None or not all(isinstance(columns[name], VerbatimColumn) for name in rows.names):
         return None
     own = [field for name in rows.names for field in fields if field.attname == name]
     others, ending = [field for field in fields if field not in own], ""
-    if any(callable(field.default) for field in others if field.attname not in columns):
-        return None
-    for values in _values(connection, others, columns, length):
+    for values in _values(connection, others, columns):
         value = int(values[0]) if isinstance(values[0], int) else values[0]  # the driver wraps them
-        if type(value) not in (str, int, datetime, date, type(None)) or values.count(value) < length:
+        if type(value) not in (str, int, datetime, date, type(None)) or values.count(value) < len(values):
             return None
         ending += rows.separator + ("" if value is None else '"' + str(value).replace('"', '""') + '"')
     if re.search(r"[\\\r\n]", ending):
@@ -101,44 +120,48 @@ def _verbatim(connection: Any, fields: list[models.Field], columns: Columns, len
     return own + others, f"({', '.join(options)})", f"{ending}\n".join([*rows.texts, ""])
 
 
-def bulk_update(model: type[models.Model], key: Sequence[str], columns: Mapping[str, Sequence[Any]]) -> None:
-    """Sets the other columns of the rows that have these keys, and their `auto_now` fields."""
-    connection, length = connections[router.db_for_write(model)], len(columns[key[0]])
-    changed = [
-        field
-        for field in storable_fields(model)
-        if field.attname not in key and (field.attname in columns or getattr(field, "auto_now", False))
-    ]
-    keys = [field_named(model, name) for name in key]
+def bulk_update(model: type[models.Model], key: Sequence[str], columns: Columns) -> int:
+    """Sets the other columns of the rows that have these keys, and their `auto_now` fields. Returns how many."""
+    alias, length = router.db_for_write(model), len(columns[key[0]])
+    stamps = {
+        each.attname: _defaults(each, length) for each in storable_fields(model) if getattr(each, "auto_now", False)
+    }
+    columns = {**stamps, **columns}
+    key_fields = [field_named(model, name) for name in key]
+    changed = [field_named(model, name) for name in columns if name not in key]
+    if any(_needs_sql(field, columns[field.attname]) for field in [*changed, *key_fields]):
+        updated = 0
+        for values in zip(*columns.values(), strict=True):
+            row = dict(zip(columns, values, strict=True))
+            where = {name: row.pop(name) for name in key}
+            updated += model._base_manager.using(alias).filter(**where).update(**row)
+        return updated
+
+    connection = connections[alias]
     quote = connection.ops.quote_name
-    settings, conditions = ([f"{quote(str(field.column))} = %s" for field in fields] for fields in (changed, keys))
+    assignments = ", ".join(f"{quote(str(field.column))} = %s" for field in changed)
+    conditions = " AND ".join(f"{quote(str(field.column))} = %s" for field in key_fields)
     with connection.cursor() as cursor:
         cursor.executemany(
-            f"UPDATE {quote(model._meta.db_table)} SET {', '.join(settings)} WHERE {' AND '.join(conditions)}",
-            list(zip(*_values(connection, [*changed, *keys], columns, length), strict=True)),
+            f"UPDATE {quote(model._meta.db_table)} SET {assignments} WHERE {conditions}",
+            list(zip(*_values(connection, [*changed, *key_fields], columns), strict=True)),
         )
+        return int(cursor.rowcount)
 
 
-def _values(
-    connection: Any, fields: Sequence[models.Field], columns: Mapping[str, Sequence[Any]], length: int
-) -> list[Sequence[Any]]:
-    return [
-        _prepared(connection, field, columns[field.attname])
-        if field.attname in columns
-        else [field.get_db_prep_save(value, connection) for value in _defaults(field, length)]
-        for field in fields
-    ]
+def _values(connection: Any, fields: Sequence[models.Field], columns: Columns) -> list[Sequence[Any]]:
+    return [_prepared(connection, field, columns[field.attname]) for field in fields]
 
 
-def _defaults(field: models.Field, length: int) -> Iterable[Any]:
+def _defaults(field: models.Field, length: int) -> list[Any]:
     if is_stamped(field):
         if isinstance(field, models.DateTimeField):
-            return repeat(timezone.now(), length)
+            return [timezone.now()] * length
         now = datetime.now()
-        return repeat(now.date() if isinstance(field, models.DateField) else now.time(), length)
+        return [now.date() if isinstance(field, models.DateField) else now.time()] * length
     if callable(field.default):
-        return [field.get_default() for _ in range(length)]
-    return repeat(field.get_default(), length)
+        return [default_of(field) for _ in range(length)]
+    return [default_of(field)] * length
 
 
 def _prepared(connection: Any, field: models.Field, values: Sequence[Any]) -> Sequence[Any]:

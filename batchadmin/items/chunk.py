@@ -33,6 +33,8 @@ class Chunk:
     check: Callable[[], None] | None = None  # in that transaction, after the work
     whole: Any = None  # what the writer is given instead of the items
     share: float | None = None  # roughly how much of an input of unknown size is read by its end
+    # By record, the fields that it leaves out, each with the empty value that its item has instead.
+    absent: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
 
     @property
     def size(self) -> int:

@@ -9,7 +9,7 @@ from operator import not_
 from typing import Any
 
 from batchadmin.errors import BadValue
-from batchadmin.items.values import UNSTORABLE, DecimalRule, JsonRule, Spelling, TextRule, ValueRule
+from batchadmin.items.values import UNSTORABLE, DecimalRule, Spelling, TextRule, ValueRule
 from batchadmin.items.verbatim import VerbatimColumn
 
 Converted = tuple[Sequence[Any], dict[int, BadValue]]  # where there is an error, the value means nothing
@@ -41,26 +41,25 @@ def picked(values: Sequence[Any], positions: Sequence[int]) -> Sequence[Any]:
 
 def convert_column(rule: ValueRule, cells: Sequence[str], spelling: Spelling) -> Converted:
     """The same values as `rule.from_text` gives for each cell, and the errors by position."""
-    if not rule.validators and not rule.choices:
+    if rule.checks_only_the_type:
         if isinstance(rule, TextRule) and _fit_as_they_are(rule, texts := list(map(str.strip, cells))):
             return texts, {}
         if isinstance(rule, DecimalRule) and spelling.decimal_mark == ".":
             return _decimals(rule, cells, lambda position: rule.from_text(cells[position], spelling))
-    return _each_once(lambda cell: rule.from_text(cell, spelling), cells, may_share=not isinstance(rule, JsonRule))
+    return _each_once(lambda cell: rule.from_text(cell, spelling), cells, may_share=rule.gives_immutable_values)
 
 
 def check_column(rule: ValueRule, values: Sequence[Any]) -> Converted:
     """The same for `rule.from_value`."""
     kinds = set(map(type, values))
-    if not rule.validators and not rule.choices:
+    if rule.checks_only_the_type:
         if isinstance(rule, TextRule) and kinds == {str} and _fit_as_they_are(rule, values):
             return values, {}
         if isinstance(rule, DecimalRule) and kinds == {Decimal}:
             return _decimals(rule, list(map(str, values)), lambda position: rule.from_value(values[position]))
     # Of these kinds, equal values are alike in every way.
-    return _each_once(
-        rule.from_value, values, may_share=kinds <= {str, date, type(None)} and not isinstance(rule, JsonRule)
-    )
+    may_share = kinds <= {str, date, type(None)} and rule.gives_immutable_values
+    return _each_once(rule.from_value, values, may_share=may_share)
 
 
 def _each_once(convert: Callable[[Any], Any], given: Sequence[Any], may_share: bool) -> Converted:
@@ -88,6 +87,8 @@ def _fit_as_they_are(rule: TextRule, texts: Sequence[str]) -> bool:
 
 
 def exact_spelling(rule: DecimalRule) -> str:
+    if rule.typed_by.max_digits is None:
+        return "(?!)"
     places = rule.typed_by.decimal_places
     whole = rule.typed_by.max_digits - places
     return rf"-?[0-9]{{1,{whole}}}\.[0-9]{{{places}}}" if places and whole else "(?!)"

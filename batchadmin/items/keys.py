@@ -3,6 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from django.db import models
+
+from batchadmin.items.custom_fields import column_value, converts_values
+
 
 def key_texts(columns: Sequence[Sequence[Any]]) -> list[str]:
     """`columns` has the values of each field of the key. Commas join them."""
@@ -14,3 +18,15 @@ def key_texts(columns: Sequence[Sequence[Any]]) -> list[str]:
 
 def key_text(key: Sequence[Any]) -> str:
     return key_texts([[value] for value in key])[0]
+
+
+def stored_key_texts(fields: Sequence[models.Field], columns: Sequence[Sequence[Any]]) -> list[str]:
+    """The keys as the table will hold them: a field may lower-case or encrypt its values."""
+    return key_texts(stored_key_columns(fields, columns))
+
+
+def stored_key_columns(fields: Sequence[models.Field], columns: Sequence[Sequence[Any]]) -> list[Sequence[Any]]:
+    return [
+        [column_value(field, value) for value in column] if converts_values(field) else column
+        for field, column in zip(fields, columns, strict=True)
+    ]

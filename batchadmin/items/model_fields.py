@@ -1,6 +1,7 @@
 """What readers and writers need to know about a model's fields."""
 
 from collections.abc import Mapping, Sequence
+from enum import Enum
 from typing import Any
 
 from django.db import models
@@ -70,3 +71,12 @@ def needs_a_value(field: models.Field) -> bool:
         or is_filled_by_database(field)
         or (field.blank and field.get_default() == "")
     )
+
+
+def default_of(field: models.Field) -> Any:
+    """In the field's own type, as `full_clean` leaves it: a DateField may have timezone.now as its default."""
+    default = field.get_default()
+    if default is None or hasattr(default, "resolve_expression"):
+        return default
+    converted = field.to_python(default)
+    return converted.value if isinstance(converted, Enum) else converted

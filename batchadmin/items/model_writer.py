@@ -1,31 +1,35 @@
-from collections.abc import Iterator, KeysView, Mapping, Sequence
-from itertools import groupby
-from operator import itemgetter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from django.core import checks
-from django.db import DEFAULT_DB_ALIAS, connections, models, router
+from django.db import models, router
 
-from batchadmin.errors import BadValue, BatchError, InvalidJobDefinition
-from batchadmin.items.chunk import CheckedColumns
-from batchadmin.items.columns import check_column, picked
-from batchadmin.items.keys import key_texts
+from batchadmin.errors import BadValue, BatchError, InvalidJobDefinition, RecordError
+from batchadmin.items import writer_checks
+from batchadmin.items.batch import Batch
+from batchadmin.items.bulk_load import BulkLoad
+from batchadmin.items.item_batches import ItemBatches, is_checked
+from batchadmin.items.keys import stored_key_texts
+from batchadmin.items.matching import Change, Matcher
 from batchadmin.items.model_fields import field_named, needs_a_value, storable_fields, unique_sets
-from batchadmin.items.table_load import TableLoad
-from batchadmin.items.values import rule_for
+from batchadmin.items.rules import rule_for
+from batchadmin.items.saving_load import SavingLoad
+from batchadmin.items.stored_rows import Row
+from batchadmin.items.table_traits import TableTraits
 
 if TYPE_CHECKING:
     from batchadmin.engine.run import Run
 
-SQLITE_EXACT_DIGITS = 15
-
 
 class ModelWriter:
-    """Inserts dicts into `model`'s table in bulk. It changes a stored row only as `update` or a correction allows.
+    """Inserts dicts into `model`'s table. It changes a stored row only as `update` or a correction allows.
 
     `key` names the unique field or fields by which a replayed record is known: by default the primary
     key, if records supply it. `provenance` names a field to fill with the manifest's id. `update` names the
-    fields that a record may change.
+    fields that a record may change. `save=True` calls `full_clean()` and `save()` for each row, and `save=False`
+    writes in bulk. A model that has behaviour of its own needs one or the other.
     """
 
     def __init__(
@@ -35,8 +39,11 @@ class ModelWriter:
         key: str | Sequence[str] | None = None,
         provenance: str | None = None,
         update: Sequence[str] = (),
+        save: bool | None = None,
     ) -> None:
-        self.model = model
+        if not isinstance(save, bool | None):
+            raise InvalidJobDefinition(f"Give ModelWriter save=True or save=False, not {save!r}.")
+        self.model, self.save = model, save
         if any(field.model is not model._meta.concrete_model for field in storable_fields(model)):
             raise InvalidJobDefinition(f"{model.__name__} spans several tables; give its step a writer function.")
         self.provenance = field_named(model, provenance) if provenance else None
@@ -70,26 +77,62 @@ class ModelWriter:
         """Whether a record is known again when another manifest brings it."""
         return bool(self.key) and self.provenance not in self.key
 
+    @property
+    def is_subclassed(self) -> bool:
+        """Whether the job's own code runs around the write."""
+        return type(self).__call__ is not ModelWriter.__call__
+
     def __call__(self, items: Sequence[Any], run: "Run") -> None:
-        verdicts, matched = run._chunk(), set[tuple[Any, ...]]()
-        for positions, columns in self._checked(items, run):
-            compared = list(columns)
-            if self.provenance:
-                compared = [name for name in compared if name != self.provenance.attname]
-                columns = {**columns, self.provenance.attname: [self.stamp(run.manifest.id)] * len(positions)}
-            if self.record_key and not self._are_checked(items):
-                keys = key_texts([columns[field.attname] for field in self.record_key])
-                verdicts.name(items, positions, keys)
-            key = [field.attname for field in self.key]
-            load = TableLoad(self.model, columns, key, compared, run._amending, run._read_ahead, matched)
-            outcome = load.foresee(len(positions)) if run._rehearsal else load.run(len(positions), run._met_rows)
-            run._met_rows = bool(outcome.present or outcome.rejected)
-            for row in outcome.present:
-                verdicts.present_at(verdicts.index_in(items, positions[row]))
-            for row, change in outcome.amended.items():
-                verdicts.amended_at(verdicts.index_in(items, positions[row]), change)
-            for row, error in outcome.rejected.items():
-                verdicts.reject_by_job(verdicts.index_in(items, positions[row]), error)
+        if getattr(run.job.step_named(run.step), "writer", None) is not self:
+            self._check_use_by_other_code(run)
+        verdicts = run._chunk()
+        matcher = Matcher(self.model, self.key, self.provenance, run._amending_by(self))
+        table = TableTraits.of(self.model)
+
+        def reject(position: int, error: BadValue) -> None:
+            verdicts.reject_by_job(verdicts.index_in(items, position), error)
+
+        batches = ItemBatches(self.model, self._required_fields, reject)
+        for positions, batch in batches.of(items, verdicts.absent_in(items)):
+            outcomes = _BatchOutcomes(self, run, items, positions)
+            if self.record_key and not is_checked(items, self.model):
+                key_columns = [batch.columns[field.attname] for field in self.record_key]
+                verdicts.name(items, positions, stored_key_texts(self.record_key, key_columns))
+            batch = self._with_provenance(batch, run)
+            load: SavingLoad | BulkLoad
+            if self.save:
+                load = SavingLoad(matcher, table, batch, outcomes)
+            else:
+                load = BulkLoad(matcher, table, batch, outcomes, run._read_ahead)
+            if run._rehearsal:
+                load.preview()
+            else:
+                load.run(expects_stored_keys=run._met_rows)
+            run._met_rows = outcomes.has_met_rows
+            if load.has_given_up:
+                return
+
+    def _check_use_by_other_code(self, run: "Run") -> None:
+        """A launch cannot see a writer that a function calls, so its rules are applied here."""
+        for message in filter(writer_checks.blocks_launch, self.check(run.job)):
+            raise InvalidJobDefinition(f"{message.msg} {message.hint}")
+        if self.update or (run._amend and self.provenance):
+            raise InvalidJobDefinition(
+                f"Step {run.step} calls a ModelWriter from its own code, where it cannot update or amend rows; "
+                "make it the step's writer, move the other work to a processor, and restart."
+            )
+
+    @property
+    def _required_fields(self) -> list[models.Field]:
+        """`save()` may fill in any field but the key."""
+        needed = [] if self.save else filter(needs_a_value, storable_fields(self.model))
+        return [field for field in dict.fromkeys([*needed, *self.key]) if field != self.provenance]
+
+    def _with_provenance(self, batch: Batch, run: "Run") -> Batch:
+        if not self.provenance:
+            return batch
+        stamps = [self.stamp(run.manifest.id)] * batch.length
+        return replace(batch, columns={**batch.columns, self.provenance.attname: stamps})
 
     def stamp(self, manifest_id: str) -> Any:
         """The provenance of that manifest's rows."""
@@ -99,80 +142,43 @@ class ModelWriter:
         except BadValue as error:
             raise BatchError(f"The manifest's id does not fit {self.provenance}: {error}.") from None
 
-    def _are_checked(self, items: Sequence[Any]) -> bool:
-        """By a reader of the same model, which has also given them their keys."""
-        return isinstance(items, CheckedColumns) and items.model is self.model
-
-    def _checked(self, items: Sequence[Any], run: "Run") -> Iterator[tuple[Sequence[int], Mapping[str, Sequence[Any]]]]:
-        """Runs of items that supply the same fields, as their positions and columns. Bad ones are rejected."""
-        if isinstance(items, CheckedColumns) and self._are_checked(items):
-            self._fields_of(list(items.columns))
-            yield range(len(items)), items.columns
-            return
-        for names, numbered in groupby(enumerate(items), key=lambda pair: self._names_in(pair[1])):
-            rules = {name: rule_for(field) for name, field in self._fields_of(sorted(names)).items()}
-            positions, run_of_items = zip(*numbered, strict=True)
-            columns, errors = {}, dict[int, BadValue]()
-            for name, rule in rules.items():
-                values = list(map(itemgetter(name), run_of_items))
-                if rule.field.is_relation:
-                    values = [
-                        self._reference(rule.field, each) if isinstance(each, models.Model) else each for each in values
-                    ]
-                columns[rule.field.attname], bad = check_column(rule, values)
-                errors = {row: BadValue(f"{name}: {error}") for row, error in bad.items()} | errors
-            for row, error in errors.items():
-                run.reject(run_of_items[row], error)
-            if good := [row for row in range(len(positions)) if row not in errors]:
-                yield picked(positions, good), {name: picked(values, good) for name, values in columns.items()}
-
-    def _reference(self, foreign_key: Any, parent: models.Model) -> Any:
-        if not isinstance(parent, foreign_key.target_field.model) or parent._state.adding:
-            raise BatchError(f"{foreign_key} needs a saved {foreign_key.related_model.__name__}, not {parent!r}.")
-        return getattr(parent, foreign_key.target_field.attname)
-
-    def _names_in(self, item: Any) -> KeysView[str]:
-        if type(item) is not dict and not isinstance(item, Mapping):
-            raise BatchError(f"ModelWriter takes dicts of field values, not a {type(item).__name__}.")
-        return item.keys()
-
-    def _fields_of(self, names: Sequence[str]) -> dict[str, models.Field]:
-        fields = {name: field_named(self.model, name) for name in names}
-        supplied = [*fields.values(), self.provenance]
-        for field in storable_fields(self.model):
-            if field not in supplied and (needs_a_value(field) or field in self.key):
-                raise BatchError(f"An item has no {field.name}, which {self.model.__name__} needs; add it.")
-        return fields
-
     def check(self, job: object) -> Iterator[checks.CheckMessage]:
-        name = self.model._meta.label
-        bypassed = [f"{name}.save()"] if self.model.save is not models.Model.save else []
-        for field in storable_fields(self.model):
-            if not type(field).pre_save.__module__.startswith("django."):
-                bypassed.append(f"{field}.pre_save()")
-        if bypassed:
-            yield checks.Warning(
-                f"ModelWriter does not call {' or '.join(bypassed)}.",
-                hint="Do that work in the step's processor, or give the step a writer function.",
-                obj=job,
-                id="batchadmin.W002",
-            )
-        if self.database != DEFAULT_DB_ALIAS and (not self.key or self.update):
-            yield checks.Error(
-                f"{name} is not on the default database, so a crash can repeat a chunk and double its rows, "
-                "or lose their old values.",
-                hint="Give the writer a key and no update, or route the model to the default database.",
-                obj=job,
-                id="batchadmin.E002",
-            )
-        for field in storable_fields(self.model):
-            if (
-                connections[self.database].vendor == "sqlite"
-                and (getattr(field, "max_digits", 0) or 0) > SQLITE_EXACT_DIGITS
-            ):
-                yield checks.Error(
-                    f"SQLite would round {field} after {SQLITE_EXACT_DIGITS} digits.",
-                    hint=f"Lower its max_digits to {SQLITE_EXACT_DIGITS}, or use PostgreSQL.",
-                    obj=job,
-                    id="batchadmin.E003",
-                )
+        for message in chain(
+            writer_checks.check_save_is_chosen(self.model, self.save),
+            writer_checks.check_key(self.key),
+            writer_checks.check_database(self.model, can_repeat_a_chunk=bool(self.key) and not self.update),
+        ):
+            message.obj = job
+            yield message
+
+
+class _BatchOutcomes:
+    """Passes what became of a batch's records on to their chunk. `positions` has the place of each in `items`."""
+
+    def __init__(self, writer: ModelWriter, run: "Run", items: Sequence[Any], positions: Sequence[int]) -> None:
+        self._key, self._verdicts = writer.record_key, run._chunk()
+        self._items, self._positions = items, positions
+        self.has_met_rows = False
+
+    def _index(self, position: int) -> int:
+        return self._verdicts.index_in(self._items, self._positions[position])
+
+    def present(self, position: int) -> None:
+        self.has_met_rows = True
+        self._verdicts.present_at(self._index(position))
+
+    def amended(self, position: int, change: Change) -> None:
+        self._verdicts.amended_at(self._index(position), change)
+
+    def rejected(self, position: int, error: RecordError) -> None:
+        self.has_met_rows = True
+        self._verdicts.reject_by_job(self._index(position), error)
+
+    def keyed(self, position: int, record: Row) -> None:
+        if self._key:
+            texts = stored_key_texts(self._key, [[record[field.attname]] for field in self._key])
+            self._verdicts.name(self._items, [self._positions[position]], texts)
+
+    @property
+    def has_too_many_rejects(self) -> bool:
+        return self._verdicts.has_too_many_rejects

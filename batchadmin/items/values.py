@@ -1,10 +1,10 @@
 """Decides whether a value fits a model field exactly, the same way for every database."""
 
-import json
 import re
+from base64 import b64decode
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 from decimal import Context, Decimal, Inexact, InvalidOperation
 from enum import Enum
 from functools import cached_property
@@ -19,6 +19,7 @@ from django.db.backends.base.operations import BaseDatabaseOperations
 from django.utils import timezone
 
 from batchadmin.errors import BadValue
+from batchadmin.items.custom_fields import hides_values, overrides, without_value
 from batchadmin.items.dates import as_instant, parse_date, parse_datetime, parse_time
 from batchadmin.items.numbers import currencies_of, parse_number
 from batchadmin.text import quoted
@@ -26,6 +27,7 @@ from batchadmin.text import quoted
 _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True) | dict.fromkeys(
     ("false", "f", "no", "n", "off", "0"), False
 )
+_PLAIN_TYPES = (str, int, float, Decimal, date, time, timedelta, bytes, list, dict)
 UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
 
 
@@ -48,25 +50,38 @@ class Spelling:
 class ValueRule:
     """The rule for one field. This base class leaves conversion to the field; subclasses are stricter."""
 
+    takes_text_as_it_is = False  # whether text from a program is the value, rather than something to parse
+    is_nested = False  # whether values are lists or objects, which a file writes as JSON
+
     def __init__(self, field: models.Field, typed_by: models.Field) -> None:
         self.field = field
         self.typed_by: Any = typed_by  # for a foreign key, the field that it points at
+        self.has_own_to_python = overrides(typed_by, "to_python")
 
     def from_text(self, text: str, spelling: Spelling) -> Any:
         text = text.strip()
-        return self._validated(text, lambda: self._fit(self._parse(text, spelling)))
+        if not text:
+            return self._empty(text)
+        return self._validated(text, lambda: self._converted(self._parse(text, spelling)))
 
     def from_value(self, value: Any) -> Any:
         if isinstance(value, Enum):
             value = value.value
-        if isinstance(value, str) and not isinstance(self, TextRule | JsonRule):
+        if isinstance(value, str) and not self.takes_text_as_it_is:
             # Programs write decimal points. Only a comma leaves room for doubt.
             return self.from_text(value, Spelling(decimal_mark=None if "," in value else "."))
-        return self._validated(value, lambda: self._fit(value))
+        if self._is_empty(value):
+            return self._empty(value)
+        return self._validated(value, lambda: self._converted(value))
+
+    def _converted(self, value: Any) -> Any:
+        if not self.has_own_to_python:
+            return self._fit(value)
+        if isinstance(value, _PLAIN_TYPES):  # anything else is one of the field's own objects
+            value = self._fit(value)
+        return self.typed_by.to_python(value)
 
     def _validated(self, given: Any, convert: Callable[[], Any]) -> Any:
-        if given is None or given == "":
-            return self._empty(given)
         try:
             value = convert()
             if self.choices and value not in self.choices:
@@ -74,10 +89,18 @@ class ValueRule:
             for validator in self.validators:
                 validator(value)
         except ValidationError as error:
-            raise BadValue(f"{quoted(given)} is not valid: {' '.join(error.messages).rstrip('.')}") from None
+            raise self._bad_value(given, f"is not valid: {' '.join(error.messages).rstrip('.')}") from None
         except (ValueError, OverflowError) as error:
-            raise BadValue(f"{quoted(given)} {error}") from None
+            raise self._bad_value(given, str(error)) from None
         return value
+
+    def _bad_value(self, given: Any, problem: str) -> BadValue:
+        if hides_values(self.typed_by):
+            return BadValue(f"the value {without_value(problem, given)}")
+        return BadValue(f"{quoted(given)} {problem}")
+
+    def _is_empty(self, value: Any) -> bool:
+        return value is None or value == ""
 
     def _empty(self, given: Any) -> Any:
         if self.field.null:
@@ -93,6 +116,15 @@ class ValueRule:
         return list(self.field.validators)
 
     @property
+    def checks_only_the_type(self) -> bool:
+        return not (self.validators or self.choices or self.has_own_to_python)
+
+    @property
+    def gives_immutable_values(self) -> bool:
+        """If so, equal cells can share one value."""
+        return not (self.is_nested or self.has_own_to_python)
+
+    @property
     def is_pure(self) -> bool:
         """Whether only Django's own code judges a value, so that it asks no database and always says the same."""
         parts = [type(self.typed_by), *(each if isfunction(each) else type(each) for each in self.validators)]
@@ -103,12 +135,16 @@ class ValueRule:
         return text
 
     def _fit(self, value: Any) -> Any:
-        return self.typed_by.to_python(value)
+        return value if self.has_own_to_python else self.typed_by.to_python(value)
 
 
 class TextRule(ValueRule):
+    takes_text_as_it_is = True
+
     @cached_property
     def validators(self) -> list[Callable[[Any], Any]]:
+        if self.has_own_to_python:  # which may shorten the text, so the length is checked after it
+            return list(self.field.validators)
         own_limit = validators.MaxLengthValidator(self.typed_by.max_length)
         return [validator for validator in self.field.validators if validator != own_limit]
 
@@ -126,8 +162,9 @@ class TextRule(ValueRule):
         text = str(value)
         if UNSTORABLE.search(text):
             raise ValueError("has a NUL or another character that cannot be stored")
-        if self.typed_by.max_length and len(text) > self.typed_by.max_length:
-            raise ValueError(f"has {len(text):,} characters, and the limit is {self.typed_by.max_length:,}")
+        limit = self.typed_by.max_length
+        if limit and len(text) > limit and not self.has_own_to_python:
+            raise ValueError(f"has {len(text):,} characters, and the limit is {limit:,}")
         return text
 
 
@@ -156,6 +193,8 @@ class DecimalRule(NumberRule):
 
     def _fit(self, value: Any) -> Any:
         digits, places = self.typed_by.max_digits, self.typed_by.decimal_places
+        if digits is None:  # as for the bounds of a range
+            return self._exact(value)
         exactly = Context(prec=digits, traps=[Inexact, InvalidOperation])
         try:
             return self._exact(value).quantize(Decimal(1).scaleb(-places), context=exactly)
@@ -179,10 +218,10 @@ class IntegerRule(NumberRule):
 
 class FloatRule(NumberRule):
     def _fit(self, value: Any) -> Any:
-        return _exact_float(self._exact(value))
+        return exact_float(self._exact(value))
 
 
-def _exact_float(given: Decimal) -> float:
+def exact_float(given: Decimal) -> float:
     number = float(given)
     if given not in (
         Decimal(repr(number)),
@@ -234,53 +273,25 @@ class DurationRule(ValueRule):
             raise ValueError("could be hours or minutes; write it as H:MM:SS")
         return text
 
+    def _fit(self, value: Any) -> Any:
+        if not isinstance(value, str | timedelta):
+            raise ValueError(f"is a {type(value).__name__}, not a duration")
+        return super()._fit(value)
 
-def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(dict(pairs)) != len(pairs):
-        raise ValueError("has a key twice")
-    return dict(pairs)
 
-
-class JsonRule(ValueRule):
+class BinaryRule(ValueRule):
     def _parse(self, text: str, spelling: Spelling) -> Any:
         try:
-            return json.loads(
-                text, parse_float=lambda digits: _exact_float(Decimal(digits)), object_pairs_hook=unique_keys
-            )
-        except (json.JSONDecodeError, RecursionError):
-            raise ValueError("is not JSON") from None
+            return b64decode(text, validate=True)  # Django would pass over the characters that do not belong
+        except ValueError:
+            raise ValueError("is not base64") from None
 
     def _fit(self, value: Any) -> Any:
-        """The value as it will be read back, so that a replay compares equal."""
-        try:
-            text = json.dumps(value, cls=self.typed_by.encoder, allow_nan=False, ensure_ascii=False)
-        except (TypeError, ValueError, RecursionError):
-            raise ValueError("cannot be stored as JSON") from None
-        if UNSTORABLE.search(text) or "\\u0000" in text.replace("\\\\", ""):
-            raise ValueError("has a NUL or another character that cannot be stored")
-        return json.loads(text, cls=self.typed_by.decoder)
+        if not isinstance(value, bytes | bytearray | memoryview):
+            raise ValueError(f"is a {type(value).__name__}, not bytes")
+        return bytes(value)
 
-
-_RULES: dict[type, type[ValueRule]] = {
-    models.CharField: TextRule,
-    models.TextField: TextRule,
-    models.FileField: TextRule,
-    models.FilePathField: TextRule,
-    models.DurationField: DurationRule,
-    models.DecimalField: DecimalRule,
-    models.IntegerField: IntegerRule,
-    models.FloatField: FloatRule,
-    models.BooleanField: BooleanRule,
-    models.DateTimeField: DateTimeRule,
-    models.DateField: DateRule,
-    models.TimeField: TimeRule,
-    models.JSONField: JsonRule,
-}
-
-
-def rule_for(field: models.Field, typed_by: models.Field | None = None) -> ValueRule:
-    typed_by = typed_by or field
-    while isinstance(typed_by, models.ForeignKey):
-        typed_by = typed_by.target_field
-    rule = next((_RULES[kind] for kind in type(typed_by).__mro__ if kind in _RULES), ValueRule)
-    return rule(field, typed_by)
+    def _empty(self, given: Any) -> Any:
+        if self.field.blank and not self.field.null:
+            return b""
+        return super()._empty(given)

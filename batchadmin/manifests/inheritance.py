@@ -6,11 +6,12 @@ from typing import Any
 from django.db.models import QuerySet
 
 from batchadmin import plain_json
+from batchadmin.items.custom_fields import column_value_of_stored
 from batchadmin.items.keys import key_text, key_texts
+from batchadmin.items.matching import Amending
 from batchadmin.items.model_writer import ModelWriter
 from batchadmin.items.queryset_reader import KeyedRows
-from batchadmin.items.stored_rows import conditions, stored_rows
-from batchadmin.items.table_load import Amending
+from batchadmin.items.stored_rows import conditions, rows_for_history
 from batchadmin.manifests.key_set import KeySet
 from batchadmin.repository.models import Amendment
 
@@ -20,9 +21,8 @@ _PAGE = 5000
 def amending(writer: ModelWriter, seen: KeySet, inheritance: "Inheritance | None") -> Amending:
     return Amending(
         fields={field.attname for field in writer.update},
-        provenance=writer.provenance.attname if writer.provenance else None,
         ancestors=inheritance.stamps if inheritance else (),
-        matched=lambda key: seen.was_accepted(key_text(key)),
+        was_accepted=lambda key: seen.was_accepted(key_text(key)),
     )
 
 
@@ -46,12 +46,12 @@ class Inheritance:
 
     def remove_some(self, count: int) -> list[Amendment]:
         """In a transaction, deletes rows and returns their archive."""
-        rows = list(self.rows.select_for_update().values(*self._fields)[:count])
-        keys = [tuple(row[name] for name in self._primary_key) for row in rows]
+        keys = list(self.rows.select_for_update().values_list(*self._primary_key)[:count])
+        rows = rows_for_history(self._writer.model, self._primary_key, keys, self._fields)
         for condition in conditions(self._primary_key, keys):
             # Not delete(), whose cascade would take other tables' rows with it, unarchived.
             self._table.filter(condition)._raw_delete(self._writer.database)
-        return [self._archived(Amendment.Kind.REMOVED, row) for row in rows]
+        return [self._archived(Amendment.Kind.REMOVED, rows[key]) for key in keys]
 
     def missing(self, seen: KeySet) -> Iterator[list[Amendment]]:
         """In pages, the rows whose keys the correction has not given."""
@@ -60,11 +60,12 @@ class Inheritance:
             own = self._table.filter(**{self._provenance: stamp})
             rows = KeyedRows(own.values(*dict.fromkeys([*self._primary_key, *names])))
             for page, primary_keys, _ in rows.pages(None, rows.last_key(), _PAGE):
-                by_key = dict(
-                    zip(key_texts([[row[name] for row in page] for name in names]), primary_keys, strict=True)
-                )
+                key_columns = [
+                    [column_value_of_stored(field, row[field.attname]) for row in page] for field in self._writer.key
+                ]
+                by_key = dict(zip(key_texts(key_columns), primary_keys, strict=True))
                 lacking = [by_key[key] for key in seen.lacking(by_key)]
-                whole = stored_rows(self._writer.model, self._primary_key, lacking, self._fields)
+                whole = rows_for_history(self._writer.model, self._primary_key, lacking, self._fields)
                 yield [self._archived(Amendment.Kind.MISSING, whole[key]) for key in lacking if key in whole]
 
     def _archived(self, kind: Amendment.Kind, row: dict[str, Any]) -> Amendment:

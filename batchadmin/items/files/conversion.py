@@ -9,15 +9,16 @@ from typing import Any
 from django.db import models
 
 from batchadmin.errors import BadValue, RecordError
-from batchadmin.items.chunk import CheckedColumns, Chunk
+from batchadmin.items.chunk import CheckedColumns, Chunk, snapshot
 from batchadmin.items.columns import convert_column, picked
+from batchadmin.items.custom_fields import hides_values
 from batchadmin.items.files import csv_format
 from batchadmin.items.files.currencies import CURRENCY_FIELD, contradictions
 from batchadmin.items.files.header import named_width
 from batchadmin.items.files.layout import Layout, Records, RecordStream, is_empty
 from batchadmin.items.files.lookup import Lookup
 from batchadmin.items.files.plain_rows import PlainRows
-from batchadmin.items.keys import key_text, key_texts
+from batchadmin.items.keys import key_text, stored_key_texts
 from batchadmin.items.values import DecimalRule, Spelling, ValueRule
 from batchadmin.items.verbatim import VerbatimRows
 from batchadmin.text import counted, printable, storable
@@ -39,6 +40,7 @@ class Conversion:
     ) -> None:
         self._model, self._layout, self._rules, self._lookups = model, layout, rules, lookups
         self._record_number = record_number.attname if record_number else None
+        self._key_fields = key
         self._key = [field.attname for field in key]
         if not set(self._key) <= {*layout.positions, self._record_number}:
             self._key = []
@@ -56,7 +58,8 @@ class Conversion:
         records = stream.take(count)
         items, indexes, errors = self._convert(records, done)
         keys = self._keys(items, {index: records.rows[index] for index in errors}, done)
-        return Chunk(items, indexes, None, False, records.text, errors, records.lines, keys)
+        absent = _absent_values(records, items, indexes)
+        return Chunk(items, indexes, None, False, records.text, errors, records.lines, keys, absent=absent)
 
     def _take_verbatim(self, stream: csv_format.Stream, plain: PlainRows, count: int) -> Chunk | None:
         """None unless each row is either plain or unreadable."""
@@ -96,6 +99,7 @@ class Conversion:
         errors |= _misshapen_rows(records, layout)
         errors |= _rows_that_are_not_records(records, layout, done)
         indexes: Sequence[int] = range(len(records))
+        absent = records.absent
         if errors:
             indexes = [index for index in indexes if index not in errors]
             records = records.only(indexes)
@@ -107,6 +111,10 @@ class Conversion:
         for name, position in sorted(layout.positions.items(), key=itemgetter(1)):
             rule = self._rules[name]
             columns[name], bad = convert_column(rule, cells[position], self._spelling)
+            # A field that has a default needs no value from a record that leaves it out.
+            if excused := {row for row in bad if name in absent.get(indexes[row], ())}:
+                columns[name] = [None if row in excused else value for row, value in enumerate(columns[name])]
+                bad = {row: error for row, error in bad.items() if row not in excused}
             if rule.field in self._lookups:
                 columns[name], unknown = self._lookups[rule.field].resolve(columns[name])
                 bad = unknown | bad
@@ -126,7 +134,9 @@ class Conversion:
     def _keys(self, items: CheckedColumns, unreadable: Mapping[int, list[str]], done: int) -> Sequence[str] | None:
         if not self._key:
             return None
-        positions, keys = self._layout.positions, key_texts([items.columns.get(name, ()) for name in self._key])
+        positions = self._layout.positions
+        keys = stored_key_texts(self._key_fields, [items.columns.get(name, ()) for name in self._key])
+        is_hidden = bool(unreadable) and any(map(hides_values, self._key_fields))
         # A record that could not be read still goes by the key that it gives.
         for index, row in sorted(unreadable.items()):
             given = [
@@ -135,8 +145,18 @@ class Conversion:
                 else done + index + 1
                 for name in self._key
             ]
-            keys.insert(index, key_text(given))
+            keys.insert(index, "" if is_hidden else key_text(given))
         return keys
+
+
+def _absent_values(records: Records, items: CheckedColumns, indexes: Sequence[int]) -> dict[int, dict[str, Any]]:
+    if not records.absent:
+        return {}
+    return {
+        index: {name: snapshot(items.columns[name][row]) for name in records.absent[index]}
+        for row, index in enumerate(indexes)
+        if index in records.absent
+    }
 
 
 def _misshapen_rows(records: Records, layout: Layout) -> dict[int, RecordError]:

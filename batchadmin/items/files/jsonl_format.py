@@ -11,11 +11,10 @@ from batchadmin.errors import UnreadableInput
 from batchadmin.items.files.header import Row, Wanted, find_header
 from batchadmin.items.files.layout import MAX_BATCH_LENGTH, Layout, OpenFile, Records, checked_length, is_empty
 from batchadmin.items.files.lines import byte_length, first_lines, read_blocks, split_lines
-from batchadmin.items.values import unique_keys
+from batchadmin.items.nested_values import MAX_DEPTH, unique_keys
 
 NAME = "JSON Lines"
 MAX_KEYS = 1000
-MAX_DEPTH = 100
 
 _WIDEST_EXPONENT = 400  # a float's
 _decode = json.JSONDecoder(
@@ -57,6 +56,7 @@ def locate(open_file: OpenFile, options: Mapping[str, Any], wanted: Mapping[str,
         positions=header.positions,
         start={"offset": 0, "line": 1},
         encoding=encoding,
+        optional=[name for name in header.positions if not wanted[name].required],
     )
 
 
@@ -66,6 +66,7 @@ class Stream:
         self._layout, self._offset, self._line = layout, place["offset"], place["line"]
         self._objects = _objects(binary, layout.encoding, self._line)
         self._plain = {layout.header[at] for at in layout.positions.values() if layout.kinds[at] != "json"}
+        self._optional = {name: layout.header[layout.positions[name]] for name in layout.optional}
 
     @property
     def place(self) -> dict[str, Any]:
@@ -82,6 +83,8 @@ class Stream:
             for key in self._plain:
                 if isinstance(value.get(key), dict | list):
                     records.faults[len(texts)] = f"column {key}: it holds a list or an object, not one value"
+            if absent := [name for name, key in self._optional.items() if key not in value]:
+                records.absent[len(texts)] = absent
             records.rows.append(row)
             records.lines.append(line)
             texts.append(text)

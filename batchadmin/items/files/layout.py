@@ -30,6 +30,7 @@ class Layout:
     separator: str = ""
     sheet: str = ""
     kinds: list[str] = field(default_factory=list)  # of each column: "amount", "number", "json" or ""
+    optional: list[str] = field(default_factory=list)  # the fields that a single record may leave out
     # The rest is settled by the survey.
     date_order: str | None = None
     decimal_mark: str | None = None
@@ -59,6 +60,7 @@ class Records:
         self.text = text  # a row as the file has it
         self.source = source  # all their text, where the format has it at hand
         self.faults: dict[int, str] = {}  # by row, why its cells cannot be trusted
+        self.absent: dict[int, list[str]] = {}  # by row, the optional fields that it leaves out
         self.rows, self._find_lines = rows, find_lines
 
     def __len__(self) -> int:

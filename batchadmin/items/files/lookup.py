@@ -4,9 +4,9 @@ from typing import Any
 from django.db import models
 
 from batchadmin.errors import BadValue, InvalidJobDefinition
+from batchadmin.items.custom_fields import shown
 from batchadmin.items.model_fields import field_named, unique_sets
 from batchadmin.items.stored_rows import stored_rows
-from batchadmin.text import quoted
 
 
 class Lookup:
@@ -25,8 +25,9 @@ class Lookup:
         sought = {value for value in values if value is not None and not isinstance(value, BadValue)}
         rows = stored_rows(self._model, [self.natural_key.attname], ((value,) for value in sought), [self._target])
         found = {key: row[self._target] for (key,), row in rows.items()}
+        problem = f"no {self._model._meta.verbose_name} has the {self.natural_key.name}"
         unknown = {
-            position: BadValue(f"no {self._model._meta.verbose_name} has the {self.natural_key.name} {quoted(value)}")
+            position: BadValue(f"{problem} {shown(self.natural_key, value)}")
             for position, value in enumerate(values)
             if value in sought and value not in found
         }

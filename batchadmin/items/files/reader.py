@@ -7,18 +7,20 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Self
 from django import forms
 from django.db import models
 
-from batchadmin.errors import BatchError, InvalidJobParameters
+from batchadmin.errors import BatchError, InvalidJobParameters, UnreadableInput
 from batchadmin.items.chunk import Chunk, Share, even_ranges
 from batchadmin.items.files import csv_format, jsonl_format, xlsx_format
 from batchadmin.items.files.conversion import Conversion
 from batchadmin.items.files.formats import FORMATS, format_of
-from batchadmin.items.files.header import Wanted
+from batchadmin.items.files.header import Wanted, plain_header
 from batchadmin.items.files.layout import Layout, OpenFile, RecordStream
 from batchadmin.items.files.lookup import Lookup
 from batchadmin.items.files.options import FILE_OPTIONS, parse_columns
 from batchadmin.items.files.survey import survey
-from batchadmin.items.model_fields import field_among, needs_a_value, storable_fields, unbound_fields
-from batchadmin.items.values import ValueRule, rule_for
+from batchadmin.items.model_fields import field_among, is_stamped, needs_a_value, storable_fields, unbound_fields
+from batchadmin.items.rules import rule_for
+from batchadmin.items.values import ValueRule
+from batchadmin.text import quoted
 
 if TYPE_CHECKING:
     from batchadmin.items.model_writer import ModelWriter
@@ -55,6 +57,13 @@ class FileReader:
             for field in chosen or self._known
             if field != self._record_number and (chosen or (field.editable and not isinstance(field, models.AutoField)))
         ]
+        # Fields that are not editable are read only if the launch names their column.
+        self._read_on_request = [
+            field
+            for field in self._known
+            if not (chosen or field.editable or is_stamped(field) or field == self._record_number)
+        ]
+        self._filled_by_save: Sequence[models.Field] = ()
         self._key: Sequence[models.Field] = model._meta.pk_fields if model else [f for f in chosen if f.primary_key]
         self._required: Sequence[models.Field] = ()
         self._headers = {
@@ -77,12 +86,18 @@ class FileReader:
 
     @property
     def may_use_database(self) -> bool:
-        return bool(self._lookups) or not all(self._rule(field).is_pure for field in self._fields)
+        fields = [*self._fields, *self._read_on_request]
+        return bool(self._lookups) or not all(self._rule(field).is_pure for field in fields)
 
     def feeding(self, writer: "ModelWriter") -> Self:
         """A copy that reads the writer's key, and leaves its provenance to it."""
         reader = copy(self)
         reader._key = writer.record_key
+        reader._read_on_request = [
+            field for field in self._read_on_request if field != writer.provenance and field not in writer.key
+        ]
+        if writer.save:
+            reader._filled_by_save = [field for field in self._known if field.blank and field not in writer.key]
         if not self._fields_are_chosen:
             reader._required = writer.key
             fields = dict.fromkeys([*self._fields, *writer.key])
@@ -92,8 +107,28 @@ class FileReader:
     def survey(self, open_file: OpenFile, options: Mapping[str, Any]) -> Layout:
         wanted = self._wanted(options.get("columns"))
         located = format_of(open_file, options["encoding"], self.formats).locate(open_file, options, wanted)
+        self._refuse_unread_columns(located, options.get("columns"))
         given = {name: options.get(name) for name in ("date_order", "decimal_mark")}
         return survey(open_file, replace(located, **given), wanted)
+
+    def _refuse_unread_columns(self, layout: Layout, columns: str | None) -> None:
+        """Neither guess is safe: the file's values would be lost, or would replace ones that the model must make."""
+        answered = parse_columns(columns)
+        unused = [header for at, header in enumerate(layout.header) if at not in layout.positions.values()]
+        for field in self._read_on_request:
+            if field.name in answered or field.attname in answered:
+                continue
+            names = {plain_header(name) for group in self._header_names(field) for name in group}
+            for header in unused:
+                if plain_header(header) in names:
+                    raise UnreadableInput(
+                        f"The file has the column {quoted(header)}, but {field} is not editable; add "
+                        f"columns='{field.name}=HEADER' to read it, or columns='{field.name}=' to load without it. "
+                        "The reader's fields= makes that choice for every file."
+                    )
+
+    def _header_names(self, field: models.Field) -> list[list[str]]:
+        return [self._own_names(field), [str(field.verbose_name), *self._headers.get(field, ())]]
 
     def _own_names(self, field: models.Field) -> list[str]:
         by = self._lookups.get(field)
@@ -103,13 +138,15 @@ class FileReader:
         renamed = parse_columns(columns)
         wanted = {}
         for field in self._fields:
-            required = needs_a_value(field) or field in self._required
+            required = (needs_a_value(field) and field not in self._filled_by_save) or field in self._required
             header = renamed.pop(field.name, renamed.pop(field.attname, None))
             if header is None:
-                names = [self._own_names(field), [str(field.verbose_name), *self._headers.get(field, ())]]
-                wanted[field.attname] = Wanted(self._rule(field), required, names)
+                wanted[field.attname] = Wanted(self._rule(field), required, self._header_names(field))
             elif header or required:
                 wanted[field.attname] = Wanted(self._rule(field), True, [[header]] if header else [])
+        for field in self._read_on_request:
+            if header := renamed.pop(field.name, renamed.pop(field.attname, None)):
+                wanted[field.attname] = Wanted(self._rule(field), True, [[header]])
         if renamed:
             raise InvalidJobParameters(
                 f"columns names {', '.join(map(repr, renamed))}, which this job does not read; "

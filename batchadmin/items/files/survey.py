@@ -14,17 +14,16 @@ from batchadmin.items.files.header import Wanted, named_width
 from batchadmin.items.files.layout import Layout, OpenFile, Records, RecordStream
 from batchadmin.items.files.spelling import SpellingSurvey
 from batchadmin.items.files.totals import may_have_totals, totals_records
-from batchadmin.items.values import DecimalRule, JsonRule, NumberRule, Spelling
+from batchadmin.items.values import DecimalRule, NumberRule, Spelling, ValueRule
 
 _BATCH = 1000  # few enough to stay in the processor's cache
 _MOST_MARKS = 64
-_KINDS = ((DecimalRule, "amount"), (NumberRule, "number"), (JsonRule, "json"))
 
 
 def survey(open_file: OpenFile, located: Layout, wanted: Mapping[str, Wanted]) -> Layout:
     """`located` has the date order and decimal mark that were given, if any."""
     rules = [(position, wanted[name].rule) for name, position in located.positions.items()]
-    kinds = {position: next((name for kind, name in _KINDS if isinstance(rule, kind)), "") for position, rule in rules}
+    kinds = {position: _kind_of(rule) for position, rule in rules}
     located = replace(located, kinds=[kinds.get(position, "") for position in range(len(located.header))])
     # Rows may leave out the unnamed columns that end a header, and no others.
     allowed = range(named_width(located.header), len(located.header) + 1)
@@ -57,6 +56,14 @@ def survey(open_file: OpenFile, located: Layout, wanted: Mapping[str, Wanted]) -
         return layout
     rows = (row for records, _ in _batches(open_file, layout) for row in records.rows)
     return replace(layout, totals=totals_records(rows, numbers, layout.decimal_mark, layout.count))
+
+
+def _kind_of(rule: ValueRule) -> str:
+    if isinstance(rule, DecimalRule):
+        return "amount"
+    if isinstance(rule, NumberRule):
+        return "number"
+    return "json" if rule.is_nested else ""
 
 
 def _batches(open_file: OpenFile, layout: Layout) -> Iterator[tuple[Records, dict[str, int]]]:

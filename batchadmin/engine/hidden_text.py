@@ -1,0 +1,35 @@
+"""Keeps a rejected record's text out of our tables when it may hold a value that the user's table encrypts."""
+
+from dataclasses import replace
+from functools import cache
+
+from django.db import models
+
+from batchadmin.definition.steps import ChunkStep
+from batchadmin.engine.run import Run
+from batchadmin.items.chunk import Chunk
+from batchadmin.items.custom_fields import hides_values
+from batchadmin.items.model_fields import storable_fields
+from batchadmin.items.queryset_reader import QuerySetReader
+
+
+def without_hidden_text(chunk: Chunk, step: ChunkStep, run: Run) -> Chunk:
+    """The whole text goes, because a processor may make the value from any part of it."""
+
+    @cache  # most chunks have no reject, and never ask
+    def hiding_field() -> models.Field | None:
+        fields = (field for model in _models_of(step, run) for field in storable_fields(model))
+        return next(filter(hides_values, fields), None)
+
+    def text(index: int) -> str:
+        if field := hiding_field():
+            return f"(The text is not kept, because {field} hides its values.)"
+        return chunk.text(index)
+
+    return replace(chunk, text=text)
+
+
+def _models_of(step: ChunkStep, run: Run) -> list[type[models.Model]]:
+    source = step.reader.rows(run) if isinstance(step.reader, QuerySetReader) else step.reader
+    found = [getattr(source, "model", None), getattr(step.writer, "model", None)]
+    return [each for each in found if isinstance(each, type) and issubclass(each, models.Model)]
