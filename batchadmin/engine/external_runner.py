@@ -9,12 +9,12 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
-from django.db import Error
 from django.db.models import Model
 
 from batchadmin import typed_json
 from batchadmin.definition.external import ExternalStep
 from batchadmin.engine import plan, sent
+from batchadmin.engine.call_errors import reason_to_doubt
 from batchadmin.engine.chunk_runner import ChunkRunner
 from batchadmin.engine.retrying import Tries
 from batchadmin.engine.run import Run
@@ -28,7 +28,6 @@ from batchadmin.repository.models import Intent
 from batchadmin.text import quoted, storable, text_of
 
 _LONGEST_TEXT = 1000
-_AMBIGUOUS = (TimeoutError, ConnectionResetError, BatchError, Error)  # no `skip` makes these mean that nothing happened
 
 Outcome = Callable[[Run], None]
 
@@ -110,17 +109,16 @@ class ExternalRunner(ChunkRunner):
         try:
             intent.result = _storable_result(step.call(item, intent.idempotency_key, self._run))
         except Exception as error:
-            if (
-                isinstance(error, step.skip)
-                and not isinstance(error, _AMBIGUOUS)
-                and not (was_begun and isinstance(error, OSError))  # it says nothing of the earlier try
-                and not self._tries.would_retry(error)
-            ):
+            is_named = isinstance(error, step.skip)
+            doubt = reason_to_doubt(error, step.skip, is_repeat=was_begun) if is_named else None
+            if is_named and not doubt and not self._tries.would_retry(error):
                 refusal = error
             elif step.repeatable:
                 raise
             else:
                 cause = f" It raised {type(error).__name__}: {text_of(error, _LONGEST_TEXT)}"
+                if doubt:
+                    cause = f"{cause.rstrip('.')}. `skip` does not apply, because {doubt}."
                 raise OutcomeUnknown(f"{plan.outcome_unknown(intent)}{cause}") from error
         state = Intent.State.NOT_DONE if refusal else Intent.State.DONE
         try:

@@ -1,0 +1,72 @@
+"""Whether the error from an outside call proves that nothing happened.
+
+It does only if `skip` names a class that is too narrow to include a network failure, and no such failure led to it.
+"""
+
+import http.client
+import re
+import socket
+import ssl
+from collections.abc import Iterator, Sequence
+
+from django.db import Error
+
+from batchadmin.error_chain import chain_of
+from batchadmin.errors import BatchError
+
+_NEVER_CONNECTED = (ConnectionRefusedError, socket.gaierror)
+_CUT_OFF = (TimeoutError, ConnectionError, EOFError, ssl.SSLError, http.client.HTTPException)
+# HTTP clients and payment libraries share no base class, but do name these errors alike.
+_NETWORK_FAILURE_NAME = re.compile("Timeout|TimedOut|(Connect|Connection|Network|Transport|Protocol)Error")
+_FIRST_SERVER_ERROR = 500
+
+
+def reason_to_doubt(error: Exception, skip: Sequence[type[Exception]], *, is_repeat: bool) -> str | None:
+    """For an error that `skip` catches. `is_repeat` says that an earlier try of the call may have had its effect."""
+    if isinstance(error, BatchError | Error):
+        return "it does not come from the other side"
+    catching = [named for named in skip if isinstance(error, named)]
+    if all(_is_too_broad(named, error) for named in catching):
+        return f"{catching[0].__name__} is too broad a class to prove that nothing happened"
+    chain = chain_of(error)
+    for each in chain:
+        if _is_cut_off(each):
+            return f"the request may have arrived before the {type(each).__name__}"
+    if _http_status(error) >= _FIRST_SERVER_ERROR:
+        return "a server can fail after it has acted"
+    if is_repeat and (isinstance(error, OSError) or any(isinstance(each, _NEVER_CONNECTED) for each in chain)):
+        return "it says nothing of the earlier try"
+    return None
+
+
+def _is_too_broad(named: type[Exception], error: Exception) -> bool:
+    if named.__module__ == "builtins":
+        # Any library may derive from these, as json does from ValueError for a reply that it cannot read.
+        return type(error) is not named or issubclass(ConnectionResetError, named)
+    return any(_is_network_failure(kind) for kind in _with_subclasses(named))
+
+
+def _with_subclasses(kind: type[Exception]) -> Iterator[type[Exception]]:
+    yield kind
+    for subclass in kind.__subclasses__():
+        yield from _with_subclasses(subclass)
+
+
+def _is_network_failure(kind: type[BaseException]) -> bool:
+    if issubclass(kind, _NEVER_CONNECTED):
+        return False
+    return issubclass(kind, _CUT_OFF) or any(_NETWORK_FAILURE_NAME.search(base.__name__) for base in kind.__mro__)
+
+
+def _is_cut_off(error: BaseException) -> bool:
+    # A socket raises a plain OSError when, for example, the route to the host goes down.
+    return type(error) is OSError or _is_network_failure(type(error))
+
+
+def _http_status(error: Exception) -> int:
+    """0 if it has none where HTTP clients put it."""
+    for holder in (error, getattr(error, "response", None)):
+        for name in ("status_code", "status", "http_status"):
+            if isinstance(status := getattr(holder, name, None), int):
+                return status
+    return 0
