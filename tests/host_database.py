@@ -2,7 +2,6 @@
 
 import os
 import threading
-from contextlib import contextmanager
 from urllib.parse import urlencode
 
 import pytest
@@ -31,18 +30,6 @@ def elsewhere(work):
     thread.start()
     thread.join()
     return results[0]
-
-
-@contextmanager
-def other_database(alias, **settings):
-    """One more alias, which is the default one with these settings changed. It is for this thread only."""
-    usual = connections["default"]
-    connections[alias] = added = type(usual)({**usual.settings_dict, **settings}, alias)
-    try:
-        yield added
-    finally:
-        added.close()
-        del connections[alias]
 
 
 class HostDatabase:

@@ -15,16 +15,19 @@ from batchadmin.manifests.balance import balance_of
 from batchadmin.models import JobContextVersion, JobExecutionContext, Lease, Reject
 from batchadmin.processes import Process
 from batchadmin.repository import instances, leases
-from tests.host_database import elsewhere, host, query  # noqa: F401
+from tests import host_database
+from tests.host_database import elsewhere, query
 from tests.sandbox.models import Entry
 from tests.shop.models import Customer, Order
 from tests.support import TEN, TESTER, counts, entries, make_job, reader_of, wait_for, write_entries
 
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.postgres_only]
 
+host = host_database.host
+
 
 @pytest.fixture(autouse=True, params=["repeatable read in django", "serializable in server"])
-def level(request, host, settings):  # noqa: F811
+def level(request, host, settings):
     level, place = request.param.split(" in ")
     settings.BATCHADMIN_PARTITION_PROCESSES = 1
     query("ANALYZE")  # PostgreSQL then scans our small tables, as it does in a new project

@@ -23,7 +23,7 @@ from batchadmin.engine.run_log import CapturedLog, RunLogger, log_traceback
 from batchadmin.engine.split import run_branches
 from batchadmin.engine.step_runner import StepRunner
 from batchadmin.errors import BatchError, FlowFailed, StartLimitExceeded
-from batchadmin.repository import database, instances, intents, manifests, parameters, partitions, steps
+from batchadmin.repository import database, instances, intents, limits, manifests, parameters, partitions, steps
 from batchadmin.repository.models import InstanceSummary, Status
 
 SKIPPED = "SKIPPED"
@@ -140,6 +140,7 @@ class FlowRunner:
     def _fail(self, node: Node, runner: StepRunner, error: BaseException) -> BaseException:
         """Records the step's failure, and returns what to raise."""
         failed = error if isinstance(error, Failed) else Failed(error, final=not isinstance(error, Exception))
+        limits.explain(failed.error)
         failure = failure_from(failed.error)
         if not isinstance(error, Failed | BatchError):  # ours say all there is to say
             log_traceback(failure, runner.run._where)

@@ -22,6 +22,7 @@ from batchadmin.items.queryset_reader import QuerySetReader
 from batchadmin.manifests.files import pinned_layout
 from batchadmin.manifests.rows import Selection, pinned_chunks, pinned_shares
 from batchadmin.repository import database, ledger
+from batchadmin.routing import reading_from_primaries
 
 
 @contextmanager
@@ -35,7 +36,7 @@ def open_chunks(run: Run, step: ChunkStep, cursor: Any, tries: Tries | None = No
         goes_first = tries is not None and tries.would_retry(error)
         return isinstance(error, step.skip) and not is_no_records_fault(error) and not goes_first
 
-    with ExitStack() as stack:
+    with reading_from_primaries(), ExitStack() as stack:  # a preview reads too, outside any run
         if isinstance(reader, FileReader):
             layout = pinned_layout(run.job, run._pinned(), step.name)
             in_turn = reader.chunks(stack.enter_context(run.open_source()), layout, cursor, size, _takes_text(step))

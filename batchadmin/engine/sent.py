@@ -5,11 +5,12 @@ from contextlib import contextmanager, suppress
 from copy import copy
 from typing import Any
 
-from django.db import DEFAULT_DB_ALIAS, router
+from django.db import DEFAULT_DB_ALIAS
 from django.db.models import Model
 
 from batchadmin import typed_json
 from batchadmin.errors import BatchError
+from batchadmin.routing import primary_of
 
 
 def values_of(item: Any) -> str:
@@ -36,10 +37,16 @@ def as_sent(item: Any, sent: str) -> Any:
     return earlier
 
 
+def _is_stored_in_default_database(item: Model) -> bool:
+    if item._state.adding:
+        return False
+    return primary_of(type(item), item._state.db or DEFAULT_DB_ALIAS) == DEFAULT_DB_ALIAS
+
+
 @contextmanager
 def keeping_edits(item: Any) -> Iterator[None]:
     """In a transaction. Saving an instance as it was sent must not take back what someone has edited since."""
-    if not isinstance(item, Model) or item._state.adding or router.db_for_write(type(item)) != DEFAULT_DB_ALIAS:
+    if not isinstance(item, Model) or not _is_stored_in_default_database(item):
         yield
         return
     sent = {each.attname: vars(item)[each.attname] for each in item._meta.concrete_fields if each.attname in vars(item)}

@@ -16,7 +16,7 @@ from batchadmin.engine.recovery import close_lease
 from batchadmin.engine.run_log import CapturedLog, RunLogger
 from batchadmin.errors import JobExecutionAlreadyRunning, NoSuchJob, OwnershipLost, WorkerLost
 from batchadmin.processes import Process
-from batchadmin.repository import actions, database, instances, leases, run_logs
+from batchadmin.repository import actions, connecting, database, instances, leases, run_logs
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Failure, Status
 from batchadmin.repository.results import Result, result_of
@@ -55,7 +55,7 @@ class Worker:
         self.ending: Failed | Stopped | None = None
 
     def run(self) -> Result:
-        with self._owner.heartbeat() if self._is_root else nullcontext():
+        with connecting.for_a_run(), self._owner.heartbeat() if self._is_root else nullcontext():
             try:
                 exit_code = self._run_flow()
             except Stopped as stop:

@@ -14,6 +14,7 @@ from batchadmin.items.chunk import Chunk, Share, even_ranges
 from batchadmin.items.keys import key_text, key_texts
 from batchadmin.items.model_fields import field_named, unique_sets
 from batchadmin.items.stored_rows import conditions, stored_rows
+from batchadmin.routing import primary_of
 from batchadmin.text import quoted
 
 if TYPE_CHECKING:
@@ -171,7 +172,7 @@ class KeyedRows:
     def locked(self, keys: Sequence[Key]) -> "KeyedRows":
         """In a chunk's transaction, locks these rows. Returns all the rows as that transaction sees them."""
         model = self._queryset.model
-        if router.db_for_write(model) != DEFAULT_DB_ALIAS or self._queryset._db not in (None, DEFAULT_DB_ALIAS):  # type: ignore[attr-defined]
+        if self._queryset.db != DEFAULT_DB_ALIAS or router.db_for_write(model) != DEFAULT_DB_ALIAS:
             return self
         stored_rows(model, self._columns, keys, lock=True)  # apart, since joins or distinct() may not allow a lock
         return KeyedRows(self._queryset.using(DEFAULT_DB_ALIAS), self._columns)
@@ -181,11 +182,12 @@ class KeyedRows:
         names = [field.attname for field in self.model._meta.pk_fields]
         if set(self._columns) <= set(names):
             return None
-        found = stored_rows(self.model, self._columns, keys, names).values()
-        own = [tuple(row[name] for name in names) for row in found]
+        primary = primary_of(self.model, self._queryset.db)
+        table = self.model._base_manager.using(primary).order_by().values_list(*names)
+        own = [row for condition in conditions(self._columns, list(keys)) for row in table.filter(condition)]
 
         def check() -> None:
-            within = self.between(None, bound).using(router.db_for_write(self.model)).values_list(*self._columns)
+            within = self.between(None, bound).using(primary).values_list(*self._columns)
             if {key for condition in conditions(names, own) for key in within.filter(condition)} - set(keys):
                 raise BatchError(
                     f"A row of {self} changed its key while it was worked on, so it could be read again; "

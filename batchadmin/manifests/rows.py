@@ -18,6 +18,7 @@ from batchadmin.items.keys import key_text
 from batchadmin.items.queryset_reader import Key, KeyedRows, chunk_of_rows
 from batchadmin.manifests.claims import way_out
 from batchadmin.repository.models import Manifest
+from batchadmin.routing import reading_from_primaries
 from batchadmin.text import quoted
 
 _PAGE = 5000
@@ -59,7 +60,8 @@ class Selection:
 
     @classmethod
     def of(cls, declared: QueryManifest, run: Any) -> "Selection":
-        return cls(declared.rows.rows(run), declared.membership_only)
+        with reading_from_primaries():  # the function that gives the queryset may read
+            return cls(declared.rows.rows(run), declared.membership_only)
 
 
 def _links(selection: Selection, bound: Key | None, start: _Link) -> Iterator[_Link]:
@@ -80,6 +82,7 @@ def _marked_positions() -> Iterator[int]:
         yield position
 
 
+@reading_from_primaries()
 def pin_rows(manifest: Manifest, selection: Selection, steps: list[str]) -> None:
     bound, link, marks, marked = selection.rows.last_key(), _start(None), bytearray(), _marked_positions()
     next_mark = next(marked)
@@ -134,6 +137,7 @@ def _mismatch(manifest: Manifest, sure: _Link, last: int, found: _Link) -> Manif
     )
 
 
+@reading_from_primaries()
 def verify_rows(manifest: Manifest, selection: Selection, cursor: Any = None) -> None:
     """Those after `cursor`, or all."""
     for _ in _verified(manifest, selection, _start(cursor)):

@@ -18,7 +18,7 @@ from batchadmin.engine.run_log import CapturedLog, log_traceback
 from batchadmin.engine.step_runner import StepRunner
 from batchadmin.errors import BatchError, NoSuchJob, OwnershipLost
 from batchadmin.processes import Process
-from batchadmin.repository import database, instances, leases, parameters, partitions, steps
+from batchadmin.repository import connecting, database, instances, leases, limits, parameters, partitions, steps
 from batchadmin.repository.models import PartitionLease, Status, StepExecution
 
 
@@ -57,7 +57,7 @@ class PartitionWorker:
         owner, log = PartitionOwnership(row.pk, self._whole_id), CapturedLog(partial(partitions.save_log, row.pk))
         owner.logs.append(log)
         status, error = Status.COMPLETED, None
-        with owner.heartbeat():
+        with connecting.for_a_run(), owner.heartbeat():
             try:
                 summary = instances.get(instances.of_execution(row.job_execution_id).pk)
                 params = parameters.load_all(row.job_execution_id)
@@ -71,6 +71,7 @@ class PartitionWorker:
             except Stopped:
                 status = Status.STOPPED
             except BaseException as raised:
+                limits.explain(raised)
                 status, error = Status.FAILED, raised
             failure = failure_from(error) if error is not None else None
             if failure and not isinstance(error, BatchError):
