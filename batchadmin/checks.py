@@ -1,6 +1,6 @@
 """Names each missing or unsafe setting, with its fix."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -8,9 +8,10 @@ from urllib.parse import urlsplit
 
 from django.apps import apps
 from django.conf import settings
-from django.core.checks import CheckMessage, Error, Warning
+from django.core.checks import CheckMessage, Error, Tags, Warning, register
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connection
+from django.db.models import Count, Min
 from django.shortcuts import resolve_url
 from django.template import engines
 from django.urls import NoReverseMatch, is_valid_path, reverse
@@ -18,7 +19,12 @@ from django.utils.module_loading import import_string
 
 from batchadmin import conf
 from batchadmin.definition.registry import all_jobs
+from batchadmin.engine import queue
+from batchadmin.errors import BrokerUnavailable
+from batchadmin.repository.models import InstanceSummary
+from batchadmin.repository.models.spring import FINISHED
 from batchadmin.spring.repositories import attached
+from batchadmin.text import counted
 
 CHECKS: list[Callable[..., list[CheckMessage]]] = []
 
@@ -85,6 +91,38 @@ def _jobs() -> Iterator[CheckMessage]:
     return (message for job in all_jobs() for message in job.check())
 
 
+@register(Tags.database)  # with no other tag, so that Django runs it only when it is asked to check a database
+def _removed_jobs(databases: Sequence[str] | None = None, **kwargs: Any) -> list[CheckMessage]:
+    if connection.alias not in (databases or []):
+        return []
+    if InstanceSummary._meta.db_table not in connection.introspection.table_names():  # `migrate` checks first
+        return []
+    unfinished = InstanceSummary.objects.using(connection.alias).exclude(status__in=FINISHED)
+    without_job = unfinished.exclude(job_name__in=[job.name for job in all_jobs()]).order_by("job_name")
+    # Only these columns are read, because a migration that adds others may still be to come.
+    by_job = without_job.values_list("job_name").annotate(count=Count("pk"), first=Min("pk"))
+    return [
+        _warning(
+            14,
+            f"No job named {name} is registered, but it has {counted(count, 'unfinished instance')}.",
+            f"Register the job again to finish its work, or use `batch abandon`. The oldest is instance {first}.",
+        )
+        for name, count, first in by_job
+    ]
+
+
+@_check
+def _broker() -> Iterator[CheckMessage]:
+    if not conf.broker_url():
+        return
+    if not find_spec("celery"):
+        yield _error(20, "A broker is set, but Celery is not installed.", "Install batchadmin[celery].")
+    try:
+        queue.check_url(conf.broker_url())
+    except BrokerUnavailable as refusal:  # only a warning, because an error would block the project's `migrate`
+        yield _warning(13, "Nothing can be queued on this broker.", str(refusal))
+
+
 @_check
 def _console() -> Iterator[CheckMessage]:
     try:
@@ -143,8 +181,6 @@ def _services() -> Iterator[CheckMessage]:
         yield _error(23, "BATCHADMIN_URL is not a whole address.", "Begin it with https://.")
     if conf.alert_recipients() and not conf.site_url():
         yield _warning(12, "Alerts will have no usable link.", "Set BATCHADMIN_URL, as in https://example.com.")
-    if conf.broker_url() and not find_spec("celery"):
-        yield _error(20, "A broker is set, but Celery is not installed.", "Install batchadmin[celery].")
     try:
         if attached() and not (find_spec("javaobj") and find_spec("psycopg")):
             yield _error(21, "Attaching Spring Batch needs more packages.", "Install batchadmin[spring].")

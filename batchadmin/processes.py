@@ -12,6 +12,18 @@ from pathlib import Path
 
 import psutil
 
+from batchadmin.errors import Refusal
+
+
+class UnsupportedSystem(Refusal):
+    exit_code = 2
+
+
+def refuse_unless_unix() -> None:
+    """Telling a live worker from a lost one, and stopping it, take Unix signals. On Windows, even asking can kill."""
+    if not hasattr(signal, "SIGKILL"):
+        raise UnsupportedSystem("Jobs run only on Linux and other Unix systems. On Windows, use WSL or a container.")
+
 
 class Liveness(Enum):
     ALIVE = auto()
@@ -42,6 +54,8 @@ class Process:
 
     @classmethod
     def current(cls) -> "Process":
+        """No lease is held without one, so no process on an unsupported system is ever signalled."""
+        refuse_unless_unix()
         return cls(socket.gethostname(), _this_machine(), os.getpid(), _started(psutil.Process()))
 
     def __str__(self) -> str:

@@ -1,5 +1,7 @@
 """Real Redis, and real Celery workers."""
 
+import base64
+import json
 import os
 import shutil
 import signal
@@ -10,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from django.db.models.functions import Now
+from redis import Redis
 
 from batchadmin.engine import operations, overview, queue
 from batchadmin.models import InstanceSummary, JobExecution, Lease, PartitionLease, StepExecution
@@ -33,6 +36,7 @@ def redis(settings, monkeypatch):
             wait_for(socket.exists)
             settings.BATCHADMIN_BROKER_URL = f"redis+socket://{socket}"
             monkeypatch.setenv("BATCHADMIN_BROKER_URL", settings.BATCHADMIN_BROKER_URL)
+            server.socket = str(socket)
             yield server
             server.kill()
 
@@ -54,6 +58,28 @@ def worker(redis, child_environment, tmp_path):
             os.killpg(process.pid, signal.SIGKILL)
             process.wait()
     print((tmp_path / "workers.log").read_text() if started else "")
+
+
+@pytest.fixture
+def host(redis, child_environment, monkeypatch, tmp_path):
+    """Makes child processes a project with a Celery app on database 1. Gives the folder where it notes its signals."""
+    monkeypatch.setenv("DJANGO_SETTINGS_MODULE", "tests.host.settings")
+    monkeypatch.setenv("HOST_BROKER_URL", f"redis+socket://{redis.socket}?virtual_host=1")
+    monkeypatch.setenv("HOST_SIGNALS", str(tmp_path / "signals"))
+    (tmp_path / "signals").mkdir()
+    return tmp_path / "signals"
+
+
+@pytest.fixture
+def unsteady(child_environment, monkeypatch, gate):
+    monkeypatch.setenv("DJANGO_SETTINGS_MODULE", "tests.host.unsteady_settings")
+    monkeypatch.setenv("HOST_GATE", str(gate.folder))
+
+
+def queued_arguments(redis, database, queue_name):
+    with Redis(unix_socket_path=redis.socket, db=database) as client:
+        messages = [json.loads(each) for each in client.lrange(queue_name, 0, -1)]
+    return sorted(json.loads(base64.b64decode(message["body"]))[0][0] for message in messages)
 
 
 def ends(instance):
@@ -120,3 +146,87 @@ def test_a_broker_that_is_down_is_named_and_leaves_the_instance_restartable(redi
     assert "BATCHADMIN_BROKER_URL" in manage("runjob", "count", "--queue")[1]
     assert (manage("runjob", "count")[0], manage("runjob", "shared_out")[0]) == (0, 0)
     assert entries() == sorted(TEN + THIRTY)
+
+
+PLACES = ["by_name", "left", "north", "right", "south", "task"]
+
+
+@pytest.mark.parametrize("where", ["in the foreground", "under a worker"])
+def test_a_jobs_own_tasks_reach_the_projects_broker(host, redis, worker, spawn, where):
+    if where == "under a worker":
+        worker()
+        instance = spawn("runjob", "send_receipts", "--queue").outcome()[1]["instance"]
+    else:
+        instance = spawn("runjob", "send_receipts").outcome()[1]["instance"]
+    assert (ends(instance), queued_arguments(redis, 1, "celery")) == ("COMPLETED", PLACES)
+
+
+def test_a_job_can_start_processes_and_the_projects_signal_receivers_stay_out(host, worker, spawn):
+    worker()
+    instance = spawn("runjob", "in_processes", "--queue").outcome()[1]["instance"]
+    assert (ends(instance), entries(), list(host.iterdir())) == ("COMPLETED", [7], [])
+
+
+def test_the_projects_celery_variables_apply_to_its_tasks_and_not_to_the_run(host, redis, worker, spawn, monkeypatch):
+    for name in ("BROKER_URL", "BROKER_READ_URL", "BROKER_WRITE_URL", "RESULT_BACKEND"):
+        monkeypatch.setenv(f"CELERY_{name}", f"redis+socket://{redis.socket}?virtual_host=2")
+    monkeypatch.setenv("CELERY_CONFIG_MODULE", "tests.host.celeryconfig")
+    monkeypatch.setenv("CELERY_WORKER_QUEUES", "mail")
+    queued = spawn("runjob", "send_receipts", "--queue").outcome()[1]
+    assert queued_arguments(redis, 0, queue.NAME) == [queued["execution"]]
+    worker()
+    assert (ends(queued["instance"]), queued_arguments(redis, 2, "mail")) == ("COMPLETED", PLACES)
+
+
+def test_a_run_that_outlasts_the_visibility_timeout_is_not_run_twice(redis, worker, manage, gate):
+    worker()
+    gate.hold("read-5")
+    instance = manage("runjob", "count", gate.parameter, "--queue", "--json")[1]["instance"]
+    gate.wait_until_reached("read-5")
+    with Redis(unix_socket_path=redis.socket) as client:
+        (message,) = client.zrange("unacked_index", 0, -1)
+        client.zadd("unacked_index", {message: 1})  # taken in 1970
+        client.delete("unacked_mutex")  # or the next look for old messages is minutes away
+    worker()
+    wait_for(lambda: "is not waiting for a worker" in (gate.folder.parent / "workers.log").read_text())
+    gate.open()
+    assert (ends(instance), entries(), JobExecution.objects.count()) == ("COMPLETED", TEN, 1)
+
+
+def test_ctrl_c_at_a_worker_lets_the_chunk_commit(worker, manage, gate):
+    running = worker()
+    gate.hold("write-5")
+    instance = manage("runjob", "count", gate.parameter, "--queue", "--json")[1]["instance"]
+    gate.wait_until_reached("write-5")
+    os.killpg(running.pid, signal.SIGINT)
+    wait_for(lambda: "Warm shutdown" in (gate.folder.parent / "workers.log").read_text())
+    gate.open()
+    running.wait(30)
+    assert (status(instance), entries()) == ("STOPPED", [1, 2, 3, 4, 5, 6])
+
+
+def test_a_run_that_has_not_begun_at_a_shutdown_goes_to_the_next_worker(unsteady, worker, manage, gate):
+    first = worker()
+    gate.hold("start")
+    instance = manage("runjob", "count", "--queue", "--json")[1]["instance"]
+    gate.wait_until_reached("start")
+    first.terminate()
+    assert (first.wait(30), status(instance)) == (0, "STARTING")
+    gate.open()
+    worker()
+    assert (ends(instance), entries()) == ("COMPLETED", TEN)
+
+
+def test_a_run_whose_process_cannot_start_fails_and_says_where_to_look(unsteady, worker, manage, gate):
+    worker()
+    gate.fail("start")
+    instance = manage("runjob", "count", "--queue", "--json")[1]["instance"]
+    assert ends(instance) == "FAILED" and "see the output of `batch worker`" in InstanceSummary.objects.get().error
+    assert "half deployed" in (gate.folder.parent / "workers.log").read_text()
+
+
+@pytest.mark.parametrize("command", [["runjob", "count", "--queue"], ["batch", "worker"]])
+def test_a_broker_other_than_redis_is_refused(manage, settings, command):
+    settings.BATCHADMIN_BROKER_URL = "memory://"
+    code, output = manage(*command)
+    assert (code, InstanceSummary.objects.count()) == (2, 0) and "must be Redis" in output

@@ -1,6 +1,6 @@
 import itertools
 from email.utils import formatdate
-from time import time
+from time import asctime, gmtime, time
 
 import pytest
 
@@ -56,3 +56,13 @@ def test_it_waits_as_long_as_the_server_says_and_gets_past_a_rate_limit(api, mon
     result = launch("pull_orders", **DAY)
     assert (result.steps[0].written, result.steps[0].present, numbers()) == (12, 0, list(range(12)))
     assert waits[0] == 7 and 100 < waits[1] <= 250 and 1 <= waits[2] <= 1.25 and len(waits) == 10
+
+
+@pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/Chicago"])
+def test_a_retry_after_date_that_names_no_zone_is_in_utc(api, monkeypatch, settings, zone):
+    settings.TIME_ZONE = zone
+    waits = []
+    monkeypatch.setattr(StepRunner, "wait", lambda runner, seconds: waits.append(seconds))
+    api.refusals = iter([{"Retry-After": asctime(gmtime(time() + 250))}])
+    assert launch("pull_orders", **DAY).status == "COMPLETED"
+    assert len(waits) == 1 and 100 < waits[0] <= 250

@@ -3,6 +3,7 @@ import signal
 from datetime import timedelta
 
 import pytest
+from django.core.mail.backends.locmem import EmailBackend
 from django.db import OperationalError
 from django.utils import timezone
 from prometheus_client.parser import text_string_to_metric_families
@@ -69,14 +70,18 @@ def test_a_job_is_overdue_once_until_it_has_completed_again(manage, incidents, m
 
 
 def test_an_alert_that_cannot_be_sent_fails_nothing_and_is_mailed_later(
-    csv_file, settings, manage, incidents, mailoutbox
+    csv_file, monkeypatch, manage, incidents, mailoutbox
 ):
-    working, settings.EMAIL_BACKEND = settings.EMAIL_BACKEND, "no.such.backend"
+    def refuse(backend, messages):
+        raise ConnectionRefusedError
+
+    working = EmailBackend.send_messages
+    monkeypatch.setattr(EmailBackend, "send_messages", refuse)
     signals.incident.connect(broken := Faulty(), weak=False)
     result = launch("import_receipts", manifest_id="M\nBcc: x", source=csv_file(receipt(1, "x")), max_rejects=1)
     signals.incident.disconnect(broken)
     assert (result.status, manage("batch", "monitor")[0]) == ("COMPLETED", 1)
-    settings.EMAIL_BACKEND = working
+    monkeypatch.setattr(EmailBackend, "send_messages", working)
     Alert.objects.update(due_at=timezone.now())
     assert (manage("batch", "monitor")[0], len(mailoutbox), len(incidents)) == (0, 1, 1)
 

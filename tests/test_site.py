@@ -42,3 +42,15 @@ def test_the_demo_has_real_runs_and_is_safe_to_repeat(tmp_path):
     shown = manage("shell", "-v0", "-c", "from django.conf import settings as s; print(s.DEBUG, s.SECRET_KEY)")
     assert shown.split() == ["False", key.read_text()]
     assert (home.stat().st_mode & 0o077, key.stat().st_mode & 0o077) == (0, 0)
+
+
+def test_an_https_site_answers_probes_and_scrapes_that_go_round_its_proxy(child_environment, monkeypatch):
+    monkeypatch.setenv("BATCHADMIN_URL", "https://batch.example.com")
+    monkeypatch.setenv("BATCHADMIN_METRICS_TOKEN", "0123456789abcdefghij")
+    visits = """
+from django.test import Client
+for path, token in [("/health/", ""), ("/metrics/", "0123456789abcdefghij"), ("/metrics/", ""), ("/jobs/", "")]:
+    print(Client().get(path, headers={"Host": "localhost:8000", "Authorization": f"Bearer {token}"}).status_code)
+"""
+    command = [sys.executable, ROOT / "manage.py", "shell", "-v0", "-c", visits]
+    assert subprocess.check_output(command, text=True).split() == ["200", "200", "401", "301"]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
+from django.contrib.auth.decorators import login_not_required
 from django.contrib.auth.views import redirect_to_login
 from django.db import transaction
 from django.http import Http404, HttpRequest
@@ -52,7 +53,8 @@ def console_view(permissions: tuple[str, ...], methods: tuple[str, ...] = READ) 
 
         # The token is checked above instead of by the middleware, which would first take in any upload from anyone.
         # Operations commit by themselves, and on SQLite even a reading transaction would wait for a chunk.
-        return transaction.non_atomic_requests(csrf_exempt(never_cache(guarded)))
+        # The login is checked above too. LoginRequiredMiddleware would put the login page inside a polled region.
+        return transaction.non_atomic_requests(login_not_required(csrf_exempt(never_cache(guarded))))
 
     return decorate
 

@@ -4,9 +4,10 @@ import logging
 from contextlib import suppress
 from functools import partial
 from hashlib import sha256
+from typing import Any
 from urllib.parse import urljoin, urlsplit
 
-from django.core.mail import EmailMessage, get_connection
+from django.core import mail
 from django.db import transaction
 from django.urls import NoReverseMatch, reverse
 
@@ -99,4 +100,12 @@ def _mail(alert: Alert) -> None:
         site = " ".join(filter(None, ["batchadmin", conf.environment_name()]))
         subject = " ".join(printable(f"[{site}] {alert.kind.capitalize()}: {alert.subject[:150]}").split())
         body = printable(f"{alert.subject}\n\n{alert.message}\n\n{_link(alert)}\n")
-        EmailMessage(subject, body, to=recipients, connection=get_connection(timeout=_MAIL_SECONDS)).send()
+        _mailer().send_messages([mail.EmailMessage(subject, body, to=recipients)])
+
+
+def _mailer() -> Any:
+    """The project's default one. Django 6.1 brought `mailers`, which follows either style of settings."""
+    mailer: Any = mail.mailers.default if hasattr(mail, "mailers") else mail.get_connection()
+    if hasattr(mailer, "timeout") and mailer.timeout is None:  # a silent server would hold the worker for ever
+        mailer.timeout = _MAIL_SECONDS
+    return mailer

@@ -16,6 +16,17 @@ RUN_EXECUTION = "batchadmin.run_execution"
 RUN_PARTITION = "batchadmin.run_partition"
 
 _SECONDS = 5
+_REDIS_SCHEMES = ("redis://", "rediss://", "redis+socket://")
+
+
+def check_url(url: str) -> None:
+    """A message stays with its worker for the whole run. RabbitMQ, for one, then drops the worker after 30 minutes."""
+    for address in url.split(";"):  # Celery's way to list brokers for failover
+        if not address.startswith(_REDIS_SCHEMES):
+            raise BrokerUnavailable(
+                "The broker must be Redis, because other brokers limit how long a run may take; "
+                f"begin BATCHADMIN_BROKER_URL with one of {', '.join(_REDIS_SCHEMES)}."
+            )
 
 
 def celery_app() -> "Celery":
@@ -26,24 +37,12 @@ def celery_app() -> "Celery":
 
 @cache
 def _app(url: str) -> "Celery":
+    check_url(url)
     try:
-        from celery import Celery
+        from batchadmin.engine.celery_app import SeparateApp
     except ImportError:
         raise BrokerUnavailable("A broker is set, but Celery is not installed; install batchadmin[celery].") from None
-    # Its own, so that a project's app keeps its settings, and its time limits do not cut a job short.
-    app = Celery(NAME, set_as_current=False)
-    app.conf.update(
-        broker_url=url,
-        broker_read_url=url,
-        broker_write_url=url,
-        task_default_queue=NAME,
-        task_ignore_result=True,
-        task_acks_late=True,  # so that a busy worker holds back no message from an idle one
-        worker_prefetch_multiplier=1,
-        broker_connection_retry_on_startup=True,
-        broker_connection_max_retries=None,
-    )
-    return app
+    return SeparateApp(NAME, url)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import random
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import UTC
 from email.utils import parsedate_to_datetime
 
 from batchadmin.definition.retry import Retry
@@ -63,5 +64,10 @@ def _seconds(asked: float | str | None) -> float | None:
     if not isinstance(asked, str):
         return asked
     with suppress(ValueError):
-        return int(asked) if asked.strip().isdecimal() else parsedate_to_datetime(asked).timestamp() - time.time()
+        if asked.strip().isdecimal():
+            return int(asked)
+        date = parsedate_to_datetime(asked)
+        if date.tzinfo is None:  # the asctime form names no zone, but every HTTP date is in UTC
+            date = date.replace(tzinfo=UTC)
+        return date.timestamp() - time.time()
     return None

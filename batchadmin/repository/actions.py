@@ -1,7 +1,6 @@
-import os
-import pwd
-from contextlib import suppress
 from dataclasses import dataclass
+
+import psutil
 
 from batchadmin.repository.models import Action, InstanceSummary
 from batchadmin.text import storable
@@ -14,9 +13,10 @@ class Actor:
 
     @classmethod
     def system_user(cls, channel: str) -> "Actor":
-        with suppress(KeyError):  # containers often run under a number that has no name
-            return cls(pwd.getpwuid(os.getuid()).pw_name, channel)
-        return cls(f"user {os.getuid()}", channel)
+        name = psutil.Process().username()  # unlike getpass, it does not trust the environment
+        if name.isdecimal():  # containers often run under a number that has no name
+            name = f"user {name}"
+        return cls(name, channel)
 
 
 def record(

@@ -54,7 +54,7 @@ BATCHADMIN_URL = os.environ.get("BATCHADMIN_URL") or "http://localhost:8000"
 ALLOWED_HOSTS = [*_LOOPBACK, str(urlsplit(BATCHADMIN_URL).hostname), *_listed("BATCHADMIN_ALLOWED_HOSTS")]
 if BATCHADMIN_URL.startswith("https:"):
     SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
-    SECURE_REDIRECT_EXEMPT = ["^health/$"]
+    SECURE_REDIRECT_EXEMPT = ["^health/$", "^metrics/$"]  # probes and Prometheus often go round the proxy
     SECURE_HSTS_SECONDS = 365 * 24 * 3600
     CSRF_TRUSTED_ORIGINS = [f"https://{urlsplit(BATCHADMIN_URL).netloc}"]
 # HSTS for subdomains, and its preloading, bind a whole domain, so they are for its owner to choose.
@@ -63,12 +63,36 @@ SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
 BATCHADMIN_METRICS_TOKEN = os.environ.get("BATCHADMIN_METRICS_TOKEN", "")
 BATCHADMIN_ALERT_TO = _listed("BATCHADMIN_ALERT_TO")
 DEFAULT_FROM_EMAIL = os.environ.get("BATCHADMIN_EMAIL_FROM") or f"batchadmin@{urlsplit(BATCHADMIN_URL).hostname}"
-EMAIL_HOST = os.environ.get("BATCHADMIN_EMAIL_HOST") or "localhost"
-EMAIL_PORT = _parsed("BATCHADMIN_EMAIL_PORT", int, 25 if EMAIL_HOST in _LOOPBACK else 587)
-EMAIL_HOST_USER = os.environ.get("BATCHADMIN_EMAIL_USER", "")
-EMAIL_HOST_PASSWORD = os.environ.get("BATCHADMIN_EMAIL_PASSWORD", "")
-EMAIL_USE_SSL = EMAIL_PORT == 465
-EMAIL_USE_TLS = EMAIL_HOST not in _LOOPBACK and not EMAIL_USE_SSL
+
+
+def _mailer() -> dict[str, Any]:
+    host = os.environ.get("BATCHADMIN_EMAIL_HOST") or "localhost"
+    port = _parsed("BATCHADMIN_EMAIL_PORT", int, 25 if host in _LOOPBACK else 587)
+    backend = "django.core.mail.backends.smtp.EmailBackend"
+    if os.environ.get("BATCHADMIN_EMAIL_SECURITY"):
+        security = os.environ["BATCHADMIN_EMAIL_SECURITY"]
+    elif port == 465:
+        security = "tls"
+    elif host in _LOOPBACK:
+        security = "none"
+    else:
+        security = "starttls"
+        if port != 587:
+            backend = "batchadmin.site.mail.RelayBackend"
+    if security not in ("tls", "starttls", "none"):
+        raise SystemExit("BATCHADMIN_EMAIL_SECURITY cannot be read: give tls, starttls or none.")
+    options = {
+        "host": host,
+        "port": port,
+        "username": os.environ.get("BATCHADMIN_EMAIL_USER", ""),
+        "password": os.environ.get("BATCHADMIN_EMAIL_PASSWORD", ""),
+        "use_ssl": security == "tls",
+        "use_tls": security == "starttls",
+    }
+    return {"BACKEND": backend, "OPTIONS": options}
+
+
+SITE_MAILER = _mailer()  # the site's app turns it into Django's mail settings, wherever the owner has set none
 
 TIME_ZONE = os.environ.get("BATCHADMIN_TIME_ZONE") or "UTC"
 

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from operator import attrgetter
 from typing import Any
 
+from django.contrib.auth.decorators import login_not_required
 from django.db import Error, transaction
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.utils.crypto import constant_time_compare
@@ -37,9 +38,7 @@ _OF_A_JOB: dict[str, tuple[str, Callable[[JobFigures], Any]]] = {
 
 
 def _without_login(view: View) -> View:
-    guarded: View = transaction.non_atomic_requests(never_cache(require_safe(view)))
-    guarded.login_required = False  # type: ignore[attr-defined]
-    return guarded
+    return transaction.non_atomic_requests(login_not_required(never_cache(require_safe(view))))
 
 
 @_without_login

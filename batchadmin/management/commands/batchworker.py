@@ -1,3 +1,4 @@
+import signal
 from argparse import ArgumentParser
 from contextlib import suppress
 from typing import Any
@@ -8,16 +9,20 @@ from batchadmin.engine.worker import take_execution
 from batchadmin.errors import NoSuchJob
 from batchadmin.management.base import BatchCommand
 from batchadmin.management.foreground import log_to_stderr
+from batchadmin.processes import refuse_unless_unix
 
 
 class Command(BatchCommand):
-    help = "Runs work that the console, admin or a partitioned step has handed over. They call this themselves."
+    help = "Runs work that the console, admin, a step or `batch worker` hands over. They call this themselves."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("id", type=int, help="An execution's.")
         parser.add_argument("--partitions-of", action="store_true", help="The id is a step execution's.")
 
     def act(self, options: dict[str, Any]) -> int:
+        refuse_unless_unix()
+        # A web server's threads often block every signal. This process inherits that, and would never see SIGTERM.
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
         if not options["partitions_of"]:
             take_execution(options["id"])
             return self.run_execution(options["id"])
