@@ -129,6 +129,18 @@ class CheckpointAdmin(HistoryAdmin):
     search_fields = ["step__step_name", "cursor"]
 
 
+@admin.register(models.JobContextVersion)
+class JobContextVersionAdmin(HistoryAdmin):
+    list_display = ["execution", "number", "step"]
+    search_fields = ["text"]
+
+
+@admin.register(models.ExecutionRelease)
+class ExecutionReleaseAdmin(HistoryAdmin):
+    list_display = ["execution", "name"]
+    search_fields = ["name"]
+
+
 @admin.register(models.ChildLink)
 class ChildLinkAdmin(HistoryAdmin):
     list_display = ["step", "instance", "execution"]

@@ -31,8 +31,8 @@ CHECKS: list[Callable[..., list[CheckMessage]]] = []
 _SHORTEST_TOKEN = 20
 _TYPES: dict[str, tuple[tuple[type, ...], list[str]]] = {
     "a list": ((list, tuple), ["READ_FOLDERS", "WRITE_FOLDERS", "ALERT_TO"]),
-    "a number": ((int, float), ["LEASE_SECONDS", "MAX_UPLOAD_MB", "PARTITION_PROCESSES"]),
-    "text": ((str,), ["URL", "ENVIRONMENT", "BROKER_URL", "METRICS_TOKEN"]),
+    "a number": ((int, float), ["LEASE_SECONDS", "MAX_UPLOAD_MB", "MAX_CONTEXT_MB", "PARTITION_PROCESSES"]),
+    "text": ((str,), ["URL", "ENVIRONMENT", "RELEASE", "BROKER_URL", "METRICS_TOKEN"]),
     "a dict": ((dict,), ["SPRING"]),
 }
 _CONSOLE_APPS = ["django_htmx", *(f"django.contrib.{name}" for name in ("auth", "messages", "staticfiles"))]

@@ -46,6 +46,14 @@ def max_upload_size() -> int:
     return int(_setting("MAX_UPLOAD_MB", 1024) * 2**20)
 
 
+def max_context_size() -> int:
+    return int(_setting("MAX_CONTEXT_MB", 1) * 2**20)
+
+
+def release() -> str:
+    return _setting("RELEASE", "")
+
+
 def environment_name() -> str:
     return _setting("ENVIRONMENT", "")
 

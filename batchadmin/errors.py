@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Any
 
 from django import db
@@ -53,6 +54,10 @@ class DatabaseUnavailable(Refusal):
     exit_code = 2
 
 
+class InsideTransaction(Refusal):
+    exit_code = 2
+
+
 class BrokerUnavailable(Refusal):
     exit_code = 2
 
@@ -67,6 +72,17 @@ class JobInstanceAbandoned(Refusal):
 
 class JobNotRestartable(Refusal):
     pass
+
+
+class JobChanged(JobNotRestartable):
+    """The job's code has changed in a way that only a person can judge."""
+
+    def __init__(self, changes: Sequence[str]) -> None:
+        super().__init__(
+            f"{' '.join(changes)} If that is safe, restart with --accept-changes, or from the console's restart plan. "
+            "If it is not, put the job back as it was until this instance ends, or abandon the instance."
+        )
+        self.changes = list(changes)
 
 
 class JobNotRunning(Refusal):

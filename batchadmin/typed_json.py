@@ -1,7 +1,7 @@
 """JSON that gives values back with their type. Contexts and cursors are stored in this format."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
@@ -17,6 +17,7 @@ _SCALARS: dict[str, tuple[type, Callable[[str], Any]]] = {
     "$decimal": (Decimal, Decimal),
     "$uuid": (UUID, UUID),
 }
+_PLAIN_TYPES = {str, int, float, bool, type(None)}
 
 
 def dumps(value: Any) -> str:
@@ -31,12 +32,12 @@ def _tag(value: Any) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, list):
-        return [_tag(element) for element in value]
+        return value if _are_plain(value) else [_tag(element) for element in value]
     if isinstance(value, tuple):
         return {"$tuple": [_tag(element) for element in value]}
     if isinstance(value, dict):
-        if all(isinstance(key, str) and not key.startswith("$") for key in value):
-            return {key: _tag(element) for key, element in value.items()}
+        if _are_plain_keys(value):
+            return value if _are_plain(value.values()) else {key: _tag(element) for key, element in value.items()}
         return {"$dict": [[_tag(key), _tag(element)] for key, element in value.items()]}
     for tag, (kind, _) in _SCALARS.items():
         if isinstance(value, kind):
@@ -45,6 +46,19 @@ def _tag(value: Any) -> Any:
         f"A {type(value).__name__} cannot be stored in a context or cursor; "
         "use JSON values, tuples, dates, times, decimals and UUIDs."
     )
+
+
+def _are_plain(values: Iterable[Any]) -> bool:
+    """It spares a large context a call of `_tag` for each value."""
+    return _PLAIN_TYPES.issuperset(map(type, values))
+
+
+def _are_plain_keys(keys: Collection[Any]) -> bool:
+    try:
+        may_have_a_tag = "$" in "".join(keys)
+    except TypeError:  # a key is not text
+        return False
+    return not may_have_a_tag or not any(key.startswith("$") for key in keys)
 
 
 def _untag(pairs: dict[str, Any]) -> Any:

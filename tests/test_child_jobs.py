@@ -8,11 +8,13 @@ from django import forms
 
 from batchadmin import (
     ChunkStep,
+    FileManifest,
     GiveUp,
     JobExecutionAlreadyRunning,
     JobInstanceAbandoned,
     JobStep,
     ManifestMismatch,
+    SourceField,
     SourceMissing,
     Split,
     Stop,
@@ -23,13 +25,17 @@ from batchadmin import (
 from batchadmin.engine import operations
 from batchadmin.engine.overview import instance_detail, list_instances
 from batchadmin.models import InstanceSummary, JobExecution, Lease, StepExecution
+from batchadmin.testing import fail_at
 from jobs.batch import import_receipts
+from tests.sandbox.models import Entry
 from tests.support import (
     TEN,
     TESTER,
     Faulty,
     entries,
     fails_at,
+    file_job,
+    load_step,
     make_job,
     reader_of,
     receipt,
@@ -247,3 +253,32 @@ class TestCloseDay:
         with pytest.raises(SourceMissing):
             close_day(source="absent.csv")
         assert not InstanceSummary.objects.exists()
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_resent_file_does_not_pass_for_the_copy_that_a_child_kept(depth, csv_file):
+    amount = ["1"]
+    source = csv_file()
+    job = file_job(load_step(Entry, chunk_size=1), manifest=FileManifest("manifest_id", "source", keep=True))
+    fetch = TaskStep("fetch", lambda run: csv_file(amount[0], "2", header="number"), allow_start_if_complete=True)
+    for level in range(1, depth + 1):
+        steps = [JobStep(f"child{level}", job, parameters=forward("source"))]
+        job = make_job(*[fetch, *steps] if level == depth else steps, options={"source": SourceField()})
+    with fail_at("load", chunk=2):
+        launch(job, source=source)
+
+    amount[0] = "7"
+    result = launch(job)
+    assert (result.status, "ManifestMismatch" in str(result.error), entries()) == ("FAILED", True, [1])
+    amount[0] = "1"
+    assert (launch(job).status, entries()) == ("COMPLETED", [1, 2])
+
+
+def test_a_kept_copy_is_still_read_when_no_step_has_fetched_the_file_again(csv_file):
+    child = file_job(load_step(Entry, chunk_size=1), manifest=FileManifest("manifest_id", "source", keep=True))
+    fetch = TaskStep("fetch", lambda run: csv_file("1", "2", header="number"))
+    job = make_job(fetch, JobStep("child", child, parameters=forward("source")), options={"source": SourceField()})
+    with fail_at("load", chunk=2):
+        launch(job, source=csv_file())
+    csv_file("8", "9", header="number")  # the next day's
+    assert (launch(job).status, entries()) == ("COMPLETED", [1, 2])

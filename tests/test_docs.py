@@ -7,12 +7,12 @@ import pytest
 from django.utils.text import slugify
 
 import batchadmin
-from batchadmin import launch
+from batchadmin import TaskStep, launch
 from batchadmin.models import StepExecution
 from batchadmin.testing import run_job
 from jobs.models import Receipt
 from tests.conftest import ROOT
-from tests.support import receipt
+from tests.support import Faulty, deployed, make_job, receipt, status, task
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -57,6 +57,15 @@ def test_the_corrections_page(manage, csv_file, monkeypatch):
     monkeypatch.chdir(csv_file(receipt(1, "9.00"), name="resent.csv").parent)
     assert [manage(*line.split()[1:])[0] for line in blocks("docs/corrections.md", "console")[0].splitlines()] == [0, 0]
     assert Receipt.objects.get().amount == 9
+
+
+def test_the_page_on_changing_a_job(manage):
+    job = make_job(task("load"), TaskStep("fail", Faulty()))
+    instance = launch(job).instance
+    deployed(job, steps=[task("check"), *job.steps])
+    lines = blocks("docs/changing-a-job.md", "console")[0].replace(" 1 ", f" {instance} ").splitlines()
+    assert [manage(*line.split()[1:])[0] for line in lines] == [0, 0]
+    assert status(instance) == "COMPLETED"
 
 
 def test_the_faults_page():

@@ -6,6 +6,7 @@ from django import forms
 from django.db import transaction
 
 from batchadmin import (
+    BatchError,
     InvalidJobParameters,
     JobInstanceAlreadyComplete,
     JobNotRestartable,
@@ -112,6 +113,6 @@ def test_not_restartable_outranks_step_settings():
 
 
 def test_a_launch_inside_a_transaction_is_refused():
-    with transaction.atomic(), pytest.raises(RuntimeError, match="on_commit"):
+    with transaction.atomic(), pytest.raises(BatchError, match="on_commit"):
         launch("count")
     assert not JobInstance.objects.exists()

@@ -365,6 +365,15 @@ class TestAnotherDatabase:
         assert not Archived.objects.exists()
         assert launch(job_of(self.ITEMS, write, replay_safe=True)).status == "COMPLETED"
 
+    def test_so_is_a_task_until_it_is_declared_safe(self):
+        def archive(run):
+            Archived.objects.get_or_create(number=1)
+
+        assert "replay_safe=True" in launch(make_job(TaskStep("archive", archive))).error.message
+        assert not Archived.objects.exists()
+        assert launch(make_job(TaskStep("archive", archive, replay_safe=True))).status == "COMPLETED"
+        assert launch(make_job(TaskStep("look", lambda run: Archived.objects.get()))).status == "COMPLETED"
+
     def test_a_chunk_whose_checkpoint_was_lost_is_repeated_harmlessly(self, monkeypatch):
         job, commit = job_of(self.ITEMS, ModelWriter(Archived, key="number")), connection.commit
 

@@ -263,6 +263,27 @@ class OwnModelWriter(ModelWriter):
     pass
 
 
+def test_a_checkpoints_definition_and_table_count(csv_file, tmp_path, manage):
+    writer = ModelWriter(Receipt, provenance="manifest_id", update=["amount"])
+    load = ChunkStep("load", reader=FileReader(Receipt), writer=writer)
+    rows = QuerySetReader(Receipt.objects.all(), key=["issued_on", "receipt_id"])
+    export = ChunkStep("export", reader=rows, writer=CsvWriter(["amount"], target=lambda run: tmp_path / "out"))
+    manage("batch", "report", launch(file_job(load, export), source=csv_file(receipt(1))).instance)
+    loaded, exported = Checkpoint.objects.order_by("pk")
+    assert loaded.definition == {
+        "writer_table": "jobs_receipt",
+        "writer_provenance": "manifest_id",
+        "writer_key": "receipt_id",
+    }
+    assert exported.definition == {
+        "reader_table": "jobs_receipt",
+        "reader_key": "issued_on, receipt_id",
+        "escape_formulas": "True",
+    }
+    assert datetime.fromisoformat(loaded.table_count.pop("counted_at")).tzinfo
+    assert loaded.table_count == {"table": "jobs_receipt", "expected": 1, "found": 1, "is_gap": False}
+
+
 def test_the_kind_of_every_step(csv_file, tmp_path):
     def chunks(name, reader, writer=do_nothing, step_class=ChunkStep, **arguments):
         return step_class(name, reader=reader, writer=writer, **arguments)

@@ -10,6 +10,7 @@ from django.test.utils import CaptureQueriesContext
 
 from batchadmin import (
     ChunkStep,
+    ExternalStep,
     FileReader,
     InvalidJobDefinition,
     ModelWriter,
@@ -277,3 +278,20 @@ def test_a_column_for_a_field_that_is_not_editable_is_asked_about(make_model, cs
     launch(job, manifest_id="N", source=csv_file("17,b", header="ID,code"), columns="id=")
     launch(job, manifest_id="O", source=csv_file("c", header="code"))
     assert (model.objects.get(pk=given).code, column(model, "code")) == ("a", ["a", "b", "c"])
+
+
+@pytest.mark.parametrize("as_dicts", [False, True])
+def test_an_unsettled_call_does_not_store_an_encrypted_value(make_model, as_dicts):
+    model, sent = make_model(value=ScrambledField(), __str__=lambda row: row.value), []
+    model.objects.create(value="top secret")
+
+    def call(row, idempotency_key, run):
+        sent.append(row["value"] if as_dicts else row.value)
+        if len(sent) == 1:
+            raise TimeoutError
+
+    rows = QuerySetReader(model.objects.values() if as_dicts else model.objects.all())
+    job = make_job(ExternalStep("call", reader=rows, call=call, repeatable=True))
+    assert launch(job).status == "FAILED"
+    assert "top secret" not in all_that_batchadmin_stores()
+    assert (launch(job).status, sent) == ("COMPLETED", ["top secret"] * 2)

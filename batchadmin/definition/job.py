@@ -22,7 +22,7 @@ from batchadmin.items.model_writer import ModelWriter
 
 RUN_ID = "run_id"
 _RUN_ID_HELP = "A new number makes a new instance, which does the work again."
-RESERVED = ("corrects", "amend")  # by `launch`
+RESERVED = ("corrects", "amend", "accept_changes")  # by `launch`
 
 
 @dataclass(frozen=True, eq=False)

@@ -101,6 +101,7 @@ class TaskStep(Step):
     task: Callable[["Run"], Any]
     _: KW_ONLY
     retry: Retry | None = None
+    replay_safe: bool = False  # a promise that its writes to another database do no harm if they are repeated
 
     def __post_init__(self) -> None:
         super().__post_init__()

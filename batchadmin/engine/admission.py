@@ -95,6 +95,12 @@ def _create_execution(
             summary.corrects, summary.replaces_id = request.corrects, prepared.replaces
         plan.refuse_if_not_to_resume(summary, request.resume_limit)
         summary.amend |= request.amend
+        if accepted := [
+            *(summary.accepted_changes or []),
+            *(request.accepted_changes if parent else []),
+            *prepared.changes,
+        ]:
+            summary.accepted_changes = list(dict.fromkeys(accepted))
         summary.resumes = 0 if request.resume_limit is None else summary.resumes + 1
         lease_id = parent.owner.lease_id if parent else None
         execution_id = instances.add_execution(summary, job, request.identity, prepared.options, lease_id)
@@ -115,4 +121,5 @@ def _outcome(summary: InstanceSummary, prepared: Prepared) -> str:
     changed = [name for name in {**before, **prepared.options} if before.get(name) != prepared.options.get(name)]
     options = " with " + " ".join(f"{name}={prepared.options.get(name, '')}" for name in changed) if changed else ""
     correcting = f" It corrects {summary.corrects}{', and may amend' * summary.amend}." if summary.corrects else ""
-    return f"Attempt {summary.attempts} began{options}.{correcting}"
+    accepting = f" These changes were accepted: {' '.join(prepared.changes)}" if prepared.changes else ""
+    return f"Attempt {summary.attempts} began{options}.{correcting}{accepting}"

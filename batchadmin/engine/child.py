@@ -8,7 +8,7 @@ from batchadmin.engine.admission import ParentStep, admit, logging_refusals
 from batchadmin.engine.outcomes import BLAME, Failed, Stopped
 from batchadmin.engine.requests import Request
 from batchadmin.engine.run import Run
-from batchadmin.errors import ChildJobFailed, JobExecutionAlreadyRunning
+from batchadmin.errors import ChildJobFailed, JobChanged, JobExecutionAlreadyRunning
 from batchadmin.repository import instances, manifests, steps
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Status
@@ -35,8 +35,10 @@ def run_child(step: JobStep, run: Run, parent: ParentStep, launched: int | None,
     else:
         try:
             with logging_refusals("launch", _as_actor(run)):
-                execution_id = admit(Request.for_child(step, run, launched), _as_actor(run), parent)
-        except JobExecutionAlreadyRunning as refusal:  # a fallback would do its work a second time
+                is_fetched = steps.any_began_and_completed(parent.owner.lease_id)
+                request = Request.for_child(step, run, launched, is_fetched=is_fetched)
+                execution_id = admit(request, _as_actor(run), parent)
+        except (JobExecutionAlreadyRunning, JobChanged) as refusal:  # a fallback would do its work a second time
             raise Failed(refusal, final=True) from None
         result, ending = run_execution(execution_id)
     if isinstance(ending, Stopped):

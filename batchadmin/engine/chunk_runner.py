@@ -6,17 +6,18 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
-from django.db import IntegrityError, reset_queries, transaction
+from django.db import IntegrityError, reset_queries
 
 from batchadmin import signals, typed_json
 from batchadmin.definition.steps import REJECT_RECORDS, ChunkStep
+from batchadmin.engine import job_changes, step_definitions
 from batchadmin.engine.narrowing import ChunkWork
-from batchadmin.engine.outcomes import blame
+from batchadmin.engine.outcomes import Failed, blame
 from batchadmin.engine.reading import open_chunks
 from batchadmin.engine.retrying import Tries
 from batchadmin.engine.step_runner import StepRunner
 from batchadmin.engine.verdicts import Verdicts
-from batchadmin.errors import RecordConflict, RecordRejected, SkipLimitExceeded, is_no_records_fault
+from batchadmin.errors import JobNotRestartable, RecordConflict, RecordRejected, SkipLimitExceeded, is_no_records_fault
 from batchadmin.items.chunk import Chunk
 from batchadmin.items.files.draft import Draft
 from batchadmin.items.files.writer import FileWriter
@@ -44,6 +45,7 @@ class ChunkRunner:
 
     def run(self) -> None:
         writer = self._step.writer
+        self._record_definition()
         with ExitStack() as stack:
             if isinstance(writer, FileWriter):
                 self._begin_file(writer, stack)
@@ -58,6 +60,33 @@ class ChunkRunner:
                 self._list_missing(self._matching, self._seen)
             if self._has_epilogue:
                 self._runner.complete(self._run.exit_code)
+
+    def _record_definition(self) -> None:
+        """The launch has compared it already, but with its own code, and perhaps before the queryset could be made."""
+        facts = step_definitions.of_writer(self._step, self._run)
+        if self._has_one_queryset and not self._row.checkpoint.exhausted:
+            facts |= step_definitions.of_reader(self._step, self._run)
+        recorded = self._row.checkpoint.definition or {}
+        if self._has_begun:
+            name = f"Step {self._step.name} of {self._run.job.name}"
+            try:
+                renamings = step_definitions.compare(recorded, facts, name)
+                job_changes.refuse_unless_accepted(renamings, self._run._accepted_changes)
+            except JobNotRestartable as refusal:  # a fallback would take it for a failure of the work
+                raise Failed(refusal, final=True) from None
+        definition = recorded | {name: fact.value for name, fact in facts.items()}
+        if definition != recorded:
+            with self._runner.owner.fenced():
+                steps.save_definition(self._row.pk, definition)
+            self._row.checkpoint.definition = definition
+
+    @property
+    def _has_begun(self) -> bool:
+        return self._history.has_a_place
+
+    @property
+    def _has_one_queryset(self) -> bool:
+        return True
 
     def _work_through_input(self) -> None:
         cursor = typed_json.loads(self._row.checkpoint.cursor)
@@ -119,10 +148,7 @@ class ChunkRunner:
 
     def _transact(self, chunk: Chunk, work: ChunkWork, checks_foreign_keys: bool) -> steps.Progress:
         self._is_committing = False
-        with self._runner.transaction(), ExitStack() as stack:
-            # Another database commits first: a crash between the two repeats a chunk, and never loses one.
-            for alias in self._step.databases[1:]:
-                stack.enter_context(transaction.atomic(alias))
+        with self._runner.transaction():
             try:
                 with database.lock_timeout(self._step.lock_timeout):
                     verdicts = work.run(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import date
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 from uuid import UUID
 
@@ -16,10 +17,11 @@ from batchadmin.definition.external import ExternalStep
 from batchadmin.engine import plan, sent
 from batchadmin.engine.call_errors import reason_to_doubt
 from batchadmin.engine.chunk_runner import ChunkRunner
+from batchadmin.engine.hidden_text import hiding_fields, without_hidden_text
 from batchadmin.engine.retrying import Tries
 from batchadmin.engine.run import Run
 from batchadmin.engine.step_runner import StepRunner
-from batchadmin.errors import BatchError, OutcomeUnknown, OwnershipLost, RecordConflict
+from batchadmin.errors import BatchError, JobNotRestartable, OutcomeUnknown, OwnershipLost, RecordConflict
 from batchadmin.items.chunk import Chunk
 from batchadmin.items.keys import key_text
 from batchadmin.items.queryset_reader import QuerySetReader
@@ -40,6 +42,15 @@ class ExternalRunner(ChunkRunner):
         self._lineage = instances.lineage(self._run.instance_id)
         # Of the instance that the corrections go back to, so that they all share its keys.
         self._scope = [self._run.job.name, instances.get(self._lineage[-1]).instance.job_key, step.name]
+        self._unrecorded = list(intents.unrecorded_in(self._run.instance_id, step.name))
+
+    @cached_property
+    def _hidden_names(self) -> set[str]:
+        return {name for field in hiding_fields(self._step, self._run) for name in (field.name, field.attname)}
+
+    @property
+    def _has_begun(self) -> bool:
+        return super()._has_begun or bool(self._unrecorded)
 
     def run(self) -> None:
         if doubtful := intents.in_doubt(self._lineage).filter(step__step_name=self._step.name).first():
@@ -50,6 +61,8 @@ class ExternalRunner(ChunkRunner):
         if chunk.hold:
             with self._runner.owner.transaction(), database.lock_timeout(self._step.lock_timeout):
                 chunk = chunk.hold()
+        if self._hidden_names:
+            chunk = without_hidden_text(chunk, self._step, self._run)
         reader, keys, outcomes = self._step.reader, list(chunk.keys or [""] * chunk.size), []
         self._in_this_chunk.clear()
         for index, item in zip(chunk.indexes, chunk.items, strict=True):
@@ -68,9 +81,11 @@ class ExternalRunner(ChunkRunner):
 
     def _outcome(self, item: Any, key: str, record: int, text: str) -> Outcome:
         token = hashlib.sha256(json.dumps([*self._scope, key]).encode()).hexdigest()[:32]
-        intent, values = intents.find(token), sent.values_of(item)
+        intent, values = intents.find(token), sent.values_of(item, self._hidden_names)
         if intent and self._is_another_record(intent) and intent.sent_sha256 != _digest(values):
             return _rejecting(RecordConflict(f"Record {intent.record:,} has the key {quoted(key)} with other values"))
+        if intent is None:
+            self._refuse_changed_key(key, record, values)
         self._in_this_chunk.add(token)
         if intent and intent.state in (Intent.State.PENDING, Intent.State.DONE):
             item, values = sent.as_sent(item, intent.sent), intent.sent
@@ -93,6 +108,17 @@ class ExternalRunner(ChunkRunner):
                     self._external.record(item, result, run)
 
         return commit
+
+    def _refuse_changed_key(self, key: str, record: int, values: str) -> None:
+        """Under a new key, the call that an earlier attempt began for this record would be made again."""
+        if not self._external.key or values == sent.NO_VALUES:
+            return
+        for begun in self._unrecorded:
+            if begun.record == record and begun.sent_sha256 == _digest(values):
+                raise JobNotRestartable(
+                    f"Step {self._step.name} began a call for record {record:,} under the key {quoted(begun.key)}, "
+                    f"but now gives it the key {quoted(key)}; put `key` back as it was until this instance ends."
+                )
 
     def _is_another_record(self, intent: Intent) -> bool:
         """Of this same input, for which a call has been made under the same key."""

@@ -9,6 +9,7 @@ from batchadmin.definition.flow import Flow, Node, Pause, past_pauses
 from batchadmin.definition.job import Job
 from batchadmin.definition.steps import ChunkStep, Decision, TaskStep
 from batchadmin.definition.transitions import COMPLETED, FAILED, End, Fail
+from batchadmin.engine import job_changes
 from batchadmin.engine.admission import ParentStep
 from batchadmin.engine.child import RunExecution, abandon_children, run_child
 from batchadmin.engine.external_runner import ExternalRunner
@@ -16,7 +17,7 @@ from batchadmin.engine.interruption import Interruption
 from batchadmin.engine.outcomes import Failed, Stopped, failure_from
 from batchadmin.engine.ownership import Ownership
 from batchadmin.engine.partitions.manager import runner_for
-from batchadmin.engine.plan import Move, describe_move, guarded, next_move
+from batchadmin.engine.plan import Move, describe_move, guarded, next_move, refuse_if_steps_were_replaced
 from batchadmin.engine.retrying import Tries
 from batchadmin.engine.run import Run
 from batchadmin.engine.run_log import CapturedLog, RunLogger, log_traceback
@@ -55,7 +56,15 @@ class FlowRunner:
         if manifest and manifest.same_as:
             self.log().info("%s is skipped: it has the same bytes as %s", self._summary, manifest.same_as)
             return SKIPPED
+        self._refuse_later_changes()
         return self._run_flow(self._job.flow)
+
+    def _refuse_later_changes(self) -> None:
+        """A deploy can come between the launch, which checked the job, and the worker that runs it."""
+        history = steps.history(self._summary.pk)
+        refuse_if_steps_were_replaced(self._job, self._summary, history)
+        changes = list(job_changes.new_steps_ahead(self._job, self._summary, history))
+        job_changes.refuse_unless_accepted(changes, self._summary.accepted_changes or [])
 
     def _run_flow(self, flow: Flow) -> str:
         target, code = flow.start, COMPLETED

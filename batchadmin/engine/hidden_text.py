@@ -1,4 +1,4 @@
-"""Keeps a rejected record's text out of our tables when it may hold a value that the user's table encrypts."""
+"""Keeps a record's text out of our tables when it may hold a value that the user's table encrypts."""
 
 from dataclasses import replace
 from functools import cache
@@ -16,17 +16,18 @@ from batchadmin.items.queryset_reader import QuerySetReader
 def without_hidden_text(chunk: Chunk, step: ChunkStep, run: Run) -> Chunk:
     """The whole text goes, because a processor may make the value from any part of it."""
 
-    @cache  # most chunks have no reject, and never ask
-    def hiding_field() -> models.Field | None:
-        fields = (field for model in _models_of(step, run) for field in storable_fields(model))
-        return next(filter(hides_values, fields), None)
+    fields = cache(lambda: hiding_fields(step, run))  # most chunks have no reject, and never ask
 
     def text(index: int) -> str:
-        if field := hiding_field():
-            return f"(The text is not kept, because {field} hides its values.)"
+        if fields():
+            return f"(The text is not kept, because {fields()[0]} hides its values.)"
         return chunk.text(index)
 
     return replace(chunk, text=text)
+
+
+def hiding_fields(step: ChunkStep, run: Run) -> list[models.Field]:
+    return [field for model in _models_of(step, run) for field in storable_fields(model) if hides_values(field)]
 
 
 def _models_of(step: ChunkStep, run: Run) -> list[type[models.Model]]:

@@ -1,24 +1,24 @@
 """Works on a chunk so that a rejected record leaves nothing behind, and a skippable error costs only its record."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, Error, connections
 
 from batchadmin.definition.steps import REJECT_RECORDS, ChunkStep
 from batchadmin.engine.hidden_text import without_hidden_text
+from batchadmin.engine.other_databases import refusing_writes_elsewhere
 from batchadmin.engine.run import Run
 from batchadmin.engine.undo import Savepoint, counting_cursors, savepoint
 from batchadmin.engine.verdicts import Verdicts
-from batchadmin.errors import BatchError, RecordError, is_no_records_fault, is_refused_row
+from batchadmin.errors import RecordError, is_no_records_fault, is_refused_row
 from batchadmin.items.chunk import Chunk
 from batchadmin.repository import database
 from batchadmin.repository.models import Reject
 
 _WRITTEN_TABLE = re.compile(r'\s*(?:INSERT(?: OR \w+)? INTO|UPDATE) "?(\w+)', re.IGNORECASE)
-_WRITES = re.compile(r"\s*(?:WITH\b.*)?\b(?:INSERT|(?<!FOR )UPDATE|DELETE|MERGE|TRUNCATE)\s", re.IGNORECASE | re.DOTALL)
 
 Record = tuple[int, Any]  # its index in the chunk, and its item
 
@@ -53,7 +53,7 @@ class ChunkWork:
         step, run = self._step, self._run
         verdicts = self.verdicts = Verdicts(without_hidden_text(chunk, step, run), self._room)
         with ExitStack() as stack:
-            stack.enter_context(self._refusing_other_databases())
+            stack.enter_context(refusing_writes_elsewhere(step, self._is_model_writers))
             stack.enter_context(verdicts.given_to(run))
             if not self.narrows:
                 items, indexes = chunk.items, chunk.indexes
@@ -171,22 +171,8 @@ class ChunkWork:
             return True
         return isinstance(error, (*self._step.skip, RecordError)) or record in self._condemned
 
-    @contextmanager
-    def _refusing_other_databases(self) -> Iterator[None]:
-        def refuse_writes(execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: Any) -> Any:
-            alias = context["connection"].alias
-            is_model_writers = alias in self._step.databases and self.verdicts.processing is None
-            if not is_model_writers and _WRITES.match(str(sql)):
-                raise BatchError(
-                    f"Step {self._step.name} writes to the database {alias!r}, which cannot commit with the "
-                    "checkpoint, so a chunk may be repeated; make that harmless, and declare replay_safe=True."
-                )
-            return execute(sql, params, many, context)
-
-        with ExitStack() as stack:
-            for alias in () if self._step.replay_safe else set(connections) - {DEFAULT_DB_ALIAS}:
-                stack.enter_context(connections[alias].execute_wrapper(refuse_writes))
-            yield
+    def _is_model_writers(self, alias: str) -> bool:
+        return alias in self._step.databases and self.verdicts.processing is None
 
 
 def _apart(records: Sequence[Record]) -> tuple[list[Any], list[int]]:

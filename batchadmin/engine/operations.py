@@ -1,6 +1,6 @@
 """Everything that can be asked of a job. The console, admin, command line and Python all come here."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -19,7 +19,7 @@ from batchadmin.engine.preparation import prepare
 from batchadmin.engine.recovery import recover_if_lost
 from batchadmin.engine.requests import Request, about
 from batchadmin.engine.worker import Worker
-from batchadmin.errors import InvalidJobParameters, JobNotRunning, Refusal, StaleRequest
+from batchadmin.errors import InsideTransaction, InvalidJobParameters, JobNotRunning, Refusal, StaleRequest
 from batchadmin.processes import Process
 from batchadmin.repository import actions, database, instances, intents, leases, manifests, steps
 from batchadmin.repository.actions import Actor
@@ -32,18 +32,26 @@ from batchadmin.text import quoted, storable
 MAX_REASON_LENGTH = 2000
 
 
-def launch(job: Job | str, /, *, corrects: str | None = None, amend: bool = False, **parameters: Any) -> Result:
+def launch(
+    job: Job | str,
+    /,
+    *,
+    corrects: str | None = None,
+    amend: bool = False,
+    accept_changes: bool = False,
+    **parameters: Any,
+) -> Result:
     """Starts or restarts the instance with these parameters in this process, and waits for its end.
 
     A failed or stopped run is returned. A refusal, such as JobInstanceAlreadyComplete, is raised.
     """
-    request = Request.from_python(job, corrects=corrects, amend=amend, **parameters)
+    request = Request.from_python(job, corrects=corrects, amend=amend, accept_changes=accept_changes, **parameters)
     return Worker(admit_here(request, Actor.system_user("python"))).run()
 
 
 def _admit(request: Request, actor: Actor, worker: Process | None) -> int:
     if database.is_nested():
-        raise RuntimeError(
+        raise InsideTransaction(
             "A job commits as it goes, so it cannot start inside a transaction. Use transaction.on_commit(), "
             "a JobStep, or in a test, batchadmin.testing.run_job()."
         )
@@ -73,10 +81,17 @@ def launch_in_background(request: Request, actor: Actor) -> int:
 
 
 def restart_in_background(
-    instance_id: int, options: Mapping[str, Any], actor: Actor, after_attempt: int | None = None, note: str = ""
+    instance_id: int,
+    options: Mapping[str, Any],
+    actor: Actor,
+    after_attempt: int | None = None,
+    note: str = "",
+    accepted_changes: Sequence[str] = (),
 ) -> str:
     with logging_refusals("restart", actor, note := checked_note(note)):
-        request = replace(Request.to_restart(instance_id, options, after_attempt), note=note)
+        request = replace(
+            Request.to_restart(instance_id, options, after_attempt), note=note, accepted_changes=accepted_changes
+        )
     hand_over(request, actor, "restart")
     return f"Instance {instance_id} was restarted."
 

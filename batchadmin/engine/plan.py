@@ -164,6 +164,10 @@ def refuse_if_not_restartable(job: Job, summary: InstanceSummary, history: Mappi
             f"{_name(summary)} cannot run again, because its job is not restartable; "
             "abandon it, and launch under a new identity."
         )
+    refuse_if_steps_were_replaced(job, summary, history)
+
+
+def refuse_if_steps_were_replaced(job: Job, summary: InstanceSummary, history: Mapping[str, StepHistory]) -> None:
     for step in job.all_steps:
         if (past := history.get(step.name)) and past.is_half_done and past.last.checkpoint.kind != step.kind:
             raise JobNotRestartable(

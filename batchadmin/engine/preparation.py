@@ -7,7 +7,7 @@ from typing import Any
 
 from batchadmin.definition.composites import Forward, JobStep
 from batchadmin.definition.manifests import FileManifest
-from batchadmin.engine import corrections, pinning, plan, rehearsal, serial
+from batchadmin.engine import corrections, job_changes, pinning, plan, rehearsal, serial
 from batchadmin.engine.requests import Request, about, refusing_errors
 from batchadmin.engine.run import Run
 from batchadmin.errors import (
@@ -35,6 +35,7 @@ class Prepared:
     comparisons: list[rehearsal.Comparison] = field(default_factory=list)
     child_manifest: Manifest | None = None  # what its first child would pin
     replaces: int | None = None
+    changes: list[str] = field(default_factory=list)  # to the job or its children, which this launch must accept
 
     @property
     def superseded(self) -> list[InstanceSummary]:
@@ -42,7 +43,15 @@ class Prepared:
 
 
 def prepare(request: Request, planning: bool = False) -> Prepared:
-    """When `planning`, a correction is compared in full, and is not refused for the rows that it would change."""
+    """When `planning`, a correction is compared in full, and what --amend or --accept-changes allows is not refused."""
+    prepared = _prepare(request, planning)
+    if not planning and not request.accept_changes:
+        with about(prepared.summary):
+            job_changes.refuse_unless_accepted(prepared.changes, request.accepted_changes)
+    return prepared
+
+
+def _prepare(request: Request, planning: bool) -> Prepared:
     job = request.job
     for member in job.family:
         for message in filter(blocks_launch, member.check()):
@@ -58,20 +67,24 @@ def prepare(request: Request, planning: bool = False) -> Prepared:
         plan.refuse_if_abandoned(summary)
         if INPUTS in summary.purged and not request.names_source:  # its path may hold another file by now
             plan.refuse_if_complete(summary)
+        history, changes = steps.history(summary.pk), []
+        if summary.status != Status.COMPLETED:  # before the input is verified, which may use a cursor
+            found = job_changes.changes_to_accept(job, summary, params, history)
+            changes = [change for change in found if change not in (summary.accepted_changes or [])]
         try:
             manifest = pinning.verify(request, summary, params)
         except SourceMissing:
             if not request.names_source:  # a finished import's file is often archived
                 plan.refuse_if_complete(summary)
             raise
-        history = steps.history(summary.pk)
-        _verify_children(request, summary, params, history)
+        for child in _verify_children(request, summary, params, history):
+            changes += child.changes
         plan.refuse_if_complete(summary)
         plan.refuse_if_stale(summary, request.after_attempt)
         plan.refuse_if_not_to_resume(summary, request.resume_limit)
         plan.refuse_if_not_restartable(job, summary, history)
         serial.refuse_if_busy(job)
-        return Prepared(summary, options, manifest)
+        return Prepared(summary, options, manifest, changes=changes)
 
 
 def _prepare_first(request: Request, options: Mapping[str, Any], planning: bool) -> Prepared:
@@ -119,7 +132,8 @@ def _prepare_new_children(
 
 def _verify_children(
     request: Request, summary: InstanceSummary, params: Mapping[str, Any], history: Mapping[str, StepHistory]
-) -> None:
+) -> Iterator[Prepared]:
+    """Gives the restart of each child that is unfinished."""
     may_fetch_again: list[type[Refusal]] = []
     nodes = list(request.job.flow.walk(handlers=False))
     for position, node in enumerate(nodes):
@@ -136,7 +150,7 @@ def _verify_children(
             _verify_completed_child(request, step, run, child)
         elif past.last.status not in FINISHED:
             with suppress(*may_fetch_again):
-                prepare(_child_request(request, step, run, child))
+                yield _prepare(_child_request(request, step, run, child), planning=False)
 
 
 def _refuse_stale_work(summary: InstanceSummary, correction: int, later: list[StepHistory | None]) -> None:

@@ -15,6 +15,7 @@ from batchadmin.engine.plan import Move
 from batchadmin.engine.requests import Request
 from batchadmin.engine.run import Run
 from batchadmin.errors import Refusal
+from batchadmin.release import current_release
 from batchadmin.repository import instances, manifests, parameters, steps
 from batchadmin.repository.models import InstanceSummary, Status
 
@@ -48,6 +49,16 @@ def preview(job: Job, summary: InstanceSummary | None, params: Mapping[str, Any]
     plans: list[StepPlan] = []
     _Preview(job, summary, params, plans).add_flow(job.flow, Reach.SURELY, 0)
     return plans
+
+
+def release_warning(summary: InstanceSummary | None) -> str | None:
+    before = instances.last_release(summary.pk) if summary else None
+    if before is None or before == current_release():
+        return None
+    return (
+        f"The code has changed: the last attempt ran release {before}, and this one would run {current_release()}. "
+        "Committed work is not done again."
+    )
 
 
 class _Preview:

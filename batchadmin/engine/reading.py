@@ -63,7 +63,7 @@ def open_chunks(run: Run, step: ChunkStep, cursor: Any, tries: Tries | None = No
 def _takes_text(step: ChunkStep) -> bool:
     """Whether most records will reach the database without anything having looked at their values."""
     writer = step.writer
-    is_direct = isinstance(writer, ModelWriter) and not (step.processor or step.skip or writer.update)
+    is_direct = isinstance(writer, ModelWriter) and not (step.has_own_code or step.skip or writer.update)
     return is_direct and connections[step.databases[-1]].vendor == "postgresql"
 
 

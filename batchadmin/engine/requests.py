@@ -1,6 +1,6 @@
 """Which instance someone means, and with what options."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -34,6 +34,8 @@ class Request:
     replaces: int | None = None  # the instance that a child corrects, when its parent knows
     resume_limit: int | None = None  # set by a restart that nobody is watching
     note: str = ""  # for the action log
+    accept_changes: bool = False  # all that the job and its children have had since the last attempt
+    accepted_changes: Sequence[str] = ()  # or only these, which an operator has seen
 
     def __str__(self) -> str:
         return f"{self.job.name} {describe(self.identity)}".strip()
@@ -59,9 +61,16 @@ class Request:
 
     @classmethod
     def from_python(
-        cls, job: Job | str, /, corrects: str | None = None, amend: bool = False, **given: Any
+        cls,
+        job: Job | str,
+        /,
+        corrects: str | None = None,
+        amend: bool = False,
+        accept_changes: bool = False,
+        **given: Any,
     ) -> "Request":
-        return cls.to_launch(get_job(job) if isinstance(job, str) else register(job), given, False, corrects, amend)
+        job = get_job(job) if isinstance(job, str) else register(job)
+        return replace(cls.to_launch(job, given, corrects=corrects, amend=amend), accept_changes=accept_changes)
 
     @classmethod
     def to_restart(
@@ -75,15 +84,18 @@ class Request:
         return cls(job, identity, given, after_attempt, None, amend, _names_source(job, given))
 
     @classmethod
-    def for_child(cls, step: JobStep, run: Run, launched: int | None = None) -> "Request":
-        """A child that the step has `launched` keeps its identity, and takes only its options afresh."""
+    def for_child(cls, step: JobStep, run: Run, launched: int | None = None, *, is_fetched: bool = False) -> "Request":
+        """A child that the step has `launched` keeps its identity, and takes only its options afresh.
+
+        `is_fetched` says that an earlier step may just have brought the file, so that a kept copy must match it.
+        """
         given = step.parameters(run)
         if not isinstance(given, Mapping):
             raise InvalidJobParameters(f"The parameters of step {step.name} gave {quoted(given)}; return a dict.")
         if launched is None:
             corrects, replaces = predecessor(step, run)
             request = cls.to_launch(step.job, given, corrects=corrects, amend=run._amend and corrects is not None)
-            return replace(request, replaces=replaces)
+            return replace(request, replaces=replaces, accepted_changes=run._accepted_changes)
         if (child := instances.get(launched)).job_name != step.job.name:
             raise JobNotRestartable(
                 f"Step {step.name} began {child.job_name}, but now runs {step.job.name}; "
@@ -93,7 +105,12 @@ class Request:
         is_ours = child.corrects is None or instances.was_begun_by(launched, run.instance_id)
         taken = [name for name in given if name not in step.job.identity_fields and (is_ours or name in CHUNK_OPTIONS)]
         request = cls.to_restart(launched, {name: given[name] for name in taken})
-        return replace(request, amend=run._amend and is_ours and bool(child.corrects), names_source=False)
+        return replace(
+            request,
+            amend=run._amend and is_ours and bool(child.corrects),
+            names_source=request.names_source and is_fetched,
+            accepted_changes=run._accepted_changes,
+        )
 
     def options(self, summary: InstanceSummary | None) -> dict[str, Any]:
         kept = parameters.load(summary.last_execution_id)[1] if summary else {}

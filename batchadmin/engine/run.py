@@ -1,5 +1,5 @@
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
@@ -39,6 +39,7 @@ class Run:
     _corrects: str | None = field(default=None, repr=False)  # what the launch asked for, to pass on to children
     _replaces: int | None = field(default=None, repr=False)
     _amend: bool = field(default=False, repr=False)
+    _accepted_changes: Sequence[str] = field(default=(), repr=False)
     _amending: Amending | None = field(default=None, repr=False)
     _captured: CapturedLog | None = field(default=None, repr=False)
     _met_rows: bool = field(default=False, repr=False)  # in the last chunk, so that the next will probably too
@@ -68,6 +69,7 @@ class Run:
             _corrects=summary.corrects if summary else None,
             _replaces=summary.replaces_id if summary else None,
             _amend=summary.amend if summary else False,
+            _accepted_changes=(summary and summary.accepted_changes) or (),
         )
 
     @cached_property

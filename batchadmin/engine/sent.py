@@ -1,6 +1,6 @@
 """An item's values as a call saw them, which are what must be recorded, however much later that is."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from copy import copy
 from typing import Any
@@ -12,12 +12,16 @@ from batchadmin import typed_json
 from batchadmin.errors import BatchError
 from batchadmin.routing import primary_of
 
+NO_VALUES = typed_json.dumps({})
 
-def values_of(item: Any) -> str:
-    """Those that can be stored."""
+
+def values_of(item: Any, hidden: Collection[str] = ()) -> str:
+    """Those that can be stored, without the `hidden` ones, which the user's own table encrypts."""
     named = item if isinstance(item, Mapping) else getattr(item, "__dict__", None) or {"": item}
     storable = {}
     for name, value in named.items():
+        if name in hidden:
+            continue
         with suppress(BatchError, ValueError):
             storable[name] = typed_json.dumps(value)
     return typed_json.dumps(storable)

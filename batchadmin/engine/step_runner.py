@@ -6,10 +6,12 @@ from contextlib import ExitStack, contextmanager
 
 from django.db import Error, reset_queries
 
+from batchadmin import typed_json
 from batchadmin.definition.flow import Node
 from batchadmin.definition.steps import AGAIN, ChunkStep, Decision, TaskStep
 from batchadmin.definition.transitions import check_exit_code
-from batchadmin.engine.contexts import ContextSaver
+from batchadmin.engine.contexts import ContextSaver, refuse_if_too_large
+from batchadmin.engine.other_databases import refusing_writes_elsewhere
 from batchadmin.engine.ownership import Ownership
 from batchadmin.engine.run import Run
 from batchadmin.errors import BatchError
@@ -75,7 +77,7 @@ class StepRunner:
 
     def run_task(self, step: TaskStep) -> None:
         while True:
-            with self.transaction():
+            with self.transaction(), refusing_writes_elsewhere(step):
                 finished = step.task(self.run) is not AGAIN
                 self.record(steps.TASK_CALL, last=finished)
             self.commits += 1
@@ -111,6 +113,7 @@ class StepRunner:
         exit_code = check_exit_code(self.run.exit_code)
         self.fence()
         if progress:
+            refuse_if_too_large(typed_json.dumps(progress.cursor), "The reader's cursor")
             steps.save_progress(self.row.pk, progress, exit_code)
             partition = steps.partition_of(self.row)
             if partition and not self.is_in_snapshot:

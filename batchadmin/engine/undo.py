@@ -10,7 +10,7 @@ from django.db import DEFAULT_DB_ALIAS, connections, transaction
 from django.db.models import Model, QuerySet
 from django.db.models.base import ModelState
 
-from batchadmin.engine.contexts import encoded_contexts
+from batchadmin.engine.context_copies import Container, ContextCopies
 from batchadmin.engine.run import Run
 
 _ONLY_DATA = (Model, ModelState, QuerySet, SimpleNamespace)
@@ -24,7 +24,18 @@ class Savepoint:
         self._states: dict[int, tuple[Any, Any]] = {}
         self._contexts, self._exit_code = (run.context, run.job_context), run.exit_code
         self._before = self._fingerprint()
-        self.remember(self._contexts)
+        self._copies: ContextCopies = outer._copies if outer else ContextCopies(self._contexts)
+        self._earlier_contents: dict[int, Container] = {}
+        if outer:
+            outer._note_context_changes()
+            self._copies.add(self._contexts)  # the job's code may have put new ones in their place
+
+    def _note_context_changes(self) -> None:
+        changed = self._copies.refresh()
+        point: Savepoint | None = self
+        while point:
+            point._earlier_contents = changed | point._earlier_contents
+            point = point._outer
 
     def remember(self, item: Any) -> None:
         """Before the job's code first sees it. Of other classes than plain data, only the item's own attributes."""
@@ -50,15 +61,19 @@ class Savepoint:
     @property
     def has_anything_to_undo(self) -> bool:
         """If not, code with effects elsewhere is spared a second call."""
-        return self._fingerprint() != self._before
+        self._note_context_changes()
+        is_replaced = (self._run.context, self._run.job_context) != self._contexts
+        return is_replaced or bool(self._earlier_contents) or self._fingerprint() != self._before
 
     def _fingerprint(self) -> tuple[Any, ...]:
         connection: Any = connections[DEFAULT_DB_ALIAS]
-        return connection.cursor.uses, len(connection.run_on_commit), self._run.exit_code, encoded_contexts(self._run)
+        return connection.cursor.uses, len(connection.run_on_commit), self._run.exit_code
 
     def restore(self) -> None:
         self._run.context, self._run.job_context = self._contexts
         self._run.exit_code = self._exit_code
+        self._note_context_changes()
+        self._copies.put_back(self._earlier_contents)
         for container, contents in self._states.values():
             if isinstance(container, dict | list | set):
                 container.clear()

@@ -16,6 +16,7 @@ from batchadmin.engine.recovery import close_lease
 from batchadmin.engine.run_log import CapturedLog, RunLogger
 from batchadmin.errors import JobExecutionAlreadyRunning, NoSuchJob, OwnershipLost, WorkerLost
 from batchadmin.processes import Process
+from batchadmin.release import current_release
 from batchadmin.repository import actions, connecting, database, instances, leases, run_logs
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Failure, Status
@@ -77,9 +78,10 @@ class Worker:
             return self._finish(Status.COMPLETED, exit_code=exit_code)
 
     def _run_flow(self) -> str:
+        release = current_release()
         with self._owner.fenced():
             summary = instances.lock(self._instance_id)
-            instances.mark_started(summary)
+            instances.mark_started(summary, release)
         signals.job_started.send_robust(self._job, instance_id=self._instance_id, execution_id=self._execution_id)
         return FlowRunner(self._job, summary, self._owner, self._interrupted, self._run_child, self._captured).run_job()
 

@@ -28,7 +28,7 @@ _UNPREPARED = (
     models.PositiveBigIntegerField,
 )
 _TEXT_ON_SQLITE = (models.DecimalField, models.DateField)
-_PLAIN_TABLE = TableTraits(has_rules=False, has_triggers=False, has_insert_triggers=False)
+_PLAIN_TABLE = TableTraits(has_rules=False, has_row_security=False, has_triggers=False, has_insert_triggers=False)
 
 
 def bulk_insert(

@@ -22,6 +22,10 @@ from batchadmin.items.table_traits import TableTraits
 if TYPE_CHECKING:
     from batchadmin.engine.run import Run
 
+# Keys of a checkpoint's definition.
+WRITER_TABLE = "writer_table"
+WRITER_PROVENANCE = "writer_provenance"
+
 
 class ModelWriter:
     """Inserts dicts into `model`'s table. It changes a stored row only as `update` or a correction allows.
@@ -66,6 +70,12 @@ class ModelWriter:
     @property
     def database(self) -> str:
         return router.db_for_write(self.model)
+
+    @property
+    def table_definition(self) -> dict[str, str]:
+        """Where a manifest's rows are found."""
+        provenance = str(self.provenance.column) if self.provenance else ""
+        return {WRITER_TABLE: self.model._meta.db_table, WRITER_PROVENANCE: provenance}
 
     @property
     def record_key(self) -> Sequence[models.Field]:

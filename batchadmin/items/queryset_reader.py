@@ -119,7 +119,7 @@ class KeyedRows:
             raise InvalidJobDefinition(
                 f"Paging {model.__name__} by {key} could pass over rows; give a key that is unique and never null."
             )
-        self._columns = [field.attname for field in fields]
+        self.key_fields, self._columns = fields, [field.attname for field in fields]
         ordering = [model._meta.pk.attname if name == "pk" else name for name in query.order_by]
         if query.is_sliced or query.combinator or ordering not in ([], self._columns, [each.name for each in fields]):
             raise InvalidJobDefinition(
@@ -131,6 +131,10 @@ class KeyedRows:
 
     def __str__(self) -> str:
         return f"{self._queryset.model._meta.label} by {', '.join(self._columns)}"
+
+    @property
+    def database(self) -> str:
+        return self._queryset.db
 
     def _selected_name(self, field: Field) -> str:
         selected = self._queryset._fields or [field.attname]  # type: ignore[attr-defined]

@@ -10,6 +10,7 @@ _ON_POSTGRESQL = """
     )
     SELECT
         relhasrules OR row_security_active(oid),
+        row_security_active(oid),
         EXISTS (SELECT FROM triggers),
         EXISTS (SELECT FROM triggers WHERE tgtype & 4 <> 0)  -- the bit for INSERT
     FROM pg_class WHERE oid = %(table)s::regclass
@@ -20,6 +21,7 @@ _ON_SQLITE = "SELECT sql FROM sqlite_master WHERE type = 'trigger' AND tbl_name 
 @dataclass(frozen=True)
 class TableTraits:
     has_rules: bool  # or row-level security, or is a view. COPY would pass those by, or be refused.
+    has_row_security: bool
     has_triggers: bool
     has_insert_triggers: bool
 
@@ -32,7 +34,7 @@ class TableTraits:
                 return cls(*cursor.fetchone())
             cursor.execute(_ON_SQLITE, [model._meta.db_table.strip('"')])
             triggers = [sql.upper() for (sql,) in cursor.fetchall()]
-        return cls(False, bool(triggers), any("INSERT" in sql for sql in triggers))
+        return cls(False, False, bool(triggers), any("INSERT" in sql for sql in triggers))
 
     @property
     def is_plain(self) -> bool:

@@ -6,7 +6,7 @@ import sys
 from argparse import ArgumentParser
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from django.core.management.base import BaseCommand
@@ -49,6 +49,9 @@ def add_launch_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("parameters", nargs="*", metavar="name=value")
     parser.add_argument("--plan", action="store_true", help="Print what would happen, and change nothing.")
     parser.add_argument("--amend", action="store_true", help="Let a correction replace its ancestors' rows.")
+    parser.add_argument(
+        "--accept-changes", action="store_true", help="Restart although the job has changed, as --plan describes."
+    )
     parser.add_argument("--queue", action="store_true", help="Leave the run to a Celery worker, and do not wait.")
 
 
@@ -104,6 +107,7 @@ class BatchCommand(BaseCommand):
         self.stdout.write(json.dumps(data, cls=DjangoJSONEncoder) if self.as_json else printable(text))
 
     def launch(self, request: Request, options: dict[str, Any], action: str) -> int:
+        request = replace(request, accept_changes=options["accept_changes"])
         if options["plan"]:
             self.emit(*reports.plan_report(request, prepare(request, planning=True)))
             return 0

@@ -4,9 +4,10 @@ from dataclasses import asdict
 
 from batchadmin.engine.rehearsal import Comparison
 from batchadmin.management.layout import Report, lines, manifest_line, table
-from batchadmin.manifests.balance import Balance
+from batchadmin.manifests.balance import Balance, StepBalance
 from batchadmin.manifests.fates import MAX_FOUND, Fate
 from batchadmin.repository.purging import HISTORY
+from batchadmin.text import counted, local_time
 
 _TERMS = ["count", "written", "present", "amended", "filtered", "rejected", "pending"]
 
@@ -34,9 +35,21 @@ def _balance_text(balance: Balance) -> str:
             for step in balance.steps
             if step.missing
         ),
+        *map(_table_text, balance.steps),
         *(f"GAP in {step.name}: {gap}" for step in balance.steps for gap in step.gaps),
     )
     return "\n\n".join([own, *map(_balance_text, balance.children)])
+
+
+def _table_text(step: StepBalance) -> str:
+    if step.table:
+        rows = counted(step.table.found, "row")
+        return (
+            f"Step {step.name}: {step.table.table} held {rows} of this manifest at {local_time(step.table.counted_at)}."
+        )
+    if step.table_not_counted:
+        return f"Step {step.name}: no table was counted, because {step.table_not_counted}."
+    return ""
 
 
 def comparison_text(comparison: Comparison) -> str:

@@ -8,11 +8,13 @@ from django import forms
 from batchadmin.definition.job import Job
 from batchadmin.engine.overview import InstanceDetail, InstanceRow
 from batchadmin.engine.preparation import Prepared
-from batchadmin.engine.preview import preview
+from batchadmin.engine.preview import preview, release_warning
 from batchadmin.engine.rehearsal import refusal_without_amend
 from batchadmin.engine.requests import Request
 from batchadmin.management.layout import Report, lines, manifest_line, table
 from batchadmin.management.record_reports import comparison_text
+from batchadmin.release import current_release
+from batchadmin.repository import instances
 from batchadmin.repository.models import Status
 from batchadmin.repository.results import ManifestResult, Result
 
@@ -47,6 +49,7 @@ def plan_report(request: Request, plan: Prepared) -> Report:
     refusal = None if request.amend else refusal_without_amend(plan.comparisons)
     superseded = [each.pk for each in plan.superseded]
     manifest = ManifestResult.of(plan.manifest) if plan.manifest else None
+    other_release = release_warning(plan.summary)
     data = {
         "job": request.job.name,
         "instance": plan.summary.pk if plan.summary else None,
@@ -59,6 +62,9 @@ def plan_report(request: Request, plan: Prepared) -> Report:
         "supersedes": superseded,
         "correction": [asdict(each) for each in plan.comparisons],
         "needs_amend": refusal is not None,
+        "changes_to_accept": plan.changes,
+        "release": current_release(),
+        "last_release": instances.last_release(plan.summary.pk) if plan.summary else None,
     }
     return data, lines(
         f"This would restart instance {plan.summary.pk} ({plan.summary}) as attempt {plan.summary.attempts + 1}."
@@ -74,6 +80,9 @@ def plan_report(request: Request, plan: Prepared) -> Report:
         *(f"Instance {each} would be abandoned as superseded." for each in superseded),
         *map(comparison_text, plan.comparisons),
         "Warning: committed rows would change, so the launch needs --amend." if refusal else "",
+        other_release or "",
+        *(f"Warning: {change}" for change in plan.changes),
+        "The restart needs --accept-changes." if plan.changes and not request.accept_changes else "",
         *(f"Warning: {step.warning}" for step in steps if step.warning),
     )
 
@@ -102,6 +111,7 @@ def instance_report(detail: InstanceDetail) -> Report:
             ([str(each.instance_id), each.key, each.idempotency_key] for each in detail.unknown_outcomes),
         ),
         f"Purged: {', '.join(detail.purged)}." if detail.purged else "",
+        f"Release: {detail.attempts[0].release}" if detail.attempts[0].release else "",
         "Parameters: " + " ".join(f"{name}={value}" for name, value in data["parameters"].items()),
         table([f"all {detail.row.attempts} attempts", "status", *_COUNTS], totals) if detail.row.attempts > 1 else "",
         table(["step", f"rejects ({len(rejects):,} of {detail.reject_count:,})", "reason"], rejects),

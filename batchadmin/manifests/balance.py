@@ -1,13 +1,14 @@
 """Accounts for every record of an instance, over all its attempts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from django.db.models import Count, Q
 
+from batchadmin.manifests.table_counts import NotCounted, TableCount, count_table, writers_of
 from batchadmin.repository import instances, intents, manifests, steps
 from batchadmin.repository.counts import Counts
-from batchadmin.repository.models import Amendment, InstanceSummary, Reject, Status
+from batchadmin.repository.models import Amendment, InstanceSummary, Manifest, Reject, Status
 from batchadmin.repository.purging import HISTORY, REJECTS
 from batchadmin.repository.results import ManifestResult
 
@@ -26,6 +27,8 @@ class StepBalance:
     removed: int  # these two are rows of the manifests that this one corrects
     missing: int
     gaps: list[str]
+    table: TableCount | None = None
+    table_not_counted: str | None = None  # why not, for a step that may have written rows
 
     @property
     def running_totals(self) -> list[tuple[str, int, int]]:
@@ -57,6 +60,10 @@ class Balance:
     children: list["Balance"]
 
     @property
+    def has_uncounted_table(self) -> bool:
+        return any(step.table_not_counted for each in self.with_descendants() for step in each.steps)
+
+    @property
     def has_filtered(self) -> bool:
         return any(step.filtered for each in self.with_descendants() for step in each.steps)
 
@@ -64,7 +71,8 @@ class Balance:
         return [self, *(each for child in self.children for each in child.with_descendants())]
 
 
-def balance_of(instance_id: int) -> Balance:
+def balance_of(instance_id: int, seconds_to_count: float | None = None) -> Balance:
+    """`seconds_to_count` limits the time that is spent on each of the user's tables."""
     summary, history = instances.get(instance_id), steps.history(instance_id)
     manifest = manifests.light().filter(pk=instance_id).first()
     pinned = dict.fromkeys(manifest.layouts, manifest.record_count) if manifest and not manifest.same_as_id else {}
@@ -76,7 +84,8 @@ def balance_of(instance_id: int) -> Balance:
         for name in names
         if HISTORY not in summary.purged
     ]
-    children = [balance_of(past.child) for past in history.values() if past.child]
+    balances = [_with_table(each, summary, manifest, history.get(each.name), seconds_to_count) for each in balances]
+    children = [balance_of(past.child, seconds_to_count) for past in history.values() if past.child]
     chain = [
         ChainLink(each.manifest_id, each.pk, each.instance.summary.status)
         for each in (manifests.chain(manifest) if manifest else ())
@@ -94,6 +103,30 @@ def balance_of(instance_id: int) -> Balance:
         steps=balances,
         children=children,
     )
+
+
+def _with_table(
+    step: StepBalance,
+    summary: InstanceSummary,
+    manifest: Manifest | None,
+    past: steps.StepHistory | None,
+    seconds: float | None,
+) -> StepBalance:
+    writer = writers_of(summary.job_name).get(step.name)
+    if past is None:
+        return step
+    if writer is None:
+        return replace(
+            step,
+            table_not_counted="the step has no ModelWriter"
+            if step.written and not past.last.checkpoint.output
+            else None,
+        )
+    try:
+        table = count_table(summary, manifest, writer, past, seconds)
+    except NotCounted as reason:
+        return replace(step, table_not_counted=str(reason))
+    return replace(step, table=table, gaps=[*step.gaps, table.gap] if table.is_gap else step.gaps)
 
 
 def _reads(past: steps.StepHistory | None) -> bool:

@@ -14,6 +14,7 @@ _FREE_SHARE = 0.1
 _LONGEST_PAUSE = 0.12
 
 _SQLITE_FULL_SYNC = 2
+_SQLITE_STEPS_BETWEEN_LOOKS = 1000
 _READ_COMMITTED = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED"
 _COMMIT_SYNCHRONOUSLY = (
     "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
@@ -213,6 +214,47 @@ def lock_timeout(seconds: float | None) -> Iterator[None]:
     check_deferred_constraints()
     with connection.cursor() as cursor:
         cursor.execute("SELECT set_config('lock_timeout', %s, true)", [usual])
+
+
+class TookTooLong(Exception):
+    pass
+
+
+@contextmanager
+def time_limit(aliases: Collection[str], seconds: float | None) -> Iterator[None]:
+    """For queries that only read. One that takes longer is cancelled, and raises TookTooLong."""
+    try:
+        with ExitStack() as stack:
+            for alias in set(aliases):
+                stack.enter_context(_limiting_time(connections[alias], seconds))
+            yield
+    except OperationalError as error:
+        cause = error.__cause__
+        code = getattr(cause, "sqlstate", None) or getattr(cause, "sqlite_errorname", None)
+        if seconds is not None and code in ("57014", "SQLITE_INTERRUPT"):
+            raise TookTooLong from error
+        raise
+
+
+@contextmanager
+def _limiting_time(target: Any, seconds: float | None) -> Iterator[None]:
+    if target.vendor == "postgresql":
+        with transaction.atomic(target.alias):
+            if seconds is not None:
+                with target.cursor() as cursor:
+                    cursor.execute(f"SET LOCAL statement_timeout = {max(seconds * 1000, 1):.0f}")
+            yield
+            transaction.set_rollback(True, target.alias)  # which ends the setting, even inside another transaction
+    elif target.vendor == "sqlite" and seconds is not None:
+        deadline = time.monotonic() + seconds
+        target.ensure_connection()
+        target.connection.set_progress_handler(lambda: time.monotonic() > deadline, _SQLITE_STEPS_BETWEEN_LOOKS)
+        try:
+            yield
+        finally:
+            target.connection.set_progress_handler(None, 0)
+    else:
+        yield
 
 
 def end_transactions(application_name: str) -> None:

@@ -15,6 +15,7 @@ from batchadmin.errors import NoSuchInstance
 from batchadmin.repository import actions, database, job_contexts, parameters, partitions
 from batchadmin.repository.models import (
     ChildLink,
+    ExecutionRelease,
     Failure,
     InstanceSummary,
     JobExecution,
@@ -26,7 +27,7 @@ from batchadmin.repository.models import (
 )
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING, TEXT_LENGTH
 from batchadmin.repository.steps import history
-from batchadmin.text import searchable
+from batchadmin.text import searchable, storable
 
 RESUME_LIMIT = 3
 
@@ -186,10 +187,17 @@ def note_pause(summary: InstanceSummary, key: str) -> None:
     InstanceSummary.objects.filter(pk=summary.pk).update(pauses_taken=[*summary.pauses_taken, key])
 
 
-def mark_started(summary: InstanceSummary) -> None:
+def mark_started(summary: InstanceSummary, release: str) -> None:
     """A stop that was asked for while the worker was starting still stands."""
+    ExecutionRelease.objects.create(execution_id=summary.last_execution_id, name=storable(release))
     status = Status.STOPPING if summary.status == Status.STOPPING else Status.STARTED
     _change(summary, status, start_time=timezone.now())
+
+
+def last_release(instance_id: int) -> str | None:
+    """Of the last attempt that recorded one."""
+    releases = ExecutionRelease.objects.filter(execution__job_instance=instance_id)
+    return releases.order_by("pk").values_list("name", flat=True).last()
 
 
 def mark_stopping(summary: InstanceSummary) -> None:

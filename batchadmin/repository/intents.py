@@ -54,9 +54,13 @@ def unrecorded() -> QuerySet[Intent]:
     return Intent.objects.filter(state__in=[Intent.State.PENDING, Intent.State.DONE])
 
 
-def count_unrecorded(instance_id: int, step: str) -> int:
+def unrecorded_in(instance_id: int, step: str) -> QuerySet[Intent]:
     """With those of the instances that it corrects."""
-    return unrecorded().filter(step__step_name=step, instance__in=instances.lineage(instance_id)).count()
+    return unrecorded().filter(step__step_name=step, instance__in=instances.lineage(instance_id))
+
+
+def count_unrecorded(instance_id: int, step: str) -> int:
+    return unrecorded_in(instance_id, step).count()
 
 
 def steps_that_called(instance_id: int) -> set[str]:

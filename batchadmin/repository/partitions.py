@@ -37,7 +37,9 @@ def create(whole: StepExecution, shares: Sequence[Share], lease_id: int) -> None
     for number, share in enumerate(shares):
         name = f"{whole.step_name}:partition{number}"
         step = _start(whole, name, None, share.before, typed_json.dumps(share.value), lease_id)
-        Checkpoint.objects.filter(pk=step.pk).update(cursor=typed_json.dumps(share.cursor), total=share.count)
+        Checkpoint.objects.filter(pk=step.pk).update(
+            cursor=typed_json.dumps(share.cursor), total=share.count, definition=whole.checkpoint.definition
+        )
 
 
 def resume(whole: StepExecution, unfinished: Sequence[StepHistory], lease_id: int) -> None:

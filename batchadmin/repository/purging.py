@@ -19,6 +19,7 @@ from batchadmin.repository.models import (
     Amendment,
     Checkpoint,
     ChildLink,
+    ExecutionRelease,
     Failure,
     InstanceSummary,
     Intent,
@@ -132,7 +133,11 @@ def removable(ids: Sequence[int], kinds: Collection[str]) -> dict[str, QuerySet[
 
 _PARTS: dict[type[Model], list[tuple[type[Model], str]]] = {
     StepExecution: [(Partition, "step"), (Checkpoint, "step"), (StepExecutionContext, "step_execution")],
-    JobExecution: [(JobExecutionParameter, "job_execution"), (JobExecutionContext, "job_execution")],
+    JobExecution: [
+        (JobExecutionParameter, "job_execution"),
+        (JobExecutionContext, "job_execution"),
+        (ExecutionRelease, "execution"),
+    ],
 }
 
 

@@ -17,13 +17,14 @@ from batchadmin.repository.models import (
     Amendment,
     Checkpoint,
     ChildLink,
+    InstanceSummary,
     Partition,
     Reject,
     Status,
     StepExecution,
     StepExecutionContext,
 )
-from batchadmin.repository.models.spring import RESUMABLE, TEXT_LENGTH
+from batchadmin.repository.models.spring import FINISHED, RUNNING, TEXT_LENGTH
 
 
 @dataclass(frozen=True)
@@ -64,8 +65,17 @@ class StepHistory:
         return bool(self.totals.commits or self.child)
 
     @property
+    def has_a_place(self) -> bool:
+        """Whether a cursor says where it goes on. Partitions have theirs before their first commit."""
+        return self.has_work or bool(self.partitions)
+
+    @property
+    def is_unfinished(self) -> bool:
+        return self.last.status not in FINISHED
+
+    @property
     def is_half_done(self) -> bool:
-        return self.has_work and self.last.status in RESUMABLE
+        return self.has_a_place and self.is_unfinished
 
 
 def history(instance_id: int, with_contexts: bool = False) -> dict[str, StepHistory]:
@@ -89,6 +99,14 @@ def histories(instance_ids: Iterable[int], with_contexts: bool = False) -> dict[
             row, starts, [*earlier, row], carried + Counts.of(row), child_of(row), partitions
         )
     return found
+
+
+def any_began_and_completed(lease_id: int) -> bool:
+    """Whether a step has run from its beginning to its end in this attempt of a job or of its parents."""
+    executions = InstanceSummary.objects.filter(status__in=RUNNING, lease_id=lease_id).values("last_execution")
+    return StepExecution.objects.filter(
+        job_execution__in=executions, status=Status.COMPLETED, checkpoint__resumed=False
+    ).exists()
 
 
 def child_of(step: StepExecution) -> int | None:
@@ -120,6 +138,7 @@ def start(execution_id: int, name: str, kind: str, resumed: StepHistory | None, 
     Checkpoint.objects.create(
         step=step,
         kind=kind,
+        definition=resumes.checkpoint.definition if resumes else None,
         resumed=resumes is not None,
         cursor=resumes.checkpoint.cursor if resumes else typed_json.dumps(None),
         position=resumes.checkpoint.position if resumes else 0,
@@ -193,6 +212,10 @@ def save_records(step_id: int, rows: Sequence[Reject] | Sequence[Amendment]) -> 
 def forget_missing(step_ids: Sequence[int]) -> None:
     """An earlier attempt may have listed some, and the list begins again."""
     Amendment.objects.filter(step__in=step_ids, kind=Amendment.Kind.MISSING).delete()
+
+
+def save_definition(step_id: int, definition: Mapping[str, str]) -> None:
+    Checkpoint.objects.filter(pk=step_id).update(definition=definition)
 
 
 def save_output(step_id: int, exhausted: bool, output: dict[str, Any] | None) -> None:

@@ -66,6 +66,10 @@ class Ledger(models.Model):
         super().save(**kwargs)
 
 
+class Numbered(models.Model):
+    number = models.IntegerField(unique=True)
+
+
 class Archived(models.Model):
     number = models.IntegerField(unique=True)
 

@@ -81,6 +81,18 @@ class KeptFile:
 
 
 @case
+class WriterThatGainsSave:
+    def leave(self, released):
+        source = released.write("vouchers.csv", "code,amount", "a,1.50", "b,2.50", "c,none", "d,4.50")
+        self.launch = ["load_vouchers", "manifest_id=vouchers", source]
+        released.runjob(*self.launch, expect=FAILED)
+
+    def finish(self, today):
+        today.runjob(*self.launch, "max_rejects=1")
+        assert sorted(today.values("books.Voucher", "code")) == ["D", "a", "b"]
+
+
+@case
 class CsvLoad:
     """Only the committed records settle the order of the dates and the decimal mark."""
 

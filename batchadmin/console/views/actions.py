@@ -17,7 +17,7 @@ from batchadmin.console.pages import page
 from batchadmin.console.parameter_form import ParameterForm
 from batchadmin.engine import operations, overview
 from batchadmin.engine.admission import logging_refusals
-from batchadmin.errors import InvalidJobParameters, ManifestMismatch, Refusal, UnreadableInput
+from batchadmin.errors import InvalidJobParameters, JobChanged, ManifestMismatch, Refusal, UnreadableInput
 from batchadmin.repository import instances
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING
 
@@ -47,6 +47,9 @@ def plan(request: HttpRequest, instance_id: int) -> HttpResponse:
 
 def _plan_page(request: HttpRequest, instance_id: int, form: ParameterForm | None) -> HttpResponse:
     refusal = operations.check_restart(instance_id)
+    changes = []
+    if isinstance(refusal, JobChanged):  # the last rule to be applied, so nothing else stands in the way
+        changes, refusal = refusal.changes, None
     detail = overview.instance_detail(instance_id)
     failure = detail.attempts[0].failure
     is_about_input = isinstance(refusal, ManifestMismatch | UnreadableInput)
@@ -60,6 +63,7 @@ def _plan_page(request: HttpRequest, instance_id: int, form: ParameterForm | Non
         headline=headline(detail),
         restart_label=restart_label(detail),
         refusal=explained(refusal) if refusal else detail.restart_refusal,
+        changes=changes,
         is_about_input=is_about_input,
         is_possible=detail.restart_plan and not detail.restart_refusal and options_may_help,
         blame=failure.blame if failure and not refusal else None,
@@ -80,8 +84,11 @@ def restart(request: HttpRequest, instance_id: int) -> HttpResponse:
         return _plan_page(request, instance_id, form)
     remedy = failure.blame["remedy"] if ":reject" in request.POST and failure and failure.blame else None
     options, seen = {**(remedy or {}), **form.changed}, _seen_attempt(request)
+    accepted = request.POST.getlist(":accept")
     return _operate(
-        request, instance_id, lambda: operations.restart_in_background(instance_id, options, actor, seen, note)
+        request,
+        instance_id,
+        lambda: operations.restart_in_background(instance_id, options, actor, seen, note, accepted),
     )
 
 

@@ -12,6 +12,8 @@ from batchadmin.engine import overview
 from batchadmin.manifests.balance import balance_of
 from batchadmin.repository.models import Status
 
+SECONDS_TO_COUNT = 0.5
+
 
 @console_view(VIEW)
 def home(request: HttpRequest, repository: str | None = None) -> HttpResponse:
@@ -60,7 +62,7 @@ def instance_page(request: HttpRequest, instance_id: int) -> HttpResponse:
     logged = next((each for each in detail.attempts if str(each.number) == request.GET.get("log")), detail.attempts[0])
     lost = {Status.STARTED.value: row.state} if row.state == overview.WORKER_LOST else {}
     states = {each.name: lost.get(each.status or "", each.status) for each in detail.totals}
-    balance = balance_of(instance_id)
+    balance = balance_of(instance_id, SECONDS_TO_COUNT)
     family, shown = balance.with_descendants(), detail.manifest or detail.input
     return page(
         request,

@@ -13,11 +13,20 @@ from batchadmin.engine import plan
 from batchadmin.engine.overview.progress import Progress, progress_of
 from batchadmin.engine.overview.rows import InstanceRow, instance_rows
 from batchadmin.engine.plan import Move
-from batchadmin.engine.preview import Reach, StepPlan, preview
+from batchadmin.engine.preview import Reach, StepPlan, preview, release_warning
 from batchadmin.errors import NoSuchJob, Refusal
 from batchadmin.repository import instances, intents, manifests, parameters, run_logs, steps
 from batchadmin.repository.counts import Counts
-from batchadmin.repository.models import Action, Checkpoint, Failure, InstanceSummary, Intent, Manifest, Reject
+from batchadmin.repository.models import (
+    Action,
+    Checkpoint,
+    ExecutionRelease,
+    Failure,
+    InstanceSummary,
+    Intent,
+    Manifest,
+    Reject,
+)
 from batchadmin.repository.purging import HISTORY
 from batchadmin.repository.results import Result, StepResult, executions_with_steps, result_of
 
@@ -36,6 +45,7 @@ class Attempt:
     failure: Failure | None
     steps: list[StepResult]
     options: dict[str, str]
+    release: str | None
 
     @property
     def other_errors(self) -> list[StepResult]:
@@ -78,6 +88,7 @@ class InstanceDetail:
     restart_plan: list[StepPlan]
     restart_refusal: str | None
     steps_have_changed: bool
+    release_warning: str | None
     rejects: list[Reject]
     reject_count: int
     actions: list[Action]
@@ -103,6 +114,7 @@ class InstanceDetail:
         return asdict(self.result) | {
             "state": self.row.state,
             "attempts": self.row.attempts,
+            "release": self.attempts[0].release,
             "parameters": self.identity | self.attempts[0].options,
             "totals": {step.name: asdict(step.counts) for step in self.totals},
             "unknown_outcomes": [
@@ -156,6 +168,7 @@ def instance_detail(instance_id: int) -> InstanceDetail:
         restart_plan=restart_plan,
         restart_refusal=restart_refusal,
         steps_have_changed=job is not None and job.step_names != summary.step_names,
+        release_warning=release_warning(summary) if restart_plan else None,
         rejects=list(rejects.select_related("step").order_by("step_id", "record")[:SHOWN_ROWS]),
         reject_count=sum(past.totals.rejected for past in pasts),
         unknown_outcomes=[] if row.live else list(intents.in_doubt([instance_id, *children.values()])),
@@ -192,6 +205,7 @@ def _spelled(values: Mapping[str, Any]) -> dict[str, str]:
 def _attempts(summary: InstanceSummary) -> tuple[list[Attempt], dict[str, str]]:
     executions = executions_with_steps(SHOWN_ATTEMPTS, job_instance_id=summary.pk, pk__lte=summary.last_execution_id)
     given = parameters.load_many([execution.pk for execution in executions])
+    releases = dict(ExecutionRelease.objects.filter(pk__in=list(given)).values_list("pk", "name"))
     attempts = [
         Attempt(
             number=summary.attempts - age,
@@ -203,6 +217,7 @@ def _attempts(summary: InstanceSummary) -> tuple[list[Attempt], dict[str, str]]:
             failure=getattr(execution, "failure", None),
             steps=StepResult.of_execution(execution),
             options=_spelled(given[execution.pk][1]),
+            release=releases.get(execution.pk),
         )
         for age, execution in enumerate(executions)
     ]

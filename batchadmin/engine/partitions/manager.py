@@ -62,6 +62,11 @@ class PartitionManager(ChunkRunner):
     def _has_epilogue(self) -> bool:
         return True
 
+    @property
+    def _has_one_queryset(self) -> bool:
+        """With a list of values, each partition may read another."""
+        return not isinstance(self._step.partitions_in(self._run), list)
+
     def _recall(self, seen: KeySet) -> None:
         """Not until the partitions have ended."""
 

@@ -35,6 +35,10 @@ class PartitionRunner(ChunkRunner):
         ):
             super().run()
 
+    @property
+    def _has_begun(self) -> bool:
+        return True  # its cursor was made with the partition
+
     def _begin_table(self, writer: ModelWriter, stack: ExitStack) -> None:
         super()._begin_table(writer, stack)
         self._matching = None  # only the whole step can tell which rows are missing

@@ -8,7 +8,7 @@ from batchadmin.definition.job import Job
 from batchadmin.definition.registry import get_job
 from batchadmin.definition.steps import ChunkStep
 from batchadmin.engine.interruption import Interruption
-from batchadmin.engine.outcomes import Stopped, failure_from
+from batchadmin.engine.outcomes import Failed, Stopped, failure_from
 from batchadmin.engine.ownership import PartitionOwnership
 from batchadmin.engine.partitions.runner import PartitionRunner
 from batchadmin.engine.recovery import evidence_of_loss
@@ -70,6 +70,8 @@ class PartitionWorker:
                 tries.run(lambda: PartitionRunner(step, runner, tries).run())
             except Stopped:
                 status = Status.STOPPED
+            except Failed as failed:
+                status, error = Status.FAILED, failed.error
             except BaseException as raised:
                 limits.explain(raised)
                 status, error = Status.FAILED, raised

@@ -90,6 +90,12 @@ def find_header(rows: Iterable[Row], wanted: Mapping[str, Wanted]) -> Header:
     return header
 
 
+def columns_in(header: Sequence[str], wanted: Mapping[str, Wanted]) -> dict[str, int]:
+    """Where each field would be read from, in a header that has been found already."""
+    matched = next(_candidates([Row(list(header), 1)], wanted), None)
+    return matched.positions if matched else {}
+
+
 def _width(header: Header) -> int:
     """Of rows that match nothing, the widest makes the most helpful message."""
     return 0 if header.matches else sum(1 for cell in header.cells if cell.strip())

@@ -12,7 +12,7 @@ from batchadmin.items.chunk import Chunk, Share, even_ranges
 from batchadmin.items.files import csv_format, jsonl_format, xlsx_format
 from batchadmin.items.files.conversion import Conversion
 from batchadmin.items.files.formats import FORMATS, format_of
-from batchadmin.items.files.header import Wanted, plain_header
+from batchadmin.items.files.header import Wanted, columns_in, plain_header
 from batchadmin.items.files.layout import Layout, OpenFile, RecordStream
 from batchadmin.items.files.lookup import Lookup
 from batchadmin.items.files.options import FILE_OPTIONS, parse_columns
@@ -110,6 +110,14 @@ class FileReader:
         self._refuse_unread_columns(located, options.get("columns"))
         given = {name: options.get(name) for name in ("date_order", "decimal_mark")}
         return survey(open_file, replace(located, **given), wanted)
+
+    def fields_read_differently(self, layout: Layout, columns: str | None) -> list[str]:
+        """Those that this reader would not take from the columns that `layout` has for them."""
+        try:
+            now = columns_in(layout.header, self._wanted(columns))
+        except InvalidJobParameters:  # `columns` names a field that it no longer reads
+            return sorted(parse_columns(columns))
+        return sorted(name for name in {*now, *layout.positions} if now.get(name) != layout.positions.get(name))
 
     def _refuse_unread_columns(self, layout: Layout, columns: str | None) -> None:
         """Neither guess is safe: the file's values would be lost, or would replace ones that the model must make."""

@@ -47,14 +47,14 @@ class CsvWriter(FileWriter):
         self, fields: Sequence[str], *, target: Target = "target", bom: bool = False, escape_formulas: bool = True
     ) -> None:
         super().__init__(fields, target=target)
-        self._bom, self._escape_formulas = bom, escape_formulas
+        self._bom, self.escape_formulas = bom, escape_formulas
 
     @property
     def preamble(self) -> bytes:
-        return (("\ufeff" if self._bom else "") + csv_text([self.fields], self._escape_formulas)).encode()
+        return (("\ufeff" if self._bom else "") + csv_text([self.fields], self.escape_formulas)).encode()
 
     def encode(self, items: Iterable[Any]) -> bytes:
-        return csv_text(map(self._values, items), self._escape_formulas).encode()
+        return csv_text(map(self._values, items), self.escape_formulas).encode()
 
 
 class JsonLinesWriter(FileWriter):

@@ -15,7 +15,7 @@ from batchadmin.management.base import (
 from batchadmin.management.layout import Report
 from batchadmin.management.subcommands import add_subcommands
 from batchadmin.management.unattended import run_all
-from batchadmin.manifests import fates
+from batchadmin.manifests import fates, table_counts
 from batchadmin.manifests.balance import balance_of
 from batchadmin.repository.purging import KINDS
 from batchadmin.spring import indexes
@@ -88,8 +88,12 @@ class Command(BatchCommand):
     def _reconcile(self, instance_id: int, listing: str | None) -> int:
         if listing and self.as_json:
             raise InvalidJobParameters("Give --csv or --json, not both.")
-        balance = balance_of(instance_id)
         if not listing:
+            balance = balance_of(instance_id)
+            for each in balance.with_descendants():
+                for step in each.steps:
+                    if step.table:
+                        table_counts.remember(each.instance, step.name, step.table)
             self.emit(*record_reports.balance_report(balance))
             return 0 if balance.balanced else EXIT_FAILED
         for piece in fates.download(instance_id, listing):

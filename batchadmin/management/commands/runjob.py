@@ -40,8 +40,10 @@ class Command(BatchCommand):
         return self.launch(request, options, "launch")
 
     def _run_each(self, job: Job, given: dict[str, str], options: dict[str, Any]) -> int:
-        if any(options[flag] for flag in ("plan", "next", "corrects", "amend", "queue")):
-            raise InvalidJobParameters("--each goes with none of --plan, --next, --corrects, --amend and --queue.")
+        if any(options[flag] for flag in ("plan", "next", "corrects", "amend", "accept_changes", "queue")):
+            raise InvalidJobParameters(
+                "--each goes with none of --plan, --next, --corrects, --amend, --accept-changes and --queue."
+            )
         settle = SETTLE_SECONDS if options["settle"] is None else options["settle"]
         if not 0 <= settle <= 86400:
             raise InvalidJobParameters("Give --settle from 0 to 86400 seconds.")

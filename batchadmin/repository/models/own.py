@@ -25,6 +25,7 @@ class InstanceSummary(RepositoryModel):
     corrects = models.TextField(null=True, help_text="The manifest that it, or a child, was launched to correct.")
     replaces = models.ForeignKey(JobInstance, models.PROTECT, null=True, related_name="+", help_text="As a correction.")
     amend = models.BooleanField(default=False)
+    accepted_changes = models.JSONField(null=True, help_text="Changes to its job, or a child's, that were accepted.")
     superseded_by = models.ForeignKey(JobInstance, models.PROTECT, null=True, related_name="+")
     error = models.TextField()
     turn = models.CharField(max_length=100, null=True, unique=True, help_text="A serial job's name, while it runs.")
@@ -114,6 +115,7 @@ class Checkpoint(RepositoryModel):
 
     step = models.OneToOneField(StepExecution, models.PROTECT, primary_key=True, related_name="checkpoint")
     kind = models.TextField(help_text="Of the step, as it was defined then.")
+    definition = models.JSONField(null=True, help_text="The tables and keys that its cursor and counts refer to.")
     resumed = models.BooleanField(help_text="Whether this carries on from the step's previous attempt.")
     cursor = models.TextField()
     position = models.BigIntegerField(help_text="Records committed since the step last started from zero.")
@@ -124,6 +126,7 @@ class Checkpoint(RepositoryModel):
     exhausted = models.BooleanField(default=False, help_text="All input is committed, but the step has more to do.")
     output = models.JSONField(null=True, help_text="What is committed of the file that the step writes.")
     exit_code = models.TextField(help_text="What the step will end with, unless it sets another.")
+    table_count = models.JSONField(null=True, help_text="What `batch report` last found in the writer's table.")
 
     def __str__(self) -> str:
         return f"checkpoint of step execution {self.pk}"
@@ -142,6 +145,19 @@ class JobContextVersion(RepositoryModel):
 
     def __str__(self) -> str:
         return f"version {self.number} of the context of execution {self.execution_id}"
+
+
+class ExecutionRelease(RepositoryModel):
+    """The code that ran an execution."""
+
+    execution = models.OneToOneField(JobExecution, models.PROTECT, primary_key=True, related_name="release")
+    name = models.TextField()
+
+    class Meta(RepositoryModel.Meta):
+        db_table = "batchadmin_execution_release"
+
+    def __str__(self) -> str:
+        return self.name
 
 
 class ChildLink(RepositoryModel):

@@ -41,7 +41,7 @@ from batchadmin import (
     register,
 )
 
-from .models import Customer, Event, Invoice, Line, Sale
+from .models import Customer, Event, Invoice, Line, Sale, Voucher
 
 
 def fail_before_upgrade():
@@ -91,6 +91,8 @@ register_load("load_in_parts", FileReader(Line), line_writer, partitions=2)
 register_load("load_and_die", CsvReader(Line), line_writer, processor=die_at_line_five)
 register_load("load_in_parts_and_die", CsvReader(Line), line_writer, processor=die_at_line_five, partitions=2)
 register_load("load_sales", CsvReader(Sale), ModelWriter(Sale, key="reference", provenance="manifest_id"))
+choice_to_save = {} if settings.BEFORE_UPGRADE else {"save": True}
+register_load("load_vouchers", CsvReader(Voucher), ModelWriter(Voucher, key="code", **choice_to_save))
 
 
 # Querysets

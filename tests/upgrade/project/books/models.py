@@ -21,6 +21,15 @@ class Sale(models.Model):
     manifest_id = models.CharField(max_length=50)
 
 
+class Voucher(models.Model):
+    code = models.CharField(max_length=20, unique=True)
+    amount = models.DecimalField(max_digits=9, decimal_places=2)
+
+    def save(self, **arguments):
+        self.code = self.code.upper()
+        super().save(**arguments)
+
+
 class Customer(models.Model):
     """Each case has a region of its own."""
 
