@@ -18,6 +18,7 @@ from batchadmin.engine.requests import Request
 from batchadmin.models import (
     Action,
     InstanceSummary,
+    JobContextVersion,
     JobExecution,
     JobExecutionParameter,
     Lease,
@@ -377,6 +378,7 @@ def test_admin_shows_and_searches_every_table_but_changes_none(admin_client, fai
     expiry = JobExecution.objects.first().create_time
     Lease.objects.create(execution_id=completed.execution, expires_at=expiry)
     PartitionLease.objects.create(step=StepExecution.objects.first(), under=0, expires_at=expiry)
+    JobContextVersion.objects.create(step=StepExecution.objects.first(), execution_id=completed.execution, number=1)
     for model in set(apps.get_app_config("batchadmin").get_models()) - {JobExecutionParameter}:
         assert admin.site.is_registered(model)
         listing = reverse(f"admin:batchadmin_{model._meta.model_name}_changelist")

@@ -67,7 +67,7 @@ from batchadmin.models import (
 from jobs.models import Payment, Receipt
 from tests.conftest import ROOT
 from tests.sandbox.models import Entry, Specimen
-from tests.support import Faulty, reader_of, wait_for
+from tests.support import Faulty, reader_of, receipt, wait_for
 from tests.test_celery import redis, worker  # noqa: F401
 
 pytestmark = pytest.mark.django_db(transaction=True)

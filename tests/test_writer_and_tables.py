@@ -24,7 +24,16 @@ from batchadmin.models import Amendment
 from tests import tables
 from tests.sandbox.models import Sale
 from tests.support import file_job, make_job, reader_of
-from tests.tables import add_trigger, all_that_batchadmin_stores, as_plain_role, column, rejects, sql, write
+from tests.tables import (
+    ScrambledField,
+    add_trigger,
+    all_that_batchadmin_stores,
+    as_plain_role,
+    column,
+    rejects,
+    sql,
+    write,
+)
 
 pytestmark = pytest.mark.django_db(transaction=True)
 both_ways = pytest.mark.parametrize("save", [False, True], ids=["bulk", "save"])

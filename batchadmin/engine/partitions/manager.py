@@ -34,7 +34,7 @@ def runner_for(step: ChunkStep, runner: StepRunner, tries: Tries, interrupted: I
     """A step that has begun stays as it is, split or whole, whatever the options say now."""
     past, wanted = _history(runner.run), step.partitions_in(runner.run)
     if past.partitions or past.totals.commits or past.last.checkpoint.exhausted:
-        had_list = any(each.last.partition.value != typed_json.dumps(None) for each in past.partitions.values())
+        had_list = _had_list(past)
         if had_list != isinstance(wanted, list) and not past.last.checkpoint.exhausted:
             problem = f"Step {step.name} began {'with' if had_list else 'without'} a list of partitions"
             raise Failed(JobNotRestartable(f"{problem}; put it back as it was until this instance ends."), final=True)
@@ -42,6 +42,10 @@ def runner_for(step: ChunkStep, runner: StepRunner, tries: Tries, interrupted: I
     if wanted is None:
         return ChunkRunner(step, runner, tries)
     return PartitionManager(step, runner, tries, interrupted, wanted)
+
+
+def _had_list(past: steps.StepHistory) -> bool:
+    return any(each.last.partition.value != typed_json.dumps(None) for each in past.partitions.values())
 
 
 def _history(run: Run, with_contexts: bool = False) -> steps.StepHistory:
@@ -65,7 +69,7 @@ class PartitionManager(ChunkRunner):
     @property
     def _has_one_queryset(self) -> bool:
         """With a list of values, each partition may read another."""
-        return not isinstance(self._step.partitions_in(self._run), list)
+        return not _had_list(self._history) if self._history.partitions else isinstance(self._wanted, int)
 
     def _recall(self, seen: KeySet) -> None:
         """Not until the partitions have ended."""
