@@ -267,6 +267,8 @@ def test_a_resent_file_does_not_pass_for_the_copy_that_a_child_kept(depth, csv_f
     with fail_at("load", chunk=2):
         launch(job, source=source)
 
+    with fail_at("fetch"):  # so that the next attempt resumes the fetch, rather than begins it
+        launch(job)
     amount[0] = "7"
     result = launch(job)
     assert (result.status, "ManifestMismatch" in str(result.error), entries()) == ("FAILED", True, [1])

@@ -410,3 +410,55 @@ def test_the_console_restarts_only_with_the_changes_that_it_showed(half_loaded, 
     page.get_by_role("button", name="Resume").click()
     expect(page.get_by_text("was restarted")).to_be_visible()
     assert JobExecution.objects.count() == 2
+
+
+def test_a_step_that_only_the_launch_had_is_still_new_to_the_next():
+    load = load_step()
+    job = register(make_job(CLEAR, load))
+    execution = operations.admit_here(Request.from_python(job), TESTER)
+    deployed(job, steps=[load])  # the worker still has the release before
+    assert Worker(execution).run().status == "FAILED"
+    with pytest.raises(JobChanged, match="Step clear"):
+        launch(deployed(job))
+
+
+def test_a_completed_step_that_is_made_to_run_again_needs_acceptance():
+    load = load_step()
+    job = make_job(CLEAR, load)
+    launch(job)
+    with pytest.raises(JobChanged, match="now has allow_start_if_complete"):
+        launch(deployed(job, steps=[replace(CLEAR, allow_start_if_complete=True), load]))
+    assert entries() == [1, 2, 3]
+
+
+def test_a_renaming_that_only_the_step_can_see_is_offered_at_the_next_restart(numbered):
+    ready = []
+
+    def rows(run):
+        assert ready, "an earlier step has to run first"
+        return Numbered.objects.all()
+
+    prepare = TaskStep("prepare", lambda run: ready.append(run.execution_id), allow_start_if_complete=True)
+    job = make_job(prepare, copy_step(QuerySetReader(rows)))
+    left_half_done(job)
+    Checkpoint.objects.filter(position=3).update(definition={"reader_table": "its_old_name", "reader_key": "id"})
+
+    ready.clear()
+    assert launch(job).error.type == "JobChanged"
+    ready.clear()
+    with pytest.raises(JobChanged, match="from its_old_name to sandbox_numbered"):
+        launch(job)
+    assert (launch(job, accept_changes=True).error, entries()) == (None, SIX)
+
+
+def test_a_childs_change_can_be_accepted_before_its_file_is_fetched_again(csv_file):
+    source = csv_file()
+    child = file_job(copy_step(CsvReader(Entry), ModelWriter(Entry)))
+    fetch = TaskStep("fetch", lambda run: csv_file(*map(str, SIX), header="number"), allow_start_if_complete=True)
+    parent = make_job(fetch, JobStep("import", child, parameters=lambda run: {"source": source}))
+    left_half_done(parent)
+    source.unlink()
+
+    child = deployed(child, steps=[task("check"), *child.steps])
+    parent = deployed(parent, steps=[fetch, replace(parent.steps[1], job=child)])
+    assert (launch(parent, accept_changes=True).error, entries()) == (None, SIX)

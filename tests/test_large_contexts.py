@@ -1,4 +1,5 @@
 import random
+from decimal import Decimal
 
 import pytest
 
@@ -86,3 +87,14 @@ def test_a_reject_does_not_walk_what_has_not_changed(monkeypatch):
     job = make_job(fill, ChunkStep("load", reader=reader_of(range(100)), processor=process, writer=write_entries))
     assert launch(job, max_rejects=50).status == "COMPLETED"
     assert 1000 < len(walked) < 2000
+
+
+def test_a_rejected_record_does_not_leave_an_equal_value_behind():
+    def add(amount, run):
+        run.job_context["total"] += amount
+        return 1 if amount else run.reject(amount, "zero")
+
+    start = TaskStep("start", lambda run: run.job_context.update(total=Decimal("0.00")))
+    amounts = reader_of([Decimal("0.0000"), Decimal("1.50")])
+    launch(make_job(start, ChunkStep("add", reader=amounts, processor=add, writer=write_entries)), max_rejects=1)
+    assert JobExecutionContext.objects.get().text == '{"total":{"$decimal":"1.50"}}'

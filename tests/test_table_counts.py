@@ -123,7 +123,7 @@ def test_a_step_that_ran_twice_found_its_own_rows_present(run):
     with fail_at("later"):
         run(job, "A")
     instance = run(job, "A")
-    assert (balance_of(instance).balanced, balance_of(instance).steps[0].table.found) == (True, 3)
+    assert (balance_of(instance).balanced, balance_of(instance).steps[0].table.expected) == (True, 3)
 
 
 def test_the_page_does_not_say_balances_of_a_table_that_it_cannot_count(run, console):
@@ -177,3 +177,12 @@ def test_rows_that_a_policy_hides_are_no_gap(run):
             assert "row-level security" in table_of(instance)
     finally:
         sql("ALTER TABLE jobs_receipt DISABLE ROW LEVEL SECURITY")
+
+
+def test_a_step_that_has_been_renamed_since_still_counts(run):
+    item = {"receipt_id": "X", "store": "L", "issued_on": "2026-01-01", "amount": "1.00", "currency": "GBP"}
+    fees = {"reader": lambda run, cursor: [(item, 1)], "writer": ModelWriter(Receipt, provenance="manifest_id")}
+    job = file_job(load(), ChunkStep("fees", **fees))
+    instance = run(job, "A")
+    deployed(job, steps=[load(), ChunkStep("load_fees", **fees)])
+    assert (balance_of(instance).balanced, balance_of(instance).steps[0].table.expected) == (True, 4)

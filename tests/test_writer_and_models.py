@@ -275,3 +275,44 @@ def test_a_writer_that_a_function_calls_is_checked_and_cannot_pass_over_amend(ma
 
     assert launch(deployed(job, steps=importer(model).steps), manifest_id="N").steps[0].amended == 1
     assert column(model) == ["y"]
+
+
+def test_an_update_does_not_run_what_save_does_only_for_a_new_row(make_model):
+    calls = []
+
+    def save(self, **keywords):
+        calls.append(self._state.adding)
+        if self._state.adding:
+            self.value = "new"
+        models.Model.save(self, **keywords)
+
+    model = make_model(**text_fields(), save=save)
+    model.objects.create(code="a")
+    result = write(model, items("a=paid"), key="code", update="value", save=True)
+    assert (result.steps[0].amended, column(model), calls) == (1, ["paid"], [True, False])
+
+
+def test_a_row_is_found_by_the_key_that_save_makes_although_another_field_is_unique(make_model, csv_file):
+    model = make_model(**text_fields(), badge=models.IntegerField(unique=True), save=shout_in_save)
+    job = importer(model)
+    launch(job, source=csv_file("a,x,1", "b,y,2", header="code,value,badge"))
+    source = csv_file("a,x,1", "b,z,2", header="code,value,badge")
+    (step,) = launch(job, manifest_id="N", corrects="M", amend=True, source=source).steps
+    assert (step.present, step.amended, column(model)) == (1, 1, ["X", "Z"])
+
+
+def test_a_partial_update_that_save_makes_no_change_of_is_present(make_model):
+    model = make_model(**text_fields(), badge=models.IntegerField(), save=shout_in_save)
+    model.objects.create(code="A", value="X", badge=1)
+    assert write(model, items("A=x", "a=x"), key="code", update="value", save=True).steps[0].present == 2
+
+
+def test_a_save_may_save_twice(make_model):
+    def save(self, **keywords):
+        models.Model.save(self, **keywords)
+        self.value = f"INV-{self.pk}"
+        models.Model.save(self, **keywords)
+
+    model = make_model(**text_fields(), save=save)
+    write(model, items("a=x"), key="code", save=True)
+    assert column(model) == [f"INV-{model.objects.get().pk}"]

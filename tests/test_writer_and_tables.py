@@ -50,7 +50,7 @@ def code():
 
 
 def origin():
-    return models.CharField(max_length=9, editable=False)
+    return models.CharField(max_length=9, editable=False, blank=True)
 
 
 @pytest.fixture
@@ -304,3 +304,87 @@ def test_an_unsettled_call_does_not_store_an_encrypted_value(make_model, as_dict
     assert launch(job).status == "FAILED"
     assert "top secret" not in all_that_batchadmin_stores()
     assert (launch(job).status, sent) == ("COMPLETED", ["top secret"] * 2)
+
+
+def test_the_jobs_own_code_sees_the_default_of_an_absent_key(make_model, json_lines):
+    model, seen = make_model(code=code(), on=models.BooleanField(default=True), n=models.IntegerField(db_default=7)), []
+    job = importer(model, lambda item, run: seen.append(item), key="code")
+    launch(job, source=json_lines({"code": "a", "on": False, "n": 1}, {"code": "b"}))
+    assert seen[1] == {"code": "b", "on": True, "n": 7}
+
+
+def test_an_absent_key_whose_value_only_the_database_knows_is_a_reject(make_model, json_lines):
+    model = make_model(code=code())
+    job = file_job(ChunkStep("load", reader=FileReader(model, fields=["id", "code"]), writer=ModelWriter(model)))
+    assert rejects(launch(job, source=json_lines({"id": 5, "code": "a"}, {"code": "b"}), max_rejects=1)) == [2]
+
+
+def test_an_absent_key_that_a_processor_renames_leaves_the_field_alone(make_model, json_lines):
+    model = make_model(code=code(), name=models.CharField(max_length=9, blank=True))
+    model.objects.bulk_create(model(code=each, name="old") for each in "abc")
+    step = ChunkStep(
+        "load",
+        reader=FileReader(fields={"sku": models.CharField(), "title": models.CharField(blank=True)}),
+        processor=lambda item, run: {"code": item["sku"], "name": item["title"]},
+        writer=ModelWriter(model, key="code", update="name"),
+    )
+    launch(file_job(step), source=json_lines({"sku": "a"}, {"sku": "b", "title": "new"}, {"sku": "c", "title": ""}))
+    assert list(model.objects.order_by("code").values_list("name", flat=True)) == ["old", "new", ""]
+
+
+def test_a_column_for_a_time_stamp_is_asked_about(make_model, csv_file):
+    model = make_model(code=code(), created=models.DateField(auto_now_add=True))
+    job, source = importer(model), csv_file("a,2019-05-20", header="code,created")
+    with pytest.raises(UnreadableInput, match="not editable"):
+        launch(job, source=source)
+    launch(job, source=source, columns="created=created")
+    assert column(model, "created") == ["2019-05-20"]
+
+
+@pytest.mark.postgres_only
+@both_ways
+def test_a_trigger_that_changes_values_rejects_no_record(make_model, csv_file, save):
+    model = make_model(code=code(), value=models.CharField(max_length=9), origin=origin())
+    add_trigger(model, "BEFORE INSERT OR UPDATE", "NEW.value = upper(NEW.value)", "", condition="true")
+    job = importer(model, key="code", provenance="origin", save=save)
+    launch(job, source=csv_file("a,x", "b,y", header="code,value"))
+    result = launch(job, manifest_id="N", corrects="M", amend=True, source=csv_file("a,x", "b,z", header="code,value"))
+    assert (result.error, column(model)) == (None, ["X", "Z"])
+    assert write(model, [{"code": "a", "value": "x"}], key="code", update="value", save=save).steps[0].present == 1
+
+
+@pytest.mark.postgres_only
+@both_ways
+def test_a_rejected_record_does_not_move_the_sequence(make_model, save):
+    model = make_model(id=models.AutoField(primary_key=True), value=models.IntegerField())
+    sql(f"ALTER TABLE {model._meta.db_table} ADD CHECK (value > 0)")
+    result = write(model, [{"id": 1, "value": 1}, {"id": 2**31 - 1, "value": 0}], save=save, max_rejects=1)
+    assert (rejects(result), model.objects.create(value=1).pk) == ([2], 2)
+
+
+@pytest.mark.postgres_only
+def test_ids_that_others_draw_while_the_sequence_is_looked_at_are_not_handed_out_again(make_model):
+    model, drawn = make_model(value=models.IntegerField(default=0)), []
+
+    def draw_first(execute, statement, *arguments):
+        if "setval" in statement:
+            drawn.extend(sql(f"SELECT nextval('{model._meta.db_table}_id_seq') FROM generate_series(1, 5)"))
+        return execute(statement, *arguments)
+
+    with connection.execute_wrapper(draw_first):
+        write(model, [{"id": 2}])
+    assert model.objects.create().pk > max(drawn)[0]
+
+
+@pytest.mark.parametrize("through_a_function", [False, True])
+def test_values_in_the_wrong_column_are_not_stored_for_a_model_that_encrypts(make_model, csv_file, through_a_function):
+    model = make_model(number=models.IntegerField(), value=ScrambledField(), code=code())
+    fields = {"number": models.IntegerField(), "value": models.CharField(max_length=7), "code": models.CharField()}
+    writer = ModelWriter(model, key="code")
+    step = {"reader": FileReader(model), "writer": writer}
+    if through_a_function:
+        step = {"reader": FileReader(fields=fields), "writer": lambda items, run: writer(items, run)}
+    source = csv_file("1,x,a", "secret1,2,b", "3,y,secret2,c", "4,secret3,a", header="number,value,code")
+    result = launch(file_job(ChunkStep("load", **step)), source=source, max_rejects=3)
+    assert rejects(result, "reason")[0] == "column number: (hidden) is not a number"
+    assert "secret" not in all_that_batchadmin_stores()

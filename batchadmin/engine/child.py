@@ -35,7 +35,7 @@ def run_child(step: JobStep, run: Run, parent: ParentStep, launched: int | None,
     else:
         try:
             with logging_refusals("launch", _as_actor(run)):
-                is_fetched = steps.any_began_and_completed(parent.owner.lease_id)
+                is_fetched = steps.any_completed_under(parent.owner.lease_id)
                 request = Request.for_child(step, run, launched, is_fetched=is_fetched)
                 execution_id = admit(request, _as_actor(run), parent)
         except (JobExecutionAlreadyRunning, JobChanged) as refusal:  # a fallback would do its work a second time

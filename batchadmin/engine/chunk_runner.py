@@ -17,7 +17,14 @@ from batchadmin.engine.reading import open_chunks
 from batchadmin.engine.retrying import Tries
 from batchadmin.engine.step_runner import StepRunner
 from batchadmin.engine.verdicts import Verdicts
-from batchadmin.errors import JobNotRestartable, RecordConflict, RecordRejected, SkipLimitExceeded, is_no_records_fault
+from batchadmin.errors import (
+    JobChanged,
+    JobNotRestartable,
+    RecordConflict,
+    RecordRejected,
+    SkipLimitExceeded,
+    is_no_records_fault,
+)
 from batchadmin.items.chunk import Chunk
 from batchadmin.items.files.draft import Draft
 from batchadmin.items.files.writer import FileWriter
@@ -73,6 +80,9 @@ class ChunkRunner:
                 renamings = step_definitions.compare(recorded, facts, name)
                 job_changes.refuse_unless_accepted(renamings, self._run._accepted_changes)
             except JobNotRestartable as refusal:  # a fallback would take it for a failure of the work
+                if isinstance(refusal, JobChanged):
+                    with self._runner.owner.fenced():
+                        steps.save_unaccepted_changes(self._row.pk, refusal.changes)
                 raise Failed(refusal, final=True) from None
         definition = recorded | {name: fact.value for name, fact in facts.items()}
         if definition != recorded:

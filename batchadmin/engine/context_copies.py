@@ -1,7 +1,7 @@
 """Notices what a job's code changes in its contexts, so that a savepoint can put them back in place."""
 
 from collections.abc import Collection, Iterable
-from itertools import compress, count
+from itertools import compress, count, repeat
 from operator import is_not, ne, not_
 from typing import Any
 
@@ -19,7 +19,8 @@ class ContextCopies:
         self._containers: list[Any] = []
         self._copies: list[Any] = []
         self._known: set[int] = set()  # the containers' ids
-        self._parents: set[int] = set()  # the positions of those that have held other containers
+        self._values: list[Collection[Any]] = []  # live views of the containers
+        self._copied_values: list[Collection[Any]] = []
         self.add(contexts)
 
     def add(self, values: Iterable[Any]) -> None:
@@ -34,13 +35,17 @@ class ContextCopies:
                 elif isinstance(value, dict | list):
                     self._known.add(id(value))
                     self._containers.append(value)
+                    self._values.append(_values_of(value))
                     self._copies.append(None)
+                    self._copied_values.append(())
                     waiting.append(self._copy(len(self._copies) - 1))
 
     def refresh(self) -> dict[int, Container]:
         """Returns the earlier contents of those that have changed since the last call, by position."""
         changed = set(compress(count(), map(ne, self._containers, self._copies)))
-        changed.update(filter(self._holds_other_objects, self._parents - changed))
+        # An equal value in another's place is a change too: it may be a new list, or 1.50 in place of 1.5.
+        replaced_values = map(map, repeat(is_not), self._values, self._copied_values)
+        changed.update(compress(count(), map(any, replaced_values)))
         earlier = {position: self._copies[position] for position in changed}
         for position in changed:
             self.add(self._copy(position))
@@ -54,20 +59,15 @@ class ContextCopies:
                 container.extend(contents)
             else:
                 container.update(contents)
-            self._copies[position] = contents
+            self._copies[position], self._copied_values[position] = contents, _values_of(contents)
 
     def _copy(self, position: int) -> list[Any]:
         """Returns its values, if there are containers among them."""
         copy = self._copies[position] = self._containers[position].copy()
-        if not any(issubclass(kind, dict | list | tuple) for kind in set(map(type, _values(copy)))):
-            return []
-        self._parents.add(position)
-        return list(_values(copy))
-
-    def _holds_other_objects(self, position: int) -> bool:
-        """An equal container in another's place is a change too: putting the old one back would not reach it."""
-        return any(map(is_not, _values(self._containers[position]), _values(self._copies[position])))
+        values = self._copied_values[position] = _values_of(copy)
+        has_containers = any(issubclass(kind, dict | list | tuple) for kind in set(map(type, values)))
+        return list(values) if has_containers else []
 
 
-def _values(container: Container) -> Collection[Any]:
+def _values_of(container: Container) -> Collection[Any]:
     return container.values() if isinstance(container, dict) else container

@@ -65,6 +65,9 @@ class FlowRunner:
         refuse_if_steps_were_replaced(self._job, self._summary, history)
         changes = list(job_changes.new_steps_ahead(self._job, self._summary, history))
         job_changes.refuse_unless_accepted(changes, self._summary.accepted_changes or [])
+        if self._summary.step_names != self._job.step_names:  # the next restart is compared with what really ran
+            with self._owner.fenced():
+                instances.note_step_names(self._summary, self._job.step_names)
 
     def _run_flow(self, flow: Flow) -> str:
         target, code = flow.start, COMPLETED
@@ -112,7 +115,14 @@ class FlowRunner:
         self._captured.save()
         total = run.manifest.count if name in self._job.manifest_steps else None
         with self._owner.fenced():
-            row = steps.start(self._summary.last_execution_id, name, node.step.kind, resumed, total)
+            row = steps.start(
+                self._summary.last_execution_id,
+                name,
+                node.step.kind,
+                resumed,
+                total,
+                reruns=node.step.allow_start_if_complete,
+            )
         runner = StepRunner(run, row, self._owner, self._raise_if_stopping)
         signals.step_started.send_robust(self._job, run=run, position=row.checkpoint.position)
         try:

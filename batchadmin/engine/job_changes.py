@@ -4,20 +4,19 @@ A change that would lose or double records is refused. One that may be harmless 
 """
 
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
 from typing import Any
 
 from batchadmin import typed_json
 from batchadmin.definition.flow import Flow
 from batchadmin.definition.job import Job
-from batchadmin.definition.steps import ChunkStep, Decision
+from batchadmin.definition.steps import ChunkStep, Decision, Step
 from batchadmin.engine import step_definitions
 from batchadmin.engine.plan import Move, next_move
 from batchadmin.engine.run import Run
 from batchadmin.errors import JobChanged
 from batchadmin.items.files.layout import Layout
 from batchadmin.repository import intents, manifests
-from batchadmin.repository.models import InstanceSummary
+from batchadmin.repository.models import InstanceSummary, Status
 from batchadmin.repository.steps import StepHistory
 
 History = Mapping[str, StepHistory]
@@ -25,13 +24,15 @@ History = Mapping[str, StepHistory]
 
 def changes_to_accept(job: Job, summary: InstanceSummary, params: Mapping[str, Any], history: History) -> list[str]:
     """One sentence for each. It raises JobNotRestartable for a change that nobody may accept."""
+    if summary.status == Status.COMPLETED:
+        return []
     changes = [*new_steps_ahead(job, summary, history), *_changed_columns(job, summary, history)]
     for step in job.chunk_steps:
         past = history.get(step.name)
         if past and _will_resume(summary, past):
             for each in (past, *past.unfinished_partitions):
                 changes += _renamings(job, step, summary, params, each)
-    return list(dict.fromkeys(changes))
+    return [change for change in dict.fromkeys(changes) if change not in (summary.accepted_changes or [])]
 
 
 def refuse_unless_accepted(changes: Collection[str], accepted: Collection[str]) -> None:
@@ -40,21 +41,26 @@ def refuse_unless_accepted(changes: Collection[str], accepted: Collection[str]) 
 
 
 def new_steps_ahead(job: Job, summary: InstanceSummary, history: History) -> Iterator[str]:
-    """Steps that have been added or moved, so that they would run after work that they were meant to precede."""
+    """Steps that have been added, moved or made to rerun, and would now follow work that they are meant to precede."""
     earlier_order = summary.step_names
-    for name, worked in _first_runs_ahead_of_work(job.flow, history, []):
-        for later in worked:
-            was_ahead = name in earlier_order and later in earlier_order[earlier_order.index(name) :]
-            if not was_ahead:
-                yield (
-                    f"Step {name} of {job.name} now comes before step {later}, which has already committed work; "
-                    f"{name} would run now, and that work would not be done again."
-                )
-                break
+    for step, worked in _steps_ahead_of_work(job.flow, history, []):
+        name, past = step.name, history.get(step.name)
+        if past is None:
+            were_behind = earlier_order[earlier_order.index(name) :] if name in earlier_order else []
+            overtaken, change = [later for later in worked if later not in were_behind], "now comes"
+        elif step.allow_start_if_complete and not past.is_unfinished and past.last.checkpoint.reruns is False:
+            overtaken, change = worked, "now has allow_start_if_complete, and comes"
+        else:
+            continue
+        if overtaken:
+            yield (
+                f"Step {name} of {job.name} {change} before step {overtaken[0]}, which has already committed work; "
+                f"{name} would run now, and that work would not be done again."
+            )
 
 
-def _first_runs_ahead_of_work(flow: Flow, history: History, outside: list[str]) -> Iterator[tuple[str, list[str]]]:
-    """Each step that has never started, with the later steps that have work. `outside` come after the whole flow."""
+def _steps_ahead_of_work(flow: Flow, history: History, outside: list[str]) -> Iterator[tuple[Step, list[str]]]:
+    """Each step that may run, with the later steps that have work. `outside` come after the whole flow."""
     for node in flow.nodes:
         name = node.step.name
         if node.handles_failure or next_move(node, history.get(name)) is Move.SKIP:
@@ -67,9 +73,9 @@ def _first_runs_ahead_of_work(flow: Flow, history: History, outside: list[str]) 
             if not isinstance(step, Decision) and step.name in history and history[step.name].has_work
         ]
         for inner_flow in node.step.flows:
-            yield from _first_runs_ahead_of_work(inner_flow, history, worked + outside)
-        if not node.step.flows and name not in history:
-            yield name, worked + outside
+            yield from _steps_ahead_of_work(inner_flow, history, worked + outside)
+        if not node.step.flows or name in history:
+            yield node.step, worked + outside
 
 
 def _changed_columns(job: Job, summary: InstanceSummary, history: History) -> Iterator[str]:
@@ -105,8 +111,10 @@ def _renamings(
     if hasattr(past.last, "partition"):
         run.partition = typed_json.loads(past.last.partition.value)
     facts = step_definitions.of_writer(step, run)
+    found_by_step: list[str] = []
     if step_definitions.has_reader(recorded):
-        # A queryset function may need an earlier step to run first. The step itself checks again when it starts.
-        with suppress(Exception):
+        try:
             facts |= step_definitions.of_reader(step, run)
-    return step_definitions.compare(recorded, facts, f"Step {step.name} of {job.name}")
+        except Exception:  # a queryset function may need an earlier step to run first, so the step checks it too
+            found_by_step = past.last.checkpoint.unaccepted_changes or []
+    return step_definitions.compare(recorded, facts, f"Step {step.name} of {job.name}") + found_by_step

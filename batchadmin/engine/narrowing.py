@@ -8,7 +8,7 @@ from typing import Any
 from django.db import DEFAULT_DB_ALIAS, Error, connections
 
 from batchadmin.definition.steps import REJECT_RECORDS, ChunkStep
-from batchadmin.engine.hidden_text import without_hidden_text
+from batchadmin.engine.hidden_text import hiding_fields, without_hidden_text
 from batchadmin.engine.other_databases import refusing_writes_elsewhere
 from batchadmin.engine.run import Run
 from batchadmin.engine.undo import Savepoint, counting_cursors, savepoint
@@ -51,7 +51,9 @@ class ChunkWork:
     def run(self, chunk: Chunk, checks_foreign_keys: bool = False) -> Verdicts:
         """In a transaction. Once the limit is passed it stops early, since the chunk cannot commit."""
         step, run = self._step, self._run
-        verdicts = self.verdicts = Verdicts(without_hidden_text(chunk, step, run), self._room)
+        verdicts = self.verdicts = Verdicts(
+            without_hidden_text(chunk, step, run), self._room, lambda: bool(hiding_fields(step, run))
+        )
         with ExitStack() as stack:
             stack.enter_context(refusing_writes_elsewhere(step, self._is_model_writers))
             stack.enter_context(verdicts.given_to(run))

@@ -7,6 +7,7 @@ from typing import Any
 
 from batchadmin.definition.composites import Forward, JobStep
 from batchadmin.definition.manifests import FileManifest
+from batchadmin.definition.registry import get_job
 from batchadmin.engine import corrections, job_changes, pinning, plan, rehearsal, serial
 from batchadmin.engine.requests import Request, about, refusing_errors
 from batchadmin.engine.run import Run
@@ -15,11 +16,10 @@ from batchadmin.errors import (
     InvalidJobParameters,
     JobInstanceAlreadyComplete,
     JobNotRestartable,
-    Refusal,
     SourceMissing,
 )
 from batchadmin.items.writer_checks import blocks_launch
-from batchadmin.repository import instances, manifests, steps
+from batchadmin.repository import instances, manifests, parameters, steps
 from batchadmin.repository.models import InstanceSummary, Manifest, Status
 from batchadmin.repository.models.spring import FINISHED
 from batchadmin.repository.purging import INPUTS
@@ -67,18 +67,15 @@ def _prepare(request: Request, planning: bool) -> Prepared:
         plan.refuse_if_abandoned(summary)
         if INPUTS in summary.purged and not request.names_source:  # its path may hold another file by now
             plan.refuse_if_complete(summary)
-        history, changes = steps.history(summary.pk), []
-        if summary.status != Status.COMPLETED:  # before the input is verified, which may use a cursor
-            found = job_changes.changes_to_accept(job, summary, params, history)
-            changes = [change for change in found if change not in (summary.accepted_changes or [])]
+        history = steps.history(summary.pk)
+        changes = job_changes.changes_to_accept(job, summary, params, history)  # first, since verifying uses cursors
         try:
             manifest = pinning.verify(request, summary, params)
         except SourceMissing:
             if not request.names_source:  # a finished import's file is often archived
                 plan.refuse_if_complete(summary)
             raise
-        for child in _verify_children(request, summary, params, history):
-            changes += child.changes
+        changes += _verify_children(request, summary, params, history)
         plan.refuse_if_complete(summary)
         plan.refuse_if_stale(summary, request.after_attempt)
         plan.refuse_if_not_to_resume(summary, request.resume_limit)
@@ -132,14 +129,14 @@ def _prepare_new_children(
 
 def _verify_children(
     request: Request, summary: InstanceSummary, params: Mapping[str, Any], history: Mapping[str, StepHistory]
-) -> Iterator[Prepared]:
-    """Gives the restart of each child that is unfinished."""
-    may_fetch_again: list[type[Refusal]] = []
+) -> Iterator[str]:
+    """Gives the changes to their jobs that need acceptance."""
+    may_fetch_again = False
     nodes = list(request.job.flow.walk(handlers=False))
     for position, node in enumerate(nodes):
         step, past = node.step, history.get(node.step.name)
         if step.allow_start_if_complete and not isinstance(step, JobStep):
-            may_fetch_again = [SourceMissing]  # the child's own launch still verifies what this step brings
+            may_fetch_again = True  # the child's own launch still verifies what this step brings
         if not isinstance(step, JobStep) or past is None or past.child is None:
             continue
         run = Run.of(request.job, step.name, summary, params, past.last.context.decode())
@@ -149,8 +146,22 @@ def _verify_children(
         if instances.get(child).status == Status.COMPLETED:
             _verify_completed_child(request, step, run, child)
         elif past.last.status not in FINISHED:
-            with suppress(*may_fetch_again):
-                yield _prepare(_child_request(request, step, run, child), planning=False)
+            try:
+                yield from _prepare(_child_request(request, step, run, child), planning=False).changes
+            except SourceMissing:
+                if not may_fetch_again:
+                    raise
+                yield from _changes_of_family(child)
+
+
+def _changes_of_family(instance_id: int) -> Iterator[str]:
+    """For an instance whose launch cannot be checked any further, and its unfinished children."""
+    summary, history = instances.get(instance_id), steps.history(instance_id)
+    params = parameters.load_all(summary.last_execution_id)
+    yield from job_changes.changes_to_accept(get_job(summary.job_name), summary, params, history)
+    for past in history.values():
+        if past.child and past.is_unfinished:
+            yield from _changes_of_family(manifests.latest_correction(past.child))
 
 
 def _refuse_stale_work(summary: InstanceSummary, correction: int, later: list[StepHistory | None]) -> None:

@@ -42,6 +42,7 @@ class Run:
     _accepted_changes: Sequence[str] = field(default=(), repr=False)
     _amending: Amending | None = field(default=None, repr=False)
     _captured: CapturedLog | None = field(default=None, repr=False)
+    _written_models: set[type] = field(default_factory=set, repr=False)  # by a ModelWriter in the job's own code
     _met_rows: bool = field(default=False, repr=False)  # in the last chunk, so that the next will probably too
     _read_ahead: Callable[[], None] = field(default=lambda: None, repr=False)
     _rehearsal: bool = field(default=False, repr=False)

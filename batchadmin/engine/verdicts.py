@@ -1,12 +1,13 @@
 """What became of each record of one chunk. Every record gets exactly one verdict."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from batchadmin import plain_json
-from batchadmin.errors import BatchError
+from batchadmin.engine.hidden_text import without_quoted_values
+from batchadmin.errors import BadValue, BatchError
 from batchadmin.items.chunk import Chunk, snapshot
 from batchadmin.items.files.layout import MAX_RECORD_LENGTH
 from batchadmin.items.matching import Change
@@ -27,8 +28,8 @@ Rejection = tuple[Reject.Phase, Exception]
 
 
 class Verdicts:
-    def __init__(self, chunk: Chunk, rejects_left: float) -> None:
-        self._rejects_left = rejects_left
+    def __init__(self, chunk: Chunk, rejects_left: float, hides_values: Callable[[], bool] = lambda: False) -> None:
+        self._rejects_left, self._hides_values = rejects_left, hides_values
         self._chunk, self._keys = chunk, chunk.keys
         self._outcomes = dict.fromkeys(chunk.unreadable, ledger.REJECTED)  # the rest are written
         self._rejected: dict[int, Rejection] = {
@@ -158,8 +159,20 @@ class Verdicts:
             raise BatchError(f"{quoted(item)} is not one of the writer's items; pass the item itself, not a copy.")
         return candidates.pop(0) if len(candidates) > 1 else candidates[0]
 
+    def _hide_unreadable(self) -> None:
+        keys = list(self._keys or ())
+        for index, error in self._chunk.unreadable.items():
+            if isinstance(error, BadValue):
+                self._rejected[index] = Reject.Phase.READ, BadValue(without_quoted_values(str(error)))
+                if keys:
+                    keys[index] = ""
+        self._keys = keys or None
+
     def progress(self, position: int) -> Progress:
         """`position` is the number of records before this chunk."""
+
+        if self._chunk.unreadable and self._hides_values():
+            self._hide_unreadable()
 
         def place(index: int) -> dict[str, Any]:
             line = self._chunk.lines[index] if self._chunk.lines else None

@@ -13,6 +13,7 @@ from django.db import DatabaseError, models, router, transaction
 from batchadmin.errors import ConstraintViolation, RecordError, is_refused_row
 from batchadmin.items.batch import Batch, Outcomes, check_deferred, not_stored, violation_from
 from batchadmin.items.bulk_write import bulk_insert, bulk_update
+from batchadmin.items.columns import picked
 from batchadmin.items.custom_fields import column_value, shown
 from batchadmin.items.keys import stored_key_columns
 from batchadmin.items.matching import Change, Matcher, has_changed
@@ -56,6 +57,8 @@ class BulkLoad:
         must_look_first = expects_stored_keys or self._must_look_first()
         if must_look_first or self._attempt(self._insert_all):
             self._store_or_bisect(range(self._batch.length))
+        else:
+            self._move_sequence(range(self._batch.length))
 
     def preview(self) -> None:
         """Writes nothing, and so knows nothing of the table's other constraints."""
@@ -97,6 +100,7 @@ class BulkLoad:
         plan = self._plan(positions, lock=self._matcher.amending is not None)
         violation = self._attempt(lambda: self._carry_out(plan)) if plan.new or plan.amended else None
         if violation is None:
+            self._move_sequence(plan.new)
             self._report(plan)
         elif len(positions) > 1:
             middle = len(positions) // 2
@@ -137,9 +141,13 @@ class BulkLoad:
             raise not_stored()
 
     def _insert(self, columns: Columns, length: int) -> int:
-        if (id_field := self._model._meta.auto_field) and id_field.attname in columns:
-            move_sequence_past(self._model, max(columns[id_field.attname]))
         return bulk_insert(self._model, columns, length, self._alias, self._meanwhile, self._table)
+
+    def _move_sequence(self, inserted: Sequence[int]) -> None:
+        """Only now, because it cannot be rolled back, and a rejected record may have an absurd id."""
+        id_field = self._model._meta.auto_field
+        if inserted and id_field and id_field.attname in self._batch.columns:
+            move_sequence_past(self._model, max(picked(self._batch.columns[id_field.attname], inserted)))
 
     def _are_stored(self, positions: Sequence[int]) -> bool:
         if not self._matcher.key:
@@ -165,9 +173,8 @@ class BulkLoad:
             return
 
         after = matcher.history_of(keys, names)
-        compared = [name for name in names if name != matcher.provenance]
         for position, key in zip(changes, keys, strict=True):
-            if key not in after or not has_changed(before[key], after[key], compared):
+            if key not in after or (updated < len(changes) and not has_changed(before[key], after[key], names)):
                 raise not_stored()
             changes[position] = Change(before[key], after[key])
 
@@ -175,7 +182,10 @@ class BulkLoad:
         for position in plan.present:
             self._outcomes.present(position)
         for position, change in plan.amended.items():
-            self._outcomes.amended(position, change)
+            if has_changed(change.before, change.after, change.after):
+                self._outcomes.amended(position, change)
+            else:  # a trigger has made the stored values of it
+                self._outcomes.present(position)
         for position, error in plan.rejected.items():
             self._outcomes.rejected(position, error)
         if self._matcher.amending:

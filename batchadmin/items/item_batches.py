@@ -14,9 +14,8 @@ from batchadmin.items.columns import check_column, picked
 from batchadmin.items.model_fields import default_of, field_named
 from batchadmin.items.rules import rule_for
 
-Absent = Mapping[
-    int, Mapping[str, Any]
-]  # by position, the fields that a record left out, and what its item got instead
+# By position, the fields that a record left out, and what its item got instead.
+Absent = Mapping[int, Mapping[str, Any]]
 
 
 def is_checked(items: Sequence[Any], model: type[models.Model]) -> bool:
@@ -52,7 +51,7 @@ class ItemBatches:
         left_out: dict[int, list[str]] = {}
         for name, field in self._fields_named(list(given)).items():
             values = given[name]
-            rows_without = self._rows_without(field, values, positions, absent)
+            rows_without = self._rows_without(field, values, positions, absent, given.keys())
             if needs_checking:
                 values, bad = check_column(rule_for(field), _without_instances(field, values))
                 for row in bad.keys() - rows_without:
@@ -60,7 +59,8 @@ class ItemBatches:
             if rows_without:
                 values = list(values)
                 for row in rows_without:
-                    values[row] = default_of(field)
+                    if given[name][row] in (None, ""):  # otherwise it is the reader's default
+                        values[row] = default_of(field)
                     left_out.setdefault(positions[row], []).append(field.attname)
             columns[field.attname] = values
 
@@ -74,7 +74,12 @@ class ItemBatches:
         return positions, Batch(columns, len(positions), absent_by_row)
 
     def _rows_without(
-        self, field: models.Field, values: Sequence[Any], positions: Sequence[int], absent: Absent
+        self,
+        field: models.Field,
+        values: Sequence[Any],
+        positions: Sequence[int],
+        absent: Absent,
+        names: Collection[str],
     ) -> set[int]:
         """Those whose record left the field out, unless a processor has since given it a value."""
         if not absent or field in self._required:
@@ -82,7 +87,9 @@ class ItemBatches:
         rows = set()
         for row, position in enumerate(positions):
             stand_ins = absent.get(position, {})
-            if field.attname in stand_ins and stand_ins[field.attname] == values[row]:
+            # A field that the item no longer has may have been renamed to this one.
+            possible = [value for name, value in stand_ins.items() if name == field.attname or name not in names]
+            if any(type(value) is type(values[row]) and value == values[row] for value in possible):
                 rows.add(row)
         return rows
 

@@ -80,3 +80,11 @@ def default_of(field: models.Field) -> Any:
         return default
     converted = field.to_python(default)
     return converted.value if isinstance(converted, Enum) else converted
+
+
+def known_default(field: models.Field) -> Any:
+    """The default in Python or in the database. NOT_PROVIDED if it has none, or only the database can work it out."""
+    default: Any = default_of(field) if field.has_default() else field.db_default
+    if isinstance(default, models.Value):
+        return default.value
+    return models.NOT_PROVIDED if hasattr(default, "resolve_expression") else default

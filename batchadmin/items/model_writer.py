@@ -95,6 +95,7 @@ class ModelWriter:
     def __call__(self, items: Sequence[Any], run: "Run") -> None:
         if getattr(run.job.step_named(run.step), "writer", None) is not self:
             self._check_use_by_other_code(run)
+            run._written_models.add(self.model)
         verdicts = run._chunk()
         matcher = Matcher(self.model, self.key, self.provenance, run._amending_by(self))
         table = TableTraits.of(self.model)

@@ -1,7 +1,7 @@
 """Stores each record with the model's own `full_clean()` and `save()`."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
@@ -54,34 +54,32 @@ class SavingLoad:
         matcher = self._matcher
         if None in matcher.key_of(record):
             raise matcher.missing_key()
+        as_inserted = None
         stored = self._stored(record)
-        if stored and not matcher.differences(stored, record):
-            self._accept(position, record)
-            self._outcomes.present(position)
-            return
-
-        instance, refusal = self._model(**record), None
-        try:
-            if self._insert(instance, key_is_stored=stored is not None):
-                self._accept(position, {field.attname: getattr(instance, field.attname) for field in matcher.key})
+        if stored is None:
+            as_inserted, stored = self._insert_unless_stored(record)
+            if stored is None:
+                self._accept(position, as_inserted)
                 return
-        except RecordError as error:
-            refusal = error  # perhaps only because the row exists
-        as_saved = self._values_to_save(instance, list(record))
-        if not (stored := self._stored(as_saved)):
-            if refusal or not self._is_preview:
-                raise refusal or not_stored()
-            self._accept(position, as_saved)
-            return
 
-        differing = matcher.differences(stored, as_saved)
-        if differing and not matcher.may_amend(matcher.column_key_of(as_saved), stored, differing):
-            raise matcher.conflict(stored, as_saved, differing)
-        if differing:
-            self._outcomes.amended(position, self._amend(stored, record, as_saved, differing))
+        key = {name: (as_inserted or record)[name] for name in matcher.key_names}
+        names = self._fields_to_set(stored, record | key, as_inserted)
+        change = self._amend(stored, record | key, names) if names else None
+        if change:
+            self._outcomes.amended(position, change)
         else:
             self._outcomes.present(position)
-        self._accept(position, as_saved)
+        self._accept(position, key)
+
+    def _fields_to_set(self, stored: Row, record: Row, as_inserted: Row | None) -> list[str]:
+        """A field that the writer does not update is unchanged if inserting the record would give its stored value."""
+        matcher = self._matcher
+        differing = matcher.differences(stored, record)
+        updatable = matcher.amending.fields if matcher.amending else ()
+        if all(name in updatable for name in differing):
+            return differing
+        still_differing = matcher.differences(stored, as_inserted or self._try_inserting(record))
+        return [name for name in differing if name in updatable or name in still_differing]
 
     def _accept(self, position: int, record: Row) -> None:
         self._matcher.accepted.add(self._matcher.column_key_of(record))
@@ -94,21 +92,23 @@ class SavingLoad:
         key = matcher.key_of(record)
         return stored_rows(self._model, matcher.key_names, [key], record, lock=matcher.amending is not None).get(key)
 
-    def _values_to_save(self, instance: models.Model, names: list[str]) -> Row:
+    def _values_to_save(self, instance: models.Model, names: Iterable[str]) -> Row:
         values = {}
         for name in names:
             field = field_named(self._model, name)
-            values[name] = field.pre_save(instance, True) if overrides(field, "pre_save") else getattr(instance, name)
+            if overrides(field, "pre_save"):
+                values[name] = field.pre_save(instance, instance._state.adding)
+            else:
+                values[name] = getattr(instance, name)
         return values
 
-    def _insert(self, instance: models.Model, *, key_is_stored: bool) -> bool:
-        """False if the model's code ran only as far as the write, because the row exists or this is a preview."""
+    def _insert_unless_stored(self, record: Row) -> tuple[Row, Row | None]:
+        """Returns the record as the model would insert it, and any row that turns out to have that key."""
+        instance = self._model(**record)
 
         def write_if_new(write: Callable[[], Any]) -> Any:
             if self._is_preview or self._stored(self._values_to_save(instance, self._matcher.key_names)):
                 raise _NotWanted
-            if (id_field := self._model._meta.auto_field) and getattr(instance, id_field.attname) is not None:
-                move_sequence_past(self._model, getattr(instance, id_field.attname))
             try:
                 return write()
             except (TypeError, IndexError) as error:
@@ -122,38 +122,79 @@ class SavingLoad:
             for field in storable_fields(self._model)
             if field.has_default() and hasattr(getattr(instance, field.attname), "resolve_expression")
         }
+        gives_id = all(field.attname in record for field in self._model._meta.pk_fields)
         try:
             with self._all_or_nothing(instance):
-                if key_is_stored:
-                    instance.clean_fields(exclude=computed)
-                    instance.clean()
-                else:
-                    instance.full_clean(exclude=computed)
+                instance.full_clean(exclude=computed)
                 with _around_write(instance, write_if_new):
-                    instance.save(force_insert=True, using=self._alias)
+                    instance.save(force_insert=gives_id, using=self._alias)
                 if instance._state.adding or not self._rows().filter(pk=instance.pk).exists():
                     raise not_stored()
         except _NotWanted:
-            return False
-        return True
+            as_inserted = self._values_to_save(instance, record)
+            return as_inserted, self._stored(as_inserted)
+        except RecordError:
+            # It may be invalid only because its row exists, under a key that the model's code has yet to make.
+            as_inserted = self._try_inserting(record) if self._matcher.key else record
+            if stored := self._stored(as_inserted):
+                return as_inserted, stored
+            raise
+        if gives_id and self._model._meta.auto_field:
+            move_sequence_past(self._model, instance.pk)
+        return {name: getattr(instance, name) for name in record}, None
 
-    def _amend(self, stored: Row, record: Row, as_saved: Row, differing: list[str]) -> Change:
-        matcher, key = self._matcher, self._matcher.key_of(as_saved)
-        if self._is_preview:
-            return matcher.expected_change(stored, as_saved)
+    def _try_inserting(self, record: Row) -> Row:
+        """The values that the model's code makes of a record, without the checks that a stored row would fail."""
+
+        def stop(write: Callable[[], Any]) -> Any:
+            raise _NotWanted
+
+        instance = self._model(**record)
+        not_given = {field.name for field in storable_fields(self._model) if field.attname not in record}
+        with suppress(_NotWanted, RecordError), self._all_or_nothing(instance):
+            instance.clean_fields(exclude=not_given)
+            instance.clean()
+            with _around_write(instance, stop):
+                instance.save(using=self._alias)
+            raise _NotWanted
+        return self._values_to_save(instance, record)
+
+    def _amend(self, stored: Row, record: Row, names: list[str]) -> Change | None:
+        """Sets those fields of the stored row, and saves it. None if that would leave it as it is."""
+        matcher, key = self._matcher, self._matcher.key_of(record)
         instance = self._rows().get(**dict(zip(matcher.key_names, key, strict=True)))
         for name in record:
-            if name in differing or name == matcher.provenance:
+            if name in names or name == matcher.provenance:
                 setattr(instance, name, record[name])
+        as_saved: Row = {}
+
+        def write_if_allowed(write: Callable[[], Any]) -> Any:
+            as_saved.update(self._values_to_save(instance, record))
+            differing = [name for name in matcher.differences(stored, as_saved) if name in names]
+            if differing and not matcher.may_amend(matcher.column_key_of(record), stored, differing):
+                raise matcher.conflict(stored, as_saved, differing)
+            if not differing:
+                as_saved.clear()
+            if not differing or self._is_preview:
+                raise _NotWanted
+            return write()
+
         every_name = [field.attname for field in storable_fields(self._model)]
         before = matcher.history_of([key], every_name)[key]
-        with self._all_or_nothing(instance):
-            instance.full_clean()
-            instance.save(using=self._alias)
-            after = matcher.history_of([key], every_name).get(key)
-            if after is None or not has_changed(before, after, differing):
-                raise not_stored()
-        kept = [name for name in every_name if name in record or has_changed(before, after, [name])]
+        try:
+            with self._all_or_nothing(instance):
+                instance.full_clean()
+                with _around_write(instance, write_if_allowed):
+                    instance.save(using=self._alias)
+                after = matcher.history_of([key], every_name).get(key)
+                if after is None or not as_saved:
+                    raise not_stored()
+        except _NotWanted:
+            return matcher.expected_change(stored, as_saved) if as_saved else None
+        changed = [name for name in every_name if has_changed(before, after, [name])]
+        if not changed:  # a trigger has made the stored values of it
+            return None
+        kept = [name for name in every_name if name in record or name in changed]
         return Change({name: before[name] for name in kept}, {name: after[name] for name in kept})
 
     def _rows(self) -> models.QuerySet:

@@ -18,7 +18,7 @@ _DESCRIBE = """
 
 
 def move_sequence_past(model: type[models.Model], highest_id: int) -> None:
-    """Call it before the rows are inserted. The sequence never moves backwards."""
+    """Call it before the rows are committed. The sequence never moves backwards."""
     alias, id_field = router.db_for_write(model), model._meta.auto_field
     connection = connections[alias]
     if connection.vendor != "postgresql" or id_field is None:
@@ -33,14 +33,15 @@ def move_sequence_past(model: type[models.Model], highest_id: int) -> None:
         if may_read or may_draw:
             is_past = _next_id(cursor, name, may_read=may_read) > highest_id
         else:
-            is_past = model._base_manager.using(alias).filter(**{f"{id_field.attname}__gte": highest_id}).exists()
+            is_past = model._base_manager.using(alias).filter(**{f"{id_field.attname}__gt": highest_id}).exists()
         if not is_past and not may_set:
             raise BatchError(
                 f"A record has the id {highest_id}, and this database role cannot make sure that {name} will not "
                 f"hand it out again; run GRANT SELECT, UPDATE ON SEQUENCE {name} TO the role, then restart."
             )
         if not is_past:
-            cursor.execute("SELECT setval(%s, %s)", [name, highest_id])
+            # Others may have drawn ids since it was read.
+            cursor.execute("SELECT setval(%s, greatest(%s, nextval(%s)))", [name, highest_id, name])
         transaction.set_rollback(True, alias)  # this frees the lock now, and a sequence is never rolled back
 
 

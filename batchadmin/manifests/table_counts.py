@@ -15,7 +15,7 @@ from batchadmin import plain_json
 from batchadmin.definition.registry import all_jobs
 from batchadmin.errors import BatchError
 from batchadmin.items.custom_fields import can_be_looked_up, column_value
-from batchadmin.items.model_writer import ModelWriter
+from batchadmin.items.model_writer import WRITER_TABLE, ModelWriter
 from batchadmin.items.table_traits import TableTraits
 from batchadmin.repository import database, steps
 from batchadmin.repository.models import Amendment, Checkpoint, InstanceSummary, Manifest
@@ -96,9 +96,10 @@ def _count(manifest: Manifest, writer: ModelWriter) -> TableCount:
     stamped = {writer.provenance.attname: writer.stamp(manifest.manifest_id)}
     rows = writer.model._base_manager.using(writer.database).filter(**stamped)
     pasts = _steps_with_same_stamp(manifest, writer)
-    expected = sum(past.totals.written + past.totals.amended for past in pasts)
+    expected = sum(map(_rows_stamped_by, pasts))
     may_be_ours = sum(past.totals.present for past in pasts)  # as when a step ran a second time
-    began = min(past.first.create_time for past in pasts)
+    began = manifest.instance.executions.earliest("pk").create_time
+    began = min([began, *(past.first.create_time for past in pasts)])
 
     at_first = found = rows.count()
     if found < expected:
@@ -110,6 +111,12 @@ def _count(manifest: Manifest, writer: ModelWriter) -> TableCount:
     return TableCount(writer.model._meta.db_table, expected, found, is_gap, timezone.now())
 
 
+def _rows_stamped_by(past: StepHistory) -> int:
+    """A step that ran again finds the rows of its earlier run present."""
+    earlier = _rows_stamped_by(past.earlier_run) if past.earlier_run else 0
+    return past.totals.written + past.totals.amended + min(earlier, past.totals.present)
+
+
 def _steps_with_same_stamp(manifest: Manifest, writer: ModelWriter) -> list[StepHistory]:
     """Another step, or another job with a manifest of the same id, may write the same table."""
     namesakes = Manifest.objects.filter(job_name__in=list(_steps_writing(writer)), manifest_id=manifest.manifest_id)
@@ -119,8 +126,12 @@ def _steps_with_same_stamp(manifest: Manifest, writer: ModelWriter) -> list[Step
     ):
         if status in RUNNING or HISTORY in purged:
             raise NotCounted(f"instance {instance_id} has the same manifest id, and its counts are not known")
-        history = steps.history(instance_id)
-        pasts += [history[name] for name in _steps_writing(writer)[job_name] if name in history]
+        for name, past in steps.history(instance_id).items():
+            recorded = past.last.checkpoint.definition or {}
+            if writer.table_definition.items() <= recorded.items():
+                pasts.append(past)
+            elif WRITER_TABLE not in recorded and name in _steps_writing(writer)[job_name]:
+                pasts.append(past)  # its checkpoint does not say, so today's job does
     return pasts
 
 

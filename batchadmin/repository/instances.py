@@ -194,6 +194,10 @@ def mark_started(summary: InstanceSummary, release: str) -> None:
     _change(summary, status, start_time=timezone.now())
 
 
+def note_step_names(summary: InstanceSummary, names: Sequence[str]) -> None:
+    InstanceSummary.objects.filter(pk=summary.pk).update(step_names=names)
+
+
 def last_release(instance_id: int) -> str | None:
     """Of the last attempt that recorded one."""
     releases = ExecutionRelease.objects.filter(execution__job_instance=instance_id)

@@ -37,6 +37,7 @@ class StepHistory:
     totals: Counts  # of those
     child: int | None  # the instance that a JobStep has launched since then
     partitions: dict[str, "StepHistory"]  # their counts are in `totals` too
+    earlier_run: "StepHistory | None"  # how it stood before it last started from zero
 
     @property
     def first(self) -> StepExecution:
@@ -95,18 +96,17 @@ def histories(instance_ids: Iterable[int], with_contexts: bool = False) -> dict[
         earlier, carried = (before.rows, before.totals) if before and row.checkpoint.resumed else ((), Counts())
         starts = before.starts + 1 if before else 1
         partitions = before.partitions if before and earlier else {}
+        earlier_run = before.earlier_run if before and earlier else before
         steps[row.step_name] = StepHistory(
-            row, starts, [*earlier, row], carried + Counts.of(row), child_of(row), partitions
+            row, starts, [*earlier, row], carried + Counts.of(row), child_of(row), partitions, earlier_run
         )
     return found
 
 
-def any_began_and_completed(lease_id: int) -> bool:
-    """Whether a step has run from its beginning to its end in this attempt of a job or of its parents."""
+def any_completed_under(lease_id: int) -> bool:
+    """Whether a step has completed in this attempt of a job or of its parents."""
     executions = InstanceSummary.objects.filter(status__in=RUNNING, lease_id=lease_id).values("last_execution")
-    return StepExecution.objects.filter(
-        job_execution__in=executions, status=Status.COMPLETED, checkpoint__resumed=False
-    ).exists()
+    return StepExecution.objects.filter(job_execution__in=executions, status=Status.COMPLETED).exists()
 
 
 def child_of(step: StepExecution) -> int | None:
@@ -121,7 +121,9 @@ def get(step_id: int) -> StepExecution:
     return StepExecution.objects.select_related("checkpoint", "context", "partition").get(pk=step_id)
 
 
-def start(execution_id: int, name: str, kind: str, resumed: StepHistory | None, total: int | None) -> StepExecution:
+def start(
+    execution_id: int, name: str, kind: str, resumed: StepHistory | None, total: int | None, *, reruns: bool = False
+) -> StepExecution:
     """The inherited checkpoint is stored at once, so that a crash before the first chunk cannot lose it."""
     now, resumes = timezone.now(), resumed.last if resumed else None
     step = StepExecution.objects.create(
@@ -139,6 +141,7 @@ def start(execution_id: int, name: str, kind: str, resumed: StepHistory | None, 
         step=step,
         kind=kind,
         definition=resumes.checkpoint.definition if resumes else None,
+        reruns=reruns,
         resumed=resumes is not None,
         cursor=resumes.checkpoint.cursor if resumes else typed_json.dumps(None),
         position=resumes.checkpoint.position if resumes else 0,
@@ -216,6 +219,10 @@ def forget_missing(step_ids: Sequence[int]) -> None:
 
 def save_definition(step_id: int, definition: Mapping[str, str]) -> None:
     Checkpoint.objects.filter(pk=step_id).update(definition=definition)
+
+
+def save_unaccepted_changes(step_id: int, changes: Sequence[str]) -> None:
+    Checkpoint.objects.filter(pk=step_id).update(unaccepted_changes=changes)
 
 
 def save_output(step_id: int, exhausted: bool, output: dict[str, Any] | None) -> None:

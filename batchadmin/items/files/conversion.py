@@ -19,6 +19,7 @@ from batchadmin.items.files.layout import Layout, Records, RecordStream, is_empt
 from batchadmin.items.files.lookup import Lookup
 from batchadmin.items.files.plain_rows import PlainRows
 from batchadmin.items.keys import key_text, stored_key_texts
+from batchadmin.items.model_fields import known_default
 from batchadmin.items.values import DecimalRule, Spelling, ValueRule
 from batchadmin.items.verbatim import VerbatimRows
 from batchadmin.text import counted, printable, storable
@@ -111,13 +112,16 @@ class Conversion:
         for name, position in sorted(layout.positions.items(), key=itemgetter(1)):
             rule = self._rules[name]
             columns[name], bad = convert_column(rule, cells[position], self._spelling)
-            # A field that has a default needs no value from a record that leaves it out.
-            if excused := {row for row in bad if name in absent.get(indexes[row], ())}:
-                columns[name] = [None if row in excused else value for row, value in enumerate(columns[name])]
-                bad = {row: error for row, error in bad.items() if row not in excused}
             if rule.field in self._lookups:
                 columns[name], unknown = self._lookups[rule.field].resolve(columns[name])
                 bad = unknown | bad
+            left_out = [row for row, index in enumerate(indexes) if name in absent.get(index, ())] if absent else []
+            if left_out:
+                columns[name] = values = list(columns[name])
+                for row in left_out:
+                    if (default := known_default(rule.field)) is not models.NOT_PROVIDED:
+                        values[row] = default
+                        bad.pop(row, None)
             faults: dict[int, object] = {**bad}
             if isinstance(rule, DecimalRule) and CURRENCY_FIELD in layout.positions:
                 faults = {**contradictions(cells[position], cells[layout.positions[CURRENCY_FIELD]]), **bad}

@@ -17,7 +17,7 @@ from batchadmin.items.files.layout import Layout, OpenFile, RecordStream
 from batchadmin.items.files.lookup import Lookup
 from batchadmin.items.files.options import FILE_OPTIONS, parse_columns
 from batchadmin.items.files.survey import survey
-from batchadmin.items.model_fields import field_among, is_stamped, needs_a_value, storable_fields, unbound_fields
+from batchadmin.items.model_fields import field_among, needs_a_value, storable_fields, unbound_fields
 from batchadmin.items.rules import rule_for
 from batchadmin.items.values import ValueRule
 from batchadmin.text import quoted
@@ -59,9 +59,7 @@ class FileReader:
         ]
         # Fields that are not editable are read only if the launch names their column.
         self._read_on_request = [
-            field
-            for field in self._known
-            if not (chosen or field.editable or is_stamped(field) or field == self._record_number)
+            field for field in self._known if not (chosen or field.editable or field == self._record_number)
         ]
         self._filled_by_save: Sequence[models.Field] = ()
         self._key: Sequence[models.Field] = model._meta.pk_fields if model else [f for f in chosen if f.primary_key]

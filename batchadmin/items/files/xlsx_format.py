@@ -3,7 +3,7 @@
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime, time
 from decimal import Decimal
@@ -24,6 +24,9 @@ MAX_ROWS = 2**20
 _DIGITS = 15  # all that a spreadsheet keeps of a number
 _PADDED = re.compile("0+")
 _ESCAPE = re.compile("_x(00[01][0-9A-F])_")  # how a control character is stored
+_MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)["']""")
+_BLOCK_SIZE = 2**20
+_LONGEST_TAG = 200
 _CURRENCY = re.compile(r"\[\$([^-\]]+)|(?<!\[)([$£€¥₹])")
 
 
@@ -77,6 +80,10 @@ def locate(open_file: OpenFile, options: Mapping[str, Any], wanted: Mapping[str,
         raise UnreadableInput(f"{problem} the sheets {titles}; choose one with sheet=NAME.")
     title = (tables or list(heads))[0]
     header = find_header(heads[title], wanted)
+    optional = {position + 1 for name, position in header.positions.items() if not wanted[name].required}
+    if optional:  # an empty cell of any other field rejects its record
+        with open_file() as binary, _refusing_damage():
+            _refuse_merged_cells(_open(binary)[title], optional, header.last_line)
     return Layout(
         format=NAME,
         header=header.names[: named_width(header.names)],
@@ -84,6 +91,24 @@ def locate(open_file: OpenFile, options: Mapping[str, Any], wanted: Mapping[str,
         start={"line": header.last_line + 1},
         sheet=title,
     )
+
+
+def _refuse_merged_cells(sheet: Any, columns: Collection[int], header_line: int) -> None:
+    """Only the first row has the value. A date may be meant for each row, but an amount for all of them together."""
+    from openpyxl.utils import range_boundaries
+
+    with sheet._get_source() as source:  # when openpyxl streams a sheet, it does not report merged cells
+        carried = b""
+        while block := source.read(_BLOCK_SIZE):
+            for found in _MERGED.finditer(carried + block):
+                cells = found[1].decode()
+                left, top, right, bottom = range_boundaries(cells)
+                if left == right and left in columns and top != bottom and (top or 0) > header_line:
+                    raise UnreadableInput(
+                        f"The cells {cells} are merged, so only one of their rows has the value; "
+                        "unmerge them, and give each row its own."
+                    )
+            carried = block[-_LONGEST_TAG:]
 
 
 def _head(sheet: Any) -> list[Row]:

@@ -116,6 +116,8 @@ class Checkpoint(RepositoryModel):
     step = models.OneToOneField(StepExecution, models.PROTECT, primary_key=True, related_name="checkpoint")
     kind = models.TextField(help_text="Of the step, as it was defined then.")
     definition = models.JSONField(null=True, help_text="The tables and keys that its cursor and counts refer to.")
+    unaccepted_changes = models.JSONField(null=True, help_text="To the definition, which kept the step from resuming.")
+    reruns = models.BooleanField(null=True, help_text="Whether the step had allow_start_if_complete.")
     resumed = models.BooleanField(help_text="Whether this carries on from the step's previous attempt.")
     cursor = models.TextField()
     position = models.BigIntegerField(help_text="Records committed since the step last started from zero.")
