@@ -120,6 +120,19 @@ def test_the_owners_email_settings_overrule_the_environment_one_by_one(relay, mo
     assert inbox.encrypted == [False]
 
 
+def test_nothing_goes_in_the_clear_when_the_owner_sets_email_use_tls(relay, monitor):
+    inbox = relay()
+    code, errors = monitor("EMAIL_USE_TLS = True", HOST=RELAY, PORT=inbox.port)
+    assert (code, inbox.encrypted) == (1, [])
+    assert "STARTTLS" in errors
+
+
+def test_the_owners_email_use_ssl_replaces_starttls(relay, monitor, tls):
+    inbox = relay(ssl_context=tls)
+    assert monitor("EMAIL_USE_SSL = True", HOST=RELAY, PORT=inbox.port)[0] == 0
+    assert inbox.encrypted == [True]
+
+
 if django.VERSION >= (6, 1):
 
     def test_the_owners_mailers_are_used(relay, monitor):

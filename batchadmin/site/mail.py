@@ -28,6 +28,8 @@ def apply_mailer() -> None:
         return
     values = {_OLDER_NAMES[option]: value for option, value in mailer["OPTIONS"].items()}
     values["EMAIL_BACKEND"] = mailer["BACKEND"]
+    if settings.EMAIL_USE_TLS or settings.EMAIL_USE_SSL:  # the owner demands it, so no choice of ours may weaken it
+        del values["EMAIL_BACKEND"], values["EMAIL_USE_TLS"], values["EMAIL_USE_SSL"]
     for name, value in values.items():
         if not _is_set(name):
             setattr(settings, name, value)
@@ -55,6 +57,4 @@ class RelayBackend(EmailBackend):
 
     @property
     def connection_class(self) -> Any:
-        if self.username or self.use_ssl:
-            return super().connection_class
-        return _StartTlsIfOffered
+        return super().connection_class if self.username else _StartTlsIfOffered
