@@ -6,53 +6,55 @@ from contextvars import ContextVar
 from typing import Any
 
 from django.db import connections, router
-from django.db.migrations.recorder import MigrationRecorder
 from django.db.models import Model
 
-# While reads go to primaries: for a model, its database for reading and that for writing, whether they hold one table.
-_known_replicas: ContextVar[dict[tuple[type[Model], str, str], bool] | None] = ContextVar("replicas", default=None)
+from batchadmin.errors import InvalidJobDefinition
+
+# While reads go to primaries: whether a database has a model's table.
+_known_tables: ContextVar[dict[tuple[str, type[Model]], bool] | None] = ContextVar("tables", default=None)
 
 
 class _PrimaryRouter:
     """It comes before the project's routers, and has no opinion outside `reading_from_primaries`."""
 
     def db_for_read(self, model: type[Model], **hints: Any) -> str | None:
-        if _known_replicas.get() is None:
+        if _known_tables.get() is None:
             return None
-        _, chosen = _choice_for_reading(model, hints)
-        return primary_of(model, chosen, **hints) if chosen else None
+        chooser, chosen = _choice_for_reading(model, hints)
+        if chosen is None:
+            return None
+        written = _written_elsewhere(model, chosen, hints)
+        if written and not _names_for_writing(chooser, model, hints):
+            name = type(chooser).__name__
+            raise InvalidJobDefinition(
+                f"{name} reads {model._meta.label} from the database {chosen!r}, but {written!r} has its table too, "
+                f"so {chosen!r} may be a replica that lacks rows. Have {name}.db_for_write return {written!r} if it "
+                f"is a replica and {chosen!r} if it is not, or name the database with using()."
+            )
+        return written or chosen
 
 
 @contextmanager
 def reading_from_primaries() -> Iterator[None]:
     """For this thread. A queryset that names its database with `using()` asks no router, and so stays there."""
-    if _known_replicas.get() is not None:
+    if _known_tables.get() is not None:
         yield
         return
     routers: Any = router
     if routers.routers and not isinstance(routers.routers[0], _PrimaryRouter):
         routers.routers = [_PrimaryRouter(), *_project_routers()]
-    token = _known_replicas.set({})
+    token = _known_tables.set({})
     try:
         yield
     finally:
-        _known_replicas.reset(token)
+        _known_tables.reset(token)
 
 
-def primary_of(model: type[Model], alias: str, **hints: Any) -> str:
-    """The database in which the model is written, if `alias` is a replica of that. Otherwise `alias` itself."""
-    try:
-        written = router.db_for_write(model, **hints)
-    except Exception:  # a router's way to say that the model is read-only
-        return alias
-    if written == alias or written not in connections:
-        return alias
-    known = _known_replicas.get()
-    if known is None:
-        known = {}
-    if (model, alias, written) not in known:
-        known[model, alias, written] = _is_paired_by_router(model, written, hints) or _is_copy(alias, written)
-    return written if known[model, alias, written] else alias
+def primary_of(model: type[Model], alias: str) -> str:
+    """The database in which the model is written, if a router shows `alias` to be a replica. Otherwise `alias`."""
+    chooser, _ = _choice_for_reading(model, {})
+    written = _written_elsewhere(model, alias, {})
+    return written if written and _names_for_writing(chooser, model, {}) else alias
 
 
 def _project_routers() -> list[Any]:
@@ -67,25 +69,28 @@ def _choice_for_reading(model: type[Model], hints: dict[str, Any]) -> tuple[Any,
     return None, None
 
 
-def _is_paired_by_router(model: type[Model], written: str, hints: dict[str, Any]) -> bool:
-    """Whether one router names both databases, and the one for writing has the table.
-
-    A router that only names a database for reading may mean a replica, or a separate database that is read-only.
-    """
-    chooser, _ = _choice_for_reading(model, hints)
-    if not hasattr(chooser, "db_for_write") or chooser.db_for_write(model, **hints) != written:
-        return False
-    return model._meta.db_table in connections[written].introspection.table_names(include_views=True)
-
-
-def _is_copy(alias: str, original: str) -> bool:
-    """Databases that were migrated separately did not apply their first migration in the same microsecond."""
-    first = _first_migration(alias)
-    return first is not None and first == _first_migration(original)
-
-
-def _first_migration(alias: str) -> tuple[Any, ...] | None:
-    recorder = MigrationRecorder(connections[alias])
-    if not recorder.has_table():
+def _written_elsewhere(model: type[Model], alias: str, hints: dict[str, Any]) -> str | None:
+    """The database in which Django would write the model, if that is not `alias` and has the table."""
+    try:
+        written = router.db_for_write(model, **hints)
+    except Exception:  # a router's way to say that the model is read-only
         return None
-    return recorder.migration_qs.order_by("pk").values_list("app", "name", "applied").first()
+    return written if written != alias and written in connections and _has_table(written, model) else None
+
+
+def _names_for_writing(chooser: Any, model: type[Model], hints: dict[str, Any]) -> bool:
+    """A router that only names a database for reading may mean a replica, or a separate database that is read-only.
+
+    Django's default and a later router's catch-all say nothing about which.
+    """
+    return hasattr(chooser, "db_for_write") and bool(chooser.db_for_write(model, **hints))
+
+
+def _has_table(alias: str, model: type[Model]) -> bool:
+    known = _known_tables.get()
+    if known is None:
+        known = {}
+    if (alias, model) not in known:
+        tables = connections[alias].introspection.table_names(include_views=True)
+        known[alias, model] = model._meta.db_table in tables
+    return known[alias, model]

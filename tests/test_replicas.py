@@ -6,12 +6,12 @@ from contextlib import closing
 import pytest
 from django import forms
 from django.db import connection, connections
-from django.db.migrations.recorder import MigrationRecorder
 
 from batchadmin import ChunkStep, ExternalStep, QueryManifest, QuerySetReader, Split, TaskStep, launch
 from tests.host_database import query
+from tests.sandbox.models import Archived
 from tests.shop.models import Customer, Invoice
-from tests.support import counts, make_job, receipt
+from tests.support import counts, make_job, reader_of, receipt
 
 pytestmark = pytest.mark.django_db(transaction=True, databases="__all__")
 
@@ -28,13 +28,17 @@ class ReadsOnlyRouter:
     """It leaves writes to Django's default. That suits a replica, and a separate database that nobody writes."""
 
     def db_for_read(self, model, **hints):
-        return "other" if model._meta.app_label in ("shop", "jobs") else None
+        return "other" if model._meta.app_label in ("shop", "jobs") or model is Archived else None
 
 
 class RefusingRouter(ReadsOnlyRouter):
     def db_for_write(self, model, **hints):
         if model is Customer:
             raise RuntimeError("Customers are read-only.")
+
+
+class SeparateRouter(ReadsOnlyRouter):
+    db_for_write = ReadsOnlyRouter.db_for_read
 
 
 @pytest.fixture
@@ -62,14 +66,14 @@ def add_customers(numbers):
     Customer.objects.bulk_create(Customer(pk=number, email=f"c{number}") for number in numbers)
 
 
-@pytest.fixture(params=[ReplicaRouter, ReadsOnlyRouter])
-def lagging(request, copy_database, settings):
+@pytest.fixture
+def lagging(copy_database, settings):
     """The replica has five of ten customers, and no invoice."""
     add_customers(range(1, 6))
     copy_database()
     add_customers(range(6, 11))
     Invoice.objects.create(customer_id=1, month="2026-05-01", amount=7)
-    settings.DATABASE_ROUTERS = [request.param()]
+    settings.DATABASE_ROUTERS = [ReplicaRouter()]
     settings.BATCHADMIN_PARTITION_PROCESSES = 1
 
 
@@ -127,16 +131,44 @@ def test_a_database_that_the_author_names_is_read(lagging):
     assert (launch(make_job(step)).status, filled()) == ("COMPLETED", 5)
 
 
-@pytest.mark.parametrize("routers", [[ReadsOnlyRouter], [RefusingRouter], [ReadsOnlyRouter, ReplicaRouter]])
-def test_a_separate_read_only_database_is_read_although_the_default_one_has_an_empty_table(
-    copy_database, settings, routers
-):
+@pytest.mark.parametrize("routers", [[ReadsOnlyRouter], [ReadsOnlyRouter, ReplicaRouter]])
+@pytest.mark.parametrize(
+    "step",
+    [
+        ChunkStep("fill", reader=QuerySetReader(EVERYONE, ranges=True), writer=fill_range),
+        ChunkStep("fill", reader=reader_of([1]), writer=lambda _, run: fill_each(EVERYONE.all(), run), skip=Exception),
+        TaskStep("fill", lambda run: fill_each(EVERYONE.all(), run)),
+    ],
+    ids=["reader", "writer", "task"],
+)
+def test_a_database_that_may_be_a_replica_is_not_read_until_the_router_says(lagging, settings, routers, step):
+    settings.DATABASE_ROUTERS, job = [router() for router in routers], make_job(step)
+    refused = launch(job)
+    assert "ReadsOnlyRouter.db_for_write return 'default' if it is a replica" in refused.error.message
+    assert (refused.error.type, filled()) == ("InvalidJobDefinition", 0)
+    settings.DATABASE_ROUTERS = [ReplicaRouter()]
+    assert (launch(job).status, filled()) == ("COMPLETED", 10)
+
+
+def test_a_database_is_read_as_the_router_says_if_no_other_has_the_table(settings, request):
+    request.addfinalizer(Archived.objects.using("other").all().delete)  # only the default database is emptied for us
+    Archived.objects.create(number=7)
+    settings.DATABASE_ROUTERS, seen = [ReadsOnlyRouter()], []
+    result = launch(make_job(TaskStep("read", lambda run: seen.append(Archived.objects.get().number))))
+    assert (result.error, seen) == (None, [7])
+
+
+@pytest.mark.parametrize(
+    "router, rows",
+    [(RefusingRouter, EVERYONE), (SeparateRouter, EVERYONE), (ReadsOnlyRouter, EVERYONE.using("other"))],
+    ids=["writes are refused", "writes go there", "using"],
+)
+def test_a_separate_database_is_read_although_the_default_one_has_an_empty_table(copy_database, settings, router, rows):
     add_customers(range(1, 6))
     copy_database()
-    MigrationRecorder(connections["other"]).migration_qs.update(applied="2020-01-01T00:00Z")  # as if migrated apart
     Customer.objects.all().delete()
-    settings.DATABASE_ROUTERS = [router() for router in routers]
-    reader, recorded = QuerySetReader(EVERYONE, key=["email", "id"]), []
+    settings.DATABASE_ROUTERS = [router()]
+    reader, recorded = QuerySetReader(rows, key=["email", "id"]), []
     job = make_job(
         ChunkStep("read", reader=reader, writer=lambda customers, run: None),
         ExternalStep("call", reader=reader, call=lambda *_: None, record=lambda each, *_: recorded.append(each.pk)),
