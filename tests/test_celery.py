@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from django.db.models.functions import Now
+from kombu import Connection
 from redis import Redis
 
 from batchadmin.engine import operations, overview, queue
@@ -46,8 +47,8 @@ def worker(redis, child_environment, tmp_path):
     """Starts one with a single slot, in a process group of its own."""
     started = []
 
-    def start():
-        command = [sys.executable, ROOT / "manage.py", "batch", "worker", "--concurrency=1"]
+    def start(*options, script=ROOT / "manage.py"):
+        command = [sys.executable, script, "batch", *options, "worker", "--concurrency=1"]
         with (tmp_path / "workers.log").open("a") as log:
             started.append(subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True))
         return started[-1]
@@ -178,31 +179,57 @@ def test_the_projects_celery_variables_apply_to_its_tasks_and_not_to_the_run(hos
     assert (ends(queued["instance"]), queued_arguments(redis, 2, "mail")) == ("COMPLETED", PLACES)
 
 
+def test_a_run_starts_through_the_manage_py_that_started_the_worker(worker, manage, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    worker("--settings=tests.host.prepared_settings", script=ROOT / "tests/host/preparing_manage.py")
+    instance = manage("runjob", "count", "--queue", "--json")[1]["instance"]
+    assert (ends(instance), entries()) == ("COMPLETED", TEN)
+
+
+def make_overdue(redis, unacked):
+    """Ages the one message that a worker holds under this key."""
+    with Redis(unix_socket_path=redis.socket) as client:
+        (message,) = client.zrange(f"{unacked}_index", 0, -1)
+        client.zadd(f"{unacked}_index", {message: 1})  # taken in 1970
+        client.delete(f"{unacked}_mutex")  # or the next look for old messages is minutes away
+
+
+def test_a_message_that_the_projects_worker_holds_is_not_sent_again(redis, worker, manage):
+    with Connection(os.environ["BATCHADMIN_BROKER_URL"]) as project, project.SimpleQueue("celery") as tasks:
+        tasks.put("a task with a long countdown")
+        tasks.get()
+        make_overdue(redis, "unacked")
+        worker()  # it looks for old messages as it starts
+        instance = manage("runjob", "count", "--queue", "--json")[1]["instance"]
+        assert ends(instance) == "COMPLETED"
+        with pytest.raises(tasks.Empty):
+            tasks.get_nowait()
+
+
 def test_a_run_that_outlasts_the_visibility_timeout_is_not_run_twice(redis, worker, manage, gate):
     worker()
     gate.hold("read-5")
     instance = manage("runjob", "count", gate.parameter, "--queue", "--json")[1]["instance"]
     gate.wait_until_reached("read-5")
-    with Redis(unix_socket_path=redis.socket) as client:
-        (message,) = client.zrange("unacked_index", 0, -1)
-        client.zadd("unacked_index", {message: 1})  # taken in 1970
-        client.delete("unacked_mutex")  # or the next look for old messages is minutes away
+    make_overdue(redis, "batchadmin.unacked")
     worker()
     wait_for(lambda: "is not waiting for a worker" in (gate.folder.parent / "workers.log").read_text())
     gate.open()
     assert (ends(instance), entries(), JobExecution.objects.count()) == ("COMPLETED", TEN, 1)
 
 
-def test_ctrl_c_at_a_worker_lets_the_chunk_commit(worker, manage, gate):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_to_a_workers_group_lets_the_chunk_commit_and_resume_carries_on(worker, manage, gate, number):
     running = worker()
     gate.hold("write-5")
     instance = manage("runjob", "count", gate.parameter, "--queue", "--json")[1]["instance"]
     gate.wait_until_reached("write-5")
-    os.killpg(running.pid, signal.SIGINT)
+    os.killpg(running.pid, number)
     wait_for(lambda: "Warm shutdown" in (gate.folder.parent / "workers.log").read_text())
     gate.open()
     running.wait(30)
     assert (status(instance), entries()) == ("STOPPED", [1, 2, 3, 4, 5, 6])
+    assert (manage("batch", "resume")[0], entries()) == (0, TEN)
 
 
 def test_a_run_that_has_not_begun_at_a_shutdown_goes_to_the_next_worker(unsteady, worker, manage, gate):

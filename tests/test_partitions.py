@@ -1,4 +1,6 @@
 import signal
+import subprocess
+import sys
 
 import psutil
 import pytest
@@ -25,6 +27,7 @@ from batchadmin.repository import leases, partitions
 from batchadmin.testing import assert_restartable, fail_at, run_job
 from jobs.models import Receipt
 from jobs.samples import write_receipts
+from tests.conftest import ROOT
 from tests.sandbox.models import Entry, Sale, Shop
 from tests.shop.models import Customer
 from tests.support import (
@@ -309,3 +312,29 @@ def test_keys_are_watched_even_if_the_reader_has_no_model(csv_file, parts):
     step = ChunkStep("a", reader=reader, writer=ModelWriter(Sale, key="reference", update="amount"), partitions=parts)
     result = launch(file_job(step), source=csv_file("a,1", "a,2", header="reference,amount"), chunk_size=1)
     assert (result.status, Sale.objects.get().amount) == ("FAILED", 1)
+
+
+RUNS_ONE_COMMAND = """
+import sys
+from django.core.management import execute_from_command_line
+execute_from_command_line(["manage.py", "runjob", "shared_out", sys.argv[1]])
+"""
+
+
+@pytest.mark.parametrize("starter", ["a manage.py that prepares the settings", "a script that is no manage.py"])
+def test_helper_processes_start_however_the_run_did(child_environment, monkeypatch, gate, tmp_path, starter):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("BATCHADMIN_PARTITION_PROCESSES", "2")
+    if starter == "a script that is no manage.py":
+        (tmp_path / "nightly.py").write_text(RUNS_ONE_COMMAND)
+        command = [tmp_path / "nightly.py"]
+    else:
+        command = [ROOT / "tests/host/preparing_manage.py", "runjob", "--settings=tests.host.prepared_settings"]
+        command += ["shared_out"]
+    gate.hold("read-15"), gate.hold("read-25")
+    with subprocess.Popen([sys.executable, *command, gate.parameter]) as process:
+        try:
+            gate.wait_until_reached("read-15"), gate.wait_until_reached("read-25")  # which takes two processes
+        finally:
+            gate.open()
+    assert (process.returncode, entries()) == (0, THIRTY)

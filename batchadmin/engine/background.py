@@ -4,12 +4,14 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from django.conf import settings
+from django.core.management import ManagementUtility
 from django.db import connections
 
 from batchadmin import conf
@@ -19,6 +21,7 @@ from batchadmin.errors import BrokerUnavailable, WorkerLost
 from batchadmin.repository import instances, leases
 from batchadmin.text import storable
 
+_PLAIN_DJANGO = ("-m", "django")
 _STANDARD_ERROR = 2
 _QUOTED_LINES = 3
 _QUOTED_CHARACTERS = 1000
@@ -33,7 +36,7 @@ def start_worker(execution_id: int) -> None:
     try:
         log_path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with log_path.open("ab") as log:
-            process = spawn(str(execution_id), output=log)
+            process = spawn(_PLAIN_DJANGO, str(execution_id), output=log)
     except OSError as error:
         fail_if_waiting(execution_id, f"{error}.")
         return
@@ -87,20 +90,45 @@ def helping_with(whole_id: int, processes: int) -> Iterator[None]:
     with ExitStack() as stack:
         for _ in range(processes):
             with suppress(OSError):  # the step then takes more of them itself
-                process = stack.enter_context(spawn("--partitions-of", str(whole_id), output=_STANDARD_ERROR))
+                process = spawn(entry_point(), "--partitions-of", str(whole_id), output=_STANDARD_ERROR)
+                stack.enter_context(process)
                 stack.callback(process.kill)
         yield
 
 
+def entry_point() -> Sequence[str]:
+    """Python's arguments for the manage.py that started this process, since it may prepare the settings."""
+    main = sys.modules["__main__"]
+    if not _is_running_a_command_line():
+        return _PLAIN_DJANGO
+    if main.__spec__:
+        return ["-m", main.__spec__.name]
+    return [str(main.__file__)] if hasattr(main, "__file__") else _PLAIN_DJANGO
+
+
+def _is_running_a_command_line() -> bool:
+    """Whether the main script has handed its arguments to Django. Any other would do its own work a second time."""
+    innermost = sys._current_frames()[threading.main_thread().ident or 0]
+    return any(
+        frame.f_code is ManagementUtility.execute.__code__ and frame.f_locals["self"].argv == sys.argv
+        for frame, _ in traceback.walk_stack(innermost)
+    )
+
+
 def spawn(
-    *arguments: str, output: IO[bytes] | int | None, detached: bool = True, environment: Mapping[str, str] = os.environ
+    entry: Sequence[str],
+    *arguments: str,
+    output: IO[bytes] | int | None,
+    detached: bool = True,
+    environment: Mapping[str, str] = os.environ,
 ) -> subprocess.Popen[bytes]:
     """Starts `batchworker`. A detached one gets none of the signals that are sent to this process's group."""
     additions = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "PYTHONUNBUFFERED": "1"}
     if settings.SETTINGS_MODULE:
         additions["DJANGO_SETTINGS_MODULE"] = settings.SETTINGS_MODULE
+        arguments += (f"--settings={settings.SETTINGS_MODULE}",)  # a manage.py may overwrite the variable
     return subprocess.Popen(
-        [_python(), "-m", "django", "batchworker", *arguments],
+        [_python(), *entry, "batchworker", *arguments],
         env={**environment, **additions},
         stdin=subprocess.DEVNULL,
         stdout=output,

@@ -28,6 +28,13 @@ class SeparateApp(Celery):
             worker_prefetch_multiplier=1,
             broker_connection_retry_on_startup=True,
             broker_connection_max_retries=None,
+            # By default all apps on a Redis database share these, and each worker sends again whatever has been
+            # unacknowledged for longer than its own visibility timeout.
+            broker_transport_options={
+                "unacked_key": f"{name}.unacked",
+                "unacked_index_key": f"{name}.unacked_index",
+                "unacked_mutex_key": f"{name}.unacked_mutex",
+            },
         )
 
     def connection_for_read(self, url: str | None = None, **options: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -23,10 +23,28 @@ def stop_signals(interrupted: Interruption) -> Iterator[Interruption]:
         interrupted.is_unattended = number == signal.SIGTERM and (interrupted.is_unattended or not interrupted.is_set())
         interrupted.set()
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, handle) for number in numbers}
-    try:
+    numbers = [each for each in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(each) is not _raise_sigterm]
+    with _handling(numbers, handle):
         yield interrupted
+
+
+@contextmanager
+def ctrl_c_as_sigterm() -> Iterator[None]:
+    """For a process that a worker has started. Ctrl-C reaches it too, but is meant to end the worker, not the work."""
+    with _handling([signal.SIGINT], _raise_sigterm):
+        yield
+
+
+def _raise_sigterm(number: int, frame: Any) -> None:
+    signal.raise_signal(signal.SIGTERM)
+
+
+@contextmanager
+def _handling(numbers: Sequence[int], handle: Callable[[int, Any], None]) -> Iterator[None]:
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    previous = {number: signal.signal(number, handle) for number in numbers if is_main_thread}
+    try:
+        yield
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)

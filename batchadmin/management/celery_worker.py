@@ -26,10 +26,11 @@ class _Children:
         self.is_shutting_down = False
         self._running: set[subprocess.Popen[bytes]] = set()
         self._environment = dict(os.environ)  # before Celery adds to it
+        self._entry = background.entry_point()
 
     def run(self, *arguments: str) -> int:
         """Returns the exit code."""
-        process = background.spawn(*arguments, output=None, detached=False, environment=self._environment)
+        process = background.spawn(self._entry, *arguments, output=None, detached=False, environment=self._environment)
         self._running.add(process)
         if self.is_shutting_down:  # the shutdown began before it was listed
             process.terminate()

@@ -3,7 +3,7 @@ from argparse import ArgumentParser
 from contextlib import suppress
 from typing import Any
 
-from batchadmin.engine.interruption import Interruption, stop_signals
+from batchadmin.engine.interruption import Interruption, ctrl_c_as_sigterm, stop_signals
 from batchadmin.engine.partitions.worker import PartitionWorker
 from batchadmin.engine.worker import take_execution
 from batchadmin.errors import NoSuchJob
@@ -19,6 +19,7 @@ class Command(BatchCommand):
         parser.add_argument("id", type=int, help="An execution's.")
         parser.add_argument("--partitions-of", action="store_true", help="The id is a step execution's.")
 
+    @ctrl_c_as_sigterm()
     def act(self, options: dict[str, Any]) -> int:
         refuse_unless_unix()
         # A web server's threads often block every signal. This process inherits that, and would never see SIGTERM.
