@@ -1,6 +1,7 @@
 """Whether the error from an outside call proves that nothing happened.
 
-It does only if `skip` names a class that is too narrow to include a network failure, and no such failure led to it.
+It does only if `skip` names a class that is too narrow to include a network failure, and no such failure,
+server error or unreadable reply led to it.
 """
 
 import http.client
@@ -18,6 +19,7 @@ _NEVER_CONNECTED = (ConnectionRefusedError, socket.gaierror)
 _CUT_OFF = (TimeoutError, ConnectionError, EOFError, ssl.SSLError, http.client.HTTPException)
 # HTTP clients and payment libraries share no base class, but do name these errors alike.
 _NETWORK_FAILURE_NAME = re.compile("Timeout|TimedOut|(Connect|Connection|Network|Transport|Protocol)Error")
+_DECODING_FAILURE_NAME = re.compile("(Decode|Decoding|Parse|Parser|Expat|XMLSyntax)Error")
 _FIRST_SERVER_ERROR = 500
 
 
@@ -32,8 +34,11 @@ def reason_to_doubt(error: Exception, skip: Sequence[type[Exception]], *, is_rep
     for each in chain:
         if _is_cut_off(each):
             return f"the request may have arrived before the {type(each).__name__}"
-    if _http_status(error) >= _FIRST_SERVER_ERROR:
+    if any(_http_status(each) >= _FIRST_SERVER_ERROR for each in chain):
         return "a server can fail after it has acted"
+    for each in chain:
+        if _is_named_like(type(each), _DECODING_FAILURE_NAME):
+            return f"the reply that led to the {type(each).__name__} may have reported success"
     if is_repeat and (isinstance(error, OSError) or any(isinstance(each, _NEVER_CONNECTED) for each in chain)):
         return "it says nothing of the earlier try"
     return None
@@ -55,7 +60,11 @@ def _with_subclasses(kind: type[Exception]) -> Iterator[type[Exception]]:
 def _is_network_failure(kind: type[BaseException]) -> bool:
     if issubclass(kind, _NEVER_CONNECTED):
         return False
-    return issubclass(kind, _CUT_OFF) or any(_NETWORK_FAILURE_NAME.search(base.__name__) for base in kind.__mro__)
+    return issubclass(kind, _CUT_OFF) or _is_named_like(kind, _NETWORK_FAILURE_NAME)
+
+
+def _is_named_like(kind: type[BaseException], name: re.Pattern[str]) -> bool:
+    return any(name.search(base.__name__) for base in kind.__mro__)
 
 
 def _is_cut_off(error: BaseException) -> bool:
@@ -63,7 +72,7 @@ def _is_cut_off(error: BaseException) -> bool:
     return type(error) is OSError or _is_network_failure(type(error))
 
 
-def _http_status(error: Exception) -> int:
+def _http_status(error: BaseException) -> int:
     """0 if it has none where HTTP clients put it."""
     for holder in (error, getattr(error, "response", None)):
         for name in ("status_code", "status", "http_status"):
