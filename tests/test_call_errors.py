@@ -9,7 +9,7 @@ from urllib.request import urlopen
 import pytest
 import requests
 
-from batchadmin import ExternalStep, launch
+from batchadmin import ExternalStep, Retry, launch
 from batchadmin.models import Intent, Reject
 from tests.support import make_job, reader_of
 
@@ -19,6 +19,7 @@ SILENCE = None
 HANG_UP = b""
 HALF_A_REPLY = b"HTTP/1.1 200 OK\r\nContent-Length: 100\r\n\r\n{"
 NOT_JSON = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
+NOT_GZIP = b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nContent-Length: 2\r\n\r\nok"
 GATEWAY_TIMEOUT = b"HTTP/1.1 504 Gateway Timeout\r\nContent-Length: 0\r\n\r\n"
 DECLINED = b"HTTP/1.1 402 Payment Required\r\nContent-Length: 0\r\n\r\n"
 
@@ -106,6 +107,9 @@ def charge(client, reply, skip):
         (raising(Declined), SILENCE, Declined, "may have arrived before the ReadTimeout"),
         (raising(Declined), HANG_UP, Declined, "may have arrived before the ConnectionError"),
         (raising(Declined), HALF_A_REPLY, Declined, "may have arrived before the ProtocolError"),
+        (raising(Declined), GATEWAY_TIMEOUT, Declined, "a server can fail after it has acted"),
+        (raising(Declined), NOT_JSON, Declined, "led to the JSONDecodeError may have reported success"),
+        (raising(Declined), NOT_GZIP, Declined, "led to the ContentDecodingError may have reported success"),
     ],
 )
 def test_an_error_that_proves_nothing_leaves_the_outcome_unknown(client, reply, skip, because):
@@ -128,3 +132,17 @@ def test_an_error_that_proves_nothing_leaves_the_outcome_unknown(client, reply, 
 def test_a_refusal_that_a_narrow_class_names_is_a_reject(client, skip):
     result = charge(client, DECLINED, skip)
     assert (result.status, Intent.objects.get().state, Reject.objects.count()) == ("COMPLETED", "not done", 1)
+
+
+@pytest.mark.parametrize("retry, calls", [(None, 1), (Retry(Declined, tries=2, delay=0), 2)])
+def test_a_repeatable_step_says_why_skip_did_not_apply(retry, calls):
+    made = []
+
+    def call(*arguments):
+        made.append(arguments)
+        raise Declined("No funds.")
+
+    step = ExternalStep("a", reader=reader_of("a"), key=str, call=call, skip=PaymentError, repeatable=True, retry=retry)
+    result = launch(make_job(step), max_rejects=1)
+    assert "Declined: No funds. `skip` does not apply, because PaymentError is too broad" in result.error.message
+    assert (len(made), Reject.objects.count()) == (calls, 0)

@@ -9,15 +9,16 @@ import psycopg
 import pytest
 from django import forms
 from django.db import connection
+from django.db.models.expressions import RawSQL
 
 from batchadmin import ChunkStep, ExternalStep, QuerySetReader, Split, TaskStep, launch
 from batchadmin.engine import operations
-from batchadmin.models import Intent, Lease
+from batchadmin.models import Intent, Lease, Reject
 from batchadmin.testing.running import before_each_commit
 from tests import host_database
 from tests.host_database import query
-from tests.sandbox.models import Entry
-from tests.support import TEN, TESTER, entries, make_job, reader_of, wait_for, write_entries
+from tests.shop.models import Customer
+from tests.support import TEN, TESTER, entries, make_job, reader_of, started, wait_for, write_entries
 
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.postgres_only]
 
@@ -72,19 +73,64 @@ def test_the_projects_lock_timeout_holds_again_after_the_steps_own(host):
     assert seen == ["2s", "7s"]
 
 
-@pytest.mark.parametrize("options", [{}, {"pool": True}])
-def test_a_run_outlives_idle_session_timeout(host, options):
+@pytest.fixture(params=[{}, {"pool": True}], ids=["no pool", "pool"])
+def idle_sessions_end(request, host):
     host.set_on_server("idle_session_timeout", "500ms")
-    host.set_options(**options)
-    Entry.objects.create(number=1)
+    host.set_options(**request.param)
+
+
+def launch_for_tenant(job, **parameters):
+    query("SET app.tenant = 'GB'")  # as a project does for row-level security
+    return launch(job, **parameters)
+
+
+@pytest.mark.parametrize("is_refused", [False, True], ids=["made", "refused"])
+def test_a_call_that_outlasts_idle_session_timeout_is_kept_and_fails_the_step(idle_sessions_end, is_refused):
+    Customer.objects.bulk_create(Customer(pk=number, country="GB") for number in (1, 2))
+    called, recorded = [], []
+
+    def call(customer, key, run):
+        called.append(customer.pk)
+        idle_until_closed()
+        if is_refused:
+            raise LookupError("No such card.")
+        return customer.pk
+
+    def record(customer, result, run):
+        recorded.append((result, query("SELECT current_setting('app.tenant', true)")))
+
+    reader = QuerySetReader(Customer.objects.filter(country=RawSQL("current_setting('app.tenant', true)", [])))
+    job = make_job(ExternalStep("call", reader=reader, call=call, record=record, skip=LookupError))
+    for calls_so_far in ([1], [1, 2]):
+        assert "idle_session_timeout" in launch_for_tenant(job, max_rejects=2).error.message
+        assert (called, Intent.objects.filter(state="pending").count()) == (calls_so_far, 0)
+    assert (launch_for_tenant(job, max_rejects=2).status, called) == ("COMPLETED", [1, 2])
+    assert (recorded, Reject.objects.count()) == (([], 2) if is_refused else ([(1, "GB"), (2, "GB")], 0))
+
+
+@pytest.mark.parametrize("seconds", [0, 0.01])
+def test_a_throttle_that_outlasts_idle_session_timeout_fails_the_step(idle_sessions_end, seconds):
+    waits = [seconds]
+
+    def throttle(run):
+        if waits:
+            idle_until_closed()
+        return waits.pop() if waits else 0
+
+    job = make_job(ChunkStep("wait", reader=reader_of(TEN), writer=write_entries, throttle=throttle))
+    assert "idle_session_timeout" in launch(job).error.message
+    assert (launch(job).status, entries()) == ("COMPLETED", TEN)
+
+
+def test_a_split_that_outlasts_idle_session_timeout_fails_and_its_branches_stay_done(idle_sessions_end):
     main = []
     job = make_job(
-        ExternalStep("call", reader=reader_of("a"), key=str, call=idle_until_closed),
-        ChunkStep("wait", reader=QuerySetReader(Entry.objects.all()), writer=print, throttle=idle_until_closed),
         TaskStep("note", lambda run: main.append(connection.connection.info.backend_pid)),
         Split("both", [TaskStep("a", lambda run: wait_until_closed(main[0])), TaskStep("b", lambda run: None)]),
     )
-    assert (launch(job).error, Intent.objects.get().state) == (None, "recorded")
+    assert "idle_session_timeout" in launch(job).error.message
+    restarted = launch(job)
+    assert (restarted.status, started(restarted)) == ("COMPLETED", ["both"])
 
 
 def lease_expiry():

@@ -305,7 +305,8 @@ def test_a_repeatable_call_that_may_have_happened_never_becomes_a_reject_nor_is_
 
     step = ExternalStep("a", reader=reader_of("a"), key=str, call=call, repeatable=True, skip=ConnectionRefusedError)
     job = make_job(step)
-    assert [launch(job, max_rejects=1).error.type for _ in "12"] == ["TimeoutError", "ConnectionRefusedError"]
+    assert launch(job, max_rejects=1).error.type == "TimeoutError"
+    assert "it says nothing of the earlier try" in launch(job, max_rejects=1).error.message
     del registry._jobs[job.name]
     result = launch(replace(job, steps=[replace(step, repeatable=False)]))
     assert (result.error.type, intents.unknown().count()) == ("OutcomeUnknown", 1)

@@ -99,6 +99,19 @@ def test_an_update_is_not_lost():
     assert ("could not serialize" in result.error.message, customer.fee) == (True, 50)
 
 
+@pytest.mark.parametrize("synchronous_commit", ["on", "off"])
+def test_a_task_that_begins_with_a_lock_sees_what_was_committed_before_it(host, synchronous_commit):
+    host.set_on_server("synchronous_commit", synchronous_commit)
+    seen = []
+
+    def count(run):
+        elsewhere(Customer.objects.create)
+        query("LOCK TABLE shop_customer IN SHARE MODE")
+        seen.append(Customer.objects.count())
+
+    assert (launch(make_job(TaskStep("count", count))).error, seen) == (None, [1])
+
+
 def test_a_stop_during_a_chunk_lets_it_commit(quick_heartbeat):
     def write(numbers, run):
         write_entries(numbers, run)
@@ -122,6 +135,18 @@ def test_branches_whose_transactions_overlap_keep_each_others_context():
     expected = {"a": 55, "b": 55, "c": 55}
     assert (result.error, seen, entries()) == (None, [expected], sorted(TEN * 3))
     assert (JobExecutionContext.objects.get().decode(), JobContextVersion.objects.count()) == (expected, 0)
+
+
+def test_branches_record_their_outside_calls_side_by_side():
+    barrier = threading.Barrier(3)
+
+    def record(number, result, run):
+        write_entries([number], run)
+        barrier.wait(10)
+
+    calls = {"reader": reader_of(TEN), "key": str, "call": lambda *_: None, "record": record, "retry": None}
+    result = launch(make_job(Split("all", [ExternalStep(name, **calls) for name in "abc"])))
+    assert (result.error, entries()) == (None, sorted(TEN * 3))
 
 
 def test_overlapping_branches_cannot_overwrite_one_key():

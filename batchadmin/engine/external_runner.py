@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any
 from uuid import UUID
 
+from django.db import Error
 from django.db.models import Model
 
 from batchadmin import typed_json
@@ -39,6 +40,7 @@ class ExternalRunner(ChunkRunner):
         super().__init__(step, runner, tries)
         self._external = step
         self._in_this_chunk: set[str] = set()
+        self._error_after_reject: Error | None = None
         self._lineage = instances.lineage(self._run.instance_id)
         # Of the instance that the corrections go back to, so that they all share its keys.
         self._scope = [self._run.job.name, instances.get(self._lineage[-1]).instance.job_key, step.name]
@@ -75,6 +77,8 @@ class ExternalRunner(ChunkRunner):
                 self._outcome(item, keys[index], self._position + index + 1, text_of(index, _LONGEST_TEXT, chunk.text))
             )
         super()._commit(replace(chunk, items=outcomes, keys=keys, hold=None, check=None))
+        if self._error_after_reject:
+            raise self._error_after_reject
 
     def _before_commit(self, chunk: Chunk) -> None:
         """No stop comes between a call and its record."""
@@ -101,7 +105,7 @@ class ExternalRunner(ChunkRunner):
         result = typed_json.loads(intent.result)
 
         def commit(run: Run) -> None:
-            if not intents.mark_recorded(token):
+            if not intents.mark_recorded(intent):
                 run.already_present(commit)
             elif self._external.record:
                 with sent.keeping_edits(item):
@@ -137,16 +141,29 @@ class ExternalRunner(ChunkRunner):
         except Exception as error:
             is_named = isinstance(error, step.skip)
             doubt = reason_to_doubt(error, step.skip, is_repeat=was_begun) if is_named else None
-            if is_named and not doubt and not self._tries.would_retry(error):
+            will_retry = self._tries.would_retry(error)
+            if is_named and not doubt and not will_retry:
                 refusal = error
-            elif step.repeatable:
-                raise
+            elif not step.repeatable:
+                raise OutcomeUnknown(f"{plan.outcome_unknown(intent)} {_cause(error, doubt)}") from error
+            elif doubt and not will_retry:
+                raise BatchError(f"A restart will repeat the {intent}. {_cause(error, doubt)}") from error
             else:
-                cause = f" It raised {type(error).__name__}: {text_of(error, _LONGEST_TEXT)}"
-                if doubt:
-                    cause = f"{cause.rstrip('.')}. `skip` does not apply, because {doubt}."
-                raise OutcomeUnknown(f"{plan.outcome_unknown(intent)}{cause}") from error
+                raise
         state = Intent.State.NOT_DONE if refusal else Intent.State.DONE
+        try:
+            self._store_outcome(intent, state)
+        except Error as error:
+            # The connection may have been closed during the call. A new one lacks its role and variables, so it
+            # serves only to keep what is known, and the step then fails.
+            database.drop_broken_connection()
+            self._store_outcome(intent, state)
+            if not refusal:
+                raise
+            self._error_after_reject = error  # without the reject, each restart would make this call again
+        return refusal
+
+    def _store_outcome(self, intent: Intent, state: Intent.State) -> None:
         try:
             with self._runner.owner.transaction():
                 self._runner.record(None, last=False)
@@ -154,7 +171,11 @@ class ExternalRunner(ChunkRunner):
         except OwnershipLost:
             intents.resolve(intent.idempotency_key, state, intent.result)  # true, whoever owns the run by now
             raise
-        return refusal
+
+
+def _cause(error: Exception, doubt: str | None) -> str:
+    cause = f"It raised {type(error).__name__}: {text_of(error, _LONGEST_TEXT)}"
+    return f"{cause.rstrip('.')}. `skip` does not apply, because {doubt}." if doubt else cause
 
 
 def _digest(values: str) -> str:

@@ -15,7 +15,7 @@ from batchadmin.engine.other_databases import refusing_writes_elsewhere
 from batchadmin.engine.ownership import Ownership
 from batchadmin.engine.run import Run
 from batchadmin.errors import BatchError
-from batchadmin.repository import database, instances, partitions, steps
+from batchadmin.repository import database, instances, limits, partitions, steps
 from batchadmin.repository.models import StepExecution
 
 _BETWEEN_STOP_CHECKS = 0.2
@@ -69,8 +69,10 @@ class StepRunner:
         while True:
             try:
                 self.raise_if_stopping()
-            except Error:  # the database may be what we are waiting for
-                database.drop_broken_connection()
+            except Error as error:
+                if limits.was_idle_too_long(error):  # a new connection would lack this one's role and variables
+                    raise
+                database.drop_broken_connection()  # the database may be what we are waiting for
             if (left := deadline - time.monotonic()) <= 0:
                 return
             time.sleep(min(left, _BETWEEN_STOP_CHECKS))

@@ -1,9 +1,7 @@
 """How a run uses the project's connections, and the ones that it opens beside them."""
 
-import selectors
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from contextlib import contextmanager
 
 from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -14,43 +12,9 @@ from batchadmin.routing import reading_from_primaries
 
 @contextmanager
 def for_a_run() -> Iterator[None]:
-    """In this thread, reads go to primaries, and a connection that the server closed while it was idle is replaced."""
-    with reading_from_primaries(), ExitStack() as stack:
-        for each in connections.all():
-            if each.vendor == "postgresql":
-                stack.enter_context(_reconnecting(each))
+    """In this thread, reads go to primaries."""
+    with reading_from_primaries():
         yield
-
-
-@contextmanager
-def _reconnecting(postgres: Any) -> Iterator[None]:
-    """A connection can be idle for longer than idle_session_timeout during an outside call, a throttle or a Split.
-
-    Django calls this method before each query and transaction. By itself it checks only once for each request.
-    """
-    check_as_usual = postgres.close_if_health_check_failed
-
-    def check() -> None:
-        if _was_closed_while_idle(postgres):
-            postgres.close()
-        check_as_usual()
-
-    postgres.close_if_health_check_failed = check
-    try:
-        yield
-    finally:
-        postgres.close_if_health_check_failed = check_as_usual
-
-
-def _was_closed_while_idle(postgres: Any) -> bool:
-    """A server that closes a connection says so first. So while it has sent nothing, there is no need to ask."""
-    raw = postgres.connection
-    if raw is None or raw.closed or postgres.in_atomic_block or not raw.autocommit:
-        return False
-    with selectors.DefaultSelector() as selector:
-        selector.register(raw.fileno(), selectors.EVENT_READ)
-        has_sent_something = bool(selector.select(timeout=0))
-    return has_sent_something and not postgres.is_usable()
 
 
 def _outside_the_pool(usual: BaseDatabaseWrapper) -> BaseDatabaseWrapper:

@@ -16,9 +16,6 @@ _LONGEST_PAUSE = 0.12
 _SQLITE_FULL_SYNC = 2
 _SQLITE_STEPS_BETWEEN_LOOKS = 1000
 _READ_COMMITTED = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED"
-_COMMIT_SYNCHRONOUSLY = (
-    "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
-)
 
 _turn = threading.RLock()
 _next_turn = 0.0
@@ -84,12 +81,14 @@ def durable(alias: str, *, keeps_isolation: bool = False, settings: Mapping[str,
             stack.enter_context(_syncing_fully(target))
         stack.enter_context(transaction.atomic(alias))
         if is_outermost and target.vendor == "postgresql":
-            statements = [] if keeps_isolation else [_READ_COMMITTED]
+            # SHOW and SET take no snapshot, as a SELECT would. That is left to the job's own first statement.
+            statements = ["SHOW synchronous_commit", *([] if keeps_isolation else [_READ_COMMITTED])]
             for name, value in (settings or {}).items():
                 statements.append(target.ops.compose_sql(f"SET LOCAL {name} = %s", [value]))
-            statements.append(_COMMIT_SYNCHRONOUSLY)
             with target.cursor() as cursor:
                 cursor.execute("; ".join(statements))  # one round trip
+                if cursor.fetchone()[0] == "off":
+                    cursor.execute("SET LOCAL synchronous_commit = on")
         yield
 
 
@@ -199,6 +198,8 @@ def drop_broken_connection() -> None:
     """After an error, so that the next query connects again."""
     if connection.connection and not connection.in_atomic_block and not connection.is_usable():
         connection.close()
+        if pool := getattr(connection, "pool", None):
+            pool.check()  # whatever closed this one may have closed those that wait in the pool
 
 
 @contextmanager
@@ -298,6 +299,26 @@ def update(model: type[Model], where: Mapping[str, Any], add: Mapping[str, int],
     with connection.cursor() as cursor:
         statement = f"UPDATE {model._meta.db_table} SET {', '.join(changes)} WHERE {' AND '.join(conditions)}"
         cursor.execute(statement, [*given, *add.values(), *sought])
+        return bool(cursor.rowcount)
+
+
+def update_without_search(row: Model, unique: str, where: Mapping[str, Any], **values: Any) -> bool:
+    """Updates the stored row that has this one's `unique` field. False if it does not match `where`.
+
+    SERIALIZABLE takes a search of an index for a read of a whole page, and so cancels transactions that update
+    neighbouring rows. An INSERT finds the row that it conflicts with by no such search.
+    """
+    model, table = type(row), row._meta.db_table
+    fields = [field for field in row._meta.concrete_fields if not field.primary_key]
+    stored = [field.get_db_prep_save(getattr(row, field.attname), connection) for field in fields]
+    (changes, given), (conditions, sought) = _equations(model, values), _equations(model, where)
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"INSERT INTO {table} ({', '.join(connection.ops.quote_name(str(field.column)) for field in fields)})"
+            f" VALUES ({', '.join(['%s'] * len(fields))}) ON CONFLICT ({unique})"
+            f" DO UPDATE SET {', '.join(changes)} WHERE {' AND '.join(f'{table}.{each}' for each in conditions)}",
+            [*stored, *given, *sought],
+        )
         return bool(cursor.rowcount)
 
 

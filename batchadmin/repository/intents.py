@@ -25,9 +25,12 @@ def resolve(idempotency_key: str, state: Intent.State, result: str = "null") -> 
     return bool(pending().filter(idempotency_key=idempotency_key).update(state=state, result=result, at=timezone.now()))
 
 
-def mark_recorded(idempotency_key: str) -> bool:
-    done = Intent.objects.filter(idempotency_key=idempotency_key, state=Intent.State.DONE)
-    return bool(done.update(state=Intent.State.RECORDED, sent="{}"))
+def mark_recorded(intent: Intent) -> bool:
+    """False if it has been already. This is part of the job's own transaction, which may be SERIALIZABLE."""
+    if intent.state == Intent.State.RECORDED:
+        return False
+    done = {"state": Intent.State.DONE}
+    return database.update_without_search(intent, "idempotency_key", done, state=Intent.State.RECORDED, sent="{}")
 
 
 @database.read_committed()
