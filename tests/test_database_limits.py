@@ -11,12 +11,12 @@ from django import forms
 from django.db import connection
 from django.db.models.expressions import RawSQL
 
-from batchadmin import ChunkStep, ExternalStep, QuerySetReader, Split, TaskStep, launch
+from batchadmin import ChunkStep, ExternalStep, GiveUp, QuerySetReader, Split, TaskStep, launch
 from batchadmin.engine import operations
 from batchadmin.models import Intent, Lease, Reject
 from batchadmin.testing.running import before_each_commit
 from tests import host_database
-from tests.host_database import query
+from tests.host_database import elsewhere, query
 from tests.shop.models import Customer
 from tests.support import TEN, TESTER, entries, make_job, reader_of, started, wait_for, write_entries
 
@@ -131,6 +131,30 @@ def test_a_split_that_outlasts_idle_session_timeout_fails_and_its_branches_stay_
     assert "idle_session_timeout" in launch(job).error.message
     restarted = launch(job)
     assert (restarted.status, started(restarted)) == ("COMPLETED", ["both"])
+
+
+def end_own_session(run):
+    pid = connection.connection.info.backend_pid
+    elsewhere(lambda: query(f"SELECT pg_terminate_backend({pid})"))
+    wait_until_closed(pid)
+
+
+def test_a_step_is_not_given_up_for_a_lost_connection():
+    later = []
+    job = make_job(TaskStep("first", end_own_session, on={"FAILED": GiveUp()}), TaskStep("later", later.append))
+    assert (launch(job).status, later) == ("FAILED", [])
+
+
+def test_a_throttles_wait_does_not_go_on_with_another_connection():
+    waits = [0.01]
+
+    def throttle(run):
+        if waits:
+            end_own_session(run)
+            return waits.pop()
+
+    job = make_job(ChunkStep("wait", reader=reader_of(TEN), writer=write_entries, throttle=throttle))
+    assert (launch(job).status, entries()) == ("FAILED", [])
 
 
 def lease_expiry():

@@ -2,6 +2,7 @@ import json
 import os
 import signal
 from dataclasses import replace
+from operator import itemgetter
 from urllib.error import HTTPError
 from urllib.parse import urlencode
 from urllib.request import urlopen
@@ -12,6 +13,7 @@ from django.db import connection
 
 from batchadmin import (
     CorrectionRefused,
+    CsvReader,
     ExternalStep,
     GiveUp,
     InvalidJobDefinition,
@@ -333,3 +335,14 @@ def test_keys_that_say_nothing_of_the_total_give_no_estimate():
     Sale.objects.bulk_create(Sale(reference=each, amount=1) for each in "abc")
     step = ExternalStep("a", reader=QuerySetReader(Sale.objects.all(), key="token"), call=lambda *_: None)
     assert counts(launch(make_job(step)).steps[0]) == (3, 3, 0, 0, 0)
+
+
+def test_a_correction_of_an_amount_that_was_paid_is_a_conflict(csv_file):
+    paid = []
+    reader = CsvReader(Sale, fields=["reference", "amount"])
+    step = ExternalStep("pay", reader=reader, key=itemgetter("reference"), call=lambda sale, *_: paid.append(sale))
+    job = file_job(step)
+    launch(job, source=csv_file("a,10", "b,20", header="reference,amount"))
+    source = csv_file("a,10", "b,200", header="reference,amount")
+    result = launch(job, manifest_id="N", corrects="M", source=source, max_rejects=1)
+    assert (counts(result.steps[0]), len(paid)) == ((2, 0, 1, 0, 1), 2)

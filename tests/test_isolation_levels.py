@@ -149,6 +149,18 @@ def test_branches_record_their_outside_calls_side_by_side():
     assert (result.error, entries()) == (None, sorted(TEN * 3))
 
 
+def test_branches_read_totals_side_by_side():
+    barrier, seen = threading.Barrier(3), []
+
+    def look(run):
+        seen.append(run.totals("load").written)
+        barrier.wait(10)
+
+    load = ChunkStep("load", reader=reader_of(TEN), writer=write_entries)
+    result = launch(make_job(load, Split("all", [TaskStep(name, look) for name in "abc"])))
+    assert (result.error, seen) == (None, [10, 10, 10])
+
+
 def test_overlapping_branches_cannot_overwrite_one_key():
     barrier = threading.Barrier(2)
 

@@ -24,6 +24,7 @@ from batchadmin.engine.run import Run
 from batchadmin.engine.step_runner import StepRunner
 from batchadmin.errors import BatchError, JobNotRestartable, OutcomeUnknown, OwnershipLost, RecordConflict
 from batchadmin.items.chunk import Chunk
+from batchadmin.items.files.reader import FileReader
 from batchadmin.items.keys import key_text
 from batchadmin.items.queryset_reader import QuerySetReader
 from batchadmin.repository import database, instances, intents
@@ -88,6 +89,10 @@ class ExternalRunner(ChunkRunner):
         intent, values = intents.find(token), sent.values_of(item, self._hidden_names)
         if intent and self._is_another_record(intent) and intent.sent_sha256 != _digest(values):
             return _rejecting(RecordConflict(f"Record {intent.record:,} has the key {quoted(key)} with other values"))
+        if intent and self._is_corrected_too_late(intent, values):
+            return _rejecting(
+                RecordConflict(f"Instance {intent.instance_id} has made the call for {quoted(key)} with other values")
+            )
         if intent is None:
             self._refuse_changed_key(key, record, values)
         self._in_this_chunk.add(token)
@@ -128,6 +133,11 @@ class ExternalRunner(ChunkRunner):
         """Of this same input, for which a call has been made under the same key."""
         is_counted = intent.state == Intent.State.RECORDED and intent.step_id in self._history.series
         return self._external.key is not None and (is_counted or intent.idempotency_key in self._in_this_chunk)
+
+    def _is_corrected_too_late(self, intent: Intent, values: str) -> bool:
+        """Only a file's values are compared: a row's may have changed since for reasons of its own."""
+        is_from_a_file = isinstance(self._step.reader, FileReader)
+        return is_from_a_file and intent.state == Intent.State.RECORDED and intent.sent_sha256 != _digest(values)
 
     def _call(self, item: Any, intent: Intent, was_begun: bool) -> Exception | None:
         """Sets the intent's result, or returns the error by which the other side said that nothing happened."""

@@ -125,13 +125,14 @@ class FlowRunner:
             )
         runner = StepRunner(run, row, self._owner, self._raise_if_stopping)
         signals.step_started.send_robust(self._job, run=run, position=row.checkpoint.position)
+        session = database.current_session()
         try:
             self._work(node, runner, resumed.child if resumed else None)
         except (Stopped, KeyboardInterrupt) as stop:
             self._close(node, runner, Status.STOPPED, rolled_back=isinstance(stop, KeyboardInterrupt))
             raise
         except BaseException as error:
-            raise self._fail(node, runner, error) from None
+            raise self._fail(node, runner, error, session) from None
         signals.step_finished.send_robust(self._job, run=run, status=Status.COMPLETED.value)
         return run.exit_code
 
@@ -156,7 +157,7 @@ class FlowRunner:
                 parent = ParentStep(self._owner, runner.row.pk)
                 runner.complete(run_child(step, runner.run, parent, launched, self._run_execution))
 
-    def _fail(self, node: Node, runner: StepRunner, error: BaseException) -> BaseException:
+    def _fail(self, node: Node, runner: StepRunner, error: BaseException, session: object) -> BaseException:
         """Records the step's failure, and returns what to raise."""
         failed = error if isinstance(error, Failed) else Failed(error, final=not isinstance(error, Exception))
         limits.explain(failed.error)
@@ -168,6 +169,8 @@ class FlowRunner:
         if isinstance(node.step, ExternalStep) and intents.count_unrecorded(self._summary.pk, node.step.name):
             failed.final = True  # a fallback would make those calls a second time
         route = node.route(FAILED)
+        if route and route.gives_up and database.current_session() is not session:
+            failed.final = True  # later steps would lack the lost connection's role and variables
         status = Status.ABANDONED if route and route.gives_up and not failed.final else Status.FAILED
         if not self._close(node, runner, status, rolled_back=True, message=str(failure)):
             failed.final = True  # its last commit went through after all, so a restart goes on from its success

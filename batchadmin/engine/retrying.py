@@ -56,7 +56,7 @@ class Tries:
             "Try %s of %s failed, and the next is in %.1f s. %s: %s",
             *(self._failures, retry.tries, seconds, type(error).__name__, text_of(error, 500)),
         )
-        self._runner.wait(seconds)
+        self._runner.wait(seconds, for_a_retry=True)
 
 
 def _seconds(asked: float | str | None) -> float | None:

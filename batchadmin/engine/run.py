@@ -1,5 +1,6 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
@@ -45,6 +46,7 @@ class Run:
     _written_models: set[type] = field(default_factory=set, repr=False)  # by a ModelWriter in the job's own code
     _met_rows: bool = field(default=False, repr=False)  # in the last chunk, so that the next will probably too
     _read_ahead: Callable[[], None] = field(default=lambda: None, repr=False)
+    _reading_history: Callable[[], AbstractContextManager[None]] = field(default=nullcontext, repr=False)
     _rehearsal: bool = field(default=False, repr=False)
 
     @classmethod
@@ -106,7 +108,8 @@ class Run:
         history = self._history(step)
         if history is None or history.child is None:
             raise BatchError(f"Step {step} has launched no child job.")
-        return result_of(instances.get(history.child).last_execution_id)
+        with self._reading_history():
+            return result_of(instances.get(history.child).last_execution_id)
 
     def reject(self, item: Any, reason: str | Exception) -> None:
         """Stores the record as a reject, with its chunk. It counts towards `max_rejects`."""
@@ -127,7 +130,8 @@ class Run:
     def _history(self, step: str) -> steps.StepHistory | None:
         if step not in self.job.step_names:
             raise BatchError(f"{self.job.name} has no step {step!r}; it has {', '.join(self.job.step_names)}.")
-        return steps.history(self.instance_id).get(step)
+        with self._reading_history():
+            return steps.history(self.instance_id).get(step)
 
     def _pinned(self) -> Manifest:
         if self._manifest is None:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
 from django.db import Error, reset_queries
 
@@ -15,7 +15,7 @@ from batchadmin.engine.other_databases import refusing_writes_elsewhere
 from batchadmin.engine.ownership import Ownership
 from batchadmin.engine.run import Run
 from batchadmin.errors import BatchError
-from batchadmin.repository import database, instances, limits, partitions, steps
+from batchadmin.repository import connecting, database, instances, limits, partitions, steps
 from batchadmin.repository.models import StepExecution
 
 _BETWEEN_STOP_CHECKS = 0.2
@@ -29,6 +29,11 @@ class StepRunner:
         self.is_in_snapshot = False  # whether the open transaction is REPEATABLE READ or SERIALIZABLE
         run.exit_code = row.checkpoint.exit_code
         self.commits = 0  # of chunks and task calls, in this execution
+        run._reading_history = self._outside_any_snapshot
+
+    def _outside_any_snapshot(self) -> AbstractContextManager[None]:
+        """Other branches update their steps' rows, and SERIALIZABLE would cancel a transaction that has read them."""
+        return connecting.past_the_snapshot() if self.is_in_snapshot else nullcontext()
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -63,14 +68,15 @@ class StepRunner:
         self._contexts = ContextSaver(self.run, self.row.pk, uses_snapshots=self.owner.uses_snapshots)
         return is_open
 
-    def wait(self, seconds: float) -> None:
+    def wait(self, seconds: float, *, for_a_retry: bool = False) -> None:
         """A stop ends the wait."""
         deadline = time.monotonic() + seconds
         while True:
             try:
                 self.raise_if_stopping()
             except Error as error:
-                if limits.was_idle_too_long(error):  # a new connection would lack this one's role and variables
+                # A new connection would lack this one's role and variables.
+                if not for_a_retry or limits.was_idle_too_long(error):
                     raise
                 database.drop_broken_connection()  # the database may be what we are waiting for
             if (left := deadline - time.monotonic()) <= 0:
