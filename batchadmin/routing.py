@@ -5,10 +5,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from django.db import connections, router
+from django.db import DEFAULT_DB_ALIAS, connections, router
 from django.db.models import Model
 
 from batchadmin.errors import InvalidJobDefinition
+from batchadmin.items.table_traits import table_exists
 
 # While reads go to primaries: whether a database has a model's table.
 _known_tables: ContextVar[dict[tuple[str, type[Model]], bool] | None] = ContextVar("tables", default=None)
@@ -20,11 +21,15 @@ class _PrimaryRouter:
     def db_for_read(self, model: type[Model], **hints: Any) -> str | None:
         if _known_tables.get() is None:
             return None
+        if model._meta.app_label == "batchadmin":
+            return DEFAULT_DB_ALIAS
         chooser, chosen = _choice_for_reading(model, hints)
         if chosen is None:
             return None
         written = _written_elsewhere(model, chosen, hints)
         if written and not _names_for_writing(chooser, model, hints):
+            if (origin := hints.get("instance")) is not None and origin._state.db in (written, chosen):
+                return str(origin._state.db)  # a related row of one that was read with using()
             name = type(chooser).__name__
             raise InvalidJobDefinition(
                 f"{name} reads {model._meta.label} from the database {chosen!r}, but {written!r} has its table too, "
@@ -91,6 +96,5 @@ def _has_table(alias: str, model: type[Model]) -> bool:
     if known is None:
         known = {}
     if (alias, model) not in known:
-        tables = connections[alias].introspection.table_names(include_views=True)
-        known[alias, model] = model._meta.db_table in tables
+        known[alias, model] = table_exists(alias, model._meta.db_table)
     return known[alias, model]

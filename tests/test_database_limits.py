@@ -151,7 +151,7 @@ def test_a_throttles_wait_does_not_go_on_with_another_connection():
     def throttle(run):
         if waits:
             end_own_session(run)
-            return waits.pop()
+        return waits.pop() if waits else 0
 
     job = make_job(ChunkStep("wait", reader=reader_of(TEN), writer=write_entries, throttle=throttle))
     assert (launch(job).status, entries()) == ("FAILED", [])

@@ -337,12 +337,18 @@ def test_keys_that_say_nothing_of_the_total_give_no_estimate():
     assert counts(launch(make_job(step)).steps[0]) == (3, 3, 0, 0, 0)
 
 
-def test_a_correction_of_an_amount_that_was_paid_is_a_conflict(csv_file):
-    paid = []
-    reader = CsvReader(Sale, fields=["reference", "amount"])
-    step = ExternalStep("pay", reader=reader, key=itemgetter("reference"), call=lambda sale, *_: paid.append(sale))
-    job = file_job(step)
+@pytest.mark.parametrize("was_recorded", [True, False])
+def test_a_correction_of_an_amount_that_was_paid_is_a_conflict(csv_file, was_recorded):
+    paid, recorded = [], []
+
+    def record(sale, result, run):
+        assert was_recorded or run.corrected or sale["reference"] != "b"
+        recorded.append(sale["amount"])
+
+    reader = CsvReader(Sale, fields=["reference", "amount"], record_number="serial")
+    call = {"key": itemgetter("reference"), "call": lambda sale, *_: paid.append(sale["amount"]), "record": record}
+    job = file_job(ExternalStep("pay", reader=reader, **call))
     launch(job, source=csv_file("a,10", "b,20", header="reference,amount"))
-    source = csv_file("a,10", "b,200", header="reference,amount")
+    source = csv_file("c,30", "a,10", "b,200", header="reference,amount")
     result = launch(job, manifest_id="N", corrects="M", source=source, max_rejects=1)
-    assert (counts(result.steps[0]), len(paid)) == ((2, 0, 1, 0, 1), 2)
+    assert (counts(result.steps[0]), paid, sorted(recorded)) == ((3, 1, 1, 0, 1), [10, 20, 30], [10, 20, 30])

@@ -184,12 +184,14 @@ def test_a_damaged_oversized_or_unexpected_workbook_is_refused(tmp_path, monkeyp
 
 
 @pytest.mark.django_db(transaction=True)
-@pytest.mark.parametrize(("merged", "is_refused"), [("C3:C4", True), ("D3:D4", False), ("A1:C1", False)])
+@pytest.mark.parametrize(
+    ("merged", "is_refused"), [("C3:C4", True), ("C3:D4", True), ("D3:D4", False), ("A1:C1", False)]
+)
 def test_a_value_merged_over_several_records_is_not_read_as_empty(tmp_path, merged, is_refused):
     book = Workbook()
     for row in [["May"], ["supplier", "amount", "paid_on", "unused"], ["A", 1, "2026-01-31", "x"], ["B", 2]]:
         book.active.append(row)
     book.active.merge_cells(merged)
     book.save(source := tmp_path / "a.xlsx")
-    with pytest.raises(UnreadableInput, match="C3:C4 are merged") if is_refused else nullcontext():
+    with pytest.raises(UnreadableInput, match=f"{merged} are merged") if is_refused else nullcontext():
         assert launch("import_payments", manifest_id="M", source=source).steps[0].written == 2

@@ -5,7 +5,8 @@ from contextlib import closing
 
 import pytest
 from django import forms
-from django.db import connection, connections
+from django.apps.registry import Apps
+from django.db import connection, connections, models
 
 from batchadmin import ChunkStep, ExternalStep, QueryManifest, QuerySetReader, Split, TaskStep, launch
 from tests.host_database import query
@@ -175,3 +176,22 @@ def test_a_separate_database_is_read_although_the_default_one_has_an_empty_table
     )
     result = launch(job)
     assert (result.error, counts(result.steps[0]), recorded) == (None, (5, 5, 0, 0, 0), [1, 2, 3, 4, 5])
+
+
+@pytest.mark.parametrize(
+    "table", ['"shop_customer"', pytest.param('"public"."shop_customer"', marks=pytest.mark.postgres_only)]
+)
+def test_a_table_with_a_quoted_name_is_read_from_the_primary(lagging, table):
+    meta = type("Meta", (), {"app_label": "made", "apps": Apps(), "db_table": table})
+    model = type("Legacy", (models.Model,), {"__module__": __name__, "Meta": meta})
+    step = ChunkStep("a", reader=QuerySetReader(model.objects.all(), lock=False), writer=lambda rows, run: None)
+    assert launch(make_job(step)).steps[0].written == 10
+
+
+def test_using_is_enough_for_related_rows_under_a_router_that_only_reads(lagging, settings):
+    settings.DATABASE_ROUTERS = [type("Reads", (), {"db_for_read": lambda *arguments, **hints: "other"})()]
+    Invoice.objects.update(customer_id=10)
+    seen = []
+    reader = QuerySetReader(Invoice.objects.using("default"))
+    step = ChunkStep("a", reader=reader, writer=lambda rows, run: seen.extend(each.customer.email for each in rows))
+    assert (launch(make_job(step)).error, seen) == (None, ["c10"])

@@ -314,5 +314,34 @@ def test_a_save_may_save_twice(make_model):
         models.Model.save(self, **keywords)
 
     model = make_model(**text_fields(), save=save)
-    write(model, items("a=x"), key="code", save=True)
-    assert column(model) == [f"INV-{model.objects.get().pk}"]
+    write(model, [{"id": 7, "code": "a", "value": "x"}], key="code", save=True)
+    assert column(model) == ["INV-7"]
+
+
+def test_a_primary_key_that_save_makes_does_not_overwrite_another_row(make_model):
+    def save(self, **keywords):
+        self.slug = self.value.lower()
+        models.Model.save(self, **keywords)
+
+    slug = models.CharField(primary_key=True, max_length=9, blank=True)
+    model = make_model(slug=slug, **text_fields(), save=save)
+    result = write(model, items("a=X", "b=x"), key="code", save=True, max_rejects=1)
+    assert (rejects(result), column(model, "code")) == ([2], ["a"])
+
+
+def test_a_change_that_save_leaves_out_is_rejected(make_model):
+    def save(self, **keywords):
+        models.Model.save(self, **keywords, update_fields=None if self._state.adding else ["origin"])
+
+    model = make_model(**text_fields(), save=save)
+    model.objects.create(code="a", value="x")
+    assert rejects(write(model, items("a=y"), key="code", update="value", save=True, max_rejects=1)) == [1]
+
+
+def test_a_record_whose_key_save_itself_takes_is_not_counted_as_written(make_model):
+    def save(self, **keywords):
+        type(self).objects.bulk_create([type(self)(code=self.value)])
+        models.Model.save(self, **keywords)
+
+    model = make_model(**text_fields(), save=save)
+    assert rejects(write(model, items("root=root"), key="code", save=True, max_rejects=1)) == [1]

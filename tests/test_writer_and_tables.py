@@ -3,6 +3,7 @@
 import hashlib
 import json
 import uuid
+from uuid import uuid4
 
 import pytest
 from django.db import connection, models
@@ -319,7 +320,7 @@ def test_an_absent_key_whose_value_only_the_database_knows_is_a_reject(make_mode
     assert rejects(launch(job, source=json_lines({"id": 5, "code": "a"}, {"code": "b"}), max_rejects=1)) == [2]
 
 
-def test_an_absent_key_that_a_processor_renames_leaves_the_field_alone(make_model, json_lines):
+def test_an_absent_key_that_a_processor_renames_does_not_blank_the_field(make_model, json_lines):
     model = make_model(code=code(), name=models.CharField(max_length=9, blank=True))
     model.objects.bulk_create(model(code=each, name="old") for each in "abc")
     step = ChunkStep(
@@ -328,8 +329,10 @@ def test_an_absent_key_that_a_processor_renames_leaves_the_field_alone(make_mode
         processor=lambda item, run: {"code": item["sku"], "name": item["title"]},
         writer=ModelWriter(model, key="code", update="name"),
     )
-    launch(file_job(step), source=json_lines({"sku": "a"}, {"sku": "b", "title": "new"}, {"sku": "c", "title": ""}))
-    assert list(model.objects.order_by("code").values_list("name", flat=True)) == ["old", "new", ""]
+    source = json_lines({"sku": "a"}, {"sku": "b", "title": "new"}, {"sku": "c", "title": ""}, {"sku": "d"})
+    (reason,) = rejects(launch(file_job(step), source=source, max_rejects=1), "reason")
+    assert "it lacks title" in reason
+    assert list(model.objects.order_by("code").values_list("name", flat=True)) == ["old", "new", "", ""]
 
 
 def test_a_column_for_a_time_stamp_is_asked_about(make_model, csv_file):
@@ -343,14 +346,15 @@ def test_a_column_for_a_time_stamp_is_asked_about(make_model, csv_file):
 
 @pytest.mark.postgres_only
 @both_ways
-def test_a_trigger_that_changes_values_rejects_no_record(make_model, csv_file, save):
+def test_a_trigger_that_changes_values_lets_a_correction_through(make_model, csv_file, save):
     model = make_model(code=code(), value=models.CharField(max_length=9), origin=origin())
     add_trigger(model, "BEFORE INSERT OR UPDATE", "NEW.value = upper(NEW.value)", "", condition="true")
     job = importer(model, key="code", provenance="origin", save=save)
     launch(job, source=csv_file("a,x", "b,y", header="code,value"))
     result = launch(job, manifest_id="N", corrects="M", amend=True, source=csv_file("a,x", "b,z", header="code,value"))
     assert (result.error, column(model)) == (None, ["X", "Z"])
-    assert write(model, [{"code": "a", "value": "x"}], key="code", update="value", save=save).steps[0].present == 1
+    result = write(model, [{"code": "a", "value": "x"}], key="code", update="value", save=save, max_rejects=1)
+    assert "stayed as it was" in rejects(result, "reason")[0]  # as when a trigger returns the old row
 
 
 @pytest.mark.postgres_only
@@ -384,7 +388,18 @@ def test_values_in_the_wrong_column_are_not_stored_for_a_model_that_encrypts(mak
     step = {"reader": FileReader(model), "writer": writer}
     if through_a_function:
         step = {"reader": FileReader(fields=fields), "writer": lambda items, run: writer(items, run)}
-    source = csv_file("1,x,a", "secret1,2,b", "3,y,secret2,c", "4,secret3,a", header="number,value,code")
-    result = launch(file_job(ChunkStep("load", **step)), source=source, max_rejects=3)
+    source = csv_file("secret1,2,b", "1,x,a", "3,y,secret2,c", "4,secret3,a", header="number,value,code")
+    result = launch(file_job(ChunkStep("load", **step)), source=source, max_rejects=3, chunk_size=1)
     assert rejects(result, "reason")[0] == "column number: (hidden) is not a number"
     assert "secret" not in all_that_batchadmin_stores()
+
+
+def test_an_absent_key_gets_no_random_default_by_which_a_record_is_known(make_model, json_lines):
+    model = make_model(token=models.UUIDField(default=uuid4, unique=True), other=models.UUIDField(default=uuid4))
+    source = json_lines({"token": str(uuid4())}, {"other": str(uuid4())})
+    step = ChunkStep(
+        "load", reader=FileReader(model, fields=["token", "other"]), writer=ModelWriter(model, key="token")
+    )
+    assert rejects(launch(file_job(step), source=source, max_rejects=1)) == [2]
+    step = ExternalStep("call", reader=FileReader(model), key=lambda item: item["token"], call=lambda *sent: None)
+    assert rejects(launch(file_job(step), source=source, max_rejects=2)) == [1, 2]

@@ -89,10 +89,7 @@ class ExternalRunner(ChunkRunner):
         intent, values = intents.find(token), sent.values_of(item, self._hidden_names)
         if intent and self._is_another_record(intent) and intent.sent_sha256 != _digest(values):
             return _rejecting(RecordConflict(f"Record {intent.record:,} has the key {quoted(key)} with other values"))
-        if intent and self._is_corrected_too_late(intent, values):
-            return _rejecting(
-                RecordConflict(f"Instance {intent.instance_id} has made the call for {quoted(key)} with other values")
-            )
+        conflict = self._conflict_with_correction(intent, item) if intent else None
         if intent is None:
             self._refuse_changed_key(key, record, values)
         self._in_this_chunk.add(token)
@@ -110,11 +107,14 @@ class ExternalRunner(ChunkRunner):
         result = typed_json.loads(intent.result)
 
         def commit(run: Run) -> None:
-            if not intents.mark_recorded(intent):
-                run.already_present(commit)
-            elif self._external.record:
+            is_new = intents.mark_recorded(intent)
+            if is_new and self._external.record:
                 with sent.keeping_edits(item):
                     self._external.record(item, result, run)
+            if conflict:  # what was sent is recorded all the same
+                run._chunk().reject(commit, conflict)
+            elif not is_new:
+                run.already_present(commit)
 
         return commit
 
@@ -134,10 +134,16 @@ class ExternalRunner(ChunkRunner):
         is_counted = intent.state == Intent.State.RECORDED and intent.step_id in self._history.series
         return self._external.key is not None and (is_counted or intent.idempotency_key in self._in_this_chunk)
 
-    def _is_corrected_too_late(self, intent: Intent, values: str) -> bool:
+    def _conflict_with_correction(self, intent: Intent, item: Any) -> RecordConflict | None:
         """Only a file's values are compared: a row's may have changed since for reasons of its own."""
-        is_from_a_file = isinstance(self._step.reader, FileReader)
-        return is_from_a_file and intent.state == Intent.State.RECORDED and intent.sent_sha256 != _digest(values)
+        reader = self._step.reader
+        if len(self._lineage) == 1 or not isinstance(reader, FileReader) or intent.state == Intent.State.NOT_DONE:
+            return None
+        if reader.record_number_name:  # the record may only have moved
+            item = {**item, reader.record_number_name: intent.record}
+        if intent.sent_sha256 == _digest(sent.values_of(item, self._hidden_names)):
+            return None
+        return RecordConflict(f"The call for {quoted(intent.key)} has been made already, with other values")
 
     def _call(self, item: Any, intent: Intent, was_begun: bool) -> Exception | None:
         """Sets the intent's result, or returns the error by which the other side said that nothing happened."""

@@ -1,5 +1,6 @@
 """Keeps a record's text out of our tables when it may hold a value that the user's table encrypts."""
 
+import inspect
 import re
 from dataclasses import replace
 from functools import cache
@@ -11,6 +12,7 @@ from batchadmin.definition.steps import ChunkStep
 from batchadmin.items.chunk import Chunk
 from batchadmin.items.custom_fields import HIDDEN, hides_values
 from batchadmin.items.model_fields import storable_fields
+from batchadmin.items.model_writer import ModelWriter
 from batchadmin.items.queryset_reader import QuerySetReader
 
 if TYPE_CHECKING:
@@ -44,4 +46,8 @@ def hiding_fields(step: ChunkStep, run: "Run") -> list[models.Field]:
 def _models_of(step: ChunkStep, run: "Run") -> list[type[models.Model]]:
     source = step.reader.rows(run) if isinstance(step.reader, QuerySetReader) else step.reader
     found = [getattr(source, "model", None), getattr(step.writer, "model", None), *run._written_models]
+    if inspect.isfunction(step.writer):  # a chunk may have rejects before the function has first been called
+        names = inspect.getclosurevars(step.writer)
+        used = [*names.nonlocals.values(), *names.globals.values()]
+        found += [each.model for each in used if isinstance(each, ModelWriter)]
     return [each for each in found if isinstance(each, type) and issubclass(each, models.Model)]

@@ -5,9 +5,8 @@ The names of these facts are stored.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 
-from django.db import connections, models
+from django.db import models
 
 from batchadmin.definition.steps import ChunkStep
 from batchadmin.engine.run import Run
@@ -15,6 +14,7 @@ from batchadmin.errors import JobNotRestartable
 from batchadmin.items.files.writer import CsvWriter
 from batchadmin.items.model_writer import WRITER_PROVENANCE, WRITER_TABLE, ModelWriter
 from batchadmin.items.queryset_reader import QuerySetReader
+from batchadmin.items.table_traits import table_exists
 
 READER_TABLE = "reader_table"
 
@@ -80,11 +80,7 @@ def compare(recorded: Mapping[str, str], facts: Mapping[str, Fact], step: str) -
 
 
 def _table(model: type[models.Model], alias: str) -> Fact:
-    return Fact(model._meta.db_table, partial(_table_is_gone, alias))
-
-
-def _table_is_gone(alias: str, table: str) -> bool:
-    return table not in connections[alias].introspection.table_names(include_views=True)
+    return Fact(model._meta.db_table, lambda recorded: not table_exists(alias, recorded))
 
 
 def _columns(model: type[models.Model], fields: list[models.Field]) -> Fact:

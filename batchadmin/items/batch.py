@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from django.db import connections, models, router
 
-from batchadmin.errors import ConstraintViolation, RecordError
+from batchadmin.errors import ConstraintViolation, RecordConflict, RecordError
 from batchadmin.items.columns import picked
 from batchadmin.items.matching import Change
 from batchadmin.items.stored_rows import Row
@@ -22,6 +22,8 @@ class Batch:
     length: int
     # By position, the fields that a record leaves out. Its columns hold their defaults, which only a new row gets.
     absent: Mapping[int, Collection[str]] = field(default_factory=dict)
+    # By position, the fields that a record left out and its item no longer has, with the values that stood in.
+    dropped: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
 
     def columns_at(self, positions: Sequence[int]) -> Columns:
         return {name: picked(values, positions) for name, values in self.columns.items()}
@@ -35,6 +37,17 @@ class Batch:
         if position not in self.absent:
             return row
         return {name: value for name, value in row.items() if name not in self.absent[position]}
+
+    def doubt_about(self, position: int, record: Row, changing: Collection[str]) -> RecordConflict | None:
+        """A value that only stood in for an absent key may have been renamed, or the record may really give it."""
+        for absent_name, stand_in in self.dropped.get(position, {}).items():
+            for name in changing:
+                if type(record[name]) is type(stand_in) and record[name] == stand_in:
+                    return RecordConflict(
+                        f"it lacks {absent_name}, and the processor's {name} may only be what stood in for that; "
+                        f"give {absent_name} in the file, or have the processor leave {name} out"
+                    )
+        return None
 
 
 class Outcomes(Protocol):
@@ -56,6 +69,10 @@ class Outcomes(Protocol):
 
 def not_stored() -> ConstraintViolation:
     return ConstraintViolation("the table did not take it: a trigger, a rule or the model's save() dropped it")
+
+
+def not_changed() -> ConstraintViolation:
+    return ConstraintViolation("the row stayed as it was: a trigger, a rule or the model's save() undid the change")
 
 
 def violation_from(error: Exception) -> ConstraintViolation:

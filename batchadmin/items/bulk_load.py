@@ -11,7 +11,7 @@ from typing import Any
 from django.db import DatabaseError, models, router, transaction
 
 from batchadmin.errors import ConstraintViolation, RecordError, is_refused_row
-from batchadmin.items.batch import Batch, Outcomes, check_deferred, not_stored, violation_from
+from batchadmin.items.batch import Batch, Outcomes, check_deferred, not_changed, not_stored, violation_from
 from batchadmin.items.bulk_write import bulk_insert, bulk_update
 from batchadmin.items.columns import picked
 from batchadmin.items.custom_fields import column_value, shown
@@ -174,18 +174,15 @@ class BulkLoad:
 
         after = matcher.history_of(keys, names)
         for position, key in zip(changes, keys, strict=True):
-            if key not in after or (updated < len(changes) and not has_changed(before[key], after[key], names)):
-                raise not_stored()
+            if key not in after or not has_changed(before[key], after[key], names):
+                raise not_changed()
             changes[position] = Change(before[key], after[key])
 
     def _report(self, plan: _Plan) -> None:
         for position in plan.present:
             self._outcomes.present(position)
         for position, change in plan.amended.items():
-            if has_changed(change.before, change.after, change.after):
-                self._outcomes.amended(position, change)
-            else:  # a trigger has made the stored values of it
-                self._outcomes.present(position)
+            self._outcomes.amended(position, change)
         for position, error in plan.rejected.items():
             self._outcomes.rejected(position, error)
         if self._matcher.amending:
@@ -218,6 +215,8 @@ class BulkLoad:
                 plan.present.append(position)
             elif stored and (key in accepted or not matcher.may_amend(key, stored, differing)):
                 plan.rejected[position] = matcher.conflict(stored, record, differing)
+            elif stored and (doubt := self._batch.doubt_about(position, record, matcher.updated_among(differing))):
+                plan.rejected[position] = doubt
             elif orphan := self._orphan(record if stored else row, parents):
                 plan.rejected[position] = orphan
             elif stored:

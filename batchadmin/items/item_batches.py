@@ -51,7 +51,7 @@ class ItemBatches:
         left_out: dict[int, list[str]] = {}
         for name, field in self._fields_named(list(given)).items():
             values = given[name]
-            rows_without = self._rows_without(field, values, positions, absent, given.keys())
+            rows_without = self._rows_without(field, values, positions, absent)
             if needs_checking:
                 values, bad = check_column(rule_for(field), _without_instances(field, values))
                 for row in bad.keys() - rows_without:
@@ -59,8 +59,7 @@ class ItemBatches:
             if rows_without:
                 values = list(values)
                 for row in rows_without:
-                    if given[name][row] in (None, ""):  # otherwise it is the reader's default
-                        values[row] = default_of(field)
+                    values[row] = default_of(field)
                     left_out.setdefault(positions[row], []).append(field.attname)
             columns[field.attname] = values
 
@@ -71,7 +70,7 @@ class ItemBatches:
             positions = picked(positions, good)
             columns = {name: picked(values, good) for name, values in columns.items()}
         absent_by_row = {row: left_out[at] for row, at in enumerate(positions) if at in left_out} if left_out else {}
-        return positions, Batch(columns, len(positions), absent_by_row)
+        return positions, Batch(columns, len(positions), absent_by_row, _dropped(positions, absent, columns))
 
     def _rows_without(
         self,
@@ -79,7 +78,6 @@ class ItemBatches:
         values: Sequence[Any],
         positions: Sequence[int],
         absent: Absent,
-        names: Collection[str],
     ) -> set[int]:
         """Those whose record left the field out, unless a processor has since given it a value."""
         if not absent or field in self._required:
@@ -87,9 +85,7 @@ class ItemBatches:
         rows = set()
         for row, position in enumerate(positions):
             stand_ins = absent.get(position, {})
-            # A field that the item no longer has may have been renamed to this one.
-            possible = [value for name, value in stand_ins.items() if name == field.attname or name not in names]
-            if any(type(value) is type(values[row]) and value == values[row] for value in possible):
+            if field.attname in stand_ins and stand_ins[field.attname] == values[row]:
                 rows.add(row)
         return rows
 
@@ -99,6 +95,17 @@ class ItemBatches:
             if field not in fields.values():
                 raise BatchError(f"An item has no {field.name}, which {self._model.__name__} needs; add it.")
         return fields
+
+
+def _dropped(positions: Sequence[int], absent: Absent, names: Collection[str]) -> Absent:
+    """By row, the absent fields that a processor has since dropped or renamed."""
+    if not absent:
+        return {}
+    return {
+        row: {name: value for name, value in absent[position].items() if name not in names}
+        for row, position in enumerate(positions)
+        if position in absent
+    }
 
 
 def _names_in(item: Any) -> KeysView[str]:

@@ -79,6 +79,9 @@ class Matcher:
                 return True
         return all(name in self.amending.fields for name in differing)
 
+    def updated_among(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if self.amending and name in self.amending.fields]
+
     def conflict(self, stored: Mapping[str, Any], record: Mapping[str, Any], differing: list[str]) -> RecordConflict:
         key = ", ".join(f"{field.attname} {shown(field, record[field.attname])}" for field in self.key)
         differences = []

@@ -1,5 +1,6 @@
 """Stores each record with the model's own `full_clean()` and `save()`."""
 
+import inspect
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -8,7 +9,7 @@ from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 from django.db import DEFAULT_DB_ALIAS, DatabaseError, models, router, transaction
 
 from batchadmin.errors import BadValue, RecordError, is_refused_row
-from batchadmin.items.batch import Batch, Outcomes, check_deferred, not_stored, violation_from
+from batchadmin.items.batch import Batch, Outcomes, check_deferred, not_changed, not_stored, violation_from
 from batchadmin.items.custom_fields import hides_values, overrides, without_value
 from batchadmin.items.matching import Change, Matcher, has_changed
 from batchadmin.items.model_fields import field_named, is_stamped, storable_fields
@@ -64,6 +65,8 @@ class SavingLoad:
 
         key = {name: (as_inserted or record)[name] for name in matcher.key_names}
         names = self._fields_to_set(stored, record | key, as_inserted)
+        if doubt := self._batch.doubt_about(position, record, matcher.updated_among(names)):
+            raise doubt
         change = self._amend(stored, record | key, names) if names else None
         if change:
             self._outcomes.amended(position, change)
@@ -75,8 +78,8 @@ class SavingLoad:
         """A field that the writer does not update is unchanged if inserting the record would give its stored value."""
         matcher = self._matcher
         differing = matcher.differences(stored, record)
-        updatable = matcher.amending.fields if matcher.amending else ()
-        if all(name in updatable for name in differing):
+        updatable = matcher.updated_among(differing)
+        if updatable == differing:
             return differing
         still_differing = matcher.differences(stored, as_inserted or self._try_inserting(record))
         return [name for name in differing if name in updatable or name in still_differing]
@@ -122,25 +125,27 @@ class SavingLoad:
             for field in storable_fields(self._model)
             if field.has_default() and hasattr(getattr(instance, field.attname), "resolve_expression")
         }
-        gives_id = all(field.attname in record for field in self._model._meta.pk_fields)
         try:
             with self._all_or_nothing(instance):
                 instance.full_clean(exclude=computed)
-                with _around_write(instance, write_if_new):
-                    instance.save(force_insert=gives_id, using=self._alias)
+                with _around_write(instance, write_if_new, force_insert=True):
+                    instance.save(using=self._alias)
                 if instance._state.adding or not self._rows().filter(pk=instance.pk).exists():
                     raise not_stored()
         except _NotWanted:
             as_inserted = self._values_to_save(instance, record)
-            return as_inserted, self._stored(as_inserted)
+            stored = self._stored(as_inserted)
+            if stored is None and not self._is_preview:  # the model's own code had made that row
+                raise not_stored() from None
+            return as_inserted, stored
         except RecordError:
             # It may be invalid only because its row exists, under a key that the model's code has yet to make.
             as_inserted = self._try_inserting(record) if self._matcher.key else record
             if stored := self._stored(as_inserted):
                 return as_inserted, stored
             raise
-        if gives_id and self._model._meta.auto_field:
-            move_sequence_past(self._model, instance.pk)
+        if (id_field := self._model._meta.auto_field) and id_field.attname in record:
+            move_sequence_past(self._model, getattr(instance, id_field.attname))
         return {name: getattr(instance, name) for name in record}, None
 
     def _try_inserting(self, record: Row) -> Row:
@@ -189,12 +194,11 @@ class SavingLoad:
                 after = matcher.history_of([key], every_name).get(key)
                 if after is None or not as_saved:
                     raise not_stored()
+                if not has_changed(before, after, record):
+                    raise not_changed()
         except _NotWanted:
             return matcher.expected_change(stored, as_saved) if as_saved else None
-        changed = [name for name in every_name if has_changed(before, after, [name])]
-        if not changed:  # a trigger has made the stored values of it
-            return None
-        kept = [name for name in every_name if name in record or name in changed]
+        kept = [name for name in every_name if name in record or has_changed(before, after, [name])]
         return Change({name: before[name] for name in kept}, {name: after[name] for name in kept})
 
     def _rows(self) -> models.QuerySet:
@@ -218,16 +222,22 @@ class SavingLoad:
 
 
 @contextmanager
-def _around_write(instance: models.Model, wrapper: Callable[[Callable[[], Any]], Any]) -> Iterator[None]:
+def _around_write(
+    instance: models.Model, wrapper: Callable[[Callable[[], Any]], Any], *, force_insert: bool = False
+) -> Iterator[None]:
     """Hands `wrapper` the instance's next write, once `save()` and the pre_save receivers have had their say.
 
-    Django has no public hook at that point, so this replaces a method on the one instance.
+    Django has no public hook at that point, so this replaces a method on the one instance. `force_insert` holds for
+    that write alone: a `save()` that saves twice passes its own arguments on to both.
     """
     save_table = instance._save_table  # type: ignore[attr-defined]
 
     def intercept(*arguments: Any, **keywords: Any) -> Any:
         del vars(instance)["_save_table"]
-        return wrapper(lambda: save_table(*arguments, **keywords))
+        call = inspect.signature(save_table).bind(*arguments, **keywords)
+        if force_insert:
+            call.arguments["force_insert"] = True
+        return wrapper(lambda: save_table(*call.args, **call.kwargs))
 
     vars(instance)["_save_table"] = intercept
     try:

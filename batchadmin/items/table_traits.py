@@ -39,3 +39,14 @@ class TableTraits:
     @property
     def is_plain(self) -> bool:
         return not (self.has_rules or self.has_triggers)
+
+
+def table_exists(alias: str, name: str) -> bool:
+    """`name` is a model's db_table, which may be quoted, or have a schema."""
+    connection = connections[alias]
+    if connection.vendor != "postgresql":
+        tables = connection.introspection.table_names(include_views=True)
+        return name.strip('"`').casefold() in {table.casefold() for table in tables}
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT to_regclass(%s) IS NOT NULL", [connection.ops.quote_name(name)])
+        return bool(cursor.fetchone()[0])

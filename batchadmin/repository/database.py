@@ -198,13 +198,13 @@ def drop_broken_connection() -> None:
     """After an error, so that the next query connects again."""
     if connection.connection and not connection.in_atomic_block and not connection.is_usable():
         connection.close()
+        if pool := getattr(connection, "pool", None):
+            pool.check()  # whatever closed this one may have closed those that wait in the pool
 
 
 def current_session() -> object:
     """It is another object once Django has connected again."""
     return connection.connection
-        if pool := getattr(connection, "pool", None):
-            pool.check()  # whatever closed this one may have closed those that wait in the pool
 
 
 @contextmanager

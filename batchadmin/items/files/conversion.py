@@ -38,6 +38,7 @@ class Conversion:
         lookups: Mapping[models.Field, Lookup],
         record_number: models.Field | None,
         verbatim: bool,
+        feeds_a_table: bool,
     ) -> None:
         self._model, self._layout, self._rules, self._lookups = model, layout, rules, lookups
         self._record_number = record_number.attname if record_number else None
@@ -47,7 +48,7 @@ class Conversion:
             self._key = []
         self._spelling = Spelling(layout.date_order, layout.decimal_mark, layout.latest_year, signs_are_checked=True)
         self._plain = PlainRows.of(layout, rules, self._key, self._spelling) if verbatim and not record_number else None
-        self._misses = 0
+        self._misses, self._feeds_a_table = 0, feeds_a_table
 
     def take(self, stream: RecordStream, count: int, done: int) -> Chunk:
         """It lacks its cursor. `done` records come before it."""
@@ -116,7 +117,7 @@ class Conversion:
                 columns[name], unknown = self._lookups[rule.field].resolve(columns[name])
                 bad = unknown | bad
             left_out = [row for row, index in enumerate(indexes) if name in absent.get(index, ())] if absent else []
-            if left_out:
+            if left_out and self._may_fill_in(rule.field):
                 columns[name] = values = list(columns[name])
                 for row in left_out:
                     if (default := known_default(rule.field)) is not models.NOT_PROVIDED:
@@ -134,6 +135,14 @@ class Conversion:
             columns = {name: picked(values, good) for name, values in columns.items()}
             indexes = picked(indexes, good)
         return CheckedColumns(self._model, columns, len(indexes)), indexes, errors
+
+    def _may_fill_in(self, field: models.Field) -> bool:
+        """A default such as uuid4 differs at each reading, so it must not become what a record is known by."""
+        return (
+            not callable(field.default)
+            or not field.has_default()
+            or (self._feeds_a_table and field not in self._key_fields)
+        )
 
     def _keys(self, items: CheckedColumns, unreadable: Mapping[int, list[str]], done: int) -> Sequence[str] | None:
         if not self._key:

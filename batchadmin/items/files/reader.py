@@ -61,6 +61,7 @@ class FileReader:
         self._read_on_request = [
             field for field in self._known if not (chosen or field.editable or field == self._record_number)
         ]
+        self._feeds_a_table = False
         self._filled_by_save: Sequence[models.Field] = ()
         self._key: Sequence[models.Field] = model._meta.pk_fields if model else [f for f in chosen if f.primary_key]
         self._required: Sequence[models.Field] = ()
@@ -83,6 +84,10 @@ class FileReader:
         }
 
     @property
+    def record_number_name(self) -> str | None:
+        return self._record_number.attname if self._record_number else None
+
+    @property
     def may_use_database(self) -> bool:
         fields = [*self._fields, *self._read_on_request]
         return bool(self._lookups) or not all(self._rule(field).is_pure for field in fields)
@@ -90,7 +95,7 @@ class FileReader:
     def feeding(self, writer: "ModelWriter") -> Self:
         """A copy that reads the writer's key, and leaves its provenance to it."""
         reader = copy(self)
-        reader._key = writer.record_key
+        reader._key, reader._feeds_a_table = writer.record_key, True
         reader._read_on_request = [
             field for field in self._read_on_request if field != writer.provenance and field not in writer.key
         ]
@@ -177,7 +182,9 @@ class FileReader:
         cursor = cursor or _beginning(layout)
         stream: RecordStream = FORMATS[layout.format].Stream(binary, layout, cursor)
         rules = {name: self._rule(self._field(name)) for name in layout.positions}
-        conversion = Conversion(self.model, layout, rules, self._key, self._lookups, self._record_number, verbatim)
+        conversion = Conversion(
+            self.model, layout, rules, self._key, self._lookups, self._record_number, verbatim, self._feeds_a_table
+        )
         done, until, last = cursor["records"], cursor.get("until", layout.count), False
         while not last:
             chunk = conversion.take(stream, min(size, until - done) or 1, done)

@@ -3,7 +3,7 @@
 import re
 import warnings
 import zipfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime, time
 from decimal import Decimal
@@ -80,10 +80,10 @@ def locate(open_file: OpenFile, options: Mapping[str, Any], wanted: Mapping[str,
         raise UnreadableInput(f"{problem} the sheets {titles}; choose one with sheet=NAME.")
     title = (tables or list(heads))[0]
     header = find_header(heads[title], wanted)
-    optional = {position + 1 for name, position in header.positions.items() if not wanted[name].required}
-    if optional:  # an empty cell of any other field rejects its record
+    columns = {position + 1: wanted[name].required for name, position in header.positions.items()}
+    if not all(columns.values()):
         with open_file() as binary, _refusing_damage():
-            _refuse_merged_cells(_open(binary)[title], optional, header.last_line)
+            _refuse_merged_cells(_open(binary)[title], columns, header.last_line)
     return Layout(
         format=NAME,
         header=header.names[: named_width(header.names)],
@@ -93,7 +93,7 @@ def locate(open_file: OpenFile, options: Mapping[str, Any], wanted: Mapping[str,
     )
 
 
-def _refuse_merged_cells(sheet: Any, columns: Collection[int], header_line: int) -> None:
+def _refuse_merged_cells(sheet: Any, is_required: Mapping[int, bool], header_line: int) -> None:
     """Only the first row has the value. A date may be meant for each row, but an amount for all of them together."""
     from openpyxl.utils import range_boundaries
 
@@ -103,7 +103,9 @@ def _refuse_merged_cells(sheet: Any, columns: Collection[int], header_line: int)
             for found in _MERGED.finditer(carried + block):
                 cells = found[1].decode()
                 left, top, right, bottom = range_boundaries(cells)
-                if left == right and left in columns and top != bottom and (top or 0) > header_line:
+                covered = [required for at, required in is_required.items() if (left or 0) <= at <= (right or 0)]
+                # A row that lacks a required value is rejected anyway.
+                if covered and not any(covered) and top != bottom and (top or 0) > header_line:
                     raise UnreadableInput(
                         f"The cells {cells} are merged, so only one of their rows has the value; "
                         "unmerge them, and give each row its own."
