@@ -37,12 +37,12 @@ from batchadmin.errors import (
 )
 from batchadmin.items.files.reader import CsvReader, FileReader, JsonLinesReader, XlsxReader
 from batchadmin.items.files.writer import CsvWriter, JsonLinesWriter
-from batchadmin.items.model_writer import ModelWriter
-from batchadmin.items.queryset_reader import QuerySetReader
+from batchadmin.items.tables.reader import QuerySetReader
+from batchadmin.items.tables.writer import ModelWriter
 
 if TYPE_CHECKING:
-    from batchadmin.engine.operations import launch
-    from batchadmin.engine.run import Run
+    from batchadmin.engine.steps.run import Run
+    from batchadmin.operations import launch
     from batchadmin.repository.manifests import correction_chain
     from batchadmin.repository.results import Result
 
@@ -104,8 +104,8 @@ __all__ = [
 
 # Django imports this package before models may be imported.
 _NEEDS_MODELS = {
-    "launch": "engine.operations",
-    "Run": "engine.run",
+    "launch": "operations",
+    "Run": "engine.steps.run",
     "Result": "repository.results",
     "correction_chain": "repository.manifests",
 }

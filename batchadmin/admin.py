@@ -12,10 +12,9 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.utils.html import format_html_join
 
-from batchadmin import models
+from batchadmin import models, operations
 from batchadmin.console.access import OPERATE
-from batchadmin.console.outcomes import report_outcome
-from batchadmin.engine import operations
+from batchadmin.console.results import report_outcome
 from batchadmin.repository.actions import Actor
 
 

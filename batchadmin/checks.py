@@ -19,7 +19,7 @@ from django.utils.module_loading import import_string
 
 from batchadmin import conf
 from batchadmin.definition.registry import all_jobs
-from batchadmin.engine import queue
+from batchadmin.engine.dispatch import queue
 from batchadmin.errors import BrokerUnavailable
 from batchadmin.repository.models import InstanceSummary
 from batchadmin.repository.models.spring import FINISHED

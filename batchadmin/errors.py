@@ -186,7 +186,7 @@ def is_refused_row(error: BaseException) -> bool:
     return error_class in _ROW_CLASSES or cause.diag.source_function in _ROW_CHECKS
 
 
-def is_no_records_fault(error: BaseException) -> bool:
+def is_unskippable(error: BaseException) -> bool:
     """Even `skip=Exception` must not turn an outage, or a mistake in the job, into rejects."""
     if isinstance(error, BatchError):
         return not isinstance(error, RecordError)

@@ -15,8 +15,8 @@ from urllib.parse import parse_qsl, urlsplit
 from django.db import connection
 
 from batchadmin.testing.running import before_each_commit
+from tests.docs.test_examples import run_examples
 from tests.shop import models
-from tests.test_docs import run_examples
 
 
 def how_to(page, **modules):

@@ -1,8 +1,8 @@
 """Says in a sentence where an instance stands, and what Restart would do."""
 
-from batchadmin.engine.overview import INPUT_CHANGED, OUTCOME_UNKNOWN, QUEUED, SUPERSEDED, WORKER_LOST, InstanceDetail
-from batchadmin.engine.plan import Move
-from batchadmin.engine.preview import Reach
+from batchadmin.engine.launch.restart_plan import Reach
+from batchadmin.engine.launch.restart_rules import Move
+from batchadmin.queries import INPUT_CHANGED, OUTCOME_UNKNOWN, QUEUED, SUPERSEDED, WORKER_LOST, InstanceDetail
 from batchadmin.repository.models import Status
 from batchadmin.repository.models.spring import FINISHED, RUNNING
 from batchadmin.text import counted

@@ -14,7 +14,7 @@ from batchadmin.console.paths import confined, folders_for
 from batchadmin.definition.parameter_types import spell, type_of_field
 from batchadmin.definition.parameters import PathField, SourceField, is_kept, parse_parameters
 from batchadmin.errors import PathNotAllowed, Refusal
-from batchadmin.manifests.kept import digest_of, keep
+from batchadmin.manifests.storage import digest_of, keep
 
 _INPUTS: dict[type, dict[str, str]] = {
     int: {"inputmode": "numeric"},

@@ -1,6 +1,6 @@
 from django.urls import include, path
 
-from batchadmin.console.views import actions, instances, jobs, launching, monitoring, registers, spring
+from batchadmin.console.views import actions, instances, jobs, launching, manifests_and_audit, monitoring, spring
 
 _SPRING = [
     path("", instances.home, name="spring-home"),
@@ -30,9 +30,9 @@ urlpatterns = [
     path("instances/<int:instance_id>/settle/", actions.settle, name="settle"),
     path("instances/<int:instance_id>/note/", actions.note, name="note"),
     path("instances/<int:instance_id>/correct/", launching.correct, name="correct"),
-    path("instances/<int:instance_id>/<slug:listing>.csv", registers.download, name="download"),
-    path("manifests/", registers.manifest_list, name="manifests"),
-    path("audit/", registers.audit, name="audit"),
+    path("instances/<int:instance_id>/<slug:listing>.csv", manifests_and_audit.download, name="download"),
+    path("manifests/", manifests_and_audit.manifest_list, name="manifests"),
+    path("audit/", manifests_and_audit.audit, name="audit"),
     path("health/", monitoring.health, name="health"),
     path("metrics/", monitoring.metrics, name="metrics"),
     path("api/instances/", monitoring.instance_list, name="api-instances"),

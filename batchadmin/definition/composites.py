@@ -14,7 +14,7 @@ from batchadmin.definition.transitions import COMPLETED, FAILED, matches
 from batchadmin.errors import InvalidJobDefinition, InvalidJobParameters
 
 if TYPE_CHECKING:
-    from batchadmin.engine.run import Run
+    from batchadmin.engine.steps.run import Run
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 from batchadmin.definition.steps import ChunkStep
 from batchadmin.errors import InvalidJobDefinition
-from batchadmin.items.queryset_reader import QuerySetReader
+from batchadmin.items.tables.reader import QuerySetReader
 
 if TYPE_CHECKING:
-    from batchadmin.engine.run import Run
+    from batchadmin.engine.steps.run import Run
 
 
 def _commit_outcomes(outcomes: Sequence[Callable[["Run"], None]], run: "Run") -> None:

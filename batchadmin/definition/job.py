@@ -18,7 +18,7 @@ from batchadmin.errors import InvalidJobDefinition
 from batchadmin.items.files.options import FILE_OPTIONS
 from batchadmin.items.files.reader import FileReader
 from batchadmin.items.files.writer import FileWriter
-from batchadmin.items.model_writer import ModelWriter
+from batchadmin.items.tables.writer import ModelWriter
 
 RUN_ID = "run_id"
 _RUN_ID_HELP = "A new number makes a new instance, which does the work again."

@@ -7,7 +7,7 @@ from typing import Literal
 from django import forms
 
 from batchadmin.errors import InvalidJobDefinition
-from batchadmin.items.queryset_reader import QuerySetReader
+from batchadmin.items.tables.reader import QuerySetReader
 
 SOURCE_VERSION = "source_version"
 EXPECTED_COUNT = "expected_count"

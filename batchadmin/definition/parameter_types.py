@@ -12,8 +12,8 @@ from uuid import UUID
 
 from django import forms
 
-from batchadmin.items.dates import as_instant
-from batchadmin.items.values import parse_boolean
+from batchadmin.items.values.dates import as_instant
+from batchadmin.items.values.rules import parse_boolean
 
 _DAY = r"\d{4}-\d\d-\d\d"
 _CLOCK = r"\d\d:\d\d(:\d\d(\.\d{1,6})?)?"

@@ -14,13 +14,13 @@ from batchadmin.errors import InvalidJobDefinition
 from batchadmin.items.chunk import MAX_CHUNK_SIZE
 from batchadmin.items.files.reader import FileReader
 from batchadmin.items.files.writer import FileWriter
-from batchadmin.items.model_writer import ModelWriter
-from batchadmin.items.queryset_reader import QuerySetReader
+from batchadmin.items.tables.reader import QuerySetReader
+from batchadmin.items.tables.writer import ModelWriter
 
 if TYPE_CHECKING:
     from batchadmin.definition.flow import Flow
     from batchadmin.definition.job import Job
-    from batchadmin.engine.run import Run
+    from batchadmin.engine.steps.run import Run
 
 AGAIN = object()  # what a task returns to be called again, in a new transaction
 

@@ -64,7 +64,7 @@ class CheckedColumns(Sequence[dict[str, Any]]):
 
 
 @dataclass(frozen=True)
-class Share:
+class PartitionRange:
     """The part of an input that one partition reads."""
 
     cursor: Any = None  # where it begins, and for a range also where it ends

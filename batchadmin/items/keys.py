@@ -5,7 +5,7 @@ from typing import Any
 
 from django.db import models
 
-from batchadmin.items.custom_fields import column_value, converts_values
+from batchadmin.items.values.custom_fields import column_value, converts_values
 
 
 def key_texts(columns: Sequence[Sequence[Any]]) -> list[str]:

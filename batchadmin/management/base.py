@@ -13,13 +13,13 @@ from django.core.management.base import BaseCommand
 from django.core.serializers.json import DjangoJSONEncoder
 from django.db import Error
 
-from batchadmin.engine import queue
-from batchadmin.engine.operations import admit_here, hand_over
-from batchadmin.engine.preparation import prepare
-from batchadmin.engine.requests import Request
+from batchadmin.engine.dispatch import queue
+from batchadmin.engine.launch.request import LaunchRequest
+from batchadmin.engine.launch.validation import prepare
 from batchadmin.errors import BrokerUnavailable, DatabaseUnavailable, InvalidJobParameters, Refusal
-from batchadmin.management import reports
 from batchadmin.management.foreground import run_in_foreground
+from batchadmin.management.output import reports
+from batchadmin.operations import admit_here, hand_over
 from batchadmin.repository import instances
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Status
@@ -106,7 +106,7 @@ class BatchCommand(BaseCommand):
     def emit(self, data: Any, text: str) -> None:
         self.stdout.write(json.dumps(data, cls=DjangoJSONEncoder) if self.as_json else printable(text))
 
-    def launch(self, request: Request, options: dict[str, Any], action: str) -> int:
+    def launch(self, request: LaunchRequest, options: dict[str, Any], action: str) -> int:
         request = replace(request, accept_changes=options["accept_changes"])
         if options["plan"]:
             self.emit(*reports.plan_report(request, prepare(request, planning=True)))

@@ -5,10 +5,10 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from batchadmin.engine.interruption import Interruption, stop_signals
-from batchadmin.engine.worker import Worker
+from batchadmin.engine.execution.worker import Worker
+from batchadmin.engine.leases.stop_signals import Interruption, stop_signals
 from batchadmin.errors import OwnershipLost
-from batchadmin.management.progress import progress_bar, progress_lines
+from batchadmin.management.output.progress import progress_bar, progress_lines
 from batchadmin.repository.results import Result, result_of
 
 

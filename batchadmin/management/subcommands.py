@@ -8,7 +8,7 @@ from batchadmin.management.base import (
     add_json_argument,
     add_launch_arguments,
 )
-from batchadmin.manifests import fates
+from batchadmin.reconciliation import records
 from batchadmin.repository import instances
 from batchadmin.repository.models import Status
 from batchadmin.repository.purging import INPUTS, LOGS, REJECTS
@@ -57,7 +57,7 @@ def add_subcommands(parser: ArgumentParser) -> None:
     settling.add_argument("--result", default="", help="Text for the step's record function, such as a charge's id.")
     settling.add_argument("--reason", required=True)
     add("report", "Account for every record of an instance.", takes_id=True).add_argument(
-        "--csv", choices=fates.LISTS, help="Print these records instead."
+        "--csv", choices=records.LISTS, help="Print these records instead."
     )
     add("worker", "Run queued executions and partitions, as a Celery worker.").add_argument(
         "--concurrency", type=_count, help="How many at once; by default one for each core."

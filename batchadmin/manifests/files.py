@@ -11,8 +11,8 @@ from batchadmin.definition.parameters import is_kept
 from batchadmin.errors import DuplicateInput, ManifestMismatch, SourceMissing, UnreadableInput
 from batchadmin.items.files.layout import Layout
 from batchadmin.items.files.options import FILE_OPTIONS
-from batchadmin.manifests import kept
-from batchadmin.manifests.claims import check_expected_digest, way_out
+from batchadmin.manifests import storage
+from batchadmin.manifests.expected import check_expected_digest, correction_hint
 from batchadmin.manifests.pinned_file import PinnedFile
 from batchadmin.repository import manifests
 from batchadmin.repository.models import Manifest, Status
@@ -87,7 +87,7 @@ def _compare(manifest: Manifest, source: str) -> None:
     restore = "leave out the source to use the kept copy" if manifest.kept else "restore the original file"
     raise ManifestMismatch(
         f"{source} has SHA-256 {found}, but manifest {manifest.manifest_id} pinned {manifest.sha256}, and the first "
-        f"difference is {difference}; {restore}, {way_out(manifest)}.",
+        f"difference is {difference}; {restore}, {correction_hint(manifest)}.",
         changed=(manifest.pk, found) if source == manifest.source and not manifest.kept else None,
     )
 
@@ -97,14 +97,14 @@ def verify_reading(manifest: Manifest, params: Mapping[str, Any]) -> None:
         if params.get(name) not in (None, pinned, *(layout.get(name) for layout in manifest.layouts.values())):
             raise ManifestMismatch(
                 f"Manifest {manifest.manifest_id} was not pinned with {name}={quoted(params[name])}, and a "
-                f"restart cannot change that; leave it out, {way_out(manifest)}."
+                f"restart cannot change that; leave it out, {correction_hint(manifest)}."
             )
 
 
 def keep_file(manifest: Manifest) -> None:
     if not manifest.kept:
         with pinned_file(manifest).open() as file:
-            manifest.kept = kept.keep(file, manifest.sha256)
+            manifest.kept = storage.keep(file, manifest.sha256)
 
 
 def pinned_file(manifest: Manifest) -> PinnedFile:

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 from batchadmin.definition.parameters import is_kept
 from batchadmin.errors import ManifestMismatch, SourceMissing, UnreadableInput
-from batchadmin.manifests.kept import open_kept
+from batchadmin.manifests.storage import open_kept
 
 # Part of the stored format: digests and sums mean nothing under other sizes.
 BLOCK_SIZE = 1 << 20

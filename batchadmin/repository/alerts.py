@@ -3,13 +3,13 @@ from datetime import timedelta
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
-from batchadmin.repository import database
+from batchadmin import db
 from batchadmin.repository.models import Alert
 
 _BETWEEN_TRIES = timedelta(minutes=5)
 
 
-@database.read_committed()
+@db.read_committed()
 def add(alert: Alert) -> None:
     """Unless its incident has one."""
     Alert.objects.bulk_create([alert], ignore_conflicts=True)
@@ -20,14 +20,14 @@ def due(incident: str | None = None) -> list[Alert]:
     return list(found.filter(incident=incident) if incident else found)
 
 
-@database.read_committed()
+@db.read_committed()
 def claim(alert: Alert) -> bool:
     """Only one process gets each try."""
     unclaimed = Alert.objects.filter(pk=alert.pk, tries=alert.tries, due_at__isnull=False)
     return bool(unclaimed.update(tries=F("tries") + 1, due_at=timezone.now() + _BETWEEN_TRIES))
 
 
-@database.read_committed()
+@db.read_committed()
 def mark_sent(alert: Alert) -> None:
     Alert.objects.filter(pk=alert.pk).update(due_at=None)
 

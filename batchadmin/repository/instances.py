@@ -8,11 +8,11 @@ from django.db import DEFAULT_DB_ALIAS
 from django.db.models import F, Max, Q
 from django.utils import timezone
 
-from batchadmin import conf, typed_json
+from batchadmin import conf, db, typed_json
 from batchadmin.definition.job import RUN_ID, Job
 from batchadmin.definition.parameter_types import describe, job_key, spell
 from batchadmin.errors import NoSuchInstance
-from batchadmin.repository import actions, database, job_contexts, parameters, partitions
+from batchadmin.repository import actions, job_contexts, parameters, partitions
 from batchadmin.repository.models import (
     ChildLink,
     ExecutionRelease,
@@ -116,7 +116,7 @@ def next_run_id(job: Job) -> int:
 def bookkeeping() -> Iterator[None]:
     """A short transaction that PostgreSQL ends if its process freezes, so that its locks pass on."""
     milliseconds = conf.lease_duration().total_seconds() * 1000
-    with database.writing(settings={"idle_in_transaction_session_timeout": f"{milliseconds:.0f}"}):
+    with db.writing(settings={"idle_in_transaction_session_timeout": f"{milliseconds:.0f}"}):
         yield
 
 
@@ -219,7 +219,7 @@ def supersede(summary: InstanceSummary, successor: InstanceSummary, actor: actio
 
 
 def stop_was_asked(execution_ids: Sequence[int]) -> bool:
-    return any(database.exists(JobExecution, pk=each, status=Status.STOPPING) for each in set(execution_ids))
+    return any(db.exists(JobExecution, pk=each, status=Status.STOPPING) for each in set(execution_ids))
 
 
 def close(

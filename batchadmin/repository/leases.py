@@ -7,9 +7,8 @@ from typing import Any
 from django.db.models import Expression, Q, QuerySet
 from django.db.models.functions import Now
 
-from batchadmin import conf
+from batchadmin import conf, db
 from batchadmin.processes import Process
-from batchadmin.repository import database
 from batchadmin.repository.models import BaseLease, Lease, PartitionLease
 
 Kind = type[Lease] | type[PartitionLease]  # an execution's has the execution's id, and a partition's has its step's
@@ -36,19 +35,19 @@ def grant_to_partition(step_id: int, under: int) -> None:
     PartitionLease.objects.create(step_id=step_id, under=under, expires_at=_expiry(), queued=True)
 
 
-@database.read_committed()
+@db.read_committed()
 def claim(lease_id: int, process: Process, kind: Kind = Lease) -> bool:
     """Takes a lease that was granted to no process. Only one claim can succeed."""
     free = kind.objects.filter(pk=lease_id, pid=None)
     return bool(free.update(expires_at=_expiry(), queued=False, **asdict(process)))
 
 
-@database.read_committed()
+@db.read_committed()
 def mark_queued(execution_id: int) -> None:
     Lease.objects.filter(pk=execution_id, pid=None).update(queued=True)
 
 
-@database.read_committed()
+@db.read_committed()
 def renew(lease_id: int, kind: Kind = Lease) -> bool:
     return bool(kind.objects.filter(pk=lease_id).update(expires_at=_expiry()))
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from django.db.models import Max, QuerySet
 
-from batchadmin.repository import database
+from batchadmin import db
 from batchadmin.repository.models import LedgerPage
 
 WRITTEN, PRESENT, AMENDED, FILTERED, REJECTED = "wpafr"
@@ -38,7 +38,7 @@ class Entry:
     def save(self, step_id: int) -> None:
         page = self.packed_places or pack_places(self.keys, self.lines)
         outcomes = zlib.compress(self.outcomes.encode(), 1)
-        database.insert(LedgerPage, step_id=step_id, first_record=self.first_record, outcomes=outcomes, **page)
+        db.insert(LedgerPage, step_id=step_id, first_record=self.first_record, outcomes=outcomes, **page)
 
 
 def pack_places(keys: Sequence[str] | None, lines: Sequence[int] | None) -> dict[str, bytes]:

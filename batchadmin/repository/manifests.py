@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
+from batchadmin import db
 from batchadmin.definition.job import Job
-from batchadmin.repository import database
 from batchadmin.repository.models import Manifest, Status
 
 
@@ -63,12 +63,12 @@ def note_verified(manifest: Manifest) -> None:
     )
 
 
-@database.read_committed()
+@db.read_committed()
 def note_changed(instance_id: int, sha256: str) -> None:
     Manifest.objects.filter(pk=instance_id).update(changed_sha256=sha256)
 
 
-@database.read_committed()
+@db.read_committed()
 def note_restored(instance_ids: Iterable[int]) -> None:
     if changed := list(
         Manifest.objects.filter(pk__in=instance_ids).exclude(changed_sha256="").values_list("pk", flat=True)

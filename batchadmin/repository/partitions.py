@@ -7,9 +7,9 @@ from django.db.models import F, Sum
 from django.forms import model_to_dict
 from django.utils import timezone
 
-from batchadmin import typed_json
-from batchadmin.items.chunk import Share
-from batchadmin.repository import database, leases, steps
+from batchadmin import db, typed_json
+from batchadmin.items.chunk import PartitionRange
+from batchadmin.repository import leases, steps
 from batchadmin.repository.models import (
     Checkpoint,
     Failure,
@@ -33,7 +33,7 @@ _SUMMED_IN_STEP = [
 _SUMMED_IN_CHECKPOINT = ["present_count", "amended_count"]
 
 
-def create(whole: StepExecution, shares: Sequence[Share], lease_id: int) -> None:
+def create(whole: StepExecution, shares: Sequence[PartitionRange], lease_id: int) -> None:
     for number, share in enumerate(shares):
         name = f"{whole.step_name}:partition{number}"
         step = _start(whole, name, None, share.before, typed_json.dumps(share.value), lease_id)
@@ -109,7 +109,7 @@ def fence_out(step_ids: Iterable[int]) -> None:
         add_up(whole_id)
 
 
-@database.read_committed()
+@db.read_committed()
 def ask_to_stop(whole_id: int) -> None:
     Partition.objects.filter(whole=whole_id).update(stop_asked=True)
 
@@ -118,6 +118,6 @@ def stop_was_asked(step_id: int) -> bool:
     return Partition.objects.filter(pk=step_id, stop_asked=True).exists()
 
 
-@database.read_committed()
+@db.read_committed()
 def save_log(step_id: int, lines: Sequence[Any]) -> None:
     Partition.objects.filter(pk=step_id).update(log=lines)

@@ -12,8 +12,9 @@ from typing import Any
 from django.db import DEFAULT_DB_ALIAS
 from django.db.models import Exists, Model, OuterRef, Q, QuerySet
 
+from batchadmin import db
 from batchadmin.definition.parameters import KEPT
-from batchadmin.repository import database, intents
+from batchadmin.repository import external_calls
 from batchadmin.repository.models import (
     Alert,
     Amendment,
@@ -60,7 +61,7 @@ def count_unfinished_before(cutoff: datetime) -> int:
 def still_needed() -> set[int]:
     """Unfinished instances, their children and what they correct, and those with a call that is not accounted for."""
     needed = set(InstanceSummary.objects.exclude(status__in=FINISHED).values_list("pk", flat=True))
-    needed |= set(intents.unrecorded().values_list("instance", flat=True))
+    needed |= set(external_calls.unrecorded().values_list("instance", flat=True))
     waiting = list(needed)
     while waiting:
         some, waiting = waiting[:_ROWS_AT_ONCE], waiting[_ROWS_AT_ONCE:]
@@ -91,14 +92,14 @@ def mark(summaries: Sequence[InstanceSummary], kinds: Collection[str]) -> None:
     """Before anything goes, so that no page takes a part for the whole."""
     for before in {tuple(each.purged) for each in summaries}:
         ids = [each.pk for each in summaries if tuple(each.purged) == before]
-        with database.writing(patient=True):
+        with db.writing(patient=True):
             InstanceSummary.objects.filter(pk__in=ids).update(
                 purged=[each for each in KINDS if each in {*before, *kinds}]
             )
 
 
 def mark_ended(instance_ids: Sequence[int]) -> None:
-    with database.writing(patient=True):
+    with db.writing(patient=True):
         InstanceSummary.objects.filter(pk__in=instance_ids).update(purge_ended=True)
 
 
@@ -145,7 +146,7 @@ def remove(rows: QuerySet[Any]) -> int:
     """In short transactions. Newest first, since a partition refers to its step."""
     removed = 0
     while ids := list(rows.order_by("-pk").values_list("pk", flat=True)[:_ROWS_AT_ONCE]):
-        with database.writing(patient=True):
+        with db.writing(patient=True):
             if rows.model is JobExecution:
                 ChildLink.objects.filter(execution__in=ids).update(execution=None)
             for part, owner in [*_PARTS.get(rows.model, ()), (rows.model, "pk")]:
@@ -155,7 +156,7 @@ def remove(rows: QuerySet[Any]) -> int:
 
 
 def empty_partition_logs(ids: Sequence[int]) -> None:
-    with database.writing(patient=True):
+    with db.writing(patient=True):
         Partition.objects.filter(**{_OF_STEP: ids}).update(log=[])
 
 
@@ -178,5 +179,5 @@ def inputs_in_use(cutoff: datetime, needed: Collection[int]) -> set[str]:
 
 
 def forget_input(source: str) -> None:
-    with database.writing(patient=True):
+    with db.writing(patient=True):
         Manifest.objects.filter(sha256=source.removeprefix(KEPT)[:64], kept=source).update(kept="")

@@ -2,7 +2,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from batchadmin.repository import database
+from batchadmin import db
 from batchadmin.repository.models import ChildLink, Partition, RunLog
 
 
@@ -13,7 +13,7 @@ class Line(NamedTuple):
     message: str
 
 
-@database.read_committed()
+@db.read_committed()
 def save(execution_id: int, lines: Sequence[Sequence[Any]]) -> None:
     """Each line is a Line, with its time in seconds since 1970."""
     RunLog.objects.bulk_create(

@@ -9,9 +9,9 @@ from django.db import DEFAULT_DB_ALIAS
 from django.db.models import F
 from django.utils import timezone
 
-from batchadmin import typed_json
-from batchadmin.items.bulk_write import bulk_insert
-from batchadmin.repository import database, ledger
+from batchadmin import db, typed_json
+from batchadmin.items.tables.bulk_write import bulk_insert
+from batchadmin.repository import ledger
 from batchadmin.repository.counts import Counts
 from batchadmin.repository.models import (
     Amendment,
@@ -194,7 +194,7 @@ def add_counts(step_id: int, progress: Progress, **checkpoint: Any) -> None:
     }
     _update(step_id, counts | {f"{phase}_skip_count": count for phase, count in skips.items()})
     own_counts = {"present_count": outcomes.count(ledger.PRESENT), "amended_count": outcomes.count(ledger.AMENDED)}
-    database.update(Checkpoint, {"pk": step_id}, {"position": len(outcomes), **own_counts}, **checkpoint)
+    db.update(Checkpoint, {"pk": step_id}, {"position": len(outcomes), **own_counts}, **checkpoint)
 
 
 def lock_if_open(step_id: int) -> bool:
@@ -259,6 +259,4 @@ def give_up(instance_id: int, names: Sequence[str]) -> None:
 
 def _update(step_id: int, add: Mapping[str, int] | None = None, **columns: Any) -> bool:
     open_step = {"pk": step_id, "status": Status.STARTED}
-    return database.update(
-        StepExecution, open_step, {"version": 1, **(add or {})}, last_updated=timezone.now(), **columns
-    )
+    return db.update(StepExecution, open_step, {"version": 1, **(add or {})}, last_updated=timezone.now(), **columns)

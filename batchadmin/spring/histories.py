@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
-from batchadmin.engine.overview import UNKNOWN, InstanceRow
+from batchadmin.queries import UNKNOWN, InstanceRow
 from batchadmin.repository.counts import Counts
 from batchadmin.repository.models import Status
 from batchadmin.repository.models.spring import FINISHED, RESUMABLE

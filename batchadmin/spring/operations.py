@@ -12,7 +12,6 @@ from itertools import product
 from django.utils import timezone
 
 from batchadmin import conf
-from batchadmin.engine.operations import checked_note, checked_reason
 from batchadmin.errors import (
     InvalidJobParameters,
     JobExecutionAlreadyRunning,
@@ -23,6 +22,7 @@ from batchadmin.errors import (
     Refusal,
     StaleRequest,
 )
+from batchadmin.operations import checked_note, checked_reason
 from batchadmin.repository import actions
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Action, Status

@@ -4,20 +4,20 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from batchadmin.engine.overview import (
+from batchadmin.errors import NoSuchJob
+from batchadmin.queries import (
     COUNT_LIMIT,
     UNKNOWN,
+    AttachedJob,
     Attention,
-    ForeignJob,
     InstanceRow,
     JobHistory,
     JobRow,
     Progress,
     Search,
 )
-from batchadmin.engine.overview.attention import MOST_RUNNING, RECENT, SHOWN
-from batchadmin.engine.overview.jobs import IN_A_STRIP
-from batchadmin.errors import NoSuchJob
+from batchadmin.queries.attention import MOST_RUNNING, RECENT, SHOWN
+from batchadmin.queries.jobs import IN_A_STRIP
 from batchadmin.repository.models import Status
 from batchadmin.repository.models.spring import RUNNING
 from batchadmin.spring.histories import History, histories
@@ -60,8 +60,8 @@ class SpringOverview:
     def __init__(self, session: Session) -> None:
         self._query = session
 
-    def jobs(self) -> list[ForeignJob]:
-        return [ForeignJob(row.name) for row in self._query(_JOB_NAMES)]
+    def jobs(self) -> list[AttachedJob]:
+        return [AttachedJob(row.name) for row in self._query(_JOB_NAMES)]
 
     def list_instances(
         self, statuses: Sequence[str] = (), search: Search = _ALL, before: int | None = None, limit: int = 25
@@ -88,7 +88,7 @@ class SpringOverview:
         return [self._job_row(job, self.list_instances((), Search(job.name), limit=IN_A_STRIP)) for job in self.jobs()]
 
     def job_history(self, name: str, before: int | None, limit: int) -> JobHistory:
-        if (job := ForeignJob(name)) not in self.jobs():
+        if (job := AttachedJob(name)) not in self.jobs():
             raise NoSuchJob(f"The repository has no job {name!r}.")
         found = self._histories(self._ids((), Search(name), before, limit + 1))
         shown = found[:limit][::-1]
@@ -102,7 +102,7 @@ class SpringOverview:
             older=shown[0].id if len(found) > limit else None,
         )
 
-    def _job_row(self, job: ForeignJob, newest_first: list[InstanceRow]) -> JobRow:
+    def _job_row(self, job: AttachedJob, newest_first: list[InstanceRow]) -> JobRow:
         last = self.list_instances([Status.COMPLETED], Search(job.name), limit=1)
         return JobRow(job, last[0].updated_at if last else None, newest_first[::-1])
 

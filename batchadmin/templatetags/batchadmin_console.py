@@ -11,15 +11,7 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from batchadmin import conf, text
-from batchadmin.engine.overview import (
-    INPUT_CHANGED,
-    OUTCOME_UNKNOWN,
-    QUEUED,
-    SUPERSEDED,
-    UNKNOWN,
-    WORKER_LOST,
-    InstanceRow,
-)
+from batchadmin.queries import INPUT_CHANGED, OUTCOME_UNKNOWN, QUEUED, SUPERSEDED, UNKNOWN, WORKER_LOST, InstanceRow
 from batchadmin.repository.models import Status
 
 register = template.Library()

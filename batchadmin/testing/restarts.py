@@ -7,19 +7,19 @@ from unittest import mock
 
 from django.db import connections, transaction
 
+from batchadmin import operations
 from batchadmin.definition.job import Job
 from batchadmin.definition.registry import get_job
-from batchadmin.engine import operations
-from batchadmin.engine.step_runner import StepRunner
-from batchadmin.items.files.draft import Draft
-from batchadmin.manifests.balance import balance_of
-from batchadmin.repository import intents, steps
+from batchadmin.engine.steps.runner import StepRunner
+from batchadmin.items.files.partial_file import PartialFile
+from batchadmin.reconciliation.balance import balance_of
+from batchadmin.repository import external_calls, steps
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Status
 from batchadmin.repository.results import Result
 from batchadmin.repository.steps import Progress
-from batchadmin.testing.outcomes import MAY_VARY, Outcome, outcome_of
 from batchadmin.testing.running import before_each_commit, run_job
+from batchadmin.testing.snapshot import MAY_VARY, Outcome, outcome_of
 
 _SHOWN = 5
 
@@ -107,7 +107,7 @@ def _refuse_single_chunks(result: Result) -> None:
 
 
 def _settle_all(settle: Callable[[str], str | None]) -> None:
-    for intent in intents.unknown():
+    for intent in external_calls.unknown():
         result, actor = settle(intent.idempotency_key), Actor.system_user("python")
         operations.settle(
             intent.instance_id, intent.idempotency_key, result is not None, result or "", "A test.", actor
@@ -131,15 +131,15 @@ def _undone(job: Job, reset: Callable[[], Any] | None) -> Iterator[set[Path]]:
                 stack.callback(transaction.set_rollback, True, alias)
         if reset:
             reset()
-        files, publish = set(), Draft.publish
+        files, publish = set(), PartialFile.publish
 
-        def note_then_publish(draft: Draft) -> None:
+        def note_then_publish(draft: PartialFile) -> None:
             files.add(draft.target)
             if not draft.target.exists():
                 stack.callback(draft.target.unlink, missing_ok=True)
             publish(draft)
 
-        stack.enter_context(mock.patch.object(Draft, "publish", note_then_publish))
+        stack.enter_context(mock.patch.object(PartialFile, "publish", note_then_publish))
         yield files
 
 

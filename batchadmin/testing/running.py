@@ -6,11 +6,11 @@ from unittest import mock
 from django.db import connection, transaction
 
 from batchadmin.definition.job import Job
-from batchadmin.engine.admission import admit
-from batchadmin.engine.outcomes import Failed
-from batchadmin.engine.requests import Request
-from batchadmin.engine.step_runner import StepRunner
-from batchadmin.engine.worker import Worker
+from batchadmin.engine.execution.worker import Worker
+from batchadmin.engine.launch.admit import admit
+from batchadmin.engine.launch.request import LaunchRequest
+from batchadmin.engine.steps.endings import Failed
+from batchadmin.engine.steps.runner import StepRunner
 from batchadmin.errors import BatchError, ChildJobFailed
 from batchadmin.processes import Process
 from batchadmin.repository.actions import Actor
@@ -24,7 +24,7 @@ class InjectedFault(BatchError):
 
 def run_job(job: Job | str, /, **parameters: Any) -> Result:
     """As `launch`, but in this thread and transaction, and a failed run raises the error that failed it."""
-    request, error = Request.from_python(job, **parameters), None
+    request, error = LaunchRequest.from_python(job, **parameters), None
     with transaction.atomic():
         worker = Worker(admit(request, Actor.system_user("python"), Process.current()))
         try:

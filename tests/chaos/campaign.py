@@ -18,7 +18,6 @@ from django.core.management import call_command
 from django.db import OperationalError, connection, connections, transaction
 
 from batchadmin import typed_json
-from batchadmin.manifests.balance import balance_of
 from batchadmin.models import (
     Action,
     Amendment,
@@ -29,6 +28,7 @@ from batchadmin.models import (
     PartitionLease,
     StepExecution,
 )
+from batchadmin.reconciliation.balance import balance_of
 from batchadmin.repository import steps
 from tests.chaos import scenarios
 from tests.chaos.servers import Wire

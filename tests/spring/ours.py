@@ -8,8 +8,21 @@ from django import forms
 from django.db import connection
 
 import batchadmin
-from batchadmin import ChunkStep, Decision, End, Fail, FlowStep, GiveUp, Job, JobStep, Retry, Split, Stop, TaskStep
-from batchadmin.engine import operations
+from batchadmin import (
+    ChunkStep,
+    Decision,
+    End,
+    Fail,
+    FlowStep,
+    GiveUp,
+    Job,
+    JobStep,
+    Retry,
+    Split,
+    Stop,
+    TaskStep,
+    operations,
+)
 from batchadmin.models import JobInstance
 from tests.spring.language import COMPLETED, RAISE, RETRYABLE, SKIPPABLE
 from tests.spring.transcript import ROWS_QUERY

@@ -9,14 +9,14 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect
 
+from batchadmin import operations, queries
 from batchadmin.console.access import OPERATE, POST, actor_of, console_view
-from batchadmin.console.forms import InstanceFilter
+from batchadmin.console.filters import InstanceFilter
 from batchadmin.console.headlines import headline, restart_label
-from batchadmin.console.outcomes import explained, outcome_of, report_outcome
 from batchadmin.console.pages import page
 from batchadmin.console.parameter_form import ParameterForm
-from batchadmin.engine import operations, overview
-from batchadmin.engine.admission import logging_refusals
+from batchadmin.console.results import explained, outcome_of, report_outcome
+from batchadmin.engine.launch.admit import logging_refusals
 from batchadmin.errors import InvalidJobParameters, JobChanged, ManifestMismatch, Refusal, UnreadableInput
 from batchadmin.repository import instances
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING
@@ -36,7 +36,7 @@ def _operate(request: HttpRequest, instance_id: int, operation: Callable[[], str
     return redirect("batchadmin:instance", instance_id)
 
 
-def _options_form(request: HttpRequest, detail: overview.InstanceDetail) -> ParameterForm:
+def _options_form(request: HttpRequest, detail: queries.InstanceDetail) -> ParameterForm:
     return ParameterForm(request, detail.job.restart_options if detail.job else {}, detail.attempts[0].options)
 
 
@@ -50,7 +50,7 @@ def _plan_page(request: HttpRequest, instance_id: int, form: ParameterForm | Non
     changes = []
     if isinstance(refusal, JobChanged):  # the last rule to be applied, so nothing else stands in the way
         changes, refusal = refusal.changes, None
-    detail = overview.instance_detail(instance_id)
+    detail = queries.instance_detail(instance_id)
     failure = detail.attempts[0].failure
     is_about_input = isinstance(refusal, ManifestMismatch | UnreadableInput)
     options_may_help = not refusal or is_about_input or isinstance(refusal, InvalidJobParameters)
@@ -74,7 +74,7 @@ def _plan_page(request: HttpRequest, instance_id: int, form: ParameterForm | Non
 
 @console_view(OPERATE, POST)
 def restart(request: HttpRequest, instance_id: int) -> HttpResponse:
-    detail, actor, note = overview.instance_detail(instance_id), actor_of(request), request.POST.get(":note", "")
+    detail, actor, note = queries.instance_detail(instance_id), actor_of(request), request.POST.get(":note", "")
     form, failure = _options_form(request, detail), detail.attempts[0].failure
     if not form.is_valid():
         if form.denied:
@@ -133,7 +133,7 @@ def note(request: HttpRequest, instance_id: int) -> HttpResponse:
 def bulk(request: HttpRequest) -> HttpResponse:
     """The first POST shows what was chosen, and the second, with `confirmed`, acts on exactly that."""
     action, reason, seen = request.POST.get("action"), request.POST.get("reason", ""), _selection(request)
-    rows = list(overview.instance_rows(seen).values())
+    rows = list(queries.instance_rows(seen).values())
     if action not in ("restart", "abandon") or not rows:
         messages.error(request, "Select at least one instance that has failed, stopped or lost its worker.")
         return redirect("batchadmin:instances")
@@ -157,7 +157,7 @@ def bulk(request: HttpRequest) -> HttpResponse:
     return page(request, "bulk", "instances", action=action, results=results, refused=refused, done=len(rows) - refused)
 
 
-def _depth(instance_id: int, rows: dict[int, overview.InstanceRow]) -> int:
+def _depth(instance_id: int, rows: dict[int, queries.InstanceRow]) -> int:
     """So that parents come first."""
     return max((1 + _depth(parent, rows) for parent in rows[instance_id].parents if parent in rows), default=0)
 
@@ -166,7 +166,7 @@ def _selection(request: HttpRequest) -> dict[int, int]:
     """By instance, the attempt that the operator saw."""
     if "matching" in request.POST and (form := InstanceFilter(QueryDict(request.POST["matching"]))).is_valid():
         statuses = [status for status in (*RESUMABLE, *RUNNING) if not form.statuses or status in form.statuses]
-        rows = overview.list_instances(statuses, form.search, limit=MAX_BULK) if statuses else []
+        rows = queries.list_instances(statuses, form.search, limit=MAX_BULK) if statuses else []
         return {row.id: row.attempts for row in rows if not row.live}
     found = filter(None, map(_SELECTION.fullmatch, request.POST.getlist("selected")[:MAX_BULK]))
     return {int(each[1]): int(each[2]) for each in found}

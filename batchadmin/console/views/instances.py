@@ -2,14 +2,14 @@ from operator import attrgetter
 
 from django.http import HttpRequest, HttpResponse
 
+from batchadmin import queries
 from batchadmin.console import flow_graph
 from batchadmin.console.access import VIEW, console_view
-from batchadmin.console.forms import TABS, InstanceFilter
+from batchadmin.console.filters import TABS, InstanceFilter
 from batchadmin.console.headlines import headline, restart_label
 from batchadmin.console.pages import PAGE_SIZE, page, paged, timeline
-from batchadmin.console.sources import source_of
-from batchadmin.engine import overview
-from batchadmin.manifests.balance import balance_of
+from batchadmin.console.repositories import source_of
+from batchadmin.reconciliation.balance import balance_of
 from batchadmin.repository.models import Status
 
 SECONDS_TO_COUNT = 0.5
@@ -52,15 +52,15 @@ def tabs(request: HttpRequest, repository: str | None = None) -> HttpResponse:
             (key, label, source.count_by_status(form.search, statuses) if form.is_valid() else None)
             for key, (label, statuses) in TABS.items()
         ]
-    return page(request, "parts/tabs", "instances", form=form, tabs=counted, limit=overview.COUNT_LIMIT, counted=True)
+    return page(request, "parts/tabs", "instances", form=form, tabs=counted, limit=queries.COUNT_LIMIT, counted=True)
 
 
 @console_view(VIEW)
 def instance_page(request: HttpRequest, instance_id: int) -> HttpResponse:
-    detail = overview.instance_detail(instance_id)
+    detail = queries.instance_detail(instance_id)
     row, step = detail.row, request.GET.get("step", "")
     logged = next((each for each in detail.attempts if str(each.number) == request.GET.get("log")), detail.attempts[0])
-    lost = {Status.STARTED.value: row.state} if row.state == overview.WORKER_LOST else {}
+    lost = {Status.STARTED.value: row.state} if row.state == queries.WORKER_LOST else {}
     states = {each.name: lost.get(each.status or "", each.status) for each in detail.totals}
     balance = balance_of(instance_id, SECONDS_TO_COUNT)
     family, shown = balance.with_descendants(), detail.manifest or detail.input

@@ -4,9 +4,9 @@ from django.http import HttpRequest, HttpResponse
 
 from batchadmin.console import flow_graph
 from batchadmin.console.access import VIEW, console_view
-from batchadmin.console.forms import Paged
+from batchadmin.console.filters import Paged
 from batchadmin.console.pages import page
-from batchadmin.console.sources import source_of
+from batchadmin.console.repositories import source_of
 from batchadmin.definition.job import Job
 
 COLUMNS = 30

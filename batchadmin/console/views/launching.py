@@ -9,21 +9,21 @@ from django.contrib import messages
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
+from batchadmin import operations, queries
 from batchadmin.console.access import OPERATE, POST, READ, actor_of, console_view
-from batchadmin.console.outcomes import outcome_of
 from batchadmin.console.pages import page
 from batchadmin.console.parameter_form import ParameterForm
+from batchadmin.console.results import outcome_of
 from batchadmin.definition.job import RUN_ID, Job
 from batchadmin.definition.manifests import CLAIMS, EXPECTED_SHA256, SAME_BYTES_AS
 from batchadmin.definition.parameter_types import spell
 from batchadmin.definition.parameters import TargetField
 from batchadmin.definition.registry import get_job
 from batchadmin.definition.steps import REJECT_RECORDS
-from batchadmin.engine import operations, overview
-from batchadmin.engine.admission import logging_refusals
-from batchadmin.engine.preparation import prepare
-from batchadmin.engine.preview import preview
-from batchadmin.engine.requests import Request
+from batchadmin.engine.launch.admit import logging_refusals
+from batchadmin.engine.launch.request import LaunchRequest
+from batchadmin.engine.launch.restart_plan import preview
+from batchadmin.engine.launch.validation import prepare
 from batchadmin.repository import instances
 from batchadmin.text import counted
 
@@ -42,7 +42,7 @@ def launch(request: HttpRequest, name: str) -> HttpResponse:
 
 @console_view(OPERATE, READ + POST)
 def correct(request: HttpRequest, instance_id: int) -> HttpResponse:
-    detail = overview.instance_detail(instance_id)
+    detail = queries.instance_detail(instance_id)
     if detail.job is None or detail.input is None:
         raise Http404("This instance has no manifest to correct.")
     old_id = detail.input.manifest_id
@@ -66,7 +66,7 @@ def _launch_page(
         if form.denied:
             with logging_refusals("launch", actor, note, job.name):
                 raise form.denied
-        wanted = Request.to_launch(
+        wanted = LaunchRequest.to_launch(
             job, form.given, corrects=corrects, amend=bool(corrects) and ":amend" in request.POST
         )
         if ":preview" in request.POST:
@@ -82,11 +82,11 @@ def _launch_page(
             return redirect("batchadmin:instance", launched[0])
         if not done and not form.denied:
             context["refusal"] = outcome
-            context["existing"] = instances.find(job, Request.to_launch(job, form.given).identity)
+            context["existing"] = instances.find(job, LaunchRequest.to_launch(job, form.given).identity)
     return page(request, "launch", "jobs", job=job, form=form, corrects=corrects, note=note, **context)
 
 
-def _preview(wanted: Request, form: ParameterForm) -> dict[str, Any]:
+def _preview(wanted: LaunchRequest, form: ParameterForm) -> dict[str, Any]:
     prepared = prepare(wanted, planning=True)
     manifest, confirmed = prepared.manifest or prepared.child_manifest, form.given
     if manifest and EXPECTED_SHA256 in wanted.job.option_fields:  # what is launched is what was previewed

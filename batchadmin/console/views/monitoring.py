@@ -15,13 +15,12 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from batchadmin import conf
+from batchadmin import conf, queries
 from batchadmin.console.access import VIEW, View, console_view
-from batchadmin.console.forms import InstanceFilter
+from batchadmin.console.filters import InstanceFilter
 from batchadmin.console.pages import PAGE_SIZE, paged
-from batchadmin.engine import overview
-from batchadmin.engine.overview import figures
-from batchadmin.engine.overview.figures import JobFigures
+from batchadmin.queries import metrics as figures
+from batchadmin.queries.metrics import JobFigures
 
 _OF_A_JOB: dict[str, tuple[str, Callable[[JobFigures], Any]]] = {
     "lost_workers": ("Running instances whose worker is lost.", attrgetter("lost")),
@@ -84,11 +83,11 @@ def instance_list(request: HttpRequest) -> JsonResponse:
     form = InstanceFilter(request.GET)
     if not form.is_valid():
         return JsonResponse({"errors": form.errors}, status=400)
-    found = overview.list_instances(form.statuses, form.search, form.cleaned_data["before"], PAGE_SIZE + 1)
+    found = queries.list_instances(form.statuses, form.search, form.cleaned_data["before"], PAGE_SIZE + 1)
     page = paged(found, attrgetter("id"))
     return JsonResponse({"instances": list(map(asdict, page["rows"])), "before": page["older"]})
 
 
 @console_view(VIEW)
 def instance(request: HttpRequest, instance_id: int) -> JsonResponse:
-    return JsonResponse(overview.instance_detail(instance_id).as_data())
+    return JsonResponse(queries.instance_detail(instance_id).as_data())

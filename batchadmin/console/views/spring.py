@@ -8,10 +8,10 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from batchadmin.console.access import OPERATE, POST, VIEW, actor_of, console_view
-from batchadmin.console.outcomes import report_outcome
 from batchadmin.console.pages import page, timeline
-from batchadmin.engine.overview.detail import SHOWN_ROWS
+from batchadmin.console.results import report_outcome
 from batchadmin.errors import Refusal
+from batchadmin.queries.instance_detail import SHOWN_ROWS
 from batchadmin.repository.models import Status
 from batchadmin.spring import contexts, histories, operations
 from batchadmin.spring.repositories import get_repository

@@ -8,29 +8,30 @@ from typing import Any
 
 from django.db import Error
 
-from batchadmin import conf, typed_json
+from batchadmin import conf, db, typed_json
+from batchadmin.db import connecting
 from batchadmin.definition.steps import ChunkStep
 from batchadmin.definition.transitions import COMPLETED
-from batchadmin.engine import queue
-from batchadmin.engine.background import helping_with
-from batchadmin.engine.chunk_runner import ChunkRunner
-from batchadmin.engine.interruption import Interruption
-from batchadmin.engine.outcomes import Failed, Relayed, Stopped
+from batchadmin.engine.chunks.reading import shares_of
+from batchadmin.engine.chunks.runner import ChunkRunner
+from batchadmin.engine.chunks.seen_keys import SeenKeys
+from batchadmin.engine.dispatch import queue
+from batchadmin.engine.dispatch.processes import helping_with
+from batchadmin.engine.leases.recovery import break_locks, evidence_of_loss
+from batchadmin.engine.leases.stop_signals import Interruption
 from batchadmin.engine.partitions.worker import PartitionWorker
-from batchadmin.engine.reading import shares_of
-from batchadmin.engine.recovery import break_locks, evidence_of_loss
-from batchadmin.engine.retrying import Tries
-from batchadmin.engine.run import Run
-from batchadmin.engine.step_runner import StepRunner
+from batchadmin.engine.steps.endings import Failed, Relayed, Stopped
+from batchadmin.engine.steps.retry import Retrier
+from batchadmin.engine.steps.run import Run
+from batchadmin.engine.steps.runner import StepRunner
 from batchadmin.errors import JobNotRestartable, WorkerLost
-from batchadmin.manifests.key_set import KeySet
-from batchadmin.repository import connecting, database, leases, partitions, steps
+from batchadmin.repository import leases, partitions, steps
 from batchadmin.repository.models import Failure, PartitionLease, Status
 
 _BETWEEN_LOOKS = 0.1
 
 
-def runner_for(step: ChunkStep, runner: StepRunner, tries: Tries, interrupted: Interruption) -> ChunkRunner:
+def runner_for(step: ChunkStep, runner: StepRunner, tries: Retrier, interrupted: Interruption) -> ChunkRunner:
     """A step that has begun stays as it is, split or whole, whatever the options say now."""
     past, wanted = _history(runner.run), step.partitions_in(runner.run)
     if past.partitions or past.totals.commits or past.last.checkpoint.exhausted:
@@ -56,7 +57,12 @@ class PartitionManager(ChunkRunner):
     """It takes partitions itself for as long as any wait, so it never waits for a worker that its own slot blocks."""
 
     def __init__(
-        self, step: ChunkStep, runner: StepRunner, tries: Tries, interrupted: Interruption, wanted: int | Sequence[Any]
+        self,
+        step: ChunkStep,
+        runner: StepRunner,
+        tries: Retrier,
+        interrupted: Interruption,
+        wanted: int | Sequence[Any],
     ) -> None:
         super().__init__(step, runner, tries)
         self._interrupted, self._wanted = interrupted, wanted
@@ -71,13 +77,13 @@ class PartitionManager(ChunkRunner):
         """With a list of values, each partition may read another."""
         return not _had_list(self._history) if self._history.partitions else isinstance(self._wanted, int)
 
-    def _recall(self, seen: KeySet) -> None:
+    def _recall(self, seen: SeenKeys) -> None:
         """Not until the partitions have ended."""
 
     def _work_through_input(self) -> None:
         self._start_partitions()
         try:
-            if database.is_nested():  # other connections would see nothing of this one's work
+            if db.in_outer_transaction():  # other connections would see nothing of this one's work
                 self._worker.run_all()
             else:
                 self._run_side_by_side()
@@ -122,7 +128,7 @@ class PartitionManager(ChunkRunner):
             yield
         except BaseException:
             with suppress(Error):
-                database.drop_broken_connection()
+                db.drop_broken_connection()
                 for holder in leases.of_partitions(self._row.pk):
                     break_locks(holder)
                     with self._runner.owner.transaction():
@@ -140,10 +146,10 @@ class PartitionManager(ChunkRunner):
             if any(map(evidence_of_loss, holders)):
                 self._recover_the_lost()
             if self._interrupted.is_set() and not has_asked:
-                with suppress(Error), database.brief_lock_wait():  # the writer may be frozen, and then needs recovery
+                with suppress(Error), db.brief_lock_wait():  # the writer may be frozen, and then needs recovery
                     partitions.ask_to_stop(self._row.pk)
                     has_asked = True
-            with database.read_committed():  # SERIALIZABLE could cancel even this read, which would fail the step
+            with db.read_committed():  # SERIALIZABLE could cancel even this read, which would fail the step
                 position = steps.get(self._row.pk).checkpoint.position
             if position != self._position:
                 self._position = position

@@ -3,16 +3,18 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, nullcontext
 
+from batchadmin import db
+from batchadmin.db import connecting
 from batchadmin.definition.steps import ChunkStep
-from batchadmin.engine.chunk_runner import ChunkRunner
-from batchadmin.engine.contexts import encoded_contexts
-from batchadmin.engine.retrying import Tries
-from batchadmin.engine.step_runner import StepRunner
-from batchadmin.engine.verdicts import Verdicts
+from batchadmin.engine.chunks.outcomes import ChunkOutcomes
+from batchadmin.engine.chunks.runner import ChunkRunner
+from batchadmin.engine.chunks.seen_keys import SeenKeys
+from batchadmin.engine.steps.contexts import encoded_contexts
+from batchadmin.engine.steps.retry import Retrier
+from batchadmin.engine.steps.runner import StepRunner
 from batchadmin.errors import BatchError, RecordConflict
-from batchadmin.items.model_writer import ModelWriter
-from batchadmin.manifests.key_set import KeySet
-from batchadmin.repository import connecting, database, ledger, partitions, steps
+from batchadmin.items.tables.writer import ModelWriter
+from batchadmin.repository import ledger, partitions, steps
 from batchadmin.repository.models import Reject
 from batchadmin.text import quoted
 
@@ -21,7 +23,7 @@ _MOST_CULPRITS = 20
 
 
 class PartitionRunner(ChunkRunner):
-    def __init__(self, step: ChunkStep, runner: StepRunner, tries: Tries) -> None:
+    def __init__(self, step: ChunkStep, runner: StepRunner, tries: Retrier) -> None:
         super().__init__(step, runner, tries)
         parts = self._history.partitions
         self._history = parts[self._row.step_name]
@@ -50,7 +52,7 @@ class PartitionRunner(ChunkRunner):
         """The other partitions may yet use up the present limit."""
         return max(self._run.params["max_rejects"] or 0, self._rejected) + new_rejects
 
-    def _judge(self, progress: steps.Progress, verdicts: Verdicts) -> None:
+    def _judge(self, progress: steps.Progress, verdicts: ChunkOutcomes) -> None:
         if encoded_contexts(self._run)[1] != self._job_context:
             raise BatchError("A partition changed the job context, which all of them share; use run.context.")
         if not progress.rejects and not progress.amendments:
@@ -63,13 +65,13 @@ class PartitionRunner(ChunkRunner):
             self._refuse_clashes(progress, verdicts)
         super()._judge(progress, verdicts)
 
-    def _refuse_clashes(self, progress: steps.Progress, verdicts: Verdicts) -> None:
+    def _refuse_clashes(self, progress: steps.Progress, verdicts: ChunkOutcomes) -> None:
         if clashes := list(self._clashes(progress, verdicts))[:_MOST_CULPRITS]:
             error = RecordConflict(f"{self._describe(clashes[0])}; reject this one, or correct the input.")
             self._offer_to_reject(error, clashes, len(progress.rejects) + sum(not each.phase for each in clashes))
             raise error
 
-    def _clashes(self, progress: steps.Progress, verdicts: Verdicts) -> Iterator[Reject]:
+    def _clashes(self, progress: steps.Progress, verdicts: ChunkOutcomes) -> Iterator[Reject]:
         self._elsewhere.is_behind = self._own.is_behind = True
         fates = zip(progress.entry.keys or (), progress.entry.outcomes, strict=False)
         accepted = {key for key, fate in fates if fate in ledger.ACCEPTED}
@@ -81,8 +83,8 @@ class PartitionRunner(ChunkRunner):
         for reject in progress.rejects:
             error = verdicts.error_at(reject.record - self._position - 1)
             if self._was_hidden(reject, error):
-                raise database.StaleSnapshot(f"Another partition stored the key of {reject} after this chunk began.")
-            if database.is_duplicate(error) or (isinstance(error, RecordConflict) and is_only_elsewhere(reject.key)):
+                raise db.StaleSnapshot(f"Another partition stored the key of {reject} after this chunk began.")
+            if db.is_duplicate(error) or (isinstance(error, RecordConflict) and is_only_elsewhere(reject.key)):
                 yield reject
         for change in progress.amendments:
             if self._elsewhere.accepted(change.key):
@@ -94,7 +96,7 @@ class PartitionRunner(ChunkRunner):
         """A ModelWriter compares a record with the row that has its key, unless that row is newer than the snapshot."""
         if not self._runner.is_in_snapshot or not isinstance(self._step.writer, ModelWriter):
             return False
-        return database.is_duplicate(error) and self._elsewhere.stored(reject.key)
+        return db.is_duplicate(error) and self._elsewhere.stored(reject.key)
 
     def _describe(self, clash: Reject) -> str:
         ours = f"{str(clash).capitalize()} in {self._row.step_name}"
@@ -113,7 +115,7 @@ class _Keys:
 
     def __init__(self, step_ids: list[int]) -> None:
         self._step_ids, self._last_page, self.is_behind = step_ids, 0, True
-        self._stored, self._accepted = KeySet(), KeySet()
+        self._stored, self._accepted = SeenKeys(), SeenKeys()
 
     def stored(self, key: str) -> bool:
         self._catch_up()

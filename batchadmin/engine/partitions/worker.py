@@ -3,22 +3,23 @@
 from contextlib import suppress
 from functools import partial
 
-from batchadmin import typed_json
+from batchadmin import db, typed_json
+from batchadmin.db import connecting, limits
 from batchadmin.definition.job import Job
 from batchadmin.definition.registry import get_job
 from batchadmin.definition.steps import ChunkStep
-from batchadmin.engine.interruption import Interruption
-from batchadmin.engine.outcomes import Failed, Stopped, failure_from
-from batchadmin.engine.ownership import PartitionOwnership
+from batchadmin.engine.leases.ownership import PartitionOwnership
+from batchadmin.engine.leases.recovery import evidence_of_loss
+from batchadmin.engine.leases.stop_signals import Interruption
 from batchadmin.engine.partitions.runner import PartitionRunner
-from batchadmin.engine.recovery import evidence_of_loss
-from batchadmin.engine.retrying import Tries
-from batchadmin.engine.run import Run
 from batchadmin.engine.run_log import CapturedLog, log_traceback
-from batchadmin.engine.step_runner import StepRunner
+from batchadmin.engine.steps.endings import Failed, Stopped, failure_from
+from batchadmin.engine.steps.retry import Retrier
+from batchadmin.engine.steps.run import Run
+from batchadmin.engine.steps.runner import StepRunner
 from batchadmin.errors import BatchError, NoSuchJob, OwnershipLost
 from batchadmin.processes import Process
-from batchadmin.repository import connecting, database, instances, leases, limits, parameters, partitions, steps
+from batchadmin.repository import instances, leases, parameters, partitions, steps
 from batchadmin.repository.models import PartitionLease, Status, StepExecution
 
 
@@ -37,7 +38,7 @@ class PartitionWorker:
             if waiting.process is None:
                 row = steps.get(waiting.id)
                 job, step = self._definition(row)  # before the claim, which leaves it to a worker that knows the job
-                with database.writing(patient=True):
+                with db.writing(patient=True):
                     if not leases.claim(row.pk, Process.current(), PartitionLease):
                         continue
                     partitions.mark_started(row.pk)
@@ -66,7 +67,7 @@ class PartitionWorker:
                 run._numbering = row.step_name if row.partition.records_before is None else ""
                 runner = StepRunner(run, row, owner, partial(self._raise_if_stopping, row, summary.lease_id))
                 runner.raise_if_stopping()
-                tries = Tries(step.retry, runner)
+                tries = Retrier(step.retry, runner)
                 tries.run(lambda: PartitionRunner(step, runner, tries).run())
             except Stopped:
                 status = Status.STOPPED
@@ -79,7 +80,7 @@ class PartitionWorker:
             if failure and not isinstance(error, BatchError):
                 where = {"instance": row.job_execution.job_instance_id, "execution": row.job_execution_id}
                 log_traceback(failure, {"job": job.name, "step": row.step_name, **where})
-            database.drop_broken_connection()
+            db.drop_broken_connection()
             log.save()
             with owner.fenced():
                 partitions.end(row.pk, status, failure, rolled_back=failure is not None)
@@ -89,7 +90,7 @@ class PartitionWorker:
             raise error
 
     def _raise_if_stopping(self, row: StepExecution, lease_id: int) -> None:
-        database.let_others_write()
+        db.let_others_write()
         if self._interrupted.is_set() or partitions.stop_was_asked(row.pk):
             raise Stopped
         if instances.stop_was_asked([row.job_execution_id, lease_id]) or evidence_of_loss(leases.holder(lease_id)):

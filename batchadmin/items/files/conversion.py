@@ -10,18 +10,18 @@ from django.db import models
 
 from batchadmin.errors import BadValue, RecordError
 from batchadmin.items.chunk import CheckedColumns, Chunk, snapshot
-from batchadmin.items.columns import convert_column, picked
-from batchadmin.items.custom_fields import hides_values
-from batchadmin.items.files import csv_format
-from batchadmin.items.files.currencies import CURRENCY_FIELD, contradictions
-from batchadmin.items.files.header import named_width
+from batchadmin.items.files.detect.currencies import CURRENCY_FIELD, contradictions
+from batchadmin.items.files.detect.header import named_width
+from batchadmin.items.files.formats import csv_format
+from batchadmin.items.files.formats.csv_fast_path import PlainRows
 from batchadmin.items.files.layout import Layout, Records, RecordStream, is_empty
 from batchadmin.items.files.lookup import Lookup
-from batchadmin.items.files.plain_rows import PlainRows
 from batchadmin.items.keys import key_text, stored_key_texts
-from batchadmin.items.model_fields import known_default
-from batchadmin.items.values import DecimalRule, Spelling, ValueRule
-from batchadmin.items.verbatim import VerbatimRows
+from batchadmin.items.values.columns import convert_column, picked
+from batchadmin.items.values.custom_fields import hides_values
+from batchadmin.items.values.model_fields import known_default
+from batchadmin.items.values.raw_rows import RawRows
+from batchadmin.items.values.rules import DecimalRule, InputFormat, ValueRule
 from batchadmin.text import counted, printable, storable
 
 _LONGEST_BAD_KEY = 200
@@ -46,7 +46,7 @@ class Conversion:
         self._key = [field.attname for field in key]
         if not set(self._key) <= {*layout.positions, self._record_number}:
             self._key = []
-        self._spelling = Spelling(layout.date_order, layout.decimal_mark, layout.latest_year, signs_are_checked=True)
+        self._spelling = InputFormat(layout.date_order, layout.decimal_mark, layout.latest_year, signs_are_checked=True)
         self._plain = PlainRows.of(layout, rules, self._key, self._spelling) if verbatim and not record_number else None
         self._misses, self._feeds_a_table = 0, feeds_a_table
 
@@ -82,7 +82,7 @@ class Conversion:
             assert not unexpected, "a row that was taken for plain is not"
             return items.columns
 
-        rows = VerbatimRows(texts, plain.names, self._layout.separator, convert, known)
+        rows = RawRows(texts, plain.names, self._layout.separator, convert, known)
         indexes: Sequence[int] = range(len(texts))
         if errors:
             rows = rows.only(indexes := [index for index in indexes if index not in errors])

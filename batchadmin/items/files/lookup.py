@@ -4,9 +4,9 @@ from typing import Any
 from django.db import models
 
 from batchadmin.errors import BadValue, InvalidJobDefinition
-from batchadmin.items.custom_fields import shown
-from batchadmin.items.model_fields import field_named, unique_sets
-from batchadmin.items.stored_rows import stored_rows
+from batchadmin.items.tables.fetch import stored_rows
+from batchadmin.items.values.custom_fields import shown
+from batchadmin.items.values.model_fields import field_named, unique_sets
 
 
 class Lookup:

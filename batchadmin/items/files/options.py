@@ -6,8 +6,8 @@ from typing import Any
 
 from django import forms
 
-from batchadmin.items.dates import DATE_ORDERS
-from batchadmin.items.numbers import DECIMAL_MARKS
+from batchadmin.items.values.dates import DATE_ORDERS
+from batchadmin.items.values.numbers import DECIMAL_MARKS
 
 # Offsets need codecs that add no byte-order mark of their own. Windows writes little-endian.
 _WITHOUT_BOM = {"utf-8-sig": "utf-8", "utf-16": "utf-16-le", "utf-32": "utf-32-le"}

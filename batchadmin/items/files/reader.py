@@ -8,22 +8,22 @@ from django import forms
 from django.db import models
 
 from batchadmin.errors import BatchError, InvalidJobParameters, UnreadableInput
-from batchadmin.items.chunk import Chunk, Share, even_ranges
-from batchadmin.items.files import csv_format, jsonl_format, xlsx_format
+from batchadmin.items.chunk import Chunk, PartitionRange, even_ranges
 from batchadmin.items.files.conversion import Conversion
-from batchadmin.items.files.formats import FORMATS, format_of
-from batchadmin.items.files.header import Wanted, columns_in, plain_header
+from batchadmin.items.files.detect.header import ExpectedColumn, columns_in, plain_header
+from batchadmin.items.files.detect.scan import survey
+from batchadmin.items.files.formats import csv_format, jsonl_format, xlsx_format
+from batchadmin.items.files.formats.registry import FORMATS, format_of
 from batchadmin.items.files.layout import Layout, OpenFile, RecordStream
 from batchadmin.items.files.lookup import Lookup
 from batchadmin.items.files.options import FILE_OPTIONS, parse_columns
-from batchadmin.items.files.survey import survey
-from batchadmin.items.model_fields import field_among, needs_a_value, storable_fields, unbound_fields
-from batchadmin.items.rules import rule_for
-from batchadmin.items.values import ValueRule
+from batchadmin.items.values.field_rules import rule_for
+from batchadmin.items.values.model_fields import field_among, needs_a_value, storable_fields, unbound_fields
+from batchadmin.items.values.rules import ValueRule
 from batchadmin.text import quoted
 
 if TYPE_CHECKING:
-    from batchadmin.items.model_writer import ModelWriter
+    from batchadmin.items.tables.writer import ModelWriter
 
 _PASSED_AT_ONCE = 5000
 _RECORDS = itemgetter("records")
@@ -145,19 +145,19 @@ class FileReader:
         by = self._lookups.get(field)
         return [field.name, f"{field.name}_{by.natural_key.name}" if by else field.attname]
 
-    def _wanted(self, columns: str | None) -> dict[str, Wanted]:
+    def _wanted(self, columns: str | None) -> dict[str, ExpectedColumn]:
         renamed = parse_columns(columns)
         wanted = {}
         for field in self._fields:
             required = (needs_a_value(field) and field not in self._filled_by_save) or field in self._required
             header = renamed.pop(field.name, renamed.pop(field.attname, None))
             if header is None:
-                wanted[field.attname] = Wanted(self._rule(field), required, self._header_names(field))
+                wanted[field.attname] = ExpectedColumn(self._rule(field), required, self._header_names(field))
             elif header or required:
-                wanted[field.attname] = Wanted(self._rule(field), True, [[header]] if header else [])
+                wanted[field.attname] = ExpectedColumn(self._rule(field), True, [[header]] if header else [])
         for field in self._read_on_request:
             if header := renamed.pop(field.name, renamed.pop(field.attname, None)):
-                wanted[field.attname] = Wanted(self._rule(field), True, [[header]])
+                wanted[field.attname] = ExpectedColumn(self._rule(field), True, [[header]])
         if renamed:
             raise InvalidJobParameters(
                 f"columns names {', '.join(map(repr, renamed))}, which this job does not read; "
@@ -165,7 +165,7 @@ class FileReader:
             )
         return wanted
 
-    def shares(self, open_file: OpenFile, layout: Layout, parts: int) -> Iterator[Share]:
+    def shares(self, open_file: OpenFile, layout: Layout, parts: int) -> Iterator[PartitionRange]:
         for before, until in even_ranges(layout.count, parts):
             mark = max(
                 (each for each in [_beginning(layout), *layout.marks] if each["records"] <= before), key=_RECORDS
@@ -175,7 +175,7 @@ class FileReader:
                 left = before - mark["records"]
                 while left and (passed := len(stream.take(min(left, _PASSED_AT_ONCE)))):
                     left -= passed
-                yield Share({**stream.place, "records": before, "until": until}, before, until - before)
+                yield PartitionRange({**stream.place, "records": before, "until": until}, before, until - before)
 
     def chunks(self, binary: BinaryIO, layout: Layout, cursor: Any, size: int, verbatim: bool) -> Iterator[Chunk]:
         """With `verbatim`, for a writer that seldom looks at a value, items are converted only if it does."""

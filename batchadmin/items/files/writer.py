@@ -10,7 +10,7 @@ from batchadmin.errors import BatchError, InvalidJobDefinition
 from batchadmin.text import spreadsheet_text
 
 if TYPE_CHECKING:
-    from batchadmin.engine.run import Run
+    from batchadmin.engine.steps.run import Run
 
 Target = str | Callable[["Run"], Any]
 

@@ -1,23 +1,24 @@
 from argparse import ArgumentParser
 from typing import Any
 
+from batchadmin import operations, queries
 from batchadmin.definition.registry import all_jobs
-from batchadmin.engine import operations, overview
-from batchadmin.engine.requests import Request
-from batchadmin.engine.retention import purge
+from batchadmin.engine.execution import celery_worker
+from batchadmin.engine.launch.request import LaunchRequest
 from batchadmin.errors import InvalidJobParameters
-from batchadmin.management import celery_worker, record_reports, reports
 from batchadmin.management.base import (
     EXIT_FAILED,
     BatchCommand,
     parse_assignments,
 )
-from batchadmin.management.layout import Report
+from batchadmin.management.output import record_reports, reports
+from batchadmin.management.output.text import Report
+from batchadmin.management.run_many import run_all
 from batchadmin.management.subcommands import add_subcommands
-from batchadmin.management.unattended import run_all
-from batchadmin.manifests import fates, table_counts
-from batchadmin.manifests.balance import balance_of
+from batchadmin.reconciliation import records, table_counts
+from batchadmin.reconciliation.balance import balance_of
 from batchadmin.repository.purging import KINDS
+from batchadmin.retention import purge
 from batchadmin.spring import indexes
 from batchadmin.spring.repositories import get_repository
 from batchadmin.text import printable
@@ -32,7 +33,7 @@ class Command(BatchCommand):
     def act(self, options: dict[str, Any]) -> int:
         match options["subcommand"]:
             case "restart":
-                request = Request.to_restart(
+                request = LaunchRequest.to_restart(
                     options["id"], parse_assignments(options["parameters"]), amend=options["amend"]
                 )
                 return self.launch(request, options, "restart")
@@ -53,8 +54,8 @@ class Command(BatchCommand):
             case "jobs":
                 self.emit(*reports.jobs_report(all_jobs()))
             case "list":
-                rows = overview.list_instances(
-                    options["status"] or (), overview.Search(options["job"] or ""), limit=options["limit"]
+                rows = queries.list_instances(
+                    options["status"] or (), queries.Search(options["job"] or ""), limit=options["limit"]
                 )
                 self.emit(*reports.list_report(rows))
             case "show":
@@ -72,7 +73,7 @@ class Command(BatchCommand):
             case "report":
                 return self._reconcile(options["id"], options["csv"])
             case "find":
-                self.emit(*record_reports.fates_report(fates.find(options["key"], options["job"])))
+                self.emit(*record_reports.fates_report(records.find(options["key"], options["job"])))
             case "stop":
                 outcome = operations.stop(options["id"], self.actor)
                 self.emit(self._report(options["id"])[0], outcome)
@@ -96,9 +97,9 @@ class Command(BatchCommand):
                         table_counts.remember(each.instance, step.name, step.table)
             self.emit(*record_reports.balance_report(balance))
             return 0 if balance.balanced else EXIT_FAILED
-        for piece in fates.download(instance_id, listing):
+        for piece in records.download(instance_id, listing):
             self.stdout.write(printable(piece.replace("\r\n", "\n")) if self.stdout.isatty() else piece, ending="")
         return 0
 
     def _report(self, instance_id: int) -> Report:
-        return reports.instance_report(overview.instance_detail(instance_id))
+        return reports.instance_report(queries.instance_detail(instance_id))

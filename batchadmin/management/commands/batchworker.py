@@ -3,9 +3,9 @@ from argparse import ArgumentParser
 from contextlib import suppress
 from typing import Any
 
-from batchadmin.engine.interruption import Interruption, ctrl_c_as_sigterm, stop_signals
+from batchadmin.engine.execution.worker import take_execution
+from batchadmin.engine.leases.stop_signals import Interruption, ctrl_c_as_sigterm, stop_signals
 from batchadmin.engine.partitions.worker import PartitionWorker
-from batchadmin.engine.worker import take_execution
 from batchadmin.errors import NoSuchJob
 from batchadmin.management.base import BatchCommand
 from batchadmin.management.foreground import log_to_stderr

@@ -3,11 +3,11 @@ from typing import Any
 
 from batchadmin.definition.job import Job
 from batchadmin.definition.registry import get_job
-from batchadmin.engine.drop_folder import SETTLE_SECONDS, DropFolder
-from batchadmin.engine.requests import Request
+from batchadmin.engine.launch.drop_folder import SETTLE_SECONDS, DropFolder
+from batchadmin.engine.launch.request import LaunchRequest
 from batchadmin.errors import InvalidJobParameters
 from batchadmin.management.base import BatchCommand, add_json_argument, add_launch_arguments, parse_assignments
-from batchadmin.management.unattended import run_all
+from batchadmin.management.run_many import run_all
 
 
 class Command(BatchCommand):
@@ -36,7 +36,7 @@ class Command(BatchCommand):
             return self._run_each(job, given, options)
         if options["settle"] is not None or options["marker"]:
             raise InvalidJobParameters("--settle and --marker belong to --each.")
-        request = Request.to_launch(job, given, options["next"], options["corrects"], options["amend"])
+        request = LaunchRequest.to_launch(job, given, options["next"], options["corrects"], options["amend"])
         return self.launch(request, options, "launch")
 
     def _run_each(self, job: Job, given: dict[str, str], options: dict[str, Any]) -> int:

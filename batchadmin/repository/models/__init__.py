@@ -1,4 +1,14 @@
-from batchadmin.repository.models.own import (
+from batchadmin.repository.models.records import Amendment, Intent, LedgerPage, Manifest, Reject
+from batchadmin.repository.models.spring import (
+    JobExecution,
+    JobExecutionContext,
+    JobExecutionParameter,
+    JobInstance,
+    Status,
+    StepExecution,
+    StepExecutionContext,
+)
+from batchadmin.repository.models.state import (
     Action,
     Alert,
     BaseLease,
@@ -12,16 +22,6 @@ from batchadmin.repository.models.own import (
     Partition,
     PartitionLease,
     RunLog,
-)
-from batchadmin.repository.models.records import Amendment, Intent, LedgerPage, Manifest, Reject
-from batchadmin.repository.models.spring import (
-    JobExecution,
-    JobExecutionContext,
-    JobExecutionParameter,
-    JobInstance,
-    Status,
-    StepExecution,
-    StepExecutionContext,
 )
 
 __all__ = [

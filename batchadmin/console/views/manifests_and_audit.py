@@ -1,0 +1,52 @@
+from operator import attrgetter
+
+from django.http import Http404, HttpRequest, HttpResponse, StreamingHttpResponse
+from django.utils.http import content_disposition_header
+from django.utils.text import slugify
+
+from batchadmin import queries
+from batchadmin.console.access import VIEW, console_view
+from batchadmin.console.filters import ACTION_NAMES, CHANNELS, AuditFilter, ManifestFilter
+from batchadmin.console.pages import PAGE_SIZE, page, paged
+from batchadmin.definition.registry import all_jobs
+from batchadmin.reconciliation import records
+from batchadmin.repository import instances
+
+
+@console_view(VIEW)
+def manifest_list(request: HttpRequest) -> HttpResponse:
+    form, found, looked_up = ManifestFilter(request.GET), [], []
+    if form.is_valid():
+        chosen = form.cleaned_data
+        found = queries.list_manifests(form.search, chosen["before"], PAGE_SIZE + 1)
+        looked_up = records.find(chosen["key"], chosen["job"]) if chosen["key"] else []
+    return page(
+        request,
+        "manifests",
+        "manifests",
+        form=form,
+        jobs=[job for job in all_jobs() if job.manifest],
+        fates=looked_up,
+        most_fates=records.MAX_FOUND,
+        **paged(found, lambda pair: pair[1].id),
+    )
+
+
+@console_view(VIEW)
+def download(request: HttpRequest, instance_id: int, listing: str) -> StreamingHttpResponse:
+    name = slugify(str(instances.get(instance_id)))
+    if listing not in records.LISTS:
+        raise Http404
+    disposition = content_disposition_header(True, f"{name[:100]}-{instance_id}-{listing}.csv")
+    return StreamingHttpResponse(
+        records.download(instance_id, listing), "text/csv; charset=utf-8", headers={"Content-Disposition": disposition}
+    )
+
+
+@console_view(VIEW)
+def audit(request: HttpRequest) -> HttpResponse:
+    form = AuditFilter(request.GET)
+    found = queries.list_actions(limit=PAGE_SIZE + 1, **form.cleaned_data) if form.is_valid() else []
+    return page(
+        request, "audit", "audit", form=form, names=ACTION_NAMES, channels=CHANNELS, **paged(found, attrgetter("pk"))
+    )

@@ -1,0 +1,132 @@
+"""Savepoints that take back what a job's code did in memory as well as in the database."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import fields, is_dataclass
+from types import SimpleNamespace
+from typing import Any
+
+from django.db import DEFAULT_DB_ALIAS, connections, transaction
+from django.db.models import Model, QuerySet
+from django.db.models.base import ModelState
+
+from batchadmin.engine.chunks.context_copies import Container, ContextCopies
+from batchadmin.engine.steps.run import Run
+
+_ONLY_DATA = (Model, ModelState, QuerySet, SimpleNamespace)
+
+
+class Savepoint:
+    """Items are put back in place, not copied: records that share an object must go on sharing it."""
+
+    def __init__(self, run: Run, outer: "Savepoint | None") -> None:
+        self._run, self._outer = run, outer
+        self._states: dict[int, tuple[Any, Any]] = {}
+        self._contexts, self._exit_code = (run.context, run.job_context), run.exit_code
+        self._before = self._fingerprint()
+        self._copies: ContextCopies = outer._copies if outer else ContextCopies(self._contexts)
+        self._earlier_contents: dict[int, Container] = {}
+        if outer:
+            outer._note_context_changes()
+            self._copies.add(self._contexts)  # the job's code may have put new ones in their place
+
+    def _note_context_changes(self) -> None:
+        changed = self._copies.refresh()
+        point: Savepoint | None = self
+        while point:
+            point._earlier_contents = changed | point._earlier_contents
+            point = point._outer
+
+    def remember(self, item: Any) -> None:
+        """Before the job's code first sees it. Of other classes than plain data, only the item's own attributes."""
+        waiting = [item, getattr(item, "__dict__", None)]
+        while waiting:
+            each = waiting.pop()
+            if isinstance(each, str | int | None) or id(each) in self._states:
+                continue
+            is_slotted = is_dataclass(each) and not isinstance(each, type) and hasattr(each, "__slots__")
+            if is_slotted or isinstance(each, dict | list | set):
+                contents = _slots(each) if is_slotted else each.copy()
+                self._states[id(each)] = state = each, contents
+                outer = self._outer
+                while outer:
+                    outer._states.setdefault(id(each), state)
+                    outer = outer._outer
+                waiting += contents.values() if isinstance(contents, dict) else contents
+            elif isinstance(each, tuple):
+                waiting += each
+            elif isinstance(each, _ONLY_DATA) or (is_dataclass(each) and not isinstance(each, type)):
+                waiting.append(getattr(each, "__dict__", None))
+
+    @property
+    def has_anything_to_undo(self) -> bool:
+        """If not, code with effects elsewhere is spared a second call."""
+        self._note_context_changes()
+        is_replaced = (self._run.context, self._run.job_context) != self._contexts
+        return is_replaced or bool(self._earlier_contents) or self._fingerprint() != self._before
+
+    def _fingerprint(self) -> tuple[Any, ...]:
+        connection: Any = connections[DEFAULT_DB_ALIAS]
+        return connection.cursor.uses, len(connection.run_on_commit), self._run.exit_code
+
+    def restore(self) -> None:
+        self._run.context, self._run.job_context = self._contexts
+        self._run.exit_code = self._exit_code
+        self._note_context_changes()
+        self._copies.put_back(self._earlier_contents)
+        for container, contents in self._states.values():
+            if isinstance(container, dict | list | set):
+                container.clear()
+                (container.extend if isinstance(container, list) else container.update)(contents)
+            else:
+                for name, value in contents.items():
+                    object.__setattr__(container, name, value)
+
+
+def _slots(item: Any) -> dict[str, Any]:
+    return {field.name: getattr(item, field.name) for field in fields(item) if hasattr(item, field.name)}
+
+
+@contextmanager
+def savepoint(run: Run, aliases: Sequence[str], outer: Savepoint | None = None) -> Iterator[Savepoint]:
+    """An exception undoes all that happened inside. Use it within `counting_cursors`."""
+    connection: Any = connections[DEFAULT_DB_ALIAS]
+    uses = connection.cursor.uses
+    try:
+        with ExitStack() as stack:
+            for alias in aliases:
+                stack.enter_context(transaction.atomic(alias))
+            connection.cursor.uses = uses  # the savepoint's own statements are not the job's
+            point = Savepoint(run, outer)
+            try:
+                yield point
+                connection.validate_no_broken_transaction()  # or Django would roll back without a word
+                uses = connection.cursor.uses
+            except Exception:
+                point.restore()
+                raise
+    finally:
+        connection.cursor.uses = uses
+
+
+class _CountedCursors:
+    def __init__(self, cursor: Any) -> None:
+        self._cursor, self.uses = cursor, 0
+
+    def __call__(self) -> Any:
+        self.uses += 1
+        return self._cursor()
+
+
+@contextmanager
+def counting_cursors() -> Iterator[None]:
+    """Any use counts as a write, since a SELECT can call a function that writes, and COPY passes no wrapper."""
+    attributes = vars(connection := connections[DEFAULT_DB_ALIAS])
+    overridden = attributes.get("cursor")
+    attributes["cursor"] = _CountedCursors(connection.cursor)
+    try:
+        yield
+    finally:
+        del attributes["cursor"]
+        if overridden:
+            attributes["cursor"] = overridden

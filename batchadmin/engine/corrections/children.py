@@ -1,0 +1,48 @@
+"""Which earlier child a JobStep's child corrects, when its parent is a correction."""
+
+from batchadmin.definition.composites import JobStep
+from batchadmin.definition.external import ExternalStep
+from batchadmin.engine.steps.run import Run
+from batchadmin.errors import CorrectionRefused
+from batchadmin.repository import instances, manifests, steps
+
+
+def predecessor(step: JobStep, run: Run) -> tuple[str | None, int | None]:
+    """The manifest id to correct and the instance to replace.
+
+    It is the child that the same step last ran, in any parent that this one replaces: some never reached the step.
+    """
+    has_calls = any(isinstance(each, ExternalStep) for job in step.job.family for each in job.all_steps)
+    if run._corrects is None or not (has_calls or any(job.manifest for job in step.job.family)):
+        return None, None
+    ids, parent_id = [run._corrects], run._replaces
+    while parent_id:
+        parent, past = instances.get(parent_id), steps.history(parent_id).get(step.name)
+        if past and past.child and instances.get(past.child).job_name == step.job.name:
+            latest = manifests.latest_correction(past.child)
+            manifest = manifests.light().filter(pk=latest).first()
+            return manifest.manifest_id if manifest else run._corrects, latest
+        ids += [parent.corrects] if parent.corrects else []
+        parent_id = parent.replaces_id
+    return _launched_alone(step, run, ids), None
+
+
+def _launched_alone(step: JobStep, run: Run, ids: list[str]) -> str | None:
+    """No earlier parent ran the step, but someone may have run its job under one of the chain's ids."""
+    owners = manifests.with_id(run.job.family, ids[0])
+    ids += [each.manifest_id for owner in owners for each in reversed(manifests.chain(owner))]
+    for found in (
+        each for manifest_id in dict.fromkeys(ids) for each in manifests.with_id(step.job.family, manifest_id)
+    ):
+        rivals = [
+            other.name
+            for other in run.job.all_steps
+            if any(job.name == found.job_name for child in other.child_jobs for job in child.family)
+        ]
+        if len(rivals) == 1:
+            return manifests.chain(found)[-1].manifest_id
+        if not instances.above([found.pk], [job.name for job in run.job.family]):
+            raise CorrectionRefused(
+                f"Steps {' and '.join(rivals)} could each correct manifest {found}; correct {found.job_name} alone."
+            )
+    return None

@@ -1,0 +1,124 @@
+"""The rules for launching a correction. Nothing is changed here."""
+
+from dataclasses import dataclass, field
+
+from batchadmin.definition.job import Job
+from batchadmin.definition.registry import all_jobs
+from batchadmin.engine.launch import restart_rules
+from batchadmin.engine.launch.request import LaunchRequest
+from batchadmin.errors import CorrectionRefused, InvalidJobParameters
+from batchadmin.repository import external_calls, instances, manifests
+from batchadmin.repository.models import InstanceSummary, Manifest
+from batchadmin.text import quoted
+
+
+@dataclass(frozen=True)
+class Corrected:
+    """What a correction takes over from."""
+
+    manifest: Manifest | None = None  # of the job itself, not of a child
+    instances: list[InstanceSummary] = field(default_factory=list)  # with those of children, and their parents
+    replaces: int | None = None  # the latest of them that is of the job itself
+
+
+def corrected_by(request: LaunchRequest) -> Corrected:
+    job, old_id = request.job, request.corrects
+    if old_id is None:
+        return Corrected()
+    owners = manifests.with_id(job.family if request.replaces is None else [job], old_id)
+    own = next((each for each in owners if each.job_name == job.name), None)
+    if not (owners or request.replaces) or (job.manifest and not own):
+        raise InvalidJobParameters(
+            f"{job.name} has no manifest {quoted(old_id)} to correct; `manage.py batch list` shows the ids."
+        )
+    names = [member.name for member in job.family]
+    chains = [each.pk for owner in owners for each in manifests.chain(owner)]
+    # A parent that set out to correct the same manifest, but has not reached its child, is replaced too.
+    ids = {*chains, *instances.above(chains, names), *instances.correcting(job.name, old_id)}
+    related = [instances.get(each) for each in sorted(ids.union(filter(None, [request.replaces])))]
+    latest = max((each.pk for each in related if each.job_name == job.name), default=None)
+    return Corrected(own, related, request.replaces or (own.pk if own else latest))
+
+
+def check_first_launch(request: LaunchRequest, corrected: Corrected) -> None:
+    if request.corrects is None:
+        if request.amend:
+            raise InvalidJobParameters("--amend belongs to a correction; add --corrects MANIFEST_ID.")
+        return
+    # A child that is no manifest's owner passes the question on to its own children.
+    asked = request.job.family if request.replaces is None else [request.job]
+    for owner in manifests.with_id(asked, request.corrects):
+        if owner.same_as:
+            raise CorrectionRefused(
+                f"Manifest {owner} was skipped for having the bytes of {owner.same_as}; correct that one instead."
+            )
+        if (latest := manifests.chain(owner)[-1]) != owner:
+            raise CorrectionRefused(
+                f"Manifest {owner} has a correction already, and can have only one; restart instance {latest.pk} "
+                f"or its parent, or give --corrects {latest}."
+            )
+    for summary in corrected.instances:
+        restart_rules.refuse_if_live(summary)
+        _refuse_renamed_calls(request.job, summary)
+    for job in request.job.family:
+        _refuse_unsafe_writers(job)
+    writers = [writer for job in request.job.family for writer in job.model_writers]
+    if request.amend and request.replaces is None and writers and not any(writer.provenance for writer in writers):
+        raise CorrectionRefused(
+            "Nothing tells which rows the earlier manifests wrote; --amend needs a ModelWriter with provenance=."
+        )
+    _refuse_amending_elsewhere(request)
+    if corrected.manifest:
+        _refuse_shared_provenance(request.job, [each.manifest_id for each in manifests.chain(corrected.manifest)])
+
+
+def check_restart(request: LaunchRequest, summary: InstanceSummary) -> None:
+    if request.corrects not in (None, summary.corrects):
+        began = f"as a correction of {summary.corrects}" if summary.corrects else "and not as a correction"
+        raise InvalidJobParameters(
+            f"Instance {summary.pk} ({summary}) has begun already, {began}; a correction needs a new id. "
+            "A parent that keeps its identity follows its child: correct the child, then restart the parent."
+        )
+    if request.amend and not summary.corrects:
+        raise InvalidJobParameters(f"Instance {summary.pk} ({summary}) is not a correction, so leave out --amend.")
+    _refuse_amending_elsewhere(request)
+
+
+def _refuse_amending_elsewhere(request: LaunchRequest) -> None:
+    for step in (step for job in request.job.family for step in job.chunk_steps):
+        if request.amend and len(step.databases) > 1:
+            raise CorrectionRefused(
+                f"Step {step.name} writes to another database, where a crash could lose the values that --amend "
+                "replaces; change those rows there, then launch the correction without it."
+            )
+
+
+def _refuse_renamed_calls(job: Job, corrected: InstanceSummary) -> None:
+    """A step's name is part of its idempotency keys."""
+    known = {name for member in job.family if member.name == corrected.job_name for name in member.step_names}
+    for gone in sorted(external_calls.steps_that_called(corrected.pk) - known):
+        raise CorrectionRefused(
+            f"Instance {corrected.pk} made calls in step {gone}, which the job no longer has, so a correction could "
+            "make them again; put that name back until it has run."
+        )
+
+
+def _refuse_unsafe_writers(job: Job) -> None:
+    for step in job.chunk_steps:
+        if not step.can_be_replayed:
+            raise CorrectionRefused(
+                f"Step {step.name} of {job.name} could store the same records twice, so it takes no correction; "
+                "give its ModelWriter a key or a provenance, or make its writer safe and declare replay_safe=True."
+            )
+
+
+def _refuse_shared_provenance(job: Job, ancestors: list[str]) -> None:
+    """Ids are unique within a job, so in a table that two jobs fill, one id can mean two manifests."""
+    columns = {writer.provenance for writer in job.model_writers if writer.provenance}
+    rivals = [each for each in all_jobs() if each is not job and columns & {w.provenance for w in each.model_writers}]
+    for manifest_id in ancestors:
+        for twin in manifests.with_id(rivals, manifest_id):
+            raise CorrectionRefused(
+                f"{twin.job_name} also marks rows of that table as {quoted(manifest_id)}, so nothing tells which "
+                f"are {job.name}'s to correct; give each job a provenance field of its own."
+            )

@@ -1,0 +1,143 @@
+"""Hands work to other processes: Celery's if there is a broker, or else new ones on this machine."""
+
+import os
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from django.conf import settings
+from django.core.management import ManagementUtility
+from django.db import connections
+
+from batchadmin import conf
+from batchadmin.engine.dispatch import queue
+from batchadmin.engine.leases.recovery import close_lease
+from batchadmin.errors import BrokerUnavailable, WorkerLost
+from batchadmin.repository import instances, leases
+from batchadmin.text import storable
+
+_PLAIN_DJANGO = ("-m", "django")
+_STANDARD_ERROR = 2
+_QUOTED_LINES = 3
+_QUOTED_CHARACTERS = 1000
+
+
+def start_worker(execution_id: int) -> None:
+    """It outlives the process that started it."""
+    if conf.broker_url():
+        _enqueue(execution_id)
+        return
+    log_path = conf.home() / "logs" / f"execution-{execution_id}.log"
+    try:
+        log_path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with log_path.open("ab") as log:
+            process = spawn(_PLAIN_DJANGO, str(execution_id), output=log)
+    except OSError as error:
+        fail_if_waiting(execution_id, f"{error}.")
+        return
+    watching = [process, execution_id, log_path]
+    threading.Thread(target=_watch, args=watching, name="batchadmin-reaper", daemon=True).start()
+
+
+def _watch(process: subprocess.Popen[bytes], execution_id: int, log_path: Path) -> None:
+    """Reaps the process. One that ends before it has taken the execution cannot record why, so this does."""
+    code = process.wait()
+    try:
+        if code != 0 and is_waiting(execution_id):
+            lines = log_path.read_text(errors="replace").splitlines()[-_QUOTED_LINES:]
+            output = storable(" ".join(line.strip() for line in lines)[-_QUOTED_CHARACTERS:])
+            fail_if_waiting(execution_id, f"It ended with code {code}, and logs/{log_path.name} ends: {output}")
+    finally:
+        connections.close_all()
+
+
+def is_waiting(execution_id: int) -> bool:
+    """Whether the execution is open, and no process has taken it."""
+    holder = leases.holder(execution_id)
+    return holder is not None and holder.process is None
+
+
+def fail_if_waiting(execution_id: int, cause: str) -> None:
+    """For an execution whose worker process could not be started, or has ended."""
+    if is_waiting(execution_id):  # at first without a lock, which on SQLite can take another job's whole chunk
+        _close_unless_taken(execution_id, f"No worker could be started. {cause}", WorkerLost)
+
+
+def _close_unless_taken(execution_id: int, cause: str, error: type[Exception]) -> None:
+    with instances.bookkeeping():
+        holder = leases.holder(execution_id, lock=True)
+        if holder and not holder.process:
+            close_lease(execution_id, cause, error)
+
+
+def _enqueue(execution_id: int) -> None:
+    try:
+        queue.send_execution(execution_id)
+    except BrokerUnavailable as error:
+        _close_unless_taken(execution_id, str(error), BrokerUnavailable)  # it may have gone through after all
+    else:
+        leases.mark_queued(execution_id)  # only now, so that a crash before the message shows as a lost worker
+
+
+@contextmanager
+def helping_with(whole_id: int, processes: int) -> Iterator[None]:
+    """Processes that take a step's partitions. By the end they own none, though one may still be starting."""
+    with ExitStack() as stack:
+        for _ in range(processes):
+            with suppress(OSError):  # the step then takes more of them itself
+                process = spawn(entry_point(), "--partitions-of", str(whole_id), output=_STANDARD_ERROR)
+                stack.enter_context(process)
+                stack.callback(process.kill)
+        yield
+
+
+def entry_point() -> Sequence[str]:
+    """Python's arguments for the manage.py that started this process, since it may prepare the settings."""
+    main = sys.modules["__main__"]
+    if not _is_running_a_command_line():
+        return _PLAIN_DJANGO
+    if main.__spec__:
+        return ["-m", main.__spec__.name]
+    return [str(main.__file__)] if hasattr(main, "__file__") else _PLAIN_DJANGO
+
+
+def _is_running_a_command_line() -> bool:
+    """Whether the main script has handed its arguments to Django. Any other would do its own work a second time."""
+    innermost = sys._current_frames()[threading.main_thread().ident or 0]
+    return any(
+        frame.f_code is ManagementUtility.execute.__code__ and frame.f_locals["self"].argv == sys.argv
+        for frame, _ in traceback.walk_stack(innermost)
+    )
+
+
+def spawn(
+    entry: Sequence[str],
+    *arguments: str,
+    output: IO[bytes] | int | None,
+    detached: bool = True,
+    environment: Mapping[str, str] = os.environ,
+) -> subprocess.Popen[bytes]:
+    """Starts `batchworker`. A detached one gets none of the signals that are sent to this process's group."""
+    additions = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "PYTHONUNBUFFERED": "1"}
+    if settings.SETTINGS_MODULE:
+        additions["DJANGO_SETTINGS_MODULE"] = settings.SETTINGS_MODULE
+        arguments += (f"--settings={settings.SETTINGS_MODULE}",)  # a manage.py may overwrite the variable
+    return subprocess.Popen(
+        [_python(), *entry, "batchworker", *arguments],
+        env={**environment, **additions},
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=output,
+        close_fds=True,  # a run that held the web server's socket would keep the server from starting again
+        start_new_session=detached,
+    )
+
+
+def _python() -> Path:
+    """That of the environment in use. Under uWSGI or mod_wsgi, `sys.executable` is the server, or another Python."""
+    return Path(sys.prefix, "bin", f"python{sys.version_info.major}.{sys.version_info.minor}")

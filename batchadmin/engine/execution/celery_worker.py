@@ -1,0 +1,92 @@
+"""The Celery side of the queue. A task only starts a `batchworker` process and waits for it.
+
+So a job never runs inside Celery, which would change its current app, its logging and its right to have children.
+"""
+
+import logging
+import os
+import socket
+import subprocess
+import sys
+from typing import Any
+
+from django.db import connections
+
+from batchadmin.engine.dispatch import processes, queue
+from batchadmin.processes import refuse_unless_unix
+from batchadmin.repository import leases
+
+logger = logging.getLogger("batchadmin")
+
+
+class _Children:
+    """The processes that this worker has started. They stay in its process group, so killing that kills them."""
+
+    def __init__(self) -> None:
+        self.is_shutting_down = False
+        self._running: set[subprocess.Popen[bytes]] = set()
+        self._environment = dict(os.environ)  # before Celery adds to it
+        self._entry = processes.entry_point()
+
+    def run(self, *arguments: str) -> int:
+        """Returns the exit code."""
+        process = processes.spawn(self._entry, *arguments, output=None, detached=False, environment=self._environment)
+        self._running.add(process)
+        if self.is_shutting_down:  # the shutdown began before it was listed
+            process.terminate()
+        code = process.wait()
+        self._running.remove(process)
+        return code
+
+    def shut_down(self, **signal_details: Any) -> None:
+        self.is_shutting_down = True
+        for process in list(self._running):
+            process.terminate()
+
+
+def serve(concurrency: int | None) -> None:
+    refuse_unless_unix()
+    app = queue.celery_app()
+    from celery import signals
+    from celery.exceptions import Reject
+
+    # Celery's signals are shared by all apps, but the project's receivers are meant for the project's workers.
+    for signal in vars(signals).values():
+        if isinstance(signal, type(signals.worker_ready)):
+            signal.receivers.clear()
+    children = _Children()
+    signals.worker_shutting_down.connect(children.shut_down, weak=False)
+    signals.task_postrun.connect(_close_connections)
+
+    @app.task(name=queue.RUN_EXECUTION, shared=False)
+    def run_execution(execution_id: int) -> None:
+        if not processes.is_waiting(execution_id):
+            logger.info("Execution %s is not waiting for a worker.", execution_id)
+            return
+        connections.close_all()  # the run may take hours
+        try:
+            code = children.run(str(execution_id))
+            cause = f"It ended with code {code}; see the output of `batch worker` on {socket.gethostname()}."
+        except OSError as error:
+            cause = f"{error}."
+        if not children.is_shutting_down:
+            processes.fail_if_waiting(execution_id, cause)
+        elif processes.is_waiting(execution_id):
+            raise Reject("The worker was shut down before the run began.", requeue=True)
+
+    @app.task(name=queue.RUN_PARTITION, shared=False)
+    def run_partition(whole_id: int) -> None:
+        if any(holder.process is None for holder in leases.of_partitions(whole_id)):
+            connections.close_all()
+            children.run("--partitions-of", str(whole_id))
+
+    # Not through Celery's command line, which also takes its options from the project's CELERY_* variables.
+    worker = app.Worker(
+        pool_cls="threads", concurrency=concurrency, loglevel="INFO", without_mingle=True, without_gossip=True
+    )
+    worker.start()
+    sys.exit(worker.exitcode)
+
+
+def _close_connections(**signal_details: Any) -> None:
+    connections.close_all()

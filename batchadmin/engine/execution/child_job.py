@@ -1,0 +1,65 @@
+"""The work of a JobStep."""
+
+from collections.abc import Callable, Collection
+
+from batchadmin.definition.composites import JobStep
+from batchadmin.definition.transitions import COMPLETED
+from batchadmin.engine.launch.admit import ParentStep, admit, logging_refusals
+from batchadmin.engine.launch.request import LaunchRequest
+from batchadmin.engine.steps.endings import BLAME, Failed, Stopped
+from batchadmin.engine.steps.run import Run
+from batchadmin.errors import ChildJobFailed, JobChanged, JobExecutionAlreadyRunning
+from batchadmin.repository import instances, manifests, steps
+from batchadmin.repository.actions import Actor
+from batchadmin.repository.models import Status
+from batchadmin.repository.models.spring import RESUMABLE
+from batchadmin.repository.results import Result, result_of
+
+# Runs a child's execution. Also returns what ended it, if it did not complete.
+RunExecution = Callable[[int], tuple[Result, Failed | Stopped | None]]
+
+
+def _as_actor(run: Run) -> Actor:
+    return Actor(f"{run.job.name} instance {run.instance_id}", "parent job")
+
+
+def run_child(step: JobStep, run: Run, parent: ParentStep, launched: int | None, run_execution: RunExecution) -> str:
+    """`launched` is the child instance of the attempt that this one resumes. Returns the child's exit code."""
+    ending = None
+    if launched and (correction := manifests.latest_correction(launched)) != launched:
+        launched = correction
+        with parent.owner.fenced():
+            steps.link_child(parent.step_id, launched, None)
+    if launched and (child := instances.get(launched)).status == Status.COMPLETED:
+        result = result_of(child.last_execution_id)
+    else:
+        try:
+            with logging_refusals("launch", _as_actor(run)):
+                is_fetched = steps.any_completed_under(parent.owner.lease_id)
+                request = LaunchRequest.for_child(step, run, launched, is_fetched=is_fetched)
+                execution_id = admit(request, _as_actor(run), parent)
+        except (JobExecutionAlreadyRunning, JobChanged) as refusal:  # a fallback would do its work a second time
+            raise Failed(refusal, final=True) from None
+        result, ending = run_execution(execution_id)
+    if isinstance(ending, Stopped):
+        raise ending
+    if result.status != Status.COMPLETED:
+        cause = f" {result.error.type}: {result.error.message}" if result.error else ""
+        error = ChildJobFailed(f"{result.job} instance {result.instance} failed.{cause}")
+        if ending and (blamed := vars(ending.error).get(BLAME)):
+            is_forwarded = all(step.forwarding(name) == name for name in blamed["remedy"] or ())
+            vars(error)[BLAME] = blamed if is_forwarded else {**blamed, "remedy": None}
+        error.__cause__ = ending.error if ending else None
+        raise Failed(error, final=ending is None or ending.final)
+    # NOOP says only that the last attempt found nothing left to do.
+    return COMPLETED if result.exit_code in (None, "NOOP") else str(result.exit_code)
+
+
+def abandon_children(instance_id: int, step_names: Collection[str] | None, run: Run) -> None:
+    """The work of a step that was given up must not be restarted from below, either."""
+    for name, history in steps.history(instance_id).items():
+        if history.child and (step_names is None or name in step_names):
+            child = instances.lock(history.child)
+            if child.status in RESUMABLE:
+                instances.abandon(child, _as_actor(run), f"Step {run.step} was given up.")
+                abandon_children(child.pk, None, run)

@@ -1,0 +1,204 @@
+"""Walks a job's flow in one execution: skips, starts and closes steps, and follows their transitions."""
+
+from functools import partial
+
+from batchadmin import db, signals
+from batchadmin.db import limits
+from batchadmin.definition.composites import FlowStep, JobStep, Split
+from batchadmin.definition.external import ExternalStep
+from batchadmin.definition.flow import Flow, Node, Pause, past_pauses
+from batchadmin.definition.job import Job
+from batchadmin.definition.steps import ChunkStep, Decision, TaskStep
+from batchadmin.definition.transitions import COMPLETED, FAILED, End, Fail
+from batchadmin.engine.execution.child_job import RunExecution, abandon_children, run_child
+from batchadmin.engine.execution.split import run_branches
+from batchadmin.engine.external.runner import ExternalRunner
+from batchadmin.engine.launch import job_changes
+from batchadmin.engine.launch.admit import ParentStep
+from batchadmin.engine.launch.restart_rules import (
+    Move,
+    describe_move,
+    guarded,
+    next_move,
+    refuse_if_steps_were_replaced,
+)
+from batchadmin.engine.leases.ownership import Ownership
+from batchadmin.engine.leases.stop_signals import Interruption
+from batchadmin.engine.partitions.manager import runner_for
+from batchadmin.engine.run_log import CapturedLog, RunLogger, log_traceback
+from batchadmin.engine.steps.endings import Failed, Stopped, failure_from
+from batchadmin.engine.steps.retry import Retrier
+from batchadmin.engine.steps.run import Run
+from batchadmin.engine.steps.runner import StepRunner
+from batchadmin.errors import BatchError, FlowFailed, StartLimitExceeded
+from batchadmin.repository import external_calls, instances, manifests, parameters, partitions, steps
+from batchadmin.repository.models import InstanceSummary, Status
+
+SKIPPED = "SKIPPED"
+
+
+class FlowRunner:
+    def __init__(
+        self,
+        job: Job,
+        summary: InstanceSummary,
+        owner: Ownership,
+        interrupted: Interruption,
+        run_execution: RunExecution,
+        captured: CapturedLog,
+    ) -> None:
+        self._captured = captured
+        self._job, self._summary, self._owner = job, summary, owner
+        self._interrupted, self._run_execution = interrupted, run_execution
+        self._params = parameters.load_all(summary.last_execution_id)
+
+    def log(self, step: str = "") -> RunLogger:
+        where = {"instance": self._summary.pk, "execution": self._summary.last_execution_id}
+        return RunLogger("batchadmin", self._captured, job=self._job.name, step=step, **where)
+
+    def run_job(self) -> str:
+        """Returns the job's exit code, or raises Failed or Stopped."""
+        self.log().info("%s: instance %s, attempt %s started", self._summary, self._summary.pk, self._summary.attempts)
+        manifest = manifests.light().filter(pk=self._summary.pk).first()
+        if manifest and manifest.same_as:
+            self.log().info("%s is skipped: it has the same bytes as %s", self._summary, manifest.same_as)
+            return SKIPPED
+        self._refuse_later_changes()
+        return self._run_flow(self._job.flow)
+
+    def _refuse_later_changes(self) -> None:
+        """A deploy can come between the launch, which checked the job, and the worker that runs it."""
+        history = steps.history(self._summary.pk)
+        refuse_if_steps_were_replaced(self._job, self._summary, history)
+        changes = list(job_changes.new_steps_ahead(self._job, self._summary, history))
+        job_changes.refuse_unless_accepted(changes, self._summary.accepted_changes or [])
+        if self._summary.step_names != self._job.step_names:  # the next restart is compared with what really ran
+            with self._owner.fenced():
+                instances.note_step_names(self._summary, self._job.step_names)
+
+    def _run_flow(self, flow: Flow) -> str:
+        target, code = flow.start, COMPLETED
+        handling: Failed | None = None
+        while isinstance(target := past_pauses(target, self._summary.pauses_taken), str):
+            node = flow[target]
+            try:
+                code = self._visit(node)
+            except Stopped:
+                if handling:
+                    raise Failed(handling.error, final=True) from None
+                raise
+            except Failed as failed:
+                route = node.route(FAILED)
+                if route is None or failed.final:
+                    raise Failed((handling or failed).error, failed.final) from None
+                code, handling = FAILED, handling if route.gives_up else handling or failed
+            chosen = node.after(code)
+            target = guarded(flow, node, chosen, steps.history(self._summary.pk))
+            if isinstance(target, Fail) and target is not chosen:
+                raise Failed(FlowFailed(target.message), final=True)
+        if isinstance(target, Pause):
+            raise Stopped([(self._summary.pk, target.key)])
+        if isinstance(target, Fail):
+            raise handling or Failed(FlowFailed(f"{target.message} (Step {node.step.name} ended {code}.)"))
+        return target.exit_code if isinstance(target, End) else COMPLETED if code == FAILED else code
+
+    def _visit(self, node: Node) -> str:
+        name = node.step.name
+        history = steps.history(self._summary.pk).get(name)
+        move = next_move(node, history)
+        if move is not Move.SKIP:
+            self._raise_if_stopping()
+        description = describe_move(move, node, history)
+        self.log(name).info("%s step %s: %s", self._job.name, name, description)
+        if history and move is Move.SKIP:
+            return history.exit_code
+        if move is Move.BLOCKED:
+            advice = "raise that limit, or abandon the instance"
+            raise Failed(StartLimitExceeded(f"Step {name} is {description}; {advice}."), final=True)
+
+        resumed = history if move is Move.RESUME else None
+        run = Run.of(self._job, name, self._summary, self._params, resumed.last.context.decode() if resumed else {})
+        run._captured = self._captured
+        self._captured.save()
+        total = run.manifest.count if name in self._job.manifest_steps else None
+        with self._owner.fenced():
+            row = steps.start(
+                self._summary.last_execution_id,
+                name,
+                node.step.kind,
+                resumed,
+                total,
+                reruns=node.step.allow_start_if_complete,
+            )
+        runner = StepRunner(run, row, self._owner, self._raise_if_stopping)
+        signals.step_started.send_robust(self._job, run=run, position=row.checkpoint.position)
+        session = db.current_session()
+        try:
+            self._work(node, runner, resumed.child if resumed else None)
+        except (Stopped, KeyboardInterrupt) as stop:
+            self._close(node, runner, Status.STOPPED, rolled_back=isinstance(stop, KeyboardInterrupt))
+            raise
+        except BaseException as error:
+            raise self._fail(node, runner, error, session) from None
+        signals.step_finished.send_robust(self._job, run=run, status=Status.COMPLETED.value)
+        return run.exit_code
+
+    def _work(self, node: Node, runner: StepRunner, launched: int | None) -> None:
+        match step := node.step:
+            case ExternalStep():
+                tries = Retrier(step.retry, runner)
+                tries.run(lambda: ExternalRunner(step, runner, tries).run())
+            case ChunkStep():
+                tries = Retrier(step.retry, runner)
+                tries.run(lambda: runner_for(step, runner, tries, self._interrupted).run())
+            case TaskStep():
+                Retrier(step.retry, runner).run(partial(runner.run_task, step))
+            case Decision():
+                runner.decide(step, node)
+            case FlowStep():
+                runner.complete(self._run_flow(step.flows[0]))
+            case Split():
+                run_branches(step.flows, self._run_flow, self._interrupted)
+                runner.complete(COMPLETED)
+            case JobStep():
+                parent = ParentStep(self._owner, runner.row.pk)
+                runner.complete(run_child(step, runner.run, parent, launched, self._run_execution))
+
+    def _fail(self, node: Node, runner: StepRunner, error: BaseException, session: object) -> BaseException:
+        """Records the step's failure, and returns what to raise."""
+        failed = error if isinstance(error, Failed) else Failed(error, final=not isinstance(error, Exception))
+        limits.explain(failed.error)
+        failure = failure_from(failed.error)
+        if not isinstance(error, Failed | BatchError):  # ours say all there is to say
+            log_traceback(failure, runner.run._where)
+        self._captured.add("ERROR", node.step.name, str(failure))
+        db.drop_broken_connection()
+        if isinstance(node.step, ExternalStep) and external_calls.count_unrecorded(self._summary.pk, node.step.name):
+            failed.final = True  # a fallback would make those calls a second time
+        route = node.route(FAILED)
+        if route and route.gives_up and db.current_session() is not session:
+            failed.final = True  # later steps would lack the lost connection's role and variables
+        status = Status.ABANDONED if route and route.gives_up and not failed.final else Status.FAILED
+        if not self._close(node, runner, status, rolled_back=True, message=str(failure)):
+            failed.final = True  # its last commit went through after all, so a restart goes on from its success
+        return failed if isinstance(error, Exception) else error
+
+    def _close(self, node: Node, runner: StepRunner, status: Status, rolled_back: bool, message: str = "") -> bool:
+        db.drop_broken_connection()
+        own_work = isinstance(node.step, TaskStep | ChunkStep | Decision)
+        with self._owner.fenced():
+            partitions.fence_out([runner.row.pk])
+            closed = steps.close(runner.row.pk, status, message, rolled_back and own_work)
+            if closed and status == Status.ABANDONED:
+                names = [inner.step.name for inner in node.walk()]
+                steps.give_up(self._summary.pk, names)
+                abandon_children(self._summary.pk, names, runner.run)
+        ended_as = status if closed else Status.COMPLETED
+        signals.step_finished.send_robust(self._job, run=runner.run, status=ended_as.value)
+        return closed
+
+    def _raise_if_stopping(self) -> None:
+        db.let_others_write()
+        executions = [self._summary.last_execution_id, self._owner.lease_id]
+        if self._interrupted.is_set() or instances.stop_was_asked(executions):
+            raise Stopped

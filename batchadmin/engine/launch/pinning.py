@@ -1,0 +1,73 @@
+"""Pins or verifies whichever kind of input a job has."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from batchadmin import typed_json
+from batchadmin.definition.job import Job
+from batchadmin.definition.manifests import SOURCE_VERSION, FileManifest, QueryManifest
+from batchadmin.definition.parameter_types import spell
+from batchadmin.engine.launch.request import LaunchRequest, refusing_errors
+from batchadmin.engine.steps.run import Run
+from batchadmin.errors import InvalidJobParameters, ManifestMismatch
+from batchadmin.manifests.expected import check_claims
+from batchadmin.manifests.files import pin_file, verify_file, verify_reading
+from batchadmin.manifests.querysets import Selection, pin_rows, verify_rows
+from batchadmin.repository import manifests, steps
+from batchadmin.repository.models import InstanceSummary, Manifest, Status
+from batchadmin.repository.models.spring import FINISHED
+from batchadmin.repository.purging import HISTORY
+
+
+def pin(job: Job, params: Mapping[str, Any], corrects: Manifest | None) -> Manifest:
+    assert job.manifest
+    manifest_id = spell(params[job.manifest.id])[1]
+    if len(manifest_id) > Manifest.MAX_ID_LENGTH:
+        raise InvalidJobParameters(f"Give a {job.manifest.id} of at most {Manifest.MAX_ID_LENGTH} characters.")
+    for taken in manifests.with_id([job], manifest_id):
+        raise InvalidJobParameters(
+            f"Manifest {manifest_id} belongs to instance {taken.instance_id}, whose other identifying "
+            "parameters differ; use those, or a new manifest id."
+        )
+    origin_id = (corrects.origin_id or corrects.pk) if corrects else None
+    manifest = Manifest(job_name=job.name, manifest_id=manifest_id, corrects=corrects, origin_id=origin_id)
+    if isinstance(job.manifest, FileManifest):
+        pin_file(job, job.manifest, manifest, params)
+    else:
+        with refusing_errors("The manifest's queryset"):
+            run = Run.of(job, job.manifest_steps[0], None, params, {}, manifest)
+            pin_rows(manifest, Selection.of(job.manifest, run), job.manifest_steps)
+    manifest.version = params.get(SOURCE_VERSION) or manifest.sha256
+    check_claims(manifest, params)
+    return manifest
+
+
+def verify(request: LaunchRequest, summary: InstanceSummary, params: Mapping[str, Any]) -> Manifest | None:
+    job, manifest = request.job, manifests.of_instance(summary.pk)
+    if manifest and isinstance(job.manifest, FileManifest) and manifest.is_file:
+        verify_file(manifest, params[job.manifest.source], request.names_source)
+        verify_reading(manifest, params)
+        check_claims(manifest, params)
+    elif manifest and isinstance(job.manifest, QueryManifest) and not manifest.is_file:
+        _verify_query(job, job.manifest, manifest, summary, params)
+        check_claims(manifest, params)
+    elif (job.manifest or manifest) and summary.status != Status.COMPLETED:
+        raise ManifestMismatch(
+            f"The job's manifest was added, removed or replaced since instance {summary.pk} began; "
+            "undo that, or abandon it."
+        )
+    return manifest
+
+
+def _verify_query(
+    job: Job, declared: QueryManifest, manifest: Manifest, summary: InstanceSummary, params: Mapping[str, Any]
+) -> None:
+    step, cursor = job.manifest_steps[0], None
+    if declared.updates_rows and HISTORY in summary.purged:
+        return
+    if declared.updates_rows and (past := steps.history(summary.pk).get(step)):
+        if past.last.status in FINISHED:
+            return
+        cursor = typed_json.loads(past.last.checkpoint.cursor)
+    with refusing_errors("The manifest's queryset"):
+        verify_rows(manifest, Selection.of(declared, Run.of(job, step, summary, params, {})), cursor)

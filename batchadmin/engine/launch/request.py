@@ -1,0 +1,154 @@
+"""Which instance someone means, and with what options."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from django.db import Error
+
+from batchadmin.definition.composites import JobStep
+from batchadmin.definition.job import RUN_ID, Job
+from batchadmin.definition.manifests import FileManifest
+from batchadmin.definition.parameter_types import describe
+from batchadmin.definition.parameters import SourceField, parse_parameters
+from batchadmin.definition.registry import get_job, register
+from batchadmin.definition.steps import CHUNK_OPTIONS
+from batchadmin.engine.corrections.children import predecessor
+from batchadmin.engine.steps.run import Run
+from batchadmin.errors import InvalidJobParameters, JobNotRestartable, Refusal
+from batchadmin.repository import instances, parameters
+from batchadmin.repository.models import InstanceSummary
+from batchadmin.text import quoted, storable
+
+
+@dataclass(frozen=True)
+class LaunchRequest:
+    job: Job
+    identity: Mapping[str, Any]
+    given: Mapping[str, Any]  # as typed: options are parsed once the last attempt's are known
+    after_attempt: int | None = None  # the attempt that the operator was looking at
+    corrects: str | None = None
+    amend: bool = False
+    names_source: bool = False  # whether a person named a file just now, rather than an earlier attempt
+    replaces: int | None = None  # the instance that a child corrects, when its parent knows
+    resume_limit: int | None = None  # set by a restart that nobody is watching
+    note: str = ""  # for the action log
+    accept_changes: bool = False  # all that the job and its children have had since the last attempt
+    accepted_changes: Sequence[str] = ()  # or only these, which an operator has seen
+
+    def __str__(self) -> str:
+        return f"{self.job.name} {describe(self.identity)}".strip()
+
+    @classmethod
+    def to_launch(
+        cls,
+        job: Job,
+        given: Mapping[str, Any],
+        next_run: bool = False,
+        corrects: str | None = None,
+        amend: bool = False,
+    ) -> "LaunchRequest":
+        _refuse_unknown(job, given, {**job.identity_fields, **job.option_fields})
+        if next_run:
+            if job.manifest or RUN_ID in given:
+                named_by = job.manifest.id if job.manifest else RUN_ID
+                raise InvalidJobParameters(f"This instance is named by {named_by}, so leave out --next.")
+            given = {**given, RUN_ID: instances.next_run_id(job)}
+        identity = parse_parameters(job.identity_fields, given, {})
+        corrects = None if corrects is None else storable(str(corrects).strip())
+        return cls(job, identity, given, None, corrects, amend, _names_source(job, given))
+
+    @classmethod
+    def from_python(
+        cls,
+        job: Job | str,
+        /,
+        corrects: str | None = None,
+        amend: bool = False,
+        accept_changes: bool = False,
+        **given: Any,
+    ) -> "LaunchRequest":
+        job = get_job(job) if isinstance(job, str) else register(job)
+        return replace(cls.to_launch(job, given, corrects=corrects, amend=amend), accept_changes=accept_changes)
+
+    @classmethod
+    def to_restart(
+        cls, instance_id: int, given: Mapping[str, Any], after_attempt: int | None = None, amend: bool = False
+    ) -> "LaunchRequest":
+        summary = instances.get(instance_id)
+        with about(summary):
+            job = get_job(summary.job_name)
+            _refuse_unknown(job, given, job.option_fields)
+        identity = parameters.load(summary.last_execution_id)[0]
+        return cls(job, identity, given, after_attempt, None, amend, _names_source(job, given))
+
+    @classmethod
+    def for_child(
+        cls, step: JobStep, run: Run, launched: int | None = None, *, is_fetched: bool = False
+    ) -> "LaunchRequest":
+        """A child that the step has `launched` keeps its identity, and takes only its options afresh.
+
+        `is_fetched` says that an earlier step may just have brought the file, so that a kept copy must match it.
+        """
+        given = step.parameters(run)
+        if not isinstance(given, Mapping):
+            raise InvalidJobParameters(f"The parameters of step {step.name} gave {quoted(given)}; return a dict.")
+        if launched is None:
+            corrects, replaces = predecessor(step, run)
+            request = cls.to_launch(step.job, given, corrects=corrects, amend=run._amend and corrects is not None)
+            return replace(request, replaces=replaces, accepted_changes=run._accepted_changes)
+        if (child := instances.get(launched)).job_name != step.job.name:
+            raise JobNotRestartable(
+                f"Step {step.name} began {child.job_name}, but now runs {step.job.name}; "
+                "put that job back until this instance ends, or abandon it."
+            )
+        # A correction that this parent did not launch has its own input, which ours must not replace.
+        is_ours = child.corrects is None or instances.was_begun_by(launched, run.instance_id)
+        taken = [name for name in given if name not in step.job.identity_fields and (is_ours or name in CHUNK_OPTIONS)]
+        request = cls.to_restart(launched, {name: given[name] for name in taken})
+        return replace(
+            request,
+            amend=run._amend and is_ours and bool(child.corrects),
+            names_source=request.names_source and is_fetched,
+            accepted_changes=run._accepted_changes,
+        )
+
+    def options(self, summary: InstanceSummary | None) -> dict[str, Any]:
+        kept = parameters.load(summary.last_execution_id)[1] if summary else {}
+        return parse_parameters(self.job.option_fields, self.given, kept)
+
+
+def _names_source(job: Job, given: Mapping[str, Any]) -> bool:
+    if isinstance(job.manifest, FileManifest):
+        return job.manifest.source in given
+    return any(isinstance(job.option_fields.get(name), SourceField) for name in given)
+
+
+def _refuse_unknown(job: Job, given: Mapping[str, Any], accepted: Mapping[str, Any]) -> None:
+    for name in given:
+        if name not in accepted:
+            raise InvalidJobParameters(
+                f"{job.name} takes no {quoted(name)} here; it takes {', '.join(accepted) or 'no parameters'}."
+            )
+
+
+@contextmanager
+def about(summary: InstanceSummary | None) -> Iterator[None]:
+    """Notes on a refusal which instance it concerns."""
+    try:
+        yield
+    except Refusal as refusal:
+        refusal.instance_id = summary.pk if summary else refusal.instance_id
+        raise
+
+
+@contextmanager
+def refusing_errors(what: str) -> Iterator[None]:
+    """For a job's own code, when it runs before there is an execution to fail."""
+    try:
+        yield
+    except (Refusal, Error):
+        raise
+    except Exception as error:
+        raise InvalidJobParameters(f"{what} raised {error!r}; mend that first.") from error

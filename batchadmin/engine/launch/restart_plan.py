@@ -1,0 +1,172 @@
+"""What a launch would do at each step, supposing that every step it runs completes."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+from batchadmin.definition.composites import Forward, JobStep
+from batchadmin.definition.flow import Flow, Node, Pause, Target, past_pauses
+from batchadmin.definition.job import Job
+from batchadmin.definition.transitions import Fail
+from batchadmin.engine.launch import restart_rules
+from batchadmin.engine.launch.request import LaunchRequest
+from batchadmin.engine.launch.restart_rules import Move
+from batchadmin.engine.steps.run import Run
+from batchadmin.errors import Refusal
+from batchadmin.release import current_release
+from batchadmin.repository import instances, manifests, parameters, steps
+from batchadmin.repository.models import InstanceSummary, Status
+
+
+class Reach(IntEnum):
+    NEVER = 0
+    MAYBE = 1
+    SURELY = 2
+
+
+@dataclass(frozen=True)
+class StepPlan:
+    job: str
+    name: str
+    depth: int  # how many FlowSteps, Splits and JobSteps it is inside
+    action: Move  # if the step is reached
+    reached: Reach
+    description: str
+    resume_at: int | None  # the number of the next record
+    starts: int
+    starts_left: int | None
+    warning: str | None
+
+    @property
+    def starts_text(self) -> str:
+        return f"{self.starts} used" + ("" if self.starts_left is None else f", {self.starts_left} left")
+
+
+def preview(job: Job, summary: InstanceSummary | None, params: Mapping[str, Any]) -> list[StepPlan]:
+    """In the order of the job's definition, with inner steps after the step that holds them."""
+    plans: list[StepPlan] = []
+    _Preview(job, summary, params, plans).add_flow(job.flow, Reach.SURELY, 0)
+    return plans
+
+
+def release_warning(summary: InstanceSummary | None) -> str | None:
+    before = instances.last_release(summary.pk) if summary else None
+    if before is None or before == current_release():
+        return None
+    return (
+        f"The code has changed: the last attempt ran release {before}, and this one would run {current_release()}. "
+        "Committed work is not done again."
+    )
+
+
+class _Preview:
+    def __init__(
+        self, job: Job, summary: InstanceSummary | None, params: Mapping[str, Any], plans: list[StepPlan]
+    ) -> None:
+        self._job, self._summary, self._params, self._plans = job, summary, params, plans
+        self._history = steps.history(summary.pk) if summary else {}
+        self._pauses_taken = summary.pauses_taken if summary else []
+
+    def add_flow(self, flow: Flow, reach: Reach, depth: int) -> Reach:
+        """Returns whether the flow, once entered, gets to its end."""
+        ahead: set[Target] = {flow.start}  # where the paths of completing steps have got to
+        after_failures: set[Target] = set()
+        for node in flow.nodes:
+            name = node.step.name
+            here = Reach.SURELY if ahead == {name} else Reach(name in ahead or name in after_failures)
+            on_success, on_failure = (
+                [
+                    past_pauses(restart_rules.guarded(flow, node, target, self._history), self._pauses_taken)
+                    for target in targets
+                ]
+                for targets in self._add_node(node, min(reach, here), depth)
+            )
+            if here:
+                after_failures.update(on_failure)
+                (ahead if name in ahead else after_failures).update(on_success)
+                ahead.discard(name)
+        completes = [not isinstance(target, Fail | Pause) for target in ahead]
+        return Reach.SURELY if all(completes) else Reach(any(completes) or bool(after_failures))
+
+    def _add_node(self, node: Node, reach: Reach, depth: int) -> tuple[Sequence[Target], Sequence[Target]]:
+        """Returns where the step can lead when it completes, and when it fails."""
+        step, history = node.step, self._history.get(node.step.name)
+        move, row = restart_rules.next_move(node, history), len(self._plans)
+        description, passes = restart_rules.describe_move(move, node, history), Reach.SURELY
+        on_failure = node.after_failure
+        if move is Move.BLOCKED:
+            passes, on_failure = Reach.NEVER, []
+        inside = Reach.NEVER if move in (Move.SKIP, Move.BLOCKED) else reach
+        for flow in step.flows:
+            passes = min(passes, self.add_flow(flow, inside, depth + 1))
+        if isinstance(step, JobStep) and move is not Move.SKIP:
+            launched = history.child if history and move is Move.RESUME else None
+            launched = launched and manifests.latest_correction(launched)
+            try:
+                passes = min(passes, self._add_child(step, launched, inside, depth + 1))
+            except Refusal as refusal:
+                if launched or not self._earlier_steps_run(row):
+                    move, description, passes = Move.BLOCKED, f"blocked: {refusal}", Reach.NEVER
+                else:
+                    description, passes = (
+                        f"blocked, unless earlier steps change what it forwards: {refusal}",
+                        Reach.MAYBE,
+                    )
+
+        on_success = list(node.after_success if passes else ())
+        if history and move is Move.SKIP:
+            on_success, on_failure = [node.after(history.exit_code)], []
+            if isinstance(on_success[0], Fail) and not node.handles_failure:
+                description += f"; its exit code, {history.exit_code}, fails the job again"
+        elif passes is not Reach.SURELY:
+            on_success.append(Fail())
+        self._plans.insert(row, self._step_plan(node, move, reach, description, depth))
+        return on_success, on_failure
+
+    def _earlier_steps_run(self, row: int) -> bool:
+        earlier = (each for each in self._plans[:row] if each.job == self._job.name)
+        return any(each.reached and each.action is not Move.SKIP for each in earlier)
+
+    def _add_child(self, step: JobStep, launched: int | None, reach: Reach, depth: int) -> Reach:
+        child, params = instances.get(launched) if launched else None, {}
+        if child:
+            params = parameters.load_all(child.last_execution_id)
+        elif isinstance(step.parameters, Forward):  # any other function may count on earlier steps, or have effects
+            with suppress(Refusal):
+                request = LaunchRequest.for_child(step, Run.of(self._job, step.name, self._summary, self._params, {}))
+                child, params = instances.find(step.job, request.identity), dict(request.given)
+        if child and launched and child.status == Status.COMPLETED:
+            return Reach.SURELY
+        if child:
+            restart_rules.refuse_if_live(child)
+            restart_rules.refuse_if_abandoned(child)
+            restart_rules.refuse_if_complete(child)
+            restart_rules.refuse_if_not_restartable(step.job, child, steps.history(child.pk))
+        return _Preview(step.job, child, params, self._plans).add_flow(step.job.flow, reach, depth)
+
+    def _step_plan(self, node: Node, move: Move, reach: Reach, description: str, depth: int) -> StepPlan:
+        step, history = node.step, self._history.get(node.step.name)
+        starts = history.starts if history else 0
+        left = None if step.start_limit is None else max(step.start_limit - starts, 0)
+        position = history.records_before_resuming if history and move is Move.RESUME else 0
+        warning = None
+        if reach and step.allow_start_if_complete and left == 1 and move is not Move.SKIP:
+            warning = f"{step.name} runs on every attempt, and this is its last start: a later restart will be blocked."
+        if reach is Reach.NEVER and move is not Move.SKIP:
+            description = "not reached"
+        elif reach is Reach.MAYBE:
+            description = f"depends on a branch; if taken, {description}"
+        return StepPlan(
+            job=self._job.name,
+            name=step.name,
+            depth=depth,
+            action=move,
+            reached=reach,
+            description=description,
+            resume_at=position + 1 if position else None,
+            starts=starts,
+            starts_left=left,
+            warning=warning,
+        )

@@ -1,0 +1,24 @@
+"""The rules of a job whose instances must run one at a time, and in order."""
+
+from batchadmin.definition.job import Job
+from batchadmin.engine.leases.recovery import is_live
+from batchadmin.errors import JobExecutionAlreadyRunning, JobNotRestartable
+from batchadmin.repository import instances
+
+
+def refuse_if_busy(job: Job) -> None:
+    if job.serial and (holder := instances.holding_turn(job.name)) and is_live(holder):
+        raise JobExecutionAlreadyRunning(
+            f"{job.name} runs one instance at a time, and instance {holder.pk} ({holder}) is running; wait for it."
+        )
+
+
+def refuse_if_overtaken(job: Job, instance_id: int | None) -> None:
+    """`instance_id` is the one to restart, or the one that a new correction replaces."""
+    if not job.serial or instance_id is None:
+        return
+    if later := instances.later_with_work(job.name, instance_id):
+        raise JobNotRestartable(
+            f"Instance {later.pk} ({later}) came after instance {instance_id} and has committed work, which older "
+            f"input must not overwrite; abandon instance {instance_id}, or launch its input as a new instance."
+        )

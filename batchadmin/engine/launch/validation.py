@@ -1,0 +1,190 @@
+"""Applies every launch rule to a request, its children's included, and changes nothing."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from batchadmin.definition.composites import Forward, JobStep
+from batchadmin.definition.manifests import FileManifest
+from batchadmin.definition.registry import get_job
+from batchadmin.engine.corrections import dry_run, rules
+from batchadmin.engine.launch import job_changes, pinning, restart_rules, serial
+from batchadmin.engine.launch.request import LaunchRequest, about, refusing_errors
+from batchadmin.engine.steps.run import Run
+from batchadmin.errors import (
+    InvalidJobDefinition,
+    InvalidJobParameters,
+    JobInstanceAlreadyComplete,
+    JobNotRestartable,
+    SourceMissing,
+)
+from batchadmin.items.tables.writer_checks import blocks_launch
+from batchadmin.repository import instances, manifests, parameters, steps
+from batchadmin.repository.models import InstanceSummary, Manifest, Status
+from batchadmin.repository.models.spring import FINISHED
+from batchadmin.repository.purging import INPUTS
+from batchadmin.repository.steps import StepHistory
+
+
+@dataclass(frozen=True)
+class ValidLaunch:
+    summary: InstanceSummary | None  # None for a first launch
+    options: Mapping[str, Any]
+    manifest: Manifest | None
+    corrected: list[InstanceSummary] = field(default_factory=list)
+    comparisons: list[dry_run.Comparison] = field(default_factory=list)
+    child_manifest: Manifest | None = None  # what its first child would pin
+    replaces: int | None = None
+    changes: list[str] = field(default_factory=list)  # to the job or its children, which this launch must accept
+
+    @property
+    def superseded(self) -> list[InstanceSummary]:
+        return [each for each in self.corrected if each.status not in FINISHED]
+
+
+def prepare(request: LaunchRequest, planning: bool = False) -> ValidLaunch:
+    """When `planning`, a correction is compared in full, and what --amend or --accept-changes allows is not refused."""
+    prepared = _prepare(request, planning)
+    if not planning and not request.accept_changes:
+        with about(prepared.summary):
+            job_changes.refuse_unless_accepted(prepared.changes, request.accepted_changes)
+    return prepared
+
+
+def _prepare(request: LaunchRequest, planning: bool) -> ValidLaunch:
+    job = request.job
+    for member in job.family:
+        for message in filter(blocks_launch, member.check()):
+            raise InvalidJobDefinition(f"{message.msg} {message.hint}")
+    summary = instances.find(job, request.identity)
+    with about(summary):
+        options = request.options(summary)
+        params = {**request.identity, **options}
+        if summary is None:
+            return _prepare_first(request, options, planning)
+        rules.check_restart(request, summary)
+        restart_rules.refuse_if_live(summary)
+        restart_rules.refuse_if_abandoned(summary)
+        if INPUTS in summary.purged and not request.names_source:  # its path may hold another file by now
+            restart_rules.refuse_if_complete(summary)
+        history = steps.history(summary.pk)
+        changes = job_changes.changes_to_accept(job, summary, params, history)  # first, since verifying uses cursors
+        try:
+            manifest = pinning.verify(request, summary, params)
+        except SourceMissing:
+            if not request.names_source:  # a finished import's file is often archived
+                restart_rules.refuse_if_complete(summary)
+            raise
+        changes += _verify_children(request, summary, params, history)
+        restart_rules.refuse_if_complete(summary)
+        restart_rules.refuse_if_stale(summary, request.after_attempt)
+        restart_rules.refuse_if_not_to_resume(summary, request.resume_limit)
+        restart_rules.refuse_if_not_restartable(job, summary, history)
+        serial.refuse_if_busy(job)
+        return ValidLaunch(summary, options, manifest, changes=changes)
+
+
+def _prepare_first(request: LaunchRequest, options: Mapping[str, Any], planning: bool) -> ValidLaunch:
+    job, params = request.job, {**request.identity, **options}
+    corrected = rules.corrected_by(request)
+    rules.check_first_launch(request, corrected)
+    restart_rules.refuse_if_outcome_unknown([each.pk for each in corrected.instances])
+    serial.refuse_if_busy(job)
+    serial.refuse_if_overtaken(job, corrected.replaces)
+    manifest = pinning.pin(job, params, corrected.manifest) if job.manifest else None
+    comparisons = []
+    if manifest and corrected.manifest and (planning or not request.amend):
+        comparisons = dry_run.compare(job, manifest, params, whole=planning)
+    if not planning and (refusal := dry_run.refusal_without_amend(comparisons)):
+        raise refusal
+    child_manifest = None
+    for child in _prepare_new_children(request, params, manifest, corrected.replaces, planning):
+        comparisons += child.comparisons
+        child_manifest = child_manifest or child.manifest or child.child_manifest
+    return ValidLaunch(None, options, manifest, corrected.instances, comparisons, child_manifest, corrected.replaces)
+
+
+def _prepare_new_children(
+    request: LaunchRequest, params: Mapping[str, Any], manifest: Manifest | None, replaces: int | None, planning: bool
+) -> Iterator[ValidLaunch]:
+    """What a child would say of its file is better said before the parent exists, or has superseded anything."""
+    for position, node in enumerate(request.job.flow.walk(handlers=False)):
+        step, is_first = node.step, position == 0
+        if not isinstance(step, JobStep) or not any(isinstance(job.manifest, FileManifest) for job in step.job.family):
+            continue
+        if not request.corrects and not (is_first and isinstance(step.parameters, Forward)):
+            continue
+        run = Run.of(request.job, step.name, None, params, {}, manifest)
+        run._corrects, run._replaces, run._amend = request.corrects, replaces, request.amend
+        try:
+            child = _child_request(request, step, run, None)
+        except InvalidJobParameters:
+            if is_first:
+                raise
+            continue  # an earlier step may work the parameters out
+        if child.corrects or (is_first and not instances.find(step.job, child.identity)):
+            with suppress(*() if is_first else (SourceMissing,)):  # or fetch the file
+                yield prepare(child, planning)
+
+
+def _verify_children(
+    request: LaunchRequest, summary: InstanceSummary, params: Mapping[str, Any], history: Mapping[str, StepHistory]
+) -> Iterator[str]:
+    """Gives the changes to their jobs that need acceptance."""
+    may_fetch_again = False
+    nodes = list(request.job.flow.walk(handlers=False))
+    for position, node in enumerate(nodes):
+        step, past = node.step, history.get(node.step.name)
+        if step.allow_start_if_complete and not isinstance(step, JobStep):
+            may_fetch_again = True  # the child's own launch still verifies what this step brings
+        if not isinstance(step, JobStep) or past is None or past.child is None:
+            continue
+        run = Run.of(request.job, step.name, summary, params, past.last.context.decode())
+        child = manifests.latest_correction(past.child)
+        if child != past.child and summary.status != Status.COMPLETED:
+            _refuse_stale_work(summary, child, [history.get(later.step.name) for later in nodes[position + 1 :]])
+        if instances.get(child).status == Status.COMPLETED:
+            _verify_completed_child(request, step, run, child)
+        elif past.last.status not in FINISHED:
+            try:
+                yield from _prepare(_child_request(request, step, run, child), planning=False).changes
+            except SourceMissing:
+                if not may_fetch_again:
+                    raise
+                yield from _changes_of_family(child)
+
+
+def _changes_of_family(instance_id: int) -> Iterator[str]:
+    """For an instance whose launch cannot be checked any further, and its unfinished children."""
+    summary, history = instances.get(instance_id), steps.history(instance_id)
+    params = parameters.load_all(summary.last_execution_id)
+    yield from job_changes.changes_to_accept(get_job(summary.job_name), summary, params, history)
+    for past in history.values():
+        if past.child and past.is_unfinished:
+            yield from _changes_of_family(manifests.latest_correction(past.child))
+
+
+def _refuse_stale_work(summary: InstanceSummary, correction: int, later: list[StepHistory | None]) -> None:
+    if used := next((past for past in later if past and past.has_work), None):
+        manifest = manifests.light().get(pk=correction)
+        raise JobNotRestartable(
+            f"Step {used.last.step_name} of instance {summary.pk} began before manifest {manifest} corrected its "
+            f"input; launch {summary.job_name} under a new id with --corrects {manifest}, with the same file."
+        )
+
+
+def _verify_completed_child(parent: LaunchRequest, step: JobStep, run: Run, child: int) -> None:
+    """The file need not be kept, but another one must not pass for the input that was imported."""
+    if not any(isinstance(job.manifest, FileManifest) for job in step.job.family):
+        return
+    # Later steps may have changed the context, so that it now describes another child or none.
+    with suppress(InvalidJobParameters, SourceMissing, JobInstanceAlreadyComplete):
+        request = _child_request(parent, step, run, None)
+        if (summary := instances.find(step.job, request.identity)) and summary.pk == child:
+            prepare(request)
+
+
+def _child_request(parent: LaunchRequest, step: JobStep, run: Run, launched: int | None) -> LaunchRequest:
+    with refusing_errors(f"The parameters of step {step.name}"):
+        return replace(LaunchRequest.for_child(step, run, launched), names_source=parent.names_source)

@@ -1,0 +1,68 @@
+"""Notices a lost worker, fences it out, and closes its execution."""
+
+from batchadmin import db
+from batchadmin.engine import alerts
+from batchadmin.errors import WorkerLost
+from batchadmin.processes import Liveness
+from batchadmin.repository import actions, instances, leases
+from batchadmin.repository.actions import Actor
+from batchadmin.repository.models import Failure, InstanceSummary, Status
+from batchadmin.repository.models.spring import RUNNING
+
+
+def evidence_of_loss(holder: leases.Holder | None) -> str | None:
+    """Why the worker counts as lost, or None while it does not."""
+    if holder is None:
+        return None
+    if holder.process is None:
+        return (
+            "No worker took the execution before its lease ran out." if holder.expired and not holder.queued else None
+        )
+    liveness = holder.process.liveness()
+    if liveness is Liveness.GONE:
+        return f"The worker, {holder.process}, is gone."
+    # With one writer a long chunk holds up its own heartbeat.
+    if not holder.expired or (liveness is Liveness.ALIVE and db.has_one_writer()):
+        return None
+    return f"The worker, {holder.process}, stopped renewing its lease."
+
+
+def is_live(summary: InstanceSummary) -> bool:
+    return summary.status in RUNNING and not evidence_of_loss(leases.holder(summary.lease_id))
+
+
+def recover_if_lost(summary: InstanceSummary, actor: Actor) -> list[int]:
+    """Returns the instances that were closed: a parent and its running children share one fate."""
+    holder = leases.holder(summary.lease_id) if summary.status in RUNNING else None
+    if holder is None or not evidence_of_loss(holder):
+        return []
+    break_locks(holder, *leases.under(holder.id))
+    with instances.bookkeeping():
+        evidence = evidence_of_loss(leases.holder(holder.id, lock=True))
+        if evidence is None:  # it woke in time, or someone else recovered it
+            return []
+        closed = close_lease(holder.id, evidence)
+        for instance_id in closed:
+            actions.record(
+                instances.get(instance_id), "recover", actor, f"The attempt was closed as failed. {evidence}"
+            )
+    return closed
+
+
+def break_locks(*holders: leases.Holder) -> None:
+    """A frozen worker keeps its locks, so they are broken before any is asked for."""
+    for holder in holders:
+        db.end_transactions(holder.tag)
+        if db.has_one_writer() and holder.process:
+            holder.process.kill_if_frozen()
+
+
+def close_lease(lease_id: int, cause: str, error: type[Exception] = WorkerLost) -> list[int]:
+    """Within a transaction, ends the lease and fails whatever still runs under it. Returns those instances."""
+    leases.release(lease_id)
+    running = instances.running(lease_id)
+    for instance_id in running:
+        failure = Failure(error_type=error.__name__, message=cause)
+        instances.close(summary := instances.lock(instance_id), Status.FAILED, failure, interrupted=True)
+        alerts.note_ending(summary, failure)
+    return running

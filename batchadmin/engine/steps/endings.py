@@ -1,0 +1,71 @@
+"""The two ways in which a flow unwinds before its end."""
+
+import sysconfig
+import textwrap
+import traceback
+from collections.abc import Sequence
+from copy import copy
+from pathlib import Path
+from typing import Any
+
+from batchadmin.errors import BatchError
+from batchadmin.repository.models import Failure, Reject
+from batchadmin.text import storable, text_of
+
+_LONGEST_ERROR = 100_000
+_LONGEST_TEXT = 1000
+_SHOWN_RECORDS = 20
+_SHOWN_FRAMES = 4
+_LIBRARIES = (str(Path(__file__).parents[2]) + "/", *(sysconfig.get_path(name) for name in ("stdlib", "purelib")), "<")
+BLAME = "_batchadmin_blame"
+
+
+class Stopped(Exception):
+    def __init__(self, pauses: Sequence[tuple[int, str]] = ()) -> None:
+        self.pauses = pauses  # the Stop transitions that led here, each with its instance; none when someone asked
+
+
+class Relayed(BatchError):
+    """Stands for an error that another process recorded."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(str(failure))
+        self.failure = failure
+        vars(self)[BLAME] = failure.blame
+
+
+class Failed(Exception):
+    def __init__(self, error: BaseException, final: bool = False) -> None:
+        self.error = error
+        self.final = final  # no transition may handle it
+
+
+def blame(error: BaseException, step: str, rejects: Sequence[Reject], remedy: dict[str, Any]) -> None:
+    """Notes on an error which records caused it, and the options with which a restart would reject them."""
+    records = [
+        {
+            "place": str(each),
+            "reason": f"{each.error_type}: {each.reason}"[:_LONGEST_TEXT],
+            "text": each.text[:_LONGEST_TEXT],
+        }
+        for each in rejects[:_SHOWN_RECORDS]
+    ]
+    vars(error)[BLAME] = {"step": step, "count": len(rejects), "records": records, "remedy": remedy}
+
+
+def failure_from(error: BaseException) -> Failure:
+    if isinstance(error, Relayed):
+        return copy(error.failure)
+    trace = "".join(traceback.format_exception(error)) if error.__traceback__ else ""
+    return Failure(
+        error_type=type(error).__name__,
+        message=text_of(error, _LONGEST_ERROR),
+        traceback=storable(trace[:_LONGEST_ERROR]),
+        project_frames=storable(_project_frames(error)),
+        blame=vars(error).get(BLAME),
+    )
+
+
+def _project_frames(error: BaseException) -> str:
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_LIBRARIES)]
+    return textwrap.dedent("".join(traceback.format_list(own[-_SHOWN_FRAMES:]))).rstrip()

@@ -1,0 +1,52 @@
+"""A currency sign is dropped from an amount only if that loses nothing."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from batchadmin.errors import UnreadableInput
+from batchadmin.items.files.detect.header import ExpectedColumn
+from batchadmin.items.files.layout import Layout, Records
+from batchadmin.items.values.numbers import currencies_of
+from batchadmin.items.values.rules import DecimalRule
+from batchadmin.text import quoted
+
+CURRENCY_FIELD = "currency"
+
+_NOT_PLAIN = re.compile(r"[^-0-9., ]")
+
+
+def _signed(cells: Sequence[str]) -> Iterator[tuple[int, frozenset[str]]]:
+    """The cells that have a currency sign, with the currencies that it can stand for."""
+    if _NOT_PLAIN.search("".join(cells)):
+        yield from ((row, codes) for row, cell in enumerate(cells) if (codes := currencies_of(cell.strip())))
+
+
+def contradictions(cells: Sequence[str], currencies: Sequence[str]) -> dict[int, str]:
+    return {
+        row: f"{quoted(cells[row].strip())} is not in the record's currency, {quoted(currency)}"
+        for row, codes in _signed(cells)
+        if (currency := currencies[row].strip()).upper() not in codes and currencies_of(f"{currency}1") != codes
+    }
+
+
+class CurrencySurvey:
+    """Without a currency column, the amounts of one column must all be in one currency."""
+
+    def __init__(self, layout: Layout, wanted: Mapping[str, ExpectedColumn]) -> None:
+        amounts = [at for name, at in layout.positions.items() if isinstance(wanted[name].rule, DecimalRule)]
+        self._examples: dict[int, dict[frozenset[str], str]] = {
+            position: {} for position in amounts if CURRENCY_FIELD not in layout.positions
+        }
+
+    def weigh(self, records: Records) -> None:
+        for position, examples in self._examples.items():
+            for row, codes in _signed(records.column(position)):
+                if codes in examples:
+                    continue
+                examples[codes] = records.example(row, position)
+                for other, example in examples.items():
+                    if not other & codes:
+                        raise UnreadableInput(
+                            f"{example} and {examples[codes]} are in different currencies, and this job stores "
+                            "none; give it one currency at a time."
+                        )

@@ -1,0 +1,122 @@
+"""Settles a file's date order and decimal mark from its own values, or refuses to."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from batchadmin.errors import BadValue, UnreadableInput
+from batchadmin.items.files.layout import Records
+from batchadmin.items.values.dates import DATE_ORDERS, date_readings, may_begin_with_its_year
+from batchadmin.items.values.numbers import DECIMAL_MARKS, number_readings
+from batchadmin.items.values.rules import DateRule, DecimalRule, InputFormat, IntegerRule, NumberRule, ValueRule
+
+# This many proofs settle a choice beyond argument, and no more are looked for.
+_ENOUGH = 20
+_REMEMBERED = 20_000
+
+
+class _Evidence:
+    """What values say about one choice between two spellings, each as an example for a message."""
+
+    def __init__(self, option: str, readings: Callable[[str], Mapping[str, Any]], advice: str) -> None:
+        self.option, self.readings, self.advice = option, readings, advice
+        self.proofs: dict[str, list[str]] = defaultdict(list)
+        self.objections: dict[str, list[str]] = defaultdict(list)
+        self.doubt: str | None = None
+
+    def is_settled(self, choice: str) -> bool:
+        return len(self.proofs[choice]) >= _ENOUGH
+
+    def verdict(self) -> str | None:
+        proven = [choice for choice, proofs in self.proofs.items() if proofs]
+        if len(proven) > 1:
+            problem = f"{' and '.join(self.proofs[choice][0] for choice in proven)} are written in opposite ways"
+        elif self.doubt and not proven:
+            problem = f"{self.doubt} can be read in two ways, and nothing in the file settles which"
+        elif proven and len(self.proofs[proven[0]]) <= min(len(self.objections[proven[0]]), _ENOUGH - 1):
+            problem = f"{self.objections[proven[0]][0]} looks like thousands, but {self.proofs[proven[0]][0]} does not"
+        else:
+            return next(iter(proven), None)
+        raise UnreadableInput(f"{problem}; add {self.advice}.")
+
+
+class SpellingSurvey:
+    def __init__(self, rules: Sequence[tuple[int, ValueRule]], given: InputFormat) -> None:
+        """`rules` has the position and rule of each column that is read."""
+        self._rules, self._given = rules, given
+        self._plain_dates: set[str] = set()  # those that were found to say nothing
+        self._order = _Evidence("date_order", date_readings, "date_order=dmy (day first) or date_order=mdy")
+        self._mark = _Evidence("decimal_mark", number_readings, "decimal_mark=. (1,234.5) or decimal_mark=, (1.234,5)")
+
+    def weigh(self, records: Records) -> None:
+        for position, rule in self._rules:
+            if isinstance(rule, DateRule) and not self._given.date_order:
+                if dates := set(records.column(position)) - self._plain_dates:
+                    self._refuse_short_years(position, dates, records)
+                    telling = self._weigh_column(self._order, position, rule, dates, records)
+                    if len(self._plain_dates) < _REMEMBERED:
+                        self._plain_dates |= dates - telling
+            elif isinstance(rule, NumberRule) and not self._given.decimal_mark:
+                cells = records.column(position)
+                joined = "".join(cells)
+                if "," in joined or ("." in joined and not self._mark.is_settled(".")):
+                    self._weigh_column(self._mark, position, rule, set(cells), records)
+
+    def verdict(self) -> InputFormat:
+        return InputFormat(
+            self._given.date_order or self._order.verdict(), self._given.decimal_mark or self._mark.verdict()
+        )
+
+    def _refuse_short_years(self, position: int, cells: set[str], records: Records) -> None:
+        if short := {cell for cell in cells if may_begin_with_its_year(cell.strip())}:
+            index = next(index for index, row in enumerate(records.rows) if row[position] in short)
+            raise UnreadableInput(
+                f"{records.example(index, position)} has a two-digit year, which could come first or last; "
+                f"if it comes last, add {self._order.advice}."
+            )
+
+    def _weigh_column(
+        self, evidence: _Evidence, position: int, rule: ValueRule, cells: set[str], records: Records
+    ) -> set[str]:
+        """Returns the cells that had something to say."""
+        telling = {}
+        for cell in cells:
+            readings = evidence.readings(cell.strip())
+            if len(readings) == 1 or len(set(readings.values())) > 1:
+                telling[cell] = readings
+        for index, cell in enumerate(records.column(position) if telling else ()):
+            if (readings := telling.get(cell, {})) == {}:
+                continue
+            if len(readings) > 1 and not evidence.doubt:
+                evidence.doubt = records.example(index, position)
+            for choice, value in readings.items():
+                if len(readings) == 1:
+                    examples = evidence.proofs[choice]
+                elif _has_thousandths_it_cannot_keep(rule, value):
+                    examples = evidence.objections[choice]
+                else:
+                    continue
+                # A record that will be rejected says nothing about how the others are meant.
+                if len(examples) < _ENOUGH and self._would_load(records.rows[index], evidence.option, choice):
+                    examples.append(records.example(index, position))
+        return set(telling)
+
+    def _would_load(self, row: list[str], option: str, choice: str) -> bool:
+        fixed: dict[str, Any] = {name: value for name, value in vars(self._given).items() if value} | {option: choice}
+        spellings = {replace(InputFormat(order, mark), **fixed) for order in DATE_ORDERS for mark in DECIMAL_MARKS}
+        return any(self._fits(row, spelling) for spelling in spellings)
+
+    def _fits(self, row: list[str], spelling: InputFormat) -> bool:
+        try:
+            for position, rule in self._rules:
+                rule.from_text(row[position], spelling)
+        except BadValue:
+            return False
+        return True
+
+
+def _has_thousandths_it_cannot_keep(rule: ValueRule, value: Any) -> bool:
+    """As 1.200 has for a field of two places: it would fit as 1.20, but was more likely meant as 1200."""
+    too_few = isinstance(rule, IntegerRule) or (isinstance(rule, DecimalRule) and rule.typed_by.decimal_places < 3)
+    return too_few and value.as_tuple().exponent == -3

@@ -1,0 +1,116 @@
+"""Reads JSON Lines as a table, whose columns are the keys that its objects use."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from decimal import Decimal, InvalidOperation
+from itertools import chain
+from typing import Any, BinaryIO
+
+from batchadmin.errors import UnreadableInput
+from batchadmin.items.files.detect.header import ExpectedColumn, Row, find_header
+from batchadmin.items.files.formats.lines import byte_length, first_lines, read_blocks, split_lines
+from batchadmin.items.files.layout import MAX_BATCH_LENGTH, Layout, OpenFile, Records, checked_length, is_empty
+from batchadmin.items.values.nested_rules import MAX_DEPTH, unique_keys
+
+NAME = "JSON Lines"
+MAX_KEYS = 1000
+
+_WIDEST_EXPONENT = 400  # a float's
+_decode = json.JSONDecoder(
+    parse_float=Decimal, parse_int=Decimal, parse_constant=Decimal, object_pairs_hook=unique_keys
+).decode
+
+
+def _objects(binary: BinaryIO, encoding: str, first_line: int) -> Iterator[tuple[str, int, dict[str, Any]]]:
+    """Each line's text, length in bytes and object."""
+    for line, text in enumerate(split_lines(read_blocks(binary, encoding)), first_line):
+        size, content = byte_length(text, encoding, line), text.removeprefix("\ufeff").strip()
+        try:
+            value = _decode(content) if content else {}
+            if not isinstance(value, dict):
+                raise ValueError("it is another kind of value")
+        except (ValueError, RecursionError, InvalidOperation) as error:
+            cause = f"{error.msg} at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
+            raise UnreadableInput(
+                f"Line {line:,} is not one JSON object ({cause}); JSON Lines has a whole object on each line."
+            ) from None
+        yield content, size, value
+
+
+def locate(open_file: OpenFile, options: Mapping[str, Any], wanted: Mapping[str, ExpectedColumn]) -> Layout:
+    encoding, keys = options["encoding"], {}
+    first_lines(open_file, encoding, 1)
+    with open_file() as binary:
+        for _, _, value in _objects(binary, encoding, 1):
+            keys.update(dict.fromkeys(value))
+            if len(keys) > MAX_KEYS:
+                raise UnreadableInput(f"The objects use more than {MAX_KEYS:,} keys, so they are not one table.")
+    # Lines may differ in the name that they use, so no name outranks another.
+    wanted = {name: replace(each, names=[[*chain(*each.names)]] if each.names else []) for name, each in wanted.items()}
+    # A file without objects has no header to be wrong.
+    header = find_header([Row(list(keys) or [each.names[0][0] for each in wanted.values() if each.names], 1)], wanted)
+    return Layout(
+        format=NAME,
+        header=header.cells,
+        positions=header.positions,
+        start={"offset": 0, "line": 1},
+        encoding=encoding,
+        optional=[name for name in header.positions if not wanted[name].required],
+    )
+
+
+class Stream:
+    def __init__(self, binary: BinaryIO, layout: Layout, place: Mapping[str, int]) -> None:
+        binary.seek(place["offset"])
+        self._layout, self._offset, self._line = layout, place["offset"], place["line"]
+        self._objects = _objects(binary, layout.encoding, self._line)
+        self._plain = {layout.header[at] for at in layout.positions.values() if layout.kinds[at] != "json"}
+        self._optional = {name: layout.header[layout.positions[name]] for name in layout.optional}
+
+    @property
+    def place(self) -> dict[str, Any]:
+        return {"offset": self._offset, "line": self._line}
+
+    def take(self, count: int) -> Records:
+        texts: list[str] = []
+        records, length = Records(texts.__getitem__, rows=[]), 0
+        for text, size, value in self._objects:
+            line, self._line, self._offset = self._line, self._line + 1, self._offset + size
+            row = [self._cell(value.get(key), at, line) for at, key in enumerate(self._layout.header)]
+            if is_empty(row):
+                continue
+            for key in self._plain:
+                if isinstance(value.get(key), dict | list):
+                    records.faults[len(texts)] = f"column {key}: it holds a list or an object, not one value"
+            if absent := [name for name, key in self._optional.items() if key not in value]:
+                records.absent[len(texts)] = absent
+            records.rows.append(row)
+            records.lines.append(line)
+            texts.append(text)
+            length += checked_length(row, line)
+            if len(texts) == count or length > MAX_BATCH_LENGTH:
+                break
+        return records
+
+    def _cell(self, value: Any, position: int, line: int) -> str:
+        if value is None:
+            return ""
+        if self._layout.kinds[position] != "json":
+            if isinstance(value, str):
+                return value
+            if isinstance(value, Decimal) and value.is_finite() and abs(value.adjusted()) < _WIDEST_EXPONENT:
+                return self._layout.spell(value, position)
+        return _as_json(value, line, MAX_DEPTH)
+
+
+def _as_json(value: Any, line: int, room: int) -> str:
+    """`json.dumps` cannot write a number with the digits that it came with."""
+    if not room:
+        raise UnreadableInput(f"Line {line:,} nests values more than {MAX_DEPTH} deep, the limit.")
+    if isinstance(value, list):
+        return f"[{','.join(_as_json(each, line, room - 1) for each in value)}]"
+    if isinstance(value, dict):
+        pairs = (f"{json.dumps(key)}:{_as_json(each, line, room - 1)}" for key, each in value.items())
+        return f"{{{','.join(pairs)}}}"
+    return str(value) if isinstance(value, Decimal) else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,90 @@
+"""What the two ways of loading a table share: the records that they are given, and how they report on them."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from django.db import connections, models, router
+
+from batchadmin.errors import ConstraintViolation, RecordConflict, RecordError
+from batchadmin.items.tables.fetch import Row
+from batchadmin.items.tables.matching import Change
+from batchadmin.items.tables.traits import TableTraits
+from batchadmin.items.values.columns import picked
+from batchadmin.items.values.raw_rows import Columns
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Records with checked values, held by column. Each is known by its position."""
+
+    columns: Columns
+    length: int
+    # By position, the fields that a record leaves out. Its columns hold their defaults, which only a new row gets.
+    absent: Mapping[int, Collection[str]] = field(default_factory=dict)
+    # By position, the fields that a record left out and its item no longer has, with the values that stood in.
+    dropped: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
+
+    def columns_at(self, positions: Sequence[int]) -> Columns:
+        return {name: picked(values, positions) for name, values in self.columns.items()}
+
+    def rows_at(self, positions: Sequence[int]) -> list[Row]:
+        by_position = zip(*self.columns_at(positions).values(), strict=True)
+        return [dict(zip(self.columns, values, strict=True)) for values in by_position]
+
+    def supplied(self, position: int, row: Row) -> Row:
+        """The values that the record itself gives."""
+        if position not in self.absent:
+            return row
+        return {name: value for name, value in row.items() if name not in self.absent[position]}
+
+    def doubt_about(self, position: int, record: Row, changing: Collection[str]) -> RecordConflict | None:
+        """A value that only stood in for an absent key may have been renamed, or the record may really give it."""
+        for absent_name, stand_in in self.dropped.get(position, {}).items():
+            for name in changing:
+                if type(record[name]) is type(stand_in) and record[name] == stand_in:
+                    return RecordConflict(
+                        f"it lacks {absent_name}, and the processor's {name} may only be what stood in for that; "
+                        f"give {absent_name} in the file, or have the processor leave {name} out"
+                    )
+        return None
+
+
+class Outcomes(Protocol):
+    """Is told, by position, of each record that is not simply inserted."""
+
+    def present(self, position: int) -> None: ...
+
+    def amended(self, position: int, change: Change) -> None: ...
+
+    def rejected(self, position: int, error: RecordError) -> None: ...
+
+    def keyed(self, position: int, record: Row) -> None:
+        """The record with the key under which it is stored, if `save()` has changed that."""
+
+    @property
+    def has_too_many_rejects(self) -> bool:
+        """Once this is true the chunk cannot commit, so the rest of it need not be looked at."""
+
+
+def not_stored() -> ConstraintViolation:
+    return ConstraintViolation("the table did not take it: a trigger, a rule or the model's save() dropped it")
+
+
+def not_changed() -> ConstraintViolation:
+    return ConstraintViolation("the row stayed as it was: a trigger, a rule or the model's save() undid the change")
+
+
+def violation_from(error: Exception) -> ConstraintViolation:
+    """The later lines of a database's message repeat the row's values."""
+    violation = ConstraintViolation(str(error).partition("\n")[0])
+    violation.__cause__ = error
+    return violation
+
+
+def check_deferred(model: type[models.Model], table: TableTraits) -> None:
+    """While a record can still be blamed. SQLite has no deferred triggers, and ignores deferrable constraints."""
+    connection = connections[router.db_for_write(model)]
+    may_defer = table.has_triggers or any(getattr(each, "deferrable", None) for each in model._meta.constraints)
+    if may_defer and connection.vendor == "postgresql":
+        connection.check_constraints()

@@ -1,0 +1,91 @@
+"""Looks up what a table already holds, in queries small enough for any database."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from django.db import connections, models, router
+from django.db.models.expressions import RawSQL
+
+from batchadmin.items.values.custom_fields import column_value, column_value_of_stored, converts_values
+
+_KEYS_PER_QUERY = 900
+_PLAIN_KEYS: dict[type, str] = {
+    **dict.fromkeys([models.CharField, models.TextField], "text"),
+    **dict.fromkeys([models.IntegerField, models.BigIntegerField, models.AutoField, models.BigAutoField], "bigint"),
+}
+
+Key = tuple[Any, ...]
+Row = dict[str, Any]
+
+
+def stored_rows(
+    model: type[models.Model], key: Sequence[str], keys: Iterable[Key], names: Iterable[str] = (), lock: bool = False
+) -> dict[Key, Row]:
+    """The named values of each row that has one of these keys, as the model's fields give them."""
+    table = _table(model).values(*dict.fromkeys([*key, *names]))
+    if lock:
+        table = table.select_for_update(no_key=True)
+    return _by_key(table, key, keys)
+
+
+def rows_for_history(
+    model: type[models.Model], key: Sequence[str], keys: Iterable[Key], names: Sequence[str]
+) -> dict[Key, Row]:
+    """The same, but as the columns hold them, so that what a field encrypts stays encrypted in our tables."""
+    quote = connections[router.db_for_write(model)].ops.quote_name
+    aliases: dict[str, str] = {}
+    raw_columns: dict[str, RawSQL] = {}
+    for field in model._meta.concrete_fields:
+        if field.attname in names and converts_values(field):
+            alias = aliases[field.attname] = f"batchadmin_column_{len(aliases)}"
+            raw_columns[alias] = RawSQL(f"{quote(model._meta.db_table)}.{quote(str(field.column))}", [])
+    plain = [name for name in names if name not in aliases]
+    table = _table(model).values(*dict.fromkeys([*key, *plain]), **raw_columns)
+    return {
+        found: {name: row[aliases.get(name, name)] for name in names}
+        for found, row in _by_key(table, key, keys).items()
+    }
+
+
+def _table(model: type[models.Model]) -> models.QuerySet:
+    return model._base_manager.using(router.db_for_write(model)).order_by()
+
+
+def _by_key(table: models.QuerySet, key: Sequence[str], keys: Iterable[Key]) -> dict[Key, Row]:
+    sought = list(dict.fromkeys(keys))
+    found = {
+        tuple(row[name] for name in key): row
+        for condition in _as_one_parameter(table.model, key, sought) or conditions(key, sought)
+        for row in table.filter(condition)
+    }
+    fields = [table.model._meta.get_field(name) for name in key]
+    if not any(map(converts_values, fields)):
+        return found
+    # The row that "ABC" finds may have the key "abc".
+    by_column = {tuple(map(column_value_of_stored, fields, stored)): row for stored, row in found.items()}
+    matches = {each: by_column.get(tuple(map(column_value, fields, each))) for each in sought}
+    return {each: row for each, row in matches.items() if row is not None}
+
+
+def _as_one_parameter(model: type[models.Model], key: Sequence[str], keys: list[Key]) -> list[models.Q]:
+    """For many plain keys: the ORM would take longer to prepare each than the database takes to find it."""
+    kind = _PLAIN_KEYS.get(type(model._meta.get_field(key[0])))
+    if len(key) > 1 or kind is None or len(keys) < _KEYS_PER_QUERY // 10:
+        return []
+    on_postgres = connections[router.db_for_write(model)].vendor == "postgresql"
+    sql = f"SELECT json_array_elements_text(%s::json)::{kind}" if on_postgres else "SELECT value FROM json_each(%s)"
+    return [models.Q((f"{key[0]}__in", RawSQL(sql, [json.dumps([each for (each,) in keys], ensure_ascii=False)])))]
+
+
+def conditions(key: Sequence[str], keys: list[Key]) -> Iterator[models.Q]:
+    step = _KEYS_PER_QUERY // len(key)
+    for start in range(0, len(keys), step):
+        endings = defaultdict(list)
+        for *prefix, ending in keys[start : start + step]:
+            endings[tuple(prefix)].append(ending)
+        alternatives = [
+            models.Q(*zip(key, prefix, strict=False), (f"{key[-1]}__in", values)) for prefix, values in endings.items()
+        ]
+        yield models.Q(*alternatives, _connector=models.Q.OR)

@@ -1,0 +1,127 @@
+"""Checks a writer's items against the model's fields, and gathers them into batches."""
+
+from collections.abc import Callable, Collection, Iterator, KeysView, Mapping, Sequence
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+from django.db import models
+
+from batchadmin.errors import BadValue, BatchError
+from batchadmin.items.chunk import CheckedColumns
+from batchadmin.items.tables.batch import Batch
+from batchadmin.items.values.columns import check_column, picked
+from batchadmin.items.values.field_rules import rule_for
+from batchadmin.items.values.model_fields import default_of, field_named
+
+# By position, the fields that a record left out, and what its item got instead.
+Absent = Mapping[int, Mapping[str, Any]]
+
+
+def is_checked(items: Sequence[Any], model: type[models.Model]) -> bool:
+    """By a reader of the same model, which has also given them their keys."""
+    return isinstance(items, CheckedColumns) and items.model is model
+
+
+class ItemBatches:
+    """`required` are the fields that every item must have. `reject(position, error)` is told of each bad value."""
+
+    def __init__(
+        self, model: type[models.Model], required: Collection[models.Field], reject: Callable[[int, BadValue], None]
+    ) -> None:
+        self._model, self._required, self._reject = model, required, reject
+
+    def of(self, items: Sequence[Any], absent: Absent) -> Iterator[tuple[Sequence[int], Batch]]:
+        """Each run of items that name the same fields is a batch. It comes with their positions."""
+        if isinstance(items, CheckedColumns) and is_checked(items, self._model):
+            yield self._batch(range(len(items)), items.columns, absent, needs_checking=False)
+            return
+        for names, numbered in groupby(enumerate(items), key=lambda pair: _names_in(pair[1])):
+            positions, alike = zip(*numbered, strict=True)
+            given = {name: list(map(itemgetter(name), alike)) for name in sorted(names)}
+            good, batch = self._batch(positions, given, absent, needs_checking=True)
+            if good:
+                yield good, batch
+
+    def _batch(
+        self, positions: Sequence[int], given: Mapping[str, Sequence[Any]], absent: Absent, *, needs_checking: bool
+    ) -> tuple[Sequence[int], Batch]:
+        columns: dict[str, Sequence[Any]] = {}
+        errors: dict[int, BadValue] = {}
+        left_out: dict[int, list[str]] = {}
+        for name, field in self._fields_named(list(given)).items():
+            values = given[name]
+            rows_without = self._rows_without(field, values, positions, absent)
+            if needs_checking:
+                values, bad = check_column(rule_for(field), _without_instances(field, values))
+                for row in bad.keys() - rows_without:
+                    errors.setdefault(row, BadValue(f"{name}: {bad[row]}"))
+            if rows_without:
+                values = list(values)
+                for row in rows_without:
+                    values[row] = default_of(field)
+                    left_out.setdefault(positions[row], []).append(field.attname)
+            columns[field.attname] = values
+
+        if errors:
+            for row, error in errors.items():
+                self._reject(positions[row], error)
+            good = [row for row in range(len(positions)) if row not in errors]
+            positions = picked(positions, good)
+            columns = {name: picked(values, good) for name, values in columns.items()}
+        absent_by_row = {row: left_out[at] for row, at in enumerate(positions) if at in left_out} if left_out else {}
+        return positions, Batch(columns, len(positions), absent_by_row, _dropped(positions, absent, columns))
+
+    def _rows_without(
+        self,
+        field: models.Field,
+        values: Sequence[Any],
+        positions: Sequence[int],
+        absent: Absent,
+    ) -> set[int]:
+        """Those whose record left the field out, unless a processor has since given it a value."""
+        if not absent or field in self._required:
+            return set()
+        rows = set()
+        for row, position in enumerate(positions):
+            stand_ins = absent.get(position, {})
+            if field.attname in stand_ins and stand_ins[field.attname] == values[row]:
+                rows.add(row)
+        return rows
+
+    def _fields_named(self, names: Sequence[str]) -> dict[str, models.Field]:
+        fields = {name: field_named(self._model, name) for name in names}
+        for field in self._required:
+            if field not in fields.values():
+                raise BatchError(f"An item has no {field.name}, which {self._model.__name__} needs; add it.")
+        return fields
+
+
+def _dropped(positions: Sequence[int], absent: Absent, names: Collection[str]) -> Absent:
+    """By row, the absent fields that a processor has since dropped or renamed."""
+    if not absent:
+        return {}
+    return {
+        row: {name: value for name, value in absent[position].items() if name not in names}
+        for row, position in enumerate(positions)
+        if position in absent
+    }
+
+
+def _names_in(item: Any) -> KeysView[str]:
+    if type(item) is not dict and not isinstance(item, Mapping):
+        raise BatchError(f"ModelWriter takes dicts of field values, not a {type(item).__name__}.")
+    return item.keys()
+
+
+def _without_instances(field: Any, values: Sequence[Any]) -> Sequence[Any]:
+    """A foreign key may be given as the row that it refers to."""
+    if not field.is_relation:
+        return values
+    return [_reference(field, each) if isinstance(each, models.Model) else each for each in values]
+
+
+def _reference(foreign_key: Any, parent: models.Model) -> Any:
+    if not isinstance(parent, foreign_key.target_field.model) or parent._state.adding:
+        raise BatchError(f"{foreign_key} needs a saved {foreign_key.related_model.__name__}, not {parent!r}.")
+    return getattr(parent, foreign_key.target_field.attname)

@@ -1,0 +1,297 @@
+"""Decides whether a value fits a model field exactly, the same way for every database."""
+
+import re
+from base64 import b64decode
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
+from decimal import Context, Decimal, Inexact, InvalidOperation
+from enum import Enum
+from functools import cached_property
+from inspect import isfunction
+from typing import Any
+
+from django.conf import settings
+from django.core import validators
+from django.core.exceptions import ValidationError
+from django.db import models
+from django.db.backends.base.operations import BaseDatabaseOperations
+from django.utils import timezone
+
+from batchadmin.errors import BadValue
+from batchadmin.items.values.custom_fields import hides_values, overrides, without_value
+from batchadmin.items.values.dates import as_instant, parse_date, parse_datetime, parse_time
+from batchadmin.items.values.numbers import currencies_of, parse_number
+from batchadmin.text import quoted
+
+_BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True) | dict.fromkeys(
+    ("false", "f", "no", "n", "off", "0"), False
+)
+_PLAIN_TYPES = (str, int, float, Decimal, date, time, timedelta, bytes, list, dict)
+UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
+
+
+def parse_boolean(text: str) -> bool:
+    if text.lower() not in _BOOLEANS:
+        raise ValueError("is not true or false")
+    return _BOOLEANS[text.lower()]
+
+
+@dataclass(frozen=True)
+class InputFormat:
+    """How a source writes dates and numbers. While one is None, only values with one reading pass."""
+
+    date_order: str | None = None
+    decimal_mark: str | None = None
+    latest_year: int | None = None  # that a two-digit year can stand for
+    signs_are_checked: bool = False  # whether someone has seen to it that currency signs agree
+
+
+class ValueRule:
+    """The rule for one field. This base class leaves conversion to the field; subclasses are stricter."""
+
+    takes_text_as_it_is = False  # whether text from a program is the value, rather than something to parse
+    is_nested = False  # whether values are lists or objects, which a file writes as JSON
+
+    def __init__(self, field: models.Field, typed_by: models.Field) -> None:
+        self.field = field
+        self.typed_by: Any = typed_by  # for a foreign key, the field that it points at
+        self.has_own_to_python = overrides(typed_by, "to_python")
+
+    def from_text(self, text: str, spelling: InputFormat) -> Any:
+        text = text.strip()
+        if not text:
+            return self._empty(text)
+        return self._validated(text, lambda: self._converted(self._parse(text, spelling)))
+
+    def from_value(self, value: Any) -> Any:
+        if isinstance(value, Enum):
+            value = value.value
+        if isinstance(value, str) and not self.takes_text_as_it_is:
+            # Programs write decimal points. Only a comma leaves room for doubt.
+            return self.from_text(value, InputFormat(decimal_mark=None if "," in value else "."))
+        if self._is_empty(value):
+            return self._empty(value)
+        return self._validated(value, lambda: self._converted(value))
+
+    def _converted(self, value: Any) -> Any:
+        if not self.has_own_to_python:
+            return self._fit(value)
+        if isinstance(value, _PLAIN_TYPES):  # anything else is one of the field's own objects
+            value = self._fit(value)
+        return self.typed_by.to_python(value)
+
+    def _validated(self, given: Any, convert: Callable[[], Any]) -> Any:
+        try:
+            value = convert()
+            if self.choices and value not in self.choices:
+                raise ValueError(f"is not one of {', '.join(map(str, self.choices[:20]))}")
+            for validator in self.validators:
+                validator(value)
+        except ValidationError as error:
+            raise self._bad_value(given, f"is not valid: {' '.join(error.messages).rstrip('.')}") from None
+        except (ValueError, OverflowError) as error:
+            raise self._bad_value(given, str(error)) from None
+        return value
+
+    def _bad_value(self, given: Any, problem: str) -> BadValue:
+        if hides_values(self.typed_by):
+            return BadValue(f"the value {without_value(problem, given)}")
+        return BadValue(f"{quoted(given)} {problem}")
+
+    def _is_empty(self, value: Any) -> bool:
+        return value is None or value == ""
+
+    def _empty(self, given: Any) -> Any:
+        if self.field.null:
+            return None
+        raise BadValue("a value is required")
+
+    @cached_property
+    def choices(self) -> list[Any]:
+        return [value for value, _ in self.field.flatchoices]
+
+    @cached_property
+    def validators(self) -> list[Callable[[Any], Any]]:
+        return list(self.field.validators)
+
+    @property
+    def checks_only_the_type(self) -> bool:
+        return not (self.validators or self.choices or self.has_own_to_python)
+
+    @property
+    def gives_immutable_values(self) -> bool:
+        """If so, equal cells can share one value."""
+        return not (self.is_nested or self.has_own_to_python)
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether only Django's own code judges a value, so that it asks no database and always says the same."""
+        parts = [type(self.typed_by), *(each if isfunction(each) else type(each) for each in self.validators)]
+        has_moving_limit = any(callable(getattr(each, "limit_value", None)) for each in self.validators)
+        return all(each.__module__.startswith("django.") for each in parts) and not has_moving_limit
+
+    def _parse(self, text: str, spelling: InputFormat) -> Any:
+        return text
+
+    def _fit(self, value: Any) -> Any:
+        return value if self.has_own_to_python else self.typed_by.to_python(value)
+
+
+class TextRule(ValueRule):
+    takes_text_as_it_is = True
+
+    @cached_property
+    def validators(self) -> list[Callable[[Any], Any]]:
+        if self.has_own_to_python:  # which may shorten the text, so the length is checked after it
+            return list(self.field.validators)
+        own_limit = validators.MaxLengthValidator(self.typed_by.max_length)
+        return [validator for validator in self.field.validators if validator != own_limit]
+
+    def from_text(self, text: str, spelling: InputFormat) -> Any:
+        return self.from_value(text.strip() or None)
+
+    def _empty(self, given: Any) -> Any:
+        if self.field.null:
+            return None if self.field.is_relation else given
+        return "" if self.field.blank else super()._empty(given)
+
+    def _fit(self, value: Any) -> Any:
+        if not isinstance(value, str) and type(value) is not int:
+            raise ValueError(f"is a {type(value).__name__}, not text")
+        text = str(value)
+        if UNSTORABLE.search(text):
+            raise ValueError("has a NUL or another character that cannot be stored")
+        limit = self.typed_by.max_length
+        if limit and len(text) > limit and not self.has_own_to_python:
+            raise ValueError(f"has {len(text):,} characters, and the limit is {limit:,}")
+        return text
+
+
+class NumberRule(ValueRule):
+    def _parse(self, text: str, spelling: InputFormat) -> Any:
+        if (
+            not text.isdigit()
+            and not (isinstance(self, DecimalRule) and spelling.signs_are_checked)
+            and currencies_of(text)
+        ):
+            raise ValueError("has a currency sign, which this field would lose")
+        return parse_number(text, spelling.decimal_mark)
+
+    def _exact(self, value: Any) -> Decimal:
+        if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
+            number = Decimal(str(value) if isinstance(value, float) else value)
+            if number.is_finite():
+                return number
+        raise ValueError("is not a number")
+
+
+class DecimalRule(NumberRule):
+    @cached_property
+    def validators(self) -> list[Callable[[Any], Any]]:
+        return [each for each in self.field.validators if not isinstance(each, validators.DecimalValidator)]
+
+    def _fit(self, value: Any) -> Any:
+        digits, places = self.typed_by.max_digits, self.typed_by.decimal_places
+        if digits is None:  # as for the bounds of a range
+            return self._exact(value)
+        exactly = Context(prec=digits, traps=[Inexact, InvalidOperation])
+        try:
+            return self._exact(value).quantize(Decimal(1).scaleb(-places), context=exactly)
+        except Inexact:
+            raise ValueError(f"has more than {places} decimal places") from None
+        except InvalidOperation:
+            raise ValueError(f"has more than {digits - places} digits before the decimal mark") from None
+
+
+class IntegerRule(NumberRule):
+    def _fit(self, value: Any) -> Any:
+        number = self._exact(value)
+        # The standard ranges, since SQLite's own are wider than PostgreSQL's.
+        low, high = BaseDatabaseOperations.integer_field_ranges[self.typed_by.get_internal_type()]
+        if not low <= number <= high:
+            raise ValueError(f"is not between {low:,} and {high:,}")
+        if number != int(number):
+            raise ValueError("is not a whole number")
+        return int(number)
+
+
+class FloatRule(NumberRule):
+    def _fit(self, value: Any) -> Any:
+        return exact_float(self._exact(value))
+
+
+def exact_float(given: Decimal) -> float:
+    number = float(given)
+    if given not in (
+        Decimal(repr(number)),
+        Context(prec=len(given.as_tuple().digits)).create_decimal_from_float(number),
+    ):
+        raise ValueError("has more digits than a float can keep")
+    return number
+
+
+class BooleanRule(ValueRule):
+    def _parse(self, text: str, spelling: InputFormat) -> Any:
+        return parse_boolean(text)
+
+
+class DateRule(ValueRule):
+    def _parse(self, text: str, spelling: InputFormat) -> Any:
+        return parse_date(text, spelling.date_order, spelling.latest_year)
+
+    def _fit(self, value: Any) -> Any:
+        if isinstance(value, datetime) or not isinstance(value, date):
+            raise ValueError(f"is a {type(value).__name__}, not a date")
+        return value
+
+
+class DateTimeRule(DateRule):
+    def _parse(self, text: str, spelling: InputFormat) -> Any:
+        return parse_datetime(text, spelling.date_order, spelling.latest_year)
+
+    def _fit(self, value: Any) -> Any:
+        if not isinstance(value, datetime):
+            raise ValueError(f"is a {type(value).__name__}, not a datetime")
+        moment = as_instant(value)
+        return moment if settings.USE_TZ else timezone.make_naive(moment, timezone.get_default_timezone())
+
+
+class TimeRule(ValueRule):
+    def _parse(self, text: str, spelling: InputFormat) -> Any:
+        return parse_time(text)
+
+    def _fit(self, value: Any) -> Any:
+        if not isinstance(value, time) or value.tzinfo:
+            raise ValueError("is not a time of day without a zone")
+        return value
+
+
+class DurationRule(ValueRule):
+    def _parse(self, text: str, spelling: InputFormat) -> Any:
+        if text.count(":") == 1:
+            raise ValueError("could be hours or minutes; write it as H:MM:SS")
+        return text
+
+    def _fit(self, value: Any) -> Any:
+        if not isinstance(value, str | timedelta):
+            raise ValueError(f"is a {type(value).__name__}, not a duration")
+        return super()._fit(value)
+
+
+class BinaryRule(ValueRule):
+    def _parse(self, text: str, spelling: InputFormat) -> Any:
+        try:
+            return b64decode(text, validate=True)  # Django would pass over the characters that do not belong
+        except ValueError:
+            raise ValueError("is not base64") from None
+
+    def _fit(self, value: Any) -> Any:
+        if not isinstance(value, bytes | bytearray | memoryview):
+            raise ValueError(f"is a {type(value).__name__}, not bytes")
+        return bytes(value)
+
+    def _empty(self, given: Any) -> Any:
+        if self.field.blank and not self.field.null:
+            return b""
+        return super()._empty(given)

@@ -1,0 +1,159 @@
+"""What the commands print. A report is its JSON data and its text."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+
+from django import forms
+
+from batchadmin.definition.job import Job
+from batchadmin.engine.corrections.dry_run import refusal_without_amend
+from batchadmin.engine.launch.request import LaunchRequest
+from batchadmin.engine.launch.restart_plan import preview, release_warning
+from batchadmin.engine.launch.validation import ValidLaunch
+from batchadmin.management.output.record_reports import comparison_text
+from batchadmin.management.output.text import Report, lines, manifest_line, table
+from batchadmin.queries import InstanceDetail, InstanceRow
+from batchadmin.release import current_release
+from batchadmin.repository import instances
+from batchadmin.repository.models import Status
+from batchadmin.repository.results import ManifestResult, Result
+
+_COUNTS = ["read", "written", "present", "amended", "filtered", "rejected", "commits", "rollbacks"]
+
+
+def result_text(result: Result) -> str:
+    steps = (
+        [("  " if each is not step else "") + each.name, each.status, *(getattr(each, name) for name in _COUNTS)]
+        for step in result.steps
+        for each in (step, *step.partitions)
+    )
+    instance = f"{result.job} instance {result.instance}, " if result.instance else ""
+    code = f" ({result.exit_code})" if result.status == Status.COMPLETED != result.exit_code else ""
+    return lines(
+        f"{result.status}{code}: {instance}execution {result.execution}",
+        manifest_line(result.manifest),
+        table(["step", "status", *_COUNTS], steps),
+        *(f"Step {step.name} ran instance {step.child}." for step in result.steps if step.child),
+        *(
+            f"Step {step.name} was given up. {step.error or ''}"
+            for step in result.steps
+            if step.status == Status.ABANDONED
+        ),
+        f"{result.error.type}: {result.error.message}" if result.error else "",
+    )
+
+
+def plan_report(request: LaunchRequest, plan: ValidLaunch) -> Report:
+    twin = plan.manifest.same_as if plan.manifest else None
+    steps = [] if twin else preview(request.job, plan.summary, {**request.identity, **plan.options})
+    refusal = None if request.amend else refusal_without_amend(plan.comparisons)
+    superseded = [each.pk for each in plan.superseded]
+    manifest = ManifestResult.of(plan.manifest) if plan.manifest else None
+    other_release = release_warning(plan.summary)
+    data = {
+        "job": request.job.name,
+        "instance": plan.summary.pk if plan.summary else None,
+        "execution": None,
+        "status": "PLANNED",
+        "error": None,
+        "manifest": asdict(manifest) if manifest else None,
+        "steps": [],
+        "plan": [asdict(step) | {"reached": step.reached.name.lower()} for step in steps],
+        "supersedes": superseded,
+        "correction": [asdict(each) for each in plan.comparisons],
+        "needs_amend": refusal is not None,
+        "changes_to_accept": plan.changes,
+        "release": current_release(),
+        "last_release": instances.last_release(plan.summary.pk) if plan.summary else None,
+    }
+    return data, lines(
+        f"This would restart instance {plan.summary.pk} ({plan.summary}) as attempt {plan.summary.attempts + 1}."
+        if plan.summary
+        else f"This would start a new instance of {request.job.name}.",
+        manifest_line(manifest),
+        f"Read with {plan.manifest.reading}" if plan.manifest and plan.manifest.reading else "",
+        table(
+            ["step", "starts", "plan"],
+            (["  " * step.depth + step.name, step.starts_text, step.description] for step in steps),
+        ),
+        f"It would be skipped, since it has the same bytes as manifest {twin}." if twin else "",
+        *(f"Instance {each} would be abandoned as superseded." for each in superseded),
+        *map(comparison_text, plan.comparisons),
+        "Warning: committed rows would change, so the launch needs --amend." if refusal else "",
+        other_release or "",
+        *(f"Warning: {change}" for change in plan.changes),
+        "The restart needs --accept-changes." if plan.changes and not request.accept_changes else "",
+        *(f"Warning: {step.warning}" for step in steps if step.warning),
+    )
+
+
+def instance_report(detail: InstanceDetail) -> Report:
+    result, data = detail.result, detail.as_data()
+    totals = (
+        [step.name, step.status or "-", *(getattr(step.counts, name) for name in _COUNTS)] for step in detail.totals
+    )
+    rejects = [
+        [reject.step.step_name, str(reject), f"{reject.error_type}: {reject.reason}"] for reject in detail.rejects
+    ]
+    sections = [
+        lines(
+            result_text(result), f"{detail.row.state}: {detail.row.error}" if detail.row.state != result.status else ""
+        ),
+        lines(
+            *(f"Parent: instance {parent.id} ({parent.job}), {parent.state}" for parent in detail.parents),
+            *(
+                f"Child of {step}: instance {child.id} ({child.job}), {child.state}"
+                for step, child in detail.children.items()
+            ),
+        ),
+        table(
+            ["instance", "outcome unknown for", "idempotency key"],
+            ([str(each.instance_id), each.key, each.idempotency_key] for each in detail.unknown_outcomes),
+        ),
+        f"Purged: {', '.join(detail.purged)}." if detail.purged else "",
+        f"Release: {detail.attempts[0].release}" if detail.attempts[0].release else "",
+        "Parameters: " + " ".join(f"{name}={value}" for name, value in data["parameters"].items()),
+        table([f"all {detail.row.attempts} attempts", "status", *_COUNTS], totals) if detail.row.attempts > 1 else "",
+        table(["step", f"rejects ({len(rejects):,} of {detail.reject_count:,})", "reason"], rejects),
+    ]
+    return data, "\n\n".join(filter(None, sections))
+
+
+def list_report(rows: list[InstanceRow]) -> Report:
+    text = table(
+        ["id", "job", "identity", "state", "attempts", "updated"],
+        (
+            [str(row.id), row.job, row.label, row.state, row.attempts, f"{row.updated_at:%Y-%m-%d %H:%M:%S %Z}"]
+            for row in rows
+        ),
+    )
+    return {"instances": [asdict(row) for row in rows]}, text or "No instances."
+
+
+def jobs_report(jobs: list[Job]) -> Report:
+    def usage(name: str, field: forms.Field) -> str:
+        return f"{name}=" if field.required and field.initial is None else f"[{name}=]"
+
+    data = [
+        {
+            "name": job.name,
+            "identity": list(job.identity_fields),
+            "options": list(job.option_fields),
+            "steps": job.step_names,
+        }
+        for job in jobs
+    ]
+    text = "\n".join(
+        f"{job.name}\n"
+        f"  identity: {' '.join(usage(*pair) for pair in job.identity_fields.items())}\n"
+        f"  options:  {' '.join(usage(*pair) for pair in job.option_fields.items()) or 'none'}\n"
+        f"  steps:    {', '.join(job.step_names)}"
+        for job in jobs
+    )
+    return {"jobs": data}, text or "No jobs. Register one in an installed app's batch.py."
+
+
+def purge_report(counts: Mapping[str, int], is_done: bool) -> Report:
+    ending = "That detail was removed." if is_done else "Nothing was changed; add --delete to remove that detail."
+    text = lines(table(["what", "count"], ([name, count] for name, count in counts.items())), ending)
+    return {"deleted": is_done, "counts": dict(counts)}, text if counts else "Nothing is that old."

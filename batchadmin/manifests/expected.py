@@ -1,0 +1,39 @@
+"""Holds a manifest to what the launch says about its input."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from batchadmin.definition.manifests import EXPECTED_COUNT, EXPECTED_SHA256, SOURCE_VERSION
+from batchadmin.errors import InvalidJobParameters, ManifestMismatch
+from batchadmin.repository.models import Manifest
+from batchadmin.text import counted, quoted
+
+
+def correction_hint(manifest: Manifest) -> str:
+    return f"or submit a correction under a new id (--corrects {manifest.manifest_id})"
+
+
+def check_expected_digest(manifest: Manifest, params: Mapping[str, Any]) -> None:
+    if (expected := (params.get(EXPECTED_SHA256) or manifest.sha256).lower()) != manifest.sha256:
+        raise ManifestMismatch(
+            f"{manifest.source} has SHA-256 {manifest.sha256}, but {expected} was expected; "
+            "check that it is the right input, and that all of it arrived."
+        )
+
+
+def check_claims(manifest: Manifest, params: Mapping[str, Any]) -> None:
+    check_expected_digest(manifest, params)
+    if (expected := params.get(EXPECTED_COUNT)) not in (None, manifest.record_count):
+        if manifest.record_count is None:
+            raise InvalidJobParameters(
+                f"{manifest.job_name} does not count its file's records; leave out {EXPECTED_COUNT}."
+            )
+        raise ManifestMismatch(
+            f"{manifest.source} has {counted(manifest.record_count, 'record')}, but {expected:,} were expected; "
+            "check that all of it arrived, and that the count leaves out titles, the header and empty rows."
+        )
+    if params.get(SOURCE_VERSION) not in (None, manifest.version):
+        raise ManifestMismatch(
+            f"Manifest {manifest.manifest_id} was not pinned with {SOURCE_VERSION}={quoted(params[SOURCE_VERSION])}, "
+            f"and a restart cannot change that; leave it out, {correction_hint(manifest)}."
+        )

@@ -1,0 +1,50 @@
+"""The read side of the console and the command line: plain values, so that neither writes a query."""
+
+from batchadmin.queries.attention import Attention, attention
+from batchadmin.queries.instance_detail import Attempt, InstanceDetail, instance_detail
+from batchadmin.queries.instance_list import (
+    COUNT_LIMIT,
+    INPUT_CHANGED,
+    OUTCOME_UNKNOWN,
+    QUEUED,
+    SUPERSEDED,
+    UNKNOWN,
+    WORKER_LOST,
+    InstanceRow,
+    Search,
+    count_by_status,
+    instance_rows,
+    list_instances,
+)
+from batchadmin.queries.jobs import AttachedJob, JobHistory, JobRow, job_history, job_rows
+from batchadmin.queries.manifests_and_audit import list_actions, list_manifests
+from batchadmin.queries.progress import Progress, progress_of
+
+__all__ = [
+    "COUNT_LIMIT",
+    "INPUT_CHANGED",
+    "OUTCOME_UNKNOWN",
+    "QUEUED",
+    "SUPERSEDED",
+    "UNKNOWN",
+    "WORKER_LOST",
+    "AttachedJob",
+    "Attempt",
+    "Attention",
+    "InstanceDetail",
+    "InstanceRow",
+    "JobHistory",
+    "JobRow",
+    "Progress",
+    "Search",
+    "attention",
+    "count_by_status",
+    "instance_detail",
+    "instance_rows",
+    "job_history",
+    "job_rows",
+    "list_actions",
+    "list_instances",
+    "list_manifests",
+    "progress_of",
+]

@@ -1,0 +1,48 @@
+from dataclasses import dataclass
+from datetime import datetime
+
+from batchadmin.queries.instance_list import INPUT_CHANGED, OUTCOME_UNKNOWN, QUEUED, WORKER_LOST, InstanceRow, rows_of
+from batchadmin.queries.jobs import JobRow, overdue_jobs
+from batchadmin.queries.progress import Progress, progress_of
+from batchadmin.repository import external_calls
+from batchadmin.repository.models import InstanceSummary, Status
+from batchadmin.repository.models.spring import RUNNING
+
+SHOWN = 25
+RECENT = 10
+MOST_RUNNING = 500
+_URGENCY: list[str] = [OUTCOME_UNKNOWN, WORKER_LOST, Status.FAILED, INPUT_CHANGED, QUEUED, Status.STOPPED]
+
+
+@dataclass(frozen=True)
+class Attention:
+    waiting: list[InstanceRow]  # for a person, the most urgent first
+    has_more: list[str]  # the statuses that have older instances than those shown
+    overdue: list[JobRow]
+    running: list[tuple[InstanceRow, list[Progress]]]
+    recent: list[InstanceRow]
+    last_success: datetime | None
+
+
+def attention() -> Attention:
+    latest = InstanceSummary.objects.order_by("-updated_at")
+    ended = {status: rows_of(latest.filter(status=status)[: SHOWN + 1]) for status in (Status.FAILED, Status.STOPPED)}
+    running = rows_of(InstanceSummary.objects.filter(status__in=RUNNING).order_by("pk")[:MOST_RUNNING])
+    recent = rows_of(latest.filter(status=Status.COMPLETED)[:RECENT])
+    unfinished = [*running, *(row for rows in ended.values() for row in rows[:SHOWN])]
+    # A call stays in doubt even if its instance was abandoned.
+    doubtful = InstanceSummary.objects.filter(pk__in=external_calls.unknown().values("instance"))
+    unfinished += rows_of(doubtful.exclude(pk__in=[row.id for row in unfinished]).order_by("pk")[:SHOWN])
+    # A parent stands for its child: restarting it resumes both.
+    listed = {(row.id, row.live) for row in unfinished}
+    tops = [row for row in unfinished if not any((parent, row.live) in listed for parent in row.parents)]
+    progress = progress_of(row.id for row in tops if row.live)
+    waiting = [row for row in tops if not row.live or (row.state == QUEUED and row.error)]
+    return Attention(
+        waiting=sorted(waiting, key=lambda row: _URGENCY.index(row.state)),
+        has_more=[status.lower() for status, rows in ended.items() if len(rows) > SHOWN],
+        overdue=overdue_jobs(),
+        running=[(row, progress[row.id]) for row in tops if row not in waiting],
+        recent=recent,
+        last_success=recent[0].updated_at if recent else None,
+    )

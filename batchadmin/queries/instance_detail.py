@@ -1,0 +1,245 @@
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from datetime import datetime
+from itertools import zip_longest
+from typing import Any
+
+from batchadmin.definition.job import Job
+from batchadmin.definition.parameter_types import spell
+from batchadmin.definition.registry import get_job
+from batchadmin.engine.launch import restart_rules
+from batchadmin.engine.launch.restart_plan import Reach, StepPlan, preview, release_warning
+from batchadmin.engine.launch.restart_rules import Move
+from batchadmin.errors import NoSuchJob, Refusal
+from batchadmin.queries.instance_list import InstanceRow, instance_rows
+from batchadmin.queries.progress import Progress, progress_of
+from batchadmin.repository import external_calls, instances, manifests, parameters, run_logs, steps
+from batchadmin.repository.counts import Counts
+from batchadmin.repository.models import (
+    Action,
+    Checkpoint,
+    ExecutionRelease,
+    Failure,
+    InstanceSummary,
+    Intent,
+    Manifest,
+    Reject,
+)
+from batchadmin.repository.purging import HISTORY
+from batchadmin.repository.results import Result, StepResult, executions_with_steps, result_of
+
+SHOWN_ROWS = 50
+SHOWN_ATTEMPTS = 20
+
+
+@dataclass(frozen=True)
+class Attempt:
+    number: int
+    execution: int
+    status: str
+    exit_code: str
+    created_at: datetime
+    ended_at: datetime | None
+    failure: Failure | None
+    steps: list[StepResult]
+    options: dict[str, str]
+    release: str | None
+
+    @property
+    def other_errors(self) -> list[StepResult]:
+        """Steps that failed in another way than the attempt did: given up, or in another branch."""
+        return [step for step in self.steps if step.error and not str(self.failure).startswith(step.error)]
+
+    @property
+    def fault(self) -> tuple[Any, ...] | None:
+        """The error, and where each step that it ended had got to."""
+        places = [(step.name, step.position) for step in self.steps if step.error]
+        return (str(self.failure), places, (self.failure.blame or {}).get("records")) if self.failure else None
+
+
+@dataclass(frozen=True)
+class StepTotals:
+    name: str
+    status: str | None = None  # of its last start
+    exit_code: str = ""
+    counts: Counts = field(default_factory=Counts)
+    seconds: float = 0
+    checkpoint: Checkpoint | None = None
+    context: str = ""
+    depth: int = 0  # how many FlowSteps and Splits it is inside
+    inside: list["StepTotals"] = field(default_factory=list)  # the steps of its child
+    partitions: list["StepTotals"] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class InstanceDetail:
+    row: InstanceRow
+    job: Job | None  # None once it is no longer defined
+    identity: dict[str, str]
+    manifest: Manifest | None
+    input: Manifest | None  # its own, or else the child's that most needs a look
+    attempts: list[Attempt]  # the latest ones, newest first
+    totals: list[StepTotals]
+    progress: list[Progress]
+    parents: list[InstanceRow]
+    children: dict[str, InstanceRow]  # by step name
+    restart_plan: list[StepPlan]
+    restart_refusal: str | None
+    steps_have_changed: bool
+    release_warning: str | None
+    rejects: list[Reject]
+    reject_count: int
+    actions: list[Action]
+    unknown_outcomes: list[Intent]
+    purged: list[str]
+
+    @property
+    def correctable_id(self) -> int:
+        """A file is corrected through the parent, so that the work after it is done too."""
+        return self.input.pk if self.input and not self.input.is_file else self.row.id
+
+    @property
+    def repeats_itself(self) -> bool:
+        faults = [attempt.fault for attempt in self.attempts[:2]]
+        return len(faults) == 2 and faults[0] is not None and faults[0] == faults[1]
+
+    @property
+    def result(self) -> Result:
+        return result_of(self.attempts[0].execution)
+
+    def as_data(self) -> dict[str, Any]:
+        """The JSON of `batch show`."""
+        return asdict(self.result) | {
+            "state": self.row.state,
+            "attempts": self.row.attempts,
+            "release": self.attempts[0].release,
+            "parameters": self.identity | self.attempts[0].options,
+            "totals": {step.name: asdict(step.counts) for step in self.totals},
+            "unknown_outcomes": [
+                {"instance": each.instance_id, "key": each.key, "idempotency_key": each.idempotency_key, "at": each.at}
+                for each in self.unknown_outcomes
+            ],
+            "purged": self.purged,
+            "parents": [parent.id for parent in self.parents],
+            "children": {step: child.id for step, child in self.children.items()},
+        }
+
+    def log(self, attempt: Attempt, step: str = "") -> list[run_logs.Line]:
+        """With the lines of the children that the attempt ran."""
+        return run_logs.read(attempt.execution, step)
+
+
+def instance_detail(instance_id: int) -> InstanceDetail:
+    summary = instances.get(instance_id)
+    row, history = instance_rows([instance_id])[instance_id], steps.history(instance_id, with_contexts=True)
+    attempts, identity = _attempts(summary)
+    restart_plan, restart_refusal = (
+        _restart_preview(summary, history) if row.unfinished and not row.live else ([], None)
+    )
+    children = {name: step.child for name, step in history.items() if step.child}
+    relatives = instance_rows([*row.parents, *children.values()])
+    pinned = manifests.light().in_bulk([instance_id, *children.values()])
+    below = steps.histories(children.values(), with_contexts=True)
+    pasts = [past for each in (history, *below.values()) for past in each.values()]
+    rejects = Reject.objects.filter(step__in=[each for past in pasts if past.totals.rejected for each in past.series])
+    job = None
+    with suppress(NoSuchJob):
+        job = get_job(summary.job_name)
+    depths = Counter(
+        inner.step.name for step in (job.all_steps if job else ()) for flow in step.flows for inner in flow.walk()
+    )
+    return InstanceDetail(
+        row=row,
+        job=job,
+        identity=identity,
+        manifest=pinned.get(instance_id),
+        input=min(pinned.values(), key=lambda each: (not each.changed_sha256, each.pk), default=None),
+        attempts=attempts,
+        totals=[
+            replace(_totals(name, history.get(name), below), depth=depths.get(name, 0))
+            for name in dict.fromkeys([*summary.step_names, *history])
+            if HISTORY not in summary.purged
+        ],
+        progress=progress_of([instance_id])[instance_id],
+        parents=[relatives[parent] for parent in row.parents],
+        children={name: relatives[child] for name, child in children.items()},
+        restart_plan=restart_plan,
+        restart_refusal=restart_refusal,
+        steps_have_changed=job is not None and job.step_names != summary.step_names,
+        release_warning=release_warning(summary) if restart_plan else None,
+        rejects=list(rejects.select_related("step").order_by("step_id", "record")[:SHOWN_ROWS]),
+        reject_count=sum(past.totals.rejected for past in pasts),
+        unknown_outcomes=[] if row.live else list(external_calls.in_doubt([instance_id, *children.values()])),
+        purged=summary.purged,
+        actions=list(Action.objects.filter(instance_id=instance_id).order_by("-id")[:SHOWN_ROWS]),
+    )
+
+
+def _totals(
+    name: str, past: steps.StepHistory | None, below: Mapping[int, Mapping[str, steps.StepHistory]]
+) -> StepTotals:
+    if past is None:
+        return StepTotals(name)
+    seconds = sum(
+        ((row.last_updated or row.start_time) - row.start_time).total_seconds() for row in past.rows if row.start_time
+    )
+    return StepTotals(
+        name,
+        past.last.status,
+        past.exit_code,
+        past.totals,
+        seconds,
+        past.last.checkpoint,
+        past.last.context.short_context,
+        inside=[_totals(*each, {}) for each in below.get(past.child or 0, {}).items()],
+        partitions=[_totals(name.partition(":")[2], each, {}) for name, each in past.partitions.items()],
+    )
+
+
+def _spelled(values: Mapping[str, Any]) -> dict[str, str]:
+    return {name: spell(value)[1] for name, value in values.items()}
+
+
+def _attempts(summary: InstanceSummary) -> tuple[list[Attempt], dict[str, str]]:
+    executions = executions_with_steps(SHOWN_ATTEMPTS, job_instance_id=summary.pk, pk__lte=summary.last_execution_id)
+    given = parameters.load_many([execution.pk for execution in executions])
+    releases = dict(ExecutionRelease.objects.filter(pk__in=list(given)).values_list("pk", "name"))
+    attempts = [
+        Attempt(
+            number=summary.attempts - age,
+            execution=execution.pk,
+            status=str(execution.status),
+            exit_code=str(execution.exit_code),
+            created_at=execution.create_time,
+            ended_at=execution.end_time,
+            failure=getattr(execution, "failure", None),
+            steps=StepResult.of_execution(execution),
+            options=_spelled(given[execution.pk][1]),
+            release=releases.get(execution.pk),
+        )
+        for age, execution in enumerate(executions)
+    ]
+    return attempts, _spelled(given[summary.last_execution_id][0])
+
+
+def _restart_preview(
+    summary: InstanceSummary, history: Mapping[str, steps.StepHistory]
+) -> tuple[list[StepPlan], str | None]:
+    """Leaves out verifying the input, which reads all of it: the restart itself does that."""
+    try:
+        job = get_job(summary.job_name)
+        restart_rules.refuse_if_not_restartable(job, summary, history)
+    except Refusal as refusal:
+        return [], str(refusal)
+    plans = preview(job, summary, parameters.load_all(summary.last_execution_id))
+    # Steps that hold others come first, so the first that holds none is where work would begin.
+    certain = [each for each in plans if each.reached is Reach.SURELY and each.action not in (Move.SKIP, Move.RERUN)]
+    first = next(
+        (each for each, after in zip_longest(certain, certain[1:]) if not after or after.depth <= each.depth), None
+    )
+    return (
+        plans,
+        f"Step {first.name} is {first.description.rstrip('.')}." if first and first.action is Move.BLOCKED else None,
+    )

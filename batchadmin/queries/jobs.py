@@ -1,0 +1,80 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.utils import timezone
+
+from batchadmin.definition.job import Job
+from batchadmin.definition.registry import all_jobs, get_job
+from batchadmin.queries.instance_list import InstanceRow, Search, instance_rows, list_instances
+from batchadmin.repository import steps
+from batchadmin.repository.models import InstanceSummary, Status
+
+IN_A_STRIP = 12
+
+
+@dataclass(frozen=True)
+class AttachedJob:
+    """One that is known only by its runs."""
+
+    name: str
+    description: str = ""
+    expected_every: None = None
+
+
+@dataclass(frozen=True)
+class JobRow:
+    job: Job | AttachedJob
+    last_success: datetime | None
+    recent: list[InstanceRow]  # oldest first
+
+    @property
+    def is_overdue(self) -> bool:
+        every = self.job.expected_every
+        return every is not None and (self.last_success is None or self.last_success + every < timezone.now())
+
+
+@dataclass(frozen=True)
+class JobHistory:
+    row: JobRow
+    grid: dict[str, list[tuple[InstanceRow, str | None]]]  # by step, its status in each of the row's instances
+    older: int | None  # the cursor of the next page
+
+
+def last_successes(jobs: Sequence[Job]) -> dict[str, datetime | None]:
+    completed = InstanceSummary.objects.filter(status=Status.COMPLETED).order_by("-updated_at")
+    return {job.name: completed.filter(job_name=job.name).values_list("updated_at", flat=True).first() for job in jobs}
+
+
+def overdue_jobs() -> list[JobRow]:
+    expected = [job for job in all_jobs() if job.expected_every]
+    successes = last_successes(expected)
+    return [row for job in expected if (row := JobRow(job, successes[job.name], [])).is_overdue]
+
+
+def job_rows() -> list[JobRow]:
+    jobs = all_jobs()
+    recent = {job: list(Search(job.name).summaries().values_list("pk", flat=True)[:IN_A_STRIP]) for job in jobs}
+    rows, successes = instance_rows(each for ids in recent.values() for each in ids), last_successes(jobs)
+    return [JobRow(job, successes[job.name], [rows[each] for each in reversed(recent[job])]) for job in jobs]
+
+
+def job_history(name: str, before: int | None, limit: int) -> JobHistory:
+    job = get_job(name)
+    found = list_instances(search=Search(job.name), before=before, limit=limit + 1)
+    rows = found[:limit][::-1]
+    histories = steps.histories(row.id for row in rows)
+
+    def status(row: InstanceRow, step: str) -> str | None:
+        if row.is_purged:
+            return "PURGED"
+        if (past := histories[row.id].get(step)) is None:
+            return None
+        return row.state if past.last.status == Status.STARTED else past.last.status
+
+    names = dict.fromkeys([*job.step_names, *(name for history in histories.values() for name in history)])
+    return JobHistory(
+        row=JobRow(job, last_successes([job])[job.name], rows),
+        grid={name: [(row, status(row, name)) for row in rows] for name in names},
+        older=rows[0].id if len(found) > limit else None,
+    )

@@ -1,0 +1,184 @@
+"""Accounts for every record of an instance, over all its attempts."""
+
+from dataclasses import dataclass, replace
+from itertools import accumulate
+
+from django.db.models import Count, Q
+
+from batchadmin.reconciliation.table_counts import NotCounted, TableCount, count_table, writers_of
+from batchadmin.repository import external_calls, instances, manifests, steps
+from batchadmin.repository.counts import Counts
+from batchadmin.repository.models import Amendment, InstanceSummary, Manifest, Reject, Status
+from batchadmin.repository.purging import HISTORY, REJECTS
+from batchadmin.repository.results import ManifestResult
+
+
+@dataclass(frozen=True)
+class StepBalance:
+    name: str
+    status: str | None
+    count: int  # the manifest's; without one, the records read so far
+    written: int
+    present: int
+    amended: int
+    filtered: int
+    rejected: int
+    pending: int
+    removed: int  # these two are rows of the manifests that this one corrects
+    missing: int
+    gaps: list[str]
+    table: TableCount | None = None
+    table_not_counted: str | None = None  # why not, for a step that may have written rows
+
+    @property
+    def running_totals(self) -> list[tuple[str, int, int]]:
+        """Each term's name and count, and the sum so far."""
+        names = ["written", "already present", "amended", "filtered", "rejected", "pending"]
+        counts = [self.written, self.present, self.amended, self.filtered, self.rejected, self.pending]
+        return list(zip(names, counts, accumulate(counts), strict=True))
+
+
+@dataclass(frozen=True)
+class ChainLink:
+    id: str
+    instance: int
+    status: str
+
+
+@dataclass(frozen=True)
+class Balance:
+    job: str
+    instance: int
+    status: str
+    balanced: bool  # with its children
+    manifest: ManifestResult | None
+    same_as: str | None  # the manifest whose bytes made this one be skipped
+    chain: list[ChainLink]
+    chain_complete: bool
+    purged: list[str]
+    steps: list[StepBalance]
+    children: list["Balance"]
+
+    @property
+    def has_uncounted_table(self) -> bool:
+        return any(step.table_not_counted for each in self.with_descendants() for step in each.steps)
+
+    @property
+    def has_filtered(self) -> bool:
+        return any(step.filtered for each in self.with_descendants() for step in each.steps)
+
+    def with_descendants(self) -> list["Balance"]:
+        return [self, *(each for child in self.children for each in child.with_descendants())]
+
+
+def balance_of(instance_id: int, seconds_to_count: float | None = None) -> Balance:
+    """`seconds_to_count` limits the time that is spent on each of the user's tables."""
+    summary, history = instances.get(instance_id), steps.history(instance_id)
+    manifest = manifests.light().filter(pk=instance_id).first()
+    pinned = dict.fromkeys(manifest.layouts, manifest.record_count) if manifest and not manifest.same_as_id else {}
+    names = [
+        name for name in dict.fromkeys([*summary.step_names, *history]) if name in pinned or _reads(history.get(name))
+    ]
+    balances = [
+        _step_balance(summary, name, history.get(name), pinned.get(name))
+        for name in names
+        if HISTORY not in summary.purged
+    ]
+    balances = [_with_table(each, summary, manifest, history.get(each.name), seconds_to_count) for each in balances]
+    children = [balance_of(past.child, seconds_to_count) for past in history.values() if past.child]
+    chain = [
+        ChainLink(each.manifest_id, each.pk, each.instance.summary.status)
+        for each in (manifests.chain(manifest) if manifest else ())
+    ]
+    return Balance(
+        job=summary.job_name,
+        instance=instance_id,
+        status=summary.status,
+        balanced=not any(step.gaps for step in balances) and all(child.balanced for child in children),
+        manifest=ManifestResult.of(manifest) if manifest else None,
+        same_as=manifest.same_as.manifest_id if manifest and manifest.same_as else None,
+        chain=chain,
+        chain_complete=not chain or chain[-1].status == Status.COMPLETED,
+        purged=summary.purged,
+        steps=balances,
+        children=children,
+    )
+
+
+def _with_table(
+    step: StepBalance,
+    summary: InstanceSummary,
+    manifest: Manifest | None,
+    past: steps.StepHistory | None,
+    seconds: float | None,
+) -> StepBalance:
+    writer = writers_of(summary.job_name).get(step.name)
+    if past is None:
+        return step
+    if writer is None:
+        return replace(
+            step,
+            table_not_counted="the step has no ModelWriter"
+            if step.written and not past.last.checkpoint.output
+            else None,
+        )
+    try:
+        table = count_table(summary, manifest, writer, past, seconds)
+    except NotCounted as reason:
+        return replace(step, table_not_counted=str(reason))
+    return replace(step, table=table, gaps=[*step.gaps, table.gap] if table.is_gap else step.gaps)
+
+
+def _reads(past: steps.StepHistory | None) -> bool:
+    return past is not None and past.last.checkpoint.kind.startswith("ChunkStep")
+
+
+def _beyond_checkpoint(partition: steps.StepHistory) -> Q:
+    last = (partition.last.partition.records_before or 0) + partition.last.checkpoint.position
+    return Q(step__in=partition.series, record__gt=last)
+
+
+def _step_balance(
+    summary: InstanceSummary, name: str, past: steps.StepHistory | None, pinned: int | None
+) -> StepBalance:
+    """The counters, the checkpoint and the stored exceptions are kept apart, so each can expose the others."""
+    totals, position = (past.totals, past.last.checkpoint.position) if past else (Counts(), 0)
+    count, rows = position if pinned is None else pinned, past.series if past else []
+    pending = count - position
+    # Up to the checkpoint that was read above: a running step may have committed more since.
+    beyond = Q(record__gt=position)
+    if past and past.partitions:
+        beyond = Q(*map(_beyond_checkpoint, past.partitions.values()), _connector=Q.OR)
+    rejects = Reject.objects.filter(step__in=rows).exclude(beyond).count()
+    kinds = Amendment.objects.filter(step__in=rows).exclude(beyond).values_list("kind")
+    stored = dict(kinds.annotate(Count("pk")))
+
+    gaps = []
+    accounted = totals.written + totals.present + totals.amended + totals.filtered + totals.rejected + pending
+    if accounted != count:
+        gaps.append(f"The input has {count:,} records, but {accounted:,} are accounted for.")
+    if pending < 0 or (pending and past and past.last.status == Status.COMPLETED):
+        gaps.append(f"The step ended at record {position:,} of {count:,}.")
+    if past and past.partitions and (read := sum(each.totals.read for each in past.partitions.values())) != position:
+        gaps.append(f"It counted {position:,} records, but its partitions {read:,}.")
+    if rejects != totals.rejected and REJECTS not in summary.purged:
+        gaps.append(f"It counted {totals.rejected:,} rejects, but {rejects:,} are stored.")
+    if (amendments := stored.get(Amendment.Kind.AMENDED, 0)) != totals.amended:
+        gaps.append(f"It counted {totals.amended:,} amended rows, but {amendments:,} are stored.")
+    made_calls = past and past.last.status == Status.COMPLETED and "outside calls" in past.last.checkpoint.kind
+    if made_calls and (calls := external_calls.count_unrecorded(summary.pk, name)):
+        gaps.append(f"It began {calls:,} calls whose records then left its input, so they are not recorded.")
+    return StepBalance(
+        name=name,
+        status=past.last.status if past else None,
+        count=count,
+        written=totals.written,
+        present=totals.present,
+        amended=totals.amended,
+        filtered=totals.filtered,
+        rejected=totals.rejected,
+        pending=pending,
+        removed=stored.get(Amendment.Kind.REMOVED, 0),
+        missing=stored.get(Amendment.Kind.MISSING, 0),
+        gaps=gaps,
+    )

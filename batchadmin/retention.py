@@ -1,0 +1,74 @@
+"""Removes the detail of old, finished instances. It holds no long transaction, and can be cut off anywhere."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+
+from django.utils import timezone
+
+from batchadmin.manifests import storage
+from batchadmin.repository import actions, purging
+from batchadmin.repository.actions import Actor
+from batchadmin.repository.models import InstanceSummary
+from batchadmin.repository.purging import INPUTS, KINDS, LOGS
+
+_OLD = "finished instances that are old enough"
+_UNFINISHED = "old instances left whole: unfinished"
+_NEEDED = "old instances left whole: needed by other work, or with an unrecorded call"
+
+
+def purge(ages: Mapping[str, timedelta], deleting: bool, actor: Actor) -> dict[str, int]:
+    """Returns how much it removed, or would."""
+    if deleting:
+        given = ", ".join(f"{kind} {age / timedelta(days=1):g}" for kind, age in ages.items())
+        actions.record("Old instances", "purge", actor, f"A purge began, with these ages in days: {given}.")
+    return _Purge(ages, deleting).run()
+
+
+class _Purge:
+    def __init__(self, ages: Mapping[str, timedelta], deleting: bool) -> None:
+        self._cutoffs, self._deleting = {kind: timezone.now() - age for kind, age in ages.items()}, deleting
+        self._needed, self._counts = purging.still_needed(), Counter[str]()
+        self._needed_inputs, self._gone_inputs = purging.inputs_in_use(self._cutoffs[INPUTS], self._needed), set[str]()
+
+    def run(self) -> dict[str, int]:
+        latest = max(self._cutoffs.values())
+        self._counts[_UNFINISHED] = purging.count_unfinished_before(latest)
+        for batch in purging.finished_before(latest):
+            alike, used = defaultdict(list), purging.last_used(batch)
+            for summary in batch:
+                kinds = tuple(kind for kind in KINDS if used[summary.pk] < self._cutoffs[kind])
+                is_free = kinds and summary.pk not in self._needed
+                self._counts[_OLD if is_free else _NEEDED] += 1
+                if is_free:
+                    alike[kinds].append(summary)
+            for kinds, summaries in alike.items():
+                self._remove(summaries, kinds)
+        return dict(sorted((+self._counts).items(), key=lambda pair: pair[0] not in (_OLD, _UNFINISHED, _NEEDED)))
+
+    def _remove(self, summaries: Sequence[InstanceSummary], kinds: Sequence[str]) -> None:
+        ids = [summary.pk for summary in summaries]
+        if self._deleting:
+            purging.mark(summaries, kinds)
+        # Before the parameters that name them go.
+        outcomes = [self._remove_input(source) for source in purging.kept_inputs(ids)] if INPUTS in kinds else []
+        for name, rows in purging.removable(ids, kinds).items():
+            self._counts[f"their {name}"] += purging.remove(rows) if self._deleting else rows.count()
+        if self._deleting and LOGS in kinds:
+            purging.empty_partition_logs(ids)
+        if self._deleting and kinds == KINDS and all(outcomes):
+            purging.mark_ended(ids)
+
+    def _remove_input(self, source: str) -> bool:
+        """False if it must stay for now."""
+        if source in self._gone_inputs:
+            return True
+        # A launch that began after this purge has touched the file.
+        if source in self._needed_inputs or storage.was_used_since(source, self._cutoffs[INPUTS]):
+            return False
+        self._gone_inputs.add(source)
+        self._counts["their kept inputs"] += storage.exists(source)
+        if self._deleting:
+            storage.remove(source)
+            purging.forget_input(source)
+        return True

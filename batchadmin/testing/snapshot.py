@@ -1,0 +1,75 @@
+"""What a run left behind, in a form that two runs can be compared in."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from django.apps import apps
+from django.db import connections, models, router
+
+from batchadmin.items.values.model_fields import is_stamped
+from batchadmin.reconciliation.balance import balance_of
+from batchadmin.repository.results import Result
+
+Outcome = dict[str, Counter[str]]
+MAY_VARY = " (has a default)"
+
+
+def outcome_of(result: Result, files: Iterable[Path], ignored: Collection[str]) -> Outcome:
+    """Each field with a callable default has an entry of its own, whose name ends with MAY_VARY."""
+    assert result.instance
+    counts = (
+        f"{each.job} {step.name}: {step.running_totals} {step.gaps}"
+        for each in balance_of(result.instance).with_descendants()
+        for step in each.steps
+    )
+    outcome = {"exit code": Counter([str(result.exit_code).replace("NOOP", "COMPLETED")]), "counts": Counter(counts)}
+    for path in filter(Path.exists, files):
+        outcome[str(path)] = Counter(
+            f"line {at}: {line!r}" for at, line in enumerate(path.read_bytes().splitlines(), 1)
+        )
+    for model in _models(ignored):
+        label, rows = model._meta.label, _rows(model, ignored)
+        outcome[label] = Counter(map(repr, rows.values()))
+        for field in model._meta.concrete_fields:
+            if _has_callable_default(field) and f"{label}.{field.name}" not in ignored:
+                values = model._base_manager.using(router.db_for_write(model)).values_list("pk", field.attname)
+                outcome[f"{label}.{field.name}{MAY_VARY}"] = Counter(f"{value!r} in {rows[pk]}" for pk, value in values)
+    return outcome
+
+
+def _models(ignored: Collection[str]) -> Iterator[type[models.Model]]:
+    tables = {each.alias: each.introspection.table_names() for each in connections.all() if each.in_atomic_block}
+    for model in apps.get_models(include_auto_created=True):
+        meta = model._meta
+        is_ours = meta.app_label == "batchadmin" or meta.proxy or meta.label in ignored
+        if not is_ours and meta.db_table in tables.get(router.db_for_write(model), ()):
+            yield model
+
+
+def _is_computed(db_default: Any) -> bool:
+    return hasattr(db_default, "resolve_expression") and not isinstance(db_default, models.Value)
+
+
+def _has_callable_default(field: Any) -> bool:
+    return bool(field.has_default() and callable(field.default))
+
+
+def _varies(field: Any) -> bool:
+    """A rollback uses up automatic ids, and clocks move on."""
+    is_automatic = isinstance(field, models.AutoField) or _is_computed(field.db_default)
+    return is_automatic or is_stamped(field) or _has_callable_default(field)
+
+
+def _rows(model: type[models.Model], ignored: Collection[str], follow: bool = True) -> dict[Any, dict[str, Any]]:
+    """By primary key. A reference to an id that varies is replaced by the row that it refers to."""
+    fields = [each for each in model._meta.concrete_fields if f"{model._meta.label}.{each.name}" not in ignored]
+    referring = [each for each in fields if isinstance(each, models.ForeignKey) and _varies(each.target_field)]
+    parents = {each: _rows(each.target_field.model, ignored, follow=False) for each in referring if follow}
+    plain = [each.attname for each in fields if each not in referring and not _varies(each)]
+    return {
+        row.pk: {name: getattr(row, name) for name in plain}
+        | {each.name: found.get(getattr(row, each.attname)) for each, found in parents.items()}
+        for row in model._base_manager.using(router.db_for_write(model))
+    }

@@ -1,0 +1,80 @@
+"""Rows that go to PostgreSQL as their text must fare exactly as converted ones do."""
+
+import itertools
+import random
+import threading
+from collections import Counter
+
+import pytest
+
+from batchadmin import ChunkStep, CsvReader, ModelWriter, launch
+from batchadmin.engine.chunks import reading
+from batchadmin.items.files.conversion import Conversion
+from batchadmin.reconciliation import records
+from tests.sandbox.models import Parcel
+from tests.support import file_job, load_step
+
+pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.postgres_only]
+
+TEXTS = ["a", "é漢", "a b", "a,b", "a;b", 'a"', '"', "a\nb", "NULL", "", "abcdef"]
+ODD_TEXTS = [" a", "a\xa0", "\t", "a\r\nb", "a\rb", "\\N", "a\n\\.\nb", "\ufeffa", "a\0", "a\x1f", "code", 'a"b"']
+USUAL = {
+    "short": TEXTS,
+    "blank": TEXTS,
+    "absent": TEXTS,
+    "price": ["1.50", "-0.00", "99.99", "", "100.00", "1.005", "NaN"],
+    "day": ["2026-02-28", "", "2026-02-30", "infinity", "0000-01-01"],
+    "count": ["0", "-7", "2147483647", "2147483648", "", "0x10", "1_0"],
+}
+ODD = {"price": ["1.5", "£1.50", " 1.50", "١.٥٠"], "day": ["28 Feb 2026", "20260228"], "count": ["007", "+1", "1.0"]}  # noqa: RUF001
+
+
+def random_file(chance):
+    separator, ending = chance.choice(",;\t|"), chance.choice(["\n", "\r\n"])
+    names = chance.sample(["code", *USUAL], 7)
+
+    def cell(name, is_odd):
+        text = (
+            f"k{chance.randrange(150)}" if name == "code" else chance.choice(USUAL[name][: chance.choice([3, 3, 20])])
+        )
+        text = chance.choice(ODD.get(name, ODD_TEXTS)) if is_odd else text
+        is_quoted = chance.random() < 0.2 or set(text) & {separator, *'"\r\n'}
+        return '"' + text.replace('"', '""') + '"' if is_quoted else text
+
+    rows = [separator.join(cell(name, chance.random() < 0.01) for name in names) for _ in range(120)]
+    for line in ["", separator * 6, "x", separator.join(names), rows[0], rows[1] + separator]:
+        rows.insert(chance.randrange(len(rows)), line)
+    return ending.join([separator.join(names), *rows]) + chance.choice(["", ending])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_table_and_every_records_fate_are_the_same_either_way(tmp_path, monkeypatch, seed):
+    (source := tmp_path / "parcels.csv").write_bytes(random_file(random.Random(seed)).encode())
+    taken, take = Counter(), Conversion._take_verbatim
+    monkeypatch.setattr(Conversion, "_take_verbatim", lambda *given: taken.update([bool(x := take(*given))]) or x)
+    monkeypatch.setattr("batchadmin.items.files.conversion._PATIENCE", 1000)
+
+    def outcome():
+        Parcel.objects.all().delete()
+        result = launch(file_job(load_step(Parcel)), source=source, chunk_size=4, max_rejects=999, decimal_mark=".")
+        lists = "".join(text for name in records.LISTS for text in records.download(result.instance, name))
+        return result.status, list(Parcel.objects.order_by("pk").values()), lists.replace(result.job, "").split("\r\n")
+
+    verbatim = outcome()
+    monkeypatch.setattr(reading, "_takes_text", lambda step: False)
+    for ordinary, found in zip(outcome(), verbatim, strict=True):
+        assert ordinary == found
+    assert taken[True] > 10 and taken[False] and len(verbatim[1]) > 20
+
+
+def test_a_default_is_called_once_for_each_row_and_a_validator_for_each_chunk_in_this_thread(csv_file, monkeypatch):
+    origin, count, numbers, threads = *map(Parcel._meta.get_field, ["origin", "count"]), itertools.count(1), []
+    monkeypatch.setattr(origin, "default", lambda: f"N{next(numbers)}")
+    monkeypatch.setitem(vars(origin), "_get_default", origin.default)
+    source = csv_file("a,x,1", "b,x,1", "c,x,1", header="code,short,count")
+    step = ChunkStep("load", reader=CsvReader(Parcel, fields=["code", "short", "count"]), writer=ModelWriter(Parcel))
+    launch(file_job(step), source=source)
+    assert list(Parcel.objects.order_by("pk").values_list("origin", flat=True)) == ["N1", "N2", "N3"]
+    monkeypatch.setitem(vars(count), "validators", [lambda value: threads.append(threading.current_thread())])
+    launch(file_job(step), source=source, chunk_size=1)
+    assert len(threads) >= 3 and set(threads) == {threading.current_thread()}

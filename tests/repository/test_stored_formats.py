@@ -1,0 +1,1039 @@
+"""What the first release stored, as literals. A failure here means that users' stored work would be misread.
+
+Do not change a literal to make a test pass: keep reading the old form, and add a vector for the new one. Values are
+reached through public names and the tables, so that moving code does not touch this file. Where a format is read
+back, the test also puts the literal into the table, and has today's code go on from it.
+"""
+
+import csv
+import hashlib
+import json
+import zlib
+from base64 import b64decode
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from uuid import UUID
+
+import pytest
+from django import forms
+from django.db import connection
+from django.utils import timezone
+from openpyxl import Workbook
+from redis import Redis
+
+from batchadmin import (
+    ChunkStep,
+    CsvReader,
+    CsvWriter,
+    Decision,
+    ExternalStep,
+    FileManifest,
+    FileReader,
+    FlowStep,
+    Job,
+    JobInstanceAlreadyComplete,
+    JobStep,
+    JsonLinesWriter,
+    ManifestMismatch,
+    ModelWriter,
+    QueryManifest,
+    QuerySetReader,
+    SourceField,
+    Split,
+    Stop,
+    TargetField,
+    TaskStep,
+    launch,
+    register,
+)
+from batchadmin.models import (
+    Action,
+    Alert,
+    Amendment,
+    Checkpoint,
+    Failure,
+    InstanceSummary,
+    Intent,
+    JobExecutionContext,
+    JobExecutionParameter,
+    JobInstance,
+    LedgerPage,
+    Manifest,
+    Partition,
+    Reject,
+    RunLog,
+    StepExecutionContext,
+)
+from jobs.models import Payment, Receipt
+from tests.conftest import ROOT
+from tests.processes.test_celery import (
+    redis,  # noqa: F401
+    worker,  # noqa: F401
+)
+from tests.sandbox.models import Entry, Specimen
+from tests.support import Faulty, reader_of, receipt, wait_for
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+FIELDS = ["receipt_id", "store", "issued_on", "amount", "currency"]
+HEADER = ",".join(FIELDS)
+
+
+def do_nothing(*arguments):
+    pass
+
+
+class Collector:
+    """A writer that fails once, at its second chunk, and keeps what it was given in the others."""
+
+    def __init__(self, field):
+        self.field, self.values, self.has_failed = field, [], False
+
+    def __call__(self, items, run):
+        if self.values and not self.has_failed:
+            self.has_failed = True
+            raise RuntimeError("a passing fault")
+        self.values += [item[self.field] for item in items]
+
+
+def file_job(*steps, name="load"):
+    manifest = FileManifest(id="manifest_id", source="source")
+    identity = {"manifest_id": forms.CharField(initial="M")}
+    return register(Job(name, identity=identity, options={"source": SourceField()}, manifest=manifest, steps=steps))
+
+
+def rows_job(reader, writer, *, is_pinned=False, membership_only=False, **arguments):
+    manifest = QueryManifest(id="manifest_id", rows=reader, membership_only=membership_only) if is_pinned else None
+    step = ChunkStep("read", reader=reader, writer=writer, chunk_size=2, **arguments)
+    return register(
+        Job("rows", identity={"manifest_id": forms.CharField(initial="M")}, manifest=manifest, steps=[step])
+    )
+
+
+def add_receipts(count):
+    for number in range(1, count + 1):
+        Receipt.objects.create(
+            receipt_id=f"R{number}", store="Köln", issued_on=date(2026, 1, 31), amount="1.50", currency="EUR"
+        )
+
+
+def partition_cursors():
+    """Cursors are compared as JSON, since the order of their keys means nothing and depends on the database."""
+    checkpoints = Checkpoint.objects.filter(step__partition__isnull=False).order_by("pk")
+    return [json.loads(checkpoint.cursor) for checkpoint in checkpoints]
+
+
+@pytest.fixture(autouse=True)
+def no_other_partition_processes(settings):
+    settings.BATCHADMIN_PARTITION_PROCESSES = 1
+
+
+def test_the_first_migration_is_the_released_one():
+    migration = (ROOT / "batchadmin/migrations/0001_initial.py").read_bytes()
+    assert hashlib.sha256(migration).hexdigest() == "b067e2c474d8da87e1ecb8496e7acf8e9266718c6e8bf73ac85f1581bfb8959d"
+
+
+# Identity and contexts
+
+PARAMETERS = {  # the field, what is given, the stored type and text, and what the job gets
+    "text": (forms.CharField(), 'Köln "1"', "java.lang.String", 'Köln "1"', 'Köln "1"'),
+    "whole": (forms.IntegerField(), "+07", "java.lang.Long", "7", 7),
+    "ratio": (forms.FloatField(), "1e-7", "java.lang.Double", "1e-07", 1e-7),
+    "flag": (forms.BooleanField(), "yes", "java.lang.Boolean", "true", True),
+    "amount": (forms.DecimalField(), "100.50", "java.math.BigDecimal", "100.5", Decimal("100.5")),
+    "day": (forms.DateField(), "2026-01-31", "java.time.LocalDate", "2026-01-31", date(2026, 1, 31)),
+    "clock": (forms.TimeField(), "03:00", "java.time.LocalTime", "03:00:00", time(3)),
+    "moment": (
+        forms.DateTimeField(),
+        "2026-01-31T04:00+01:00",
+        "java.time.OffsetDateTime",
+        "2026-01-31T03:00:00+00:00",
+        datetime(2026, 1, 31, 3, tzinfo=UTC),
+    ),
+    "uuid": (forms.UUIDField(), "0" * 31 + "A", "java.util.UUID", "00000000-0000-0000-0000-00000000000a", UUID(int=10)),
+}
+
+
+@pytest.mark.parametrize("name", PARAMETERS)
+def test_a_parameters_type_and_text(name, manage):
+    field, given, java_type, text, value = PARAMETERS[name]
+    seen = []
+    step = TaskStep("look", Faulty(lambda run: seen.append(run.params[name])))
+    result = launch(register(Job("typed", options={name: field}, steps=[step])), **{name: given})
+    stored = JobExecutionParameter.objects.filter(parameter_name=name)
+    assert list(stored.values_list("parameter_type", "parameter_value", "identifying")) == [(java_type, text, "N")]
+
+    stored.update(parameter_type=java_type, parameter_value=text)
+    assert manage("batch", "restart", result.instance)[0] == 0
+    assert (type(seen[1]), seen[1]) == (type(value), value)
+
+
+@pytest.mark.parametrize(
+    ("names", "job_key"),
+    [
+        ([], "4f53cda18c2baa0c0354bb5f9a3ecbe5"),
+        (["text"], "14b330c5bdca23de14c430085d79b7ca"),
+        (list(PARAMETERS), "27108b47800c9fe46847a7276577e769"),
+    ],
+)
+def test_a_job_key(names, job_key):
+    job = Job("keyed", identity={name: PARAMETERS[name][0] for name in names}, steps=[TaskStep("task", do_nothing)])
+    given = {name: PARAMETERS[name][1] for name in names}
+    launch(job, **given)
+    assert JobInstance.objects.get().job_key == job_key
+    assert JobExecutionParameter.objects.filter(identifying="Y").count() == len(names)
+    with pytest.raises(JobInstanceAlreadyComplete):
+        launch(job, **given)
+
+
+CONTEXT = {
+    "plain": [None, True, 1, 0.5, "é"],
+    "day": date(2026, 1, 31),
+    "clock": time(3, 4, 5, 6),
+    "moment": datetime(2026, 1, 31, 3, tzinfo=UTC),
+    "amount": Decimal("1.50"),
+    "uuid": UUID(int=10),
+    "pair": (1, ("a",)),
+    "by_number": {1: "one"},
+    "like_a_tag": {"$date": "no"},
+}
+CONTEXT_TEXT = (
+    '{"plain":[null,true,1,0.5,"\\u00e9"],"day":{"$date":"2026-01-31"},"clock":{"$time":"03:04:05.000006"},'
+    '"moment":{"$datetime":"2026-01-31 03:00:00+00:00"},"amount":{"$decimal":"1.50"},'
+    '"uuid":{"$uuid":"00000000-0000-0000-0000-00000000000a"},"pair":{"$tuple":[1,{"$tuple":["a"]}]},'
+    '"by_number":{"$dict":[[1,"one"]]},"like_a_tag":{"$dict":[["$date","no"]]}}'
+)
+LONG_CONTEXT_TEXT = '{"long":"' + "x" * 2500 + '"}'
+CONTEXTS = {  # the value, and its two columns
+    "typed": (CONTEXT, {"short_context": CONTEXT_TEXT, "serialized_context": None}),
+    "long": (
+        {"long": "x" * 2500},
+        {"short_context": LONG_CONTEXT_TEXT[:2492] + " ...", "serialized_context": LONG_CONTEXT_TEXT},
+    ),
+}
+
+
+@pytest.mark.parametrize(("context", "columns"), CONTEXTS.values(), ids=CONTEXTS)
+def test_contexts_are_written_as_typed_json(context, columns):
+    def fill(run):
+        run.context.update(context)
+        run.job_context.update(context)
+
+    launch(Job("fill", steps=[TaskStep("fill", fill)]))
+    assert StepExecutionContext.objects.values(*columns).get() == columns
+    assert JobExecutionContext.objects.values(*columns).get() == columns
+
+
+@pytest.mark.parametrize(("context", "columns"), CONTEXTS.values(), ids=CONTEXTS)
+def test_contexts_are_read_from_typed_json(context, columns):
+    seen = []
+    job = Job("look", steps=[TaskStep("look", Faulty(lambda run: seen.append([{**run.context}, {**run.job_context}])))])
+    launch(job)
+    StepExecutionContext.objects.update(**columns)
+    JobExecutionContext.objects.update(**columns)
+    launch(job)
+    assert repr(seen[1]) == repr([context, context])
+
+
+# The kinds of step
+
+
+class OwnTaskStep(TaskStep):
+    pass
+
+
+class OwnChunkStep(ChunkStep):
+    pass
+
+
+class OwnExternalStep(ExternalStep):
+    pass
+
+
+class OwnCsvReader(CsvReader):
+    pass
+
+
+class OwnQuerySetReader(QuerySetReader):
+    pass
+
+
+class OwnCsvWriter(CsvWriter):
+    pass
+
+
+class OwnModelWriter(ModelWriter):
+    pass
+
+
+def test_a_checkpoints_definition_and_table_count(csv_file, tmp_path, manage):
+    writer = ModelWriter(Receipt, provenance="manifest_id", update=["amount"])
+    load = ChunkStep("load", reader=FileReader(Receipt), writer=writer)
+    rows = QuerySetReader(Receipt.objects.all(), key=["issued_on", "receipt_id"])
+    export = ChunkStep("export", reader=rows, writer=CsvWriter(["amount"], target=lambda run: tmp_path / "out"))
+    manage("batch", "report", launch(file_job(load, export), source=csv_file(receipt(1))).instance)
+    loaded, exported = Checkpoint.objects.order_by("pk")
+    assert loaded.definition == {
+        "writer_table": "jobs_receipt",
+        "writer_provenance": "manifest_id",
+        "writer_key": "receipt_id",
+    }
+    assert exported.definition == {
+        "reader_table": "jobs_receipt",
+        "reader_key": "issued_on, receipt_id",
+        "escape_formulas": "True",
+    }
+    assert datetime.fromisoformat(loaded.table_count.pop("counted_at")).tzinfo
+    assert loaded.table_count == {"table": "jobs_receipt", "expected": 1, "found": 1, "is_gap": False}
+
+
+def test_the_kind_of_every_step(csv_file, tmp_path):
+    def chunks(name, reader, writer=do_nothing, step_class=ChunkStep, **arguments):
+        return step_class(name, reader=reader, writer=writer, **arguments)
+
+    def export(name, reader, writer_class):
+        return chunks(name, reader, writer_class(["store", "amount"], target=lambda run: tmp_path / name))
+
+    def calls(name, reader, step_class=ExternalStep):
+        return step_class(name, reader=reader, call=do_nothing, key=str)
+
+    generator, file, rows = reader_of([]), FileReader(Receipt, fields=FIELDS), QuerySetReader(Receipt.objects.all())
+    kinds = {
+        TaskStep("task", do_nothing): "TaskStep",
+        OwnTaskStep("own_task", do_nothing): "TaskStep",
+        Decision("decision", lambda run: "YES", on={"*": []}): "Decision",
+        FlowStep("flow", [TaskStep("in_flow", do_nothing)]): "FlowStep",
+        Split("split", [TaskStep("in_split", do_nothing)]): "Split",
+        JobStep("child", Job("child", steps=[TaskStep("in_child", do_nothing)])): "JobStep",
+        chunks("generator", generator): "ChunkStep",
+        chunks("own_chunks", generator, step_class=OwnChunkStep): "ChunkStep",
+        chunks("processed", generator, processor=do_nothing): "ChunkStep",
+        chunks("listed", generator, partitions=["a"]): "ChunkStep",
+        chunks("file", file): "ChunkStep from a file",
+        chunks("table", CsvReader(Receipt), ModelWriter(Receipt)): "ChunkStep from a file",
+        chunks("own_table", OwnCsvReader(Receipt), OwnModelWriter(Receipt)): "ChunkStep from a file",
+        chunks("rows", rows): "ChunkStep from a queryset",
+        chunks("ranges", QuerySetReader(Receipt.objects.all(), ranges=True)): "ChunkStep from a queryset",
+        chunks("own_rows", OwnQuerySetReader(Receipt.objects.all())): "ChunkStep from a queryset",
+        export("csv", generator, CsvWriter): "ChunkStep to CsvWriter(store, amount)",
+        export("own_csv", file, OwnCsvWriter): "ChunkStep from a file to OwnCsvWriter(store, amount)",
+        export("json_lines", rows, JsonLinesWriter): "ChunkStep from a queryset to JsonLinesWriter(store, amount)",
+        calls("calls", generator): "ChunkStep with outside calls",
+        calls("file_calls", file): "ChunkStep from a file with outside calls",
+        calls("own_calls", rows, OwnExternalStep): "ChunkStep from a queryset with outside calls",
+    }
+    result = launch(file_job(*kinds), source=csv_file(header=f"{HEADER},manifest_id"))
+    assert result.status == "COMPLETED", result.error
+    stored = dict(Checkpoint.objects.values_list("step__step_name", "kind"))
+    assert {step.name: stored[step.name] for step in kinds} == {step.name: kind for step, kind in kinds.items()}
+    assert stored["listed:partition0"] == "ChunkStep"
+
+
+def test_a_stop_transition_that_was_taken():
+    job = Job("pause", steps=[TaskStep("check", do_nothing, on={"COMP*": Stop()}), TaskStep("pay", do_nothing)])
+    assert launch(job).status == "STOPPED"
+    assert InstanceSummary.objects.get().pauses_taken == ["step check, on COMP*"]
+
+    InstanceSummary.objects.update(pauses_taken=["step check, on COMP*"])
+    assert launch(job).status == "COMPLETED"
+
+
+# Files
+
+
+def write_csv(path):
+    records = [f"R{number};Köln;13/02/2026;{number},50;EUR\r\n" for number in range(1, 5)]
+    path.write_bytes("".join(["Title\r\n", HEADER.replace(",", ";"), "\r\n", *records]).encode())
+
+
+def write_json_lines(path):
+    line = '{"receipt_id": "R%s", "store": "Köln", "issued_on": "2026-02-13", "amount": %s.50, "currency": "EUR"}\n'
+    path.write_bytes("".join(line % (number, number) for number in range(1, 5)).encode())
+
+
+def write_xlsx(path):
+    workbook = Workbook()
+    workbook.active.append(FIELDS)
+    for number in range(1, 5):
+        workbook.active.append([f"R{number}", "Köln", date(2026, 2, 13), number + 0.5, "EUR"])
+    workbook.save(path)
+
+
+FILES = {  # how to write one, its layout, the cursor after two records, and the cursors of two partitions at their ends
+    "csv": (
+        write_csv,
+        {
+            "format": "CSV",
+            "header": ["receipt_id", "store", "issued_on", "amount", "currency"],
+            "positions": {"receipt_id": 0, "store": 1, "issued_on": 2, "amount": 3, "currency": 4},
+            "start": {"offset": 51, "line": 3},
+            "encoding": "utf-8",
+            "separator": ";",
+            "sheet": "",
+            "kinds": ["", "", "", "amount", ""],
+            "date_order": "dmy",
+            "decimal_mark": ",",
+            "latest_year": 2027,
+            "count": 4,
+            "width": 5,
+            "totals": [],
+            "marks": [],
+        },
+        '{"offset":111,"line":5,"records":2}',
+        ['{"offset":111,"line":5,"records":2,"until":2}', '{"offset":171,"line":7,"records":4,"until":4}'],
+    ),
+    "json-lines": (
+        write_json_lines,
+        {
+            "format": "JSON Lines",
+            "header": ["receipt_id", "store", "issued_on", "amount", "currency"],
+            "positions": {"receipt_id": 0, "store": 1, "issued_on": 2, "amount": 3, "currency": 4},
+            "start": {"offset": 0, "line": 1},
+            "encoding": "utf-8",
+            "separator": "",
+            "sheet": "",
+            "kinds": ["", "", "", "amount", ""],
+            "date_order": None,
+            "decimal_mark": ".",
+            "latest_year": 2027,
+            "count": 4,
+            "width": 5,
+            "totals": [],
+            "marks": [],
+        },
+        '{"offset":202,"line":3,"records":2}',
+        ['{"offset":202,"line":3,"records":2,"until":2}', '{"offset":404,"line":5,"records":4,"until":4}'],
+    ),
+    "xlsx": (
+        write_xlsx,
+        {
+            "format": "xlsx",
+            "header": ["receipt_id", "store", "issued_on", "amount", "currency"],
+            "positions": {"receipt_id": 0, "store": 1, "issued_on": 2, "amount": 3, "currency": 4},
+            "start": {"line": 2},
+            "encoding": "",
+            "separator": "",
+            "sheet": "Sheet",
+            "kinds": ["", "", "", "amount", ""],
+            "date_order": None,
+            "decimal_mark": ".",
+            "latest_year": 2027,
+            "count": 4,
+            "width": 5,
+            "totals": [],
+            "marks": [],
+        },
+        '{"line":4,"records":2}',
+        ['{"line":4,"records":2,"until":2}', '{"line":6,"records":4,"until":4}'],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_files_layout_and_cursor(name, tmp_path):
+    write, layout, cursor, _ = FILES[name]
+    write(tmp_path / "input")
+    amounts = Collector("amount")
+    job = file_job(ChunkStep("load", reader=FileReader(Receipt, fields=FIELDS), writer=amounts, chunk_size=2))
+    launch(job, source=tmp_path / "input")
+    assert Manifest.objects.get().layouts == {"load": {**layout, "latest_year": date.today().year + 1, "optional": []}}
+    assert json.loads(Checkpoint.objects.get().cursor) == json.loads(cursor)
+
+    Manifest.objects.update(layouts={"load": layout})
+    Checkpoint.objects.update(cursor=cursor)
+    launch(job, source=tmp_path / "input")
+    assert amounts.values == [Decimal("1.50"), Decimal("2.50"), Decimal("3.50"), Decimal("4.50")]
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_the_cursors_of_a_files_partitions(name, tmp_path):
+    write, _, _, cursors = FILES[name]
+    write(tmp_path / "input")
+    step = ChunkStep("load", reader=FileReader(Receipt, fields=FIELDS), writer=do_nothing, partitions=2)
+    launch(file_job(step), source=tmp_path / "input")
+    assert partition_cursors() == [json.loads(cursor) for cursor in cursors]
+    assert list(Partition.objects.order_by("pk").values_list("step__step_name", "records_before", "value")) == [
+        ("load:partition0", 0, "null"),
+        ("load:partition1", 2, "null"),
+    ]
+
+
+def test_the_marks_by_which_a_long_file_is_split(csv_file):
+    source = csv_file(*(f"{number:05}" for number in range(2500)), header="number")
+    job = file_job(ChunkStep("load", reader=CsvReader(Entry), writer=do_nothing, partitions=2))
+    assert launch(job, source=source).status == "COMPLETED"
+    assert Manifest.objects.get().layouts["load"]["marks"] == [
+        {"offset": 6007, "line": 1002, "records": 1000},
+        {"offset": 12007, "line": 2002, "records": 2000},
+    ]
+
+
+def test_a_layouts_totals_and_the_file_options(csv_file):
+    records = ["R1,Leeds,01/02/26,1.50,EUR", "R2,York,01/02/26,2.50,EUR", "Total,,,4.00,"]
+    seen = []
+    step = ChunkStep(
+        "load", reader=CsvReader(Receipt, fields=FIELDS), writer=Faulty(lambda items, run: seen.append(list(items)))
+    )
+    job, source = file_job(step), csv_file(*records, header=HEADER)
+    launch(job, source=source, date_order="mdy", max_rejects=1)
+    manifest = Manifest.objects.get()
+    assert manifest.file_options == {
+        "encoding": "utf-8",
+        "date_order": "mdy",
+        "decimal_mark": None,
+        "sheet": None,
+        "columns": None,
+    }
+    layout = manifest.layouts["load"]
+    assert (layout["date_order"], layout["count"], layout["totals"]) == ("mdy", 3, [3])
+    assert launch(job, source=source).status == "COMPLETED"
+    assert [item["issued_on"] for item in seen[1]] == [date(2026, 1, 2)] * 2
+
+
+def test_a_small_files_digests_and_kept_name(tmp_path, settings):
+    settings.BATCHADMIN_HOME = tmp_path
+    source = tmp_path / "input"
+    source.write_bytes(b"one\ntwo\r\nthree")
+    sha256 = "6a5d032c2a5e691f918a2d8425a55a41853bb9968db887b207213f5df06e1783"
+    seen = []
+    job = file_job(TaskStep("read", Faulty(lambda run: seen.append(read_source(run)))))
+    launch(job, source=source, keep_source=True)
+    manifest = Manifest.objects.get()
+    assert (manifest.sha256, manifest.version, manifest.exclusive_sha256) == (sha256, sha256, f"{sha256} 0")
+    assert bytes(manifest.block_digests).hex() == sha256
+    assert bytes(manifest.passage_sums).hex() == "f817a89f2a68327946c5d8f5"
+    assert manifest.kept == f"kept:{sha256}"
+    assert (tmp_path / "inputs" / sha256).read_bytes() == b"one\ntwo\r\nthree"
+
+    source.write_bytes(b"one\n2\r\nthree")
+    with pytest.raises(ManifestMismatch, match="at line 2"):
+        launch(job, source=source)
+    source.unlink()
+    launch(job, source=f"kept:{sha256}")
+    assert seen[1] == b"one\ntwo\r\nthree"
+
+
+def read_source(run):
+    with run.open_source() as file:
+        return file.read()
+
+
+def test_a_large_files_block_digests_and_passage_sums(tmp_path):
+    source = tmp_path / "input"
+    source.write_bytes(b"".join(b"%09d\n" % number for number in range(150_000)))
+    assert launch(file_job(TaskStep("read", read_source)), source=source).status == "COMPLETED"
+    manifest = Manifest.objects.get()
+    assert bytes(manifest.block_digests).hex(" ", 32).split() == [
+        "25350880675815a7cdd4e800e0c0813547b27b3aae478b511328d483b61df773",
+        "46526816c0d4b157204d30dec3cfb53535feee4347df91285e8dc3c404ff9e24",
+    ]
+    assert len(manifest.passage_sums) == 4084
+    digest_of_sums = hashlib.sha256(manifest.passage_sums).hexdigest()
+    assert digest_of_sums == "c7b8b469fc88743eb45c11894bd1f38806fefdeb7c9b4eefb404603081d7e978"
+
+
+def test_an_exports_draft_and_its_state(tmp_path):
+    sales = [{"store": "Köln", "amount": Decimal("1.50")}, {"store": "=A1", "amount": None}]
+    step = ChunkStep(
+        "export",
+        reader=reader_of(sales),
+        processor=Faulty(lambda sale, run: sale, when=lambda sale, run: sale["amount"] is None),
+        writer=CsvWriter(["store", "amount"]),
+        chunk_size=1,
+    )
+    job = Job("export_sales", options={"target": TargetField()}, steps=[step])
+    launch(job, target=tmp_path / "sales.csv")
+    row = Checkpoint.objects.get().step
+    draft = tmp_path / f".batchadmin-{row.pk}-{row.create_time:%Y%m%d%H%M%S%f}.{row.pk}-0.partial"
+    output = {
+        "path": str(draft),
+        "size": 26,
+        "sha256": "caa3c33c24ced7c11e9f909ae16b075fa970023eb5c26d46f37ad042ff02ae8d",
+        "whole": False,
+    }
+    assert list(tmp_path.iterdir()) == [draft]
+    assert draft.read_bytes() == b"store,amount\r\nK\xc3\xb6ln,1.50\r\n"
+    assert Checkpoint.objects.get().output == output
+
+    Checkpoint.objects.update(output=output)
+    launch(job, target=tmp_path / "sales.csv")
+    files = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+    assert files == {"sales.csv": b"store,amount\r\nK\xc3\xb6ln,1.50\r\n'=A1,\r\n"}
+
+
+# Querysets and generators
+
+RECEIPT_VALUES = Receipt.objects.values("receipt_id", "store", "issued_on", "amount")
+QUERYSET_CURSORS = {  # the reader's key, whether it is pinned, and the cursor after two rows
+    "by-primary-key": (
+        None,
+        False,
+        '{"first":{"$tuple":["R1"]},"after":{"$tuple":["R2"]},"bound":{"$tuple":["R4"]},"end":{"$tuple":["R4"]}}',
+    ),
+    "by-composite-key": (
+        ["issued_on", "receipt_id"],
+        False,
+        '{"first":{"$tuple":[{"$date":"2026-01-31"},"R1"]},"after":{"$tuple":[{"$date":"2026-01-31"},"R2"]},"bound":{"$tuple":[{"$date":"2026-01-31"},"R4"]},"end":{"$tuple":[{"$date":"2026-01-31"},"R4"]}}',
+    ),
+    "pinned": (
+        None,
+        True,
+        '{"after":{"$tuple":["R2"]},"records":2,"digest":"977a0eeaeef4e8aef988633325aec64c96758c77dc53d59dc6eae28595dd65d2"}',
+    ),
+}
+
+
+@pytest.mark.parametrize(("key", "is_pinned", "cursor"), QUERYSET_CURSORS.values(), ids=QUERYSET_CURSORS)
+def test_a_querysets_cursor(key, is_pinned, cursor):
+    add_receipts(4)
+    ids = Collector("receipt_id")
+    job = rows_job(QuerySetReader(RECEIPT_VALUES, key=key), ids, is_pinned=is_pinned)
+    launch(job)
+    assert json.loads(Checkpoint.objects.get().cursor) == json.loads(cursor)
+
+    Checkpoint.objects.update(cursor=cursor)
+    launch(job)
+    assert ids.values == ["R1", "R2", "R3", "R4"]
+
+
+@pytest.mark.parametrize(
+    ("is_pinned", "cursors"),
+    [
+        (
+            False,
+            [
+                '{"first":{"$tuple":["R1"]},"after":{"$tuple":["R2"]},"bound":{"$tuple":["R2"]},"end":{"$tuple":["R4"]}}',
+                '{"first":{"$tuple":["R3"]},"after":{"$tuple":["R4"]},"bound":{"$tuple":["R4"]},"end":{"$tuple":["R4"]}}',
+            ],
+        ),
+        (
+            True,
+            [
+                '{"after":{"$tuple":["R2"]},"records":2,"digest":"977a0eeaeef4e8aef988633325aec64c96758c77dc53d59dc6eae28595dd65d2","until":2}',
+                '{"after":{"$tuple":["R4"]},"records":4,"digest":"dc88c7480e21783a54e553d9e9a00dc3426383c8b929653dae7fdfdbe8277600","until":4}',
+            ],
+        ),
+    ],
+)
+def test_the_cursors_of_a_querysets_partitions(is_pinned, cursors):
+    add_receipts(4)
+    launch(rows_job(QuerySetReader(RECEIPT_VALUES), do_nothing, is_pinned=is_pinned, partitions=2))
+    assert partition_cursors() == [json.loads(cursor) for cursor in cursors]
+
+
+PINNED_ROWS = {  # the queryset, whether only its keys are pinned, and the digest and marks of two rows
+    "values": (
+        RECEIPT_VALUES,
+        False,
+        "977a0eeaeef4e8aef988633325aec64c96758c77dc53d59dc6eae28595dd65d2",
+        "69bc15c4544fd825d83d418b475067c8977a0eeaeef4e8aef988633325aec64c",
+    ),
+    "instances": (
+        Receipt.objects.all(),
+        False,
+        "1b8b76a438d90ddd05d0a9a5a85c3fbf1b369a827db9c3ee97fceabe17077ab5",
+        "edcfb76220fb9201fd51c223e9c6c1501b8b76a438d90ddd05d0a9a5a85c3fbf",
+    ),
+    "membership": (
+        Receipt.objects.all(),
+        True,
+        "6fca1cdade3a5bf9bd02a137e2dc19f95cc4092fa65ca0eeb9c87b3fc1b1bf74",
+        "be2959237b803803d7aeb88b15f1cb876fca1cdade3a5bf9bd02a137e2dc19f9",
+    ),
+}
+
+
+@pytest.mark.parametrize(("queryset", "membership_only", "sha256", "marks"), PINNED_ROWS.values(), ids=PINNED_ROWS)
+def test_the_digest_of_pinned_rows(queryset, membership_only, sha256, marks):
+    add_receipts(2)
+    job = rows_job(QuerySetReader(queryset), Faulty(), is_pinned=True, membership_only=membership_only)
+    launch(job)
+    manifest = Manifest.objects.get()
+    assert (manifest.sha256, bytes(manifest.block_digests).hex()) == (sha256, marks)
+    assert (manifest.bound, manifest.layouts) == ('{"$tuple":["R2"]}', {"read": {}})
+    assert manifest.source == "jobs.Receipt by receipt_id"
+
+    Manifest.objects.update(sha256=sha256, block_digests=bytes.fromhex(marks), bound='{"$tuple":["R2"]}')
+    assert launch(job).status == "COMPLETED"
+
+
+def test_the_digest_of_every_type_of_value():
+    Specimen.objects.create(
+        key=1,
+        text='é "\n',
+        flag=True,
+        moment=datetime(2026, 1, 31, 3, 0, 0, 6, tzinfo=UTC),
+        clock=time(3),
+        ratio=0.1,
+        data={"a": [1, None]},
+        uid=UUID(int=10),
+        span=timedelta(days=1, seconds=2),
+    )
+    rows = Specimen.objects.values("key", "text", "flag", "moment", "clock", "ratio", "data", "uid", "span")
+    launch(rows_job(QuerySetReader(rows), do_nothing, is_pinned=True))
+    assert Manifest.objects.get().sha256 == "f97432ff7f142d1b5ae1110e6b6b9a343a5df184bc51c93826035c1b958282c8"
+
+
+@pytest.mark.sqlite_only
+def test_the_marks_of_many_pinned_rows_grow_further_apart():
+    with connection.cursor() as cursor:  # enough rows to reach the widest gap
+        cursor.execute(
+            "WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 340000)"
+            " INSERT INTO sandbox_entry (id, number) SELECT n, n FROM numbers"
+        )
+    launch(rows_job(QuerySetReader(Entry.objects.values("id")), Faulty(), is_pinned=True))
+    marks = Manifest.objects.get().block_digests
+    assert len(marks) == 10448
+    assert hashlib.sha256(marks).hexdigest() == "31b3078935e0e57c47b6d5224eccea130a113f5397ca7f200461672974d14f4a"
+
+
+def test_a_generators_cursor_and_a_listed_partitions_value():
+    seen = []
+
+    def read(run, cursor):
+        seen.append((run.partition, cursor))
+        if cursor is None:
+            yield "first", ("page", Decimal("1.0"))
+        yield "second", None
+
+    writer = Faulty(when=lambda items, run: items == ["second"])
+    step = ChunkStep("read", reader=read, writer=writer, chunk_size=1, partitions=[date(2026, 1, 31)])
+    job = register(Job("generate", steps=[step]))
+    launch(job)
+    assert partition_cursors() == [{"$tuple": ["page", {"$decimal": "1.0"}]}]
+    partition = Partition.objects.get()
+    assert (partition.value, partition.records_before) == ('{"$date":"2026-01-31"}', None)
+    assert sorted(partition.failure) == ["blame", "error_type", "message", "project_frames", "traceback"]
+
+    assert launch(job).status == "COMPLETED"
+    assert seen[1] == (date(2026, 1, 31), ("page", Decimal("1.0")))
+
+
+# Outside calls
+
+
+def calling_job(items, key, call=do_nothing, record=None):
+    step = ExternalStep("charge", reader=reader_of(items), key=key, call=call, record=record)
+    return register(Job("bill", identity={"month": forms.CharField(initial="2026-01")}, steps=[step]))
+
+
+@pytest.mark.parametrize(
+    ("key", "key_text", "idempotency_key"),
+    [
+        (7, "7", "07c0fb9e9b70fac43c5b8a808b355a51"),
+        ("Köln, a\\b", "Köln, a\\b", "4034af5c6ed4d120d71a4fa392d100b1"),
+        (("Köln, a\\b", 7), "Köln\\, a\\\\b,7", "603b1bb7ed23e3381c8ef1164d6c19cc"),
+        (
+            (date(2026, 1, 31), Decimal("1.50"), UUID(int=10)),
+            f"2026-01-31,1.50,{UUID(int=10)}",
+            "25f5b18105520afc1f8ea27685a637fa",
+        ),
+    ],
+)
+def test_a_calls_key_and_idempotency_key(key, key_text, idempotency_key):
+    sent = []
+    launch(calling_job([key], key=lambda item: item, call=lambda item, token, run: sent.append(token)))
+    assert sent == [idempotency_key]
+    assert Intent.objects.values_list("key", "idempotency_key").get() == (key_text, idempotency_key)
+
+
+def test_a_call_for_a_row_is_keyed_by_its_primary_key():
+    add_receipts(1)
+    reader = QuerySetReader(Receipt.objects.all(), key=["issued_on", "receipt_id"])
+    launch(Job("bill", steps=[ExternalStep("charge", reader=reader, call=do_nothing)]))
+    assert Intent.objects.values_list("key", "idempotency_key").get() == ("R1", "a15b4ce8251d3be0a56d8bfd0cac0d44")
+
+
+SENT = {  # what the call saw, what the reader gives at the restart, and the stored text with its digest
+    "dict": (
+        {"fee": Decimal("1.50")},
+        {"fee": Decimal("9.00")},
+        '{"fee":"{\\"$decimal\\":\\"1.50\\"}"}',
+        "d167cbc044050208bfd3fc1d25b6f35f057451a402d76ceb5913310a823b45b4",
+    ),
+    "plain": (
+        Decimal("1.50"),
+        Decimal("9.00"),
+        '{"":"{\\"$decimal\\":\\"1.50\\"}"}',
+        "a444e8a39038a44415848fe8fbfa2507086234870c3f9a535a1b919538c77d5d",
+    ),
+    "instance": (
+        Entry(id=1, number=5),
+        Entry(id=1, number=9),
+        '{"id":"1","number":"5"}',
+        "e6b5efba656620e1c76cc043f392668c12f623f9dcdb73707c17c4e2d3a1e91b",
+    ),
+}
+
+
+@pytest.mark.parametrize(("item", "edited", "sent", "sha256"), SENT.values(), ids=SENT)
+def test_the_values_that_a_call_saw_and_its_result(item, edited, sent, sha256):
+    recorded, items = [], [item]
+    record = Faulty(lambda item, result, run: recorded.append((getattr(item, "number", item), result)))
+    job = calling_job(items, key=lambda item: 1, call=lambda *arguments: ("ch_1", Decimal(2)), record=record)
+    launch(job)
+    stored = {"state": "done", "sent": sent, "sent_sha256": sha256, "result": '{"$tuple":["ch_1",{"$decimal":"2"}]}'}
+    assert Intent.objects.values(*stored).get() == stored
+
+    Intent.objects.update(**stored)
+    items[0] = edited
+    launch(job)
+    assert recorded[1] == (getattr(item, "number", item), ("ch_1", Decimal(2)))
+    assert Intent.objects.values_list("state", "sent").get() == ("recorded", "{}")
+
+
+def test_the_states_of_a_call_that_did_not_return(manage):
+    result = launch(calling_job([1], key=str, call=Faulty()))
+    assert Intent.objects.get().state == "pending"
+    manage("batch", "settle", result.instance, "1", "not-happened", "--reason=Not seen")
+    assert Intent.objects.get().state == "not done"
+
+
+# What became of each record
+
+
+def listed(manage, instance, name):
+    return list(csv.DictReader(manage("batch", "report", instance, "--csv", name)[1].splitlines()))
+
+
+def test_a_ledger_page_and_a_reject(csv_file, manage):
+    add_receipts(2)
+    records = [
+        "R3,Köln,2026-01-31,1.50,EUR",
+        "R1,Köln,2026-01-31,1.50,EUR",
+        "",
+        "R2,Köln,2026-01-31,9.00,EUR",
+        "R4,Nowhere,2026-01-31,1.50,EUR",
+        "R5,Köln,2026-01-31,none,EUR",
+    ]
+    step = ChunkStep(
+        "load",
+        reader=CsvReader(Receipt, fields=FIELDS),
+        processor=lambda receipt, run: None if receipt["store"] == "Nowhere" else receipt,
+        writer=ModelWriter(Receipt, provenance="manifest_id", update=["amount"]),
+    )
+    result = launch(file_job(step), source=csv_file(*records, header=HEADER), max_rejects=1)
+    page = LedgerPage.objects.get()
+    places = b'[["R3","R1","R2","R4","R5"],[2,2,3,3,3]]'
+    assert (page.first_record, zlib.decompress(page.outcomes), zlib.decompress(page.places)) == (1, b"wpafr", places)
+    assert [bytes(key) for key in (page.key_prefix, page.lowest_key, page.highest_key)] == [b"R", b"R1", b"R5"]
+    reject = Reject.objects.get()
+    assert (reject.record, reject.line, reject.key, reject.phase, reject.text) == (5, 7, "R5", "read", records[5])
+
+    LedgerPage.objects.update(outcomes=zlib.compress(b"wpafr"), places=zlib.compress(places))
+    found = [manage("batch", "find", f"R{number}", "--json")[1]["records"][0] for number in (3, 1, 2, 4, 5)]
+    assert [(each["record"], each["line"], each["outcome"]) for each in found] == [
+        (1, 2, "written"),
+        (2, 3, "already present"),
+        (3, 5, "amended"),
+        (4, 6, "filtered"),
+        (5, 7, "rejected"),
+    ]
+    assert [row["key"] for row in listed(manage, result.instance, "accepted")] == ["R3", "R1", "R2"]
+
+
+def test_a_ledger_page_without_keys_or_lines():
+    launch(Job("plain", steps=[ChunkStep("read", reader=reader_of([1, 2]), writer=do_nothing)]))
+    page = LedgerPage.objects.get()
+    assert (zlib.decompress(page.outcomes), zlib.decompress(page.places)) == (b"ww", b"[null,null]")
+    assert (page.key_prefix, page.lowest_key, page.highest_key) == (None, None, None)
+
+
+def test_the_text_of_a_composite_key(manage):
+    payment = {"manifest_id": "a,b\\c", "record": 7, "supplier": "S", "amount": 1}
+    writer = ModelWriter(Payment, key=["manifest_id", "record"])
+    launch(Job("pay", steps=[ChunkStep("load", reader=reader_of([payment]), writer=writer)]))
+    assert json.loads(zlib.decompress(LedgerPage.objects.get().places)) == [["a\\,b\\\\c,7"], None]
+    assert len(manage("batch", "find", "a\\,b\\\\c,7", "--json")[1]["records"]) == 1
+
+
+def stored_amendments():
+    return list(Amendment.objects.order_by("pk").values_list("kind", "key", "record", "line", "before", "after"))
+
+
+def test_the_amendments_of_a_keyed_correction(csv_file, manage):
+    step = ChunkStep("load", reader=CsvReader(Receipt), writer=ModelWriter(Receipt, provenance="manifest_id"))
+    job = file_job(step)
+    launch(job, source=csv_file("R1,Köln,2026-01-31,1.50,EUR", "R2,York,2026-01-31,2.50,GBP", header=HEADER))
+    resent = csv_file("R1,Köln,2026-01-31,9.00,EUR", header=HEADER)
+    result = launch(job, manifest_id="N", source=resent, corrects="M", amend=True)
+    assert stored_amendments() == [
+        (
+            "amended",
+            "R1",
+            1,
+            2,
+            '{"receipt_id":"R1","store":"Köln","issued_on":"2026-01-31","amount":"1.50","currency":"EUR","manifest_id":"M"}',
+            '{"receipt_id":"R1","store":"Köln","issued_on":"2026-01-31","amount":"9.00","currency":"EUR","manifest_id":"N"}',
+        ),
+        (
+            "missing",
+            "R2",
+            None,
+            None,
+            '{"receipt_id":"R2","store":"York","issued_on":"2026-01-31","amount":"2.50","currency":"GBP","note":"","manifest_id":"M"}',
+            "",
+        ),
+    ]
+    assert [(row["key"], row["outcome"]) for row in listed(manage, result.instance, "changes")] == [
+        ("R1", "amended"),
+        ("R2", "missing"),
+    ]
+
+
+def test_the_amendments_of_a_keyless_correction(csv_file):
+    reader = CsvReader(Payment, record_number="record")
+    writer = ModelWriter(Payment, key=["manifest_id", "record"], provenance="manifest_id")
+    job = file_job(ChunkStep("load", reader=reader, writer=writer))
+    launch(job, source=csv_file("Köln,1.50", header="supplier,amount"))
+    Payment.objects.update(id=7000)
+    launch(job, manifest_id="N", source=csv_file("Köln,9.00", header="supplier,amount"), corrects="M", amend=True)
+    assert stored_amendments() == [
+        (
+            "removed",
+            "1",
+            None,
+            None,
+            '{"id":7000,"manifest_id":"M","record":1,"supplier":"Köln","amount":"1.50","paid_on":null}',
+            "",
+        )
+    ]
+
+
+# Failures, logs and alerts
+
+
+def test_a_lost_worker(held_at, manage):
+    process = held_at("read-4")
+    process.kill()
+    process.wait()
+    manage("batch", "recover")
+    summary = InstanceSummary.objects.get()
+    assert (Failure.objects.get().error_type, summary.interrupted) == ("WorkerLost", True)
+    incident = f"instance {summary.pk} {summary.last_execution_id}"
+    assert Alert.objects.values_list("kind", "incident").get() == ("worker lost", incident)
+    assert list(Action.objects.order_by("pk").values_list("name", "channel")) == [
+        ("launch", "command line"),
+        ("recover", "command line"),
+    ]
+
+
+def test_the_records_that_a_failure_blames(client, operator):
+    def refuse(number, run):
+        raise ValueError("no")
+
+    step = ChunkStep("load", reader=reader_of([7]), processor=refuse, writer=do_nothing)
+    result = launch(register(Job("blame", steps=[step])))
+    blame = {
+        "step": "load",
+        "count": 1,
+        "records": [{"place": "record 1", "reason": "ValueError: no", "text": "7"}],
+        "remedy": {"max_rejects": 1, "reject_records": "load:1"},
+    }
+    assert Failure.objects.values_list("error_type", "blame").get() == ("ValueError", blame)
+
+    record = {"place": "record 41", "reason": "ValueError: a stored reason", "text": "a stored text"}
+    Failure.objects.update(blame={**blame, "records": [record]})
+    client.force_login(operator)
+    page = client.get(f"/instances/{result.instance}/plan/").text
+    for text in ["Record 41", "a stored reason", "a stored text", "reject_records=load:1"]:
+        assert text in page
+
+
+def test_the_lines_of_a_log(client, operator):
+    def warn(items, run):
+        run.log.warning("Only %s", 7)
+
+    steps = [
+        ChunkStep("whole", reader=reader_of([1]), writer=warn),
+        ChunkStep("split", reader=reader_of([1]), writer=warn, partitions=["a"]),
+    ]
+    before = timezone.now().timestamp()
+    result = launch(register(Job("log", steps=steps)))
+    for lines, step in [(RunLog.objects.get().lines, "whole"), (Partition.objects.get().log, "split")]:
+        ((seconds, *rest),) = [line for line in lines if line[1] == "WARNING"]
+        assert before <= seconds <= timezone.now().timestamp()
+        assert rest == ["WARNING", step, "Only 7"]
+
+    RunLog.objects.update(lines=[[1769828400.5, "WARNING", "whole", "Stored by the run"]])
+    Partition.objects.update(log=[[1769828401.5, "WARNING", "split", "Stored by a partition"]])
+    client.force_login(operator)
+    page = client.get(f"/instances/{result.instance}/").text
+    assert "Stored by the run" in page
+    assert "Stored by a partition" in page
+
+
+def test_the_incident_of_a_failure():
+    job = Job("fail", steps=[TaskStep("task", Faulty(times=2))])
+    instance = launch(job).instance
+    launch(job)
+    assert Alert.objects.values_list("kind", "incident").get() == (
+        "failed",
+        f"instance {instance} 20bd78ef48104065fc6c9537b31ca240ceac2303b39ac66bd09c08890f1ebda1",
+    )
+
+
+def test_the_incident_of_rejects():
+    step = ChunkStep("load", reader=reader_of([1]), writer=lambda items, run: run.reject(items[0], "no"))
+    result = launch(Job("reject", steps=[step]), max_rejects=1)
+    incident = f"instance {result.instance} {result.execution}"
+    assert Alert.objects.values_list("kind", "incident").get() == ("completed with rejects", incident)
+
+
+def test_the_incident_of_a_sigterm(held_at, gate):
+    process = held_at("read-4")
+    process.terminate()
+    gate.open()
+    _, result = process.outcome()
+    incident = f"instance {result['instance']} {result['execution']}"
+    assert Alert.objects.values_list("kind", "incident").get() == ("interrupted", incident)
+
+
+def test_the_incident_of_an_overdue_job(manage):
+    launch(register(Job("nightly", expected_every=timedelta(days=1), steps=[TaskStep("task", do_nothing)])))
+    InstanceSummary.objects.update(updated_at=datetime(2020, 1, 31, 3, tzinfo=UTC))
+    manage("batch", "monitor")
+    assert Alert.objects.values_list("kind", "incident").get(job_name="nightly") == (
+        "overdue",
+        "nightly overdue since 2020-01-31 03:00:00+00:00",
+    )
+
+
+def test_the_kinds_of_detail_that_a_purge_removed(manage):
+    instance = launch(register(Job("old", steps=[TaskStep("task", do_nothing)]))).instance
+    InstanceSummary.objects.update(updated_at=datetime(2020, 1, 31, tzinfo=UTC))
+    manage("batch", "purge", "--older-than=1d", "--delete")
+    assert InstanceSummary.objects.get().purged == ["history", "logs", "rejects", "inputs"]
+
+    for kind, listing in [("history", "accepted"), ("rejects", "rejected")]:
+        InstanceSummary.objects.update(purged=[kind])
+        code, message = manage("batch", "report", instance, "--csv", listing)
+        assert code != 0
+        assert "purged" in message
+
+
+# Messages that may wait in a broker during a deploy
+
+
+def queued_messages(settings):
+    """The task and the arguments of each, oldest first."""
+    with Redis(unix_socket_path=settings.BATCHADMIN_BROKER_URL.removeprefix("redis+socket://")) as server:
+        messages = [json.loads(text) for text in reversed(server.lrange("batchadmin", 0, -1))]
+    return [(message["headers"]["task"], json.loads(b64decode(message["body"]))[0]) for message in messages]
+
+
+@pytest.mark.usefixtures("redis")
+def test_the_message_that_queues_partitions(settings):
+    launch(
+        register(Job("split", steps=[ChunkStep("read", reader=reader_of([1]), writer=do_nothing, partitions=[1, 2])]))
+    )
+    whole = Partition.objects.first().whole_id
+    assert queued_messages(settings) == [("batchadmin.run_partition", [whole])]
+
+
+def test_the_message_that_queues_an_execution(worker, settings, manage, tmp_path):  # noqa: F811
+    execution = manage("runjob", "count", "--queue", "--json")[1]["execution"]
+    assert queued_messages(settings) == [("batchadmin.run_execution", [execution])]
+    worker()
+    wait_for(InstanceSummary.objects.filter(status="COMPLETED").exists)
+    assert "batchadmin.run_partition" in (tmp_path / "workers.log").read_text()  # a worker lists its tasks as it starts
