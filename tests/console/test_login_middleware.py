@@ -28,7 +28,7 @@ def login_required(settings):
 
 @pytest.mark.parametrize("method", ["GET", "POST"])
 def test_an_expired_poll_or_form_sends_the_whole_page_to_the_login(client, method):
-    headers = {"HX-LaunchRequest": "true", "HX-Current-URL": "http://testserver/instances/"}
+    headers = {"HX-Request": "true", "HX-Current-URL": "http://testserver/instances/"}
     answers = [client.generic(method, address, headers=headers) for address in addresses()]
     assert {(each.status_code, each.get("HX-Redirect")) for each in answers} == {
         (200, "/accounts/login/?next=/instances/")

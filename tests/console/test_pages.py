@@ -44,7 +44,7 @@ VIEWING = [
     "manifests",
     "audit",
 ]
-HTMX = {"HX-LaunchRequest": "true"}
+HTMX = {"HX-Request": "true"}
 
 
 @pytest.fixture

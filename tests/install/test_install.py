@@ -13,7 +13,7 @@ from datetime import datetime
 from http.client import HTTPConnection
 from http.cookiejar import CookieJar
 from urllib.parse import urlencode
-from urllib.request import HTTPCookieProcessor, LaunchRequest, build_opener
+from urllib.request import HTTPCookieProcessor, Request, build_opener
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -59,7 +59,7 @@ class Visitor:
         self.site, self.opener = site, build_opener(HTTPCookieProcessor(CookieJar()))
 
     def get(self, address, data=None, **headers):
-        with self.opener.open(LaunchRequest(self.site + address, data, headers)) as answer:
+        with self.opener.open(Request(self.site + address, data, headers)) as answer:
             return answer.read().decode()
 
     def submit(self, address, action=None, **form):

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 from urllib.parse import urlencode
-from urllib.request import LaunchRequest, urlopen
+from urllib.request import Request, urlopen
 
 import psutil
 import pytest
@@ -47,7 +47,7 @@ class Server:
     def send(self, path, form=None):
         headers = {"Cookie": f"sessionid={self.session}; csrftoken={CSRF_TOKEN}", "X-CSRFToken": CSRF_TOKEN}
         body = None if form is None else urlencode(form).encode()
-        with urlopen(LaunchRequest(f"http://127.0.0.1:{self.port}{path}", body, headers), timeout=60) as response:
+        with urlopen(Request(f"http://127.0.0.1:{self.port}{path}", body, headers), timeout=60) as response:
             return response.read().decode()
 
     def launch(self, gate):
