@@ -9,12 +9,15 @@ from django.contrib import admin
 from django.contrib.admin.helpers import ActionForm
 from django.db import transaction
 from django.db.models import QuerySet
+from django.forms.utils import pretty_name
 from django.http import HttpRequest
 from django.utils.html import format_html_join
 
-from batchadmin import models, operations
+from batchadmin import models
 from batchadmin.console.access import OPERATE
-from batchadmin.console.results import report_outcome
+from batchadmin.console.results import add_message, outcome_in_bulk
+from batchadmin.operations.bulk import perform_in_bulk
+from batchadmin.operations.table import OPERATIONS, Operation
 from batchadmin.repository.actions import Actor
 
 
@@ -31,8 +34,40 @@ class HistoryAdmin(admin.ModelAdmin):
         return False
 
 
-class ReasonForm(ActionForm):
-    reason = forms.CharField(required=False, label="Reason (to abandon):")
+def _bulk_operations() -> list[Operation]:
+    return [operation for operation in OPERATIONS.values() if operation.bulk]
+
+
+class OperationsForm(ActionForm):
+    """Has the fields of every bulk operation. They are optional here, and the chosen operation checks its own."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        for operation in _bulk_operations():
+            for name, field in operation.form().fields.items():
+                self.fields[name] = forms.Field(required=False, widget=field.widget, label=f"{pretty_name(name)}:")
+
+
+def _admin_action(operation: Operation) -> Callable[..., None]:
+    description = f"{operation.name.capitalize()} selected instances"
+    if operation.bulk and operation.bulk.is_final:
+        description += " for good"
+
+    @admin.action(description=description, permissions=["operate"])
+    def action(model_admin: admin.ModelAdmin, request: HttpRequest, instances: QuerySet) -> None:
+        instance_ids = list(instances.values_list("pk", flat=True))
+        # Operations commit by themselves, so under ATOMIC_REQUESTS they follow the request's commit.
+        transaction.on_commit(partial(_perform, operation, request, instance_ids))
+
+    action.__name__ = operation.name  # Django takes the action's name from the function
+    return action
+
+
+def _perform(operation: Operation, request: HttpRequest, instance_ids: list[int]) -> None:
+    actor = Actor(request.user.get_username(), "admin")
+    for result in perform_in_bulk(operation, dict.fromkeys(instance_ids), actor, request.POST):
+        is_done, text = outcome_in_bulk(result)
+        add_message(request, text, is_done=is_done)
 
 
 @admin.register(models.JobInstance)
@@ -41,29 +76,14 @@ class JobInstanceAdmin(HistoryAdmin):
     list_select_related = ["summary"]
     list_filter = ["summary__status", "job_name"]
     search_fields = ["=id", "job_name", "job_key", "summary__label"]
-    action_form = ReasonForm
-    actions = ["restart", "stop", "abandon"]
+    action_form = OperationsForm
+
+    @property
+    def actions(self) -> list[Callable[..., None]]:  # type: ignore[override]
+        return [_admin_action(operation) for operation in _bulk_operations()]
 
     def has_operate_permission(self, request: HttpRequest) -> bool:
         return request.user.has_perms(OPERATE)
-
-    def _for_each(self, request: HttpRequest, instances: QuerySet, operation: Callable[..., str]) -> None:
-        actor = Actor(request.user.get_username(), "admin")
-        for instance_id in list(instances.values_list("pk", flat=True)):
-            # Operations commit by themselves, so under ATOMIC_REQUESTS they follow the request's commit.
-            transaction.on_commit(partial(report_outcome, request, partial(operation, instance_id, actor=actor)))
-
-    @admin.action(description="Restart selected instances", permissions=["operate"])
-    def restart(self, request: HttpRequest, instances: QuerySet) -> None:
-        self._for_each(request, instances, partial(operations.restart_in_background, options={}))
-
-    @admin.action(description="Stop selected instances", permissions=["operate"])
-    def stop(self, request: HttpRequest, instances: QuerySet) -> None:
-        self._for_each(request, instances, operations.stop)
-
-    @admin.action(description="Abandon selected instances for good", permissions=["operate"])
-    def abandon(self, request: HttpRequest, instances: QuerySet) -> None:
-        self._for_each(request, instances, partial(operations.abandon, reason=request.POST.get("reason", "")))
 
 
 @admin.register(models.JobExecution)

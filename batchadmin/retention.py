@@ -17,16 +17,16 @@ _UNFINISHED = "old instances left whole: unfinished"
 _NEEDED = "old instances left whole: needed by other work, or with an unrecorded call"
 
 
-def purge(ages: Mapping[str, timedelta], deleting: bool, actor: Actor) -> dict[str, int]:
-    """Returns how much it removed, or would."""
-    if deleting:
+def purge(ages: Mapping[str, timedelta], actor: Actor, *, delete: bool) -> dict[str, int]:
+    """Returns how much it removed. Without `delete`, it only counts."""
+    if delete:
         given = ", ".join(f"{kind} {age / timedelta(days=1):g}" for kind, age in ages.items())
         actions.record("Old instances", "purge", actor, f"A purge began, with these ages in days: {given}.")
-    return _Purge(ages, deleting).run()
+    return _Purge(ages, deleting=delete).run()
 
 
 class _Purge:
-    def __init__(self, ages: Mapping[str, timedelta], deleting: bool) -> None:
+    def __init__(self, ages: Mapping[str, timedelta], *, deleting: bool) -> None:
         self._cutoffs, self._deleting = {kind: timezone.now() - age for kind, age in ages.items()}, deleting
         self._needed, self._counts = purging.still_needed(), Counter[str]()
         self._needed_inputs, self._gone_inputs = purging.inputs_in_use(self._cutoffs[INPUTS], self._needed), set[str]()

@@ -1,7 +1,7 @@
 """Who may see and do what, in the console and in admin's actions."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from django.contrib.auth.decorators import login_not_required
@@ -15,7 +15,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_exempt, csrf_protect
 from django.views.decorators.http import require_http_methods
 from django_htmx.http import HttpResponseClientRedirect, HttpResponseClientRefresh
-from django_htmx.middleware import HtmxDetails
+from django_htmx.middleware import HtmxDetails, HtmxMiddleware
 
 from batchadmin import conf
 from batchadmin.errors import DatabaseUnavailable, NoSuchInstance, NoSuchJob, NoSuchRepository, Purged
@@ -29,19 +29,25 @@ POST = ("POST",)
 View = Callable[..., HttpResponseBase]
 
 
+class ConsoleRequest(HttpRequest):
+    """Tells the type checker what `console_view` adds to a request."""
+
+    htmx: HtmxDetails
+
+
 def console_view(permissions: tuple[str, ...], methods: tuple[str, ...] = READ) -> Callable[[View], View]:
     def decorate(view: View) -> View:
         protected = csrf_protect(require_http_methods(list(methods))(view))
 
         @wraps(view)
-        def guarded(request: HttpRequest, **kwargs: Any) -> HttpResponseBase:
+        def guarded(request: ConsoleRequest, **kwargs: Any) -> HttpResponseBase:
             if not request.user.is_authenticated:
                 return _to_login(request, kwargs)
             if not request.user.has_perms(permissions):
-                if HtmxDetails(request):
+                if request.htmx:
                     return HttpResponseClientRefresh()
                 return render(request, "batchadmin/forbidden.html", {"permissions": permissions}, status=403)
-            if _length(request) > conf.max_upload_size():
+            if _content_length(request) > conf.max_upload_size():
                 return render(request, "batchadmin/too_large.html", {"limit": conf.max_upload_size()}, status=413)
             try:
                 return protected(request, **kwargs)
@@ -54,25 +60,44 @@ def console_view(permissions: tuple[str, ...], methods: tuple[str, ...] = READ) 
         # The token is checked above instead of by the middleware, which would first take in any upload from anyone.
         # Operations commit by themselves, and on SQLite even a reading transaction would wait for a chunk.
         # The login is checked above too. LoginRequiredMiddleware would put the login page inside a polled region.
-        return transaction.non_atomic_requests(login_not_required(csrf_exempt(never_cache(guarded))))
+        return transaction.non_atomic_requests(login_not_required(csrf_exempt(never_cache(_with_htmx(guarded)))))
 
     return decorate
 
 
-def _length(request: HttpRequest) -> int:
+def _with_htmx(view: View) -> View:
+    """Sets `request.htmx`, so that the host project need not have HtmxMiddleware in its settings."""
+
+    @wraps(view)
+    def with_htmx(request: HttpRequest, **kwargs: Any) -> Any:
+        middleware = HtmxMiddleware(partial(view, **kwargs))
+        return middleware(request)
+
+    return with_htmx
+
+
+def _content_length(request: HttpRequest) -> int:
     stated = request.headers.get("Content-Length", "")
     return int(stated[:19]) if stated.isdecimal() else 0
 
 
-def _to_login(request: HttpRequest, place: dict[str, Any]) -> HttpResponseBase:
-    if htmx := HtmxDetails(request):  # the whole page must go, not just the polled region
-        return HttpResponseClientRedirect(redirect_to_login(htmx.current_url_abs_path or request.get_full_path()).url)
+def _to_login(request: ConsoleRequest, url_arguments: dict[str, Any]) -> HttpResponseBase:
+    if request.htmx:  # the whole page must go to the login, not just the polled region
+        current_page = request.htmx.current_url_abs_path or request.get_full_path()
+        return HttpResponseClientRedirect(redirect_to_login(current_page).url)
     if request.method in READ:
         return redirect_to_login(request.get_full_path())
-    # An action's address may take only POST.
-    about = [place[name] for name in ("repository", "instance_id") if name in place]
-    page = ("spring-instance" if "repository" in place else "instance") if "instance_id" in place else "home"
-    return redirect_to_login(reverse(f"batchadmin:{page}", args=about if page != "home" else []))
+    return redirect_to_login(_page_of_action(url_arguments))
+
+
+def _page_of_action(url_arguments: dict[str, Any]) -> str:
+    """Where to go after the login, since an action's own URL may take only POST."""
+    instance_id = url_arguments.get("instance_id")
+    if instance_id is None:
+        return reverse("batchadmin:home")
+    if "repository" in url_arguments:
+        return reverse("batchadmin:spring-instance", args=[url_arguments["repository"], instance_id])
+    return reverse("batchadmin:instance", args=[instance_id])
 
 
 def actor_of(request: HttpRequest) -> Actor:

@@ -19,7 +19,6 @@ TABS = {
     "completed": ("Completed", (Status.COMPLETED,)),
     "abandoned": ("Abandoned", (Status.ABANDONED,)),
 }
-ACTION_NAMES = ["launch", "restart", "stop", "abandon", "recover", "settle", "verify", "note", "purge"]
 CHANNELS = ["console", "admin", "command line", "python", "parent job", "transition"]
 
 
@@ -50,8 +49,12 @@ class InstanceFilter(Paged):
     @property
     def search(self) -> Search:
         chosen = self.cleaned_data
-        since = chosen["since"] and _midnight(chosen["since"])
-        return Search(chosen["job"], chosen["q"], since, chosen["until"] and _midnight(chosen["until"] + timedelta(1)))
+        since = until = None
+        if chosen["since"]:
+            since = _midnight(chosen["since"])
+        if chosen["until"]:
+            until = _midnight(chosen["until"] + timedelta(days=1))  # the last day counts in full
+        return Search(chosen["job"], chosen["q"], since, until)
 
     @property
     def statuses(self) -> tuple[str, ...]:

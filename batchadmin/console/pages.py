@@ -1,20 +1,19 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpResponse
 from django.shortcuts import render
-from django_htmx.middleware import HtmxDetails
 
 from batchadmin import conf
-from batchadmin.console.access import OPERATE
+from batchadmin.console.access import OPERATE, ConsoleRequest
 from batchadmin.repository.models import Action
 
 PAGE_SIZE = 25
 
 
-def page(request: HttpRequest, template: str, section: str, **context: Any) -> HttpResponse:
+def page(request: ConsoleRequest, template: str, section: str, **context: Any) -> HttpResponse:
     """A poll gets the same template, without the page around it."""
-    frame = "batchadmin/fragment.html" if HtmxDetails(request) else "batchadmin/base.html"
+    frame = "batchadmin/fragment.html" if request.htmx else "batchadmin/base.html"
     repository = request.resolver_match.kwargs.get("repository") if request.resolver_match else None
     shared = {
         "frame": frame,
@@ -28,7 +27,8 @@ def page(request: HttpRequest, template: str, section: str, **context: Any) -> H
 
 def paged(found: Sequence[Any], id_of: Callable[[Any], int]) -> dict[str, Any]:
     """`found` has one more than a page, if there is a next one."""
-    return {"rows": found[:PAGE_SIZE], "older": id_of(found[PAGE_SIZE - 1]) if len(found) > PAGE_SIZE else None}
+    older = id_of(found[PAGE_SIZE - 1]) if len(found) > PAGE_SIZE else None
+    return {"rows": found[:PAGE_SIZE], "older": older}
 
 
 def timeline(attempts: Sequence[Any], actions: Sequence[Action]) -> list[tuple[Any, Action | None]]:

@@ -7,6 +7,7 @@ from django.db import OperationalError
 from django.http import HttpRequest
 
 from batchadmin import errors
+from batchadmin.operations.bulk import BulkResult
 from batchadmin.repository import actions
 from batchadmin.text import local_time
 
@@ -25,10 +26,21 @@ def outcome_of(operation: Callable[[], str]) -> tuple[bool, str]:
         return True, operation()
     except errors.NoSuchInstance:
         raise
-    except errors.Refusal as refusal:
-        return False, explained(refusal)
-    except OperationalError:
-        return False, "The database is busy or out of reach. Check the instance, then try again."
+    except (errors.Refusal, OperationalError) as error:
+        return False, _why_not(error)
+
+
+def outcome_in_bulk(result: BulkResult) -> tuple[bool, str]:
+    """Whether it was done, and what to say."""
+    if result.error:
+        return False, _why_not(result.error)
+    return True, result.message
+
+
+def _why_not(error: errors.Refusal | OperationalError) -> str:
+    if isinstance(error, errors.Refusal):
+        return explained(error)
+    return "The database is busy or out of reach. Check the instance, then try again."
 
 
 def explained(refusal: errors.Refusal) -> str:
@@ -40,5 +52,12 @@ def explained(refusal: errors.Refusal) -> str:
 
 
 def report_outcome(request: HttpRequest, operation: Callable[[], str]) -> None:
-    done, text = outcome_of(operation)
-    (messages.success if done else messages.error)(request, text)
+    is_done, text = outcome_of(operation)
+    add_message(request, text, is_done=is_done)
+
+
+def add_message(request: HttpRequest, text: str, *, is_done: bool) -> None:
+    if is_done:
+        messages.success(request, text)
+    else:
+        messages.error(request, text)

@@ -1,6 +1,25 @@
-from django.urls import include, path
+from django.urls import URLPattern, include, path
 
-from batchadmin.console.views import actions, instances, jobs, launching, manifests_and_audit, monitoring, spring
+from batchadmin.console.views import (
+    actions,
+    bulk,
+    instances,
+    jobs,
+    launching,
+    manifests_and_audit,
+    monitoring,
+    restarting,
+    spring,
+)
+from batchadmin.operations.table import OPERATIONS, Operation
+
+
+def _operation_url(operation: Operation) -> URLPattern:
+    route = f"instances/<int:instance_id>/{operation.name}/"
+    if operation.name == "restart":  # it also takes the job's options, which differ from job to job
+        return path(route, restarting.restart, name=operation.name)
+    return path(route, actions.perform, {"operation": operation}, name=operation.name)
+
 
 _SPRING = [
     path("", instances.home, name="spring-home"),
@@ -20,15 +39,10 @@ urlpatterns = [
     path("jobs/<str:name>/launch/", launching.launch, name="launch"),
     path("instances/", instances.instance_list, name="instances"),
     path("instances/tabs/", instances.tabs, name="tabs"),
-    path("instances/bulk/", actions.bulk, name="bulk"),
+    path("instances/bulk/", bulk.bulk, name="bulk"),
     path("instances/<int:instance_id>/", instances.instance_page, name="instance"),
-    path("instances/<int:instance_id>/plan/", actions.plan, name="plan"),
-    path("instances/<int:instance_id>/restart/", actions.restart, name="restart"),
-    path("instances/<int:instance_id>/stop/", actions.stop, name="stop"),
-    path("instances/<int:instance_id>/abandon/", actions.abandon, name="abandon"),
-    path("instances/<int:instance_id>/verify/", actions.verify, name="verify"),
-    path("instances/<int:instance_id>/settle/", actions.settle, name="settle"),
-    path("instances/<int:instance_id>/note/", actions.note, name="note"),
+    path("instances/<int:instance_id>/plan/", restarting.plan, name="plan"),
+    *(_operation_url(operation) for operation in OPERATIONS.values()),
     path("instances/<int:instance_id>/correct/", launching.correct, name="correct"),
     path("instances/<int:instance_id>/<slug:listing>.csv", manifests_and_audit.download, name="download"),
     path("manifests/", manifests_and_audit.manifest_list, name="manifests"),

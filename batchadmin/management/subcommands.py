@@ -3,11 +3,16 @@
 import re
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
 from datetime import timedelta
+from typing import Any
+
+from django import forms
 
 from batchadmin.management.base import (
     add_json_argument,
     add_launch_arguments,
 )
+from batchadmin.operations.forms import OperationForm
+from batchadmin.operations.table import OPERATIONS
 from batchadmin.reconciliation import records
 from batchadmin.repository import instances
 from batchadmin.repository.models import Status
@@ -22,15 +27,32 @@ def _count(text: str) -> int:
 
 
 def _age(text: str) -> timedelta:
-    if not (given := re.fullmatch(r"([1-9][0-9]{0,3})([hdw])", text)):
+    given = re.fullmatch(r"(?P<number>[1-9][0-9]{0,3})(?P<unit>[hdw])", text)
+    if not given:
         raise ArgumentTypeError("give hours, days or weeks from 1 to 9999, as 36h, 90d or 12w")
-    return timedelta(hours=int(given[1]) * {"h": 1, "d": 24, "w": 168}[given[2]])
+    units = {"h": timedelta(hours=1), "d": timedelta(days=1), "w": timedelta(weeks=1)}
+    return int(given["number"]) * units[given["unit"]]
+
+
+def _add_form_arguments(parser: ArgumentParser, form: OperationForm) -> None:
+    for name, field in form.fields.items():
+        options: dict[str, Any] = {"help": str(field.help_text).replace("%", "%%")}
+        if isinstance(field, forms.ChoiceField):
+            choices: Any = field.choices
+            options["choices"] = [str(value) for value, _ in choices]
+        flag = "--" + name.replace("_", "-")
+        if name in form.positional:
+            parser.add_argument(name, **options)
+        elif isinstance(field, forms.BooleanField):
+            parser.add_argument(flag, action="store_true", **options)
+        else:
+            parser.add_argument(flag, required=field.required, **options)
 
 
 def add_subcommands(parser: ArgumentParser) -> None:
     subcommands = parser.add_subparsers(dest="subcommand", required=True)
 
-    def add(name: str, summary: str, takes_id: bool = False) -> ArgumentParser:
+    def add(name: str, summary: str, *, takes_id: bool = False) -> ArgumentParser:
         subcommand = subcommands.add_parser(name, help=summary, description=summary)
         if takes_id:
             subcommand.add_argument("id", type=int, help="An instance's id.")
@@ -44,18 +66,16 @@ def add_subcommands(parser: ArgumentParser) -> None:
     listing.add_argument("--status", type=str.upper, choices=Status.values, action="append")
     listing.add_argument("--limit", type=_count, default=25)
     add("show", "Show an instance and its last attempt.", takes_id=True)
-    add_launch_arguments(add("restart", "Restart an instance.", takes_id=True))
-    add("stop", "Ask a running instance to stop after its current chunk.", takes_id=True)
-    add("abandon", "Give up an instance for good.", takes_id=True).add_argument("--reason", required=True)
+    for operation in OPERATIONS.values():
+        subcommand = add(operation.name, operation.help, takes_id=True)
+        if operation.name == "restart":  # on the command line it runs in the foreground, as `runjob` does
+            add_launch_arguments(subcommand)
+        else:
+            _add_form_arguments(subcommand, operation.form())
     add("recover", "Close every execution whose worker is lost.")
     resuming = add("resume", "Restart, in this process, what SIGTERM or a lost worker interrupted.")
     resuming.add_argument("--job", type=storable)
     resuming.add_argument("--limit", type=_count, default=instances.RESUME_LIMIT, help="Restarts of one instance.")
-    settling = add("settle", "Say what became of a call whose outcome is unknown.", takes_id=True)
-    settling.add_argument("key", help="The record's key, or the idempotency key.")
-    settling.add_argument("outcome", choices=["happened", "not-happened"])
-    settling.add_argument("--result", default="", help="Text for the step's record function, such as a charge's id.")
-    settling.add_argument("--reason", required=True)
     add("report", "Account for every record of an instance.", takes_id=True).add_argument(
         "--csv", choices=records.LISTS, help="Print these records instead."
     )

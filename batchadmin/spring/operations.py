@@ -22,7 +22,7 @@ from batchadmin.errors import (
     Refusal,
     StaleRequest,
 )
-from batchadmin.operations import checked_note, checked_reason
+from batchadmin.operations.forms import checked_note, checked_reason
 from batchadmin.repository import actions
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Action, Status

@@ -6,9 +6,10 @@ from typing import Any
 from django import template
 from django.templatetags.static import static
 from django.urls import NoReverseMatch, reverse
-from django.utils import timezone
+from django.utils import timezone, translation
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
+from django.utils.timesince import timesince
 
 from batchadmin import conf, text
 from batchadmin.queries import INPUT_CHANGED, OUTCOME_UNKNOWN, QUEUED, SUPERSEDED, UNKNOWN, WORKER_LOST, InstanceRow
@@ -43,7 +44,9 @@ State = InstanceRow | str | None
 
 def _look(state: State) -> tuple[str, str, str]:
     if isinstance(state, InstanceRow):
-        state = _WITH_REJECTS if state.state == Status.COMPLETED and state.rejected else state.state
+        if state.state == Status.COMPLETED and state.rejected:
+            return _LOOKS[_WITH_REJECTS]
+        return _LOOKS[state.state]
     return _LOOKS[state or None]
 
 
@@ -81,9 +84,9 @@ def tile(state: State) -> SafeString:
 
 @register.filter
 def favicon(colour: str) -> str:
-    return static(
-        f"batchadmin/icon-{colour}.svg" if colour in ("failed", "warning", "completed") else "batchadmin/icon.svg"
-    )
+    if colour in ("failed", "warning", "completed"):
+        return static(f"batchadmin/icon-{colour}.svg")
+    return static("batchadmin/icon.svg")
 
 
 @register.filter
@@ -124,17 +127,19 @@ def clock(value: datetime) -> str:
 
 @register.filter
 def ago(value: datetime) -> str:
-    seconds = timezone.now().timestamp() - value.timestamp()
-    for size, unit, smallest in ((86400, "days", 2), (3600, "h", 1), (60, "min", 1)):
-        if seconds >= size * smallest:
-            return f"{seconds // size:,.0f} {unit} ago"
-    return "just now"
+    if timezone.now().timestamp() - value.timestamp() < 60:
+        return "just now"
+    with translation.override(None):  # the console is in English, whatever the host project's language
+        return f"{timesince(value, depth=1)} ago"
 
 
 @register.filter
 def share(part: Any, whole: Any) -> str:
-    """A percentage for a chart, in no locale. Whatever is not nothing stays visible."""
-    return f"{min(max(100 * (part / whole), 2), 100):.1f}%" if part and whole else "0%"
+    """A percentage for a chart, in no locale. Any part above zero gets at least 2%, so that it is visible."""
+    if not part or not whole:
+        return "0%"
+    percent = 100 * (part / whole)
+    return f"{min(max(percent, 2), 100):.1f}%"
 
 
 @register.filter

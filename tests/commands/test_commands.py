@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import pytest
 
+from batchadmin.management.output.text import table
 from batchadmin.models import Action, JobExecution, JobInstance
 from tests.conftest import ROOT
 from tests.support import receipt
@@ -103,6 +104,34 @@ def test_jobs_and_recover_report(manage):
 def test_text_from_outside_cannot_steer_the_terminal(manage):
     manage("runjob", "count", "name=\x1b[2Jwiped")
     assert "\\x1b[2Jwiped" in manage("batch", "list")[1]
+
+
+@pytest.mark.parametrize("name", ["[red]a[/] [/b] :smile:", "word " * 90 + "end", "漢字" * 50])
+def test_a_table_shows_text_whole_and_as_it_is(monkeypatch, name):
+    monkeypatch.setenv("COLUMNS", "20")
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    text = table(["name", "count"], [[name, 1200], ["b", 3]])
+    assert text.splitlines()[1] == f"{name}  1,200"
+    assert text.splitlines()[2].endswith("      3") and len(text.splitlines()) == 3
+
+
+def test_a_table_cuts_nothing_after_a_tab_or_a_line_separator():
+    assert table(["name"], [["a\tb\u2028c\rd"]]) == "name\na       b\\u2028c\\x0dd"
+
+
+def test_verify_checks_the_pinned_input(manage, failed, bad_third):
+    assert manage("batch", "verify", failed["instance"]) == (0, "The input of manifest M is as it was pinned.\n")
+    bad_third.write_text("changed")
+    code, result = manage("batch", "verify", failed["instance"], "--json")
+    assert (code, result["error"]["type"]) == (4, "ManifestMismatch")
+
+
+def test_note_is_logged(manage, failed):
+    assert manage("batch", "note", failed["instance"], " ") == (2, "InvalidJobParameters: Write the note first.\n")
+    code, result = manage("batch", "note", failed["instance"], "Rang the supplier", "--json")
+    assert (code, result) == manage("batch", "show", failed["instance"], "--json")
+    note = Action.objects.get(name="note")
+    assert (note.reason, note.channel) == ("Rang the supplier", "command line")
 
 
 def test_a_terminal_gets_a_progress_bar_and_a_pipe_gets_plain_lines(spawn):

@@ -1,14 +1,15 @@
 from operator import attrgetter
 
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpResponse
 
 from batchadmin import queries
 from batchadmin.console import flow_graph
-from batchadmin.console.access import VIEW, console_view
+from batchadmin.console.access import VIEW, ConsoleRequest, console_view
 from batchadmin.console.filters import TABS, InstanceFilter
 from batchadmin.console.headlines import headline, restart_label
 from batchadmin.console.pages import PAGE_SIZE, page, paged, timeline
 from batchadmin.console.repositories import source_of
+from batchadmin.console.views.bulk import offered_operations
 from batchadmin.reconciliation.balance import balance_of
 from batchadmin.repository.models import Status
 
@@ -16,14 +17,14 @@ SECONDS_TO_COUNT = 0.5
 
 
 @console_view(VIEW)
-def home(request: HttpRequest, repository: str | None = None) -> HttpResponse:
+def home(request: ConsoleRequest, repository: str | None = None) -> HttpResponse:
     with source_of(repository) as source:
         found, jobs = source.attention(), source.jobs()
     return page(request, "attention", "home", found=found, count=len(found.waiting) + len(found.overdue), jobs=jobs)
 
 
 @console_view(VIEW)
-def instance_list(request: HttpRequest, repository: str | None = None) -> HttpResponse:
+def instance_list(request: ConsoleRequest, repository: str | None = None) -> HttpResponse:
     form, found = InstanceFilter(request.GET), []
     with source_of(repository) as source:
         jobs = source.jobs()
@@ -36,6 +37,7 @@ def instance_list(request: HttpRequest, repository: str | None = None) -> HttpRe
         form=form,
         tabs=[(key, label, None) for key, (label, _) in TABS.items()],
         jobs=jobs,
+        bulk_operations=offered_operations().values(),
         filtered=not form.is_valid() or any(form.cleaned_data.values()),
         any_live=any(row.live for row in found[:PAGE_SIZE]),
         any_waiting=any(row.unfinished and not row.live for row in found[:PAGE_SIZE]),
@@ -44,7 +46,7 @@ def instance_list(request: HttpRequest, repository: str | None = None) -> HttpRe
 
 
 @console_view(VIEW)
-def tabs(request: HttpRequest, repository: str | None = None) -> HttpResponse:
+def tabs(request: ConsoleRequest, repository: str | None = None) -> HttpResponse:
     """Loaded apart, so that counting never delays the rows."""
     form = InstanceFilter(request.GET)
     with source_of(repository) as source:
@@ -56,7 +58,7 @@ def tabs(request: HttpRequest, repository: str | None = None) -> HttpResponse:
 
 
 @console_view(VIEW)
-def instance_page(request: HttpRequest, instance_id: int) -> HttpResponse:
+def instance_page(request: ConsoleRequest, instance_id: int) -> HttpResponse:
     detail = queries.instance_detail(instance_id)
     row, step = detail.row, request.GET.get("step", "")
     logged = next((each for each in detail.attempts if str(each.number) == request.GET.get("log")), detail.attempts[0])

@@ -1,9 +1,9 @@
 from datetime import timedelta
 
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpResponse
 
 from batchadmin.console import flow_graph
-from batchadmin.console.access import VIEW, console_view
+from batchadmin.console.access import VIEW, ConsoleRequest, console_view
 from batchadmin.console.filters import Paged
 from batchadmin.console.pages import page
 from batchadmin.console.repositories import source_of
@@ -13,13 +13,13 @@ COLUMNS = 30
 
 
 @console_view(VIEW)
-def job_list(request: HttpRequest, repository: str | None = None) -> HttpResponse:
+def job_list(request: ConsoleRequest, repository: str | None = None) -> HttpResponse:
     with source_of(repository) as source:
         return page(request, "jobs", "jobs", rows=source.job_rows())
 
 
 @console_view(VIEW)
-def job_page(request: HttpRequest, name: str, repository: str | None = None) -> HttpResponse:
+def job_page(request: ConsoleRequest, name: str, repository: str | None = None) -> HttpResponse:
     form = Paged(request.GET)
     with source_of(repository) as source:
         history = source.job_history(name, form.cleaned_data["before"] if form.is_valid() else None, COLUMNS)

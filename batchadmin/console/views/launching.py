@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 from django.contrib import messages
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import Http404, HttpResponse
 from django.shortcuts import redirect
 
 from batchadmin import operations, queries
-from batchadmin.console.access import OPERATE, POST, READ, actor_of, console_view
+from batchadmin.console.access import OPERATE, POST, READ, ConsoleRequest, actor_of, console_view
 from batchadmin.console.pages import page
 from batchadmin.console.parameter_form import ParameterForm
 from batchadmin.console.results import outcome_of
@@ -32,7 +32,7 @@ _NUMBERED = re.compile(r"(.*)-r(\d{1,6})")
 
 
 @console_view(OPERATE, READ + POST)
-def launch(request: HttpRequest, name: str) -> HttpResponse:
+def launch(request: ConsoleRequest, name: str) -> HttpResponse:
     job = get_job(name)
     # Filled in now, so that a second click names the same instance.
     suggested = {RUN_ID: str(instances.next_run_id(job))} if list(job.identity_fields) == [RUN_ID] else {}
@@ -41,7 +41,7 @@ def launch(request: HttpRequest, name: str) -> HttpResponse:
 
 
 @console_view(OPERATE, READ + POST)
-def correct(request: HttpRequest, instance_id: int) -> HttpResponse:
+def correct(request: ConsoleRequest, instance_id: int) -> HttpResponse:
     detail = queries.instance_detail(instance_id)
     if detail.job is None or detail.input is None:
         raise Http404("This instance has no manifest to correct.")
@@ -57,7 +57,7 @@ def correct(request: HttpRequest, instance_id: int) -> HttpResponse:
 
 
 def _launch_page(
-    request: HttpRequest, job: Job, suggested: Mapping[str, str], corrects: str | None, **context: Any
+    request: ConsoleRequest, job: Job, suggested: Mapping[str, str], corrects: str | None, **context: Any
 ) -> HttpResponse:
     form, actor = ParameterForm(request, {**job.identity_fields, **job.option_fields}, suggested), actor_of(request)
     note, launched = request.POST.get(":note", ""), []

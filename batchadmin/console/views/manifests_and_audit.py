@@ -1,20 +1,21 @@
 from operator import attrgetter
 
-from django.http import Http404, HttpRequest, HttpResponse, StreamingHttpResponse
+from django.http import Http404, HttpResponse, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 from django.utils.text import slugify
 
 from batchadmin import queries
-from batchadmin.console.access import VIEW, console_view
-from batchadmin.console.filters import ACTION_NAMES, CHANNELS, AuditFilter, ManifestFilter
+from batchadmin.console.access import VIEW, ConsoleRequest, console_view
+from batchadmin.console.filters import CHANNELS, AuditFilter, ManifestFilter
 from batchadmin.console.pages import PAGE_SIZE, page, paged
 from batchadmin.definition.registry import all_jobs
+from batchadmin.operations.table import audit_names
 from batchadmin.reconciliation import records
 from batchadmin.repository import instances
 
 
 @console_view(VIEW)
-def manifest_list(request: HttpRequest) -> HttpResponse:
+def manifest_list(request: ConsoleRequest) -> HttpResponse:
     form, found, looked_up = ManifestFilter(request.GET), [], []
     if form.is_valid():
         chosen = form.cleaned_data
@@ -33,20 +34,20 @@ def manifest_list(request: HttpRequest) -> HttpResponse:
 
 
 @console_view(VIEW)
-def download(request: HttpRequest, instance_id: int, listing: str) -> StreamingHttpResponse:
+def download(request: ConsoleRequest, instance_id: int, listing: str) -> StreamingHttpResponse:
     name = slugify(str(instances.get(instance_id)))
     if listing not in records.LISTS:
         raise Http404
-    disposition = content_disposition_header(True, f"{name[:100]}-{instance_id}-{listing}.csv")
+    disposition = content_disposition_header(as_attachment=True, filename=f"{name[:100]}-{instance_id}-{listing}.csv")
     return StreamingHttpResponse(
         records.download(instance_id, listing), "text/csv; charset=utf-8", headers={"Content-Disposition": disposition}
     )
 
 
 @console_view(VIEW)
-def audit(request: HttpRequest) -> HttpResponse:
+def audit(request: ConsoleRequest) -> HttpResponse:
     form = AuditFilter(request.GET)
     found = queries.list_actions(limit=PAGE_SIZE + 1, **form.cleaned_data) if form.is_valid() else []
     return page(
-        request, "audit", "audit", form=form, names=ACTION_NAMES, channels=CHANNELS, **paged(found, attrgetter("pk"))
+        request, "audit", "audit", form=form, names=audit_names(), channels=CHANNELS, **paged(found, attrgetter("pk"))
     )

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any
 
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import Http404, HttpResponse
 from django.shortcuts import redirect
 
-from batchadmin.console.access import OPERATE, POST, VIEW, actor_of, console_view
+from batchadmin.console.access import OPERATE, POST, VIEW, ConsoleRequest, actor_of, console_view
 from batchadmin.console.pages import page, timeline
 from batchadmin.console.results import report_outcome
 from batchadmin.errors import Refusal
@@ -25,7 +25,7 @@ def _first_within(items: Sequence[Any], size_of: Callable[[Any], int], room: int
 
 
 @console_view(VIEW)
-def instance_page(request: HttpRequest, repository: str, instance_id: int) -> HttpResponse:
+def instance_page(request: ConsoleRequest, repository: str, instance_id: int) -> HttpResponse:
     attached = get_repository(repository)
     with attached.session() as query:
         history, restart_refusal = operations.history_of(query, instance_id), None
@@ -61,7 +61,7 @@ def instance_page(request: HttpRequest, repository: str, instance_id: int) -> Ht
 
 
 @console_view(OPERATE, POST)
-def act(request: HttpRequest, repository: str, instance_id: int, action: str) -> HttpResponse:
+def act(request: ConsoleRequest, repository: str, instance_id: int, action: str) -> HttpResponse:
     given = request.POST
     operator = operations.Operator(get_repository(repository), instance_id, actor_of(request), given.get("seen", ""))
     choices = {

@@ -1,4 +1,5 @@
 from argparse import ArgumentParser
+from dataclasses import asdict
 from typing import Any
 
 from batchadmin import operations, queries
@@ -12,9 +13,10 @@ from batchadmin.management.base import (
     parse_assignments,
 )
 from batchadmin.management.output import record_reports, reports
-from batchadmin.management.output.text import Report
 from batchadmin.management.run_many import run_all
 from batchadmin.management.subcommands import add_subcommands
+from batchadmin.operations.recovering import to_resume
+from batchadmin.operations.table import OPERATIONS, Operation, OperationRequest
 from batchadmin.reconciliation import records, table_counts
 from batchadmin.reconciliation.balance import balance_of
 from batchadmin.repository.purging import KINDS
@@ -50,56 +52,54 @@ class Command(BatchCommand):
                 return EXIT_FAILED if unsent else 0
             case "purge":
                 ages = {kind: options.get(f"{kind}_older_than") or options["older_than"] for kind in KINDS}
-                self.emit(*reports.purge_report(purge(ages, options["delete"], self.actor), options["delete"]))
+                counts = purge(ages, self.actor, delete=options["delete"])
+                self.emit(*reports.purge_report(counts, is_done=options["delete"]))
             case "jobs":
                 self.emit(*reports.jobs_report(all_jobs()))
             case "list":
                 rows = queries.list_instances(
                     options["status"] or (), queries.Search(options["job"] or ""), limit=options["limit"]
                 )
-                self.emit(*reports.list_report(rows))
+                # Laying out a long table takes time, so it is not done for JSON.
+                text = "" if self.as_json else reports.list_text(rows)
+                self.emit({"instances": [asdict(row) for row in rows]}, text)
             case "show":
-                self.emit(*self._report(options["id"]))
+                self.emit(*reports.instance_report(queries.instance_detail(options["id"])))
             case "resume":
-                return run_all(
-                    self, operations.to_resume(self.actor, options["job"], options["limit"]), False, "instances"
-                )
-            case "settle":
-                happened, result = options["outcome"] == "happened", options["result"]
-                outcome = operations.settle(
-                    options["id"], options["key"], happened, result, options["reason"], self.actor
-                )
-                self.emit(self._report(options["id"])[0], outcome)
+                candidates = to_resume(self.actor, options["job"], options["limit"])
+                return run_all(self, candidates, json_key="instances", in_order=False)
             case "report":
                 return self._reconcile(options["id"], options["csv"])
             case "find":
                 self.emit(*record_reports.fates_report(records.find(options["key"], options["job"])))
-            case "stop":
-                outcome = operations.stop(options["id"], self.actor)
-                self.emit(self._report(options["id"])[0], outcome)
-            case "abandon":
-                outcome = operations.abandon(options["id"], options["reason"], self.actor)
-                self.emit(self._report(options["id"])[0], outcome)
             case "recover":
                 recovered = operations.recover(self.actor)
                 lines = [f"Instance {each} lost its worker, and can now be restarted." for each in recovered]
                 self.emit({"recovered": recovered}, "\n".join(lines) or "No worker is lost.")
+            case name:
+                self._perform(OPERATIONS[name], options)
         return 0
+
+    def _perform(self, operation: Operation, options: dict[str, Any]) -> None:
+        outcome = operation.perform(OperationRequest(options["id"], self.actor), options)
+        self.emit(queries.instance_detail(options["id"]).as_data(), outcome)
 
     def _reconcile(self, instance_id: int, listing: str | None) -> int:
         if listing and self.as_json:
             raise InvalidJobParameters("Give --csv or --json, not both.")
-        if not listing:
-            balance = balance_of(instance_id)
-            for each in balance.with_descendants():
-                for step in each.steps:
-                    if step.table:
-                        table_counts.remember(each.instance, step.name, step.table)
-            self.emit(*record_reports.balance_report(balance))
-            return 0 if balance.balanced else EXIT_FAILED
-        for piece in records.download(instance_id, listing):
-            self.stdout.write(printable(piece.replace("\r\n", "\n")) if self.stdout.isatty() else piece, ending="")
-        return 0
+        if listing:
+            self._print_records(instance_id, listing)
+            return 0
+        balance = balance_of(instance_id)
+        for each in balance.with_descendants():
+            for step in each.steps:
+                if step.table:
+                    table_counts.remember(each.instance, step.name, step.table)
+        self.emit(*record_reports.balance_report(balance))
+        return 0 if balance.balanced else EXIT_FAILED
 
-    def _report(self, instance_id: int) -> Report:
-        return reports.instance_report(queries.instance_detail(instance_id))
+    def _print_records(self, instance_id: int, listing: str) -> None:
+        for piece in records.download(instance_id, listing):
+            if self.stdout.isatty():
+                piece = printable(piece.replace("\r\n", "\n"))
+            self.stdout.write(piece, ending="")

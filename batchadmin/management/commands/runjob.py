@@ -36,7 +36,9 @@ class Command(BatchCommand):
             return self._run_each(job, given, options)
         if options["settle"] is not None or options["marker"]:
             raise InvalidJobParameters("--settle and --marker belong to --each.")
-        request = LaunchRequest.to_launch(job, given, options["next"], options["corrects"], options["amend"])
+        request = LaunchRequest.to_launch(
+            job, given, next_run=options["next"], corrects=options["corrects"], amend=options["amend"]
+        )
         return self.launch(request, options, "launch")
 
     def _run_each(self, job: Job, given: dict[str, str], options: dict[str, Any]) -> int:
@@ -48,4 +50,4 @@ class Command(BatchCommand):
         if not 0 <= settle <= 86400:
             raise InvalidJobParameters("Give --settle from 0 to 86400 seconds.")
         folder = DropFolder(job, options["each"], given, settle, options["marker"], self.actor)
-        return run_all(self, folder.arrivals(), folder.is_serial, "files")
+        return run_all(self, folder.arrivals(), json_key="files", in_order=folder.is_serial)

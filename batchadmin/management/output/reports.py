@@ -119,7 +119,7 @@ def instance_report(detail: InstanceDetail) -> Report:
     return data, "\n\n".join(filter(None, sections))
 
 
-def list_report(rows: list[InstanceRow]) -> Report:
+def list_text(rows: list[InstanceRow]) -> str:
     text = table(
         ["id", "job", "identity", "state", "attempts", "updated"],
         (
@@ -127,7 +127,7 @@ def list_report(rows: list[InstanceRow]) -> Report:
             for row in rows
         ),
     )
-    return {"instances": [asdict(row) for row in rows]}, text or "No instances."
+    return text or "No instances."
 
 
 def jobs_report(jobs: list[Job]) -> Report:
@@ -153,7 +153,7 @@ def jobs_report(jobs: list[Job]) -> Report:
     return {"jobs": data}, text or "No jobs. Register one in an installed app's batch.py."
 
 
-def purge_report(counts: Mapping[str, int], is_done: bool) -> Report:
+def purge_report(counts: Mapping[str, int], *, is_done: bool) -> Report:
     ending = "That detail was removed." if is_done else "Nothing was changed; add --delete to remove that detail."
     text = lines(table(["what", "count"], ([name, count] for name, count in counts.items())), ending)
     return {"deleted": is_done, "counts": dict(counts)}, text if counts else "Nothing is that old."

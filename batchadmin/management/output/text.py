@@ -1,26 +1,43 @@
 """The pieces that the commands' text is made of."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from batchadmin.repository.results import ManifestResult
-from batchadmin.text import counted
+from batchadmin.text import counted, printable
 
 Report = tuple[dict[str, Any], str]  # JSON data, and text
 
+# Rich measures a cell as if these two ended a line, but prints them on one line, so it would cut the cell short.
+_ESCAPED_SEPARATORS = str.maketrans({"\u2028": "\\u2028", "\u2029": "\\u2029"})
+
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    """Numbers are aligned right, and text left."""
+    """Numbers are aligned right, and text left. However wide a cell is, it is neither wrapped nor cut."""
     body = list(rows)
     if not body:
         return ""
-    cells = [header, *([f"{cell:,}" if isinstance(cell, int) else cell for cell in row] for row in body)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    aligners = [str.rjust if isinstance(cell, int) else str.ljust for cell in body[0]]
-    return "\n".join(
-        "  ".join(align(cell, width) for cell, width, align in zip(row, widths, aligners, strict=True)).rstrip()
-        for row in cells
-    )
+    # Imported here, so that a command that prints no table starts sooner.
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    # Each cell is a Text, because rich would read markup and emoji codes in a plain string.
+    grid = Table(box=None, pad_edge=False)
+    for title, first_cell in zip(header, body[0], strict=True):
+        grid.add_column(Text(title), justify="right" if isinstance(first_cell, int) else "left", no_wrap=True)
+    for row in body:
+        grid.add_row(*(Text(_cell_text(cell)) for cell in row))
+    console = Console()
+    rendered = console.render_lines(grid, console.options.update_width(sys.maxsize), pad=False)
+    return "\n".join("".join(segment.text for segment in line).rstrip() for line in rendered)
+
+
+def _cell_text(cell: int | str) -> str:
+    if isinstance(cell, int):
+        return f"{cell:,}"
+    return printable(cell).translate(_ESCAPED_SEPARATORS).expandtabs()
 
 
 def lines(*parts: str) -> str:

@@ -1,0 +1,120 @@
+"""What an operator can do to an instance.
+
+An entry in OPERATIONS becomes a console URL, a `batch` subcommand and a choice in the audit filter. With `bulk`, it
+also becomes an action in the instance lists of the console and the admin.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from batchadmin import operations
+from batchadmin.operations.forms import AbandonForm, NoteForm, OperationForm, RestartForm, SettleForm
+from batchadmin.operations.notes import add_note
+from batchadmin.operations.verifying import verify_input
+from batchadmin.repository import instances
+from batchadmin.repository.actions import Actor
+
+
+@dataclass(frozen=True)
+class OperationRequest:
+    instance_id: int
+    actor: Actor
+    after_attempt: int | None = None  # the attempt that the operator was looking at, if that is known
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bulk:
+    """How an operation is offered for many instances at once."""
+
+    past_tense: str  # as in "3 restarted, 1 refused"
+    explanation: str = ""  # shown when the console asks for confirmation
+    is_final: bool = False  # it cannot be taken back
+    is_for_running: bool = False  # the console's list leaves it out, because running instances cannot be selected there
+    includes_children: bool = False  # doing it to a parent does it to the children too
+
+
+@dataclass(frozen=True, kw_only=True)
+class Operation:
+    name: str
+    help: str
+    # It is called with an OperationRequest, and with the form's cleaned data as keywords. It writes its own audit
+    # entry, and returns a sentence for the operator or raises a Refusal.
+    function: Callable[..., str]
+    form: type[OperationForm] = OperationForm
+    bulk: Bulk | None = None
+
+    def perform(self, request: OperationRequest, data: Mapping[str, Any]) -> str:
+        instances.get(request.instance_id)  # an unknown instance is reported before any mistake in the form
+        return self.function(request, **self.form(data).arguments())
+
+
+def _restart(request: OperationRequest, *, reason: str) -> str:
+    return operations.restart_in_background(request.instance_id, {}, request.actor, request.after_attempt, note=reason)
+
+
+def _stop(request: OperationRequest) -> str:
+    return operations.stop(request.instance_id, request.actor, request.after_attempt)
+
+
+def _abandon(request: OperationRequest, *, reason: str) -> str:
+    return operations.abandon(request.instance_id, reason, request.actor, request.after_attempt)
+
+
+def _settle(request: OperationRequest, *, key: str, outcome: str, result: str, reason: str) -> str:
+    return operations.settle(
+        request.instance_id, key, happened=outcome == "happened", result=result, reason=reason, actor=request.actor
+    )
+
+
+def _verify(request: OperationRequest) -> str:
+    return verify_input(request.instance_id, request.actor)
+
+
+def _note(request: OperationRequest, *, note: str) -> str:
+    return add_note(request.instance_id, note, request.actor)
+
+
+_ALL = [
+    Operation(
+        name="restart",
+        help="Restart an instance.",
+        form=RestartForm,
+        function=_restart,
+        bulk=Bulk(
+            past_tense="restarted",
+            explanation=(
+                "Each one's input is verified, and then it resumes with its last options, in a process of its own."
+            ),
+            includes_children=True,
+        ),
+    ),
+    Operation(
+        name="stop",
+        help="Ask a running instance to stop after its current chunk.",
+        function=_stop,
+        bulk=Bulk(past_tense="stopped", is_for_running=True),
+    ),
+    Operation(
+        name="abandon",
+        help="Give up an instance for good.",
+        form=AbandonForm,
+        function=_abandon,
+        bulk=Bulk(
+            past_tense="abandoned",
+            explanation="They can then never run again. The rows that they committed stay.",
+            is_final=True,
+        ),
+    ),
+    Operation(
+        name="settle", help="Say what became of a call whose outcome is unknown.", form=SettleForm, function=_settle
+    ),
+    Operation(name="verify", help="Check that an instance's input is still the one that was pinned.", function=_verify),
+    Operation(name="note", help="Add a note to an instance's timeline.", form=NoteForm, function=_note),
+]
+OPERATIONS = {operation.name: operation for operation in _ALL}
+
+
+def audit_names() -> list[str]:
+    """Every name that an audit entry can have."""
+    return ["launch", *OPERATIONS, "recover", "purge"]

@@ -1,0 +1,43 @@
+"""Checks an instance's input, and whether it could restart, without running anything."""
+
+from contextlib import suppress
+
+from django.db import OperationalError
+
+from batchadmin import db
+from batchadmin.engine.launch import pinning, restart_rules
+from batchadmin.engine.launch.admit import logging_refusals, note_change
+from batchadmin.engine.launch.request import LaunchRequest, about
+from batchadmin.engine.launch.validation import prepare
+from batchadmin.errors import InvalidJobParameters, Refusal
+from batchadmin.repository import actions, instances, manifests, steps
+from batchadmin.repository.actions import Actor
+
+
+def check_restart(instance_id: int) -> Refusal | None:
+    """Returns the refusal that a restart with the same options would meet. It reads the whole input."""
+    try:
+        prepare(LaunchRequest.to_restart(instance_id, {}))
+    except Refusal as refusal:
+        with suppress(OperationalError), db.brief_lock_wait():
+            note_change(refusal)
+        return refusal
+    with suppress(OperationalError), db.brief_lock_wait():
+        children = [step.child for step in steps.history(instance_id).values() if step.child]
+        manifests.note_restored([instance_id, *children])
+    return None
+
+
+def verify_input(instance_id: int, actor: Actor) -> str:
+    summary = instances.get(instance_id)
+    with logging_refusals("verify", actor), about(summary):
+        restart_rules.refuse_if_live(summary)  # a running job verifies its input as it reads
+        request = LaunchRequest.to_restart(instance_id, {})
+        manifest = pinning.verify(request, summary, {**request.identity, **request.options(summary)})
+        if manifest is None or request.job.manifest is None:
+            raise InvalidJobParameters(f"{request.job.name} has no manifest, so there is nothing to verify.")
+    outcome = f"The input of manifest {manifest} is as it was pinned."
+    with instances.bookkeeping():
+        manifests.note_verified(manifest)
+        actions.record(summary, "verify", actor, outcome)
+    return outcome

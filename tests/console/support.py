@@ -1,0 +1,19 @@
+from django.urls import URLPattern, reverse
+
+from batchadmin.console.urls import urlpatterns
+
+HTMX = {"HX-Request": "true"}
+
+
+def post(client, address, **data):
+    return client.post(address, data, follow=True).text
+
+
+def addresses(instance):
+    """Every pattern of the console's URLs, so that a new view cannot be left out."""
+    values = {"instance_id": instance, "name": "import_receipts", "listing": "rejected"}
+    return {
+        each.name: reverse(f"batchadmin:{each.name}", kwargs={name: values[name] for name in each.pattern.converters})
+        for each in urlpatterns
+        if isinstance(each, URLPattern) and each.name not in ("health", "metrics")
+    }
