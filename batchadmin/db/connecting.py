@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from django.db import DEFAULT_DB_ALIAS, connections
+from django.db import DEFAULT_DB_ALIAS, connection, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from batchadmin import db
 from batchadmin.db.routing import reading_from_primaries
+from batchadmin.db.transactions import read_committed
 
 
 @contextmanager
@@ -15,6 +15,19 @@ def for_a_run() -> Iterator[None]:
     """In this thread, reads go to primaries."""
     with reading_from_primaries():
         yield
+
+
+def current_session() -> object:
+    """Returns another object once Django has connected again."""
+    return connection.connection
+
+
+def drop_broken_connection() -> None:
+    """Call it after an error, so that the next query connects again."""
+    if connection.connection and not connection.in_atomic_block and not connection.is_usable():
+        connection.close()
+        if pool := getattr(connection, "pool", None):
+            pool.check()  # whatever closed this one may have closed those that wait in the pool
 
 
 def _outside_the_pool(usual: BaseDatabaseWrapper) -> BaseDatabaseWrapper:
@@ -49,7 +62,7 @@ def past_the_snapshot() -> Iterator[None]:
     second = _outside_the_pool(usual)
     connections[DEFAULT_DB_ALIAS] = second
     try:
-        with db.read_committed():
+        with read_committed():
             yield
     finally:
         connections[DEFAULT_DB_ALIAS] = usual

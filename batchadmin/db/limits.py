@@ -1,33 +1,57 @@
-"""Names the project's PostgreSQL setting that failed a step. We obey these limits, and never lift them."""
+"""Limits on waiting: the ones that we set, and the project's own, which we obey, explain and never lift."""
 
-from django.db import Error
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
+from django.db import Error, OperationalError, connection, connections
+
+from batchadmin.db.backends import BY_VENDOR, backend
+from batchadmin.db.failures import is_of_kind
+from batchadmin.db.protocol import ErrorKind
 from batchadmin.error_chain import chain_of
 
-_IDLE_SESSION = "57P05"
-_SHORTEN = "Lower chunk_size or have the task return AGAIN sooner, or raise the setting for the role that runs jobs."
-_ADVICE_BY_SQLSTATE = {
-    "25P03": f"The step spent longer between two queries than idle_in_transaction_session_timeout allows. {_SHORTEN}",
-    "25P04": f"The step's transaction took longer than transaction_timeout allows. {_SHORTEN}",
-    _IDLE_SESSION: "The connection was idle for longer than idle_session_timeout allows. A restart goes on from here. "
-    "Raise the setting for the role that runs jobs.",
-    "57014": f"A query took longer than statement_timeout allows, unless someone cancelled it. {_SHORTEN}",
-    "55P03": "A lock was not free within lock_timeout, or at once for NOWAIT. Give the step a Retry with more tries.",
-    "40001": "Above the isolation level READ COMMITTED, PostgreSQL cancels a transaction that conflicts with another. "
-    "Give the step a Retry with more tries.",
-}
+
+class TookTooLong(Exception):
+    pass
+
+
+def lock_timeout(seconds: float | None) -> AbstractContextManager[None]:
+    """For the job's own work in a transaction. After it, the project's own lock_timeout holds again."""
+    if not seconds:
+        return nullcontext()
+    return backend().lock_timeout(connection, seconds)
+
+
+def brief_lock_wait() -> AbstractContextManager[None]:
+    """For a write that is not worth waiting out another worker's chunk."""
+    return backend().brief_lock_wait(connection)
+
+
+@contextmanager
+def time_limit(aliases: Collection[str], seconds: float | None) -> Iterator[None]:
+    """For queries that only read. One that takes longer is cancelled, and raises TookTooLong."""
+    try:
+        with ExitStack() as stack:
+            for alias in set(aliases):
+                stack.enter_context(backend(alias).time_limit(connections[alias], seconds))
+            yield
+    except OperationalError as error:
+        if seconds is not None and is_of_kind(error.__cause__, ErrorKind.CANCELLED):
+            raise TookTooLong from error
+        raise
 
 
 def was_idle_too_long(error: BaseException) -> bool:
-    return any(getattr(each, "sqlstate", None) == _IDLE_SESSION for each in chain_of(error))
+    return any(is_of_kind(each, ErrorKind.IDLE_TOO_LONG) for each in chain_of(error))
 
 
 def explain(error: BaseException) -> None:
-    """Adds to a database error's message. Its type stays, since that is what a job's author catches."""
+    """Adds the setting that caused a database error to its message. Its type stays, since authors catch that."""
     if not isinstance(error, Error):
         return
     for each in chain_of(error):  # a closed connection raises further errors, which hide the first
-        advice = _ADVICE_BY_SQLSTATE.get(getattr(each, "sqlstate", None) or "")
-        if advice and advice not in str(error):
-            error.args = (f"{str(error).rstrip('.')}. {advice}",)
-            return
+        for candidate in BY_VENDOR.values():
+            advice = candidate.advice_for(each)
+            if advice and advice not in str(error):
+                error.args = (f"{str(error).rstrip('.')}. {advice}",)
+                return

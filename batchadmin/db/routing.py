@@ -8,8 +8,8 @@ from typing import Any
 from django.db import DEFAULT_DB_ALIAS, connections, router
 from django.db.models import Model
 
+from batchadmin.db.tables import table_exists
 from batchadmin.errors import InvalidJobDefinition
-from batchadmin.items.tables.traits import table_exists
 
 # While reads go to primaries: whether a database has a model's table.
 _known_tables: ContextVar[dict[tuple[str, type[Model]], bool] | None] = ContextVar("tables", default=None)
@@ -28,7 +28,8 @@ class _PrimaryRouter:
             return None
         written = _written_elsewhere(model, chosen, hints)
         if written and not _names_for_writing(chooser, model, hints):
-            if (origin := hints.get("instance")) is not None and origin._state.db in (written, chosen):
+            origin = hints.get("instance")
+            if origin is not None and origin._state.db in (written, chosen):
                 return str(origin._state.db)  # a related row of one that was read with using()
             name = type(chooser).__name__
             raise InvalidJobDefinition(
@@ -59,7 +60,9 @@ def primary_of(model: type[Model], alias: str) -> str:
     """The database in which the model is written, if a router shows `alias` to be a replica. Otherwise `alias`."""
     chooser, _ = _choice_for_reading(model, {})
     written = _written_elsewhere(model, alias, {})
-    return written if written and _names_for_writing(chooser, model, {}) else alias
+    if written and _names_for_writing(chooser, model, {}):
+        return written
+    return alias
 
 
 def _project_routers() -> list[Any]:
@@ -69,8 +72,10 @@ def _project_routers() -> list[Any]:
 def _choice_for_reading(model: type[Model], hints: dict[str, Any]) -> tuple[Any, str | None]:
     """The first of the project's routers to have an opinion, and that opinion."""
     for each in _project_routers():
-        if hasattr(each, "db_for_read") and (alias := each.db_for_read(model, **hints)):
-            return each, alias
+        if hasattr(each, "db_for_read"):
+            alias = each.db_for_read(model, **hints)
+            if alias:
+                return each, alias
     return None, None
 
 
@@ -80,7 +85,9 @@ def _written_elsewhere(model: type[Model], alias: str, hints: dict[str, Any]) ->
         written = router.db_for_write(model, **hints)
     except Exception:  # a router's way to say that the model is read-only
         return None
-    return written if written != alias and written in connections and _has_table(written, model) else None
+    if written != alias and written in connections and _has_table(written, model):
+        return written
+    return None
 
 
 def _names_for_writing(chooser: Any, model: type[Model], hints: dict[str, Any]) -> bool:

@@ -1,16 +1,14 @@
 """Inserts and updates checked values without building model instances."""
 
-import re
-from collections.abc import Callable, Iterable, Sequence
-from datetime import date, datetime
+from collections.abc import Callable, Sequence
+from datetime import datetime
 from typing import Any
 
 from django.db import connections, models, router
 from django.utils import timezone
 
+from batchadmin import db
 from batchadmin.items.tables.compiled_insert import insert_through_django
-from batchadmin.items.tables.copy_text import copy_text
-from batchadmin.items.tables.traits import TableTraits
 from batchadmin.items.values.columns import Decimals
 from batchadmin.items.values.custom_fields import converts_values
 from batchadmin.items.values.model_fields import (
@@ -22,19 +20,7 @@ from batchadmin.items.values.model_fields import (
 )
 from batchadmin.items.values.raw_rows import Columns, RawColumn
 
-_CopyData = tuple[list[models.Field], str, str | Iterable[Sequence[Any]]]  # the fields, the options and the rows
-
-# Both drivers take these fields' values as they are. A subclass may prepare its own, so types are exact.
-_UNPREPARED = (
-    models.CharField,
-    models.TextField,
-    models.IntegerField,
-    models.BigIntegerField,
-    models.PositiveIntegerField,
-    models.PositiveBigIntegerField,
-)
-_TEXT_ON_SQLITE = (models.DecimalField, models.DateField)
-_PLAIN_TABLE = TableTraits(has_rules=False, has_row_security=False, has_triggers=False, has_insert_triggers=False)
+_PLAIN_TABLE = db.TableTraits()
 
 
 def bulk_insert(
@@ -43,26 +29,53 @@ def bulk_insert(
     length: int,
     using: str,
     meanwhile: Callable[[], None] = lambda: None,
-    table: TableTraits = _PLAIN_TABLE,
+    table: db.TableTraits = _PLAIN_TABLE,
 ) -> int:
     """Returns how many rows the table took. Fields that `columns` lacks get what `Model.save` would give them.
 
-    `meanwhile` is called while the database is busy, and must not use it.
+    `meanwhile` may be called while the database is busy, and must not use it.
     """
-    connection = connections[using]
     fields = [each for each in storable_fields(model) if each.attname in columns or not is_filled_by_database(each)]
     defaults = {field.attname: _defaults(field, length) for field in fields if field.attname not in columns}
     columns = {**columns, **defaults}
     if table.has_rules or table.has_insert_triggers or any(_needs_sql(each, columns[each.attname]) for each in fields):
         return insert_through_django(model, fields, columns, using, looks_for_rows=table.has_insert_triggers)
-    if connection.vendor == "postgresql":
-        return _copy(connection, model, fields, columns, meanwhile)
-    with connection.cursor() as cursor:
-        cursor.executemany(
-            f"INSERT INTO {_target(connection, model, fields)} VALUES ({', '.join(['%s'] * len(fields))})",
-            zip(*_values(connection, fields, columns), strict=True),  # type: ignore[arg-type]
-        )
-        return int(cursor.rowcount)
+
+    backend = db.backend(using)
+    connection = connections[using]
+    by_field = {field: columns[field.attname] for field in fields}
+    csv_rows = _as_csv_rows(fields, columns)
+    if csv_rows is not None:
+        others = {field: values for field, values in by_field.items() if field not in csv_rows.fields}
+        inserted = backend.insert_csv(connection, model._meta.db_table, csv_rows, others, meanwhile)
+        if inserted is not None:
+            return inserted
+    return backend.insert_many(connection, model._meta.db_table, by_field, meanwhile)
+
+
+def bulk_update(model: type[models.Model], key: Sequence[str], columns: Columns) -> int:
+    """Sets the other columns of the rows that have these keys, and their `auto_now` fields. Returns how many."""
+    alias = router.db_for_write(model)
+    length = len(columns[key[0]])
+    stamped = [field for field in storable_fields(model) if getattr(field, "auto_now", False)]
+    stamps = {field.attname: _defaults(field, length) for field in stamped}
+    columns = {**stamps, **columns}
+    key_fields = [field_named(model, name) for name in key]
+    changed_fields = [field_named(model, name) for name in columns if name not in key]
+    if any(_needs_sql(field, columns[field.attname]) for field in [*changed_fields, *key_fields]):
+        return _update_through_django(model, alias, key, columns)
+    changes = {field: columns[field.attname] for field in changed_fields}
+    keys = {field: columns[field.attname] for field in key_fields}
+    return db.update_many(alias, model._meta.db_table, changes, keys)
+
+
+def _update_through_django(model: type[models.Model], alias: str, key: Sequence[str], columns: Columns) -> int:
+    updated = 0
+    for values in zip(*columns.values(), strict=True):
+        row = dict(zip(columns, values, strict=True))
+        where = {name: row.pop(name) for name in key}
+        updated += model._base_manager.using(alias).filter(**where).update(**row)
+    return updated
 
 
 def _needs_sql(field: models.Field, values: Sequence[Any]) -> bool:
@@ -74,109 +87,30 @@ def _needs_sql(field: models.Field, values: Sequence[Any]) -> bool:
     return any(hasattr(kind, "resolve_expression") for kind in set(map(type, values)))
 
 
-def _copy(
-    connection: Any,
-    model: type[models.Model],
-    fields: list[models.Field],
-    columns: Columns,
-    meanwhile: Callable[[], None],
-) -> int:
-    fields, options, data = _verbatim(connection, fields, columns) or _spelled(connection, fields, columns)
-    statement = f"COPY {_target(connection, model, fields)} FROM STDIN {options}"
-    with connection.cursor() as cursor:
-        # Django does not translate the errors of COPY by itself.
-        with connection.wrap_database_errors, cursor.cursor.copy(statement) as copy:
-            if isinstance(data, str):
-                copy.write(data)
-            else:
-                for row in data:
-                    copy.write_row(row)
-            meanwhile()
-        return int(cursor.rowcount)
-
-
-def _target(connection: Any, model: type[models.Model], fields: Sequence[models.Field]) -> str:
-    quote = connection.ops.quote_name
-    return f"{quote(model._meta.db_table)} ({', '.join(quote(str(field.column)) for field in fields)})"
-
-
-def _spelled(connection: Any, fields: list[models.Field], columns: Columns) -> _CopyData:
-    values = _values(connection, fields, columns)
-    return fields, "", copy_text(values) or zip(*values, strict=True)
-
-
-def _verbatim(connection: Any, fields: list[models.Field], columns: Columns) -> _CopyData | None:
-    """None unless the rows are at hand as CSV text, and every other field has one value for them all."""
-    rows = next((column.rows for column in columns.values() if isinstance(column, RawColumn)), None)
-    if rows is None or not all(isinstance(columns[name], RawColumn) for name in rows.names):
+def _as_csv_rows(fields: Sequence[models.Field], columns: Columns) -> db.CsvRows | None:
+    """Returns None unless the rows are at hand as CSV text, and none of that text's columns has been replaced."""
+    raw_columns = [column for column in columns.values() if isinstance(column, RawColumn)]
+    if not raw_columns:
         return None
-    own = [field for name in rows.names for field in fields if field.attname == name]
-    others, ending = [field for field in fields if field not in own], ""
-    for values in _values(connection, others, columns):
-        value = int(values[0]) if isinstance(values[0], int) else values[0]  # the driver wraps them
-        if type(value) not in (str, int, datetime, date, type(None)) or values.count(value) < len(values):
-            return None
-        ending += rows.separator + ("" if value is None else '"' + str(value).replace('"', '""') + '"')
-    if re.search(r"[\\\r\n]", ending):
+    rows = raw_columns[0].rows
+    if not all(isinstance(columns[name], RawColumn) for name in rows.names):
         return None
-    options = [f"FORMAT csv, DELIMITER '{rows.separator}'"]
-    for option, is_null in (("FORCE_NULL", True), ("FORCE_NOT_NULL", False)):
-        if names := [connection.ops.quote_name(field.column) for field in own if bool(field.null) is is_null]:
-            options.append(f"{option} ({', '.join(names)})")
-    return own + others, f"({', '.join(options)})", f"{ending}\n".join([*rows.texts, ""])
-
-
-def bulk_update(model: type[models.Model], key: Sequence[str], columns: Columns) -> int:
-    """Sets the other columns of the rows that have these keys, and their `auto_now` fields. Returns how many."""
-    alias, length = router.db_for_write(model), len(columns[key[0]])
-    stamps = {
-        each.attname: _defaults(each, length) for each in storable_fields(model) if getattr(each, "auto_now", False)
-    }
-    columns = {**stamps, **columns}
-    key_fields = [field_named(model, name) for name in key]
-    changed = [field_named(model, name) for name in columns if name not in key]
-    if any(_needs_sql(field, columns[field.attname]) for field in [*changed, *key_fields]):
-        updated = 0
-        for values in zip(*columns.values(), strict=True):
-            row = dict(zip(columns, values, strict=True))
-            where = {name: row.pop(name) for name in key}
-            updated += model._base_manager.using(alias).filter(**where).update(**row)
-        return updated
-
-    connection = connections[alias]
-    quote = connection.ops.quote_name
-    assignments = ", ".join(f"{quote(str(field.column))} = %s" for field in changed)
-    conditions = " AND ".join(f"{quote(str(field.column))} = %s" for field in key_fields)
-    with connection.cursor() as cursor:
-        cursor.executemany(
-            f"UPDATE {quote(model._meta.db_table)} SET {assignments} WHERE {conditions}",
-            list(zip(*_values(connection, [*changed, *key_fields], columns), strict=True)),
-        )
-        return int(cursor.rowcount)
-
-
-def _values(connection: Any, fields: Sequence[models.Field], columns: Columns) -> list[Sequence[Any]]:
-    return [_prepared(connection, field, columns[field.attname]) for field in fields]
+    by_name = {field.attname: field for field in fields}
+    return db.CsvRows(rows.texts, rows.separator, [by_name[name] for name in rows.names if name in by_name])
 
 
 def _defaults(field: models.Field, length: int) -> list[Any]:
     if is_stamped(field):
-        if isinstance(field, models.DateTimeField):
-            return [timezone.now()] * length
-        now = datetime.now()
-        return [now.date() if isinstance(field, models.DateField) else now.time()] * length
+        return [_now_for(field)] * length
     if callable(field.default):
         return [default_of(field) for _ in range(length)]
     return [default_of(field)] * length
 
 
-def _prepared(connection: Any, field: models.Field, values: Sequence[Any]) -> Sequence[Any]:
-    if type(field) in _UNPREPARED or (type(field) in _TEXT_ON_SQLITE and connection.vendor == "postgresql"):
-        return values
-    if isinstance(values, Decimals) and type(field) is models.DecimalField:
-        return values.texts
-    if type(field) is models.DateField:
-        return list(map({day: day and str(day) for day in set(values)}.__getitem__, values))
-    if type(field) in _TEXT_ON_SQLITE:
-        return [None if value is None else str(value) for value in values]
-    return [field.get_db_prep_save(value, connection) for value in values]
+def _now_for(field: models.Field) -> Any:
+    """What `auto_now` would store in this field."""
+    if isinstance(field, models.DateTimeField):
+        return timezone.now()
+    if isinstance(field, models.DateField):
+        return datetime.now().date()
+    return datetime.now().time()

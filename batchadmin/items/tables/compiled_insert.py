@@ -21,7 +21,8 @@ def insert_through_django(
     rows: list[Any] = [
         SimpleNamespace(**dict(zip(columns, values, strict=True))) for values in zip(*columns.values(), strict=True)
     ]
-    batch_size = max(min(connection.ops.bulk_batch_size(fields, rows), _MOST_VALUES // len(fields)), 1)
+    most_rows = min(connection.ops.bulk_batch_size(fields, rows), _MOST_VALUES // len(fields))
+    batch_size = max(most_rows, 1)
     stored = 0
     with connection.cursor() as cursor:
         for start in range(0, len(rows), batch_size):
@@ -41,7 +42,8 @@ def _insert_and_count(cursor: Any, model: type[models.Model], insert: str, param
     quote = cursor.db.ops.quote_name
     primary_key = ", ".join(quote(field.column) for field in model._meta.pk_fields)
     cursor.execute(f"{insert} RETURNING {primary_key}", parameters)
-    if not (keys := cursor.fetchall()):
+    keys = cursor.fetchall()
+    if not keys:
         return 0
     one_key = f"({', '.join(['%s'] * len(model._meta.pk_fields))})"
     cursor.execute(

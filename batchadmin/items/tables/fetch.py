@@ -8,12 +8,18 @@ from typing import Any
 from django.db import connections, models, router
 from django.db.models.expressions import RawSQL
 
+from batchadmin import db
 from batchadmin.items.values.custom_fields import column_value, column_value_of_stored, converts_values
 
 _KEYS_PER_QUERY = 900
-_PLAIN_KEYS: dict[type, str] = {
-    **dict.fromkeys([models.CharField, models.TextField], "text"),
-    **dict.fromkeys([models.IntegerField, models.BigIntegerField, models.AutoField, models.BigAutoField], "bigint"),
+_FEWEST_KEYS_FOR_A_LIST = 90
+_SQL_TYPES: dict[type, str] = {
+    models.CharField: "text",
+    models.TextField: "text",
+    models.IntegerField: "bigint",
+    models.BigIntegerField: "bigint",
+    models.AutoField: "bigint",
+    models.BigAutoField: "bigint",
 }
 
 Key = tuple[Any, ...]
@@ -21,7 +27,7 @@ Row = dict[str, Any]
 
 
 def stored_rows(
-    model: type[models.Model], key: Sequence[str], keys: Iterable[Key], names: Iterable[str] = (), lock: bool = False
+    model: type[models.Model], key: Sequence[str], keys: Iterable[Key], names: Iterable[str] = (), *, lock: bool = False
 ) -> dict[Key, Row]:
     """The named values of each row that has one of these keys, as the model's fields give them."""
     table = _table(model).values(*dict.fromkeys([*key, *names]))
@@ -39,7 +45,8 @@ def rows_for_history(
     raw_columns: dict[str, RawSQL] = {}
     for field in model._meta.concrete_fields:
         if field.attname in names and converts_values(field):
-            alias = aliases[field.attname] = f"batchadmin_column_{len(aliases)}"
+            alias = f"batchadmin_column_{len(aliases)}"
+            aliases[field.attname] = alias
             raw_columns[alias] = RawSQL(f"{quote(model._meta.db_table)}.{quote(str(field.column))}", [])
     plain = [name for name in names if name not in aliases]
     table = _table(model).values(*dict.fromkeys([*key, *plain]), **raw_columns)
@@ -55,11 +62,10 @@ def _table(model: type[models.Model]) -> models.QuerySet:
 
 def _by_key(table: models.QuerySet, key: Sequence[str], keys: Iterable[Key]) -> dict[Key, Row]:
     sought = list(dict.fromkeys(keys))
-    found = {
-        tuple(row[name] for name in key): row
-        for condition in _as_one_parameter(table.model, key, sought) or conditions(key, sought)
-        for row in table.filter(condition)
-    }
+    found = {}
+    for condition in _as_one_parameter(table.model, key, sought) or conditions(key, sought):
+        for row in table.filter(condition):
+            found[tuple(row[name] for name in key)] = row
     fields = [table.model._meta.get_field(name) for name in key]
     if not any(map(converts_values, fields)):
         return found
@@ -71,15 +77,18 @@ def _by_key(table: models.QuerySet, key: Sequence[str], keys: Iterable[Key]) -> 
 
 def _as_one_parameter(model: type[models.Model], key: Sequence[str], keys: list[Key]) -> list[models.Q]:
     """For many plain keys: the ORM would take longer to prepare each than the database takes to find it."""
-    kind = _PLAIN_KEYS.get(type(model._meta.get_field(key[0])))
-    if len(key) > 1 or kind is None or len(keys) < _KEYS_PER_QUERY // 10:
+    sql_type = _SQL_TYPES.get(type(model._meta.get_field(key[0])))
+    if len(key) > 1 or sql_type is None or len(keys) < _FEWEST_KEYS_FOR_A_LIST:
         return []
-    on_postgres = connections[router.db_for_write(model)].vendor == "postgresql"
-    sql = f"SELECT json_array_elements_text(%s::json)::{kind}" if on_postgres else "SELECT value FROM json_each(%s)"
-    return [models.Q((f"{key[0]}__in", RawSQL(sql, [json.dumps([each for (each,) in keys], ensure_ascii=False)])))]
+    sql = db.backend(router.db_for_write(model)).key_list_sql(sql_type)
+    if sql is None:
+        return []
+    array = json.dumps([value for (value,) in keys], ensure_ascii=False)
+    return [models.Q((f"{key[0]}__in", RawSQL(sql, [array])))]
 
 
 def conditions(key: Sequence[str], keys: list[Key]) -> Iterator[models.Q]:
+    """Filters that find these keys between them. Keys that differ only in their last field share one IN."""
     step = _KEYS_PER_QUERY // len(key)
     for start in range(0, len(keys), step):
         endings = defaultdict(list)

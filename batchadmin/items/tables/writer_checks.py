@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from django.core import checks
-from django.db import DEFAULT_DB_ALIAS, connections, models, router
+from django.db import DEFAULT_DB_ALIAS, models, router
 
+from batchadmin import db
 from batchadmin.items.tables.model_behaviour import own_behaviour
 from batchadmin.items.values.custom_fields import can_be_looked_up
 from batchadmin.items.values.model_fields import storable_fields
-
-SQLITE_EXACT_DIGITS = 15
 
 
 class LaunchBlocker(checks.Warning):
@@ -21,7 +20,10 @@ def blocks_launch(message: checks.CheckMessage) -> bool:
 
 
 def check_save_is_chosen(model: type[models.Model], save: bool | None) -> Iterator[checks.CheckMessage]:
-    if save is None and (skipped := own_behaviour(model)):
+    if save is not None:
+        return
+    skipped = own_behaviour(model)
+    if skipped:
         yield LaunchBlocker(
             f"Writing {model._meta.label} in bulk would skip {', '.join(skipped)}, so the job cannot be launched.",
             hint="Give its ModelWriter save=True to validate and save each row, or save=False to write in bulk.",
@@ -49,12 +51,14 @@ def check_database(model: type[models.Model], *, can_repeat_a_chunk: bool) -> It
             hint="Give the writer a key and no update, or route the model to the default database.",
             id="batchadmin.E002",
         )
-    if connections[alias].vendor != "sqlite":
+    exact_digits = db.backend(alias).EXACT_DIGITS
+    if exact_digits is None:
         return
     for field in storable_fields(model):
-        if (getattr(field, "max_digits", 0) or 0) > SQLITE_EXACT_DIGITS:
+        max_digits = getattr(field, "max_digits", None)
+        if max_digits and max_digits > exact_digits:
             yield checks.Error(
-                f"SQLite would round {field} after {SQLITE_EXACT_DIGITS} digits.",
-                hint=f"Lower its max_digits to {SQLITE_EXACT_DIGITS}, or use PostgreSQL.",
+                f"SQLite would round {field} after {exact_digits} digits.",
+                hint=f"Lower its max_digits to {exact_digits}, or use PostgreSQL.",
                 id="batchadmin.E003",
             )

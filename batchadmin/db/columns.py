@@ -1,0 +1,30 @@
+"""What both databases need in order to write whole columns."""
+
+from collections.abc import Iterable
+
+from django.db import models
+
+from batchadmin.db.protocol import Column, Connection
+
+# Both drivers take these fields' values as they are. A subclass may prepare its own, so compare exact types.
+PLAIN_FIELDS = (
+    models.CharField,
+    models.TextField,
+    models.IntegerField,
+    models.BigIntegerField,
+    models.PositiveIntegerField,
+    models.PositiveBigIntegerField,
+)
+
+
+def table_and_columns(connection: Connection, table: str, fields: Iterable[models.Field]) -> str:
+    """The part of an INSERT or a COPY that says where the values go."""
+    quote = connection.ops.quote_name
+    names = ", ".join(quote(field.column) for field in fields)
+    return f"{quote(table)} ({names})"
+
+
+def dates_as_text(days: Column) -> list[str | None]:
+    """A column has few distinct dates, so each is converted only once."""
+    texts = {day: None if day is None else str(day) for day in set(days)}
+    return list(map(texts.__getitem__, days))

@@ -1,0 +1,66 @@
+"""The `Backend` for any other database, such as a MySQL one that a job reads or that its own code writes.
+
+It sets no limits and makes no commit more durable than the project's own. The functions that it takes from
+`sqlite.py` use standard SQL or do nothing, except `table_traits`. That one fails on a database without SQLite's
+catalogue, which keeps a ModelWriter from writing a table whose triggers it cannot see.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+from django.db import transaction
+
+from batchadmin.db import sqlite
+from batchadmin.db.protocol import Connection
+
+CAN_HOLD_REPOSITORY = False
+HAS_ONE_WRITER = False
+CAN_DEFER_CONSTRAINTS = False
+CHECKS_FOREIGN_KEYS_ONLY_AT_COMMIT = False
+LOADS_CSV_TEXT = False
+EXACT_DIGITS: int | None = None
+
+has_unsupported_driver = sqlite.has_unsupported_driver
+uses_snapshots = sqlite.uses_snapshots
+lock_against_deletion = sqlite.lock_against_deletion
+check_deferred_constraints = sqlite.check_deferred_constraints
+end_transactions = sqlite.end_transactions
+lock_timeout = sqlite.lock_timeout
+error_kind = sqlite.error_kind
+advice_for = sqlite.advice_for
+table_exists = sqlite.table_exists
+table_traits = sqlite.table_traits
+move_sequence_past = sqlite.move_sequence_past
+prepare_column = sqlite.prepare_column
+insert_many = sqlite.insert_many
+insert_csv = sqlite.insert_csv
+
+
+def fails_instead_of_waiting(connection: Connection) -> bool:
+    return False
+
+
+@contextmanager
+def durable(connection: Connection, *, keeps_isolation: bool, settings: Mapping[str, str]) -> Iterator[None]:
+    with transaction.atomic(connection.alias):
+        yield
+
+
+def write_turn(begin: Callable[[], AbstractContextManager[None]], *, patient: bool) -> AbstractContextManager[None]:
+    return begin()
+
+
+def let_others_write() -> None:
+    pass
+
+
+def brief_lock_wait(connection: Connection) -> AbstractContextManager[None]:
+    return nullcontext()
+
+
+def time_limit(connection: Connection, seconds: float | None) -> AbstractContextManager[None]:
+    return nullcontext()
+
+
+def key_list_sql(sql_type: str) -> str | None:
+    return None

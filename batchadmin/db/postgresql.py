@@ -1,0 +1,248 @@
+"""The `Backend` for PostgreSQL. Every setting that it changes ends with the transaction, so poolers are safe."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+from django.db import models, transaction
+
+from batchadmin.db import postgresql_copy
+from batchadmin.db.columns import PLAIN_FIELDS
+from batchadmin.db.protocol import Column, Connection, CsvRows, ErrorKind, TableTraits
+from batchadmin.errors import BatchError
+
+CAN_HOLD_REPOSITORY = True
+HAS_ONE_WRITER = False
+CAN_DEFER_CONSTRAINTS = True
+CHECKS_FOREIGN_KEYS_ONLY_AT_COMMIT = False
+LOADS_CSV_TEXT = True
+EXACT_DIGITS: int | None = None
+
+_PLAIN_FIELDS = (*PLAIN_FIELDS, models.DecimalField, models.DateField)
+_ERROR_KINDS = {
+    "40001": ErrorKind.LOST_RACE,  # serialization_failure
+    "40P01": ErrorKind.LOST_RACE,  # deadlock_detected
+    "55P03": ErrorKind.LOST_RACE,  # lock_not_available
+    "23505": ErrorKind.DUPLICATE,  # unique_violation
+    "23P01": ErrorKind.DUPLICATE,  # exclusion_violation
+    "57014": ErrorKind.CANCELLED,
+    "57P05": ErrorKind.IDLE_TOO_LONG,
+}
+_SHORTEN = "Lower chunk_size or have the task return AGAIN sooner, or raise the setting for the role that runs jobs."
+_ADVICE = {
+    "25P03": f"The step spent longer between two queries than idle_in_transaction_session_timeout allows. {_SHORTEN}",
+    "25P04": f"The step's transaction took longer than transaction_timeout allows. {_SHORTEN}",
+    "57P05": "The connection was idle for longer than idle_session_timeout allows. A restart goes on from here. "
+    "Raise the setting for the role that runs jobs.",
+    "57014": f"A query took longer than statement_timeout allows, unless someone cancelled it. {_SHORTEN}",
+    "55P03": "A lock was not free within lock_timeout, or at once for NOWAIT. Give the step a Retry with more tries.",
+    "40001": "Above the isolation level READ COMMITTED, PostgreSQL cancels a transaction that conflicts with another. "
+    "Give the step a Retry with more tries.",
+}
+_DESCRIBE_TABLE = """
+    WITH triggers AS (
+        SELECT tgtype FROM pg_trigger WHERE tgrelid = %(table)s::regclass AND NOT tgisinternal AND tgenabled <> 'D'
+    )
+    SELECT
+        relhasrules OR row_security_active(oid),
+        row_security_active(oid),
+        EXISTS (SELECT FROM triggers),
+        EXISTS (SELECT FROM triggers WHERE tgtype & 4 <> 0)  -- the bit for INSERT
+    FROM pg_class WHERE oid = %(table)s::regclass
+"""
+_DESCRIBE_SEQUENCE = """
+    SELECT
+        name,
+        has_sequence_privilege(name, 'SELECT'),
+        has_sequence_privilege(name, 'USAGE, UPDATE'),
+        has_sequence_privilege(name, 'UPDATE')
+    FROM pg_get_serial_sequence(%s, %s) AS name JOIN pg_sequence ON seqrelid = name::regclass
+    WHERE seqincrement > 0
+"""
+
+
+def has_unsupported_driver(connection: Connection) -> bool:
+    return bool(connection.Database.__name__ != "psycopg")
+
+
+def fails_instead_of_waiting(connection: Connection) -> bool:
+    return False
+
+
+@contextmanager
+def durable(connection: Connection, *, keeps_isolation: bool, settings: Mapping[str, str]) -> Iterator[None]:
+    with transaction.atomic(connection.alias):
+        # SHOW and SET take no snapshot, as a SELECT would. That is left to the job's own first statement.
+        statements = ["SHOW synchronous_commit"]
+        if not keeps_isolation:
+            statements.append("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        for name, value in settings.items():
+            statements.append(connection.ops.compose_sql(f"SET LOCAL {name} = %s", [value]))
+        with connection.cursor() as cursor:
+            cursor.execute("; ".join(statements))  # one round trip
+            if cursor.fetchone()[0] == "off":
+                cursor.execute("SET LOCAL synchronous_commit = on")
+        yield
+
+
+def write_turn(begin: Callable[[], AbstractContextManager[None]], *, patient: bool) -> AbstractContextManager[None]:
+    """Writers lock rows, and need not take turns."""
+    return begin()
+
+
+def let_others_write() -> None:
+    pass
+
+
+def uses_snapshots(connection: Connection) -> bool:
+    with transaction.atomic(connection.alias), connection.cursor() as cursor:
+        cursor.execute("SHOW transaction_isolation")
+        return cursor.fetchone()[0] in ("repeatable read", "serializable")
+
+
+def lock_against_deletion(connection: Connection, model: type[models.Model], pk: int) -> bool:
+    """It also has the rest of the transaction find rows by index.
+
+    SERIALIZABLE takes a scan of a small table for a read of all its rows, so any two steps that run side by side
+    would conflict over their own checkpoints.
+    """
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "SELECT set_config('enable_seqscan', 'off', true), set_config('plan_cache_mode', 'force_custom_plan', true)"
+            f" FROM {model._meta.db_table} WHERE {model._meta.pk.column} = %s FOR KEY SHARE",
+            [pk],
+        )
+        return cursor.fetchone() is not None
+
+
+def check_deferred_constraints(connection: Connection, tables: Collection[str]) -> None:
+    connection.validate_no_broken_transaction()
+    with connection.cursor() as cursor:
+        cursor.execute("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED")
+
+
+def end_transactions(connection: Connection, application_name: str) -> None:
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = %s"
+            " AND pg_has_role(usesysid, 'USAGE')",
+            [application_name],
+        )
+
+
+@contextmanager
+def lock_timeout(connection: Connection, seconds: float) -> Iterator[None]:
+    with connection.cursor() as cursor:
+        cursor.execute(f"SHOW lock_timeout; SET LOCAL lock_timeout = {seconds * 1000:.0f}")
+        (usual,) = cursor.fetchone()
+    yield
+    check_deferred_constraints(connection, ())  # they can wait for locks too
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT set_config('lock_timeout', %s, true)", [usual])
+
+
+def brief_lock_wait(connection: Connection) -> AbstractContextManager[None]:
+    """A chunk does not lock the whole database."""
+    return nullcontext()
+
+
+@contextmanager
+def time_limit(connection: Connection, seconds: float | None) -> Iterator[None]:
+    with transaction.atomic(connection.alias):
+        if seconds is not None:
+            with connection.cursor() as cursor:
+                cursor.execute(f"SET LOCAL statement_timeout = {max(seconds * 1000, 1):.0f}")
+        yield
+        transaction.set_rollback(True, connection.alias)  # which ends the setting, even inside another transaction
+
+
+def error_kind(error: BaseException | None) -> ErrorKind | None:
+    return _ERROR_KINDS.get(_sqlstate(error))
+
+
+def advice_for(error: BaseException) -> str | None:
+    return _ADVICE.get(_sqlstate(error))
+
+
+def _sqlstate(error: BaseException | None) -> str:
+    return getattr(error, "sqlstate", None) or ""
+
+
+def table_exists(connection: Connection, name: str) -> bool:
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT to_regclass(%s) IS NOT NULL", [connection.ops.quote_name(name)])
+        return bool(cursor.fetchone()[0])
+
+
+def table_traits(connection: Connection, name: str) -> TableTraits:
+    with connection.cursor() as cursor:
+        cursor.execute(_DESCRIBE_TABLE, {"table": connection.ops.quote_name(name)})
+        return TableTraits(*cursor.fetchone())
+
+
+def move_sequence_past(connection: Connection, model: type[models.Model], highest_id: int) -> None:
+    id_field = model._meta.auto_field
+    if id_field is None:
+        return
+    with transaction.atomic(connection.alias), connection.cursor() as cursor:
+        cursor.execute(_DESCRIBE_SEQUENCE, [connection.ops.quote_name(model._meta.db_table), id_field.column])
+        description = cursor.fetchone()
+        if description is None:
+            return
+        name, may_read, may_draw, may_set = description
+        # Two partitions could both find it too low, and the one with the lower ids could set it last.
+        cursor.execute("SELECT pg_advisory_xact_lock('pg_sequence'::regclass::int, %s::regclass::int)", [name])
+        if may_read or may_draw:
+            is_past = _next_id(cursor, name, may_read=may_read) > highest_id
+        else:
+            rows = model._base_manager.using(connection.alias)
+            is_past = rows.filter(**{f"{id_field.attname}__gt": highest_id}).exists()
+        if not is_past:
+            if not may_set:
+                raise BatchError(
+                    f"A record has the id {highest_id}, and this database role cannot make sure that {name} will not "
+                    f"hand it out again; run GRANT SELECT, UPDATE ON SEQUENCE {name} TO the role, then restart."
+                )
+            # Others may have drawn ids since it was read.
+            cursor.execute("SELECT setval(%s, greatest(%s, nextval(%s)))", [name, highest_id, name])
+        # This frees the lock now. A sequence is never rolled back.
+        transaction.set_rollback(True, connection.alias)
+
+
+def _next_id(cursor: Any, sequence: str, *, may_read: bool) -> int:
+    """For a sequence that counts in steps wider than 1, the result can be lower than the next id."""
+    if may_read:
+        cursor.execute(f"SELECT last_value + is_called::int::numeric FROM {sequence}")
+    else:
+        cursor.execute("SELECT nextval(%s) + 1", [sequence])
+    return int(cursor.fetchone()[0])
+
+
+def key_list_sql(sql_type: str) -> str | None:
+    return f"SELECT json_array_elements_text(%s::json)::{sql_type}"
+
+
+def prepare_column(connection: Connection, field: models.Field, values: Column) -> Column:
+    if type(field) in _PLAIN_FIELDS:
+        return values
+    return [field.get_db_prep_save(value, connection) for value in values]
+
+
+def insert_many(
+    connection: Connection, table: str, columns: Mapping[models.Field, Column], meanwhile: Callable[[], None]
+) -> int:
+    return postgresql_copy.copy_columns(connection, table, _prepared(connection, columns), meanwhile)
+
+
+def insert_csv(
+    connection: Connection,
+    table: str,
+    rows: CsvRows,
+    other_columns: Mapping[models.Field, Column],
+    meanwhile: Callable[[], None],
+) -> int | None:
+    return postgresql_copy.copy_csv(connection, table, rows, _prepared(connection, other_columns), meanwhile)
+
+
+def _prepared(connection: Connection, columns: Mapping[models.Field, Column]) -> dict[models.Field, Column]:
+    return {field: prepare_column(connection, field, values) for field, values in columns.items()}

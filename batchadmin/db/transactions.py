@@ -1,0 +1,110 @@
+"""Transactions and their locks. Only `durable` takes an alias; the rest are for the default database."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+
+from django.db import DEFAULT_DB_ALIAS, connection, connections, transaction
+from django.db.models import Model
+
+from batchadmin.db.backends import backend
+
+
+def has_one_writer() -> bool:
+    """On SQLite, one open transaction makes every other writer wait, heartbeats included."""
+    return backend().HAS_ONE_WRITER
+
+
+def let_others_write() -> None:
+    backend().let_others_write()
+
+
+def in_outer_transaction(alias: str = DEFAULT_DB_ALIAS) -> bool:
+    """Whether a transaction is open. Between chunks, that means the whole run is inside one, as in a test."""
+    target = connections[alias]
+    return target.in_atomic_block or not target.get_autocommit()
+
+
+@contextmanager
+def writing(
+    *, patient: bool = False, keeps_isolation: bool = False, settings: Mapping[str, str] | None = None
+) -> Iterator[None]:
+    """A durable transaction. `keeps_isolation` and `settings` are those of `durable`.
+
+    On SQLite this process's threads take turns and leave gaps, and a patient one never times out.
+    """
+    begin = partial(durable, DEFAULT_DB_ALIAS, keeps_isolation=keeps_isolation, settings=settings)
+    with backend().write_turn(begin, patient=patient):
+        yield
+
+
+@contextmanager
+def durable(alias: str, *, keeps_isolation: bool = False, settings: Mapping[str, str] | None = None) -> Iterator[None]:
+    """A transaction whose commit waits for the disk, even where the project's own commits do not.
+
+    Calls are made, files are published and mail is sent on the strength of a commit, so a crash must not undo one.
+
+    On PostgreSQL, `settings` hold until the transaction ends. It is READ COMMITTED, which our row locks rely on,
+    unless it `keeps_isolation` because a job's own code runs in it.
+    """
+    if in_outer_transaction(alias):
+        with transaction.atomic(alias):
+            yield
+    else:
+        with backend(alias).durable(connections[alias], keeps_isolation=keeps_isolation, settings=settings or {}):
+            yield
+
+
+@contextmanager
+def read_committed() -> Iterator[None]:
+    """For statements that may run outside any transaction, on rows that others write too.
+
+    PostgreSQL would run them at the server's default level, where the loser of a race gets an error.
+    """
+    if has_one_writer() or in_outer_transaction():
+        yield
+        return
+    with writing():
+        yield
+
+
+def uses_snapshots() -> bool:
+    """Whether the project's transactions are REPEATABLE READ or SERIALIZABLE, through Django or the server.
+
+    Such a transaction does not see what others commit after it has begun, and cannot update a row that they have.
+    """
+    if in_outer_transaction():  # nobody else can see the run's rows, so nobody writes them meanwhile
+        return False
+    return backend().uses_snapshots(connection)
+
+
+def lock_against_deletion(model: type[Model], pk: int) -> bool:
+    """False if the row is gone. Others may update it, before and after, even if this transaction has a snapshot."""
+    return backend().lock_against_deletion(connection, model, pk)
+
+
+@contextmanager
+def without_open_cursors() -> Iterator[None]:
+    """On SQLite, a `QuerySet.iterator()` in mid-read would make our next write fail once anyone else has written."""
+    features = connection.features
+    usual = features.can_use_chunked_reads
+    if has_one_writer():
+        features.can_use_chunked_reads = False
+    try:
+        yield
+    finally:
+        features.can_use_chunked_reads = usual
+
+
+def check_deferred_constraints(sqlite_tables: Collection[str] = ()) -> None:
+    """They can wait for other transactions, which must not happen at the commit, while the lease is locked.
+
+    SQLite checks only `sqlite_tables`, because it has to read them whole.
+    """
+    connection.validate_no_broken_transaction()
+    backend().check_deferred_constraints(connection, sqlite_tables)
+
+
+def end_transactions(application_name: str) -> None:
+    """Ends the transactions of a frozen worker, so that its locks pass on."""
+    backend().end_transactions(connection, application_name)
