@@ -12,7 +12,7 @@ from batchadmin import conf, db, typed_json
 from batchadmin.definition.job import RUN_ID, Job
 from batchadmin.definition.parameter_types import describe, job_key, spell
 from batchadmin.errors import NoSuchInstance
-from batchadmin.repository import actions, job_contexts, parameters, partitions
+from batchadmin.repository import actions, job_contexts, parameters, partitions, statuses
 from batchadmin.repository.models import (
     ChildLink,
     ExecutionRelease,
@@ -39,7 +39,9 @@ def find(job: Job, identity: Mapping[str, Any]) -> InstanceSummary | None:
 
 
 def get(instance_id: int) -> InstanceSummary:
-    summary = InstanceSummary.objects.filter(pk=instance_id).first() if 0 < instance_id < 2**63 else None
+    summary = None
+    if 0 < instance_id < 2**63:  # the database refuses to compare with a larger number
+        summary = InstanceSummary.objects.filter(pk=instance_id).first()
     if summary is None:
         raise NoSuchInstance(f"There is no instance {instance_id}; `manage.py batch list` shows their ids.")
     return summary
@@ -52,7 +54,9 @@ def of_execution(execution_id: int) -> JobInstance:
 def running(lease_id: int | None = None) -> list[int]:
     """The instances that are running: all, or those under one lease."""
     summaries = InstanceSummary.objects.filter(status__in=RUNNING).order_by("pk")
-    return list((summaries.filter(lease_id=lease_id) if lease_id else summaries).values_list("pk", flat=True))
+    if lease_id:
+        summaries = summaries.filter(lease_id=lease_id)
+    return list(summaries.values_list("pk", flat=True))
 
 
 def above(instance_ids: Sequence[int], job_names: Sequence[str]) -> list[int]:
@@ -61,7 +65,9 @@ def above(instance_ids: Sequence[int], job_names: Sequence[str]) -> list[int]:
         instance__in=instance_ids, step__job_execution__job_instance__job_name__in=job_names
     )
     parents = list(links.values_list("step__job_execution__job_instance", flat=True).distinct())
-    return parents + above(parents, job_names) if parents else []
+    if not parents:
+        return []
+    return parents + above(parents, job_names)
 
 
 def was_begun_by(instance_id: int, parent_id: int) -> bool:
@@ -72,7 +78,9 @@ def was_begun_by(instance_id: int, parent_id: int) -> bool:
 def lineage(instance_id: int) -> list[int]:
     """This instance, the one that it replaces as a correction, and so on back."""
     replaces = get(instance_id).replaces_id
-    return [instance_id, *(lineage(replaces) if replaces else ())]
+    if not replaces:
+        return [instance_id]
+    return [instance_id, *lineage(replaces)]
 
 
 def holding_turn(job_name: str) -> InstanceSummary | None:
@@ -80,23 +88,28 @@ def holding_turn(job_name: str) -> InstanceSummary | None:
 
 
 def later_with_work(job_name: str, instance_id: int) -> InstanceSummary | None:
-    """A correction has the place of the instance that it goes back to."""
+    """The first later instance that has done any work. A correction counts as launched when its original was."""
     place = lineage(instance_id)[-1]
     later = InstanceSummary.objects.filter(job_name=job_name, pk__gt=place).order_by("pk")
     later = later.filter(Q(has_worked=True) | Q(status=Status.COMPLETED))
-    return next((each for each in later.iterator() if not each.replaces_id or lineage(each.pk)[-1] > place), None)
+    for summary in later.iterator():
+        if not summary.replaces_id or lineage(summary.pk)[-1] > place:
+            return summary
+    return None
 
 
 def last_successor(summary: InstanceSummary) -> InstanceSummary:
-    """Itself, if nothing has replaced it."""
+    """The newest correction of this instance, or the instance itself if nothing has replaced it."""
     successor = InstanceSummary.objects.filter(replaces=summary.pk).order_by("pk").last()
     return last_successor(successor) if successor else summary
 
 
 def interrupted(job_name: str | None) -> list[InstanceSummary]:
-    """Those that ran by themselves: a child is resumed by its parent."""
+    """The interrupted instances, without children, since their parents resume those."""
     found = InstanceSummary.objects.filter(status__in=RESUMABLE, interrupted=True, lease_id=F("last_execution"))
-    return list((found.filter(job_name=job_name) if job_name else found).order_by("pk"))
+    if job_name:
+        found = found.filter(job_name=job_name)
+    return list(found.order_by("pk"))
 
 
 def hold(summary: InstanceSummary) -> None:
@@ -109,7 +122,8 @@ def correcting(job_name: str, manifest_id: str) -> list[int]:
 
 
 def next_run_id(job: Job) -> int:
-    return (InstanceSummary.objects.filter(job_name=job.name).aggregate(last=Max("run_id"))["last"] or 0) + 1
+    last: int = InstanceSummary.objects.filter(job_name=job.name).aggregate(last=Max("run_id", default=0))["last"]
+    return last + 1
 
 
 @contextmanager
@@ -155,6 +169,7 @@ def add_execution(
     options: Mapping[str, Any],
     parent_lease: int | None,
 ) -> int:
+    statuses.EXECUTION.check(summary.status if summary.attempts else statuses.NEW, Status.STARTING)
     now = timezone.now()
     execution = JobExecution.objects.create(
         job_instance_id=summary.pk, status=Status.STARTING, exit_code="UNKNOWN", create_time=now, last_updated=now
@@ -166,7 +181,8 @@ def add_execution(
     summary.lease_id = parent_lease or execution.pk
     summary.attempts += 1
     summary.step_names = job.step_names
-    summary.error, summary.interrupted = "", False
+    summary.error = ""
+    summary.interrupted = False
     summary.turn = job.name if job.serial else None
     _make_findable(summary, (f"{name}={spell(value)[1]}" for name, value in {**identity, **options}.items()))
     _summarise(summary, Status.STARTING)
@@ -189,9 +205,9 @@ def note_pause(summary: InstanceSummary, key: str) -> None:
 
 def mark_started(summary: InstanceSummary, release: str) -> None:
     """A stop that was asked for while the worker was starting still stands."""
-    ExecutionRelease.objects.create(execution_id=summary.last_execution_id, name=storable(release))
     status = Status.STOPPING if summary.status == Status.STOPPING else Status.STARTED
     _change(summary, status, start_time=timezone.now())
+    ExecutionRelease.objects.create(execution_id=summary.last_execution_id, name=storable(release))
 
 
 def note_step_names(summary: InstanceSummary, names: Sequence[str]) -> None:
@@ -199,7 +215,7 @@ def note_step_names(summary: InstanceSummary, names: Sequence[str]) -> None:
 
 
 def last_release(instance_id: int) -> str | None:
-    """Of the last attempt that recorded one."""
+    """The release that ran the last attempt to have recorded one."""
     releases = ExecutionRelease.objects.filter(execution__job_instance=instance_id)
     return releases.order_by("pk").values_list("name", flat=True).last()
 
@@ -214,6 +230,7 @@ def abandon(summary: InstanceSummary, actor: actions.Actor, reason: str) -> None
 
 
 def supersede(summary: InstanceSummary, successor: InstanceSummary, actor: actions.Actor) -> None:
+    statuses.EXECUTION.check(summary.status, Status.ABANDONED)
     summary.superseded_by_id = successor.pk
     abandon(summary, actor, f"Superseded by the correction {successor}, instance {successor.pk}.")
 
@@ -230,42 +247,62 @@ def close(
     interrupted: bool = False,
 ) -> None:
     """Ends the last execution, and with it any step that is still open. Checkpoints stay as committed."""
+    statuses.EXECUTION.check(summary.status, status)
     steps = StepExecution.objects.filter(job_execution_id=summary.last_execution_id)
-    partitions.fence_out(steps.filter(status__in=RUNNING).values_list("pk", flat=True))
+    open_steps = steps.filter(status__in=RUNNING)
+    partitions.fence_out(open_steps.values_list("pk", flat=True))
     job_contexts.keep_last_version(summary.last_execution_id)
     ending = {"end_time": timezone.now(), "exit_code": exit_code or status.value, "exit_message": ""}
     if failure:
-        failure.execution_id = summary.last_execution_id
-        Failure.objects.bulk_create([failure])
-        ending["exit_message"] = summary.error = str(failure)[:TEXT_LENGTH]
-        _make_findable(summary, [summary.error])
-        if failure.blame:  # lists have room for one line
-            summary.error = "{place}: {reason}".format(**failure.blame["records"][0]).replace("r", "R", 1)
-    _add_up(summary)
-    summary.turn, summary.interrupted = None, interrupted and summary.status != Status.STOPPING
+        ending["exit_message"] = _record_failure(summary, failure)
     if ending["exit_code"] == Status.COMPLETED and not steps.exists():
         ending["exit_code"] = "NOOP"
+    _add_up(summary)
+    summary.turn = None
+    summary.interrupted = interrupted and summary.status != Status.STOPPING  # a person's stop must hold
     _change(summary, status, **ending)
-    steps.filter(status__in=RUNNING).update(
+    open_steps.filter(status__in=statuses.STEP.leading_to(status)).update(
         status=status, version=F("version") + 1, last_updated=timezone.now(), **ending
     )
 
 
+def _record_failure(summary: InstanceSummary, failure: Failure) -> str:
+    """Returns the execution's exit message."""
+    failure.execution_id = summary.last_execution_id
+    Failure.objects.bulk_create([failure])
+    message = str(failure)[:TEXT_LENGTH]
+    _make_findable(summary, [message])
+    if failure.blame:  # lists have room for one line, so they show the first record at fault
+        record = failure.blame["records"][0]
+        summary.error = f"{record['place']}: {record['reason']}".replace("r", "R", 1)  # "Record 3: ..."
+    else:
+        summary.error = message
+    return message
+
+
 def _add_up(summary: InstanceSummary) -> None:
-    """Time counts up to the last commit, so that a lost worker's silence is left out."""
-    pasts = history(summary.pk).values()
-    _make_findable(summary, (past.last.exit_message or "" for past in pasts))
-    children = list(InstanceSummary.objects.filter(pk__in=[past.child for past in pasts if past.child]))
-    summary.records = max([0, *(past.totals.read for past in pasts), *(child.records for child in children)])
-    ran_a_task = any(past.totals.commits for past in pasts if past.last.checkpoint.kind == "TaskStep")  # it may write
-    summary.has_worked |= bool(summary.records) or ran_a_task or any(child.has_worked for child in children)
-    summary.rejected = sum(past.totals.rejected for past in pasts) + sum(child.rejected for child in children)
-    if own := [past.last for past in pasts if past.last.job_execution_id == summary.last_execution_id]:
-        ended = max(step.last_updated or step.create_time for step in own)
-        summary.seconds += (ended - min(step.create_time for step in own)).total_seconds()
+    """Brings the summary's counts and seconds up to date with its steps and children."""
+    steps = history(summary.pk).values()
+    children = list(InstanceSummary.objects.filter(pk__in=[step.child for step in steps if step.child]))
+    _make_findable(summary, (step.last.exit_message or "" for step in steps))
+
+    records = [step.totals.read for step in steps] + [child.records for child in children]
+    summary.records = max(records, default=0)
+    summary.rejected = sum(step.totals.rejected for step in steps) + sum(child.rejected for child in children)
+    ran_a_task = any(step.totals.commits for step in steps if step.last.checkpoint.kind == "TaskStep")  # it may write
+    if summary.records or ran_a_task or any(child.has_worked for child in children):
+        summary.has_worked = True
+
+    # Time counts up to the last commit, so that a lost worker's silence is left out.
+    this_attempt = [step.last for step in steps if step.last.job_execution_id == summary.last_execution_id]
+    if this_attempt:
+        began = min(row.create_time for row in this_attempt)
+        ended = max(row.last_updated or row.create_time for row in this_attempt)
+        summary.seconds += (ended - began).total_seconds()
 
 
 def _change(summary: InstanceSummary, status: Status, **columns: Any) -> None:
+    statuses.EXECUTION.check(summary.status, status)
     JobExecution.objects.filter(pk=summary.last_execution_id).update(
         status=status, version=F("version") + 1, last_updated=timezone.now(), **columns
     )
@@ -273,5 +310,6 @@ def _change(summary: InstanceSummary, status: Status, **columns: Any) -> None:
 
 
 def _summarise(summary: InstanceSummary, status: Status) -> None:
-    summary.status, summary.updated_at = status, timezone.now()
+    summary.status = status
+    summary.updated_at = timezone.now()
     summary.save(using=DEFAULT_DB_ALIAS)

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from batchadmin import db, typed_json
 from batchadmin.items.chunk import PartitionRange
-from batchadmin.repository import leases, steps
+from batchadmin.repository import leases, statuses, steps
 from batchadmin.repository.models import (
     Checkpoint,
     Failure,
@@ -44,31 +44,31 @@ def create(whole: StepExecution, shares: Sequence[PartitionRange], lease_id: int
 
 def resume(whole: StepExecution, unfinished: Sequence[StepHistory], lease_id: int) -> None:
     for past in unfinished:
-        _start(
-            whole, past.last.step_name, past, past.last.partition.records_before, past.last.partition.value, lease_id
-        )
+        partition = past.last.partition
+        _start(whole, past.last.step_name, past, partition.records_before, partition.value, lease_id)
 
 
 def _start(
     whole: StepExecution, name: str, resumed: StepHistory | None, before: int | None, value: str, lease_id: int
 ) -> StepExecution:
-    step = steps.start(whole.job_execution_id, name, whole.checkpoint.kind, resumed, None)
-    StepExecution.objects.filter(pk=step.pk).update(status=Status.STARTING, start_time=None)
+    step = steps.start(whole.job_execution_id, name, whole.checkpoint.kind, resumed, total=None, status=Status.STARTING)
     Partition.objects.create(step=step, whole=whole, records_before=before, value=value)
     leases.grant_to_partition(step.pk, lease_id)
     return step
 
 
 def mark_started(step_id: int) -> None:
-    waiting = StepExecution.objects.filter(pk=step_id, status=Status.STARTING)
+    waiting = StepExecution.objects.filter(pk=step_id, status__in=statuses.STEP.leading_to(Status.STARTED))
     waiting.update(status=Status.STARTED, start_time=timezone.now(), version=F("version") + 1)
 
 
-def end(step_id: int, status: Status, failure: Failure | None = None, rolled_back: bool = False) -> None:
-    """Also for one that has completed, which then stays so."""
+def end(step_id: int, status: Status, failure: Failure | None = None, *, rolled_back: bool = False) -> None:
+    """Releases the partition's lease, and ends it unless it has completed already."""
+    statuses.STEP.check(Status.STARTED, status)
     leases.release_partition(step_id)
     mark_started(step_id)
-    if steps.close(step_id, status, str(failure or ""), rolled_back) and failure:
+    was_open = steps.close(step_id, status, str(failure or ""), rolled_back=rolled_back)
+    if was_open and failure:
         Partition.objects.filter(pk=step_id).update(failure=model_to_dict(failure, exclude=["execution"]))
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS
@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from batchadmin import db, typed_json
 from batchadmin.items.tables.bulk_write import bulk_insert
-from batchadmin.repository import ledger
+from batchadmin.repository import ledger, statuses
 from batchadmin.repository.counts import Counts
 from batchadmin.repository.models import (
     Amendment,
@@ -45,7 +45,7 @@ class StepHistory:
 
     @property
     def series(self) -> list[int]:
-        """With the rows of its partitions, which hold the records."""
+        """The ids of `rows`, and of its partitions' rows, which hold the records."""
         return [row.pk for past in (self, *self.partitions.values()) for row in past.rows]
 
     @property
@@ -59,7 +59,9 @@ class StepHistory:
     @property
     def records_before_resuming(self) -> int:
         """0 if no record is left to resume at."""
-        return 0 if self.last.checkpoint.exhausted or self.partitions else self.last.checkpoint.position
+        if self.last.checkpoint.exhausted or self.partitions:
+            return 0
+        return self.last.checkpoint.position
 
     @property
     def has_work(self) -> bool:
@@ -80,27 +82,44 @@ class StepHistory:
 
 
 def history(instance_id: int, with_contexts: bool = False) -> dict[str, StepHistory]:
-    return histories([instance_id], with_contexts)[instance_id]
+    return histories([instance_id], with_contexts=with_contexts)[instance_id]
 
 
-def histories(instance_ids: Iterable[int], with_contexts: bool = False) -> dict[int, dict[str, StepHistory]]:
+def histories(instance_ids: Iterable[int], *, with_contexts: bool = False) -> dict[int, dict[str, StepHistory]]:
     found: dict[int, dict[str, StepHistory]] = {instance_id: {} for instance_id in instance_ids}
     rows = StepExecution.objects.filter(job_execution__job_instance__in=list(found)).order_by("id")
-    rows = rows.select_related("checkpoint", "child_link", "partition", *["context"] * with_contexts)
-    rows = rows.defer("partition__log")
+    rows = rows.select_related("checkpoint", "child_link", "partition").defer("partition__log")
+    if with_contexts:
+        rows = rows.select_related("context")
     for row in rows.annotate(instance_id=F("job_execution__job_instance")):
         steps = found[row.instance_id]
         if partition_of(row):
             steps = steps[row.step_name.partition(":")[0]].partitions
-        before = steps.get(row.step_name)
-        earlier, carried = (before.rows, before.totals) if before and row.checkpoint.resumed else ((), Counts())
-        starts = before.starts + 1 if before else 1
-        partitions = before.partitions if before and earlier else {}
-        earlier_run = before.earlier_run if before and earlier else before
-        steps[row.step_name] = StepHistory(
-            row, starts, [*earlier, row], carried + Counts.of(row), child_of(row), partitions, earlier_run
-        )
+        steps[row.step_name] = _extended(steps.get(row.step_name), row)
     return found
+
+
+def _extended(before: StepHistory | None, row: StepExecution) -> StepHistory:
+    """A step's history with one more step execution."""
+    starts = before.starts + 1 if before else 1
+    if before and row.checkpoint.resumed:
+        return replace(
+            before,
+            last=row,
+            starts=starts,
+            rows=[*before.rows, row],
+            totals=before.totals + Counts.of(row),
+            child=child_of(row),
+        )
+    return StepHistory(
+        last=row,
+        starts=starts,
+        rows=[row],
+        totals=Counts.of(row),
+        child=child_of(row),
+        partitions={},
+        earlier_run=before,
+    )
 
 
 def any_completed_under(lease_id: int) -> bool:
@@ -122,38 +141,45 @@ def get(step_id: int) -> StepExecution:
 
 
 def start(
-    execution_id: int, name: str, kind: str, resumed: StepHistory | None, total: int | None, *, reruns: bool = False
+    execution_id: int,
+    name: str,
+    kind: str,
+    resumed: StepHistory | None,
+    total: int | None,
+    *,
+    reruns: bool = False,
+    status: Status = Status.STARTED,
 ) -> StepExecution:
     """The inherited checkpoint is stored at once, so that a crash before the first chunk cannot lose it."""
-    now, resumes = timezone.now(), resumed.last if resumed else None
+    statuses.STEP.check(statuses.NEW, status)
+    now = timezone.now()
     step = StepExecution.objects.create(
         job_execution_id=execution_id,
         step_name=name,
-        status=Status.STARTED,
+        status=status,
         exit_code="EXECUTING",
         create_time=now,
-        start_time=now,
+        start_time=now if status == Status.STARTED else None,
         last_updated=now,
     )
-    context = resumes.context.text if resumes else typed_json.dumps({})
+    context = resumed.last.context.text if resumed else typed_json.dumps({})
     StepExecutionContext.objects.create(step_execution=step, **StepExecutionContext.columns(context))
-    Checkpoint.objects.create(
-        step=step,
-        kind=kind,
-        definition=resumes.checkpoint.definition if resumes else None,
-        reruns=reruns,
-        resumed=resumes is not None,
-        cursor=resumes.checkpoint.cursor if resumes else typed_json.dumps(None),
-        position=resumes.checkpoint.position if resumes else 0,
-        total=resumes.checkpoint.total if resumes and total is None else total,
-        estimated=resumes.checkpoint.estimated if resumes else False,
-        exhausted=resumes.checkpoint.exhausted if resumes else False,
-        output=resumes.checkpoint.output if resumes else None,
-        exit_code=resumes.checkpoint.exit_code if resumes else Status.COMPLETED.value,
-    )
+    checkpoint = _resumed_checkpoint(resumed.last.checkpoint) if resumed else _first_checkpoint()
+    if total is not None:
+        checkpoint["total"] = total
+    Checkpoint.objects.create(step=step, kind=kind, reruns=reruns, **checkpoint)
     if resumed and resumed.child:
         link_child(step.pk, resumed.child, None)
     return step
+
+
+def _first_checkpoint() -> dict[str, Any]:
+    return {"resumed": False, "cursor": typed_json.dumps(None), "position": 0, "exit_code": Status.COMPLETED.value}
+
+
+def _resumed_checkpoint(last: Checkpoint) -> dict[str, Any]:
+    inherited = ["definition", "cursor", "position", "total", "estimated", "exhausted", "output", "exit_code"]
+    return {"resumed": True, **{name: getattr(last, name) for name in inherited}}
 
 
 def link_child(step_id: int, instance_id: int, execution_id: int | None) -> None:
@@ -175,24 +201,28 @@ TASK_CALL = Progress(None, ledger.Entry(0, "", None, None))
 
 
 def save_progress(step_id: int, progress: Progress, exit_code: str) -> None:
-    outcomes = progress.entry.outcomes
-    estimate = {"total": progress.estimated_total, "estimated": True} if progress.estimated_total else {}
-    add_counts(step_id, progress, cursor=typed_json.dumps(progress.cursor), exit_code=exit_code, **estimate)
-    if outcomes:
+    checkpoint: dict[str, Any] = {"cursor": typed_json.dumps(progress.cursor), "exit_code": exit_code}
+    if progress.estimated_total:
+        checkpoint.update(total=progress.estimated_total, estimated=True)
+    add_counts(step_id, progress, **checkpoint)
+    if progress.entry.outcomes:
         progress.entry.save(step_id)
     save_records(step_id, progress.rejects)
     save_records(step_id, progress.amendments)
 
 
 def add_counts(step_id: int, progress: Progress, **checkpoint: Any) -> None:
-    outcomes, skips = progress.entry.outcomes, Counter(reject.phase for reject in progress.rejects)
+    outcomes = progress.entry.outcomes
+    skips = Counter(reject.phase for reject in progress.rejects)
     counts = {
         "commit_count": 1,
         "read_count": len(outcomes) - skips[Reject.Phase.READ],
         "write_count": outcomes.count(ledger.WRITTEN),
         "filter_count": outcomes.count(ledger.FILTERED),
     }
-    _update(step_id, counts | {f"{phase}_skip_count": count for phase, count in skips.items()})
+    for phase, count in skips.items():
+        counts[f"{phase}_skip_count"] = count
+    _update(step_id, counts)
     own_counts = {"present_count": outcomes.count(ledger.PRESENT), "amended_count": outcomes.count(ledger.AMENDED)}
     db.update(Checkpoint, {"pk": step_id}, {"position": len(outcomes), **own_counts}, **checkpoint)
 
@@ -208,7 +238,8 @@ def count_rollbacks(step_id: int, rollbacks: int) -> bool:
 def save_records(step_id: int, rows: Sequence[Reject] | Sequence[Amendment]) -> None:
     if rows:
         names = [field.attname for field in rows[0]._meta.fields if not field.primary_key]
-        columns = {name: [getattr(each, name) for each in rows] for name in names} | {"step_id": [step_id] * len(rows)}
+        columns = {name: [getattr(each, name) for each in rows] for name in names}
+        columns["step_id"] = [step_id] * len(rows)
         bulk_insert(type(rows[0]), columns, len(rows), DEFAULT_DB_ALIAS)
 
 
@@ -234,29 +265,35 @@ def save_step_context(step_id: int, text: str) -> None:
 
 
 def complete(step_id: int, exit_code: str) -> None:
-    _update(step_id, status=Status.COMPLETED, exit_code=exit_code, end_time=timezone.now())
+    _end(step_id, Status.COMPLETED, exit_code=exit_code)
 
 
 def close(step_id: int, status: Status, message: str, rolled_back: bool) -> bool:
     """Ends a step that did not complete. False if it had ended already."""
-    return _update(
+    return _end(
         step_id,
+        status,
         {"rollback_count": int(rolled_back)},
-        status=status,
         exit_code=Status.STOPPED if status == Status.STOPPED else Status.FAILED,
         exit_message=message[:TEXT_LENGTH],
-        end_time=timezone.now(),
     )
 
 
 def give_up(instance_id: int, names: Sequence[str]) -> None:
-    """For a step that was given up and those inside it: none of them will be resumed."""
+    """Abandons a step and those inside it, so that none is resumed. Those that have completed stay so."""
     last_rows = [step.last.pk for name, step in history(instance_id).items() if name in names]
-    StepExecution.objects.filter(pk__in=last_rows).exclude(status=Status.COMPLETED).update(
+    StepExecution.objects.filter(pk__in=last_rows, status__in=statuses.STEP.leading_to(Status.ABANDONED)).update(
         status=Status.ABANDONED, exit_code=Status.FAILED, version=F("version") + 1, last_updated=timezone.now()
     )
 
 
+def _end(step_id: int, status: Status, add: Mapping[str, int] | None = None, **columns: Any) -> bool:
+    """The UPDATE itself checks the old status, so a chunk's commit needs no query to read it."""
+    statuses.STEP.check(Status.STARTED, status)
+    return _update(step_id, add, status=status, end_time=timezone.now(), **columns)
+
+
 def _update(step_id: int, add: Mapping[str, int] | None = None, **columns: Any) -> bool:
+    """Returns False, and changes nothing, unless the step is STARTED."""
     open_step = {"pk": step_id, "status": Status.STARTED}
     return db.update(StepExecution, open_step, {"version": 1, **(add or {})}, last_updated=timezone.now(), **columns)
