@@ -1,4 +1,4 @@
-"""Knows a process for certain, although process ids and host names get reused."""
+"""Identifies a process for certain, although process ids and host names get reused."""
 
 import os
 import signal
@@ -13,6 +13,9 @@ from pathlib import Path
 import psutil
 
 from batchadmin.errors import Refusal
+
+_START_TIME_TOLERANCE = 1.5  # seconds; a process that began at another time has only reused the id
+_SECONDS_TO_DIE = 5
 
 
 class UnsupportedSystem(Refusal):
@@ -41,7 +44,7 @@ def _this_machine() -> str:
 
 
 def _started(process: psutil.Process) -> float:
-    # From boot, because setting the clock moves both of these on Linux.
+    # It counts from boot, because on Linux setting the clock moves both of these times.
     return process.create_time() - psutil.boot_time()
 
 
@@ -69,7 +72,7 @@ class Process:
                 os.kill(self.pid, 0)  # unlike /proc, this cannot hide another user's process
             process = psutil.Process(self.pid)
             status = process.status()
-            if status == psutil.STATUS_ZOMBIE or abs(_started(process) - self.started) > 1.5:
+            if status == psutil.STATUS_ZOMBIE or abs(_started(process) - self.started) > _START_TIME_TOLERANCE:
                 return Liveness.GONE
         except ProcessLookupError:
             return Liveness.GONE
@@ -82,6 +85,6 @@ class Process:
             return
         with suppress(ProcessLookupError, PermissionError):
             os.kill(self.pid, signal.SIGKILL)
-            deadline = time.monotonic() + 5  # while it dies, it looks alive
+            deadline = time.monotonic() + _SECONDS_TO_DIE  # while it dies, it looks alive
             while self.liveness() is not Liveness.GONE and time.monotonic() < deadline:
                 time.sleep(0.01)

@@ -32,24 +32,36 @@ logger = logging.getLogger("batchadmin")
 
 
 def note_ending(summary: InstanceSummary, failure: Failure | None) -> None:
-    """In the transaction that closes its attempt. A parent stands for its children."""
+    """Call it in the transaction that closes the attempt. Only the top-level job sends alerts."""
+    is_child = summary.lease_id != summary.last_execution_id
+    if is_child:
+        return
     if failure:
-        kind, message = WORKER_LOST if failure.error_type == WorkerLost.__name__ else FAILED, str(failure)
+        kind = WORKER_LOST if failure.error_type == WorkerLost.__name__ else FAILED
+        message = str(failure)
     elif summary.status == Status.STOPPED and summary.interrupted:
-        kind, message = INTERRUPTED, "It was stopped by SIGTERM. `batch resume` or a restart carries on."
+        kind = INTERRUPTED
+        message = "It was stopped by SIGTERM. `batch resume` or a restart carries on."
     elif summary.status == Status.COMPLETED and summary.rejected:
-        kind, message = WITH_REJECTS, f"It rejected {counted(summary.rejected, 'record')}."
+        kind = WITH_REJECTS
+        message = f"It rejected {counted(summary.rejected, 'record')}."
     else:
         return
-    if summary.lease_id == summary.last_execution_id:
-        about = {"job_name": summary.job_name, "instance_id": summary.pk, "subject": str(summary)}
-        # An unattended restart that fails in the same way, with nothing more done, is no news.
-        sameness = sha256(f"{summary.records} {message}".encode()).hexdigest() if kind == FAILED else summary.lease_id
-        alert = Alert(
-            incident=f"instance {summary.pk} {sameness}", kind=kind, message=message[:_LONGEST_MESSAGE], **about
-        )
-        alerts.add(alert)
-        transaction.on_commit(partial(send_due, alert.incident))
+
+    occasion = str(summary.lease_id)
+    if kind == FAILED:
+        # An unattended restart that fails in the same way, with nothing more done, is the same incident.
+        occasion = sha256(f"{summary.records} {message}".encode()).hexdigest()
+    alert = Alert(
+        incident=f"instance {summary.pk} {occasion}",
+        kind=kind,
+        message=message[:_LONGEST_MESSAGE],
+        job_name=summary.job_name,
+        instance_id=summary.pk,
+        subject=str(summary),
+    )
+    alerts.add(alert)
+    transaction.on_commit(partial(send_due, alert.incident))
 
 
 def note_overdue(job: Job, last_success: object) -> None:
@@ -61,9 +73,11 @@ def note_overdue(job: Job, last_success: object) -> None:
 
 
 def send_due(incident: str | None = None) -> None:
-    """It gives up at an alert whose mail fails again."""
+    """Sends the alerts that are due. It stops at one whose mail fails a second time, since the server may be down."""
     try:
-        for alert in filter(alerts.claim, alerts.due(incident)):
+        for alert in alerts.due(incident):
+            if not alerts.claim(alert):
+                continue
             if not alert.tries:
                 _signal(alert)
             try:
@@ -79,12 +93,17 @@ def send_due(incident: str | None = None) -> None:
 
 
 def _link(alert: Alert) -> str:
-    with suppress(NoReverseMatch, AttributeError):  # a project need not have the console, or any URLs
-        page, argument = ("instance", alert.instance_id) if alert.instance_id else ("job", alert.job_name)
-        # In a request, the path has the site's prefix already.
-        site, path = conf.site_url().rstrip("/"), reverse(f"batchadmin:{page}", args=[argument])
-        return urljoin(site, path) if path.startswith(f"{urlsplit(site).path}/") else site + path
-    return ""
+    try:
+        if alert.instance_id:
+            path = reverse("batchadmin:instance", args=[alert.instance_id])
+        else:
+            path = reverse("batchadmin:job", args=[alert.job_name])
+        site = conf.site_url().rstrip("/")
+    except (NoReverseMatch, AttributeError):  # a project need not have the console, or any URLs
+        return ""
+    if path.startswith(f"{urlsplit(site).path}/"):  # in a request, the path has the site's prefix already
+        return urljoin(site, path)
+    return site + path
 
 
 def _signal(alert: Alert) -> None:

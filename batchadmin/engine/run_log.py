@@ -27,23 +27,32 @@ class CapturedLog:
     """It is saved apart from the work, so that the lines of a chunk outlive its rollback."""
 
     def __init__(self, store: Callable[[list[Any]], None]) -> None:
-        self._store, self._lock, self._saving = store, threading.Lock(), threading.Lock()
+        self._store = store
+        self._lock = threading.Lock()  # for the lines
+        self._saving = threading.Lock()  # so that an older copy is never stored over a newer one
         self._first: list[Any] = []
         self._last: deque[Any] = deque(maxlen=LAST_LINES)
-        self._count = self._saved = 0
+        self._count = 0
+        self._saved = 0
 
     def add(self, level: str, step: str, message: str) -> None:
         line = time.time(), level, step, storable(message[:LONGEST_LINE])
         with self._lock:
             self._count += 1
-            (self._first if len(self._first) < FIRST_LINES else self._last).append(line)
+            if len(self._first) < FIRST_LINES:
+                self._first.append(line)
+            else:
+                self._last.append(line)
 
     def save(self) -> None:
-        """Outside any transaction. A log is not worth failing a job for."""
+        """Call it outside any transaction. A log is not worth failing a job for."""
         with self._saving, suppress(Error):
             with self._lock:
-                count, first, last = self._count, list(self._first), list(self._last)
-            if left_out := count - len(first) - len(last):
+                count = self._count
+                first = list(self._first)
+                last = list(self._last)
+            left_out = count - len(first) - len(last)
+            if left_out:
                 first.append((first[-1][0], "INFO", "", f"({left_out:,} lines are left out here.)"))
             if count != self._saved:
                 self._store(first + last)
@@ -55,7 +64,8 @@ class RunLogger(logging.LoggerAdapter):
 
     def __init__(self, name: str, captured: CapturedLog | None, **where: Any) -> None:
         super().__init__(logging.getLogger(name), where)
-        self._captured, self._where = captured, where
+        self._captured = captured
+        self._where = where
 
     def process(self, msg: Any, kwargs: Any) -> tuple[Any, Any]:
         return msg, {**kwargs, "extra": {**self._where, **(kwargs.get("extra") or {})}}
@@ -67,4 +77,5 @@ class RunLogger(logging.LoggerAdapter):
             except Exception:  # a mistake in a log call never fails its caller
                 message = f"{msg!r}, whose arguments do not fit"
             self._captured.add(logging.getLevelName(level), self._where["step"], message)
-        super().log(level, msg, *args, **{**kwargs, "stacklevel": kwargs.get("stacklevel", 1) + 1})
+        kwargs["stacklevel"] = kwargs.get("stacklevel", 1) + 1  # so that the record names our caller
+        super().log(level, msg, *args, **kwargs)

@@ -1,3 +1,5 @@
+"""The audit log: who asked for what, and what came of it."""
+
 from dataclasses import dataclass
 
 import psutil
@@ -20,7 +22,7 @@ class Actor:
 
 
 def record(
-    about: InstanceSummary | str, name: str, actor: Actor, outcome: str, reason: str = "", refused: bool = False
+    about: InstanceSummary | str, name: str, actor: Actor, outcome: str, reason: str = "", *, refused: bool = False
 ) -> None:
     """`about` is text if there is no instance."""
     Action.objects.create(
@@ -42,4 +44,4 @@ def last_accepted(instance_id: int) -> Action | None:
 
 def repeats_last(instance_id: int, actor: Actor, reason: str) -> bool:
     last = Action.objects.filter(instance_id=instance_id).order_by("pk").last()
-    return last is not None and (last.actor, last.reason) == (actor.name, reason)
+    return last is not None and last.actor == actor.name and last.reason == reason

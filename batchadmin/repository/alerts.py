@@ -1,3 +1,5 @@
+"""Alerts, which are stored until their mail has been sent."""
+
 from datetime import timedelta
 
 from django.db.models import F, QuerySet
@@ -11,13 +13,15 @@ _BETWEEN_TRIES = timedelta(minutes=5)
 
 @db.read_committed()
 def add(alert: Alert) -> None:
-    """Unless its incident has one."""
+    """Does nothing if the incident has an alert already."""
     Alert.objects.bulk_create([alert], ignore_conflicts=True)
 
 
 def due(incident: str | None = None) -> list[Alert]:
     found = Alert.objects.filter(due_at__lte=timezone.now()).order_by("tries", "pk")
-    return list(found.filter(incident=incident) if incident else found)
+    if incident:
+        found = found.filter(incident=incident)
+    return list(found)
 
 
 @db.read_committed()

@@ -37,4 +37,5 @@ class Counts:
         )
 
     def __add__(self, other: "Counts") -> "Counts":
-        return Counts(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
+        sums = {name: count + getattr(other, name) for name, count in vars(self).items()}
+        return Counts(**sums)

@@ -27,7 +27,7 @@ def resolve(idempotency_key: str, state: Intent.State, result: str = "null") -> 
 
 
 def mark_recorded(intent: Intent) -> bool:
-    """False if it has been already. This is part of the job's own transaction, which may be SERIALIZABLE."""
+    """False if it was recorded already. This is part of the job's own transaction, which may be SERIALIZABLE."""
     if intent.state == Intent.State.RECORDED:
         return False
     done = {"state": Intent.State.DONE}
@@ -41,7 +41,9 @@ def withdraw_repeatable(idempotency_key: str) -> None:
 
 def pending(instance_ids: Iterable[int] | None = None) -> QuerySet[Intent]:
     found = Intent.objects.filter(state=Intent.State.PENDING).order_by("pk")
-    return found if instance_ids is None else found.filter(instance__in=list(instance_ids))
+    if instance_ids is not None:
+        found = found.filter(instance__in=list(instance_ids))
+    return found
 
 
 def in_doubt(instance_ids: Iterable[int] | None = None) -> QuerySet[Intent]:
@@ -59,7 +61,7 @@ def unrecorded() -> QuerySet[Intent]:
 
 
 def unrecorded_in(instance_id: int, step: str) -> QuerySet[Intent]:
-    """With those of the instances that it corrects."""
+    """Includes the calls of the instances that this one corrects."""
     return unrecorded().filter(step__step_name=step, instance__in=instances.lineage(instance_id))
 
 

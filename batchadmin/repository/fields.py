@@ -18,7 +18,9 @@ class UtcTimestampField(models.DateTimeField):
         return connection.ops.adapt_datetimefield_value(value)
 
     def from_db_value(self, value: datetime | None, expression: Any, connection: Any) -> datetime | None:
-        return value and value.replace(tzinfo=UTC)
+        if value is None:
+            return None
+        return value.replace(tzinfo=UTC)
 
 
 class FixedCharField(models.CharField):

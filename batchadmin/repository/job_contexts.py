@@ -41,7 +41,7 @@ def save_version(execution_id: int, step_id: int, number: int, text: str) -> Non
 
 
 def keep_last_version(execution_id: int) -> None:
-    """In the transaction that ends the execution."""
+    """Call it in the transaction that ends the execution."""
     versions = JobContextVersion.objects.filter(execution=execution_id)
     if last := versions.order_by("number").last():
         save(execution_id, last.text)

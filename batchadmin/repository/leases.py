@@ -11,7 +11,8 @@ from batchadmin import conf, db
 from batchadmin.processes import Process
 from batchadmin.repository.models import BaseLease, Lease, PartitionLease
 
-Kind = type[Lease] | type[PartitionLease]  # an execution's has the execution's id, and a partition's has its step's
+# A Lease has the id of its execution, and a PartitionLease has that of its step execution.
+Kind = type[Lease] | type[PartitionLease]
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,9 @@ def _expiry() -> Expression:
 
 
 def grant(execution_id: int, process: Process | None) -> None:
-    Lease.objects.create(execution_id=execution_id, expires_at=_expiry(), **(asdict(process) if process else {}))
+    """Without a process, the lease waits for a worker to claim it."""
+    process_columns = asdict(process) if process else {}
+    Lease.objects.create(execution_id=execution_id, expires_at=_expiry(), **process_columns)
 
 
 def grant_to_partition(step_id: int, under: int) -> None:
@@ -53,7 +56,7 @@ def renew(lease_id: int, kind: Kind = Lease) -> bool:
 
 
 def release(execution_id: int) -> None:
-    """With those of its partitions."""
+    """Ends the execution's lease, and those of its partitions."""
     Lease.objects.filter(pk=execution_id).delete()
     PartitionLease.objects.filter(under=execution_id).delete()
 
@@ -62,9 +65,11 @@ def release_partition(step_id: int) -> None:
     PartitionLease.objects.filter(pk=step_id).delete()
 
 
-def holder(lease_id: int, lock: bool = False, kind: Kind = Lease) -> Holder | None:
+def holder(lease_id: int, *, lock: bool = False, kind: Kind = Lease) -> Holder | None:
     found = kind.objects.filter(pk=lease_id)
-    return _holders(found.select_for_update() if lock else found).get(lease_id)
+    if lock:
+        found = found.select_for_update()
+    return _holders(found).get(lease_id)
 
 
 def holders(execution_ids: Iterable[int]) -> dict[int, Holder]:

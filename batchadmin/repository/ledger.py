@@ -13,7 +13,11 @@ from django.db.models import Max, QuerySet
 from batchadmin import db
 from batchadmin.repository.models import LedgerPage
 
-WRITTEN, PRESENT, AMENDED, FILTERED, REJECTED = "wpafr"
+WRITTEN = "w"
+PRESENT = "p"
+AMENDED = "a"
+FILTERED = "f"
+REJECTED = "r"
 ACCEPTED = WRITTEN + PRESENT + AMENDED
 OUTCOME_NAMES = {
     WRITTEN: "written",
@@ -42,11 +46,13 @@ class Entry:
 
 
 def pack_places(keys: Sequence[str] | None, lines: Sequence[int] | None) -> dict[str, bytes]:
-    # Less its index, a line number hardly changes, which compresses well.
-    shifts = lines and list(map(sub, lines, range(len(lines))))
-    columns: dict[str, Any] = {"places": zlib.compress(json.dumps([keys, shifts], separators=(",", ":")).encode(), 1)}
+    # Each line number is stored minus its index in the chunk, so 101, 102, 103 become 101, 101, 101 and compress well.
+    shifts = None if lines is None else list(map(sub, lines, range(len(lines))))
+    places = json.dumps([keys, shifts], separators=(",", ":"))
+    columns: dict[str, Any] = {"places": zlib.compress(places.encode(), 1)}
     if keys:
-        lowest, highest = _sortable(min(keys)), _sortable(max(keys))
+        lowest = _sortable(min(keys))
+        highest = _sortable(max(keys))
         prefix = commonprefix([lowest, highest])[:_LONGEST_PREFIX]  # noqa: RUF071 (these are not paths)
         columns |= {"key_prefix": prefix, "lowest_key": lowest, "highest_key": highest}
     return columns
@@ -61,10 +67,13 @@ def _unpacked(pages: QuerySet[LedgerPage], containing: bytes = b"") -> Iterator[
     ids = sorted(pages.values_list("pk", flat=True))
     for start in range(0, len(ids), _PAGES_PER_QUERY):
         for page in LedgerPage.objects.filter(pk__in=ids[start : start + _PAGES_PER_QUERY]).order_by("pk"):
-            if containing in (data := zlib.decompress(page.places)):
-                outcomes, (keys, shifts) = zlib.decompress(page.outcomes).decode(), json.loads(data)
-                lines = shifts and list(map(add, shifts, range(len(shifts))))
-                yield page.step_id, Entry(page.first_record, outcomes, keys, lines)
+            places = zlib.decompress(page.places)
+            if containing not in places:
+                continue
+            keys, shifts = json.loads(places)
+            lines = None if shifts is None else list(map(add, shifts, range(len(shifts))))
+            outcomes = zlib.decompress(page.outcomes).decode()
+            yield page.step_id, Entry(page.first_record, outcomes, keys, lines)
 
 
 def entries(step_id: int) -> Iterator[Entry]:
@@ -72,7 +81,7 @@ def entries(step_id: int) -> Iterator[Entry]:
 
 
 def entries_after(page_id: int, step_ids: Sequence[int]) -> tuple[int, Iterator[Entry]]:
-    """Also gives the id to go on from."""
+    """Returns the id of the last page, to pass to the next call, and the entries up to it."""
     pages = LedgerPage.objects.filter(step__in=step_ids, pk__gt=page_id)
     last = pages.aggregate(last=Max("pk"))["last"] or page_id
     return last, (entry for _, entry in _unpacked(pages.filter(pk__lte=last)))
@@ -83,6 +92,9 @@ def find(key: str, job: str = "") -> Iterator[tuple[int, Entry, int]]:
     sought = _sortable(key)
     prefixes = [sought[:length] for length in range(min(len(sought), _LONGEST_PREFIX) + 1)]
     pages = LedgerPage.objects.filter(key_prefix__in=prefixes, lowest_key__lte=sought, highest_key__gte=sought)
-    pages = pages.filter(step__job_execution__job_instance__job_name=job) if job else pages
+    if job:
+        pages = pages.filter(step__job_execution__job_instance__job_name=job)
     for step_id, entry in _unpacked(pages, json.dumps(key).encode()):
-        yield from ((step_id, entry, index) for index, each in enumerate(entry.keys or ()) if each == key)
+        for index, each in enumerate(entry.keys or ()):
+            if each == key:
+                yield step_id, entry, index

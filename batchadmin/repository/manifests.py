@@ -11,7 +11,7 @@ from batchadmin.repository.models import Manifest, Status
 
 
 def light() -> QuerySet[Manifest]:
-    """Without what only verifying needs, and with each instance's state."""
+    """Manifests with their instances' summaries, and without the large columns that only verifying needs."""
     return Manifest.objects.defer("block_digests", "passage_sums").select_related("instance__summary")
 
 
@@ -24,7 +24,7 @@ def with_id(jobs: Iterable[Job], manifest_id: str) -> list[Manifest]:
 
 
 def latest_ids(jobs: Iterable[Job], limit: int = 100) -> list[str]:
-    """Without those of corrections."""
+    """The ids of the newest manifests that are not corrections."""
     originals = Manifest.objects.filter(job_name__in=[job.name for job in jobs], corrects=None).order_by("-pk")
     return list(originals.values_list("manifest_id", flat=True)[:limit])
 
@@ -38,11 +38,15 @@ def with_bytes(job_name: str, sha256: str) -> list[Manifest]:
 def chain(manifest: Manifest) -> list[Manifest]:
     """The stored manifests that it corrects or is corrected by, and itself. The first is the original."""
     origin = manifest.origin_id or manifest.pk
-    return list(light().filter(Q(pk=origin) | Q(origin=origin)).order_by("pk")) if origin else []
+    if not origin:  # it is not stored yet, and corrects nothing
+        return []
+    return list(light().filter(Q(pk=origin) | Q(origin=origin)).order_by("pk"))
 
 
 def ancestors(manifest: Manifest) -> list[Manifest]:
-    return [each for each in chain(manifest) if each.pk <= manifest.corrects_id] if manifest.corrects_id else []
+    if not manifest.corrects_id:
+        return []
+    return [each for each in chain(manifest) if each.pk <= manifest.corrects_id]
 
 
 def latest_correction(instance_id: int) -> int:
@@ -70,7 +74,7 @@ def note_changed(instance_id: int, sha256: str) -> None:
 
 @db.read_committed()
 def note_restored(instance_ids: Iterable[int]) -> None:
-    if changed := list(
-        Manifest.objects.filter(pk__in=instance_ids).exclude(changed_sha256="").values_list("pk", flat=True)
-    ):
+    marked = Manifest.objects.filter(pk__in=instance_ids).exclude(changed_sha256="")
+    changed = list(marked.values_list("pk", flat=True))
+    if changed:  # on SQLite, even an UPDATE of no rows waits for the write lock
         Manifest.objects.filter(pk__in=changed).update(changed_sha256="")

@@ -1,3 +1,5 @@
+"""The parameters of executions, stored as Spring Batch stores them."""
+
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -34,5 +36,8 @@ def load_many(execution_ids: Sequence[int]) -> dict[int, IdentityAndOptions]:
     for row in JobExecutionParameter.objects.filter(job_execution_id__in=execution_ids).order_by("parameter_name"):
         identity, options = loaded[row.job_execution_id]
         value = BY_JAVA_NAME[row.parameter_type].convert(row.parameter_value or "")
-        (identity if row.identifying == "Y" else options)[row.parameter_name] = value
+        if row.identifying == "Y":
+            identity[row.parameter_name] = value
+        else:
+            options[row.parameter_name] = value
     return loaded

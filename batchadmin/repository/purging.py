@@ -37,7 +37,11 @@ from batchadmin.repository.models import (
 )
 from batchadmin.repository.models.spring import FINISHED
 
-HISTORY, LOGS, REJECTS, INPUTS = KINDS = ("history", "logs", "rejects", "inputs")
+HISTORY = "history"
+LOGS = "logs"
+REJECTS = "rejects"
+INPUTS = "inputs"
+KINDS = (HISTORY, LOGS, REJECTS, INPUTS)
 
 _KEPT_INPUT = re.compile(KEPT + r"[0-9a-f]{64}\w*")
 _OF_STEP = "step__job_execution__job_instance__in"
@@ -46,9 +50,10 @@ _ROWS_AT_ONCE = 500
 
 
 def finished_before(cutoff: datetime) -> Iterator[list[InstanceSummary]]:
-    """In small batches, without those that an earlier purge has finished."""
+    """Yields old instances in small batches, without those that an earlier purge has finished."""
     old = InstanceSummary.objects.filter(status__in=FINISHED, updated_at__lt=cutoff, purge_ended=False)
-    old, after = old.only("updated_at", "purged").order_by("pk"), 0
+    old = old.only("updated_at", "purged").order_by("pk")
+    after = 0
     while batch := list(old.filter(pk__gt=after)[:_INSTANCES_AT_ONCE]):
         after = batch[-1].pk
         yield batch
@@ -74,22 +79,22 @@ def still_needed() -> set[int]:
 
 
 def last_used(summaries: Sequence[InstanceSummary]) -> dict[int, datetime]:
-    """A child is as young as its youngest parent."""
+    """When each instance, or any parent that ran it, last changed."""
     found = {each.pk: each.updated_at for each in summaries}
     links = ChildLink.objects.filter(instance__in=list(found)).values_list(
         "instance", "step__job_execution__job_instance"
     )
-    if pairs := set(links):
-        above = last_used(
-            list(InstanceSummary.objects.filter(pk__in={parent for _, parent in pairs}).only("updated_at"))
-        )
+    pairs = set(links)
+    if pairs:
+        parents = InstanceSummary.objects.filter(pk__in={parent for _, parent in pairs}).only("updated_at")
+        parents_last_used = last_used(list(parents))
         for child, parent in pairs:
-            found[child] = max(found[child], above[parent])
+            found[child] = max(found[child], parents_last_used[parent])
     return found
 
 
 def mark(summaries: Sequence[InstanceSummary], kinds: Collection[str]) -> None:
-    """Before anything goes, so that no page takes a part for the whole."""
+    """Call it before anything is removed, so that no page shows what is left as if it were complete."""
     for before in {tuple(each.purged) for each in summaries}:
         ids = [each.pk for each in summaries if tuple(each.purged) == before]
         with db.writing(patient=True):
@@ -104,7 +109,7 @@ def mark_ended(instance_ids: Sequence[int]) -> None:
 
 
 def removable(ids: Sequence[int], kinds: Collection[str]) -> dict[str, QuerySet[Any]]:
-    """In the order in which they can go."""
+    """The rows to remove, by name, in an order that their foreign keys allow."""
     found: dict[str, QuerySet[Any]] = {}
     if LOGS in kinds:
         found["logs"] = RunLog.objects.filter(execution__job_instance__in=ids)
@@ -143,7 +148,7 @@ _PARTS: dict[type[Model], list[tuple[type[Model], str]]] = {
 
 
 def remove(rows: QuerySet[Any]) -> int:
-    """In short transactions. Newest first, since a partition refers to its step."""
+    """Deletes in short transactions, and newest first, since a partition refers to its step."""
     removed = 0
     while ids := list(rows.order_by("-pk").values_list("pk", flat=True)[:_ROWS_AT_ONCE]):
         with db.writing(patient=True):
@@ -172,10 +177,12 @@ def kept_inputs(instances: Collection[int] | QuerySet[Any]) -> set[str]:
 def inputs_in_use(cutoff: datetime, needed: Collection[int]) -> set[str]:
     """Instances with the same bytes share one copy."""
     ids = list(needed)
-    found = (kept_inputs(ids[start : start + _ROWS_AT_ONCE]) for start in range(0, len(ids), _ROWS_AT_ONCE))
     young = InstanceSummary.objects.filter(updated_at__gte=cutoff).values("pk")
     children = ChildLink.objects.filter(**{_OF_STEP: young}).values("instance")
-    return kept_inputs(young).union(kept_inputs(children), *found)
+    in_use = kept_inputs(young) | kept_inputs(children)
+    for start in range(0, len(ids), _ROWS_AT_ONCE):
+        in_use |= kept_inputs(ids[start : start + _ROWS_AT_ONCE])
+    return in_use
 
 
 def forget_input(source: str) -> None:

@@ -47,10 +47,14 @@ class StepResult(Counts):
 
     @classmethod
     def of_execution(cls, execution: JobExecution) -> list["StepResult"]:
-        by_whole = defaultdict(list)
+        steps = []
+        partitions = defaultdict(list)
         for step in execution.steps.all():
-            by_whole[partition.whole_id if (partition := partition_of(step)) else None].append(step)
-        return [cls._of(step, [cls._of(each, []) for each in by_whole[step.pk]]) for step in by_whole[None]]
+            if partition := partition_of(step):
+                partitions[partition.whole_id].append(cls._of(step, partitions=[]))
+            else:
+                steps.append(step)
+        return [cls._of(step, partitions[step.pk]) for step in steps]
 
     @classmethod
     def _of(cls, step: StepExecution, partitions: list["StepResult"]) -> "StepResult":

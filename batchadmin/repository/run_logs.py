@@ -1,4 +1,6 @@
-from collections.abc import Sequence
+"""The stored log lines of executions."""
+
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -25,12 +27,26 @@ def save(execution_id: int, lines: Sequence[Sequence[Any]]) -> None:
 
 
 def read(execution_id: int, step: str = "") -> list[Line]:
-    """In order of time, with the lines of the children that it ran, under the names of their JobSteps."""
+    """The execution's lines in order of time, with those of its partitions and children. `step` picks one step's."""
     stored = RunLog.objects.filter(pk=execution_id).values_list("lines", flat=True).first() or []
-    of_partitions = Partition.objects.filter(step__job_execution=execution_id).values_list("step__step_name", "log")
-    stored += [(at, level, name.replace(":", "/"), text) for name, log in of_partitions for at, level, _, text in log]
-    lines = [Line(datetime.fromtimestamp(at, UTC), *rest) for at, *rest in stored]
+    lines = [Line(datetime.fromtimestamp(at, UTC), level, name, message) for at, level, name, message in stored]
+    lines += _of_partitions(execution_id)
+    lines += _of_children(execution_id)
+    if step:
+        lines = [line for line in lines if line.step.partition("/")[0] == step]
+    return sorted(lines, key=lambda line: line.at)
+
+
+def _of_partitions(execution_id: int) -> Iterator[Line]:
+    partitions = Partition.objects.filter(step__job_execution=execution_id)
+    for name, log in partitions.values_list("step__step_name", "log"):
+        for at, level, _, message in log:
+            yield Line(datetime.fromtimestamp(at, UTC), level, name.replace(":", "/"), message)
+
+
+def _of_children(execution_id: int) -> Iterator[Line]:
+    """A child's lines go under the name of the JobStep that ran it."""
     links = ChildLink.objects.filter(step__job_execution=execution_id, execution__isnull=False)
-    for name, child in links.values_list("step__step_name", "execution"):
-        lines += [line._replace(step="/".join(filter(None, [name, line.step]))) for line in read(child)]
-    return sorted((line for line in lines if step in ("", line.step.partition("/")[0])), key=lambda line: line.at)
+    for name, child_execution_id in links.values_list("step__step_name", "execution"):
+        for line in read(child_execution_id):
+            yield line._replace(step=f"{name}/{line.step}" if line.step else name)

@@ -28,7 +28,7 @@ _QUOTED_CHARACTERS = 1000
 
 
 def start_worker(execution_id: int) -> None:
-    """It outlives the process that started it."""
+    """Has another process run the execution. That process outlives this one."""
     if conf.broker_url():
         _enqueue(execution_id)
         return
@@ -63,7 +63,7 @@ def is_waiting(execution_id: int) -> bool:
 
 
 def fail_if_waiting(execution_id: int, cause: str) -> None:
-    """For an execution whose worker process could not be started, or has ended."""
+    """Fails an execution whose worker process could not be started, or ended without taking it."""
     if is_waiting(execution_id):  # at first without a lock, which on SQLite can take another job's whole chunk
         _close_unless_taken(execution_id, f"No worker could be started. {cause}", WorkerLost)
 
@@ -86,7 +86,7 @@ def _enqueue(execution_id: int) -> None:
 
 @contextmanager
 def helping_with(whole_id: int, processes: int) -> Iterator[None]:
-    """Processes that take a step's partitions. By the end they own none, though one may still be starting."""
+    """Starts processes that take a step's partitions, and kills them at the end, when they hold none."""
     with ExitStack() as stack:
         for _ in range(processes):
             with suppress(OSError):  # the step then takes more of them itself
@@ -103,7 +103,9 @@ def entry_point() -> Sequence[str]:
         return _PLAIN_DJANGO
     if main.__spec__:
         return ["-m", main.__spec__.name]
-    return [str(main.__file__)] if hasattr(main, "__file__") else _PLAIN_DJANGO
+    if hasattr(main, "__file__"):
+        return [str(main.__file__)]
+    return _PLAIN_DJANGO
 
 
 def _is_running_a_command_line() -> bool:
@@ -139,5 +141,5 @@ def spawn(
 
 
 def _python() -> Path:
-    """That of the environment in use. Under uWSGI or mod_wsgi, `sys.executable` is the server, or another Python."""
+    """This environment's Python. Under uWSGI or mod_wsgi, `sys.executable` is the server, or another Python."""
     return Path(sys.prefix, "bin", f"python{sys.version_info.major}.{sys.version_info.minor}")

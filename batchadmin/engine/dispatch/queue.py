@@ -62,14 +62,14 @@ def check_broker() -> None:
 
 
 def send_execution(execution_id: int) -> None:
-    _send(RUN_EXECUTION, execution_id, 1)
+    _send(RUN_EXECUTION, execution_id, times=1)
 
 
 def send_partitions(whole_id: int, count: int) -> None:
-    _send(RUN_PARTITION, whole_id, count)
+    _send(RUN_PARTITION, whole_id, times=count)
 
 
-def _send(task: str, row_id: int, times: int) -> None:
+def _send(task: str, row_id: int, *, times: int) -> None:
     with _connected() as connection:
         for _ in range(times):
             celery_app().send_task(task, [row_id], connection=connection, retry=False, ignore_result=True)

@@ -1,4 +1,8 @@
-"""A worker's hold on its execution and any children: a heartbeat keeps it, and a fence checks it."""
+"""A worker's lease on its execution and any children.
+
+A heartbeat renews the lease. Each transaction checks it before committing, which is called fencing, so that a worker
+whose execution has been recovered commits nothing more.
+"""
 
 import logging
 import threading

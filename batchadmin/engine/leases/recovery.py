@@ -15,14 +15,15 @@ def evidence_of_loss(holder: leases.Holder | None) -> str | None:
     if holder is None:
         return None
     if holder.process is None:
-        return (
-            "No worker took the execution before its lease ran out." if holder.expired and not holder.queued else None
-        )
+        if holder.expired and not holder.queued:
+            return "No worker took the execution before its lease ran out."
+        return None
     liveness = holder.process.liveness()
     if liveness is Liveness.GONE:
         return f"The worker, {holder.process}, is gone."
-    # With one writer a long chunk holds up its own heartbeat.
-    if not holder.expired or (liveness is Liveness.ALIVE and db.has_one_writer()):
+    if not holder.expired:
+        return None
+    if liveness is Liveness.ALIVE and db.has_one_writer():  # a long chunk holds up its own heartbeat
         return None
     return f"The worker, {holder.process}, stopped renewing its lease."
 
@@ -32,8 +33,10 @@ def is_live(summary: InstanceSummary) -> bool:
 
 
 def recover_if_lost(summary: InstanceSummary, actor: Actor) -> list[int]:
-    """Returns the instances that were closed: a parent and its running children share one fate."""
-    holder = leases.holder(summary.lease_id) if summary.status in RUNNING else None
+    """Returns the instances that were closed: a parent and its running children, since they share a lease."""
+    if summary.status not in RUNNING:
+        return []
+    holder = leases.holder(summary.lease_id)
     if holder is None or not evidence_of_loss(holder):
         return []
     break_locks(holder, *leases.under(holder.id))
@@ -63,6 +66,7 @@ def close_lease(lease_id: int, cause: str, error: type[Exception] = WorkerLost) 
     running = instances.running(lease_id)
     for instance_id in running:
         failure = Failure(error_type=error.__name__, message=cause)
-        instances.close(summary := instances.lock(instance_id), Status.FAILED, failure, interrupted=True)
+        summary = instances.lock(instance_id)
+        instances.close(summary, Status.FAILED, failure, interrupted=True)
         alerts.note_ending(summary, failure)
     return running

@@ -20,7 +20,10 @@ def stop_signals(interrupted: Interruption) -> Iterator[Interruption]:
     def handle(number: int, frame: Any) -> None:
         if interrupted.is_set() and number == signal.SIGINT:
             raise KeyboardInterrupt
-        interrupted.is_unattended = number == signal.SIGTERM and (interrupted.is_unattended or not interrupted.is_set())
+        if number != signal.SIGTERM:
+            interrupted.is_unattended = False
+        elif not interrupted.is_set():  # a stop that a person has asked for stays theirs
+            interrupted.is_unattended = True
         interrupted.set()
 
     numbers = [each for each in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(each) is not _raise_sigterm]
@@ -41,8 +44,10 @@ def _raise_sigterm(number: int, frame: Any) -> None:
 
 @contextmanager
 def _handling(numbers: Sequence[int], handle: Callable[[int, Any], None]) -> Iterator[None]:
-    is_main_thread = threading.current_thread() is threading.main_thread()
-    previous = {number: signal.signal(number, handle) for number in numbers if is_main_thread}
+    if threading.current_thread() is not threading.main_thread():  # only that one may set handlers
+        yield
+        return
+    previous = {number: signal.signal(number, handle) for number in numbers}
     try:
         yield
     finally:
