@@ -138,17 +138,18 @@ def test_each_kind_can_have_its_own_age(purge, imported, console, kind, is_kept_
 def test_it_can_be_cut_off_anywhere_beside_a_live_job(purge, imported, console, monkeypatch, held_at, gate):
     worker = held_at("read-5")
     monkeypatch.setattr(purging, "_ROWS_AT_ONCE", 2)
-    writing, cuts = purging.database.writing, 0
+    writing = purging.db.writing
+    cuts = 0
 
     def cut_after_a_few(patient):
         if next(allowed, None) is None:
             raise InterruptedError
-        return writing(patient)
+        return writing(patient=patient)
 
     while InstanceSummary.objects.filter(pk=imported, purge_ended=False).exists():
         allowed = iter(range(4))
         with monkeypatch.context() as patch, suppress(InterruptedError):
-            patch.setattr(purging.database, "writing", cut_after_a_few)
+            patch.setattr(purging.db, "writing", cut_after_a_few)
             purge("--delete")
         cuts += 1
         assert console.get(f"/instances/{imported}/").status_code == 200 and cuts < 50
