@@ -48,7 +48,12 @@ _CONSOLE_PROCESSORS = [
 
 
 def _check(find: Callable[[], Iterator[CheckMessage]]) -> None:
-    CHECKS.append(lambda **kwargs: [] if any(_types()) else list(find()))
+    def check(**kwargs: Any) -> list[CheckMessage]:
+        if any(_types()):  # a setting of the wrong type would make the other checks crash
+            return []
+        return list(find())
+
+    CHECKS.append(check)
 
 
 def _error(number: int, problem: str, fix: str) -> CheckMessage:
@@ -60,7 +65,6 @@ def _warning(number: int, problem: str, fix: str) -> CheckMessage:
 
 
 def _types() -> Iterator[CheckMessage]:
-    """The other checks wait until this one passes."""
     for wanted, (kinds, names) in _TYPES.items():
         for name in names:
             if not isinstance(getattr(settings, f"BATCHADMIN_{name}", None), (*kinds, type(None))):
@@ -134,9 +138,10 @@ def _console() -> Iterator[CheckMessage]:
         if not apps.is_installed(app):
             yield _error(11, f"The console needs {app}.", "Add it to INSTALLED_APPS.")
     used = [each for each in map(import_string, settings.MIDDLEWARE) if isinstance(each, type)]
-    for path in _CONSOLE_MIDDLEWARE if apps.is_installed("django.contrib.auth") else ():
-        if not any(issubclass(each, import_string(path)) for each in used):
-            yield _error(12, f"The console needs {path}.", "Add it to MIDDLEWARE.")
+    if apps.is_installed("django.contrib.auth"):  # without it, its middleware cannot be imported
+        for path in _CONSOLE_MIDDLEWARE:
+            if not any(issubclass(each, import_string(path)) for each in used):
+                yield _error(12, f"The console needs {path}.", "Add it to MIDDLEWARE.")
     engine: Any = next((each.engine for each in engines.all() if hasattr(each, "engine")), None)
     for path in _CONSOLE_PROCESSORS:
         if engine is None or path not in engine.context_processors:
@@ -159,9 +164,12 @@ def _folders() -> Iterator[CheckMessage]:
     if not home.is_absolute():
         yield _error(14, f"The home folder, {home}, moves with the working directory.", "Set BATCHADMIN_HOME in full.")
     for name in ("MEDIA_ROOT", "STATIC_ROOT"):
-        if (root := getattr(settings, name)) and home.resolve().is_relative_to(Path(root).resolve()):
+        root = getattr(settings, name)
+        if root and home.resolve().is_relative_to(Path(root).resolve()):
             yield _error(15, f"Kept inputs would be served from {name}.", "Move BATCHADMIN_HOME out of it.")
-    private = [home.resolve(), *map(Path, filter(None, [getattr(settings, "BASE_DIR", None)]))]
+    private = [home.resolve()]
+    if base_dir := getattr(settings, "BASE_DIR", None):
+        private.append(Path(base_dir))
     for folder in {*conf.read_folders(), *conf.write_folders()}:
         if any(each.resolve().is_relative_to(folder) for each in private):
             yield _error(

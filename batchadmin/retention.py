@@ -27,47 +27,62 @@ def purge(ages: Mapping[str, timedelta], actor: Actor, *, delete: bool) -> dict[
 
 class _Purge:
     def __init__(self, ages: Mapping[str, timedelta], *, deleting: bool) -> None:
-        self._cutoffs, self._deleting = {kind: timezone.now() - age for kind, age in ages.items()}, deleting
-        self._needed, self._counts = purging.still_needed(), Counter[str]()
-        self._needed_inputs, self._gone_inputs = purging.inputs_in_use(self._cutoffs[INPUTS], self._needed), set[str]()
+        now = timezone.now()
+        self._cutoffs = {kind: now - age for kind, age in ages.items()}
+        self._deleting = deleting
+        self._counts = Counter[str]()
+        self._needed = purging.still_needed()
+        self._needed_inputs = purging.inputs_in_use(self._cutoffs[INPUTS], self._needed)
+        self._gone_inputs: set[str] = set()
 
     def run(self) -> dict[str, int]:
         latest = max(self._cutoffs.values())
         self._counts[_UNFINISHED] = purging.count_unfinished_before(latest)
         for batch in purging.finished_before(latest):
-            alike, used = defaultdict(list), purging.last_used(batch)
-            for summary in batch:
-                kinds = tuple(kind for kind in KINDS if used[summary.pk] < self._cutoffs[kind])
-                is_free = kinds and summary.pk not in self._needed
-                self._counts[_OLD if is_free else _NEEDED] += 1
-                if is_free:
-                    alike[kinds].append(summary)
-            for kinds, summaries in alike.items():
-                self._remove(summaries, kinds)
-        return dict(sorted((+self._counts).items(), key=lambda pair: pair[0] not in (_OLD, _UNFINISHED, _NEEDED)))
+            self._purge_batch(batch)
+        # The counts of instances come first, then those of their rows.
+        names = sorted(self._counts, key=lambda name: name not in (_OLD, _UNFINISHED, _NEEDED))
+        return {name: self._counts[name] for name in names if self._counts[name]}
+
+    def _purge_batch(self, batch: Sequence[InstanceSummary]) -> None:
+        last_used = purging.last_used(batch)
+        by_expired_kinds = defaultdict(list)
+        for summary in batch:
+            kinds = tuple(kind for kind in KINDS if last_used[summary.pk] < self._cutoffs[kind])
+            if kinds and summary.pk not in self._needed:
+                self._counts[_OLD] += 1
+                by_expired_kinds[kinds].append(summary)
+            else:
+                self._counts[_NEEDED] += 1
+        for kinds, summaries in by_expired_kinds.items():
+            self._remove(summaries, kinds)
 
     def _remove(self, summaries: Sequence[InstanceSummary], kinds: Sequence[str]) -> None:
         ids = [summary.pk for summary in summaries]
         if self._deleting:
             purging.mark(summaries, kinds)
-        # Before the parameters that name them go.
-        outcomes = [self._remove_input(source) for source in purging.kept_inputs(ids)] if INPUTS in kinds else []
+        all_inputs_gone = True
+        if INPUTS in kinds:  # first, because the parameters that name the inputs are removed next
+            for source in purging.kept_inputs(ids):
+                if not self._remove_input(source):
+                    all_inputs_gone = False
         for name, rows in purging.removable(ids, kinds).items():
             self._counts[f"their {name}"] += purging.remove(rows) if self._deleting else rows.count()
         if self._deleting and LOGS in kinds:
             purging.empty_partition_logs(ids)
-        if self._deleting and kinds == KINDS and all(outcomes):
+        if self._deleting and kinds == KINDS and all_inputs_gone:
             purging.mark_ended(ids)
 
     def _remove_input(self, source: str) -> bool:
-        """False if it must stay for now."""
+        """Returns False if the input must stay for now."""
         if source in self._gone_inputs:
             return True
         # A launch that began after this purge has touched the file.
         if source in self._needed_inputs or storage.was_used_since(source, self._cutoffs[INPUTS]):
             return False
         self._gone_inputs.add(source)
-        self._counts["their kept inputs"] += storage.exists(source)
+        if storage.exists(source):
+            self._counts["their kept inputs"] += 1
         if self._deleting:
             storage.remove(source)
             purging.forget_input(source)

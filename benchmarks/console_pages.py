@@ -70,7 +70,8 @@ def main() -> None:
         ratios.append(long / short)
         print(f"{page:<26}{short:>10.1f}{long:>12.1f}{long / short:>7.2f}")
     print(f"Target of at most {TARGET_RATIO} times on every page: {'met' if max(ratios) <= TARGET_RATIO else 'MISSED'}")
-    sys.exit(max(ratios) > TARGET_RATIO)
+    if max(ratios) > TARGET_RATIO:
+        sys.exit(1)
 
 
 def measure(url: str, folder: Path, sizes: list[int], rounds: int) -> dict[str, dict[int, list[float]]]:
@@ -87,7 +88,8 @@ def measure(url: str, folder: Path, sizes: list[int], rounds: int) -> dict[str, 
         connection.settings_dict["NAME"] = database
 
     call_command("migrate", verbosity=0)
-    instances, client = history.run_real_jobs(folder), Client(SERVER_NAME="localhost")
+    instances = history.run_real_jobs(folder)
+    client = Client(SERVER_NAME="localhost")
     digest = Manifest.objects.get(pk=instances["completed"]).sha256
     client.force_login(User.objects.create_superuser("bench"))
     for size in sizes:
@@ -95,7 +97,8 @@ def measure(url: str, folder: Path, sizes: list[int], rounds: int) -> dict[str, 
         with psycopg.connect(url, dbname="template1", autocommit=True) as server:
             server.execute(f"CREATE DATABASE history_{size:d} TEMPLATE postgres".encode())
         history.multiply(size)
-        if (found := JobExecution.objects.count()) != size:
+        found = JobExecution.objects.count()
+        if found != size:
             sys.exit(f"The history has {found:,} executions, not {size:,}.")
 
     seconds: dict[str, dict[int, list[float]]] = {page: defaultdict(list) for page in addresses(instances, digest, 0)}
@@ -106,7 +109,8 @@ def measure(url: str, folder: Path, sizes: list[int], rounds: int) -> dict[str, 
             pages = addresses(instances, digest, size // history.EXECUTIONS * history.ID_RANGE // 2)
             for page, address in chance.sample(list(pages.items()), len(pages)):  # so that no page owns the GC's pauses
                 began = time.perf_counter()
-                if (status := client.get(address).status_code) != 200:
+                status = client.get(address).status_code
+                if status != 200:
                     sys.exit(f"{address} answered {status}.")
                 seconds[page][size].append(time.perf_counter() - began)
     return seconds

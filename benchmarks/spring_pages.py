@@ -52,7 +52,8 @@ _PAGES = [
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--executions", type=int, default=1_000_000)
-    executions, url = parser.parse_args().executions, throwaway_url("make bench-console")
+    executions = parser.parse_args().executions
+    url = throwaway_url("make bench-console")
     setting = json.dumps({"long": {"url": url, "schema": "spring", "time_zone": "UTC"}})
     with tempfile.TemporaryDirectory() as folder, psycopg.connect(url, autocommit=True) as database:
         os.environ.update(
@@ -82,7 +83,8 @@ def main() -> None:
             seconds = []
             for _ in range(9):
                 began = time.perf_counter()
-                if (status := client.get(f"/spring/long/{page}").status_code) != 200:
+                status = client.get(f"/spring/long/{page}").status_code
+                if status != 200:
                     sys.exit(f"{page} answered {status}.")
                 seconds.append(time.perf_counter() - began)
             print(f"/{page:<40}{1000 * statistics.median(seconds):>8.0f}")

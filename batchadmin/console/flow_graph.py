@@ -14,8 +14,11 @@ from batchadmin.definition.transitions import COMPLETED, End, Fail, is_for_failu
 
 _LETTER = 8  # pixels, on the wide side
 _LONGEST_TEXT = 26
-_STEP_HEIGHT, _PILL_HEIGHT = 46, 22
-_ACROSS, _DOWN, _PADDING = 14, 20, 10
+_STEP_HEIGHT = 46
+_PILL_HEIGHT = 22
+_COLUMN_GAP = 14
+_ROW_GAP = 20
+_PADDING = 10
 _KINDS = {
     ExternalStep: "outside calls",
     ChunkStep: "chunks",
@@ -66,7 +69,8 @@ class Drawing:
     def add(self, other: "Drawing", x: int, y: int) -> None:
         self.shapes += [replace(shape, x=shape.x + x, y=shape.y + y) for shape in other.shapes]
         self.arrows += [replace(arrow, points=[(a + x, b + y) for a, b in arrow.points]) for arrow in other.arrows]
-        self.width, self.height = max(self.width, x + other.width), max(self.height, y + other.height)
+        self.width = max(self.width, x + other.width)
+        self.height = max(self.height, y + other.height)
 
 
 def draw(flow: Flow, states: Mapping[str, str | None]) -> Drawing:
@@ -85,7 +89,8 @@ def draw(flow: Flow, states: Mapping[str, str | None]) -> Drawing:
     for (start, end), label in edges.items():
         bends = [(start, end, row) for row in range(row_of[start] + 1, row_of[end])]
         for bend in bends:
-            row_of[bend], above[bend] = bend[2], []
+            row_of[bend] = bend[2]
+            above[bend] = []
             parts[bend] = _pill("label", label) if label and bend is bends[0] else _single(Shape("bend", 8, 0))
         routes[start, end] = [start, *bends, end]
         for upper, lower in pairwise(routes[start, end]):
@@ -99,7 +104,9 @@ def draw(flow: Flow, states: Mapping[str, str | None]) -> Drawing:
         points = [(middles[first], tops[row_of[first]] + parts[first].height)]
         for each in (first, *between):
             row = row_of[each]
-            points += [(middles[each], tops[row])] * (each != first) + [(middles[each], tops[row] + heights[row])]
+            if each != first:
+                points.append((middles[each], tops[row]))
+            points.append((middles[each], tops[row] + heights[row]))
         drawing.arrows.append(Arrow([*points, (middles[last], tops[row_of[last]] - 1)], is_for_failure(edges[edge])))
     return drawing
 
@@ -109,34 +116,39 @@ def _place(
 ) -> tuple[dict[Hashable, int], list[int], list[int]]:
     """The middle of each part, as near as can be below what leads to it; and each row's top and height."""
     middles: dict[Hashable, float] = {}
-    tops, heights = [0], []
+    tops = [0]
+    heights = []
     for row in range(max(row_of.values()) + 1):
         wanted = {each: fmean([middles[up] for up in above[each]] or [0]) for each in parts if row_of[each] == row}
         edge = float("-inf")
         for each in sorted(wanted, key=wanted.__getitem__):
             middles[each] = max(wanted[each], edge + parts[each].width / 2)
-            edge = middles[each] + parts[each].width / 2 + _ACROSS
+            edge = middles[each] + parts[each].width / 2 + _COLUMN_GAP
         drift = fmean(middles[each] - wanted[each] for each in wanted)
         middles |= {each: middles[each] - drift for each in wanted}
         heights.append(max(parts[each].height for each in wanted))
-        tops.append(tops[-1] + heights[-1] + _DOWN)
+        tops.append(tops[-1] + heights[-1] + _ROW_GAP)
     left = min(middles[each] - part.width / 2 for each, part in parts.items())
     return {each: round(middle - left) for each, middle in middles.items()}, tops, heights
 
 
 def _edges(node: Node) -> dict[tuple[Target, Target], str]:
     def ways() -> Iterator[tuple[Target, str]]:
-        others = node.after_success[sum(not is_for_failure(route.pattern) for route in node.routes) :]
+        success_routes = [route for route in node.routes if not is_for_failure(route.pattern)]
         if node.routes or node.next is not None:
-            yield from ((target, "") for target in others)
-        yield from ((route.target, route.pattern + ": give up" * route.gives_up) for route in node.routes)
+            # `after_success` begins with the targets of those routes. The rest get arrows without labels.
+            for target in node.after_success[len(success_routes) :]:
+                yield target, ""
+        for route in node.routes:
+            yield route.target, f"{route.pattern}: give up" if route.gives_up else route.pattern
 
     edges: dict[tuple[Target, Target], str] = {}
     for target, label in ways():
         edge = node.step.name, target
         edges[edge] = f"{edges[edge] or 'any'}, {label}" if edge in edges else label
         while isinstance(target, Pause):
-            edges[target, target.then], target = "restart", target.then
+            edges[target, target.then] = "restart"
+            target = target.then
     return edges
 
 
@@ -159,7 +171,11 @@ def _step(step: Step, states: Mapping[str, str | None]) -> Drawing:
 def _ending(target: Hashable) -> Drawing:
     if isinstance(target, End) and target.exit_code != COMPLETED:
         return _pill("ending", f"End: {target.exit_code}")
-    return _pill("ending", "Stop" if isinstance(target, Pause) else "Fail" if isinstance(target, Fail) else "End")
+    if isinstance(target, Pause):
+        return _pill("ending", "Stop")
+    if isinstance(target, Fail):
+        return _pill("ending", "Fail")
+    return _pill("ending", "End")
 
 
 def _pill(kind: str, text: str) -> Drawing:

@@ -2,7 +2,7 @@
 
 from batchadmin.engine.launch.restart_plan import Reach
 from batchadmin.engine.launch.restart_rules import Move
-from batchadmin.queries import INPUT_CHANGED, OUTCOME_UNKNOWN, QUEUED, SUPERSEDED, WORKER_LOST, InstanceDetail
+from batchadmin.queries import INPUT_CHANGED, OUTCOME_UNKNOWN, QUEUED, SUPERSEDED, WORKER_LOST, InstanceDetail, Progress
 from batchadmin.repository.models import Status
 from batchadmin.repository.models.spring import FINISHED, RUNNING
 from batchadmin.text import counted
@@ -22,25 +22,17 @@ _WHAT_HAPPENED: dict[str, str] = {
 
 
 def headline(detail: InstanceDetail) -> str:
-    row, latest = detail.row, detail.attempts[0]
-    state = row.status if row.state in (INPUT_CHANGED, OUTCOME_UNKNOWN) else row.state
-    state = WORKER_LOST if state in RUNNING and not row.live else state
-    unfinished = [step for step in latest.steps if step.status not in FINISHED]
-    # A handler that failed too is not where the attempt went wrong.
-    unfinished = [step for step in unfinished if step not in latest.other_errors] or unfinished
-    place = f" in {unfinished[-1].name}" if unfinished and (row.unfinished or state != SUPERSEDED) else ""
-    if state == Status.FAILED and latest.failure and (blame := latest.failure.blame):
-        place += f" at {blame['records'][0]['place']}"
-    sentences = [f"Attempt {row.attempts} {_WHAT_HAPPENED[state]}{place}."]
+    row = detail.row
+    state = _state_of_attempt(detail)
+    sentences = [f"Attempt {row.attempts} {_WHAT_HAPPENED[state]}{_place(detail, state)}."]
     if state == QUEUED and row.error:
         sentences.append(row.error)
-    last_accepted = next((action for action in detail.actions if not action.refused and action.name == "stop"), None)
-    if state == Status.STOPPED and last_accepted and last_accepted.channel == "transition":
-        sentences.append(last_accepted.outcome)
+    last_stop = next((action for action in detail.actions if not action.refused and action.name == "stop"), None)
+    if state == Status.STOPPED and last_stop and last_stop.channel == "transition":
+        sentences.append(last_stop.outcome)
     for progress in detail.progress:
         where = f" in {progress.step}" if len(detail.progress) > 1 else ""
-        of_total = "" if progress.total is None else f"{progress.done:,} of {'about ' * progress.estimated}"
-        sentences.append(f"Committed{where}: {of_total}{counted(progress.total or progress.done, 'record')}.")
+        sentences.append(f"Committed{where}: {_records_done(progress)}.")
     if state == Status.COMPLETED and row.records:
         sentences.append(f"Read: {counted(row.records, 'record')}.")
     if rejected := max(row.rejected, detail.reject_count):
@@ -52,13 +44,49 @@ def headline(detail: InstanceDetail) -> str:
     return " ".join(sentences)
 
 
+def _state_of_attempt(detail: InstanceDetail) -> str:
+    """How the last attempt stands, leaving aside what is wrong with its input or its calls."""
+    row = detail.row
+    state = row.status if row.state in (INPUT_CHANGED, OUTCOME_UNKNOWN) else row.state
+    if state in RUNNING and not row.live:
+        return WORKER_LOST
+    return state
+
+
+def _place(detail: InstanceDetail, state: str) -> str:
+    latest = detail.attempts[0]
+    unfinished = [step for step in latest.steps if step.status not in FINISHED]
+    # If an error handler failed too, the attempt still went wrong in the step before it.
+    causes = [step for step in unfinished if step not in latest.other_errors] or unfinished
+    place = ""
+    if causes and (detail.row.unfinished or state != SUPERSEDED):
+        place = f" in {causes[-1].name}"
+    if state == Status.FAILED and latest.failure and latest.failure.blame:
+        place += f" at {latest.failure.blame['records'][0]['place']}"
+    return place
+
+
+def _records_done(progress: Progress) -> str:
+    if progress.total is None:
+        return counted(progress.done, "record")
+    total = counted(progress.total or progress.done, "record")
+    if progress.estimated:
+        return f"{progress.done:,} of about {total}"
+    return f"{progress.done:,} of {total}"
+
+
 def restart_label(detail: InstanceDetail) -> str:
     certain = [step for step in detail.restart_plan if step.reached is Reach.SURELY and step.action is not Move.SKIP]
     if any(step.action is Move.BLOCKED for step in certain):
         return "Restart anyway"
-    if len(records := [step.resume_at for step in certain if step.resume_at]) == 1:
+    records = [step.resume_at for step in certain if step.resume_at]
+    if len(records) == 1:
         return f"Resume at record {records[0]:,}"
-    resumed = [step for step in certain if step.action is Move.RESUME]
     if len(records) > 1:
         return f"Resume {len(records)} steps"
-    return f"Restart at {(resumed or certain)[-bool(resumed)].name}" if certain else "Restart"
+    resumed = [step for step in certain if step.action is Move.RESUME]
+    if resumed:  # a step comes after those that hold it, so the last is the innermost
+        return f"Restart at {resumed[-1].name}"
+    if certain:
+        return f"Restart at {certain[0].name}"
+    return "Restart"

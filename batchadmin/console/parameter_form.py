@@ -37,10 +37,13 @@ class ParameterForm(forms.Form):
     """`stored` has values that an earlier attempt ran with. Their paths need not be in the console's folders."""
 
     def __init__(self, request: HttpRequest, parameters: Mapping[str, forms.Field], stored: Mapping[str, str]) -> None:
-        posted = request.method == "POST"
-        data = {name: request.POST.get(name, stored.get(name, "")) for name in parameters} if posted else None
-        super().__init__(data, request.FILES if posted else None, initial=dict(stored), use_required_attribute=False)
-        self._parameters, self._stored = parameters, stored
+        data = files = None
+        if request.method == "POST":
+            data = {name: request.POST.get(name, stored.get(name, "")) for name in parameters}
+            files = request.FILES
+        super().__init__(data, files, initial=dict(stored), use_required_attribute=False)
+        self._parameters = parameters
+        self._stored = stored
         self.denied: PathNotAllowed | None = None
         for name, parameter in parameters.items():
             self.fields[name] = forms.CharField(
@@ -64,7 +67,8 @@ class ParameterForm(forms.Form):
                 if name in self.cleaned_data:
                     self.cleaned_data[name] = self._checked(name, parameter, self.cleaned_data[name])
             except Refusal as refusal:
-                self.denied = refusal if isinstance(refusal, PathNotAllowed) else self.denied
+                if isinstance(refusal, PathNotAllowed):
+                    self.denied = refusal
                 self.add_error(name, str(refusal).replace(f"; add {name}=VALUE", ""))
         return self.cleaned_data
 
@@ -107,14 +111,7 @@ class ParameterForm(forms.Form):
 def _widget(parameter: forms.Field) -> forms.Widget:
     kind = type_of_field(parameter)
     assert kind
-    initial = parameter.initial
-    default = (
-        ""
-        if initial is None or callable(initial)
-        else str(initial)
-        if isinstance(parameter, PathField)
-        else spell(initial)[1]
-    )
+    default = _default_text(parameter)
     blank = [("", f"{default} (default)" if default else "")]
     if isinstance(parameter, forms.ChoiceField):
         choices: Any = parameter.choices
@@ -122,7 +119,17 @@ def _widget(parameter: forms.Field) -> forms.Widget:
     if kind.python is bool:
         return forms.Select(choices=[*blank, ("true", "true"), ("false", "false")])
     attributes = {"autocomplete": "off", "spellcheck": "false", **_INPUTS.get(kind.python, {})}
-    return forms.TextInput(attributes | ({"placeholder": default} if default else {}))
+    if default:
+        attributes["placeholder"] = default
+    return forms.TextInput(attributes)
+
+
+def _default_text(parameter: forms.Field) -> str:
+    if parameter.initial is None or callable(parameter.initial):
+        return ""
+    if isinstance(parameter, PathField):
+        return str(parameter.initial)
+    return spell(parameter.initial)[1]
 
 
 def _help(parameter: forms.Field) -> str:

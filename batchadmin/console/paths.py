@@ -16,16 +16,20 @@ def folders_for(field: forms.Field) -> list[Path]:
 
 
 def confined(field: forms.Field, text: str) -> str:
-    """The real path, links followed. A relative one is in the first folder. No answer tells what exists outside."""
-    folders, reads = folders_for(field), isinstance(field, SourceField)
-    if reads and is_kept(text):
+    """Returns the real path, with links followed. A relative path is taken to be in the first folder.
+
+    The refusal is the same whether or not the file exists, so it tells nothing about the rest of the server.
+    """
+    folders = folders_for(field)
+    is_source = isinstance(field, SourceField)
+    if is_source and is_kept(text):
         return text
-    path = Path(os.path.realpath(folders[0] / text)) if folders else None
-    if path is None or not any(folder in path.parents for folder in folders) or path.name.startswith(".batchadmin-"):
-        allowed = f"only inside {', '.join(map(str, folders))}" if folders else "nowhere"
-        setting = "BATCHADMIN_READ_FOLDERS" if reads else "BATCHADMIN_WRITE_FOLDERS"
-        raise PathNotAllowed(
-            f"The console may not {'read' if reads else 'write'} {quoted(text, 200)}; "
-            f"it may do so {allowed} ({setting})."
-        )
-    return str(path)
+    if folders:
+        path = Path(os.path.realpath(folders[0] / text))
+        is_inside = any(folder in path.parents for folder in folders)
+        if is_inside and not path.name.startswith(".batchadmin-"):
+            return str(path)
+    verb = "read" if is_source else "write"
+    setting = "BATCHADMIN_READ_FOLDERS" if is_source else "BATCHADMIN_WRITE_FOLDERS"
+    allowed = f"only inside {', '.join(map(str, folders))}" if folders else "nowhere"
+    raise PathNotAllowed(f"The console may not {verb} {quoted(text, 200)}; it may do so {allowed} ({setting}).")

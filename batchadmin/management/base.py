@@ -79,7 +79,8 @@ class BatchCommand(BaseCommand):
         return parser
 
     def run_from_argv(self, argv: list[str]) -> None:
-        # The process is ours. By default the collector would walk each chunk's rows again and again.
+        # This process runs only the command, so it may tune the garbage collector, which by default would scan
+        # each chunk's rows many times.
         gc.freeze()
         gc.set_threshold(50_000)
         super().run_from_argv(argv)
@@ -89,7 +90,8 @@ class BatchCommand(BaseCommand):
         raise NotImplementedError
 
     def handle(self, *args: Any, **options: Any) -> None:
-        self.as_json, self.verbosity = options.get("json", False), options["verbosity"]
+        self.as_json = options.get("json", False)
+        self.verbosity = options["verbosity"]
         self.actor = Actor.system_user("command line")
         try:
             code = self.act(options)
@@ -137,7 +139,8 @@ class BatchCommand(BaseCommand):
         self.stderr.write(printable(f"{error.type}: {error.message}"))
         if self.as_json:
             instance_id = refusal.instance_id
-            job = instances.get(instance_id).job_name if instance_id else job
+            if instance_id:
+                job = instances.get(instance_id).job_name
             self.emit(asdict(Result(job, instance_id, None, "REFUSED", error, manifest_result(instance_id), [])), "")
         return refusal.exit_code
 

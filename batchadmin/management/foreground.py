@@ -30,7 +30,8 @@ def log_to_stderr() -> Iterator[None]:
     if logger.hasHandlers():  # the site's LOGGING has the last word
         yield
         return
-    handler, level = logging.StreamHandler(sys.stderr), logger.level
+    level = logger.level
+    handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     logger.addHandler(handler)
     logger.setLevel(level or logging.INFO)

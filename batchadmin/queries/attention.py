@@ -33,16 +33,16 @@ def attention() -> Attention:
     # A call stays in doubt even if its instance was abandoned.
     doubtful = InstanceSummary.objects.filter(pk__in=external_calls.unknown().values("instance"))
     unfinished += rows_of(doubtful.exclude(pk__in=[row.id for row in unfinished]).order_by("pk")[:SHOWN])
-    # A parent stands for its child: restarting it resumes both.
+    # A child is left out if its parent is listed, because restarting the parent resumes both.
     listed = {(row.id, row.live) for row in unfinished}
-    tops = [row for row in unfinished if not any((parent, row.live) in listed for parent in row.parents)]
-    progress = progress_of(row.id for row in tops if row.live)
-    waiting = [row for row in tops if not row.live or (row.state == QUEUED and row.error)]
+    top_level = [row for row in unfinished if not any((parent, row.live) in listed for parent in row.parents)]
+    progress = progress_of(row.id for row in top_level if row.live)
+    waiting = [row for row in top_level if not row.live or (row.state == QUEUED and row.error)]
     return Attention(
         waiting=sorted(waiting, key=lambda row: _URGENCY.index(row.state)),
         has_more=[status.lower() for status, rows in ended.items() if len(rows) > SHOWN],
         overdue=overdue_jobs(),
-        running=[(row, progress[row.id]) for row in tops if row not in waiting],
+        running=[(row, progress[row.id]) for row in top_level if row not in waiting],
         recent=recent,
         last_success=recent[0].updated_at if recent else None,
     )

@@ -55,8 +55,11 @@ class Attempt:
     @property
     def fault(self) -> tuple[Any, ...] | None:
         """The error, and where each step that it ended had got to."""
+        if not self.failure:
+            return None
         places = [(step.name, step.position) for step in self.steps if step.error]
-        return (str(self.failure), places, (self.failure.blame or {}).get("records")) if self.failure else None
+        blame = self.failure.blame or {}
+        return str(self.failure), places, blame.get("records")
 
 
 @dataclass(frozen=True)
@@ -133,17 +136,21 @@ class InstanceDetail:
 
 def instance_detail(instance_id: int) -> InstanceDetail:
     summary = instances.get(instance_id)
-    row, history = instance_rows([instance_id])[instance_id], steps.history(instance_id, with_contexts=True)
+    row = instance_rows([instance_id])[instance_id]
+    history = steps.history(instance_id, with_contexts=True)
     attempts, identity = _attempts(summary)
-    restart_plan, restart_refusal = (
-        _restart_preview(summary, history) if row.unfinished and not row.live else ([], None)
-    )
+    restart_plan: list[StepPlan] = []
+    restart_refusal = None
+    if row.unfinished and not row.live:
+        restart_plan, restart_refusal = _restart_preview(summary, history)
     children = {name: step.child for name, step in history.items() if step.child}
     relatives = instance_rows([*row.parents, *children.values()])
     pinned = manifests.light().in_bulk([instance_id, *children.values()])
-    below = steps.histories(children.values(), with_contexts=True)
-    pasts = [past for each in (history, *below.values()) for past in each.values()]
-    rejects = Reject.objects.filter(step__in=[each for past in pasts if past.totals.rejected for each in past.series])
+    child_histories = steps.histories(children.values(), with_contexts=True)
+    all_steps = [past for each in (history, *child_histories.values()) for past in each.values()]
+    rejects = Reject.objects.filter(
+        step__in=[each for past in all_steps if past.totals.rejected for each in past.series]
+    )
     job = None
     with suppress(NoSuchJob):
         job = get_job(summary.job_name)
@@ -158,7 +165,7 @@ def instance_detail(instance_id: int) -> InstanceDetail:
         input=min(pinned.values(), key=lambda each: (not each.changed_sha256, each.pk), default=None),
         attempts=attempts,
         totals=[
-            replace(_totals(name, history.get(name), below), depth=depths.get(name, 0))
+            replace(_totals(name, history.get(name), child_histories), depth=depths.get(name, 0))
             for name in dict.fromkeys([*summary.step_names, *history])
             if HISTORY not in summary.purged
         ],
@@ -170,7 +177,7 @@ def instance_detail(instance_id: int) -> InstanceDetail:
         steps_have_changed=job is not None and job.step_names != summary.step_names,
         release_warning=release_warning(summary) if restart_plan else None,
         rejects=list(rejects.select_related("step").order_by("step_id", "record")[:SHOWN_ROWS]),
-        reject_count=sum(past.totals.rejected for past in pasts),
+        reject_count=sum(past.totals.rejected for past in all_steps),
         unknown_outcomes=[] if row.live else list(external_calls.in_doubt([instance_id, *children.values()])),
         purged=summary.purged,
         actions=list(Action.objects.filter(instance_id=instance_id).order_by("-id")[:SHOWN_ROWS]),
@@ -178,7 +185,7 @@ def instance_detail(instance_id: int) -> InstanceDetail:
 
 
 def _totals(
-    name: str, past: steps.StepHistory | None, below: Mapping[int, Mapping[str, steps.StepHistory]]
+    name: str, past: steps.StepHistory | None, child_histories: Mapping[int, Mapping[str, steps.StepHistory]]
 ) -> StepTotals:
     if past is None:
         return StepTotals(name)
@@ -193,12 +200,12 @@ def _totals(
         seconds,
         past.last.checkpoint,
         past.last.context.short_context,
-        inside=[_totals(*each, {}) for each in below.get(past.child or 0, {}).items()],
+        inside=[_totals(*each, {}) for each in child_histories.get(past.child or 0, {}).items()],
         partitions=[_totals(name.partition(":")[2], each, {}) for name, each in past.partitions.items()],
     )
 
 
-def _spelled(values: Mapping[str, Any]) -> dict[str, str]:
+def _as_text(values: Mapping[str, Any]) -> dict[str, str]:
     return {name: spell(value)[1] for name, value in values.items()}
 
 
@@ -216,12 +223,12 @@ def _attempts(summary: InstanceSummary) -> tuple[list[Attempt], dict[str, str]]:
             ended_at=execution.end_time,
             failure=getattr(execution, "failure", None),
             steps=StepResult.of_execution(execution),
-            options=_spelled(given[execution.pk][1]),
+            options=_as_text(given[execution.pk][1]),
             release=releases.get(execution.pk),
         )
         for age, execution in enumerate(executions)
     ]
-    return attempts, _spelled(given[summary.last_execution_id][0])
+    return attempts, _as_text(given[summary.last_execution_id][0])
 
 
 def _restart_preview(
@@ -234,12 +241,16 @@ def _restart_preview(
     except Refusal as refusal:
         return [], str(refusal)
     plans = preview(job, summary, parameters.load_all(summary.last_execution_id))
-    # Steps that hold others come first, so the first that holds none is where work would begin.
     certain = [each for each in plans if each.reached is Reach.SURELY and each.action not in (Move.SKIP, Move.RERUN)]
-    first = next(
-        (each for each, after in zip_longest(certain, certain[1:]) if not after or after.depth <= each.depth), None
-    )
-    return (
-        plans,
-        f"Step {first.name} is {first.description.rstrip('.')}." if first and first.action is Move.BLOCKED else None,
-    )
+    first = _first_innermost(certain)
+    if first and first.action is Move.BLOCKED:
+        return plans, f"Step {first.name} is {first.description.rstrip('.')}."
+    return plans, None
+
+
+def _first_innermost(plans: list[StepPlan]) -> StepPlan | None:
+    """The step where work would begin. A step that holds others is listed just before them."""
+    for plan, following in zip_longest(plans, plans[1:]):
+        if following is None or following.depth <= plan.depth:
+            return plan
+    return None

@@ -22,6 +22,7 @@ UNKNOWN = "UNKNOWN"  # a status that only Spring Batch gives
 COUNT_LIMIT = 100
 
 _MOST_WORDS = 8
+_MOST_DIGITS = 18  # a longer number may not fit in an id column
 
 
 @dataclass(frozen=True)
@@ -68,22 +69,29 @@ class Search:
 
     @property
     def words(self) -> list[tuple[str, int | None]]:
-        """Each as text to find, and as an id. #47 is only an id."""
-        words = self.text.split()[:_MOST_WORDS]
-        ids = [
-            int(digits) if (digits := word.removeprefix("#")).isdecimal() and len(digits) < 19 else None
-            for word in words
-        ]
-        return [
-            ("" if word[0] == "#" and each is not None else word, each) for word, each in zip(words, ids, strict=True)
-        ]
+        """Each word as text to find, and as an id if it can be one. A word such as #47 is only an id."""
+        words: list[tuple[str, int | None]] = []
+        for word in self.text.split()[:_MOST_WORDS]:
+            digits = word.removeprefix("#")
+            if not digits.isdecimal() or len(digits) > _MOST_DIGITS:
+                words.append((word, None))
+            elif word.startswith("#"):
+                words.append(("", int(digits)))
+            else:
+                words.append((word, int(digits)))
+        return words
 
     def summaries(self) -> QuerySet[InstanceSummary]:
         found = InstanceSummary.objects.order_by("-pk")
-        found = found.filter(job_name=self.job) if self.job else found
+        if self.job:
+            found = found.filter(job_name=self.job)
         for word, instance_id in self.words:
-            is_id = Q() if instance_id is None else Q(pk=instance_id)
-            found = found.filter(is_id | Q(search_text__contains=searchable(word)) if word else is_id)
+            matches = Q()
+            if instance_id is not None:
+                matches |= Q(pk=instance_id)
+            if word:
+                matches |= Q(search_text__contains=searchable(word))
+            found = found.filter(matches)
         # Ids rise with time, so a range of ids finds the place without a sort.
         ids = InstanceSummary.objects.values("pk")
         if self.since:
@@ -97,13 +105,19 @@ def list_instances(
     statuses: Sequence[str] = (), search: Search = Search(), before: int | None = None, limit: int = 25
 ) -> list[InstanceRow]:
     """Newest first. `before` is the last id of the previous page."""
-    summaries = search.summaries().filter(pk__lt=before) if before else search.summaries()
-    return rows_of((summaries.filter(status__in=statuses) if statuses else summaries)[:limit])
+    summaries = search.summaries()
+    if before:
+        summaries = summaries.filter(pk__lt=before)
+    if statuses:
+        summaries = summaries.filter(status__in=statuses)
+    return rows_of(summaries[:limit])
 
 
 def count_by_status(search: Search, statuses: Sequence[str]) -> int:
     """It stops counting once it has passed COUNT_LIMIT."""
-    summaries = search.summaries().filter(status__in=statuses) if statuses else search.summaries()
+    summaries = search.summaries()
+    if statuses:
+        summaries = summaries.filter(status__in=statuses)
     return len(summaries.values_list("pk")[: COUNT_LIMIT + 1])
 
 
@@ -116,35 +130,42 @@ def rows_of(found: QuerySet[InstanceSummary]) -> list[InstanceRow]:
     ids = [summary.pk for summary in summaries]
     holders = leases.holders([summary.lease_id for summary in summaries])
     links = ChildLink.objects.values_list("step__job_execution__job_instance", "instance").distinct()
-    downwards = list(links.filter(step__job_execution__job_instance__in=ids))
-    upwards = sorted(links.filter(instance__in=ids))
+    links_to_children = list(links.filter(step__job_execution__job_instance__in=ids))
+    links_to_parents = sorted(links.filter(instance__in=ids))
     changed = Manifest.objects.filter(
-        pk__in=[*ids, *(child for _, child in downwards)], instance__summary__status__in=RESUMABLE
+        pk__in=[*ids, *(child for _, child in links_to_children)], instance__summary__status__in=RESUMABLE
     )
     with_changed_input = set(changed.exclude(changed_sha256="").values_list("pk", flat=True))
-    with_changed_input |= {parent for parent, child in downwards if child in with_changed_input}
-    doubts = {each.instance_id: each for each in external_calls.in_doubt([*ids, *(child for _, child in downwards)])}
-    doubts |= {parent: doubts[child] for parent, child in downwards if child in doubts}
+    with_changed_input |= {parent for parent, child in links_to_children if child in with_changed_input}
+    doubts = {
+        each.instance_id: each for each in external_calls.in_doubt([*ids, *(child for _, child in links_to_children)])
+    }
+    doubts |= {parent: doubts[child] for parent, child in links_to_children if child in doubts}
+
+    def state_and_error(summary: InstanceSummary) -> tuple[str, str]:
+        holder = holders.get(summary.lease_id)
+        loss = evidence_of_loss(holder) if summary.status in RUNNING else None
+        is_live = summary.status in RUNNING and not loss
+        if summary.pk in doubts and not is_live:
+            return OUTCOME_UNKNOWN, f"The call for {quoted(doubts[summary.pk].key)} may or may not have had its effect."
+        if loss:
+            return WORKER_LOST, loss
+        if summary.status == Status.STARTING and holder and holder.queued:
+            return QUEUED, "No worker has picked it up; start one, or stop the run." if holder.expired else ""
+        if summary.pk in with_changed_input and summary.status in RESUMABLE:
+            return INPUT_CHANGED, "The input is no longer the one that was pinned."
+        return summary.status, summary.error
 
     def row(summary: InstanceSummary) -> InstanceRow:
-        state, error = summary.status, summary.error
-        if summary.status in RUNNING and (evidence := evidence_of_loss(holders.get(summary.lease_id))):
-            state, error = WORKER_LOST, evidence
-        elif summary.status == Status.STARTING and (holder := holders.get(summary.lease_id)) and holder.queued:
-            state, error = QUEUED, "No worker has picked it up; start one, or stop the run." * holder.expired
-        elif summary.pk in with_changed_input and summary.status in RESUMABLE:
-            state, error = INPUT_CHANGED, "The input is no longer the one that was pinned."
-        if state not in (*RUNNING, QUEUED) and summary.pk in doubts:
-            state, error = (
-                OUTCOME_UNKNOWN,
-                f"The call for {quoted(doubts[summary.pk].key)} may or may not have had its effect.",
-            )
+        state, error = state_and_error(summary)
+        if summary.superseded_by_id and state != OUTCOME_UNKNOWN:
+            state = SUPERSEDED
         return InstanceRow(
             id=summary.pk,
             job=summary.job_name,
             label=summary.label,
             status=summary.status,
-            state=SUPERSEDED if summary.superseded_by_id and state != OUTCOME_UNKNOWN else state,
+            state=state,
             attempts=summary.attempts,
             error=error,
             created_at=summary.created_at,
@@ -152,7 +173,7 @@ def rows_of(found: QuerySet[InstanceSummary]) -> list[InstanceRow]:
             records=summary.records,
             rejected=summary.rejected,
             seconds=summary.seconds,
-            parents=[parent for parent, child in upwards if child == summary.pk],
+            parents=[parent for parent, child in links_to_parents if child == summary.pk],
             superseded_by=summary.superseded_by_id,
             is_purged=HISTORY in summary.purged,
         )

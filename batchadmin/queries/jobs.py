@@ -49,13 +49,15 @@ def last_successes(jobs: Sequence[Job]) -> dict[str, datetime | None]:
 def overdue_jobs() -> list[JobRow]:
     expected = [job for job in all_jobs() if job.expected_every]
     successes = last_successes(expected)
-    return [row for job in expected if (row := JobRow(job, successes[job.name], [])).is_overdue]
+    rows = [JobRow(job, successes[job.name], recent=[]) for job in expected]
+    return [row for row in rows if row.is_overdue]
 
 
 def job_rows() -> list[JobRow]:
     jobs = all_jobs()
     recent = {job: list(Search(job.name).summaries().values_list("pk", flat=True)[:IN_A_STRIP]) for job in jobs}
-    rows, successes = instance_rows(each for ids in recent.values() for each in ids), last_successes(jobs)
+    rows = instance_rows(each for ids in recent.values() for each in ids)
+    successes = last_successes(jobs)
     return [JobRow(job, successes[job.name], [rows[each] for each in reversed(recent[job])]) for job in jobs]
 
 

@@ -32,24 +32,36 @@ def progress_of(instance_ids: Iterable[int]) -> dict[int, list[Progress]]:
         instance_id: [past for past in history.values() if past.last.status not in FINISHED]
         for instance_id, history in steps.histories(instance_ids).items()
     }
-    children = [past.child for pasts in unfinished.values() for past in pasts if past.child]
-    below = progress_of(children) if children else {}
-    return {
-        instance_id: [each for past in pasts for each in (below[past.child] if past.child else _own(past))]
-        for instance_id, pasts in unfinished.items()
-    }
+    children = [past.child for histories in unfinished.values() for past in histories if past.child]
+    of_children = progress_of(children) if children else {}
+    progress: dict[int, list[Progress]] = {}
+    for instance_id, histories in unfinished.items():
+        progress[instance_id] = []
+        for past in histories:
+            if past.child:
+                progress[instance_id] += of_children[past.child]
+            elif _reads_records(past):
+                progress[instance_id].append(_progress(past))
+    return progress
 
 
-def _own(past: steps.StepHistory) -> list[Progress]:
+def _reads_records(past: steps.StepHistory) -> bool:
     checkpoint = past.last.checkpoint
-    return [_progress(past)] if checkpoint.position or checkpoint.total is not None or past.partitions else []
+    return bool(checkpoint.position or checkpoint.total is not None or past.partitions)
 
 
 def _progress(past: steps.StepHistory) -> Progress:
-    step, checkpoint = past.last, past.last.checkpoint
+    step = past.last
+    checkpoint = step.checkpoint
     seconds = timezone.now().timestamp() - step.start_time.timestamp() if step.start_time else 0
     per_second = Counts.of(step).read / seconds if seconds > 0 and step.status in RUNNING else None
     parts = list(map(_progress, past.partitions.values()))
     return Progress(
-        step.step_name, checkpoint.position, checkpoint.total, per_second, checkpoint.estimated, step.status, parts
+        step.step_name,
+        checkpoint.position,
+        checkpoint.total,
+        per_second,
+        estimated=checkpoint.estimated,
+        status=step.status,
+        partitions=parts,
     )

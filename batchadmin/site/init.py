@@ -13,7 +13,8 @@ def main() -> None:
     parser = ArgumentParser(prog="batchadmin", description="Everything else is done with the site's manage.py.")
     init = parser.add_subparsers(required=True, dest="command").add_parser("init", help="Make a new site.")
     init.add_argument("folder", type=Path, metavar="DIR")
-    folder, starter = parser.parse_args().folder, CHECKOUT or PACKAGE / "site" / "starter"
+    folder = parser.parse_args().folder
+    starter = CHECKOUT or PACKAGE / "site" / "starter"
     for name in ("manage.py", "jobs"):
         if (folder / name).exists():
             parser.error(f"{folder / name} exists already; give another folder")

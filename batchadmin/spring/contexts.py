@@ -37,9 +37,10 @@ class _TooMuch(Exception):
 
 def has_partitions(text: str) -> bool:
     with suppress(ValueError):
-        return _GRID_SIZE.encode() in (
-            b64decode(text[: len(text) // 4 * 4]) if text.startswith(_JAVA) else text.encode()
-        )
+        if not text.startswith(_JAVA):
+            return _GRID_SIZE.encode() in text.encode()
+        whole_groups = text[: len(text) // 4 * 4]  # the text may have been cut short, and base64 comes in fours
+        return _GRID_SIZE.encode() in b64decode(whole_groups)
     return False
 
 
@@ -68,7 +69,9 @@ class _Walk:
     """References can make a few bytes stand for endless values, so it counts them, and their text."""
 
     def __init__(self, zone: ZoneInfo) -> None:
-        self._zone, self._values, self._length = zone, 0, 0
+        self._zone = zone
+        self._values = 0
+        self._length = 0
 
     def plain(self, given: Any, within: tuple[int, ...]) -> Any:
         self._values += 1
@@ -88,7 +91,8 @@ class _Walk:
             return [self.plain(each, within) for each in value]
         if value is None or type(value) in (bool, int, float):
             return value
-        self._length += len(text := str(value))
+        text = str(value)
+        self._length += len(text)
         return text
 
     def _of_json(self, pair: list[Any]) -> Any:
@@ -98,7 +102,9 @@ class _Walk:
         name, value = pair
         if name in _DATES and type(value) is int:
             return self._of_date(name, value)
-        return "{:04}-{:02}-{:02}".format(*value) if name == "java.time.LocalDate" and type(value) is list else value
+        if name == "java.time.LocalDate" and type(value) is list:
+            return "{:04}-{:02}-{:02}".format(*value)
+        return value
 
     def _of_date(self, name: str, milliseconds: int, nanoseconds: int = 0) -> str:
         moment = _moment(milliseconds=milliseconds, microseconds=nanoseconds // 1000)
@@ -132,11 +138,12 @@ class _Walk:
             return self._of_date(name, int.from_bytes(written[0].data[:8], signed=True), fields.get("nanos", 0))
         if name.startswith("java.lang.") and set(fields) == {"value"}:
             return fields["value"]
-        return (
-            contents
-            if isinstance(value, set)
-            else {"class": name, **fields, **({"contents": contents} if contents else {})}
-        )
+        if isinstance(value, set):
+            return contents
+        described = {"class": name, **fields}
+        if contents:
+            described["contents"] = contents
+        return described
 
 
 def _moment(**since_1970: int) -> datetime:

@@ -121,7 +121,8 @@ class History:
 
     @cached_property
     def row(self) -> InstanceRow:
-        latest, steps = self.latest, self.totals.values()
+        latest = self.latest
+        steps = self.totals.values()
         message = latest.message or next((step.message for step in latest.all_steps if step.message), "")
         return InstanceRow(
             id=self.id,
@@ -144,9 +145,11 @@ class History:
 def _added_up(steps: Iterable[Step]) -> dict[str, Step]:
     totals: dict[str, Step] = {}
     for step in steps:
-        if (before := totals.get(step.name)) and before.status != Status.COMPLETED:
+        before = totals.get(step.name)
+        if before and before.status != Status.COMPLETED:
             partitions = list(_added_up([*before.partitions, *step.partitions]).values())
-            counts, seconds = before.own_counts + step.own_counts, before.seconds + step.seconds
+            counts = before.own_counts + step.own_counts
+            seconds = before.seconds + step.seconds
             step = replace(step, own_counts=counts, seconds=seconds, partitions=partitions)
         totals[step.name] = step
     return totals
@@ -154,8 +157,10 @@ def _added_up(steps: Iterable[Step]) -> dict[str, Step]:
 
 def histories(query: Session, instance_ids: Sequence[int]) -> dict[int, History]:
     executions = query(_EXECUTIONS, ids=list(instance_ids), most=MOST_ATTEMPTS)
-    ids, aware = [each.job_execution_id for each in executions], query.repository.aware
-    parameters, steps = defaultdict(list), _steps(query, ids)
+    ids = [each.job_execution_id for each in executions]
+    aware = query.repository.aware
+    parameters = defaultdict(list)
+    steps = _steps(query, ids)
     for row in query("SELECT * FROM {params} WHERE job_execution_id = ANY(%(ids)s) ORDER BY parameter_name", ids=ids):
         parameter = Parameter(row.parameter_name, row.parameter_type, row.parameter_value or "", row.identifying == "Y")
         parameters[row.job_execution_id].append(parameter)
@@ -167,7 +172,7 @@ def histories(query: Session, instance_ids: Sequence[int]) -> dict[int, History]
             Attempt(
                 number=max(row.attempts - MOST_ATTEMPTS, 0) + len(attempts) + 1,
                 created_at=aware(row.create_time),
-                ended_at=row.end_time and aware(max(row.end_time, row.create_time)),
+                ended_at=aware(max(row.end_time, row.create_time)) if row.end_time else None,
                 own_update=aware(row.last_updated or row.create_time),
                 parameters=parameters[row.job_execution_id],
                 steps=steps[row.job_execution_id],
@@ -191,26 +196,33 @@ def _steps(query: Session, execution_ids: list[int]) -> dict[int, list[Step]]:
     with_colons = {row.job_execution_id for row in rows if ":" in row.step_name}
     candidates = [row for row in rows if row.job_execution_id in with_colons and ":" not in row.step_name]
     stored = step_contexts(query, [row.step_execution_id for row in candidates])
-    found, wholes = defaultdict[int, list[Step]](list), defaultdict[int, list[Step]](list)
+    found = defaultdict[int, list[Step]](list)
+    partitioned = defaultdict[int, list[Step]](list)
     for row in rows:
-        step, earlier = _step(query.repository, row), wholes[row.job_execution_id]
+        step = _step(query.repository, row)
+        managers = partitioned[row.job_execution_id]
         if contexts.has_partitions(stored.get(step.id, "")):
-            earlier.append(step)
-        if not (":" in step.name and (whole := _whole_of(step, earlier))):
+            managers.append(step)
+        manager = _manager_of(step, managers) if ":" in step.name else None
+        if manager is None:
             found[row.job_execution_id].append(step)
-        elif step.name.rpartition(":")[0] not in (each.name for each in whole.partitions):  # which has its sums
-            insort(whole.partitions, step, key=lambda each: (len(each.name), each.name))
+            continue
+        # A step inside a partition is left out, because that partition's row already has its sums.
+        enclosing_name = step.name.rpartition(":")[0]
+        if all(each.name != enclosing_name for each in manager.partitions):
+            insort(manager.partitions, step, key=lambda each: (len(each.name), each.name))
     return found
 
 
-def _whole_of(step: Step, wholes: list[Step]) -> Step | None:
-    """Of those that were running when it began. In a split there can be several."""
+def _manager_of(step: Step, managers: list[Step]) -> Step | None:
+    """The partitioned step that this partition belongs to. In a split, several can be running when it begins."""
     worker = step.name.partition(":")[0]
-    running = [each for each in wholes if each.lifetime[0] <= step.lifetime[0] <= each.lifetime[1]]
-    free = [each for each in running if all(other.name != step.name for other in each.partitions)]
-    named = (each for each in free if each.name == worker)
-    own = (each for each in free if each.partitions and each.partitions[0].name.startswith(f"{worker}:"))
-    return next(chain(named, own, (each for each in free if not each.partitions)), None)
+    running = [each for each in managers if each.lifetime[0] <= step.lifetime[0] <= each.lifetime[1]]
+    possible = [each for each in running if all(other.name != step.name for other in each.partitions)]
+    same_name = (each for each in possible if each.name == worker)
+    same_worker = (each for each in possible if each.partitions and each.partitions[0].name.startswith(f"{worker}:"))
+    still_empty = (each for each in possible if not each.partitions)
+    return next(chain(same_name, same_worker, still_empty), None)
 
 
 def _step(repository: Repository, row: Any) -> Step:

@@ -17,10 +17,8 @@ _INDEXES = {
 def recommended(repository: Repository) -> list[str]:
     """For its owner to run. They block no job while they are built."""
     prefix = repository.table_prefix.lower()
-    return [
-        "CREATE EXTENSION IF NOT EXISTS pg_trgm;",
-        *(
-            repository.spelled(f'CREATE INDEX CONCURRENTLY IF NOT EXISTS "{prefix}{name}_ix" ON {on};').as_string()
-            for name, on in _INDEXES.items()
-        ),
-    ]
+    statements = ["CREATE EXTENSION IF NOT EXISTS pg_trgm;"]
+    for name, columns in _INDEXES.items():
+        statement = f'CREATE INDEX CONCURRENTLY IF NOT EXISTS "{prefix}{name}_ix" ON {columns};'
+        statements.append(repository.with_table_names(statement).as_string())
+    return statements

@@ -37,14 +37,15 @@ _IS_STOPPABLE = "status IN ('STARTING', 'STARTED')"
 _IS_RESUMABLE = "status IN ('FAILED', 'STOPPED')"
 _ENDING = ", end_time = %(now)s"
 _BY_ID = "give the repository a restart command that takes {execution}."
-_OUR_VARIABLES = ("BATCHADMIN_", "DJANGO_", "DATABASE_URL")  # which are no business of the command's
+_OUR_VARIABLES = ("BATCHADMIN_", "DJANGO_", "DATABASE_URL")  # these may hold secrets, so the command does not get them
 _START_SECONDS = 15
-_STARTING_SECONDS = 120  # for which a restart is taken to be on its way
+_STARTING_SECONDS = 120  # for this long after a restart, a second one is refused
 _ONE_WORD = re.compile(r"\w[\w.-]*")
 
 
 def history_of(query: Session, instance_id: int) -> History:
-    if not 0 < instance_id < 2**63 or not (found := histories(query, [instance_id])):
+    found = histories(query, [instance_id]) if 0 < instance_id < 2**63 else {}
+    if not found:
         raise NoSuchInstance(f"The repository {query.repository.name} has no instance {instance_id} that has run.")
     return found[instance_id]
 
@@ -62,7 +63,10 @@ class Operator:
     """`seen` is the activity of the attempt that the operator was looking at."""
 
     def __init__(self, repository: Repository, instance_id: int, actor: Actor, seen: str) -> None:
-        self._repository, self._instance_id, self._actor, self._seen = repository, instance_id, actor, seen
+        self._repository = repository
+        self._instance_id = instance_id
+        self._actor = actor
+        self._seen = seen
 
     @contextmanager
     def _acting(self, name: str, reason: str = "") -> Iterator[tuple[Session, History]]:
@@ -104,17 +108,19 @@ class Operator:
             )
 
     def abandon(self, reason: str) -> str:
-        with self._acting("abandon", reason := checked_reason(reason)) as (query, history):
+        reason = checked_reason(reason)
+        with self._acting("abandon", reason) as (query, history):
             _refuse_unless_ended(history)
             if not self._change(query, "{execution}", history.latest, _IS_RESUMABLE, Status.ABANDONED, _ENDING):
                 raise StaleRequest(f"Instance {history.id} has changed meanwhile; look at it first.")
             return self._done("abandon", f"Instance {history.id} was abandoned. Its committed rows stay.", reason)
 
-    def recover(self, is_confirmed: bool) -> str:
+    def recover(self, *, is_confirmed: bool) -> str:
         if not is_confirmed:
             raise InvalidJobParameters("Confirm that the JVM has ended: nothing in the repository can tell.")
         with self._acting("recover") as (query, history):
-            if not (attempts := history.open_attempts):
+            attempts = history.open_attempts
+            if not attempts:
                 raise JobNotRunning(f"Instance {history.id} has ended, so there is nothing to recover.")
             ids = [each.id for each in attempts]
             query("SELECT FROM {step} WHERE job_execution_id = ANY(%(ids)s) FOR NO KEY UPDATE", ids=ids)
@@ -128,13 +134,13 @@ class Operator:
             return self._done("recover", f"Attempt {numbers} was closed as failed, so that it can be restarted.")
 
     def restart(self, note: str) -> str:
-        with self._acting("restart", note := checked_note(note)) as (query, history):
+        note = checked_note(note)
+        with self._acting("restart", note) as (query, history):
             _refuse_unless_ended(history)
             newest = _newest_instance(query, history.job)
             outcome = f"The restart command was started, to follow attempt {history.latest.number}."
-            for last in Action.objects.filter(instance=None, subject=self._subject, name="restart").order_by("-pk")[
-                :20
-            ]:
+            restarts = Action.objects.filter(instance=None, subject=self._subject, name="restart").order_by("-pk")
+            for last in restarts[:20]:
                 if last.outcome.startswith("The restart command ended"):
                     break
                 if last.outcome == outcome and (timezone.now() - last.at).total_seconds() < _STARTING_SECONDS:

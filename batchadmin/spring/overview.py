@@ -1,4 +1,4 @@
-"""What `engine.overview` gives the console's lists, from the six tables alone."""
+"""What `batchadmin.queries` gives the console's lists, from the six tables alone."""
 
 import re
 from collections.abc import Sequence
@@ -88,7 +88,8 @@ class SpringOverview:
         return [self._job_row(job, self.list_instances((), Search(job.name), limit=IN_A_STRIP)) for job in self.jobs()]
 
     def job_history(self, name: str, before: int | None, limit: int) -> JobHistory:
-        if (job := AttachedJob(name)) not in self.jobs():
+        job = AttachedJob(name)
+        if job not in self.jobs():
             raise NoSuchJob(f"The repository has no job {name!r}.")
         found = self._histories(self._ids((), Search(name), before, limit + 1))
         shown = found[:limit][::-1]
@@ -116,7 +117,8 @@ class SpringOverview:
         statement = " AND ".join([_LATEST, *conditions]) + " ORDER BY e.job_instance_id DESC LIMIT %(limit)s"
         if search.words:
             (recent,) = self._query(_RECENT_RANGE, before=before, newest=_NEWEST)
-            if len(found := self._query(statement, limit=limit, **recent._asdict(), **values)) == limit:
+            found = self._query(statement, limit=limit, **recent._asdict(), **values)
+            if len(found) == limit:
                 return [row.id for row in found]
         return [row.id for row in self._query(statement, limit=limit, floor=0, oldest=0, **values)]
 
@@ -124,20 +126,22 @@ class SpringOverview:
         self, statuses: Sequence[str], search: Search, before: int | None
     ) -> tuple[list[str], dict[str, Any]]:
         naive = self._query.repository.naive
+        status_names = [str(status) for status in statuses]
+        if Status.FAILED in statuses:  # the Failed tab also shows Spring Batch's UNKNOWN
+            status_names.append(UNKNOWN)
         values: dict[str, Any] = {
-            "statuses": [*map(str, statuses), *[UNKNOWN] * (Status.FAILED in statuses)],
+            "statuses": status_names,
             "job": search.job,
             "before": before,
-            "since": search.since and naive(search.since),
-            "until": search.until and naive(search.until),
+            "since": naive(search.since) if search.since else None,
+            "until": naive(search.until) if search.until else None,
         }
-        first = _FIRST_ATTEMPT.replace
         possible = {
             "statuses": "e.status = ANY(%(statuses)s)",
             "job": "i.job_name = %(job)s",
             "before": "e.job_instance_id < %(before)s",
-            "since": "e.job_instance_id >= " + first("COMPARED", ">= %(since)s").replace("DIRECTION", "ASC"),
-            "until": "e.job_instance_id <= " + first("COMPARED", "< %(until)s").replace("DIRECTION", "DESC"),
+            "since": "e.job_instance_id >= " + _first_attempt(">= %(since)s", "ASC"),
+            "until": "e.job_instance_id <= " + _first_attempt("< %(until)s", "DESC"),
         }
         conditions = [condition for name, condition in possible.items() if values[name]]
         for number, (word, instance_id) in enumerate(search.words):
@@ -149,6 +153,10 @@ class SpringOverview:
                 f"{name}_id": instance_id,
             }
         return conditions, values
+
+
+def _first_attempt(comparison: str, direction: str) -> str:
+    return _FIRST_ATTEMPT.replace("COMPARED", comparison).replace("DIRECTION", direction)
 
 
 def _progress(history: History) -> list[Progress]:

@@ -53,7 +53,7 @@ class Repository:
     def naive(self, moment: datetime) -> datetime:
         return moment.astimezone(ZoneInfo(self.time_zone)).replace(tzinfo=None)
 
-    def spelled(self, statement: str) -> Any:
+    def with_table_names(self, statement: str) -> Any:
         """With the tables' real names in place of {instance}, {execution} and so on."""
         from psycopg import sql
 
@@ -61,7 +61,7 @@ class Repository:
         return sql.SQL(statement).format(**tables)
 
     @contextmanager
-    def session(self, writing: bool = False) -> Iterator["Session"]:
+    def session(self, *, writing: bool = False) -> Iterator["Session"]:
         """One transaction. Unless it is `writing`, it sees one moment, and the server refuses it any change."""
         import psycopg
         from psycopg.rows import namedtuple_row
@@ -70,7 +70,8 @@ class Repository:
         try:
             with psycopg.connect(self.url, row_factory=namedtuple_row, prepare_threshold=None, **options) as connection:
                 if not writing:
-                    connection.read_only, connection.isolation_level = True, psycopg.IsolationLevel.REPEATABLE_READ
+                    connection.read_only = True
+                    connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
                 connection.execute(f"SET LOCAL statement_timeout = '{_QUERY_SECONDS}s'; SET LOCAL jit = off".encode())
                 yield Session(self, connection)
         except psycopg.Error as error:
@@ -88,10 +89,11 @@ def _explained(error: Any) -> str:
 
 class Session:
     def __init__(self, repository: Repository, connection: Any) -> None:
-        self.repository, self._connection = repository, connection
+        self.repository = repository
+        self._connection = connection
 
     def __call__(self, statement: str, **values: Any) -> list[Any]:
-        return list(self._connection.execute(self.repository.spelled(statement), values))
+        return list(self._connection.execute(self.repository.with_table_names(statement), values))
 
 
 def attached() -> dict[str, Repository]:
@@ -105,7 +107,8 @@ def attached() -> dict[str, Repository]:
 
 
 def get_repository(name: str) -> Repository:
-    if name not in (found := attached()):
+    found = attached()
+    if name not in found:
         raise NoSuchRepository(
             f"No repository {name!r} is attached; BATCHADMIN_SPRING has {', '.join(found) or 'none'}."
         )

@@ -19,13 +19,15 @@ SECONDS_TO_COUNT = 0.5
 @console_view(VIEW)
 def home(request: ConsoleRequest, repository: str | None = None) -> HttpResponse:
     with source_of(repository) as source:
-        found, jobs = source.attention(), source.jobs()
+        found = source.attention()
+        jobs = source.jobs()
     return page(request, "attention", "home", found=found, count=len(found.waiting) + len(found.overdue), jobs=jobs)
 
 
 @console_view(VIEW)
 def instance_list(request: ConsoleRequest, repository: str | None = None) -> HttpResponse:
-    form, found = InstanceFilter(request.GET), []
+    form = InstanceFilter(request.GET)
+    found = []
     with source_of(repository) as source:
         jobs = source.jobs()
         if form.is_valid():
@@ -60,12 +62,12 @@ def tabs(request: ConsoleRequest, repository: str | None = None) -> HttpResponse
 @console_view(VIEW)
 def instance_page(request: ConsoleRequest, instance_id: int) -> HttpResponse:
     detail = queries.instance_detail(instance_id)
-    row, step = detail.row, request.GET.get("step", "")
+    row = detail.row
+    step = request.GET.get("step", "")
     logged = next((each for each in detail.attempts if str(each.number) == request.GET.get("log")), detail.attempts[0])
-    lost = {Status.STARTED.value: row.state} if row.state == queries.WORKER_LOST else {}
-    states = {each.name: lost.get(each.status or "", each.status) for each in detail.totals}
     balance = balance_of(instance_id, SECONDS_TO_COUNT)
-    family, shown = balance.with_descendants(), detail.manifest or detail.input
+    family = balance.with_descendants()
+    shown = detail.manifest or detail.input
     return page(
         request,
         "instance",
@@ -78,7 +80,17 @@ def instance_page(request: ConsoleRequest, instance_id: int) -> HttpResponse:
         balance=balance,
         input_balance=next((each for each in family if shown and each.instance == shown.pk), None),
         balances=[each for each in family if each.steps],
-        drawing=detail.job and detail.totals and flow_graph.draw(detail.job.flow, states),
+        drawing=_drawing(detail),
         log={"attempt": logged, "step": step, "lines": detail.log(logged, step)},
         timeline=timeline(detail.attempts, detail.actions),
     )
+
+
+def _drawing(detail: queries.InstanceDetail) -> flow_graph.Drawing | None:
+    if detail.job is None or not detail.totals:
+        return None
+    states = {}
+    for step in detail.totals:
+        is_lost = step.status == Status.STARTED and detail.row.state == queries.WORKER_LOST
+        states[step.name] = queries.WORKER_LOST if is_lost else step.status
+    return flow_graph.draw(detail.job.flow, states)

@@ -23,7 +23,8 @@ def job_page(request: ConsoleRequest, name: str, repository: str | None = None) 
     form = Paged(request.GET)
     with source_of(repository) as source:
         history = source.job_history(name, form.cleaned_data["before"] if form.is_valid() else None, COLUMNS)
-    job, rows = history.row.job, history.row.recent
+    job = history.row.job
+    rows = history.row.recent
     return page(
         request,
         "job",
@@ -35,5 +36,5 @@ def job_page(request: ConsoleRequest, name: str, repository: str | None = None) 
         longest=timedelta(seconds=max((row.seconds for row in rows), default=0)),
         largest=max((row.records for row in rows), default=0),
         any_live=any(row.live for row in rows),
-        drawing=isinstance(job, Job) and flow_graph.draw(job.flow, {}),
+        drawing=flow_graph.draw(job.flow, {}) if isinstance(job, Job) else None,
     )

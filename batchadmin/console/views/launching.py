@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -24,10 +25,11 @@ from batchadmin.engine.launch.admit import logging_refusals
 from batchadmin.engine.launch.request import LaunchRequest
 from batchadmin.engine.launch.restart_plan import preview
 from batchadmin.engine.launch.validation import prepare
+from batchadmin.errors import Refusal
 from batchadmin.repository import instances
 from batchadmin.text import counted
 
-_OF_THE_OLD_INPUT = [*CLAIMS, SAME_BYTES_AS, REJECT_RECORDS, "max_rejects"]
+_OPTIONS_OF_THE_OLD_INPUT = [*CLAIMS, SAME_BYTES_AS, REJECT_RECORDS, "max_rejects"]
 _NUMBERED = re.compile(r"(.*)-r(\d{1,6})")
 
 
@@ -49,9 +51,9 @@ def correct(request: ConsoleRequest, instance_id: int) -> HttpResponse:
     numbered = _NUMBERED.fullmatch(old_id)
     new_id = f"{numbered[1]}-r{int(numbered[2]) + 1}" if numbered else f"{old_id}-r2"
     suggested = {name: new_id if value == old_id else value for name, value in detail.identity.items()}
-    targets = [name for name, each in detail.job.option_fields.items() if isinstance(each, TargetField)]
-    # A completed instance's files are in the way of a new one's.
-    stale = [*_OF_THE_OLD_INPUT, *(targets if not detail.row.unfinished else ())]
+    stale = list(_OPTIONS_OF_THE_OLD_INPUT)
+    if not detail.row.unfinished:  # the files that it wrote would be in the way of the new instance's
+        stale += [name for name, each in detail.job.option_fields.items() if isinstance(each, TargetField)]
     suggested |= {name: value for name, value in detail.attempts[0].options.items() if name not in stale}
     return _launch_page(request, detail.job, suggested, corrects=old_id, old=detail.row)
 
@@ -59,47 +61,52 @@ def correct(request: ConsoleRequest, instance_id: int) -> HttpResponse:
 def _launch_page(
     request: ConsoleRequest, job: Job, suggested: Mapping[str, str], corrects: str | None, **context: Any
 ) -> HttpResponse:
-    form, actor = ParameterForm(request, {**job.identity_fields, **job.option_fields}, suggested), actor_of(request)
-    note, launched = request.POST.get(":note", ""), []
+    form = ParameterForm(request, {**job.identity_fields, **job.option_fields}, suggested)
+    actor = actor_of(request)
+    note = request.POST.get(":note", "")
+    launched_id = None
 
     def submit() -> str:
-        if form.denied:
-            with logging_refusals("launch", actor, note, job.name):
-                raise form.denied
-        wanted = LaunchRequest.to_launch(
-            job, form.given, corrects=corrects, amend=bool(corrects) and ":amend" in request.POST
-        )
+        nonlocal launched_id
+        amend = bool(corrects) and ":amend" in request.POST
+        wanted = LaunchRequest.to_launch(job, form.given, corrects=corrects, amend=amend)
         if ":preview" in request.POST:
             context.update(_preview(replace(wanted, after_attempt=0), form))
         else:
-            launched.append(operations.launch_in_background(replace(wanted, note=note), actor))
+            launched_id = operations.launch_in_background(replace(wanted, note=note), actor)
         return f"{wanted} was launched."
 
-    if form.is_valid() or form.denied:
-        done, outcome = outcome_of(submit)
-        if launched:
+    if form.is_valid():
+        is_done, outcome = outcome_of(submit)
+        if launched_id:
             messages.success(request, outcome)
-            return redirect("batchadmin:instance", launched[0])
-        if not done and not form.denied:
+            return redirect("batchadmin:instance", launched_id)
+        if not is_done:
             context["refusal"] = outcome
             context["existing"] = instances.find(job, LaunchRequest.to_launch(job, form.given).identity)
+    elif form.denied:  # the form shows the refusal, and the audit log gets it too
+        with suppress(Refusal), logging_refusals("launch", actor, note, job.name):
+            raise form.denied
     return page(request, "launch", "jobs", job=job, form=form, corrects=corrects, note=note, **context)
 
 
 def _preview(wanted: LaunchRequest, form: ParameterForm) -> dict[str, Any]:
     prepared = prepare(wanted, planning=True)
-    manifest, confirmed = prepared.manifest or prepared.child_manifest, form.given
+    manifest = prepared.manifest or prepared.child_manifest
+    confirmed = form.given
     if manifest and EXPECTED_SHA256 in wanted.job.option_fields:  # what is launched is what was previewed
         confirmed[EXPECTED_SHA256] = manifest.sha256
-    changed, removed = (sum(getattr(each, kind) for each in prepared.comparisons) for kind in ("changed", "removed"))
-    effects = [f"{verb} {counted(rows, 'row')}" for verb, rows in (("amend", changed), ("replace", removed)) if rows]
+    effects = []
+    if changed := sum(each.changed for each in prepared.comparisons):
+        effects.append(f"amend {counted(changed, 'row')}")
+    if removed := sum(each.removed for each in prepared.comparisons):
+        effects.append(f"replace {counted(removed, 'row')}")
+    last_effect = "launch the correction" if wanted.corrects else "launch"
     return {
         "prepared": prepared,
         "manifest": manifest,
         "plan": preview(wanted.job, None, {**wanted.identity, **prepared.options}),
         "confirmed": confirmed,
         "amends": bool(effects),
-        "confirm_label": " and ".join(
-            [*effects, "launch the correction" if wanted.corrects else "launch"]
-        ).capitalize(),
+        "confirm_label": " and ".join([*effects, last_effect]).capitalize(),
     }

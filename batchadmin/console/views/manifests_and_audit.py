@@ -16,11 +16,14 @@ from batchadmin.repository import instances
 
 @console_view(VIEW)
 def manifest_list(request: ConsoleRequest) -> HttpResponse:
-    form, found, looked_up = ManifestFilter(request.GET), [], []
+    form = ManifestFilter(request.GET)
+    found = []
+    looked_up = []
     if form.is_valid():
         chosen = form.cleaned_data
         found = queries.list_manifests(form.search, chosen["before"], PAGE_SIZE + 1)
-        looked_up = records.find(chosen["key"], chosen["job"]) if chosen["key"] else []
+        if chosen["key"]:
+            looked_up = records.find(chosen["key"], chosen["job"])
     return page(
         request,
         "manifests",

@@ -20,15 +20,16 @@ _MOST_CONTEXTS = 30
 _MOST_STEP_ROWS = 500
 
 
-def _first_within(items: Sequence[Any], size_of: Callable[[Any], int], room: int) -> list[Any]:
-    return [item for item, total in zip(items, accumulate(map(size_of, items)), strict=True) if total <= room]
+def _first_within(items: Sequence[Any], size_of: Callable[[Any], int], limit: int) -> list[Any]:
+    return [item for item, total in zip(items, accumulate(map(size_of, items)), strict=True) if total <= limit]
 
 
 @console_view(VIEW)
 def instance_page(request: ConsoleRequest, repository: str, instance_id: int) -> HttpResponse:
     attached = get_repository(repository)
     with attached.session() as query:
-        history, restart_refusal = operations.history_of(query, instance_id), None
+        history = operations.history_of(query, instance_id)
+        restart_refusal = None
         steps = [each for step in history.totals.values() for each in (step, *step.partitions)]
         steps.sort(key=lambda step: step.status == Status.COMPLETED)
         stored = histories.step_contexts(query, [step.id for step in steps[:_MOST_CONTEXTS]])
@@ -67,7 +68,7 @@ def act(request: ConsoleRequest, repository: str, instance_id: int, action: str)
     choices = {
         "stop": operator.stop,
         "abandon": lambda: operator.abandon(given.get("reason", "")),
-        "recover": lambda: operator.recover("confirmed" in given),
+        "recover": lambda: operator.recover(is_confirmed="confirmed" in given),
         "restart": lambda: operator.restart(given.get("note", "")),
     }
     if action not in choices:

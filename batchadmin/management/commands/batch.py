@@ -71,7 +71,7 @@ class Command(BatchCommand):
             case "report":
                 return self._reconcile(options["id"], options["csv"])
             case "find":
-                self.emit(*record_reports.fates_report(records.find(options["key"], options["job"])))
+                self.emit(*record_reports.outcomes_report(records.find(options["key"], options["job"])))
             case "recover":
                 recovered = operations.recover(self.actor)
                 lines = [f"Instance {each} lost its worker, and can now be restarted." for each in recovered]

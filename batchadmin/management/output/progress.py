@@ -17,7 +17,8 @@ _SECONDS_BETWEEN_LINES = 5
 
 
 def _describe(progress: Progress) -> str:
-    parts = [f"{progress.done:,}" + (f" of {progress.total:,}" if progress.total else "") + " records"]
+    of_total = f" of {progress.total:,}" if progress.total else ""
+    parts = [f"{progress.done:,}{of_total} records"]
     if progress.per_second:
         parts.append(f"{progress.per_second:,.0f}/s")
     if progress.time_left:
@@ -34,12 +35,8 @@ def _following(show: Callable[[Progress, Run], None]) -> Iterator[None]:
 
     def committed(run: Run, position: int, total: int | None, **kwargs: Any) -> None:
         began, first = starts[run]
-        show(
-            Progress(
-                f"{run.job.name} step {run.step}", position, total, (position - first) / (time.monotonic() - began)
-            ),
-            run,
-        )
+        per_second = (position - first) / (time.monotonic() - began)
+        show(Progress(f"{run.job.name} step {run.step}", position, total, per_second), run)
 
     signals.step_started.connect(started)
     signals.chunk_committed.connect(committed)
@@ -70,7 +67,11 @@ def progress_bar() -> Iterator[None]:
     from rich import progress as rich
     from rich.console import Console
 
-    columns = rich.TextColumn("{task.description}"), rich.BarColumn(), rich.TextColumn("{task.fields[text]}")
+    columns = (
+        rich.TextColumn("{task.description}", markup=False),
+        rich.BarColumn(),
+        rich.TextColumn("{task.fields[text]}"),
+    )
     bars: dict[str, rich.TaskID] = {}
     with rich.Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as display:
 

@@ -20,25 +20,24 @@ def balance_report(balance: Balance) -> Report:
 
 
 def _balance_text(balance: Balance) -> str:
-    chain = " -> ".join(f"{link.id} ({link.status})" for link in balance.chain)
+    parts = [f"{balance.status}: {balance.job} instance {balance.instance}", manifest_line(balance.manifest)]
+    if balance.same_as:
+        parts.append(f"Skipped: it has the same bytes as manifest {balance.same_as}.")
+    if len(balance.chain) > 1:
+        chain = " -> ".join(f"{link.id} ({link.status})" for link in balance.chain)
+        parts.append(f"Chain, {'complete' if balance.chain_complete else 'INCOMPLETE'}: {chain}")
     rows = ([step.name, step.status or "-", *(getattr(step, term) for term in _TERMS)] for step in balance.steps)
+    parts.append(table(["step", "status", *_TERMS], rows))
     listing = f"`batch report {balance.instance} --csv changes` lists them"
-    own = lines(
-        f"{balance.status}: {balance.job} instance {balance.instance}",
-        manifest_line(balance.manifest),
-        f"Skipped: it has the same bytes as manifest {balance.same_as}." if balance.same_as else "",
-        f"Chain, {'complete' if balance.chain_complete else 'INCOMPLETE'}: {chain}" if len(balance.chain) > 1 else "",
-        table(["step", "status", *_TERMS], rows),
-        *(f"Earlier rows archived and removed: {step.removed:,}; {listing}." for step in balance.steps if step.removed),
-        *(
-            f"Earlier rows that the correction lacks, and that stay: {step.missing:,}; {listing}."
-            for step in balance.steps
-            if step.missing
-        ),
-        *map(_table_text, balance.steps),
-        *(f"GAP in {step.name}: {gap}" for step in balance.steps for gap in step.gaps),
-    )
-    return "\n\n".join([own, *map(_balance_text, balance.children)])
+    for step in balance.steps:
+        if step.removed:
+            parts.append(f"Earlier rows archived and removed: {step.removed:,}; {listing}.")
+    for step in balance.steps:
+        if step.missing:
+            parts.append(f"Earlier rows that the correction lacks, and that stay: {step.missing:,}; {listing}.")
+    parts += [_table_text(step) for step in balance.steps]
+    parts += [f"GAP in {step.name}: {gap}" for step in balance.steps for gap in step.gaps]
+    return "\n\n".join([lines(*parts), *map(_balance_text, balance.children)])
 
 
 def _table_text(step: StepBalance) -> str:
@@ -61,19 +60,24 @@ def comparison_text(comparison: Comparison) -> str:
     )
 
 
-def fates_report(fates: list[RecordOutcome]) -> Report:
+def outcomes_report(found: list[RecordOutcome]) -> Report:
+    data = {"records": [asdict(record) for record in found]}
+    if not found:
+        return data, "No record with that key is known. Pending and purged ones are not."
     rows = (
-        [fate.job, fate.manifest or "-", str(fate.instance), fate.attempt, _place(fate), fate.outcome, fate.reason]
-        for fate in fates
+        [each.job, each.manifest or "-", str(each.instance), each.attempt, _place(each), each.outcome, each.reason]
+        for each in found
     )
-    text = lines(
-        table(["job", "manifest", "instance", "attempt", "where", "outcome", "reason"], rows),
-        f"These are the first {MAX_FOUND}; --job narrows the search." if len(fates) == MAX_FOUND else "",
-    )
-    return {
-        "records": [asdict(fate) for fate in fates]
-    }, text or "No record with that key is known. Pending and purged ones are not."
+    text = table(["job", "manifest", "instance", "attempt", "where", "outcome", "reason"], rows)
+    if len(found) == MAX_FOUND:
+        text += f"\nThese are the first {MAX_FOUND}; --job narrows the search."
+    return data, text
 
 
-def _place(fate: RecordOutcome) -> str:
-    return fate.step + "".join(f", {name} {at:,}" for name, at in (("record", fate.record), ("line", fate.line)) if at)
+def _place(outcome: RecordOutcome) -> str:
+    place = outcome.step
+    if outcome.record:
+        place += f", record {outcome.record:,}"
+    if outcome.line:
+        place += f", line {outcome.line:,}"
+    return place

@@ -28,7 +28,8 @@ def result_text(result: Result) -> str:
         for each in (step, *step.partitions)
     )
     instance = f"{result.job} instance {result.instance}, " if result.instance else ""
-    code = f" ({result.exit_code})" if result.status == Status.COMPLETED != result.exit_code else ""
+    has_custom_code = result.status == Status.COMPLETED and result.exit_code != Status.COMPLETED
+    code = f" ({result.exit_code})" if has_custom_code else ""
     return lines(
         f"{result.status}{code}: {instance}execution {result.execution}",
         manifest_line(result.manifest),
@@ -44,8 +45,8 @@ def result_text(result: Result) -> str:
 
 
 def plan_report(request: LaunchRequest, plan: ValidLaunch) -> Report:
-    twin = plan.manifest.same_as if plan.manifest else None
-    steps = [] if twin else preview(request.job, plan.summary, {**request.identity, **plan.options})
+    same_as = plan.manifest.same_as if plan.manifest else None
+    steps = [] if same_as else preview(request.job, plan.summary, {**request.identity, **plan.options})
     refusal = None if request.amend else refusal_without_amend(plan.comparisons)
     superseded = [each.pk for each in plan.superseded]
     manifest = ManifestResult.of(plan.manifest) if plan.manifest else None
@@ -66,29 +67,34 @@ def plan_report(request: LaunchRequest, plan: ValidLaunch) -> Report:
         "release": current_release(),
         "last_release": instances.last_release(plan.summary.pk) if plan.summary else None,
     }
-    return data, lines(
-        f"This would restart instance {plan.summary.pk} ({plan.summary}) as attempt {plan.summary.attempts + 1}."
-        if plan.summary
-        else f"This would start a new instance of {request.job.name}.",
-        manifest_line(manifest),
-        f"Read with {plan.manifest.reading}" if plan.manifest and plan.manifest.reading else "",
-        table(
-            ["step", "starts", "plan"],
-            (["  " * step.depth + step.name, step.starts_text, step.description] for step in steps),
-        ),
-        f"It would be skipped, since it has the same bytes as manifest {twin}." if twin else "",
-        *(f"Instance {each} would be abandoned as superseded." for each in superseded),
-        *map(comparison_text, plan.comparisons),
-        "Warning: committed rows would change, so the launch needs --amend." if refusal else "",
-        other_release or "",
-        *(f"Warning: {change}" for change in plan.changes),
-        "The restart needs --accept-changes." if plan.changes and not request.accept_changes else "",
-        *(f"Warning: {step.warning}" for step in steps if step.warning),
-    )
+    if plan.summary:
+        attempt = plan.summary.attempts + 1
+        parts = [f"This would restart instance {plan.summary.pk} ({plan.summary}) as attempt {attempt}."]
+    else:
+        parts = [f"This would start a new instance of {request.job.name}."]
+    parts.append(manifest_line(manifest))
+    if plan.manifest and plan.manifest.reading:
+        parts.append(f"Read with {plan.manifest.reading}")
+    rows = (["  " * step.depth + step.name, step.starts_text, step.description] for step in steps)
+    parts.append(table(["step", "starts", "plan"], rows))
+    if same_as:
+        parts.append(f"It would be skipped, since it has the same bytes as manifest {same_as}.")
+    parts += [f"Instance {each} would be abandoned as superseded." for each in superseded]
+    parts += [comparison_text(each) for each in plan.comparisons]
+    if refusal:
+        parts.append("Warning: committed rows would change, so the launch needs --amend.")
+    if other_release:
+        parts.append(other_release)
+    parts += [f"Warning: {change}" for change in plan.changes]
+    if plan.changes and not request.accept_changes:
+        parts.append("The restart needs --accept-changes.")
+    parts += [f"Warning: {step.warning}" for step in steps if step.warning]
+    return data, lines(*parts)
 
 
 def instance_report(detail: InstanceDetail) -> Report:
-    result, data = detail.result, detail.as_data()
+    result = detail.result
+    data = detail.as_data()
     totals = (
         [step.name, step.status or "-", *(getattr(step.counts, name) for name in _COUNTS)] for step in detail.totals
     )
