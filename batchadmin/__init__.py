@@ -37,6 +37,7 @@ from batchadmin.errors import (
 )
 from batchadmin.items.files.reader import CsvReader, FileReader, JsonLinesReader, XlsxReader
 from batchadmin.items.files.writer import CsvWriter, JsonLinesWriter
+from batchadmin.items.protocols import ManifestRows, Outcomes, Reader, StoredRow, Writer, WriterStart, WriteSession
 from batchadmin.items.tables.reader import QuerySetReader
 from batchadmin.items.tables.writer import ModelWriter
 
@@ -77,10 +78,13 @@ __all__ = [
     "JsonLinesReader",
     "JsonLinesWriter",
     "ManifestMismatch",
+    "ManifestRows",
     "ModelWriter",
     "OutcomeUnknown",
+    "Outcomes",
     "QueryManifest",
     "QuerySetReader",
+    "Reader",
     "RecordConflict",
     "Refusal",
     "Result",
@@ -92,9 +96,13 @@ __all__ = [
     "Split",
     "StartLimitExceeded",
     "Stop",
+    "StoredRow",
     "TargetField",
     "TaskStep",
     "UnreadableInput",
+    "WriteSession",
+    "Writer",
+    "WriterStart",
     "XlsxReader",
     "correction_chain",
     "forward",

@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from django.db import connection
 
-from batchadmin.testing.running import before_each_commit
+from batchadmin.engine.steps.hooks import before_each_commit
 from tests.docs.test_examples import run_examples
 from tests.shop import models
 

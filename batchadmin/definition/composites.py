@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 class FlowStep(Step):
     """Runs `steps` as one step of the same execution."""
 
+    stored_name = "FlowStep"
+
     steps: Sequence[Step]
 
     def __post_init__(self) -> None:
@@ -31,6 +33,8 @@ class FlowStep(Step):
 @dataclass(frozen=True, eq=False)
 class Split(Step):
     """Runs its branches at the same time, and waits for all. Each is a step or a list of steps."""
+
+    stored_name = "Split"
 
     branches: Sequence[Step | Sequence[Step]]
 
@@ -66,6 +70,8 @@ def forward(*names: str, **renamed: str) -> Forward:
 @dataclass(frozen=True, eq=False)
 class JobStep(Step):
     """Runs `job` inline, as an instance of its own, with the parameters that `parameters(run)` returns."""
+
+    stored_name = "JobStep"
 
     job: Job
     _: KW_ONLY

@@ -1,19 +1,13 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from batchadmin.definition.steps import ChunkStep
 from batchadmin.errors import InvalidJobDefinition
-from batchadmin.items.tables.reader import QuerySetReader
+from batchadmin.items.protocols import Reader, Writer
 
 if TYPE_CHECKING:
     from batchadmin.engine.steps.run import Run
-
-
-def _commit_outcomes(outcomes: Sequence[Callable[["Run"], None]], run: "Run") -> None:
-    """By the chunk's transaction, the engine has made the calls and put their outcomes in place of the items."""
-    for commit in outcomes:
-        commit(run)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -26,20 +20,20 @@ class ExternalStep(ChunkStep):
     record: Callable[[Any, Any, "Run"], Any] | None = None
     key: Callable[[Any], Any] | None = None  # what tells records apart; by default a QuerySetReader's key
     repeatable: bool = False  # a promise that a second call with one idempotency key has no second effect
-    writer: Callable[[Any, "Run"], Any] = field(default_factory=lambda: _commit_outcomes, init=False)
+    writer: Writer = field(default_factory=Writer, init=False)  # the engine itself records the calls
     processor: None = field(default=None, init=False)
     partitions: None = field(default=None, init=False)
     chunk_size: int = field(default=1, init=False)
 
     def __post_init__(self) -> None:
+        if isinstance(self.reader, Reader) and self.reader.gives_querysets:
+            raise InvalidJobDefinition(f"Step {self.name}: it calls for each row, so leave out ranges=True.")
         super().__post_init__()
         for role, function in {"call": self.call, "record": self.record, "key": self.key}.items():
             if function is not None:
                 self._require_plain_function(role, function)
-        if self.key is None and not isinstance(self.reader, QuerySetReader):
+        if self.key is None and not self.chunk_reader.reads_rows:
             raise InvalidJobDefinition(f"Step {self.name}: give key=fn(item), so that a record is known again.")
-        if self.takes_ranges:
-            raise InvalidJobDefinition(f"Step {self.name}: it calls for each row, so leave out ranges=True.")
         if self.retry and self.retry.on and not self.repeatable:
             raise InvalidJobDefinition(
                 f"Step {self.name}: a call that raised may have had its effect, so retry needs repeatable=True."
@@ -54,7 +48,7 @@ class ExternalStep(ChunkStep):
         return True
 
     @property
-    def can_be_narrowed(self) -> bool:
+    def can_reject_single_records(self) -> bool:
         return False  # a record whose call has gone through must never become a reject
 
     def size_in(self, run: "Run") -> int:

@@ -3,7 +3,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
 from functools import cached_property
-from typing import NoReturn
+from typing import NoReturn, cast
 
 from django import forms
 from django.core.checks import CheckMessage
@@ -17,8 +17,7 @@ from batchadmin.definition.steps import ChunkStep, Step
 from batchadmin.errors import InvalidJobDefinition
 from batchadmin.items.files.options import FILE_OPTIONS
 from batchadmin.items.files.reader import FileReader
-from batchadmin.items.files.writer import FileWriter
-from batchadmin.items.tables.writer import ModelWriter
+from batchadmin.items.protocols import ManifestRows
 
 RUN_ID = "run_id"
 _RUN_ID_HELP = "A new number makes a new instance, which does the work again."
@@ -85,7 +84,11 @@ class Job:
     @cached_property
     def file_readers(self) -> Mapping[str, FileReader]:
         """By step name, the readers of the manifest's file."""
-        return {step.name: step.reader for step in self.chunk_steps if isinstance(step.reader, FileReader)}
+        return {
+            step.name: cast(FileReader, step.chunk_reader)
+            for step in self.chunk_steps
+            if step.chunk_reader.reads_pinned_file
+        }
 
     @cached_property
     def manifest_steps(self) -> list[str]:
@@ -114,24 +117,26 @@ class Job:
 
     def check(self) -> Iterator[CheckMessage]:
         """Finds the mistakes that depend on settings, such as the database in use."""
-        for writer in self.model_writers:
-            yield from writer.check(self)
+        for step in self.chunk_steps:
+            yield from step.chunk_writer.check(self)
 
     @property
     def chunk_steps(self) -> list[ChunkStep]:
         return [step for step in self.all_steps if isinstance(step, ChunkStep)]
 
     @property
-    def model_writers(self) -> list[ModelWriter]:
-        return [step.writer for step in self.chunk_steps if isinstance(step.writer, ModelWriter)]
+    def manifest_rows(self) -> dict[str, ManifestRows]:
+        """By step name, for each writer that can tell which rows a manifest wrote."""
+        found = {step.name: step.chunk_writer.manifest_rows for step in self.chunk_steps}
+        return {name: rows for name, rows in found.items() if rows is not None}
 
     def _check_steps(self) -> None:
         for name, uses in Counter(self.step_names).items():
             if uses > 1:
                 self._refuse(f"two steps are named {name}; restarts find steps by name, so rename one")
         for step in self.chunk_steps:
-            if isinstance(step.writer, FileWriter) and isinstance(step.writer.target, str):
-                self._require(step.writer.target, f"the target of step {step.name}", TargetField)
+            if step.chunk_writer.target_parameter:
+                self._require(step.chunk_writer.target_parameter, f"the target of step {step.name}", TargetField)
 
     def _check_forwarded_paths(self) -> None:
         for step in self.all_steps:
@@ -157,7 +162,7 @@ class Job:
         if self.file_readers and not isinstance(self.manifest, FileManifest):
             self._refuse("a file reader needs a pinned input; add manifest=FileManifest(...)")
         if self.manifest is None:
-            if any(writer.provenance for writer in self.model_writers):
+            if self.manifest_rows:
                 self._refuse("provenance needs a pinned input; add manifest=FileManifest(...)")
             return
         if self.manifest.id not in self.identity or not self.identity[self.manifest.id].required:
@@ -166,14 +171,16 @@ class Job:
             self._require(self.manifest.source, "the manifest's source", SourceField)
         elif not self.manifest_steps:
             self._refuse("no step reads the pinned rows; give the manifest and a ChunkStep the same QuerySetReader")
-        elif self.manifest.updates_rows and (
-            len(self.manifest_steps) > 1 or self.step_named(self.manifest_steps[0]).allow_start_if_complete
-        ):
-            self._refuse("rows that the job updates can be read only once; leave them to one step that is not rerun")
-        elif self.manifest.updates_rows and any(
-            s.partitions for s in self.chunk_steps if s.name in self.manifest_steps
-        ):
-            self._refuse("pinned rows that the job updates are verified in order, so their step takes no partitions")
+        elif self.manifest.updates_rows:
+            readers = [step for step in self.chunk_steps if step.name in self.manifest_steps]
+            if len(readers) > 1 or readers[0].allow_start_if_complete:
+                self._refuse(
+                    "rows that the job updates can be read only once; leave them to one step that is not rerun"
+                )
+            if readers[0].partitions:
+                self._refuse(
+                    "pinned rows that the job updates are verified in order, so their step takes no partitions"
+                )
 
     def step_named(self, name: str) -> Step:
         return self.all_steps[self.step_names.index(name)]

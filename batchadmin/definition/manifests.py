@@ -63,7 +63,7 @@ class QueryManifest:
     membership_only: bool = False
 
     def __post_init__(self) -> None:
-        if not isinstance(self.rows, QuerySetReader) or self.rows.ranges:
+        if not isinstance(self.rows, QuerySetReader) or self.rows.gives_querysets:
             raise InvalidJobDefinition("Give QueryManifest the QuerySetReader of a step, without ranges=True.")
 
     @property

@@ -1,7 +1,7 @@
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from django import forms
 from django.db import DEFAULT_DB_ALIAS
@@ -12,10 +12,8 @@ from batchadmin.definition.retry import Retry, error_types
 from batchadmin.definition.transitions import is_for_failure
 from batchadmin.errors import InvalidJobDefinition
 from batchadmin.items.chunk import MAX_CHUNK_SIZE
-from batchadmin.items.files.reader import FileReader
-from batchadmin.items.files.writer import FileWriter
-from batchadmin.items.tables.reader import QuerySetReader
-from batchadmin.items.tables.writer import ModelWriter
+from batchadmin.items.functions import FunctionReader, FunctionWriter
+from batchadmin.items.protocols import Reader, Writer
 
 if TYPE_CHECKING:
     from batchadmin.definition.flow import Flow
@@ -47,6 +45,8 @@ Partitions = int | Sequence[Any] | None
 
 @dataclass(frozen=True, eq=False)
 class Step:
+    stored_name: ClassVar[str]  # part of the stored format, whatever the class is called
+
     name: str
     _: KW_ONLY
     allow_start_if_complete: bool = False
@@ -64,12 +64,22 @@ class Step:
     @property
     def kind(self) -> str:
         """Stored with each checkpoint, which means nothing to a step of another kind."""
-        return next(each for each in type(self).__mro__ if Step in each.__bases__).__name__
+        return self.stored_name
 
     @property
     def options(self) -> Mapping[str, forms.Field]:
         """The options that a job accepts because it has this step."""
         return {}
+
+    @property
+    def has_own_code(self) -> bool:
+        """Whether its transactions run any code of the job's, or of its models'."""
+        return True
+
+    @property
+    def databases(self) -> list[str]:
+        """Those in which its work is a transaction, the one with the checkpoint first."""
+        return [DEFAULT_DB_ALIAS]
 
     @property
     def child_jobs(self) -> Sequence["Job"]:
@@ -98,6 +108,8 @@ class Step:
 class TaskStep(Step):
     """Calls `task(run)` in one transaction, and again for as long as it returns AGAIN."""
 
+    stored_name = "TaskStep"
+
     task: Callable[["Run"], Any]
     _: KW_ONLY
     retry: Retry | None = None
@@ -113,6 +125,8 @@ class TaskStep(Step):
 class Decision(Step):
     """Takes the transition that matches the text returned by `decide(run)`."""
 
+    stored_name = "Decision"
+
     decide: Callable[["Run"], str]
 
     def __post_init__(self) -> None:
@@ -126,8 +140,10 @@ class Decision(Step):
 class ChunkStep(Step):
     """Reads, processes and writes records, committing a checkpoint with each chunk."""
 
-    reader: FileReader | QuerySetReader | Callable[["Run", Any], Iterable[tuple[Any, Any]]]
-    writer: Callable[[Any, "Run"], Any]
+    stored_name = "ChunkStep"
+
+    reader: Reader | Callable[["Run", Any], Iterable[tuple[Any, Any]]]
+    writer: Writer | Callable[[Any, "Run"], Any]
     processor: Callable[[Any, "Run"], Any] | None = None
     chunk_size: int = 5000
     skip: Any = ()  # the exception types that reject their record
@@ -137,53 +153,64 @@ class ChunkStep(Step):
     lock_timeout: float | None = None
     partitions: Partitions | Callable[["Run"], Partitions] = None  # how many ranges, or values for `run.partition`
     replay_safe: bool = False  # a promise that the writer stores nothing twice, if it is given a record again
+    # The reader and writer as the engine uses them, with any function wrapped.
+    chunk_reader: Reader = field(init=False, repr=False)
+    chunk_writer: Writer = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require_plain_function("writer", self.writer)
+        self._wrap_functions()
         if self.processor is not None:
             self._require_plain_function("processor", self.processor)
         self._require_retry(self.retry)
         object.__setattr__(self, "skip", error_types(f"skip in step {self.name}", self.skip))
         if not 1 <= self.chunk_size <= MAX_CHUNK_SIZE:
             raise InvalidJobDefinition(f"Step {self.name}: give a chunk_size from 1 to {MAX_CHUNK_SIZE:,}.")
-        if not isinstance(self.reader, FileReader | QuerySetReader) and not callable(self.reader):
-            raise InvalidJobDefinition(
-                f"Step {self.name}: make the reader a CsvReader or another file reader, a QuerySetReader, "
-                "or a generator function fn(run, cursor)."
-            )
         if self.throttle is not None:
             self._require_plain_function("throttle", self.throttle)
         if self.pause < 0 or (self.lock_timeout is not None and self.lock_timeout < 0.001):
             raise InvalidJobDefinition(f"Step {self.name}: give pause and lock_timeout as seconds, above zero.")
-        reader, writer = self.reader, self.writer
-        if self.takes_ranges and (self.processor or self.skip or isinstance(writer, ModelWriter | FileWriter)):
+        if self.chunk_reader.gives_querysets and (self.processor or self.skip or not self.chunk_writer.takes_querysets):
             raise InvalidJobDefinition(
                 f"Step {self.name}: a range has no single records, so give only a writer fn(queryset, run)."
             )
         if self.partitions is not None and not callable(self.partitions):
             self._checked_partitions(self.partitions)
-        if isinstance(reader, FileReader) and isinstance(writer, ModelWriter) and writer.model is reader.model:
-            object.__setattr__(self, "reader", reader.feeding(writer))
+
+    def _wrap_functions(self) -> None:
+        reader, writer = self.reader, self.writer
+        if not isinstance(writer, Writer):
+            self._require_plain_function("writer", writer)
+            writer = FunctionWriter(writer)
+        if not isinstance(reader, Reader):
+            if not callable(reader):
+                raise InvalidJobDefinition(
+                    f"Step {self.name}: make the reader a CsvReader or another file reader, a QuerySetReader, "
+                    "or a generator function fn(run, cursor)."
+                )
+            reader = FunctionReader(reader)
+        object.__setattr__(self, "chunk_reader", reader.feeding(writer))
+        object.__setattr__(self, "chunk_writer", writer)
 
     @property
     def kind(self) -> str:
-        reads = {FileReader: " from a file", QuerySetReader: " from a queryset"}
-        kind = super().kind + "".join(text for reader, text in reads.items() if isinstance(self.reader, reader))
-        if isinstance(self.writer, FileWriter):
-            kind += f" to {type(self.writer).__name__}({', '.join(self.writer.fields)})"
+        kind = self.stored_name
+        if self.chunk_reader.kind:
+            kind += f" from {self.chunk_reader.kind}"
+        if self.chunk_writer.kind:
+            kind += f" to {self.chunk_writer.kind}"
         return kind
 
     @property
     def options(self) -> Mapping[str, forms.Field]:
-        of_reader = self.reader.options if isinstance(self.reader, FileReader) else {}
-        return {**CHUNK_OPTIONS, **(_PROCESSOR_OPTIONS if self.processor or self.partitions else {}), **of_reader}
+        options = dict(CHUNK_OPTIONS)
+        if self.processor or self.partitions:
+            options |= _PROCESSOR_OPTIONS
+        return {**options, **self.chunk_reader.options}
 
     @property
     def databases(self) -> list[str]:
-        """Those in which a chunk is a transaction, the one with the checkpoint first."""
-        of_writer = self.writer.database if isinstance(self.writer, ModelWriter) else DEFAULT_DB_ALIAS
-        return list(dict.fromkeys([DEFAULT_DB_ALIAS, of_writer]))
+        return list(dict.fromkeys([DEFAULT_DB_ALIAS, self.chunk_writer.database]))
 
     def size_in(self, run: "Run") -> int:
         return int(run.params.get("chunk_size") or self.chunk_size)
@@ -191,7 +218,9 @@ class ChunkStep(Step):
     def partitions_in(self, run: "Run") -> Partitions:
         """None if the step is to run whole."""
         given = self.partitions(run) if callable(self.partitions) else self.partitions
-        return None if given is None or given == 1 else self._checked_partitions(given)
+        if given is None or given == 1:
+            return None
+        return self._checked_partitions(given)
 
     def _checked_partitions(self, given: Any) -> Partitions:
         if problem := self._why_not_partitioned(given):
@@ -199,48 +228,36 @@ class ChunkStep(Step):
         return given if isinstance(given, int) else list(given)
 
     def _why_not_partitioned(self, given: Any) -> str | None:
-        is_number, writer = type(given) is int, self.writer
-        if not (is_number or isinstance(given, list | tuple | range)):
+        if type(given) is int:
+            if not 0 < given <= MAX_PARTITIONS:
+                return f"give from 1 to {MAX_PARTITIONS}"
+            if not self.chunk_reader.can_split:
+                return "a generator has no ranges, so give a list of values for run.partition"
+        elif isinstance(given, list | tuple | range):
+            if len(given) > MAX_PARTITIONS:
+                return f"give from 1 to {MAX_PARTITIONS}"
+            if not self.chunk_reader.reads_partition_value:
+                return "its reader would give each of them the same records, so give a number"
+            if None in given or len(set(map(typed_json.dumps, given))) < len(given):
+                return "list each value once, and leave out None"
+        else:
             return "give a number, or a list of values for run.partition"
-        if not (0 < given <= MAX_PARTITIONS if is_number else len(given) <= MAX_PARTITIONS):
-            return f"give from 1 to {MAX_PARTITIONS}"
-        if is_number and callable(self.reader):
-            return "a generator has no ranges, so give a list of values for run.partition"
-        if not is_number and not (callable(self.reader) or getattr(self.reader, "depends_on_run", False)):
-            return "its reader would give each of them the same records, so give a number"
-        if not is_number and (None in given or len(set(map(typed_json.dumps, given))) < len(given)):
-            return "list each value once, and leave out None"
-        if isinstance(writer, FileWriter):
-            return "a file has one writer"
-        model = writer.model._meta.concrete_model if isinstance(writer, ModelWriter) else None
-        if model and any(each.related_model is model for each in model._meta.concrete_fields):
-            return f"{model.__name__} refers to itself, so the order of its records matters"
         if len(self.name) + len(f":partition{MAX_PARTITIONS}") > MAX_NAME_LENGTH:
             return "their names would be too long, so shorten the step's"
-        return None
+        return self.chunk_writer.why_not_partitioned()
 
     @property
-    def takes_ranges(self) -> bool:
-        return isinstance(self.reader, QuerySetReader) and self.reader.ranges
-
-    @property
-    def can_be_narrowed(self) -> bool:
-        return not self.takes_ranges
+    def can_reject_single_records(self) -> bool:
+        return not self.chunk_reader.gives_querysets
 
     @property
     def has_own_code(self) -> bool:
-        """Whether a chunk's transaction runs any code of the job's, or of its model's."""
-        if isinstance(self.writer, ModelWriter):
-            return self.may_write_for_rejects or bool(self.writer.save)
-        return self.processor is not None or not isinstance(self.writer, FileWriter)
+        return self.processor is not None or self.chunk_writer.runs_own_code
 
     @property
     def may_write_for_rejects(self) -> bool:
-        """A ModelWriter leaves nothing behind for a record that it rejects, but the job's own code may."""
-        return self.processor is not None or not isinstance(self.writer, ModelWriter) or self.writer.is_subclassed
+        return self.processor is not None or self.chunk_writer.may_write_for_rejects
 
     @property
     def can_be_replayed(self) -> bool:
-        if isinstance(self.writer, ModelWriter) and (self.writer.key or self.writer.provenance):
-            return True
-        return self.replay_safe or isinstance(self.writer, FileWriter)
+        return self.replay_safe or self.chunk_writer.replay_safe

@@ -29,10 +29,10 @@ class Chunk:
     lines: Sequence[int] | None = None  # of each record
     keys: Sequence[str] | None = None
     packed_places: Mapping[str, bytes] | None = None  # those two for the ledger, if there was time to spare
-    hold: Callable[[], "Chunk"] | None = None  # in the chunk's transaction, locks its rows and reads them again
+    lock_and_reread: Callable[[], "Chunk"] | None = None  # to call in the chunk's transaction
     check: Callable[[], None] | None = None  # in that transaction, after the work
-    whole: Any = None  # what the writer is given instead of the items
-    share: float | None = None  # roughly how much of an input of unknown size is read by its end
+    queryset: Any = None  # what the writer is given instead of the items
+    fraction_read: float | None = None  # roughly how much of an input of unknown size is read by its end
     # By record, the fields that it leaves out, each with the empty value that its item has instead.
     absent: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
 

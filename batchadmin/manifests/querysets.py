@@ -4,7 +4,8 @@ The digest is a chain: each link is the SHA-256 of the one before and a row. So 
 """
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
@@ -16,7 +17,9 @@ from batchadmin.definition.manifests import QueryManifest
 from batchadmin.errors import ManifestMismatch
 from batchadmin.items.chunk import Chunk, PartitionRange, even_ranges
 from batchadmin.items.keys import key_text
-from batchadmin.items.tables.reader import Key, KeyedRows, chunk_of_rows
+from batchadmin.items.protocols import Reader, ReadRequest, RunView
+from batchadmin.items.tables.keyset import Key, KeyedRows
+from batchadmin.items.tables.reader import chunk_of_rows
 from batchadmin.manifests.expected import correction_hint
 from batchadmin.repository.models import Manifest
 from batchadmin.text import quoted
@@ -144,7 +147,27 @@ def verify_rows(manifest: Manifest, selection: Selection, cursor: Any = None) ->
         pass
 
 
-def pinned_shares(manifest: Manifest, selection: Selection, parts: int) -> list[PartitionRange]:
+class PinnedRowsReader(Reader):
+    """Reads in place of the QuerySetReader that a manifest pins, and verifies each row before it gives it."""
+
+    runs_own_code = False
+    reads_partition_value = False
+
+    def __init__(self, declared: QueryManifest, manifest: Manifest) -> None:
+        self._declared, self._manifest = declared, manifest
+
+    @contextmanager
+    def open(self, run: RunView, request: ReadRequest) -> Iterator[Iterator[Chunk]]:
+        selection = Selection.of(self._declared, run)
+        yield _pinned_chunks(
+            self._manifest, selection, request.cursor, request.size, updates_rows=self._declared.updates_rows
+        )
+
+    def partitions(self, run: RunView, count: int, pinned_layout: Callable[[], Any]) -> list[PartitionRange]:
+        return _pinned_ranges(self._manifest, Selection.of(self._declared, run), count)
+
+
+def _pinned_ranges(manifest: Manifest, selection: Selection, parts: int) -> list[PartitionRange]:
     ends = dict(even_ranges(manifest.record_count or 0, parts))
     return [
         PartitionRange(
@@ -155,8 +178,8 @@ def pinned_shares(manifest: Manifest, selection: Selection, parts: int) -> list[
     ]
 
 
-def pinned_chunks(
-    manifest: Manifest, selection: Selection, cursor: Any, size: int, updates_rows: bool
+def _pinned_chunks(
+    manifest: Manifest, selection: Selection, cursor: Any, size: int, *, updates_rows: bool
 ) -> Iterator[Chunk]:
     end, until = _start(cursor), (cursor or {}).get("until", manifest.record_count or 0)
     links = _verified(manifest, selection, end)
@@ -169,20 +192,18 @@ def pinned_chunks(
             verify_rows(manifest, selection, end.cursor if updates_rows else None)
         place = {**(cursor or {}), **end.cursor}
         chunk = chunk_of_rows([link.item for link in taken], [link.key or () for link in taken], place, last)
-        yield (
-            replace(chunk, hold=partial(_hold, manifest, selection, start, taken, chunk))
-            if (updates_rows or selection.membership_only) and taken
-            else chunk
-        )
+        if taken and (updates_rows or selection.membership_only):
+            chunk = replace(chunk, lock_and_reread=partial(_lock_and_reread, manifest, selection, start, taken, chunk))
+        yield chunk
         if last:
             return
 
 
-def _hold(manifest: Manifest, selection: Selection, start: _Link, taken: list[_Link], chunk: Chunk) -> Chunk:
+def _lock_and_reread(manifest: Manifest, selection: Selection, start: _Link, taken: list[_Link], chunk: Chunk) -> Chunk:
     """The rows were fetched some time ago, and writing them back must not undo someone's edit."""
     locked = replace(selection, rows=selection.rows.locked([link.key or () for link in taken]))
     found = [start, *_links(locked, taken[-1].key, start)]
     if found[-1].digest != taken[-1].digest:
         verify_rows(manifest, locked, start.cursor)  # which says where
         raise _mismatch(manifest, start, taken[-1].position, found[-1])
-    return replace(chunk, items=[link.item for link in found[1:]], hold=None)
+    return replace(chunk, items=[link.item for link in found[1:]], lock_and_reread=None)

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from django.db.models import Count, Q
 
-from batchadmin.reconciliation.table_counts import NotCounted, TableCount, count_table, writers_of
+from batchadmin.reconciliation.table_counts import NotCounted, TableCount, count_table, writer_of
 from batchadmin.repository import external_calls, instances, manifests, steps
 from batchadmin.repository.counts import Counts
 from batchadmin.repository.models import Amendment, InstanceSummary, Manifest, Reject, Status
@@ -112,16 +112,12 @@ def _with_table(
     past: steps.StepHistory | None,
     seconds: float | None,
 ) -> StepBalance:
-    writer = writers_of(summary.job_name).get(step.name)
     if past is None:
         return step
-    if writer is None:
-        return replace(
-            step,
-            table_not_counted="the step has no ModelWriter"
-            if step.written and not past.last.checkpoint.output
-            else None,
-        )
+    writer = writer_of(summary.job_name, step.name)
+    if writer is None or not writer.can_preview:
+        may_have_written_rows = step.written and not past.last.checkpoint.output
+        return replace(step, table_not_counted="the step has no ModelWriter") if may_have_written_rows else step
     try:
         table = count_table(summary, manifest, writer, past, seconds)
     except NotCounted as reason:

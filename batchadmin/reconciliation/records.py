@@ -1,6 +1,5 @@
 """What became of single records: as lists to download, and by key."""
 
-import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -9,13 +8,14 @@ from typing import Any
 
 from django.db.models import QuerySet
 
+from batchadmin.engine.corrections.changes import describe_change
 from batchadmin.errors import Purged
 from batchadmin.items.files.writer import csv_text
-from batchadmin.items.tables.reader import KeyedRows
+from batchadmin.items.tables.keyset import KeyedRows
 from batchadmin.repository import instances, ledger, manifests, steps
 from batchadmin.repository.models import Amendment, JobExecution, Reject, StepExecution
 from batchadmin.repository.purging import HISTORY, REJECTS
-from batchadmin.text import quoted, storable
+from batchadmin.text import storable
 
 MAX_FOUND = 200
 
@@ -68,15 +68,6 @@ def _from_reject(at: RecordOutcome, reject: Reject) -> RecordOutcome:
 def _from_amendment(at: RecordOutcome, change: Amendment) -> RecordOutcome:
     details: dict[str, Any] = {name: getattr(change, name) for name in ("record", "line", "key", "before", "after")}
     return replace(at, outcome=change.kind, reason=describe_change(change), **details)
-
-
-def describe_change(change: Amendment) -> str:
-    if change.kind != Amendment.Kind.AMENDED:
-        return "The correction lacks it. The row stays." if change.kind == Amendment.Kind.MISSING else "Archived."
-    before, after = json.loads(change.before), json.loads(change.after)
-    return "; ".join(
-        f"{name} {quoted(before[name])} to {quoted(value)}" for name, value in after.items() if before[name] != value
-    )
 
 
 def _in_order(rows: QuerySet) -> Iterator[Any]:

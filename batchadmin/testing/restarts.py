@@ -3,22 +3,22 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from django.db import connections, transaction
 
 from batchadmin import operations
 from batchadmin.definition.job import Job
 from batchadmin.definition.registry import get_job
-from batchadmin.engine.steps.runner import StepRunner
-from batchadmin.items.files.partial_file import PartialFile
+from batchadmin.definition.steps import ChunkStep
+from batchadmin.engine.steps.hooks import before_each_commit
+from batchadmin.engine.steps.run import Run
 from batchadmin.reconciliation.balance import balance_of
 from batchadmin.repository import external_calls, steps
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Status
 from batchadmin.repository.results import Result
 from batchadmin.repository.steps import Progress
-from batchadmin.testing.running import before_each_commit, run_job
+from batchadmin.testing.running import run_job
 from batchadmin.testing.snapshot import MAY_VARY, Outcome, outcome_of
 
 _SHOWN = 5
@@ -49,18 +49,16 @@ def assert_restartable(
     job, given, ignored = get_job(job) if isinstance(job, str) else job, parameters or {}, set(ignore)
     places: list[str] = []
 
-    def note_place(runner: StepRunner, progress: Progress | None) -> None:
-        records = (
-            f" up to record {runner.run.totals(runner.run.step).read:,}" if progress and progress.entry.outcomes else ""
-        )
-        places.append(f"{runner.run.job.name} step {runner.run.step}{records}")
+    def note_place(run: Run, progress: Progress | None) -> None:
+        records = f" up to record {run.totals(run.step).read:,}" if progress and progress.entry.outcomes else ""
+        places.append(f"{run.job.name} step {run.step}{records}")
 
     def trial(crash_at: int | None) -> Outcome:
         with _undone(job, reset) as files:
             places.clear()
 
-            def crash(runner: StepRunner, progress: Progress | None) -> None:
-                note_place(runner, progress)
+            def crash(run: Run, progress: Progress | None) -> None:
+                note_place(run, progress)
                 if len(places) == crash_at:
                     raise _Crash
 
@@ -99,7 +97,7 @@ def _refuse_single_chunks(result: Result) -> None:
         history = steps.history(each.instance)
         for step in get_job(each.job).chunk_steps:
             past = history.get(step.name)
-            if callable(step.reader) and past and past.totals.read > past.totals.commits == 1:
+            if step.chunk_reader.runs_own_code and past and past.totals.read > past.totals.commits == 1:
                 raise AssertionError(
                     f"Step {step.name} committed only once, so its reader never had to resume; "
                     "give a smaller chunk_size, or more input."
@@ -131,15 +129,19 @@ def _undone(job: Job, reset: Callable[[], Any] | None) -> Iterator[set[Path]]:
                 stack.callback(transaction.set_rollback, True, alias)
         if reset:
             reset()
-        files, publish = set(), PartialFile.publish
+        files: set[Path] = set()
 
-        def note_then_publish(draft: PartialFile) -> None:
-            files.add(draft.target)
-            if not draft.target.exists():
-                stack.callback(draft.target.unlink, missing_ok=True)
-            publish(draft)
+        def note_files(run: Run, progress: Progress | None) -> None:
+            """A step commits at least once before it publishes."""
+            step = run.job.step_named(run.step)
+            if not isinstance(step, ChunkStep):
+                return
+            for path in set(step.chunk_writer.files_written(run)) - files:
+                files.add(path)
+                if not path.exists():
+                    stack.callback(path.unlink, missing_ok=True)
 
-        stack.enter_context(mock.patch.object(PartialFile, "publish", note_then_publish))
+        stack.enter_context(before_each_commit(note_files))
         yield files
 
 

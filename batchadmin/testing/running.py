@@ -1,7 +1,6 @@
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-from unittest import mock
 
 from django.db import connection, transaction
 
@@ -10,7 +9,8 @@ from batchadmin.engine.execution.worker import Worker
 from batchadmin.engine.launch.admit import admit
 from batchadmin.engine.launch.request import LaunchRequest
 from batchadmin.engine.steps.endings import Failed
-from batchadmin.engine.steps.runner import StepRunner
+from batchadmin.engine.steps.hooks import before_each_commit
+from batchadmin.engine.steps.run import Run
 from batchadmin.errors import BatchError, ChildJobFailed
 from batchadmin.processes import Process
 from batchadmin.repository.actions import Actor
@@ -43,28 +43,15 @@ def run_job(job: Job | str, /, **parameters: Any) -> Result:
 
 
 @contextmanager
-def before_each_commit(hook: Callable[[StepRunner, Progress | None], None]) -> Iterator[None]:
-    """The work and its checkpoint are written by then, so an exception has to undo both."""
-    record = StepRunner.record
-
-    def record_then_call(runner: StepRunner, progress: Progress | None, last: bool) -> None:
-        record(runner, progress, last)
-        hook(runner, progress)
-
-    with mock.patch.object(StepRunner, "record", record_then_call):
-        yield
-
-
-@contextmanager
 def fail_at(step: str, *, record: int | None = None, chunk: int | None = None) -> Iterator[None]:
     """Raises InjectedFault once, as the step is about to commit that record, that chunk, or else anything."""
     has_failed = False
 
-    def fail(runner: StepRunner, progress: Progress | None) -> None:
+    def fail(run: Run, progress: Progress | None) -> None:
         nonlocal has_failed
-        if has_failed or runner.run.step != step:
+        if has_failed or run.step != step:
             return
-        totals = runner.run.totals(step)
+        totals = run.totals(step)
         if totals.read >= (record or 0) and totals.commits >= (chunk or 0):
             has_failed = True
             raise InjectedFault(f"Step {step} was made to fail in its chunk {totals.commits}.")

@@ -11,7 +11,7 @@ import psycopg
 import pytest
 
 from batchadmin import ChunkStep, CsvWriter, ExternalStep, launch
-from batchadmin.testing.running import before_each_commit
+from batchadmin.engine.steps.hooks import before_each_commit
 from tests import host_database, postgres
 from tests.chaos import servers
 from tests.host_database import query

@@ -12,8 +12,8 @@ from django.db import connection
 from django.db.models.expressions import RawSQL
 
 from batchadmin import ChunkStep, ExternalStep, GiveUp, QuerySetReader, Split, TaskStep, launch, operations
+from batchadmin.engine.steps.hooks import before_each_commit
 from batchadmin.models import Intent, Lease, Reject
-from batchadmin.testing.running import before_each_commit
 from tests import host_database
 from tests.host_database import elsewhere, query
 from tests.shop.models import Customer

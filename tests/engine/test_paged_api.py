@@ -49,7 +49,7 @@ def test_it_survives_every_interruption_and_kill_9(api, last_page, chunk_size):
 
 def test_it_waits_as_long_as_the_server_says_and_gets_past_a_rate_limit(api, monkeypatch):
     waits = []
-    monkeypatch.setattr(StepRunner, "wait", lambda runner, seconds: waits.append(seconds))
+    monkeypatch.setattr(StepRunner, "wait", lambda runner, seconds, for_a_retry: waits.append(seconds))
     api.pages = [[number] for number in range(12)]
     delays = itertools.chain(["7", formatdate(time() + 250, usegmt=True), "soon"], itertools.repeat("0"))
     api.refusals = (each for delay in delays for each in (None, None, {"Retry-After": delay}))
@@ -62,7 +62,7 @@ def test_it_waits_as_long_as_the_server_says_and_gets_past_a_rate_limit(api, mon
 def test_a_retry_after_date_that_names_no_zone_is_in_utc(api, monkeypatch, settings, zone):
     settings.TIME_ZONE = zone
     waits = []
-    monkeypatch.setattr(StepRunner, "wait", lambda runner, seconds: waits.append(seconds))
+    monkeypatch.setattr(StepRunner, "wait", lambda runner, seconds, for_a_retry: waits.append(seconds))
     api.refusals = iter([{"Retry-After": asctime(gmtime(time() + 250))}])
     assert launch("pull_orders", **DAY).status == "COMPLETED"
     assert len(waits) == 1 and 100 < waits[0] <= 250

@@ -17,7 +17,7 @@ from batchadmin import (
     launch,
     operations,
 )
-from batchadmin.engine.steps.runner import StepRunner
+from batchadmin.engine.steps.hooks import before_each_commit
 from batchadmin.models import Failure, JobInstance, Reject
 from batchadmin.queries import instance_detail
 from batchadmin.repository import steps
@@ -320,15 +320,14 @@ def test_waits_double_or_follow_the_server_and_a_stop_ends_them(caplog):
 
 @pytest.mark.parametrize("last", [False, True])
 def test_a_retry_after_a_commit_that_went_through_does_not_repeat_it(monkeypatch, last):
-    def fail_after_commit(runner, progress, last_one):
-        record(runner, progress, last_one)
-        if progress.entry.first_record == (10 if last else 4):
-            monkeypatch.undo()
-            connection.on_commit(Faulty())
+    fault = Faulty()
 
-    record = StepRunner.record
-    monkeypatch.setattr(StepRunner, "record", lambda runner, progress, last: fail_after_commit(runner, progress, last))
-    assert (launch(job_of(retry=AT_ONCE)).status, entries()) == ("COMPLETED", TEN)
+    def fail_after_commit(run, progress):
+        if progress.entry.first_record == (10 if last else 4):
+            connection.on_commit(fault)
+
+    with before_each_commit(fail_after_commit):
+        assert (launch(job_of(retry=AT_ONCE)).status, entries(), fault.times) == ("COMPLETED", TEN, 0)
 
 
 @pytest.mark.postgres_only

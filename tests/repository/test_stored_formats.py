@@ -281,7 +281,7 @@ def test_a_checkpoints_definition_and_table_count(csv_file, tmp_path, manage):
     assert exported.definition == {
         "reader_table": "jobs_receipt",
         "reader_key": "issued_on, receipt_id",
-        "escape_formulas": "True",
+        "writer_escape_formulas": "True",
     }
     assert datetime.fromisoformat(loaded.table_count.pop("counted_at")).tzinfo
     assert loaded.table_count == {"table": "jobs_receipt", "expected": 1, "found": 1, "is_gap": False}

@@ -1,47 +1,49 @@
-"""What became of each record of one chunk. Every record gets exactly one verdict."""
+"""What became of each record of one chunk. Every record gets exactly one outcome."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from django.db import models
 
 from batchadmin import plain_json
-from batchadmin.engine.chunks.hidden_text import without_quoted_values
-from batchadmin.errors import BadValue, BatchError
+from batchadmin.engine.chunks.hidden_text import HiddenFields, without_quoted_values
+from batchadmin.errors import BadValue, BatchError, RecordError, RecordRejected
 from batchadmin.items.chunk import Chunk, snapshot
 from batchadmin.items.files.layout import MAX_RECORD_LENGTH
-from batchadmin.items.tables.matching import Change
-from batchadmin.items.tables.writer import ModelWriter
+from batchadmin.items.protocols import Outcomes, WriteSession
 from batchadmin.repository import ledger
 from batchadmin.repository.models import Amendment, Reject
 from batchadmin.repository.steps import Progress
 from batchadmin.text import quoted, storable, text_of
 
-if TYPE_CHECKING:
-    from batchadmin.engine.steps.run import Run
-
-
 _LONGEST_REASON = 10_000
-_MOST = 10**12  # records. A larger estimate comes from keys that say nothing, as one UUID does.
+_LARGEST_ESTIMATE = 10**12  # records. A larger one comes from keys that say nothing, as a single UUID does.
 
 Rejection = tuple[Reject.Phase, Exception]
 
 
 class ChunkOutcomes:
-    def __init__(self, chunk: Chunk, rejects_left: float, hides_values: Callable[[], bool] = lambda: False) -> None:
-        self._rejects_left, self._hides_values = rejects_left, hides_values
-        self._chunk, self._keys = chunk, chunk.keys
-        self._outcomes = dict.fromkeys(chunk.unreadable, ledger.REJECTED)  # the rest are written
+    """A record is known by its index in the chunk. One that is given no other outcome counts as written."""
+
+    def __init__(self, chunk: Chunk, session: WriteSession, hidden: HiddenFields, rejects_left: float) -> None:
+        self.chunk, self.session, self.hidden = chunk, session, hidden
+        self._rejects_left = rejects_left
+        self._keys = chunk.keys
+        self._outcomes = dict.fromkeys(chunk.unreadable, ledger.REJECTED)
         self._rejected: dict[int, Rejection] = {
-            at: (Reject.Phase.READ, error) for at, error in chunk.unreadable.items()
+            index: (Reject.Phase.READ, error) for index, error in chunk.unreadable.items()
         }
-        self._changes: dict[int, Change] = {}
-        self._items: Sequence[Any] = ()  # those that the writer has
-        self._indexes: Sequence[int] = ()
-        self._by_identity: dict[int, list[int]] = defaultdict(list)
-        self.processing: int | None = None  # the record that the processor has, or had when it raised
+        self._changes: dict[int, tuple[Mapping[str, Any], Mapping[str, Any]]] = {}
+        self.held: list[Any] = []  # for the writer's `save`
         self.undone_rejects: dict[int, Rejection] = {}
-        self.output: list[bytes] = []  # for the step's file
+        self.processing: int | None = None  # the record that the processor has, or had when it raised
+
+        # What the writer was last given.
+        self._items: Sequence[Any] = ()
+        self._indexes: Sequence[int] = ()
+        self._indexes_by_id: dict[int, list[int]] = defaultdict(list)
 
     @property
     def reject_count(self) -> int:
@@ -51,33 +53,6 @@ class ChunkOutcomes:
     def has_too_many_rejects(self) -> bool:
         return self.reject_count > self._rejects_left
 
-    @contextmanager
-    def given_to(self, run: "Run") -> Iterator[None]:
-        run._verdicts = self
-        try:
-            yield
-        finally:
-            run._verdicts = None
-
-    def process(self, run: "Run", processor: Any, index: int, item: Any) -> Any:
-        """What is left to write, or None."""
-        self.processing = index
-        output = processor(item, run)
-        self.processing = None
-        if output is None:
-            self._outcomes.setdefault(index, ledger.FILTERED)
-        return None if index in self._outcomes else snapshot(output)
-
-    def write(self, run: "Run", writer: Any, items: Sequence[Any], indexes: Sequence[int]) -> None:
-        self._items, self._indexes = items, indexes
-        self._by_identity.clear()
-        if self._chunk.whole is not None:
-            writer(self._chunk.whole.order_by(), run)
-        elif items:
-            # The job's own code gets a list of its own, which it may sort, empty or change.
-            is_ours = isinstance(writer, ModelWriter) and not writer.is_subclassed
-            writer(items if is_ours else list(items), run)
-
     def error_at(self, index: int) -> Exception:
         return self._rejected[index][1]
 
@@ -86,103 +61,105 @@ class ChunkOutcomes:
 
     @contextmanager
     def tentatively(self) -> Iterator[None]:
-        """An exception takes back the verdicts that were given inside. They are the latest in each table."""
-        sizes = len(self._outcomes), len(self._rejected), len(self._changes), len(self.output)
+        """An exception takes back the outcomes that were given inside. They are the last in each dict."""
+        outcomes, rejects = len(self._outcomes), len(self._rejected)
+        changes, held = len(self._changes), len(self.held)
         try:
             yield
         except Exception:
-            self.undone_rejects = dict([self._rejected.popitem() for _ in range(len(self._rejected) - sizes[1])][::-1])
-            for table, size in ((self._outcomes, sizes[0]), (self._changes, sizes[2])):
-                while len(table) > size:
-                    table.popitem()
-            del self.output[sizes[3] :]
+            self.undone_rejects = _cut_to(self._rejected, rejects)
+            _cut_to(self._outcomes, outcomes)
+            _cut_to(self._changes, changes)
+            del self.held[held:]
             raise
 
-    def reject(self, item: Any, error: Exception) -> None:
-        self.reject_by_job(self._index_of(item), error)
+    # The processor
+
+    def process(self, index: int, call_processor: Callable[[], Any]) -> Any:
+        """Returns what is left to write, or None."""
+        self.processing = index
+        output = call_processor()
+        self.processing = None
+        if output is None:
+            self._outcomes.setdefault(index, ledger.FILTERED)
+        if index in self._outcomes:
+            return None
+        return snapshot(output)
+
+    # Outcomes by item, which is how the job's code gives them
+
+    def give_to_writer(self, items: Sequence[Any], indexes: Sequence[int]) -> None:
+        self._items, self._indexes = items, indexes
+        self._indexes_by_id.clear()
+
+    def of_items(self, items: Sequence[Any]) -> Outcomes:
+        return _OutcomesByPosition(self, items)
+
+    def reject(self, item: Any, reason: str | Exception) -> None:
+        self.reject_for(self._index_of(item), reason if isinstance(reason, RecordError) else RecordRejected(reason))
+
+    def already_present(self, item: Any) -> None:
+        self.present_at(self._index_of(item))
+
+    def index_at(self, items: Sequence[Any], position: int) -> int:
+        """The job's code may have handed a writer a list of its own."""
+        if items is self._items:
+            return self._indexes[position]
+        return self._index_of(items[position])
+
+    def possible_indexes_at(self, items: Sequence[Any], position: int) -> list[int]:
+        if items is self._items:
+            return [self._indexes[position]]
+        return self._possible_indexes(items[position])
+
+    def _possible_indexes(self, item: Any) -> list[int]:
+        """One object can stand for several records, as equal small numbers do."""
+        if not self._indexes_by_id:
+            for index, each in zip(self._indexes, self._items, strict=True):
+                self._indexes_by_id[id(each)].append(index)
+        return self._indexes_by_id.get(id(item), [])
+
+    def _index_of(self, item: Any) -> int:
+        if self.processing is not None:
+            return self.processing
+        indexes = self._possible_indexes(item)
+        if not indexes:
+            raise BatchError(f"{quoted(item)} is not one of the writer's items; pass the item itself, not a copy.")
+        return indexes.pop(0) if len(indexes) > 1 else indexes[0]
+
+    # Outcomes by index
 
     def reject_at(self, index: int, phase: Reject.Phase, error: Exception) -> None:
         self._outcomes[index] = ledger.REJECTED
         self._rejected.setdefault(index, (phase, error))
 
-    def reject_by_job(self, index: int, error: Exception) -> None:
-        self.reject_at(index, Reject.Phase.WRITE if self.processing is None else Reject.Phase.PROCESS, error)
-
-    def already_present(self, item: Any) -> None:
-        self.present_at(self._index_of(item))
+    def reject_for(self, index: int, error: Exception) -> None:
+        """For an error that the processor or the writer gave."""
+        phase = Reject.Phase.WRITE if self.processing is None else Reject.Phase.PROCESS
+        self.reject_at(index, phase, error)
 
     def present_at(self, index: int) -> None:
         self._outcomes.setdefault(index, ledger.PRESENT)
 
-    def amended_at(self, index: int, change: Change) -> None:
-        self._outcomes[index], self._changes[index] = ledger.AMENDED, change
+    def amended_at(self, index: int, before: Mapping[str, Any], after: Mapping[str, Any]) -> None:
+        self._outcomes[index] = ledger.AMENDED
+        self._changes[index] = before, after
 
-    def index_in(self, items: Sequence[Any], position: int) -> int:
-        """A writer function may have handed a ModelWriter a list of its own."""
-        return self._indexes[position] if items is self._items else self._index_of(items[position])
-
-    def name(self, items: Sequence[Any], positions: Sequence[int], keys: Sequence[str]) -> None:
-        """The keys under which a writer stores these items, which say more than the reader's."""
-        if self._keys is self._chunk.keys:
-            self._keys = list(self._keys or [""] * self._chunk.size)
+    def editable_keys(self) -> list[str]:
+        """A writer's keys replace the reader's, because they say where a record was stored."""
+        if self._keys is self.chunk.keys:
+            self._keys = list(self._keys or [""] * self.chunk.size)
         assert isinstance(self._keys, list)
-        for position, key in zip(positions, keys, strict=True):
-            for index in self._possible_indexes(items, position):
-                self._keys[index] = key
+        return self._keys
 
-    def absent_in(self, items: Sequence[Any]) -> dict[int, Mapping[str, Any]]:
-        """By position in `items`, the fields that the item's record left out."""
-        absent = self._chunk.absent
-        if not absent:
-            return {}
-        return {
-            position: absent[index]
-            for position in range(len(items))
-            for index in self._possible_indexes(items, position)
-            if index in absent
-        }
-
-    def _possible_indexes(self, items: Sequence[Any], position: int) -> list[int]:
-        return [self._indexes[position]] if items is self._items else self._candidates(items[position])
-
-    def _candidates(self, item: Any) -> list[int]:
-        if not self._by_identity:
-            for index, each in zip(self._indexes, self._items, strict=True):
-                self._by_identity[id(each)].append(index)
-        return self._by_identity.get(id(item), [])
-
-    def _index_of(self, item: Any) -> int:
-        if self.processing is not None:
-            return self.processing
-        # One object can stand for several records, as equal small numbers do.
-        if not (candidates := self._candidates(item)):
-            raise BatchError(f"{quoted(item)} is not one of the writer's items; pass the item itself, not a copy.")
-        return candidates.pop(0) if len(candidates) > 1 else candidates[0]
-
-    def _hide_unreadable(self) -> None:
-        keys = list(self._keys or ())
-        for index, error in self._chunk.unreadable.items():
-            if isinstance(error, BadValue):
-                self._rejected[index] = Reject.Phase.READ, BadValue(without_quoted_values(str(error)))
-                if keys:
-                    keys[index] = ""
-        self._keys = keys or None
+    # What is committed
 
     def progress(self, position: int) -> Progress:
         """`position` is the number of records before this chunk."""
-
-        if self._chunk.unreadable and self._hides_values():
+        chunk = self.chunk
+        if chunk.unreadable and self.hidden.fields:
             self._hide_unreadable()
-
-        def place(index: int) -> dict[str, Any]:
-            line = self._chunk.lines[index] if self._chunk.lines else None
-            return {
-                "record": position + index + 1,
-                "line": line,
-                "key": storable(self._keys[index]) if self._keys else "",
-            }
-
-        outcomes = [ledger.WRITTEN] * self._chunk.size
+        outcomes = [ledger.WRITTEN] * chunk.size
         for index, outcome in self._outcomes.items():
             outcomes[index] = outcome
         rejects = [
@@ -190,21 +167,97 @@ class ChunkOutcomes:
                 phase=phase,
                 error_type=storable(type(error).__name__),
                 reason=text_of(error, _LONGEST_REASON),
-                text=text_of(index, MAX_RECORD_LENGTH, self._chunk.text),
-                **place(index),
+                text=self.hidden.text_of(chunk, index, MAX_RECORD_LENGTH),
+                **self._place(position, index),
             )
             for index, (phase, error) in sorted(self._rejected.items())
         ]
         amendments = [
             Amendment(
                 kind=Amendment.Kind.AMENDED,
-                before=plain_json.dumps(change.before),
-                after=plain_json.dumps(change.after),
-                **place(index),
+                before=plain_json.dumps(before),
+                after=plain_json.dumps(after),
+                **self._place(position, index),
             )
-            for index, change in sorted(self._changes.items())
+            for index, (before, after) in sorted(self._changes.items())
         ]
-        packed = self._chunk.packed_places if self._keys is self._chunk.keys else None
-        entry = ledger.Entry(position + 1, "".join(outcomes), self._keys, self._chunk.lines, packed)
-        total = round((position + self._chunk.size) / self._chunk.share) if self._chunk.share else None
-        return Progress(self._chunk.cursor, entry, rejects, amendments, total if total and total < _MOST else None)
+        packed = chunk.packed_places if self._keys is chunk.keys else None
+        entry = ledger.Entry(position + 1, "".join(outcomes), self._keys, chunk.lines, packed)
+        return Progress(chunk.cursor, entry, rejects, amendments, self._estimated_total(position))
+
+    def _place(self, position: int, index: int) -> dict[str, Any]:
+        return {
+            "record": position + index + 1,
+            "line": self.chunk.lines[index] if self.chunk.lines else None,
+            "key": storable(self._keys[index]) if self._keys else "",
+        }
+
+    def _estimated_total(self, position: int) -> int | None:
+        if not self.chunk.fraction_read:
+            return None
+        total = round((position + self.chunk.size) / self.chunk.fraction_read)
+        return total if 0 < total < _LARGEST_ESTIMATE else None
+
+    def _hide_unreadable(self) -> None:
+        for index, error in self.chunk.unreadable.items():
+            if isinstance(error, BadValue):
+                self._rejected[index] = Reject.Phase.READ, BadValue(without_quoted_values(str(error)))
+                if self._keys:
+                    self.editable_keys()[index] = ""
+
+
+def _cut_to(entries: dict[int, Any], size: int) -> dict[int, Any]:
+    """Removes all but the first `size`, and returns the rest in their order."""
+    removed = [entries.popitem() for _ in range(len(entries) - size)]
+    return dict(reversed(removed))
+
+
+class _OutcomesByPosition:
+    """What a writer reports to. It knows its items only by their positions."""
+
+    def __init__(self, outcomes: ChunkOutcomes, items: Sequence[Any]) -> None:
+        self._outcomes, self._items = outcomes, items
+
+    def _index(self, position: int) -> int:
+        return self._outcomes.index_at(self._items, position)
+
+    def present(self, position: int) -> None:
+        self._outcomes.present_at(self._index(position))
+
+    def rejected(self, position: int, reason: str | Exception) -> None:
+        self._outcomes.reject_for(self._index(position), RecordRejected(reason) if isinstance(reason, str) else reason)
+
+    def amended(self, position: int, before: Mapping[str, Any], after: Mapping[str, Any]) -> None:
+        self._outcomes.amended_at(self._index(position), before, after)
+
+    def keyed(self, positions: Sequence[int], keys: Sequence[str]) -> None:
+        chunk_keys = self._outcomes.editable_keys()
+        for position, key in zip(positions, keys, strict=True):
+            for index in self._outcomes.possible_indexes_at(self._items, position):
+                chunk_keys[index] = key
+
+    def hold(self, value: Any) -> None:
+        self._outcomes.held.append(value)
+
+    def wrote_to(self, model: type[models.Model]) -> None:
+        self._outcomes.hidden.add_model(model)
+
+    @property
+    def absent(self) -> Mapping[int, Mapping[str, Any]]:
+        by_index = self._outcomes.chunk.absent
+        if not by_index:
+            return {}
+        return {
+            position: by_index[index]
+            for position in range(len(self._items))
+            for index in self._outcomes.possible_indexes_at(self._items, position)
+            if index in by_index
+        }
+
+    @property
+    def has_too_many_rejects(self) -> bool:
+        return self._outcomes.has_too_many_rejects
+
+    @property
+    def session(self) -> WriteSession:
+        return self._outcomes.session

@@ -1,12 +1,11 @@
-"""Opens any kind of reader as chunks."""
+"""Opens a step's reader as chunks."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
-
-from django.db import connections
 
 from batchadmin import db
 from batchadmin.db.routing import reading_from_primaries
@@ -14,103 +13,96 @@ from batchadmin.definition.manifests import QueryManifest
 from batchadmin.definition.steps import ChunkStep
 from batchadmin.engine.steps.contexts import encoded_contexts
 from batchadmin.engine.steps.retry import Retrier
-from batchadmin.engine.steps.run import Run
+from batchadmin.engine.steps.run import Run, pinned_manifest
 from batchadmin.errors import BatchError, is_unskippable
 from batchadmin.items.chunk import Chunk, PartitionRange
-from batchadmin.items.files.reader import FileReader
-from batchadmin.items.generator_reader import generator_chunks
-from batchadmin.items.tables.reader import QuerySetReader
-from batchadmin.items.tables.writer import ModelWriter
+from batchadmin.items.files.layout import Layout
+from batchadmin.items.protocols import Reader, ReadRequest
 from batchadmin.manifests.files import pinned_layout
-from batchadmin.manifests.querysets import Selection, pinned_chunks, pinned_shares
+from batchadmin.manifests.querysets import PinnedRowsReader
 from batchadmin.repository import ledger
 
 
-@contextmanager
-def open_chunks(run: Run, step: ChunkStep, cursor: Any, tries: Retrier | None = None) -> Iterator[Iterator[Chunk]]:
-    reader, declared, size = step.reader, run.job.manifest, step.size_in(run)
+class ReadAhead:
+    """Reads the next chunk on a thread, from the moment when the writer says that the database is busy."""
 
+    def __init__(self) -> None:
+        self._chunks: Iterator[Chunk] | None = None
+        self._thread: ThreadPoolExecutor | None = None
+        self._next: Future[Chunk | None] | None = None
+
+    def fetch(self) -> None:
+        if self._chunks and self._thread and not self._next:
+            self._next = self._thread.submit(next, self._chunks, None)
+
+    @contextmanager
+    def reading(self, chunks: Iterator[Chunk]) -> Iterator[Iterator[Chunk]]:
+        with ThreadPoolExecutor(1, "batchadmin-reader") as self._thread:
+            self._chunks = map(_with_packed_places, chunks)
+            yield iter(self._take, None)
+
+    def _take(self) -> Chunk | None:
+        """An error in reading ahead is raised only now, in its own turn."""
+        assert self._chunks
+        fetched, self._next = self._next, None
+        return fetched.result() if fetched else next(self._chunks, None)
+
+
+@contextmanager
+def open_chunks(
+    run: Run, step: ChunkStep, cursor: Any, retrier: Retrier | None = None, read_ahead: ReadAhead | None = None
+) -> Iterator[Iterator[Chunk]]:
     def is_retried(error: Exception) -> bool:
-        return tries is not None and tries.could_retry(error)
+        return retrier is not None and retrier.could_retry(error)
 
     def is_skipped(error: Exception) -> bool:
-        goes_first = tries is not None and tries.would_retry(error)
-        return isinstance(error, step.skip) and not is_unskippable(error) and not goes_first
+        will_retry = retrier is not None and retrier.would_retry(error)
+        return isinstance(error, step.skip) and not is_unskippable(error) and not will_retry
 
+    request = ReadRequest(
+        cursor=cursor,
+        size=step.size_in(run),
+        may_rewrite=step.has_own_code,
+        takes_raw_rows=step.chunk_writer.takes_raw_rows and not step.has_own_code and not step.skip,
+        skip=step.skip,
+        is_skipped=is_skipped,
+        is_retried=is_retried,
+        pinned_layout=partial(_layout, run),
+    )
+    reader = _reader_of(run, step)
     with reading_from_primaries(), ExitStack() as stack:  # a preview reads too, outside any run
-        if isinstance(reader, FileReader):
-            layout = pinned_layout(run.job, run._pinned(), step.name)
-            in_turn = reader.chunks(stack.enter_context(run.open_source()), layout, cursor, size, _takes_text(step))
-            chunks = _ReadAhead(
-                map(_with_packed_places, in_turn), stack.enter_context(ThreadPoolExecutor(1, "batchadmin-reader"))
-            )
-            if not reader.may_use_database:
-                run._read_ahead = chunks.fetch
-            yield chunks
-        elif isinstance(declared, QueryManifest) and reader is declared.rows:
-            yield pinned_chunks(run._pinned(), Selection.of(declared, run), cursor, size, declared.updates_rows)
-        elif isinstance(reader, QuerySetReader):
-            yield reader.chunks(run, cursor, size, may_rewrite=step.has_own_code)
-        else:
+        if reader.runs_own_code:
             stack.enter_context(db.without_open_cursors())
-            pairs: Any = reader(run, cursor)
-            if hasattr(pairs, "close"):
-                stack.enter_context(closing(pairs))
-            yield _refusing_context_changes(
-                run, generator_chunks(_explaining_skips(step, pairs), size, is_skipped, is_retried)
-            )
+        chunks = stack.enter_context(reader.open(run, request))
+        if reader.runs_own_code:
+            chunks = _refusing_context_changes(run, chunks)
+        if read_ahead and reader.can_read_ahead:
+            chunks = stack.enter_context(read_ahead.reading(chunks))
+        yield chunks
 
 
-def _takes_text(step: ChunkStep) -> bool:
-    """Whether most records will reach the database without anything having looked at their values."""
-    writer = step.writer
-    is_direct = isinstance(writer, ModelWriter) and not (step.has_own_code or step.skip or writer.update)
-    return is_direct and connections[step.databases[-1]].vendor == "postgresql"
+def partition_ranges(run: Run, step: ChunkStep, wanted: int | Sequence[Any]) -> list[PartitionRange]:
+    reader = _reader_of(run, step)
+    if isinstance(wanted, int):
+        return reader.partitions(run, wanted, partial(_layout, run))
+    if not reader.reads_partition_value:
+        raise BatchError(f"Step {step.name} reads pinned rows, so give its partitions as a number.")
+    return [PartitionRange(value=value) for value in wanted]
+
+
+def _reader_of(run: Run, step: ChunkStep) -> Reader:
+    declared = run.job.manifest
+    if isinstance(declared, QueryManifest) and step.reader is declared.rows:
+        return PinnedRowsReader(declared, pinned_manifest(run))
+    return step.chunk_reader
+
+
+def _layout(run: Run) -> Layout:
+    return pinned_layout(run.job, pinned_manifest(run), run.step)
 
 
 def _with_packed_places(chunk: Chunk) -> Chunk:
     return replace(chunk, packed_places=ledger.pack_places(chunk.keys, chunk.lines))
-
-
-def shares_of(run: Run, step: ChunkStep, wanted: int | Sequence[Any]) -> list[PartitionRange]:
-    reader, declared = step.reader, run.job.manifest
-    is_pinned_query = isinstance(declared, QueryManifest) and reader is declared.rows
-    if not isinstance(wanted, int):
-        if is_pinned_query:
-            raise BatchError(f"Step {step.name} reads pinned rows, so give its partitions as a number.")
-        return [PartitionRange(value=value) for value in wanted]
-    if isinstance(reader, FileReader):
-        return list(reader.shares(run.open_source, pinned_layout(run.job, run._pinned(), step.name), wanted))
-    if isinstance(declared, QueryManifest) and is_pinned_query:
-        return pinned_shares(run._pinned(), Selection.of(declared, run), wanted)
-    assert isinstance(reader, QuerySetReader)
-    return list(reader.shares(run, wanted))
-
-
-class _ReadAhead(Iterator[Chunk]):
-    """The writer calls `fetch` as the database gets busy with its rows. An error waits for its own turn."""
-
-    def __init__(self, chunks: Iterator[Chunk], thread: ThreadPoolExecutor) -> None:
-        self._chunks, self._thread = chunks, thread
-        self._fetched: Future[Chunk] | None = None
-
-    def fetch(self) -> None:
-        self._fetched = self._fetched or self._thread.submit(next, self._chunks)
-
-    def __next__(self) -> Chunk:
-        fetched, self._fetched = self._fetched, None
-        return fetched.result() if fetched else next(self._chunks)
-
-
-def _explaining_skips(step: ChunkStep, pairs: Iterable[Any]) -> Iterator[Any]:
-    try:
-        yield from pairs
-    except step.skip as error:
-        error.add_note(
-            "A generator that raises cannot go on to the next record, so this was not skipped. "
-            "Catch it in the reader, and `yield error, cursor`."
-        )
-        raise
 
 
 def _refusing_context_changes(run: Run, chunks: Iterator[Chunk]) -> Iterator[Chunk]:

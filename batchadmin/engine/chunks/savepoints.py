@@ -11,6 +11,7 @@ from django.db.models import Model, QuerySet
 from django.db.models.base import ModelState
 
 from batchadmin.engine.chunks.context_copies import Container, ContextCopies
+from batchadmin.engine.chunks.cursor_uses import CursorUses
 from batchadmin.engine.steps.run import Run
 
 _ONLY_DATA = (Model, ModelState, QuerySet, SimpleNamespace)
@@ -19,16 +20,39 @@ _ONLY_DATA = (Model, ModelState, QuerySet, SimpleNamespace)
 class Savepoint:
     """Items are put back in place, not copied: records that share an object must go on sharing it."""
 
-    def __init__(self, run: Run, outer: "Savepoint | None") -> None:
-        self._run, self._outer = run, outer
-        self._states: dict[int, tuple[Any, Any]] = {}
-        self._contexts, self._exit_code = (run.context, run.job_context), run.exit_code
+    def __init__(self, run: Run, cursor_uses: CursorUses, outer: "Savepoint | None" = None) -> None:
+        self._run, self._cursor_uses, self._outer = run, cursor_uses, outer
+        self._states: dict[int, tuple[Any, Any]] = {}  # by id, each container in an item, and what it held
+        self._contexts = run.context, run.job_context
+        self._exit_code = run.exit_code
         self._before = self._fingerprint()
+        self._earlier_contents: dict[int, Container] = {}  # of the contexts' containers that have changed
         self._copies: ContextCopies = outer._copies if outer else ContextCopies(self._contexts)
-        self._earlier_contents: dict[int, Container] = {}
         if outer:
             outer._note_context_changes()
             self._copies.add(self._contexts)  # the job's code may have put new ones in their place
+
+    @contextmanager
+    def inner(self, aliases: Sequence[str]) -> Iterator["Savepoint"]:
+        """An exception undoes all that happened inside, in memory and in those databases."""
+        uses = self._cursor_uses
+        jobs_own_uses = uses.count  # the savepoint's own statements must not count
+        try:
+            with ExitStack() as stack:
+                for alias in aliases:
+                    stack.enter_context(transaction.atomic(alias))
+                uses.count = jobs_own_uses
+                savepoint = Savepoint(self._run, uses, self)
+                try:
+                    yield savepoint
+                    # Or Django would roll back without a word.
+                    connections[DEFAULT_DB_ALIAS].validate_no_broken_transaction()
+                    jobs_own_uses = uses.count
+                except Exception:
+                    savepoint.restore()
+                    raise
+        finally:
+            uses.count = jobs_own_uses
 
     def _note_context_changes(self) -> None:
         changed = self._copies.refresh()
@@ -67,7 +91,7 @@ class Savepoint:
 
     def _fingerprint(self) -> tuple[Any, ...]:
         connection: Any = connections[DEFAULT_DB_ALIAS]
-        return connection.cursor.uses, len(connection.run_on_commit), self._run.exit_code
+        return self._cursor_uses.count, len(connection.run_on_commit), self._run.exit_code
 
     def restore(self) -> None:
         self._run.context, self._run.job_context = self._contexts
@@ -75,9 +99,11 @@ class Savepoint:
         self._note_context_changes()
         self._copies.put_back(self._earlier_contents)
         for container, contents in self._states.values():
-            if isinstance(container, dict | list | set):
+            if isinstance(container, list):
+                container[:] = contents
+            elif isinstance(container, dict | set):
                 container.clear()
-                (container.extend if isinstance(container, list) else container.update)(contents)
+                container.update(contents)
             else:
                 for name, value in contents.items():
                     object.__setattr__(container, name, value)
@@ -85,48 +111,3 @@ class Savepoint:
 
 def _slots(item: Any) -> dict[str, Any]:
     return {field.name: getattr(item, field.name) for field in fields(item) if hasattr(item, field.name)}
-
-
-@contextmanager
-def savepoint(run: Run, aliases: Sequence[str], outer: Savepoint | None = None) -> Iterator[Savepoint]:
-    """An exception undoes all that happened inside. Use it within `counting_cursors`."""
-    connection: Any = connections[DEFAULT_DB_ALIAS]
-    uses = connection.cursor.uses
-    try:
-        with ExitStack() as stack:
-            for alias in aliases:
-                stack.enter_context(transaction.atomic(alias))
-            connection.cursor.uses = uses  # the savepoint's own statements are not the job's
-            point = Savepoint(run, outer)
-            try:
-                yield point
-                connection.validate_no_broken_transaction()  # or Django would roll back without a word
-                uses = connection.cursor.uses
-            except Exception:
-                point.restore()
-                raise
-    finally:
-        connection.cursor.uses = uses
-
-
-class _CountedCursors:
-    def __init__(self, cursor: Any) -> None:
-        self._cursor, self.uses = cursor, 0
-
-    def __call__(self) -> Any:
-        self.uses += 1
-        return self._cursor()
-
-
-@contextmanager
-def counting_cursors() -> Iterator[None]:
-    """Any use counts as a write, since a SELECT can call a function that writes, and COPY passes no wrapper."""
-    attributes = vars(connection := connections[DEFAULT_DB_ALIAS])
-    overridden = attributes.get("cursor")
-    attributes["cursor"] = _CountedCursors(connection.cursor)
-    try:
-        yield
-    finally:
-        del attributes["cursor"]
-        if overridden:
-            attributes["cursor"] = overridden

@@ -7,21 +7,21 @@ from batchadmin.errors import CorrectionRefused
 from batchadmin.repository import instances, manifests, steps
 
 
-def predecessor(step: JobStep, run: Run) -> tuple[str | None, int | None]:
+def child_to_correct(step: JobStep, run: Run) -> tuple[str | None, int | None]:
     """The manifest id to correct and the instance to replace.
 
     It is the child that the same step last ran, in any parent that this one replaces: some never reached the step.
     """
     has_calls = any(isinstance(each, ExternalStep) for job in step.job.family for each in job.all_steps)
-    if run._corrects is None or not (has_calls or any(job.manifest for job in step.job.family)):
+    if run.state.corrects is None or not (has_calls or any(job.manifest for job in step.job.family)):
         return None, None
-    ids, parent_id = [run._corrects], run._replaces
+    ids, parent_id = [run.state.corrects], run.state.replaces
     while parent_id:
         parent, past = instances.get(parent_id), steps.history(parent_id).get(step.name)
         if past and past.child and instances.get(past.child).job_name == step.job.name:
             latest = manifests.latest_correction(past.child)
             manifest = manifests.light().filter(pk=latest).first()
-            return manifest.manifest_id if manifest else run._corrects, latest
+            return manifest.manifest_id if manifest else run.state.corrects, latest
         ids += [parent.corrects] if parent.corrects else []
         parent_id = parent.replaces_id
     return _launched_alone(step, run, ids), None

@@ -12,18 +12,21 @@ from django.db import DEFAULT_DB_ALIAS, connections, transaction
 from batchadmin import db
 from batchadmin.definition.job import Job
 from batchadmin.definition.steps import ChunkStep
+from batchadmin.engine.chunks.hidden_text import HiddenFields
+from batchadmin.engine.chunks.outcomes import ChunkOutcomes
 from batchadmin.engine.chunks.processing import ChunkProcessor
 from batchadmin.engine.chunks.reading import open_chunks
 from batchadmin.engine.chunks.seen_keys import SeenKeys
-from batchadmin.engine.corrections.earlier_rows import EarlierRows, amending
+from batchadmin.engine.corrections.changes import describe_change
+from batchadmin.engine.corrections.earlier_rows import EarlierRows
 from batchadmin.engine.launch.request import refusing_errors
-from batchadmin.engine.steps.run import Run
+from batchadmin.engine.steps.run import Run, RunState
 from batchadmin.errors import RecordConflict
 from batchadmin.items.chunk import Chunk
-from batchadmin.items.tables.writer import ModelWriter
-from batchadmin.reconciliation.records import describe_change
+from batchadmin.items.protocols import WriterStart, WriteSession
 from batchadmin.repository import instances, ledger
 from batchadmin.repository.models import Manifest
+from batchadmin.repository.steps import Progress
 from batchadmin.text import counted, quoted
 
 MAX_EXAMPLES = 10
@@ -54,59 +57,75 @@ class Comparison:
             self.examples[kind].append(example)
 
 
-def compare(job: Job, manifest: Manifest, params: Mapping[str, Any], whole: bool) -> list[Comparison]:
-    """Unless `whole`, it looks only for what would need `amend`."""
+def compare(job: Job, manifest: Manifest, params: Mapping[str, Any], *, in_full: bool) -> list[Comparison]:
+    """Unless `in_full`, it looks only for what would need `amend`."""
     assert manifest.corrects
     # Earlier steps have not run, so what they left for the manifest that is corrected stands in.
     job_context = instances.job_context(manifest.corrects.instance.summary.last_execution_id)
     comparisons = []
     for step in job.chunk_steps:
-        if isinstance(step.writer, ModelWriter) and (whole or step.writer.provenance):
-            run = Run.of(job, step.name, None, params, {}, manifest)
-            run.job_context, run._rehearsal = job_context.decode(), True
+        if step.chunk_writer.can_preview and (in_full or step.chunk_writer.manifest_rows):
+            run = Run.before_launch(job, step.name, params, RunState(manifest))
+            run.job_context = job_context.decode()
             with refusing_errors(f"Comparing the correction in step {step.name}, which --amend passes over,"):
-                comparisons.append(_compare_step(run, step, step.writer, whole))
+                comparisons.append(_compare_step(run, step, in_full=in_full))
     return comparisons
 
 
-def _compare_step(run: Run, step: ChunkStep, writer: ModelWriter, whole: bool) -> Comparison:
+def _compare_step(run: Run, step: ChunkStep, *, in_full: bool) -> Comparison:
     comparison = Comparison(run.job.name, step.name)
-    inheritance = EarlierRows(writer, run.corrected) if writer.provenance else None
-    matching = inheritance if inheritance and not inheritance.is_replaced_whole else None
-    if inheritance and not matching:
-        comparison.removed = inheritance.rows.count()
+    earlier = EarlierRows.of(step, run)
+    if earlier and not earlier.are_matched:
+        comparison.removed = earlier.rows.count(earlier.manifest_ids)
+        earlier = None
     with closing(SeenKeys()) as seen:
-        if whole or (matching and matching.rows.exists()):
-            run._amending = amending(writer, seen, matching)
-            _rehearse(run, step, comparison, seen if writer.has_natural_key else None)
-        for page in matching.missing(seen) if whole and matching else ():
-            comparison.missing += len(page)
-            comparison.show("missing", (quoted(row.key) for row in page))
+        if in_full or (earlier and earlier.rows.exist(earlier.manifest_ids)):
+            amendable = earlier.manifest_ids if earlier else ()
+            start = WriterStart(amendable=amendable, was_accepted=seen.was_accepted, is_dry_run=True)
+            with (
+                closing(step.chunk_writer.open(run, start)) as session,
+                closing(_dry_run(run, step, session)) as chunks,
+            ):
+                _count_outcomes(step, chunks, comparison, seen)
+        if in_full and earlier:
+            for page in earlier.missing(seen):
+                comparison.missing += len(page)
+                comparison.show("missing", (quoted(row.key) for row in page))
     return comparison
 
 
-def _rehearse(run: Run, step: ChunkStep, comparison: Comparison, seen: SeenKeys | None) -> None:
-    position, outcomes = 0, Counter[str]()
+def _count_outcomes(step: ChunkStep, chunks: Iterator[Progress], comparison: Comparison, seen: SeenKeys) -> None:
+    counts = Counter[str]()
+    for progress in chunks:
+        entry = progress.entry
+        counts.update(entry.outcomes)
+        if step.chunk_writer.has_natural_key:
+            for key, outcome in zip(entry.keys or (), entry.outcomes, strict=False):
+                if outcome == ledger.WRITTEN and seen.was_accepted(key):  # in a real run it is stored by then
+                    counts.update({ledger.WRITTEN: -1, ledger.PRESENT: 1})
+            seen.add(entry)
+        comparison.show("changed", (f"{quoted(each.key)} ({describe_change(each)})" for each in progress.amendments))
+        comparison.show("rejected", (f"{each}: {each.reason}" for each in progress.rejects))
+    comparison.added = counts[ledger.WRITTEN]
+    comparison.unchanged = counts[ledger.PRESENT]
+    comparison.changed = counts[ledger.AMENDED]
+    comparison.filtered = counts[ledger.FILTERED]
+    comparison.rejected = counts[ledger.REJECTED]
+
+
+def _dry_run(run: Run, step: ChunkStep, session: WriteSession) -> Generator[Progress, None, None]:
+    hidden = HiddenFields(step, run)
+    position = 0
     # A transaction makes SQLite's other writers wait, so there is one only around code that may write.
-    around_reader = _rolled_back(step) if callable(step.reader) else nullcontext()
+    around_reader = _rolled_back(step) if step.chunk_reader.runs_own_code else nullcontext()
     with around_reader, closing(_all_chunks(run, step)) as chunks:
         for chunk in chunks:
+            outcomes = ChunkOutcomes(chunk, session, hidden, rejects_left=math.inf)
             with _rolled_back(step) if step.has_own_code or step.skip else nullcontext():
-                progress = ChunkProcessor(step, run, position, math.inf).run(chunk).progress(position)
-            entry, position = progress.entry, position + chunk.size
-            outcomes.update(entry.outcomes)
-            if seen:
-                for key, outcome in zip(entry.keys or (), entry.outcomes, strict=False):
-                    if outcome == ledger.WRITTEN and seen.was_accepted(key):  # by then it is stored
-                        outcomes.update({ledger.WRITTEN: -1, ledger.PRESENT: 1})
-                seen.add(entry)
-            comparison.show(
-                "changed", (f"{quoted(each.key)} ({describe_change(each)})" for each in progress.amendments)
-            )
-            comparison.show("rejected", (f"{each}: {each.reason}" for each in progress.rejects))
-    comparison.added, comparison.unchanged = outcomes[ledger.WRITTEN], outcomes[ledger.PRESENT]
-    comparison.changed, comparison.filtered = outcomes[ledger.AMENDED], outcomes[ledger.FILTERED]
-    comparison.rejected = outcomes[ledger.REJECTED]
+                ChunkProcessor(step, run, outcomes, position=position, rejects_left=math.inf).run()
+                progress = outcomes.progress(position)
+            yield progress
+            position += chunk.size
 
 
 def _all_chunks(run: Run, step: ChunkStep) -> Generator[Chunk, None, None]:

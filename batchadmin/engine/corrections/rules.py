@@ -1,5 +1,6 @@
 """The rules for launching a correction. Nothing is changed here."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from batchadmin.definition.job import Job
@@ -62,8 +63,11 @@ def check_first_launch(request: LaunchRequest, corrected: Corrected) -> None:
         _refuse_renamed_calls(request.job, summary)
     for job in request.job.family:
         _refuse_unsafe_writers(job)
-    writers = [writer for job in request.job.family for writer in job.model_writers]
-    if request.amend and request.replaces is None and writers and not any(writer.provenance for writer in writers):
+    writers = [
+        step.chunk_writer for job in request.job.family for step in job.chunk_steps if step.chunk_writer.can_preview
+    ]
+    can_find_rows = any(writer.manifest_rows for writer in writers)
+    if request.amend and request.replaces is None and writers and not can_find_rows:
         raise CorrectionRefused(
             "Nothing tells which rows the earlier manifests wrote; --amend needs a ModelWriter with provenance=."
         )
@@ -114,11 +118,14 @@ def _refuse_unsafe_writers(job: Job) -> None:
 
 def _refuse_shared_provenance(job: Job, ancestors: list[str]) -> None:
     """Ids are unique within a job, so in a table that two jobs fill, one id can mean two manifests."""
-    columns = {writer.provenance for writer in job.model_writers if writer.provenance}
-    rivals = [each for each in all_jobs() if each is not job and columns & {w.provenance for w in each.model_writers}]
+    rivals = [each for each in all_jobs() if each is not job and _places_of(each) & _places_of(job)]
     for manifest_id in ancestors:
         for twin in manifests.with_id(rivals, manifest_id):
             raise CorrectionRefused(
                 f"{twin.job_name} also marks rows of that table as {quoted(manifest_id)}, so nothing tells which "
                 f"are {job.name}'s to correct; give each job a provenance field of its own."
             )
+
+
+def _places_of(job: Job) -> set[Hashable]:
+    return {rows.place for rows in job.manifest_rows.values()}

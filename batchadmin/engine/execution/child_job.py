@@ -1,12 +1,13 @@
 """The work of a JobStep."""
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 
 from batchadmin.definition.composites import JobStep
 from batchadmin.definition.transitions import COMPLETED
 from batchadmin.engine.launch.admit import ParentStep, admit, logging_refusals
-from batchadmin.engine.launch.request import LaunchRequest
-from batchadmin.engine.steps.endings import BLAME, Failed, Stopped
+from batchadmin.engine.launch.child_request import child_request
+from batchadmin.engine.steps.endings import Failed, Stopped
 from batchadmin.engine.steps.run import Run
 from batchadmin.errors import ChildJobFailed, JobChanged, JobExecutionAlreadyRunning
 from batchadmin.repository import instances, manifests, steps
@@ -36,7 +37,7 @@ def run_child(step: JobStep, run: Run, parent: ParentStep, launched: int | None,
         try:
             with logging_refusals("launch", _as_actor(run)):
                 is_fetched = steps.any_completed_under(parent.owner.lease_id)
-                request = LaunchRequest.for_child(step, run, launched, is_fetched=is_fetched)
+                request = child_request(step, run, launched, is_fetched=is_fetched)
                 execution_id = admit(request, _as_actor(run), parent)
         except (JobExecutionAlreadyRunning, JobChanged) as refusal:  # a fallback would do its work a second time
             raise Failed(refusal, final=True) from None
@@ -44,15 +45,21 @@ def run_child(step: JobStep, run: Run, parent: ParentStep, launched: int | None,
     if isinstance(ending, Stopped):
         raise ending
     if result.status != Status.COMPLETED:
-        cause = f" {result.error.type}: {result.error.message}" if result.error else ""
-        error = ChildJobFailed(f"{result.job} instance {result.instance} failed.{cause}")
-        if ending and (blamed := vars(ending.error).get(BLAME)):
-            is_forwarded = all(step.forwarding(name) == name for name in blamed["remedy"] or ())
-            vars(error)[BLAME] = blamed if is_forwarded else {**blamed, "remedy": None}
-        error.__cause__ = ending.error if ending else None
-        raise Failed(error, final=ending is None or ending.final)
+        raise _failure_of_parent(step, result, ending)
     # NOOP says only that the last attempt found nothing left to do.
     return COMPLETED if result.exit_code in (None, "NOOP") else str(result.exit_code)
+
+
+def _failure_of_parent(step: JobStep, result: Result, ending: Failed | None) -> Failed:
+    cause = f" {result.error.type}: {result.error.message}" if result.error else ""
+    error = ChildJobFailed(f"{result.job} instance {result.instance} failed.{cause}")
+    if ending is None:
+        return Failed(error, final=True)
+    error.__cause__ = ending.error
+    at_fault = ending.at_fault
+    if at_fault and any(step.forwarding(name) != name for name in at_fault.remedy or ()):
+        at_fault = replace(at_fault, remedy=None)  # a restart of the parent could not hand those options on
+    return Failed(error, final=ending.final, at_fault=at_fault)
 
 
 def abandon_children(instance_id: int, step_names: Collection[str] | None, run: Run) -> None:

@@ -10,7 +10,9 @@ from batchadmin.definition.flow import Flow, Node, Pause, past_pauses
 from batchadmin.definition.job import Job
 from batchadmin.definition.steps import ChunkStep, Decision, TaskStep
 from batchadmin.definition.transitions import COMPLETED, FAILED, End, Fail
+from batchadmin.engine.chunks.step_definitions import refuse_unless_accepted
 from batchadmin.engine.execution.child_job import RunExecution, abandon_children, run_child
+from batchadmin.engine.execution.chunk_step import run_chunk_step
 from batchadmin.engine.execution.split import run_branches
 from batchadmin.engine.external.runner import ExternalRunner
 from batchadmin.engine.launch import job_changes
@@ -24,9 +26,8 @@ from batchadmin.engine.launch.restart_rules import (
 )
 from batchadmin.engine.leases.ownership import Ownership
 from batchadmin.engine.leases.stop_signals import Interruption
-from batchadmin.engine.partitions.manager import runner_for
 from batchadmin.engine.run_log import CapturedLog, RunLogger, log_traceback
-from batchadmin.engine.steps.endings import Failed, Stopped, failure_from
+from batchadmin.engine.steps.endings import Failed, Stopped
 from batchadmin.engine.steps.retry import Retrier
 from batchadmin.engine.steps.run import Run
 from batchadmin.engine.steps.runner import StepRunner
@@ -71,27 +72,30 @@ class FlowRunner:
         history = steps.history(self._summary.pk)
         refuse_if_steps_were_replaced(self._job, self._summary, history)
         changes = list(job_changes.new_steps_ahead(self._job, self._summary, history))
-        job_changes.refuse_unless_accepted(changes, self._summary.accepted_changes or [])
+        refuse_unless_accepted(changes, self._summary.accepted_changes or [])
         if self._summary.step_names != self._job.step_names:  # the next restart is compared with what really ran
             with self._owner.fenced():
                 instances.note_step_names(self._summary, self._job.step_names)
 
     def _run_flow(self, flow: Flow) -> str:
-        target, code = flow.start, COMPLETED
-        handling: Failed | None = None
+        target = flow.start
+        code = COMPLETED
+        handling: Failed | None = None  # the failure whose handlers are running
         while isinstance(target := past_pauses(target, self._summary.pauses_taken), str):
             node = flow[target]
             try:
                 code = self._visit(node)
             except Stopped:
                 if handling:
-                    raise Failed(handling.error, final=True) from None
+                    raise handling.passed_on(final=True) from None
                 raise
             except Failed as failed:
                 route = node.route(FAILED)
                 if route is None or failed.final:
-                    raise Failed((handling or failed).error, failed.final) from None
-                code, handling = FAILED, handling if route.gives_up else handling or failed
+                    raise (handling or failed).passed_on(final=failed.final) from None
+                code = FAILED
+                if not route.gives_up and handling is None:
+                    handling = failed
             chosen = node.after(code)
             target = guarded(flow, node, chosen, steps.history(self._summary.pk))
             if isinstance(target, Fail) and target is not chosen:
@@ -100,7 +104,9 @@ class FlowRunner:
             raise Stopped([(self._summary.pk, target.key)])
         if isinstance(target, Fail):
             raise handling or Failed(FlowFailed(f"{target.message} (Step {node.step.name} ended {code}.)"))
-        return target.exit_code if isinstance(target, End) else COMPLETED if code == FAILED else code
+        if isinstance(target, End):
+            return target.exit_code
+        return COMPLETED if code == FAILED else code  # a last step that was given up does not fail the flow
 
     def _visit(self, node: Node) -> str:
         name = node.step.name
@@ -118,7 +124,7 @@ class FlowRunner:
 
         resumed = history if move is Move.RESUME else None
         run = Run.of(self._job, name, self._summary, self._params, resumed.last.context.decode() if resumed else {})
-        run._captured = self._captured
+        run.state.captured_log = self._captured
         self._captured.save()
         total = run.manifest.count if name in self._job.manifest_steps else None
         with self._owner.fenced():
@@ -146,11 +152,11 @@ class FlowRunner:
     def _work(self, node: Node, runner: StepRunner, launched: int | None) -> None:
         match step := node.step:
             case ExternalStep():
-                tries = Retrier(step.retry, runner)
-                tries.run(lambda: ExternalRunner(step, runner, tries).run())
+                retrier = Retrier(step.retry, runner)
+                retrier.run(lambda: ExternalRunner(step, runner, retrier).run())
             case ChunkStep():
-                tries = Retrier(step.retry, runner)
-                tries.run(lambda: runner_for(step, runner, tries, self._interrupted).run())
+                retrier = Retrier(step.retry, runner)
+                retrier.run(partial(run_chunk_step, step, runner, retrier, self._interrupted))
             case TaskStep():
                 Retrier(step.retry, runner).run(partial(runner.run_task, step))
             case Decision():
@@ -166,9 +172,9 @@ class FlowRunner:
 
     def _fail(self, node: Node, runner: StepRunner, error: BaseException, session: object) -> BaseException:
         """Records the step's failure, and returns what to raise."""
-        failed = error if isinstance(error, Failed) else Failed(error, final=not isinstance(error, Exception))
+        failed = runner.failed_with(error)
         limits.explain(failed.error)
-        failure = failure_from(failed.error)
+        failure = failed.as_failure()
         if not isinstance(error, Failed | BatchError):  # ours say all there is to say
             log_traceback(failure, runner.run._where)
         self._captured.add("ERROR", node.step.name, str(failure))
@@ -183,7 +189,7 @@ class FlowRunner:
             failed.final = True  # its last commit went through after all, so a restart goes on from its success
         return failed if isinstance(error, Exception) else error
 
-    def _close(self, node: Node, runner: StepRunner, status: Status, rolled_back: bool, message: str = "") -> bool:
+    def _close(self, node: Node, runner: StepRunner, status: Status, *, rolled_back: bool, message: str = "") -> bool:
         db.drop_broken_connection()
         own_work = isinstance(node.step, TaskStep | ChunkStep | Decision)
         with self._owner.fenced():

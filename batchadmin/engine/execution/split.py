@@ -38,6 +38,6 @@ def run_branches(flows: Sequence[Flow], run_flow: Callable[[Flow], str], interru
             raise unexpected
     if failures:
         # Giving the split up would also drop the work of a branch that only stopped.
-        raise Failed(failures[0].error, final=bool(stops) or any(failure.final for failure in failures))
+        raise failures[0].passed_on(final=bool(stops) or any(failure.final for failure in failures))
     if stops:
         raise Stopped([pause for stop in stops for pause in stop.pauses])

@@ -14,7 +14,7 @@ from batchadmin.engine.leases.ownership import Ownership
 from batchadmin.engine.leases.recovery import close_lease
 from batchadmin.engine.leases.stop_signals import Interruption
 from batchadmin.engine.run_log import CapturedLog, RunLogger
-from batchadmin.engine.steps.endings import Failed, Stopped, failure_from
+from batchadmin.engine.steps.endings import Failed, Stopped
 from batchadmin.errors import JobExecutionAlreadyRunning, NoSuchJob, OwnershipLost, WorkerLost
 from batchadmin.processes import Process
 from batchadmin.release import current_release
@@ -66,13 +66,13 @@ class Worker:
                 return self._finish(Status.STOPPED, pauses=stop.pauses if self._is_root else ())
             except Failed as failed:
                 self.ending = failed
-                return self._finish(Status.FAILED, failure_from(failed.error))
+                return self._finish(Status.FAILED, failed.as_failure())
             except KeyboardInterrupt:
                 self._finish(Status.STOPPED)
                 raise
             except BaseException as error:
                 self.ending = Failed(error, final=True)
-                result = self._finish(Status.FAILED, failure_from(error))
+                result = self._finish(Status.FAILED, self.ending.as_failure())
                 if not isinstance(error, Exception):
                     raise
                 return result

@@ -3,7 +3,7 @@
 A change that would lose or double records is refused. One that may be harmless waits for an operator to accept it.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from batchadmin import typed_json
@@ -13,7 +13,6 @@ from batchadmin.definition.steps import ChunkStep, Decision, Step
 from batchadmin.engine.chunks import step_definitions
 from batchadmin.engine.launch.restart_rules import Move, next_move
 from batchadmin.engine.steps.run import Run
-from batchadmin.errors import JobChanged
 from batchadmin.items.files.layout import Layout
 from batchadmin.repository import external_calls, manifests
 from batchadmin.repository.models import InstanceSummary, Status
@@ -33,11 +32,6 @@ def changes_to_accept(job: Job, summary: InstanceSummary, params: Mapping[str, A
             for each in (past, *past.unfinished_partitions):
                 changes += _renamings(job, step, summary, params, each)
     return [change for change in dict.fromkeys(changes) if change not in (summary.accepted_changes or [])]
-
-
-def refuse_unless_accepted(changes: Collection[str], accepted: Collection[str]) -> None:
-    if waiting := [change for change in changes if change not in accepted]:
-        raise JobChanged(waiting)
 
 
 def new_steps_ahead(job: Job, summary: InstanceSummary, history: History) -> Iterator[str]:
@@ -117,4 +111,4 @@ def _renamings(
             facts |= step_definitions.of_reader(step, run)
         except Exception:  # a queryset function may need an earlier step to run first, so the step checks it too
             found_by_step = past.last.checkpoint.unaccepted_changes or []
-    return step_definitions.compare(recorded, facts, f"Step {step.name} of {job.name}") + found_by_step
+    return step_definitions.compare(recorded, facts, run) + found_by_step

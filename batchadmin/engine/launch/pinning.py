@@ -8,7 +8,7 @@ from batchadmin.definition.job import Job
 from batchadmin.definition.manifests import SOURCE_VERSION, FileManifest, QueryManifest
 from batchadmin.definition.parameter_types import spell
 from batchadmin.engine.launch.request import LaunchRequest, refusing_errors
-from batchadmin.engine.steps.run import Run
+from batchadmin.engine.steps.run import Run, RunState
 from batchadmin.errors import InvalidJobParameters, ManifestMismatch
 from batchadmin.manifests.expected import check_claims
 from batchadmin.manifests.files import pin_file, verify_file, verify_reading
@@ -35,7 +35,7 @@ def pin(job: Job, params: Mapping[str, Any], corrects: Manifest | None) -> Manif
         pin_file(job, job.manifest, manifest, params)
     else:
         with refusing_errors("The manifest's queryset"):
-            run = Run.of(job, job.manifest_steps[0], None, params, {}, manifest)
+            run = Run.before_launch(job, job.manifest_steps[0], params, RunState(manifest))
             pin_rows(manifest, Selection.of(job.manifest, run), job.manifest_steps)
     manifest.version = params.get(SOURCE_VERSION) or manifest.sha256
     check_claims(manifest, params)

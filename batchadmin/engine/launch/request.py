@@ -7,16 +7,12 @@ from typing import Any
 
 from django.db import Error
 
-from batchadmin.definition.composites import JobStep
 from batchadmin.definition.job import RUN_ID, Job
 from batchadmin.definition.manifests import FileManifest
 from batchadmin.definition.parameter_types import describe
 from batchadmin.definition.parameters import SourceField, parse_parameters
 from batchadmin.definition.registry import get_job, register
-from batchadmin.definition.steps import CHUNK_OPTIONS
-from batchadmin.engine.corrections.children import predecessor
-from batchadmin.engine.steps.run import Run
-from batchadmin.errors import InvalidJobParameters, JobNotRestartable, Refusal
+from batchadmin.errors import InvalidJobParameters, Refusal
 from batchadmin.repository import instances, parameters
 from batchadmin.repository.models import InstanceSummary
 from batchadmin.text import quoted, storable
@@ -82,37 +78,6 @@ class LaunchRequest:
             _refuse_unknown(job, given, job.option_fields)
         identity = parameters.load(summary.last_execution_id)[0]
         return cls(job, identity, given, after_attempt, None, amend, _names_source(job, given))
-
-    @classmethod
-    def for_child(
-        cls, step: JobStep, run: Run, launched: int | None = None, *, is_fetched: bool = False
-    ) -> "LaunchRequest":
-        """A child that the step has `launched` keeps its identity, and takes only its options afresh.
-
-        `is_fetched` says that an earlier step may just have brought the file, so that a kept copy must match it.
-        """
-        given = step.parameters(run)
-        if not isinstance(given, Mapping):
-            raise InvalidJobParameters(f"The parameters of step {step.name} gave {quoted(given)}; return a dict.")
-        if launched is None:
-            corrects, replaces = predecessor(step, run)
-            request = cls.to_launch(step.job, given, corrects=corrects, amend=run._amend and corrects is not None)
-            return replace(request, replaces=replaces, accepted_changes=run._accepted_changes)
-        if (child := instances.get(launched)).job_name != step.job.name:
-            raise JobNotRestartable(
-                f"Step {step.name} began {child.job_name}, but now runs {step.job.name}; "
-                "put that job back until this instance ends, or abandon it."
-            )
-        # A correction that this parent did not launch has its own input, which ours must not replace.
-        is_ours = child.corrects is None or instances.was_begun_by(launched, run.instance_id)
-        taken = [name for name in given if name not in step.job.identity_fields and (is_ours or name in CHUNK_OPTIONS)]
-        request = cls.to_restart(launched, {name: given[name] for name in taken})
-        return replace(
-            request,
-            amend=run._amend and is_ours and bool(child.corrects),
-            names_source=request.names_source and is_fetched,
-            accepted_changes=run._accepted_changes,
-        )
 
     def options(self, summary: InstanceSummary | None) -> dict[str, Any]:
         kept = parameters.load(summary.last_execution_id)[1] if summary else {}

@@ -11,9 +11,9 @@ from batchadmin.definition.flow import Flow, Node, Pause, Target, past_pauses
 from batchadmin.definition.job import Job
 from batchadmin.definition.transitions import Fail
 from batchadmin.engine.launch import restart_rules
-from batchadmin.engine.launch.request import LaunchRequest
+from batchadmin.engine.launch.child_request import child_request
 from batchadmin.engine.launch.restart_rules import Move
-from batchadmin.engine.steps.run import Run
+from batchadmin.engine.steps.run import Run, RunState
 from batchadmin.errors import Refusal
 from batchadmin.release import current_release
 from batchadmin.repository import instances, manifests, parameters, steps
@@ -135,7 +135,7 @@ class _Preview:
             params = parameters.load_all(child.last_execution_id)
         elif isinstance(step.parameters, Forward):  # any other function may count on earlier steps, or have effects
             with suppress(Refusal):
-                request = LaunchRequest.for_child(step, Run.of(self._job, step.name, self._summary, self._params, {}))
+                request = child_request(step, self._run_of(step))
                 child, params = instances.find(step.job, request.identity), dict(request.given)
         if child and launched and child.status == Status.COMPLETED:
             return Reach.SURELY
@@ -145,6 +145,11 @@ class _Preview:
             restart_rules.refuse_if_complete(child)
             restart_rules.refuse_if_not_restartable(step.job, child, steps.history(child.pk))
         return _Preview(step.job, child, params, self._plans).add_flow(step.job.flow, reach, depth)
+
+    def _run_of(self, step: JobStep) -> Run:
+        if self._summary is None:
+            return Run.before_launch(self._job, step.name, self._params, RunState())
+        return Run.of(self._job, step.name, self._summary, self._params, {})
 
     def _step_plan(self, node: Node, move: Move, reach: Reach, description: str, depth: int) -> StepPlan:
         step, history = node.step, self._history.get(node.step.name)

@@ -1,12 +1,13 @@
 """The restart rules. Previews show what these functions return, and the engine follows the same."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from enum import StrEnum
 
 from batchadmin.definition.flow import Flow, Node, Target, past_pauses
 from batchadmin.definition.job import Job
 from batchadmin.definition.steps import Decision
 from batchadmin.definition.transitions import End, Fail
+from batchadmin.engine.external.unknown_outcomes import refuse_if_outcome_unknown
 from batchadmin.engine.launch import serial
 from batchadmin.engine.leases.recovery import is_live
 from batchadmin.errors import (
@@ -14,13 +15,11 @@ from batchadmin.errors import (
     JobInstanceAbandoned,
     JobInstanceAlreadyComplete,
     JobNotRestartable,
-    OutcomeUnknown,
     StaleRequest,
 )
-from batchadmin.repository import external_calls
-from batchadmin.repository.models import InstanceSummary, Intent, Status
+from batchadmin.repository.models import InstanceSummary, Status
 from batchadmin.repository.steps import StepHistory
-from batchadmin.text import counted, quoted
+from batchadmin.text import counted
 
 
 class Move(StrEnum):
@@ -122,20 +121,6 @@ def refuse_if_abandoned(summary: InstanceSummary) -> None:
 def refuse_if_complete(summary: InstanceSummary) -> None:
     if summary.status == Status.COMPLETED:
         raise JobInstanceAlreadyComplete(f"{_name(summary)} is already complete; new work needs a new identity.")
-
-
-def outcome_unknown(intent: Intent) -> OutcomeUnknown:
-    return OutcomeUnknown(
-        f"The call for {quoted(intent.key)} in instance {intent.instance_id} may or may not have had its effect; look "
-        f"for the idempotency key {intent.idempotency_key} at the other end, then settle it in the console or with "
-        f"`batch settle {intent.instance_id}`."
-    )
-
-
-def refuse_if_outcome_unknown(instance_ids: Sequence[int]) -> None:
-    """For instances that are not live."""
-    if intent := external_calls.in_doubt(instance_ids).first():
-        raise outcome_unknown(intent)
 
 
 def refuse_if_not_to_resume(summary: InstanceSummary, limit: int | None) -> None:

@@ -8,10 +8,13 @@ from typing import Any
 from batchadmin.definition.composites import Forward, JobStep
 from batchadmin.definition.manifests import FileManifest
 from batchadmin.definition.registry import get_job
+from batchadmin.engine.chunks.step_definitions import refuse_unless_accepted
 from batchadmin.engine.corrections import dry_run, rules
+from batchadmin.engine.external.unknown_outcomes import refuse_if_outcome_unknown
 from batchadmin.engine.launch import job_changes, pinning, restart_rules, serial
+from batchadmin.engine.launch.child_request import child_request
 from batchadmin.engine.launch.request import LaunchRequest, about, refusing_errors
-from batchadmin.engine.steps.run import Run
+from batchadmin.engine.steps.run import Run, RunState
 from batchadmin.errors import (
     InvalidJobDefinition,
     InvalidJobParameters,
@@ -48,7 +51,7 @@ def prepare(request: LaunchRequest, planning: bool = False) -> ValidLaunch:
     prepared = _prepare(request, planning)
     if not planning and not request.accept_changes:
         with about(prepared.summary):
-            job_changes.refuse_unless_accepted(prepared.changes, request.accepted_changes)
+            refuse_unless_accepted(prepared.changes, request.accepted_changes)
     return prepared
 
 
@@ -89,13 +92,13 @@ def _prepare_first(request: LaunchRequest, options: Mapping[str, Any], planning:
     job, params = request.job, {**request.identity, **options}
     corrected = rules.corrected_by(request)
     rules.check_first_launch(request, corrected)
-    restart_rules.refuse_if_outcome_unknown([each.pk for each in corrected.instances])
+    refuse_if_outcome_unknown([each.pk for each in corrected.instances])
     serial.refuse_if_busy(job)
     serial.refuse_if_overtaken(job, corrected.replaces)
     manifest = pinning.pin(job, params, corrected.manifest) if job.manifest else None
     comparisons = []
     if manifest and corrected.manifest and (planning or not request.amend):
-        comparisons = dry_run.compare(job, manifest, params, whole=planning)
+        comparisons = dry_run.compare(job, manifest, params, in_full=planning)
     if not planning and (refusal := dry_run.refusal_without_amend(comparisons)):
         raise refusal
     child_manifest = None
@@ -115,8 +118,8 @@ def _prepare_new_children(
             continue
         if not request.corrects and not (is_first and isinstance(step.parameters, Forward)):
             continue
-        run = Run.of(request.job, step.name, None, params, {}, manifest)
-        run._corrects, run._replaces, run._amend = request.corrects, replaces, request.amend
+        state = RunState(manifest, request.corrects, replaces, request.amend)
+        run = Run.before_launch(request.job, step.name, params, state)
         try:
             child = _child_request(request, step, run, None)
         except InvalidJobParameters:
@@ -187,4 +190,4 @@ def _verify_completed_child(parent: LaunchRequest, step: JobStep, run: Run, chil
 
 def _child_request(parent: LaunchRequest, step: JobStep, run: Run, launched: int | None) -> LaunchRequest:
     with refusing_errors(f"The parameters of step {step.name}"):
-        return replace(LaunchRequest.for_child(step, run, launched), names_source=parent.names_source)
+        return replace(child_request(step, run, launched), names_source=parent.names_source)

@@ -1,6 +1,6 @@
 """Takes a partition that waits, in whichever process, and records how it ended."""
 
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 
 from batchadmin import db, typed_json
@@ -8,12 +8,15 @@ from batchadmin.db import connecting, limits
 from batchadmin.definition.job import Job
 from batchadmin.definition.registry import get_job
 from batchadmin.definition.steps import ChunkStep
+from batchadmin.engine.chunks import step_definitions
+from batchadmin.engine.chunks.runner import ChunkRunner
+from batchadmin.engine.corrections.earlier_rows import amendable_manifests
 from batchadmin.engine.leases.ownership import PartitionOwnership
 from batchadmin.engine.leases.recovery import evidence_of_loss
 from batchadmin.engine.leases.stop_signals import Interruption
-from batchadmin.engine.partitions.runner import PartitionRunner
+from batchadmin.engine.partitions.clashes import PartitionRejectLimit
 from batchadmin.engine.run_log import CapturedLog, log_traceback
-from batchadmin.engine.steps.endings import Failed, Stopped, failure_from
+from batchadmin.engine.steps.endings import Failed, Stopped
 from batchadmin.engine.steps.retry import Retrier
 from batchadmin.engine.steps.run import Run
 from batchadmin.engine.steps.runner import StepRunner
@@ -55,39 +58,43 @@ class PartitionWorker:
         raise NoSuchJob(f"This worker's {job.name} has no chunk step {name}; deploy the same code everywhere.")
 
     def _run(self, job: Job, step: ChunkStep, row: StepExecution) -> None:
-        owner, log = PartitionOwnership(row.pk, self._whole_id), CapturedLog(partial(partitions.save_log, row.pk))
+        owner = PartitionOwnership(row.pk, self._whole_id)
+        log = CapturedLog(partial(partitions.save_log, row.pk))
         owner.logs.append(log)
-        status, error = Status.COMPLETED, None
+        status, failed, runner = Status.COMPLETED, None, None
         with connecting.for_a_run(), owner.heartbeat():
             try:
-                summary = instances.get(instances.of_execution(row.job_execution_id).pk)
-                params = parameters.load_all(row.job_execution_id)
-                run = Run.of(job, step.name, summary, params, row.context.decode())
-                run.partition, run._captured = typed_json.loads(row.partition.value), log
-                run._numbering = row.step_name if row.partition.records_before is None else ""
-                runner = StepRunner(run, row, owner, partial(self._raise_if_stopping, row, summary.lease_id))
+                runner = self._runner_for(job, step, row, owner)
+                runner.run.state.captured_log = log
                 runner.raise_if_stopping()
-                tries = Retrier(step.retry, runner)
-                tries.run(lambda: PartitionRunner(step, runner, tries).run())
+                retrier = Retrier(step.retry, runner)
+                retrier.run(partial(_run_chunks, step, runner, retrier))
             except Stopped:
                 status = Status.STOPPED
-            except Failed as failed:
-                status, error = Status.FAILED, failed.error
-            except BaseException as raised:
-                limits.explain(raised)
-                status, error = Status.FAILED, raised
-            failure = failure_from(error) if error is not None else None
-            if failure and not isinstance(error, BatchError):
+            except BaseException as error:
+                status = Status.FAILED
+                failed = runner.failed_with(error) if runner else Failed(error)
+                limits.explain(failed.error)
+            failure = failed.as_failure() if failed else None
+            if failed and failure and not isinstance(failed.error, BatchError):
                 where = {"instance": row.job_execution.job_instance_id, "execution": row.job_execution_id}
                 log_traceback(failure, {"job": job.name, "step": row.step_name, **where})
             db.drop_broken_connection()
             log.save()
             with owner.fenced():
                 partitions.end(row.pk, status, failure, rolled_back=failure is not None)
-        if isinstance(error, Exception):
-            self.errors[row.pk] = error
-        elif error is not None:
-            raise error
+        if failed:
+            if not isinstance(failed.error, Exception):
+                raise failed.error
+            self.errors[row.pk] = failed.error
+
+    def _runner_for(self, job: Job, step: ChunkStep, row: StepExecution, owner: PartitionOwnership) -> StepRunner:
+        summary = instances.get(instances.of_execution(row.job_execution_id).pk)
+        run = Run.of(job, step.name, summary, parameters.load_all(row.job_execution_id), row.context.decode())
+        run.partition = typed_json.loads(row.partition.value)
+        if row.partition.records_before is None:
+            run.state.partition_name = row.step_name
+        return StepRunner(run, row, owner, partial(self._raise_if_stopping, row, summary.lease_id))
 
     def _raise_if_stopping(self, row: StepExecution, lease_id: int) -> None:
         db.let_others_write()
@@ -95,3 +102,11 @@ class PartitionWorker:
             raise Stopped
         if instances.stop_was_asked([row.job_execution_id, lease_id]) or evidence_of_loss(leases.holder(lease_id)):
             raise Stopped
+
+
+def _run_chunks(step: ChunkStep, runner: StepRunner, retrier: Retrier) -> None:
+    step_definitions.check_and_record(step, runner, has_begun=True)  # its cursor was made with the partition
+    whole = steps.history(runner.run.instance_id)[step.name]
+    own = whole.partitions[runner.row.step_name]
+    with closing(PartitionRejectLimit(step, runner, whole)) as limit:
+        ChunkRunner(step, runner, retrier, own, limit, amendable_manifests(step, runner.run)).run(completes_step=True)

@@ -1,10 +1,11 @@
-"""The two ways in which a flow unwinds before its end."""
+"""The two ways in which a flow unwinds before its end, and what is stored of a failure."""
 
 import sysconfig
 import textwrap
 import traceback
 from collections.abc import Sequence
 from copy import copy
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,28 @@ _LONGEST_TEXT = 1000
 _SHOWN_RECORDS = 20
 _SHOWN_FRAMES = 4
 _LIBRARIES = (str(Path(__file__).parents[2]) + "/", *(sysconfig.get_path(name) for name in ("stdlib", "purelib")), "<")
-BLAME = "_batchadmin_blame"
+
+
+@dataclass(frozen=True)
+class RecordsAtFault:
+    """The records that caused an error. It is stored as a failure's `blame`, under these names."""
+
+    step: str
+    count: int
+    records: list[dict[str, str]]  # the first few
+    remedy: dict[str, Any] | None  # the options with which a restart would reject them
+
+    @classmethod
+    def of(cls, step: str, rejects: Sequence[Reject], remedy: dict[str, Any]) -> "RecordsAtFault":
+        records = [
+            {
+                "place": str(each),
+                "reason": f"{each.error_type}: {each.reason}"[:_LONGEST_TEXT],
+                "text": each.text[:_LONGEST_TEXT],
+            }
+            for each in rejects[:_SHOWN_RECORDS]
+        ]
+        return cls(step, len(rejects), records, remedy)
 
 
 class Stopped(Exception):
@@ -31,39 +53,29 @@ class Relayed(BatchError):
     def __init__(self, failure: Failure) -> None:
         super().__init__(str(failure))
         self.failure = failure
-        vars(self)[BLAME] = failure.blame
 
 
 class Failed(Exception):
-    def __init__(self, error: BaseException, final: bool = False) -> None:
+    def __init__(self, error: BaseException, *, final: bool = False, at_fault: RecordsAtFault | None = None) -> None:
         self.error = error
         self.final = final  # no transition may handle it
+        self.at_fault = at_fault
 
+    def passed_on(self, *, final: bool) -> "Failed":
+        return Failed(self.error, final=final, at_fault=self.at_fault)
 
-def blame(error: BaseException, step: str, rejects: Sequence[Reject], remedy: dict[str, Any]) -> None:
-    """Notes on an error which records caused it, and the options with which a restart would reject them."""
-    records = [
-        {
-            "place": str(each),
-            "reason": f"{each.error_type}: {each.reason}"[:_LONGEST_TEXT],
-            "text": each.text[:_LONGEST_TEXT],
-        }
-        for each in rejects[:_SHOWN_RECORDS]
-    ]
-    vars(error)[BLAME] = {"step": step, "count": len(rejects), "records": records, "remedy": remedy}
-
-
-def failure_from(error: BaseException) -> Failure:
-    if isinstance(error, Relayed):
-        return copy(error.failure)
-    trace = "".join(traceback.format_exception(error)) if error.__traceback__ else ""
-    return Failure(
-        error_type=type(error).__name__,
-        message=text_of(error, _LONGEST_ERROR),
-        traceback=storable(trace[:_LONGEST_ERROR]),
-        project_frames=storable(_project_frames(error)),
-        blame=vars(error).get(BLAME),
-    )
+    def as_failure(self) -> Failure:
+        error = self.error
+        if isinstance(error, Relayed):
+            return copy(error.failure)
+        trace = "".join(traceback.format_exception(error)) if error.__traceback__ else ""
+        return Failure(
+            error_type=type(error).__name__,
+            message=text_of(error, _LONGEST_ERROR),
+            traceback=storable(trace[:_LONGEST_ERROR]),
+            project_frames=storable(_project_frames(error)),
+            blame=asdict(self.at_fault) if self.at_fault else None,
+        )
 
 
 def _project_frames(error: BaseException) -> str:

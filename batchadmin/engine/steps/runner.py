@@ -9,10 +9,12 @@ from django.db import Error, reset_queries
 from batchadmin import db, typed_json
 from batchadmin.db import connecting, limits
 from batchadmin.definition.flow import Node
-from batchadmin.definition.steps import AGAIN, ChunkStep, Decision, TaskStep
+from batchadmin.definition.steps import AGAIN, Decision, TaskStep
 from batchadmin.definition.transitions import check_exit_code
 from batchadmin.engine.leases.ownership import Ownership
 from batchadmin.engine.steps.contexts import ContextSaver, refuse_if_too_large
+from batchadmin.engine.steps.endings import Failed, RecordsAtFault
+from batchadmin.engine.steps.hooks import commit_hooks
 from batchadmin.engine.steps.other_databases import refusing_writes_elsewhere
 from batchadmin.engine.steps.run import Run
 from batchadmin.errors import BatchError
@@ -30,7 +32,18 @@ class StepRunner:
         self.is_in_snapshot = False  # whether the open transaction is REPEATABLE READ or SERIALIZABLE
         run.exit_code = row.checkpoint.exit_code
         self.commits = 0  # of chunks and task calls, in this execution
-        run._reading_history = self._outside_any_snapshot
+        self._blamed: tuple[BaseException, RecordsAtFault] | None = None
+        run.state.reading_history = self._outside_any_snapshot
+
+    def blame(self, error: BaseException, at_fault: RecordsAtFault) -> None:
+        """The error itself stays as it is, because the job's `retry` and its tests look at it."""
+        self._blamed = error, at_fault
+
+    def failed_with(self, error: BaseException) -> Failed:
+        if isinstance(error, Failed):
+            return error
+        at_fault = self._blamed[1] if self._blamed and self._blamed[0] is error else None
+        return Failed(error, final=not isinstance(error, Exception), at_fault=at_fault)
 
     def _outside_any_snapshot(self) -> AbstractContextManager[None]:
         """Other branches update their steps' rows, and SERIALIZABLE would cancel a transaction that has read them."""
@@ -40,13 +53,11 @@ class StepRunner:
     def transaction(self) -> Iterator[None]:
         """For the step's work. If the job's own code runs in it, it has the isolation level that the project chose."""
         step = self.run.job.step_named(self.run.step)
-        has_own_code, other_databases = True, []
-        if isinstance(step, ChunkStep):
-            has_own_code, other_databases = step.has_own_code, step.databases[1:]
+        has_own_code = step.has_own_code
         is_in_snapshot = has_own_code and self.owner.uses_snapshots
         with self.owner.transaction(keeps_isolation=has_own_code), ExitStack() as stack:
             # Another database commits first: a crash between the two repeats a chunk, and never loses one.
-            for alias in other_databases:
+            for alias in step.databases[1:]:
                 stack.enter_context(db.durable(alias, keeps_isolation=has_own_code))
             self.is_in_snapshot = is_in_snapshot
             try:
@@ -80,7 +91,8 @@ class StepRunner:
                 if not for_a_retry or limits.was_idle_too_long(error):
                     raise
                 db.drop_broken_connection()  # the database may be what we are waiting for
-            if (left := deadline - time.monotonic()) <= 0:
+            left = deadline - time.monotonic()
+            if left <= 0:
                 return
             time.sleep(min(left, _BETWEEN_STOP_CHECKS))
 
@@ -118,7 +130,7 @@ class StepRunner:
         else:
             self.owner.fence()
 
-    def record(self, progress: steps.Progress | None, last: bool) -> None:
+    def record(self, progress: steps.Progress | None, *, last: bool) -> None:
         exit_code = check_exit_code(self.run.exit_code)
         self.fence()
         if progress:
@@ -130,3 +142,5 @@ class StepRunner:
         self._contexts.save()
         if last:
             steps.complete(self.row.pk, exit_code)
+        for hook in commit_hooks:
+            hook(self.run, progress)

@@ -1,8 +1,9 @@
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, BinaryIO, Self
+from typing import Any, BinaryIO, Self
 
 from django import forms
 from django.db import models
@@ -17,19 +18,18 @@ from batchadmin.items.files.formats.registry import FORMATS, format_of
 from batchadmin.items.files.layout import Layout, OpenFile, RecordStream
 from batchadmin.items.files.lookup import Lookup
 from batchadmin.items.files.options import FILE_OPTIONS, parse_columns
+from batchadmin.items.protocols import Reader, ReadRequest, RunView, Writer
+from batchadmin.items.tables.writer import ModelWriter
 from batchadmin.items.values.field_rules import rule_for
 from batchadmin.items.values.model_fields import field_among, needs_a_value, storable_fields, unbound_fields
 from batchadmin.items.values.rules import ValueRule
 from batchadmin.text import quoted
 
-if TYPE_CHECKING:
-    from batchadmin.items.tables.writer import ModelWriter
-
 _PASSED_AT_ONCE = 5000
 _RECORDS = itemgetter("records")
 
 
-class FileReader:
+class FileReader(Reader):
     """Reads the job's pinned file, be it CSV, JSON Lines or xlsx, as dicts of values that fit `model`.
 
     `fields` are the ones to read, by default all that are editable; without a model, they are a dict of model
@@ -37,6 +37,11 @@ class FileReader:
     each record's number. `lookup` names, for a foreign key, the unique field by which the file refers to its rows.
     """
 
+    kind = "a file"
+    runs_own_code = False
+    reads_pinned_file = True
+    reads_partition_value = False
+    can_split = True
     formats: Sequence[str] = tuple(FORMATS)
 
     def __init__(
@@ -83,28 +88,37 @@ class FileReader:
             name: each for name, each in FILE_OPTIONS.items() if name != "sheet" or xlsx_format.NAME in self.formats
         }
 
-    @property
-    def record_number_name(self) -> str | None:
-        return self._record_number.attname if self._record_number else None
+    def moved_to(self, item: Any, record_number: int) -> Any:
+        if self._record_number is None:
+            return item
+        return {**item, self._record_number.attname: record_number}
+
+    def models_read(self, run: RunView) -> list[type[models.Model]]:
+        return [self.model] if self.model else []
 
     @property
-    def may_use_database(self) -> bool:
+    def can_read_ahead(self) -> bool:
+        """Not if converting a value may need the database, whose connection belongs to the step's thread."""
         fields = [*self._fields, *self._read_on_request]
-        return bool(self._lookups) or not all(self._rule(field).is_pure for field in fields)
+        return not self._lookups and all(self._rule(field).is_pure for field in fields)
 
-    def feeding(self, writer: "ModelWriter") -> Self:
-        """A copy that reads the writer's key, and leaves its provenance to it."""
+    def feeding(self, writer: Writer) -> Self:
+        """For a writer of the same model, a copy that reads the writer's key and leaves its provenance to it."""
+        if not isinstance(writer, ModelWriter) or writer.model is not self.model:
+            return self
+        table = writer.table
         reader = copy(self)
-        reader._key, reader._feeds_a_table = writer.record_key, True
+        reader._key = table.record_key
+        reader._feeds_a_table = True
         reader._read_on_request = [
-            field for field in self._read_on_request if field != writer.provenance and field not in writer.key
+            field for field in self._read_on_request if field != table.provenance and field not in table.key
         ]
         if writer.save:
-            reader._filled_by_save = [field for field in self._known if field.blank and field not in writer.key]
+            reader._filled_by_save = [field for field in self._known if field.blank and field not in table.key]
         if not self._fields_are_chosen:
-            reader._required = writer.key
-            fields = dict.fromkeys([*self._fields, *writer.key])
-            reader._fields = [field for field in fields if field not in (writer.provenance, self._record_number)]
+            reader._required = table.key
+            fields = dict.fromkeys([*self._fields, *table.key])
+            reader._fields = [field for field in fields if field not in (table.provenance, self._record_number)]
         return reader
 
     def survey(self, open_file: OpenFile, options: Mapping[str, Any]) -> Layout:
@@ -165,7 +179,16 @@ class FileReader:
             )
         return wanted
 
-    def shares(self, open_file: OpenFile, layout: Layout, parts: int) -> Iterator[PartitionRange]:
+    def partitions(self, run: RunView, count: int, pinned_layout: Callable[[], Layout]) -> list[PartitionRange]:
+        return list(self._ranges(run.open_source, pinned_layout(), count))
+
+    @contextmanager
+    def open(self, run: RunView, request: ReadRequest) -> Iterator[Iterator[Chunk]]:
+        layout = request.pinned_layout()
+        with run.open_source() as binary:
+            yield self.chunks(binary, layout, request.cursor, request.size, request.takes_raw_rows)
+
+    def _ranges(self, open_file: OpenFile, layout: Layout, parts: int) -> Iterator[PartitionRange]:
         for before, until in even_ranges(layout.count, parts):
             mark = max(
                 (each for each in [_beginning(layout), *layout.marks] if each["records"] <= before), key=_RECORDS

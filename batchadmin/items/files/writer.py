@@ -1,27 +1,36 @@
-"""Writers of files. They only turn items into bytes: `draft.py` makes those restartable."""
+"""Writers of files. They only turn items into bytes: `partial_file.py` makes those restartable."""
 
 import csv
 import io
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 from batchadmin import plain_json
 from batchadmin.errors import BatchError, InvalidJobDefinition
+from batchadmin.items.files.partial_file import PartialFile
+from batchadmin.items.protocols import Outcomes, RunView, Writer, WriterStart, WriteSession
 from batchadmin.text import spreadsheet_text
 
-if TYPE_CHECKING:
-    from batchadmin.engine.steps.run import Run
-
-Target = str | Callable[["Run"], Any]
+Target = str | Callable[[Any], Any]
 
 
-class FileWriter:
+class FileWriter(Writer):
     """`target` names the parameter that holds the path, or is a function `fn(run)` that gives it."""
+
+    runs_own_code = False
 
     def __init__(self, fields: Sequence[str], *, target: Target = "target") -> None:
         if isinstance(fields, str) or not fields or not all(isinstance(name, str) for name in fields):
             raise InvalidJobDefinition(f"Give {type(self).__name__} a list of the fields to write.")
         self.fields, self.target = list(fields), target
+        self.kind = f"{type(self).__name__}({', '.join(self.fields)})"
+        self.target_parameter = target if isinstance(target, str) else None
+
+    @property
+    def replay_safe(self) -> bool:
+        return True
 
     @property
     def preamble(self) -> bytes:
@@ -30,14 +39,67 @@ class FileWriter:
     def encode(self, items: Iterable[Any]) -> bytes:
         raise NotImplementedError
 
-    def __call__(self, items: Sequence[Any], run: "Run") -> None:
-        run._chunk().output.append(self.encode(items))
+    def why_not_partitioned(self) -> str | None:
+        return "a file has one writer"
+
+    def files_written(self, run: RunView) -> list[Path]:
+        target = self.target(run) if callable(self.target) else run.params[self.target]
+        return [Path(os.path.abspath(target))]
+
+    def open(self, run: RunView, start: WriterStart) -> WriteSession:
+        (target,) = self.files_written(run)
+        file = PartialFile(target, start.series, start.order)
+        try:
+            if start.state:
+                file.resume(start.state)
+            else:
+                file.append(self.preamble)
+        except BaseException:
+            file.close()
+            raise
+        return _FileSession(self, run, file)
+
+    def __call__(self, items: Sequence[Any], run: RunView) -> None:
+        """A subclass may override this."""
+        outcomes = run.outcomes_for(items)
+        if not isinstance(outcomes.session, _FileSession):
+            raise BatchError(f"A {type(self).__name__} writes a file only as a step's own writer; make it that.")
+        outcomes.hold(self.encode(items))
 
     def _values(self, item: Any) -> list[Any]:
         try:
             return [item[name] if isinstance(item, Mapping) else getattr(item, name) for name in self.fields]
         except (KeyError, AttributeError) as error:
             raise BatchError(f"An item lacks one of {type(self).__name__}'s fields: {error}.") from None
+
+
+class _FileSession(WriteSession):
+    has_work_at_end = True
+
+    def __init__(self, writer: FileWriter, run: RunView, file: PartialFile) -> None:
+        self._writer, self._run, self._file = writer, run, file
+        self._has_committed = False
+
+    def write(self, items: Sequence[Any], outcomes: Outcomes) -> None:
+        self._writer(items, self._run)
+
+    def save(self, held: Sequence[bytes], *, is_last: bool) -> dict[str, Any]:
+        return self._file.add(b"".join(held), whole=is_last)
+
+    def committed(self) -> None:
+        if not self._has_committed:
+            self._file.remove_earlier()
+        self._has_committed = True
+
+    def rolled_back(self) -> None:
+        self._file.take_back()
+
+    def finish(self) -> None:
+        self._file.publish()
+        self._file.remove_earlier()
+
+    def close(self) -> None:
+        self._file.close()
 
 
 class CsvWriter(FileWriter):
@@ -52,6 +114,9 @@ class CsvWriter(FileWriter):
     @property
     def preamble(self) -> bytes:
         return (("\ufeff" if self._bom else "") + csv_text([self.fields], self.escape_formulas)).encode()
+
+    def definition(self, run: RunView) -> Mapping[str, str]:
+        return {"escape_formulas": str(self.escape_formulas)}
 
     def encode(self, items: Iterable[Any]) -> bytes:
         return csv_text(map(self._values, items), self.escape_formulas).encode()

@@ -50,7 +50,7 @@ class Batch:
         return None
 
 
-class Outcomes(Protocol):
+class BatchOutcomes(Protocol):
     """Is told, by position, of each record that is not simply inserted."""
 
     def present(self, position: int) -> None: ...

@@ -12,7 +12,7 @@ from django.db import DatabaseError, models, router, transaction
 
 from batchadmin.errors import ConstraintViolation, RecordError, is_refused_row
 from batchadmin.items.keys import stored_key_columns
-from batchadmin.items.tables.batch import Batch, Outcomes, check_deferred, not_changed, not_stored, violation_from
+from batchadmin.items.tables.batch import Batch, BatchOutcomes, check_deferred, not_changed, not_stored, violation_from
 from batchadmin.items.tables.bulk_write import bulk_insert, bulk_update
 from batchadmin.items.tables.fetch import Key, Row, stored_rows
 from batchadmin.items.tables.matching import Change, Matcher, has_changed
@@ -38,7 +38,7 @@ class BulkLoad:
     """`meanwhile` is called while the database is busy with the rows."""
 
     def __init__(
-        self, matcher: Matcher, table: TableTraits, batch: Batch, outcomes: Outcomes, meanwhile: Callable[[], None]
+        self, matcher: Matcher, table: TableTraits, batch: Batch, outcomes: BatchOutcomes, meanwhile: Callable[[], None]
     ) -> None:
         self._matcher, self._table, self._batch = matcher, table, batch
         self._outcomes, self._meanwhile = outcomes, meanwhile

@@ -1,6 +1,5 @@
 """Stores each record with the model's own `full_clean()` and `save()`."""
 
-import inspect
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -9,8 +8,9 @@ from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 from django.db import DEFAULT_DB_ALIAS, DatabaseError, models, router, transaction
 
 from batchadmin.errors import BadValue, RecordError, is_refused_row
-from batchadmin.items.tables.batch import Batch, Outcomes, check_deferred, not_changed, not_stored, violation_from
+from batchadmin.items.tables.batch import Batch, BatchOutcomes, check_deferred, not_changed, not_stored, violation_from
 from batchadmin.items.tables.fetch import Row, stored_rows
+from batchadmin.items.tables.intercept_write import around_write
 from batchadmin.items.tables.matching import Change, Matcher, has_changed
 from batchadmin.items.tables.sequences import move_sequence_past
 from batchadmin.items.tables.traits import TableTraits
@@ -25,7 +25,7 @@ class _NotWanted(Exception):
 class SavingLoad:
     """The model's code may change a value, even the key. So a record is compared as `save()` would store it."""
 
-    def __init__(self, matcher: Matcher, table: TableTraits, batch: Batch, outcomes: Outcomes) -> None:
+    def __init__(self, matcher: Matcher, table: TableTraits, batch: Batch, outcomes: BatchOutcomes) -> None:
         self._matcher, self._table, self._batch, self._outcomes = matcher, table, batch, outcomes
         self._model = matcher.model
         self._alias = router.db_for_write(self._model)
@@ -128,7 +128,7 @@ class SavingLoad:
         try:
             with self._all_or_nothing(instance):
                 instance.full_clean(exclude=computed)
-                with _around_write(instance, write_if_new, force_insert=True):
+                with around_write(instance, write_if_new, force_insert=True):
                     instance.save(using=self._alias)
                 if instance._state.adding or not self._rows().filter(pk=instance.pk).exists():
                     raise not_stored()
@@ -159,7 +159,7 @@ class SavingLoad:
         with suppress(_NotWanted, RecordError), self._all_or_nothing(instance):
             instance.clean_fields(exclude=not_given)
             instance.clean()
-            with _around_write(instance, stop):
+            with around_write(instance, stop):
                 instance.save(using=self._alias)
             raise _NotWanted
         return self._values_to_save(instance, record)
@@ -189,7 +189,7 @@ class SavingLoad:
         try:
             with self._all_or_nothing(instance):
                 instance.full_clean()
-                with _around_write(instance, write_if_allowed):
+                with around_write(instance, write_if_allowed):
                     instance.save(using=self._alias)
                 after = matcher.history_of([key], every_name).get(key)
                 if after is None or not as_saved:
@@ -219,31 +219,6 @@ class SavingLoad:
             if is_refused_row(error):
                 raise violation_from(error) from error
             raise
-
-
-@contextmanager
-def _around_write(
-    instance: models.Model, wrapper: Callable[[Callable[[], Any]], Any], *, force_insert: bool = False
-) -> Iterator[None]:
-    """Hands `wrapper` the instance's next write, once `save()` and the pre_save receivers have had their say.
-
-    Django has no public hook at that point, so this replaces a method on the one instance. `force_insert` holds for
-    that write alone: a `save()` that saves twice passes its own arguments on to both.
-    """
-    save_table = instance._save_table  # type: ignore[attr-defined]
-
-    def intercept(*arguments: Any, **keywords: Any) -> Any:
-        del vars(instance)["_save_table"]
-        call = inspect.signature(save_table).bind(*arguments, **keywords)
-        if force_insert:
-            call.arguments["force_insert"] = True
-        return wrapper(lambda: save_table(*call.args, **call.kwargs))
-
-    vars(instance)["_save_table"] = intercept
-    try:
-        yield
-    finally:
-        vars(instance).pop("_save_table", None)
 
 
 def _bad_value(instance: models.Model, error: ValidationError) -> BadValue:

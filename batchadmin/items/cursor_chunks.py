@@ -11,7 +11,7 @@ from batchadmin.text import quoted
 _FROM_THE_START = typed_json.dumps(None)
 
 
-def generator_chunks(
+def chunks_from_pairs(
     pairs: Iterable[tuple[Any, Any]],
     size: int,
     is_skipped: Callable[[Exception], bool],
@@ -19,7 +19,9 @@ def generator_chunks(
 ) -> Iterator[Chunk]:
     """A chunk ends only where the cursor changes, or with the input: so one pair is always read ahead."""
     items: list[Any] = []
-    resume_at, whole, whole_until = _FROM_THE_START, 0, _FROM_THE_START  # of the items, those before the last change
+    resume_at = _FROM_THE_START
+    # The items before the cursor last changed could commit, with the cursor that they had.
+    committable, committable_cursor = 0, _FROM_THE_START
     records = _records(pairs, is_skipped)
     while True:
         try:
@@ -28,14 +30,14 @@ def generator_chunks(
             break
         except Exception as error:
             # Or else a server that allows fewer pages than make a chunk would refuse every try at the same place.
-            if whole and is_retried(error):
-                yield _chunk(items[:whole], whole_until, last=False)
+            if committable and is_retried(error):
+                yield _chunk(items[:committable], committable_cursor, last=False)
             raise
         if resume_at not in (cursor, _FROM_THE_START):
-            whole, whole_until = len(items), resume_at
-        if whole >= size:
+            committable, committable_cursor = len(items), resume_at
+        if committable >= size:
             yield _chunk(items, resume_at, last=False)
-            items, whole = [], 0
+            items, committable = [], 0
         elif len(items) >= MAX_CHUNK_SIZE:
             raise BatchError(
                 f"The reader's cursor gave no place to commit within {MAX_CHUNK_SIZE:,} items; "
@@ -44,6 +46,17 @@ def generator_chunks(
         items.append(item)
         resume_at = cursor
     yield _chunk(items, resume_at, last=True)
+
+
+def explaining_skips(pairs: Iterable[Any], skip: tuple[type[Exception], ...]) -> Iterator[Any]:
+    try:
+        yield from pairs
+    except skip as error:
+        error.add_note(
+            "A generator that raises cannot go on to the next record, so this was not skipped. "
+            "Catch it in the reader, and `yield error, cursor`."
+        )
+        raise
 
 
 def _records(pairs: Iterable[tuple[Any, Any]], is_skipped: Callable[[Exception], bool]) -> Iterator[tuple[Any, str]]:
@@ -56,7 +69,7 @@ def _records(pairs: Iterable[tuple[Any, Any]], is_skipped: Callable[[Exception],
         yield snapshot(pair[0]), typed_json.dumps(pair[1])
 
 
-def _chunk(records: list[Any], cursor: str, last: bool) -> Chunk:
+def _chunk(records: list[Any], cursor: str, *, last: bool) -> Chunk:
     unreadable = {index: record for index, record in enumerate(records) if isinstance(record, Exception)}
     indexes = [index for index in range(len(records)) if index not in unreadable]
     items = [records[index] for index in indexes]

@@ -1,87 +1,79 @@
-"""The chunks of one partition. Whatever would depend on which partition came first fails instead."""
+"""Checks a partition's chunk against the others. Whatever would depend on which came first fails instead."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import nullcontext
 
-from batchadmin import db
+from batchadmin import db, typed_json
 from batchadmin.db import connecting
 from batchadmin.definition.steps import ChunkStep
 from batchadmin.engine.chunks.outcomes import ChunkOutcomes
-from batchadmin.engine.chunks.runner import ChunkRunner
+from batchadmin.engine.chunks.reject_limit import RejectLimit
 from batchadmin.engine.chunks.seen_keys import SeenKeys
-from batchadmin.engine.steps.contexts import encoded_contexts
-from batchadmin.engine.steps.retry import Retrier
 from batchadmin.engine.steps.runner import StepRunner
 from batchadmin.errors import BatchError, RecordConflict
-from batchadmin.items.tables.writer import ModelWriter
 from batchadmin.repository import ledger, partitions, steps
 from batchadmin.repository.models import Reject
 from batchadmin.text import quoted
 
 _STORED = ledger.WRITTEN + ledger.AMENDED
-_MOST_CULPRITS = 20
+_MOST_CLASHES = 20
 
 
-class PartitionRunner(ChunkRunner):
-    def __init__(self, step: ChunkStep, runner: StepRunner, tries: Retrier) -> None:
-        super().__init__(step, runner, tries)
-        parts = self._history.partitions
-        self._history = parts[self._row.step_name]
-        self._others = {each: name for name, past in parts.items() if past is not self._history for each in past.series}
-        self._job_context = encoded_contexts(self._run)[1]
+class PartitionRejectLimit(RejectLimit):
+    """`max_rejects` spans all of a step's partitions."""
 
-    def run(self) -> None:
-        with (
-            closing(_Keys(list(self._others))) as self._elsewhere,
-            closing(_Keys(self._history.series)) as self._own,
-        ):
-            super().run()
+    def __init__(self, step: ChunkStep, runner: StepRunner, whole: steps.StepHistory) -> None:
+        super().__init__(step, runner, whole)
+        self._name = runner.row.step_name
+        self._others = {
+            step_id: name for name, past in whole.partitions.items() if name != self._name for step_id in past.series
+        }
+        self._elsewhere = _CommittedKeys(list(self._others))
+        self._own = _CommittedKeys(whole.partitions[self._name].series)
+        self._job_context = typed_json.dumps(runner.run.job_context)
 
-    @property
-    def _has_begun(self) -> bool:
-        return True  # its cursor was made with the partition
+    def close(self) -> None:
+        self._elsewhere.close()
+        self._own.close()
 
-    def _begin_table(self, writer: ModelWriter, stack: ExitStack) -> None:
-        super()._begin_table(writer, stack)
-        self._matching = None  # only the whole step can tell which rows are missing
-
-    def _announce(self, position: int, total: int | None) -> None:
-        """The whole step does, for all of them."""
-
-    def _limit_for(self, new_rejects: int) -> int:
+    def limit_that_allows(self, new_rejects: int) -> int:
         """The other partitions may yet use up the present limit."""
-        return max(self._run.params["max_rejects"] or 0, self._rejected) + new_rejects
+        return max(self.limit, self.rejected) + new_rejects
 
-    def _judge(self, progress: steps.Progress, verdicts: ChunkOutcomes) -> None:
-        if encoded_contexts(self._run)[1] != self._job_context:
+    def check(self, progress: steps.Progress, outcomes: ChunkOutcomes) -> None:
+        runner = self.runner
+        if typed_json.dumps(runner.run.job_context) != self._job_context:
             raise BatchError("A partition changed the job context, which all of them share; use run.context.")
         if not progress.rejects and not progress.amendments:
             return
-        self._runner.fence()
-        partitions.take_turn(self._row.partition.whole_id)  # so that no other commits a reject from here on
-        with connecting.past_the_snapshot() if self._runner.is_in_snapshot else nullcontext():
-            whole = steps.history(self._run.instance_id)[self._step.name]
-            self._rejected = sum(past.totals.rejected for past in whole.partitions.values())
-            self._refuse_clashes(progress, verdicts)
-        super()._judge(progress, verdicts)
+        runner.fence()
+        partitions.take_turn(runner.row.partition.whole_id)  # so that no other commits a reject from here on
+        with connecting.past_the_snapshot() if runner.is_in_snapshot else nullcontext():
+            whole = steps.history(runner.run.instance_id)[self.step.name]
+            self.rejected = sum(past.totals.rejected for past in whole.partitions.values())
+            self._refuse_clashes(progress, outcomes)
+        super().check(progress, outcomes)
 
-    def _refuse_clashes(self, progress: steps.Progress, verdicts: ChunkOutcomes) -> None:
-        if clashes := list(self._clashes(progress, verdicts))[:_MOST_CULPRITS]:
-            error = RecordConflict(f"{self._describe(clashes[0])}; reject this one, or correct the input.")
-            self._offer_to_reject(error, clashes, len(progress.rejects) + sum(not each.phase for each in clashes))
-            raise error
+    def _refuse_clashes(self, progress: steps.Progress, outcomes: ChunkOutcomes) -> None:
+        clashes = list(self._clashes(progress, outcomes))[:_MOST_CLASHES]
+        if not clashes:
+            return
+        error = RecordConflict(f"{self._describe(clashes[0])}; reject this one, or correct the input.")
+        amendments = [each for each in clashes if not each.phase]  # which are not among the rejects yet
+        self.offer_to_reject(error, clashes, new_rejects=len(progress.rejects) + len(amendments))
+        raise error
 
-    def _clashes(self, progress: steps.Progress, verdicts: ChunkOutcomes) -> Iterator[Reject]:
+    def _clashes(self, progress: steps.Progress, outcomes: ChunkOutcomes) -> Iterator[Reject]:
         self._elsewhere.is_behind = self._own.is_behind = True
-        fates = zip(progress.entry.keys or (), progress.entry.outcomes, strict=False)
-        accepted = {key for key, fate in fates if fate in ledger.ACCEPTED}
+        records = zip(progress.entry.keys or (), progress.entry.outcomes, strict=False)
+        accepted = {key for key, outcome in records if outcome in ledger.ACCEPTED}
 
         def is_only_elsewhere(key: str) -> bool:
             """Or else this partition would have rejected the record, whichever came first."""
             return self._elsewhere.stored(key) and key not in accepted and not self._own.accepted(key)
 
         for reject in progress.rejects:
-            error = verdicts.error_at(reject.record - self._position - 1)
+            error = outcomes.error_at(reject.record - progress.entry.first_record)
             if self._was_hidden(reject, error):
                 raise db.StaleSnapshot(f"Another partition stored the key of {reject} after this chunk began.")
             if db.is_duplicate(error) or (isinstance(error, RecordConflict) and is_only_elsewhere(reject.key)):
@@ -93,14 +85,14 @@ class PartitionRunner(ChunkRunner):
                 yield Reject(error_type=RecordConflict.__name__, reason=reason, text=change.after, **place)
 
     def _was_hidden(self, reject: Reject, error: Exception) -> bool:
-        """A ModelWriter compares a record with the row that has its key, unless that row is newer than the snapshot."""
-        if not self._runner.is_in_snapshot or not isinstance(self._step.writer, ModelWriter):
+        """A writer compares a record with the row that has its key, unless that row is newer than the snapshot."""
+        if not self.runner.is_in_snapshot or not self.step.chunk_writer.matches_stored_rows:
             return False
         return db.is_duplicate(error) and self._elsewhere.stored(reject.key)
 
     def _describe(self, clash: Reject) -> str:
-        ours = f"{str(clash).capitalize()} in {self._row.step_name}"
-        for step_id, entry, index in ledger.find(clash.key, self._run.job.name):
+        ours = f"{str(clash).capitalize()} in {self._name}"
+        for step_id, entry, index in ledger.find(clash.key, self.runner.run.job.name):
             if step_id in self._others and entry.outcomes[index] in ledger.ACCEPTED:
                 theirs = Reject(record=entry.first_record + index, line=entry.lines[index] if entry.lines else None)
                 return (
@@ -110,7 +102,7 @@ class PartitionRunner(ChunkRunner):
         return f"{ours} clashes with a row that another partition may have written: {clash.reason.rstrip('.')}"
 
 
-class _Keys:
+class _CommittedKeys:
     """The keys that some step executions have committed. They are fetched only once they are asked for."""
 
     def __init__(self, step_ids: list[int]) -> None:

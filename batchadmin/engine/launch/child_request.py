@@ -1,0 +1,52 @@
+"""The launch that a JobStep asks for."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from batchadmin.definition.composites import JobStep
+from batchadmin.definition.steps import CHUNK_OPTIONS
+from batchadmin.engine.corrections.children import child_to_correct
+from batchadmin.engine.launch.request import LaunchRequest
+from batchadmin.engine.steps.run import Run
+from batchadmin.errors import InvalidJobParameters, JobNotRestartable
+from batchadmin.repository import instances
+from batchadmin.text import quoted
+
+
+def child_request(step: JobStep, run: Run, launched: int | None = None, *, is_fetched: bool = False) -> LaunchRequest:
+    """`launched` is the child that the step began in an earlier attempt.
+
+    `is_fetched` says that an earlier step may just have brought the file, so that a kept copy must match it.
+    """
+    given = step.parameters(run)
+    if not isinstance(given, Mapping):
+        raise InvalidJobParameters(f"The parameters of step {step.name} gave {quoted(given)}; return a dict.")
+    if launched is None:
+        request = _to_launch(step, run, given)
+    else:
+        request = _to_restart(step, run, given, launched)
+        request = replace(request, names_source=request.names_source and is_fetched)
+    return replace(request, accepted_changes=run.state.accepted_changes)
+
+
+def _to_launch(step: JobStep, run: Run, given: Mapping[str, Any]) -> LaunchRequest:
+    corrects, replaces = child_to_correct(step, run)
+    request = LaunchRequest.to_launch(step.job, given, corrects=corrects, amend=run.may_amend and corrects is not None)
+    return replace(request, replaces=replaces)
+
+
+def _to_restart(step: JobStep, run: Run, given: Mapping[str, Any], launched: int) -> LaunchRequest:
+    """The child keeps its identity, and takes only its options afresh."""
+    child = instances.get(launched)
+    if child.job_name != step.job.name:
+        raise JobNotRestartable(
+            f"Step {step.name} began {child.job_name}, but now runs {step.job.name}; "
+            "put that job back until this instance ends, or abandon it."
+        )
+    options = {name: value for name, value in given.items() if name not in step.job.identity_fields}
+    # A correction that this parent did not launch has its own input, which ours must not replace.
+    is_ours = child.corrects is None or instances.was_begun_by(launched, run.instance_id)
+    if not is_ours:
+        options = {name: value for name, value in options.items() if name in CHUNK_OPTIONS}
+    return LaunchRequest.to_restart(launched, options, amend=run.may_amend and is_ours and bool(child.corrects))

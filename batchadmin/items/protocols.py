@@ -1,0 +1,311 @@
+"""What the engine asks of readers and writers. It never tests their classes.
+
+Each base class has a default for nearly everything, so a subclass overrides only what it can do.
+"""
+
+import logging
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO, Protocol
+
+from django import forms
+from django.core.checks import CheckMessage
+from django.db import DEFAULT_DB_ALIAS, models
+
+from batchadmin.items.chunk import Chunk, PartitionRange
+from batchadmin.items.cursor_chunks import chunks_from_pairs, explaining_skips
+
+
+class ManifestView(Protocol):
+    @property
+    def id(self) -> str: ...
+
+
+class RunView(Protocol):
+    """The part of a `Run` that readers and writers use."""
+
+    step: str
+    params: Mapping[str, Any]
+    partition: Any
+
+    @property
+    def log(self) -> logging.LoggerAdapter: ...
+
+    @property
+    def manifest(self) -> ManifestView: ...
+
+    @property
+    def is_correction(self) -> bool: ...
+
+    @property
+    def may_amend(self) -> bool: ...
+
+    def open_source(self) -> BinaryIO: ...
+
+    def outcomes_for(self, items: Sequence[Any]) -> "Outcomes": ...
+
+
+@dataclass(frozen=True)
+class Fact:
+    """Something that a checkpoint depends on. A restart is refused if its value has changed."""
+
+    value: str
+    # Given the recorded value, whether this may be only a new name for it. An operator can then accept the change.
+    could_be_renamed_from: Callable[[str], bool] = lambda recorded: False
+
+
+# Readers
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadRequest:
+    """How the step wants its chunks."""
+
+    cursor: Any
+    size: int
+    may_rewrite: bool  # the step's own code may change the rows that it reads
+    takes_raw_rows: bool  # nothing will look at most values before the database does
+    skip: tuple[type[Exception], ...]
+    is_skipped: Callable[[Exception], bool]
+    is_retried: Callable[[Exception], bool]
+    pinned_layout: Callable[[], Any]  # how the manifest says that its file is read
+
+
+class Reader:
+    """Gives a step its records. A subclass needs only `read`."""
+
+    kind = ""  # stored with each checkpoint, which a reader of another kind may not resume
+    runs_own_code = True  # so it may use the database, or change a context
+    reads_pinned_file = False
+    can_split = False  # whether it has `partitions`
+    reads_partition_value = True  # whether `run.partition` can change what it reads
+    gives_querysets = False  # rather than single records
+    reads_rows = False  # of a table, whose primary key tells the records apart
+
+    @property
+    def options(self) -> Mapping[str, forms.Field]:
+        """The options that a job accepts because it has this reader."""
+        return {}
+
+    @property
+    def can_read_ahead(self) -> bool:
+        """On another thread, while the writer waits for the database."""
+        return False
+
+    def read(self, run: Any, cursor: Any) -> Iterable[tuple[Any, Any]]:
+        """Yields each item after `cursor`, with the cursor from which to resume after it."""
+        raise NotImplementedError
+
+    def definition(self, run: RunView) -> Mapping[str, Fact | str]:
+        """By name, what gives a cursor its meaning."""
+        return {}
+
+    @contextmanager
+    def open(self, run: RunView, request: ReadRequest) -> Iterator[Iterator[Chunk]]:
+        pairs = self.read(run, request.cursor)
+        try:
+            yield chunks_from_pairs(
+                explaining_skips(pairs, request.skip), request.size, request.is_skipped, request.is_retried
+            )
+        finally:
+            if hasattr(pairs, "close"):
+                pairs.close()
+
+    def partitions(self, run: RunView, count: int, pinned_layout: Callable[[], Any]) -> list[PartitionRange]:
+        raise NotImplementedError
+
+    def feeding(self, writer: "Writer") -> "Reader":
+        """The reader to use in a step with that writer."""
+        return self
+
+    def models_read(self, run: RunView) -> list[type[models.Model]]:
+        return []
+
+    def primary_key_of(self, run: RunView, item: Any) -> tuple[Any, ...] | None:
+        """None if the item is not a row, or lacks it."""
+        return None
+
+    def moved_to(self, item: Any, record_number: int) -> Any:
+        """The item as it would be if it were that record of the input."""
+        return item
+
+
+# Writers
+
+
+class Outcomes(Protocol):
+    """Is told what became of a writer's items, each by its position among them. The rest count as written."""
+
+    def present(self, position: int) -> None: ...
+
+    def rejected(self, position: int, reason: str | Exception) -> None: ...
+
+    def amended(self, position: int, before: Mapping[str, Any], after: Mapping[str, Any]) -> None: ...
+
+    def keyed(self, positions: Sequence[int], keys: Sequence[str]) -> None:
+        """The keys by which reports and corrections know these records."""
+
+    def hold(self, value: Any) -> None:
+        """Keeps a value for `WriteSession.save`, unless this call of the writer is undone."""
+
+    def wrote_to(self, model: type[models.Model]) -> None:
+        """So that values which the model encrypts stay out of the chunk's rejects."""
+
+    @property
+    def absent(self) -> Mapping[int, Mapping[str, Any]]:
+        """By position, the fields that a record left out, with the values that its item got instead."""
+
+    @property
+    def has_too_many_rejects(self) -> bool:
+        """Once this is true the chunk cannot commit, so the rest of it need not be looked at."""
+
+    @property
+    def session(self) -> "WriteSession":
+        """That of the step's own writer."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class WriterStart:
+    """Where a step stands when its writer is opened."""
+
+    state: Any = None  # what `WriteSession.save` last returned
+    series: str = ""  # the same for every start of the step, until it begins again from zero
+    order: tuple[int, int] = (0, 0)  # a later start of that series has a higher one
+    amendable: Sequence[str] = ()  # the ids of the manifests whose rows a correction may replace
+    was_accepted: Callable[[str], bool] = lambda key: False  # whether an earlier chunk had a record with that key
+    is_dry_run: bool = False  # what it writes to the database will be rolled back
+    read_ahead: Callable[[], None] = lambda: None  # to call while the database is busy
+
+
+class WriteSession:
+    """A writer's state for one start of a step."""
+
+    has_work_at_end = False  # whether `finish` does anything
+
+    def write(self, items: Sequence[Any], outcomes: Outcomes) -> None:
+        """In the chunk's transaction. After a reject or an error it may be undone, and called with fewer items."""
+        raise NotImplementedError
+
+    def save(self, held: Sequence[Any], *, is_last: bool) -> Any:
+        """Just before the chunk commits. Returns JSON to commit with it, if the session has work at the end."""
+        return None
+
+    def committed(self) -> None:
+        pass
+
+    def rolled_back(self) -> None:
+        """The commit after `save` was refused, and the chunk will be written again."""
+
+    def finish(self) -> None:
+        """After the last chunk has committed. A crash can make it run again."""
+
+    def close(self) -> None:
+        """However the step has ended."""
+
+
+@dataclass(frozen=True)
+class StoredRow:
+    key: str
+    values: Mapping[str, Any]
+
+
+class ManifestRows:
+    """Finds the rows that manifests have written. A writer that has one takes corrections."""
+
+    has_natural_key = True  # without one, a correction removes all the earlier rows before it loads
+
+    @property
+    def place(self) -> Hashable:
+        """Equal for two writers whose rows could not be told apart if their manifests had the same id."""
+        return type(self).__module__, type(self).__qualname__
+
+    def count(self, manifest_ids: Sequence[str]) -> int:
+        raise NotImplementedError
+
+    def exist(self, manifest_ids: Sequence[str]) -> bool:
+        return self.count(manifest_ids) > 0
+
+    def missing(self, manifest_ids: Sequence[str], is_given: Callable[[str], bool]) -> Iterator[list[StoredRow]]:
+        """In pages, their rows whose keys the correction has not given. It is needed with a natural key."""
+        raise NotImplementedError
+
+    def remove(self, manifest_ids: Sequence[str], limit: int) -> list[StoredRow]:
+        """Deletes some of their rows, and returns them. It is needed without a natural key."""
+        raise NotImplementedError
+
+    @property
+    def definition(self) -> Mapping[str, str]:
+        """The writer's facts that say where the rows are, if reports can count them. One is named `table`."""
+        return {}
+
+    def why_not_countable(self) -> str | None:
+        return "its writer does not say how"
+
+    def marks_in_history(self, manifest_id: str) -> list[str]:
+        """Texts, one of which is in the JSON of any amended or removed row of that manifest."""
+        return []
+
+
+class Writer:
+    """Stores a step's items. A subclass needs only `open`."""
+
+    kind = ""  # stored with each checkpoint, which a writer of another kind may not resume
+    runs_own_code = True  # so its chunks have the project's isolation level
+    may_write_for_rejects = True  # so its call is undone and made again, once it has rejected an item
+    matches_stored_rows = False  # it compares a record with the row that has its key
+    takes_querysets = False
+    target_parameter: str | None = None  # the job's TargetField that it needs
+
+    @property
+    def database(self) -> str:
+        return DEFAULT_DB_ALIAS
+
+    @property
+    def replay_safe(self) -> bool:
+        """Whether it stores nothing twice when it is given a record again."""
+        return self.manifest_rows is not None
+
+    @property
+    def manifest_rows(self) -> ManifestRows | None:
+        return None
+
+    @property
+    def has_natural_key(self) -> bool:
+        """Whether a record is known again when another manifest brings it."""
+        return self.manifest_rows is not None and self.manifest_rows.has_natural_key
+
+    @property
+    def can_preview(self) -> bool:
+        """Whether a correction's dry run may open it."""
+        return self.manifest_rows is not None
+
+    @property
+    def updates_rows(self) -> bool:
+        """Whether it amends rows outside a correction too, and so needs `WriterStart.was_accepted`."""
+        return False
+
+    @property
+    def takes_raw_rows(self) -> bool:
+        return False
+
+    def open(self, run: Any, start: WriterStart) -> WriteSession:
+        raise NotImplementedError
+
+    def definition(self, run: RunView) -> Mapping[str, Fact | str]:
+        """By name, what says where and how the committed records were stored."""
+        return {}
+
+    def check(self, job: object) -> Iterable[CheckMessage]:
+        """Django's system checks. An error refuses a launch."""
+        return []
+
+    def why_not_partitioned(self) -> str | None:
+        return None
+
+    def models_written(self) -> list[type[models.Model]]:
+        return []
+
+    def files_written(self, run: RunView) -> list[Path]:
+        return []

@@ -1,0 +1,123 @@
+"""Pages through a queryset by a unique key."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+from django.db import DEFAULT_DB_ALIAS, router
+from django.db.models import Field, Q, QuerySet
+from django.db.models.query import ModelIterable, ValuesIterable
+
+from batchadmin.db.routing import primary_of
+from batchadmin.errors import BatchError, InvalidJobDefinition
+from batchadmin.items.keys import key_text
+from batchadmin.items.tables.fetch import conditions, stored_rows
+from batchadmin.items.values.model_fields import field_named, unique_sets
+from batchadmin.text import quoted
+
+Key = tuple[Any, ...]
+
+
+class KeyedRows:
+    """Pages by key, never by offset: rows that leave the queryset cannot shift the rest. It holds no cursor open."""
+
+    def __init__(self, queryset: Any, key: Sequence[str] | None = None) -> None:
+        if not isinstance(queryset, QuerySet) or queryset._iterable_class not in (ModelIterable, ValuesIterable):
+            raise InvalidJobDefinition(
+                "Give QuerySetReader a queryset of instances or of values(), such as Model.objects.all()."
+            )
+        model, query = queryset.model, queryset.query
+        fields = [field_named(model, name) for name in key] if key and key != ["pk"] else list(model._meta.pk_fields)
+        if any(field.null for field in fields) or not any(unique <= set(fields) for unique in unique_sets(model)):
+            raise InvalidJobDefinition(
+                f"Paging {model.__name__} by {key} could pass over rows; give a key that is unique and never null."
+            )
+        self.key_fields, self._columns = fields, [field.attname for field in fields]
+        ordering = [model._meta.pk.attname if name == "pk" else name for name in query.order_by]
+        if query.is_sliced or query.combinator or ordering not in ([], self._columns, [each.name for each in fields]):
+            raise InvalidJobDefinition(
+                f"{model.__name__} is read in the order of its key, so leave out order_by(), slices and unions; "
+                "for another order, give key=[FIELD, ..., 'id']."
+            )
+        self._queryset, self.model = queryset.order_by(*self._columns), model
+        self._names = [self._selected_name(field) for field in fields]
+
+    def __str__(self) -> str:
+        return f"{self._queryset.model._meta.label} by {', '.join(self._columns)}"
+
+    @property
+    def database(self) -> str:
+        return self._queryset.db
+
+    def _selected_name(self, field: Field) -> str:
+        selected = self._queryset._fields or [field.attname]  # type: ignore[attr-defined]
+        for name in (field.attname, field.name, *(["pk"] if field.primary_key else [])):
+            if name in selected:
+                return name
+        raise InvalidJobDefinition(f"Add the key, {field.name}, to the queryset's values().")
+
+    def last_key(self) -> Key | None:
+        row = self._queryset.reverse()[:1]
+        return next(map(self._key_of, row), None)
+
+    def nth_key(self, after: Key | None, bound: Key | None, index: int) -> Key | None:
+        return next(map(self._key_of, self.between(after, bound)[index : index + 1]), None)
+
+    def pages(self, after: Key | None, bound: Key | None, size: int) -> Iterator[tuple[list[Any], list[Key], bool]]:
+        """Each page's rows and keys, and whether it is the last. No row lies within a bound of None."""
+        while True:
+            rows = list(self.between(after, bound)[: size + 1])
+            keys = list(map(self._key_of, rows))
+            for one, following in pairwise(keys):
+                if one == following:
+                    raise BatchError(f"The queryset gives the key {quoted(key_text(one))} twice; add distinct().")
+            yield rows[:size], keys[:size], len(rows) <= size
+            if len(rows) <= size:
+                return
+            after = keys[size - 1]
+
+    def between(self, after: Key | None, bound: Key | None) -> QuerySet:
+        if not bound:
+            return self._queryset.none()
+        within = self._queryset.filter(**{f"{self._columns[0]}__lte": bound[0]})
+        within = within.exclude(self._beyond(bound)) if len(bound) > 1 else within
+        return within.filter(self._beyond(after)) if after else within
+
+    def only_keys(self) -> "KeyedRows":
+        return KeyedRows(self._queryset.values(*self._columns), self._columns)
+
+    def locked(self, keys: Sequence[Key]) -> "KeyedRows":
+        """In a chunk's transaction, locks these rows. Returns all the rows as that transaction sees them."""
+        model = self._queryset.model
+        if self._queryset.db != DEFAULT_DB_ALIAS or router.db_for_write(model) != DEFAULT_DB_ALIAS:
+            return self
+        stored_rows(model, self._columns, keys, lock=True)  # apart, since joins or distinct() may not allow a lock
+        return KeyedRows(self._queryset.using(DEFAULT_DB_ALIAS), self._columns)
+
+    def watch(self, keys: Sequence[Key], bound: Key | None) -> Callable[[], None] | None:
+        """A check that none of these rows has taken another key within the bound, where it could be read again."""
+        names = [field.attname for field in self.model._meta.pk_fields]
+        if set(self._columns) <= set(names):
+            return None
+        primary = primary_of(self.model, self._queryset.db)
+        table = self.model._base_manager.using(primary).order_by().values_list(*names)
+        own = [row for condition in conditions(self._columns, list(keys)) for row in table.filter(condition)]
+
+        def check() -> None:
+            within = self.between(None, bound).using(primary).values_list(*self._columns)
+            if {key for condition in conditions(names, own) for key in within.filter(condition)} - set(keys):
+                raise BatchError(
+                    f"A row of {self} changed its key while it was worked on, so it could be read again; "
+                    "give a key that does not change."
+                )
+
+        return check
+
+    def _key_of(self, row: Any) -> Key:
+        return tuple(row[name] if isinstance(row, Mapping) else getattr(row, name) for name in self._names)
+
+    def _beyond(self, key: Key) -> Q:
+        pairs = list(zip(self._columns, key, strict=True))
+        later = [Q(*pairs[:at], (f"{name}__gt", value)) for at, (name, value) in enumerate(pairs)]
+        # The first condition adds nothing, but lets an index find the place.
+        return Q((f"{pairs[0][0]}__gte", key[0])) & Q(*later, _connector=Q.OR) if len(key) > 1 else later[0]

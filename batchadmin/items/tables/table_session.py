@@ -1,0 +1,100 @@
+"""Takes a chunk's items to the table, in bulk or through `save()`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from django.db import models
+
+from batchadmin.errors import RecordError
+from batchadmin.items.keys import key_text, stored_key_texts
+from batchadmin.items.protocols import Outcomes, RunView, WriterStart, WriteSession
+from batchadmin.items.tables.batch import Batch
+from batchadmin.items.tables.bulk_load import BulkLoad
+from batchadmin.items.tables.fetch import Row
+from batchadmin.items.tables.item_batches import ItemBatches, is_checked
+from batchadmin.items.tables.matching import Amending, Change, Matcher
+from batchadmin.items.tables.saving_load import SavingLoad
+from batchadmin.items.tables.target import TargetTable
+from batchadmin.items.tables.traits import TableTraits
+from batchadmin.items.values.model_fields import needs_a_value, storable_fields
+
+
+class TableSession(WriteSession):
+    def __init__(self, table: TargetTable, run: RunView, start: WriterStart, *, save: bool) -> None:
+        self._table, self._run, self._start = table, run, start
+        self._saves_each_row = save
+        self._last_batch_met_rows = False  # then the next will probably too
+        self._amending = None
+        if table.update or start.amendable:
+            self._amending = Amending(
+                fields={field.attname for field in table.update},
+                ancestors=[table.stamp(manifest_id) for manifest_id in start.amendable],
+                was_accepted=lambda key: start.was_accepted(key_text(key)),
+            )
+
+    def write(self, items: Sequence[Any], outcomes: Outcomes) -> None:
+        table = self._table
+        matcher = Matcher(table.model, table.key, table.provenance, self._amending)
+        traits = TableTraits.of(table.model)
+        batches = ItemBatches(table.model, self._required_fields, outcomes.rejected)
+        for positions, batch in batches.of(items, outcomes.absent):
+            if table.record_key and not is_checked(items, table.model):
+                key_columns = [batch.columns[field.attname] for field in table.record_key]
+                outcomes.keyed(positions, stored_key_texts(table.record_key, key_columns))
+
+            of_batch = _OutcomesOfBatch(outcomes, positions, table.record_key)
+            load: SavingLoad | BulkLoad
+            if self._saves_each_row:
+                load = SavingLoad(matcher, traits, self._with_provenance(batch), of_batch)
+            else:
+                load = BulkLoad(matcher, traits, self._with_provenance(batch), of_batch, self._start.read_ahead)
+            if self._start.is_dry_run:
+                load.preview()
+            else:
+                load.run(expects_stored_keys=self._last_batch_met_rows)
+            self._last_batch_met_rows = of_batch.has_met_rows
+            if load.has_given_up:
+                return
+
+    @property
+    def _required_fields(self) -> list[models.Field]:
+        table = self._table
+        needed = list(table.key)
+        if not self._saves_each_row:  # `save()` may fill in any field but the key
+            needed = [*filter(needs_a_value, storable_fields(table.model)), *needed]
+        return [field for field in dict.fromkeys(needed) if field != table.provenance]
+
+    def _with_provenance(self, batch: Batch) -> Batch:
+        if not self._table.provenance:
+            return batch
+        stamps = [self._table.stamp(self._run.manifest.id)] * batch.length
+        return replace(batch, columns={**batch.columns, self._table.provenance.attname: stamps})
+
+
+class _OutcomesOfBatch:
+    """A batch numbers its records from zero. `positions` has the place of each among the writer's items."""
+
+    def __init__(self, outcomes: Outcomes, positions: Sequence[int], key: Sequence[models.Field]) -> None:
+        self._outcomes, self._positions, self._key = outcomes, positions, key
+        self.has_met_rows = False
+
+    def present(self, position: int) -> None:
+        self.has_met_rows = True
+        self._outcomes.present(self._positions[position])
+
+    def amended(self, position: int, change: Change) -> None:
+        self._outcomes.amended(self._positions[position], change.before, change.after)
+
+    def rejected(self, position: int, error: RecordError) -> None:
+        self.has_met_rows = True
+        self._outcomes.rejected(self._positions[position], error)
+
+    def keyed(self, position: int, record: Row) -> None:
+        if self._key:
+            texts = stored_key_texts(self._key, [[record[field.attname]] for field in self._key])
+            self._outcomes.keyed([self._positions[position]], texts)
+
+    @property
+    def has_too_many_rejects(self) -> bool:
+        return self._outcomes.has_too_many_rejects
