@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.composites import FlowStep, JobStep, Split, forward
 from batchadmin.definition.external import ExternalStep
 from batchadmin.definition.job import Job
@@ -10,7 +11,7 @@ from batchadmin.definition.manifests import FileManifest, QueryManifest
 from batchadmin.definition.parameters import SourceField, TargetField
 from batchadmin.definition.registry import register
 from batchadmin.definition.retry import Retry
-from batchadmin.definition.steps import AGAIN, ChunkStep, Decision, TaskStep
+from batchadmin.definition.steps import AGAIN, Decision, TaskStep
 from batchadmin.definition.transitions import End, Fail, GiveUp, Stop
 from batchadmin.errors import (
     BatchError,

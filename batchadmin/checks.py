@@ -17,7 +17,7 @@ from django.template import engines
 from django.urls import NoReverseMatch, is_valid_path, reverse
 from django.utils.module_loading import import_string
 
-from batchadmin import conf
+from batchadmin import conf, db
 from batchadmin.definition.registry import all_jobs
 from batchadmin.engine.dispatch import queue
 from batchadmin.errors import BrokerUnavailable
@@ -76,12 +76,11 @@ CHECKS.append(lambda **kwargs: list(_types()))
 
 @_check
 def _database() -> Iterator[CheckMessage]:
-    if connection.vendor not in ("postgresql", "sqlite"):
+    if not db.backend().CAN_HOLD_REPOSITORY:
         yield _error(1, f"batchadmin does not run on {connection.display_name}.", "Use PostgreSQL or SQLite.")
-    if connection.vendor == "postgresql" and connection.Database.__name__ != "psycopg":  # type: ignore[attr-defined]
+    if db.backend().has_unsupported_driver(connection):
         yield _error(10, "batchadmin needs psycopg 3, not psycopg2.", "Install batchadmin[postgres].")
-    mode = connection.settings_dict["OPTIONS"].get("transaction_mode") or ""
-    if connection.vendor == "sqlite" and mode.upper() != "IMMEDIATE":
+    if db.backend().fails_instead_of_waiting(connection):
         yield _warning(
             1,
             "SQLite transactions that meet a running job will fail as locked, instead of waiting.",

@@ -6,10 +6,11 @@ from graphlib import TopologicalSorter
 from itertools import pairwise
 from statistics import fmean
 
+from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.composites import FlowStep, JobStep, Split
 from batchadmin.definition.external import ExternalStep
 from batchadmin.definition.flow import Flow, Node, Pause, Target
-from batchadmin.definition.steps import ChunkStep, Decision, Step
+from batchadmin.definition.steps import Decision, Step
 from batchadmin.definition.transitions import COMPLETED, End, Fail, is_for_failure
 
 _LETTER = 8  # pixels, on the wide side

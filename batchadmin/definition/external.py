@@ -2,7 +2,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from batchadmin.definition.steps import ChunkStep
+from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.errors import InvalidJobDefinition
 from batchadmin.items.protocols import Reader, Writer
 

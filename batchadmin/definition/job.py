@@ -8,12 +8,13 @@ from typing import NoReturn, cast
 from django import forms
 from django.core.checks import CheckMessage
 
+from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.flow import Flow
 from batchadmin.definition.manifests import CLAIMS, SAME_BYTES_AS, FileManifest, QueryManifest
 from batchadmin.definition.names import check_name
 from batchadmin.definition.parameter_types import type_of_field
 from batchadmin.definition.parameters import PathField, SourceField, TargetField
-from batchadmin.definition.steps import ChunkStep, Step
+from batchadmin.definition.steps import Step
 from batchadmin.errors import InvalidJobDefinition
 from batchadmin.items.files.options import FILE_OPTIONS
 from batchadmin.items.files.reader import FileReader

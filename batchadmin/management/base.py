@@ -14,8 +14,8 @@ from django.core.serializers.json import DjangoJSONEncoder
 from django.db import Error
 
 from batchadmin.engine.dispatch import queue
-from batchadmin.engine.launch.request import LaunchRequest
-from batchadmin.engine.launch.validation import prepare
+from batchadmin.engine.launch.validation import validate_launch
+from batchadmin.engine.request import LaunchRequest
 from batchadmin.errors import BrokerUnavailable, DatabaseUnavailable, InvalidJobParameters, Refusal
 from batchadmin.management.foreground import run_in_foreground
 from batchadmin.management.output import reports
@@ -111,7 +111,7 @@ class BatchCommand(BaseCommand):
     def launch(self, request: LaunchRequest, options: dict[str, Any], action: str) -> int:
         request = replace(request, accept_changes=options["accept_changes"])
         if options["plan"]:
-            self.emit(*reports.plan_report(request, prepare(request, planning=True)))
+            self.emit(*reports.plan_report(request, validate_launch(request, planning=True)))
             return 0
         if options["queue"]:
             queue.celery_app()

@@ -13,7 +13,7 @@ from batchadmin.engine.dispatch import queue
 from batchadmin.engine.dispatch.processes import start_worker
 from batchadmin.engine.execution.worker import Worker
 from batchadmin.engine.launch.admit import admit, logging_refusals
-from batchadmin.engine.launch.request import LaunchRequest
+from batchadmin.engine.request import LaunchRequest
 from batchadmin.errors import InsideTransaction
 from batchadmin.operations.external_calls import settle
 from batchadmin.operations.forms import checked_note

@@ -1,10 +1,9 @@
 """Records what an operator found out about a call whose outcome is unknown."""
 
 from batchadmin import typed_json
-from batchadmin.engine.launch import restart_rules
 from batchadmin.engine.launch.admit import logging_refusals
-from batchadmin.engine.launch.request import about
-from batchadmin.engine.leases.recovery import recover_if_lost
+from batchadmin.engine.leases.recovery import recover_if_lost, refuse_if_live
+from batchadmin.engine.request import about
 from batchadmin.errors import StaleRequest
 from batchadmin.repository import actions, external_calls, instances
 from batchadmin.repository.actions import Actor
@@ -28,7 +27,7 @@ def settle(instance_id: int, key: str, happened: bool, result: str, reason: str,
 
     recover_if_lost(summary, actor)
     with logging_refusals("settle", actor, reason), about(summary):
-        restart_rules.refuse_if_live(instances.get(instance_id))
+        refuse_if_live(instances.get(instance_id))
         with instances.locked(instance_id):
             unknown = external_calls.pending([instance_id]).exclude(step__status__in=RUNNING)
             calls = [call for call in unknown if key in (call.key, call.idempotency_key)]

@@ -6,8 +6,8 @@ from dataclasses import replace
 from batchadmin.definition.job import Job
 from batchadmin.engine import alerts
 from batchadmin.engine.launch.drop_folder import Candidate
-from batchadmin.engine.launch.request import LaunchRequest
 from batchadmin.engine.leases.recovery import recover_if_lost
+from batchadmin.engine.request import LaunchRequest
 from batchadmin.errors import Refusal
 from batchadmin.queries.jobs import overdue_jobs
 from batchadmin.repository import instances

@@ -3,8 +3,8 @@
 from batchadmin.definition.registry import all_jobs
 from batchadmin.engine.launch import restart_rules
 from batchadmin.engine.launch.admit import logging_refusals
-from batchadmin.engine.launch.request import about
-from batchadmin.engine.leases.recovery import recover_if_lost
+from batchadmin.engine.leases.recovery import already_running, recover_if_lost, refuse_if_live
+from batchadmin.engine.request import about
 from batchadmin.errors import JobNotRunning
 from batchadmin.repository import actions, instances, leases
 from batchadmin.repository.actions import Actor
@@ -63,10 +63,10 @@ def abandon(instance_id: int, reason: str, actor: Actor, after_attempt: int | No
     recover_if_lost(seen, actor)
     with logging_refusals("abandon", actor, reason), about(seen):
         # Refuse before taking the lock, because on SQLite that can mean waiting for a whole chunk.
-        restart_rules.refuse_if_live(instances.get(instance_id))
+        refuse_if_live(instances.get(instance_id))
         with instances.locked(instance_id) as summary:
             if summary.status in RUNNING:
-                raise restart_rules.already_running(summary)
+                raise already_running(summary)
             restart_rules.refuse_if_abandoned(summary)
             restart_rules.refuse_if_complete(summary)
             restart_rules.refuse_if_stale(summary, after_attempt)

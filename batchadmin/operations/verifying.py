@@ -5,10 +5,11 @@ from contextlib import suppress
 from django.db import OperationalError
 
 from batchadmin import db
-from batchadmin.engine.launch import pinning, restart_rules
+from batchadmin.engine.launch import pinning
 from batchadmin.engine.launch.admit import logging_refusals, note_change
-from batchadmin.engine.launch.request import LaunchRequest, about
-from batchadmin.engine.launch.validation import prepare
+from batchadmin.engine.launch.validation import validate_launch
+from batchadmin.engine.leases.recovery import refuse_if_live
+from batchadmin.engine.request import LaunchRequest, about
 from batchadmin.errors import InvalidJobParameters, Refusal
 from batchadmin.repository import actions, instances, manifests, steps
 from batchadmin.repository.actions import Actor
@@ -17,7 +18,7 @@ from batchadmin.repository.actions import Actor
 def check_restart(instance_id: int) -> Refusal | None:
     """Returns the refusal that a restart with the same options would meet. It reads the whole input."""
     try:
-        prepare(LaunchRequest.to_restart(instance_id, {}))
+        validate_launch(LaunchRequest.to_restart(instance_id, {}))
     except Refusal as refusal:
         with suppress(OperationalError), db.brief_lock_wait():
             note_change(refusal)
@@ -31,7 +32,7 @@ def check_restart(instance_id: int) -> Refusal | None:
 def verify_input(instance_id: int, actor: Actor) -> str:
     summary = instances.get(instance_id)
     with logging_refusals("verify", actor), about(summary):
-        restart_rules.refuse_if_live(summary)  # a running job verifies its input as it reads
+        refuse_if_live(summary)  # a running job verifies its input as it reads
         request = LaunchRequest.to_restart(instance_id, {})
         manifest = pinning.verify(request, summary, {**request.identity, **request.options(summary)})
         if manifest is None or request.job.manifest is None:

@@ -7,9 +7,9 @@ from typing import Any
 from django.db import connections, transaction
 
 from batchadmin import operations
+from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.job import Job
 from batchadmin.definition.registry import get_job
-from batchadmin.definition.steps import ChunkStep
 from batchadmin.engine.steps.hooks import before_each_commit
 from batchadmin.engine.steps.run import Run
 from batchadmin.reconciliation.balance import balance_of

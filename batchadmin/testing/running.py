@@ -4,10 +4,11 @@ from typing import Any
 
 from django.db import connection, transaction
 
+from batchadmin import db
 from batchadmin.definition.job import Job
 from batchadmin.engine.execution.worker import Worker
 from batchadmin.engine.launch.admit import admit
-from batchadmin.engine.launch.request import LaunchRequest
+from batchadmin.engine.request import LaunchRequest
 from batchadmin.engine.steps.endings import Failed
 from batchadmin.engine.steps.hooks import before_each_commit
 from batchadmin.engine.steps.run import Run
@@ -37,7 +38,7 @@ def run_job(job: Job | str, /, **parameters: Any) -> Result:
         error = error.__cause__
     if error is not None:
         raise error
-    if connection.vendor == "sqlite":  # which looks at foreign keys only in a real commit
+    if db.backend().CHECKS_FOREIGN_KEYS_ONLY_AT_COMMIT:  # and here nothing really commits
         connection.check_constraints()
     return result
 

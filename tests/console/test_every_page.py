@@ -7,7 +7,7 @@ from django.utils import timezone, translation
 
 from batchadmin import launch, operations
 from batchadmin.definition.registry import get_job
-from batchadmin.engine.launch.request import LaunchRequest
+from batchadmin.engine.request import LaunchRequest
 from batchadmin.templatetags.batchadmin_console import ago
 from tests.console.support import addresses, post
 from tests.support import TESTER, receipt

@@ -8,9 +8,9 @@ from django.db import connection, connections, transaction
 from psycopg import IsolationLevel
 
 from batchadmin import ChunkStep, ExternalStep, JobStep, ModelWriter, Split, TaskStep, launch, operations
-from batchadmin.engine.launch.request import LaunchRequest
 from batchadmin.engine.leases import recovery
 from batchadmin.engine.partitions.worker import PartitionWorker
+from batchadmin.engine.request import LaunchRequest
 from batchadmin.models import JobContextVersion, JobExecutionContext, Lease, Reject
 from batchadmin.processes import Process
 from batchadmin.reconciliation.balance import balance_of

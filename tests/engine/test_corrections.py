@@ -26,7 +26,8 @@ from batchadmin import (
     signals,
 )
 from batchadmin.engine.corrections.earlier_rows import EarlierRows
-from batchadmin.engine.launch.request import LaunchRequest
+from batchadmin.engine.request import LaunchRequest
+from batchadmin.items.tables.stamped_rows import StampedRows
 from batchadmin.models import Action, Amendment, InstanceSummary, JobInstance, Reject
 from batchadmin.reconciliation.balance import balance_of
 from jobs.batch import import_payments, import_receipts
@@ -268,8 +269,8 @@ class TestWithoutANaturalKey:
     @pytest.mark.parametrize("finish", [{"manifest_id": "B"}, {"manifest_id": "C", "corrects": "B", "amend": True}])
     def test_removal_resumes_after_a_failure(self, payments, monkeypatch, tmp_path, finish):
         payments("A", 1, 2, 3, 4, 5)
-        faulty = Faulty(EarlierRows.remove_some, lambda *arguments: Payment.objects.count() == 1)
-        monkeypatch.setattr(EarlierRows, "remove_some", lambda *arguments: faulty(*arguments))
+        faulty = Faulty(StampedRows.remove, lambda *arguments: Payment.objects.count() == 1)
+        monkeypatch.setattr(StampedRows, "remove", lambda *arguments: faulty(*arguments))
         assert (payments("B", 7, corrects="A", amend=True).status, Payment.objects.count()) == ("FAILED", 3)
         launch("import_payments", source=tmp_path / "B", **finish)
         assert (self.total(), changes()) == (7, [("removed", str(record)) for record in range(1, 6)])

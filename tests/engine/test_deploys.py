@@ -29,7 +29,7 @@ from batchadmin import (
     register,
 )
 from batchadmin.engine.execution.worker import Worker
-from batchadmin.engine.launch.request import LaunchRequest
+from batchadmin.engine.request import LaunchRequest
 from batchadmin.models import Action, Checkpoint, ExecutionRelease, JobExecution
 from batchadmin.testing import fail_at
 from jobs.models import Receipt

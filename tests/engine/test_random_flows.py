@@ -25,10 +25,10 @@ from batchadmin import (
 )
 from batchadmin.definition.registry import all_jobs
 from batchadmin.engine.execution.worker import Worker
-from batchadmin.engine.launch.request import LaunchRequest
 from batchadmin.engine.launch.restart_plan import Reach, preview
 from batchadmin.engine.launch.restart_rules import Move
 from batchadmin.engine.leases.stop_signals import Interruption
+from batchadmin.engine.request import LaunchRequest
 from batchadmin.models import InstanceSummary, StepExecution
 from batchadmin.operations import admit_here
 from tests.sandbox.models import Entry

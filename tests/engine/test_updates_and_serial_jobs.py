@@ -15,7 +15,7 @@ from batchadmin import (
     launch,
     operations,
 )
-from batchadmin.engine.launch.request import LaunchRequest
+from batchadmin.engine.request import LaunchRequest
 from batchadmin.models import Amendment, Reject
 from batchadmin.reconciliation.balance import balance_of
 from batchadmin.testing import assert_restartable

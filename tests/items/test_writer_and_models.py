@@ -18,8 +18,8 @@ from batchadmin import (
     launch,
     register,
 )
-from batchadmin.engine.launch.request import LaunchRequest
-from batchadmin.engine.launch.validation import prepare
+from batchadmin.engine.launch.validation import validate_launch
+from batchadmin.engine.request import LaunchRequest
 from batchadmin.models import Amendment, JobInstance
 from batchadmin.reconciliation.balance import balance_of
 from batchadmin.testing import assert_restartable
@@ -85,7 +85,7 @@ def source(csv_file):
 
 
 def plan_of(job, **parameters):
-    return prepare(LaunchRequest.from_python(job, **parameters), planning=True).comparisons[0].counts
+    return validate_launch(LaunchRequest.from_python(job, **parameters), planning=True).comparisons[0].counts
 
 
 def test_a_model_with_behaviour_of_its_own_is_refused_until_the_author_chooses(shouting):

@@ -15,16 +15,16 @@ from batchadmin.console.access import OPERATE, POST, READ, ConsoleRequest, actor
 from batchadmin.console.pages import page
 from batchadmin.console.parameter_form import ParameterForm
 from batchadmin.console.results import outcome_of
+from batchadmin.definition.chunk_step import REJECT_RECORDS
 from batchadmin.definition.job import RUN_ID, Job
 from batchadmin.definition.manifests import CLAIMS, EXPECTED_SHA256, SAME_BYTES_AS
 from batchadmin.definition.parameter_types import spell
 from batchadmin.definition.parameters import TargetField
 from batchadmin.definition.registry import get_job
-from batchadmin.definition.steps import REJECT_RECORDS
 from batchadmin.engine.launch.admit import logging_refusals
-from batchadmin.engine.launch.request import LaunchRequest
 from batchadmin.engine.launch.restart_plan import preview
-from batchadmin.engine.launch.validation import prepare
+from batchadmin.engine.launch.validation import validate_launch
+from batchadmin.engine.request import LaunchRequest
 from batchadmin.errors import Refusal
 from batchadmin.repository import instances
 from batchadmin.text import counted
@@ -91,21 +91,21 @@ def _launch_page(
 
 
 def _preview(wanted: LaunchRequest, form: ParameterForm) -> dict[str, Any]:
-    prepared = prepare(wanted, planning=True)
-    manifest = prepared.manifest or prepared.child_manifest
+    valid = validate_launch(wanted, planning=True)
+    manifest = valid.manifest or valid.child_manifest
     confirmed = form.given
     if manifest and EXPECTED_SHA256 in wanted.job.option_fields:  # what is launched is what was previewed
         confirmed[EXPECTED_SHA256] = manifest.sha256
     effects = []
-    if changed := sum(each.changed for each in prepared.comparisons):
+    if changed := sum(each.changed for each in valid.comparisons):
         effects.append(f"amend {counted(changed, 'row')}")
-    if removed := sum(each.removed for each in prepared.comparisons):
+    if removed := sum(each.removed for each in valid.comparisons):
         effects.append(f"replace {counted(removed, 'row')}")
     last_effect = "launch the correction" if wanted.corrects else "launch"
     return {
-        "prepared": prepared,
+        "valid": valid,
         "manifest": manifest,
-        "plan": preview(wanted.job, None, {**wanted.identity, **prepared.options}),
+        "plan": preview(wanted.job, None, {**wanted.identity, **valid.options}),
         "confirmed": confirmed,
         "amends": bool(effects),
         "confirm_label": " and ".join([*effects, last_effect]).capitalize(),

@@ -4,7 +4,7 @@ import re
 
 from django.db import models
 
-from batchadmin.definition.steps import ChunkStep
+from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.engine.steps.run import Run
 from batchadmin.items.chunk import Chunk
 from batchadmin.items.values.custom_fields import HIDDEN, hides_values

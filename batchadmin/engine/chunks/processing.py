@@ -9,7 +9,7 @@ from typing import Any
 from django.db import DEFAULT_DB_ALIAS, Error, connections
 
 from batchadmin import db
-from batchadmin.definition.steps import REJECT_RECORDS, ChunkStep
+from batchadmin.definition.chunk_step import REJECT_RECORDS, ChunkStep
 from batchadmin.engine.chunks.cursor_uses import counting_cursors
 from batchadmin.engine.chunks.outcomes import ChunkOutcomes
 from batchadmin.engine.chunks.savepoints import Savepoint

@@ -9,8 +9,8 @@ from typing import Any
 
 from batchadmin import db
 from batchadmin.db.routing import reading_from_primaries
+from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.manifests import QueryManifest
-from batchadmin.definition.steps import ChunkStep
 from batchadmin.engine.steps.contexts import encoded_contexts
 from batchadmin.engine.steps.retry import Retrier
 from batchadmin.engine.steps.run import Run, pinned_manifest

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from batchadmin.definition.steps import REJECT_RECORDS, ChunkStep
+from batchadmin.definition.chunk_step import REJECT_RECORDS, ChunkStep
 from batchadmin.engine.chunks.outcomes import ChunkOutcomes
 from batchadmin.engine.steps.endings import RecordsAtFault
 from batchadmin.engine.steps.runner import StepRunner

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 
 from batchadmin import typed_json
-from batchadmin.definition.steps import ChunkStep
+from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.engine.chunks.reading import ReadAhead, open_chunks
 from batchadmin.engine.chunks.reject_limit import RejectLimit
 from batchadmin.engine.chunks.seen_keys import SeenKeys

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from batchadmin.definition.steps import ChunkStep
+from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.engine.steps.endings import Failed
 from batchadmin.engine.steps.run import Run
 from batchadmin.engine.steps.runner import StepRunner

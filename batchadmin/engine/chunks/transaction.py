@@ -3,7 +3,7 @@
 from django.db import IntegrityError, reset_queries
 
 from batchadmin import db, signals
-from batchadmin.definition.steps import ChunkStep
+from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.engine.chunks.hidden_text import HiddenFields
 from batchadmin.engine.chunks.outcomes import ChunkOutcomes
 from batchadmin.engine.chunks.processing import ChunkProcessor

@@ -10,8 +10,8 @@ from typing import Any
 from django.db import DEFAULT_DB_ALIAS, connections, transaction
 
 from batchadmin import db
+from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.job import Job
-from batchadmin.definition.steps import ChunkStep
 from batchadmin.engine.chunks.hidden_text import HiddenFields
 from batchadmin.engine.chunks.outcomes import ChunkOutcomes
 from batchadmin.engine.chunks.processing import ChunkProcessor
@@ -19,7 +19,7 @@ from batchadmin.engine.chunks.reading import open_chunks
 from batchadmin.engine.chunks.seen_keys import SeenKeys
 from batchadmin.engine.corrections.changes import describe_change
 from batchadmin.engine.corrections.earlier_rows import EarlierRows
-from batchadmin.engine.launch.request import refusing_errors
+from batchadmin.engine.request import refusing_errors
 from batchadmin.engine.steps.run import Run, RunState
 from batchadmin.errors import RecordConflict
 from batchadmin.items.chunk import Chunk

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from django.db import reset_queries
 
 from batchadmin import plain_json
-from batchadmin.definition.steps import ChunkStep
+from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.engine.chunks.seen_keys import SeenKeys
 from batchadmin.engine.steps.run import Run
 from batchadmin.engine.steps.runner import StepRunner

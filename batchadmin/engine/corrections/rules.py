@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from batchadmin.definition.job import Job
 from batchadmin.definition.registry import all_jobs
-from batchadmin.engine.launch import restart_rules
-from batchadmin.engine.launch.request import LaunchRequest
+from batchadmin.engine.leases.recovery import refuse_if_live
+from batchadmin.engine.request import LaunchRequest
 from batchadmin.errors import CorrectionRefused, InvalidJobParameters
 from batchadmin.repository import external_calls, instances, manifests
 from batchadmin.repository.models import InstanceSummary, Manifest
@@ -59,7 +59,7 @@ def check_first_launch(request: LaunchRequest, corrected: Corrected) -> None:
                 f"or its parent, or give --corrects {latest}."
             )
     for summary in corrected.instances:
-        restart_rules.refuse_if_live(summary)
+        refuse_if_live(summary)
         _refuse_renamed_calls(request.job, summary)
     for job in request.job.family:
         _refuse_unsafe_writers(job)

@@ -1,6 +1,6 @@
 """The work of a ChunkStep: its chunks or its partitions, and what a correction needs before and after them."""
 
-from batchadmin.definition.steps import ChunkStep
+from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.engine.chunks import step_definitions
 from batchadmin.engine.chunks.reject_limit import RejectLimit
 from batchadmin.engine.chunks.runner import ChunkRunner

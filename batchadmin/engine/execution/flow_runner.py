@@ -4,11 +4,12 @@ from functools import partial
 
 from batchadmin import db, signals
 from batchadmin.db import limits
+from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.composites import FlowStep, JobStep, Split
 from batchadmin.definition.external import ExternalStep
 from batchadmin.definition.flow import Flow, Node, Pause, past_pauses
 from batchadmin.definition.job import Job
-from batchadmin.definition.steps import ChunkStep, Decision, TaskStep
+from batchadmin.definition.steps import Decision, TaskStep
 from batchadmin.definition.transitions import COMPLETED, FAILED, End, Fail
 from batchadmin.engine.chunks.step_definitions import refuse_unless_accepted
 from batchadmin.engine.execution.child_job import RunExecution, abandon_children, run_child
@@ -20,7 +21,7 @@ from batchadmin.engine.launch.admit import ParentStep
 from batchadmin.engine.launch.restart_rules import (
     Move,
     describe_move,
-    guarded,
+    fail_if_skipping_work,
     next_move,
     refuse_if_steps_were_replaced,
 )
@@ -97,7 +98,7 @@ class FlowRunner:
                 if not route.gives_up and handling is None:
                     handling = failed
             chosen = node.after(code)
-            target = guarded(flow, node, chosen, steps.history(self._summary.pk))
+            target = fail_if_skipping_work(flow, node, chosen, steps.history(self._summary.pk))
             if isinstance(target, Fail) and target is not chosen:
                 raise Failed(FlowFailed(target.message), final=True)
         if isinstance(target, Pause):
@@ -176,7 +177,7 @@ class FlowRunner:
         limits.explain(failed.error)
         failure = failed.as_failure()
         if not isinstance(error, Failed | BatchError):  # ours say all there is to say
-            log_traceback(failure, runner.run._where)
+            log_traceback(failure, runner.run.log_fields)
         self._captured.add("ERROR", node.step.name, str(failure))
         db.drop_broken_connection()
         if isinstance(node.step, ExternalStep) and external_calls.count_unrecorded(self._summary.pk, node.step.name):

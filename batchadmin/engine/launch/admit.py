@@ -10,10 +10,10 @@ from batchadmin import db
 from batchadmin.definition.manifests import KEEP_SOURCE
 from batchadmin.engine.corrections.rules import corrected_by
 from batchadmin.engine.launch import restart_rules, serial
-from batchadmin.engine.launch.request import LaunchRequest, about
-from batchadmin.engine.launch.validation import ValidLaunch, prepare
+from batchadmin.engine.launch.validation import ValidLaunch, validate_launch
 from batchadmin.engine.leases.ownership import Ownership
 from batchadmin.engine.leases.recovery import recover_if_lost
+from batchadmin.engine.request import LaunchRequest, about
 from batchadmin.errors import InvalidJobParameters, JobExecutionAlreadyRunning, ManifestMismatch, Refusal
 from batchadmin.manifests.files import keep_file
 from batchadmin.processes import Process
@@ -58,32 +58,32 @@ def admit(request: LaunchRequest, actor: Actor, worker: Process | ParentStep | N
         recover_if_lost(summary, actor)
     if request.job.serial and (holder := instances.holding_turn(request.job.name)):
         recover_if_lost(holder, actor)
-    prepared = prepare(request)
-    if prepared.manifest and prepared.options.get(KEEP_SOURCE):
+    valid = validate_launch(request)
+    if valid.manifest and valid.options.get(KEEP_SOURCE):
         with about(existing):
-            keep_file(prepared.manifest)
+            keep_file(valid.manifest)
     try:
-        if execution_id := _create_execution(request, prepared, actor, worker):
+        if execution_id := _create_execution(request, valid, actor, worker):
             return execution_id
     except IntegrityError:
         pass
     except OperationalError:  # on SQLite, perhaps the winner's first chunk held the lock
-        prepare(request)
+        validate_launch(request)
         raise
-    prepare(request)  # the winner's state usually gives a more exact refusal
+    validate_launch(request)  # the winner's state usually gives a more exact refusal
     with about(instances.find(request.job, request.identity)):
         raise JobExecutionAlreadyRunning("Another launch of this instance came first; look at its result.")
 
 
 def _create_execution(
-    request: LaunchRequest, prepared: ValidLaunch, actor: Actor, worker: Process | ParentStep | None
+    request: LaunchRequest, valid: ValidLaunch, actor: Actor, worker: Process | ParentStep | None
 ) -> int | None:
-    """None if the instance, or one that it corrects, has changed since it was prepared."""
-    job, seen, manifest = request.job, prepared.summary, prepared.manifest
+    """None if the instance, or one that it corrects, has changed since it was valid."""
+    job, seen, manifest = request.job, valid.summary, valid.manifest
     parent = worker if isinstance(worker, ParentStep) else None
     with parent.owner.fenced() if parent else instances.bookkeeping():
-        corrected = [instances.lock(each.pk) for each in prepared.corrected]
-        if [(each.attempts, each.status) for each in corrected] != [(e.attempts, e.status) for e in prepared.corrected]:
+        corrected = [instances.lock(each.pk) for each in valid.corrected]
+        if [(each.attempts, each.status) for each in corrected] != [(e.attempts, e.status) for e in valid.corrected]:
             return None
         if any(each.status in RUNNING for each in corrected):
             return None
@@ -93,18 +93,18 @@ def _create_execution(
         if seen and manifest:
             manifests.note_verified(manifest)
         if not seen:
-            summary.corrects, summary.replaces_id = request.corrects, prepared.replaces
+            summary.corrects, summary.replaces_id = request.corrects, valid.replaces
         restart_rules.refuse_if_not_to_resume(summary, request.resume_limit)
         summary.amend |= request.amend
         if accepted := [
             *(summary.accepted_changes or []),
             *(request.accepted_changes if parent else []),
-            *prepared.changes,
+            *valid.changes,
         ]:
             summary.accepted_changes = list(dict.fromkeys(accepted))
         summary.resumes = 0 if request.resume_limit is None else summary.resumes + 1
         lease_id = parent.owner.lease_id if parent else None
-        execution_id = instances.add_execution(summary, job, request.identity, prepared.options, lease_id)
+        execution_id = instances.add_execution(summary, job, request.identity, valid.options, lease_id)
         serial.refuse_if_overtaken(job, summary.pk)  # again, now that no other instance can run
         if isinstance(worker, ParentStep):
             steps.link_child(worker.step_id, summary.pk, execution_id)
@@ -113,14 +113,14 @@ def _create_execution(
         for each in corrected:
             if each.status in RESUMABLE:
                 instances.supersede(each, summary, actor)
-        actions.record(summary, "restart" if seen else "launch", actor, _outcome(summary, prepared), request.note)
+        actions.record(summary, "restart" if seen else "launch", actor, _outcome(summary, valid), request.note)
     return execution_id
 
 
-def _outcome(summary: InstanceSummary, prepared: ValidLaunch) -> str:
-    before = parameters.load(prepared.summary.last_execution_id)[1] if prepared.summary else prepared.options
-    changed = [name for name in {**before, **prepared.options} if before.get(name) != prepared.options.get(name)]
-    options = " with " + " ".join(f"{name}={prepared.options.get(name, '')}" for name in changed) if changed else ""
+def _outcome(summary: InstanceSummary, valid: ValidLaunch) -> str:
+    before = parameters.load(valid.summary.last_execution_id)[1] if valid.summary else valid.options
+    changed = [name for name in {**before, **valid.options} if before.get(name) != valid.options.get(name)]
+    options = " with " + " ".join(f"{name}={valid.options.get(name, '')}" for name in changed) if changed else ""
     correcting = f" It corrects {summary.corrects}{', and may amend' * summary.amend}." if summary.corrects else ""
-    accepting = f" These changes were accepted: {' '.join(prepared.changes)}" if prepared.changes else ""
+    accepting = f" These changes were accepted: {' '.join(valid.changes)}" if valid.changes else ""
     return f"Attempt {summary.attempts} began{options}.{correcting}{accepting}"

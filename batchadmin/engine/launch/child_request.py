@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from batchadmin.definition.chunk_step import CHUNK_OPTIONS
 from batchadmin.definition.composites import JobStep
-from batchadmin.definition.steps import CHUNK_OPTIONS
 from batchadmin.engine.corrections.children import child_to_correct
-from batchadmin.engine.launch.request import LaunchRequest
+from batchadmin.engine.request import LaunchRequest
 from batchadmin.engine.steps.run import Run
 from batchadmin.errors import InvalidJobParameters, JobNotRestartable
 from batchadmin.repository import instances

@@ -12,9 +12,9 @@ from fnmatch import fnmatchcase
 from batchadmin.definition.job import Job
 from batchadmin.definition.parameters import TargetField
 from batchadmin.engine.launch.admit import note_change
-from batchadmin.engine.launch.request import LaunchRequest
-from batchadmin.engine.launch.validation import prepare
+from batchadmin.engine.launch.validation import validate_launch
 from batchadmin.engine.leases.recovery import is_live, recover_if_lost
+from batchadmin.engine.request import LaunchRequest
 from batchadmin.errors import (
     InvalidJobParameters,
     JobInstanceAlreadyComplete,
@@ -143,7 +143,7 @@ class DropFolder:
         if failure is None or failure.error_type == WorkerLost.__name__:
             return Candidate(path, outcome=f"left alone: someone stopped instance {summary.pk}")
         if failure.blame and request.options(summary) == parameters.load(summary.last_execution_id)[1]:
-            prepare(request)  # a resent file is the more useful news
+            validate_launch(request)  # a resent file is the more useful news
             raise JobNotRestartable(f"Instance {summary.pk} would fail on the same record again. {summary.error}")
         return Candidate(path, replace(request, after_attempt=summary.attempts))
 
@@ -153,7 +153,7 @@ class DropFolder:
             return
         try:
             with suppress(JobInstanceAlreadyComplete):
-                prepare(request)  # for its account of the difference
+                validate_launch(request)  # for its account of the difference
         except ManifestMismatch as mismatch:
             note_change(mismatch)
             raise

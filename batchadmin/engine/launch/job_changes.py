@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from batchadmin import typed_json
+from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.flow import Flow
 from batchadmin.definition.job import Job
-from batchadmin.definition.steps import ChunkStep, Decision, Step
+from batchadmin.definition.steps import Decision, Step
 from batchadmin.engine.chunks import step_definitions
 from batchadmin.engine.launch.restart_rules import Move, next_move
 from batchadmin.engine.steps.run import Run

@@ -7,7 +7,7 @@ from batchadmin import typed_json
 from batchadmin.definition.job import Job
 from batchadmin.definition.manifests import SOURCE_VERSION, FileManifest, QueryManifest
 from batchadmin.definition.parameter_types import spell
-from batchadmin.engine.launch.request import LaunchRequest, refusing_errors
+from batchadmin.engine.request import LaunchRequest, refusing_errors
 from batchadmin.engine.steps.run import Run, RunState
 from batchadmin.errors import InvalidJobParameters, ManifestMismatch
 from batchadmin.manifests.expected import check_claims

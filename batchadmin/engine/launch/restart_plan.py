@@ -13,6 +13,7 @@ from batchadmin.definition.transitions import Fail
 from batchadmin.engine.launch import restart_rules
 from batchadmin.engine.launch.child_request import child_request
 from batchadmin.engine.launch.restart_rules import Move
+from batchadmin.engine.leases.recovery import refuse_if_live
 from batchadmin.engine.steps.run import Run, RunState
 from batchadmin.errors import Refusal
 from batchadmin.release import current_release
@@ -78,7 +79,9 @@ class _Preview:
             here = Reach.SURELY if ahead == {name} else Reach(name in ahead or name in after_failures)
             on_success, on_failure = (
                 [
-                    past_pauses(restart_rules.guarded(flow, node, target, self._history), self._pauses_taken)
+                    past_pauses(
+                        restart_rules.fail_if_skipping_work(flow, node, target, self._history), self._pauses_taken
+                    )
                     for target in targets
                 ]
                 for targets in self._add_node(node, min(reach, here), depth)
@@ -140,7 +143,7 @@ class _Preview:
         if child and launched and child.status == Status.COMPLETED:
             return Reach.SURELY
         if child:
-            restart_rules.refuse_if_live(child)
+            refuse_if_live(child)
             restart_rules.refuse_if_abandoned(child)
             restart_rules.refuse_if_complete(child)
             restart_rules.refuse_if_not_restartable(step.job, child, steps.history(child.pk))

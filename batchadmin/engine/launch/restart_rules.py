@@ -9,9 +9,7 @@ from batchadmin.definition.steps import Decision
 from batchadmin.definition.transitions import End, Fail
 from batchadmin.engine.external.unknown_outcomes import refuse_if_outcome_unknown
 from batchadmin.engine.launch import serial
-from batchadmin.engine.leases.recovery import is_live
 from batchadmin.errors import (
-    JobExecutionAlreadyRunning,
     JobInstanceAbandoned,
     JobInstanceAlreadyComplete,
     JobNotRestartable,
@@ -52,7 +50,7 @@ def _is_asked_again(node: Node, answer: str) -> bool:
     return route is None or (isinstance(route.target, Fail) and not node.handles_failure)
 
 
-def guarded(flow: Flow, node: Node, target: Target, history: Mapping[str, StepHistory]) -> Target:
+def fail_if_skipping_work(flow: Flow, node: Node, target: Target, history: Mapping[str, StepHistory]) -> Target:
     """`target`, or a Fail if going there would pass over an earlier attempt's work, or do it another way."""
     ahead = flow.ahead_of(target)
     if not _can_complete(ahead):
@@ -95,15 +93,6 @@ def describe_move(move: Move, node: Node, history: StepHistory | None) -> str:
 
 def _name(summary: InstanceSummary) -> str:
     return f"Instance {summary.pk} ({summary})"
-
-
-def refuse_if_live(summary: InstanceSummary) -> None:
-    if is_live(summary):
-        raise already_running(summary)
-
-
-def already_running(summary: InstanceSummary) -> JobExecutionAlreadyRunning:
-    return JobExecutionAlreadyRunning(f"{_name(summary)} is already running; wait for it, or stop it first.")
 
 
 def refuse_if_abandoned(summary: InstanceSummary) -> None:

@@ -13,7 +13,8 @@ from batchadmin.engine.corrections import dry_run, rules
 from batchadmin.engine.external.unknown_outcomes import refuse_if_outcome_unknown
 from batchadmin.engine.launch import job_changes, pinning, restart_rules, serial
 from batchadmin.engine.launch.child_request import child_request
-from batchadmin.engine.launch.request import LaunchRequest, about, refusing_errors
+from batchadmin.engine.leases.recovery import refuse_if_live
+from batchadmin.engine.request import LaunchRequest, about, refusing_errors
 from batchadmin.engine.steps.run import Run, RunState
 from batchadmin.errors import (
     InvalidJobDefinition,
@@ -46,16 +47,16 @@ class ValidLaunch:
         return [each for each in self.corrected if each.status not in FINISHED]
 
 
-def prepare(request: LaunchRequest, planning: bool = False) -> ValidLaunch:
+def validate_launch(request: LaunchRequest, planning: bool = False) -> ValidLaunch:
     """When `planning`, a correction is compared in full, and what --amend or --accept-changes allows is not refused."""
-    prepared = _prepare(request, planning)
+    valid = _validate(request, planning)
     if not planning and not request.accept_changes:
-        with about(prepared.summary):
-            refuse_unless_accepted(prepared.changes, request.accepted_changes)
-    return prepared
+        with about(valid.summary):
+            refuse_unless_accepted(valid.changes, request.accepted_changes)
+    return valid
 
 
-def _prepare(request: LaunchRequest, planning: bool) -> ValidLaunch:
+def _validate(request: LaunchRequest, planning: bool) -> ValidLaunch:
     job = request.job
     for member in job.family:
         for message in filter(blocks_launch, member.check()):
@@ -65,9 +66,9 @@ def _prepare(request: LaunchRequest, planning: bool) -> ValidLaunch:
         options = request.options(summary)
         params = {**request.identity, **options}
         if summary is None:
-            return _prepare_first(request, options, planning)
+            return _validate_first(request, options, planning)
         rules.check_restart(request, summary)
-        restart_rules.refuse_if_live(summary)
+        refuse_if_live(summary)
         restart_rules.refuse_if_abandoned(summary)
         if INPUTS in summary.purged and not request.names_source:  # its path may hold another file by now
             restart_rules.refuse_if_complete(summary)
@@ -88,7 +89,7 @@ def _prepare(request: LaunchRequest, planning: bool) -> ValidLaunch:
         return ValidLaunch(summary, options, manifest, changes=changes)
 
 
-def _prepare_first(request: LaunchRequest, options: Mapping[str, Any], planning: bool) -> ValidLaunch:
+def _validate_first(request: LaunchRequest, options: Mapping[str, Any], planning: bool) -> ValidLaunch:
     job, params = request.job, {**request.identity, **options}
     corrected = rules.corrected_by(request)
     rules.check_first_launch(request, corrected)
@@ -102,13 +103,13 @@ def _prepare_first(request: LaunchRequest, options: Mapping[str, Any], planning:
     if not planning and (refusal := dry_run.refusal_without_amend(comparisons)):
         raise refusal
     child_manifest = None
-    for child in _prepare_new_children(request, params, manifest, corrected.replaces, planning):
+    for child in _validate_new_children(request, params, manifest, corrected.replaces, planning):
         comparisons += child.comparisons
         child_manifest = child_manifest or child.manifest or child.child_manifest
     return ValidLaunch(None, options, manifest, corrected.instances, comparisons, child_manifest, corrected.replaces)
 
 
-def _prepare_new_children(
+def _validate_new_children(
     request: LaunchRequest, params: Mapping[str, Any], manifest: Manifest | None, replaces: int | None, planning: bool
 ) -> Iterator[ValidLaunch]:
     """What a child would say of its file is better said before the parent exists, or has superseded anything."""
@@ -128,7 +129,7 @@ def _prepare_new_children(
             continue  # an earlier step may work the parameters out
         if child.corrects or (is_first and not instances.find(step.job, child.identity)):
             with suppress(*() if is_first else (SourceMissing,)):  # or fetch the file
-                yield prepare(child, planning)
+                yield validate_launch(child, planning)
 
 
 def _verify_children(
@@ -151,7 +152,7 @@ def _verify_children(
             _verify_completed_child(request, step, run, child)
         elif past.last.status not in FINISHED:
             try:
-                yield from _prepare(_child_request(request, step, run, child), planning=False).changes
+                yield from _validate(_child_request(request, step, run, child), planning=False).changes
             except SourceMissing:
                 if not may_fetch_again:
                     raise
@@ -185,7 +186,7 @@ def _verify_completed_child(parent: LaunchRequest, step: JobStep, run: Run, chil
     with suppress(InvalidJobParameters, SourceMissing, JobInstanceAlreadyComplete):
         request = _child_request(parent, step, run, None)
         if (summary := instances.find(step.job, request.identity)) and summary.pk == child:
-            prepare(request)
+            validate_launch(request)
 
 
 def _child_request(parent: LaunchRequest, step: JobStep, run: Run, launched: int | None) -> LaunchRequest:

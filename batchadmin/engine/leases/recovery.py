@@ -2,7 +2,7 @@
 
 from batchadmin import db
 from batchadmin.engine import alerts
-from batchadmin.errors import WorkerLost
+from batchadmin.errors import JobExecutionAlreadyRunning, WorkerLost
 from batchadmin.processes import Liveness
 from batchadmin.repository import actions, instances, leases
 from batchadmin.repository.actions import Actor
@@ -70,3 +70,14 @@ def close_lease(lease_id: int, cause: str, error: type[Exception] = WorkerLost) 
         instances.close(summary, Status.FAILED, failure, interrupted=True)
         alerts.note_ending(summary, failure)
     return running
+
+
+def refuse_if_live(summary: InstanceSummary) -> None:
+    if is_live(summary):
+        raise already_running(summary)
+
+
+def already_running(summary: InstanceSummary) -> JobExecutionAlreadyRunning:
+    return JobExecutionAlreadyRunning(
+        f"Instance {summary.pk} ({summary}) is already running; wait for it, or stop it first."
+    )

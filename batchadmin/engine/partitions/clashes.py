@@ -5,7 +5,7 @@ from contextlib import nullcontext
 
 from batchadmin import db, typed_json
 from batchadmin.db import connecting
-from batchadmin.definition.steps import ChunkStep
+from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.engine.chunks.outcomes import ChunkOutcomes
 from batchadmin.engine.chunks.reject_limit import RejectLimit
 from batchadmin.engine.chunks.seen_keys import SeenKeys

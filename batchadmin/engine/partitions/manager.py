@@ -10,7 +10,7 @@ from django.db import Error
 
 from batchadmin import conf, db, signals, typed_json
 from batchadmin.db import connecting
-from batchadmin.definition.steps import ChunkStep
+from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.transitions import COMPLETED
 from batchadmin.engine.chunks.reading import partition_ranges
 from batchadmin.engine.dispatch import queue

@@ -5,9 +5,9 @@ from functools import partial
 
 from batchadmin import db, typed_json
 from batchadmin.db import connecting, limits
+from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.job import Job
 from batchadmin.definition.registry import get_job
-from batchadmin.definition.steps import ChunkStep
 from batchadmin.engine.chunks import step_definitions
 from batchadmin.engine.chunks.runner import ChunkRunner
 from batchadmin.engine.corrections.earlier_rows import amendable_manifests

@@ -8,7 +8,8 @@ from typing import Any
 from django.db import DEFAULT_DB_ALIAS, connections
 from sqlparse import lexer, tokens
 
-from batchadmin.definition.steps import ChunkStep, TaskStep
+from batchadmin.definition.chunk_step import ChunkStep
+from batchadmin.definition.steps import TaskStep
 from batchadmin.errors import BatchError
 
 _READS = {"SELECT", "WITH", "VALUES", "TABLE", "SHOW", "EXPLAIN", "DESCRIBE", "DECLARE", "FETCH", "MOVE", "CLOSE"}

@@ -82,10 +82,10 @@ class Run:
 
     @cached_property
     def log(self) -> logging.LoggerAdapter:
-        return RunLogger(f"batchadmin.{self.job.name}.{self.step}", self.state.captured_log, **self._where)
+        return RunLogger(f"batchadmin.{self.job.name}.{self.step}", self.state.captured_log, **self.log_fields)
 
     @property
-    def _where(self) -> dict[str, Any]:
+    def log_fields(self) -> dict[str, Any]:
         return {"job": self.job.name, "instance": self.instance_id, "execution": self.execution_id, "step": self.step}
 
     @property

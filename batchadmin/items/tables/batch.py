@@ -6,10 +6,11 @@ from typing import Any, Protocol
 
 from django.db import connections, models, router
 
+from batchadmin import db
+from batchadmin.db import TableTraits
 from batchadmin.errors import ConstraintViolation, RecordConflict, RecordError
 from batchadmin.items.tables.fetch import Row
 from batchadmin.items.tables.matching import Change
-from batchadmin.items.tables.traits import TableTraits
 from batchadmin.items.values.columns import picked
 from batchadmin.items.values.raw_rows import Columns
 
@@ -86,5 +87,5 @@ def check_deferred(model: type[models.Model], table: TableTraits) -> None:
     """While a record can still be blamed. SQLite has no deferred triggers, and ignores deferrable constraints."""
     connection = connections[router.db_for_write(model)]
     may_defer = table.has_triggers or any(getattr(each, "deferrable", None) for each in model._meta.constraints)
-    if may_defer and connection.vendor == "postgresql":
+    if may_defer and db.backend(connection.alias).CAN_DEFER_CONSTRAINTS:
         connection.check_constraints()

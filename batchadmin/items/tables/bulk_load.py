@@ -10,14 +10,13 @@ from typing import Any
 
 from django.db import DatabaseError, models, router, transaction
 
+from batchadmin.db import TableTraits, move_sequence_past
 from batchadmin.errors import ConstraintViolation, RecordError, is_refused_row
 from batchadmin.items.keys import stored_key_columns
 from batchadmin.items.tables.batch import Batch, BatchOutcomes, check_deferred, not_changed, not_stored, violation_from
 from batchadmin.items.tables.bulk_write import bulk_insert, bulk_update
 from batchadmin.items.tables.fetch import Key, Row, stored_rows
 from batchadmin.items.tables.matching import Change, Matcher, has_changed
-from batchadmin.items.tables.sequences import move_sequence_past
-from batchadmin.items.tables.traits import TableTraits
 from batchadmin.items.values.columns import picked
 from batchadmin.items.values.custom_fields import column_value, shown
 from batchadmin.items.values.model_fields import storable_fields

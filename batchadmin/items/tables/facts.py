@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from django.db import models
 
+from batchadmin.db import table_exists
 from batchadmin.items.protocols import Fact
-from batchadmin.items.tables.traits import table_exists
 
 
 def table_fact(model: type[models.Model], alias: str) -> Fact:

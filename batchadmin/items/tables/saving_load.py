@@ -7,13 +7,12 @@ from typing import Any
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 from django.db import DEFAULT_DB_ALIAS, DatabaseError, models, router, transaction
 
+from batchadmin.db import TableTraits, move_sequence_past
 from batchadmin.errors import BadValue, RecordError, is_refused_row
 from batchadmin.items.tables.batch import Batch, BatchOutcomes, check_deferred, not_changed, not_stored, violation_from
 from batchadmin.items.tables.fetch import Row, stored_rows
 from batchadmin.items.tables.intercept_write import around_write
 from batchadmin.items.tables.matching import Change, Matcher, has_changed
-from batchadmin.items.tables.sequences import move_sequence_past
-from batchadmin.items.tables.traits import TableTraits
 from batchadmin.items.values.custom_fields import hides_values, overrides, without_value
 from batchadmin.items.values.model_fields import field_named, is_stamped, storable_fields
 

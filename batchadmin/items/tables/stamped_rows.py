@@ -4,13 +4,12 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 
 from django.db.models import QuerySet
 
-from batchadmin import plain_json
+from batchadmin import db, plain_json
 from batchadmin.items.keys import key_text, key_texts
 from batchadmin.items.protocols import ManifestRows, StoredRow
 from batchadmin.items.tables.fetch import Row, conditions, rows_for_history
 from batchadmin.items.tables.keyset import KeyedRows
 from batchadmin.items.tables.target import TargetTable
-from batchadmin.items.tables.traits import TableTraits
 from batchadmin.items.values.custom_fields import can_be_looked_up, column_value, column_value_of_stored
 
 _PAGE = 5000
@@ -72,7 +71,7 @@ class StampedRows(ManifestRows):
     def why_not_countable(self) -> str | None:
         if not can_be_looked_up(self._provenance):
             return "its provenance cannot be searched for"
-        if TableTraits.of(self._table.model).has_row_security:
+        if db.table_traits(self._table.model).has_row_security:
             return "row-level security may hide some of its rows"
         return None
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from django.db import models
 
+from batchadmin import db
 from batchadmin.errors import RecordError
 from batchadmin.items.keys import key_text, stored_key_texts
 from batchadmin.items.protocols import Outcomes, RunView, WriterStart, WriteSession
@@ -16,7 +17,6 @@ from batchadmin.items.tables.item_batches import ItemBatches, is_checked
 from batchadmin.items.tables.matching import Amending, Change, Matcher
 from batchadmin.items.tables.saving_load import SavingLoad
 from batchadmin.items.tables.target import TargetTable
-from batchadmin.items.tables.traits import TableTraits
 from batchadmin.items.values.model_fields import needs_a_value, storable_fields
 
 
@@ -36,7 +36,7 @@ class TableSession(WriteSession):
     def write(self, items: Sequence[Any], outcomes: Outcomes) -> None:
         table = self._table
         matcher = Matcher(table.model, table.key, table.provenance, self._amending)
-        traits = TableTraits.of(table.model)
+        traits = db.table_traits(table.model)
         batches = ItemBatches(table.model, self._required_fields, outcomes.rejected)
         for positions, batch in batches.of(items, outcomes.absent):
             if table.record_key and not is_checked(items, table.model):

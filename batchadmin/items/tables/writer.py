@@ -3,8 +3,9 @@ from itertools import chain
 from typing import Any
 
 from django.core import checks
-from django.db import connections, models
+from django.db import models
 
+from batchadmin import db
 from batchadmin.errors import InvalidJobDefinition
 from batchadmin.items.protocols import Fact, ManifestRows, Outcomes, RunView, Writer, WriterStart, WriteSession
 from batchadmin.items.tables import writer_checks
@@ -69,7 +70,7 @@ class ModelWriter(Writer):
 
     @property
     def takes_raw_rows(self) -> bool:
-        return not self.table.update and connections[self.database].vendor == "postgresql"
+        return not self.table.update and db.backend(self.database).LOADS_CSV_TEXT
 
     def open(self, run: RunView, start: WriterStart) -> WriteSession:
         return _StepSession(self, run, TableSession(self.table, run, start, save=bool(self.save)))

@@ -5,7 +5,7 @@ from typing import Any
 from batchadmin import operations, queries
 from batchadmin.definition.registry import all_jobs
 from batchadmin.engine.execution import celery_worker
-from batchadmin.engine.launch.request import LaunchRequest
+from batchadmin.engine.request import LaunchRequest
 from batchadmin.errors import InvalidJobParameters
 from batchadmin.management.base import (
     EXIT_FAILED,

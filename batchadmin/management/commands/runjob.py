@@ -4,7 +4,7 @@ from typing import Any
 from batchadmin.definition.job import Job
 from batchadmin.definition.registry import get_job
 from batchadmin.engine.launch.drop_folder import SETTLE_SECONDS, DropFolder
-from batchadmin.engine.launch.request import LaunchRequest
+from batchadmin.engine.request import LaunchRequest
 from batchadmin.errors import InvalidJobParameters
 from batchadmin.management.base import BatchCommand, add_json_argument, add_launch_arguments, parse_assignments
 from batchadmin.management.run_many import run_all

@@ -55,7 +55,7 @@ def progress_lines() -> Iterator[None]:
         nonlocal next_line
         if time.monotonic() >= next_line:
             next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
-            logger.info("%s: %s", progress.step, _describe(progress), extra=run._where)
+            logger.info("%s: %s", progress.step, _describe(progress), extra=run.log_fields)
 
     with _following(show):
         yield

@@ -7,9 +7,9 @@ from django import forms
 
 from batchadmin.definition.job import Job
 from batchadmin.engine.corrections.dry_run import refusal_without_amend
-from batchadmin.engine.launch.request import LaunchRequest
 from batchadmin.engine.launch.restart_plan import preview, release_warning
 from batchadmin.engine.launch.validation import ValidLaunch
+from batchadmin.engine.request import LaunchRequest
 from batchadmin.management.output.record_reports import comparison_text
 from batchadmin.management.output.text import Report, lines, manifest_line, table
 from batchadmin.queries import InstanceDetail, InstanceRow

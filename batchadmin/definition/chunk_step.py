@@ -1,0 +1,165 @@
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from django import forms
+from django.db import DEFAULT_DB_ALIAS
+
+from batchadmin import typed_json
+from batchadmin.definition.names import MAX_NAME_LENGTH
+from batchadmin.definition.retry import Retry, error_types
+from batchadmin.definition.steps import Step
+from batchadmin.errors import InvalidJobDefinition
+from batchadmin.items.chunk import MAX_CHUNK_SIZE
+from batchadmin.items.functions import FunctionReader, FunctionWriter
+from batchadmin.items.protocols import Reader, Writer
+
+if TYPE_CHECKING:
+    from batchadmin.engine.steps.run import Run
+
+CHUNK_OPTIONS: Mapping[str, forms.Field] = {
+    "chunk_size": forms.IntegerField(
+        required=False, min_value=1, max_value=MAX_CHUNK_SIZE, help_text="Records in each transaction."
+    ),
+    "max_rejects": forms.IntegerField(initial=0, min_value=0, help_text="Bad records that each step may set aside."),
+}
+REJECT_RECORDS = "reject_records"
+_PROCESSOR_OPTIONS = {
+    REJECT_RECORDS: forms.RegexField(
+        r"\A[\w.:-]+:\d+( +[\w.:-]+:\d+)*\Z",
+        required=False,
+        help_text="Records that stopped an attempt, to reject now: load:17 load:42",
+        error_messages={"invalid": "Enter STEP:RECORD, with spaces between several."},
+    )
+}
+_LOST_RACES_ONLY = Retry(tries=5, delay=0.1)
+
+MAX_PARTITIONS = 256
+Partitions = int | Sequence[Any] | None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ChunkStep(Step):
+    """Reads, processes and writes records, committing a checkpoint with each chunk."""
+
+    stored_name = "ChunkStep"
+
+    reader: Reader | Callable[["Run", Any], Iterable[tuple[Any, Any]]]
+    writer: Writer | Callable[[Any, "Run"], Any]
+    processor: Callable[[Any, "Run"], Any] | None = None
+    chunk_size: int = 5000
+    skip: Any = ()  # the exception types that reject their record
+    retry: Retry | None = _LOST_RACES_ONLY
+    pause: float = 0  # seconds between transactions
+    throttle: Callable[["Run"], float | None] | None = None  # seconds to wait before it is asked again
+    lock_timeout: float | None = None
+    partitions: Partitions | Callable[["Run"], Partitions] = None  # how many ranges, or values for `run.partition`
+    replay_safe: bool = False  # a promise that the writer stores nothing twice, if it is given a record again
+    # The reader and writer as the engine uses them, with any function wrapped.
+    chunk_reader: Reader = field(init=False, repr=False)
+    chunk_writer: Writer = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._wrap_functions()
+        if self.processor is not None:
+            self._require_plain_function("processor", self.processor)
+        self._require_retry(self.retry)
+        object.__setattr__(self, "skip", error_types(f"skip in step {self.name}", self.skip))
+        if not 1 <= self.chunk_size <= MAX_CHUNK_SIZE:
+            raise InvalidJobDefinition(f"Step {self.name}: give a chunk_size from 1 to {MAX_CHUNK_SIZE:,}.")
+        if self.throttle is not None:
+            self._require_plain_function("throttle", self.throttle)
+        if self.pause < 0 or (self.lock_timeout is not None and self.lock_timeout < 0.001):
+            raise InvalidJobDefinition(f"Step {self.name}: give pause and lock_timeout as seconds, above zero.")
+        if self.chunk_reader.gives_querysets and (self.processor or self.skip or not self.chunk_writer.takes_querysets):
+            raise InvalidJobDefinition(
+                f"Step {self.name}: a range has no single records, so give only a writer fn(queryset, run)."
+            )
+        if self.partitions is not None and not callable(self.partitions):
+            self._checked_partitions(self.partitions)
+
+    def _wrap_functions(self) -> None:
+        reader, writer = self.reader, self.writer
+        if not isinstance(writer, Writer):
+            self._require_plain_function("writer", writer)
+            writer = FunctionWriter(writer)
+        if not isinstance(reader, Reader):
+            if not callable(reader):
+                raise InvalidJobDefinition(
+                    f"Step {self.name}: make the reader a CsvReader or another file reader, a QuerySetReader, "
+                    "or a generator function fn(run, cursor)."
+                )
+            reader = FunctionReader(reader)
+        object.__setattr__(self, "chunk_reader", reader.feeding(writer))
+        object.__setattr__(self, "chunk_writer", writer)
+
+    @property
+    def kind(self) -> str:
+        kind = self.stored_name
+        if self.chunk_reader.kind:
+            kind += f" from {self.chunk_reader.kind}"
+        if self.chunk_writer.kind:
+            kind += f" to {self.chunk_writer.kind}"
+        return kind
+
+    @property
+    def options(self) -> Mapping[str, forms.Field]:
+        options = dict(CHUNK_OPTIONS)
+        if self.processor or self.partitions:
+            options |= _PROCESSOR_OPTIONS
+        return {**options, **self.chunk_reader.options}
+
+    @property
+    def databases(self) -> list[str]:
+        return list(dict.fromkeys([DEFAULT_DB_ALIAS, self.chunk_writer.database]))
+
+    def size_in(self, run: "Run") -> int:
+        return int(run.params.get("chunk_size") or self.chunk_size)
+
+    def partitions_in(self, run: "Run") -> Partitions:
+        """None if the step is to run whole."""
+        given = self.partitions(run) if callable(self.partitions) else self.partitions
+        if given is None or given == 1:
+            return None
+        return self._checked_partitions(given)
+
+    def _checked_partitions(self, given: Any) -> Partitions:
+        if problem := self._why_not_partitioned(given):
+            raise InvalidJobDefinition(f"Step {self.name} cannot have these partitions: {problem}.")
+        return given if isinstance(given, int) else list(given)
+
+    def _why_not_partitioned(self, given: Any) -> str | None:
+        if type(given) is int:
+            if not 0 < given <= MAX_PARTITIONS:
+                return f"give from 1 to {MAX_PARTITIONS}"
+            if not self.chunk_reader.can_split:
+                return "a generator has no ranges, so give a list of values for run.partition"
+        elif isinstance(given, list | tuple | range):
+            if len(given) > MAX_PARTITIONS:
+                return f"give from 1 to {MAX_PARTITIONS}"
+            if not self.chunk_reader.reads_partition_value:
+                return "its reader would give each of them the same records, so give a number"
+            if None in given or len(set(map(typed_json.dumps, given))) < len(given):
+                return "list each value once, and leave out None"
+        else:
+            return "give a number, or a list of values for run.partition"
+        if len(self.name) + len(f":partition{MAX_PARTITIONS}") > MAX_NAME_LENGTH:
+            return "their names would be too long, so shorten the step's"
+        return self.chunk_writer.why_not_partitioned()
+
+    @property
+    def can_reject_single_records(self) -> bool:
+        return not self.chunk_reader.gives_querysets
+
+    @property
+    def has_own_code(self) -> bool:
+        return self.processor is not None or self.chunk_writer.runs_own_code
+
+    @property
+    def may_write_for_rejects(self) -> bool:
+        return self.processor is not None or self.chunk_writer.may_write_for_rejects
+
+    @property
+    def can_be_replayed(self) -> bool:
+        return self.replay_safe or self.chunk_writer.replay_safe

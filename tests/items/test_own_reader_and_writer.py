@@ -1,0 +1,190 @@
+"""A reader and writers that use only public names."""
+
+from decimal import Decimal
+
+import pytest
+
+from batchadmin import (
+    ChunkStep,
+    CorrectionRefused,
+    CsvReader,
+    JobNotRestartable,
+    ManifestRows,
+    Reader,
+    RecordConflict,
+    StoredRow,
+    Writer,
+    WriteSession,
+    launch,
+)
+from batchadmin.testing import assert_restartable, fail_at
+from jobs.models import Payment
+from tests.support import Faulty, counts, deployed, entries, file_job, make_job, write_entries
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+
+class Numbers(Reader):
+    def __init__(self, order="ascending"):
+        self.order = order
+
+    def definition(self, run):
+        return {"order": self.order}
+
+    def read(self, run, cursor):
+        numbers = sorted(range(1, 7), reverse=self.order != "ascending")
+        for position in range(cursor or 0, len(numbers)):
+            yield numbers[position], position + 1
+
+
+class SupplierRows(ManifestRows):
+    """A supplier has one row, whichever manifest wrote it."""
+
+    def rows(self, manifest_ids):
+        return Payment.objects.filter(manifest_id__in=manifest_ids)
+
+    def count(self, manifest_ids):
+        return self.rows(manifest_ids).count()
+
+    def missing(self, manifest_ids, is_given):
+        lacking = [row for row in self.rows(manifest_ids) if not is_given(row.supplier)]
+        yield [StoredRow(row.supplier, {"amount": row.amount}) for row in lacking]
+
+
+class UnkeyedRows(SupplierRows):
+    has_natural_key = False
+
+    def remove(self, manifest_ids, limit):
+        rows = list(self.rows(manifest_ids)[:limit])
+        Payment.objects.filter(pk__in=[row.pk for row in rows]).delete()
+        return [StoredRow(row.supplier, {"amount": row.amount}) for row in rows]
+
+
+class Suppliers(Writer):
+    manifest_rows = SupplierRows()
+
+    def open(self, run, start):
+        return SupplierSession(run.manifest.id, start)
+
+
+class SuppliersReplacedWhole(Suppliers):
+    manifest_rows = UnkeyedRows()
+
+
+class SupplierSession(WriteSession):
+    def __init__(self, manifest_id, start):
+        self.manifest_id, self.start = manifest_id, start
+
+    def write(self, items, outcomes):
+        outcomes.keyed(range(len(items)), [item["supplier"] for item in items])
+        for position, item in enumerate(items):
+            row = Payment.objects.filter(supplier=item["supplier"]).first()
+            if row is None:
+                Payment.objects.create(**item, manifest_id=self.manifest_id, record=ord(item["supplier"]))
+            elif row.amount == item["amount"]:
+                outcomes.present(position)
+            elif row.manifest_id in self.start.amendable and not self.start.was_accepted(row.supplier):
+                outcomes.amended(position, {"amount": row.amount}, {"amount": item["amount"]})
+                Payment.objects.filter(pk=row.pk).update(amount=item["amount"], manifest_id=self.manifest_id)
+            else:
+                outcomes.rejected(position, "It has another amount already.")
+
+
+def payments(writer, **arguments):
+    reader = CsvReader(Payment, fields=["supplier", "amount"])
+    return file_job(ChunkStep("load", reader=reader, writer=writer, chunk_size=2, **arguments))
+
+
+@pytest.fixture
+def source(csv_file):
+    return lambda *lines: csv_file(*lines, header="supplier,amount")
+
+
+def amounts():
+    return dict(Payment.objects.values_list("supplier", "amount"))
+
+
+def test_a_readers_definition_guards_its_cursor():
+    job = make_job(ChunkStep("load", reader=Numbers(), writer=write_entries, chunk_size=2))
+    with fail_at("load", chunk=2):
+        launch(job)
+    reversed_step = ChunkStep("load", reader=Numbers("descending"), writer=write_entries)
+    with pytest.raises(JobNotRestartable, match="the reader's order has changed from ascending to descending"):
+        launch(deployed(job, steps=[reversed_step]))
+    assert (launch(deployed(job)).status, entries()) == ("COMPLETED", [1, 2, 3, 4, 5, 6])
+
+
+def test_a_writer_reports_each_outcome_and_survives_a_crash_at_each_commit(source):
+    job, parameters = payments(Suppliers()), {"source": source("a,1", "b,2", "a,1", "b,3", "c,4"), "max_rejects": 1}
+    assert assert_restartable(job, parameters) == 3
+    assert counts(launch(job, **parameters).steps[0]) == (5, 3, 1, 0, 1)
+
+
+def test_a_writer_that_opts_in_is_previewed_and_corrected(source, manage):
+    job = payments(Suppliers())
+    launch(job, source=source("a,1", "b,2", "c,3"))
+    correction = ["runjob", job.name, "manifest_id=N", f"source={source('a,1', 'b,9', 'd,4')}", "--corrects", "M"]
+
+    (plan,) = manage(*correction, "--plan", "--json")[1]["correction"]
+    assert [plan[each] for each in ("added", "changed", "unchanged", "missing")] == [1, 1, 1, 1]
+    assert manage(*correction, "--json")[1]["error"]["type"] == "RecordConflict"
+    assert amounts() == {"a": 1, "b": 2, "c": 3}
+
+    instance = manage(*correction, "--amend", "--json")[1]["instance"]
+    assert amounts() == {"a": 1, "b": 9, "c": 3, "d": 4}
+    changes = manage("batch", "report", instance, "--csv", "changes")[1]
+    assert ("amended" in changes, "missing" in changes) == (True, True)
+    assert manage("batch", "report", instance)[0] == 0
+
+
+def test_without_a_natural_key_its_earlier_rows_are_removed_first(source):
+    job = payments(SuppliersReplacedWhole())
+    launch(job, source=source("a,1", "b,2", "c,3"))
+    correction = {"manifest_id": "N", "corrects": "M", "source": source("a,5")}
+    with pytest.raises(RecordConflict, match="replaces all 3"):
+        launch(job, **correction)
+    launch(job, amend=True, **correction)
+    assert amounts() == {"a": Decimal(5)}
+
+
+def test_a_writer_that_does_not_opt_in_takes_no_correction(source):
+    class Plain(Suppliers):
+        manifest_rows = None
+
+    job = payments(Plain())
+    launch(job, source=source("a,1"))
+    with pytest.raises(CorrectionRefused):
+        launch(job, manifest_id="N", corrects="M", source=source("a,2"))
+
+
+def test_a_session_resumes_from_its_saved_state_which_has_nothing_that_was_undone():
+    published, publish = [], Faulty()
+
+    class Summing(Writer):
+        def open(self, run, start):
+            return Sum(start.state or 0)
+
+    class Sum(WriteSession):
+        has_work_at_end = True
+
+        def __init__(self, total):
+            self.total = total
+
+        def write(self, items, outcomes):
+            outcomes.hold(sum(items))
+            if 4 in items:
+                raise ValueError
+
+        def save(self, held, *, is_last):
+            self.total += sum(held)
+            return self.total
+
+        def finish(self):
+            publish()
+            published.append(self.total)
+
+    job = make_job(ChunkStep("sum", reader=Numbers(), writer=Summing(), chunk_size=2, skip=ValueError))
+    with fail_at("sum", chunk=3):
+        assert launch(job, max_rejects=1).status == "FAILED"
+    assert [launch(job).status for _ in range(2)] == ["FAILED", "COMPLETED"]
+    assert published == [17]
