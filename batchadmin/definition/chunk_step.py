@@ -80,7 +80,8 @@ class ChunkStep(Step):
             self._checked_partitions(self.partitions)
 
     def _wrap_functions(self) -> None:
-        reader, writer = self.reader, self.writer
+        reader = self.reader
+        writer = self.writer
         if not isinstance(writer, Writer):
             self._require_plain_function("writer", writer)
             writer = FunctionWriter(writer)

@@ -104,8 +104,11 @@ class JobStep(Step):
 
     def _check_forwarded(self, names: Mapping[str, str]) -> None:
         fields = {**self.job.identity_fields, **self.job.option_fields}
-        for name in names.keys() - fields.keys():
-            raise InvalidJobDefinition(f"Step {self.name}: {self.job.name} takes no {name}, only {', '.join(fields)}.")
+        for name in names:
+            if name not in fields:
+                raise InvalidJobDefinition(
+                    f"Step {self.name}: {self.job.name} takes no {name}, only {', '.join(fields)}."
+                )
         for name, field in fields.items():
             if field.required and field.initial is None and name not in names:
                 raise InvalidJobDefinition(f"Step {self.name}: {self.job.name} needs {name}; add it to forward().")

@@ -9,6 +9,8 @@ from batchadmin.items.protocols import Reader, Writer
 if TYPE_CHECKING:
     from batchadmin.engine.steps.run import Run
 
+WITH_OUTSIDE_CALLS = " with outside calls"  # it ends the stored kind of such a step
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ExternalStep(ChunkStep):
@@ -41,7 +43,7 @@ class ExternalStep(ChunkStep):
 
     @property
     def kind(self) -> str:
-        return super().kind + " with outside calls"
+        return super().kind + WITH_OUTSIDE_CALLS
 
     @property
     def can_be_replayed(self) -> bool:

@@ -45,7 +45,9 @@ class Node:
 
     def after(self, code: str) -> Target:
         route = self.route(code)
-        return route.target if route else Fail() if code == FAILED else self.next
+        if route:
+            return route.target
+        return Fail() if code == FAILED else self.next
 
     @property
     def after_success(self) -> list[Target]:
@@ -75,8 +77,10 @@ class Flow:
         for node in self._backwards:
             targets = [*node.after_success, *(route.target for route in node.routes)]
             self._ahead[node.step.name] = frozenset([node.step.name]).union(*map(self.ahead_of, targets))
-        for name in self._by_name.keys() - self.ahead_of(self.start):
-            raise InvalidJobDefinition(f"Nothing leads to step {name}; route to it, or remove it.")
+        reachable = self.ahead_of(self.start)
+        unreachable = [name for name in self._by_name if name not in reachable]
+        if unreachable:
+            raise InvalidJobDefinition(f"Nothing leads to step {unreachable[0]}; route to it, or remove it.")
 
     def ahead_of(self, target: Target) -> frozenset[Target]:
         """Every step and ending that can be reached from `target`, which is one of them."""
@@ -95,7 +99,8 @@ class Flow:
             patterns = sorted(step.on, key=specificity, reverse=True)
             routes = [self._route(step, pattern, after, later, in_handler) for pattern in patterns]
             self._backwards.append(Node(step, routes[::-1], after, in_handler))
-            after, later = step.name, later | {step.name}
+            after = step.name
+            later = later | {step.name}
         return after
 
     def _route(self, step: Step, pattern: str, after: Target, later: frozenset[str], in_handler: bool) -> Route:
@@ -111,11 +116,13 @@ class Flow:
         ):
             refuse("this looks meant for a status; a failure needs 'FAILED', and no transition handles a stop")
         if is_for_failure(pattern) and not gives_up:
-            after, later, in_handler = Fail(), frozenset(), True
+            after = Fail()
+            later = frozenset()
+            in_handler = True
         steps = _as_list(branch.then if gives_up else branch)
         if steps and isinstance(steps[-1], str | End | Fail | Stop):
             ending = steps.pop()
-            name = ending if isinstance(ending, str) else ending.resume_at if isinstance(ending, Stop) else None
+            name = _step_named_by(ending)
             if in_handler and not isinstance(ending, Fail) and name not in later:
                 refuse(
                     "a failure's handler is followed by the job's failure, so write its steps in place; "
@@ -123,10 +130,19 @@ class Flow:
                 )
             if name is not None and name not in later:
                 refuse(f"there is no later step named {name!r} here; choose from {', '.join(sorted(later)) or 'none'}")
-            after = Pause(f"step {step.name}, on {pattern}", name or after) if isinstance(ending, Stop) else ending
+            if isinstance(ending, Stop):  # the pause's key is stored
+                after = Pause(f"step {step.name}, on {pattern}", name or after)
+            else:
+                after = ending
         if not all(isinstance(each, Step) for each in steps):
             refuse("give steps, then at most one of a later step's name, End(), Fail() or Stop()")
         return Route(pattern, self._link(steps, after, later, in_handler), gives_up)
+
+
+def _step_named_by(ending: str | End | Fail | Stop) -> str | None:
+    if isinstance(ending, Stop):
+        return ending.resume_at
+    return ending if isinstance(ending, str) else None
 
 
 def _as_list(steps: Any) -> list[Any]:

@@ -143,12 +143,14 @@ class Job:
         for step in self.all_steps:
             # The console confines only the parameters that it knows to be paths.
             for name, kind in step.forwarded_paths.items():
-                if not isinstance(parameter := {**self.identity, **self.options}.get(name), kind) and parameter:
+                parameter = {**self.identity, **self.options}.get(name)
+                if parameter and not isinstance(parameter, kind):
                     self._refuse(f"step {step.name} forwards {name} as a path, so declare it as a {kind.__name__}")
 
     def _check_parameters(self) -> None:
-        for name in self.identity_fields.keys() & self.options.keys():
-            self._refuse(f"{name} identifies the instance, so it cannot also be an option")
+        for name in self.options:
+            if name in self.identity_fields:
+                self._refuse(f"{name} identifies the instance, so it cannot also be an option")
         for name, parameter in {**self.identity, **self.options}.items():
             check_name("parameter", name)
             if name in RESERVED:

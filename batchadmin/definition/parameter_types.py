@@ -119,6 +119,7 @@ def job_key(identity: Mapping[str, Any]) -> str:
 
 def describe(identity: Mapping[str, Any]) -> str:
     """One piece of text, such as a manifest's id, speaks for itself."""
-    if len(identity) == 1 and isinstance(only := next(iter(identity.values())), str):
-        return only
+    values = list(identity.values())
+    if len(values) == 1 and isinstance(values[0], str):
+        return values[0]
     return " ".join(f"{name}={spell(value)[1]}" for name, value in identity.items())

@@ -21,7 +21,8 @@ def chunks_from_pairs(
     items: list[Any] = []
     resume_at = _FROM_THE_START
     # The items before the cursor last changed could commit, with the cursor that they had.
-    committable, committable_cursor = 0, _FROM_THE_START
+    committable = 0
+    committable_cursor = _FROM_THE_START
     records = _records(pairs, is_skipped)
     while True:
         try:
@@ -34,10 +35,12 @@ def chunks_from_pairs(
                 yield _chunk(items[:committable], committable_cursor, last=False)
             raise
         if resume_at not in (cursor, _FROM_THE_START):
-            committable, committable_cursor = len(items), resume_at
+            committable = len(items)
+            committable_cursor = resume_at
         if committable >= size:
             yield _chunk(items, resume_at, last=False)
-            items, committable = [], 0
+            items = []
+            committable = 0
         elif len(items) >= MAX_CHUNK_SIZE:
             raise BatchError(
                 f"The reader's cursor gave no place to commit within {MAX_CHUNK_SIZE:,} items; "

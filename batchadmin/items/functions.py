@@ -37,7 +37,8 @@ class FunctionWriter(Writer):
 
 class _FunctionSession(WriteSession):
     def __init__(self, function: Callable[[Any, Any], Any], run: Any) -> None:
-        self._function, self._run = function, run
+        self._function = function
+        self._run = run
 
     def write(self, items: Sequence[Any], outcomes: Outcomes) -> None:
         self._function(items, self._run)

@@ -1,10 +1,13 @@
 """Accounts for every record of an instance, over all its attempts."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from django.db.models import Count, Q
+from django.db.models import Count, Q, QuerySet
 
+from batchadmin.definition.chunk_step import ChunkStep
+from batchadmin.definition.external import WITH_OUTSIDE_CALLS
 from batchadmin.reconciliation.table_counts import NotCounted, TableCount, count_table, writer_of
 from batchadmin.repository import external_calls, instances, manifests, steps
 from batchadmin.repository.counts import Counts
@@ -73,7 +76,8 @@ class Balance:
 
 def balance_of(instance_id: int, seconds_to_count: float | None = None) -> Balance:
     """`seconds_to_count` limits the time that is spent on each of the user's tables."""
-    summary, history = instances.get(instance_id), steps.history(instance_id)
+    summary = instances.get(instance_id)
+    history = steps.history(instance_id)
     manifest = manifests.light().filter(pk=instance_id).first()
     pinned = dict.fromkeys(manifest.layouts, manifest.record_count) if manifest and not manifest.same_as_id else {}
     names = [
@@ -126,7 +130,7 @@ def _with_table(
 
 
 def _reads(past: steps.StepHistory | None) -> bool:
-    return past is not None and past.last.checkpoint.kind.startswith("ChunkStep")
+    return past is not None and past.last.checkpoint.kind.startswith(ChunkStep.stored_name)
 
 
 def _beyond_checkpoint(partition: steps.StepHistory) -> Q:
@@ -134,36 +138,53 @@ def _beyond_checkpoint(partition: steps.StepHistory) -> Q:
     return Q(step__in=partition.series, record__gt=last)
 
 
+def _up_to_checkpoint(records: QuerySet, past: steps.StepHistory) -> QuerySet:
+    """A running step may have committed more since its history was read."""
+    beyond = Q(record__gt=past.last.checkpoint.position)
+    if past.partitions:
+        beyond = Q(*map(_beyond_checkpoint, past.partitions.values()), _connector=Q.OR)
+    return records.filter(step__in=past.series).exclude(beyond)
+
+
+def _gaps(summary: InstanceSummary, past: steps.StepHistory, count: int, amendments: int) -> Iterator[str]:
+    """The counters, the checkpoint and the stored records are kept apart, so each can expose the others."""
+    totals = past.totals
+    position = past.last.checkpoint.position
+    pending = count - position
+    has_completed = past.last.status == Status.COMPLETED
+
+    accounted = totals.written + totals.present + totals.amended + totals.filtered + totals.rejected + pending
+    if accounted != count:
+        yield f"The input has {count:,} records, but {accounted:,} are accounted for."
+    if pending < 0 or (pending and has_completed):
+        yield f"The step ended at record {position:,} of {count:,}."
+    read_by_partitions = sum(each.totals.read for each in past.partitions.values())
+    if past.partitions and read_by_partitions != position:
+        yield f"It counted {position:,} records, but its partitions {read_by_partitions:,}."
+    rejects = _up_to_checkpoint(Reject.objects.all(), past).count()
+    if rejects != totals.rejected and REJECTS not in summary.purged:
+        yield f"It counted {totals.rejected:,} rejects, but {rejects:,} are stored."
+    if amendments != totals.amended:
+        yield f"It counted {totals.amended:,} amended rows, but {amendments:,} are stored."
+    if has_completed and past.last.checkpoint.kind.endswith(WITH_OUTSIDE_CALLS):
+        calls = external_calls.count_unrecorded(summary.pk, past.last.step_name)
+        if calls:
+            yield f"It began {calls:,} calls whose records then left its input, so they are not recorded."
+
+
 def _step_balance(
     summary: InstanceSummary, name: str, past: steps.StepHistory | None, pinned: int | None
 ) -> StepBalance:
-    """The counters, the checkpoint and the stored exceptions are kept apart, so each can expose the others."""
-    totals, position = (past.totals, past.last.checkpoint.position) if past else (Counts(), 0)
-    count, rows = position if pinned is None else pinned, past.series if past else []
+    totals = past.totals if past else Counts()
+    position = past.last.checkpoint.position if past else 0
+    count = position if pinned is None else pinned
     pending = count - position
-    # Up to the checkpoint that was read above: a running step may have committed more since.
-    beyond = Q(record__gt=position)
-    if past and past.partitions:
-        beyond = Q(*map(_beyond_checkpoint, past.partitions.values()), _connector=Q.OR)
-    rejects = Reject.objects.filter(step__in=rows).exclude(beyond).count()
-    kinds = Amendment.objects.filter(step__in=rows).exclude(beyond).values_list("kind")
-    stored = dict(kinds.annotate(Count("pk")))
-
+    stored: dict[str, int] = {}
     gaps = []
-    accounted = totals.written + totals.present + totals.amended + totals.filtered + totals.rejected + pending
-    if accounted != count:
-        gaps.append(f"The input has {count:,} records, but {accounted:,} are accounted for.")
-    if pending < 0 or (pending and past and past.last.status == Status.COMPLETED):
-        gaps.append(f"The step ended at record {position:,} of {count:,}.")
-    if past and past.partitions and (read := sum(each.totals.read for each in past.partitions.values())) != position:
-        gaps.append(f"It counted {position:,} records, but its partitions {read:,}.")
-    if rejects != totals.rejected and REJECTS not in summary.purged:
-        gaps.append(f"It counted {totals.rejected:,} rejects, but {rejects:,} are stored.")
-    if (amendments := stored.get(Amendment.Kind.AMENDED, 0)) != totals.amended:
-        gaps.append(f"It counted {totals.amended:,} amended rows, but {amendments:,} are stored.")
-    made_calls = past and past.last.status == Status.COMPLETED and "outside calls" in past.last.checkpoint.kind
-    if made_calls and (calls := external_calls.count_unrecorded(summary.pk, name)):
-        gaps.append(f"It began {calls:,} calls whose records then left its input, so they are not recorded.")
+    if past:
+        kinds = _up_to_checkpoint(Amendment.objects.all(), past).values_list("kind")
+        stored = dict(kinds.annotate(Count("pk")))
+        gaps = list(_gaps(summary, past, count, stored.get(Amendment.Kind.AMENDED, 0)))
     return StepBalance(
         name=name,
         status=past.last.status if past else None,

@@ -39,8 +39,8 @@ class RecordOutcome:
     after: str = ""
 
 
-def _setting(step_id: int) -> RecordOutcome:
-    """What all the fates of one step execution share."""
+def _step_info(step_id: int) -> RecordOutcome:
+    """The fields that all the records of one step execution share."""
     step = StepExecution.objects.select_related("job_execution__job_instance").get(pk=step_id)
     instance = step.job_execution.job_instance
     attempt = JobExecution.objects.filter(job_instance=instance, pk__lte=step.job_execution_id).count()
@@ -50,24 +50,31 @@ def _setting(step_id: int) -> RecordOutcome:
     )
 
 
-def _from_ledger(at: RecordOutcome, entry: ledger.Entry, index: int) -> RecordOutcome:
-    line, key = entry.lines[index] if entry.lines else None, entry.keys[index] if entry.keys else None
+def _from_ledger(step: RecordOutcome, entry: ledger.Entry, index: int) -> RecordOutcome:
+    line = entry.lines[index] if entry.lines else None
+    key = entry.keys[index] if entry.keys else None
     outcome = ledger.OUTCOME_NAMES[entry.outcomes[index]]
     return RecordOutcome(
-        at.job, at.instance, at.manifest, at.step, at.attempt, entry.first_record + index, line, key, outcome
+        step.job, step.instance, step.manifest, step.step, step.attempt, entry.first_record + index, line, key, outcome
     )
 
 
-def _from_reject(at: RecordOutcome, reject: Reject) -> RecordOutcome:
+def _from_reject(step: RecordOutcome, reject: Reject) -> RecordOutcome:
     reason = f"{reject.error_type}: {reject.reason}"
     return replace(
-        at, record=reject.record, line=reject.line, key=reject.key, outcome="rejected", reason=reason, text=reject.text
+        step,
+        record=reject.record,
+        line=reject.line,
+        key=reject.key,
+        outcome="rejected",
+        reason=reason,
+        text=reject.text,
     )
 
 
-def _from_amendment(at: RecordOutcome, change: Amendment) -> RecordOutcome:
+def _from_amendment(step: RecordOutcome, change: Amendment) -> RecordOutcome:
     details: dict[str, Any] = {name: getattr(change, name) for name in ("record", "line", "key", "before", "after")}
-    return replace(at, outcome=change.kind, reason=describe_change(change), **details)
+    return replace(step, outcome=change.kind, reason=describe_change(change), **details)
 
 
 def _in_order(rows: QuerySet) -> Iterator[Any]:
@@ -76,20 +83,21 @@ def _in_order(rows: QuerySet) -> Iterator[Any]:
 
 
 def _with_outcome(outcomes: str) -> Callable[[RecordOutcome, int], Iterator[RecordOutcome]]:
-    return lambda at, step_id: (
-        _from_ledger(at, entry, index)
-        for entry in ledger.entries(step_id)
-        for index, outcome in enumerate(entry.outcomes)
-        if outcome in outcomes
-    )
+    def records_of(step: RecordOutcome, step_id: int) -> Iterator[RecordOutcome]:
+        for entry in ledger.entries(step_id):
+            for index, outcome in enumerate(entry.outcomes):
+                if outcome in outcomes:
+                    yield _from_ledger(step, entry, index)
+
+    return records_of
 
 
-def _rejected(at: RecordOutcome, step_id: int) -> Iterator[RecordOutcome]:
-    return (_from_reject(at, each) for each in _in_order(Reject.objects.filter(step_id=step_id)))
+def _rejected(step: RecordOutcome, step_id: int) -> Iterator[RecordOutcome]:
+    return (_from_reject(step, each) for each in _in_order(Reject.objects.filter(step_id=step_id)))
 
 
-def _changed(at: RecordOutcome, step_id: int) -> Iterator[RecordOutcome]:
-    return (_from_amendment(at, each) for each in _in_order(Amendment.objects.filter(step_id=step_id)))
+def _changed(step: RecordOutcome, step_id: int) -> Iterator[RecordOutcome]:
+    return (_from_amendment(step, each) for each in _in_order(Amendment.objects.filter(step_id=step_id)))
 
 
 _COLUMNS = ["key", "outcome", "record", "line", "attempt", "manifest", "job", "step"]
@@ -105,7 +113,10 @@ def _step_rows(instance_id: int, kind: str) -> Iterator[int]:
     if kind in instances.get(instance_id).purged:
         raise Purged(f"That list is gone, since instance {instance_id} has had its {kind} purged.")
     for past in steps.history(instance_id).values():
-        yield from _step_rows(past.child, kind) if past.child else past.series
+        if past.child:
+            yield from _step_rows(past.child, kind)
+        else:
+            yield from past.series
 
 
 def download(instance_id: int, name: str) -> Iterator[str]:
@@ -114,8 +125,8 @@ def download(instance_id: int, name: str) -> Iterator[str]:
 
 
 def _pieces(name: str, step_ids: list[int]) -> Iterator[str]:
-    fates_of, columns = LISTS[name]
-    rows = map(attrgetter(*columns), (fate for each in step_ids for fate in fates_of(_setting(each), each)))
+    records_of, columns = LISTS[name]
+    rows = map(attrgetter(*columns), (found for each in step_ids for found in records_of(_step_info(each), each)))
     yield csv_text([columns])
     while page := list(islice(rows, _PAGE)):
         yield csv_text(page)
@@ -123,15 +134,18 @@ def _pieces(name: str, step_ids: list[int]) -> Iterator[str]:
 
 def find(key: str, job: str = "") -> list[RecordOutcome]:
     """The first MAX_FOUND things that became of records with this key, oldest first."""
-    key, found = storable(key.strip()), []
-    for step_id, entry, index in islice(ledger.find(key, job), MAX_FOUND):
-        fate = _from_ledger(_setting(step_id), entry, index)
-        if reject := Reject.objects.filter(step_id=step_id, record=entry.first_record + index).first():
-            fate = _from_reject(fate, reject)
-        if entry.outcomes[index] != ledger.AMENDED:
-            found.append((step_id, fate))
+    key = storable(key.strip())
     changes = Amendment.objects.filter(key=key).order_by("pk")
-    changes = changes.filter(step__job_execution__job_instance__job_name=job) if job else changes
-    # First, since a step removes its ancestors' rows before it writes its own.
-    found[:0] = [(each.step_id, _from_amendment(_setting(each.step_id), each)) for each in changes[:MAX_FOUND]]
-    return [fate for _, fate in sorted(found, key=lambda pair: pair[0])][:MAX_FOUND]
+    if job:
+        changes = changes.filter(step__job_execution__job_instance__job_name=job)
+    # These come first within a step, since it removes its ancestors' rows before it writes its own.
+    by_step = [(each.step_id, _from_amendment(_step_info(each.step_id), each)) for each in changes[:MAX_FOUND]]
+
+    for step_id, entry, index in islice(ledger.find(key, job), MAX_FOUND):
+        if entry.outcomes[index] == ledger.AMENDED:  # it is among the changes
+            continue
+        outcome = _from_ledger(_step_info(step_id), entry, index)
+        reject = Reject.objects.filter(step_id=step_id, record=entry.first_record + index).first()
+        by_step.append((step_id, _from_reject(outcome, reject) if reject else outcome))
+    by_step.sort(key=lambda pair: pair[0])
+    return [outcome for _, outcome in by_step[:MAX_FOUND]]

@@ -69,7 +69,8 @@ def still_needed() -> set[int]:
     needed |= set(external_calls.unrecorded().values_list("instance", flat=True))
     waiting = list(needed)
     while waiting:
-        some, waiting = waiting[:_ROWS_AT_ONCE], waiting[_ROWS_AT_ONCE:]
+        some = waiting[:_ROWS_AT_ONCE]
+        waiting = waiting[_ROWS_AT_ONCE:]
         chained = InstanceSummary.objects.filter(Q(pk__in=some) | Q(replaces__in=some)).values_list("pk", "replaces")
         children = ChildLink.objects.filter(**{_OF_STEP: some}).values_list("instance", flat=True)
         found = {*children, *(each for pair in chained for each in pair if each)} - needed

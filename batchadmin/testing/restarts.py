@@ -46,7 +46,9 @@ def assert_restartable(
     `settle(idempotency_key)` plays the operator: it gives a call's result, or None if that did not happen.
     Returns the number of interruptions.
     """
-    job, given, ignored = get_job(job) if isinstance(job, str) else job, parameters or {}, set(ignore)
+    job = get_job(job) if isinstance(job, str) else job
+    given = parameters or {}
+    ignored = set(ignore)
     places: list[str] = []
 
     def note_place(run: Run, progress: Progress | None) -> None:
@@ -77,7 +79,8 @@ def assert_restartable(
             observed = {"observe()": Counter([repr(observe())])} if observe else {}
             return outcome_of(result, files, ignored) | observed
 
-    clean, commits = trial(None), len(places)
+    clean = trial(None)
+    commits = len(places)
     again = trial(None)
     varying = {name for name in clean if name.endswith(MAY_VARY) and clean[name] != again[name]}
     _compare(clean, again, varying, "Two clean runs differ, so `ignore` or `reset` what varies")
@@ -106,7 +109,8 @@ def _refuse_single_chunks(result: Result) -> None:
 
 def _settle_all(settle: Callable[[str], str | None]) -> None:
     for intent in external_calls.unknown():
-        result, actor = settle(intent.idempotency_key), Actor.system_user("python")
+        result = settle(intent.idempotency_key)
+        actor = Actor.system_user("python")
         operations.settle(
             intent.instance_id, intent.idempotency_key, result is not None, result or "", "A test.", actor
         )
@@ -148,7 +152,8 @@ def _undone(job: Job, reset: Callable[[], Any] | None) -> Iterator[set[Path]]:
 def _compare(clean: Outcome, other: Outcome, varying: set[str], problem: str) -> None:
     lines = []
     for name in [name for name in clean | other if name not in varying]:
-        expected, found = clean.get(name, Counter()), other.get(name, Counter())
+        expected = clean.get(name, Counter())
+        found = other.get(name, Counter())
         for word, difference in (("extra", found - expected), ("missing", expected - found)):
             if difference:
                 lines.append(f"{name}: {difference.total():,} {word}")

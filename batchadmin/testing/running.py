@@ -25,7 +25,8 @@ class InjectedFault(BatchError):
 
 def run_job(job: Job | str, /, **parameters: Any) -> Result:
     """As `launch`, but in this thread and transaction, and a failed run raises the error that failed it."""
-    request, error = LaunchRequest.from_python(job, **parameters), None
+    request = LaunchRequest.from_python(job, **parameters)
+    error = None
     with transaction.atomic():
         worker = Worker(admit(request, Actor.system_user("python"), Process.current()))
         try:

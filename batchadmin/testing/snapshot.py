@@ -30,7 +30,8 @@ def outcome_of(result: Result, files: Iterable[Path], ignored: Collection[str]) 
             f"line {at}: {line!r}" for at, line in enumerate(path.read_bytes().splitlines(), 1)
         )
     for model in _models(ignored):
-        label, rows = model._meta.label, _rows(model, ignored)
+        label = model._meta.label
+        rows = _rows(model, ignored)
         outcome[label] = Counter(map(repr, rows.values()))
         for field in model._meta.concrete_fields:
             if _has_callable_default(field) and f"{label}.{field.name}" not in ignored:

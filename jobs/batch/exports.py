@@ -30,8 +30,9 @@ def imported_receipts(run: Run) -> QuerySet:
     ids = {run.manifest.id}
     for manifest_id in [*run.corrected, run.manifest.id]:
         chain = correction_chain(import_receipts, manifest_id)
-        for unfinished in [each for each, status in chain.items() if status not in ("COMPLETED", "ABANDONED")]:
-            raise InvalidJobParameters(f"The import of {unfinished} has not ended; finish or abandon it first.")
+        for member, status in chain.items():
+            if status not in ("COMPLETED", "ABANDONED"):
+                raise InvalidJobParameters(f"The import of {member} has not ended; finish or abandon it first.")
         ids.update(chain)
     receipts: QuerySet = Receipt.objects.filter(manifest_id__in=sorted(ids))
     if not any(correction_chain(import_receipts, each) for each in ids) and not receipts.exists():

@@ -140,3 +140,10 @@ def test_the_page_on_extending():
         (2, 2, 0, 0, 0),
         (3, 1, 2, 0, 0),
     ]
+
+
+def test_the_architecture_page_names_files_that_exist():
+    paths = re.findall(r"`(\w+/[\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
+    folders = [ROOT / "batchadmin", ROOT / "tests" / "upgrade"]
+    assert len(paths) > 20
+    assert [path for path in paths if not any((folder / path).exists() for folder in folders)] == []

@@ -59,7 +59,8 @@ class ContextCopies:
                 container.extend(contents)
             else:
                 container.update(contents)
-            self._copies[position], self._copied_values[position] = contents, _values_of(contents)
+            self._copies[position] = contents
+            self._copied_values[position] = _values_of(contents)
 
     def _copy(self, position: int) -> list[Any]:
         """Returns its values, if there are containers among them."""

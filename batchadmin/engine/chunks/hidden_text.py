@@ -18,7 +18,8 @@ class HiddenFields:
     """The fields that hide their values, in the models that a step reads or writes."""
 
     def __init__(self, step: ChunkStep, run: Run) -> None:
-        self._step, self._run = step, run
+        self._step = step
+        self._run = run
         self._models_of_step: list[type[models.Model]] | None = None  # most steps have no reject, and never ask
         self._models_written: set[type[models.Model]] = set()
 

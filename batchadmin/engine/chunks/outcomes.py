@@ -28,7 +28,9 @@ class ChunkOutcomes:
     """A record is known by its index in the chunk. One that is given no other outcome counts as written."""
 
     def __init__(self, chunk: Chunk, session: WriteSession, hidden: HiddenFields, rejects_left: float) -> None:
-        self.chunk, self.session, self.hidden = chunk, session, hidden
+        self.chunk = chunk
+        self.session = session
+        self.hidden = hidden
         self._rejects_left = rejects_left
         self._keys = chunk.keys
         self._outcomes = dict.fromkeys(chunk.unreadable, ledger.REJECTED)
@@ -62,8 +64,10 @@ class ChunkOutcomes:
     @contextmanager
     def tentatively(self) -> Iterator[None]:
         """An exception takes back the outcomes that were given inside. They are the last in each dict."""
-        outcomes, rejects = len(self._outcomes), len(self._rejected)
-        changes, held = len(self._changes), len(self.held)
+        outcomes = len(self._outcomes)
+        rejects = len(self._rejected)
+        changes = len(self._changes)
+        held = len(self.held)
         try:
             yield
         except Exception:
@@ -89,7 +93,8 @@ class ChunkOutcomes:
     # Outcomes by item, which is how the job's code gives them
 
     def give_to_writer(self, items: Sequence[Any], indexes: Sequence[int]) -> None:
-        self._items, self._indexes = items, indexes
+        self._items = items
+        self._indexes = indexes
         self._indexes_by_id.clear()
 
     def of_items(self, items: Sequence[Any]) -> Outcomes:
@@ -216,7 +221,8 @@ class _OutcomesByPosition:
     """What a writer reports to. It knows its items only by their positions."""
 
     def __init__(self, outcomes: ChunkOutcomes, items: Sequence[Any]) -> None:
-        self._outcomes, self._items = outcomes, items
+        self._outcomes = outcomes
+        self._items = items
 
     def _index(self, position: int) -> int:
         return self._outcomes.index_at(self._items, position)

@@ -41,9 +41,13 @@ class ChunkProcessor:
         will_retry: Callable[[Exception], bool] = lambda error: False,
         raise_if_stopping: Callable[[], None] = lambda: None,
     ) -> None:
-        self._step, self._run, self._outcomes = step, run, outcomes
-        self._position, self._rejects_left = position, rejects_left
-        self._will_retry, self._raise_if_stopping = will_retry, raise_if_stopping
+        self._step = step
+        self._run = run
+        self._outcomes = outcomes
+        self._position = position
+        self._rejects_left = rejects_left
+        self._will_retry = will_retry
+        self._raise_if_stopping = raise_if_stopping
         self._listed_to_reject = (run.params.get(REJECT_RECORDS) or "").split()
         self._written_tables: set[str] = set()
         self._chunk_start: Savepoint | None = None
@@ -194,7 +198,8 @@ class ChunkProcessor:
                 index = records[position][0]
                 self.rollbacks += 1
                 outcomes.reject_at(index, *outcomes.undone_rejects[index])
-                after, before = range(position + 1, span.stop), range(span.start, position)
+                after = range(position + 1, span.stop)
+                before = range(span.start, position)
                 waiting += [part for part in (after, before) if part]
         return outputs
 

@@ -44,7 +44,8 @@ class ReadAhead:
     def _take(self) -> Chunk | None:
         """An error in reading ahead is raised only now, in its own turn."""
         assert self._chunks
-        fetched, self._next = self._next, None
+        fetched = self._next
+        self._next = None
         return fetched.result() if fetched else next(self._chunks, None)
 
 

@@ -15,7 +15,8 @@ from batchadmin.repository.models import Reject
 
 class RejectLimit:
     def __init__(self, step: ChunkStep, runner: StepRunner, history: steps.StepHistory) -> None:
-        self.step, self.runner = step, runner
+        self.step = step
+        self.runner = runner
         self.limit = runner.run.params["max_rejects"] or 0
         self.rejected = history.totals.rejected
         self._listed = (runner.run.params.get(REJECT_RECORDS) or "").split()
@@ -32,7 +33,8 @@ class RejectLimit:
         too_many = progress.rejects[self.rejects_left :]
         if not too_many:
             return
-        first, needed = too_many[0], self.limit_that_allows(len(progress.rejects))
+        first = too_many[0]
+        needed = self.limit_that_allows(len(progress.rejects))
         error = SkipLimitExceeded(
             f"{str(first).capitalize()} would pass the limit of max_rejects={self.limit}. "
             f"{first.error_type}: {first.reason.rstrip('.')}. To set it aside and carry on, "

@@ -28,13 +28,18 @@ class ChunkRunner:
         limit: RejectLimit,
         amendable: Sequence[str],
     ) -> None:
-        self._step, self._runner, self._retrier = step, runner, retrier
-        self._history, self._limit, self._amendable = history, limit, amendable
+        self._step = step
+        self._runner = runner
+        self._retrier = retrier
+        self._history = history
+        self._limit = limit
+        self._amendable = amendable
         self._read_ahead = ReadAhead()
 
     def run(self, *, completes_step: bool) -> None:
         """Without `completes_step`, the caller has more to do, and ends the step itself."""
-        runner, writer = self._runner, self._step.chunk_writer
+        runner = self._runner
+        writer = self._step.chunk_writer
         was_exhausted = runner.row.checkpoint.exhausted
         with ExitStack() as stack:
             seen = None
@@ -61,7 +66,8 @@ class ChunkRunner:
                     seen.add(progress.entry)
 
     def _writer_start(self, seen: SeenKeys | None) -> WriterStart:
-        row, first = self._runner.row, self._history.first
+        row = self._runner.row
+        first = self._history.first
         return WriterStart(
             state=row.checkpoint.output,
             series=f"{first.pk}-{first.create_time:%Y%m%d%H%M%S%f}",

@@ -21,7 +21,9 @@ class Savepoint:
     """Items are put back in place, not copied: records that share an object must go on sharing it."""
 
     def __init__(self, run: Run, cursor_uses: CursorUses, outer: "Savepoint | None" = None) -> None:
-        self._run, self._cursor_uses, self._outer = run, cursor_uses, outer
+        self._run = run
+        self._cursor_uses = cursor_uses
+        self._outer = outer
         self._states: dict[int, tuple[Any, Any]] = {}  # by id, each container in an item, and what it held
         self._contexts = run.context, run.job_context
         self._exit_code = run.exit_code

@@ -60,7 +60,8 @@ def refuse_unless_accepted(changes: Collection[str], accepted: Collection[str]) 
 
 def check_and_record(step: ChunkStep, runner: StepRunner, *, has_begun: bool, with_reader: bool = True) -> None:
     """The launch has compared them already, but with its own code, and perhaps before the queryset could be made."""
-    run, checkpoint = runner.run, runner.row.checkpoint
+    run = runner.run
+    checkpoint = runner.row.checkpoint
     facts = of_writer(step, run)
     if with_reader and not checkpoint.exhausted:
         facts |= of_reader(step, run)

@@ -32,8 +32,12 @@ class ChunkTransactions:
         *,
         completes_step: bool,
     ) -> None:
-        self._step, self._runner, self._retrier = step, runner, retrier
-        self._session, self._limit, self._completes_step = session, limit, completes_step
+        self._step = step
+        self._runner = runner
+        self._retrier = retrier
+        self._session = session
+        self._limit = limit
+        self._completes_step = completes_step
         self._partition = steps.partition_of(runner.row)
         self.hidden = HiddenFields(step, runner.run)
         self.position = self._stored_position()  # the number of records before the next chunk

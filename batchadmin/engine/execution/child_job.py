@@ -27,11 +27,14 @@ def _as_actor(run: Run) -> Actor:
 def run_child(step: JobStep, run: Run, parent: ParentStep, launched: int | None, run_execution: RunExecution) -> str:
     """`launched` is the child instance of the attempt that this one resumes. Returns the child's exit code."""
     ending = None
-    if launched and (correction := manifests.latest_correction(launched)) != launched:
-        launched = correction
-        with parent.owner.fenced():
-            steps.link_child(parent.step_id, launched, None)
-    if launched and (child := instances.get(launched)).status == Status.COMPLETED:
+    if launched:
+        latest = manifests.latest_correction(launched)
+        if latest != launched:
+            launched = latest
+            with parent.owner.fenced():
+                steps.link_child(parent.step_id, launched, None)
+    child = instances.get(launched) if launched else None
+    if child and child.status == Status.COMPLETED:
         result = result_of(child.last_execution_id)
     else:
         try:

@@ -50,8 +50,11 @@ class FlowRunner:
         captured: CapturedLog,
     ) -> None:
         self._captured = captured
-        self._job, self._summary, self._owner = job, summary, owner
-        self._interrupted, self._run_execution = interrupted, run_execution
+        self._job = job
+        self._summary = summary
+        self._owner = owner
+        self._interrupted = interrupted
+        self._run_execution = run_execution
         self._params = parameters.load_all(summary.last_execution_id)
 
     def log(self, step: str = "") -> RunLogger:
@@ -79,10 +82,11 @@ class FlowRunner:
                 instances.note_step_names(self._summary, self._job.step_names)
 
     def _run_flow(self, flow: Flow) -> str:
-        target = flow.start
+        pauses_taken = self._summary.pauses_taken
+        target = past_pauses(flow.start, pauses_taken)
         code = COMPLETED
         handling: Failed | None = None  # the failure whose handlers are running
-        while isinstance(target := past_pauses(target, self._summary.pauses_taken), str):
+        while isinstance(target, str):
             node = flow[target]
             try:
                 code = self._visit(node)
@@ -101,6 +105,7 @@ class FlowRunner:
             target = fail_if_skipping_work(flow, node, chosen, steps.history(self._summary.pk))
             if isinstance(target, Fail) and target is not chosen:
                 raise Failed(FlowFailed(target.message), final=True)
+            target = past_pauses(target, pauses_taken)
         if isinstance(target, Pause):
             raise Stopped([(self._summary.pk, target.key)])
         if isinstance(target, Fail):
@@ -151,7 +156,8 @@ class FlowRunner:
         return run.exit_code
 
     def _work(self, node: Node, runner: StepRunner, launched: int | None) -> None:
-        match step := node.step:
+        step = node.step
+        match step:
             case ExternalStep():
                 retrier = Retrier(step.retry, runner)
                 retrier.run(lambda: ExternalRunner(step, runner, retrier).run())
@@ -195,7 +201,7 @@ class FlowRunner:
         own_work = isinstance(node.step, TaskStep | ChunkStep | Decision)
         with self._owner.fenced():
             partitions.fence_out([runner.row.pk])
-            closed = steps.close(runner.row.pk, status, message, rolled_back and own_work)
+            closed = steps.close(runner.row.pk, status, message, rolled_back=rolled_back and own_work)
             if closed and status == Status.ABANDONED:
                 names = [inner.step.name for inner in node.walk()]
                 steps.give_up(self._summary.pk, names)

@@ -30,7 +30,8 @@ def run_branches(flows: Sequence[Flow], run_flow: Callable[[Flow], str], interru
             except BaseException:  # Ctrl-C reaches only this thread
                 interrupted.set()
                 raise
-        errors += [ending for branch in branches if (ending := branch.exception()) is not None]
+        endings = [branch.exception() for branch in branches]
+        errors += [ending for ending in endings if ending is not None]
     failures = [each for each in errors if isinstance(each, Failed)]
     stops = [each for each in errors if isinstance(each, Stopped)]
     for unexpected in errors:

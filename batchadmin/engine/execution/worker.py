@@ -31,8 +31,9 @@ def take_execution(execution_id: int) -> None:
     try:
         get_job(instances.of_execution(execution_id).job_name)
     except NoSuchJob as error:
+        cause = f"The worker, {Process.current()}, does not have this job; deploy the same code to all workers."
         with instances.bookkeeping():
-            close_lease(execution_id, f"The worker, {Process.current()}, has other code. {error}", NoSuchJob)
+            close_lease(execution_id, f"{cause} {error}", NoSuchJob)
         raise
 
 
@@ -46,7 +47,9 @@ class Worker:
         self, execution_id: int, interrupted: Interruption | None = None, owner: Ownership | None = None
     ) -> None:
         instance = instances.of_execution(execution_id)
-        self._execution_id, self._instance_id, self._job = execution_id, instance.pk, get_job(instance.job_name)
+        self._execution_id = execution_id
+        self._instance_id = instance.pk
+        self._job = get_job(instance.job_name)
         self._interrupted = interrupted or Interruption()
         self._is_root = owner is None
         self._owner = owner or Ownership(execution_id)
@@ -57,12 +60,13 @@ class Worker:
         self.ending: Failed | Stopped | None = None
 
     def run(self) -> Result:
-        with connecting.for_a_run(), self._owner.heartbeat() if self._is_root else nullcontext():
+        heartbeat = self._owner.heartbeat() if self._is_root else nullcontext()
+        with connecting.for_a_run(), heartbeat:
             try:
                 exit_code = self._run_flow()
             except Stopped as stop:
                 self.ending = stop
-                # A child's too: it is the top job's stop that a person sees and answers.
+                # The top job records its children's pauses too, because its stop is the one that a person answers.
                 return self._finish(Status.STOPPED, pauses=stop.pauses if self._is_root else ())
             except Failed as failed:
                 self.ending = failed
@@ -108,9 +112,10 @@ class Worker:
                 actions.record(instances.get(self._instance_id), "stop", Actor(self._job.name, "transition"), cause)
             if isinstance(self.ending, Failed):
                 note_change(self.ending.error)
-            is_interrupted = status == Status.STOPPED and self._interrupted.is_unattended and not pauses
-            is_interrupted |= failure is not None and failure.error_type == WorkerLost.__name__  # a partition's
-            instances.close(summary := instances.lock(self._instance_id), status, failure, exit_code, is_interrupted)
+            was_shut_down = status == Status.STOPPED and self._interrupted.is_unattended and not pauses
+            lost_a_partition = failure is not None and failure.error_type == WorkerLost.__name__
+            summary = instances.lock(self._instance_id)
+            instances.close(summary, status, failure, exit_code, interrupted=was_shut_down or lost_a_partition)
             alerts.note_ending(summary, failure)
             if self._is_root:
                 close_lease(self._execution_id, "Its parent ended before its own end was recorded.")

@@ -76,6 +76,7 @@ def _http_status(error: BaseException) -> int:
     """0 if it has none where HTTP clients put it."""
     for holder in (error, getattr(error, "response", None)):
         for name in ("status_code", "status", "http_status"):
-            if isinstance(status := getattr(holder, name, None), int):
+            status = getattr(holder, name, None)
+            if isinstance(status, int):
                 return status
     return 0

@@ -28,7 +28,8 @@ def values_of(item: Any, hidden: Collection[str] = ()) -> str:
 
 
 def as_sent(item: Any, sent: str) -> Any:
-    then, now = typed_json.loads(sent), typed_json.loads(values_of(item))
+    then = typed_json.loads(sent)
+    now = typed_json.loads(values_of(item))
     changed = {name: typed_json.loads(text) for name, text in then.items() if now.get(name) != text}
     if not changed or "" in changed:
         return changed.get("", item)

@@ -47,7 +47,8 @@ class _Call:
 
 class _RecordingSession(WriteSession):
     def __init__(self, step: ExternalStep, run: Run) -> None:
-        self._step, self._run = step, run
+        self._step = step
+        self._run = run
 
     def write(self, items: Sequence[_Call], outcomes: Outcomes) -> None:
         for position, call in enumerate(items):
@@ -63,7 +64,10 @@ class _RecordingSession(WriteSession):
 
 class ExternalRunner:
     def __init__(self, step: ExternalStep, runner: StepRunner, retrier: Retrier) -> None:
-        self._step, self._runner, self._run, self._retrier = step, runner, runner.run, retrier
+        self._step = step
+        self._runner = runner
+        self._run = runner.run
+        self._retrier = retrier
         self._history = steps.history(self._run.instance_id)[step.name]
         self._lineage = instances.lineage(self._run.instance_id)
         # Of the instance that the corrections go back to, so that they all share its keys.
@@ -116,7 +120,8 @@ class ExternalRunner:
         idempotency_key = _digest(json.dumps([*self._scope, key]))[:32]
         intent = external_calls.find(idempotency_key)
         values = item_snapshot.values_of(item, self._hidden_names)
-        conflict, was_begun = None, False
+        conflict = None
+        was_begun = False
         if intent is None:
             self._refuse_changed_key(key, record, values)
         else:
@@ -176,12 +181,11 @@ class ExternalRunner:
 
     def _call(self, item: Any, intent: Intent, *, was_begun: bool) -> Exception | None:
         """Sets the intent's result, or returns the error by which the other side said that nothing happened."""
-        step, refusal = self._step, None
-        intent.instance_id, intent.step_id, intent.repeatable = (
-            self._run.instance_id,
-            self._runner.row.pk,
-            step.repeatable,
-        )
+        step = self._step
+        refusal = None
+        intent.instance_id = self._run.instance_id
+        intent.step_id = self._runner.row.pk
+        intent.repeatable = step.repeatable
         with self._runner.owner.transaction():
             self._runner.record(None, last=False)
             external_calls.begin(intent)

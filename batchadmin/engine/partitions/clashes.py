@@ -106,8 +106,11 @@ class _CommittedKeys:
     """The keys that some step executions have committed. They are fetched only once they are asked for."""
 
     def __init__(self, step_ids: list[int]) -> None:
-        self._step_ids, self._last_page, self.is_behind = step_ids, 0, True
-        self._stored, self._accepted = SeenKeys(), SeenKeys()
+        self._step_ids = step_ids
+        self._last_page = 0
+        self.is_behind = True
+        self._stored = SeenKeys()
+        self._accepted = SeenKeys()
 
     def stored(self, key: str) -> bool:
         self._catch_up()

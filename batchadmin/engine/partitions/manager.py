@@ -33,8 +33,11 @@ class PartitionManager:
     def __init__(
         self, step: ChunkStep, runner: StepRunner, interrupted: Interruption, wanted: int | Sequence[Any]
     ) -> None:
-        self._step, self._runner, self._row = step, runner, runner.row
-        self._interrupted, self._wanted = interrupted, wanted
+        self._step = step
+        self._runner = runner
+        self._row = runner.row
+        self._interrupted = interrupted
+        self._wanted = wanted
         self._worker = PartitionWorker(self._row.pk, interrupted)
         self._announced_position = self._row.checkpoint.position
 

@@ -28,7 +28,8 @@ from batchadmin.repository.models import PartitionLease, Status, StepExecution
 
 class PartitionWorker:
     def __init__(self, whole_id: int, interrupted: Interruption) -> None:
-        self._whole_id, self._interrupted = whole_id, interrupted
+        self._whole_id = whole_id
+        self._interrupted = interrupted
         self.errors: dict[int, Exception] = {}  # by step execution
 
     def run_all(self) -> None:
@@ -51,7 +52,8 @@ class PartitionWorker:
         return False
 
     def _definition(self, row: StepExecution) -> tuple[Job, ChunkStep]:
-        job, name = get_job(instances.of_execution(row.job_execution_id).job_name), row.partition.whole.step_name
+        job = get_job(instances.of_execution(row.job_execution_id).job_name)
+        name = row.partition.whole.step_name
         for step in job.chunk_steps:
             if step.name == name:
                 return job, step
@@ -61,7 +63,9 @@ class PartitionWorker:
         owner = PartitionOwnership(row.pk, self._whole_id)
         log = CapturedLog(partial(partitions.save_log, row.pk))
         owner.logs.append(log)
-        status, failed, runner = Status.COMPLETED, None, None
+        status = Status.COMPLETED
+        failed = None
+        runner = None
         with connecting.for_a_run(), owner.heartbeat():
             try:
                 runner = self._runner_for(job, step, row, owner)

@@ -26,7 +26,9 @@ def refuse_if_too_large(text: str, name: str) -> None:
 
 class ContextSaver:
     def __init__(self, run: Run, step_id: int, *, uses_snapshots: bool) -> None:
-        self._run, self._step_id, self._uses_snapshots = run, step_id, uses_snapshots
+        self._run = run
+        self._step_id = step_id
+        self._uses_snapshots = uses_snapshots
         self._has_branches = any(isinstance(step, Split) for step in run.job.all_steps)
         self._step_context, self._job_context = encoded_contexts(self._run)
 
@@ -39,7 +41,8 @@ class ContextSaver:
         if job_context != self._job_context:
             refuse_if_too_large(job_context, "run.job_context")
             self._save_job_context(job_context)
-        self._step_context, self._job_context = step_context, job_context
+        self._step_context = step_context
+        self._job_context = job_context
 
     def _save_job_context(self, changed: str) -> None:
         execution_id = self._run.execution_id
@@ -59,7 +62,9 @@ class ContextSaver:
         stored_text = job_contexts.latest(self._run.execution_id).text
         if stored_text == self._job_context:
             return changed
-        stored, before, after = _by_key(stored_text), _by_key(self._job_context), _by_key(changed)
+        stored = _by_key(stored_text)
+        before = _by_key(self._job_context)
+        after = _by_key(changed)
         for key in before | after:
             if before.get(key) == after.get(key):
                 continue

@@ -19,8 +19,10 @@ class Retrier:
     """Counts the tries of one chunk or task call: each commit begins the count again."""
 
     def __init__(self, retry: Retry | None, runner: StepRunner) -> None:
-        self._retry, self._runner = retry, runner
-        self._failures, self._commits = 0, runner.commits
+        self._retry = retry
+        self._runner = runner
+        self._failures = 0
+        self._commits = runner.commits
 
     def could_retry(self, error: BaseException) -> bool:
         if self._retry is None or isinstance(error, Stopped | Failed | BatchError):

@@ -26,8 +26,10 @@ _BETWEEN_STOP_CHECKS = 0.2
 
 class StepRunner:
     def __init__(self, run: Run, row: StepExecution, owner: Ownership, raise_if_stopping: Callable[[], None]) -> None:
-        self.run, self.row = run, row
-        self.owner, self.raise_if_stopping = owner, raise_if_stopping
+        self.run = run
+        self.row = row
+        self.owner = owner
+        self.raise_if_stopping = raise_if_stopping
         self._contexts = ContextSaver(run, row.pk, uses_snapshots=owner.uses_snapshots)
         self.is_in_snapshot = False  # whether the open transaction is REPEATABLE READ or SERIALIZABLE
         run.exit_code = row.checkpoint.exit_code
@@ -76,7 +78,8 @@ class StepRunner:
             is_open = steps.count_rollbacks(self.row.pk, 1)
             self.row = steps.get(self.row.pk)
             self.run.job_context = instances.job_context(self.run.execution_id).decode()
-        self.run.context, self.run.exit_code = self.row.context.decode(), self.row.checkpoint.exit_code
+        self.run.context = self.row.context.decode()
+        self.run.exit_code = self.row.checkpoint.exit_code
         self._contexts = ContextSaver(self.run, self.row.pk, uses_snapshots=self.owner.uses_snapshots)
         return is_open
 

@@ -39,8 +39,11 @@ class BulkLoad:
     def __init__(
         self, matcher: Matcher, table: TableTraits, batch: Batch, outcomes: BatchOutcomes, meanwhile: Callable[[], None]
     ) -> None:
-        self._matcher, self._table, self._batch = matcher, table, batch
-        self._outcomes, self._meanwhile = outcomes, meanwhile
+        self._matcher = matcher
+        self._table = table
+        self._batch = batch
+        self._outcomes = outcomes
+        self._meanwhile = meanwhile
         self._model = matcher.model
         self._alias = router.db_for_write(self._model)
         # Django defers these constraints to the commit, where no record could be blamed.
@@ -156,7 +159,8 @@ class BulkLoad:
 
     def _update(self, changes: dict[int, Change]) -> None:
         """Where the table may hold other values than it was given, the changes become those that it really made."""
-        matcher, names = self._matcher, list(self._batch.columns)
+        matcher = self._matcher
+        names = list(self._batch.columns)
         keys = [self._keys[position] for position in changes]
         reads_back = not self._table.is_plain or matcher.converts_any(names)
         before = matcher.history_of(keys, names) if reads_back else {}
@@ -191,7 +195,8 @@ class BulkLoad:
     # Planning
 
     def _plan(self, positions: range, *, lock: bool) -> _Plan:
-        matcher, span = self._matcher, slice(positions.start, positions.stop)
+        matcher = self._matcher
+        span = slice(positions.start, positions.stop)
         known = self._stored(positions, lock=lock)
         parents = {each: self._stored_parents(each, positions) for each in self._foreign_keys}
 
@@ -205,7 +210,8 @@ class BulkLoad:
 
         accepted: set[Key] = set()
         for position, row in zip(looked_at, self._batch.rows_at(looked_at), strict=True):
-            key, record = self._column_keys[position], self._batch.supplied(position, row)
+            key = self._column_keys[position]
+            record = self._batch.supplied(position, row)
             stored = known.get(key) if matcher.key else None
             differing = matcher.differences(stored, record) if stored else []
             if None in key:

@@ -29,7 +29,9 @@ class ItemBatches:
     def __init__(
         self, model: type[models.Model], required: Collection[models.Field], reject: Callable[[int, BadValue], None]
     ) -> None:
-        self._model, self._required, self._reject = model, required, reject
+        self._model = model
+        self._required = required
+        self._reject = reject
 
     def of(self, items: Sequence[Any], absent: Absent) -> Iterator[tuple[Sequence[int], Batch]]:
         """Each run of items that name the same fields is a batch. It comes with their positions."""

@@ -26,20 +26,23 @@ class KeyedRows:
             raise InvalidJobDefinition(
                 "Give QuerySetReader a queryset of instances or of values(), such as Model.objects.all()."
             )
-        model, query = queryset.model, queryset.query
+        model = queryset.model
+        query = queryset.query
         fields = [field_named(model, name) for name in key] if key and key != ["pk"] else list(model._meta.pk_fields)
         if any(field.null for field in fields) or not any(unique <= set(fields) for unique in unique_sets(model)):
             raise InvalidJobDefinition(
                 f"Paging {model.__name__} by {key} could pass over rows; give a key that is unique and never null."
             )
-        self.key_fields, self._columns = fields, [field.attname for field in fields]
+        self.key_fields = fields
+        self._columns = [field.attname for field in fields]
         ordering = [model._meta.pk.attname if name == "pk" else name for name in query.order_by]
         if query.is_sliced or query.combinator or ordering not in ([], self._columns, [each.name for each in fields]):
             raise InvalidJobDefinition(
                 f"{model.__name__} is read in the order of its key, so leave out order_by(), slices and unions; "
                 "for another order, give key=[FIELD, ..., 'id']."
             )
-        self._queryset, self.model = queryset.order_by(*self._columns), model
+        self._queryset = queryset.order_by(*self._columns)
+        self.model = model
         self._names = [self._selected_name(field) for field in fields]
 
     def __str__(self) -> str:

@@ -40,7 +40,9 @@ class Matcher:
         provenance: models.Field | None,
         amending: Amending | None,
     ) -> None:
-        self.model, self.key, self.amending = model, key, amending
+        self.model = model
+        self.key = key
+        self.amending = amending
         self.key_names = [field.attname for field in key]
         self.provenance = provenance.attname if provenance else None
         self.accepted: set[Key] = set()  # the keys of this call's records so far, as their columns hold them

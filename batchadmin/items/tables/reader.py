@@ -69,7 +69,8 @@ class QuerySetReader(Reader):
         keys = self.rows(run).only_keys()
         end = keys.last_key()
         ranges = even_ranges(keys.between(None, end).count(), count)
-        found, after = [], None
+        found = []
+        after = None
         for before, until in ranges:
             bound = end
             if until != ranges[-1][1]:
@@ -109,7 +110,8 @@ class QuerySetReader(Reader):
 def _lock_and_reread(rows: KeyedRows, after: Key | None, keys: list[Key], chunk: Chunk) -> Chunk:
     """A row that has left the queryset since it was fetched is no longer part of the work."""
     locked = set(keys)
-    fresh_items, fresh_keys = [], []
+    fresh_items = []
+    fresh_keys = []
     for items, page_keys, _ in rows.locked(keys).pages(after, keys[-1], len(keys)):
         for item, key in zip(items, page_keys, strict=True):
             if key in locked:

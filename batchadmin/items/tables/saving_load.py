@@ -25,7 +25,10 @@ class SavingLoad:
     """The model's code may change a value, even the key. So a record is compared as `save()` would store it."""
 
     def __init__(self, matcher: Matcher, table: TableTraits, batch: Batch, outcomes: BatchOutcomes) -> None:
-        self._matcher, self._table, self._batch, self._outcomes = matcher, table, batch, outcomes
+        self._matcher = matcher
+        self._table = table
+        self._batch = batch
+        self._outcomes = outcomes
         self._model = matcher.model
         self._alias = router.db_for_write(self._model)
         self._is_preview = False
@@ -165,7 +168,8 @@ class SavingLoad:
 
     def _amend(self, stored: Row, record: Row, names: list[str]) -> Change | None:
         """Sets those fields of the stored row, and saves it. None if that would leave it as it is."""
-        matcher, key = self._matcher, self._matcher.key_of(record)
+        matcher = self._matcher
+        key = self._matcher.key_of(record)
         instance = self._rows().get(**dict(zip(matcher.key_names, key, strict=True)))
         for name in record:
             if name in names or name == matcher.provenance:

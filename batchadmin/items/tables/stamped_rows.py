@@ -18,7 +18,8 @@ _PAGE = 5000
 class StampedRows(ManifestRows):
     def __init__(self, table: TargetTable) -> None:
         assert table.provenance
-        self._table, self._provenance = table, table.provenance
+        self._table = table
+        self._provenance = table.provenance
         self._fields = [field.attname for field in table.model._meta.concrete_fields]
         self._primary_key = [field.attname for field in table.model._meta.pk_fields]
         self.has_natural_key = table.has_natural_key

@@ -22,7 +22,9 @@ from batchadmin.items.values.model_fields import needs_a_value, storable_fields
 
 class TableSession(WriteSession):
     def __init__(self, table: TargetTable, run: RunView, start: WriterStart, *, save: bool) -> None:
-        self._table, self._run, self._start = table, run, start
+        self._table = table
+        self._run = run
+        self._start = start
         self._saves_each_row = save
         self._last_batch_met_rows = False  # then the next will probably too
         self._amending = None
@@ -76,7 +78,9 @@ class _OutcomesOfBatch:
     """A batch numbers its records from zero. `positions` has the place of each among the writer's items."""
 
     def __init__(self, outcomes: Outcomes, positions: Sequence[int], key: Sequence[models.Field]) -> None:
-        self._outcomes, self._positions, self._key = outcomes, positions, key
+        self._outcomes = outcomes
+        self._positions = positions
+        self._key = key
         self.has_met_rows = False
 
     def present(self, position: int) -> None:

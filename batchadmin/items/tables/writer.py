@@ -132,7 +132,9 @@ class _StepSession(WriteSession):
     """It goes through the writer's `__call__`, which a subclass may have overridden."""
 
     def __init__(self, writer: ModelWriter, run: RunView, table_session: TableSession) -> None:
-        self.writer, self._run, self.table_session = writer, run, table_session
+        self.writer = writer
+        self._run = run
+        self.table_session = table_session
 
     def write(self, items: Sequence[Any], outcomes: Outcomes) -> None:
         self.writer(items, self._run)
