@@ -36,6 +36,7 @@ from batchadmin.errors import (
     StartLimitExceeded,
     UnreadableInput,
 )
+from batchadmin.items.files.formats.base import Format
 from batchadmin.items.files.reader import CsvReader, FileReader, JsonLinesReader, XlsxReader
 from batchadmin.items.files.writer import CsvWriter, JsonLinesWriter
 from batchadmin.items.protocols import ManifestRows, Outcomes, Reader, StoredRow, Writer, WriterStart, WriteSession
@@ -65,6 +66,7 @@ __all__ = [
     "FileManifest",
     "FileReader",
     "FlowStep",
+    "Format",
     "GiveUp",
     "InsideTransaction",
     "InvalidJobDefinition",

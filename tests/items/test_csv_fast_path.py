@@ -50,9 +50,9 @@ def random_file(chance):
 @pytest.mark.parametrize("seed", range(12))
 def test_the_table_and_every_records_fate_are_the_same_either_way(tmp_path, monkeypatch, seed):
     (source := tmp_path / "parcels.csv").write_bytes(random_file(random.Random(seed)).encode())
-    taken, take = Counter(), Conversion._take_verbatim
-    monkeypatch.setattr(Conversion, "_take_verbatim", lambda *given: taken.update([bool(x := take(*given))]) or x)
-    monkeypatch.setattr("batchadmin.items.files.conversion._PATIENCE", 1000)
+    taken, take = Counter(), Conversion._take_raw
+    monkeypatch.setattr(Conversion, "_take_raw", lambda *given: taken.update([bool(x := take(*given))]) or x)
+    monkeypatch.setattr("batchadmin.items.files.conversion._MAX_FAST_PATH_MISSES", 1000)
 
     def outcome():
         Parcel.objects.all().delete()

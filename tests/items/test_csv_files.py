@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from batchadmin import UnreadableInput, launch
-from batchadmin.items.files.formats.csv_format import Stream
+from batchadmin.items.files.formats.csv_format import CsvStream
 from batchadmin.items.files.layout import Layout
 from batchadmin.models import JobInstance, Reject
 from jobs.models import Payment, Receipt
@@ -35,7 +35,7 @@ def load(tmp_path, content, job="import_receipts", **options):
 
 def stream_of(data, encoding="utf-8", offset=0, line=1, width=2):
     layout = Layout(format="CSV", header=["x"] * width, positions={}, start={}, encoding=encoding, separator=",")
-    return Stream(io.BytesIO(data), layout, {"offset": offset, "line": line})
+    return CsvStream(io.BytesIO(data), layout, {"offset": offset, "line": line})
 
 
 def as_csv(rows):

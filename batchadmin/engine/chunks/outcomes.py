@@ -11,7 +11,7 @@ from batchadmin import plain_json
 from batchadmin.engine.chunks.hidden_text import HiddenFields, without_quoted_values
 from batchadmin.errors import BadValue, BatchError, RecordError, RecordRejected
 from batchadmin.items.chunk import Chunk, snapshot
-from batchadmin.items.files.layout import MAX_RECORD_LENGTH
+from batchadmin.items.files.records import MAX_RECORD_LENGTH
 from batchadmin.items.protocols import Outcomes, WriteSession
 from batchadmin.repository import ledger
 from batchadmin.repository.models import Amendment, Reject

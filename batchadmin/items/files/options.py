@@ -1,11 +1,13 @@
 """The options that say how a file is read. They are pinned with its manifest."""
 
 import codecs
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from django import forms
 
+from batchadmin.items.files.formats.base import Format
+from batchadmin.items.files.formats.choice import BUILT_IN_FORMATS
 from batchadmin.items.values.dates import DATE_ORDERS
 from batchadmin.items.values.numbers import DECIMAL_MARKS
 
@@ -45,14 +47,27 @@ def parse_columns(text: str | None) -> dict[str, str]:
     return columns
 
 
+def _extra_options(formats: Sequence[Format]) -> dict[str, forms.Field]:
+    options: dict[str, forms.Field] = {}
+    for file_format in formats:
+        options.update(file_format.extra_file_options)
+    return options
+
+
 FILE_OPTIONS: Mapping[str, forms.Field] = {
     "encoding": EncodingField(initial="utf-8", help_text="Such as cp1252 or utf-16."),
     "date_order": OneOfField(DATE_ORDERS, "Day or month first, if the file cannot settle it."),
     "decimal_mark": OneOfField(DECIMAL_MARKS, "If the file cannot settle it."),
-    "sheet": forms.CharField(required=False, help_text="Of a workbook with several."),
+    **_extra_options(BUILT_IN_FORMATS),
     "columns": forms.CharField(
         required=False,
         validators=[parse_columns],  # type: ignore[list-item]
         help_text="For other headers: amount=Line Value;supplier=Payee",
     ),
 }
+
+
+def options_for(formats: Sequence[Format]) -> Mapping[str, forms.Field]:
+    """The file options, without those that only other formats use."""
+    unused = _extra_options(BUILT_IN_FORMATS).keys() - _extra_options(formats).keys()
+    return {name: option for name, option in FILE_OPTIONS.items() if name not in unused}

@@ -8,16 +8,20 @@ from typing import Any, BinaryIO, Self
 from django import forms
 from django.db import models
 
-from batchadmin.errors import BatchError, InvalidJobParameters, UnreadableInput
+from batchadmin.errors import BatchError, InvalidJobParameters, JobNotRestartable, UnreadableInput
 from batchadmin.items.chunk import Chunk, PartitionRange, even_ranges
 from batchadmin.items.files.conversion import Conversion
 from batchadmin.items.files.detect.header import ExpectedColumn, columns_in, plain_header
 from batchadmin.items.files.detect.scan import survey
-from batchadmin.items.files.formats import csv_format, jsonl_format, xlsx_format
-from batchadmin.items.files.formats.registry import FORMATS, format_of
-from batchadmin.items.files.layout import Layout, OpenFile, RecordStream
+from batchadmin.items.files.formats.base import Format
+from batchadmin.items.files.formats.choice import BUILT_IN_FORMATS, checked_formats, choose_format, format_names
+from batchadmin.items.files.formats.csv_format import CSV
+from batchadmin.items.files.formats.jsonl_format import JSON_LINES
+from batchadmin.items.files.formats.xlsx_format import XLSX
+from batchadmin.items.files.layout import Layout, OpenFile
 from batchadmin.items.files.lookup import Lookup
-from batchadmin.items.files.options import FILE_OPTIONS, parse_columns
+from batchadmin.items.files.options import options_for, parse_columns
+from batchadmin.items.files.records import RecordStream
 from batchadmin.items.protocols import Reader, ReadRequest, RunView, Writer
 from batchadmin.items.tables.writer import ModelWriter
 from batchadmin.items.values.field_rules import rule_for
@@ -25,16 +29,16 @@ from batchadmin.items.values.model_fields import field_among, needs_a_value, sto
 from batchadmin.items.values.rules import ValueRule
 from batchadmin.text import quoted
 
-_PASSED_AT_ONCE = 5000
-_RECORDS = itemgetter("records")
+_SKIPPED_AT_ONCE = 5000
 
 
 class FileReader(Reader):
-    """Reads the job's pinned file, be it CSV, JSON Lines or xlsx, as dicts of values that fit `model`.
+    """Reads the job's pinned file as dicts of values that fit `model`.
 
     `fields` are the ones to read, by default all that are editable; without a model, they are a dict of model
     fields. `headers` gives other names that a field's column goes by. `record_number` names a field to fill with
     each record's number. `lookup` names, for a foreign key, the unique field by which the file refers to its rows.
+    `formats` are those that the file may have, by default CSV, JSON Lines and xlsx.
     """
 
     kind = "a file"
@@ -42,7 +46,7 @@ class FileReader(Reader):
     reads_pinned_file = True
     reads_partition_value = False
     can_split = True
-    formats: Sequence[str] = tuple(FORMATS)
+    formats: Sequence[Format] = BUILT_IN_FORMATS
 
     def __init__(
         self,
@@ -52,20 +56,24 @@ class FileReader(Reader):
         headers: Mapping[str, str | Sequence[str]] | None = None,
         record_number: str | None = None,
         lookup: Mapping[str, str] | None = None,
+        formats: Sequence[Format] | None = None,
     ) -> None:
-        self.model, self._fields_are_chosen = model, fields is not None
+        if formats is not None:
+            self.formats = checked_formats(formats)
+        self.model = model
+        self._fields_are_chosen = fields is not None
         self._known = storable_fields(model) if model else unbound_fields(fields)
         self._record_number = self._field(record_number) if record_number else None
         chosen = [self._field(name) for name in fields or ()]
-        self._fields = [
-            field
-            for field in chosen or self._known
-            if field != self._record_number and (chosen or (field.editable and not isinstance(field, models.AutoField)))
-        ]
         # Fields that are not editable are read only if the launch names their column.
-        self._read_on_request = [
-            field for field in self._known if not (chosen or field.editable or field == self._record_number)
-        ]
+        on_request = []
+        if chosen:
+            to_read = chosen
+        else:
+            to_read = [field for field in self._known if field.editable and not isinstance(field, models.AutoField)]
+            on_request = [field for field in self._known if not field.editable]
+        self._fields = [field for field in to_read if field != self._record_number]
+        self._read_on_request = [field for field in on_request if field != self._record_number]
         self._feeds_a_table = False
         self._filled_by_save: Sequence[models.Field] = ()
         self._key: Sequence[models.Field] = model._meta.pk_fields if model else [f for f in chosen if f.primary_key]
@@ -84,9 +92,7 @@ class FileReader(Reader):
 
     @property
     def options(self) -> Mapping[str, forms.Field]:
-        return {
-            name: each for name, each in FILE_OPTIONS.items() if name != "sheet" or xlsx_format.NAME in self.formats
-        }
+        return options_for(self.formats)
 
     def moved_to(self, item: Any, record_number: int) -> Any:
         if self._record_number is None:
@@ -122,16 +128,31 @@ class FileReader(Reader):
         return reader
 
     def survey(self, open_file: OpenFile, options: Mapping[str, Any]) -> Layout:
-        wanted = self._wanted(options.get("columns"))
-        located = format_of(open_file, options["encoding"], self.formats).locate(open_file, options, wanted)
+        expected = self._expected_columns(options.get("columns"))
+        file_format = choose_format(open_file, options["encoding"], self.formats)
+        located = file_format.locate(open_file, options, expected)
         self._refuse_unread_columns(located, options.get("columns"))
-        given = {name: options.get(name) for name in ("date_order", "decimal_mark")}
-        return survey(open_file, replace(located, **given), wanted)
+        located = replace(located, date_order=options.get("date_order"), decimal_mark=options.get("decimal_mark"))
+        return survey(file_format, open_file, located, expected)
+
+    def pinned_format(self, layout: Layout) -> Format:
+        """Only the format that a file was pinned with knows what its cursors mean."""
+        for file_format in self.formats:
+            if file_format.name == layout.format:
+                return file_format
+        raise JobNotRestartable(
+            f"The file was pinned as {layout.format}, but its reader now reads only {format_names(self.formats)}; "
+            f"put {layout.format} back among the reader's formats, or read the file anew in a correction."
+        )
 
     def fields_read_differently(self, layout: Layout, columns: str | None) -> list[str]:
-        """Those that this reader would not take from the columns that `layout` has for them."""
+        """Those that this reader would not take from the columns that `layout` has for them.
+
+        It raises JobNotRestartable if the reader could not read the file at all, for lack of its format.
+        """
+        self.pinned_format(layout)
         try:
-            now = columns_in(layout.header, self._wanted(columns))
+            now = columns_in(layout.header, self._expected_columns(columns))
         except InvalidJobParameters:  # `columns` names a field that it no longer reads
             return sorted(parse_columns(columns))
         return sorted(name for name in {*now, *layout.positions} if now.get(name) != layout.positions.get(name))
@@ -159,25 +180,25 @@ class FileReader(Reader):
         by = self._lookups.get(field)
         return [field.name, f"{field.name}_{by.natural_key.name}" if by else field.attname]
 
-    def _wanted(self, columns: str | None) -> dict[str, ExpectedColumn]:
+    def _expected_columns(self, columns: str | None) -> dict[str, ExpectedColumn]:
         renamed = parse_columns(columns)
-        wanted = {}
+        expected = {}
         for field in self._fields:
             required = (needs_a_value(field) and field not in self._filled_by_save) or field in self._required
             header = renamed.pop(field.name, renamed.pop(field.attname, None))
             if header is None:
-                wanted[field.attname] = ExpectedColumn(self._rule(field), required, self._header_names(field))
+                expected[field.attname] = ExpectedColumn(self._rule(field), required, self._header_names(field))
             elif header or required:
-                wanted[field.attname] = ExpectedColumn(self._rule(field), True, [[header]] if header else [])
+                expected[field.attname] = ExpectedColumn(self._rule(field), True, [[header]] if header else [])
         for field in self._read_on_request:
             if header := renamed.pop(field.name, renamed.pop(field.attname, None)):
-                wanted[field.attname] = ExpectedColumn(self._rule(field), True, [[header]])
+                expected[field.attname] = ExpectedColumn(self._rule(field), True, [[header]])
         if renamed:
             raise InvalidJobParameters(
                 f"columns names {', '.join(map(repr, renamed))}, which this job does not read; "
                 f"write FIELD=HEADER for any of {', '.join(field.name for field in self._fields)}."
             )
-        return wanted
+        return expected
 
     def partitions(self, run: RunView, count: int, pinned_layout: Callable[[], Layout]) -> list[PartitionRange]:
         return list(self._ranges(run.open_source, pinned_layout(), count))
@@ -186,49 +207,70 @@ class FileReader(Reader):
     def open(self, run: RunView, request: ReadRequest) -> Iterator[Iterator[Chunk]]:
         layout = request.pinned_layout()
         with run.open_source() as binary:
-            yield self.chunks(binary, layout, request.cursor, request.size, request.takes_raw_rows)
+            yield self._chunks(binary, layout, request)
 
     def _ranges(self, open_file: OpenFile, layout: Layout, parts: int) -> Iterator[PartitionRange]:
         for before, until in even_ranges(layout.count, parts):
-            mark = max(
-                (each for each in [_beginning(layout), *layout.marks] if each["records"] <= before), key=_RECORDS
-            )
+            # Begin at the last mark that is not past the range's start, and skip the records in between.
+            marks = [mark for mark in [_beginning(layout), *layout.marks] if mark["records"] <= before]
+            mark = max(marks, key=itemgetter("records"))
             with open_file() as binary:
-                stream: RecordStream = FORMATS[layout.format].Stream(binary, layout, mark)
-                left = before - mark["records"]
-                while left and (passed := len(stream.take(min(left, _PASSED_AT_ONCE)))):
-                    left -= passed
+                stream = self.pinned_format(layout).stream(binary, layout, mark)
+                _skip(stream, before - mark["records"])
                 yield PartitionRange({**stream.place, "records": before, "until": until}, before, until - before)
 
-    def chunks(self, binary: BinaryIO, layout: Layout, cursor: Any, size: int, verbatim: bool) -> Iterator[Chunk]:
-        """With `verbatim`, for a writer that seldom looks at a value, items are converted only if it does."""
-        cursor = cursor or _beginning(layout)
-        stream: RecordStream = FORMATS[layout.format].Stream(binary, layout, cursor)
-        rules = {name: self._rule(self._field(name)) for name in layout.positions}
+    def _chunks(self, binary: BinaryIO, layout: Layout, request: ReadRequest) -> Iterator[Chunk]:
+        cursor = request.cursor or _beginning(layout)
+        stream = self.pinned_format(layout).stream(binary, layout, cursor)
         conversion = Conversion(
-            self.model, layout, rules, self._key, self._lookups, self._record_number, verbatim, self._feeds_a_table
+            self.model,
+            layout,
+            stream,
+            rules={name: self._rule(self._field(name)) for name in layout.positions},
+            key=self._key,
+            lookups=self._lookups,
+            record_number=self._record_number,
+            takes_raw_rows=request.takes_raw_rows,
+            feeds_a_table=self._feeds_a_table,
         )
-        done, until, last = cursor["records"], cursor.get("until", layout.count), False
+        done = cursor["records"]
+        until = cursor.get("until", layout.count)
+        last = False
         while not last:
-            chunk = conversion.take(stream, min(size, until - done) or 1, done)
+            # One record is asked for even when none is left, to find out whether the file agrees.
+            chunk = conversion.take(min(request.size, until - done) or 1, done)
             done += chunk.size
             last = done >= until or not chunk.size
-            if (last and done != until) or (done == layout.count and stream.take(1)):
-                raise BatchError(f"The file does not give the {layout.count:,} records that its manifest counts.")
+            if last and done != until:
+                raise _wrong_count(layout)
+            if done == layout.count and stream.take(1):
+                raise _wrong_count(layout)
             yield replace(chunk, cursor={**cursor, **stream.place, "records": done}, last=last)
 
 
 class CsvReader(FileReader):
-    formats = (csv_format.NAME,)
+    formats = (CSV,)
 
 
 class JsonLinesReader(FileReader):
-    formats = (jsonl_format.NAME,)
+    formats = (JSON_LINES,)
 
 
 class XlsxReader(FileReader):
-    formats = (xlsx_format.NAME,)
+    formats = (XLSX,)
 
 
-def _beginning(layout: Layout) -> dict[str, int]:
+def _beginning(layout: Layout) -> dict[str, Any]:
     return {**layout.start, "records": 0}
+
+
+def _skip(stream: RecordStream, count: int) -> None:
+    while count:
+        skipped = len(stream.take(min(count, _SKIPPED_AT_ONCE)))
+        if not skipped:
+            return
+        count -= skipped
+
+
+def _wrong_count(layout: Layout) -> BatchError:
+    return BatchError(f"The file does not give the {layout.count:,} records that its manifest counts.")

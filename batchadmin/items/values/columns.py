@@ -39,14 +39,14 @@ def picked(values: Sequence[Any], positions: Sequence[int]) -> Sequence[Any]:
     return list(map(values.__getitem__, positions))
 
 
-def convert_column(rule: ValueRule, cells: Sequence[str], spelling: InputFormat) -> Converted:
+def convert_column(rule: ValueRule, cells: Sequence[str], input_format: InputFormat) -> Converted:
     """The same values as `rule.from_text` gives for each cell, and the errors by position."""
     if rule.checks_only_the_type:
         if isinstance(rule, TextRule) and _fit_as_they_are(rule, texts := list(map(str.strip, cells))):
             return texts, {}
-        if isinstance(rule, DecimalRule) and spelling.decimal_mark == ".":
-            return _decimals(rule, cells, lambda position: rule.from_text(cells[position], spelling))
-    return _each_once(lambda cell: rule.from_text(cell, spelling), cells, may_share=rule.gives_immutable_values)
+        if isinstance(rule, DecimalRule) and input_format.decimal_mark == ".":
+            return _decimals(rule, cells, lambda position: rule.from_text(cells[position], input_format))
+    return _each_once(lambda cell: rule.from_text(cell, input_format), cells, may_share=rule.gives_immutable_values)
 
 
 def check_column(rule: ValueRule, values: Sequence[Any]) -> Converted:
@@ -86,7 +86,7 @@ def _fit_as_they_are(rule: TextRule, texts: Sequence[str]) -> bool:
     return (rule.field.blank and not rule.field.null) or all(texts)
 
 
-def exact_spelling(rule: DecimalRule) -> str:
+def exact_decimal_pattern(rule: DecimalRule) -> str:
     if rule.typed_by.max_digits is None:
         return "(?!)"
     places = rule.typed_by.decimal_places
@@ -96,7 +96,7 @@ def exact_spelling(rule: DecimalRule) -> str:
 
 def _decimals(rule: DecimalRule, texts: Sequence[str], convert_at: Callable[[int], Any]) -> Converted:
     """Only those that are not spelled exactly as they will be stored need `convert_at`."""
-    exact = exact_spelling(rule)
+    exact = exact_decimal_pattern(rule)
     joined = "|".join(texts) + "|"
     if joined.count("|") == len(texts) and re.fullmatch(rf"(?:{exact}\|)*", joined):
         return Decimals(texts), {}

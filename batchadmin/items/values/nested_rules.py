@@ -52,7 +52,7 @@ def _refuse_deep_nesting(value: Any) -> None:
 class NestedRule(ValueRule):
     is_nested = True
 
-    def _parse(self, text: str, spelling: InputFormat) -> Any:
+    def _parse(self, text: str, input_format: InputFormat) -> Any:
         value = _parse_json(text, self._number_from)
         if isinstance(value, str):  # JSON Lines may hold the JSON inside a string
             return _parse_json(value, self._number_from)
@@ -65,7 +65,7 @@ class NestedRule(ValueRule):
 class JsonRule(NestedRule):
     takes_text_as_it_is = True
 
-    def _parse(self, text: str, spelling: InputFormat) -> Any:
+    def _parse(self, text: str, input_format: InputFormat) -> Any:
         return _parse_json(text, self._number_from)
 
     def _number_from(self, digits: str) -> Any:

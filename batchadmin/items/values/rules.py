@@ -58,11 +58,11 @@ class ValueRule:
         self.typed_by: Any = typed_by  # for a foreign key, the field that it points at
         self.has_own_to_python = overrides(typed_by, "to_python")
 
-    def from_text(self, text: str, spelling: InputFormat) -> Any:
+    def from_text(self, text: str, input_format: InputFormat) -> Any:
         text = text.strip()
         if not text:
             return self._empty(text)
-        return self._validated(text, lambda: self._converted(self._parse(text, spelling)))
+        return self._validated(text, lambda: self._converted(self._parse(text, input_format)))
 
     def from_value(self, value: Any) -> Any:
         if isinstance(value, Enum):
@@ -131,7 +131,7 @@ class ValueRule:
         has_moving_limit = any(callable(getattr(each, "limit_value", None)) for each in self.validators)
         return all(each.__module__.startswith("django.") for each in parts) and not has_moving_limit
 
-    def _parse(self, text: str, spelling: InputFormat) -> Any:
+    def _parse(self, text: str, input_format: InputFormat) -> Any:
         return text
 
     def _fit(self, value: Any) -> Any:
@@ -148,7 +148,7 @@ class TextRule(ValueRule):
         own_limit = validators.MaxLengthValidator(self.typed_by.max_length)
         return [validator for validator in self.field.validators if validator != own_limit]
 
-    def from_text(self, text: str, spelling: InputFormat) -> Any:
+    def from_text(self, text: str, input_format: InputFormat) -> Any:
         return self.from_value(text.strip() or None)
 
     def _empty(self, given: Any) -> Any:
@@ -169,14 +169,14 @@ class TextRule(ValueRule):
 
 
 class NumberRule(ValueRule):
-    def _parse(self, text: str, spelling: InputFormat) -> Any:
+    def _parse(self, text: str, input_format: InputFormat) -> Any:
         if (
             not text.isdigit()
-            and not (isinstance(self, DecimalRule) and spelling.signs_are_checked)
+            and not (isinstance(self, DecimalRule) and input_format.signs_are_checked)
             and currencies_of(text)
         ):
             raise ValueError("has a currency sign, which this field would lose")
-        return parse_number(text, spelling.decimal_mark)
+        return parse_number(text, input_format.decimal_mark)
 
     def _exact(self, value: Any) -> Decimal:
         if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
@@ -232,13 +232,13 @@ def exact_float(given: Decimal) -> float:
 
 
 class BooleanRule(ValueRule):
-    def _parse(self, text: str, spelling: InputFormat) -> Any:
+    def _parse(self, text: str, input_format: InputFormat) -> Any:
         return parse_boolean(text)
 
 
 class DateRule(ValueRule):
-    def _parse(self, text: str, spelling: InputFormat) -> Any:
-        return parse_date(text, spelling.date_order, spelling.latest_year)
+    def _parse(self, text: str, input_format: InputFormat) -> Any:
+        return parse_date(text, input_format.date_order, input_format.latest_year)
 
     def _fit(self, value: Any) -> Any:
         if isinstance(value, datetime) or not isinstance(value, date):
@@ -247,8 +247,8 @@ class DateRule(ValueRule):
 
 
 class DateTimeRule(DateRule):
-    def _parse(self, text: str, spelling: InputFormat) -> Any:
-        return parse_datetime(text, spelling.date_order, spelling.latest_year)
+    def _parse(self, text: str, input_format: InputFormat) -> Any:
+        return parse_datetime(text, input_format.date_order, input_format.latest_year)
 
     def _fit(self, value: Any) -> Any:
         if not isinstance(value, datetime):
@@ -258,7 +258,7 @@ class DateTimeRule(DateRule):
 
 
 class TimeRule(ValueRule):
-    def _parse(self, text: str, spelling: InputFormat) -> Any:
+    def _parse(self, text: str, input_format: InputFormat) -> Any:
         return parse_time(text)
 
     def _fit(self, value: Any) -> Any:
@@ -268,7 +268,7 @@ class TimeRule(ValueRule):
 
 
 class DurationRule(ValueRule):
-    def _parse(self, text: str, spelling: InputFormat) -> Any:
+    def _parse(self, text: str, input_format: InputFormat) -> Any:
         if text.count(":") == 1:
             raise ValueError("could be hours or minutes; write it as H:MM:SS")
         return text
@@ -280,7 +280,7 @@ class DurationRule(ValueRule):
 
 
 class BinaryRule(ValueRule):
-    def _parse(self, text: str, spelling: InputFormat) -> Any:
+    def _parse(self, text: str, input_format: InputFormat) -> Any:
         try:
             return b64decode(text, validate=True)  # Django would pass over the characters that do not belong
         except ValueError:

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from batchadmin.errors import UnreadableInput
 from batchadmin.items.files.detect.header import ExpectedColumn
-from batchadmin.items.files.layout import Layout, Records
+from batchadmin.items.files.layout import Layout
+from batchadmin.items.files.records import Records
 from batchadmin.items.values.numbers import currencies_of
 from batchadmin.items.values.rules import DecimalRule
 from batchadmin.text import quoted
@@ -32,13 +33,13 @@ def contradictions(cells: Sequence[str], currencies: Sequence[str]) -> dict[int,
 class CurrencySurvey:
     """Without a currency column, the amounts of one column must all be in one currency."""
 
-    def __init__(self, layout: Layout, wanted: Mapping[str, ExpectedColumn]) -> None:
-        amounts = [at for name, at in layout.positions.items() if isinstance(wanted[name].rule, DecimalRule)]
+    def __init__(self, layout: Layout, expected: Mapping[str, ExpectedColumn]) -> None:
+        amounts = [at for name, at in layout.positions.items() if isinstance(expected[name].rule, DecimalRule)]
         self._examples: dict[int, dict[frozenset[str], str]] = {
             position: {} for position in amounts if CURRENCY_FIELD not in layout.positions
         }
 
-    def weigh(self, records: Records) -> None:
+    def add(self, records: Records) -> None:
         for position, examples in self._examples.items():
             for row, codes in _signed(records.column(position)):
                 if codes in examples:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from batchadmin.errors import BadValue, UnreadableInput
-from batchadmin.items.files.layout import Records
+from batchadmin.items.files.records import Records
 from batchadmin.items.values.dates import DATE_ORDERS, date_readings, may_begin_with_its_year
 from batchadmin.items.values.numbers import DECIMAL_MARKS, number_readings
 from batchadmin.items.values.rules import DateRule, DecimalRule, InputFormat, IntegerRule, NumberRule, ValueRule
@@ -28,7 +28,7 @@ class _Evidence:
     def is_settled(self, choice: str) -> bool:
         return len(self.proofs[choice]) >= _ENOUGH
 
-    def verdict(self) -> str | None:
+    def decide(self) -> str | None:
         proven = [choice for choice, proofs in self.proofs.items() if proofs]
         if len(proven) > 1:
             problem = f"{' and '.join(self.proofs[choice][0] for choice in proven)} are written in opposite ways"
@@ -41,7 +41,7 @@ class _Evidence:
         raise UnreadableInput(f"{problem}; add {self.advice}.")
 
 
-class SpellingSurvey:
+class DateAndDecimalSurvey:
     def __init__(self, rules: Sequence[tuple[int, ValueRule]], given: InputFormat) -> None:
         """`rules` has the position and rule of each column that is read."""
         self._rules, self._given = rules, given
@@ -49,7 +49,7 @@ class SpellingSurvey:
         self._order = _Evidence("date_order", date_readings, "date_order=dmy (day first) or date_order=mdy")
         self._mark = _Evidence("decimal_mark", number_readings, "decimal_mark=. (1,234.5) or decimal_mark=, (1.234,5)")
 
-    def weigh(self, records: Records) -> None:
+    def add(self, records: Records) -> None:
         for position, rule in self._rules:
             if isinstance(rule, DateRule) and not self._given.date_order:
                 if dates := set(records.column(position)) - self._plain_dates:
@@ -63,9 +63,9 @@ class SpellingSurvey:
                 if "," in joined or ("." in joined and not self._mark.is_settled(".")):
                     self._weigh_column(self._mark, position, rule, set(cells), records)
 
-    def verdict(self) -> InputFormat:
+    def decide(self) -> InputFormat:
         return InputFormat(
-            self._given.date_order or self._order.verdict(), self._given.decimal_mark or self._mark.verdict()
+            self._given.date_order or self._order.decide(), self._given.decimal_mark or self._mark.decide()
         )
 
     def _refuse_short_years(self, position: int, cells: set[str], records: Records) -> None:
@@ -105,12 +105,12 @@ class SpellingSurvey:
     def _would_load(self, row: list[str], option: str, choice: str) -> bool:
         fixed: dict[str, Any] = {name: value for name, value in vars(self._given).items() if value} | {option: choice}
         spellings = {replace(InputFormat(order, mark), **fixed) for order in DATE_ORDERS for mark in DECIMAL_MARKS}
-        return any(self._fits(row, spelling) for spelling in spellings)
+        return any(self._fits(row, input_format) for input_format in spellings)
 
-    def _fits(self, row: list[str], spelling: InputFormat) -> bool:
+    def _fits(self, row: list[str], input_format: InputFormat) -> bool:
         try:
             for position, rule in self._rules:
-                rule.from_text(row[position], spelling)
+                rule.from_text(row[position], input_format)
         except BadValue:
             return False
         return True

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from batchadmin.errors import UnreadableInput
-from batchadmin.items.files.layout import is_empty
+from batchadmin.items.files.records import is_empty
 from batchadmin.items.values.dates import date_readings
 from batchadmin.items.values.rules import DateRule, NumberRule, ValueRule
 from batchadmin.text import quoted
@@ -60,29 +60,29 @@ def named_width(header: list[str]) -> int:
     return max(position for position, cell in enumerate(header) if cell.strip()) + 1
 
 
-def find_header(rows: Iterable[Row], wanted: Mapping[str, ExpectedColumn]) -> Header:
+def find_header(rows: Iterable[Row], expected: Mapping[str, ExpectedColumn]) -> Header:
     def missing(header: Header) -> list[str]:
-        return [name for name, field in wanted.items() if field.required and name not in header.matches]
+        return [name for name, field in expected.items() if field.required and name not in header.matches]
 
-    candidates = list(_candidates(rows, wanted))
+    candidates = list(_candidates(rows, expected))
     if not candidates:
         raise UnreadableInput("The file is empty; it needs at least a header.")
     # The first that will do, however good a later one is: all above the header is left unread.
     complete = [
-        each for each in candidates if not missing(each) and any(wanted[name].required for name in each.matches)
+        each for each in candidates if not missing(each) and any(expected[name].required for name in each.matches)
     ]
     first_line = min((each.last_line for each in complete), default=None)
     first = [each for each in complete if each.last_line == first_line]
     header = max(first or candidates, key=lambda each: (len(each.matches), _width(each)))
-    if absent := missing(header) or ([] if header.matches else list(wanted)):
+    if absent := missing(header) or ([] if header.matches else list(expected)):
         found = ", ".join(quoted(cell.strip(), 30) for cell in header.cells[:20])
         raise UnreadableInput(
             f"The file has no column for {', '.join(absent)} (line {header.last_line} has {found}); "
             f"if it goes by another name, add columns='{absent[0]}=HEADER'."
         )
-    _refuse_doubt(header, wanted)
+    _refuse_doubt(header, expected)
     for row in candidates:
-        if row.last_line < header.last_line and _looks_like_a_record(row.cells, header, wanted):
+        if row.last_line < header.last_line and _looks_like_a_record(row.cells, header, expected):
             raise UnreadableInput(
                 f"Line {row.last_line} looks like a record, but is above the header at line {header.last_line}; "
                 "move the header to the top, or remove that line."
@@ -90,9 +90,9 @@ def find_header(rows: Iterable[Row], wanted: Mapping[str, ExpectedColumn]) -> He
     return header
 
 
-def columns_in(header: Sequence[str], wanted: Mapping[str, ExpectedColumn]) -> dict[str, int]:
+def columns_in(header: Sequence[str], expected: Mapping[str, ExpectedColumn]) -> dict[str, int]:
     """Where each field would be read from, in a header that has been found already."""
-    matched = next(_candidates([Row(list(header), 1)], wanted), None)
+    matched = next(_candidates([Row(list(header), 1)], expected), None)
     return matched.positions if matched else {}
 
 
@@ -101,20 +101,20 @@ def _width(header: Header) -> int:
     return 0 if header.matches else sum(1 for cell in header.cells if cell.strip())
 
 
-def _candidates(rows: Iterable[Row], wanted: Mapping[str, ExpectedColumn]) -> Iterator[Header]:
-    groups = {name: [set(map(plain_header, group)) for group in field.names] for name, field in wanted.items()}
+def _candidates(rows: Iterable[Row], expected: Mapping[str, ExpectedColumn]) -> Iterator[Header]:
+    groups = {name: [set(map(plain_header, group)) for group in field.names] for name, field in expected.items()}
     for row in rows:
         if is_empty(row.cells):
             continue
         cells, matches = [plain_header(cell) for cell in row.cells], {}
-        for name in wanted:
+        for name in expected:
             by_group = ([i for i, cell in enumerate(cells) if cell in group] for group in groups[name])
             if columns := next(filter(None, by_group), None):
                 matches[name] = columns
         yield Header(row.cells, row.last_line, row.separator, matches=matches)
 
 
-def _refuse_doubt(header: Header, wanted: Mapping[str, ExpectedColumn]) -> None:
+def _refuse_doubt(header: Header, expected: Mapping[str, ExpectedColumn]) -> None:
     for name, columns in header.matches.items():
         if len(columns) > 1:
             rivals = " and ".join(f"{quoted(header.cells[i])} (column {i + 1})" for i in columns)
@@ -126,8 +126,8 @@ def _refuse_doubt(header: Header, wanted: Mapping[str, ExpectedColumn]) -> None:
                 f"give each its own with columns='{one}=HEADER;{other}=HEADER'."
             )
     unused = [cell for i, cell in enumerate(header.cells) if i not in header.positions.values()]
-    for name in wanted.keys() - header.matches.keys():
-        known = {plain_header(alias) for group in wanted[name].names for alias in group}
+    for name in expected.keys() - header.matches.keys():
+        known = {plain_header(alias) for group in expected[name].names for alias in group}
         for cell in unused:
             if known & {form for word in (*_words(cell), plain_header(cell)) for form in (word, word[:-1])}:
                 raise UnreadableInput(
@@ -136,12 +136,12 @@ def _refuse_doubt(header: Header, wanted: Mapping[str, ExpectedColumn]) -> None:
                 )
 
 
-def _looks_like_a_record(row: list[str], header: Header, wanted: Mapping[str, ExpectedColumn]) -> bool:
+def _looks_like_a_record(row: list[str], header: Header, expected: Mapping[str, ExpectedColumn]) -> bool:
     cells = {name: "".join(row[i : i + 1]).strip() for name, i in header.positions.items()}
-    if not all(cell for name, cell in cells.items() if wanted[name].required):
+    if not all(cell for name, cell in cells.items() if expected[name].required):
         return False
-    numbers = [cell for name, cell in cells.items() if isinstance(wanted[name].rule, NumberRule)]
-    dates = [cell for name, cell in cells.items() if isinstance(wanted[name].rule, DateRule)]
+    numbers = [cell for name, cell in cells.items() if isinstance(expected[name].rule, NumberRule)]
+    dates = [cell for name, cell in cells.items() if isinstance(expected[name].rule, DateRule)]
     if not numbers and not dates:
         return len(row) == len(header.cells) and all(cells.values())
     has_number = any(_NUMBER_WITH_A_UNIT.fullmatch(cell) and not date_readings(cell) for cell in numbers)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from decimal import Decimal
 
-from batchadmin.items.files.layout import Records
+from batchadmin.items.files.records import Records
 from batchadmin.items.values.dates import date_readings
 from batchadmin.items.values.numbers import number_readings, parse_number
 

@@ -2,48 +2,67 @@
 
 import csv
 import io
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import chain, compress, pairwise, repeat
+from functools import partial
+from itertools import accumulate, chain, compress, pairwise, repeat
 from operator import add, attrgetter, itemgetter
 from typing import Any, BinaryIO
 
 from batchadmin.errors import UnreadableInput
 from batchadmin.items.files.detect.header import MAX_HEADER_LINE, ExpectedColumn, Row, find_header
-from batchadmin.items.files.formats.lines import byte_length, first_lines, read_blocks
-from batchadmin.items.files.layout import (
+from batchadmin.items.files.formats.base import Format
+from batchadmin.items.files.formats.csv_fast_path import PlainRows
+from batchadmin.items.files.formats.lines import TextStream, byte_length, first_lines, read_blocks
+from batchadmin.items.files.layout import Layout, OpenFile
+from batchadmin.items.files.records import (
     MAX_BATCH_LENGTH,
     MAX_RECORD_LENGTH,
-    Layout,
-    OpenFile,
+    PeekRaw,
+    RawBatch,
     Records,
+    RecordStream,
     is_empty,
     too_long,
 )
+from batchadmin.items.values.rules import InputFormat, ValueRule
 
-NAME = "CSV"
 SEPARATORS = (",", ";", "\t", "|")
 
-_LONGEST_RUN_ON = 50  # lines
+_LONGEST_RUN_ON = 50  # the most lines that the fast path follows a quoted cell past the end of a batch
 
 
-def _parse_rows(lines: Iterable[str], separator: str, strict: bool = True) -> Any:
+def _parse_rows(lines: Iterable[str], separator: str, *, strict: bool = True) -> Any:
     # Strict, because a stray quote would otherwise swallow the records after it.
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def locate(open_file: OpenFile, options: Mapping[str, Any], wanted: Mapping[str, ExpectedColumn]) -> Layout:
-    encoding = options["encoding"]
-    head = first_lines(open_file, encoding, MAX_HEADER_LINE)
-    header = find_header(_read_every_way([line.removeprefix("\ufeff") for line in head]), wanted)
-    return Layout(
-        format=NAME,
-        header=header.names,
-        positions=header.positions,
-        start={"offset": byte_length("".join(head[: header.last_line]), encoding, 1), "line": header.last_line + 1},
-        encoding=encoding,
-        separator=header.separator,
-    )
+class CsvFormat(Format):
+    name = "CSV"
+    reads_any_text = True
+
+    def recognises(self, head: bytes, encoding: str) -> bool:
+        """Nothing marks a file as CSV. It gets the text that no other format recognises."""
+        return False
+
+    def locate(self, open_file: OpenFile, options: Mapping[str, Any], expected: Mapping[str, ExpectedColumn]) -> Layout:
+        encoding = options["encoding"]
+        head = first_lines(open_file, encoding, MAX_HEADER_LINE)
+        header = find_header(_read_every_way([line.removeprefix("\ufeff") for line in head]), expected)
+        return Layout(
+            format=self.name,
+            header=header.names,
+            positions=header.positions,
+            start={"offset": byte_length("".join(head[: header.last_line]), encoding, 1), "line": header.last_line + 1},
+            encoding=encoding,
+            separator=header.separator,
+        )
+
+    def stream(self, file: BinaryIO, layout: Layout, place: Mapping[str, Any]) -> RecordStream:
+        return CsvStream(file, layout, place)
+
+
+CSV = CsvFormat()
 
 
 def _read_every_way(lines: list[str]) -> Iterator[Row]:
@@ -54,77 +73,122 @@ def _read_every_way(lines: list[str]) -> Iterator[Row]:
                 yield Row(cells, reader.line_num, separator)
 
 
-class Stream:
+class CsvStream(TextStream):
     def __init__(self, binary: BinaryIO, layout: Layout, place: Mapping[str, int]) -> None:
-        binary.seek(place["offset"])
-        self._layout, self._offset, self._line = layout, place["offset"], place["line"]
+        super().__init__(binary, layout, place)
         self._blocks = read_blocks(binary, layout.encoding)
         self._ahead: list[str] = []  # lines that are read, and not yet taken
         self._length = 0  # of what has been read for this batch
 
-    @property
-    def place(self) -> dict[str, Any]:
-        return {"offset": self._offset, "line": self._line}
-
     def take(self, count: int) -> Records:
-        while (records := self._take(count)) is None:
-            pass
+        records = None
+        while records is None:
+            records = self._take(count)
         return records
 
-    def look_ahead(self, count: int, match: Callable[[str], list[Any] | None]) -> tuple[list[Any], int] | None:
-        """What `match` finds in the next `count` rows, and how many lines they have. Nothing is taken."""
-        found: list[Any] = []
-        lines = length = 0
-        while wanted := count - len(found):
-            while len(self._ahead) < lines + wanted + _LONGEST_RUN_ON and (block := next(self._blocks, "")):
-                self._ahead += io.StringIO(block, newline="").readlines()
-                if (length := length + len(block)) > MAX_BATCH_LENGTH // 2:
-                    return None
-            if not (run := self._ahead[lines : lines + wanted]):
-                break
-            text, end = "".join(run), lines + len(run)
-            is_open = text.count('"') % 2
-            for line in self._ahead[end : end + _LONGEST_RUN_ON] if is_open else ():  # the last row runs on
-                text, end = text + line, end + 1
-                if line.count('"') % 2:
-                    break
-            if (matches := match(text)) is None:
-                return None
-            found, lines = found + matches, end
-        return found, lines
+    def fast_path(
+        self, rules: Mapping[str, ValueRule], key: Collection[str], input_format: InputFormat
+    ) -> PeekRaw | None:
+        if not PlainRows.can_read(self._layout, rules):
+            return None
+        return partial(self._peek_raw, PlainRows(self._layout, rules, key, input_format))
 
-    def skip(self, lines: int) -> None:
+    def _peek_raw(self, plain: PlainRows, count: int) -> RawBatch | None:
+        matches, line_count = self._look_ahead(count, plain.match)
+        if not matches:
+            return None
+        texts, doubtful, known = plain.classify(matches)
+        lines = list(range(self._line, self._line + len(texts)))
+        if line_count != len(texts):
+            # Each row begins later by the line breaks inside the rows before it. `map` keeps this out of Python.
+            breaks_before = accumulate(map(str.count, texts, repeat("\n")), initial=0)
+            lines = list(map(add, lines, breaks_before))
+        return RawBatch(
+            texts=texts,
+            lines=lines,
+            doubtful=doubtful,
+            names=plain.names,
+            known=known,
+            parse=self._records_of,
+            take=partial(self._skip, line_count),
+        )
+
+    def _look_ahead(self, count: int, match: Callable[[str], list[Any] | None]) -> tuple[list[Any], int]:
+        """What `match` finds in the next `count` rows, and how many lines they have. Nothing is taken.
+
+        Nothing is found if the rows are very long, or are not regular CSV.
+        """
+        found: list[Any] = []
+        line_count = 0
+        length = 0
+        while wanted := count - len(found):
+            while len(self._ahead) < line_count + wanted + _LONGEST_RUN_ON:
+                block = next(self._blocks, "")
+                if not block:
+                    break
+                self._ahead += io.StringIO(block, newline="").readlines()
+                length += len(block)
+                if length > MAX_BATCH_LENGTH // 2:
+                    return [], 0
+            lines = self._ahead[line_count : line_count + wanted]
+            if not lines:
+                break
+            text = "".join(lines)
+            line_count += len(lines)
+            if text.count('"') % 2:  # the last row has an open quote, so it runs on into the next lines
+                for line in self._ahead[line_count : line_count + _LONGEST_RUN_ON]:
+                    text += line
+                    line_count += 1
+                    if line.count('"') % 2:
+                        break
+            matches = match(text)
+            if matches is None:
+                return [], 0
+            found += matches
+        return found, line_count
+
+    def _skip(self, lines: int) -> None:
         source = "".join(self._ahead[:lines])
         self._offset += byte_length(source, self._layout.encoding, self._line)
         self._line += lines
         del self._ahead[:lines]
 
-    def records_of(self, texts: Sequence[str]) -> Records:
+    def _records_of(self, texts: Sequence[str]) -> Records:
         return Records(texts.__getitem__, list(_parse_rows(texts, self._layout.separator)))
 
     def _take(self, count: int) -> Records | None:
         """None after a whole batch of empty rows. Nothing here runs Python code for each row of a usual file."""
         parsed: list[Any] = []  # each row, and then the number of lines up to its end
         tickets: list[None] = []  # one for each row that is still wanted
-        first, rows, starts = self._line, list[list[str]](), list[int]()
+        rows: list[list[str]] = []
+        starts: list[int] = []  # for each row, how many lines of this batch come before it
+        first_line = self._line
         self._length = 0
         reader = _parse_rows(chain.from_iterable(self._runs_of_lines(parsed, tickets)), self._layout.separator)
         line_numbers = map(attrgetter("line_num"), repeat(reader))
         while len(rows) < count and self._length <= MAX_BATCH_LENGTH:
-            known, tickets[:] = len(parsed), [None] * (count - len(rows))
+            known = len(parsed)
+            tickets[:] = [None] * (count - len(rows))
             try:
+                # This is a loop that runs in C, for speed. `zip` stops when the tickets run out, which lets
+                # `_runs_of_lines` end a batch early, and `parsed` grows as it goes, so an error knows its line.
                 parsed += chain.from_iterable(map(itemgetter(1, 2), zip(tickets, reader, line_numbers, strict=False)))
             except csv.Error as error:
                 raise UnreadableInput(
                     f"The record at line {self._next_line(parsed):,} is not valid CSV ({error}); "
                     "look for a quote that is not closed or not doubled."
                 ) from None
-            if not (found := parsed[known::2]):
+            found = parsed[known::2]
+            if not found:
                 break
-            begins = [parsed[known - 1] if known else 0, *parsed[known + 1 : -1 : 2]]
-            if not (all(found) and all(map(str.strip, map(itemgetter(0), found)))):
+            lines_before = parsed[known - 1] if known else 0
+            begins = [lines_before, *parsed[known + 1 : -1 : 2]]
+            # A row with text in its first cell is not empty, and that can be tested without a Python loop.
+            first_cells_are_filled = all(found) and all(map(str.strip, map(itemgetter(0), found)))
+            if not first_cells_are_filled:
                 are_filled = [not is_empty(row) for row in found]
-                found, begins = list(compress(found, are_filled)), list(compress(begins, are_filled))
+                found = list(compress(found, are_filled))
+                begins = list(compress(begins, are_filled))
             rows += found
             starts += begins
         taken, source = self._advance(parsed[1::2])
@@ -133,7 +197,7 @@ class Stream:
         return Records(
             lambda index: self._text_at(taken, starts[index]),
             rows,
-            lambda: list(map(add, starts, repeat(first))),
+            lambda: list(map(add, starts, repeat(first_line))),
             source,
         )
 
@@ -142,13 +206,17 @@ class Stream:
         yield self._ahead.copy()
         unfinished = 0
         for block in self._blocks:
-            self._ahead += (lines := io.StringIO(block, newline="").readlines())
+            lines = io.StringIO(block, newline="").readlines()
+            self._ahead += lines
             self._length += len(block)
             if self._length > MAX_BATCH_LENGTH:
                 tickets.clear()
             known = len(parsed)
             yield lines
-            unfinished = unfinished + len(block) if len(parsed) == known else 0
+            if len(parsed) == known:  # no row has ended in this block
+                unfinished += len(block)
+            else:
+                unfinished = 0
             if unfinished > MAX_RECORD_LENGTH:
                 raise too_long(f"The record at line {self._next_line(parsed):,}")
 
@@ -158,10 +226,11 @@ class Stream:
     def _advance(self, ends: list[int]) -> tuple[list[str], str]:
         taken = self._ahead[: ends[-1] if ends else 0]
         source = "".join(taken)
-        for start, end in pairwise([0, *ends]) if len(source) > MAX_RECORD_LENGTH else ():
-            if sum(map(len, taken[start:end])) > MAX_RECORD_LENGTH:
-                raise too_long(f"The record at line {self._line + start:,}")
-        self.skip(len(taken))
+        if len(source) > MAX_RECORD_LENGTH:
+            for start, end in pairwise([0, *ends]):
+                if sum(map(len, taken[start:end])) > MAX_RECORD_LENGTH:
+                    raise too_long(f"The record at line {self._line + start:,}")
+        self._skip(len(taken))
         return taken, source
 
     def _text_at(self, lines: list[str], start: int) -> str:

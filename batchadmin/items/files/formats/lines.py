@@ -2,15 +2,37 @@
 
 import codecs
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import chain, islice
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from batchadmin.errors import UnreadableInput
-from batchadmin.items.files.layout import MAX_RECORD_LENGTH, OpenFile, too_long
+from batchadmin.items.files.layout import Layout, OpenFile
+from batchadmin.items.files.records import MAX_RECORD_LENGTH, RecordStream, too_long
 
 _BLOCK = 65_536
 _MARKED_ENCODINGS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16-be"}
+
+
+class TextStream(RecordStream):
+    """A stream whose place is a byte offset and a line number."""
+
+    def __init__(self, binary: BinaryIO, layout: Layout, place: Mapping[str, int]) -> None:
+        binary.seek(place["offset"])
+        self._layout = layout
+        self._offset = place["offset"]
+        self._line = place["line"]
+
+    @property
+    def place(self) -> dict[str, Any]:
+        return {"offset": self._offset, "line": self._line}
+
+    def check_end(self, file_size: int) -> None:
+        # Offsets come from encoding the text again, and some encodings do not give the same bytes back.
+        if self._offset != file_size:
+            raise UnreadableInput(
+                f"Reading cannot resume in the middle of {self._layout.encoding} text; save it as UTF-8."
+            )
 
 
 def read_blocks(binary: BinaryIO, encoding: str) -> Iterator[str]:
@@ -23,7 +45,7 @@ def read_blocks(binary: BinaryIO, encoding: str) -> Iterator[str]:
                 raise too_long("A line")
             yield block + rest_of_line
     except UnicodeError:
-        raise _wrong_encoding("The file", encoding) from None
+        raise wrong_encoding("The file", encoding) from None
 
 
 def split_lines(blocks: Iterator[str]) -> Iterator[str]:
@@ -35,7 +57,7 @@ def byte_length(text: str, encoding: str, first_line: int) -> int:
         return len(text.encode(encoding))
     except UnicodeEncodeError as error:
         line = first_line + len(io.StringIO(text[: error.start + 1], newline="").readlines()) - 1
-        raise _wrong_encoding(f"Line {line:,}", encoding) from None
+        raise wrong_encoding(f"Line {line:,}", encoding) from None
 
 
 def first_lines(open_file: OpenFile, encoding: str, count: int) -> list[str]:
@@ -51,7 +73,7 @@ def first_lines(open_file: OpenFile, encoding: str, count: int) -> list[str]:
     return head
 
 
-def _wrong_encoding(place: str, encoding: str) -> UnreadableInput:
+def wrong_encoding(place: str, encoding: str) -> UnreadableInput:
     return UnreadableInput(
         f"{place} is not {encoding} text; save the file as UTF-8, "
         "or name its encoding, such as encoding=cp1252 or encoding=utf-16."

@@ -10,13 +10,16 @@ from decimal import Decimal
 from itertools import islice
 from typing import Any, BinaryIO
 
+from django import forms
+
 from batchadmin.errors import BatchError, UnreadableInput
 from batchadmin.items.files.detect.header import MAX_HEADER_LINE, ExpectedColumn, Row, find_header, named_width
-from batchadmin.items.files.layout import MAX_BATCH_LENGTH, Layout, OpenFile, Records, checked_length, is_empty
+from batchadmin.items.files.formats.base import Format
+from batchadmin.items.files.layout import Layout, OpenFile
+from batchadmin.items.files.records import MAX_BATCH_LENGTH, Records, RecordStream, checked_length, is_empty
 from batchadmin.items.values.numbers import currencies_of
 from batchadmin.text import quoted
 
-NAME = "xlsx"
 MAX_SHEET_SIZE = 2**30  # unpacked; a sheet is streamed
 MAX_REST_SIZE = 2**27  # the other parts, such as shared text, are held in memory
 MAX_ROWS = 2**20
@@ -42,17 +45,23 @@ def _refusing_damage() -> Iterator[None]:
         raise UnreadableInput(f"The file is not a readable xlsx workbook ({quoted(error)}); save it again.") from None
 
 
-def _open(binary: BinaryIO, formulas: bool = False) -> Any:
+def _open(binary: BinaryIO, *, formulas: bool = False) -> Any:
     try:
         import openpyxl
     except ImportError:
         raise UnreadableInput("The file is a workbook; save it as CSV, or install batchadmin[xlsx].") from None
-    parts = [(each.filename.startswith("xl/worksheets/"), each.file_size) for each in zipfile.ZipFile(binary).filelist]
-    for of_sheets, limit in ((True, MAX_SHEET_SIZE), (False, MAX_REST_SIZE)):
-        if sum(size for is_sheet, size in parts if is_sheet == of_sheets) > limit:
-            what = "sheets" if of_sheets else "text and styles"
-            raise UnreadableInput(f"The workbook's {what} unpack to more than {limit >> 20:,} MiB; save it as CSV.")
+    parts = zipfile.ZipFile(binary).filelist
+    sheets_size = sum(part.file_size for part in parts if part.filename.startswith("xl/worksheets/"))
+    rest_size = sum(part.file_size for part in parts) - sheets_size
+    if sheets_size > MAX_SHEET_SIZE:
+        raise _too_large("sheets", MAX_SHEET_SIZE)
+    if rest_size > MAX_REST_SIZE:
+        raise _too_large("text and styles", MAX_REST_SIZE)
     return openpyxl.load_workbook(binary, read_only=True, data_only=not formulas, keep_links=False)
+
+
+def _too_large(what: str, limit: int) -> UnreadableInput:
+    return UnreadableInput(f"The workbook's {what} unpack to more than {limit // 2**20:,} MiB; save it as CSV.")
 
 
 def _rows(sheet: Any, first: int = 1) -> Iterator[tuple[int, Any]]:
@@ -63,34 +72,54 @@ def _rows(sheet: Any, first: int = 1) -> Iterator[tuple[int, Any]]:
         yield line, cells
 
 
-def locate(open_file: OpenFile, options: Mapping[str, Any], wanted: Mapping[str, ExpectedColumn]) -> Layout:
-    with open_file() as binary, _refusing_damage():
-        sheets = _open(binary).worksheets
-        if name := options.get("sheet"):
-            chosen = [sheet for sheet in sheets if sheet.title.strip().casefold() == name.casefold()]
-        else:
-            chosen = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
-        heads = {sheet.title: _head(sheet) for sheet in chosen}
-    # A sheet that is wide enough may hold records, whatever its header says.
-    needed = max(sum(field.required for field in wanted.values()), 1)
-    tables = [title for title, rows in heads.items() if any(sum(map(bool, row.cells)) >= needed for row in rows)]
-    if len(tables) > 1 or not heads:
-        titles = ", ".join(map(quoted, tables or [sheet.title for sheet in sheets]))
-        problem = "The records could be in any of" if heads else f"No sheet is named {quoted(name)} among"
-        raise UnreadableInput(f"{problem} the sheets {titles}; choose one with sheet=NAME.")
-    title = (tables or list(heads))[0]
-    header = find_header(heads[title], wanted)
-    columns = {position + 1: wanted[name].required for name, position in header.positions.items()}
-    if not all(columns.values()):
+class XlsxFormat(Format):
+    name = "xlsx"
+    default_decimal_mark = "."
+    extra_file_options = {
+        "sheet": forms.CharField(required=False, help_text="The sheet to read, if the workbook has more than one.")
+    }
+
+    def recognises(self, head: bytes, encoding: str) -> bool:
+        return head.startswith(b"PK\x03\x04")  # a workbook is a zip archive
+
+    def locate(self, open_file: OpenFile, options: Mapping[str, Any], expected: Mapping[str, ExpectedColumn]) -> Layout:
         with open_file() as binary, _refusing_damage():
-            _refuse_merged_cells(_open(binary)[title], columns, header.last_line)
-    return Layout(
-        format=NAME,
-        header=header.names[: named_width(header.names)],
-        positions=header.positions,
-        start={"line": header.last_line + 1},
-        sheet=title,
-    )
+            sheets = _open(binary).worksheets
+            if name := options.get("sheet"):
+                chosen = [sheet for sheet in sheets if sheet.title.strip().casefold() == name.casefold()]
+            else:
+                chosen = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
+            heads = {sheet.title: _head(sheet) for sheet in chosen}
+        # A sheet that is wide enough may hold records, whatever its header says.
+        needed = max(sum(field.required for field in expected.values()), 1)
+        tables = [title for title, rows in heads.items() if _most_filled_cells(rows) >= needed]
+        if not heads:
+            titles = ", ".join(quoted(sheet.title) for sheet in sheets)
+            raise UnreadableInput(
+                f"No sheet is named {quoted(name)} among the sheets {titles}; choose one with sheet=NAME."
+            )
+        if len(tables) > 1:
+            titles = ", ".join(map(quoted, tables))
+            raise UnreadableInput(f"The records could be in any of the sheets {titles}; choose one with sheet=NAME.")
+        title = tables[0] if tables else next(iter(heads))
+        header = find_header(heads[title], expected)
+        columns = {position + 1: expected[name].required for name, position in header.positions.items()}
+        if not all(columns.values()):
+            with open_file() as binary, _refusing_damage():
+                _refuse_merged_cells(_open(binary)[title], columns, header.last_line)
+        return Layout(
+            format=self.name,
+            header=header.names[: named_width(header.names)],
+            positions=header.positions,
+            start={"line": header.last_line + 1},
+            sheet=title,
+        )
+
+    def stream(self, file: BinaryIO, layout: Layout, place: Mapping[str, Any]) -> RecordStream:
+        return XlsxStream(file, layout, place)
+
+
+XLSX = XlsxFormat()
 
 
 def _refuse_merged_cells(sheet: Any, is_required: Mapping[int, bool], header_line: int) -> None:
@@ -120,9 +149,19 @@ def _head(sheet: Any) -> list[Row]:
     ]
 
 
-class Stream:
+def _most_filled_cells(rows: list[Row]) -> int:
+    return max((sum(map(bool, row.cells)) for row in rows), default=0)
+
+
+def _unescape(found: re.Match[str]) -> str:
+    return chr(int(found[1], 16))
+
+
+class XlsxStream(RecordStream):
     def __init__(self, binary: BinaryIO, layout: Layout, place: Mapping[str, int]) -> None:
-        self._binary, self._layout, self._line = binary, layout, place["line"]
+        self._binary = binary
+        self._layout = layout
+        self._line = place["line"]
         self._formulas: Iterator[tuple[int, Any]] | None = None
         with _refusing_damage():
             self._rows = _rows(_open(binary)[layout.sheet], self._line)
@@ -133,12 +172,17 @@ class Stream:
 
     def take(self, count: int) -> Records:
         rows: list[list[str]] = []
-        records, length, width = Records(lambda index: "\t".join(rows[index]), rows=rows), 0, len(self._layout.header)
+        records = Records(lambda index: "\t".join(rows[index]), rows=rows)
+        width = len(self._layout.header)
+        length = 0
         with _refusing_damage():
             for line, cells in self._rows:
                 self._line = line + 1
-                row = [self._text(cell, at) for at, cell in enumerate(cells[:width])] + [""] * (width - len(cells))
-                row += [text for cell in cells[width:] if cell.value is not None and (text := str(cell.value).strip())]
+                row = [self._text(cell, at) for at, cell in enumerate(cells[:width])]
+                row += [""] * (width - len(cells))
+                for cell in cells[width:]:  # text beyond the header makes the row too wide, which rejects it
+                    if cell.value is not None and str(cell.value).strip():
+                        row.append(str(cell.value).strip())
                 fault = self._fault(line, cells)
                 if fault:
                     records.faults[len(rows)] = fault
@@ -155,19 +199,26 @@ class Stream:
         value = cell.value
         if isinstance(value, datetime):
             return str(value.date() if value.time() == time() else value)
-        if value is None or isinstance(value, bool) or not isinstance(value, int | float):
-            return "" if value is None else _ESCAPE.sub(lambda found: chr(int(found[1], 16)), str(value))
-        text = self._layout.spell(Decimal(f"{value:.{_DIGITS}g}"), position)
-        if self._layout.kinds[position] == "amount" and (sign := _CURRENCY.search(cell.number_format)):
-            priced = f"{text} {sign[1] or sign[2]}"
-            return priced if currencies_of(priced) else text
-        return text.zfill(len(cell.number_format)) if _PADDED.fullmatch(cell.number_format) else text
+        if value is None:
+            return ""
+        if isinstance(value, bool) or not isinstance(value, int | float):
+            return _ESCAPE.sub(_unescape, str(value))
+        text = self._layout.number_text(Decimal(f"{value:.{_DIGITS}g}"), position)
+        if self._layout.kinds[position] == "amount":
+            sign = _CURRENCY.search(cell.number_format)
+            if sign:
+                priced = f"{text} {sign[1] or sign[2]}"
+                return priced if currencies_of(priced) else text
+        if _PADDED.fullmatch(cell.number_format):
+            return text.zfill(len(cell.number_format))
+        return text
 
     def _fault(self, line: int, cells: Any) -> str | None:
         for position in self._layout.positions.values():
             if position >= len(cells):
                 continue
-            cell, column = cells[position], f"column {self._layout.header[position]}"
+            cell = cells[position]
+            column = f"column {self._layout.header[position]}"
             if cell.data_type == "e":
                 return f"{column}: the cell holds the error {cell.value}"
             if cell.data_type != "n":

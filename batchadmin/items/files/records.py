@@ -1,0 +1,119 @@
+"""What every file format gives the reader: rows of text, and a way to resume among them."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from operator import itemgetter
+from typing import Any
+
+from batchadmin.errors import UnreadableInput
+from batchadmin.items.values.raw_rows import Columns
+from batchadmin.items.values.rules import InputFormat, ValueRule
+from batchadmin.text import quoted
+
+MAX_FIELD_LENGTH = 131_072  # the csv module's own
+MAX_RECORD_LENGTH = 1_000_000
+MAX_BATCH_LENGTH = 16_000_000  # characters: long records make short chunks, so that memory stays bounded
+
+
+class Records:
+    """A batch of rows, none of them empty. Its methods use `map`, so that no Python code runs for each row."""
+
+    def __init__(
+        self,
+        text: Callable[[int], str],
+        rows: list[list[str]],
+        find_lines: Callable[[], list[int]] = list,
+        source: str = "",
+    ) -> None:
+        self.text = text  # a row as the file has it
+        self.source = source  # all their text, where the format has it at hand
+        self.faults: dict[int, str] = {}  # by row, why its cells cannot be trusted
+        self.absent: dict[int, list[str]] = {}  # by row, the optional fields that it leaves out
+        self.rows = rows
+        self._find_lines = find_lines
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def lines(self) -> list[int]:
+        """The line on which each row begins."""
+        return self._find_lines()
+
+    @cached_property
+    def widths(self) -> Counter[int]:
+        """How many rows have each number of cells."""
+        found = set(map(len, self.rows))
+        if len(found) == 1:  # the usual case, in which counting can be skipped
+            return Counter({found.pop(): len(self)})
+        return Counter(map(len, self.rows))
+
+    def column(self, position: int) -> Sequence[str]:
+        return list(map(itemgetter(position), self.rows))
+
+    def example(self, index: int, position: int) -> str:
+        return f"{quoted(self.rows[index][position].strip())} at line {self.lines[index]:,}"
+
+    def only(self, indexes: Sequence[int]) -> "Records":
+        return Records(
+            lambda index: self.text(indexes[index]),
+            rows=[self.rows[index] for index in indexes],
+            find_lines=lambda: [self.lines[index] for index in indexes],
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RawBatch:
+    """The next rows of a stream as their text, not yet taken from it."""
+
+    texts: list[str]
+    lines: list[int]
+    doubtful: list[int]  # the indexes of the rows that the database might not read as we would
+    names: Sequence[str]  # of the fields, in the order of the cells
+    known: Columns  # the key's values, which mean nothing in the doubtful rows
+    parse: Callable[[Sequence[str]], Records]  # splits some of the texts into cells
+    take: Callable[[], None]  # moves the stream past these rows
+
+
+PeekRaw = Callable[[int], RawBatch | None]
+
+
+class RecordStream:
+    @property
+    def place(self) -> dict[str, Any]:
+        """The place of the first row that has not been taken."""
+        raise NotImplementedError
+
+    def take(self, count: int) -> Records:
+        """Up to `count` records, and none only at the end of the file."""
+        raise NotImplementedError
+
+    def check_end(self, file_size: int) -> None:
+        """Is called after the survey has taken every row, and may refuse the file."""
+
+    def fast_path(
+        self, rules: Mapping[str, ValueRule], key: Collection[str], input_format: InputFormat
+    ) -> PeekRaw | None:
+        """A function that looks at the next rows as text, if the database could be given them in that form."""
+        return None
+
+
+def is_empty(row: list[str]) -> bool:
+    return not "".join(row).strip()
+
+
+def checked_length(row: list[str], line: int) -> int:
+    if max(map(len, row), default=0) > MAX_FIELD_LENGTH:
+        raise UnreadableInput(f"Line {line:,} has a field of more than {MAX_FIELD_LENGTH:,} characters, the limit.")
+    length = sum(map(len, row)) + len(row)
+    if length > MAX_RECORD_LENGTH:
+        raise too_long(f"The record at line {line:,}")
+    return length
+
+
+def too_long(what: str) -> UnreadableInput:
+    return UnreadableInput(
+        f"{what} has more than {MAX_RECORD_LENGTH:,} characters, the limit; check that this is the right file."
+    )
