@@ -8,7 +8,6 @@ from collections import Counter
 import pytest
 
 from batchadmin import ChunkStep, CsvReader, ModelWriter, launch
-from batchadmin.engine.chunks import reading
 from batchadmin.items.files.conversion import Conversion
 from batchadmin.reconciliation import records
 from tests.sandbox.models import Parcel
@@ -61,7 +60,7 @@ def test_the_table_and_every_records_fate_are_the_same_either_way(tmp_path, monk
         return result.status, list(Parcel.objects.order_by("pk").values()), lists.replace(result.job, "").split("\r\n")
 
     verbatim = outcome()
-    monkeypatch.setattr(reading, "_takes_text", lambda step: False)
+    monkeypatch.setattr(ModelWriter, "takes_raw_rows", False)
     for ordinary, found in zip(outcome(), verbatim, strict=True):
         assert ordinary == found
     assert taken[True] > 10 and taken[False] and len(verbatim[1]) > 20
