@@ -3,6 +3,9 @@ from typing import Any
 
 from django import db
 from django.db.transaction import TransactionManagementError
+from django.utils.text import capfirst
+
+from batchadmin.ways_forward import Abandon, AcceptChanges, ByHand, WayForward
 
 # PostgreSQL's classes of error.
 _ROW_CLASSES = ("P0", "54", "44")  # raised in PL/pgSQL; a value too large, as for an index; a view's check option
@@ -16,10 +19,46 @@ class BatchError(Exception):
 
 
 class Refusal(BatchError):
-    """A request that was turned down before it changed anything."""
+    """A request that was turned down before it changed anything.
+
+    `cause` is a sentence that says why, and `ways_forward` are the alternatives that the operator has. `str()` joins
+    them for the command line, with `hint` last.
+    """
 
     exit_code = 4
-    instance_id: int | None = None
+    instance_id: int | None = None  # the instance that was asked for, which tag_refusals() fills in
+
+    def __init__(
+        self,
+        cause: str = "",
+        ways_forward: Sequence[WayForward] = (),
+        *,
+        hint: str = "",
+        caused_by_instance: int | None = None,
+    ) -> None:
+        self.cause = cause
+        self.ways_forward = tuple(ways_forward)
+        self.hint = hint
+        self.caused_by_instance = caused_by_instance  # whose status is in the way; it may be a child
+        super().__init__(self._for_command_line())
+
+    def _for_command_line(self) -> str:
+        text = self.cause
+        advice = ", or ".join(filter(None, map(str, self.ways_forward)))
+        if advice:
+            text = f"{text.removesuffix('.')}; {advice}."
+        return f"{text} {self.hint}" if self.hint else text
+
+    @property
+    def in_words(self) -> str:
+        """The refusal without the ways that the console shows as links, and so without flags or commands."""
+        sentences = [self.cause]
+        by_hand = [way.text for way in self.ways_forward if isinstance(way, ByHand)]
+        if by_hand:
+            sentences.append(f"{capfirst(', or '.join(by_hand))}.")
+        if self.hint:
+            sentences.append(self.hint)
+        return " ".join(sentences)
 
 
 class InvalidJobDefinition(Refusal):
@@ -78,11 +117,14 @@ class JobChanged(JobNotRestartable):
     """The job's code has changed in a way that only a person can judge."""
 
     def __init__(self, changes: Sequence[str]) -> None:
-        super().__init__(
-            f"{' '.join(changes)} If that is safe, restart with --accept-changes, or from the console's restart plan. "
-            "If it is not, put the job back as it was until this instance ends, or abandon the instance."
-        )
         self.changes = list(changes)
+        accept = AcceptChanges(tuple(changes), wording="restart with {flag}, or from the console's restart plan")
+        put_back = ByHand("put the job back as it was until this instance ends")
+        super().__init__(" ".join(changes), [accept, put_back, Abandon(wording="abandon the instance")])
+
+    def _for_command_line(self) -> str:
+        accept, put_back, abandon = self.ways_forward
+        return f"{self.cause} If that is safe, {accept}. If it is not, {put_back}, or {abandon}."
 
 
 class JobNotRunning(Refusal):
@@ -96,8 +138,15 @@ class StaleRequest(Refusal):
 class ManifestMismatch(Refusal):
     """The input is not the one that was pinned."""
 
-    def __init__(self, message: str, changed: tuple[int, str] | None = None) -> None:
-        super().__init__(message)
+    def __init__(
+        self,
+        cause: str,
+        ways_forward: Sequence[WayForward] = (),
+        *,
+        hint: str = "",
+        changed: tuple[int, str] | None = None,
+    ) -> None:
+        super().__init__(cause, ways_forward, hint=hint)
         self.changed = changed  # when the manifest's own input has changed: its instance, and the new digest
 
 

@@ -13,7 +13,7 @@ from batchadmin import conf
 from batchadmin.console.paths import confined, folders_for
 from batchadmin.definition.parameter_types import spell, type_of_field
 from batchadmin.definition.parameters import PathField, SourceField, is_kept, parse_parameters
-from batchadmin.errors import PathNotAllowed, Refusal
+from batchadmin.errors import InvalidJobParameters, PathNotAllowed, Refusal
 from batchadmin.manifests.storage import digest_of, keep
 
 _INPUTS: dict[type, dict[str, str]] = {
@@ -69,7 +69,7 @@ class ParameterForm(forms.Form):
             except Refusal as refusal:
                 if isinstance(refusal, PathNotAllowed):
                     self.denied = refusal
-                self.add_error(name, str(refusal).replace(f"; add {name}=VALUE", ""))
+                self.add_error(name, refusal.in_words)
         return self.cleaned_data
 
     def _checked(self, name: str, parameter: forms.Field, text: str) -> str:
@@ -83,6 +83,8 @@ class ParameterForm(forms.Form):
             text = self.data[name] = keep(upload, digest_of(upload))  # type: ignore[index]
         if text and text != stored and isinstance(parameter, PathField):
             text = confined(parameter, text)
+        if _is_required(parameter) and not text.strip():
+            raise InvalidJobParameters(f"The parameter {name} is required.")
         parse_parameters({name: parameter}, {name: text}, {})
         return text
 
@@ -101,11 +103,15 @@ class ParameterForm(forms.Form):
             Row(
                 self[name],
                 self[f"{name}:upload"] if isinstance(parameter, SourceField) else None,
-                is_required=parameter.required and parameter.initial is None,
+                is_required=_is_required(parameter),
                 is_uploaded=is_kept(self[name].value() or ""),
             )
             for name, parameter in self._parameters.items()
         ]
+
+
+def _is_required(parameter: forms.Field) -> bool:
+    return parameter.required and parameter.initial in (None, "")
 
 
 def _widget(parameter: forms.Field) -> forms.Widget:

@@ -7,17 +7,8 @@ from django.db import OperationalError
 from django.http import HttpRequest
 
 from batchadmin import errors
+from batchadmin.console.refusals import refusal_html
 from batchadmin.operations.bulk import BulkResult
-from batchadmin.repository import actions
-from batchadmin.text import local_time
-
-_OF_A_LOST_RACE = (
-    errors.StaleRequest,
-    errors.JobExecutionAlreadyRunning,
-    errors.JobInstanceAlreadyComplete,
-    errors.JobInstanceAbandoned,
-    errors.JobNotRunning,
-)
 
 
 def outcome_of(operation: Callable[[], str]) -> tuple[bool, str]:
@@ -39,16 +30,8 @@ def outcome_in_bulk(result: BulkResult) -> tuple[bool, str]:
 
 def _why_not(error: errors.Refusal | OperationalError) -> str:
     if isinstance(error, errors.Refusal):
-        return explained(error)
+        return refusal_html(error)
     return "The database is busy or out of reach. Check the instance, then try again."
-
-
-def explained(refusal: errors.Refusal) -> str:
-    # It may be about a child, whose number it then names instead.
-    is_own = f"nstance {refusal.instance_id} " in str(refusal) or isinstance(refusal, errors.StaleRequest)
-    if is_own and isinstance(refusal, _OF_A_LOST_RACE) and (last := actions.last_accepted(refusal.instance_id or 0)):
-        return f"{refusal} The last action was {last}, at {local_time(last.at)}."
-    return str(refusal)
 
 
 def report_outcome(request: HttpRequest, operation: Callable[[], str]) -> None:

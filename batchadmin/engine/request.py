@@ -24,6 +24,7 @@ class LaunchRequest:
     identity: Mapping[str, Any]
     given: Mapping[str, Any]  # as typed: options are parsed once the last attempt's are known
     after_attempt: int | None = None  # the attempt that the operator was looking at
+    must_be_new: bool = False  # an instance that exists is refused, not restarted
     corrects: str | None = None
     amend: bool = False
     names_source: bool = False  # whether a person named a file just now, rather than an earlier attempt
@@ -41,6 +42,7 @@ class LaunchRequest:
         cls,
         job: Job,
         given: Mapping[str, Any],
+        *,
         next_run: bool = False,
         corrects: str | None = None,
         amend: bool = False,
@@ -52,14 +54,16 @@ class LaunchRequest:
                 raise InvalidJobParameters(f"This instance is named by {named_by}, so leave out --next.")
             given = {**given, RUN_ID: instances.next_run_id(job)}
         identity = parse_parameters(job.identity_fields, given, {})
-        corrects = None if corrects is None else storable(str(corrects).strip())
-        return cls(job, identity, given, None, corrects, amend, _names_source(job, given))
+        if corrects is not None:
+            corrects = storable(str(corrects).strip())
+        return cls(job, identity, given, corrects=corrects, amend=amend, names_source=_names_source(job, given))
 
     @classmethod
     def from_python(
         cls,
         job: Job | str,
         /,
+        *,
         corrects: str | None = None,
         amend: bool = False,
         accept_changes: bool = False,
@@ -70,14 +74,16 @@ class LaunchRequest:
 
     @classmethod
     def to_restart(
-        cls, instance_id: int, given: Mapping[str, Any], after_attempt: int | None = None, amend: bool = False
+        cls, instance_id: int, given: Mapping[str, Any], after_attempt: int | None = None, *, amend: bool = False
     ) -> "LaunchRequest":
         summary = instances.get(instance_id)
-        with about(summary):
+        with tag_refusals(summary):
             job = get_job(summary.job_name)
             _refuse_unknown(job, given, job.option_fields)
         identity = parameters.load(summary.last_execution_id)[0]
-        return cls(job, identity, given, after_attempt, None, amend, _names_source(job, given))
+        return cls(
+            job, identity, given, after_attempt=after_attempt, amend=amend, names_source=_names_source(job, given)
+        )
 
     def options(self, summary: InstanceSummary | None) -> dict[str, Any]:
         kept = parameters.load(summary.last_execution_id)[1] if summary else {}
@@ -99,18 +105,19 @@ def _refuse_unknown(job: Job, given: Mapping[str, Any], accepted: Mapping[str, A
 
 
 @contextmanager
-def about(summary: InstanceSummary | None) -> Iterator[None]:
+def tag_refusals(summary: InstanceSummary | None) -> Iterator[None]:
     """Notes on a refusal which instance it concerns."""
     try:
         yield
     except Refusal as refusal:
-        refusal.instance_id = summary.pk if summary else refusal.instance_id
+        if summary:
+            refusal.instance_id = summary.pk
         raise
 
 
 @contextmanager
 def refusing_errors(what: str) -> Iterator[None]:
-    """For a job's own code, when it runs before there is an execution to fail."""
+    """Turns an error in a job's own code into a refusal, when there is no execution yet that could fail."""
     try:
         yield
     except (Refusal, Error):

@@ -6,7 +6,7 @@ import sys
 from argparse import ArgumentParser
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from django.core.management.base import BaseCommand
@@ -29,6 +29,17 @@ from batchadmin.text import printable, quoted
 EXIT_FAILED = 1
 EXIT_STOPPED = 5
 _EXIT_CODES: dict[str, int] = {Status.COMPLETED: 0, Status.STOPPED: EXIT_STOPPED}
+
+
+@dataclass(frozen=True)
+class RefusalResult(ErrorResult):
+    """The `error` in the JSON of a refusal."""
+
+    ways_forward: list[dict[str, Any]]
+
+    @classmethod
+    def of(cls, refusal: Refusal) -> "RefusalResult":
+        return cls(type(refusal).__name__, str(refusal), [way.as_data() for way in refusal.ways_forward])
 
 
 def exit_code_of(result: Result) -> int:
@@ -135,7 +146,7 @@ class BatchCommand(BaseCommand):
             return Result(None, None, execution_id, Status.FAILED, cause, None, [])
 
     def _refuse(self, refusal: Refusal, job: str | None) -> int:
-        error = ErrorResult(type(refusal).__name__, str(refusal))
+        error = RefusalResult.of(refusal)
         self.stderr.write(printable(f"{error.type}: {error.message}"))
         if self.as_json:
             instance_id = refusal.instance_id

@@ -12,7 +12,7 @@ from batchadmin.errors import (
     Refusal,
     StaleRequest,
 )
-from batchadmin.management.base import EXIT_FAILED, EXIT_STOPPED, BatchCommand, exit_code_of
+from batchadmin.management.base import EXIT_FAILED, EXIT_STOPPED, BatchCommand, RefusalResult, exit_code_of
 from batchadmin.operations import admit_here
 from batchadmin.repository.results import ErrorResult, Result
 from batchadmin.text import printable
@@ -57,7 +57,7 @@ def run_all(command: BatchCommand, candidates: Iterable[Candidate], *, json_key:
 
 
 def _print(command: BatchCommand, entries: list[_Entry], json_key: str) -> None:
-    shown = [entry for entry in entries if not entry.candidate.is_settled or command.verbosity > 1]
+    shown = [entry for entry in entries if not entry.candidate.is_finished or command.verbosity > 1]
     lines = []
     for entry in shown:
         if entry.error:  # cron mails standard error even when standard output is thrown away
@@ -72,7 +72,7 @@ def _run(command: BatchCommand, candidate: Candidate) -> _Entry:
     if not candidate.request:
         if candidate.problem:
             return _refused(candidate, candidate.problem)
-        return _Entry(candidate, candidate.outcome, is_finished=candidate.is_settled)
+        return _Entry(candidate, candidate.outcome, is_finished=candidate.is_finished)
 
     action = "restart" if candidate.request.after_attempt else "launch"
     try:
@@ -91,5 +91,5 @@ def _run(command: BatchCommand, candidate: Candidate) -> _Entry:
 
 
 def _refused(candidate: Candidate, refusal: Refusal) -> _Entry:
-    error = ErrorResult(type(refusal).__name__, str(refusal))
+    error = RefusalResult.of(refusal)
     return _Entry(candidate, f"REFUSED. {error.type}: {error.message}", refusal.exit_code, error=error)

@@ -7,14 +7,16 @@ from batchadmin.definition.manifests import EXPECTED_COUNT, EXPECTED_SHA256, SOU
 from batchadmin.errors import InvalidJobParameters, ManifestMismatch
 from batchadmin.repository.models import Manifest
 from batchadmin.text import counted, quoted
+from batchadmin.ways_forward import ByHand, Correct
 
 
-def correction_hint(manifest: Manifest) -> str:
-    return f"or submit a correction under a new id (--corrects {manifest.manifest_id})"
+def correction_of(manifest: Manifest) -> Correct:
+    return Correct(manifest.manifest_id, manifest.pk, wording="submit a correction under a new id ({flag})")
 
 
 def check_expected_digest(manifest: Manifest, params: Mapping[str, Any]) -> None:
-    if (expected := (params.get(EXPECTED_SHA256) or manifest.sha256).lower()) != manifest.sha256:
+    expected = (params.get(EXPECTED_SHA256) or "").lower()
+    if expected and expected != manifest.sha256:
         raise ManifestMismatch(
             f"{manifest.source} has SHA-256 {manifest.sha256}, but {expected} was expected; "
             "check that it is the right input, and that all of it arrived."
@@ -23,7 +25,8 @@ def check_expected_digest(manifest: Manifest, params: Mapping[str, Any]) -> None
 
 def check_claims(manifest: Manifest, params: Mapping[str, Any]) -> None:
     check_expected_digest(manifest, params)
-    if (expected := params.get(EXPECTED_COUNT)) not in (None, manifest.record_count):
+    expected = params.get(EXPECTED_COUNT)
+    if expected not in (None, manifest.record_count):
         if manifest.record_count is None:
             raise InvalidJobParameters(
                 f"{manifest.job_name} does not count its file's records; leave out {EXPECTED_COUNT}."
@@ -35,5 +38,6 @@ def check_claims(manifest: Manifest, params: Mapping[str, Any]) -> None:
     if params.get(SOURCE_VERSION) not in (None, manifest.version):
         raise ManifestMismatch(
             f"Manifest {manifest.manifest_id} was not pinned with {SOURCE_VERSION}={quoted(params[SOURCE_VERSION])}, "
-            f"and a restart cannot change that; leave it out, {correction_hint(manifest)}."
+            "and a restart cannot change that.",
+            [ByHand("leave it out"), correction_of(manifest)],
         )

@@ -12,26 +12,37 @@ from batchadmin.errors import DuplicateInput, ManifestMismatch, SourceMissing, U
 from batchadmin.items.files.layout import Layout
 from batchadmin.items.files.options import FILE_OPTIONS
 from batchadmin.manifests import storage
-from batchadmin.manifests.expected import check_expected_digest, correction_hint
+from batchadmin.manifests.expected import check_expected_digest, correction_of
 from batchadmin.manifests.pinned_file import PinnedFile
 from batchadmin.repository import manifests
 from batchadmin.repository.models import Manifest, Status
 from batchadmin.repository.models.spring import FINISHED
 from batchadmin.text import quoted
+from batchadmin.ways_forward import (
+    ByHand,
+    Correct,
+    GiveOption,
+    OpenInstance,
+    Restart,
+    WayForward,
+)
 
 
 def pin_file(job: Job, declared: FileManifest, manifest: Manifest, params: Mapping[str, Any]) -> None:
     file = PinnedFile.digest(params[declared.source])
     file = replace(file, passage_sums=file.sum_passages())
-    manifest.sha256, manifest.size, manifest.source = file.sha256, file.size, file.path
-    manifest.block_digests, manifest.passage_sums = file.block_digests, file.passage_sums
+    manifest.sha256 = file.sha256
+    manifest.size = file.size
+    manifest.source = file.path
+    manifest.block_digests = file.block_digests
+    manifest.passage_sums = file.passage_sums
     manifest.kept = file.path if is_kept(file.path) else ""
     check_expected_digest(manifest, params)
     if declared.same_bytes != "allow":
         _claim_bytes(declared, manifest, params.get(SAME_BYTES_AS))
     layouts = {step: reader.survey(file.open, params) for step, reader in job.file_readers.items()}
     manifest.record_count = next((layout.count for layout in layouts.values()), None)
-    manifest.file_options = {name: params.get(name) for name in FILE_OPTIONS if layouts}
+    manifest.file_options = {name: params.get(name) for name in FILE_OPTIONS} if layouts else {}
     manifest.layouts = {step: asdict(layout) for step, layout in layouts.items()}
     if manifest.record_count == 0:  # every quiet day's file is the same, and imports nothing
         manifest.exclusive_sha256 = None
@@ -40,28 +51,43 @@ def pin_file(job: Job, declared: FileManifest, manifest: Manifest, params: Mappi
 def _claim_bytes(declared: FileManifest, manifest: Manifest, replaced_id: str | None) -> None:
     twins = manifests.with_bytes(manifest.job_name, manifest.sha256)
     manifest.exclusive_sha256 = f"{manifest.sha256} {len(twins)}"  # the same for all who race with this launch
-    if not twins or manifest.corrects in (chain := manifests.chain(twin := twins[0])):
+    if not twins:
         return
-    latest, status = chain[-1], chain[-1].instance.summary.status
+    twin = twins[0]
+    chain = manifests.chain(twin)
+    if manifest.corrects in chain:
+        return
+    latest = chain[-1]
+    status = latest.instance.summary.status
     same = f"{manifest.source} has the same bytes as manifest {twin}"
     if status == Status.COMPLETED and latest.sha256 != manifest.sha256:
         if replaced_id == twin.manifest_id:
             return
         raise DuplicateInput(
-            f"{same}, which {latest} has since replaced; if they were loaded there by mistake and belong here, "
-            f"add {SAME_BYTES_AS}={twin}."
+            f"{same}, which {latest} has since replaced.",
+            [
+                GiveOption(
+                    SAME_BYTES_AS,
+                    twin.manifest_id,
+                    wording="if they were loaded there by mistake and belong here, add {flag}",
+                ),
+                OpenInstance(twin.pk),
+            ],
         )
     if declared.same_bytes == "skip" and status == Status.COMPLETED and not manifest.corrects:
-        manifest.same_as, manifest.exclusive_sha256 = twin, None
+        manifest.same_as = twin
+        manifest.exclusive_sha256 = None
         return
-    restart = "" if status in FINISHED else f"finish instance {latest.pk}, or "
-    raise DuplicateInput(
-        f"{same}, so it would be imported twice; "
-        f"{restart}to read it again in place of {latest}, give --corrects {latest}."
-    )
+    ways: list[WayForward] = []
+    if status in FINISHED:
+        ways.append(OpenInstance(latest.pk))
+    else:
+        ways.append(Restart(latest.pk, wording="finish instance {instance}"))
+    ways.append(Correct(latest.manifest_id, latest.pk, wording="to read it again in place of {manifest}, give {flag}"))
+    raise DuplicateInput(f"{same}, so it would be imported twice.", ways)
 
 
-def verify_file(manifest: Manifest, source: str, source_is_named: bool) -> None:
+def verify_file(manifest: Manifest, source: str, *, source_is_named: bool) -> None:
     """A kept copy is what is read. A file that someone names must still not pass for it, if it differs."""
     if manifest.kept and not _is_intact(manifest):
         manifest.kept = ""
@@ -81,23 +107,27 @@ def _is_intact(manifest: Manifest) -> bool:
 
 
 def _compare(manifest: Manifest, source: str) -> None:
-    if (found := PinnedFile.digest(source).sha256) == manifest.sha256:
+    found = PinnedFile.digest(source).sha256
+    if found == manifest.sha256:
         return
     difference = replace(pinned_file(manifest), path=source).first_difference()
     restore = "leave out the source to use the kept copy" if manifest.kept else "restore the original file"
     raise ManifestMismatch(
         f"{source} has SHA-256 {found}, but manifest {manifest.manifest_id} pinned {manifest.sha256}, and the first "
-        f"difference is {difference}; {restore}, {correction_hint(manifest)}.",
+        f"difference is {difference}.",
+        [ByHand(restore), correction_of(manifest)],
         changed=(manifest.pk, found) if source == manifest.source and not manifest.kept else None,
     )
 
 
 def verify_reading(manifest: Manifest, params: Mapping[str, Any]) -> None:
     for name, pinned in manifest.file_options.items():
-        if params.get(name) not in (None, pinned, *(layout.get(name) for layout in manifest.layouts.values())):
+        detected = [layout.get(name) for layout in manifest.layouts.values()]
+        if params.get(name) not in (None, pinned, *detected):
             raise ManifestMismatch(
                 f"Manifest {manifest.manifest_id} was not pinned with {name}={quoted(params[name])}, and a "
-                f"restart cannot change that; leave it out, {correction_hint(manifest)}."
+                "restart cannot change that.",
+                [ByHand("leave it out"), correction_of(manifest)],
             )
 
 
@@ -118,6 +148,6 @@ def pinned_file(manifest: Manifest) -> PinnedFile:
 def pinned_layout(job: Job, manifest: Manifest, step: str) -> Layout:
     if step in manifest.layouts:
         return Layout(**manifest.layouts[step])
-    # A step that was added since: the same bytes and options always settle the same way.
+    # A step that was added since: the same bytes and options always give the same layout.
     options = {"encoding": FILE_OPTIONS["encoding"].initial, **manifest.file_options}
     return job.file_readers[step].survey(pinned_file(manifest).open, options)

@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 from batchadmin.definition.parameters import is_kept
 from batchadmin.errors import ManifestMismatch, SourceMissing, UnreadableInput
 from batchadmin.manifests.storage import open_kept
+from batchadmin.ways_forward import ByHand
 
 # Part of the stored format: digests and sums mean nothing under other sizes.
 BLOCK_SIZE = 1 << 20
@@ -45,7 +46,9 @@ class PinnedFile:
 
     @classmethod
     def digest(cls, path: str) -> "PinnedFile":
-        whole, blocks, size = hashlib.sha256(), bytearray(), 0
+        whole = hashlib.sha256()
+        blocks = bytearray()
+        size = 0
         with _open_source(path) as file:
             while block := file.read(BLOCK_SIZE):
                 whole.update(block)
@@ -58,12 +61,15 @@ class PinnedFile:
             return b"".join(map(_sum, self._passages(file)))
 
     def _passages(self, file: BinaryIO) -> Iterator[bytes]:
-        while passage := file.read(min(self.size // _PASSAGES, 16 * BLOCK_SIZE)) + file.readline(_LONGEST_LINE):
+        length = min(self.size // _PASSAGES, 16 * BLOCK_SIZE)
+        while passage := file.read(length) + file.readline(_LONGEST_LINE):
             yield passage
 
     def first_difference(self) -> str:
         """Where the file at `path` now parts from the pinned one."""
-        offset, line, is_text = 0, 1, True
+        offset = 0
+        line = 1
+        is_text = True
         with _open_source(self.path) as file:
             for number, passage in enumerate(self._passages(file)):
                 is_text = is_text and b"\0" not in passage
@@ -72,7 +78,8 @@ class PinnedFile:
                     if not is_text:
                         return f"within bytes {offset:,} to {offset + len(passage):,}"
                     return f"at line {line:,}" if lines == 1 else f"within lines {line:,} to {line + lines - 1:,}"
-                offset, line = offset + len(passage), line + lines
+                offset += len(passage)
+                line += lines
         return f"after byte {offset:,}, where the file now ends"
 
     def open(self) -> BinaryIO:
@@ -86,7 +93,8 @@ def _sum(passage: bytes) -> bytes:
 
 class _VerifiedStream(io.RawIOBase):
     def __init__(self, pinned: PinnedFile, file: BinaryIO) -> None:
-        self._pinned, self._file = pinned, file
+        self._pinned = pinned
+        self._file = file
         self._position = 0
         self._loaded: tuple[int, bytes] | None = None
 
@@ -97,7 +105,9 @@ class _VerifiedStream(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        if (position := offset + (0, self._position, self._pinned.size)[whence]) < 0:
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._pinned.size}
+        position = origins[whence] + offset
+        if position < 0:
             raise OSError("The file is too short for that.")
         self._position = position
         return position
@@ -115,15 +125,21 @@ class _VerifiedStream(io.RawIOBase):
         self._file.seek(number * BLOCK_SIZE)
         block = self._file.read(BLOCK_SIZE)
         pinned = self._pinned.block_digests[number * _DIGEST_SIZE : (number + 1) * _DIGEST_SIZE]
-        if (hashlib.sha256(block).digest() if block else b"") != pinned:
-            raise ManifestMismatch(
-                f"{self._pinned.path} changed while it was being read, first {self._pinned.first_difference()}; "
-                f"restore the file with SHA-256 {self._pinned.sha256}.",
-                changed=(owner, PinnedFile.digest(self._pinned.path).sha256)
-                if (owner := self._pinned.instance_id)
-                else None,
-            )
+        found = hashlib.sha256(block).digest() if block else b""  # past the end, nothing was pinned either
+        if found != pinned:
+            raise self._mismatch()
         return block
+
+    def _mismatch(self) -> ManifestMismatch:
+        pinned = self._pinned
+        changed = None
+        if pinned.instance_id:
+            changed = (pinned.instance_id, PinnedFile.digest(pinned.path).sha256)
+        return ManifestMismatch(
+            f"{pinned.path} changed while it was being read, first {pinned.first_difference()}.",
+            [ByHand(f"restore the file with SHA-256 {pinned.sha256}")],
+            changed=changed,
+        )
 
     def close(self) -> None:
         self._file.close()

@@ -20,9 +20,10 @@ from batchadmin.items.keys import key_text
 from batchadmin.items.protocols import Reader, ReadRequest, RunView
 from batchadmin.items.tables.keyset import Key, KeyedRows
 from batchadmin.items.tables.reader import chunk_of_rows
-from batchadmin.manifests.expected import correction_hint
+from batchadmin.manifests.expected import correction_of
 from batchadmin.repository.models import Manifest
 from batchadmin.text import quoted
+from batchadmin.ways_forward import ByHand
 
 _PAGE = 5000
 # Part of the stored format: how far apart the stored links are, and how much of each is stored.
@@ -87,28 +88,41 @@ def _marked_positions() -> Iterator[int]:
 
 @reading_from_primaries()
 def pin_rows(manifest: Manifest, selection: Selection, steps: list[str]) -> None:
-    bound, link, marks, marked = selection.rows.last_key(), _start(None), bytearray(), _marked_positions()
+    bound = selection.rows.last_key()
+    link = _start(None)
+    marks = bytearray()
+    marked = _marked_positions()
     next_mark = next(marked)
     for link in _links(selection, bound, _start(None)):
         if link.position == next_mark:
             marks += link.digest[:_MARK_SIZE]
             next_mark = next(marked)
-    manifest.record_count, manifest.sha256, manifest.block_digests = link.position, link.digest.hex(), bytes(marks)
-    manifest.bound, manifest.source = typed_json.dumps(bound), str(selection.rows)
+    manifest.record_count = link.position
+    manifest.sha256 = link.digest.hex()
+    manifest.block_digests = bytes(marks)
+    manifest.bound = typed_json.dumps(bound)
+    manifest.source = str(selection.rows)
     manifest.layouts = {step: {} for step in steps}
+
+
+def _marks_after(manifest: Manifest, position: int) -> Iterator[tuple[int, bytes]]:
+    """Each stored link with its position. From the last row on, it keeps giving the digest of all the rows."""
+    stored = bytes(manifest.block_digests)
+    count = manifest.record_count or 0
+    for number, at in enumerate(_marked_positions()):
+        if at <= position:
+            continue
+        if at < count:
+            yield at, stored[number * _MARK_SIZE : (number + 1) * _MARK_SIZE]
+        else:
+            yield count, bytes.fromhex(manifest.sha256)
 
 
 def _verified(manifest: Manifest, selection: Selection, start: _Link) -> Iterator[_Link]:
     """Holds each row back until a stored link vouches for it."""
-    stored, count, sure = bytes(manifest.block_digests), manifest.record_count or 0, start
-    marks = (
-        (at, stored[number * _MARK_SIZE : (number + 1) * _MARK_SIZE]) for number, at in enumerate(_marked_positions())
-    )
-    ahead = (
-        (at, mark) if at < count else (count, bytes.fromhex(manifest.sha256))
-        for at, mark in marks
-        if at > start.position
-    )
+    count = manifest.record_count or 0
+    last_verified = start
+    ahead = _marks_after(manifest, start.position)
     at, mark = next(ahead)
     held: list[_Link] = []
     links = _links(selection, typed_json.loads(manifest.bound), start)
@@ -119,23 +133,26 @@ def _verified(manifest: Manifest, selection: Selection, start: _Link) -> Iterato
         if link.position > count or not link.digest.startswith(mark):
             break
         yield from held
-        sure, held, (at, mark) = link, [], next(ahead)
-    if held or sure.position != count:
-        found = held[-1] if held else sure
-        for found in links:  # noqa: B007
-            pass
-        raise _mismatch(manifest, sure, max(at, sure.position + 1), found)
+        last_verified = link
+        held = []
+        at, mark = next(ahead)
+    if held or last_verified.position != count:
+        found = held[-1] if held else last_verified
+        for link in links:  # read to the end, so that the refusal can give the count and the digest
+            found = link
+        raise _mismatch(manifest, last_verified, max(at, last_verified.position + 1), found)
 
 
-def _mismatch(manifest: Manifest, sure: _Link, last: int, found: _Link) -> ManifestMismatch:
-    first = sure.position + 1
+def _mismatch(manifest: Manifest, last_verified: _Link, last: int, found: _Link) -> ManifestMismatch:
+    first = last_verified.position + 1
     place = f"at row {first:,}" if first == last else f"within rows {first:,} to {last:,}"
-    after = f", after the key {quoted(key_text(sure.key))}" if sure.key else ""
+    after = f", after the key {quoted(key_text(last_verified.key))}" if last_verified.key else ""
     return ManifestMismatch(
         f"{manifest.source} now has {found.position:,} rows with digest {found.digest.hex()}, but manifest "
         f"{manifest.manifest_id} pinned {manifest.record_count:,} with {manifest.sha256}, and the first difference "
-        f"is {place}{after}; restore the rows, {correction_hint(manifest)}. If the job itself changed them, "
-        "its manifest needs updates_rows=True.",
+        f"is {place}{after}.",
+        [ByHand("restore the rows"), correction_of(manifest)],
+        hint="If the job itself changed them, its manifest needs updates_rows=True.",
         changed=(manifest.pk, found.digest.hex()),
     )
 
@@ -181,11 +198,14 @@ def _pinned_ranges(manifest: Manifest, selection: Selection, parts: int) -> list
 def _pinned_chunks(
     manifest: Manifest, selection: Selection, cursor: Any, size: int, *, updates_rows: bool
 ) -> Iterator[Chunk]:
-    end, until = _start(cursor), (cursor or {}).get("until", manifest.record_count or 0)
+    end = _start(cursor)
+    until = (cursor or {}).get("until", manifest.record_count or 0)
     links = _verified(manifest, selection, end)
     while True:
-        start, taken = end, list(islice(links, min(size, until - end.position)))
-        end = taken[-1] if taken else end
+        start = end
+        taken = list(islice(links, min(size, until - end.position)))
+        if taken:
+            end = taken[-1]
         last = end.position == until
         if end.position == manifest.record_count:
             # Before the last commit: the rows may have changed behind us, or beside what was fetched.

@@ -3,7 +3,7 @@
 from batchadmin import typed_json
 from batchadmin.engine.launch.admit import logging_refusals
 from batchadmin.engine.leases.recovery import recover_if_lost, refuse_if_live
-from batchadmin.engine.request import about
+from batchadmin.engine.request import tag_refusals
 from batchadmin.errors import StaleRequest
 from batchadmin.repository import actions, external_calls, instances
 from batchadmin.repository.actions import Actor
@@ -26,7 +26,7 @@ def settle(instance_id: int, key: str, happened: bool, result: str, reason: str,
         effect = "did not happen, so a restart makes it"
 
     recover_if_lost(summary, actor)
-    with logging_refusals("settle", actor, reason), about(summary):
+    with logging_refusals("settle", actor, reason), tag_refusals(summary):
         refuse_if_live(instances.get(instance_id))
         with instances.locked(instance_id):
             unknown = external_calls.pending([instance_id]).exclude(step__status__in=RUNNING)

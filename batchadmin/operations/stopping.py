@@ -1,10 +1,10 @@
 """Stops an instance for now, or abandons it for good."""
 
 from batchadmin.definition.registry import all_jobs
-from batchadmin.engine.launch import restart_rules
+from batchadmin.engine.launch import restart_refusals
 from batchadmin.engine.launch.admit import logging_refusals
 from batchadmin.engine.leases.recovery import already_running, recover_if_lost, refuse_if_live
-from batchadmin.engine.request import about
+from batchadmin.engine.request import tag_refusals
 from batchadmin.errors import JobNotRunning
 from batchadmin.repository import actions, instances, leases
 from batchadmin.repository.actions import Actor
@@ -15,8 +15,8 @@ from batchadmin.repository.models.spring import RESUMABLE, RUNNING
 def stop(instance_id: int, actor: Actor, after_attempt: int | None = None) -> str:
     seen = instances.get(instance_id)
     was_lost = recover_if_lost(seen, actor)
-    with logging_refusals("stop", actor), about(seen), instances.locked(instance_id) as summary:
-        restart_rules.refuse_if_complete(summary)
+    with logging_refusals("stop", actor), tag_refusals(seen), instances.locked(instance_id) as summary:
+        restart_refusals.refuse_if_complete(summary)
         if summary.interrupted and summary.status in RESUMABLE:
             for each in {instance_id, *instances.above([instance_id], [job.name for job in all_jobs()])}:
                 instances.hold(instances.get(each))
@@ -26,8 +26,11 @@ def stop(instance_id: int, actor: Actor, after_attempt: int | None = None) -> st
         if was_lost:
             return f"Instance {instance_id} had lost its worker, so its attempt was closed as failed."
         if summary.status not in RUNNING:
-            raise JobNotRunning(f"Instance {instance_id} is {summary.status.lower()}, so there is nothing to stop.")
-        restart_rules.refuse_if_stale(summary, after_attempt)
+            raise JobNotRunning(
+                f"Instance {instance_id} is {summary.status.lower()}, so there is nothing to stop.",
+                caused_by_instance=instance_id,
+            )
+        restart_refusals.refuse_if_stale(summary, after_attempt)
         _ask_to_stop(summary, actor)
     if _withdraw_if_queued(summary.lease_id, instance_id):
         return f"Instance {instance_id} was stopped before a worker took it."
@@ -61,14 +64,14 @@ def _ask_to_stop(summary: InstanceSummary, actor: Actor) -> None:
 def abandon(instance_id: int, reason: str, actor: Actor, after_attempt: int | None = None) -> str:
     seen = instances.get(instance_id)
     recover_if_lost(seen, actor)
-    with logging_refusals("abandon", actor, reason), about(seen):
+    with logging_refusals("abandon", actor, reason), tag_refusals(seen):
         # Refuse before taking the lock, because on SQLite that can mean waiting for a whole chunk.
         refuse_if_live(instances.get(instance_id))
         with instances.locked(instance_id) as summary:
             if summary.status in RUNNING:
                 raise already_running(summary)
-            restart_rules.refuse_if_abandoned(summary)
-            restart_rules.refuse_if_complete(summary)
-            restart_rules.refuse_if_stale(summary, after_attempt)
+            restart_refusals.refuse_if_abandoned(summary)
+            restart_refusals.refuse_if_complete(summary)
+            restart_refusals.refuse_if_stale(summary, after_attempt)
             instances.abandon(summary, actor, reason)
     return f"Instance {instance_id} was abandoned. Its committed rows stay."

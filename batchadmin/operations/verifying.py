@@ -9,7 +9,7 @@ from batchadmin.engine.launch import pinning
 from batchadmin.engine.launch.admit import logging_refusals, note_change
 from batchadmin.engine.launch.validation import validate_launch
 from batchadmin.engine.leases.recovery import refuse_if_live
-from batchadmin.engine.request import LaunchRequest, about
+from batchadmin.engine.request import LaunchRequest, tag_refusals
 from batchadmin.errors import InvalidJobParameters, Refusal
 from batchadmin.repository import actions, instances, manifests, steps
 from batchadmin.repository.actions import Actor
@@ -31,7 +31,7 @@ def check_restart(instance_id: int) -> Refusal | None:
 
 def verify_input(instance_id: int, actor: Actor) -> str:
     summary = instances.get(instance_id)
-    with logging_refusals("verify", actor), about(summary):
+    with logging_refusals("verify", actor), tag_refusals(summary):
         refuse_if_live(summary)  # a running job verifies its input as it reads
         request = LaunchRequest.to_restart(instance_id, {})
         manifest = pinning.verify(request, summary, {**request.identity, **request.options(summary)})

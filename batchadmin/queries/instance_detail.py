@@ -9,10 +9,10 @@ from typing import Any
 from batchadmin.definition.job import Job
 from batchadmin.definition.parameter_types import spell
 from batchadmin.definition.registry import get_job
-from batchadmin.engine.launch import restart_rules
+from batchadmin.engine.launch import restart_refusals
 from batchadmin.engine.launch.restart_plan import Reach, StepPlan, preview, release_warning
 from batchadmin.engine.launch.restart_rules import Move
-from batchadmin.errors import NoSuchJob, Refusal
+from batchadmin.errors import JobNotRestartable, NoSuchJob, Refusal
 from batchadmin.queries.instance_list import InstanceRow, instance_rows
 from batchadmin.queries.progress import Progress, progress_of
 from batchadmin.repository import external_calls, instances, manifests, parameters, run_logs, steps
@@ -89,7 +89,7 @@ class InstanceDetail:
     parents: list[InstanceRow]
     children: dict[str, InstanceRow]  # by step name
     restart_plan: list[StepPlan]
-    restart_refusal: str | None
+    restart_refusal: Refusal | None
     steps_have_changed: bool
     release_warning: str | None
     rejects: list[Reject]
@@ -233,18 +233,21 @@ def _attempts(summary: InstanceSummary) -> tuple[list[Attempt], dict[str, str]]:
 
 def _restart_preview(
     summary: InstanceSummary, history: Mapping[str, steps.StepHistory]
-) -> tuple[list[StepPlan], str | None]:
+) -> tuple[list[StepPlan], Refusal | None]:
     """Leaves out verifying the input, which reads all of it: the restart itself does that."""
     try:
         job = get_job(summary.job_name)
-        restart_rules.refuse_if_not_restartable(job, summary, history)
+        restart_refusals.refuse_if_not_restartable(job, summary, history)
     except Refusal as refusal:
-        return [], str(refusal)
+        return [], refusal
     plans = preview(job, summary, parameters.load_all(summary.last_execution_id))
     certain = [each for each in plans if each.reached is Reach.SURELY and each.action not in (Move.SKIP, Move.RERUN)]
     first = _first_innermost(certain)
     if first and first.action is Move.BLOCKED:
-        return plans, f"Step {first.name} is {first.description.rstrip('.')}."
+        if first.refusal:
+            cause = f"Step {first.name} is {first.outlook}: {first.refusal.cause}"
+            return plans, JobNotRestartable(cause, first.refusal.ways_forward)
+        return plans, JobNotRestartable(f"Step {first.name} is {first.outlook}.")
     return plans, None
 
 

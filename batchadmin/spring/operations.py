@@ -36,6 +36,8 @@ _IS_OPEN = "coalesce(status, '') <> ALL(%(ended)s)"
 _IS_STOPPABLE = "status IN ('STARTING', 'STARTED')"
 _IS_RESUMABLE = "status IN ('FAILED', 'STOPPED')"
 _ENDING = ", end_time = %(now)s"
+# The audit log has no field that tells this entry from other refusals, so these stored words must not change.
+_COMMAND_FAILED = "The restart command ended"
 _BY_ID = "give the repository a restart command that takes {execution}."
 _OUR_VARIABLES = ("BATCHADMIN_", "DJANGO_", "DATABASE_URL")  # these may hold secrets, so the command does not get them
 _START_SECONDS = 15
@@ -141,7 +143,7 @@ class Operator:
             outcome = f"The restart command was started, to follow attempt {history.latest.number}."
             restarts = Action.objects.filter(instance=None, subject=self._subject, name="restart").order_by("-pk")
             for last in restarts[:20]:
-                if last.outcome.startswith("The restart command ended"):
+                if last.outcome.startswith(_COMMAND_FAILED):
                     break
                 if last.outcome == outcome and (timezone.now() - last.at).total_seconds() < _STARTING_SECONDS:
                     raise StaleRequest(f"{last.actor} has just restarted it, and its JVM may still be starting.")
@@ -164,7 +166,7 @@ class Operator:
                     f"Instance {other} has begun instead. If the restart command began it, stop it: it repeats work."
                 )
             elif code:  # with 0, it may have handed the work on
-                problem = f"The restart command ended with code {code}, and began no attempt; see {log}."
+                problem = f"{_COMMAND_FAILED} with code {code}, and began no attempt; see {log}."
             elif is_late:
                 return None
             else:

@@ -22,4 +22,4 @@ def failed_family(bad_third, tmp_path):
 
 @pytest.fixture
 def no_workers(monkeypatch):
-    monkeypatch.setattr(operations, "start_worker", lambda execution_id: None)
+    monkeypatch.setattr(operations.launching, "start_worker", lambda execution_id: None)

@@ -17,7 +17,7 @@ def test_a_stop_before_the_worker_starts_is_kept(console, gate, manage, monkeypa
     instance = launch("count", gate=gate.folder).instance
     gate.open()
     waiting = []
-    monkeypatch.setattr(operations, "start_worker", waiting.append)
+    monkeypatch.setattr(operations.launching, "start_worker", waiting.append)
     post(console, f"/instances/{instance}/restart/"), post(console, f"/instances/{instance}/stop/")
     assert [manage("batchworker", *waiting)[0] for _ in range(2)] == [5, 6]
     assert (status(instance), entries()) == ("STOPPED", [])

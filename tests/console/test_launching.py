@@ -23,7 +23,7 @@ LAUNCH = "/jobs/import_receipts/launch/"
 
 @pytest.fixture(autouse=True)
 def no_worker(monkeypatch):
-    monkeypatch.setattr(operations, "start_worker", lambda execution: None)
+    monkeypatch.setattr(operations.launching, "start_worker", lambda execution: None)
 
 
 @pytest.fixture

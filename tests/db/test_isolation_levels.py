@@ -295,7 +295,7 @@ def blocked_by(first, second):
 
 
 def test_the_loser_of_a_race_for_a_lease_is_told_so(monkeypatch):
-    monkeypatch.setattr(operations, "start_worker", lambda execution: None)
+    monkeypatch.setattr(operations.launching, "start_worker", lambda execution: None)
     execution = operations.hand_over(LaunchRequest.from_python("count"), TESTER, "launch")
 
     def claim():

@@ -392,7 +392,9 @@ def test_without_a_setting_the_release_follows_the_files_of_apps_with_jobs(tmp_p
 
 
 def test_the_console_restarts_only_with_the_changes_that_it_showed(half_loaded, page, monkeypatch):
-    monkeypatch.setattr(operations, "start_worker", lambda execution_id: None)  # a process would lack this job
+    monkeypatch.setattr(
+        operations.launching, "start_worker", lambda execution_id: None
+    )  # a process would lack this job
     instance = JobExecution.objects.get().job_instance_id
     deployed(half_loaded, steps=[task("check"), *half_loaded.steps])
     page.goto(f"/instances/{instance}/plan/")

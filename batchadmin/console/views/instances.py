@@ -4,10 +4,11 @@ from django.http import HttpResponse
 
 from batchadmin import queries
 from batchadmin.console import flow_graph
-from batchadmin.console.access import VIEW, ConsoleRequest, console_view
+from batchadmin.console.access import OPERATE, VIEW, ConsoleRequest, console_view
 from batchadmin.console.filters import TABS, InstanceFilter
 from batchadmin.console.headlines import headline, restart_label
 from batchadmin.console.pages import PAGE_SIZE, page, paged, timeline
+from batchadmin.console.refusals import refusal_html
 from batchadmin.console.repositories import source_of
 from batchadmin.console.views.bulk import offered_operations
 from batchadmin.reconciliation.balance import balance_of
@@ -68,6 +69,9 @@ def instance_page(request: ConsoleRequest, instance_id: int) -> HttpResponse:
     balance = balance_of(instance_id, SECONDS_TO_COUNT)
     family = balance.with_descendants()
     shown = detail.manifest or detail.input
+    restart_refusal = None
+    if detail.restart_refusal:
+        restart_refusal = refusal_html(detail.restart_refusal, with_links=request.user.has_perms(OPERATE))
     return page(
         request,
         "instance",
@@ -77,6 +81,7 @@ def instance_page(request: ConsoleRequest, instance_id: int) -> HttpResponse:
         latest=detail.attempts[0],
         headline=headline(detail),
         restart_label=restart_label(detail),
+        restart_refusal=restart_refusal,
         balance=balance,
         input_balance=next((each for each in family if shown and each.instance == shown.pk), None),
         balances=[each for each in family if each.steps],

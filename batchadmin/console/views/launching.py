@@ -47,10 +47,11 @@ def correct(request: ConsoleRequest, instance_id: int) -> HttpResponse:
     detail = queries.instance_detail(instance_id)
     if detail.job is None or detail.input is None:
         raise Http404("This instance has no manifest to correct.")
-    old_id = detail.input.manifest_id
+    own_id = detail.input.manifest_id
+    old_id = request.GET.get("manifest") or own_id  # they differ once a child has been corrected without its parent
     numbered = _NUMBERED.fullmatch(old_id)
     new_id = f"{numbered[1]}-r{int(numbered[2]) + 1}" if numbered else f"{old_id}-r2"
-    suggested = {name: new_id if value == old_id else value for name, value in detail.identity.items()}
+    suggested = {name: new_id if value == own_id else value for name, value in detail.identity.items()}
     stale = list(_OPTIONS_OF_THE_OLD_INPUT)
     if not detail.row.unfinished:  # the files that it wrote would be in the way of the new instance's
         stale += [name for name, each in detail.job.option_fields.items() if isinstance(each, TargetField)]
@@ -71,7 +72,7 @@ def _launch_page(
         amend = bool(corrects) and ":amend" in request.POST
         wanted = LaunchRequest.to_launch(job, form.given, corrects=corrects, amend=amend)
         if ":preview" in request.POST:
-            context.update(_preview(replace(wanted, after_attempt=0), form))
+            context.update(_preview(replace(wanted, must_be_new=True), form))
         else:
             launched_id = operations.launch_in_background(replace(wanted, note=note), actor)
         return f"{wanted} was launched."

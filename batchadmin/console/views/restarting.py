@@ -11,11 +11,13 @@ from batchadmin.console.access import OPERATE, POST, ConsoleRequest, actor_of, c
 from batchadmin.console.headlines import headline, restart_label
 from batchadmin.console.pages import page
 from batchadmin.console.parameter_form import ParameterForm
-from batchadmin.console.results import explained, report_outcome
+from batchadmin.console.refusals import refusal_html
+from batchadmin.console.results import report_outcome
 from batchadmin.console.views.actions import seen_attempt
 from batchadmin.engine.launch.admit import logging_refusals
 from batchadmin.errors import InvalidJobParameters, JobChanged, ManifestMismatch, Refusal, UnreadableInput
 from batchadmin.operations.verifying import check_restart
+from batchadmin.ways_forward import Correct
 
 
 def _options_form(request: ConsoleRequest, detail: queries.InstanceDetail) -> ParameterForm:
@@ -36,6 +38,7 @@ def _plan_page(request: ConsoleRequest, instance_id: int, form: ParameterForm | 
         refusal = None
     detail = queries.instance_detail(instance_id)
     failure = detail.attempts[0].failure
+    shown = refusal or detail.restart_refusal
     is_about_input = isinstance(refusal, ManifestMismatch | UnreadableInput)
     options_may_help = not refusal or is_about_input or isinstance(refusal, InvalidJobParameters)
     return page(
@@ -46,7 +49,8 @@ def _plan_page(request: ConsoleRequest, instance_id: int, form: ParameterForm | 
         row=detail.row,
         headline=headline(detail),
         restart_label=restart_label(detail),
-        refusal=explained(refusal) if refusal else detail.restart_refusal,
+        refusal=refusal_html(shown) if shown else None,
+        offers_correction=bool(refusal and any(isinstance(way, Correct) for way in refusal.ways_forward)),
         changes=changes,
         is_about_input=is_about_input,
         is_possible=detail.restart_plan and not detail.restart_refusal and options_may_help,

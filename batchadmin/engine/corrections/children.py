@@ -5,6 +5,7 @@ from batchadmin.definition.external import ExternalStep
 from batchadmin.engine.steps.run import Run
 from batchadmin.errors import CorrectionRefused
 from batchadmin.repository import instances, manifests, steps
+from batchadmin.repository.models import Manifest
 
 
 def child_to_correct(step: JobStep, run: Run) -> tuple[str | None, int | None]:
@@ -13,16 +14,21 @@ def child_to_correct(step: JobStep, run: Run) -> tuple[str | None, int | None]:
     It is the child that the same step last ran, in any parent that this one replaces: some never reached the step.
     """
     has_calls = any(isinstance(each, ExternalStep) for job in step.job.family for each in job.all_steps)
-    if run.state.corrects is None or not (has_calls or any(job.manifest for job in step.job.family)):
+    has_manifest = any(job.manifest for job in step.job.family)
+    if run.state.corrects is None or not (has_calls or has_manifest):
         return None, None
-    ids, parent_id = [run.state.corrects], run.state.replaces
+    ids = [run.state.corrects]
+    parent_id = run.state.replaces
     while parent_id:
-        parent, past = instances.get(parent_id), steps.history(parent_id).get(step.name)
+        parent = instances.get(parent_id)
+        past = steps.history(parent_id).get(step.name)
         if past and past.child and instances.get(past.child).job_name == step.job.name:
             latest = manifests.latest_correction(past.child)
             manifest = manifests.light().filter(pk=latest).first()
-            return manifest.manifest_id if manifest else run.state.corrects, latest
-        ids += [parent.corrects] if parent.corrects else []
+            manifest_id = manifest.manifest_id if manifest else run.state.corrects
+            return manifest_id, latest
+        if parent.corrects:
+            ids.append(parent.corrects)
         parent_id = parent.replaces_id
     return _launched_alone(step, run, ids), None
 
@@ -31,9 +37,10 @@ def _launched_alone(step: JobStep, run: Run, ids: list[str]) -> str | None:
     """No earlier parent ran the step, but someone may have run its job under one of the chain's ids."""
     owners = manifests.with_id(run.job.family, ids[0])
     ids += [each.manifest_id for owner in owners for each in reversed(manifests.chain(owner))]
-    for found in (
-        each for manifest_id in dict.fromkeys(ids) for each in manifests.with_id(step.job.family, manifest_id)
-    ):
+    candidates: list[Manifest] = []
+    for manifest_id in dict.fromkeys(ids):
+        candidates += manifests.with_id(step.job.family, manifest_id)
+    for found in candidates:
         rivals = [
             other.name
             for other in run.job.all_steps

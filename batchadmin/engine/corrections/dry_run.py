@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connections, transaction
@@ -28,10 +29,11 @@ from batchadmin.repository import instances, ledger
 from batchadmin.repository.models import Manifest
 from batchadmin.repository.steps import Progress
 from batchadmin.text import counted, quoted
+from batchadmin.ways_forward import Amend
 
 MAX_EXAMPLES = 10
 
-_IN_A_REFUSAL = 3
+_EXAMPLES_IN_A_REFUSAL = 3
 
 
 @dataclass
@@ -49,12 +51,13 @@ class Comparison:
 
     @property
     def counts(self) -> dict[str, int]:
-        usual = {name: getattr(self, name) for name in ("added", "changed", "unchanged", "missing")}
-        return usual | {name: count for name in ("removed", "filtered", "rejected") if (count := getattr(self, name))}
+        counts = {"added": self.added, "changed": self.changed, "unchanged": self.unchanged, "missing": self.missing}
+        unusual = {"removed": self.removed, "filtered": self.filtered, "rejected": self.rejected}
+        return counts | {name: count for name, count in unusual.items() if count}
 
-    def show(self, kind: str, examples: Iterator[str]) -> None:
-        while len(self.examples[kind]) < MAX_EXAMPLES and (example := next(examples, None)):
-            self.examples[kind].append(example)
+    def add_examples(self, kind: str, examples: Iterator[str]) -> None:
+        wanted = MAX_EXAMPLES - len(self.examples[kind])
+        self.examples[kind].extend(islice(examples, wanted))
 
 
 def compare(job: Job, manifest: Manifest, params: Mapping[str, Any], *, in_full: bool) -> list[Comparison]:
@@ -67,7 +70,7 @@ def compare(job: Job, manifest: Manifest, params: Mapping[str, Any], *, in_full:
         if step.chunk_writer.can_preview and (in_full or step.chunk_writer.manifest_rows):
             run = Run.before_launch(job, step.name, params, RunState(manifest))
             run.job_context = job_context.decode()
-            with refusing_errors(f"Comparing the correction in step {step.name}, which --amend passes over,"):
+            with refusing_errors(f"Comparing the correction in step {step.name}, which amending passes over,"):
                 comparisons.append(_compare_step(run, step, in_full=in_full))
     return comparisons
 
@@ -90,7 +93,7 @@ def _compare_step(run: Run, step: ChunkStep, *, in_full: bool) -> Comparison:
         if in_full and earlier:
             for page in earlier.missing(seen):
                 comparison.missing += len(page)
-                comparison.show("missing", (quoted(row.key) for row in page))
+                comparison.add_examples("missing", (quoted(row.key) for row in page))
     return comparison
 
 
@@ -102,10 +105,13 @@ def _count_outcomes(step: ChunkStep, chunks: Iterator[Progress], comparison: Com
         if step.chunk_writer.has_natural_key:
             for key, outcome in zip(entry.keys or (), entry.outcomes, strict=False):
                 if outcome == ledger.WRITTEN and seen.was_accepted(key):  # in a real run it is stored by then
-                    counts.update({ledger.WRITTEN: -1, ledger.PRESENT: 1})
+                    counts[ledger.WRITTEN] -= 1
+                    counts[ledger.PRESENT] += 1
             seen.add(entry)
-        comparison.show("changed", (f"{quoted(each.key)} ({describe_change(each)})" for each in progress.amendments))
-        comparison.show("rejected", (f"{each}: {each.reason}" for each in progress.rejects))
+        comparison.add_examples(
+            "changed", (f"{quoted(each.key)} ({describe_change(each)})" for each in progress.amendments)
+        )
+        comparison.add_examples("rejected", (f"{each}: {each.reason}" for each in progress.rejects))
     comparison.added = counts[ledger.WRITTEN]
     comparison.unchanged = counts[ledger.PRESENT]
     comparison.changed = counts[ledger.AMENDED]
@@ -121,7 +127,8 @@ def _dry_run(run: Run, step: ChunkStep, session: WriteSession) -> Generator[Prog
     with around_reader, closing(_all_chunks(run, step)) as chunks:
         for chunk in chunks:
             outcomes = ChunkOutcomes(chunk, session, hidden, rejects_left=math.inf)
-            with _rolled_back(step) if step.has_own_code or step.skip else nullcontext():
+            around_chunk = _rolled_back(step) if step.has_own_code or step.skip else nullcontext()
+            with around_chunk:
                 ChunkProcessor(step, run, outcomes, position=position, rejects_left=math.inf).run()
                 progress = outcomes.progress(position)
             yield progress
@@ -130,7 +137,8 @@ def _dry_run(run: Run, step: ChunkStep, session: WriteSession) -> Generator[Prog
 
 def _all_chunks(run: Run, step: ChunkStep) -> Generator[Chunk, None, None]:
     wanted = step.partitions_in(run)
-    for value in wanted if isinstance(wanted, list) else [None]:
+    values = wanted if isinstance(wanted, list) else [None]
+    for value in values:
         run.partition = value
         with open_chunks(run, step, None) as chunks:
             yield from chunks
@@ -141,11 +149,12 @@ def _rolled_back(step: ChunkStep) -> Iterator[None]:
     """A preview never commits what the job's code writes. Only a replay_safe step may write to any database."""
     with ExitStack() as stack:
         stack.enter_context(db.writing())
-        stack.callback(transaction.set_rollback, True)
-        for alias in list(connections) if step.replay_safe else step.databases:
+        stack.callback(transaction.set_rollback, rollback=True)
+        aliases = list(connections) if step.replay_safe else step.databases
+        for alias in aliases:
             if alias != DEFAULT_DB_ALIAS:
                 stack.enter_context(transaction.atomic(alias))
-                stack.callback(transaction.set_rollback, True, alias)
+                stack.callback(transaction.set_rollback, rollback=True, using=alias)
         yield
 
 
@@ -154,13 +163,15 @@ def refusal_without_amend(comparisons: list[Comparison]) -> RecordConflict | Non
         if each.removed:
             return RecordConflict(
                 f"The rows of {each.job} have no key to match them by, so a correction replaces all "
-                f"{each.removed:,} that are committed; add --amend to archive and remove them first."
+                f"{each.removed:,} that are committed.",
+                [Amend(wording="add {flag} to archive and remove them first")],
             )
         if each.changed:
-            more = f" and {each.changed - _IN_A_REFUSAL:,} more" if each.changed > _IN_A_REFUSAL else ""
+            examples = ", ".join(each.examples["changed"][:_EXAMPLES_IN_A_REFUSAL])
+            if each.changed > _EXAMPLES_IN_A_REFUSAL:
+                examples += f" and {each.changed - _EXAMPLES_IN_A_REFUSAL:,} more"
             return RecordConflict(
-                f"The correction would change {counted(each.changed, 'committed row')}: "
-                f"{', '.join(each.examples['changed'][:_IN_A_REFUSAL])}{more}; "
-                "look at it with --plan, then add --amend to replace them."
+                f"The correction would change {counted(each.changed, 'committed row')}: {examples}.",
+                [Amend(wording="look at it with --plan, then add {flag} to replace them")],
             )
     return None

@@ -11,6 +11,11 @@ from batchadmin.errors import CorrectionRefused, InvalidJobParameters
 from batchadmin.repository import external_calls, instances, manifests
 from batchadmin.repository.models import InstanceSummary, Manifest
 from batchadmin.text import quoted
+from batchadmin.ways_forward import (
+    Correct,
+    ListInstances,
+    Restart,
+)
 
 
 @dataclass(frozen=True)
@@ -23,22 +28,34 @@ class Corrected:
 
 
 def corrected_by(request: LaunchRequest) -> Corrected:
-    job, old_id = request.job, request.corrects
+    job = request.job
+    old_id = request.corrects
     if old_id is None:
         return Corrected()
     owners = manifests.with_id(job.family if request.replaces is None else [job], old_id)
     own = next((each for each in owners if each.job_name == job.name), None)
-    if not (owners or request.replaces) or (job.manifest and not own):
+    is_unknown = not owners and not request.replaces
+    lacks_its_own = job.manifest and not own
+    if is_unknown or lacks_its_own:
         raise InvalidJobParameters(
-            f"{job.name} has no manifest {quoted(old_id)} to correct; `manage.py batch list` shows the ids."
+            f"{job.name} has no manifest {quoted(old_id)} to correct.",
+            [ListInstances(job.name, wording="{flag} shows the ids")],
         )
     names = [member.name for member in job.family]
     chains = [each.pk for owner in owners for each in manifests.chain(owner)]
     # A parent that set out to correct the same manifest, but has not reached its child, is replaced too.
     ids = {*chains, *instances.above(chains, names), *instances.correcting(job.name, old_id)}
-    related = [instances.get(each) for each in sorted(ids.union(filter(None, [request.replaces])))]
-    latest = max((each.pk for each in related if each.job_name == job.name), default=None)
-    return Corrected(own, related, request.replaces or (own.pk if own else latest))
+    if request.replaces:
+        ids.add(request.replaces)
+    related = [instances.get(each) for each in sorted(ids)]
+    replaces: int | None
+    if request.replaces:
+        replaces = request.replaces
+    elif own:
+        replaces = own.pk
+    else:
+        replaces = max((each.pk for each in related if each.job_name == job.name), default=None)
+    return Corrected(own, related, replaces)
 
 
 def check_first_launch(request: LaunchRequest, corrected: Corrected) -> None:
@@ -51,12 +68,17 @@ def check_first_launch(request: LaunchRequest, corrected: Corrected) -> None:
     for owner in manifests.with_id(asked, request.corrects):
         if owner.same_as:
             raise CorrectionRefused(
-                f"Manifest {owner} was skipped for having the bytes of {owner.same_as}; correct that one instead."
+                f"Manifest {owner} was skipped for having the bytes of {owner.same_as}.",
+                [Correct(owner.same_as.manifest_id, owner.same_as.pk, wording="correct that one instead")],
             )
-        if (latest := manifests.chain(owner)[-1]) != owner:
+        latest = manifests.chain(owner)[-1]
+        if latest != owner:
             raise CorrectionRefused(
-                f"Manifest {owner} has a correction already, and can have only one; restart instance {latest.pk} "
-                f"or its parent, or give --corrects {latest}."
+                f"Manifest {owner} has a correction already, and can have only one.",
+                [
+                    Restart(latest.pk, wording="restart instance {instance} or its parent"),
+                    Correct(latest.manifest_id, latest.pk, wording="give {flag}"),
+                ],
             )
     for summary in corrected.instances:
         refuse_if_live(summary)
@@ -69,7 +91,7 @@ def check_first_launch(request: LaunchRequest, corrected: Corrected) -> None:
     can_find_rows = any(writer.manifest_rows for writer in writers)
     if request.amend and request.replaces is None and writers and not can_find_rows:
         raise CorrectionRefused(
-            "Nothing tells which rows the earlier manifests wrote; --amend needs a ModelWriter with provenance=."
+            "Nothing tells which rows the earlier manifests wrote; amending needs a ModelWriter with provenance=."
         )
     _refuse_amending_elsewhere(request)
     if corrected.manifest:
@@ -89,21 +111,25 @@ def check_restart(request: LaunchRequest, summary: InstanceSummary) -> None:
 
 
 def _refuse_amending_elsewhere(request: LaunchRequest) -> None:
-    for step in (step for job in request.job.family for step in job.chunk_steps):
-        if request.amend and len(step.databases) > 1:
-            raise CorrectionRefused(
-                f"Step {step.name} writes to another database, where a crash could lose the values that --amend "
-                "replaces; change those rows there, then launch the correction without it."
-            )
+    if not request.amend:
+        return
+    for job in request.job.family:
+        for step in job.chunk_steps:
+            if len(step.databases) > 1:
+                raise CorrectionRefused(
+                    f"Step {step.name} writes to another database, where a crash could lose the values that amending "
+                    "replaces; change those rows there, then launch the correction without it."
+                )
 
 
 def _refuse_renamed_calls(job: Job, corrected: InstanceSummary) -> None:
     """A step's name is part of its idempotency keys."""
     known = {name for member in job.family if member.name == corrected.job_name for name in member.step_names}
-    for gone in sorted(external_calls.steps_that_called(corrected.pk) - known):
+    gone = sorted(external_calls.steps_that_called(corrected.pk) - known)
+    if gone:
         raise CorrectionRefused(
-            f"Instance {corrected.pk} made calls in step {gone}, which the job no longer has, so a correction could "
-            "make them again; put that name back until it has run."
+            f"Instance {corrected.pk} made calls in step {gone[0]}, which the job no longer has, so a correction "
+            "could make them again; put that name back until it has run."
         )
 
 
@@ -120,10 +146,11 @@ def _refuse_shared_provenance(job: Job, ancestors: list[str]) -> None:
     """Ids are unique within a job, so in a table that two jobs fill, one id can mean two manifests."""
     rivals = [each for each in all_jobs() if each is not job and _places_of(each) & _places_of(job)]
     for manifest_id in ancestors:
-        for twin in manifests.with_id(rivals, manifest_id):
+        twins = manifests.with_id(rivals, manifest_id)
+        if twins:
             raise CorrectionRefused(
-                f"{twin.job_name} also marks rows of that table as {quoted(manifest_id)}, so nothing tells which "
-                f"are {job.name}'s to correct; give each job a provenance field of its own."
+                f"{twins[0].job_name} also marks rows of that table as {quoted(manifest_id)}, so nothing tells "
+                f"which are {job.name}'s to correct; give each job a provenance field of its own."
             )
 
 

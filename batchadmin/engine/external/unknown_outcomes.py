@@ -6,13 +6,21 @@ from batchadmin.errors import OutcomeUnknown
 from batchadmin.repository import external_calls
 from batchadmin.repository.models import Intent
 from batchadmin.text import quoted
+from batchadmin.ways_forward import Settle
 
 
 def outcome_unknown(intent: Intent) -> OutcomeUnknown:
+    settle = Settle(
+        intent.instance_id,
+        intent.idempotency_key,
+        wording=(
+            "look for the idempotency key {idempotency_key} at the other end, "
+            "then settle it in the console or with {flag}"
+        ),
+    )
     return OutcomeUnknown(
-        f"The call for {quoted(intent.key)} in instance {intent.instance_id} may or may not have had its effect; look "
-        f"for the idempotency key {intent.idempotency_key} at the other end, then settle it in the console or with "
-        f"`batch settle {intent.instance_id}`."
+        f"The call for {quoted(intent.key)} in instance {intent.instance_id} may or may not have had its effect.",
+        [settle],
     )
 
 

@@ -1,6 +1,6 @@
 """From a request to a new execution, or to a refusal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
@@ -9,11 +9,11 @@ from django.db import IntegrityError, OperationalError
 from batchadmin import db
 from batchadmin.definition.manifests import KEEP_SOURCE
 from batchadmin.engine.corrections.rules import corrected_by
-from batchadmin.engine.launch import restart_rules, serial
+from batchadmin.engine.launch import restart_refusals, serial
 from batchadmin.engine.launch.validation import ValidLaunch, validate_launch
 from batchadmin.engine.leases.ownership import Ownership
 from batchadmin.engine.leases.recovery import recover_if_lost
-from batchadmin.engine.request import LaunchRequest, about
+from batchadmin.engine.request import LaunchRequest, tag_refusals
 from batchadmin.errors import InvalidJobParameters, JobExecutionAlreadyRunning, ManifestMismatch, Refusal
 from batchadmin.manifests.files import keep_file
 from batchadmin.processes import Process
@@ -21,6 +21,8 @@ from batchadmin.repository import actions, instances, leases, manifests, paramet
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import InstanceSummary
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING
+
+_WEB_CHANNELS = ("console", "admin")
 
 
 @dataclass(frozen=True)
@@ -37,11 +39,13 @@ def logging_refusals(action: str, actor: Actor, reason: str = "", subject: str =
     try:
         yield
     except Refusal as refusal:
-        if refusal.instance_id or (subject and refusal.exit_code != InvalidJobParameters.exit_code):
+        is_bad_usage = refusal.exit_code == InvalidJobParameters.exit_code
+        if refusal.instance_id or (subject and not is_bad_usage):
             # The refusal matters more than its record, which a busy SQLite may not take in time.
             with suppress(OperationalError), db.brief_lock_wait():
                 concerns = instances.get(refusal.instance_id) if refusal.instance_id else subject
-                actions.record(concerns, action, actor, str(refusal), reason, refused=True)
+                as_shown = refusal.in_words if actor.channel in _WEB_CHANNELS else str(refusal)
+                actions.record(concerns, action, actor, as_shown, reason, refused=True)
                 note_change(refusal)
         raise
 
@@ -54,13 +58,10 @@ def note_change(error: BaseException) -> None:
 def admit(request: LaunchRequest, actor: Actor, worker: Process | ParentStep | None) -> int:
     """Creates the execution. With no `worker`, its lease goes to whichever process claims it."""
     existing = instances.find(request.job, request.identity)
-    for summary in [existing] if existing else corrected_by(request).instances:
-        recover_if_lost(summary, actor)
-    if request.job.serial and (holder := instances.holding_turn(request.job.name)):
-        recover_if_lost(holder, actor)
+    _recover_lost_workers(request, existing, actor)
     valid = validate_launch(request)
     if valid.manifest and valid.options.get(KEEP_SOURCE):
-        with about(existing):
+        with tag_refusals(existing):
             keep_file(valid.manifest)
     try:
         if execution_id := _create_execution(request, valid, actor, worker):
@@ -71,37 +72,53 @@ def admit(request: LaunchRequest, actor: Actor, worker: Process | ParentStep | N
         validate_launch(request)
         raise
     validate_launch(request)  # the winner's state usually gives a more exact refusal
-    with about(instances.find(request.job, request.identity)):
+    winner = instances.find(request.job, request.identity)
+    with tag_refusals(winner):
         raise JobExecutionAlreadyRunning("Another launch of this instance came first; look at its result.")
+
+
+def _recover_lost_workers(request: LaunchRequest, existing: InstanceSummary | None, actor: Actor) -> None:
+    """An instance whose worker is lost still counts as running, and would hold up this launch."""
+    if existing:
+        recover_if_lost(existing, actor)
+    else:
+        for corrected in corrected_by(request).instances:
+            recover_if_lost(corrected, actor)
+    if request.job.serial:
+        holder = instances.holding_turn(request.job.name)
+        if holder:
+            recover_if_lost(holder, actor)
 
 
 def _create_execution(
     request: LaunchRequest, valid: ValidLaunch, actor: Actor, worker: Process | ParentStep | None
 ) -> int | None:
-    """None if the instance, or one that it corrects, has changed since it was valid."""
-    job, seen, manifest = request.job, valid.summary, valid.manifest
+    """Returns None if the instance, or one that it corrects, has changed since it was validated."""
+    job = request.job
     parent = worker if isinstance(worker, ParentStep) else None
-    with parent.owner.fenced() if parent else instances.bookkeeping():
+    transaction = parent.owner.fenced() if parent else instances.bookkeeping()
+    with transaction:
         corrected = [instances.lock(each.pk) for each in valid.corrected]
-        if [(each.attempts, each.status) for each in corrected] != [(e.attempts, e.status) for e in valid.corrected]:
-            return None
-        if any(each.status in RUNNING for each in corrected):
-            return None
-        summary = instances.lock(seen.pk) if seen else instances.create(job, request.identity, manifest)
-        if seen and (summary.attempts != seen.attempts or summary.status not in RESUMABLE):
-            return None
-        if seen and manifest:
-            manifests.note_verified(manifest)
-        if not seen:
-            summary.corrects, summary.replaces_id = request.corrects, valid.replaces
-        restart_rules.refuse_if_not_to_resume(summary, request.resume_limit)
+        for now, seen in zip(corrected, valid.corrected, strict=True):
+            if now.attempts != seen.attempts or now.status != seen.status or now.status in RUNNING:
+                return None
+        if valid.summary:
+            action = "restart"
+            summary = instances.lock(valid.summary.pk)
+            if summary.attempts != valid.summary.attempts or summary.status not in RESUMABLE:
+                return None
+            if valid.manifest:
+                manifests.note_verified(valid.manifest)
+        else:
+            action = "launch"
+            summary = instances.create(job, request.identity, valid.manifest)
+            summary.corrects = request.corrects
+            summary.replaces_id = valid.replaces
+        restart_refusals.refuse_if_not_to_resume(summary, request.resume_limit)
         summary.amend |= request.amend
-        if accepted := [
-            *(summary.accepted_changes or []),
-            *(request.accepted_changes if parent else []),
-            *valid.changes,
-        ]:
-            summary.accepted_changes = list(dict.fromkeys(accepted))
+        if parent:  # what was accepted for the parent holds for its children
+            _add_accepted_changes(summary, request.accepted_changes)
+        _add_accepted_changes(summary, valid.changes)
         summary.resumes = 0 if request.resume_limit is None else summary.resumes + 1
         lease_id = parent.owner.lease_id if parent else None
         execution_id = instances.add_execution(summary, job, request.identity, valid.options, lease_id)
@@ -113,14 +130,28 @@ def _create_execution(
         for each in corrected:
             if each.status in RESUMABLE:
                 instances.supersede(each, summary, actor)
-        actions.record(summary, "restart" if seen else "launch", actor, _outcome(summary, valid), request.note)
+        actions.record(summary, action, actor, _audit_text(summary, valid), request.note)
     return execution_id
 
 
-def _outcome(summary: InstanceSummary, valid: ValidLaunch) -> str:
-    before = parameters.load(valid.summary.last_execution_id)[1] if valid.summary else valid.options
-    changed = [name for name in {**before, **valid.options} if before.get(name) != valid.options.get(name)]
-    options = " with " + " ".join(f"{name}={valid.options.get(name, '')}" for name in changed) if changed else ""
-    correcting = f" It corrects {summary.corrects}{', and may amend' * summary.amend}." if summary.corrects else ""
-    accepting = f" These changes were accepted: {' '.join(valid.changes)}" if valid.changes else ""
-    return f"Attempt {summary.attempts} began{options}.{correcting}{accepting}"
+def _add_accepted_changes(summary: InstanceSummary, changes: Sequence[str]) -> None:
+    if changes:
+        earlier = summary.accepted_changes or []
+        summary.accepted_changes = list(dict.fromkeys([*earlier, *changes]))
+
+
+def _audit_text(summary: InstanceSummary, valid: ValidLaunch) -> str:
+    text = f"Attempt {summary.attempts} began"
+    if valid.summary:
+        _, before = parameters.load(valid.summary.last_execution_id)
+        changed = [name for name in {**before, **valid.options} if before.get(name) != valid.options.get(name)]
+        if changed:
+            text += " with " + " ".join(f"{name}={valid.options.get(name, '')}" for name in changed)
+    text += "."
+    if summary.corrects and summary.amend:
+        text += f" It corrects {summary.corrects}, and may amend."
+    elif summary.corrects:
+        text += f" It corrects {summary.corrects}."
+    if valid.changes:
+        text += f" These changes were accepted: {' '.join(valid.changes)}"
+    return text

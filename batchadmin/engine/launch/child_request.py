@@ -12,6 +12,7 @@ from batchadmin.engine.steps.run import Run
 from batchadmin.errors import InvalidJobParameters, JobNotRestartable
 from batchadmin.repository import instances
 from batchadmin.text import quoted
+from batchadmin.ways_forward import Abandon, ByHand
 
 
 def child_request(step: JobStep, run: Run, launched: int | None = None, *, is_fetched: bool = False) -> LaunchRequest:
@@ -41,8 +42,8 @@ def _to_restart(step: JobStep, run: Run, given: Mapping[str, Any], launched: int
     child = instances.get(launched)
     if child.job_name != step.job.name:
         raise JobNotRestartable(
-            f"Step {step.name} began {child.job_name}, but now runs {step.job.name}; "
-            "put that job back until this instance ends, or abandon it."
+            f"Step {step.name} began {child.job_name}, but now runs {step.job.name}.",
+            [ByHand("put that job back until this instance ends"), Abandon(wording="abandon it")],
         )
     options = {name: value for name, value in given.items() if name not in step.job.identity_fields}
     # A correction that this parent did not launch has its own input, which ours must not replace.

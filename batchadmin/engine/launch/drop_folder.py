@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from batchadmin.definition.job import Job
 from batchadmin.definition.parameters import TargetField
@@ -28,6 +29,7 @@ from batchadmin.repository import instances, manifests, parameters
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Failure, InstanceSummary
 from batchadmin.repository.models.spring import FINISHED
+from batchadmin.ways_forward import Abandon, Correct, Restart
 
 SETTLE_SECONDS = 30
 
@@ -40,12 +42,21 @@ class Candidate:
     request: LaunchRequest | None = None
     outcome: str = ""
     problem: Refusal | None = None  # if it needs a person
-    is_settled: bool = False  # nothing is left to do for this file
+    is_finished: bool = False  # nothing is left to do for this file
+
+
+class _FileState(NamedTuple):
+    size: int
+    modified_ns: int
+
+    @property
+    def age_in_seconds(self) -> float:
+        return time.time() - self.modified_ns / 1e9
 
 
 class DropFolder:
     def __init__(
-        self, job: Job, pattern: str, given: Mapping[str, str], settle: float, marker: str | None, actor: Actor
+        self, job: Job, pattern: str, given: Mapping[str, str], quiet_seconds: float, marker: str | None, actor: Actor
     ) -> None:
         names = job.file_parameters
         if names is None:
@@ -54,9 +65,14 @@ class DropFolder:
             )
         if set(names) & set(given):
             raise InvalidJobParameters(f"--each gives {' and '.join(names)} for each file, so leave them out.")
-        self._job, self._names, self._given, self._actor = job, names, given, actor
+        self._job = job
+        self._names = names
+        self._given = given
+        self._actor = actor
         self.is_serial = any(member.serial for member in job.family)
-        self._pattern, self._settle, self._marker = os.path.expanduser(pattern), settle, marker
+        self._pattern = os.path.expanduser(pattern)
+        self._quiet_seconds = quiet_seconds
+        self._marker = marker
         self._request("example")  # mistakes in the other parameters show even while the folder is empty
         folder = os.path.dirname(self._pattern) or "."
         if not glob.has_magic(folder) and not os.path.isdir(folder):
@@ -64,17 +80,19 @@ class DropFolder:
 
     def _request(self, path: str) -> LaunchRequest:
         name = os.path.basename(path)
-        given = {
-            option: value.replace("{stem}", os.path.splitext(name)[0])
-            if isinstance(self._job.option_fields.get(option), TargetField)
-            else value
-            for option, value in self._given.items()
-        }
-        request = LaunchRequest.to_launch(self._job, {**given, **dict(zip(self._names, (name, path), strict=True))})
-        request.options(None)
+        stem, _ = os.path.splitext(name)
+        given = dict(self._given)
+        for option, value in self._given.items():
+            if isinstance(self._job.option_fields.get(option), TargetField):
+                given[option] = value.replace("{stem}", stem)
+        id_parameter, source_parameter = self._names
+        given[id_parameter] = name
+        given[source_parameter] = path
+        request = LaunchRequest.to_launch(self._job, given)
+        request.options(None)  # refuses options that are not valid
         return request
 
-    def arrivals(self) -> Iterator[Candidate]:
+    def candidates(self) -> Iterator[Candidate]:
         """Files that have an instance come first. Each is judged only when its turn comes."""
         found = (os.path.abspath(each) for each in glob.glob(self._pattern, recursive=True) if os.path.isfile(each))
         paths = [path for path in found if not (self._marker and path.endswith(self._marker))]
@@ -93,24 +111,28 @@ class DropFolder:
             return instances.find(self._job, self._request(path).identity) is not None
         return False
 
-    def _is_whole(self, path: str, first_seen: tuple[int, int] | None, seen_at: float) -> bool:
-        if (state := _state(path)) is None:
+    def _is_whole(self, path: str, first_seen: _FileState | None, seen_at: float) -> bool:
+        state = _state(path)
+        if state is None:
             return False
         if self._marker:
-            return (marker := _state(path + self._marker)) is not None and marker[1] >= state[1]
-        quiet_for = max(time.time() - state[1] / 1e9, time.monotonic() - seen_at)
-        if state == first_seen and quiet_for < self._settle:
-            time.sleep(self._settle - quiet_for)
+            marker = _state(path + self._marker)
+            return marker is not None and marker.modified_ns >= state.modified_ns
+        quiet_for = max(state.age_in_seconds, time.monotonic() - seen_at)
+        if state == first_seen and quiet_for < self._quiet_seconds:
+            time.sleep(self._quiet_seconds - quiet_for)
         return _state(path) == first_seen
 
     def _outlasted_its_marker(self, path: str) -> bool:
         """A file that was resent without a new marker would otherwise never be looked at again."""
         state = _state(path) if self._marker else None
-        return state is not None and time.time() - state[1] / 1e9 >= self._settle and self._has_instance(path)
+        return state is not None and state.age_in_seconds >= self._quiet_seconds and self._has_instance(path)
 
     def _refuse_if_late(self, path: str) -> None:
+        if not self.is_serial:
+            return
         name = os.path.basename(path)
-        for other in manifests.latest_ids([member for member in self._job.family if self.is_serial]):
+        for other in manifests.latest_ids(list(self._job.family)):
             if fnmatchcase(other, os.path.basename(self._pattern)) and _in_order(other) > _in_order(name):
                 raise JobNotRestartable(
                     f"{name} comes before {other}, which has run already and must not be overwritten by older input; "
@@ -121,17 +143,21 @@ class DropFolder:
         summary = instances.find(self._job, request.identity)
         if summary is None:
             self._refuse_if_late(path)
-            return Candidate(path, replace(request, after_attempt=0))
+            return Candidate(path, replace(request, must_be_new=True))
         if is_live(summary):
             return Candidate(path, outcome=f"left alone: instance {summary.pk} is running")
         if summary.status in FINISHED:
             self._check_resent(path, request, summary)
-            if is_live(latest := instances.last_successor(summary)):
+            latest = instances.last_successor(summary)
+            if is_live(latest):
                 return Candidate(path, outcome=f"left alone: its correction, instance {latest.pk}, is running")
             if latest.status not in FINISHED:
-                raise JobNotRestartable(f"Its correction, instance {latest.pk}, is unfinished; restart or abandon it.")
+                raise JobNotRestartable(
+                    f"Its correction, instance {latest.pk}, is unfinished.",
+                    [Restart(latest.pk, wording="restart or abandon it"), Abandon(latest.pk)],
+                )
             return Candidate(
-                path, outcome=f"passed over: instance {summary.pk} is {summary.status.lower()}", is_settled=True
+                path, outcome=f"passed over: instance {summary.pk} is {summary.status.lower()}", is_finished=True
             )
         recover_if_lost(summary, self._actor)
         summary = instances.get(summary.pk)
@@ -161,17 +187,19 @@ class DropFolder:
             pass
         latest = manifests.chain(owner)[-1]
         raise ManifestMismatch(
-            f"{path} has been resent with other bytes; launch it under a new id with --corrects {latest}."
+            f"{path} has been resent with other bytes.",
+            [Correct(latest.manifest_id, latest.pk, wording="launch it under a new id with {flag}")],
         )
 
 
 def _in_order(name: str) -> list[str | int]:
     """9.csv comes before 10.csv."""
-    return [int(part) if at % 2 else part for at, part in enumerate(re.split("([0-9]+)", name))]
+    parts = re.split("([0-9]+)", name)  # text and numbers take turns, and text comes first
+    return [int(part) if index % 2 == 1 else part for index, part in enumerate(parts)]
 
 
-def _state(path: str) -> tuple[int, int] | None:
+def _state(path: str) -> _FileState | None:
     with suppress(OSError):
         found = os.stat(path)
-        return found.st_size, found.st_mtime_ns
+        return _FileState(found.st_size, found.st_mtime_ns)
     return None

@@ -39,12 +39,15 @@ def new_steps_ahead(job: Job, summary: InstanceSummary, history: History) -> Ite
     """Steps that have been added, moved or made to rerun, and would now follow work that they are meant to precede."""
     earlier_order = summary.step_names
     for step, worked in _steps_ahead_of_work(job.flow, history, []):
-        name, past = step.name, history.get(step.name)
+        name = step.name
+        past = history.get(step.name)
         if past is None:
             were_behind = earlier_order[earlier_order.index(name) :] if name in earlier_order else []
-            overtaken, change = [later for later in worked if later not in were_behind], "now comes"
+            overtaken = [later for later in worked if later not in were_behind]
+            change = "now comes"
         elif step.allow_start_if_complete and not past.is_unfinished and past.last.checkpoint.reruns is False:
-            overtaken, change = worked, "now has allow_start_if_complete, and comes"
+            overtaken = worked
+            change = "now has allow_start_if_complete, and comes"
         else:
             continue
         if overtaken:
@@ -85,7 +88,8 @@ def _changed_columns(job: Job, summary: InstanceSummary, history: History) -> It
         if next_move(node, history.get(name)) is Move.SKIP:
             continue
         layout = Layout(**manifest.layouts[name])
-        if fields := job.file_readers[name].fields_read_differently(layout, manifest.file_options.get("columns")):
+        fields = job.file_readers[name].fields_read_differently(layout, manifest.file_options.get("columns"))
+        if fields:
             yield (
                 f"Step {name} of {job.name} now looks for {', '.join(fields)} in other columns than manifest "
                 f"{manifest} pinned; a restart reads the pinned ones, and only a correction reads the file anew."

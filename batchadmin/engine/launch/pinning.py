@@ -17,6 +17,7 @@ from batchadmin.repository import manifests, steps
 from batchadmin.repository.models import InstanceSummary, Manifest, Status
 from batchadmin.repository.models.spring import FINISHED
 from batchadmin.repository.purging import HISTORY
+from batchadmin.ways_forward import Abandon, ByHand, OpenInstance
 
 
 def pin(job: Job, params: Mapping[str, Any], corrects: Manifest | None) -> Manifest:
@@ -24,12 +25,16 @@ def pin(job: Job, params: Mapping[str, Any], corrects: Manifest | None) -> Manif
     manifest_id = spell(params[job.manifest.id])[1]
     if len(manifest_id) > Manifest.MAX_ID_LENGTH:
         raise InvalidJobParameters(f"Give a {job.manifest.id} of at most {Manifest.MAX_ID_LENGTH} characters.")
-    for taken in manifests.with_id([job], manifest_id):
+    taken = manifests.with_id([job], manifest_id)
+    if taken:
         raise InvalidJobParameters(
-            f"Manifest {manifest_id} belongs to instance {taken.instance_id}, whose other identifying "
-            "parameters differ; use those, or a new manifest id."
+            f"Manifest {manifest_id} belongs to instance {taken[0].instance_id}, whose other identifying "
+            "parameters differ; use those, or a new manifest id.",
+            [OpenInstance(taken[0].instance_id)],
         )
-    origin_id = (corrects.origin_id or corrects.pk) if corrects else None
+    origin_id = None
+    if corrects:
+        origin_id = corrects.origin_id or corrects.pk
     manifest = Manifest(job_name=job.name, manifest_id=manifest_id, corrects=corrects, origin_id=origin_id)
     if isinstance(job.manifest, FileManifest):
         pin_file(job, job.manifest, manifest, params)
@@ -43,9 +48,10 @@ def pin(job: Job, params: Mapping[str, Any], corrects: Manifest | None) -> Manif
 
 
 def verify(request: LaunchRequest, summary: InstanceSummary, params: Mapping[str, Any]) -> Manifest | None:
-    job, manifest = request.job, manifests.of_instance(summary.pk)
+    job = request.job
+    manifest = manifests.of_instance(summary.pk)
     if manifest and isinstance(job.manifest, FileManifest) and manifest.is_file:
-        verify_file(manifest, params[job.manifest.source], request.names_source)
+        verify_file(manifest, params[job.manifest.source], source_is_named=request.names_source)
         verify_reading(manifest, params)
         check_claims(manifest, params)
     elif manifest and isinstance(job.manifest, QueryManifest) and not manifest.is_file:
@@ -53,8 +59,8 @@ def verify(request: LaunchRequest, summary: InstanceSummary, params: Mapping[str
         check_claims(manifest, params)
     elif (job.manifest or manifest) and summary.status != Status.COMPLETED:
         raise ManifestMismatch(
-            f"The job's manifest was added, removed or replaced since instance {summary.pk} began; "
-            "undo that, or abandon it."
+            f"The job's manifest was added, removed or replaced since instance {summary.pk} began.",
+            [ByHand("undo that"), Abandon(summary.pk, wording="abandon it")],
         )
     return manifest
 
@@ -62,12 +68,15 @@ def verify(request: LaunchRequest, summary: InstanceSummary, params: Mapping[str
 def _verify_query(
     job: Job, declared: QueryManifest, manifest: Manifest, summary: InstanceSummary, params: Mapping[str, Any]
 ) -> None:
-    step, cursor = job.manifest_steps[0], None
-    if declared.updates_rows and HISTORY in summary.purged:
-        return
-    if declared.updates_rows and (past := steps.history(summary.pk).get(step)):
-        if past.last.status in FINISHED:
+    step = job.manifest_steps[0]
+    cursor = None
+    if declared.updates_rows:  # the job has changed the rows behind its cursor, so only the rest can be verified
+        if HISTORY in summary.purged:
             return
-        cursor = typed_json.loads(past.last.checkpoint.cursor)
+        past = steps.history(summary.pk).get(step)
+        if past and past.last.status in FINISHED:
+            return
+        if past:
+            cursor = typed_json.loads(past.last.checkpoint.cursor)
     with refusing_errors("The manifest's queryset"):
         verify_rows(manifest, Selection.of(declared, Run.of(job, step, summary, params, {})), cursor)

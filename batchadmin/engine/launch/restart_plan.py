@@ -10,7 +10,7 @@ from batchadmin.definition.composites import Forward, JobStep
 from batchadmin.definition.flow import Flow, Node, Pause, Target, past_pauses
 from batchadmin.definition.job import Job
 from batchadmin.definition.transitions import Fail
-from batchadmin.engine.launch import restart_rules
+from batchadmin.engine.launch import restart_refusals, restart_rules
 from batchadmin.engine.launch.child_request import child_request
 from batchadmin.engine.launch.restart_rules import Move
 from batchadmin.engine.leases.recovery import refuse_if_live
@@ -34,15 +34,36 @@ class StepPlan:
     depth: int  # how many FlowSteps, Splits and JobSteps it is inside
     action: Move  # if the step is reached
     reached: Reach
-    description: str
+    outlook: str  # what would happen, such as "resume at record 5" or "blocked"
+    refusal: Refusal | None  # why its child job is blocked
     resume_at: int | None  # the number of the next record
     starts: int
     starts_left: int | None
     warning: str | None
 
     @property
+    def description(self) -> str:
+        return f"{self.outlook}: {self.refusal}" if self.refusal else self.outlook
+
+    @property
     def starts_text(self) -> str:
-        return f"{self.starts} used" + ("" if self.starts_left is None else f", {self.starts_left} left")
+        if self.starts_left is None:
+            return f"{self.starts} used"
+        return f"{self.starts} used, {self.starts_left} left"
+
+    def as_data(self) -> dict[str, Any]:
+        return {
+            "job": self.job,
+            "name": self.name,
+            "depth": self.depth,
+            "action": self.action,
+            "reached": self.reached.name.lower(),
+            "description": self.description,
+            "resume_at": self.resume_at,
+            "starts": self.starts,
+            "starts_left": self.starts_left,
+            "warning": self.warning,
+        }
 
 
 def preview(job: Job, summary: InstanceSummary | None, params: Mapping[str, Any]) -> list[StepPlan]:
@@ -66,7 +87,10 @@ class _Preview:
     def __init__(
         self, job: Job, summary: InstanceSummary | None, params: Mapping[str, Any], plans: list[StepPlan]
     ) -> None:
-        self._job, self._summary, self._params, self._plans = job, summary, params, plans
+        self._job = job
+        self._summary = summary
+        self._params = params
+        self._plans = plans
         self._history = steps.history(summary.pk) if summary else {}
         self._pauses_taken = summary.pauses_taken if summary else []
 
@@ -76,56 +100,74 @@ class _Preview:
         after_failures: set[Target] = set()
         for node in flow.nodes:
             name = node.step.name
-            here = Reach.SURELY if ahead == {name} else Reach(name in ahead or name in after_failures)
-            on_success, on_failure = (
-                [
-                    past_pauses(
-                        restart_rules.fail_if_skipping_work(flow, node, target, self._history), self._pauses_taken
-                    )
-                    for target in targets
-                ]
-                for targets in self._add_node(node, min(reach, here), depth)
-            )
-            if here:
-                after_failures.update(on_failure)
-                (ahead if name in ahead else after_failures).update(on_success)
+            if ahead == {name}:
+                here = Reach.SURELY
+            elif name in ahead or name in after_failures:
+                here = Reach.MAYBE
+            else:
+                here = Reach.NEVER
+            on_success, on_failure = self._add_node(node, min(reach, here), depth)
+            if here is Reach.NEVER:
+                continue
+            after_failures.update(self._destinations(flow, node, on_failure))
+            if name in ahead:
+                ahead.update(self._destinations(flow, node, on_success))
                 ahead.discard(name)
+            else:
+                after_failures.update(self._destinations(flow, node, on_success))
         completes = [not isinstance(target, Fail | Pause) for target in ahead]
-        return Reach.SURELY if all(completes) else Reach(any(completes) or bool(after_failures))
+        if all(completes):
+            return Reach.SURELY
+        if any(completes) or after_failures:
+            return Reach.MAYBE
+        return Reach.NEVER
+
+    def _destinations(self, flow: Flow, node: Node, targets: Sequence[Target]) -> list[Target]:
+        """Where the engine would really go for each target."""
+        allowed = [restart_rules.fail_if_skipping_work(flow, node, target, self._history) for target in targets]
+        return [past_pauses(target, self._pauses_taken) for target in allowed]
 
     def _add_node(self, node: Node, reach: Reach, depth: int) -> tuple[Sequence[Target], Sequence[Target]]:
         """Returns where the step can lead when it completes, and when it fails."""
-        step, history = node.step, self._history.get(node.step.name)
-        move, row = restart_rules.next_move(node, history), len(self._plans)
-        description, passes = restart_rules.describe_move(move, node, history), Reach.SURELY
+        step = node.step
+        history = self._history.get(step.name)
+        move = restart_rules.next_move(node, history)
+        outlook = restart_rules.describe_move(move, node, history)
+        row = len(self._plans)  # its own plan goes before those of its inner steps
+        refusal = None
+        passes = Reach.SURELY
         on_failure = node.after_failure
         if move is Move.BLOCKED:
-            passes, on_failure = Reach.NEVER, []
+            passes = Reach.NEVER
+            on_failure = []
         inside = Reach.NEVER if move in (Move.SKIP, Move.BLOCKED) else reach
         for flow in step.flows:
             passes = min(passes, self.add_flow(flow, inside, depth + 1))
         if isinstance(step, JobStep) and move is not Move.SKIP:
-            launched = history.child if history and move is Move.RESUME else None
-            launched = launched and manifests.latest_correction(launched)
+            launched = None
+            if history and history.child and move is Move.RESUME:
+                launched = manifests.latest_correction(history.child)
             try:
                 passes = min(passes, self._add_child(step, launched, inside, depth + 1))
-            except Refusal as refusal:
+            except Refusal as of_child:
+                refusal = of_child
                 if launched or not self._earlier_steps_run(row):
-                    move, description, passes = Move.BLOCKED, f"blocked: {refusal}", Reach.NEVER
+                    move = Move.BLOCKED
+                    outlook = "blocked"
+                    passes = Reach.NEVER
                 else:
-                    description, passes = (
-                        f"blocked, unless earlier steps change what it forwards: {refusal}",
-                        Reach.MAYBE,
-                    )
+                    outlook = "blocked, unless earlier steps change what it forwards"
+                    passes = Reach.MAYBE
 
-        on_success = list(node.after_success if passes else ())
+        on_success = [] if passes is Reach.NEVER else list(node.after_success)
         if history and move is Move.SKIP:
-            on_success, on_failure = [node.after(history.exit_code)], []
+            on_success = [node.after(history.exit_code)]
+            on_failure = []
             if isinstance(on_success[0], Fail) and not node.handles_failure:
-                description += f"; its exit code, {history.exit_code}, fails the job again"
+                outlook += f"; its exit code, {history.exit_code}, fails the job again"
         elif passes is not Reach.SURELY:
             on_success.append(Fail())
-        self._plans.insert(row, self._step_plan(node, move, reach, description, depth))
+        self._plans.insert(row, self._step_plan(node, move, reach, outlook, refusal, depth))
         return on_success, on_failure
 
     def _earlier_steps_run(self, row: int) -> bool:
@@ -133,20 +175,22 @@ class _Preview:
         return any(each.reached and each.action is not Move.SKIP for each in earlier)
 
     def _add_child(self, step: JobStep, launched: int | None, reach: Reach, depth: int) -> Reach:
-        child, params = instances.get(launched) if launched else None, {}
+        child = instances.get(launched) if launched else None
+        params = {}
         if child:
             params = parameters.load_all(child.last_execution_id)
         elif isinstance(step.parameters, Forward):  # any other function may count on earlier steps, or have effects
             with suppress(Refusal):
                 request = child_request(step, self._run_of(step))
-                child, params = instances.find(step.job, request.identity), dict(request.given)
+                child = instances.find(step.job, request.identity)
+                params = dict(request.given)
         if child and launched and child.status == Status.COMPLETED:
             return Reach.SURELY
         if child:
             refuse_if_live(child)
-            restart_rules.refuse_if_abandoned(child)
-            restart_rules.refuse_if_complete(child)
-            restart_rules.refuse_if_not_restartable(step.job, child, steps.history(child.pk))
+            restart_refusals.refuse_if_abandoned(child)
+            restart_refusals.refuse_if_complete(child)
+            restart_refusals.refuse_if_not_restartable(step.job, child, steps.history(child.pk))
         return _Preview(step.job, child, params, self._plans).add_flow(step.job.flow, reach, depth)
 
     def _run_of(self, step: JobStep) -> Run:
@@ -154,8 +198,11 @@ class _Preview:
             return Run.before_launch(self._job, step.name, self._params, RunState())
         return Run.of(self._job, step.name, self._summary, self._params, {})
 
-    def _step_plan(self, node: Node, move: Move, reach: Reach, description: str, depth: int) -> StepPlan:
-        step, history = node.step, self._history.get(node.step.name)
+    def _step_plan(
+        self, node: Node, move: Move, reach: Reach, outlook: str, refusal: Refusal | None, depth: int
+    ) -> StepPlan:
+        step = node.step
+        history = self._history.get(node.step.name)
         starts = history.starts if history else 0
         left = None if step.start_limit is None else max(step.start_limit - starts, 0)
         position = history.records_before_resuming if history and move is Move.RESUME else 0
@@ -163,16 +210,18 @@ class _Preview:
         if reach and step.allow_start_if_complete and left == 1 and move is not Move.SKIP:
             warning = f"{step.name} runs on every attempt, and this is its last start: a later restart will be blocked."
         if reach is Reach.NEVER and move is not Move.SKIP:
-            description = "not reached"
+            outlook = "not reached"
+            refusal = None
         elif reach is Reach.MAYBE:
-            description = f"depends on a branch; if taken, {description}"
+            outlook = f"depends on a branch; if taken, {outlook}"
         return StepPlan(
             job=self._job.name,
             name=step.name,
             depth=depth,
             action=move,
             reached=reach,
-            description=description,
+            outlook=outlook,
+            refusal=refusal,
             resume_at=position + 1 if position else None,
             starts=starts,
             starts_left=left,

@@ -4,12 +4,18 @@ from batchadmin.definition.job import Job
 from batchadmin.engine.leases.recovery import is_live
 from batchadmin.errors import JobExecutionAlreadyRunning, JobNotRestartable
 from batchadmin.repository import instances
+from batchadmin.ways_forward import Abandon, ByHand, OpenInstance
 
 
 def refuse_if_busy(job: Job) -> None:
-    if job.serial and (holder := instances.holding_turn(job.name)) and is_live(holder):
+    if not job.serial:
+        return
+    holder = instances.holding_turn(job.name)
+    if holder and is_live(holder):
         raise JobExecutionAlreadyRunning(
-            f"{job.name} runs one instance at a time, and instance {holder.pk} ({holder}) is running; wait for it."
+            f"{job.name} runs one instance at a time, and instance {holder.pk} ({holder}) is running.",
+            [ByHand("wait for it"), OpenInstance(holder.pk)],
+            caused_by_instance=holder.pk,
         )
 
 
@@ -20,5 +26,6 @@ def refuse_if_overtaken(job: Job, instance_id: int | None) -> None:
     if later := instances.later_with_work(job.name, instance_id):
         raise JobNotRestartable(
             f"Instance {later.pk} ({later}) came after instance {instance_id} and has committed work, which older "
-            f"input must not overwrite; abandon instance {instance_id}, or launch its input as a new instance."
+            "input must not overwrite.",
+            [Abandon(instance_id, wording="abandon instance {instance}"), ByHand("launch its input as a new instance")],
         )

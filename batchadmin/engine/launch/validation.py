@@ -6,15 +6,16 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from batchadmin.definition.composites import Forward, JobStep
+from batchadmin.definition.job import Job
 from batchadmin.definition.manifests import FileManifest
 from batchadmin.definition.registry import get_job
 from batchadmin.engine.chunks.step_definitions import refuse_unless_accepted
 from batchadmin.engine.corrections import dry_run, rules
 from batchadmin.engine.external.unknown_outcomes import refuse_if_outcome_unknown
-from batchadmin.engine.launch import job_changes, pinning, restart_rules, serial
+from batchadmin.engine.launch import job_changes, pinning, restart_refusals, serial
 from batchadmin.engine.launch.child_request import child_request
 from batchadmin.engine.leases.recovery import refuse_if_live
-from batchadmin.engine.request import LaunchRequest, about, refusing_errors
+from batchadmin.engine.request import LaunchRequest, refusing_errors, tag_refusals
 from batchadmin.engine.steps.run import Run, RunState
 from batchadmin.errors import (
     InvalidJobDefinition,
@@ -29,6 +30,7 @@ from batchadmin.repository.models import InstanceSummary, Manifest, Status
 from batchadmin.repository.models.spring import FINISHED
 from batchadmin.repository.purging import INPUTS
 from batchadmin.repository.steps import StepHistory
+from batchadmin.ways_forward import Correct
 
 
 @dataclass(frozen=True)
@@ -47,50 +49,62 @@ class ValidLaunch:
         return [each for each in self.corrected if each.status not in FINISHED]
 
 
-def validate_launch(request: LaunchRequest, planning: bool = False) -> ValidLaunch:
-    """When `planning`, a correction is compared in full, and what --amend or --accept-changes allows is not refused."""
-    valid = _validate(request, planning)
+def validate_launch(request: LaunchRequest, *, planning: bool = False) -> ValidLaunch:
+    """When `planning`, a correction is compared in full, and what amending or accepting would allow passes."""
+    valid = _validate(request, planning=planning)
     if not planning and not request.accept_changes:
-        with about(valid.summary):
+        with tag_refusals(valid.summary):
             refuse_unless_accepted(valid.changes, request.accepted_changes)
     return valid
 
 
-def _validate(request: LaunchRequest, planning: bool) -> ValidLaunch:
+def _validate(request: LaunchRequest, *, planning: bool) -> ValidLaunch:
     job = request.job
-    for member in job.family:
-        for message in filter(blocks_launch, member.check()):
-            raise InvalidJobDefinition(f"{message.msg} {message.hint}")
+    _refuse_if_checks_fail(job)
     summary = instances.find(job, request.identity)
-    with about(summary):
+    with tag_refusals(summary):
         options = request.options(summary)
         params = {**request.identity, **options}
         if summary is None:
-            return _validate_first(request, options, planning)
+            return _validate_first(request, options, planning=planning)
         rules.check_restart(request, summary)
         refuse_if_live(summary)
-        restart_rules.refuse_if_abandoned(summary)
+        restart_refusals.refuse_if_abandoned(summary)
         if INPUTS in summary.purged and not request.names_source:  # its path may hold another file by now
-            restart_rules.refuse_if_complete(summary)
+            restart_refusals.refuse_if_complete(summary)
         history = steps.history(summary.pk)
         changes = job_changes.changes_to_accept(job, summary, params, history)  # first, since verifying uses cursors
         try:
             manifest = pinning.verify(request, summary, params)
         except SourceMissing:
             if not request.names_source:  # a finished import's file is often archived
-                restart_rules.refuse_if_complete(summary)
+                restart_refusals.refuse_if_complete(summary)
             raise
         changes += _verify_children(request, summary, params, history)
-        restart_rules.refuse_if_complete(summary)
-        restart_rules.refuse_if_stale(summary, request.after_attempt)
-        restart_rules.refuse_if_not_to_resume(summary, request.resume_limit)
-        restart_rules.refuse_if_not_restartable(job, summary, history)
+        restart_refusals.refuse_if_complete(summary)
+        if request.must_be_new:
+            raise restart_refusals.already_exists(summary)
+        restart_refusals.refuse_if_stale(summary, request.after_attempt)
+        restart_refusals.refuse_if_not_to_resume(summary, request.resume_limit)
+        restart_refusals.refuse_if_not_restartable(job, summary, history)
         serial.refuse_if_busy(job)
         return ValidLaunch(summary, options, manifest, changes=changes)
 
 
-def _validate_first(request: LaunchRequest, options: Mapping[str, Any], planning: bool) -> ValidLaunch:
-    job, params = request.job, {**request.identity, **options}
+def _refuse_if_checks_fail(job: Job) -> None:
+    for member in job.family:
+        for message in member.check():
+            if blocks_launch(message):
+                raise InvalidJobDefinition(f"{message.msg} {message.hint}")
+
+
+def _reads_a_file(job: Job) -> bool:
+    return any(isinstance(member.manifest, FileManifest) for member in job.family)
+
+
+def _validate_first(request: LaunchRequest, options: Mapping[str, Any], *, planning: bool) -> ValidLaunch:
+    job = request.job
+    params = {**request.identity, **options}
     corrected = rules.corrected_by(request)
     rules.check_first_launch(request, corrected)
     refuse_if_outcome_unknown([each.pk for each in corrected.instances])
@@ -100,22 +114,37 @@ def _validate_first(request: LaunchRequest, options: Mapping[str, Any], planning
     comparisons = []
     if manifest and corrected.manifest and (planning or not request.amend):
         comparisons = dry_run.compare(job, manifest, params, in_full=planning)
-    if not planning and (refusal := dry_run.refusal_without_amend(comparisons)):
+    refusal = dry_run.refusal_without_amend(comparisons)
+    if refusal and not planning:
         raise refusal
     child_manifest = None
-    for child in _validate_new_children(request, params, manifest, corrected.replaces, planning):
+    for child in _validate_new_children(request, params, manifest, corrected.replaces, planning=planning):
         comparisons += child.comparisons
         child_manifest = child_manifest or child.manifest or child.child_manifest
-    return ValidLaunch(None, options, manifest, corrected.instances, comparisons, child_manifest, corrected.replaces)
+    return ValidLaunch(
+        None,
+        options,
+        manifest,
+        corrected=corrected.instances,
+        comparisons=comparisons,
+        child_manifest=child_manifest,
+        replaces=corrected.replaces,
+    )
 
 
 def _validate_new_children(
-    request: LaunchRequest, params: Mapping[str, Any], manifest: Manifest | None, replaces: int | None, planning: bool
+    request: LaunchRequest,
+    params: Mapping[str, Any],
+    manifest: Manifest | None,
+    replaces: int | None,
+    *,
+    planning: bool,
 ) -> Iterator[ValidLaunch]:
-    """What a child would say of its file is better said before the parent exists, or has superseded anything."""
+    """Checks the children's files now, so that a refusal comes before the parent exists or supersedes anything."""
     for position, node in enumerate(request.job.flow.walk(handlers=False)):
-        step, is_first = node.step, position == 0
-        if not isinstance(step, JobStep) or not any(isinstance(job.manifest, FileManifest) for job in step.job.family):
+        step = node.step
+        is_first = position == 0
+        if not isinstance(step, JobStep) or not _reads_a_file(step.job):
             continue
         if not request.corrects and not (is_first and isinstance(step.parameters, Forward)):
             continue
@@ -128,8 +157,11 @@ def _validate_new_children(
                 raise
             continue  # an earlier step may work the parameters out
         if child.corrects or (is_first and not instances.find(step.job, child.identity)):
-            with suppress(*() if is_first else (SourceMissing,)):  # or fetch the file
-                yield validate_launch(child, planning)
+            try:
+                yield validate_launch(child, planning=planning)
+            except SourceMissing:
+                if is_first:  # otherwise an earlier step may fetch the file
+                    raise
 
 
 def _verify_children(
@@ -139,7 +171,8 @@ def _verify_children(
     may_fetch_again = False
     nodes = list(request.job.flow.walk(handlers=False))
     for position, node in enumerate(nodes):
-        step, past = node.step, history.get(node.step.name)
+        step = node.step
+        past = history.get(node.step.name)
         if step.allow_start_if_complete and not isinstance(step, JobStep):
             may_fetch_again = True  # the child's own launch still verifies what this step brings
         if not isinstance(step, JobStep) or past is None or past.child is None:
@@ -161,7 +194,8 @@ def _verify_children(
 
 def _changes_of_family(instance_id: int) -> Iterator[str]:
     """For an instance whose launch cannot be checked any further, and its unfinished children."""
-    summary, history = instances.get(instance_id), steps.history(instance_id)
+    summary = instances.get(instance_id)
+    history = steps.history(instance_id)
     params = parameters.load_all(summary.last_execution_id)
     yield from job_changes.changes_to_accept(get_job(summary.job_name), summary, params, history)
     for past in history.values():
@@ -170,22 +204,29 @@ def _changes_of_family(instance_id: int) -> Iterator[str]:
 
 
 def _refuse_stale_work(summary: InstanceSummary, correction: int, later: list[StepHistory | None]) -> None:
-    if used := next((past for past in later if past and past.has_work), None):
-        manifest = manifests.light().get(pk=correction)
-        raise JobNotRestartable(
-            f"Step {used.last.step_name} of instance {summary.pk} began before manifest {manifest} corrected its "
-            f"input; launch {summary.job_name} under a new id with --corrects {manifest}, with the same file."
-        )
+    """Refuses if a later step has already worked on the input that the child's correction replaced."""
+    worked = [past for past in later if past and past.has_work]
+    if not worked:
+        return
+    manifest = manifests.light().get(pk=correction)
+    # A job's name has no braces, so it is safe in the wording.
+    wording = f"launch {summary.job_name} under a new id with {{flag}}, with the same file"
+    raise JobNotRestartable(
+        f"Step {worked[0].last.step_name} of instance {summary.pk} began before manifest {manifest} corrected its "
+        "input.",
+        [Correct(manifest.manifest_id, summary.pk, wording=wording)],
+    )
 
 
 def _verify_completed_child(parent: LaunchRequest, step: JobStep, run: Run, child: int) -> None:
     """The file need not be kept, but another one must not pass for the input that was imported."""
-    if not any(isinstance(job.manifest, FileManifest) for job in step.job.family):
+    if not _reads_a_file(step.job):
         return
     # Later steps may have changed the context, so that it now describes another child or none.
     with suppress(InvalidJobParameters, SourceMissing, JobInstanceAlreadyComplete):
         request = _child_request(parent, step, run, None)
-        if (summary := instances.find(step.job, request.identity)) and summary.pk == child:
+        summary = instances.find(step.job, request.identity)
+        if summary and summary.pk == child:
             validate_launch(request)
 
 

@@ -8,6 +8,7 @@ from batchadmin.repository import actions, instances, leases
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Failure, InstanceSummary, Status
 from batchadmin.repository.models.spring import RUNNING
+from batchadmin.ways_forward import ByHand, Stop
 
 
 def evidence_of_loss(holder: leases.Holder | None) -> str | None:
@@ -79,5 +80,7 @@ def refuse_if_live(summary: InstanceSummary) -> None:
 
 def already_running(summary: InstanceSummary) -> JobExecutionAlreadyRunning:
     return JobExecutionAlreadyRunning(
-        f"Instance {summary.pk} ({summary}) is already running; wait for it, or stop it first."
+        f"Instance {summary.pk} ({summary}) is already running.",
+        [ByHand("wait for it"), Stop(summary.pk, wording="stop it first")],
+        caused_by_instance=summary.pk,
     )

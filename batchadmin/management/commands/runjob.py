@@ -50,4 +50,4 @@ class Command(BatchCommand):
         if not 0 <= settle <= 86400:
             raise InvalidJobParameters("Give --settle from 0 to 86400 seconds.")
         folder = DropFolder(job, options["each"], given, settle, options["marker"], self.actor)
-        return run_all(self, folder.arrivals(), json_key="files", in_order=folder.is_serial)
+        return run_all(self, folder.candidates(), json_key="files", in_order=folder.is_serial)

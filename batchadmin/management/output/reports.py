@@ -59,7 +59,7 @@ def plan_report(request: LaunchRequest, plan: ValidLaunch) -> Report:
         "error": None,
         "manifest": asdict(manifest) if manifest else None,
         "steps": [],
-        "plan": [asdict(step) | {"reached": step.reached.name.lower()} for step in steps],
+        "plan": [step.as_data() for step in steps],
         "supersedes": superseded,
         "correction": [asdict(each) for each in plan.comparisons],
         "needs_amend": refusal is not None,

@@ -1,0 +1,97 @@
+"""Shows a refusal as its cause, followed by a link or a button for each way forward."""
+
+from django.urls import NoReverseMatch, reverse
+from django.utils.html import format_html, format_html_join
+from django.utils.http import urlencode
+from django.utils.safestring import SafeString
+from django.utils.text import capfirst
+
+from batchadmin import errors, queries
+from batchadmin import ways_forward as ways
+from batchadmin.repository import actions
+from batchadmin.text import local_time
+
+_OF_A_LOST_RACE = (
+    errors.JobExecutionAlreadyRunning,
+    errors.JobInstanceAlreadyComplete,
+    errors.JobInstanceAbandoned,
+    errors.JobNotRunning,
+)
+
+
+def refusal_html(refusal: errors.Refusal, *, with_links: bool = True) -> SafeString:
+    """The markup is inline, so that it can go in a paragraph or a flash message."""
+    text = " ".join(filter(None, [refusal.in_words, _last_action(refusal)]))
+    controls = []
+    if with_links:
+        controls = [(control,) for way in refusal.ways_forward if (control := _control(way, refusal))]
+    if not controls:
+        return format_html("{}", text)
+    return format_html('{} <span class="ways-forward">{}</span>', text, format_html_join(" ", "{}", controls))
+
+
+def _last_action(refusal: errors.Refusal) -> str:
+    """Says who came first, when the operator has lost a race for this instance and not for one of its children."""
+    if refusal.instance_id is None:
+        return ""
+    is_own = refusal.caused_by_instance == refusal.instance_id
+    has_lost_race = isinstance(refusal, errors.StaleRequest) or (is_own and isinstance(refusal, _OF_A_LOST_RACE))
+    last = actions.last_accepted(refusal.instance_id) if has_lost_race else None
+    if last is None:
+        return ""
+    return f"The last action was {last}, at {local_time(last.at)}."
+
+
+def _control(way: ways.WayForward, refusal: errors.Refusal) -> SafeString | None:
+    if isinstance(way, ways.Amend):  # only the launch form meets this, and its preview offers to amend
+        return format_html('<button form="parameters" name=":preview">{}</button>', "Preview, then amend…")
+    try:
+        link = _link(way, refusal.instance_id)
+    except NoReverseMatch:  # a project may use the admin without the console
+        return None
+    if link is None:
+        return None
+    label, url = link
+    return format_html('<a class="button" href="{}">{}</a>', url, capfirst(label))
+
+
+def _link(way: ways.WayForward, concerned: int | None) -> tuple[str, str] | None:
+    """The label and the address, if the way has a page."""
+    match way:
+        case ways.OpenInstance(instance):
+            return f"open instance {instance}", _url("instance", instance)
+        case ways.ListInstances(job):
+            return f"see the instances of {job}", f"{reverse('batchadmin:instances')}?{urlencode({'job': job})}"
+        case ways.Restart(instance):
+            return f"restart instance {instance}…", _url("plan", instance)
+        case ways.Stop(instance):
+            return f"stop instance {instance}…", _url("instance", instance)
+        case ways.Abandon(instance):
+            instance = instance or concerned
+            if instance:
+                return f"abandon instance {instance}…", _url("instance", instance)
+        case ways.Correct(manifest, int(instance)):
+            return f"submit a correction of {manifest}…", _correction_url(manifest, instance)
+        case ways.AcceptChanges() if concerned:
+            return "review the changes…", _url("plan", concerned) + "#changes"
+        case ways.Settle(instance):
+            return "settle the call…", _url("instance", instance) + "#no-restart"
+        case ways.GiveOption(name, value):
+            form_page = _url("plan", concerned) if concerned else ""
+            return f"set {name} to {value}", f"{form_page}#id_{name}"
+    return None
+
+
+def _url(name: str, instance_id: int) -> str:
+    return reverse(f"batchadmin:{name}", args=[instance_id])
+
+
+def _correction_url(manifest_id: str, instance_id: int) -> str:
+    detail = queries.instance_detail(instance_id)
+    if detail.input and detail.input.manifest_id != manifest_id:  # its child has been corrected without it
+        return f"{_url('correct', instance_id)}?{urlencode({'manifest': manifest_id})}"
+    for parent in detail.parents:
+        of_parent = queries.instance_detail(parent.id)
+        if of_parent.input and of_parent.input.pk == instance_id:
+            return _url("correct", of_parent.correctable_id)
+    return _url("correct", instance_id)
