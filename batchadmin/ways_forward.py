@@ -104,3 +104,4 @@ class GiveOption(WayForward):
     flag = "{name}={value}"
     name: str
     value: str
+    condition: str  # when it is right to give it, as in "if the file belongs here"

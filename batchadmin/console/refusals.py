@@ -76,9 +76,9 @@ def _link(way: ways.WayForward, concerned: int | None) -> tuple[str, str] | None
             return "review the changes…", _url("plan", concerned) + "#changes"
         case ways.Settle(instance):
             return "settle the call…", _url("instance", instance) + "#no-restart"
-        case ways.GiveOption(name, value):
+        case ways.GiveOption(name, value, condition):
             form_page = _url("plan", concerned) if concerned else ""
-            return f"set {name} to {value}", f"{form_page}#id_{name}"
+            return f"{condition}, set {name} to {value}", f"{form_page}#id_{name}"
     return None
 
 

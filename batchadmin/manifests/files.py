@@ -69,7 +69,8 @@ def _claim_bytes(declared: FileManifest, manifest: Manifest, replaced_id: str | 
                 GiveOption(
                     SAME_BYTES_AS,
                     twin.manifest_id,
-                    wording="if they were loaded there by mistake and belong here, add {flag}",
+                    condition="if they were loaded there by mistake and belong here",
+                    wording="{condition}, add {flag}",
                 ),
                 OpenInstance(twin.pk),
             ],

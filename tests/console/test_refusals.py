@@ -105,3 +105,13 @@ def test_an_unknown_outcome_leads_to_the_instance_that_made_the_call():
     assert links(refusal_html(refusal)) == ["/instances/7/#no-restart"]
     assert "batch settle" not in refusal_html(refusal) and str(refusal).endswith("`batch settle 7`.")
     assert "href" not in refusal_html(refusal, with_links=False)
+
+
+def test_an_option_is_offered_with_its_condition(console, source):
+    launch("import_receipts", manifest_id="M", source=source)
+    first_bytes = upload(source)
+    source.write_text(f"{source.read_text()}{receipt(2)}\n")
+    launch("import_receipts", manifest_id="M-r2", source=source, corrects="M")
+    shown = console.post(LAUNCH, {"manifest_id": "N", **first_bytes}).text
+    assert links(shown)[0] == "#id_same_bytes_as" and 'id="id_same_bytes_as"' in shown
+    assert "by mistake and belong here, set same_bytes_as to M" in shown
