@@ -15,7 +15,8 @@ class Lookup:
     def __init__(self, foreign_key: models.Field, by: str) -> None:
         if not isinstance(foreign_key, models.ForeignKey):
             raise InvalidJobDefinition(f"{foreign_key.name} is not a foreign key, so leave it out of lookup.")
-        self._target, self._model = foreign_key.target_field.attname, foreign_key.target_field.model
+        self._target = foreign_key.target_field.attname
+        self._model = foreign_key.target_field.model
         self.natural_key = field_named(self._model, by)
         if {self.natural_key} not in unique_sets(self._model):
             raise InvalidJobDefinition(f"Nothing keeps {self.natural_key} unique, so it cannot name a row; make it so.")

@@ -40,10 +40,14 @@ class OneOfField(forms.ChoiceField):
 
 def parse_columns(text: str | None) -> dict[str, str]:
     """`amount=Line Value;paid_on=` names the header of amount, and says that paid_on has none."""
-    pairs = [part.partition("=") for part in (text or "").split(";") if part.strip()]
-    columns = {name.strip(): header.strip() for name, equals, header in pairs if equals}
-    if len(columns) != len(pairs):
-        raise forms.ValidationError("Enter FIELD=HEADER once for each field, with ';' between them.")
+    columns: dict[str, str] = {}
+    for part in (text or "").split(";"):
+        if not part.strip():
+            continue
+        name, equals, header = part.partition("=")
+        if not equals or name.strip() in columns:
+            raise forms.ValidationError("Enter FIELD=HEADER once for each field, with ';' between them.")
+        columns[name.strip()] = header.strip()
     return columns
 
 
@@ -56,8 +60,8 @@ def _extra_options(formats: Sequence[Format]) -> dict[str, forms.Field]:
 
 FILE_OPTIONS: Mapping[str, forms.Field] = {
     "encoding": EncodingField(initial="utf-8", help_text="Such as cp1252 or utf-16."),
-    "date_order": OneOfField(DATE_ORDERS, "Day or month first, if the file cannot settle it."),
-    "decimal_mark": OneOfField(DECIMAL_MARKS, "If the file cannot settle it."),
+    "date_order": OneOfField(DATE_ORDERS, "Whether the day or the month comes first, if the file does not show it."),
+    "decimal_mark": OneOfField(DECIMAL_MARKS, "The mark before the decimals, if the file does not show it."),
     **_extra_options(BUILT_IN_FORMATS),
     "columns": forms.CharField(
         required=False,

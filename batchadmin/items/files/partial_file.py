@@ -1,4 +1,7 @@
-"""A file under construction. Each start of the step has its own, since no fence protects a file."""
+"""A file under construction.
+
+Each start of the step has its own, since a worker that has been replaced may still be writing.
+"""
 
 import hashlib
 import os
@@ -14,11 +17,14 @@ _BLOCK = 1 << 20
 class PartialFile:
     """Its state commits with each chunk, and a later start copies the bytes that it describes."""
 
-    def __init__(self, target: Path, family: str, start: tuple[int, int]) -> None:
-        """`family` is shared by the starts and tries of one step, which `start` puts in order."""
-        self.target, self._family, self._start = target, f".batchadmin-{family}", start
-        self._path = target.parent / (f"{self._family}.{start[0]}-{start[1]}.partial")
-        self._digest, self._size = hashlib.sha256(), 0
+    def __init__(self, target: Path, series: str, order: tuple[int, int]) -> None:
+        """`series` is shared by the starts and tries of one step, and a later one has a higher `order`."""
+        self.target = target
+        self._prefix = f".batchadmin-{series}"
+        self._order = order
+        self._path = target.parent / (f"{self._prefix}.{order[0]}-{order[1]}.partial")
+        self._digest = hashlib.sha256()
+        self._size = 0
         self._earlier: Path | None = None
         self._may_be_committed = False
         try:
@@ -32,7 +38,7 @@ class PartialFile:
 
     def resume(self, state: dict[str, Any]) -> None:
         self._earlier = Path(state["path"])
-        # An earlier start may have published the file, and removed its draft, before it was cut off.
+        # An earlier start may have published the file, and removed its partial file, before it was cut off.
         source = self.target if state["whole"] and _has_digest(self.target, state["sha256"]) else self._earlier
         with suppress(FileNotFoundError), source.open("rb") as file:
             while block := file.read(min(_BLOCK, state["size"] - self._size)):
@@ -45,13 +51,14 @@ class PartialFile:
             )
 
     def append(self, data: bytes) -> None:
-        rest = memoryview(data)
-        while rest:
-            rest = rest[os.pwrite(self._file.fileno(), rest, self._size + len(data) - len(rest)) :]
+        view = memoryview(data)
+        written = 0
+        while written < len(data):  # one call may write only a part
+            written += os.pwrite(self._file.fileno(), view[written:], self._size + written)
         self._digest.update(data)
         self._size += len(data)
 
-    def add(self, data: bytes, whole: bool) -> dict[str, Any]:
+    def add(self, data: bytes, *, whole: bool) -> dict[str, Any]:
         """Returns the state to commit, once what it describes is on the disk."""
         self._before = self._digest.copy(), self._size
         self.append(data)
@@ -72,9 +79,13 @@ class PartialFile:
         self._file.truncate(self._size)
 
     def remove_earlier(self) -> None:
-        """Once this one's state has committed. Those of later starts belong to a worker that replaced ours."""
-        for path in self._path.parent.glob(f"{self._family}.*.partial"):
-            if tuple(map(int, path.name.split(".")[-2].split("-"))) < self._start:
+        """Deletes the files of earlier starts. Call it only once this one's state has committed.
+
+        The files of later starts stay, because they belong to a worker that has replaced ours.
+        """
+        for path in self._path.parent.glob(f"{self._prefix}.*.partial"):
+            order = path.name.split(".")[-2].split("-")
+            if tuple(map(int, order)) < self._order:
                 path.unlink(missing_ok=True)
         if self._earlier:
             self._earlier.unlink(missing_ok=True)

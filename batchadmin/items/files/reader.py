@@ -76,7 +76,11 @@ class FileReader(Reader):
         self._read_on_request = [field for field in on_request if field != self._record_number]
         self._feeds_a_table = False
         self._filled_by_save: Sequence[models.Field] = ()
-        self._key: Sequence[models.Field] = model._meta.pk_fields if model else [f for f in chosen if f.primary_key]
+        self._key: Sequence[models.Field]
+        if model:
+            self._key = model._meta.pk_fields
+        else:
+            self._key = [field for field in chosen if field.primary_key]
         self._required: Sequence[models.Field] = ()
         self._headers = {
             self._field(name): [names] if isinstance(names, str) else list(names)
@@ -146,7 +150,7 @@ class FileReader(Reader):
         )
 
     def fields_read_differently(self, layout: Layout, columns: str | None) -> list[str]:
-        """Those that this reader would not take from the columns that `layout` has for them.
+        """The fields that this reader would not take from the columns that `layout` has for them.
 
         It raises JobNotRestartable if the reader could not read the file at all, for lack of its format.
         """
@@ -177,22 +181,27 @@ class FileReader(Reader):
         return [self._own_names(field), [str(field.verbose_name), *self._headers.get(field, ())]]
 
     def _own_names(self, field: models.Field) -> list[str]:
-        by = self._lookups.get(field)
-        return [field.name, f"{field.name}_{by.natural_key.name}" if by else field.attname]
+        lookup = self._lookups.get(field)
+        if lookup:
+            return [field.name, f"{field.name}_{lookup.natural_key.name}"]
+        return [field.name, field.attname]
 
     def _expected_columns(self, columns: str | None) -> dict[str, ExpectedColumn]:
         renamed = parse_columns(columns)
         expected = {}
         for field in self._fields:
             required = (needs_a_value(field) and field not in self._filled_by_save) or field in self._required
-            header = renamed.pop(field.name, renamed.pop(field.attname, None))
+            rule = self._rule(field)
+            header = _pop_header(renamed, field)
             if header is None:
-                expected[field.attname] = ExpectedColumn(self._rule(field), required, self._header_names(field))
-            elif header or required:
-                expected[field.attname] = ExpectedColumn(self._rule(field), True, [[header]] if header else [])
+                expected[field.attname] = ExpectedColumn(rule, required=required, names=self._header_names(field))
+            elif header:
+                expected[field.attname] = ExpectedColumn(rule, required=True, names=[[header]])
+            elif required:  # the launch says that it has no column, so the file will be refused
+                expected[field.attname] = ExpectedColumn(rule, required=True, names=[])
         for field in self._read_on_request:
-            if header := renamed.pop(field.name, renamed.pop(field.attname, None)):
-                expected[field.attname] = ExpectedColumn(self._rule(field), True, [[header]])
+            if header := _pop_header(renamed, field):
+                expected[field.attname] = ExpectedColumn(self._rule(field), required=True, names=[[header]])
         if renamed:
             raise InvalidJobParameters(
                 f"columns names {', '.join(map(repr, renamed))}, which this job does not read; "
@@ -258,6 +267,12 @@ class JsonLinesReader(FileReader):
 
 class XlsxReader(FileReader):
     formats = (XLSX,)
+
+
+def _pop_header(renamed: dict[str, str], field: models.Field) -> str | None:
+    """Removes the field under both of its names. If both were given, `name` wins over `attname`."""
+    by_attname = renamed.pop(field.attname, None)
+    return renamed.pop(field.name, by_attname)
 
 
 def _beginning(layout: Layout) -> dict[str, Any]:

@@ -24,7 +24,8 @@ class FileWriter(Writer):
     def __init__(self, fields: Sequence[str], *, target: Target = "target") -> None:
         if isinstance(fields, str) or not fields or not all(isinstance(name, str) for name in fields):
             raise InvalidJobDefinition(f"Give {type(self).__name__} a list of the fields to write.")
-        self.fields, self.target = list(fields), target
+        self.fields = list(fields)
+        self.target = target
         self.kind = f"{type(self).__name__}({', '.join(self.fields)})"
         self.target_parameter = target if isinstance(target, str) else None
 
@@ -77,7 +78,9 @@ class _FileSession(WriteSession):
     has_work_at_end = True
 
     def __init__(self, writer: FileWriter, run: RunView, file: PartialFile) -> None:
-        self._writer, self._run, self._file = writer, run, file
+        self._writer = writer
+        self._run = run
+        self._file = file
         self._has_committed = False
 
     def write(self, items: Sequence[Any], outcomes: Outcomes) -> None:
@@ -109,17 +112,19 @@ class CsvWriter(FileWriter):
         self, fields: Sequence[str], *, target: Target = "target", bom: bool = False, escape_formulas: bool = True
     ) -> None:
         super().__init__(fields, target=target)
-        self._bom, self.escape_formulas = bom, escape_formulas
+        self._bom = bom
+        self.escape_formulas = escape_formulas
 
     @property
     def preamble(self) -> bytes:
-        return (("\ufeff" if self._bom else "") + csv_text([self.fields], self.escape_formulas)).encode()
+        header = csv_text([self.fields], escape_formulas=self.escape_formulas)
+        return header.encode("utf-8-sig" if self._bom else "utf-8")
 
     def definition(self, run: RunView) -> Mapping[str, str]:
         return {"escape_formulas": str(self.escape_formulas)}
 
     def encode(self, items: Iterable[Any]) -> bytes:
-        return csv_text(map(self._values, items), self.escape_formulas).encode()
+        return csv_text(map(self._values, items), escape_formulas=self.escape_formulas).encode()
 
 
 class JsonLinesWriter(FileWriter):
@@ -128,13 +133,15 @@ class JsonLinesWriter(FileWriter):
         return "".join(plain_json.dumps(each) + "\n" for each in objects).encode()
 
 
-def csv_text(rows: Iterable[Sequence[Any]], escape_formulas: bool = True) -> str:
+def csv_text(rows: Iterable[Sequence[Any]], *, escape_formulas: bool = True) -> str:
     def cell(value: Any) -> Any:
         if isinstance(value, str):
             return spreadsheet_text(value) if escape_formulas else value
         if isinstance(value, bool | dict | list):
             return plain_json.dumps(value)
-        return value if value is None or isinstance(value, int | float) else plain_json.spell(value)
+        if value is None or isinstance(value, int | float):
+            return value
+        return plain_json.spell(value)
 
     text = io.StringIO(newline="")
     csv.writer(text).writerows(map(cell, row) for row in rows)

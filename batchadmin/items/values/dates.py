@@ -11,9 +11,9 @@ from django.utils import timezone
 DATE_ORDERS = ("dmy", "mdy")
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
-_MONTHS = {name[:length]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for length in (3, 9)} | {
-    "sept": 9
-}
+_FULL_MONTHS = {name: number for number, name in enumerate(_MONTH_NAMES.split(), 1)}
+_SHORT_MONTHS = {name[:3]: number for name, number in _FULL_MONTHS.items()}
+_MONTHS = {**_FULL_MONTHS, **_SHORT_MONTHS, "sept": 9}
 
 _REMEMBERED = 4096  # a file repeats few dates, many times
 _FLAGS = re.ASCII | re.IGNORECASE
@@ -44,9 +44,13 @@ def date_readings(text: str) -> dict[str, date]:
 def _day_readings(text: str) -> dict[str, date]:
     candidates: dict[str, tuple[str, str, str]] = {}
     if found := _DAY_OR_MONTH_FIRST.fullmatch(text):
-        candidates = {"dmy": (found[4], found[3], found[1]), "mdy": (found[4], found[1], found[3])}
-    elif found := next(filter(None, (pattern.fullmatch(text) for pattern in _ONE_READING)), None):
-        candidates = dict.fromkeys(DATE_ORDERS, (found["year"], found["month"], found["day"]))
+        first, _, second, year = found.groups()
+        candidates = {"dmy": (year, second, first), "mdy": (year, first, second)}
+    else:
+        for pattern in _ONE_READING:
+            if found := pattern.fullmatch(text):
+                candidates = dict.fromkeys(DATE_ORDERS, (found["year"], found["month"], found["day"]))
+                break
     readings = {}
     for order, (year, month, day) in candidates.items():
         with suppress(ValueError):
@@ -80,7 +84,9 @@ def parse_time(text: str) -> time:
     if found and not (found["half"] and int(found["hour"]) > 12):
         hour = int(found["hour"])
         if found["half"]:
-            hour = hour % 12 + (12 if found["half"].lower() == "pm" else 0)
+            hour %= 12
+            if found["half"].lower() == "pm":
+                hour += 12
         with suppress(ValueError):
             return time.fromisoformat(f"{hour:02}{found['rest']}{(found['zone'] or '').upper()}")
     raise ValueError("is not a time of day that can be stored exactly")

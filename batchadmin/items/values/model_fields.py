@@ -26,8 +26,9 @@ def unbound_fields(declared: Any) -> list[models.Field]:
             raise InvalidJobDefinition(
                 f"Make {name} a model field for one value, such as models.DecimalField(max_digits=9, decimal_places=2)."
             )
-        fields.append(field.clone())
-        fields[-1].set_attributes_from_name(name)
+        named = field.clone()
+        named.set_attributes_from_name(name)
+        fields.append(named)
     return fields
 
 

@@ -164,10 +164,14 @@ class RangeRule(ElementsRule):
         opening = "[" if given.lower_inc else "("
         closing = "]" if given.upper_inc else ")"
         # PostgreSQL stores ranges of whole numbers and of days with the lower bound included, and the upper excluded.
-        if opening == "(" and (step := _step_after(lower)):
-            lower, opening = lower + step, "["
-        if closing == "]" and (step := _step_after(upper)):
-            upper, closing = upper + step, ")"
+        lower_step = _step_after(lower)
+        if lower_step and opening == "(":
+            lower += lower_step
+            opening = "["
+        upper_step = _step_after(upper)
+        if upper_step and closing == "]":
+            upper += upper_step
+            closing = ")"
         if lower is not None and upper is not None and lower >= upper and opening + closing != "[]":
             return make_range(empty=True)
         return make_range(lower, upper, opening + closing)

@@ -30,6 +30,7 @@ _CURRENCIES |= {code: frozenset([code]) for codes in _CURRENCY_SIGNS.values() fo
 _SIGN = "|".join(map(re.escape, sorted(_CURRENCIES, key=len, reverse=True)))
 _SIGN_BEFORE = re.compile(rf"(?P<before>[-+(\u2212]?)\s*+(?P<sign>{_SIGN})\s*+(?P<after>.+)")
 _SIGN_AFTER = re.compile(rf"(?P<before>.*?[\d)\u2212-])\s?(?P<sign>{_SIGN})(?P<after>[-)]?)")
+# A negative number in brackets, with a minus before it, or with one after it; or else a positive number.
 _SIGNED = re.compile(r"\((.+)\)|[-\u2212](.+)|(.+)[-\u2212]|\+?(.+)")
 
 
@@ -63,12 +64,15 @@ def number_readings(text: str) -> dict[str, Decimal]:
     signed = _SIGNED.fullmatch(text)
     if not signed:
         return {}
-    sign, digits = ("", signed[4]) if signed[4] else ("-", signed[1] or signed[2] or signed[3])
-    return {
-        mark: Decimal(f"{sign}{found['whole'].translate(_DROP_GAPS)}.{found['part'] or ''}{found['power'] or ''}")
-        for mark, pattern in _UNSIGNED.items()
-        if (found := pattern.fullmatch(digits))
-    }
+    positive = signed[4]
+    sign = "" if positive else "-"
+    digits = positive or signed[1] or signed[2] or signed[3]
+    readings = {}
+    for mark, pattern in _UNSIGNED.items():
+        if found := pattern.fullmatch(digits):
+            whole = found["whole"].translate(_DROP_GAPS)
+            readings[mark] = Decimal(f"{sign}{whole}.{found['part'] or ''}{found['power'] or ''}")
+    return readings
 
 
 def parse_number(text: str, mark: str | None) -> Decimal:

@@ -27,21 +27,32 @@ class RawRows:
 
     def only(self, positions: Sequence[int]) -> "RawRows":
         """Each column asks in turn, and they must all get the same rows."""
-        if not self._last_pick or self._last_pick[0] is not positions:
-            known = {name: list(map(values.__getitem__, positions)) for name, values in self.known.items()}
-            self._last_pick = positions, replace(self, texts=list(map(self.texts.__getitem__, positions)), known=known)
-        return self._last_pick[1]
+        if self._last_pick:
+            last_positions, last_rows = self._last_pick
+            if last_positions is positions:
+                return last_rows
+        # `map` picks the values without running Python code for each row.
+        texts = list(map(self.texts.__getitem__, positions))
+        known = {name: list(map(values.__getitem__, positions)) for name, values in self.known.items()}
+        rows = replace(self, texts=texts, known=known)
+        self._last_pick = positions, rows
+        return rows
 
 
 class RawColumn(Sequence[Any]):
     """Looking at a value converts all the rows."""
 
     def __init__(self, rows: RawRows, name: str) -> None:
-        self.rows, self.name = rows, name
+        self.rows = rows
+        self.name = name
 
     @property
     def _values(self) -> Sequence[Any]:
-        return (self.rows.known if self.name in self.rows.known else self.rows.converted)[self.name] if self else ()
+        if not self.rows.texts:
+            return ()
+        if self.name in self.rows.known:
+            return self.rows.known[self.name]
+        return self.rows.converted[self.name]
 
     def __len__(self) -> int:
         return len(self.rows.texts)

@@ -24,17 +24,19 @@ from batchadmin.items.values.dates import as_instant, parse_date, parse_datetime
 from batchadmin.items.values.numbers import currencies_of, parse_number
 from batchadmin.text import quoted
 
-_BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True) | dict.fromkeys(
-    ("false", "f", "no", "n", "off", "0"), False
-)
+_TRUE_WORDS = {"true", "t", "yes", "y", "on", "1"}
+_FALSE_WORDS = {"false", "f", "no", "n", "off", "0"}
 _PLAIN_TYPES = (str, int, float, Decimal, date, time, timedelta, bytes, list, dict)
 UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
 
 
 def parse_boolean(text: str) -> bool:
-    if text.lower() not in _BOOLEANS:
-        raise ValueError("is not true or false")
-    return _BOOLEANS[text.lower()]
+    word = text.lower()
+    if word in _TRUE_WORDS:
+        return True
+    if word in _FALSE_WORDS:
+        return False
+    raise ValueError("is not true or false")
 
 
 @dataclass(frozen=True)
@@ -154,7 +156,9 @@ class TextRule(ValueRule):
     def _empty(self, given: Any) -> Any:
         if self.field.null:
             return None if self.field.is_relation else given
-        return "" if self.field.blank else super()._empty(given)
+        if self.field.blank:
+            return ""
+        return super()._empty(given)
 
     def _fit(self, value: Any) -> Any:
         if not isinstance(value, str) and type(value) is not int:
@@ -170,12 +174,10 @@ class TextRule(ValueRule):
 
 class NumberRule(ValueRule):
     def _parse(self, text: str, input_format: InputFormat) -> Any:
-        if (
-            not text.isdigit()
-            and not (isinstance(self, DecimalRule) and input_format.signs_are_checked)
-            and currencies_of(text)
-        ):
-            raise ValueError("has a currency sign, which this field would lose")
+        if not text.isdigit():  # plain digits have no sign, and need not be searched for one
+            may_drop_sign = isinstance(self, DecimalRule) and input_format.signs_are_checked
+            if not may_drop_sign and currencies_of(text):
+                raise ValueError("has a currency sign, which this field would lose")
         return parse_number(text, input_format.decimal_mark)
 
     def _exact(self, value: Any) -> Decimal:
@@ -223,10 +225,9 @@ class FloatRule(NumberRule):
 
 def exact_float(given: Decimal) -> float:
     number = float(given)
-    if given not in (
-        Decimal(repr(number)),
-        Context(prec=len(given.as_tuple().digits)).create_decimal_from_float(number),
-    ):
+    shortest = Decimal(repr(number))
+    to_as_many_digits = Context(prec=len(given.as_tuple().digits)).create_decimal_from_float(number)
+    if given not in (shortest, to_as_many_digits):
         raise ValueError("has more digits than a float can keep")
     return number
 

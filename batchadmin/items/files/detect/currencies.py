@@ -18,26 +18,34 @@ _NOT_PLAIN = re.compile(r"[^-0-9., ]")
 
 def _signed(cells: Sequence[str]) -> Iterator[tuple[int, frozenset[str]]]:
     """The cells that have a currency sign, with the currencies that it can stand for."""
-    if _NOT_PLAIN.search("".join(cells)):
-        yield from ((row, codes) for row, cell in enumerate(cells) if (codes := currencies_of(cell.strip())))
+    if not _NOT_PLAIN.search("".join(cells)):  # one search spares a usual column the loop
+        return
+    for row, cell in enumerate(cells):
+        if codes := currencies_of(cell.strip()):
+            yield row, codes
 
 
 def contradictions(cells: Sequence[str], currencies: Sequence[str]) -> dict[int, str]:
-    return {
-        row: f"{quoted(cells[row].strip())} is not in the record's currency, {quoted(currency)}"
-        for row, codes in _signed(cells)
-        if (currency := currencies[row].strip()).upper() not in codes and currencies_of(f"{currency}1") != codes
-    }
+    """By row, the amounts whose sign disagrees with the currency column, which may hold a code or a sign."""
+    problems = {}
+    for row, codes in _signed(cells):
+        currency = currencies[row].strip()
+        if currency.upper() not in codes and currencies_of(f"{currency}1") != codes:
+            problems[row] = f"{quoted(cells[row].strip())} is not in the record's currency, {quoted(currency)}"
+    return problems
 
 
 class CurrencySurvey:
     """Without a currency column, the amounts of one column must all be in one currency."""
 
     def __init__(self, layout: Layout, expected: Mapping[str, ExpectedColumn]) -> None:
-        amounts = [at for name, at in layout.positions.items() if isinstance(expected[name].rule, DecimalRule)]
-        self._examples: dict[int, dict[frozenset[str], str]] = {
-            position: {} for position in amounts if CURRENCY_FIELD not in layout.positions
-        }
+        # By column, an example of each currency sign that has been seen in it.
+        self._examples: dict[int, dict[frozenset[str], str]] = {}
+        if CURRENCY_FIELD in layout.positions:
+            return
+        for name, position in layout.positions.items():
+            if isinstance(expected[name].rule, DecimalRule):
+                self._examples[position] = {}
 
     def add(self, records: Records) -> None:
         for position, examples in self._examples.items():

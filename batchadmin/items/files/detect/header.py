@@ -67,14 +67,19 @@ def find_header(rows: Iterable[Row], expected: Mapping[str, ExpectedColumn]) -> 
     candidates = list(_candidates(rows, expected))
     if not candidates:
         raise UnreadableInput("The file is empty; it needs at least a header.")
-    # The first that will do, however good a later one is: all above the header is left unread.
     complete = [
         each for each in candidates if not missing(each) and any(expected[name].required for name in each.matches)
     ]
-    first_line = min((each.last_line for each in complete), default=None)
-    first = [each for each in complete if each.last_line == first_line]
-    header = max(first or candidates, key=lambda each: (len(each.matches), _width(each)))
-    if absent := missing(header) or ([] if header.matches else list(expected)):
+    contenders = candidates
+    if complete:
+        # The first line that will do wins, however good a later one is, because all above the header is left unread.
+        first_line = min(each.last_line for each in complete)
+        contenders = [each for each in complete if each.last_line == first_line]
+    header = max(contenders, key=lambda each: (len(each.matches), _width(each)))
+    absent = missing(header)
+    if not absent and not header.matches:
+        absent = list(expected)
+    if absent:
         found = ", ".join(quoted(cell.strip(), 30) for cell in header.cells[:20])
         raise UnreadableInput(
             f"The file has no column for {', '.join(absent)} (line {header.last_line} has {found}); "
@@ -106,11 +111,14 @@ def _candidates(rows: Iterable[Row], expected: Mapping[str, ExpectedColumn]) -> 
     for row in rows:
         if is_empty(row.cells):
             continue
-        cells, matches = [plain_header(cell) for cell in row.cells], {}
+        cells = [plain_header(cell) for cell in row.cells]
+        matches = {}
         for name in expected:
-            by_group = ([i for i, cell in enumerate(cells) if cell in group] for group in groups[name])
-            if columns := next(filter(None, by_group), None):
-                matches[name] = columns
+            for group in groups[name]:
+                columns = [position for position, cell in enumerate(cells) if cell in group]
+                if columns:
+                    matches[name] = columns
+                    break
         yield Header(row.cells, row.last_line, row.separator, matches=matches)
 
 
@@ -129,15 +137,21 @@ def _refuse_doubt(header: Header, expected: Mapping[str, ExpectedColumn]) -> Non
     for name in expected.keys() - header.matches.keys():
         known = {plain_header(alias) for group in expected[name].names for alias in group}
         for cell in unused:
-            if known & {form for word in (*_words(cell), plain_header(cell)) for form in (word, word[:-1])}:
+            if known & _similar_names(cell):
                 raise UnreadableInput(
                     f"The file has no column for {name}, but {quoted(cell)} could be it; add "
                     f"columns='{name}=HEADER' to read it, or columns='{name}=' to load without it."
                 )
 
 
+def _similar_names(header: str) -> set[str]:
+    """The header and each of its words, also without their last letter, which may be a plural's."""
+    words = {*_words(header), plain_header(header)}
+    return words | {word[:-1] for word in words}
+
+
 def _looks_like_a_record(row: list[str], header: Header, expected: Mapping[str, ExpectedColumn]) -> bool:
-    cells = {name: "".join(row[i : i + 1]).strip() for name, i in header.positions.items()}
+    cells = {name: row[i].strip() if i < len(row) else "" for name, i in header.positions.items()}
     if not all(cell for name, cell in cells.items() if expected[name].required):
         return False
     numbers = [cell for name, cell in cells.items() if isinstance(expected[name].rule, NumberRule)]

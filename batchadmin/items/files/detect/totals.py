@@ -14,22 +14,30 @@ _LABEL = re.compile(r"\s*(?:(?:grand |sub[- ]?)?totals?\b|sum\s*+:?\s*$)(?P<rest
 
 def may_have_totals(records: Records) -> bool:
     text = (records.source or "".join(map("".join, records.rows))).lower()
-    return ("total" in text or "sum" in text) and any(_LABEL.match(cell) for row in records.rows for cell in row)
+    if "total" not in text and "sum" not in text:  # two searches spare a usual batch the loop
+        return False
+    return any(_LABEL.match(cell) for row in records.rows for cell in row)
 
 
 def totals_records(rows: Iterable[list[str]], columns: Sequence[int], mark: str | None, count: int) -> list[int]:
     """A supplier can be called Total, so the label alone proves nothing: the number must be a sum, or come last."""
-    overall, section = dict.fromkeys(columns, Decimal(0)), dict.fromkeys(columns, Decimal(0))
+    overall = dict.fromkeys(columns, Decimal(0))
+    section = dict.fromkeys(columns, Decimal(0))  # since the last totals row
     found: list[int] = []
     for record, row in enumerate(rows, 1):
         numbers = {}
         for position in columns:
             with suppress(ValueError, IndexError):
                 numbers[position] = parse_number(row[position].strip(), mark)
-        if record > 1 and (label := next(filter(None, map(_LABEL.match, row)), None)):
+        label = next(filter(None, map(_LABEL.match, row)), None)  # the first match, without a Python loop over cells
+        if label and record > 1:
             adds_up = any(value and value in (overall[at], section[at]) for at, value in numbers.items())
             only_a_label = not label["rest"].strip(" :") and _words_in(row) == 1
-            if (adds_up and (only_a_label or record > 2)) or (only_a_label and record == count):
+            if only_a_label:
+                is_a_total = adds_up or record == count
+            else:  # the second record may simply have the same amount as the first
+                is_a_total = adds_up and record > 2
+            if is_a_total:
                 found.append(record)
                 section = dict.fromkeys(columns, Decimal(0))
                 continue
