@@ -1,6 +1,7 @@
 def chain_of(error: BaseException) -> list[BaseException]:
     """The error, and all those that it was raised from or during, even where `from None` hides them."""
-    found, waiting = list[BaseException](), [error]
+    found = list[BaseException]()
+    waiting = [error]
     while waiting:
         each = waiting.pop()
         if not any(each is seen for seen in found):

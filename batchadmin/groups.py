@@ -12,7 +12,8 @@ _GROUPS = {
 def create_groups(app_config: Any, using: str, apps: Any = None, **kwargs: Any) -> None:
     """After `migrate`. A group that exists is the site's own, and stays as it is."""
     try:
-        group_model, permission_model = apps.get_model("auth", "Group"), apps.get_model("auth", "Permission")
+        group_model = apps.get_model("auth", "Group")
+        permission_model = apps.get_model("auth", "Permission")
         apps.get_app_config("batchadmin")
     except (AttributeError, LookupError):  # after a flush, or before those apps are migrated
         return

@@ -13,7 +13,7 @@ from django.utils.duration import duration_iso_string
 from batchadmin.errors import BatchError
 
 
-def spell(value: Any) -> str:
+def exact_text(value: Any) -> str:
     if isinstance(value, Decimal):
         return format(value, "f")
     if isinstance(value, date | time):
@@ -29,4 +29,4 @@ def spell(value: Any) -> str:
     raise BatchError(f"A {type(value).__name__} has no exact spelling; turn it into text or a number first.")
 
 
-dumps = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, allow_nan=False, default=spell).encode
+dumps = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, allow_nan=False, default=exact_text).encode

@@ -20,10 +20,10 @@ def quoted(value: Any, limit: int = 60) -> str:
     return repr(text if len(text) <= limit else text[:limit] + "...")
 
 
-def text_of(value: Any, limit: int, spell: Callable[[Any], str] = str) -> str:
+def text_of(value: Any, limit: int, convert: Callable[[Any], str] = str) -> str:
     """Storable text of any error or item, even one whose own method for that fails."""
     try:
-        return storable(spell(value)[:limit])
+        return storable(convert(value)[:limit])
     except Exception:
         return "(it could not be shown)"
 

@@ -11,7 +11,7 @@ from django.http import HttpRequest
 
 from batchadmin import conf
 from batchadmin.console.paths import confined, folders_for
-from batchadmin.definition.parameter_types import spell, type_of_field
+from batchadmin.definition.parameter_types import to_text, type_of_field
 from batchadmin.definition.parameters import PathField, SourceField, is_kept, parse_parameters
 from batchadmin.errors import InvalidJobParameters, PathNotAllowed, Refusal
 from batchadmin.manifests.storage import digest_of, keep
@@ -135,7 +135,7 @@ def _default_text(parameter: forms.Field) -> str:
         return ""
     if isinstance(parameter, PathField):
         return str(parameter.initial)
-    return spell(parameter.initial)[1]
+    return to_text(parameter.initial)
 
 
 def _help(parameter: forms.Field) -> str:

@@ -104,16 +104,24 @@ def type_of_field(field: Any) -> ParameterType | None:
     return next((kind for kind in TYPES if isinstance(field, kind.field)), None)
 
 
-def spell(value: Any) -> tuple[str, str]:
-    """A value's Java type name and text."""
+def _type_of(value: Any) -> ParameterType:
     for kind in TYPES:
         if isinstance(value, kind.python):
-            return kind.java, kind.format(value)
+            return kind
     raise forms.ValidationError(f"A {type(value).__name__} cannot be a parameter.")
 
 
+def java_type(value: Any) -> str:
+    return _type_of(value).java
+
+
+def to_text(value: Any) -> str:
+    return _type_of(value).format(value)
+
+
 def job_key(identity: Mapping[str, Any]) -> str:
-    canonical = json.dumps([[name, *spell(identity[name])] for name in sorted(identity)], separators=(",", ":"))
+    parameters = [[name, java_type(value), to_text(value)] for name, value in sorted(identity.items())]
+    canonical = json.dumps(parameters, separators=(",", ":"))
     return hashlib.sha256(canonical.encode()).hexdigest()[:32]
 
 
@@ -122,4 +130,4 @@ def describe(identity: Mapping[str, Any]) -> str:
     values = list(identity.values())
     if len(values) == 1 and isinstance(values[0], str):
         return values[0]
-    return " ".join(f"{name}={spell(value)[1]}" for name, value in identity.items())
+    return " ".join(f"{name}={to_text(value)}" for name, value in identity.items())

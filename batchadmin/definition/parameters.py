@@ -7,7 +7,7 @@ from typing import Any
 
 from django import forms
 
-from batchadmin.definition.parameter_types import spell, type_of_field
+from batchadmin.definition.parameter_types import to_text, type_of_field
 from batchadmin.errors import InvalidJobParameters
 from batchadmin.text import quoted
 
@@ -67,13 +67,13 @@ def _is_empty(raw: Any) -> bool:
 def _parse(field: forms.Field, raw: Any) -> Any:
     kind = type_of_field(field)
     assert kind, "Job accepts only fields that have a type"
-    text = os.fspath(raw) if isinstance(raw, os.PathLike) else spell(raw)[1]
+    text = os.fspath(raw) if isinstance(raw, os.PathLike) else to_text(raw)
     value = kind.parse(text if kind.python is str else text.strip())
     if kind.python is bool:
         # To Django, a required checkbox is one that must be ticked.
         field.run_validators(value)
     else:
         value = field.clean(value)
-    if len(spell(value)[1]) > MAX_VALUE_LENGTH:
+    if len(to_text(value)) > MAX_VALUE_LENGTH:
         raise forms.ValidationError(f"Enter at most {MAX_VALUE_LENGTH} characters.")
     return value

@@ -171,7 +171,8 @@ class PinnedRowsReader(Reader):
     reads_partition_value = False
 
     def __init__(self, declared: QueryManifest, manifest: Manifest) -> None:
-        self._declared, self._manifest = declared, manifest
+        self._declared = declared
+        self._manifest = manifest
 
     @contextmanager
     def open(self, run: RunView, request: ReadRequest) -> Iterator[Iterator[Chunk]]:

@@ -12,7 +12,7 @@ from batchadmin.repository.models.spring import RUNNING
 from batchadmin.text import quoted, storable
 
 
-def settle(instance_id: int, key: str, happened: bool, result: str, reason: str, actor: Actor) -> str:
+def settle(instance_id: int, key: str, actor: Actor, *, happened: bool, result: str, reason: str) -> str:
     """`key` is the call's idempotency key, or the key of its record."""
     summary = instances.get(instance_id)
     key = storable(key.strip())

@@ -7,7 +7,7 @@ from itertools import zip_longest
 from typing import Any
 
 from batchadmin.definition.job import Job
-from batchadmin.definition.parameter_types import spell
+from batchadmin.definition.parameter_types import to_text
 from batchadmin.definition.registry import get_job
 from batchadmin.engine.launch import restart_refusals
 from batchadmin.engine.launch.restart_plan import Reach, StepPlan, preview, release_warning
@@ -206,7 +206,7 @@ def _totals(
 
 
 def _as_text(values: Mapping[str, Any]) -> dict[str, str]:
-    return {name: spell(value)[1] for name, value in values.items()}
+    return {name: to_text(value) for name, value in values.items()}
 
 
 def _attempts(summary: InstanceSummary) -> tuple[list[Attempt], dict[str, str]]:

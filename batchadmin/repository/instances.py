@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from batchadmin import conf, db, typed_json
 from batchadmin.definition.job import RUN_ID, Job
-from batchadmin.definition.parameter_types import describe, job_key, spell
+from batchadmin.definition.parameter_types import describe, job_key, to_text
 from batchadmin.errors import NoSuchInstance
 from batchadmin.repository import actions, job_contexts, parameters, partitions, statuses
 from batchadmin.repository.models import (
@@ -184,7 +184,7 @@ def add_execution(
     summary.error = ""
     summary.interrupted = False
     summary.turn = job.name if job.serial else None
-    _make_findable(summary, (f"{name}={spell(value)[1]}" for name, value in {**identity, **options}.items()))
+    _make_findable(summary, (f"{name}={to_text(value)}" for name, value in {**identity, **options}.items()))
     _summarise(summary, Status.STARTING)
     return execution.pk
 
@@ -244,6 +244,7 @@ def close(
     status: Status,
     failure: Failure | None = None,
     exit_code: str | None = None,
+    *,
     interrupted: bool = False,
 ) -> None:
     """Ends the last execution, and with it any step that is still open. Checkpoints stay as committed."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from batchadmin.definition.parameter_types import BY_JAVA_NAME, spell
+from batchadmin.definition.parameter_types import BY_JAVA_NAME, java_type, to_text
 from batchadmin.repository.models import JobExecutionParameter
 
 IdentityAndOptions = tuple[dict[str, Any], dict[str, Any]]
@@ -14,8 +14,8 @@ def save(execution_id: int, identity: Mapping[str, Any], options: Mapping[str, A
         JobExecutionParameter(
             job_execution_id=execution_id,
             parameter_name=name,
-            parameter_type=spell(value)[0],
-            parameter_value=spell(value)[1],
+            parameter_type=java_type(value),
+            parameter_value=to_text(value),
             identifying="Y" if name in identity else "N",
         )
         for name, value in {**identity, **options}.items()

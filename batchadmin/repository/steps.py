@@ -81,7 +81,7 @@ class StepHistory:
         return self.has_a_place and self.is_unfinished
 
 
-def history(instance_id: int, with_contexts: bool = False) -> dict[str, StepHistory]:
+def history(instance_id: int, *, with_contexts: bool = False) -> dict[str, StepHistory]:
     return histories([instance_id], with_contexts=with_contexts)[instance_id]
 
 
@@ -256,7 +256,7 @@ def save_unaccepted_changes(step_id: int, changes: Sequence[str]) -> None:
     Checkpoint.objects.filter(pk=step_id).update(unaccepted_changes=changes)
 
 
-def save_output(step_id: int, exhausted: bool, output: dict[str, Any] | None) -> None:
+def save_output(step_id: int, *, exhausted: bool, output: dict[str, Any] | None) -> None:
     Checkpoint.objects.filter(pk=step_id).update(exhausted=exhausted, output=output)
 
 
@@ -268,7 +268,7 @@ def complete(step_id: int, exit_code: str) -> None:
     _end(step_id, Status.COMPLETED, exit_code=exit_code)
 
 
-def close(step_id: int, status: Status, message: str, rolled_back: bool) -> bool:
+def close(step_id: int, status: Status, message: str, *, rolled_back: bool) -> bool:
     """Ends a step that did not complete. False if it had ended already."""
     return _end(
         step_id,

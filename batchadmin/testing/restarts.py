@@ -112,7 +112,12 @@ def _settle_all(settle: Callable[[str], str | None]) -> None:
         result = settle(intent.idempotency_key)
         actor = Actor.system_user("python")
         operations.settle(
-            intent.instance_id, intent.idempotency_key, result is not None, result or "", "A test.", actor
+            intent.instance_id,
+            intent.idempotency_key,
+            actor,
+            happened=result is not None,
+            result=result or "",
+            reason="A test.",
         )
 
 

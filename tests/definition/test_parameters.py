@@ -8,7 +8,7 @@ from django import forms
 from django.utils import translation
 
 from batchadmin import InvalidJobParameters
-from batchadmin.definition.parameter_types import BY_JAVA_NAME, job_key, spell
+from batchadmin.definition.parameter_types import BY_JAVA_NAME, java_type, job_key, to_text
 from batchadmin.definition.parameters import parse_parameters
 
 
@@ -36,8 +36,8 @@ def parse(field, raw):
 def test_values_are_parsed_whatever_the_locale_and_survive_storage(field, text, value):
     with translation.override("de"):
         parsed = parse(field, text)
-    java_type, stored = spell(parsed)
-    assert parsed == value == BY_JAVA_NAME[java_type].convert(stored) == parse(field, parsed)
+    stored = to_text(parsed)
+    assert parsed == value == BY_JAVA_NAME[java_type(parsed)].convert(stored) == parse(field, parsed)
     assert type(parsed) is type(value)
 
 

@@ -113,7 +113,12 @@ def test_nor_does_kill_9(service, survives):
         operations.recover(TESTER)
         for intent in external_calls.unknown():
             operations.settle(
-                intent.instance_id, intent.key, True, service.look_up(intent.idempotency_key), "Seen.", TESTER
+                intent.instance_id,
+                intent.key,
+                TESTER,
+                happened=True,
+                result=service.look_up(intent.idempotency_key),
+                reason="Seen.",
             )
 
     assert kill_9_until_done(lambda: launch("bill", **MAY), survives, settle) >= 3
@@ -258,7 +263,7 @@ def test_an_edit_to_the_paging_key_brings_no_second_charge(service):
 
 def settle_the_second(service):
     service.time_out_after(2)
-    operations.settle(launch("bill", **MAY).instance, "2", True, "ch_2", "Seen.", TESTER)
+    operations.settle(launch("bill", **MAY).instance, "2", TESTER, happened=True, result="ch_2", reason="Seen.")
 
 
 def test_the_invoice_has_the_amount_that_was_charged(service):

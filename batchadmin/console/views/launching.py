@@ -18,7 +18,7 @@ from batchadmin.console.results import outcome_of
 from batchadmin.definition.chunk_step import REJECT_RECORDS
 from batchadmin.definition.job import RUN_ID, Job
 from batchadmin.definition.manifests import CLAIMS, EXPECTED_SHA256, SAME_BYTES_AS
-from batchadmin.definition.parameter_types import spell
+from batchadmin.definition.parameter_types import to_text
 from batchadmin.definition.parameters import TargetField
 from batchadmin.definition.registry import get_job
 from batchadmin.engine.launch.admit import logging_refusals
@@ -38,7 +38,7 @@ def launch(request: ConsoleRequest, name: str) -> HttpResponse:
     job = get_job(name)
     # Filled in now, so that a second click names the same instance.
     suggested = {RUN_ID: str(instances.next_run_id(job))} if list(job.identity_fields) == [RUN_ID] else {}
-    suggested |= {name: spell(each.initial())[1] for name, each in job.identity.items() if callable(each.initial)}
+    suggested |= {name: to_text(each.initial()) for name, each in job.identity.items() if callable(each.initial)}
     return _launch_page(request, job, suggested, corrects=None)
 
 

@@ -9,7 +9,8 @@ def describe_change(change: Amendment) -> str:
         return "The correction lacks it. The row stays."
     if change.kind == Amendment.Kind.REMOVED:
         return "Archived."
-    before, after = json.loads(change.before), json.loads(change.after)
+    before = json.loads(change.before)
+    after = json.loads(change.after)
     return "; ".join(
         f"{name} {quoted(before[name])} to {quoted(value)}" for name, value in after.items() if before[name] != value
     )

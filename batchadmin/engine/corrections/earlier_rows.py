@@ -15,6 +15,7 @@ from batchadmin.errors import RecordConflict
 from batchadmin.items.protocols import ManifestRows, StoredRow
 from batchadmin.repository import steps
 from batchadmin.repository.models import Amendment
+from batchadmin.ways_forward import Amend
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,9 @@ class EarlierRows:
     def remove_all(self, runner: StepRunner, chunk_size: int) -> None:
         while self.rows.exist(self.manifest_ids):
             if not runner.run.may_amend:
-                raise RecordConflict("The manifests that this one corrects have rows to remove; restart with --amend.")
+                raise RecordConflict(
+                    "The manifests that this one corrects have rows to remove.", [Amend(wording="restart with {flag}")]
+                )
             runner.raise_if_stopping()
             with runner.transaction():
                 _archive(runner, Amendment.Kind.REMOVED, self.rows.remove(self.manifest_ids, chunk_size))

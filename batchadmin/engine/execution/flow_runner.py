@@ -18,12 +18,12 @@ from batchadmin.engine.execution.split import run_branches
 from batchadmin.engine.external.runner import ExternalRunner
 from batchadmin.engine.launch import job_changes
 from batchadmin.engine.launch.admit import ParentStep
+from batchadmin.engine.launch.restart_refusals import refuse_if_steps_were_replaced
 from batchadmin.engine.launch.restart_rules import (
     Move,
     describe_move,
     fail_if_skipping_work,
     next_move,
-    refuse_if_steps_were_replaced,
 )
 from batchadmin.engine.leases.ownership import Ownership
 from batchadmin.engine.leases.stop_signals import Interruption

@@ -88,6 +88,7 @@ def _changed_columns(job: Job, summary: InstanceSummary, history: History) -> It
         if next_move(node, history.get(name)) is Move.SKIP:
             continue
         layout = Layout(**manifest.layouts[name])
+        job.file_readers[name].pinned_format(layout)  # it refuses if the reader no longer has that format
         fields = job.file_readers[name].fields_read_differently(layout, manifest.file_options.get("columns"))
         if fields:
             yield (

@@ -6,7 +6,7 @@ from typing import Any
 from batchadmin import typed_json
 from batchadmin.definition.job import Job
 from batchadmin.definition.manifests import SOURCE_VERSION, FileManifest, QueryManifest
-from batchadmin.definition.parameter_types import spell
+from batchadmin.definition.parameter_types import to_text
 from batchadmin.engine.request import LaunchRequest, refusing_errors
 from batchadmin.engine.steps.run import Run, RunState
 from batchadmin.errors import InvalidJobParameters, ManifestMismatch
@@ -22,7 +22,7 @@ from batchadmin.ways_forward import Abandon, ByHand, OpenInstance
 
 def pin(job: Job, params: Mapping[str, Any], corrects: Manifest | None) -> Manifest:
     assert job.manifest
-    manifest_id = spell(params[job.manifest.id])[1]
+    manifest_id = to_text(params[job.manifest.id])
     if len(manifest_id) > Manifest.MAX_ID_LENGTH:
         raise InvalidJobParameters(f"Give a {job.manifest.id} of at most {Manifest.MAX_ID_LENGTH} characters.")
     taken = manifests.with_id([job], manifest_id)

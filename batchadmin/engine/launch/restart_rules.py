@@ -6,12 +6,9 @@ from enum import StrEnum
 from batchadmin.definition.flow import Flow, Node, Target, past_pauses
 from batchadmin.definition.steps import Decision
 from batchadmin.definition.transitions import End, Fail
-from batchadmin.engine.launch.restart_refusals import refuse_if_steps_were_replaced
 from batchadmin.repository.models import Status
 from batchadmin.repository.steps import StepHistory
 from batchadmin.text import counted
-
-__all__ = ["Move", "describe_move", "fail_if_skipping_work", "next_move", "refuse_if_steps_were_replaced"]
 
 
 class Move(StrEnum):

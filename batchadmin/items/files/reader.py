@@ -150,11 +150,7 @@ class FileReader(Reader):
         )
 
     def fields_read_differently(self, layout: Layout, columns: str | None) -> list[str]:
-        """The fields that this reader would not take from the columns that `layout` has for them.
-
-        It raises JobNotRestartable if the reader could not read the file at all, for lack of its format.
-        """
-        self.pinned_format(layout)
+        """The fields that this reader would not take from the columns that `layout` has for them."""
         try:
             now = columns_in(layout.header, self._expected_columns(columns))
         except InvalidJobParameters:  # `columns` names a field that it no longer reads

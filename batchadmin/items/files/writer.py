@@ -141,7 +141,7 @@ def csv_text(rows: Iterable[Sequence[Any]], *, escape_formulas: bool = True) -> 
             return plain_json.dumps(value)
         if value is None or isinstance(value, int | float):
             return value
-        return plain_json.spell(value)
+        return plain_json.exact_text(value)
 
     text = io.StringIO(newline="")
     csv.writer(text).writerows(map(cell, row) for row in rows)

@@ -194,7 +194,8 @@ class DecimalRule(NumberRule):
         return [each for each in self.field.validators if not isinstance(each, validators.DecimalValidator)]
 
     def _fit(self, value: Any) -> Any:
-        digits, places = self.typed_by.max_digits, self.typed_by.decimal_places
+        digits = self.typed_by.max_digits
+        places = self.typed_by.decimal_places
         if digits is None:  # as for the bounds of a range
             return self._exact(value)
         exactly = Context(prec=digits, traps=[Inexact, InvalidOperation])
