@@ -3,7 +3,7 @@ PORT ?= 8000
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-spring test-install test-upgrade lint chaos bench bench-scale bench-console
+.PHONY: demo test test-all test-spring test-install test-upgrade lint chaos bench bench-scale bench-console
 
 demo: $(VENV)/requirements.installed
 	DATABASE_URL= $(BIN)/python manage.py migrate --verbosity 0
@@ -11,7 +11,12 @@ demo: $(VENV)/requirements.installed
 	@echo "Console:  http://127.0.0.1:$(PORT)/  (Ctrl-C ends it)"
 	@DATABASE_URL= $(BIN)/python manage.py serve --bind 127.0.0.1:$(PORT)
 
+# Many tests wait for other processes, so three workers keep two cores busy.
 test: $(VENV)/requirements-dev.installed
+	DATABASE_URL= $(BIN)/pytest -n 3 --dist worksteal -m "not slow"
+	$(BIN)/python -m tests.postgres --or-skip $(BIN)/pytest -n 2 --dist worksteal -m "postgres_only and not slow"
+
+test-all: $(VENV)/requirements-dev.installed
 	DATABASE_URL= $(BIN)/pytest -n 2 --dist worksteal
 	$(BIN)/python -m tests.postgres --or-skip $(BIN)/pytest -n 2 --dist worksteal -m django_db
 

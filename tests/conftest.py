@@ -1,3 +1,4 @@
+import gc
 import json
 import subprocess
 import sys
@@ -28,9 +29,19 @@ hypothesis_settings.register_profile(
 hypothesis_settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m picks by marker
 def pytest_collection_modifyitems(items):
+    for item in items:
+        if "visit" in item.fixturenames:  # it drives a browser
+            item.add_marker(pytest.mark.slow)
     elsewhere = "postgres_only" if connection.vendor == "sqlite" else "sqlite_only"
     items[:] = [item for item in items if not item.get_closest_marker(elsewhere)]
+
+
+def pytest_collection_finish():
+    """Otherwise the garbage collector walks all the collected tests again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def _empty_tables(cls):

@@ -63,13 +63,13 @@ class ChunkStep(Step):
         super().__post_init__()
         self._wrap_functions()
         if self.processor is not None:
-            self._require_plain_function("processor", self.processor)
+            self.require_plain_function("processor", self.processor)
         self._require_retry(self.retry)
         object.__setattr__(self, "skip", error_types(f"skip in step {self.name}", self.skip))
         if not 1 <= self.chunk_size <= MAX_CHUNK_SIZE:
             raise InvalidJobDefinition(f"Step {self.name}: give a chunk_size from 1 to {MAX_CHUNK_SIZE:,}.")
         if self.throttle is not None:
-            self._require_plain_function("throttle", self.throttle)
+            self.require_plain_function("throttle", self.throttle)
         if self.pause < 0 or (self.lock_timeout is not None and self.lock_timeout < 0.001):
             raise InvalidJobDefinition(f"Step {self.name}: give pause and lock_timeout as seconds, above zero.")
         if self.chunk_reader.gives_querysets and (self.processor or self.skip or not self.chunk_writer.takes_querysets):
@@ -82,8 +82,11 @@ class ChunkStep(Step):
     def _wrap_functions(self) -> None:
         reader = self.reader
         writer = self.writer
+        for given in (reader, writer):
+            if isinstance(given, type) and issubclass(given, Reader | Writer):
+                raise InvalidJobDefinition(f"Step {self.name}: give an instance, {given.__name__}(), not its class.")
         if not isinstance(writer, Writer):
-            self._require_plain_function("writer", writer)
+            self.require_plain_function("writer", writer)
             writer = FunctionWriter(writer)
         if not isinstance(reader, Reader):
             if not callable(reader):

@@ -82,7 +82,7 @@ class JobStep(Step):
         # A child exists before its parent is defined, so jobs cannot form a cycle.
         if not isinstance(self.job, Job):
             raise InvalidJobDefinition(f"Step {self.name}: import the child Job and pass it, not {self.job!r}.")
-        self._require_plain_function("parameters", self.parameters)
+        self.require_plain_function("parameters", self.parameters)
         if isinstance(self.parameters, Forward):
             self._check_forwarded(self.parameters.sources)
 

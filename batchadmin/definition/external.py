@@ -33,7 +33,7 @@ class ExternalStep(ChunkStep):
         super().__post_init__()
         for role, function in {"call": self.call, "record": self.record, "key": self.key}.items():
             if function is not None:
-                self._require_plain_function(role, function)
+                self.require_plain_function(role, function)
         if self.key is None and not self.chunk_reader.reads_rows:
             raise InvalidJobDefinition(f"Step {self.name}: give key=fn(item), so that a record is known again.")
         if self.retry and self.retry.on and not self.repeatable:

@@ -73,7 +73,7 @@ class Step:
         if not isinstance(retry, Retry | None):
             raise InvalidJobDefinition(f"Step {self.name}: write retry=Retry(SomeError, tries=3).")
 
-    def _require_plain_function(self, role: str, function: Any) -> None:
+    def require_plain_function(self, role: str, function: Any) -> None:
         # Calling a generator or async function does none of its work, yet looks like success.
         lazy = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
         if not callable(function) or any(test(function) for test in lazy):
@@ -93,7 +93,7 @@ class TaskStep(Step):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require_plain_function("task", self.task)
+        self.require_plain_function("task", self.task)
         self._require_retry(self.retry)
 
 
@@ -107,6 +107,6 @@ class Decision(Step):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require_plain_function("decider", self.decide)
+        self.require_plain_function("decider", self.decide)
         if all(map(is_for_failure, self.on)):
             raise InvalidJobDefinition(f"Step {self.name}: say where each answer leads, with on={{...}}.")

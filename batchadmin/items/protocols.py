@@ -1,10 +1,11 @@
 """What the engine asks of readers and writers. It never tests their classes.
 
-Each base class has a default for nearly everything, so a subclass overrides only what it can do.
+Each base class has a default for nearly everything, so a subclass overrides only what it can do. The members that
+docs/extending.md lists are public. The others serve the built-in readers and writers, and may change.
 """
 
 import logging
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,6 +42,9 @@ class RunView(Protocol):
 
     @property
     def may_amend(self) -> bool: ...
+
+    @property
+    def is_dry_run(self) -> bool: ...
 
     def open_source(self) -> BinaryIO: ...
 
@@ -147,6 +151,9 @@ class Outcomes(Protocol):
     def keyed(self, positions: Sequence[int], keys: Sequence[str]) -> None:
         """The keys by which reports and corrections know these records."""
 
+    def repeats_key(self, position: int) -> bool:
+        """Whether an earlier record of the input had the same key, and was accepted."""
+
     def hold(self, value: Any) -> None:
         """Keeps a value for `WriteSession.save`, unless this call of the writer is undone."""
 
@@ -175,21 +182,23 @@ class WriterStart:
     order: tuple[int, int] = (0, 0)  # a later start of that series has a higher one
     amendable: Sequence[str] = ()  # the ids of the manifests whose rows a correction may replace
     was_accepted: Callable[[str], bool] = lambda key: False  # whether an earlier chunk had a record with that key
-    is_dry_run: bool = False  # what it writes to the database will be rolled back
     read_ahead: Callable[[], None] = lambda: None  # to call while the database is busy
 
 
 class WriteSession:
     """A writer's state for one start of a step."""
 
-    has_work_at_end = False  # whether `finish` does anything
+    @property
+    def has_work_at_end(self) -> bool:
+        """Then the step ends only after `finish`, so that a restart calls that again if it was cut off."""
+        return type(self).finish is not WriteSession.finish
 
     def write(self, items: Sequence[Any], outcomes: Outcomes) -> None:
         """In the chunk's transaction. After a reject or an error it may be undone, and called with fewer items."""
         raise NotImplementedError
 
     def save(self, held: Sequence[Any], *, is_last: bool) -> Any:
-        """Just before the chunk commits. Returns JSON to commit with it, if the session has work at the end."""
+        """Just before the chunk commits. Returns a new state to commit with it, as JSON, or None."""
         return None
 
     def committed(self) -> None:
@@ -216,10 +225,14 @@ class ManifestRows:
 
     has_natural_key = True  # without one, a correction removes all the earlier rows before it loads
 
-    @property
-    def place(self) -> Hashable:
-        """Equal for two writers whose rows could not be told apart if their manifests had the same id."""
-        return type(self).__module__, type(self).__qualname__
+    # Where the rows are, and which column has their manifest's id. None means that it could be anywhere.
+    table: str | None = None
+    column: str | None = None
+
+    def may_share_rows_with(self, other: "ManifestRows") -> bool:
+        """Whether their rows could not be told apart, if their manifests had the same id."""
+        pairs = [(self.table, other.table), (self.column, other.column)]
+        return all(ours is None or theirs is None or ours == theirs for ours, theirs in pairs)
 
     def count(self, manifest_ids: Sequence[str]) -> int:
         raise NotImplementedError

@@ -134,12 +134,16 @@ def _steps_with_same_stamp(manifest: Manifest, rows: ManifestRows) -> list[StepH
     return pasts
 
 
+def _is_same_place(one: ManifestRows, other: ManifestRows) -> bool:
+    return (one.table, one.column) == (other.table, other.column)
+
+
 def _steps_writing(rows: ManifestRows) -> Mapping[str, list[str]]:
     """By job name, the steps that write the same table."""
     found: dict[str, list[str]] = {}
     for job in all_jobs():
         for name, other in job.manifest_rows.items():
-            if other.place == rows.place:
+            if _is_same_place(other, rows):
                 found.setdefault(job.name, []).append(name)
     return found
 
@@ -153,7 +157,7 @@ def _count_taken_over(manifest: Manifest, rows: ManifestRows, since: datetime) -
     # Steps of other tables are left out, rather than ours picked, so that a renamed job's changes still count.
     for job in all_jobs():
         for name, other in job.manifest_rows.items():
-            if other.place != rows.place:
+            if not _is_same_place(other, rows):
                 is_that_step = Q(step__step_name=name) | Q(step__step_name__startswith=f"{name}:")
                 changes = changes.exclude(is_that_step, step__job_execution__job_instance__job_name=job.name)
     return changes.count()

@@ -7,9 +7,12 @@ import signal
 import subprocess
 import sys
 
+import pytest
+
 from tests.conftest import ROOT
 
 
+@pytest.mark.slow
 def test_the_demo_has_real_runs_and_is_safe_to_repeat(tmp_path):
     home = tmp_path / "home"
     environment = {name: value for name, value in os.environ.items() if name != "DJANGO_SETTINGS_MODULE"}

@@ -9,7 +9,7 @@ from batchadmin.models import InstanceSummary
 from tests.conftest import ROOT
 from tests.support import status
 
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.slow]
 
 
 def manage_without_unix(*arguments):

@@ -18,7 +18,7 @@ from tests.host_database import query
 from tests.missing import unavailable
 from tests.support import make_job, reader_of, wait_for
 
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.slow]
 
 host = host_database.host
 

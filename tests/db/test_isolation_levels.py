@@ -21,7 +21,7 @@ from tests.sandbox.models import Entry
 from tests.shop.models import Customer, Order
 from tests.support import TEN, TESTER, counts, entries, make_job, reader_of, wait_for, write_entries
 
-pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.postgres_only]
+pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.postgres_only, pytest.mark.slow]
 
 host = host_database.host
 

@@ -19,7 +19,7 @@ from tests.host_database import elsewhere, query
 from tests.shop.models import Customer
 from tests.support import TEN, TESTER, entries, make_job, reader_of, started, wait_for, write_entries
 
-pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.postgres_only]
+pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.postgres_only, pytest.mark.slow]
 
 host = host_database.host
 

@@ -22,6 +22,7 @@ from batchadmin.models import JobInstance, Reject
 from batchadmin.testing import assert_restartable, fail_at, run_job
 from jobs.models import Receipt
 from tests.docs.test_examples import run_examples
+from tests.sandbox.models import Entry
 from tests.support import counts, deployed, file_job, receipt
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -153,8 +154,8 @@ def test_csv_is_read_only_if_it_is_listed(csv_file):
 @pytest.mark.parametrize(
     ("change", "problem"),
     [
-        (lambda cells, place: (cells, 0), "does not resume at the next row"),
-        (lambda cells, place: (cells, None), "gave the place None"),
+        (lambda cells, place: (cells, place + 3), "does not resume at the next row"),
+        (lambda cells, place: (cells, None), "the place None"),
         (lambda cells, place: (cells, (place,)), "a restart could not resume"),
         (lambda cells, place: ([*cells, 1], place), "not a list of strings"),
     ],
@@ -178,3 +179,22 @@ def test_formats_must_be_instances_with_names_of_their_own(formats):
 def test_the_documented_format_reads_a_file(roll):
     step = ChunkStep("load", reader=run_examples("docs/extending.md")["till_reader"], writer=WRITER)
     assert launch(file_job(step), source=roll(*rows(3))).steps[0].written == 3
+
+
+def test_a_format_that_gives_rows_one_place_is_refused(tmp_path):
+    class Blocks(Format):
+        name = "blocks"
+
+        def recognises(self, head, encoding):
+            return True
+
+        def rows(self, file, encoding, place):
+            file.seek(place or 0)
+            for line in file:
+                for cell in line.decode().split():
+                    yield [cell], file.tell()
+
+    (tmp_path / "blocks").write_text("number\n1 2 3\n")
+    job = file_job(ChunkStep("load", reader=FileReader(Entry, formats=[Blocks()]), writer=ModelWriter(Entry)))
+    with pytest.raises(InvalidJobDefinition, match="a place of its own"):
+        launch(job, source=tmp_path / "blocks")

@@ -3,13 +3,16 @@
 from decimal import Decimal
 
 import pytest
+from django.db.models.signals import post_save
 
 from batchadmin import (
     ChunkStep,
     CorrectionRefused,
     CsvReader,
+    InvalidJobDefinition,
     JobNotRestartable,
     ManifestRows,
+    ModelWriter,
     Reader,
     RecordConflict,
     StoredRow,
@@ -17,9 +20,10 @@ from batchadmin import (
     WriteSession,
     launch,
 )
-from batchadmin.testing import assert_restartable, fail_at
+from batchadmin.testing import assert_restartable, fail_at, run_job
 from jobs.models import Payment
-from tests.support import Faulty, counts, deployed, entries, file_job, make_job, write_entries
+from tests.sandbox.models import Entry
+from tests.support import Faulty, counts, deployed, entries, file_job, make_job, reader_of, write_entries
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -83,7 +87,7 @@ class SupplierSession(WriteSession):
                 Payment.objects.create(**item, manifest_id=self.manifest_id, record=ord(item["supplier"]))
             elif row.amount == item["amount"]:
                 outcomes.present(position)
-            elif row.manifest_id in self.start.amendable and not self.start.was_accepted(row.supplier):
+            elif row.manifest_id in self.start.amendable and not outcomes.repeats_key(position):
                 outcomes.amended(position, {"amount": row.amount}, {"amount": item["amount"]})
                 Payment.objects.filter(pk=row.pk).update(amount=item["amount"], manifest_id=self.manifest_id)
             else:
@@ -165,8 +169,6 @@ def test_a_session_resumes_from_its_saved_state_which_has_nothing_that_was_undon
             return Sum(start.state or 0)
 
     class Sum(WriteSession):
-        has_work_at_end = True
-
         def __init__(self, total):
             self.total = total
 
@@ -188,3 +190,82 @@ def test_a_session_resumes_from_its_saved_state_which_has_nothing_that_was_undon
         assert launch(job, max_rejects=1).status == "FAILED"
     assert [launch(job).status for _ in range(2)] == ["FAILED", "COMPLETED"]
     assert published == [17]
+
+
+def writer_that(**methods):
+    session = type("Session", (WriteSession,), methods)
+    return type("Own", (Writer,), {"open": lambda self, run, start: session()})()
+
+
+def numbers_into(writer, numbers=(9, 1, 2), **arguments):
+    return make_job(ChunkStep("load", reader=reader_of(numbers), writer=writer, **arguments))
+
+
+def test_positions_follow_a_list_that_the_writer_sorts_and_a_reject_is_not_held():
+    saved = []
+
+    def write(self, items, outcomes):
+        items.sort()
+        outcomes.hold(list(items))
+        if 9 in items:
+            outcomes.rejected(items.index(9), "Too high.")
+
+    writer = writer_that(write=write, save=lambda self, held, is_last: saved.extend(held))
+    assert (counts(launch(numbers_into(writer), max_rejects=5).steps[0]), saved) == ((3, 2, 0, 0, 1), [[1, 2]])
+
+
+@pytest.mark.parametrize("chunk_size", [1, 2])
+def test_a_key_that_a_correction_repeats_amends_nothing_at_any_chunk_size(source, chunk_size):
+    job = payments(Suppliers())
+    launch(job, source=source("a,1"))
+    options = {"source": source("a,1", "a,9"), "chunk_size": chunk_size, "max_rejects": 1}
+    assert launch(job, manifest_id="N", corrects="M", amend=True, **options).steps[0].rejected == 1
+    assert amounts() == {"a": 1}
+
+
+def test_partitions_that_give_one_key_two_values_fail(source):
+    with pytest.raises(RecordConflict, match="give the key 'a' with different content"):
+        run_job(payments(Suppliers(), partitions=2), source=source("a,1", "a,2"), max_rejects=1)
+
+
+def test_a_correction_leaves_rows_that_could_be_another_jobs(source):
+    reader = CsvReader(Payment, fields=["supplier", "amount"], record_number="record")
+    other = file_job(ChunkStep("load", reader=reader, writer=ModelWriter(Payment, provenance="manifest_id")))
+    job = payments(SuppliersReplacedWhole())
+    launch(other, source=source("x,1"))
+    launch(job, source=source("a,1"))
+    with pytest.raises(CorrectionRefused, match=other.name):
+        launch(job, manifest_id="N", corrects="M", amend=True, source=source("a,2"))
+
+
+def test_a_preview_saves_nothing_through_a_writer_that_the_jobs_code_calls(source, manage, request):
+    audit, saved = ModelWriter(Entry, save=True), []
+
+    def note(**details):
+        saved.append(details["instance"].number)
+
+    post_save.connect(note, sender=Entry)
+    request.addfinalizer(lambda: post_save.disconnect(note, sender=Entry))
+    job = payments(Suppliers(), processor=lambda item, run: audit([{"number": 1}], run) or item)
+    launch(job, source=source("a,1"))
+    assert manage("runjob", job.name, "manifest_id=N", f"source={source('a,2')}", "--corrects", "M", "--plan")[0] == 0
+    assert saved == [1]
+
+
+def test_mistakes_in_a_writer_fail_its_step_rather_than_lose_records():
+    async def write_later(self, items, outcomes):
+        pass
+
+    def do_nothing(self, items, outcomes):
+        pass
+
+    forgets_keys = writer_that(write=do_nothing)
+    type(forgets_keys).has_natural_key = True
+    for writer, message in [
+        (writer_that(write=write_later), "without yield or async"),
+        (writer_that(write=do_nothing, save=lambda self, held, is_last: {1: 2}), "plain JSON"),
+        (forgets_keys, "must call keyed()"),
+    ]:
+        assert message in launch(numbers_into(writer)).error.message
+    with pytest.raises(InvalidJobDefinition, match=r"Suppliers\(\), not its class"):
+        numbers_into(Suppliers)

@@ -22,7 +22,7 @@ from tests.conftest import ROOT
 from tests.missing import unavailable
 from tests.support import TEN, TESTER, entries, status, wait_for
 
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.slow]
 
 THIRTY = list(range(10, 40))
 

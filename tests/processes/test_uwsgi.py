@@ -16,7 +16,7 @@ from tests.conftest import ROOT
 from tests.missing import unavailable
 from tests.support import TEN, entries, status, wait_for
 
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.slow]
 
 CSRF_TOKEN = "a" * 32
 SETUPS = {

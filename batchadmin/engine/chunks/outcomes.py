@@ -9,6 +9,7 @@ from django.db import models
 
 from batchadmin import plain_json
 from batchadmin.engine.chunks.hidden_text import HiddenFields, without_quoted_values
+from batchadmin.engine.chunks.seen_keys import SeenKeys
 from batchadmin.errors import BadValue, BatchError, RecordError, RecordRejected
 from batchadmin.items.chunk import Chunk, snapshot
 from batchadmin.items.files.records import MAX_RECORD_LENGTH
@@ -27,7 +28,10 @@ Rejection = tuple[Reject.Phase, Exception]
 class ChunkOutcomes:
     """A record is known by its index in the chunk. One that is given no other outcome counts as written."""
 
-    def __init__(self, chunk: Chunk, session: WriteSession, hidden: HiddenFields, rejects_left: float) -> None:
+    def __init__(
+        self, chunk: Chunk, session: WriteSession, hidden: HiddenFields, rejects_left: float, seen: SeenKeys | None
+    ) -> None:
+        self._seen = seen
         self.chunk = chunk
         self.session = session
         self.hidden = hidden
@@ -42,7 +46,10 @@ class ChunkOutcomes:
         self.undone_rejects: dict[int, Rejection] = {}
         self.processing: int | None = None  # the record that the processor has, or had when it raised
 
+        self._indexes_by_key: dict[str, list[int]] = {}
+
         # What the writer was last given.
+        self._given: Sequence[Any] = ()
         self._items: Sequence[Any] = ()
         self._indexes: Sequence[int] = ()
         self._indexes_by_id: dict[int, list[int]] = defaultdict(list)
@@ -92,10 +99,13 @@ class ChunkOutcomes:
 
     # Outcomes by item, which is how the job's code gives them
 
-    def give_to_writer(self, items: Sequence[Any], indexes: Sequence[int]) -> None:
+    def give_to_writer(self, items: Sequence[Any], indexes: Sequence[int], *, copy: bool) -> Sequence[Any]:
+        """Returns the list for the writer. A copy is its own, which it may sort, empty or change."""
+        self._given = list(items) if copy else items
         self._items = items
         self._indexes = indexes
         self._indexes_by_id.clear()
+        return self._given
 
     def of_items(self, items: Sequence[Any]) -> Outcomes:
         return _OutcomesByPosition(self, items)
@@ -106,14 +116,19 @@ class ChunkOutcomes:
     def already_present(self, item: Any) -> None:
         self.present_at(self._index_of(item))
 
+    def _is_in_place(self, items: Sequence[Any], position: int) -> bool:
+        if items is self._items:
+            return True
+        return items is self._given and position < len(self._items) and items[position] is self._items[position]
+
     def index_at(self, items: Sequence[Any], position: int) -> int:
         """The job's code may have handed a writer a list of its own."""
-        if items is self._items:
+        if self._is_in_place(items, position):
             return self._indexes[position]
         return self._index_of(items[position])
 
     def possible_indexes_at(self, items: Sequence[Any], position: int) -> list[int]:
-        if items is self._items:
+        if self._is_in_place(items, position):
             return [self._indexes[position]]
         return self._possible_indexes(items[position])
 
@@ -152,10 +167,27 @@ class ChunkOutcomes:
 
     def editable_keys(self) -> list[str]:
         """A writer's keys replace the reader's, because they say where a record was stored."""
+        self._indexes_by_key.clear()
         if self._keys is self.chunk.keys:
             self._keys = list(self._keys or [""] * self.chunk.size)
         assert isinstance(self._keys, list)
         return self._keys
+
+    @property
+    def has_writers_keys(self) -> bool:
+        return self._keys is not self.chunk.keys
+
+    def repeats_key(self, index: int) -> bool:
+        if not self._keys:
+            return False
+        if not self._indexes_by_key:
+            for each, key in enumerate(self._keys):
+                self._indexes_by_key.setdefault(key, []).append(each)
+        key = self._keys[index]
+        for earlier in self._indexes_by_key[key]:
+            if earlier < index and self._outcomes.get(earlier, ledger.WRITTEN) in ledger.ACCEPTED:
+                return True
+        return self._seen is not None and self._seen.was_accepted(key)
 
     # What is committed
 
@@ -185,6 +217,7 @@ class ChunkOutcomes:
                 **self._place(position, index),
             )
             for index, (before, after) in sorted(self._changes.items())
+            if index not in self._rejected
         ]
         packed = chunk.packed_places if self._keys is chunk.keys else None
         entry = ledger.Entry(position + 1, "".join(outcomes), self._keys, chunk.lines, packed)
@@ -240,7 +273,10 @@ class _OutcomesByPosition:
         chunk_keys = self._outcomes.editable_keys()
         for position, key in zip(positions, keys, strict=True):
             for index in self._outcomes.possible_indexes_at(self._items, position):
-                chunk_keys[index] = key
+                chunk_keys[index] = str(key)
+
+    def repeats_key(self, position: int) -> bool:
+        return self._outcomes.repeats_key(self._outcomes.possible_indexes_at(self._items, position)[0])
 
     def hold(self, value: Any) -> None:
         self._outcomes.held.append(value)

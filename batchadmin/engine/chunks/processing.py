@@ -15,7 +15,7 @@ from batchadmin.engine.chunks.outcomes import ChunkOutcomes
 from batchadmin.engine.chunks.savepoints import Savepoint
 from batchadmin.engine.steps.other_databases import refusing_writes_elsewhere
 from batchadmin.engine.steps.run import Run
-from batchadmin.errors import RecordError, is_refused_row, is_unskippable
+from batchadmin.errors import BatchError, RecordError, is_refused_row, is_unskippable
 from batchadmin.repository.models import Reject
 
 _WRITTEN_TABLE = re.compile(r'\s*(?:INSERT(?: OR \w+)? INTO|UPDATE) "?(\w+)', re.IGNORECASE)
@@ -106,14 +106,14 @@ class ChunkProcessor:
 
     def _write(self, items: Sequence[Any], indexes: Sequence[int]) -> None:
         outcomes = self._outcomes
-        outcomes.give_to_writer(items, indexes)
-        by_position = outcomes.of_items(items)
+        writer = self._step.chunk_writer
+        given = outcomes.give_to_writer(items, indexes, copy=writer.may_write_for_rejects)
         if outcomes.chunk.queryset is not None:
-            outcomes.session.write(outcomes.chunk.queryset.order_by(), by_position)
+            outcomes.session.write(outcomes.chunk.queryset.order_by(), outcomes.of_items(given))
         elif items:
-            # The job's own code gets a list of its own, which it may sort, empty or change.
-            given = list(items) if self._step.chunk_writer.may_write_for_rejects else items
-            outcomes.session.write(given, by_position)
+            outcomes.session.write(given, outcomes.of_items(given))
+            if writer.has_natural_key and not writer.matches_stored_rows and not outcomes.has_writers_keys:
+                raise BatchError(f"The writer of step {self._step.name} takes corrections, so it must call keyed().")
 
     # With savepoints
 
@@ -173,9 +173,12 @@ class ChunkProcessor:
             for _, item in records:
                 savepoint.remember(item)
         rejects_before = self._outcomes.reject_count
+        held_before = len(self._outcomes.held)
         self._write_records(records)
         writer_rejected = self._outcomes.reject_count > rejects_before
-        must_undo = writer_rejected and self._step.may_write_for_rejects and savepoint.has_anything_to_undo
+        must_undo = False
+        if writer_rejected and self._step.may_write_for_rejects:
+            must_undo = len(self._outcomes.held) > held_before or savepoint.has_anything_to_undo
         db.check_deferred_constraints(self._written_tables)
         if must_undo:
             raise _Undo

@@ -46,24 +46,30 @@ class ChunkRunner:
             if self._amendable or writer.updates_rows:
                 seen = stack.enter_context(closing(SeenKeys.of_steps(self._history.series)))
             session = stack.enter_context(closing(writer.open(runner.run, self._writer_start(seen))))
+            for method in (session.write, session.save, session.finish):
+                self._step.require_plain_function(f"writer's {method.__name__}", method)
             ends_with_last_chunk = completes_step and not session.has_work_at_end and not was_exhausted
             if not was_exhausted:
                 transactions = ChunkTransactions(
-                    self._step, runner, self._retrier, session, self._limit, completes_step=ends_with_last_chunk
+                    self._step,
+                    runner,
+                    self._retrier,
+                    session,
+                    self._limit,
+                    completes_step=ends_with_last_chunk,
+                    seen=seen,
                 )
-                self._commit_all(transactions, seen)
+                self._commit_all(transactions)
             session.finish()
             if completes_step and not ends_with_last_chunk:
                 runner.complete(runner.run.exit_code)
 
-    def _commit_all(self, transactions: ChunkTransactions, seen: SeenKeys | None) -> None:
+    def _commit_all(self, transactions: ChunkTransactions) -> None:
         with paced_chunks(self._step, self._runner, self._retrier, self._read_ahead) as chunks:
             for chunk in chunks:
                 if chunk.size:  # a stop that comes with the end of input has nothing left to stop
                     self._runner.raise_if_stopping()
-                progress = transactions.commit(chunk)
-                if seen:
-                    seen.add(progress.entry)
+                transactions.commit(chunk)
 
     def _writer_start(self, seen: SeenKeys | None) -> WriterStart:
         row = self._runner.row

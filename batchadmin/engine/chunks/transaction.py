@@ -1,5 +1,8 @@
 """Commits a chunk: its work, its rejects, its counts and its cursor, all in one transaction."""
 
+import json
+from typing import Any
+
 from django.db import IntegrityError, reset_queries
 
 from batchadmin import db, signals
@@ -8,8 +11,10 @@ from batchadmin.engine.chunks.hidden_text import HiddenFields
 from batchadmin.engine.chunks.outcomes import ChunkOutcomes
 from batchadmin.engine.chunks.processing import ChunkProcessor
 from batchadmin.engine.chunks.reject_limit import RejectLimit
+from batchadmin.engine.chunks.seen_keys import SeenKeys
 from batchadmin.engine.steps.retry import Retrier
 from batchadmin.engine.steps.runner import StepRunner
+from batchadmin.errors import BatchError
 from batchadmin.items.chunk import Chunk
 from batchadmin.items.protocols import WriteSession
 from batchadmin.repository import steps
@@ -31,7 +36,10 @@ class ChunkTransactions:
         limit: RejectLimit,
         *,
         completes_step: bool,
+        seen: SeenKeys | None = None,
     ) -> None:
+        self._seen = seen
+        self._writer_state = runner.row.checkpoint.output
         self._step = step
         self._runner = runner
         self._retrier = retrier
@@ -55,6 +63,8 @@ class ChunkTransactions:
             progress = self._try_to_commit(chunk, checks_foreign_keys=True)
         self._runner.commits += 1
         self._session.committed()
+        if self._seen:
+            self._seen.add(progress.entry)
         self.position += len(progress.entry.outcomes)
         self._limit.rejected += len(progress.rejects)
         if chunk.size and not self._partition:  # the whole step announces for its partitions
@@ -87,7 +97,7 @@ class ChunkTransactions:
         with db.lock_timeout(self._step.lock_timeout):
             fresh = chunk.lock_and_reread() if chunk.lock_and_reread else chunk
             fresh = self._limit.without_listed(fresh, self.position)
-            outcomes = ChunkOutcomes(fresh, self._session, self.hidden, rejects_left)
+            outcomes = ChunkOutcomes(fresh, self._session, self.hidden, rejects_left, self._seen)
             processor = ChunkProcessor(
                 self._step,
                 self._runner.run,
@@ -108,11 +118,23 @@ class ChunkTransactions:
 
     def _record(self, chunk: Chunk, progress: steps.Progress, outcomes: ChunkOutcomes, rollbacks: int) -> None:
         step_id = self._runner.row.pk
-        writer_state = self._session.save(outcomes.held, is_last=chunk.last)
+        state = self._session.save(outcomes.held, is_last=chunk.last)
+        if state is not None:
+            self._writer_state = _checked_state(state)
         self._runner.record(progress if chunk.size else None, last=False)
         if rollbacks:
             steps.count_rollbacks(step_id, rollbacks)
-        if writer_state is not None or not self._completes_step:
-            steps.save_output(step_id, exhausted=chunk.last, output=writer_state)
+        if state is not None or not self._completes_step:
+            steps.save_output(step_id, exhausted=chunk.last, output=self._writer_state)
         if chunk.last and self._completes_step:
             steps.complete(step_id, self._runner.run.exit_code)
+
+
+def _checked_state(state: Any) -> Any:
+    try:
+        comes_back = json.loads(json.dumps(state, allow_nan=False)) == state
+    except (TypeError, ValueError):
+        comes_back = False
+    if not comes_back:
+        raise BatchError("A restart could not get the writer's state back as it is; have save() return plain JSON.")
+    return state

@@ -68,7 +68,7 @@ def compare(job: Job, manifest: Manifest, params: Mapping[str, Any], *, in_full:
     comparisons = []
     for step in job.chunk_steps:
         if step.chunk_writer.can_preview and (in_full or step.chunk_writer.manifest_rows):
-            run = Run.before_launch(job, step.name, params, RunState(manifest))
+            run = Run.before_launch(job, step.name, params, RunState(manifest, is_dry_run=True))
             run.job_context = job_context.decode()
             with refusing_errors(f"Comparing the correction in step {step.name}, which amending passes over,"):
                 comparisons.append(_compare_step(run, step, in_full=in_full))
@@ -84,10 +84,10 @@ def _compare_step(run: Run, step: ChunkStep, *, in_full: bool) -> Comparison:
     with closing(SeenKeys()) as seen:
         if in_full or (earlier and earlier.rows.exist(earlier.manifest_ids)):
             amendable = earlier.manifest_ids if earlier else ()
-            start = WriterStart(amendable=amendable, was_accepted=seen.was_accepted, is_dry_run=True)
+            start = WriterStart(amendable=amendable, was_accepted=seen.was_accepted)
             with (
                 closing(step.chunk_writer.open(run, start)) as session,
-                closing(_dry_run(run, step, session)) as chunks,
+                closing(_dry_run(run, step, session, seen)) as chunks,
             ):
                 _count_outcomes(step, chunks, comparison, seen)
         if in_full and earlier:
@@ -119,14 +119,14 @@ def _count_outcomes(step: ChunkStep, chunks: Iterator[Progress], comparison: Com
     comparison.rejected = counts[ledger.REJECTED]
 
 
-def _dry_run(run: Run, step: ChunkStep, session: WriteSession) -> Generator[Progress, None, None]:
+def _dry_run(run: Run, step: ChunkStep, session: WriteSession, seen: SeenKeys) -> Generator[Progress, None, None]:
     hidden = HiddenFields(step, run)
     position = 0
     # A transaction makes SQLite's other writers wait, so there is one only around code that may write.
     around_reader = _rolled_back(step) if step.chunk_reader.runs_own_code else nullcontext()
     with around_reader, closing(_all_chunks(run, step)) as chunks:
         for chunk in chunks:
-            outcomes = ChunkOutcomes(chunk, session, hidden, rejects_left=math.inf)
+            outcomes = ChunkOutcomes(chunk, session, hidden, rejects_left=math.inf, seen=seen)
             around_chunk = _rolled_back(step) if step.has_own_code or step.skip else nullcontext()
             with around_chunk:
                 ChunkProcessor(step, run, outcomes, position=position, rejects_left=math.inf).run()

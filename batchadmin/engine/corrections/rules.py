@@ -1,7 +1,7 @@
 """The rules for launching a correction. Nothing is changed here."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass, field
+from itertools import product
 
 from batchadmin.definition.job import Job
 from batchadmin.definition.registry import all_jobs
@@ -144,7 +144,7 @@ def _refuse_unsafe_writers(job: Job) -> None:
 
 def _refuse_shared_provenance(job: Job, ancestors: list[str]) -> None:
     """Ids are unique within a job, so in a table that two jobs fill, one id can mean two manifests."""
-    rivals = [each for each in all_jobs() if each is not job and _places_of(each) & _places_of(job)]
+    rivals = [each for each in all_jobs() if each is not job and _may_share_rows(each, job)]
     for manifest_id in ancestors:
         twins = manifests.with_id(rivals, manifest_id)
         if twins:
@@ -154,5 +154,6 @@ def _refuse_shared_provenance(job: Job, ancestors: list[str]) -> None:
             )
 
 
-def _places_of(job: Job) -> set[Hashable]:
-    return {rows.place for rows in job.manifest_rows.values()}
+def _may_share_rows(one: Job, other: Job) -> bool:
+    pairs = product(one.manifest_rows.values(), other.manifest_rows.values())
+    return any(ours.may_share_rows_with(theirs) for ours, theirs in pairs)

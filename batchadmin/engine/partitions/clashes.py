@@ -76,13 +76,20 @@ class PartitionRejectLimit(RejectLimit):
             error = outcomes.error_at(reject.record - progress.entry.first_record)
             if self._was_hidden(reject, error):
                 raise db.StaleSnapshot(f"Another partition stored the key of {reject} after this chunk began.")
-            if db.is_duplicate(error) or (isinstance(error, RecordConflict) and is_only_elsewhere(reject.key)):
+            if db.is_duplicate(error) or (self._may_be_conflict(reject, error) and is_only_elsewhere(reject.key)):
                 yield reject
         for change in progress.amendments:
             if self._elsewhere.accepted(change.key):
                 reason = "It would change a row that another record has settled"
                 place = {"record": change.record, "line": change.line, "key": change.key}
                 yield Reject(error_type=RecordConflict.__name__, reason=reason, text=change.after, **place)
+
+    def _may_be_conflict(self, reject: Reject, error: Exception) -> bool:
+        """A writer of the job's own gives its reason as text."""
+        writer = self.step.chunk_writer
+        if writer.has_natural_key and not writer.matches_stored_rows and reject.phase == Reject.Phase.WRITE:
+            return True
+        return isinstance(error, RecordConflict)
 
     def _was_hidden(self, reject: Reject, error: Exception) -> bool:
         """A writer compares a record with the row that has its key, unless that row is newer than the snapshot."""

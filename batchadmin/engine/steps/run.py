@@ -39,6 +39,7 @@ class RunState:
     amend: bool = False
     accepted_changes: Sequence[str] = ()
 
+    is_dry_run: bool = False
     partition_name: str = ""  # of a partition that numbers its records by itself
     captured_log: CapturedLog | None = None
     chunk: OpenChunk | None = None
@@ -104,6 +105,11 @@ class Run:
     @property
     def may_amend(self) -> bool:
         return self.state.amend
+
+    @property
+    def is_dry_run(self) -> bool:
+        """Whether this is a correction's preview, whose database writes will be rolled back."""
+        return self.state.is_dry_run
 
     def open_source(self) -> BinaryIO:
         """The manifest's file. Reading raises ManifestMismatch rather than return a changed byte."""

@@ -75,8 +75,6 @@ class FileWriter(Writer):
 
 
 class _FileSession(WriteSession):
-    has_work_at_end = True
-
     def __init__(self, writer: FileWriter, run: RunView, file: PartialFile) -> None:
         self._writer = writer
         self._run = run

@@ -1,6 +1,6 @@
 """Finds a manifest's rows in a table by their provenance."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from django.db.models import QuerySet
 
@@ -23,10 +23,8 @@ class StampedRows(ManifestRows):
         self._fields = [field.attname for field in table.model._meta.concrete_fields]
         self._primary_key = [field.attname for field in table.model._meta.pk_fields]
         self.has_natural_key = table.has_natural_key
-
-    @property
-    def place(self) -> Hashable:
-        return self._table.database, self._table.model._meta.db_table, self._provenance.column
+        self.table = table.model._meta.db_table
+        self.column = table.provenance.column
 
     @property
     def definition(self) -> Mapping[str, str]:

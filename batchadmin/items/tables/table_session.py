@@ -51,7 +51,7 @@ class TableSession(WriteSession):
                 load = SavingLoad(matcher, traits, self._with_provenance(batch), of_batch)
             else:
                 load = BulkLoad(matcher, traits, self._with_provenance(batch), of_batch, self._start.read_ahead)
-            if self._start.is_dry_run:
+            if self._run.is_dry_run:
                 load.preview()
             else:
                 load.run(expects_stored_keys=self._last_batch_met_rows)

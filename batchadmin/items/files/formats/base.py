@@ -102,6 +102,7 @@ class _RowStream(RecordStream):
 
 def _checked_rows(file_format: Format, file: BinaryIO, encoding: str, place: Any) -> Iterator[tuple[list[str], Any]]:
     """Yields copies, because a format may fill the same list or dict again for each row."""
+    last_place = object() if place is None else snapshot(place)
     try:
         for cells, place_after in file_format.rows(file, encoding, place):
             if not isinstance(cells, list | tuple) or not all(isinstance(cell, str) for cell in cells):
@@ -109,7 +110,13 @@ def _checked_rows(file_format: Format, file: BinaryIO, encoding: str, place: Any
                     f"The format {file_format.name} gave a row that is not a list of strings; "
                     'make rows() yield pairs such as (["R1", "9.99", ""], place).'
                 )
-            yield list(cells), snapshot(place_after)
+            if place_after == last_place:
+                raise InvalidJobDefinition(
+                    f"The format {file_format.name} gave two rows the place {place_after!r}, so a restart between "
+                    "them would lose one; give each row a place of its own, such as [offset, row]."
+                )
+            last_place = snapshot(place_after)
+            yield list(cells), last_place
     except UnicodeDecodeError:
         raise wrong_encoding("The file", encoding) from None
 
