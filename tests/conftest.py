@@ -32,7 +32,7 @@ hypothesis_settings.load_profile("seeded")
 @pytest.hookimpl(tryfirst=True)  # before -m picks by marker
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "visit" in item.fixturenames:  # it drives a browser
+        if {"visit", "spawn"} & set(item.fixturenames):  # it drives a browser, or real workers
             item.add_marker(pytest.mark.slow)
     elsewhere = "postgres_only" if connection.vendor == "sqlite" else "sqlite_only"
     items[:] = [item for item in items if not item.get_closest_marker(elsewhere)]

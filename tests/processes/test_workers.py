@@ -30,7 +30,6 @@ def is_lost():
 
 
 @pytest.mark.parametrize("restarting", [False, True])
-@pytest.mark.slow
 def test_of_twenty_simultaneous_launches_one_runs(spawn, gate, restarting):
     if restarting:
         gate.fail("write-5")
