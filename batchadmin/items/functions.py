@@ -41,4 +41,5 @@ class _FunctionSession(WriteSession):
         self._run = run
 
     def write(self, items: Sequence[Any], outcomes: Outcomes) -> None:
-        self._function(items, self._run)
+        # The function gets a list of its own, which it may sort, empty or change.
+        self._function(items if isinstance(items, models.QuerySet) else list(items), self._run)

@@ -195,7 +195,7 @@ def test_a_processor_takes_part_in_the_comparison_but_leaves_nothing_behind(csv_
     assert (terms(result), entries()) == ((1, 1, 0, 0, 0), [1] * 3)
 
     launch(import_receipts, manifest_id="N", source=csv_file(receipt(9)))
-    with pytest.raises(CorrectionRefused, match="import_receipts also marks rows"):
+    with pytest.raises(CorrectionRefused, match="import_receipts may also mark rows"):
         launch(job, manifest_id="O", source=csv_file(receipt(9, "1.00")), corrects="N", amend=True)
 
 

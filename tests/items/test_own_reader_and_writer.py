@@ -201,11 +201,11 @@ def numbers_into(writer, numbers=(9, 1, 2), **arguments):
     return make_job(ChunkStep("load", reader=reader_of(numbers), writer=writer, **arguments))
 
 
-def test_positions_follow_a_list_that_the_writer_sorts_and_a_reject_is_not_held():
+def test_positions_cannot_shift_and_a_reject_is_not_held():
     saved = []
 
     def write(self, items, outcomes):
-        items.sort()
+        assert isinstance(items, tuple)
         outcomes.hold(list(items))
         if 9 in items:
             outcomes.rejected(items.index(9), "Too high.")
@@ -269,3 +269,27 @@ def test_mistakes_in_a_writer_fail_its_step_rather_than_lose_records():
         assert message in launch(numbers_into(writer)).error.message
     with pytest.raises(InvalidJobDefinition, match=r"Suppliers\(\), not its class"):
         numbers_into(Suppliers)
+
+
+def test_a_state_that_the_session_changes_later_stays_as_it_was_saved():
+    state, resumed_from = {"chunks": 0}, []
+
+    class Counting(Writer):
+        def open(self, run, start):
+            resumed_from.append(start.state)
+            return Count()
+
+    class Count(WriteSession):
+        def write(self, items, outcomes):
+            state["chunks"] += 1
+
+        def save(self, held, *, is_last):
+            return state if state["chunks"] == 1 else None
+
+        def finish(self):
+            pass
+
+    job = numbers_into(Counting(), chunk_size=1)
+    with fail_at("load", chunk=3):
+        launch(job)
+    assert (launch(job).status, resumed_from) == ("COMPLETED", [None, {"chunks": 1}])

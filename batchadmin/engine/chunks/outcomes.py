@@ -49,7 +49,6 @@ class ChunkOutcomes:
         self._indexes_by_key: dict[str, list[int]] = {}
 
         # What the writer was last given.
-        self._given: Sequence[Any] = ()
         self._items: Sequence[Any] = ()
         self._indexes: Sequence[int] = ()
         self._indexes_by_id: dict[int, list[int]] = defaultdict(list)
@@ -99,13 +98,10 @@ class ChunkOutcomes:
 
     # Outcomes by item, which is how the job's code gives them
 
-    def give_to_writer(self, items: Sequence[Any], indexes: Sequence[int], *, copy: bool) -> Sequence[Any]:
-        """Returns the list for the writer. A copy is its own, which it may sort, empty or change."""
-        self._given = list(items) if copy else items
+    def give_to_writer(self, items: Sequence[Any], indexes: Sequence[int]) -> None:
         self._items = items
         self._indexes = indexes
         self._indexes_by_id.clear()
-        return self._given
 
     def of_items(self, items: Sequence[Any]) -> Outcomes:
         return _OutcomesByPosition(self, items)
@@ -116,19 +112,14 @@ class ChunkOutcomes:
     def already_present(self, item: Any) -> None:
         self.present_at(self._index_of(item))
 
-    def _is_in_place(self, items: Sequence[Any], position: int) -> bool:
-        if items is self._items:
-            return True
-        return items is self._given and position < len(self._items) and items[position] is self._items[position]
-
     def index_at(self, items: Sequence[Any], position: int) -> int:
         """The job's code may have handed a writer a list of its own."""
-        if self._is_in_place(items, position):
+        if items is self._items:
             return self._indexes[position]
         return self._index_of(items[position])
 
     def possible_indexes_at(self, items: Sequence[Any], position: int) -> list[int]:
-        if self._is_in_place(items, position):
+        if items is self._items:
             return [self._indexes[position]]
         return self._possible_indexes(items[position])
 

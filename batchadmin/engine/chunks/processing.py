@@ -107,11 +107,13 @@ class ChunkProcessor:
     def _write(self, items: Sequence[Any], indexes: Sequence[int]) -> None:
         outcomes = self._outcomes
         writer = self._step.chunk_writer
-        given = outcomes.give_to_writer(items, indexes, copy=writer.may_write_for_rejects)
+        if writer.may_write_for_rejects:  # so that the job's code cannot shift the positions
+            items = tuple(items)
+        outcomes.give_to_writer(items, indexes)
         if outcomes.chunk.queryset is not None:
-            outcomes.session.write(outcomes.chunk.queryset.order_by(), outcomes.of_items(given))
+            outcomes.session.write(outcomes.chunk.queryset.order_by(), outcomes.of_items(items))
         elif items:
-            outcomes.session.write(given, outcomes.of_items(given))
+            outcomes.session.write(items, outcomes.of_items(items))
             if writer.has_natural_key and not writer.matches_stored_rows and not outcomes.has_writers_keys:
                 raise BatchError(f"The writer of step {self._step.name} takes corrections, so it must call keyed().")
 

@@ -43,11 +43,12 @@ class ChunkRunner:
         was_exhausted = runner.row.checkpoint.exhausted
         with ExitStack() as stack:
             seen = None
-            if self._amendable or writer.updates_rows:
+            is_jobs_own_keyed = writer.has_natural_key and not writer.matches_stored_rows
+            if self._amendable or writer.updates_rows or is_jobs_own_keyed:
                 seen = stack.enter_context(closing(SeenKeys.of_steps(self._history.series)))
             session = stack.enter_context(closing(writer.open(runner.run, self._writer_start(seen))))
-            for method in (session.write, session.save, session.finish):
-                self._step.require_plain_function(f"writer's {method.__name__}", method)
+            for name in ("write", "save", "finish"):
+                self._step.require_plain_function(f"writer's {name}", getattr(session, name))
             ends_with_last_chunk = completes_step and not session.has_work_at_end and not was_exhausted
             if not was_exhausted:
                 transactions = ChunkTransactions(

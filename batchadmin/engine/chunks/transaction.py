@@ -59,6 +59,7 @@ class ChunkTransactions:
             progress = self._try_to_commit(chunk, checks_foreign_keys=db.in_outer_transaction())
         except _CommitRefused:
             # Looking for a broken foreign key before the commit is slow there, so it is done only now.
+            self._writer_state = self._runner.row.checkpoint.output
             self._session.rolled_back()
             progress = self._try_to_commit(chunk, checks_foreign_keys=True)
         self._runner.commits += 1
@@ -120,7 +121,7 @@ class ChunkTransactions:
         step_id = self._runner.row.pk
         state = self._session.save(outcomes.held, is_last=chunk.last)
         if state is not None:
-            self._writer_state = _checked_state(state)
+            self._writer_state = _as_stored(state)
         self._runner.record(progress if chunk.size else None, last=False)
         if rollbacks:
             steps.count_rollbacks(step_id, rollbacks)
@@ -130,11 +131,12 @@ class ChunkTransactions:
             steps.complete(step_id, self._runner.run.exit_code)
 
 
-def _checked_state(state: Any) -> Any:
+def _as_stored(state: Any) -> Any:
+    """A copy, as a restart will get it back."""
     try:
-        comes_back = json.loads(json.dumps(state, allow_nan=False)) == state
+        stored = json.loads(json.dumps(state, allow_nan=False))
     except (TypeError, ValueError):
-        comes_back = False
-    if not comes_back:
+        stored = None
+    if stored != state:
         raise BatchError("A restart could not get the writer's state back as it is; have save() return plain JSON.")
-    return state
+    return stored

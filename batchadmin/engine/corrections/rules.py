@@ -149,8 +149,9 @@ def _refuse_shared_provenance(job: Job, ancestors: list[str]) -> None:
         twins = manifests.with_id(rivals, manifest_id)
         if twins:
             raise CorrectionRefused(
-                f"{twins[0].job_name} also marks rows of that table as {quoted(manifest_id)}, so nothing tells "
-                f"which are {job.name}'s to correct; give each job a provenance field of its own."
+                f"{twins[0].job_name} may also mark rows of that table as {quoted(manifest_id)}, so nothing tells "
+                f"which are {job.name}'s to correct; give each job a provenance field of its own, and set `table` "
+                "and `column` on any ManifestRows of yours."
             )
 
 

@@ -82,7 +82,7 @@ class _FileSession(WriteSession):
         self._has_committed = False
 
     def write(self, items: Sequence[Any], outcomes: Outcomes) -> None:
-        self._writer(items, self._run)
+        self._writer(list(items), self._run)
 
     def save(self, held: Sequence[bytes], *, is_last: bool) -> dict[str, Any]:
         return self._file.add(b"".join(held), whole=is_last)

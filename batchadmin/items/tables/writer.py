@@ -137,4 +137,6 @@ class _StepSession(WriteSession):
         self.table_session = table_session
 
     def write(self, items: Sequence[Any], outcomes: Outcomes) -> None:
+        if self.writer.may_write_for_rejects:  # the subclass gets a list of its own
+            items = list(items)
         self.writer(items, self._run)
