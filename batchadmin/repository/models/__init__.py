@@ -1,4 +1,4 @@
-from batchadmin.repository.models.records import Amendment, Intent, LedgerPage, Manifest, Reject
+from batchadmin.repository.models.records import Amendment, Intent, LedgerPage, Manifest, Reject, SyncMark
 from batchadmin.repository.models.spring import (
     JobExecution,
     JobExecutionContext,
@@ -21,6 +21,7 @@ from batchadmin.repository.models.state import (
     Lease,
     Partition,
     PartitionLease,
+    Preparation,
     RunLog,
 )
 
@@ -45,9 +46,11 @@ __all__ = [
     "Manifest",
     "Partition",
     "PartitionLease",
+    "Preparation",
     "Reject",
     "RunLog",
     "Status",
     "StepExecution",
     "StepExecutionContext",
+    "SyncMark",
 ]

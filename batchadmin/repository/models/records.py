@@ -30,6 +30,7 @@ class Manifest(RepositoryModel):
     kept = models.TextField(help_text="The copy in the storage, which is read instead.")
     verified_at = models.DateTimeField(default=timezone.now)
     changed_sha256 = models.CharField(max_length=64, help_text="What the last verification found there instead.")
+    selects_shared_rows = models.BooleanField(default=True, help_text="False if the first release pinned it.")
 
     class Meta(RepositoryModel.Meta):
         constraints = [
@@ -80,20 +81,25 @@ class Reject(RepositoryModel):
 
 
 class Amendment(RepositoryModel):
-    """A stored row that a correction replaced, removed, or no longer has."""
+    """What a load, a correction, a sync or an undo did about a row that was stored already."""
 
     class Kind(models.TextChoices):
         AMENDED = "amended"
         REMOVED = "removed"
-        MISSING = "missing"
+        MISSING = "missing"  # a correction lacks it, and it stays
+        RELEASED = "released"  # a correction lacks it, and it stays only as another manifest's row
+        MARKED = "marked"  # by a sync that lacks it
+        UNMARKED = "unmarked"  # by a sync that has it again
+        RESTORED = "restored"  # by an undo
 
     step = models.ForeignKey(StepExecution, models.PROTECT, related_name="amendments", db_index=False)
     kind = models.CharField(max_length=10, choices=Kind)
     key = models.TextField()
     record = models.BigIntegerField(null=True)
     line = models.BigIntegerField(null=True)
-    before = models.TextField(help_text="JSON.")
-    after = models.TextField(help_text="JSON, if the row was amended.")
+    before = models.TextField(help_text="JSON, if there was a row.")
+    after = models.TextField(help_text="JSON, if the row has new values.")
+    table = models.TextField(null=True, help_text="For an undo, which may change several.")
 
     class Meta(RepositoryModel.Meta):
         indexes = [
@@ -103,6 +109,23 @@ class Amendment(RepositoryModel):
 
     def __str__(self) -> str:
         return f"{self.key} ({self.kind})"
+
+
+class SyncMark(RepositoryModel):
+    """Says that a sync marked this row, and no person. It outlasts the history, since the row can always come back."""
+
+    table = models.CharField(max_length=200)
+    key_sha256 = models.CharField(max_length=64, help_text="A key can be too long for an index.")
+    key = models.TextField()
+    before = models.TextField(help_text="JSON of the marked fields.")
+    after = models.TextField(help_text="JSON of the marked fields.")
+
+    class Meta(RepositoryModel.Meta):
+        db_table = "batchadmin_sync_mark"
+        constraints = [models.UniqueConstraint(fields=["table", "key_sha256"], name="batchadmin_sync_mark_once")]
+
+    def __str__(self) -> str:
+        return f"mark of {self.key} in {self.table}"
 
 
 class LedgerPage(RepositoryModel):

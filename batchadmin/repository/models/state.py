@@ -25,6 +25,9 @@ class InstanceSummary(RepositoryModel):
     corrects = models.TextField(null=True, help_text="The manifest that it, or a child, was launched to correct.")
     replaces = models.ForeignKey(JobInstance, models.PROTECT, null=True, related_name="+", help_text="As a correction.")
     amend = models.BooleanField(default=False)
+    missing = models.CharField(max_length=10, default="", help_text="What to do with rows that its input lacks.")
+    undo = models.ForeignKey(JobInstance, models.PROTECT, null=True, related_name="+", help_text="Once it has begun.")
+    is_undone = models.BooleanField(default=False, help_text="Whether that undo has completed.")
     accepted_changes = models.JSONField(null=True, help_text="Changes to its job, or a child's, that were accepted.")
     superseded_by = models.ForeignKey(JobInstance, models.PROTECT, null=True, related_name="+")
     error = models.TextField()
@@ -37,6 +40,7 @@ class InstanceSummary(RepositoryModel):
     seconds = models.FloatField(default=0, help_text="Of work, over all attempts.")
     purged = models.JSONField(default=list, help_text="The kinds of detail that a purge has begun to remove.")
     purge_ended = models.BooleanField(default=False, help_text="No later purge has anything left to remove.")
+    kept_facts = models.JSONField(null=True, help_text="What an undo needs to know of the history that was purged.")
     search_text = models.TextField(help_text="Its ids, parameters, digest and errors, folded for searching.")
     created_at = models.DateTimeField(default=timezone.now)
     updated_at = models.DateTimeField()
@@ -129,9 +133,21 @@ class Checkpoint(RepositoryModel):
     output = models.JSONField(null=True, help_text="What is committed of the file that the step writes.")
     exit_code = models.TextField(help_text="What the step will end with, unless it sets another.")
     table_count = models.JSONField(null=True, help_text="What `batch report` last found in the writer's table.")
+    wrote_elsewhere = models.BooleanField(null=True, help_text="Whether the job's code wrote more than the records.")
+    table_lock = models.JSONField(null=True, help_text="The table that the step is using, and whether it may share it.")
 
     def __str__(self) -> str:
         return f"checkpoint of step execution {self.pk}"
+
+
+class Preparation(RepositoryModel):
+    """It exists once a correction or a sync has dealt with the stored rows, so that only its records are left."""
+
+    step = models.OneToOneField(StepExecution, models.PROTECT, primary_key=True, related_name="+")
+    unchanged = models.BinaryField(help_text="A bit for each record: whether it equals an earlier row that has no key.")
+
+    def __str__(self) -> str:
+        return f"preparation of step execution {self.pk}"
 
 
 class JobContextVersion(RepositoryModel):
