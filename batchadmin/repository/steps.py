@@ -167,7 +167,7 @@ def start(
     checkpoint = _resumed_checkpoint(resumed.last.checkpoint) if resumed else _first_checkpoint()
     if total is not None:
         checkpoint["total"] = total
-    Checkpoint.objects.create(step=step, kind=kind, reruns=reruns, **checkpoint)
+    Checkpoint.objects.create(step=step, kind=kind, reruns=reruns, wrote_elsewhere=False, **checkpoint)
     if resumed and resumed.child:
         link_child(step.pk, resumed.child, None)
     return step
@@ -258,6 +258,10 @@ def save_unaccepted_changes(step_id: int, changes: Sequence[str]) -> None:
 
 def save_output(step_id: int, *, exhausted: bool, output: dict[str, Any] | None) -> None:
     Checkpoint.objects.filter(pk=step_id).update(exhausted=exhausted, output=output)
+
+
+def note_wrote_elsewhere(step_id: int) -> None:
+    Checkpoint.objects.filter(pk=step_id).update(wrote_elsewhere=True)
 
 
 def save_step_context(step_id: int, text: str) -> None:

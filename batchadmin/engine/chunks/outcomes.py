@@ -64,6 +64,9 @@ class ChunkOutcomes:
     def error_at(self, index: int) -> Exception:
         return self._rejected[index][1]
 
+    def outcome_at(self, index: int) -> str:
+        return self._outcomes.get(index, ledger.WRITTEN)
+
     def is_rejected(self, index: int) -> bool:
         return index in self._rejected
 

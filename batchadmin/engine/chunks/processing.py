@@ -1,8 +1,7 @@
-"""Works on a chunk so that a rejected record leaves nothing behind, and a skippable error costs only its record."""
+"""Works on a chunk so that rejected and present records leave no write, and a skippable error costs only its record."""
 
-import re
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from typing import Any
 
@@ -10,21 +9,27 @@ from django.db import DEFAULT_DB_ALIAS, Error, connections
 
 from batchadmin import db
 from batchadmin.definition.chunk_step import REJECT_RECORDS, ChunkStep
-from batchadmin.engine.chunks.cursor_uses import counting_cursors
+from batchadmin.engine.chunks.cursor_uses import CursorUses, counting_cursors
+from batchadmin.engine.chunks.extra_writes import ExtraWrites, written_table
 from batchadmin.engine.chunks.outcomes import ChunkOutcomes
+from batchadmin.engine.chunks.present_records import PresentRecords, Record, rolling_back_writes
 from batchadmin.engine.chunks.savepoints import Savepoint
 from batchadmin.engine.steps.other_databases import refusing_writes_elsewhere
 from batchadmin.engine.steps.run import Run
 from batchadmin.errors import BatchError, RecordError, is_refused_row, is_unskippable
 from batchadmin.repository.models import Reject
 
-_WRITTEN_TABLE = re.compile(r'\s*(?:INSERT(?: OR \w+)? INTO|UPDATE) "?(\w+)', re.IGNORECASE)
-
-Record = tuple[int, Any]  # its index in the chunk, and its item
+# Two passes are usual, and one record needs at most four. More would mean that each pass finds only the next few
+# present records, so the records are halved instead.
+_MOST_PASSES = 5
 
 
 class _Undo(Exception):
     """A record was rejected, and something may have been written for it."""
+
+
+class _AnotherPass(Exception):
+    """The processor's writes were kept for a record that is present, or rolled back for one that is not."""
 
 
 class ChunkProcessor:
@@ -51,11 +56,19 @@ class ChunkProcessor:
         self._listed_to_reject = (run.params.get(REJECT_RECORDS) or "").split()
         self._written_tables: set[str] = set()
         self._chunk_start: Savepoint | None = None
+        # A dry run keeps nothing, so it reports every write that it saw.
+        self._extra_writes = ExtraWrites(counts_undone_writes=run.is_dry_run)
+        self._undoes_present = step.processor is not None and not step.replay_safe and not run.is_dry_run
         self.rollbacks = 0
 
     @property
-    def uses_savepoints(self) -> bool:
-        """They cost time, so they are left out where no reject could need anything undone."""
+    def wrote_elsewhere(self) -> bool:
+        """After `run`, whether the processor or the model's code has left more than the records behind."""
+        return self._extra_writes.exist
+
+    @property
+    def undoes_rejects(self) -> bool:
+        """Savepoints for that cost time, so they are left out where no reject could need anything undone."""
         step = self._step
         if not step.can_reject_single_records:
             return False
@@ -65,9 +78,13 @@ class ChunkProcessor:
         """In a transaction. Once the limit is passed it stops early, since the chunk cannot commit."""
         self._run.state.chunk = self._outcomes
         try:
-            with refusing_writes_elsewhere(self._step, self._is_writers_database):
-                if self.uses_savepoints:
-                    self._run_in_savepoints(checks_foreign_keys=checks_foreign_keys)
+            with (
+                refusing_writes_elsewhere(self._step, self._is_writers_database),
+                self._extra_writes.following_statements(),
+                counting_cursors(self._extra_writes.note_statement) as cursor_uses,
+            ):
+                if self.undoes_rejects or self._undoes_present:
+                    self._run_in_savepoints(cursor_uses, checks_foreign_keys=checks_foreign_keys)
                 else:
                     self._run_straight()
         finally:
@@ -87,7 +104,9 @@ class ChunkProcessor:
 
     def _run_straight(self) -> None:
         if self._step.processor:
-            self._write_records(self._processed(self._records()))
+            with self._extra_writes.watching_processor():
+                outputs = self._processed(self._records())
+            self._write_records(outputs)
         else:  # the items stay in their columns
             self._write(self._outcomes.chunk.items, self._outcomes.chunk.indexes)
 
@@ -113,16 +132,23 @@ class ChunkProcessor:
         if outcomes.chunk.queryset is not None:
             outcomes.session.write(outcomes.chunk.queryset.order_by(), outcomes.of_items(items))
         elif items:
-            outcomes.session.write(items, outcomes.of_items(items))
+            with self._watching_writer():
+                outcomes.session.write(items, outcomes.of_items(items))
             if writer.has_natural_key and not writer.matches_stored_rows and not outcomes.has_writers_keys:
                 raise BatchError(f"The writer of step {self._step.name} takes corrections, so it must call keyed().")
 
+    def _watching_writer(self) -> AbstractContextManager[None]:
+        """Only a ModelWriter says which table holds the records. Whatever another writer writes is its records."""
+        writer = self._step.chunk_writer
+        if writer.matches_stored_rows and writer.runs_own_code:
+            return self._extra_writes.watching_writer_of(writer.models_written())
+        return nullcontext()
+
     # With savepoints
 
-    def _run_in_savepoints(self, *, checks_foreign_keys: bool) -> None:
+    def _run_in_savepoints(self, cursor_uses: CursorUses, *, checks_foreign_keys: bool) -> None:
         with ExitStack() as stack:
-            cursor_uses = stack.enter_context(counting_cursors())
-            if checks_foreign_keys:
+            if checks_foreign_keys and self.undoes_rejects:
                 stack.enter_context(connections[DEFAULT_DB_ALIAS].execute_wrapper(self._note_table))
             self._chunk_start = Savepoint(self._run, cursor_uses)
             waiting = [self._records()]
@@ -135,19 +161,35 @@ class ChunkProcessor:
                 waiting += [part for part in reversed(parts) if part]
 
     def _note_table(self, execute: Callable[..., Any], sql: Any, *arguments: Any) -> Any:
-        if table := _WRITTEN_TABLE.match(str(sql)):
-            self._written_tables.add(table[1])
+        if table := written_table(str(sql)):
+            self._written_tables.add(table)
         return execute(sql, *arguments)
 
     def _keep_or_split(self, records: list[Record], outer: Savepoint) -> list[list[Record]]:
         """Keeps the work on these records, or undoes it and returns the parts to try instead."""
+        present = PresentRecords(self._step, self._outcomes, records, self._position)
+        for _ in range(_MOST_PASSES):
+            try:
+                return self._make_pass(records, present, outer)
+            except _AnotherPass:
+                # Its rejects are forgotten too, since a write for a present record may have caused them.
+                self.rollbacks += 1
+        return _halves(records)
+
+    def _make_pass(self, records: list[Record], present: PresentRecords, outer: Savepoint) -> list[list[Record]]:
         outcomes = self._outcomes
         try:
             with outcomes.tentatively(), outer.inner(self._step.databases) as savepoint:
-                self._work(records, savepoint)
+                self._work(records, present, savepoint)
             return []
+        except _AnotherPass:
+            raise
         except Exception as error:
             rejected = outcomes.undone_rejects
+            if not self.undoes_rejects:
+                for index, rejection in rejected.items():  # the limit that the failure suggests must allow for them
+                    outcomes.reject_at(index, *rejection)
+                raise
             by_writer = [index for index, (phase, _) in rejected.items() if phase == Reject.Phase.WRITE]
             if isinstance(error, _Undo):
                 kept = list(rejected)
@@ -158,8 +200,7 @@ class ChunkProcessor:
                 raise
             elif len(records) > 1:
                 self.rollbacks += 1
-                middle = len(records) // 2
-                return [records[:middle], records[middle:]]
+                return _halves(records)
             else:
                 kept = [records[0][0]]
                 rejected = {kept[0]: (Reject.Phase.WRITE, error)}
@@ -168,15 +209,21 @@ class ChunkProcessor:
             outcomes.reject_at(index, *rejected[index])
         return [[(index, item) for index, item in records if not outcomes.is_rejected(index)]]
 
-    def _work(self, records: list[Record], savepoint: Savepoint) -> None:
+    def _work(self, records: list[Record], present: PresentRecords, savepoint: Savepoint) -> None:
         if self._step.processor:
-            records = self._processed_in_savepoints(records, savepoint)
+            records = self._processed_in_groups(present, savepoint)
         else:
-            for _, item in records:
-                savepoint.remember(item)
+            savepoint.remember_all([item for _, item in records])
+        may_have_written_for_present = self._undoes_present and savepoint.has_used_database
         rejects_before = self._outcomes.reject_count
         held_before = len(self._outcomes.held)
         self._write_records(records)
+        if may_have_written_for_present:
+            connections[DEFAULT_DB_ALIAS].validate_no_broken_transaction()  # or the writer's reports mean nothing
+            if present.need_another_pass(records):
+                raise _AnotherPass
+        if not self.undoes_rejects:
+            return
         writer_rejected = self._outcomes.reject_count > rejects_before
         must_undo = False
         if writer_rejected and self._step.may_write_for_rejects:
@@ -185,7 +232,19 @@ class ChunkProcessor:
         if must_undo:
             raise _Undo
 
-    def _processed_in_savepoints(self, records: list[Record], outer: Savepoint) -> list[Record]:
+    def _processed_in_groups(self, present: PresentRecords, savepoint: Savepoint) -> list[Record]:
+        outputs: list[Record] = []
+        with self._extra_writes.watching_processor():
+            for records, are_present in present.groups():
+                with rolling_back_writes() if are_present else nullcontext():
+                    if self.undoes_rejects:
+                        outputs += self._processed_in_savepoints(records, savepoint)
+                    else:
+                        savepoint.remember_all([item for _, item in records])
+                        outputs += self._processed(records)
+        return outputs
+
+    def _processed_in_savepoints(self, records: Sequence[Record], outer: Savepoint) -> list[Record]:
         """A reject undoes the processing since the last one, and that is done again without it."""
         outcomes = self._outcomes
         outputs: list[Record] = []
@@ -229,3 +288,8 @@ class ChunkProcessor:
         if self._rejects_left > 0 and is_refused_row(error):
             return True
         return is_listed or isinstance(error, (*self._step.skip, RecordError))
+
+
+def _halves(records: list[Record]) -> list[list[Record]]:
+    middle = len(records) // 2
+    return [records[:middle], records[middle:]]

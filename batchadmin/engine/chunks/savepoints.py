@@ -3,8 +3,12 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import fields, is_dataclass
-from types import SimpleNamespace
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from itertools import chain
+from types import NoneType, SimpleNamespace
 from typing import Any
+from uuid import UUID
 
 from django.db import DEFAULT_DB_ALIAS, connections, transaction
 from django.db.models import Model, QuerySet
@@ -15,6 +19,7 @@ from batchadmin.engine.chunks.cursor_uses import CursorUses
 from batchadmin.engine.steps.run import Run
 
 _ONLY_DATA = (Model, ModelState, QuerySet, SimpleNamespace)
+_IMMUTABLE = frozenset({str, bytes, int, bool, float, NoneType, Decimal, date, datetime, time, timedelta, UUID})
 
 
 class Savepoint:
@@ -27,7 +32,7 @@ class Savepoint:
         self._states: dict[int, tuple[Any, Any]] = {}  # by id, each container in an item, and what it held
         self._contexts = run.context, run.job_context
         self._exit_code = run.exit_code
-        self._before = self._fingerprint()
+        self._uses_before = self._database_uses()
         self._earlier_contents: dict[int, Container] = {}  # of the contexts' containers that have changed
         self._copies: ContextCopies = outer._copies if outer else ContextCopies(self._contexts)
         if outer:
@@ -63,6 +68,20 @@ class Savepoint:
             point._earlier_contents = changed | point._earlier_contents
             point = point._outer
 
+    def remember_all(self, items: Sequence[Any]) -> None:
+        """Most items are dicts of plain values, which need no walk."""
+        are_dicts = set(map(type, items)) == {dict}
+        if not are_dicts or not _IMMUTABLE.issuperset(map(type, chain.from_iterable(map(dict.values, items)))):
+            for item in items:
+                self.remember(item)
+            return
+        states = [(item, item.copy()) for item in items]
+        point: Savepoint | None = self
+        while point:
+            for state in states:
+                point._states.setdefault(id(state[0]), state)
+            point = point._outer
+
     def remember(self, item: Any) -> None:
         """Before the job's code first sees it. Of other classes than plain data, only the item's own attributes."""
         waiting = [item, getattr(item, "__dict__", None)]
@@ -78,7 +97,9 @@ class Savepoint:
                 while outer:
                     outer._states.setdefault(id(each), state)
                     outer = outer._outer
-                waiting += contents.values() if isinstance(contents, dict) else contents
+                values = contents.values() if isinstance(contents, dict) else contents
+                if not _IMMUTABLE.issuperset(map(type, values)):
+                    waiting += values
             elif isinstance(each, tuple):
                 waiting += each
             elif isinstance(each, _ONLY_DATA) or (is_dataclass(each) and not isinstance(each, type)):
@@ -89,11 +110,17 @@ class Savepoint:
         """If not, code with effects elsewhere is spared a second call."""
         self._note_context_changes()
         is_replaced = (self._run.context, self._run.job_context) != self._contexts
-        return is_replaced or bool(self._earlier_contents) or self._fingerprint() != self._before
+        has_new_exit_code = self._run.exit_code != self._exit_code
+        return is_replaced or bool(self._earlier_contents) or has_new_exit_code or self.has_used_database
 
-    def _fingerprint(self) -> tuple[Any, ...]:
+    @property
+    def has_used_database(self) -> bool:
+        """Whether the job's code has opened a cursor or added an `on_commit` callback."""
+        return self._database_uses() != self._uses_before
+
+    def _database_uses(self) -> tuple[int, int]:
         connection: Any = connections[DEFAULT_DB_ALIAS]
-        return self._cursor_uses.count, len(connection.run_on_commit), self._run.exit_code
+        return self._cursor_uses.count, len(connection.run_on_commit)
 
     def restore(self) -> None:
         self._run.context, self._run.job_context = self._contexts

@@ -82,10 +82,10 @@ class ChunkTransactions:
                 processor, outcomes = self._work_on(chunk, checks_foreign_keys=checks_foreign_keys)
                 progress = outcomes.progress(self.position)
                 self._limit.check(progress, outcomes)
-                self._record(chunk, progress, outcomes, processor.rollbacks)
+                self._record(chunk, progress, outcomes, processor)
                 is_committing = True
         except IntegrityError as error:
-            if checks_foreign_keys or not is_committing or not processor.uses_savepoints:
+            if checks_foreign_keys or not is_committing or not processor.undoes_rejects:
                 raise
             processor.put_back()
             if not self._runner.reload() or self._stored_position() != self.position:
@@ -117,14 +117,18 @@ class ChunkTransactions:
             chunk.check()
         return processor, outcomes
 
-    def _record(self, chunk: Chunk, progress: steps.Progress, outcomes: ChunkOutcomes, rollbacks: int) -> None:
+    def _record(
+        self, chunk: Chunk, progress: steps.Progress, outcomes: ChunkOutcomes, processor: ChunkProcessor
+    ) -> None:
         step_id = self._runner.row.pk
         state = self._session.save(outcomes.held, is_last=chunk.last)
         if state is not None:
             self._writer_state = _as_stored(state)
         self._runner.record(progress if chunk.size else None, last=False)
-        if rollbacks:
-            steps.count_rollbacks(step_id, rollbacks)
+        if processor.rollbacks:
+            steps.count_rollbacks(step_id, processor.rollbacks)
+        if processor.wrote_elsewhere:
+            steps.note_wrote_elsewhere(step_id)
         if state is not None or not self._completes_step:
             steps.save_output(step_id, exhausted=chunk.last, output=self._writer_state)
         if chunk.last and self._completes_step:

@@ -27,7 +27,7 @@ def refusing_writes_elsewhere(
 
     def refuse_writes(execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: Any) -> Any:
         alias = context["connection"].alias
-        if not is_allowed(alias) and _may_write(_text_of(sql, context["connection"])):
+        if not is_allowed(alias) and may_write(text_of_sql(sql, context["connection"])):
             raise BatchError(
                 f"Step {step.name} writes to the database {alias!r}, which cannot commit with the "
                 "checkpoint, so the write may be repeated; make that harmless, and declare replay_safe=True."
@@ -40,14 +40,14 @@ def refusing_writes_elsewhere(
         yield
 
 
-def _text_of(sql: Any, connection: Any) -> str:
+def text_of_sql(sql: Any, connection: Any) -> str:
     if hasattr(sql, "as_string"):  # composed with psycopg.sql
         return str(sql.as_string(connection.connection))
     return sql.decode(errors="replace") if isinstance(sql, bytes) else str(sql)
 
 
 @lru_cache(maxsize=32)  # a processor sends the same query for each record
-def _may_write(sql: str) -> bool:
+def may_write(sql: str) -> bool:
     """True unless each statement is plainly harmless. Only the lexer is used, since the parser refuses long SQL."""
     previous = ";"
     for kind, text in lexer.tokenize(sql):  # type: ignore[no-untyped-call]
