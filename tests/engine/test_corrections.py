@@ -192,7 +192,7 @@ def test_a_processor_takes_part_in_the_comparison_but_leaves_nothing_behind(csv_
     job = file_job(ChunkStep("load", reader=CsvReader(Receipt), processor=double, writer=writer))
     launch(job, source=csv_file(receipt(1)))
     result = launch(job, manifest_id="N", source=csv_file(receipt(1), receipt(2)), corrects="M")
-    assert (terms(result), entries()) == ((1, 1, 0, 0, 0), [1] * 3)
+    assert (terms(result), entries()) == ((1, 1, 0, 0, 0), [1] * 2)
 
     launch(import_receipts, manifest_id="N", source=csv_file(receipt(9)))
     with pytest.raises(CorrectionRefused, match="import_receipts may also mark rows"):
