@@ -6,11 +6,11 @@ between them. The other modules hold what the two share.
 
 from batchadmin.db.backends import backend
 from batchadmin.db.connecting import current_session, drop_broken_connection
-from batchadmin.db.failures import StaleSnapshot, is_duplicate, lost_a_race
+from batchadmin.db.failures import StaleSnapshot, is_broken_reference, is_duplicate, lost_a_race
 from batchadmin.db.limits import TookTooLong, brief_lock_wait, lock_timeout, time_limit
-from batchadmin.db.protocol import Backend, CsvRows, TableTraits
+from batchadmin.db.protocol import Backend, CsvRows, ForeignKeyColumns, TableTraits
 from batchadmin.db.statements import exists, insert, update, update_many, update_without_search
-from batchadmin.db.tables import move_sequence_past, table_exists, table_traits
+from batchadmin.db.tables import foreign_keys_to, move_sequence_past, sql_table_name, table_exists, table_traits
 from batchadmin.db.transactions import (
     check_deferred_constraints,
     durable,
@@ -28,6 +28,7 @@ from batchadmin.db.transactions import (
 __all__ = [
     "Backend",
     "CsvRows",
+    "ForeignKeyColumns",
     "StaleSnapshot",
     "TableTraits",
     "TookTooLong",
@@ -39,9 +40,11 @@ __all__ = [
     "durable",
     "end_transactions",
     "exists",
+    "foreign_keys_to",
     "has_one_writer",
     "in_outer_transaction",
     "insert",
+    "is_broken_reference",
     "is_duplicate",
     "let_others_write",
     "lock_against_deletion",
@@ -49,6 +52,7 @@ __all__ = [
     "lost_a_race",
     "move_sequence_past",
     "read_committed",
+    "sql_table_name",
     "table_exists",
     "table_traits",
     "time_limit",

@@ -24,3 +24,8 @@ def is_duplicate(error: BaseException | None) -> bool:
     if error is None:
         return False
     return is_of_kind(error, ErrorKind.DUPLICATE) or is_duplicate(error.__cause__)
+
+
+def is_broken_reference(error: BaseException) -> bool:
+    """Whether a foreign key refused a row."""
+    return is_of_kind(error.__cause__, ErrorKind.BROKEN_REFERENCE)

@@ -1,8 +1,8 @@
 """The `Backend` for any other database, such as a MySQL one that a job reads or that its own code writes.
 
 It sets no limits and makes no commit more durable than the project's own. The functions that it takes from
-`sqlite.py` use standard SQL or do nothing, except `table_traits`. That one fails on a database without SQLite's
-catalogue, which keeps a ModelWriter from writing a table whose triggers it cannot see.
+`sqlite.py` use standard SQL or do nothing, except `table_traits` and `foreign_keys_to`. Those fail on a database
+without SQLite's catalogue, which keeps a ModelWriter from writing a table whose triggers it cannot see.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -29,6 +29,8 @@ lock_timeout = sqlite.lock_timeout
 error_kind = sqlite.error_kind
 advice_for = sqlite.advice_for
 table_exists = sqlite.table_exists
+sql_table_name = sqlite.sql_table_name
+foreign_keys_to = sqlite.foreign_keys_to
 table_traits = sqlite.table_traits
 move_sequence_past = sqlite.move_sequence_past
 prepare_column = sqlite.prepare_column

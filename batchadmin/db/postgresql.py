@@ -8,7 +8,7 @@ from django.db import models, transaction
 
 from batchadmin.db import postgresql_copy
 from batchadmin.db.columns import PLAIN_FIELDS
-from batchadmin.db.protocol import Column, Connection, CsvRows, ErrorKind, TableTraits
+from batchadmin.db.protocol import Column, Connection, CsvRows, ErrorKind, ForeignKeyColumns, TableTraits
 from batchadmin.errors import BatchError
 
 CAN_HOLD_REPOSITORY = True
@@ -25,6 +25,7 @@ _ERROR_KINDS = {
     "55P03": ErrorKind.LOST_RACE,  # lock_not_available
     "23505": ErrorKind.DUPLICATE,  # unique_violation
     "23P01": ErrorKind.DUPLICATE,  # exclusion_violation
+    "23503": ErrorKind.BROKEN_REFERENCE,  # foreign_key_violation
     "57014": ErrorKind.CANCELLED,
     "57P05": ErrorKind.IDLE_TOO_LONG,
 }
@@ -49,6 +50,24 @@ _DESCRIBE_TABLE = """
         EXISTS (SELECT FROM triggers),
         EXISTS (SELECT FROM triggers WHERE tgtype & 4 <> 0)  -- the bit for INSERT
     FROM pg_class WHERE oid = %(table)s::regclass
+"""
+_SQL_TABLE_NAME = "SELECT oid::regclass::text FROM pg_class WHERE oid = to_regclass(%s) AND relkind NOT IN ('v', 'm')"
+_FOREIGN_KEYS_TO = """
+    SELECT
+        conrelid::regclass::text,
+        array_agg(referring.attname::text ORDER BY pair.place),
+        array_agg(target.attname::text ORDER BY pair.place)
+    FROM pg_constraint
+    CROSS JOIN unnest(conkey, confkey) WITH ORDINALITY AS pair (referring_number, target_number, place)
+    JOIN pg_attribute AS referring ON referring.attrelid = conrelid AND referring.attnum = pair.referring_number
+    JOIN pg_attribute AS target ON target.attrelid = confrelid AND target.attnum = pair.target_number
+    WHERE contype = 'f' AND conparentid = 0  -- not the copy that each partition has
+    AND confrelid IN (
+        SELECT %(table)s::regclass
+        UNION SELECT relid FROM pg_partition_tree(%(table)s::regclass)
+        UNION SELECT relid FROM pg_partition_ancestors(%(table)s::regclass)
+    )
+    GROUP BY pg_constraint.oid, conrelid ORDER BY 1, 2
 """
 _DESCRIBE_SEQUENCE = """
     SELECT
@@ -172,6 +191,19 @@ def table_exists(connection: Connection, name: str) -> bool:
     with connection.cursor() as cursor:
         cursor.execute("SELECT to_regclass(%s) IS NOT NULL", [connection.ops.quote_name(name)])
         return bool(cursor.fetchone()[0])
+
+
+def sql_table_name(connection: Connection, name: str) -> str | None:
+    with connection.cursor() as cursor:
+        cursor.execute(_SQL_TABLE_NAME, [connection.ops.quote_name(name)])
+        found = cursor.fetchone()
+    return str(found[0]) if found else None
+
+
+def foreign_keys_to(connection: Connection, name: str) -> list[ForeignKeyColumns]:
+    with connection.cursor() as cursor:
+        cursor.execute(_FOREIGN_KEYS_TO, {"table": connection.ops.quote_name(name)})
+        return [ForeignKeyColumns(table, tuple(columns), tuple(targets)) for table, columns, targets in cursor]
 
 
 def table_traits(connection: Connection, name: str) -> TableTraits:

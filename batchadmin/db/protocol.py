@@ -15,6 +15,7 @@ Column = Sequence[Any]  # one field's value for each row
 class ErrorKind(Enum):
     LOST_RACE = auto()
     DUPLICATE = auto()
+    BROKEN_REFERENCE = auto()
     CANCELLED = auto()
     IDLE_TOO_LONG = auto()
 
@@ -31,6 +32,15 @@ class TableTraits:
     @property
     def is_plain(self) -> bool:
         return not (self.has_rules or self.has_triggers)
+
+
+@dataclass(frozen=True)
+class ForeignKeyColumns:
+    """The columns by which one table refers to another."""
+
+    table: str  # the one that refers, as `sql_table_name` gives it
+    columns: tuple[str, ...]
+    target_columns: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -115,6 +125,12 @@ class Backend(Protocol):
     # Tables
 
     def table_exists(self, connection: Connection, name: str) -> bool: ...
+
+    def sql_table_name(self, connection: Connection, name: str) -> str | None:
+        """The database's one spelling of a db_table, quoted for SQL. None if there is no such table, or only a view."""
+
+    def foreign_keys_to(self, connection: Connection, name: str) -> list[ForeignKeyColumns]:
+        """The constraints that refer to this table, whether or not a model declares them."""
 
     def table_traits(self, connection: Connection, name: str) -> TableTraits: ...
 

@@ -4,11 +4,20 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from itertools import groupby
 
 from django.db import OperationalError, models, transaction
 
 from batchadmin.db.columns import PLAIN_FIELDS, dates_as_text, table_and_columns
-from batchadmin.db.protocol import Column, ColumnWithTexts, Connection, CsvRows, ErrorKind, TableTraits
+from batchadmin.db.protocol import (
+    Column,
+    ColumnWithTexts,
+    Connection,
+    CsvRows,
+    ErrorKind,
+    ForeignKeyColumns,
+    TableTraits,
+)
 
 CAN_HOLD_REPOSITORY = True
 HAS_ONE_WRITER = True
@@ -25,9 +34,18 @@ _FULL_SYNC = 2
 _BRIEF_WAIT_MILLISECONDS = 2000
 _STEPS_BETWEEN_CLOCK_CHECKS = 1000
 _TRIGGERS = "SELECT sql FROM sqlite_master WHERE type = 'trigger' AND tbl_name = %s COLLATE NOCASE"
+# A constraint that names no target columns refers to the primary key.
+_FOREIGN_KEYS_TO = """
+    SELECT referring.name, pair.id, pair."from",
+        coalesce(pair."to", (SELECT name FROM pragma_table_info(pair."table") WHERE pk = pair.seq + 1))
+    FROM sqlite_master AS referring, pragma_foreign_key_list(referring.name) AS pair
+    WHERE referring.type = 'table' AND pair."table" = %s COLLATE NOCASE
+    ORDER BY referring.name, pair.id, pair.seq
+"""
 _ERROR_KINDS = {
     "SQLITE_CONSTRAINT_UNIQUE": ErrorKind.DUPLICATE,
     "SQLITE_CONSTRAINT_PRIMARYKEY": ErrorKind.DUPLICATE,
+    "SQLITE_CONSTRAINT_FOREIGNKEY": ErrorKind.BROKEN_REFERENCE,
     "SQLITE_INTERRUPT": ErrorKind.CANCELLED,
 }
 
@@ -158,6 +176,24 @@ def _error_name(error: BaseException | None) -> str:
 def table_exists(connection: Connection, name: str) -> bool:
     tables = connection.introspection.table_names(include_views=True)
     return name.strip('"`').casefold() in {table.casefold() for table in tables}
+
+
+def sql_table_name(connection: Connection, name: str) -> str | None:
+    for table in connection.introspection.table_names(include_views=False):
+        if table.casefold() == name.strip('"`').casefold():
+            return str(connection.ops.quote_name(table))
+    return None
+
+
+def foreign_keys_to(connection: Connection, name: str) -> list[ForeignKeyColumns]:
+    with connection.cursor() as cursor:
+        cursor.execute(_FOREIGN_KEYS_TO, [name.strip('"')])
+        pairs = cursor.fetchall()
+    found = []
+    for (table, _), of_one_key in groupby(pairs, key=lambda pair: pair[:2]):
+        _, _, columns, targets = zip(*of_one_key, strict=True)
+        found.append(ForeignKeyColumns(connection.ops.quote_name(table), columns, targets))
+    return found
 
 
 def table_traits(connection: Connection, name: str) -> TableTraits:

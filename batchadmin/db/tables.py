@@ -4,12 +4,22 @@ from django.db import connections, router
 from django.db.models import Model
 
 from batchadmin.db.backends import backend
-from batchadmin.db.protocol import TableTraits
+from batchadmin.db.protocol import ForeignKeyColumns, TableTraits
 
 
 def table_exists(alias: str, name: str) -> bool:
     """`name` is a model's db_table, which may be quoted, or have a schema."""
     return backend(alias).table_exists(connections[alias], name)
+
+
+def sql_table_name(alias: str, name: str) -> str | None:
+    """The database's one spelling of a db_table, quoted for SQL. None if there is no such table, or only a view."""
+    return backend(alias).sql_table_name(connections[alias], name)
+
+
+def foreign_keys_to(model: type[Model]) -> list[ForeignKeyColumns]:
+    alias = router.db_for_write(model)
+    return backend(alias).foreign_keys_to(connections[alias], model._meta.db_table)
 
 
 def table_traits(model: type[Model]) -> TableTraits:
