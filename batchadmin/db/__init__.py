@@ -9,6 +9,7 @@ from batchadmin.db.connecting import current_session, drop_broken_connection
 from batchadmin.db.failures import StaleSnapshot, is_broken_reference, is_duplicate, lost_a_race
 from batchadmin.db.limits import TookTooLong, brief_lock_wait, lock_timeout, time_limit
 from batchadmin.db.protocol import Backend, CsvRows, ForeignKeyColumns, TableTraits
+from batchadmin.db.raw_values import ColumnType, RawField, read_through_sql, written_through_sql
 from batchadmin.db.statements import exists, insert, update, update_many, update_without_search
 from batchadmin.db.tables import foreign_keys_to, move_sequence_past, sql_table_name, table_exists, table_traits
 from batchadmin.db.transactions import (
@@ -27,8 +28,10 @@ from batchadmin.db.transactions import (
 
 __all__ = [
     "Backend",
+    "ColumnType",
     "CsvRows",
     "ForeignKeyColumns",
+    "RawField",
     "StaleSnapshot",
     "TableTraits",
     "TookTooLong",
@@ -52,6 +55,7 @@ __all__ = [
     "lost_a_race",
     "move_sequence_past",
     "read_committed",
+    "read_through_sql",
     "sql_table_name",
     "table_exists",
     "table_traits",
@@ -62,4 +66,5 @@ __all__ = [
     "uses_snapshots",
     "without_open_cursors",
     "writing",
+    "written_through_sql",
 ]
