@@ -52,6 +52,8 @@ def _admin_action(operation: Operation) -> Callable[..., None]:
     description = f"{operation.name.capitalize()} selected instances"
     if operation.bulk and operation.bulk.is_final:
         description += " for good"
+    if operation.bulk and operation.bulk.abandons_children:
+        description += ", with their unfinished children"
 
     @admin.action(description=description, permissions=["operate"])
     def action(model_admin: admin.ModelAdmin, request: HttpRequest, instances: QuerySet) -> None:

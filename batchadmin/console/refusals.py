@@ -8,6 +8,7 @@ from django.utils.text import capfirst
 
 from batchadmin import errors, queries
 from batchadmin import ways_forward as ways
+from batchadmin.console.correction_form import correction_url
 from batchadmin.repository import actions
 from batchadmin.text import local_time
 
@@ -89,9 +90,9 @@ def _url(name: str, instance_id: int) -> str:
 def _correction_url(manifest_id: str, instance_id: int) -> str:
     detail = queries.instance_detail(instance_id)
     if detail.input and detail.input.manifest_id != manifest_id:  # its child has been corrected without it
-        return f"{_url('correct', instance_id)}?{urlencode({'manifest': manifest_id})}"
+        return correction_url(detail, manifest_id)
     for parent in detail.parents:
         of_parent = queries.instance_detail(parent.id)
         if of_parent.input and of_parent.input.pk == instance_id:
-            return _url("correct", of_parent.correctable_id)
+            return correction_url(of_parent, manifest_id)
     return _url("correct", instance_id)

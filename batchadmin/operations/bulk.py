@@ -9,7 +9,9 @@ from django.db import OperationalError
 from batchadmin.errors import Refusal
 from batchadmin.operations.table import Operation, OperationRequest
 from batchadmin.queries import InstanceRow, instance_rows
+from batchadmin.repository import instances
 from batchadmin.repository.actions import Actor
+from batchadmin.repository.models import Status
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ def perform_in_bulk(
     for row in sorted(rows.values(), key=lambda row: _depth(row, rows)):
         if bulk.includes_children and done.intersection(row.parents):
             message = f"Instance {row.id} is left to its parent, which was {bulk.past_tense}."
+        elif bulk.abandons_children and _was_abandoned_with(row, done):
+            message = f"Instance {row.id} was abandoned with its parent."
         else:
             try:
                 message = operation.perform(OperationRequest(row.id, actor, seen_attempts[row.id]), data)
@@ -43,6 +47,12 @@ def perform_in_bulk(
         done.add(row.id)
         results.append(BulkResult(row, message))
     return results
+
+
+def _was_abandoned_with(row: InstanceRow, done: set[int]) -> bool:
+    if not row.parents or not row.unfinished or instances.get(row.id).status != Status.ABANDONED:
+        return False
+    return any(each.pk == row.id for each in instances.descendants(done))
 
 
 def _depth(row: InstanceRow, selected: Mapping[int, InstanceRow]) -> int:

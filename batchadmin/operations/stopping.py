@@ -1,15 +1,17 @@
 """Stops an instance for now, or abandons it for good."""
 
 from batchadmin.definition.registry import all_jobs
+from batchadmin.engine.execution.abandoning import UnfinishedChildren, unfinished_children
 from batchadmin.engine.launch import restart_refusals
 from batchadmin.engine.launch.admit import logging_refusals
-from batchadmin.engine.leases.recovery import already_running, recover_if_lost, refuse_if_live
+from batchadmin.engine.leases.recovery import already_running, is_live, recover_if_lost, refuse_if_live
 from batchadmin.engine.request import tag_refusals
-from batchadmin.errors import JobNotRunning
+from batchadmin.errors import JobExecutionAlreadyRunning, JobNotRunning, StaleRequest
 from batchadmin.repository import actions, instances, leases
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import InstanceSummary, Status
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING
+from batchadmin.ways_forward import ByHand, OpenInstance, Stop
 
 
 def stop(instance_id: int, actor: Actor, after_attempt: int | None = None) -> str:
@@ -62,16 +64,61 @@ def _ask_to_stop(summary: InstanceSummary, actor: Actor) -> None:
 
 
 def abandon(instance_id: int, reason: str, actor: Actor, after_attempt: int | None = None) -> str:
+    """Its unfinished children are abandoned in the same transaction, or a restart of one would go on with its work."""
     seen = instances.get(instance_id)
     recover_if_lost(seen, actor)
     with logging_refusals("abandon", actor, reason), tag_refusals(seen):
-        # Refuse before taking the lock, because on SQLite that can mean waiting for a whole chunk.
-        refuse_if_live(instances.get(instance_id))
-        with instances.locked(instance_id) as summary:
+        # Refuse before taking the locks, because on SQLite that can mean waiting for a whole chunk.
+        summary = instances.get(instance_id)
+        refuse_if_live(summary)
+        _refuse_if_finished(summary)
+        expected = unfinished_children([instance_id])
+        for child in expected.to_abandon:
+            recover_if_lost(child, actor)
+            if is_live(instances.get(child.pk)):
+                raise _child_is_running(child)
+        with instances.bookkeeping():
+            summary = instances.lock_all({instance_id, *expected.ids})[instance_id]
             if summary.status in RUNNING:
                 raise already_running(summary)
-            restart_refusals.refuse_if_abandoned(summary)
-            restart_refusals.refuse_if_complete(summary)
+            _refuse_if_finished(summary)
             restart_refusals.refuse_if_stale(summary, after_attempt)
-            instances.abandon(summary, actor, reason)
-    return f"Instance {instance_id} was abandoned. Its committed rows stay."
+            children = unfinished_children([instance_id])
+            if not children.ids <= expected.ids:  # locking the new ones now would break the order of the locks
+                raise StaleRequest(
+                    f"The children of instance {instance_id} have just changed.",
+                    [OpenInstance(instance_id, wording="look at it, then abandon it again")],
+                )
+            _abandon_with_children(summary, children, actor, reason)
+    return f"Instance {instance_id} was abandoned. Its committed rows stay. {_what_became_of(children)}".strip()
+
+
+def _refuse_if_finished(summary: InstanceSummary) -> None:
+    restart_refusals.refuse_if_abandoned(summary)
+    restart_refusals.refuse_if_complete(summary)
+
+
+def _abandon_with_children(summary: InstanceSummary, children: UnfinishedChildren, actor: Actor, reason: str) -> None:
+    for child in children.to_abandon:
+        if child.status in RUNNING:
+            raise _child_is_running(child)
+    instances.abandon(summary, actor, reason, _what_became_of(children))
+    for child in children.to_abandon:
+        instances.abandon(child, actor, reason, f"It was abandoned with instance {summary.pk} ({summary}).")
+
+
+def _child_is_running(child: InstanceSummary) -> JobExecutionAlreadyRunning:
+    return JobExecutionAlreadyRunning(
+        f"Its child, instance {child.pk} ({child}), would be abandoned with it, but is running.",
+        [ByHand("wait for it"), Stop(child.pk, wording="stop it first")],
+        caused_by_instance=child.pk,
+    )
+
+
+def _what_became_of(children: UnfinishedChildren) -> str:
+    sentences = [f"Its child, instance {each.pk} ({each}), was abandoned with it." for each in children.to_abandon]
+    sentences += [
+        f"Instance {each.summary.pk} ({each.summary}) was left as it is, because {each.reason}."
+        for each in children.left_alone
+    ]
+    return " ".join(sentences)

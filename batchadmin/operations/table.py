@@ -32,6 +32,7 @@ class Bulk:
     is_final: bool = False  # it cannot be taken back
     is_for_running: bool = False  # the console's list leaves it out, because running instances cannot be selected there
     includes_children: bool = False  # doing it to a parent does it to the children too
+    abandons_children: bool = False  # those that are unfinished, unless another parent needs them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,13 +98,16 @@ _ALL = [
     ),
     Operation(
         name="abandon",
-        help="Give up an instance for good.",
+        help="Give up an instance for good, with its unfinished children.",
         form=AbandonForm,
         function=_abandon,
         bulk=Bulk(
             past_tense="abandoned",
-            explanation="They can then never run again. The rows that they committed stay.",
+            explanation=(
+                "They and their unfinished children can then never run again. The rows that they committed stay."
+            ),
             is_final=True,
+            abandons_children=True,
         ),
     ),
     Operation(

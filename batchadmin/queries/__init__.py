@@ -1,6 +1,7 @@
 """The read side of the console and the command line: plain values, so that neither writes a query."""
 
 from batchadmin.queries.attention import Attention, attention
+from batchadmin.queries.corrected_children import CorrectedChild
 from batchadmin.queries.instance_detail import Attempt, InstanceDetail, instance_detail
 from batchadmin.queries.instance_list import (
     COUNT_LIMIT,
@@ -31,6 +32,7 @@ __all__ = [
     "AttachedJob",
     "Attempt",
     "Attention",
+    "CorrectedChild",
     "InstanceDetail",
     "InstanceRow",
     "JobHistory",

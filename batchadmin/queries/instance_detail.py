@@ -9,10 +9,12 @@ from typing import Any
 from batchadmin.definition.job import Job
 from batchadmin.definition.parameter_types import to_text
 from batchadmin.definition.registry import get_job
+from batchadmin.engine.execution.abandoning import UnfinishedChildren, unfinished_children
 from batchadmin.engine.launch import restart_refusals
 from batchadmin.engine.launch.restart_plan import Reach, StepPlan, preview, release_warning
 from batchadmin.engine.launch.restart_rules import Move
 from batchadmin.errors import JobNotRestartable, NoSuchJob, Refusal
+from batchadmin.queries.corrected_children import CorrectedChild, corrected_children
 from batchadmin.queries.instance_list import InstanceRow, instance_rows
 from batchadmin.queries.progress import Progress, progress_of
 from batchadmin.repository import external_calls, instances, manifests, parameters, run_logs, steps
@@ -88,6 +90,11 @@ class InstanceDetail:
     progress: list[Progress]
     parents: list[InstanceRow]
     children: dict[str, InstanceRow]  # by step name
+    descendants: list[InstanceRow]  # its children at any depth
+    corrected_children: list[CorrectedChild]  # none once it has been corrected or undone itself
+    unfinished_children: UnfinishedChildren | None  # what abandoning it would do, if it can be abandoned
+    is_corrected: bool
+    manifest_to_correct: str | None  # the id of the last in its input's chain
     restart_plan: list[StepPlan]
     restart_refusal: Refusal | None
     steps_have_changed: bool
@@ -101,7 +108,20 @@ class InstanceDetail:
     @property
     def correctable_id(self) -> int:
         """A file is corrected through the parent, so that the work after it is done too."""
-        return self.input.pk if self.input and not self.input.is_file else self.row.id
+        if self.input and not self.input.is_file and not self.corrected_children:
+            return self.input.pk
+        return self.row.id
+
+    @property
+    def can_be_corrected(self) -> bool:
+        if self.job is None or self.input is None:
+            return False
+        return not self.is_corrected or self.manifest_to_correct == self.input.manifest_id
+
+    @property
+    def out_of_date(self) -> list[str]:
+        """The steps that used a child's data before it was corrected."""
+        return list(dict.fromkeys(step for each in self.corrected_children for step in each.out_of_date))
 
     @property
     def repeats_itself(self) -> bool:
@@ -127,6 +147,9 @@ class InstanceDetail:
             "purged": self.purged,
             "parents": [parent.id for parent in self.parents],
             "children": {step: child.id for step, child in self.children.items()},
+            "descendants": [{"instance": each.id, "job": each.job, "state": each.state} for each in self.descendants],
+            "corrected_children": [each.as_data() for each in self.corrected_children],
+            "out_of_date": self.out_of_date,
         }
 
     def log(self, attempt: Attempt, step: str = "") -> list[run_logs.Line]:
@@ -144,8 +167,11 @@ def instance_detail(instance_id: int) -> InstanceDetail:
     if row.unfinished and not row.live:
         restart_plan, restart_refusal = _restart_preview(summary, history)
     children = {name: step.child for name, step in history.items() if step.child}
-    relatives = instance_rows([*row.parents, *children.values()])
-    pinned = manifests.light().in_bulk([instance_id, *children.values()])
+    below = [each.pk for each in instances.descendants([instance_id])] if children else []
+    relatives = instance_rows([*row.parents, *children.values(), *below])
+    pinned = manifests.light().in_bulk([instance_id, *children.values()]) or manifests.light().in_bulk(below)
+    main_input = min(pinned.values(), key=lambda each: (not each.changed_sha256, each.pk), default=None)
+    is_corrected = instances.standing_correction(instance_id) is not None
     child_histories = steps.histories(children.values(), with_contexts=True)
     all_steps = [past for each in (history, *child_histories.values()) for past in each.values()]
     rejects = Reject.objects.filter(
@@ -162,7 +188,7 @@ def instance_detail(instance_id: int) -> InstanceDetail:
         job=job,
         identity=identity,
         manifest=pinned.get(instance_id),
-        input=min(pinned.values(), key=lambda each: (not each.changed_sha256, each.pk), default=None),
+        input=main_input,
         attempts=attempts,
         totals=[
             replace(_totals(name, history.get(name), child_histories), depth=depths.get(name, 0))
@@ -172,6 +198,11 @@ def instance_detail(instance_id: int) -> InstanceDetail:
         progress=progress_of([instance_id])[instance_id],
         parents=[relatives[parent] for parent in row.parents],
         children={name: relatives[child] for name, child in children.items()},
+        descendants=[relatives[each] for each in below],
+        corrected_children=[] if is_corrected or summary.is_undone else corrected_children(summary, history),
+        unfinished_children=unfinished_children([instance_id]) if row.unfinished and not row.live else None,
+        is_corrected=is_corrected,
+        manifest_to_correct=manifests.chain(main_input)[-1].manifest_id if main_input else None,
         restart_plan=restart_plan,
         restart_refusal=restart_refusal,
         steps_have_changed=job is not None and job.step_names != summary.step_names,

@@ -1,6 +1,6 @@
 """Instances and executions. A change of state needs the summary's lock, and keeps it in step."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -26,7 +26,7 @@ from batchadmin.repository.models import (
     StepExecution,
 )
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING, TEXT_LENGTH
-from batchadmin.repository.steps import history
+from batchadmin.repository.steps import histories, history
 from batchadmin.text import searchable, storable
 
 RESUME_LIMIT = 3
@@ -70,6 +70,25 @@ def above(instance_ids: Sequence[int], job_names: Sequence[str]) -> list[int]:
     return parents + above(parents, job_names)
 
 
+def parents(instance_id: int) -> list[InstanceSummary]:
+    links = ChildLink.objects.filter(instance=instance_id)
+    return list(InstanceSummary.objects.filter(pk__in=links.values("step__job_execution__job_instance")))
+
+
+def descendants(instance_ids: Collection[int], step_names: Collection[str] | None = None) -> list[InstanceSummary]:
+    """The children that all their steps, or those named, last ran, and all that are below those. In order of id."""
+    children = {
+        past.child
+        for steps in histories(instance_ids).values()
+        for name, past in steps.items()
+        if past.child and (step_names is None or name in step_names)
+    }
+    if not children:
+        return []
+    found = {*InstanceSummary.objects.filter(pk__in=children), *descendants(children)}
+    return sorted(found, key=lambda each: each.pk)
+
+
 def was_begun_by(instance_id: int, parent_id: int) -> bool:
     first = JobExecution.objects.filter(job_instance=instance_id).order_by("pk").values("pk")[:1]
     return ChildLink.objects.filter(execution=first, step__job_execution__job_instance=parent_id).exists()
@@ -98,10 +117,15 @@ def later_with_work(job_name: str, instance_id: int) -> InstanceSummary | None:
     return None
 
 
-def last_successor(summary: InstanceSummary) -> InstanceSummary:
-    """The newest correction of this instance, or the instance itself if nothing has replaced it."""
-    successor = InstanceSummary.objects.filter(replaces=summary.pk).order_by("pk").last()
-    return last_successor(successor) if successor else summary
+def standing_correction(instance_id: int) -> InstanceSummary | None:
+    """The newest instance that has replaced this one, or one of its corrections, and has not been undone."""
+    corrections = []
+    replaced = [instance_id]
+    while replaced:
+        found = list(InstanceSummary.objects.filter(replaces__in=replaced))
+        corrections += [each for each in found if not each.is_undone]
+        replaced = [each.pk for each in found]
+    return max(corrections, key=lambda each: each.pk, default=None)
 
 
 def interrupted(job_name: str | None) -> list[InstanceSummary]:
@@ -137,6 +161,11 @@ def bookkeeping() -> Iterator[None]:
 def lock(instance_id: int) -> InstanceSummary:
     """Locks are always taken in this order: lease, summary, execution, steps."""
     return InstanceSummary.objects.select_for_update().get(pk=instance_id)
+
+
+def lock_all(instance_ids: Iterable[int]) -> dict[int, InstanceSummary]:
+    """In order of id, as launches and recovery take them. A child can be older than its parent."""
+    return {each: lock(each) for each in sorted(instance_ids)}
 
 
 @contextmanager
@@ -224,9 +253,9 @@ def mark_stopping(summary: InstanceSummary) -> None:
     _change(summary, Status.STOPPING)
 
 
-def abandon(summary: InstanceSummary, actor: actions.Actor, reason: str) -> None:
+def abandon(summary: InstanceSummary, actor: actions.Actor, reason: str, remark: str = "") -> None:
     _change(summary, Status.ABANDONED)
-    actions.record(summary, "abandon", actor, "Committed rows stay.", reason)
+    actions.record(summary, "abandon", actor, f"Committed rows stay. {remark}".strip(), reason)
 
 
 def supersede(summary: InstanceSummary, successor: InstanceSummary, actor: actions.Actor) -> None:

@@ -58,8 +58,8 @@ EXECUTION = StatusChanges(
         (
             STOPPED,
             ABANDONED,
-        ): "An operator abandoned it, a correction superseded it, or its parent's step was given up.",
-        (FAILED, ABANDONED): "An operator abandoned it, a correction superseded it, or its parent's step was given up.",
+        ): "It or its parent was abandoned, a correction superseded it, or its step was given up.",
+        (FAILED, ABANDONED): "It or its parent was abandoned, a correction superseded it, or its step was given up.",
     },
 )
 

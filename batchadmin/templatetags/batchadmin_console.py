@@ -12,10 +12,12 @@ from django.utils.safestring import SafeString
 from django.utils.timesince import timesince
 
 from batchadmin import conf, text
+from batchadmin.console.correction_form import correction_url
 from batchadmin.queries import INPUT_CHANGED, OUTCOME_UNKNOWN, QUEUED, SUPERSEDED, UNKNOWN, WORKER_LOST, InstanceRow
 from batchadmin.repository.models import Status
 
 register = template.Library()
+register.filter(correction_url)
 
 _WITH_REJECTS = "WITH_REJECTS"
 # A state is always shown as a colour, an icon and a word.

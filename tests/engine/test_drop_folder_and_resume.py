@@ -2,13 +2,15 @@ import os
 import shlex
 import signal
 import time
+from datetime import timedelta
 
 import pytest
 from django.core.management import call_command
+from django.utils import timezone
 
 from batchadmin import launch, operations
 from batchadmin.models import Action, InstanceSummary, JobExecution
-from batchadmin.testing import assert_restartable
+from batchadmin.testing import assert_restartable, fail_at
 from jobs.models import Receipt
 from tests.docs.test_examples import blocks
 from tests.how_to import kill_9_until_done, killed_in_a_commit
@@ -67,6 +69,74 @@ def test_a_resent_file_is_reported_until_it_is_corrected_and_holds_up_nothing(dr
     os.remove("inbox/copy-of-b.csv")
     launch("import_receipts", manifest_id="a2", source=resent, corrects="a.csv")
     assert each() == (0, {"a.csv": "passed", "b.csv": "passed"})
+
+
+class TestAfterACorrection:
+    @pytest.fixture(params=[["import_receipts"], ["close_day", "target={stem}.out"]], ids=["alone", "as a child"])
+    def cron(self, request, manage, drop):
+        def run():
+            code, output = manage("runjob", *request.param, "--each", "inbox/*.csv", "--json")
+            return code, output["files"][0]["outcome"]
+
+        drop("a.csv", receipt(1))
+        assert run()[0] == 0
+        return run
+
+    @pytest.fixture
+    def mended(self, csv_file):
+        return csv_file(receipt(1, "9.99"), name="mended.csv")
+
+    def correct(self, source, new_id="a2", old_id="a.csv"):
+        return launch("import_receipts", manifest_id=new_id, source=source, corrects=old_id, amend=True).instance
+
+    def test_the_original_may_lie_there_but_is_reported_once_it_is_sent_again(self, cron, drop, mended):
+        self.correct(mended)
+        assert cron()[0] == 0
+        resent = drop("a.csv", receipt(1))  # with an old modification time, as rsync leaves it
+        code, outcome = cron()
+        assert code == 4 and "sent again" in outcome and "move it away" in outcome and "--corrects a2" in outcome
+        assert str(Receipt.objects.get().amount) == "9.99"
+        self.correct(resent, "a3", "a2")
+        assert (cron()[0], str(Receipt.objects.get().amount)) == (0, "1.50")
+
+    def test_an_original_that_overwrites_the_correction_is_reported_whatever_the_clocks_say(self, cron, drop):
+        correction = self.correct(drop("a.csv", receipt(1, "9.99")))
+        InstanceSummary.objects.filter(pk=correction).update(created_at=timezone.now() + timedelta(days=1))
+        assert cron()[0] == 0
+        drop("a.csv", receipt(1))
+        assert "sent again" in cron()[1]
+
+    def test_a_third_version_is_to_correct_the_last_correction(self, cron, drop, mended):
+        self.correct(mended)
+        drop("a.csv", receipt(1, "7.77"))
+        assert "--corrects a2" in cron()[1]
+
+    def test_an_undone_correction_replaces_nothing(self, cron, drop):
+        correction = self.correct(drop("a.csv", receipt(1, "9.99")))
+        InstanceSummary.objects.filter(pk=correction).update(is_undone=True)
+        assert cron() == (0, f"passed over: instance {correction} was undone")
+        drop("a.csv", receipt(1))
+        code, outcome = cron()
+        assert code == 0 and outcome.endswith("is completed")
+
+    def test_an_unfinished_correction_is_reported_until_it_is_undone(self, cron, mended):
+        with fail_at("reconcile"):
+            correction = self.correct(mended)
+        assert f"instance {correction}, is unfinished" in cron()[1]
+        InstanceSummary.objects.filter(pk=correction).update(is_undone=True)
+        assert cron()[0] == 0
+
+
+@pytest.mark.parametrize("amount", ["1.50", "bad"])
+def test_an_undone_file_is_passed_over_and_other_bytes_need_a_new_name(drop, each, manage, amount):
+    drop("a.csv", receipt(1, amount))
+    each()
+    InstanceSummary.objects.update(is_undone=True)
+    code, text = manage(*EACH, "max_rejects=1", "-v2")
+    assert (code, JobExecution.objects.count()) == (0, 1) and "was undone" in text
+    drop("a.csv", receipt(2))
+    code, text = manage(*EACH)
+    assert code == 4 and "give the file a new name" in text
 
 
 def test_a_bad_record_is_not_tried_again_until_the_options_change(drop, each):

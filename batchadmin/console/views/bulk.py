@@ -11,6 +11,7 @@ from batchadmin.console.access import OPERATE, POST, ConsoleRequest, actor_of, c
 from batchadmin.console.filters import InstanceFilter
 from batchadmin.console.pages import page
 from batchadmin.console.results import outcome_in_bulk
+from batchadmin.engine.execution.abandoning import unfinished_children
 from batchadmin.operations.bulk import perform_in_bulk
 from batchadmin.operations.table import OPERATIONS, Operation
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING
@@ -35,6 +36,9 @@ def bulk(request: ConsoleRequest) -> HttpResponse:
         return redirect("batchadmin:instances")
 
     if "confirmed" not in request.POST:
+        children = None
+        if operation.bulk and operation.bulk.abandons_children:
+            children = unfinished_children([row.id for row in rows if row.unfinished and not row.live])
         return page(
             request,
             "bulk",
@@ -42,6 +46,7 @@ def bulk(request: ConsoleRequest) -> HttpResponse:
             operation=operation,
             form=operation.form(auto_id=False),
             chosen=[(row, seen_attempts[row.id]) for row in rows],
+            children=children,
             is_capped=len(rows) == MAX_BULK,
         )
 

@@ -1,6 +1,5 @@
 """Forms that begin an instance: a launch, and a correction."""
 
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -12,14 +11,13 @@ from django.shortcuts import redirect
 
 from batchadmin import operations, queries
 from batchadmin.console.access import OPERATE, POST, READ, ConsoleRequest, actor_of, console_view
+from batchadmin.console.correction_form import suggested_values
 from batchadmin.console.pages import page
 from batchadmin.console.parameter_form import ParameterForm
 from batchadmin.console.results import outcome_of
-from batchadmin.definition.chunk_step import REJECT_RECORDS
 from batchadmin.definition.job import RUN_ID, Job
-from batchadmin.definition.manifests import CLAIMS, EXPECTED_SHA256, SAME_BYTES_AS
+from batchadmin.definition.manifests import EXPECTED_SHA256
 from batchadmin.definition.parameter_types import to_text
-from batchadmin.definition.parameters import TargetField
 from batchadmin.definition.registry import get_job
 from batchadmin.engine.launch.admit import logging_refusals
 from batchadmin.engine.launch.restart_plan import preview
@@ -28,9 +26,6 @@ from batchadmin.engine.request import LaunchRequest
 from batchadmin.errors import Refusal
 from batchadmin.repository import instances
 from batchadmin.text import counted
-
-_OPTIONS_OF_THE_OLD_INPUT = [*CLAIMS, SAME_BYTES_AS, REJECT_RECORDS, "max_rejects"]
-_NUMBERED = re.compile(r"(.*)-r(\d{1,6})")
 
 
 @console_view(OPERATE, READ + POST)
@@ -47,15 +42,9 @@ def correct(request: ConsoleRequest, instance_id: int) -> HttpResponse:
     detail = queries.instance_detail(instance_id)
     if detail.job is None or detail.input is None:
         raise Http404("This instance has no manifest to correct.")
-    own_id = detail.input.manifest_id
-    old_id = request.GET.get("manifest") or own_id  # they differ once a child has been corrected without its parent
-    numbered = _NUMBERED.fullmatch(old_id)
-    new_id = f"{numbered[1]}-r{int(numbered[2]) + 1}" if numbered else f"{old_id}-r2"
-    suggested = {name: new_id if value == own_id else value for name, value in detail.identity.items()}
-    stale = list(_OPTIONS_OF_THE_OLD_INPUT)
-    if not detail.row.unfinished:  # the files that it wrote would be in the way of the new instance's
-        stale += [name for name, each in detail.job.option_fields.items() if isinstance(each, TargetField)]
-    suggested |= {name: value for name, value in detail.attempts[0].options.items() if name not in stale}
+    # The address names a later manifest once a child has been corrected without its parent.
+    old_id = request.GET.get("manifest") or detail.input.manifest_id
+    suggested = suggested_values(detail, old_id)
     return _launch_page(request, detail.job, suggested, corrects=old_id, old=detail.row)
 
 

@@ -65,14 +65,16 @@ def check_first_launch(request: LaunchRequest, corrected: Corrected) -> None:
         return
     # A child that is no manifest's owner passes the question on to its own children.
     asked = request.job.family if request.replaces is None else [request.job]
-    for owner in manifests.with_id(asked, request.corrects):
+    owners = [owner for job in asked for owner in manifests.with_id([job], request.corrects)]
+    for owner in owners:
         if owner.same_as:
             raise CorrectionRefused(
                 f"Manifest {owner} was skipped for having the bytes of {owner.same_as}.",
                 [Correct(owner.same_as.manifest_id, owner.same_as.pk, wording="correct that one instead")],
             )
         latest = manifests.chain(owner)[-1]
-        if latest != owner:
+        # The id means the first job's input. A later child, such as an export, goes on from its own last correction.
+        if latest != owner and owner is owners[0]:
             raise CorrectionRefused(
                 f"Manifest {owner} has a correction already, and can have only one.",
                 [

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from batchadmin.definition.composites import JobStep
 from batchadmin.definition.transitions import COMPLETED
+from batchadmin.engine.execution.abandoning import unfinished_children
 from batchadmin.engine.launch.admit import ParentStep, admit, logging_refusals
 from batchadmin.engine.launch.child_request import child_request
 from batchadmin.engine.steps.endings import Failed, Stopped
@@ -65,11 +66,10 @@ def _failure_of_parent(step: JobStep, result: Result, ending: Failed | None) -> 
     return Failed(error, final=ending.final, at_fault=at_fault)
 
 
-def abandon_children(instance_id: int, step_names: Collection[str] | None, run: Run) -> None:
+def abandon_children(instance_id: int, step_names: Collection[str], run: Run) -> None:
     """The work of a step that was given up must not be restarted from below, either."""
-    for name, history in steps.history(instance_id).items():
-        if history.child and (step_names is None or name in step_names):
-            child = instances.lock(history.child)
-            if child.status in RESUMABLE:
-                instances.abandon(child, _as_actor(run), f"Step {run.step} was given up.")
-                abandon_children(child.pk, None, run)
+    instances.lock_all(unfinished_children([instance_id], step_names).ids)
+    for seen in unfinished_children([instance_id], step_names).to_abandon:  # again, now that they cannot change
+        child = instances.lock(seen.pk)
+        if child.status in RESUMABLE:
+            instances.abandon(child, _as_actor(run), f"Step {run.step} was given up.")

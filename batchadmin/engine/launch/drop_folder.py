@@ -7,8 +7,9 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from batchadmin.definition.job import Job
 from batchadmin.definition.parameters import TargetField
@@ -17,6 +18,7 @@ from batchadmin.engine.launch.validation import validate_launch
 from batchadmin.engine.leases.recovery import is_live, recover_if_lost
 from batchadmin.engine.request import LaunchRequest
 from batchadmin.errors import (
+    DuplicateInput,
     InvalidJobParameters,
     JobInstanceAlreadyComplete,
     JobNotRestartable,
@@ -27,9 +29,9 @@ from batchadmin.errors import (
 from batchadmin.manifests.pinned_file import PinnedFile
 from batchadmin.repository import instances, manifests, parameters
 from batchadmin.repository.actions import Actor
-from batchadmin.repository.models import Failure, InstanceSummary
+from batchadmin.repository.models import Failure, InstanceSummary, Manifest, Status
 from batchadmin.repository.models.spring import FINISHED
-from batchadmin.ways_forward import Abandon, Correct, Restart
+from batchadmin.ways_forward import Abandon, ByHand, Correct, Restart
 
 SETTLE_SECONDS = 30
 
@@ -146,19 +148,8 @@ class DropFolder:
             return Candidate(path, replace(request, must_be_new=True))
         if is_live(summary):
             return Candidate(path, outcome=f"left alone: instance {summary.pk} is running")
-        if summary.status in FINISHED:
-            self._check_resent(path, request, summary)
-            latest = instances.last_successor(summary)
-            if is_live(latest):
-                return Candidate(path, outcome=f"left alone: its correction, instance {latest.pk}, is running")
-            if latest.status not in FINISHED:
-                raise JobNotRestartable(
-                    f"Its correction, instance {latest.pk}, is unfinished.",
-                    [Restart(latest.pk, wording="restart or abandon it"), Abandon(latest.pk)],
-                )
-            return Candidate(
-                path, outcome=f"passed over: instance {summary.pk} is {summary.status.lower()}", is_finished=True
-            )
+        if summary.status in FINISHED or summary.is_undone:
+            return self._judge_finished(path, request, summary)
         recover_if_lost(summary, self._actor)
         summary = instances.get(summary.pk)
         if summary.interrupted:
@@ -173,10 +164,41 @@ class DropFolder:
             raise JobNotRestartable(f"Instance {summary.pk} would fail on the same record again. {summary.error}")
         return Candidate(path, replace(request, after_attempt=summary.attempts))
 
-    def _check_resent(self, path: str, request: LaunchRequest, summary: InstanceSummary) -> None:
-        owner = next(iter(manifests.with_id(self._job.family, os.path.basename(path))), None)
-        if owner is None or PinnedFile.digest(path).sha256 in {each.sha256 for each in manifests.chain(owner)}:
-            return
+    def _judge_finished(self, path: str, request: LaunchRequest, summary: InstanceSummary) -> Candidate:
+        files = [each for each in manifests.with_id(self._job.family, os.path.basename(path)) if each.is_file]
+        chain = manifests.chain(files[0]) if files else []
+        loaded_as = summary
+        if chain:
+            digest = PinnedFile.digest(path).sha256
+            same_bytes = [each for each in chain if each.sha256 == digest]
+            if not same_bytes:
+                _refuse_other_bytes(path, request, summary, chain)
+            standing = [each for each in same_bytes if not each.instance.summary.is_undone]
+            if standing:
+                _refuse_if_sent_again(path, standing[-1], chain)
+            elif not summary.is_undone:  # its child was undone alone, or these are the bytes of an undone correction
+                loaded_as = same_bytes[-1].instance.summary
+        # The job's child may have been corrected alone.
+        for instance_id in [summary.pk, *(each.pk for each in chain[:1])]:
+            correction = instances.standing_correction(instance_id)
+            if correction and is_live(correction):
+                return Candidate(path, outcome=f"left alone: its correction, instance {correction.pk}, is running")
+            if correction and correction.status not in FINISHED:
+                raise JobNotRestartable(
+                    f"Its correction, instance {correction.pk}, is unfinished.",
+                    [Restart(correction.pk, wording="restart or abandon it"), Abandon(correction.pk)],
+                )
+        ending = "was undone" if loaded_as.is_undone else f"is {loaded_as.status.lower()}"
+        return Candidate(path, outcome=f"passed over: instance {loaded_as.pk} {ending}", is_finished=True)
+
+
+def _refuse_other_bytes(path: str, request: LaunchRequest, summary: InstanceSummary, chain: list[Manifest]) -> NoReturn:
+    if all(each.instance.summary.is_undone for each in chain) or summary.is_undone:
+        raise ManifestMismatch(
+            f"{path} has been resent with other bytes, but its name stays taken by an instance that was undone.",
+            [ByHand("give the file a new name")],
+        )
+    if len(chain) == 1:  # otherwise its advice would be to correct a manifest that has a correction already
         try:
             with suppress(JobInstanceAlreadyComplete):
                 validate_launch(request)  # for its account of the difference
@@ -185,11 +207,40 @@ class DropFolder:
             raise
         except Refusal:
             pass
-        latest = manifests.chain(owner)[-1]
-        raise ManifestMismatch(
-            f"{path} has been resent with other bytes.",
-            [Correct(latest.manifest_id, latest.pk, wording="launch it under a new id with {flag}")],
+    raise ManifestMismatch(
+        f"{path} has been resent with other bytes.",
+        [Correct(chain[-1].manifest_id, chain[-1].pk, wording="launch it under a new id with {flag}")],
+    )
+
+
+def _refuse_if_sent_again(path: str, same_bytes: Manifest, chain: list[Manifest]) -> None:
+    """Bytes that a correction has replaced are news only if they arrived after it. Until then they just lie there."""
+    corrections = [
+        each
+        for each in chain
+        if each.pk > same_bytes.pk
+        and each.instance.summary.status == Status.COMPLETED
+        and not each.instance.summary.is_undone
+    ]
+    if not corrections:
+        return
+    current = corrections[-1]
+    held_the_correction = os.path.realpath(current.source) == os.path.realpath(path)
+    if held_the_correction or _has_arrived_since(path, current.instance.summary.created_at):
+        raise DuplicateInput(
+            f"{path} has been sent again with the bytes of manifest {same_bytes}, which {current} has since replaced.",
+            [
+                ByHand("move it away to keep the correction"),
+                Correct(chain[-1].manifest_id, chain[-1].pk, wording="launch it under a new id with {flag} to go back"),
+            ],
         )
+
+
+def _has_arrived_since(path: str, moment: datetime) -> bool:
+    """A sender can keep a file's old modification time, as `rsync -t` does, but cannot set its change time."""
+    with suppress(OSError):
+        return os.stat(path).st_ctime > moment.timestamp()
+    return False
 
 
 def _in_order(name: str) -> list[str | int]:

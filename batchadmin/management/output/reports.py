@@ -112,6 +112,7 @@ def instance_report(detail: InstanceDetail) -> Report:
                 for step, child in detail.children.items()
             ),
         ),
+        _corrected_children_text(detail),
         table(
             ["instance", "outcome unknown for", "idempotency key"],
             ([str(each.instance_id), each.key, each.idempotency_key] for each in detail.unknown_outcomes),
@@ -123,6 +124,22 @@ def instance_report(detail: InstanceDetail) -> Report:
         table(["step", f"rejects ({len(rejects):,} of {detail.reject_count:,})", "reason"], rejects),
     ]
     return data, "\n\n".join(filter(None, sections))
+
+
+def _corrected_children_text(detail: InstanceDetail) -> str:
+    sentences = [
+        f"Step {each.step} ran instance {each.child.pk} ({each.child}), which has since been corrected alone by "
+        f"instance {each.correction.pk} ({each.correction}), {each.correction.status}."
+        for each in detail.corrected_children
+    ]
+    if detail.out_of_date:
+        sentences.append(f"Out of date: {', '.join(detail.out_of_date)}.")
+    if detail.out_of_date and detail.manifest_to_correct:
+        sentences.append(
+            f"To run that work again, launch {detail.row.job} under a new id with the corrected input and "
+            f"--corrects {detail.manifest_to_correct}."
+        )
+    return lines(*sentences)
 
 
 def list_text(rows: list[InstanceRow]) -> str:
