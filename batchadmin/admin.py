@@ -182,6 +182,17 @@ class AmendmentAdmin(HistoryAdmin):
     search_fields = ["key", "before", "after"]
 
 
+@admin.register(models.Preparation)
+class PreparationAdmin(HistoryAdmin):
+    search_fields = ["step__step_name"]
+
+
+@admin.register(models.SyncMark)
+class SyncMarkAdmin(HistoryAdmin):
+    list_display = ["key", "table", "before", "after"]
+    search_fields = ["key", "table"]
+
+
 @admin.register(models.Intent)
 class IntentAdmin(HistoryAdmin):
     list_display = ["key", "instance", "state", "idempotency_key", "at"]

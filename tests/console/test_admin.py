@@ -12,7 +12,9 @@ from batchadmin.models import (
     JobExecutionParameter,
     Lease,
     PartitionLease,
+    Preparation,
     StepExecution,
+    SyncMark,
 )
 from batchadmin.testing import run_job
 from tests.console.support import post
@@ -31,6 +33,8 @@ def test_admin_shows_and_searches_every_table_but_changes_none(admin_client, fai
     Lease.objects.create(execution_id=completed.execution, expires_at=expiry)
     PartitionLease.objects.create(step=StepExecution.objects.first(), under=0, expires_at=expiry)
     JobContextVersion.objects.create(step=StepExecution.objects.first(), execution_id=completed.execution, number=1)
+    Preparation.objects.get_or_create(step=StepExecution.objects.first())
+    SyncMark.objects.create(table="products", key="1")
     for model in set(apps.get_app_config("batchadmin").get_models()) - {JobExecutionParameter}:
         assert admin.site.is_registered(model)
         listing = reverse(f"admin:batchadmin_{model._meta.model_name}_changelist")
