@@ -40,6 +40,10 @@ _ADVICE = {
     "40001": "Above the isolation level READ COMMITTED, PostgreSQL cancels a transaction that conflicts with another. "
     "Give the step a Retry with more tries.",
 }
+# SERIALIZABLE takes a scan of a small table for a read of all its rows, so without `_BY_INDEX` any two steps that run
+# side by side would conflict over their own checkpoints.
+_SET_PLANNER = "SELECT set_config('enable_seqscan', %s, true), set_config('plan_cache_mode', %s, true)"
+_BY_INDEX = ("off", "force_custom_plan")
 _DESCRIBE_TABLE = """
     WITH triggers AS (
         SELECT tgtype FROM pg_trigger WHERE tgrelid = %(table)s::regclass AND NOT tgisinternal AND tgenabled <> 'D'
@@ -120,18 +124,23 @@ def uses_snapshots(connection: Connection) -> bool:
 
 
 def lock_against_deletion(connection: Connection, model: type[models.Model], pk: int) -> bool:
-    """It also has the rest of the transaction find rows by index.
-
-    SERIALIZABLE takes a scan of a small table for a read of all its rows, so any two steps that run side by side
-    would conflict over their own checkpoints.
-    """
+    """It also has the rest of the transaction find rows by index."""
     with connection.cursor() as cursor:
         cursor.execute(
-            "SELECT set_config('enable_seqscan', 'off', true), set_config('plan_cache_mode', 'force_custom_plan', true)"
-            f" FROM {model._meta.db_table} WHERE {model._meta.pk.column} = %s FOR KEY SHARE",
-            [pk],
+            f"{_SET_PLANNER} FROM {model._meta.db_table} WHERE {model._meta.pk.column} = %s FOR KEY SHARE",
+            [*_BY_INDEX, pk],
         )
         return cursor.fetchone() is not None
+
+
+@contextmanager
+def finding_rows_by_index(connection: Connection) -> Iterator[None]:
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT current_setting('enable_seqscan'), current_setting('plan_cache_mode')")
+        usual = cursor.fetchone()
+        cursor.execute(_SET_PLANNER, _BY_INDEX)
+        yield
+        cursor.execute(_SET_PLANNER, usual)
 
 
 def check_deferred_constraints(connection: Connection, tables: Collection[str]) -> None:

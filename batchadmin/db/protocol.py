@@ -97,6 +97,9 @@ class Backend(Protocol):
     def lock_against_deletion(self, connection: Connection, model: type[Model], pk: int) -> bool:
         """Returns False if the row is gone."""
 
+    def finding_rows_by_index(self, connection: Connection) -> AbstractContextManager[None]:
+        """Within a transaction, keeps the statements inside from scanning a table."""
+
     def check_deferred_constraints(self, connection: Connection, tables: Collection[str]) -> None:
         """`tables` are the ones to read, for a database that cannot tell which rows the transaction wrote."""
 

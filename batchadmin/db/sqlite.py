@@ -121,6 +121,10 @@ def lock_against_deletion(connection: Connection, model: type[models.Model], pk:
     return model._base_manager.using(connection.alias).filter(pk=pk).exists()
 
 
+def finding_rows_by_index(connection: Connection) -> AbstractContextManager[None]:
+    return nullcontext()
+
+
 def check_deferred_constraints(connection: Connection, tables: Collection[str]) -> None:
     """Before its commit, SQLite can check only by reading whole tables."""
     if tables:

@@ -1,7 +1,7 @@
 """Transactions and their locks. Only `durable` takes an alias; the rest are for the default database."""
 
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 
 from django.db import DEFAULT_DB_ALIAS, connection, connections, transaction
@@ -81,6 +81,11 @@ def uses_snapshots() -> bool:
 def lock_against_deletion(model: type[Model], pk: int) -> bool:
     """False if the row is gone. Others may update it, before and after, even if this transaction has a snapshot."""
     return backend().lock_against_deletion(connection, model, pk)
+
+
+def finding_rows_by_index() -> AbstractContextManager[None]:
+    """For our own statements in the middle of a SERIALIZABLE transaction, so that they conflict with no other step."""
+    return backend().finding_rows_by_index(connection)
 
 
 @contextmanager

@@ -1,8 +1,9 @@
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from django import forms
+from django.core import checks
 from django.db import DEFAULT_DB_ALIAS
 
 from batchadmin import typed_json
@@ -55,6 +56,7 @@ class ChunkStep(Step):
     lock_timeout: float | None = None
     partitions: Partitions | Callable[["Run"], Partitions] = None  # how many ranges, or values for `run.partition`
     replay_safe: bool = False  # a promise that the writer stores nothing twice, if it is given a record again
+    atomic: bool = False  # the whole step commits, or nothing
     # The reader and writer as the engine uses them, with any function wrapped.
     chunk_reader: Reader = field(init=False, repr=False)
     chunk_writer: Writer = field(init=False, repr=False)
@@ -76,8 +78,33 @@ class ChunkStep(Step):
             raise InvalidJobDefinition(
                 f"Step {self.name}: a range has no single records, so give only a writer fn(queryset, run)."
             )
+        if self.atomic and (problem := self._why_not_atomic()):
+            raise InvalidJobDefinition(f"Step {self.name} cannot be atomic: {problem}.")
         if self.partitions is not None and not callable(self.partitions):
             self._checked_partitions(self.partitions)
+
+    def _why_not_atomic(self) -> str | None:
+        if self.partitions is not None:
+            return "each partition commits by itself, so leave out either partitions or atomic"
+        if self.pause or self.throttle:
+            return "it would keep its locks while it waits, so leave out either pause and throttle, or atomic"
+        if not self.chunk_writer.writes_only_to_database:
+            return (
+                f"a rollback may not take back what {type(self.chunk_writer).__name__} writes, so leave out atomic; "
+                "a writer of your own whose output is all in the database can set writes_only_to_database = True"
+            )
+        return None
+
+    def check(self, job: object) -> Iterator[checks.CheckMessage]:
+        yield from self.chunk_writer.check(job)
+        if self.atomic and self.chunk_writer.database != DEFAULT_DB_ALIAS:
+            yield checks.Error(
+                f"Step {self.name} is atomic, but it writes to the database {self.chunk_writer.database!r}, "
+                "which cannot commit together with the default one.",
+                hint="Leave out atomic=True, or route the model to the default database.",
+                obj=job,
+                id="batchadmin.E004",
+            )
 
     def _wrap_functions(self) -> None:
         reader = self.reader

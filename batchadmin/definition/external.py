@@ -30,6 +30,8 @@ class ExternalStep(ChunkStep):
     def __post_init__(self) -> None:
         if isinstance(self.reader, Reader) and self.reader.gives_querysets:
             raise InvalidJobDefinition(f"Step {self.name}: it calls for each row, so leave out ranges=True.")
+        if self.atomic:
+            raise InvalidJobDefinition(f"Step {self.name}: its calls cannot be rolled back, so leave out atomic=True.")
         super().__post_init__()
         for role, function in {"call": self.call, "record": self.record, "key": self.key}.items():
             if function is not None:

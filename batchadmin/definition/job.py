@@ -119,7 +119,7 @@ class Job:
     def check(self) -> Iterator[CheckMessage]:
         """Finds the mistakes that depend on settings, such as the database in use."""
         for step in self.chunk_steps:
-            yield from step.chunk_writer.check(self)
+            yield from step.check(self)
 
     @property
     def chunk_steps(self) -> list[ChunkStep]:

@@ -19,6 +19,7 @@ class FunctionReader(Reader):
 
 class FunctionWriter(Writer):
     takes_querysets = True
+    writes_only_to_database = True  # since any of its calls may be undone
 
     def __init__(self, function: Callable[[Any, Any], Any]) -> None:
         self._function = function

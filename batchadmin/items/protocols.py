@@ -295,6 +295,11 @@ class Writer:
         return self.manifest_rows is not None
 
     @property
+    def writes_only_to_database(self) -> bool:
+        """Whether a rollback takes back all that its session has done, as an atomic step needs."""
+        return self.matches_stored_rows
+
+    @property
     def updates_rows(self) -> bool:
         """Whether it amends rows outside a correction too, and so needs `WriterStart.was_accepted`."""
         return False

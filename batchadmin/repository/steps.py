@@ -201,10 +201,18 @@ TASK_CALL = Progress(None, ledger.Entry(0, "", None, None))
 
 
 def save_progress(step_id: int, progress: Progress, exit_code: str) -> None:
+    add_counts(step_id, progress, **checkpoint_after(progress, exit_code))
+    save_outcomes(step_id, progress)
+
+
+def checkpoint_after(progress: Progress, exit_code: str) -> dict[str, Any]:
     checkpoint: dict[str, Any] = {"cursor": typed_json.dumps(progress.cursor), "exit_code": exit_code}
     if progress.estimated_total:
         checkpoint.update(total=progress.estimated_total, estimated=True)
-    add_counts(step_id, progress, **checkpoint)
+    return checkpoint
+
+
+def save_outcomes(step_id: int, progress: Progress) -> None:
     if progress.entry.outcomes:
         progress.entry.save(step_id)
     save_records(step_id, progress.rejects)
@@ -212,6 +220,11 @@ def save_progress(step_id: int, progress: Progress, exit_code: str) -> None:
 
 
 def add_counts(step_id: int, progress: Progress, **checkpoint: Any) -> None:
+    save_counts(step_id, *counts_of(progress), **checkpoint)
+
+
+def counts_of(progress: Progress) -> tuple[dict[str, int], dict[str, int]]:
+    """What to add to the step's row, and to its checkpoint."""
     outcomes = progress.entry.outcomes
     skips = Counter(reject.phase for reject in progress.rejects)
     counts = {
@@ -222,9 +235,13 @@ def add_counts(step_id: int, progress: Progress, **checkpoint: Any) -> None:
     }
     for phase, count in skips.items():
         counts[f"{phase}_skip_count"] = count
-    _update(step_id, counts)
     own_counts = {"present_count": outcomes.count(ledger.PRESENT), "amended_count": outcomes.count(ledger.AMENDED)}
-    db.update(Checkpoint, {"pk": step_id}, {"position": len(outcomes), **own_counts}, **checkpoint)
+    return counts, {"position": len(outcomes), **own_counts}
+
+
+def save_counts(step_id: int, counts: Mapping[str, int], own_counts: Mapping[str, int], **checkpoint: Any) -> None:
+    _update(step_id, counts)
+    db.update(Checkpoint, {"pk": step_id}, own_counts, **checkpoint)
 
 
 def lock_if_open(step_id: int) -> bool:

@@ -67,6 +67,15 @@ count = register(
 )
 
 
+atomic_count = register(
+    Job(
+        "atomic_count",
+        options=count.options,
+        steps=[ChunkStep("write", reader=read_numbers, writer=write_entries, chunk_size=3, atomic=True)],
+    )
+)
+
+
 def fresh_child(run):
     return {"name": uuid4().hex, "gate": run.params["gate"]}
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from django.db import IntegrityError, reset_queries
 
-from batchadmin import db, signals
+from batchadmin import db
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.engine.chunks.hidden_text import HiddenFields
 from batchadmin.engine.chunks.outcomes import ChunkOutcomes
@@ -56,13 +56,13 @@ class ChunkTransactions:
 
     def commit(self, chunk: Chunk) -> steps.Progress:
         try:
-            progress = self._try_to_commit(chunk, checks_foreign_keys=db.in_outer_transaction())
+            progress = self._try_to_commit(chunk, checks_foreign_keys=self._runner.is_in_callers_transaction)
         except _CommitRefused:
             # Looking for a broken foreign key before the commit is slow there, so it is done only now.
             self._writer_state = self._runner.row.checkpoint.output
             self._session.rolled_back()
             progress = self._try_to_commit(chunk, checks_foreign_keys=True)
-        self._runner.commits += 1
+        self._runner.count_commit()
         self._session.committed()
         if self._seen:
             self._seen.add(progress.entry)
@@ -70,8 +70,7 @@ class ChunkTransactions:
         self._limit.rejected += len(progress.rejects)
         if chunk.size and not self._partition:  # the whole step announces for its partitions
             total = progress.estimated_total or self._runner.row.checkpoint.total
-            run = self._runner.run
-            signals.chunk_committed.send_robust(run.job, run=run, position=self.position, total=total)
+            self._runner.announce_chunk(position=self.position, total=total)
         reset_queries()  # under DEBUG, Django would keep them
         return progress
 
@@ -120,19 +119,19 @@ class ChunkTransactions:
     def _record(
         self, chunk: Chunk, progress: steps.Progress, outcomes: ChunkOutcomes, processor: ChunkProcessor
     ) -> None:
-        step_id = self._runner.row.pk
+        runner = self._runner
         state = self._session.save(outcomes.held, is_last=chunk.last)
         if state is not None:
             self._writer_state = _as_stored(state)
-        self._runner.record(progress if chunk.size else None, last=False)
+        runner.record(progress if chunk.size else None, last=False)
         if processor.rollbacks:
-            steps.count_rollbacks(step_id, processor.rollbacks)
+            runner.count_rollbacks(processor.rollbacks)
         if processor.wrote_elsewhere:
-            steps.note_wrote_elsewhere(step_id)
+            runner.update_step(steps.note_wrote_elsewhere)
         if state is not None or not self._completes_step:
-            steps.save_output(step_id, exhausted=chunk.last, output=self._writer_state)
+            runner.update_step(steps.save_output, exhausted=chunk.last, output=self._writer_state)
         if chunk.last and self._completes_step:
-            steps.complete(step_id, self._runner.run.exit_code)
+            runner.update_step(steps.complete, exit_code=runner.run.exit_code)
 
 
 def _as_stored(state: Any) -> Any:

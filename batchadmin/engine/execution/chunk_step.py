@@ -1,5 +1,7 @@
 """The work of a ChunkStep: its chunks or its partitions, and what a correction needs before and after them."""
 
+from contextlib import nullcontext
+
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.engine.chunks import step_definitions
 from batchadmin.engine.chunks.reject_limit import RejectLimit
@@ -29,7 +31,8 @@ def run_chunk_step(step: ChunkStep, runner: StepRunner, retrier: Retrier, interr
     else:
         limit = RejectLimit(step, runner, history)
         chunks = ChunkRunner(step, runner, retrier, history, limit, amendable_manifests(step, run))
-        chunks.run(completes_step=not lists_missing_rows)
+        with runner.as_one_transaction() if step.atomic else nullcontext():
+            chunks.run(completes_step=not lists_missing_rows)
 
     if earlier and lists_missing_rows:
         earlier.list_missing(runner)

@@ -3,10 +3,11 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any
 
-from django.db import Error, reset_queries
+from django.db import Error, reset_queries, transaction
 
-from batchadmin import db, typed_json
+from batchadmin import db, signals, typed_json
 from batchadmin.db import connecting, limits
 from batchadmin.definition.flow import Node
 from batchadmin.definition.steps import AGAIN, Decision, TaskStep
@@ -14,6 +15,7 @@ from batchadmin.definition.transitions import check_exit_code
 from batchadmin.engine.leases.ownership import Ownership
 from batchadmin.engine.steps.contexts import ContextSaver, refuse_if_too_large
 from batchadmin.engine.steps.endings import Failed, RecordsAtFault
+from batchadmin.engine.steps.held_updates import HeldUpdates
 from batchadmin.engine.steps.hooks import commit_hooks
 from batchadmin.engine.steps.other_databases import refusing_writes_elsewhere
 from batchadmin.engine.steps.run import Run
@@ -29,7 +31,9 @@ class StepRunner:
         self.run = run
         self.row = row
         self.owner = owner
-        self.raise_if_stopping = raise_if_stopping
+        self._raise_if_stopping = raise_if_stopping
+        self._held: HeldUpdates | None = None  # inside `as_one_transaction`
+        self.is_in_callers_transaction = db.in_outer_transaction()  # as in a test, where nothing really commits
         self._contexts = ContextSaver(run, row.pk, uses_snapshots=owner.uses_snapshots)
         self.is_in_snapshot = False  # whether the open transaction is REPEATABLE READ or SERIALIZABLE
         run.exit_code = row.checkpoint.exit_code
@@ -51,9 +55,40 @@ class StepRunner:
         """Other branches update their steps' rows, and SERIALIZABLE would cancel a transaction that has read them."""
         return connecting.past_the_snapshot() if self.is_in_snapshot else nullcontext()
 
+    def raise_if_stopping(self) -> None:
+        # An atomic step's snapshot would never show the request.
+        with self._outside_any_snapshot() if self._held else nullcontext():
+            self._raise_if_stopping()
+
+    @contextmanager
+    def as_one_transaction(self) -> Iterator[None]:
+        """All that is done inside commits together, or not at all.
+
+        The lease is locked only at the end, so do not use `owner.fenced()` inside. The step's counts, checkpoint and
+        contexts are stored only then too.
+        """
+        held = HeldUpdates(self.row.pk)
+        with self.transaction():
+            self._held = held
+            try:
+                yield
+            finally:
+                self._held = None
+            self.fence()
+            self._contexts.save()
+            held.save()
+            self._call_hooks(held.last_progress)
+        self.count_commit()
+        if held.last_announcement:
+            self.announce_chunk(**held.last_announcement)
+
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """For the step's work. If the job's own code runs in it, it has the isolation level that the project chose."""
+        if self._held:
+            with transaction.atomic():
+                yield
+            return
         step = self.run.job.step_named(self.run.step)
         has_own_code = step.has_own_code
         is_in_snapshot = has_own_code and self.owner.uses_snapshots
@@ -104,7 +139,7 @@ class StepRunner:
             with self.transaction(), refusing_writes_elsewhere(step):
                 finished = step.task(self.run) is not AGAIN
                 self.record(steps.TASK_CALL, last=finished)
-            self.commits += 1
+            self.count_commit()
             if finished:
                 return
             reset_queries()
@@ -128,6 +163,8 @@ class StepRunner:
     def fence(self) -> None:
         """After the work."""
         db.check_deferred_constraints()
+        if self._held:
+            return
         if self.is_in_snapshot:
             self.owner.fence_in_snapshot()
         else:
@@ -135,9 +172,18 @@ class StepRunner:
 
     def record(self, progress: steps.Progress | None, *, last: bool) -> None:
         exit_code = check_exit_code(self.run.exit_code)
-        self.fence()
         if progress:
             refuse_if_too_large(typed_json.dumps(progress.cursor), "The reader's cursor")
+        if self._held:
+            with db.finding_rows_by_index() if self.is_in_snapshot else nullcontext():
+                if progress:
+                    self._held.add_progress(progress, exit_code)
+                db.check_deferred_constraints()  # ours too, which would otherwise be checked amid the next chunk
+            if last:
+                self.update_step(steps.complete, exit_code=exit_code)
+            return
+        self.fence()
+        if progress:
             steps.save_progress(self.row.pk, progress, exit_code)
             partition = steps.partition_of(self.row)
             if partition and not self.is_in_snapshot:
@@ -145,5 +191,32 @@ class StepRunner:
         self._contexts.save()
         if last:
             steps.complete(self.row.pk, exit_code)
+        self._call_hooks(progress)
+
+    def _call_hooks(self, progress: steps.Progress | None) -> None:
         for hook in commit_hooks:
             hook(self.run, progress)
+
+    def update_step(self, update: Callable[..., Any], **arguments: Any) -> None:
+        """After `record`. `update(step_id, **arguments)` sets columns of the step's row or its checkpoint."""
+        if self._held:
+            self._held.add_update(update, arguments)
+        else:
+            update(self.row.pk, **arguments)
+
+    def count_rollbacks(self, rollbacks: int) -> None:
+        if self._held:
+            self._held.rollbacks += rollbacks
+        else:
+            steps.count_rollbacks(self.row.pk, rollbacks)
+
+    def count_commit(self) -> None:
+        """Each begins the count of tries again, so a chunk that may yet be rolled back is none."""
+        if not self._held:
+            self.commits += 1
+
+    def announce_chunk(self, *, position: int, total: int | None) -> None:
+        if self._held:
+            self._held.last_announcement = {"position": position, "total": total}
+        else:
+            signals.chunk_committed.send_robust(self.run.job, run=self.run, position=position, total=total)
