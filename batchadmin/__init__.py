@@ -34,18 +34,22 @@ from batchadmin.errors import (
     SkipLimitExceeded,
     SourceMissing,
     StartLimitExceeded,
+    SyncRefused,
+    UndoRefused,
     UnreadableInput,
 )
 from batchadmin.items.files.formats.base import Format
 from batchadmin.items.files.reader import CsvReader, FileReader, JsonLinesReader, XlsxReader
 from batchadmin.items.files.writer import CsvWriter, JsonLinesWriter
-from batchadmin.items.protocols import ManifestRows, Outcomes, Reader, StoredRow, Writer, WriterStart, WriteSession
+from batchadmin.items.protocols import Outcomes, Reader, Writer, WriterStart, WriteSession
+from batchadmin.items.stored_rows import ManifestRows, StoredRow
+from batchadmin.items.sync import Sync
 from batchadmin.items.tables.reader import QuerySetReader
 from batchadmin.items.tables.writer import ModelWriter
 
 if TYPE_CHECKING:
     from batchadmin.engine.steps.run import Run
-    from batchadmin.operations import launch
+    from batchadmin.operations import launch, undo
     from batchadmin.repository.manifests import correction_chain
     from batchadmin.repository.results import Result
 
@@ -100,8 +104,11 @@ __all__ = [
     "StartLimitExceeded",
     "Stop",
     "StoredRow",
+    "Sync",
+    "SyncRefused",
     "TargetField",
     "TaskStep",
+    "UndoRefused",
     "UnreadableInput",
     "WriteSession",
     "Writer",
@@ -111,11 +118,13 @@ __all__ = [
     "forward",
     "launch",
     "register",
+    "undo",
 ]
 
 # Django imports this package before models may be imported.
 _NEEDS_MODELS = {
     "launch": "operations",
+    "undo": "operations",
     "Run": "engine.steps.run",
     "Result": "repository.results",
     "correction_chain": "repository.manifests",

@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 from django import db
 from django.db.transaction import TransactionManagementError
@@ -174,6 +174,14 @@ class CorrectionRefused(Refusal):
     pass
 
 
+class SyncRefused(Refusal):
+    pass
+
+
+class UndoRefused(Refusal):
+    pass
+
+
 class JobExecutionAlreadyRunning(Refusal):
     exit_code = 6
 
@@ -204,6 +212,12 @@ class OwnershipLost(BatchError):
 
 class RecordError(BatchError):
     """Why one record was rejected."""
+
+    lacks_parent = False  # it refers to a row that does not exist, or not yet
+
+    def for_lack_of_parent(self) -> Self:
+        self.lacks_parent = True
+        return self
 
 
 class BadValue(RecordError):

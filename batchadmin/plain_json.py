@@ -1,6 +1,7 @@
 """JSON for other programs and for people: what JSON lacks is written as exact text. Digests depend on it."""
 
 import json
+from collections.abc import Mapping
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -30,3 +31,8 @@ def exact_text(value: Any) -> str:
 
 
 dumps = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, allow_nan=False, default=exact_text).encode
+
+
+def as_json_values(values: Mapping[str, Any]) -> dict[str, Any]:
+    """As they would be read back from the history."""
+    return dict(json.loads(dumps(values)))

@@ -7,10 +7,10 @@ from datetime import timedelta
 from django.utils import timezone
 
 from batchadmin.manifests import storage
-from batchadmin.repository import actions, purging
+from batchadmin.repository import actions, kept_facts, purging
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import InstanceSummary
-from batchadmin.repository.purging import INPUTS, KINDS, LOGS
+from batchadmin.repository.purging import HISTORY, INPUTS, KINDS, LOGS
 
 _OLD = "finished instances that are old enough"
 _UNFINISHED = "old instances left whole: unfinished"
@@ -59,6 +59,7 @@ class _Purge:
 
     def _remove(self, summaries: Sequence[InstanceSummary], kinds: Sequence[str]) -> None:
         ids = [summary.pk for summary in summaries]
+        key_steps = self._keep_facts(summaries) if HISTORY in kinds else []
         if self._deleting:
             purging.mark(summaries, kinds)
         all_inputs_gone = True
@@ -66,12 +67,23 @@ class _Purge:
             for source in purging.kept_inputs(ids):
                 if not self._remove_input(source):
                     all_inputs_gone = False
-        for name, rows in purging.removable(ids, kinds).items():
+        for name, rows in purging.removable(ids, kinds, key_steps).items():
             self._counts[f"their {name}"] += purging.remove(rows) if self._deleting else rows.count()
+        if self._deleting:
+            purging.empty_archive(key_steps)
         if self._deleting and LOGS in kinds:
             purging.empty_partition_logs(ids)
         if self._deleting and kinds == KINDS and all_inputs_gone:
             purging.mark_ended(ids)
+
+    def _keep_facts(self, summaries: Sequence[InstanceSummary]) -> list[int]:
+        """Returns the step executions whose keys stay."""
+        whole = [summary for summary in summaries if HISTORY not in summary.purged]
+        for summary in whole:
+            summary.kept_facts = kept_facts.of_instance(summary)
+        if self._deleting and whole:
+            purging.save_kept_facts(whole)
+        return [step for summary in summaries for step in (summary.kept_facts or {}).get("key_steps", ())]
 
     def _remove_input(self, source: str) -> bool:
         """Returns False if the input must stay for now."""

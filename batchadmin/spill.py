@@ -85,7 +85,9 @@ class DiskDict(_Closing, Generic[Value]):
         return found
 
     def get(self, key: str) -> Value | None:
-        return self.among([key]).get(key)
+        row = self._store.execute("SELECT value FROM entry WHERE key = ?", [_encoded(key)]).fetchone()
+        value: Value | None = pickle.loads(row[0]) if row else None
+        return value
 
     def discard(self, keys: Iterable[str]) -> None:
         self._store.executemany("DELETE FROM entry WHERE key = ?", ([_encoded(key)] for key in keys))

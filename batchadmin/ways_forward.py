@@ -84,6 +84,27 @@ class Amend(WayForward):
 
 
 @dataclass(frozen=True)
+class AnswerMissing(WayForward):
+    kind = "missing"
+    flag = "--missing {answer}"
+    answer: str
+
+
+@dataclass(frozen=True)
+class Undo(WayForward):
+    kind = "undo"
+    flag = "`batch undo {instance}`"
+    instance: int
+
+
+@dataclass(frozen=True)
+class AcceptUnchecked(WayForward):
+    kind = "accept_unchecked"
+    flag = "--accept-unchecked"
+    instance: int
+
+
+@dataclass(frozen=True)
 class AcceptChanges(WayForward):
     kind = "accept_changes"
     flag = "--accept-changes"

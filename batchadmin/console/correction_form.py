@@ -17,10 +17,11 @@ from batchadmin.definition.registry import all_jobs
 from batchadmin.engine.request import LaunchRequest
 from batchadmin.errors import Refusal
 from batchadmin.items.files.options import FILE_OPTIONS
+from batchadmin.items.sync import MAX_MISSING
 from batchadmin.queries import CorrectedChild, InstanceDetail
 from batchadmin.repository import instances, manifests, parameters
 
-_OPTIONS_OF_THE_OLD_INPUT = [*CLAIMS, SAME_BYTES_AS, REJECT_RECORDS, "max_rejects"]
+_OPTIONS_OF_THE_OLD_INPUT = [*CLAIMS, SAME_BYTES_AS, REJECT_RECORDS, MAX_MISSING]
 _NUMBERED = re.compile(r"(.*)-r(\d{1,6})")
 
 

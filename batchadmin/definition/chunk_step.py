@@ -14,6 +14,7 @@ from batchadmin.errors import InvalidJobDefinition
 from batchadmin.items.chunk import MAX_CHUNK_SIZE
 from batchadmin.items.functions import FunctionReader, FunctionWriter
 from batchadmin.items.protocols import Reader, Writer
+from batchadmin.items.sync import SYNC_OPTIONS
 
 if TYPE_CHECKING:
     from batchadmin.engine.steps.run import Run
@@ -139,6 +140,8 @@ class ChunkStep(Step):
         options = dict(CHUNK_OPTIONS)
         if self.processor or self.partitions:
             options |= _PROCESSOR_OPTIONS
+        if self.chunk_writer.sync:
+            options |= SYNC_OPTIONS
         return {**options, **self.chunk_reader.options}
 
     @property

@@ -1,10 +1,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import date
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
+from uuid import UUID
+
+from django.db.models import Model
 
 from batchadmin.definition.chunk_step import ChunkStep
-from batchadmin.errors import InvalidJobDefinition
+from batchadmin.errors import BatchError, InvalidJobDefinition
+from batchadmin.items.keys import key_text
 from batchadmin.items.protocols import Reader, Writer
+from batchadmin.text import quoted, storable
 
 if TYPE_CHECKING:
     from batchadmin.engine.steps.run import Run
@@ -57,3 +64,12 @@ class ExternalStep(ChunkStep):
 
     def size_in(self, run: "Run") -> int:
         return 1
+
+
+def record_key_text(key: Any) -> str:
+    """Of what a step's `key` function returns."""
+    parts = [part.pk if isinstance(part, Model) else part for part in (key if isinstance(key, tuple) else [key])]
+    # Two objects can print alike, and one can print in two ways.
+    if parts in ([], [""]) or not all(isinstance(part, str | int | Decimal | date | UUID) for part in parts):
+        raise BatchError(f"A record's key is {quoted(key)}; give text, a number, a date, a UUID or a saved instance.")
+    return storable(key_text(parts))

@@ -18,11 +18,11 @@ from batchadmin.definition.steps import Step
 from batchadmin.errors import InvalidJobDefinition
 from batchadmin.items.files.options import FILE_OPTIONS
 from batchadmin.items.files.reader import FileReader
-from batchadmin.items.protocols import ManifestRows
+from batchadmin.items.stored_rows import ManifestRows
 
 RUN_ID = "run_id"
 _RUN_ID_HELP = "A new number makes a new instance, which does the work again."
-RESERVED = ("corrects", "amend", "accept_changes")  # by `launch`
+RESERVED = ("corrects", "amend", "missing", "accept_changes")  # by `launch`
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +124,11 @@ class Job:
     @property
     def chunk_steps(self) -> list[ChunkStep]:
         return [step for step in self.all_steps if isinstance(step, ChunkStep)]
+
+    @property
+    def syncs(self) -> bool:
+        """Whether it, or a child, has a writer with a sync."""
+        return any(step.chunk_writer.sync for job in self.family for step in job.chunk_steps)
 
     @property
     def manifest_rows(self) -> dict[str, ManifestRows]:

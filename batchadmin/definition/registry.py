@@ -1,4 +1,5 @@
 from batchadmin.definition.job import Job
+from batchadmin.definition.undo import UNDO_JOB
 from batchadmin.errors import InvalidJobDefinition, NoSuchJob
 from batchadmin.text import quoted
 
@@ -14,10 +15,13 @@ def register(job: Job) -> Job:
 
 
 def all_jobs() -> list[Job]:
+    """The project's own."""
     return [_jobs[name] for name in sorted(_jobs)]
 
 
 def get_job(name: str) -> Job:
+    if name == UNDO_JOB.name:
+        return UNDO_JOB
     if name not in _jobs:
         raise NoSuchJob(
             f"No job named {quoted(name)} is registered in an installed app's batch.py; "

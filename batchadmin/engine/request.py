@@ -17,6 +17,11 @@ from batchadmin.repository import instances, parameters
 from batchadmin.repository.models import InstanceSummary
 from batchadmin.text import quoted, storable
 
+# The answers about the rows that an input lacks.
+REMOVE = "remove"
+KEEP = "keep"
+UNASKED = "unasked"  # stored for the corrections of the first release, which kept rows that have a key
+
 
 @dataclass(frozen=True)
 class LaunchRequest:
@@ -27,6 +32,7 @@ class LaunchRequest:
     must_be_new: bool = False  # an instance that exists is refused, not restarted
     corrects: str | None = None
     amend: bool = False
+    missing: str = ""
     names_source: bool = False  # whether a person named a file just now, rather than an earlier attempt
     replaces: int | None = None  # the instance that a child corrects, when its parent knows
     resume_limit: int | None = None  # set by a restart that nobody is watching
@@ -46,6 +52,7 @@ class LaunchRequest:
         next_run: bool = False,
         corrects: str | None = None,
         amend: bool = False,
+        missing: str | None = None,
     ) -> "LaunchRequest":
         _refuse_unknown(job, given, {**job.identity_fields, **job.option_fields})
         if next_run:
@@ -56,7 +63,15 @@ class LaunchRequest:
         identity = parse_parameters(job.identity_fields, given, {})
         if corrects is not None:
             corrects = storable(str(corrects).strip())
-        return cls(job, identity, given, corrects=corrects, amend=amend, names_source=_names_source(job, given))
+        return cls(
+            job,
+            identity,
+            given,
+            corrects=corrects,
+            amend=amend,
+            missing=missing or "",
+            names_source=_names_source(job, given),
+        )
 
     @classmethod
     def from_python(
@@ -66,15 +81,24 @@ class LaunchRequest:
         *,
         corrects: str | None = None,
         amend: bool = False,
+        missing: str | None = None,
         accept_changes: bool = False,
         **given: Any,
     ) -> "LaunchRequest":
         job = get_job(job) if isinstance(job, str) else register(job)
-        return replace(cls.to_launch(job, given, corrects=corrects, amend=amend), accept_changes=accept_changes)
+        return replace(
+            cls.to_launch(job, given, corrects=corrects, amend=amend, missing=missing), accept_changes=accept_changes
+        )
 
     @classmethod
     def to_restart(
-        cls, instance_id: int, given: Mapping[str, Any], after_attempt: int | None = None, *, amend: bool = False
+        cls,
+        instance_id: int,
+        given: Mapping[str, Any],
+        after_attempt: int | None = None,
+        *,
+        amend: bool = False,
+        missing: str | None = None,
     ) -> "LaunchRequest":
         summary = instances.get(instance_id)
         with tag_refusals(summary):
@@ -82,7 +106,13 @@ class LaunchRequest:
             _refuse_unknown(job, given, job.option_fields)
         identity = parameters.load(summary.last_execution_id)[0]
         return cls(
-            job, identity, given, after_attempt=after_attempt, amend=amend, names_source=_names_source(job, given)
+            job,
+            identity,
+            given,
+            after_attempt=after_attempt,
+            amend=amend,
+            missing=missing or "",
+            names_source=_names_source(job, given),
         )
 
     def options(self, summary: InstanceSummary | None) -> dict[str, Any]:
@@ -123,4 +153,5 @@ def refusing_errors(what: str) -> Iterator[None]:
     except (Refusal, Error):
         raise
     except Exception as error:
-        raise InvalidJobParameters(f"{what} raised {error!r}; mend that first.") from error
+        notes = "".join(f" {note}" for note in getattr(error, "__notes__", ()))
+        raise InvalidJobParameters(f"{what} raised {error!r}; mend that first.{notes}") from error

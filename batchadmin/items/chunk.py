@@ -8,6 +8,8 @@ from typing import Any
 
 from django.db.models import Model
 
+from batchadmin.items.values.columns import picked
+
 MAX_CHUNK_SIZE = 1_000_000
 
 
@@ -28,6 +30,7 @@ class Chunk:
     unreadable: Mapping[int, Exception] = field(default_factory=dict)
     lines: Sequence[int] | None = None  # of each record
     keys: Sequence[str] | None = None
+    readable_keys: Mapping[int, str] = field(default_factory=dict)  # of unreadable records whose key is sound
     packed_places: Mapping[str, bytes] | None = None  # those two for the ledger, if there was time to spare
     lock_and_reread: Callable[[], "Chunk"] | None = None  # to call in the chunk's transaction
     check: Callable[[], None] | None = None  # in that transaction, after the work
@@ -52,6 +55,10 @@ class CheckedColumns(Sequence[dict[str, Any]]):
     @cached_property
     def _dicts(self) -> list[dict[str, Any]]:
         return [dict(zip(self.columns, row, strict=True)) for row in zip(*self.columns.values(), strict=True)]
+
+    def only(self, positions: Sequence[int]) -> "CheckedColumns":
+        columns = {name: picked(values, positions) for name, values in self.columns.items()}
+        return CheckedColumns(self.model, columns, len(positions))
 
     def __len__(self) -> int:
         return self._length

@@ -1,5 +1,6 @@
 """A record's key as one piece of text, by which reports list it and people look it up."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,12 @@ def key_texts(columns: Sequence[Sequence[Any]]) -> list[str]:
 
 def key_text(key: Sequence[Any]) -> str:
     return key_texts([[value] for value in key])[0]
+
+
+def key_parts(text: str) -> list[str]:
+    """Takes the text of a key of several fields apart."""
+    parts = re.findall(r"((?:[^\\,]|\\.)*),", text + ",", re.DOTALL)
+    return [re.sub(r"\\(.)", r"\1", part, flags=re.DOTALL) for part in parts]
 
 
 def stored_key_texts(fields: Sequence[models.Field], columns: Sequence[Sequence[Any]]) -> list[str]:

@@ -17,6 +17,9 @@ from django.db import DEFAULT_DB_ALIAS, models
 
 from batchadmin.items.chunk import Chunk, PartitionRange
 from batchadmin.items.cursor_chunks import chunks_from_pairs, explaining_skips
+from batchadmin.items.stored_rows import ManifestRows
+from batchadmin.items.sync import Sync
+from batchadmin.items.tables.table_rows import TableRows
 
 
 class ManifestView(Protocol):
@@ -87,6 +90,7 @@ class Reader:
     reads_partition_value = True  # whether `run.partition` can change what it reads
     gives_querysets = False  # rather than single records
     reads_rows = False  # of a table, whose primary key tells the records apart
+    record_number_field: str | None = None  # the one that it fills with each record's place in the input
 
     @property
     def options(self) -> Mapping[str, forms.Field]:
@@ -127,13 +131,12 @@ class Reader:
     def models_read(self, run: RunView) -> list[type[models.Model]]:
         return []
 
+    def queryset(self, run: RunView) -> models.QuerySet | None:
+        return None
+
     def primary_key_of(self, run: RunView, item: Any) -> tuple[Any, ...] | None:
         """None if the item is not a row, or lacks it."""
         return None
-
-    def moved_to(self, item: Any, record_number: int) -> Any:
-        """The item as it would be if it were that record of the input."""
-        return item
 
 
 # Writers
@@ -153,6 +156,9 @@ class Outcomes(Protocol):
 
     def repeats_key(self, position: int) -> bool:
         """Whether an earlier record of the input had the same key, and was accepted."""
+
+    def previewed(self, positions: Sequence[int], rows: Sequence[Mapping[str, Any]]) -> None:
+        """In a dry run, the checked values of these records. A later call for a record replaces some of them."""
 
     def hold(self, value: Any) -> None:
         """Keeps a value for `WriteSession.save`, unless this call of the writer is undone."""
@@ -214,53 +220,6 @@ class WriteSession:
         """However the step has ended."""
 
 
-@dataclass(frozen=True)
-class StoredRow:
-    key: str
-    values: Mapping[str, Any]
-
-
-class ManifestRows:
-    """Finds the rows that manifests have written. A writer that has one takes corrections."""
-
-    has_natural_key = True  # without one, a correction removes all the earlier rows before it loads
-
-    # Where the rows are, and which column has their manifest's id. None means that it could be anywhere.
-    table: str | None = None
-    column: str | None = None
-
-    def may_share_rows_with(self, other: "ManifestRows") -> bool:
-        """Whether their rows could not be told apart, if their manifests had the same id."""
-        pairs = [(self.table, other.table), (self.column, other.column)]
-        return all(ours is None or theirs is None or ours == theirs for ours, theirs in pairs)
-
-    def count(self, manifest_ids: Sequence[str]) -> int:
-        raise NotImplementedError
-
-    def exist(self, manifest_ids: Sequence[str]) -> bool:
-        return self.count(manifest_ids) > 0
-
-    def missing(self, manifest_ids: Sequence[str], is_given: Callable[[str], bool]) -> Iterator[list[StoredRow]]:
-        """In pages, their rows whose keys the correction has not given. It is needed with a natural key."""
-        raise NotImplementedError
-
-    def remove(self, manifest_ids: Sequence[str], limit: int) -> list[StoredRow]:
-        """Deletes some of their rows, and returns them. It is needed without a natural key."""
-        raise NotImplementedError
-
-    @property
-    def definition(self) -> Mapping[str, str]:
-        """The writer's facts that say where the rows are, if reports can count them. One is named `table`."""
-        return {}
-
-    def why_not_countable(self) -> str | None:
-        return "its writer does not say how"
-
-    def marks_in_history(self, manifest_id: str) -> list[str]:
-        """Texts, one of which is in the JSON of any amended or removed row of that manifest."""
-        return []
-
-
 class Writer:
     """Stores a step's items. A subclass needs only `open`."""
 
@@ -269,7 +228,9 @@ class Writer:
     may_write_for_rejects = True  # so its call is undone and made again, once it has rejected an item
     matches_stored_rows = False  # it compares a record with the row that has its key
     takes_querysets = False
+    writes_a_file = False  # and no rows, so an undo has nothing to take back
     target_parameter: str | None = None  # the job's TargetField that it needs
+    sync: Sync | None = None
 
     @property
     def database(self) -> str:
@@ -282,6 +243,11 @@ class Writer:
 
     @property
     def manifest_rows(self) -> ManifestRows | None:
+        return None
+
+    @property
+    def table_rows(self) -> TableRows | None:
+        """What an undo and a sync need. Its rows are known by a provenance, a natural key or both."""
         return None
 
     @property

@@ -4,7 +4,7 @@ import gc
 import json
 import sys
 from argparse import ArgumentParser
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import redirect_stdout
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -14,12 +14,14 @@ from django.core.serializers.json import DjangoJSONEncoder
 from django.db import Error
 
 from batchadmin.engine.dispatch import queue
-from batchadmin.engine.launch.validation import validate_launch
-from batchadmin.engine.request import LaunchRequest
+from batchadmin.engine.launch.validation import Planning, validate_launch
+from batchadmin.engine.request import KEEP, REMOVE, LaunchRequest
+from batchadmin.engine.stored_rows.effect import OnDifference
 from batchadmin.errors import BrokerUnavailable, DatabaseUnavailable, InvalidJobParameters, Refusal
 from batchadmin.management.foreground import run_in_foreground
 from batchadmin.management.output import reports
 from batchadmin.operations import admit_here, hand_over
+from batchadmin.operations.differences import differences_file
 from batchadmin.repository import instances
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Status
@@ -58,11 +60,17 @@ def parse_assignments(assignments: Sequence[str]) -> dict[str, str]:
 
 def add_launch_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("parameters", nargs="*", metavar="name=value")
-    parser.add_argument("--plan", action="store_true", help="Print what would happen, and change nothing.")
+    add_run_arguments(parser)
     parser.add_argument("--amend", action="store_true", help="Let a correction replace its ancestors' rows.")
+    parser.add_argument("--missing", choices=[REMOVE, KEEP], help="What to do with the rows that a correction lacks.")
     parser.add_argument(
         "--accept-changes", action="store_true", help="Restart although the job has changed, as --plan describes."
     )
+
+
+def add_run_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--plan", action="store_true", help="Print what would happen, and change nothing.")
+    parser.add_argument("--csv", action="store_true", help="With --plan, print every row that would differ instead.")
     parser.add_argument("--queue", action="store_true", help="Leave the run to a Celery worker, and do not wait.")
 
 
@@ -121,9 +129,30 @@ class BatchCommand(BaseCommand):
 
     def launch(self, request: LaunchRequest, options: dict[str, Any], action: str) -> int:
         request = replace(request, accept_changes=options["accept_changes"])
-        if options["plan"]:
-            self.emit(*reports.plan_report(request, validate_launch(request, planning=True)))
+        if self.wants_differences(options):
+            self.print_differences(lambda on_difference: validate_launch(request, Planning(on_difference)))
             return 0
+        if options["plan"]:
+            self.emit(*reports.plan_report(request, validate_launch(request, Planning())))
+            return 0
+        return self.start(request, options, action)
+
+    def wants_differences(self, options: dict[str, Any]) -> bool:
+        if options["csv"] and (self.as_json or not options["plan"]):
+            raise InvalidJobParameters("Give --csv with --plan, and without --json.")
+        return bool(options["csv"])
+
+    def print_differences(self, preview: Callable[[OnDifference], object]) -> None:
+        with differences_file(preview) as file:
+            self.print_csv(line.decode() for line in file)
+
+    def print_csv(self, pieces: Iterable[str]) -> None:
+        for piece in pieces:
+            if self.stdout.isatty():
+                piece = printable(piece.replace("\r\n", "\n"))
+            self.stdout.write(piece, ending="")
+
+    def start(self, request: LaunchRequest, options: dict[str, Any], action: str) -> int:
         if options["queue"]:
             queue.celery_app()
             result = result_of(hand_over(request, self.actor, action, str(request)))

@@ -10,6 +10,7 @@ from django import forms
 from batchadmin.management.base import (
     add_json_argument,
     add_launch_arguments,
+    add_run_arguments,
 )
 from batchadmin.operations.forms import OperationForm
 from batchadmin.operations.table import OPERATIONS
@@ -34,7 +35,7 @@ def _age(text: str) -> timedelta:
     return int(given["number"]) * units[given["unit"]]
 
 
-def _add_form_arguments(parser: ArgumentParser, form: OperationForm) -> None:
+def _add_form_arguments(parser: ArgumentParser, form: OperationForm, *, requires_flags: bool = True) -> None:
     for name, field in form.fields.items():
         options: dict[str, Any] = {"help": str(field.help_text).replace("%", "%%")}
         if isinstance(field, forms.ChoiceField):
@@ -46,7 +47,7 @@ def _add_form_arguments(parser: ArgumentParser, form: OperationForm) -> None:
         elif isinstance(field, forms.BooleanField):
             parser.add_argument(flag, action="store_true", **options)
         else:
-            parser.add_argument(flag, required=field.required, **options)
+            parser.add_argument(flag, required=field.required and requires_flags, **options)
 
 
 def add_subcommands(parser: ArgumentParser) -> None:
@@ -70,6 +71,9 @@ def add_subcommands(parser: ArgumentParser) -> None:
         subcommand = add(operation.name, operation.help, takes_id=True)
         if operation.name == "restart":  # on the command line it runs in the foreground, as `runjob` does
             add_launch_arguments(subcommand)
+        elif operation.name == "undo":  # so does this, and its plan needs no reason
+            _add_form_arguments(subcommand, operation.form(), requires_flags=False)
+            add_run_arguments(subcommand)
         else:
             _add_form_arguments(subcommand, operation.form())
     add("recover", "Close every execution whose worker is lost.")

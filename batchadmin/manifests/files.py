@@ -51,13 +51,14 @@ def pin_file(job: Job, declared: FileManifest, manifest: Manifest, params: Mappi
 def _claim_bytes(declared: FileManifest, manifest: Manifest, replaced_id: str | None) -> None:
     twins = manifests.with_bytes(manifest.job_name, manifest.sha256)
     manifest.exclusive_sha256 = f"{manifest.sha256} {len(twins)}"  # the same for all who race with this launch
-    if not twins:
+    standing = manifests.standing(twins)
+    if not standing:
         return
-    twin = twins[0]
+    twin = standing[0]
     chain = manifests.chain(twin)
     if manifest.corrects in chain:
         return
-    latest = chain[-1]
+    latest = manifests.last_standing(twin)
     status = latest.instance.summary.status
     same = f"{manifest.source} has the same bytes as manifest {twin}"
     if status == Status.COMPLETED and latest.sha256 != manifest.sha256:

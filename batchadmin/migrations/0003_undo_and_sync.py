@@ -7,7 +7,9 @@ from django.db import migrations, models
 def describe_earlier_work(apps: Any, schema_editor: Any) -> None:
     """A correction used to keep the rows that it lacked, and an export selected rows by their provenance alone."""
     alias = schema_editor.connection.alias
-    apps.get_model("batchadmin", "InstanceSummary").objects.using(alias).exclude(corrects=None).update(missing="keep")
+    apps.get_model("batchadmin", "InstanceSummary").objects.using(alias).exclude(corrects=None).update(
+        missing="unasked"
+    )
     apps.get_model("batchadmin", "Manifest").objects.using(alias).update(selects_shared_rows=False)
 
 

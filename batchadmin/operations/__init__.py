@@ -7,6 +7,7 @@ from batchadmin.operations.external_calls import settle
 from batchadmin.operations.launching import admit_here, hand_over, launch, launch_in_background, restart_in_background
 from batchadmin.operations.recovering import monitor, recover
 from batchadmin.operations.stopping import abandon, stop
+from batchadmin.operations.undoing import preview_undo, undo, undo_in_background
 
 __all__ = [
     "abandon",
@@ -15,8 +16,11 @@ __all__ = [
     "launch",
     "launch_in_background",
     "monitor",
+    "preview_undo",
     "recover",
     "restart_in_background",
     "settle",
     "stop",
+    "undo",
+    "undo_in_background",
 ]

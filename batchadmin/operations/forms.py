@@ -11,6 +11,7 @@ MAX_TEXT_LENGTH = 2000
 
 _TOO_LONG = f"Keep the note to {MAX_TEXT_LENGTH:,} characters."
 _NO_REASON_TO_ABANDON = f"Give a reason for abandoning, of at most {MAX_TEXT_LENGTH:,} characters."
+_NO_REASON_TO_UNDO = f"Give a reason for the undo, of at most {MAX_TEXT_LENGTH:,} characters."
 _NO_OUTCOME = "Say whether the call happened or not."
 
 
@@ -49,6 +50,15 @@ class AbandonForm(OperationForm):
     reason = TextField()
 
     messages = {("reason", "required"): _NO_REASON_TO_ABANDON, ("reason", "max_length"): _NO_REASON_TO_ABANDON}
+
+
+class UndoForm(OperationForm):
+    reason = TextField()
+    accept_unchecked = forms.BooleanField(
+        required=False, help_text="Remove rows even if they could not be checked for later edits."
+    )
+
+    messages = {("reason", "required"): _NO_REASON_TO_UNDO, ("reason", "max_length"): _NO_REASON_TO_UNDO}
 
 
 class SettleForm(OperationForm):

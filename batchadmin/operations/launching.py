@@ -25,6 +25,7 @@ def launch(
     *,
     corrects: str | None = None,
     amend: bool = False,
+    missing: str | None = None,
     accept_changes: bool = False,
     **parameters: Any,
 ) -> Result:
@@ -33,7 +34,7 @@ def launch(
     A failed or stopped run is returned. A refusal, such as JobInstanceAlreadyComplete, is raised.
     """
     request = LaunchRequest.from_python(
-        job, corrects=corrects, amend=amend, accept_changes=accept_changes, **parameters
+        job, corrects=corrects, amend=amend, missing=missing, accept_changes=accept_changes, **parameters
     )
     return Worker(admit_here(request, Actor.system_user("python"))).run()
 
@@ -49,7 +50,7 @@ def _admit(request: LaunchRequest, actor: Actor, worker: Process | None) -> int:
 
 def admit_here(request: LaunchRequest, actor: Actor, action: str = "launch") -> int:
     """Creates an execution that this process must then run."""
-    with logging_refusals(action, actor, subject=str(request)):
+    with logging_refusals(action, actor, request.note, str(request)):
         return _admit(request, actor, Process.current())
 
 

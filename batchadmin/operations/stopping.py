@@ -1,17 +1,18 @@
 """Stops an instance for now, or abandons it for good."""
 
 from batchadmin.definition.registry import all_jobs
+from batchadmin.definition.undo import UNDO_JOB
 from batchadmin.engine.execution.abandoning import UnfinishedChildren, unfinished_children
 from batchadmin.engine.launch import restart_refusals
 from batchadmin.engine.launch.admit import logging_refusals
 from batchadmin.engine.leases.recovery import already_running, is_live, recover_if_lost, refuse_if_live
 from batchadmin.engine.request import tag_refusals
-from batchadmin.errors import JobExecutionAlreadyRunning, JobNotRunning, StaleRequest
+from batchadmin.errors import JobExecutionAlreadyRunning, JobNotRunning, StaleRequest, UndoRefused
 from batchadmin.repository import actions, instances, leases
 from batchadmin.repository.actions import Actor
-from batchadmin.repository.models import InstanceSummary, Status
+from batchadmin.repository.models import Amendment, InstanceSummary, Status
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING
-from batchadmin.ways_forward import ByHand, OpenInstance, Stop
+from batchadmin.ways_forward import ByHand, OpenInstance, Restart, Stop
 
 
 def stop(instance_id: int, actor: Actor, after_attempt: int | None = None) -> str:
@@ -89,8 +90,19 @@ def abandon(instance_id: int, reason: str, actor: Actor, after_attempt: int | No
                     f"The children of instance {instance_id} have just changed.",
                     [OpenInstance(instance_id, wording="look at it, then abandon it again")],
                 )
+            if summary.job_name == UNDO_JOB.name:
+                _call_off(summary)
             _abandon_with_children(summary, children, actor, reason)
     return f"Instance {instance_id} was abandoned. Its committed rows stay. {_what_became_of(children)}".strip()
+
+
+def _call_off(undo: InstanceSummary) -> None:
+    if Amendment.objects.filter(step__job_execution__job_instance=undo.pk).exists():
+        raise UndoRefused(
+            f"Instance {undo.pk} has taken some rows back already, and would leave a load half undone.",
+            [Restart(undo.pk, wording="restart it instead")],
+        )
+    instances.call_off_undo(undo)
 
 
 def _refuse_if_finished(summary: InstanceSummary) -> None:

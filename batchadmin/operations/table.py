@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from batchadmin import operations
-from batchadmin.operations.forms import AbandonForm, NoteForm, OperationForm, RestartForm, SettleForm
+from batchadmin.operations.forms import AbandonForm, NoteForm, OperationForm, RestartForm, SettleForm, UndoForm
 from batchadmin.operations.notes import add_note
 from batchadmin.operations.verifying import verify_input
 from batchadmin.repository import instances
@@ -62,6 +62,13 @@ def _abandon(request: OperationRequest, *, reason: str) -> str:
     return operations.abandon(request.instance_id, reason, request.actor, request.after_attempt)
 
 
+def _undo(request: OperationRequest, *, reason: str, accept_unchecked: bool) -> str:
+    undo_id = operations.undo_in_background(
+        request.instance_id, reason, request.actor, request.after_attempt, accept_unchecked=accept_unchecked
+    )
+    return f"Instance {request.instance_id} is being undone by instance {undo_id}."
+
+
 def _settle(request: OperationRequest, *, key: str, outcome: str, result: str, reason: str) -> str:
     return operations.settle(
         request.instance_id, key, happened=outcome == "happened", result=result, reason=reason, actor=request.actor
@@ -110,6 +117,7 @@ _ALL = [
             abandons_children=True,
         ),
     ),
+    Operation(name="undo", help="Take back the rows of an instance and its children.", form=UndoForm, function=_undo),
     Operation(
         name="settle", help="Say what became of a call whose outcome is unknown.", form=SettleForm, function=_settle
     ),

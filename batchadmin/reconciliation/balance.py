@@ -8,6 +8,7 @@ from django.db.models import Count, Q, QuerySet
 
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.external import WITH_OUTSIDE_CALLS
+from batchadmin.definition.undo import UndoStep
 from batchadmin.reconciliation.table_counts import NotCounted, TableCount, count_table, writer_of
 from batchadmin.repository import external_calls, instances, manifests, steps
 from batchadmin.repository.counts import Counts
@@ -27,11 +28,28 @@ class StepBalance:
     filtered: int
     rejected: int
     pending: int
-    removed: int  # these two are rows of the manifests that this one corrects
+    removed: int  # these are rows that were stored before, and not records
     missing: int
+    released: int
+    marked: int
+    unmarked: int
+    restored: int
     gaps: list[str]
     table: TableCount | None = None
     table_not_counted: str | None = None  # why not, for a step that may have written rows
+
+    @property
+    def row_changes(self) -> list[tuple[str, int]]:
+        """What it did about stored rows apart from amending them, each with its count."""
+        counts = {
+            "Rows archived and removed": self.removed,
+            "Earlier rows that the correction lacks, and that stay": self.missing,
+            "Rows that the correction lacks, and that stay as another manifest's": self.released,
+            "Rows marked, because the input lacks them": self.marked,
+            "Rows unmarked, because the input has them again": self.unmarked,
+            "Rows restored": self.restored,
+        }
+        return [(what, count) for what, count in counts.items() if count]
 
     @property
     def running_totals(self) -> list[tuple[str, int, int]]:
@@ -46,6 +64,7 @@ class ChainLink:
     id: str
     instance: int
     status: str
+    undone: bool
 
 
 @dataclass(frozen=True)
@@ -53,6 +72,8 @@ class Balance:
     job: str
     instance: int
     status: str
+    undo: int | None  # the instance that takes this one back
+    undone: bool
     balanced: bool  # with its children
     manifest: ManifestResult | None
     same_as: str | None  # the manifest whose bytes made this one be skipped
@@ -91,18 +112,21 @@ def balance_of(instance_id: int, seconds_to_count: float | None = None) -> Balan
     balances = [_with_table(each, summary, manifest, history.get(each.name), seconds_to_count) for each in balances]
     children = [balance_of(past.child, seconds_to_count) for past in history.values() if past.child]
     chain = [
-        ChainLink(each.manifest_id, each.pk, each.instance.summary.status)
+        ChainLink(each.manifest_id, each.pk, each.instance.summary.status, each.instance.summary.is_undone)
         for each in (manifests.chain(manifest) if manifest else ())
     ]
+    standing = [link for link in chain if not link.undone]
     return Balance(
         job=summary.job_name,
         instance=instance_id,
         status=summary.status,
+        undo=summary.undo_id,
+        undone=summary.is_undone,
         balanced=not any(step.gaps for step in balances) and all(child.balanced for child in children),
         manifest=ManifestResult.of(manifest) if manifest else None,
         same_as=manifest.same_as.manifest_id if manifest and manifest.same_as else None,
         chain=chain,
-        chain_complete=not chain or chain[-1].status == Status.COMPLETED,
+        chain_complete=not standing or standing[-1].status == Status.COMPLETED,
         purged=summary.purged,
         steps=balances,
         children=children,
@@ -130,7 +154,7 @@ def _with_table(
 
 
 def _reads(past: steps.StepHistory | None) -> bool:
-    return past is not None and past.last.checkpoint.kind.startswith(ChunkStep.stored_name)
+    return past is not None and past.last.checkpoint.kind.startswith((ChunkStep.stored_name, UndoStep.stored_name))
 
 
 def _beyond_checkpoint(partition: steps.StepHistory) -> Q:
@@ -197,5 +221,9 @@ def _step_balance(
         pending=pending,
         removed=stored.get(Amendment.Kind.REMOVED, 0),
         missing=stored.get(Amendment.Kind.MISSING, 0),
+        released=stored.get(Amendment.Kind.RELEASED, 0),
+        marked=stored.get(Amendment.Kind.MARKED, 0),
+        unmarked=stored.get(Amendment.Kind.UNMARKED, 0),
+        restored=stored.get(Amendment.Kind.RESTORED, 0),
         gaps=gaps,
     )

@@ -6,14 +6,15 @@ from itertools import islice
 from operator import attrgetter
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
-from batchadmin.engine.corrections.changes import describe_change
+from batchadmin.definition.undo import UNDO_JOB
+from batchadmin.engine.stored_rows.descriptions import describe_change
 from batchadmin.errors import Purged
 from batchadmin.items.files.writer import csv_text
 from batchadmin.items.tables.keyset import KeyedRows
 from batchadmin.repository import instances, ledger, manifests, steps
-from batchadmin.repository.models import Amendment, JobExecution, Reject, StepExecution
+from batchadmin.repository.models import Amendment, InstanceSummary, JobExecution, Reject, StepExecution
 from batchadmin.repository.purging import HISTORY, REJECTS
 from batchadmin.text import storable
 
@@ -37,6 +38,8 @@ class RecordOutcome:
     text: str = ""
     before: str = ""
     after: str = ""
+    table: str = ""  # for an undo
+    undone_by: int | None = None
 
 
 def _step_info(step_id: int) -> RecordOutcome:
@@ -45,8 +48,14 @@ def _step_info(step_id: int) -> RecordOutcome:
     instance = step.job_execution.job_instance
     attempt = JobExecution.objects.filter(job_instance=instance, pk__lte=step.job_execution_id).count()
     manifest = manifests.light().filter(pk=instance.pk).first()
+    summary = instances.get(instance.pk)
     return RecordOutcome(
-        instance.job_name, instance.pk, manifest.manifest_id if manifest else None, step.step_name, attempt
+        instance.job_name,
+        instance.pk,
+        manifest.manifest_id if manifest else None,
+        step.step_name,
+        attempt,
+        undone_by=summary.undo_id if summary.is_undone else None,
     )
 
 
@@ -55,7 +64,16 @@ def _from_ledger(step: RecordOutcome, entry: ledger.Entry, index: int) -> Record
     key = entry.keys[index] if entry.keys else None
     outcome = ledger.OUTCOME_NAMES[entry.outcomes[index]]
     return RecordOutcome(
-        step.job, step.instance, step.manifest, step.step, step.attempt, entry.first_record + index, line, key, outcome
+        step.job,
+        step.instance,
+        step.manifest,
+        step.step,
+        step.attempt,
+        entry.first_record + index,
+        line,
+        key,
+        outcome,
+        undone_by=step.undone_by,
     )
 
 
@@ -74,7 +92,7 @@ def _from_reject(step: RecordOutcome, reject: Reject) -> RecordOutcome:
 
 def _from_amendment(step: RecordOutcome, change: Amendment) -> RecordOutcome:
     details: dict[str, Any] = {name: getattr(change, name) for name in ("record", "line", "key", "before", "after")}
-    return replace(step, outcome=change.kind, reason=describe_change(change), **details)
+    return replace(step, outcome=change.kind, reason=describe_change(change), table=change.table or "", **details)
 
 
 def _in_order(rows: QuerySet) -> Iterator[Any]:
@@ -121,11 +139,18 @@ def _step_rows(instance_id: int, kind: str) -> Iterator[int]:
 
 def download(instance_id: int, name: str) -> Iterator[str]:
     """One of LISTS as pieces of a CSV file, with the records of the instance's children."""
-    return _pieces(name, list(_step_rows(instance_id, REJECTS if name == "rejected" else HISTORY)))
+    step_ids = list(_step_rows(instance_id, REJECTS if name == "rejected" else HISTORY))
+    more_columns = []
+    if instances.get(instance_id).job_name == UNDO_JOB.name:
+        more_columns.append("table")
+    if any(instances.get(each).is_undone for each in [instance_id, *instances.below(instance_id)]):
+        more_columns.append("undone_by")
+    return _pieces(name, step_ids, more_columns)
 
 
-def _pieces(name: str, step_ids: list[int]) -> Iterator[str]:
+def _pieces(name: str, step_ids: list[int], more_columns: list[str]) -> Iterator[str]:
     records_of, columns = LISTS[name]
+    columns = [*columns, *more_columns]
     rows = map(attrgetter(*columns), (found for each in step_ids for found in records_of(_step_info(each), each)))
     yield csv_text([columns])
     while page := list(islice(rows, _PAGE)):
@@ -137,7 +162,9 @@ def find(key: str, job: str = "") -> list[RecordOutcome]:
     key = storable(key.strip())
     changes = Amendment.objects.filter(key=key).order_by("pk")
     if job:
-        changes = changes.filter(step__job_execution__job_instance__job_name=job)
+        undos = InstanceSummary.objects.filter(job_name=job, undo__isnull=False).values("undo")
+        of_job = Q(step__job_execution__job_instance__job_name=job) | Q(step__job_execution__job_instance__in=undos)
+        changes = changes.filter(of_job)
     # These come first within a step, since it removes its ancestors' rows before it writes its own.
     by_step = [(each.step_id, _from_amendment(_step_info(each.step_id), each)) for each in changes[:MAX_FOUND]]
 

@@ -15,7 +15,8 @@ from batchadmin import db
 from batchadmin.definition.registry import all_jobs
 from batchadmin.engine.chunks.step_definitions import WRITER
 from batchadmin.errors import BatchError
-from batchadmin.items.protocols import ManifestRows, Writer
+from batchadmin.items.protocols import Writer
+from batchadmin.items.stored_rows import ManifestRows
 from batchadmin.repository import steps
 from batchadmin.repository.models import Amendment, Checkpoint, InstanceSummary, Manifest
 from batchadmin.repository.models.spring import RUNNING
@@ -59,13 +60,16 @@ def count_table(
         raise NotCounted("its writer has no provenance")
     if summary.status in RUNNING:
         raise NotCounted("the instance is still running")
+    if summary.undo_id and not summary.is_undone:
+        raise NotCounted("the instance is being undone")
     if _wrote_there(rows, past) is False:
         raise NotCounted("the step's writer has changed since")
     try:
         with db.time_limit([writer.database, DEFAULT_DB_ALIAS], seconds):
             count = _count(manifest, rows)
     except db.TookTooLong:
-        if stored := past.last.checkpoint.table_count:
+        stored = past.last.checkpoint.table_count
+        if stored and datetime.fromisoformat(stored["counted_at"]) >= summary.updated_at:
             return TableCount(**{**stored, "counted_at": datetime.fromisoformat(stored["counted_at"])})
         raise NotCounted(f"that takes too long for a page; `manage.py batch report {summary.pk}` counts it") from None
     except (Error, BatchError) as error:  # the table may be out of reach, or be waiting for a migration
@@ -122,7 +126,7 @@ def _steps_with_same_stamp(manifest: Manifest, rows: ManifestRows) -> list[StepH
         instance__manifest__job_name__in=list(steps_by_job), instance__manifest__manifest_id=manifest.manifest_id
     )
     pasts = []
-    for summary in namesakes:
+    for summary in namesakes.filter(is_undone=False):
         if summary.status in RUNNING or HISTORY in summary.purged:
             raise NotCounted(f"instance {summary.pk} has the same manifest id, and its counts are not known")
         for name, past in steps.history(summary.pk).items():
@@ -153,7 +157,8 @@ def _count_taken_over(manifest: Manifest, rows: ManifestRows, since: datetime) -
     # Not `contains`, which ignores letter case on SQLite.
     was_ours = [GreaterThan(StrIndex("before", Value(mark)), 0) for mark in rows.marks_in_history(manifest.manifest_id)]
     changes = Amendment.objects.filter(Q(*was_ours, _connector=Q.OR), step__last_updated__gte=since)
-    changes = changes.exclude(kind=Amendment.Kind.MISSING)
+    changes = changes.filter(kind__in=[Amendment.Kind.AMENDED, Amendment.Kind.REMOVED], table=None)
+    changes = changes.exclude(step__job_execution__job_instance__summary__is_undone=True)
     # Steps of other tables are left out, rather than ours picked, so that a renamed job's changes still count.
     for job in all_jobs():
         for name, other in job.manifest_rows.items():
@@ -164,5 +169,7 @@ def _count_taken_over(manifest: Manifest, rows: ManifestRows, since: datetime) -
 
 
 def _later_history_is_purged(rows: ManifestRows, since: datetime) -> bool:
-    later = InstanceSummary.objects.filter(job_name__in=list(_steps_writing(rows)), updated_at__gte=since)
+    later = InstanceSummary.objects.filter(
+        job_name__in=list(_steps_writing(rows)), updated_at__gte=since, is_undone=False
+    )
     return later.filter(purged__icontains=HISTORY).exists()

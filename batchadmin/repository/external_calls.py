@@ -69,5 +69,11 @@ def count_unrecorded(instance_id: int, step: str) -> int:
     return unrecorded_in(instance_id, step).count()
 
 
+def count_made(instance_id: int, step: str) -> int:
+    return (
+        Intent.objects.filter(instance=instance_id, step__step_name=step).exclude(state=Intent.State.NOT_DONE).count()
+    )
+
+
 def steps_that_called(instance_id: int) -> set[str]:
     return set(Intent.objects.filter(instance=instance_id).values_list("step__step_name", flat=True).distinct())

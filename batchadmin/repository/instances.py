@@ -89,6 +89,13 @@ def descendants(instance_ids: Collection[int], step_names: Collection[str] | Non
     return sorted(found, key=lambda each: each.pk)
 
 
+def below(instance_id: int) -> list[int]:
+    """Every child that it has ever run, and theirs. Unlike `descendants`, it has those that were later replaced."""
+    links = ChildLink.objects.filter(step__job_execution__job_instance=instance_id)
+    children = set(links.values_list("instance", flat=True))
+    return sorted(children.union(*map(below, children)))
+
+
 def was_begun_by(instance_id: int, parent_id: int) -> bool:
     first = JobExecution.objects.filter(job_instance=instance_id).order_by("pk").values("pk")[:1]
     return ChildLink.objects.filter(execution=first, step__job_execution__job_instance=parent_id).exists()
@@ -109,7 +116,7 @@ def holding_turn(job_name: str) -> InstanceSummary | None:
 def later_with_work(job_name: str, instance_id: int) -> InstanceSummary | None:
     """The first later instance that has done any work. A correction counts as launched when its original was."""
     place = lineage(instance_id)[-1]
-    later = InstanceSummary.objects.filter(job_name=job_name, pk__gt=place).order_by("pk")
+    later = InstanceSummary.objects.filter(job_name=job_name, pk__gt=place, is_undone=False).order_by("pk")
     later = later.filter(Q(has_worked=True) | Q(status=Status.COMPLETED))
     for summary in later.iterator():
         if not summary.replaces_id or lineage(summary.pk)[-1] > place:
@@ -118,14 +125,20 @@ def later_with_work(job_name: str, instance_id: int) -> InstanceSummary | None:
 
 
 def standing_correction(instance_id: int) -> InstanceSummary | None:
-    """The newest instance that has replaced this one, or one of its corrections, and has not been undone."""
+    """The newest."""
+    corrections = standing_corrections(instance_id)
+    return corrections[-1] if corrections else None
+
+
+def standing_corrections(instance_id: int) -> list[InstanceSummary]:
+    """The instances that have replaced this one, or one of its corrections, and have not been undone. Oldest first."""
     corrections = []
     replaced = [instance_id]
     while replaced:
         found = list(InstanceSummary.objects.filter(replaces__in=replaced))
         corrections += [each for each in found if not each.is_undone]
         replaced = [each.pk for each in found]
-    return max(corrections, key=lambda each: each.pk, default=None)
+    return sorted(corrections, key=lambda each: each.pk)
 
 
 def interrupted(job_name: str | None) -> list[InstanceSummary]:
@@ -262,6 +275,24 @@ def supersede(summary: InstanceSummary, successor: InstanceSummary, actor: actio
     statuses.EXECUTION.check(summary.status, Status.ABANDONED)
     summary.superseded_by_id = successor.pk
     abandon(summary, actor, f"Superseded by the correction {successor}, instance {successor.pk}.")
+
+
+def begin_undo(summary: InstanceSummary, undo: InstanceSummary, actor: actions.Actor, reason: str) -> None:
+    """From here on it can be neither restarted nor corrected."""
+    if summary.status in RESUMABLE:
+        _change(summary, Status.ABANDONED)
+    summary.undo_id = undo.pk
+    _summarise(summary, Status(summary.status))
+    actions.record(summary, "undo", actor, f"Instance {undo.pk} began to take its rows back.", reason)
+
+
+def mark_undone(summary: InstanceSummary) -> None:
+    summary.is_undone = True
+    _summarise(summary, Status(summary.status))
+
+
+def call_off_undo(undo: InstanceSummary) -> None:
+    InstanceSummary.objects.filter(undo=undo.pk, is_undone=False).update(undo=None)
 
 
 def stop_was_asked(execution_ids: Sequence[int]) -> bool:

@@ -35,12 +35,28 @@ def with_bytes(job_name: str, sha256: str) -> list[Manifest]:
     return list(twins.exclude(record_count=0).order_by("-pk"))
 
 
+def skipped_for(instance_id: int) -> list[Manifest]:
+    """The standing manifests that imported nothing, because they have this one's bytes."""
+    return standing(light().filter(same_as=instance_id).order_by("pk"))
+
+
 def chain(manifest: Manifest) -> list[Manifest]:
     """The stored manifests that it corrects or is corrected by, and itself. The first is the original."""
     origin = manifest.origin_id or manifest.pk
     if not origin:  # it is not stored yet, and corrects nothing
         return []
     return list(light().filter(Q(pk=origin) | Q(origin=origin)).order_by("pk"))
+
+
+def standing(manifests: Iterable[Manifest]) -> list[Manifest]:
+    """Those that have not been undone."""
+    return [each for each in manifests if not each.instance.summary.is_undone]
+
+
+def last_standing(manifest: Manifest) -> Manifest:
+    """The last of its chain that has not been undone, or else itself."""
+    later = [each for each in standing(chain(manifest)) if each.pk >= manifest.pk]
+    return later[-1] if later else manifest
 
 
 def ancestors(manifest: Manifest) -> list[Manifest]:
@@ -52,7 +68,7 @@ def ancestors(manifest: Manifest) -> list[Manifest]:
 def latest_correction(instance_id: int) -> int:
     """The instance that has taken over this one's work, or this one."""
     manifest = light().filter(pk=instance_id).first()
-    return chain(manifest)[-1].pk if manifest else instance_id
+    return last_standing(manifest).pk if manifest else instance_id
 
 
 def correction_chain(job: Job, manifest_id: str) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """What a purge may remove of finished instances.
 
 What launches and corrections read stays: the last execution with its parameters and context, links to children,
-and outside calls.
+outside calls, and the keys of rows that manifests share.
 """
 
 import re
@@ -30,6 +30,7 @@ from batchadmin.repository.models import (
     LedgerPage,
     Manifest,
     Partition,
+    Preparation,
     Reject,
     RunLog,
     StepExecution,
@@ -52,7 +53,7 @@ _ROWS_AT_ONCE = 500
 def finished_before(cutoff: datetime) -> Iterator[list[InstanceSummary]]:
     """Yields old instances in small batches, without those that an earlier purge has finished."""
     old = InstanceSummary.objects.filter(status__in=FINISHED, updated_at__lt=cutoff, purge_ended=False)
-    old = old.only("updated_at", "purged").order_by("pk")
+    old = old.only("job_name", "updated_at", "purged", "kept_facts", "is_undone").order_by("pk")
     after = 0
     while batch := list(old.filter(pk__gt=after)[:_INSTANCES_AT_ONCE]):
         after = batch[-1].pk
@@ -66,6 +67,7 @@ def count_unfinished_before(cutoff: datetime) -> int:
 def still_needed() -> set[int]:
     """Unfinished instances, their children and what they correct, and those with a call that is not accounted for."""
     needed = set(InstanceSummary.objects.exclude(status__in=FINISHED).values_list("pk", flat=True))
+    needed |= set(InstanceSummary.objects.filter(undo__isnull=False, is_undone=False).values_list("pk", flat=True))
     needed |= set(external_calls.unrecorded().values_list("instance", flat=True))
     waiting = list(needed)
     while waiting:
@@ -104,12 +106,18 @@ def mark(summaries: Sequence[InstanceSummary], kinds: Collection[str]) -> None:
             )
 
 
+def save_kept_facts(summaries: Sequence[InstanceSummary]) -> None:
+    """Call it before `mark`, after which they are trusted."""
+    with db.writing(patient=True):
+        InstanceSummary.objects.bulk_update(summaries, ["kept_facts"])
+
+
 def mark_ended(instance_ids: Sequence[int]) -> None:
     with db.writing(patient=True):
         InstanceSummary.objects.filter(pk__in=instance_ids).update(purge_ended=True)
 
 
-def removable(ids: Sequence[int], kinds: Collection[str]) -> dict[str, QuerySet[Any]]:
+def removable(ids: Sequence[int], kinds: Collection[str], key_steps: Collection[int]) -> dict[str, QuerySet[Any]]:
     """The rows to remove, by name, in an order that their foreign keys allow."""
     found: dict[str, QuerySet[Any]] = {}
     if LOGS in kinds:
@@ -119,8 +127,10 @@ def removable(ids: Sequence[int], kinds: Collection[str]) -> dict[str, QuerySet[
     if HISTORY not in kinds:
         return found
     found |= {
-        "ledger pages": LedgerPage.objects.filter(**{_OF_STEP: ids}),
-        "amendments": Amendment.objects.filter(**{_OF_STEP: ids}),
+        "ledger pages": LedgerPage.objects.filter(**{_OF_STEP: ids}).exclude(step__in=key_steps),
+        "amendments": Amendment.objects.filter(**{_OF_STEP: ids}).exclude(
+            step__in=key_steps, kind__in=Amendment.GIVING_UP
+        ),
         "tracebacks": Failure.objects.filter(execution__job_instance__in=ids),
         "alerts": Alert.objects.filter(instance__in=ids, due_at=None),
     }
@@ -133,13 +143,20 @@ def removable(ids: Sequence[int], kinds: Collection[str]) -> dict[str, QuerySet[
         executions = executions.exclude(Exists(with_rejects))
     steps = StepExecution.objects.filter(job_execution__in=executions)
     is_held = Exists(Intent.objects.filter(step=OuterRef("pk"))) | Q(child_link__isnull=False)
+    with_keys = StepExecution.objects.filter(pk__in=key_steps).values("job_execution__job_instance")
+    is_held |= Q(job_execution__job_instance__in=with_keys)
     executions = executions.exclude(pk__in=steps.filter(is_held).values("job_execution"))
     last = InstanceSummary.objects.filter(pk__in=ids).values("last_execution")
     return found | {"step executions": steps.exclude(is_held), "executions": executions.exclude(pk__in=last)}
 
 
 _PARTS: dict[type[Model], list[tuple[type[Model], str]]] = {
-    StepExecution: [(Partition, "step"), (Checkpoint, "step"), (StepExecutionContext, "step_execution")],
+    StepExecution: [
+        (Partition, "step"),
+        (Preparation, "step"),
+        (Checkpoint, "step"),
+        (StepExecutionContext, "step_execution"),
+    ],
     JobExecution: [
         (JobExecutionParameter, "job_execution"),
         (JobExecutionContext, "job_execution"),
@@ -159,6 +176,14 @@ def remove(rows: QuerySet[Any]) -> int:
                 part._base_manager.filter(**{f"{owner}__in": ids})._raw_delete(DEFAULT_DB_ALIAS)
         removed += len(ids)
     return removed
+
+
+def empty_archive(key_steps: Collection[int]) -> None:
+    """Of the rows that these steps gave up, only the keys stay."""
+    with_values = Amendment.objects.filter(step__in=key_steps).exclude(before="")
+    while ids := list(with_values.values_list("pk", flat=True)[:_ROWS_AT_ONCE]):
+        with db.writing(patient=True):
+            Amendment.objects.filter(pk__in=ids).update(before="")
 
 
 def empty_partition_logs(ids: Sequence[int]) -> None:

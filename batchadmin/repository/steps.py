@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS
-from django.db.models import F
+from django.db.models import F, Q
 from django.utils import timezone
 
 from batchadmin import db, typed_json
@@ -126,6 +126,13 @@ def any_completed_under(lease_id: int) -> bool:
     """Whether a step has completed in this attempt of a job or of its parents."""
     executions = InstanceSummary.objects.filter(status__in=RUNNING, lease_id=lease_id).values("last_execution")
     return StepExecution.objects.filter(job_execution__in=executions, status=Status.COMPLETED).exists()
+
+
+def whether_wrote_elsewhere(instance_id: int, name: str) -> list[bool | None]:
+    """For each execution of the step or of a partition that has committed. None where that was not recorded."""
+    named = Q(step_name=name) | Q(step_name__startswith=f"{name}:")
+    rows = StepExecution.objects.filter(named, job_execution__job_instance=instance_id, commit_count__gt=0)
+    return list(rows.values_list("checkpoint__wrote_elsewhere", flat=True))
 
 
 def child_of(step: StepExecution) -> int | None:

@@ -19,7 +19,6 @@ from batchadmin import (
 )
 from batchadmin.models import Reject
 from jobs.batch.imports import import_receipts
-from jobs.models import Receipt
 
 RECEIPT_COLUMNS = ["receipt_id", "store", "issued_on", "amount", "currency", "note"]
 REJECT_COLUMNS = ["record", "line", "error_type", "reason", "text"]
@@ -27,15 +26,13 @@ REJECT_COLUMNS = ["record", "line", "error_type", "reason", "text"]
 
 def imported_receipts(run: Run) -> QuerySet:
     """An export that is made again as a correction has an id of its own, and covers what the first one did."""
-    ids = {run.manifest.id}
-    for manifest_id in [*run.corrected, run.manifest.id]:
-        chain = correction_chain(import_receipts, manifest_id)
-        for member, status in chain.items():
+    imports = [each for each in [*run.corrected, run.manifest.id] if correction_chain(import_receipts, each)]
+    for manifest_id in imports:
+        for member, status in correction_chain(import_receipts, manifest_id).items():
             if status not in ("COMPLETED", "ABANDONED"):
                 raise InvalidJobParameters(f"The import of {member} has not ended; finish or abandon it first.")
-        ids.update(chain)
-    receipts: QuerySet = Receipt.objects.filter(manifest_id__in=sorted(ids))
-    if not any(correction_chain(import_receipts, each) for each in ids) and not receipts.exists():
+    receipts = run.rows_of(import_receipts, [*run.corrected, run.manifest.id])
+    if not imports and not receipts.exists():
         raise InvalidJobParameters(f"No receipts were imported as {run.manifest.id}; give the id of an import.")
     return receipts.values(*RECEIPT_COLUMNS)
 

@@ -25,11 +25,11 @@ from batchadmin import (
     operations,
     signals,
 )
-from batchadmin.engine.corrections.earlier_rows import EarlierRows
 from batchadmin.engine.request import LaunchRequest
-from batchadmin.items.tables.stamped_rows import StampedRows
+from batchadmin.items.tables.table_rows import TableRows
 from batchadmin.models import Action, Amendment, InstanceSummary, JobInstance, Reject
 from batchadmin.reconciliation.balance import balance_of
+from batchadmin.repository import preparations
 from jobs.batch import import_payments, import_receipts
 from jobs.models import Payment, Receipt
 from tests.sandbox.models import Entry, Sale
@@ -141,15 +141,8 @@ def test_missing_rows_are_listed_and_stay_and_a_rejected_one_is_not_missing(rece
 
 def test_listing_missing_rows_survives_a_failure(receipts, monkeypatch):
     receipts("A", *map(receipt, (1, 2, 3)))
-    listing = EarlierRows.missing
-
-    def fail_afterwards(self, seen):
-        yield from listing(self, seen)
-        monkeypatch.undo()
-        raise RuntimeError
-
-    monkeypatch.setattr(EarlierRows, "missing", fail_afterwards)
-    assert receipts("B", receipt(1), receipt(4), corrects="A").status == "FAILED"
+    monkeypatch.setattr(preparations, "save", Faulty(preparations.save))
+    assert receipts("B", receipt(1), receipt(4), corrects="A", missing="keep").status == "FAILED"
     result = launch("import_receipts", manifest_id="B")
     assert (terms(result), changes()) == ((1, 1, 0, 0, 0), [("missing", "R2"), ("missing", "R3")])
 
@@ -269,8 +262,8 @@ class TestWithoutANaturalKey:
     @pytest.mark.parametrize("finish", [{"manifest_id": "B"}, {"manifest_id": "C", "corrects": "B", "amend": True}])
     def test_removal_resumes_after_a_failure(self, payments, monkeypatch, tmp_path, finish):
         payments("A", 1, 2, 3, 4, 5)
-        faulty = Faulty(StampedRows.remove, lambda *arguments: Payment.objects.count() == 1)
-        monkeypatch.setattr(StampedRows, "remove", lambda *arguments: faulty(*arguments))
+        faulty = Faulty(TableRows.delete, lambda *arguments: Payment.objects.count() == 1)
+        monkeypatch.setattr(TableRows, "delete", lambda *arguments: faulty(*arguments))
         assert (payments("B", 7, corrects="A", amend=True).status, Payment.objects.count()) == ("FAILED", 3)
         launch("import_payments", source=tmp_path / "B", **finish)
         assert (self.total(), changes()) == (7, [("removed", str(record)) for record in range(1, 6)])

@@ -21,7 +21,7 @@ from batchadmin.definition.parameter_types import to_text
 from batchadmin.definition.registry import get_job
 from batchadmin.engine.launch.admit import logging_refusals
 from batchadmin.engine.launch.restart_plan import preview
-from batchadmin.engine.launch.validation import validate_launch
+from batchadmin.engine.launch.validation import Planning, validate_launch
 from batchadmin.engine.request import LaunchRequest
 from batchadmin.errors import Refusal
 from batchadmin.repository import instances
@@ -81,15 +81,15 @@ def _launch_page(
 
 
 def _preview(wanted: LaunchRequest, form: ParameterForm) -> dict[str, Any]:
-    valid = validate_launch(wanted, planning=True)
+    valid = validate_launch(wanted, Planning())
     manifest = valid.manifest or valid.child_manifest
     confirmed = form.given
     if manifest and EXPECTED_SHA256 in wanted.job.option_fields:  # what is launched is what was previewed
         confirmed[EXPECTED_SHA256] = manifest.sha256
     effects = []
-    if changed := sum(each.changed for each in valid.comparisons):
+    if changed := sum(each.count("changed") for each in valid.effects):
         effects.append(f"amend {counted(changed, 'row')}")
-    if removed := sum(each.removed for each in valid.comparisons):
+    if removed := sum(each.count("removed") for each in valid.effects):
         effects.append(f"replace {counted(removed, 'row')}")
     last_effect = "launch the correction" if wanted.corrects else "launch"
     return {

@@ -9,7 +9,7 @@ from django.db import models
 
 from batchadmin import plain_json
 from batchadmin.engine.chunks.hidden_text import HiddenFields, without_quoted_values
-from batchadmin.engine.chunks.seen_keys import SeenKeys
+from batchadmin.engine.chunks.seen_keys import AcceptedKeys
 from batchadmin.errors import BadValue, BatchError, RecordError, RecordRejected
 from batchadmin.items.chunk import Chunk, snapshot
 from batchadmin.items.files.records import MAX_RECORD_LENGTH
@@ -29,7 +29,7 @@ class ChunkOutcomes:
     """A record is known by its index in the chunk. One that is given no other outcome counts as written."""
 
     def __init__(
-        self, chunk: Chunk, session: WriteSession, hidden: HiddenFields, rejects_left: float, seen: SeenKeys | None
+        self, chunk: Chunk, session: WriteSession, hidden: HiddenFields, rejects_left: float, seen: AcceptedKeys | None
     ) -> None:
         self._seen = seen
         self.chunk = chunk
@@ -42,6 +42,7 @@ class ChunkOutcomes:
             index: (Reject.Phase.READ, error) for index, error in chunk.unreadable.items()
         }
         self._changes: dict[int, tuple[Mapping[str, Any], Mapping[str, Any]]] = {}
+        self.previews: dict[int, Mapping[str, Any]] = {}  # in a dry run, each record's checked values
         self.held: list[Any] = []  # for the writer's `save`
         self.undone_rejects: dict[int, Rejection] = {}
         self.processing: int | None = None  # the record that the processor has, or had when it raised
@@ -66,6 +67,10 @@ class ChunkOutcomes:
 
     def outcome_at(self, index: int) -> str:
         return self._outcomes.get(index, ledger.WRITTEN)
+
+    def change_at(self, index: int) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+        """Of an amended record, the row's values before and after."""
+        return self._changes[index]
 
     def is_rejected(self, index: int) -> bool:
         return index in self._rejected
@@ -271,6 +276,12 @@ class _OutcomesByPosition:
 
     def repeats_key(self, position: int) -> bool:
         return self._outcomes.repeats_key(self._outcomes.possible_indexes_at(self._items, position)[0])
+
+    def previewed(self, positions: Sequence[int], rows: Sequence[Mapping[str, Any]]) -> None:
+        previews = self._outcomes.previews
+        for position, row in zip(positions, rows, strict=True):
+            for index in self._outcomes.possible_indexes_at(self._items, position):
+                previews[index] = {**previews[index], **row} if index in previews else row
 
     def hold(self, value: Any) -> None:
         self._outcomes.held.append(value)

@@ -17,6 +17,7 @@ from batchadmin.engine.chunks.savepoints import Savepoint
 from batchadmin.engine.steps.other_databases import refusing_writes_elsewhere
 from batchadmin.engine.steps.run import Run
 from batchadmin.errors import BatchError, RecordError, is_refused_row, is_unskippable
+from batchadmin.items.chunk import CheckedColumns
 from batchadmin.repository.models import Reject
 
 # Two passes are usual, and one record needs at most four. More would mean that each pass finds only the next few
@@ -126,6 +127,8 @@ class ChunkProcessor:
     def _write(self, items: Sequence[Any], indexes: Sequence[int]) -> None:
         outcomes = self._outcomes
         writer = self._step.chunk_writer
+        if self._run.state.unchanged_records:
+            items, indexes = self._without_unchanged(items, indexes)
         if writer.may_write_for_rejects:  # so that the job's code cannot shift the positions
             items = tuple(items)
         outcomes.give_to_writer(items, indexes)
@@ -136,6 +139,17 @@ class ChunkProcessor:
                 outcomes.session.write(items, outcomes.of_items(items))
             if writer.has_natural_key and not writer.matches_stored_rows and not outcomes.has_writers_keys:
                 raise BatchError(f"The writer of step {self._step.name} takes corrections, so it must call keyed().")
+
+    def _without_unchanged(self, items: Sequence[Any], indexes: Sequence[int]) -> tuple[Sequence[Any], list[int]]:
+        """Those records equal rows of the manifests that are being corrected, which have no key to find them by."""
+        others = []
+        for position, index in enumerate(indexes):
+            if self._position + index + 1 in self._run.state.unchanged_records:
+                self._outcomes.present_at(index)
+            else:
+                others.append(position)
+        kept = items.only(others) if isinstance(items, CheckedColumns) else [items[at] for at in others]
+        return kept, [indexes[at] for at in others]
 
     def _watching_writer(self) -> AbstractContextManager[None]:
         """Only a ModelWriter says which table holds the records. Whatever another writer writes is its records."""

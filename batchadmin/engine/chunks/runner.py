@@ -36,8 +36,7 @@ class ChunkRunner:
         self._amendable = amendable
         self._read_ahead = ReadAhead()
 
-    def run(self, *, completes_step: bool) -> None:
-        """Without `completes_step`, the caller has more to do, and ends the step itself."""
+    def run(self) -> None:
         runner = self._runner
         writer = self._step.chunk_writer
         was_exhausted = runner.row.checkpoint.exhausted
@@ -49,7 +48,7 @@ class ChunkRunner:
             session = stack.enter_context(closing(writer.open(runner.run, self._writer_start(seen))))
             for name in ("write", "save", "finish"):
                 self._step.require_plain_function(f"writer's {name}", getattr(session, name))
-            ends_with_last_chunk = completes_step and not session.has_work_at_end and not was_exhausted
+            ends_with_last_chunk = not session.has_work_at_end and not was_exhausted
             if not was_exhausted:
                 transactions = ChunkTransactions(
                     self._step,
@@ -62,7 +61,7 @@ class ChunkRunner:
                 )
                 self._commit_all(transactions)
             session.finish()
-            if completes_step and not ends_with_last_chunk:
+            if not ends_with_last_chunk:
                 runner.complete(runner.run.exit_code)
 
     def _commit_all(self, transactions: ChunkTransactions) -> None:

@@ -1,15 +1,19 @@
-import sqlite3
 from collections.abc import Iterable
+from typing import Protocol
 
 from batchadmin.repository import ledger
+from batchadmin.spill import DiskDict
+
+
+class AcceptedKeys(Protocol):
+    def was_accepted(self, key: str) -> bool: ...
 
 
 class SeenKeys:
-    """The keys that a manifest has given so far. They spill into a temporary file, so memory stays flat."""
+    """The keys of the records that have been accepted so far."""
 
     def __init__(self) -> None:
-        self._store = sqlite3.connect("")
-        self._store.execute("CREATE TABLE seen (key TEXT PRIMARY KEY, accepted) WITHOUT ROWID")
+        self._keys = DiskDict[bool]()
 
     @classmethod
     def of_steps(cls, step_ids: Iterable[int]) -> "SeenKeys":
@@ -22,25 +26,11 @@ class SeenKeys:
 
     def add(self, entry: ledger.Entry, accepted: str = ledger.ACCEPTED) -> None:
         """`accepted` has the letters of the outcomes that count as accepted."""
-        self._store.executemany(
-            "INSERT INTO seen VALUES (?, ?) ON CONFLICT DO UPDATE SET accepted = max(accepted, excluded.accepted)",
-            # A record that is filtered out no longer vouches for its row.
-            (
-                (key, outcome in accepted)
-                for key, outcome in zip(entry.keys or (), entry.outcomes, strict=False)
-                if outcome != ledger.FILTERED
-            ),
-        )
-        self._store.commit()
-
-    def was_given(self, key: str) -> bool:
-        return self._find(key) is not None
+        records = zip(entry.keys or (), entry.outcomes, strict=False)
+        self._keys.update({key: True for key, outcome in records if outcome in accepted})
 
     def was_accepted(self, key: str) -> bool:
-        return self._find(key) == (1,)
-
-    def _find(self, key: str) -> object:
-        return self._store.execute("SELECT accepted FROM seen WHERE key = ?", [key]).fetchone()
+        return self._keys.get(key) is not None
 
     def close(self) -> None:
-        self._store.close()
+        self._keys.close()

@@ -1,20 +1,23 @@
 """The rules for launching a correction. Nothing is changed here."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import product
+from typing import Any
 
 from batchadmin.definition.job import Job
 from batchadmin.definition.registry import all_jobs
 from batchadmin.engine.leases.recovery import refuse_if_live
-from batchadmin.engine.request import LaunchRequest
+from batchadmin.engine.request import KEEP, REMOVE, UNASKED, LaunchRequest
 from batchadmin.errors import CorrectionRefused, InvalidJobParameters
-from batchadmin.repository import external_calls, instances, manifests
+from batchadmin.repository import external_calls, instances, manifests, parameters, preparations
 from batchadmin.repository.models import InstanceSummary, Manifest
 from batchadmin.text import quoted
 from batchadmin.ways_forward import (
     Correct,
     ListInstances,
     Restart,
+    Undo,
 )
 
 
@@ -34,6 +37,8 @@ def corrected_by(request: LaunchRequest) -> Corrected:
         return Corrected()
     owners = manifests.with_id(job.family if request.replaces is None else [job], old_id)
     own = next((each for each in owners if each.job_name == job.name), None)
+    if own:  # a chain has no branches, so a new correction follows even those that were undone
+        own = manifests.chain(own)[-1]
     is_unknown = not owners and not request.replaces
     lacks_its_own = job.manifest and not own
     if is_unknown or lacks_its_own:
@@ -59,6 +64,7 @@ def corrected_by(request: LaunchRequest) -> Corrected:
 
 
 def check_first_launch(request: LaunchRequest, corrected: Corrected) -> None:
+    _check_missing(request, is_correction=request.corrects is not None)
     if request.corrects is None:
         if request.amend:
             raise InvalidJobParameters("--amend belongs to a correction; add --corrects MANIFEST_ID.")
@@ -72,7 +78,7 @@ def check_first_launch(request: LaunchRequest, corrected: Corrected) -> None:
                 f"Manifest {owner} was skipped for having the bytes of {owner.same_as}.",
                 [Correct(owner.same_as.manifest_id, owner.same_as.pk, wording="correct that one instead")],
             )
-        latest = manifests.chain(owner)[-1]
+        latest = manifests.last_standing(owner)
         # The id means the first job's input. A later child, such as an export, goes on from its own last correction.
         if latest != owner and owner is owners[0]:
             raise CorrectionRefused(
@@ -84,6 +90,11 @@ def check_first_launch(request: LaunchRequest, corrected: Corrected) -> None:
             )
     for summary in corrected.instances:
         refuse_if_live(summary)
+        if summary.undo_id and not summary.is_undone:
+            raise CorrectionRefused(
+                f"Instance {summary.pk} ({summary}) is partly undone.",
+                [Undo(summary.pk, wording="finish that first, with {flag}")],
+            )
         _refuse_renamed_calls(request.job, summary)
     for job in request.job.family:
         _refuse_unsafe_writers(job)
@@ -100,6 +111,14 @@ def check_first_launch(request: LaunchRequest, corrected: Corrected) -> None:
         _refuse_shared_provenance(request.job, [each.manifest_id for each in manifests.chain(corrected.manifest)])
 
 
+def inherited_max_rejects(request: LaunchRequest, corrected: Corrected, options: Mapping[str, Any]) -> int | None:
+    """A mended file often keeps the bad records that were set aside before. None if nothing is inherited."""
+    if corrected.replaces is None or "max_rejects" not in options or request.given.get("max_rejects") not in (None, ""):
+        return None
+    old: int | None = parameters.load_all(instances.get(corrected.replaces).last_execution_id).get("max_rejects")
+    return None if old == options["max_rejects"] else old
+
+
 def check_restart(request: LaunchRequest, summary: InstanceSummary) -> None:
     if request.corrects not in (None, summary.corrects):
         began = f"as a correction of {summary.corrects}" if summary.corrects else "and not as a correction"
@@ -109,18 +128,33 @@ def check_restart(request: LaunchRequest, summary: InstanceSummary) -> None:
         )
     if request.amend and not summary.corrects:
         raise InvalidJobParameters(f"Instance {summary.pk} ({summary}) is not a correction, so leave out --amend.")
+    _check_missing(request, is_correction=bool(summary.corrects))
+    if request.missing not in ("", summary.missing) and summary.missing in (KEEP, REMOVE):
+        family = [summary.pk, *instances.below(summary.pk)]
+        if any(map(preparations.exists_for, family)):
+            raise InvalidJobParameters(
+                f"Instance {summary.pk} ({summary}) has dealt with the missing rows already, as it was told to "
+                f"{summary.missing} them; restart it as it is, and then correct or undo it."
+            )
     _refuse_amending_elsewhere(request)
 
 
+def _check_missing(request: LaunchRequest, *, is_correction: bool) -> None:
+    if request.missing not in ("", KEEP, REMOVE, UNASKED):
+        raise InvalidJobParameters(f"Make missing {REMOVE!r} or {KEEP!r}, not {quoted(request.missing)}.")
+    if request.missing and not is_correction and not (request.missing == KEEP and request.job.syncs):
+        raise InvalidJobParameters("--missing belongs to a correction; add --corrects MANIFEST_ID.")
+
+
 def _refuse_amending_elsewhere(request: LaunchRequest) -> None:
-    if not request.amend:
+    if not request.amend and request.missing != REMOVE:
         return
     for job in request.job.family:
         for step in job.chunk_steps:
             if len(step.databases) > 1:
                 raise CorrectionRefused(
-                    f"Step {step.name} writes to another database, where a crash could lose the values that amending "
-                    "replaces; change those rows there, then launch the correction without it."
+                    f"Step {step.name} writes to another database, where a crash could lose the values that are "
+                    "replaced or removed; change those rows there, then launch a correction that only adds rows."
                 )
 
 

@@ -1,12 +1,12 @@
-"""The work of a ChunkStep: its chunks or its partitions, and what a correction needs before and after them."""
+"""The work of a ChunkStep: what a correction or a sync does to the stored rows, and then its chunks or partitions."""
 
-from contextlib import nullcontext
+from contextlib import ExitStack
 
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.engine.chunks import step_definitions
 from batchadmin.engine.chunks.reject_limit import RejectLimit
 from batchadmin.engine.chunks.runner import ChunkRunner
-from batchadmin.engine.corrections.earlier_rows import EarlierRows, amendable_manifests
+from batchadmin.engine.corrections import preparing
 from batchadmin.engine.leases.stop_signals import Interruption
 from batchadmin.engine.partitions.manager import PartitionManager
 from batchadmin.engine.steps.retry import Retrier
@@ -20,21 +20,19 @@ def run_chunk_step(step: ChunkStep, runner: StepRunner, retrier: Retrier, interr
     partitions = PartitionManager.if_partitioned(step, runner, history, interrupted)
     has_one_reader = not (partitions and partitions.are_listed)  # with a list, each partition may read another table
     step_definitions.check_and_record(step, runner, has_begun=history.has_a_place, with_reader=has_one_reader)
+    preparing.wait_for_table(step, runner)
 
-    earlier = EarlierRows.of(step, run)
-    if earlier and not earlier.are_matched:
-        earlier.remove_all(runner, step.size_in(run))
-    lists_missing_rows = earlier is not None and earlier.are_matched
-
-    if partitions:
-        partitions.run()
-    else:
+    with ExitStack() as stack:
+        comparison = stack.enter_context(preparing.judged(step, runner, history))
+        if step.atomic:
+            stack.enter_context(runner.as_one_transaction())
+        if comparison:
+            preparing.prepare(comparison, runner, history)
+            comparison.close()
+        if partitions:
+            partitions.run()
+            runner.complete(run.exit_code)
+            return
+        preparing.note_unchanged_records(step, run, history)
         limit = RejectLimit(step, runner, history)
-        chunks = ChunkRunner(step, runner, retrier, history, limit, amendable_manifests(step, run))
-        with runner.as_one_transaction() if step.atomic else nullcontext():
-            chunks.run(completes_step=not lists_missing_rows)
-
-    if earlier and lists_missing_rows:
-        earlier.list_missing(runner)
-    if partitions or lists_missing_rows:
-        runner.complete(run.exit_code)
+        ChunkRunner(step, runner, retrier, history, limit, preparing.amendable_manifests(step, run)).run()

@@ -11,6 +11,7 @@ from batchadmin.definition.flow import Flow, Node, Pause, past_pauses
 from batchadmin.definition.job import Job
 from batchadmin.definition.steps import Decision, TaskStep
 from batchadmin.definition.transitions import COMPLETED, FAILED, End, Fail
+from batchadmin.definition.undo import UndoStep
 from batchadmin.engine.chunks.step_definitions import refuse_unless_accepted
 from batchadmin.engine.execution.child_job import RunExecution, abandon_children, run_child
 from batchadmin.engine.execution.chunk_step import run_chunk_step
@@ -32,6 +33,7 @@ from batchadmin.engine.steps.endings import Failed, Stopped
 from batchadmin.engine.steps.retry import Retrier
 from batchadmin.engine.steps.run import Run
 from batchadmin.engine.steps.runner import StepRunner
+from batchadmin.engine.undo.running import run_undo
 from batchadmin.errors import BatchError, FlowFailed, StartLimitExceeded
 from batchadmin.repository import external_calls, instances, manifests, parameters, partitions, steps
 from batchadmin.repository.models import InstanceSummary, Status
@@ -166,6 +168,8 @@ class FlowRunner:
                 retrier.run(partial(run_chunk_step, step, runner, retrier, self._interrupted))
             case TaskStep():
                 Retrier(step.retry, runner).run(partial(runner.run_task, step))
+            case UndoStep():
+                run_undo(runner)
             case Decision():
                 runner.decide(step, node)
             case FlowStep():

@@ -4,17 +4,13 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import date
-from decimal import Decimal
 from functools import cached_property
 from typing import Any
-from uuid import UUID
 
 from django.db import Error
-from django.db.models import Model
 
 from batchadmin import db, typed_json
-from batchadmin.definition.external import ExternalStep
+from batchadmin.definition.external import ExternalStep, record_key_text
 from batchadmin.engine.chunks import step_definitions
 from batchadmin.engine.chunks.reject_limit import RejectLimit
 from batchadmin.engine.chunks.runner import paced_chunks
@@ -111,7 +107,7 @@ class ExternalRunner:
 
     def _key_of(self, item: Any) -> str | None:
         if self._step.key:
-            return _key_text(self._step.key(item))
+            return record_key_text(self._step.key(item))
         primary_key = self._step.chunk_reader.primary_key_of(self._run, item)  # the key that it pages by can be edited
         return storable(key_text(primary_key)) if primary_key else None
 
@@ -174,7 +170,8 @@ class ExternalRunner:
         reader = self._step.chunk_reader
         if len(self._lineage) == 1 or not reader.reads_pinned_file or intent.state == Intent.State.NOT_DONE:
             return None
-        item = reader.moved_to(item, intent.record)
+        if reader.record_number_field:  # a record is the same wherever it has moved to
+            item = {**item, reader.record_number_field: intent.record}
         if intent.sent_sha256 == _digest(item_snapshot.values_of(item, self._hidden_names)):
             return None
         return RecordConflict(f"The call for {quoted(intent.key)} has been made already, with other values")
@@ -233,14 +230,6 @@ def _cause(error: Exception, doubt: str | None) -> str:
 
 def _digest(values: str) -> str:
     return hashlib.sha256(values.encode()).hexdigest()
-
-
-def _key_text(key: Any) -> str:
-    parts = [part.pk if isinstance(part, Model) else part for part in (key if isinstance(key, tuple) else [key])]
-    # Two objects can print alike, and one can print in two ways.
-    if parts in ([], [""]) or not all(isinstance(part, str | int | Decimal | date | UUID) for part in parts):
-        raise BatchError(f"A record's key is {quoted(key)}; give text, a number, a date, a UUID or a saved instance.")
-    return storable(key_text(parts))
 
 
 def _storable_result(result: Any) -> str:

@@ -8,12 +8,14 @@ from django.db import IntegrityError, OperationalError
 
 from batchadmin import db
 from batchadmin.definition.manifests import KEEP_SOURCE
+from batchadmin.definition.undo import INSTANCE, UNDO_JOB
 from batchadmin.engine.corrections.rules import corrected_by
 from batchadmin.engine.launch import restart_refusals, serial
 from batchadmin.engine.launch.validation import ValidLaunch, validate_launch
 from batchadmin.engine.leases.ownership import Ownership
 from batchadmin.engine.leases.recovery import recover_if_lost
-from batchadmin.engine.request import LaunchRequest, tag_refusals
+from batchadmin.engine.request import KEEP, REMOVE, LaunchRequest, tag_refusals
+from batchadmin.engine.undo.family import Family
 from batchadmin.errors import InvalidJobParameters, JobExecutionAlreadyRunning, ManifestMismatch, Refusal
 from batchadmin.manifests.files import keep_file
 from batchadmin.processes import Process
@@ -84,6 +86,9 @@ def _recover_lost_workers(request: LaunchRequest, existing: InstanceSummary | No
     else:
         for corrected in corrected_by(request).instances:
             recover_if_lost(corrected, actor)
+    if request.job is UNDO_JOB:
+        for member in Family(request.identity[INSTANCE]).members:
+            recover_if_lost(member, actor)
     if request.job.serial:
         holder = instances.holding_turn(request.job.name)
         if holder:
@@ -98,9 +103,12 @@ def _create_execution(
     parent = worker if isinstance(worker, ParentStep) else None
     transaction = parent.owner.fenced() if parent else instances.bookkeeping()
     with transaction:
-        corrected = [instances.lock(each.pk) for each in valid.corrected]
-        for now, seen in zip(corrected, valid.corrected, strict=True):
-            if now.attempts != seen.attempts or now.status != seen.status or now.status in RUNNING:
+        locked = instances.lock_all(each.pk for each in [*valid.corrected, *valid.to_undo])
+        for seen in [*valid.corrected, *valid.to_undo]:
+            now = locked[seen.pk]
+            if (now.attempts, now.status, now.undo_id) != (seen.attempts, seen.status, seen.undo_id):
+                return None
+            if now.status in RUNNING:
                 return None
         if valid.summary:
             action = "restart"
@@ -116,6 +124,7 @@ def _create_execution(
             summary.replaces_id = valid.replaces
         restart_refusals.refuse_if_not_to_resume(summary, request.resume_limit)
         summary.amend |= request.amend
+        summary.missing = request.missing or summary.missing
         if parent:  # what was accepted for the parent holds for its children
             _add_accepted_changes(summary, request.accepted_changes)
         _add_accepted_changes(summary, valid.changes)
@@ -127,8 +136,10 @@ def _create_execution(
             steps.link_child(worker.step_id, summary.pk, execution_id)
         else:
             leases.grant(execution_id, worker)
-        for each in corrected:
-            if each.status in RESUMABLE:
+        for each in locked.values():
+            if job is UNDO_JOB and each.undo_id is None:
+                instances.begin_undo(each, summary, actor, request.note)
+            elif each.status in RESUMABLE:
                 instances.supersede(each, summary, actor)
         actions.record(summary, action, actor, _audit_text(summary, valid), request.note)
     return execution_id
@@ -152,6 +163,10 @@ def _audit_text(summary: InstanceSummary, valid: ValidLaunch) -> str:
         text += f" It corrects {summary.corrects}, and may amend."
     elif summary.corrects:
         text += f" It corrects {summary.corrects}."
+    if summary.missing in (KEEP, REMOVE):
+        text += f" It is to {summary.missing} the rows that its input lacks."
+    if valid.inherited_max_rejects is not None:
+        text += f" It inherits max_rejects={valid.inherited_max_rejects}."
     if valid.changes:
         text += f" These changes were accepted: {' '.join(valid.changes)}"
     return text

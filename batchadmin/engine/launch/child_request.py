@@ -7,7 +7,7 @@ from typing import Any
 from batchadmin.definition.chunk_step import CHUNK_OPTIONS
 from batchadmin.definition.composites import JobStep
 from batchadmin.engine.corrections.children import child_to_correct
-from batchadmin.engine.request import LaunchRequest
+from batchadmin.engine.request import KEEP, LaunchRequest
 from batchadmin.engine.steps.run import Run
 from batchadmin.errors import InvalidJobParameters, JobNotRestartable
 from batchadmin.repository import instances
@@ -34,7 +34,7 @@ def child_request(step: JobStep, run: Run, launched: int | None = None, *, is_fe
 def _to_launch(step: JobStep, run: Run, given: Mapping[str, Any]) -> LaunchRequest:
     corrects, replaces = child_to_correct(step, run)
     request = LaunchRequest.to_launch(step.job, given, corrects=corrects, amend=run.may_amend and corrects is not None)
-    return replace(request, replaces=replaces)
+    return replace(request, replaces=replaces, missing=_missing_for(step, run, is_correction=corrects is not None))
 
 
 def _to_restart(step: JobStep, run: Run, given: Mapping[str, Any], launched: int) -> LaunchRequest:
@@ -50,4 +50,10 @@ def _to_restart(step: JobStep, run: Run, given: Mapping[str, Any], launched: int
     is_ours = child.corrects is None or instances.was_begun_by(launched, run.instance_id)
     if not is_ours:
         options = {name: value for name, value in options.items() if name in CHUNK_OPTIONS}
-    return LaunchRequest.to_restart(launched, options, amend=run.may_amend and is_ours and bool(child.corrects))
+    is_our_correction = is_ours and bool(child.corrects)
+    missing = _missing_for(step, run, is_correction=is_our_correction) if is_ours else ""
+    return LaunchRequest.to_restart(launched, options, amend=run.may_amend and is_our_correction, missing=missing)
+
+
+def _missing_for(step: JobStep, run: Run, *, is_correction: bool) -> str:
+    return run.state.missing if is_correction or (step.job.syncs and run.state.missing == KEEP) else ""

@@ -21,6 +21,16 @@ def _name(summary: InstanceSummary) -> str:
     return f"Instance {summary.pk} ({summary})"
 
 
+def refuse_if_undone(summary: InstanceSummary) -> None:
+    if summary.undo_id:
+        state = "was undone" if summary.is_undone else "is being undone"
+        raise JobInstanceAbandoned(
+            f"{_name(summary)} {state}, and its identity stays used.",
+            [ByHand("launch its input under a new identity"), OpenInstance(summary.undo_id)],
+            caused_by_instance=summary.pk,
+        )
+
+
 def refuse_if_abandoned(summary: InstanceSummary) -> None:
     if summary.superseded_by_id:
         raise JobInstanceAbandoned(

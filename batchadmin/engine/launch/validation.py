@@ -9,19 +9,25 @@ from batchadmin.definition.composites import Forward, JobStep
 from batchadmin.definition.job import Job
 from batchadmin.definition.manifests import FileManifest
 from batchadmin.definition.registry import get_job
+from batchadmin.definition.undo import ACCEPT_UNCHECKED, INSTANCE, UNDO_JOB
 from batchadmin.engine.chunks.step_definitions import refuse_unless_accepted
-from batchadmin.engine.corrections import dry_run, rules
+from batchadmin.engine.corrections import rules, sync
+from batchadmin.engine.corrections.before_launch import Verdict, judge_steps
 from batchadmin.engine.external.unknown_outcomes import refuse_if_outcome_unknown
 from batchadmin.engine.launch import job_changes, pinning, restart_refusals, serial
 from batchadmin.engine.launch.child_request import child_request
+from batchadmin.engine.launch.targets import target_in_the_way
 from batchadmin.engine.leases.recovery import refuse_if_live
 from batchadmin.engine.request import LaunchRequest, refusing_errors, tag_refusals
 from batchadmin.engine.steps.run import Run, RunState
+from batchadmin.engine.stored_rows.effect import Effect, OnDifference
+from batchadmin.engine.undo import rules as undo_rules
 from batchadmin.errors import (
     InvalidJobDefinition,
     InvalidJobParameters,
     JobInstanceAlreadyComplete,
     JobNotRestartable,
+    Refusal,
     SourceMissing,
 )
 from batchadmin.items.tables.writer_checks import blocks_launch
@@ -39,7 +45,10 @@ class ValidLaunch:
     options: Mapping[str, Any]
     manifest: Manifest | None
     corrected: list[InstanceSummary] = field(default_factory=list)
-    comparisons: list[dry_run.Comparison] = field(default_factory=list)
+    effects: list[Effect] = field(default_factory=list)  # of a correction or a sync, its children's included
+    obstacles: list[Refusal] = field(default_factory=list)  # only a plan gets past these
+    inherited_max_rejects: int | None = None
+    to_undo: list[InstanceSummary] = field(default_factory=list)
     child_manifest: Manifest | None = None  # what its first child would pin
     replaces: int | None = None
     changes: list[str] = field(default_factory=list)  # to the job or its children, which this launch must accept
@@ -49,16 +58,38 @@ class ValidLaunch:
         return [each for each in self.corrected if each.status not in FINISHED]
 
 
-def validate_launch(request: LaunchRequest, *, planning: bool = False) -> ValidLaunch:
-    """When `planning`, a correction is compared in full, and what amending or accepting would allow passes."""
-    valid = _validate(request, planning=planning)
+@dataclass(frozen=True)
+class Planning:
+    """A plan describes the obstacles that judging has found, and what accepting would allow, instead of refusing."""
+
+    on_difference: OnDifference | None = None
+
+
+def validate_launch(
+    request: LaunchRequest, planning: Planning | None = None, *, after_other_rows: bool = False
+) -> ValidLaunch:
+    """`after_other_rows` says that a parent's earlier steps have yet to store theirs."""
+    valid = _validate(request, planning, after_other_rows=after_other_rows)
+    if request.job is UNDO_JOB:
+        return replace(valid, to_undo=_validate_undo(request, valid))
     if not planning and not request.accept_changes:
         with tag_refusals(valid.summary):
             refuse_unless_accepted(valid.changes, request.accepted_changes)
     return valid
 
 
-def _validate(request: LaunchRequest, *, planning: bool) -> ValidLaunch:
+def _validate_undo(request: LaunchRequest, valid: ValidLaunch) -> list[InstanceSummary]:
+    instance_id = request.identity[INSTANCE]
+    with tag_refusals(instances.get(instance_id)):
+        if valid.summary is None:
+            undo_rules.check_first_launch(instance_id, request.note)
+        plan = undo_rules.plan_undo(instance_id)
+        is_accepted = bool(valid.options.get(ACCEPT_UNCHECKED))
+        undo_rules.refuse_unless_accepted(instance_id, plan.unchecked, is_accepted=is_accepted)
+    return plan.members
+
+
+def _validate(request: LaunchRequest, planning: Planning | None, *, after_other_rows: bool = False) -> ValidLaunch:
     job = request.job
     _refuse_if_checks_fail(job)
     summary = instances.find(job, request.identity)
@@ -66,9 +97,10 @@ def _validate(request: LaunchRequest, *, planning: bool) -> ValidLaunch:
         options = request.options(summary)
         params = {**request.identity, **options}
         if summary is None:
-            return _validate_first(request, options, planning=planning)
+            return _validate_first(request, options, planning, after_other_rows=after_other_rows)
         rules.check_restart(request, summary)
         refuse_if_live(summary)
+        restart_refusals.refuse_if_undone(summary)
         restart_refusals.refuse_if_abandoned(summary)
         if INPUTS in summary.purged and not request.names_source:  # its path may hold another file by now
             restart_refusals.refuse_if_complete(summary)
@@ -88,6 +120,7 @@ def _validate(request: LaunchRequest, *, planning: bool) -> ValidLaunch:
         restart_refusals.refuse_if_not_to_resume(summary, request.resume_limit)
         restart_refusals.refuse_if_not_restartable(job, summary, history)
         serial.refuse_if_busy(job)
+        _refuse_overtaken_syncs(job, summary, params, history)
         return ValidLaunch(summary, options, manifest, changes=changes)
 
 
@@ -102,31 +135,61 @@ def _reads_a_file(job: Job) -> bool:
     return any(isinstance(member.manifest, FileManifest) for member in job.family)
 
 
-def _validate_first(request: LaunchRequest, options: Mapping[str, Any], *, planning: bool) -> ValidLaunch:
+def _refuse_overtaken_syncs(
+    job: Job, summary: InstanceSummary, params: Mapping[str, Any], history: Mapping[str, StepHistory]
+) -> None:
+    for step in job.chunk_steps:
+        past = history.get(step.name)
+        if step.chunk_writer.sync and past and past.is_unfinished:
+            with refusing_errors(f"The sync's queryset in step {step.name}"):
+                sync.refuse_if_overtaken(step, Run.of(job, step.name, summary, params, {}))
+
+
+def _validate_first(
+    request: LaunchRequest, options: Mapping[str, Any], planning: Planning | None, *, after_other_rows: bool
+) -> ValidLaunch:
     job = request.job
-    params = {**request.identity, **options}
     corrected = rules.corrected_by(request)
     rules.check_first_launch(request, corrected)
+    inherited = rules.inherited_max_rejects(request, corrected, options)
+    if inherited is not None:
+        options = {**options, "max_rejects": inherited}
+    params = {**request.identity, **options}
     refuse_if_outcome_unknown([each.pk for each in corrected.instances])
     serial.refuse_if_busy(job)
     serial.refuse_if_overtaken(job, corrected.replaces)
     manifest = pinning.pin(job, params, corrected.manifest) if job.manifest else None
-    comparisons = []
-    if manifest and corrected.manifest and (planning or not request.amend):
-        comparisons = dry_run.compare(job, manifest, params, in_full=planning)
-    refusal = dry_run.refusal_without_amend(comparisons)
-    if refusal and not planning:
-        raise refusal
+    state = RunState(manifest, request.corrects, corrected.replaces, request.amend, request.missing)
+
+    verdicts: list[Verdict] = []
+    if manifest and not manifest.same_as:
+        on_difference = planning.on_difference if planning else None
+        verdicts = judge_steps(
+            job, params, state, planning=bool(planning), after_other_rows=after_other_rows, on_difference=on_difference
+        )
+    effects = [each.effect for each in verdicts]
+    obstacles = [obstacle for each in verdicts for obstacle in each.obstacles]
+    if obstacles and not planning:
+        raise obstacles[0]
     child_manifest = None
-    for child in _validate_new_children(request, params, manifest, corrected.replaces, planning=planning):
-        comparisons += child.comparisons
+    for child in _validate_new_children(request, params, state, planning, effects):
+        effects += child.effects
+        obstacles += child.obstacles
         child_manifest = child_manifest or child.manifest or child.child_manifest
+    if request.corrects and any(effect.changes_rows for effect in effects):
+        in_the_way = target_in_the_way(Run.before_launch(job, "", params, state))
+        if in_the_way and not planning:
+            raise in_the_way
+        if in_the_way and str(in_the_way) not in map(str, obstacles):
+            obstacles.append(in_the_way)
     return ValidLaunch(
         None,
         options,
         manifest,
         corrected=corrected.instances,
-        comparisons=comparisons,
+        effects=effects,
+        obstacles=obstacles,
+        inherited_max_rejects=inherited,
         child_manifest=child_manifest,
         replaces=corrected.replaces,
     )
@@ -135,10 +198,9 @@ def _validate_first(request: LaunchRequest, options: Mapping[str, Any], *, plann
 def _validate_new_children(
     request: LaunchRequest,
     params: Mapping[str, Any],
-    manifest: Manifest | None,
-    replaces: int | None,
-    *,
-    planning: bool,
+    state: RunState,
+    planning: Planning | None,
+    effects_so_far: list[Effect],
 ) -> Iterator[ValidLaunch]:
     """Checks the children's files now, so that a refusal comes before the parent exists or supersedes anything."""
     for position, node in enumerate(request.job.flow.walk(handlers=False)):
@@ -148,7 +210,6 @@ def _validate_new_children(
             continue
         if not request.corrects and not (is_first and isinstance(step.parameters, Forward)):
             continue
-        state = RunState(manifest, request.corrects, replaces, request.amend)
         run = Run.before_launch(request.job, step.name, params, state)
         try:
             child = _child_request(request, step, run, None)
@@ -158,7 +219,8 @@ def _validate_new_children(
             continue  # an earlier step may work the parameters out
         if child.corrects or (is_first and not instances.find(step.job, child.identity)):
             try:
-                yield validate_launch(child, planning=planning)
+                after_other_rows = any(effect.changes_rows for effect in effects_so_far)
+                yield validate_launch(child, planning, after_other_rows=after_other_rows)
             except SourceMissing:
                 if is_first:  # otherwise an earlier step may fetch the file
                     raise
@@ -185,7 +247,7 @@ def _verify_children(
             _verify_completed_child(request, step, run, child)
         elif past.last.status not in FINISHED:
             try:
-                yield from _validate(_child_request(request, step, run, child), planning=False).changes
+                yield from _validate(_child_request(request, step, run, child), None).changes
             except SourceMissing:
                 if not may_fetch_again:
                     raise

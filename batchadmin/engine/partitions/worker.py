@@ -10,7 +10,7 @@ from batchadmin.definition.job import Job
 from batchadmin.definition.registry import get_job
 from batchadmin.engine.chunks import step_definitions
 from batchadmin.engine.chunks.runner import ChunkRunner
-from batchadmin.engine.corrections.earlier_rows import amendable_manifests
+from batchadmin.engine.corrections.preparing import amendable_manifests, note_unchanged_records
 from batchadmin.engine.leases.ownership import PartitionOwnership
 from batchadmin.engine.leases.recovery import evidence_of_loss
 from batchadmin.engine.leases.stop_signals import Interruption
@@ -112,5 +112,6 @@ def _run_chunks(step: ChunkStep, runner: StepRunner, retrier: Retrier) -> None:
     step_definitions.check_and_record(step, runner, has_begun=True)  # its cursor was made with the partition
     whole = steps.history(runner.run.instance_id)[step.name]
     own = whole.partitions[runner.row.step_name]
+    note_unchanged_records(step, runner.run, whole)
     with closing(PartitionRejectLimit(step, runner, whole)) as limit:
-        ChunkRunner(step, runner, retrier, own, limit, amendable_manifests(step, runner.run)).run(completes_step=True)
+        ChunkRunner(step, runner, retrier, own, limit, amendable_manifests(step, runner.run)).run()

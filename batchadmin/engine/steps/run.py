@@ -1,17 +1,22 @@
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, BinaryIO, Protocol
 
+from django.db.models import QuerySet
+
 from batchadmin.definition.job import Job
+from batchadmin.definition.registry import get_job
 from batchadmin.definition.transitions import COMPLETED
 from batchadmin.engine.run_log import CapturedLog, RunLogger
 from batchadmin.errors import BatchError
 from batchadmin.items.protocols import Outcomes
 from batchadmin.manifests.files import pinned_file
+from batchadmin.manifests.rows import rows_of
 from batchadmin.repository import instances, manifests, steps
 from batchadmin.repository.counts import Counts
 from batchadmin.repository.models import InstanceSummary, Manifest
@@ -37,9 +42,12 @@ class RunState:
     corrects: str | None = None
     replaces: int | None = None
     amend: bool = False
+    missing: str = ""
     accepted_changes: Sequence[str] = ()
 
     is_dry_run: bool = False
+    has_opened_source: bool = False
+    unchanged_records: Container[int] = ()  # by number, those of a correction that equal a row without a key
     partition_name: str = ""  # of a partition that numbers its records by itself
     captured_log: CapturedLog | None = None
     chunk: OpenChunk | None = None
@@ -70,6 +78,7 @@ class Run:
             corrects=summary.corrects,
             replaces=summary.replaces_id,
             amend=summary.amend,
+            missing=summary.missing,
             accepted_changes=summary.accepted_changes or (),
         )
         job_context = instances.job_context(summary.last_execution_id).decode()
@@ -80,6 +89,11 @@ class Run:
     def before_launch(cls, job: Job, step: str, params: Mapping[str, Any], state: RunState) -> "Run":
         """For the job's code that a launch or a plan calls while the instance does not exist yet."""
         return cls(job, step, 0, 0, _with_optional_params(job, params), {}, {}, state)
+
+    def as_dry_run(self) -> "Run":
+        """For reading the step's input from its start, with no effect on this run."""
+        state = replace(self.state, is_dry_run=True, captured_log=None, unchanged_records=())
+        return replace(self, context={}, job_context=deepcopy(self.job_context), state=state)
 
     @cached_property
     def log(self) -> logging.LoggerAdapter:
@@ -108,7 +122,7 @@ class Run:
 
     @property
     def is_dry_run(self) -> bool:
-        """Whether this is a correction's preview, whose database writes will be rolled back."""
+        """Whether this only previews a correction, a sync or an undo. Its database writes will be rolled back."""
         return self.state.is_dry_run
 
     def open_source(self) -> BinaryIO:
@@ -116,7 +130,17 @@ class Run:
         manifest = pinned_manifest(self)
         if not manifest.is_file:
             raise BatchError(f"{self.job.name} pins a queryset, so it has no file to open.")
+        self.state.has_opened_source = True
         return pinned_file(manifest).open()
+
+    def rows_of(self, job: Job | str, manifest_ids: str | Sequence[str], step: str | None = None) -> QuerySet:
+        """The rows that these manifests of that job, and their corrections, wrote, amended or found already present."""
+        own = self.state.manifest
+        with_shared = own is None or own.selects_shared_rows
+        job = get_job(job) if isinstance(job, str) else job
+        ids = [manifest_ids] if isinstance(manifest_ids, str) else manifest_ids
+        with self.state.reading_history():
+            return rows_of(job, ids, step, with_shared=with_shared)
 
     def totals(self, step: str) -> Counts:
         """What a step has committed, over all attempts since it last started from zero."""

@@ -67,6 +67,9 @@ class StepRunner:
         The lease is locked only at the end, so do not use `owner.fenced()` inside. The step's counts, checkpoint and
         contexts are stored only then too.
         """
+        if self._held:
+            yield
+            return
         held = HeldUpdates(self.row.pk)
         with self.transaction():
             self._held = held

@@ -3,7 +3,7 @@
 from bisect import bisect
 from collections.abc import Mapping, Sequence
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db import models
 
@@ -24,6 +24,13 @@ from batchadmin.text import counted, printable, storable
 
 _LONGEST_BAD_KEY = 200
 _MAX_FAST_PATH_MISSES = 3  # after this many chunks in a row that it could not take, the fast path is given up
+
+
+class _Converted(NamedTuple):
+    items: CheckedColumns
+    indexes: Sequence[int]  # of each item among the records
+    errors: dict[int, RecordError]  # by index, as is the next
+    readable_keys: dict[int, str]
 
 
 class Conversion:
@@ -68,7 +75,7 @@ class Conversion:
                 return chunk
             self._misses += 1
         records = self._stream.take(count)
-        items, indexes, errors = self._convert(records, done)
+        items, indexes, errors, readable_keys = self._convert(records, done)
         keys = self._keys(items, {index: records.rows[index] for index in errors}, done)
         absent = _absent_values(records, items, indexes)
         return Chunk(
@@ -80,6 +87,7 @@ class Conversion:
             unreadable=errors,
             lines=records.lines,
             keys=keys,
+            readable_keys=readable_keys,
             absent=absent,
         )
 
@@ -91,13 +99,13 @@ class Conversion:
         doubtful = batch.parse(picked(batch.texts, batch.doubtful))
         if len(doubtful) != len(batch.doubtful) or any(map(is_empty, doubtful.rows)):
             return None
-        readable, _, faults = self._convert(doubtful, 0)
+        readable, _, faults, readable_keys = self._convert(doubtful, 0)
         if readable:
             return None
         errors = {batch.doubtful[at]: error for at, error in faults.items()}
 
         def convert(texts: Sequence[str]) -> Mapping[str, Sequence[Any]]:
-            items, _, unexpected = self._convert(batch.parse(texts), 0)
+            items, _, unexpected, _ = self._convert(batch.parse(texts), 0)
             assert not unexpected, "a row that was taken for plain is not"
             return items.columns
 
@@ -118,9 +126,10 @@ class Conversion:
             unreadable=errors,
             lines=batch.lines,
             keys=keys,
+            readable_keys={batch.doubtful[at]: key for at, key in readable_keys.items()},
         )
 
-    def _convert(self, records: Records, done: int) -> tuple[CheckedColumns, Sequence[int], dict[int, RecordError]]:
+    def _convert(self, records: Records, done: int) -> _Converted:
         layout = self._layout
         errors: dict[int, RecordError] = {index: BadValue(fault) for index, fault in records.faults.items()}
         errors |= _misshapen_rows(records, layout)
@@ -131,10 +140,11 @@ class Conversion:
             indexes = [index for index in indexes if index not in errors]
             records = records.only(indexes)
         if not indexes:
-            return CheckedColumns(self._model, {}, 0), [], errors
+            return _Converted(CheckedColumns(self._model, {}, 0), [], errors, {})
 
         cells = list(zip(*records.rows, strict=True))
         columns: dict[str, Sequence[Any]] = {}
+        with_bad_key: set[int] = set()
         for name, position in sorted(layout.positions.items(), key=itemgetter(1)):
             rule = self._rules[name]
             columns[name], bad = convert_column(rule, cells[position], self._input_format)
@@ -149,14 +159,25 @@ class Conversion:
                 currencies = cells[layout.positions[CURRENCY_FIELD]]
                 faults = {**contradictions(cells[position], currencies), **bad}
             for row, fault in faults.items():
-                errors.setdefault(indexes[row], BadValue(f"column {printable(layout.header[position])}: {fault}"))
+                error = BadValue(f"column {printable(layout.header[position])}: {fault}")
+                error.lacks_parent = isinstance(fault, BadValue) and fault.lacks_parent
+                earlier = errors.setdefault(indexes[row], error)
+                if earlier.lacks_parent:  # that may pass, so the other fault says more
+                    errors[indexes[row]] = error
+            if name in self._key:
+                with_bad_key.update(faults)
         if self._record_number:
             columns[self._record_number] = [done + index + 1 for index in indexes]
+        readable_keys = {}
         if errors:
+            if self._key:
+                sound = [row for row, index in enumerate(indexes) if index in errors and row not in with_bad_key]
+                texts = stored_key_texts(self._key_fields, [picked(columns[name], sound) for name in self._key])
+                readable_keys = dict(zip(picked(indexes, sound), texts, strict=True))
             good = [row for row, index in enumerate(indexes) if index not in errors]
             columns = {name: picked(values, good) for name, values in columns.items()}
             indexes = picked(indexes, good)
-        return CheckedColumns(self._model, columns, len(indexes)), indexes, errors
+        return _Converted(CheckedColumns(self._model, columns, len(indexes)), indexes, errors, readable_keys)
 
     def _may_fill_in(self, field: models.Field) -> bool:
         """A default such as uuid4 differs at each reading, so it must not become what a record is known by."""

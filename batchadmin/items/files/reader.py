@@ -64,6 +64,7 @@ class FileReader(Reader):
         self._fields_are_chosen = fields is not None
         self._known = storable_fields(model) if model else unbound_fields(fields)
         self._record_number = self._field(record_number) if record_number else None
+        self.record_number_field = self._record_number.attname if self._record_number else None
         chosen = [self._field(name) for name in fields or ()]
         # Fields that are not editable are read only if the launch names their column.
         on_request = []
@@ -97,11 +98,6 @@ class FileReader(Reader):
     @property
     def options(self) -> Mapping[str, forms.Field]:
         return options_for(self.formats)
-
-    def moved_to(self, item: Any, record_number: int) -> Any:
-        if self._record_number is None:
-            return item
-        return {**item, self._record_number.attname: record_number}
 
     def models_read(self, run: RunView) -> list[type[models.Model]]:
         return [self.model] if self.model else []

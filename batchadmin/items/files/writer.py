@@ -20,6 +20,7 @@ class FileWriter(Writer):
     """`target` names the parameter that holds the path, or is a function `fn(run)` that gives it."""
 
     runs_own_code = False
+    writes_a_file = True
 
     def __init__(self, fields: Sequence[str], *, target: Target = "target") -> None:
         if isinstance(fields, str) or not fields or not all(isinstance(name, str) for name in fields):

@@ -274,5 +274,6 @@ class BulkLoad:
             value = column_value(foreign_key.target_field, given)
             if value not in stored and value != self._own_value(foreign_key, record):
                 parent = foreign_key.target_field.model._meta.verbose_name
-                return ConstraintViolation(f"{foreign_key.name}: there is no {parent} {shown(foreign_key, given)}")
+                problem = f"{foreign_key.name}: there is no {parent} {shown(foreign_key, given)}"
+                return ConstraintViolation(problem).for_lack_of_parent()
         return None

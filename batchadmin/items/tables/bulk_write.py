@@ -36,7 +36,7 @@ def bulk_insert(
     `meanwhile` may be called while the database is busy, and must not use it.
     """
     fields = [each for each in storable_fields(model) if each.attname in columns or not is_filled_by_database(each)]
-    defaults = {field.attname: _defaults(field, length) for field in fields if field.attname not in columns}
+    defaults = {field.attname: defaults_for(field, length) for field in fields if field.attname not in columns}
     columns = {**columns, **defaults}
     if table.has_rules or table.has_insert_triggers or any(_needs_sql(each, columns[each.attname]) for each in fields):
         return insert_through_django(model, fields, columns, using, looks_for_rows=table.has_insert_triggers)
@@ -57,8 +57,7 @@ def bulk_update(model: type[models.Model], key: Sequence[str], columns: Columns)
     """Sets the other columns of the rows that have these keys, and their `auto_now` fields. Returns how many."""
     alias = router.db_for_write(model)
     length = len(columns[key[0]])
-    stamped = [field for field in storable_fields(model) if getattr(field, "auto_now", False)]
-    stamps = {field.attname: _defaults(field, length) for field in stamped}
+    stamps = {name: [now] * length for name, now in stamps_for_now(model).items()}
     columns = {**stamps, **columns}
     key_fields = [field_named(model, name) for name in key]
     changed_fields = [field_named(model, name) for name in columns if name not in key]
@@ -67,6 +66,11 @@ def bulk_update(model: type[models.Model], key: Sequence[str], columns: Columns)
     changes = {field: columns[field.attname] for field in changed_fields}
     keys = {field: columns[field.attname] for field in key_fields}
     return db.update_many(alias, model._meta.db_table, changes, keys)
+
+
+def stamps_for_now(model: type[models.Model]) -> dict[str, Any]:
+    """The values that a save would give to the `auto_now` fields."""
+    return {field.attname: _now_for(field) for field in storable_fields(model) if getattr(field, "auto_now", False)}
 
 
 def _update_through_django(model: type[models.Model], alias: str, key: Sequence[str], columns: Columns) -> int:
@@ -99,7 +103,7 @@ def _as_csv_rows(fields: Sequence[models.Field], columns: Columns) -> db.CsvRows
     return db.CsvRows(rows.texts, rows.separator, [by_name[name] for name in rows.names if name in by_name])
 
 
-def _defaults(field: models.Field, length: int) -> list[Any]:
+def defaults_for(field: models.Field, length: int) -> list[Any]:
     if is_stamped(field):
         return [_now_for(field)] * length
     if callable(field.default):

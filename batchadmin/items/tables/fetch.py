@@ -75,6 +75,11 @@ def _by_key(table: models.QuerySet, key: Sequence[str], keys: Iterable[Key]) -> 
     return {each: row for each, row in matches.items() if row is not None}
 
 
+def any_of(model: type[models.Model], key: Sequence[str], keys: list[Key]) -> models.Q:
+    """One filter for all of these keys."""
+    return models.Q(*(_as_one_parameter(model, key, keys) or conditions(key, keys)), _connector=models.Q.OR)
+
+
 def _as_one_parameter(model: type[models.Model], key: Sequence[str], keys: list[Key]) -> list[models.Q]:
     """For many plain keys: the ORM would take longer to prepare each than the database takes to find it."""
     sql_type = _SQL_TYPES.get(type(model._meta.get_field(key[0])))

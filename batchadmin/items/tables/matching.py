@@ -92,7 +92,11 @@ class Matcher:
                 differences.append(f"another {name}")
             else:
                 differences.append(f"{name} {quoted(stored[name])}, not {quoted(record[name])}")
-        return RecordConflict(f"{key} already has {'; '.join(differences)}")
+        conflict = f"{key} already has {'; '.join(differences)}"
+        holder = stored.get(self.provenance) if self.provenance else None
+        if self.provenance and holder and not self._is_same(self.provenance, holder, record[self.provenance]):
+            conflict += f"; manifest {quoted(holder)} holds that row"
+        return RecordConflict(conflict)
 
     def converts_any(self, names: Collection[str]) -> bool:
         return not self._converting.keys().isdisjoint(names)

@@ -15,7 +15,13 @@ _FIELD_OPTIONS = ("unique_for_date", "unique_for_month", "unique_for_year", "wid
 
 def own_behaviour(model: type[models.Model]) -> list[str]:
     """Each as a message names it."""
-    return [*_of_model(model), *_of_fields(model), *_of_receivers(model)]
+    return [*_of_model(model), *_of_fields(model), *_of_receivers(model, "pre_save", "post_save")]
+
+
+def own_deleting(model: type[models.Model]) -> list[str]:
+    """The same for `delete()`."""
+    method = [f"{model.__name__}.delete()"] if model.delete is not models.Model.delete else []
+    return [*method, *_of_receivers(model, "pre_delete", "post_delete")]
 
 
 def _of_model(model: type[models.Model]) -> Iterator[str]:
@@ -38,9 +44,10 @@ def _of_fields(model: type[models.Model]) -> Iterator[str]:
             yield f"the limit_choices_to of {field.name}"
 
 
-def _of_receivers(model: type[models.Model]) -> Iterator[str]:
+def _of_receivers(model: type[models.Model], *names: str) -> Iterator[str]:
     """Those that listen to every model say nothing about this one."""
-    for name, signal in (("pre_save", signals.pre_save), ("post_save", signals.post_save)):
+    for name in names:
+        signal = getattr(signals, name)
         if _count_receivers(signal, model) > _count_receivers(signal, models.Model):
             yield f"its {name} receivers"
 

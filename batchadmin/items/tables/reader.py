@@ -43,8 +43,10 @@ class QuerySetReader(Reader):
             KeyedRows(queryset, self._key)  # so that a mistake shows when the job is defined
 
     def rows(self, run: RunView) -> KeyedRows:
-        queryset = self._queryset(run) if callable(self._queryset) else self._queryset
-        return KeyedRows(queryset, self._key)
+        return KeyedRows(self.queryset(run), self._key)
+
+    def queryset(self, run: RunView) -> QuerySet:
+        return self._queryset(run) if callable(self._queryset) else self._queryset
 
     def definition(self, run: RunView) -> Mapping[str, Fact]:
         rows = self.rows(run)

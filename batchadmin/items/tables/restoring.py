@@ -23,7 +23,7 @@ from django.utils.dateparse import parse_duration
 from batchadmin import db, plain_json
 from batchadmin.errors import BatchError
 from batchadmin.items.tables.batch import not_changed, not_stored
-from batchadmin.items.tables.bulk_write import _defaults, bulk_insert
+from batchadmin.items.tables.bulk_write import bulk_insert, defaults_for
 from batchadmin.items.tables.compiled_insert import insert_through_django
 from batchadmin.items.tables.fetch import Key, Row, rows_for_history, stored_rows
 from batchadmin.items.values.custom_fields import (
@@ -127,7 +127,7 @@ def insert_rows(model: type[models.Model], rows: Sequence[Row]) -> None:
         if any(isinstance(field, db.RawField) for field in given):
             lacking = [each for each in storable_fields(model) if each.attname not in columns]
             added = [each for each in lacking if not is_filled_by_database(each)]
-            columns.update({field.attname: _defaults(field, len(alike)) for field in added})
+            columns.update({field.attname: defaults_for(field, len(alike)) for field in added})
             fields = [*given, *added]
             inserted = insert_through_django(model, fields, columns, alias, looks_for_rows=table.has_insert_triggers)
         else:
@@ -148,7 +148,7 @@ def update_rows(model: type[models.Model], changes: Sequence[tuple[Key, Row]]) -
         keys, rows = zip(*group, strict=True)
         given = _as_written(fields, rows)
         stamped = [each for each in fields if getattr(each, "auto_now", False) and each.attname not in rows[0]]
-        columns = {**given, **{field: _defaults(field, len(rows)) for field in stamped}}
+        columns = {**given, **{field: defaults_for(field, len(rows)) for field in stamped}}
         if not columns:
             continue
         key_columns = dict(zip(key_fields, zip(*keys, strict=True), strict=True))

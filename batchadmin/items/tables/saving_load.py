@@ -129,7 +129,7 @@ class SavingLoad:
         }
         try:
             with self._all_or_nothing(instance):
-                instance.full_clean(exclude=computed)
+                self._validate(instance, computed)
                 with around_write(instance, write_if_new, force_insert=True):
                     instance.save(using=self._alias)
                 if instance._state.adding or not self._rows().filter(pk=instance.pk).exists():
@@ -191,7 +191,7 @@ class SavingLoad:
         before = matcher.history_of([key], every_name)[key]
         try:
             with self._all_or_nothing(instance):
-                instance.full_clean()
+                self._validate(instance, set())
                 with around_write(instance, write_if_allowed):
                     instance.save(using=self._alias)
                 after = matcher.history_of([key], every_name).get(key)
@@ -203,6 +203,16 @@ class SavingLoad:
             return matcher.expected_change(stored, as_saved) if as_saved else None
         kept = [name for name in every_name if name in record or has_changed(before, after, [name])]
         return Change({name: before[name] for name in kept}, {name: after[name] for name in kept})
+
+    def _validate(self, instance: models.Model, exclude: set[str]) -> None:
+        if not self._is_preview:
+            instance.full_clean(exclude=exclude or None)
+            return
+        # A row that is in the way now may be gone by the time of the real load, so uniqueness is judged apart.
+        instance.full_clean(exclude=exclude or None, validate_unique=False, validate_constraints=False)
+        for constraint in self._model._meta.constraints:
+            if isinstance(constraint, models.CheckConstraint):
+                constraint.validate(self._model, instance, exclude=exclude, using=self._alias)
 
     def _rows(self) -> models.QuerySet:
         return self._model._base_manager.using(self._alias)
@@ -233,4 +243,7 @@ def _bad_value(instance: models.Model, error: ValidationError) -> BadValue:
     text = "; ".join(problems)
     for field in filter(hides_values, storable_fields(type(instance))):
         text = without_value(text, getattr(instance, field.attname))
-    return BadValue(text)
+    bad_value = BadValue(text)
+    foreign_keys = {field.name for field in storable_fields(type(instance)) if field.is_relation}
+    bad_value.lacks_parent = by_field.keys() <= foreign_keys
+    return bad_value

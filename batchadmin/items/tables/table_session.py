@@ -45,7 +45,9 @@ class TableSession(WriteSession):
                 key_columns = [batch.columns[field.attname] for field in table.record_key]
                 outcomes.keyed(positions, stored_key_texts(table.record_key, key_columns))
 
-            of_batch = _OutcomesOfBatch(outcomes, positions, table.record_key)
+            if self._run.is_dry_run:
+                outcomes.previewed(positions, batch.rows_at(range(batch.length)))
+            of_batch = _OutcomesOfBatch(outcomes, positions, table.record_key, is_dry_run=self._run.is_dry_run)
             load: SavingLoad | BulkLoad
             if self._saves_each_row:
                 load = SavingLoad(matcher, traits, self._with_provenance(batch), of_batch)
@@ -77,7 +79,10 @@ class TableSession(WriteSession):
 class _OutcomesOfBatch:
     """A batch numbers its records from zero. `positions` has the place of each among the writer's items."""
 
-    def __init__(self, outcomes: Outcomes, positions: Sequence[int], key: Sequence[models.Field]) -> None:
+    def __init__(
+        self, outcomes: Outcomes, positions: Sequence[int], key: Sequence[models.Field], *, is_dry_run: bool
+    ) -> None:
+        self._is_dry_run = is_dry_run
         self._outcomes = outcomes
         self._positions = positions
         self._key = key
@@ -95,6 +100,8 @@ class _OutcomesOfBatch:
         self._outcomes.rejected(self._positions[position], error)
 
     def keyed(self, position: int, record: Row) -> None:
+        if self._is_dry_run:
+            self._outcomes.previewed([self._positions[position]], [record])
         if self._key:
             texts = stored_key_texts(self._key, [[record[field.attname]] for field in self._key])
             self._outcomes.keyed([self._positions[position]], texts)

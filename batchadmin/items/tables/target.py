@@ -7,6 +7,7 @@ from typing import Any
 from django.db import models, router
 
 from batchadmin.errors import BadValue, BatchError, InvalidJobDefinition
+from batchadmin.items.values.custom_fields import hides_values
 from batchadmin.items.values.field_rules import rule_for
 from batchadmin.items.values.model_fields import field_named, needs_a_value, storable_fields, unique_sets
 
@@ -45,6 +46,25 @@ class TargetTable:
     def has_natural_key(self) -> bool:
         """Whether a record is known again when another manifest brings it."""
         return bool(self.key) and self.provenance not in self.key
+
+    @property
+    def refers_to_itself(self) -> bool:
+        model = self.model._meta.concrete_model
+        assert model
+        return any(field.related_model is model for field in model._meta.concrete_fields)
+
+    @property
+    def money_fields(self) -> list[models.Field]:
+        """Those whose totals a preview shows."""
+        decimals = [field for field in storable_fields(self.model) if isinstance(field, models.DecimalField)]
+        return [field for field in decimals if field not in self.key and not hides_values(field)]
+
+    def require_own_rows(self, queryset: Any) -> None:
+        is_queryset = isinstance(queryset, models.QuerySet)
+        if not is_queryset or queryset.model._meta.concrete_model is not self.model._meta.concrete_model:
+            raise InvalidJobDefinition(f"Give Sync a queryset of {self.model.__name__}, which its writer stores.")
+        if queryset.query.is_sliced or queryset.query.combinator:
+            raise InvalidJobDefinition("Give Sync a queryset without slices and unions.")
 
     def stamp(self, manifest_id: str) -> Any:
         """The provenance of that manifest's rows."""

@@ -7,10 +7,13 @@ from django.db import models
 
 from batchadmin import db
 from batchadmin.errors import InvalidJobDefinition
-from batchadmin.items.protocols import Fact, ManifestRows, Outcomes, RunView, Writer, WriterStart, WriteSession
+from batchadmin.items.protocols import Fact, Outcomes, RunView, Writer, WriterStart, WriteSession
+from batchadmin.items.stored_rows import ManifestRows
+from batchadmin.items.sync import Sync
 from batchadmin.items.tables import writer_checks
 from batchadmin.items.tables.facts import columns_fact, table_fact
-from batchadmin.items.tables.stamped_rows import StampedRows
+from batchadmin.items.tables.marking import Marking
+from batchadmin.items.tables.table_rows import TableRows
 from batchadmin.items.tables.table_session import TableSession
 from batchadmin.items.tables.target import TargetTable
 
@@ -21,7 +24,8 @@ class ModelWriter(Writer):
     `key` names the unique field or fields by which a replayed record is known: by default the primary
     key, if records supply it. `provenance` names a field to fill with the manifest's id. `update` names the
     fields that a record may change. `save=True` calls `full_clean()` and `save()` for each row, and `save=False`
-    writes in bulk. A model that has behaviour of its own needs one or the other.
+    writes in bulk. A model that has behaviour of its own needs one or the other. `sync` says what happens to
+    the rows that an input lacks.
     """
 
     matches_stored_rows = True
@@ -34,12 +38,16 @@ class ModelWriter(Writer):
         provenance: str | None = None,
         update: Sequence[str] = (),
         save: bool | None = None,
+        sync: Sync | None = None,
     ) -> None:
         if not isinstance(save, bool | None):
             raise InvalidJobDefinition(f"Give ModelWriter save=True or save=False, not {save!r}.")
         self.model = model
         self.save = save
         self.table = TargetTable.of(model, key, provenance, update)
+        self.sync = sync
+        if sync is not None:
+            _check_sync(self.table, sync)
         self._is_overridden = type(self).__call__ is not ModelWriter.__call__
         self.runs_own_code = self._is_overridden or bool(save)
         self.may_write_for_rejects = self._is_overridden
@@ -54,7 +62,13 @@ class ModelWriter(Writer):
 
     @property
     def manifest_rows(self) -> ManifestRows | None:
-        return StampedRows(self.table) if self.table.provenance else None
+        return self.table_rows if self.table.provenance else None
+
+    @property
+    def table_rows(self) -> TableRows | None:
+        if self.table.provenance or self.table.has_natural_key:
+            return TableRows(self.table, self.save)
+        return None
 
     @property
     def has_natural_key(self) -> bool:
@@ -91,9 +105,9 @@ class ModelWriter(Writer):
         for message in self.check(None):
             if writer_checks.blocks_launch(message):
                 raise InvalidJobDefinition(f"{message.msg} {message.hint}")
-        if self.table.update or (run.may_amend and self.table.provenance):
+        if self.table.update or self.sync or (run.may_amend and self.table.provenance):
             raise InvalidJobDefinition(
-                f"Step {run.step} calls a ModelWriter from its own code, where it cannot update or amend rows; "
+                f"Step {run.step} calls a ModelWriter from its own code, where it cannot update, amend or sync rows; "
                 "make it the step's writer, move the other work to a processor, and restart."
             )
 
@@ -103,12 +117,14 @@ class ModelWriter(Writer):
             "table": table_fact(self.model, self.database),
             "provenance": columns_fact(self.model, [table.provenance] if table.provenance else []),
         }
-        if table.update or run.is_correction:  # these compare each record's key with the keys that came before
+        if (
+            table.update or self.sync or run.is_correction
+        ):  # these compare each record's key with the keys that came before
             facts["key"] = columns_fact(self.model, table.key)
         return facts
 
     def check(self, job: object) -> Iterator[checks.CheckMessage]:
-        can_repeat_a_chunk = bool(self.table.key) and not self.table.update
+        can_repeat_a_chunk = bool(self.table.key) and not self.table.update and not self.sync
         for message in chain(
             writer_checks.check_save_is_chosen(self.model, self.save),
             writer_checks.check_key(self.table.key),
@@ -118,14 +134,22 @@ class ModelWriter(Writer):
             yield message
 
     def why_not_partitioned(self) -> str | None:
-        model = self.model._meta.concrete_model
-        assert model
-        if any(field.related_model is model for field in model._meta.concrete_fields):
-            return f"{model.__name__} refers to itself, so the order of its records matters"
+        if self.table.refers_to_itself:
+            return f"{self.model.__name__} refers to itself, so the order of its records matters"
         return None
 
     def models_written(self) -> list[type[models.Model]]:
         return [self.model]
+
+
+def _check_sync(table: TargetTable, sync: Sync) -> None:
+    if not isinstance(sync, Sync):
+        raise InvalidJobDefinition("Write sync=Sync(queryset, mark={...}), or sync=Sync(queryset, delete=True).")
+    if not table.has_natural_key:
+        raise InvalidJobDefinition(f"To sync {table.model.__name__}, give a key without the provenance.")
+    if isinstance(sync.queryset, models.QuerySet):
+        table.require_own_rows(sync.queryset)
+    Marking(table, sync.mark)
 
 
 class _StepSession(WriteSession):

@@ -48,7 +48,7 @@ def check_database(model: type[models.Model], *, can_repeat_a_chunk: bool) -> It
         yield checks.Error(
             f"{model._meta.label} is not on the default database, so a crash can repeat a chunk and double its rows, "
             "or lose their old values.",
-            hint="Give the writer a key and no update, or route the model to the default database.",
+            hint="Give the writer a key and no update or sync, or route the model to the default database.",
             id="batchadmin.E002",
         )
     exact_digits = db.backend(alias).EXACT_DIGITS

@@ -1,5 +1,6 @@
 from argparse import ArgumentParser
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from batchadmin import operations, queries
@@ -10,6 +11,7 @@ from batchadmin.errors import InvalidJobParameters
 from batchadmin.management.base import (
     EXIT_FAILED,
     BatchCommand,
+    exit_code_of,
     parse_assignments,
 )
 from batchadmin.management.output import record_reports, reports
@@ -17,13 +19,13 @@ from batchadmin.management.run_many import run_all
 from batchadmin.management.subcommands import add_subcommands
 from batchadmin.operations.recovering import to_resume
 from batchadmin.operations.table import OPERATIONS, Operation, OperationRequest
+from batchadmin.operations.undoing import undo_request
 from batchadmin.reconciliation import records, table_counts
 from batchadmin.reconciliation.balance import balance_of
 from batchadmin.repository.purging import KINDS
 from batchadmin.retention import purge
 from batchadmin.spring import indexes
 from batchadmin.spring.repositories import get_repository
-from batchadmin.text import printable
 
 
 class Command(BatchCommand):
@@ -36,9 +38,14 @@ class Command(BatchCommand):
         match options["subcommand"]:
             case "restart":
                 request = LaunchRequest.to_restart(
-                    options["id"], parse_assignments(options["parameters"]), amend=options["amend"]
+                    options["id"],
+                    parse_assignments(options["parameters"]),
+                    amend=options["amend"],
+                    missing=options["missing"],
                 )
                 return self.launch(request, options, "restart")
+            case "undo":
+                return self._undo(options)
             case "worker":
                 celery_worker.serve(options["concurrency"])
             case "indexes":
@@ -84,11 +91,25 @@ class Command(BatchCommand):
         outcome = operation.perform(OperationRequest(options["id"], self.actor), options)
         self.emit(queries.instance_detail(options["id"]).as_data(), outcome)
 
+    def _undo(self, options: dict[str, Any]) -> int:
+        if self.wants_differences(options):
+            self.print_differences(partial(operations.preview_undo, options["id"]))
+        elif options["plan"]:
+            self.emit(*record_reports.undo_plan_report(operations.preview_undo(options["id"])))
+        else:
+            request = undo_request(options["id"], options["reason"], accept_unchecked=options["accept_unchecked"])
+            if options["queue"]:
+                return self.start(request, options, "undo")
+            result = self.run_to_its_end(operations.admit_here(request, self.actor, "undo"))
+            self.emit(asdict(result), record_reports.undo_text(options["id"], result))
+            return exit_code_of(result)
+        return 0
+
     def _reconcile(self, instance_id: int, listing: str | None) -> int:
         if listing and self.as_json:
             raise InvalidJobParameters("Give --csv or --json, not both.")
         if listing:
-            self._print_records(instance_id, listing)
+            self.print_csv(records.download(instance_id, listing))
             return 0
         balance = balance_of(instance_id)
         for each in balance.with_descendants():
@@ -97,9 +118,3 @@ class Command(BatchCommand):
                     table_counts.remember(each.instance, step.name, step.table)
         self.emit(*record_reports.balance_report(balance))
         return 0 if balance.balanced else EXIT_FAILED
-
-    def _print_records(self, instance_id: int, listing: str) -> None:
-        for piece in records.download(instance_id, listing):
-            if self.stdout.isatty():
-                piece = printable(piece.replace("\r\n", "\n"))
-            self.stdout.write(piece, ending="")

@@ -37,14 +37,21 @@ class Command(BatchCommand):
         if options["settle"] is not None or options["marker"]:
             raise InvalidJobParameters("--settle and --marker belong to --each.")
         request = LaunchRequest.to_launch(
-            job, given, next_run=options["next"], corrects=options["corrects"], amend=options["amend"]
+            job,
+            given,
+            next_run=options["next"],
+            corrects=options["corrects"],
+            amend=options["amend"],
+            missing=options["missing"],
         )
         return self.launch(request, options, "launch")
 
     def _run_each(self, job: Job, given: dict[str, str], options: dict[str, Any]) -> int:
-        if any(options[flag] for flag in ("plan", "next", "corrects", "amend", "accept_changes", "queue")):
+        if any(
+            options[flag] for flag in ("plan", "csv", "next", "corrects", "amend", "missing", "accept_changes", "queue")
+        ):
             raise InvalidJobParameters(
-                "--each goes with none of --plan, --next, --corrects, --amend, --accept-changes and --queue."
+                "--each goes with none of --plan, --next, --corrects, --amend, --missing, --accept-changes and --queue."
             )
         settle = SETTLE_SECONDS if options["settle"] is None else options["settle"]
         if not 0 <= settle <= 86400:

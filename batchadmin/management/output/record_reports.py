@@ -2,11 +2,14 @@
 
 from dataclasses import asdict
 
-from batchadmin.engine.corrections.dry_run import Comparison
+from batchadmin.engine.stored_rows.effect import Effect
+from batchadmin.engine.undo.rules import UndoPlan
 from batchadmin.management.output.text import Report, lines, manifest_line, table
-from batchadmin.reconciliation.balance import Balance, StepBalance
+from batchadmin.reconciliation.balance import Balance, StepBalance, balance_of
 from batchadmin.reconciliation.records import MAX_FOUND, RecordOutcome
+from batchadmin.repository.models import Status
 from batchadmin.repository.purging import HISTORY
+from batchadmin.repository.results import Result
 from batchadmin.text import counted, local_time
 
 _TERMS = ["count", "written", "present", "amended", "filtered", "rejected", "pending"]
@@ -21,20 +24,18 @@ def balance_report(balance: Balance) -> Report:
 
 def _balance_text(balance: Balance) -> str:
     parts = [f"{balance.status}: {balance.job} instance {balance.instance}", manifest_line(balance.manifest)]
+    if balance.undo:
+        state = "was undone" if balance.undone else "is being undone"
+        parts.append(f"It {state} by instance {balance.undo}. These counts are those of its run.")
     if balance.same_as:
         parts.append(f"Skipped: it has the same bytes as manifest {balance.same_as}.")
     if len(balance.chain) > 1:
-        chain = " -> ".join(f"{link.id} ({link.status})" for link in balance.chain)
+        chain = " -> ".join(f"{link.id} ({'UNDONE' if link.undone else link.status})" for link in balance.chain)
         parts.append(f"Chain, {'complete' if balance.chain_complete else 'INCOMPLETE'}: {chain}")
     rows = ([step.name, step.status or "-", *(getattr(step, term) for term in _TERMS)] for step in balance.steps)
     parts.append(table(["step", "status", *_TERMS], rows))
     listing = f"`batch report {balance.instance} --csv changes` lists them"
-    for step in balance.steps:
-        if step.removed:
-            parts.append(f"Earlier rows archived and removed: {step.removed:,}; {listing}.")
-    for step in balance.steps:
-        if step.missing:
-            parts.append(f"Earlier rows that the correction lacks, and that stay: {step.missing:,}; {listing}.")
+    parts += [f"{what}: {count:,}; {listing}." for step in balance.steps for what, count in step.row_changes]
     parts += [_table_text(step) for step in balance.steps]
     parts += [f"GAP in {step.name}: {gap}" for step in balance.steps for gap in step.gaps]
     return "\n\n".join([lines(*parts), *map(_balance_text, balance.children)])
@@ -51,12 +52,40 @@ def _table_text(step: StepBalance) -> str:
     return ""
 
 
-def comparison_text(comparison: Comparison) -> str:
+def effect_text(effect: Effect) -> str:
+    counts = ", ".join(f"{count:,} {kind}" for kind, count in effect.shown_counts.items())
+    columns = ["before", "change", "after", *(["missing"] if effect.count("missing") else [])]
+    totals = ([total.name, *(total.shown(column) for column in columns)] for total in effect.totals)
     return lines(
-        f"In {comparison.job} step {comparison.step}: "
-        + ", ".join(f"{count:,} {name}" for name, count in comparison.counts.items())
-        + ".",
-        *(f"  {kind}: {example}" for kind, examples in comparison.examples.items() for example in examples),
+        f"In {effect.job} step {effect.step}: {counts}.",
+        table(["total", *columns], totals),
+        *(f"  {kind}: {example}" for kind, examples in effect.examples.items() for example in examples),
+        *effect.notes,
+    )
+
+
+def undo_plan_report(plan: UndoPlan) -> Report:
+    parts = [f"This would undo instance {each.pk} ({each})." for each in plan.members]
+    parts += map(effect_text, plan.effects)
+    if plan.stays:
+        parts += ["These are not taken back:", *(f"  {each}" for each in plan.stays)]
+    parts += [f"Warning: {each}" for each in plan.unchecked]
+    if plan.unchecked:
+        parts.append("The undo needs --accept-unchecked.")
+    return {"status": "PLANNED", **plan.as_data()}, lines(*parts)
+
+
+def undo_text(instance_id: int, result: Result) -> str:
+    if result.status != Status.COMPLETED or result.instance is None:
+        return lines(
+            f"{result.status}: the undo of instance {instance_id} has not ended. The same command goes on with it.",
+            f"{result.error.type}: {result.error.message}" if result.error else "",
+        )
+    changes = [f"{what}: {count:,}." for step in balance_of(result.instance).steps for what, count in step.row_changes]
+    return lines(
+        f"Instance {instance_id} was undone by instance {result.instance}.",
+        *changes,
+        f"`batch report {result.instance} --csv changes` prints the archive." if changes else "No row had to change.",
     )
 
 
@@ -65,13 +94,17 @@ def outcomes_report(found: list[RecordOutcome]) -> Report:
     if not found:
         return data, "No record with that key is known. Pending and purged ones are not."
     rows = (
-        [each.job, each.manifest or "-", str(each.instance), each.attempt, _place(each), each.outcome, each.reason]
+        [each.job, each.manifest or "-", str(each.instance), each.attempt, _place(each), _outcome(each), each.reason]
         for each in found
     )
     text = table(["job", "manifest", "instance", "attempt", "where", "outcome", "reason"], rows)
     if len(found) == MAX_FOUND:
         text += f"\nThese are the first {MAX_FOUND}; --job narrows the search."
     return data, text
+
+
+def _outcome(outcome: RecordOutcome) -> str:
+    return f"{outcome.outcome}, then undone by {outcome.undone_by}" if outcome.undone_by else outcome.outcome
 
 
 def _place(outcome: RecordOutcome) -> str:

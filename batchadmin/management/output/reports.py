@@ -6,17 +6,17 @@ from dataclasses import asdict
 from django import forms
 
 from batchadmin.definition.job import Job
-from batchadmin.engine.corrections.dry_run import refusal_without_amend
 from batchadmin.engine.launch.restart_plan import preview, release_warning
 from batchadmin.engine.launch.validation import ValidLaunch
 from batchadmin.engine.request import LaunchRequest
-from batchadmin.management.output.record_reports import comparison_text
+from batchadmin.management.output.record_reports import effect_text
 from batchadmin.management.output.text import Report, lines, manifest_line, table
 from batchadmin.queries import InstanceDetail, InstanceRow
 from batchadmin.release import current_release
 from batchadmin.repository import instances
 from batchadmin.repository.models import Status
 from batchadmin.repository.results import ManifestResult, Result
+from batchadmin.ways_forward import Amend, AnswerMissing
 
 _COUNTS = ["read", "written", "present", "amended", "filtered", "rejected", "commits", "rollbacks"]
 
@@ -47,7 +47,7 @@ def result_text(result: Result) -> str:
 def plan_report(request: LaunchRequest, plan: ValidLaunch) -> Report:
     same_as = plan.manifest.same_as if plan.manifest else None
     steps = [] if same_as else preview(request.job, plan.summary, {**request.identity, **plan.options})
-    refusal = None if request.amend else refusal_without_amend(plan.comparisons)
+    ways = [way for refusal in plan.obstacles for way in refusal.ways_forward]
     superseded = [each.pk for each in plan.superseded]
     manifest = ManifestResult.of(plan.manifest) if plan.manifest else None
     other_release = release_warning(plan.summary)
@@ -61,8 +61,11 @@ def plan_report(request: LaunchRequest, plan: ValidLaunch) -> Report:
         "steps": [],
         "plan": [step.as_data() for step in steps],
         "supersedes": superseded,
-        "correction": [asdict(each) for each in plan.comparisons],
-        "needs_amend": refusal is not None,
+        "correction": [effect.as_data() for effect in plan.effects],
+        "needs_amend": not request.amend and any(isinstance(way, Amend) for way in ways),
+        "needs_missing": not request.missing and any(isinstance(way, AnswerMissing) for way in ways),
+        "refusals": [str(refusal) for refusal in plan.obstacles],
+        "inherited_max_rejects": plan.inherited_max_rejects,
         "changes_to_accept": plan.changes,
         "release": current_release(),
         "last_release": instances.last_release(plan.summary.pk) if plan.summary else None,
@@ -80,9 +83,10 @@ def plan_report(request: LaunchRequest, plan: ValidLaunch) -> Report:
     if same_as:
         parts.append(f"It would be skipped, since it has the same bytes as manifest {same_as}.")
     parts += [f"Instance {each} would be abandoned as superseded." for each in superseded]
-    parts += [comparison_text(each) for each in plan.comparisons]
-    if refusal:
-        parts.append("Warning: committed rows would change, so the launch needs --amend.")
+    if plan.inherited_max_rejects is not None:
+        parts.append(f"It would inherit max_rejects={plan.inherited_max_rejects}.")
+    parts += map(effect_text, plan.effects)
+    parts += [f"The launch would be refused: {refusal}" for refusal in plan.obstacles]
     if other_release:
         parts.append(other_release)
     parts += [f"Warning: {change}" for change in plan.changes]

@@ -92,6 +92,8 @@ class Amendment(RepositoryModel):
         UNMARKED = "unmarked"  # by a sync that has it again
         RESTORED = "restored"  # by an undo
 
+    GIVING_UP = (Kind.REMOVED, Kind.RELEASED)  # after these, the row is no longer one of the chain's
+
     step = models.ForeignKey(StepExecution, models.PROTECT, related_name="amendments", db_index=False)
     kind = models.CharField(max_length=10, choices=Kind)
     key = models.TextField()

@@ -1,0 +1,95 @@
+"""What comparing a step's whole input with the stored rows has found. Nothing has changed yet."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+
+from batchadmin.definition.chunk_step import ChunkStep
+from batchadmin.engine.steps.run import Run
+from batchadmin.engine.stored_rows.effect import Effect, OnDifference
+from batchadmin.engine.stored_rows.scan import InputScan
+from batchadmin.errors import CorrectionRefused, Refusal, SyncRefused
+from batchadmin.items.stored_rows import ManifestRows, StoredRow
+from batchadmin.repository import instances, manifests
+from batchadmin.repository.models import Amendment, InstanceSummary, SyncMark
+from batchadmin.repository.preparations import RecordNumbers
+from batchadmin.spill import DiskDict, DiskList
+from batchadmin.ways_forward import WayForward
+
+KINDS = [
+    "added",
+    "changed",
+    "unchanged",
+    "missing",
+    "removed",
+    "released",
+    "marked",
+    "unmarked",
+    "filtered",
+    "rejected",
+]
+
+
+class Comparison(ExitStack):
+    def __init__(self, step: ChunkStep, run: Run, on_difference: OnDifference | None) -> None:
+        super().__init__()
+        self.step = step
+        self.run = run
+        self.table = step.chunk_writer.table_rows
+        self.rows: ManifestRows | None = self.table or step.chunk_writer.manifest_rows
+        self.scan = self.enter_context(InputScan(step, run))
+        self.effect = Effect(run.job.name, step.name, self.table, on_difference, dict.fromkeys(KINDS, 0))
+        self.obstacles: list[Refusal] = []
+
+        # What is to be done before the records are loaded, by each row's key.
+        self.to_remove = self.enter_context(DiskDict[bool]())
+        self.to_list = self.enter_context(DiskList[tuple[Amendment.Kind, StoredRow]]())
+        self.to_mark = self.enter_context(DiskList[str]())
+        self.to_unmark = self.enter_context(DiskList[SyncMark]())
+        self.unchanged = RecordNumbers()
+
+    @cached_property
+    def ancestors(self) -> list[InstanceSummary]:
+        """The instances whose rows it corrects, oldest first."""
+        manifest = self.run.state.manifest
+        standing = manifests.standing(manifests.ancestors(manifest)) if manifest else []
+        return [each.instance.summary for each in standing]
+
+    @cached_property
+    def ancestor_ids(self) -> list[str]:
+        return self.run.corrected if self.run.state.manifest else []
+
+    @cached_property
+    def chain(self) -> list[int]:
+        """Its own instance, if that exists yet, and those that it replaces. The first is the newest."""
+        newest = self.run.instance_id or self.run.state.replaces
+        return instances.lineage(newest) if newest else []
+
+    def refuse(self, cause: str, ways_forward: Sequence[WayForward] = ()) -> None:
+        kind = CorrectionRefused if self.run.is_correction else SyncRefused
+        self.obstacles.append(kind(cause, ways_forward))
+
+    def remove(self, rows: Sequence[StoredRow]) -> None:
+        self.to_remove.update({row.key: True for row in rows})
+        self.note("removed", rows, changes_table=True)
+
+    def note(self, kind: str, rows: Sequence[StoredRow], *, changes_table: bool = False) -> None:
+        for row in rows:
+            label = row.label or row.key
+            example = self.effect.example_of(kind, label, row.values)
+            self.effect.add(kind, label, example, before=row.values, changes_table=changes_table)
+
+    def rows_to_remove(self) -> Iterator[list[StoredRow]]:
+        assert self.table
+        for keys in self.to_remove.pages():
+            yield list(self.table.find(keys).values())
+
+    @property
+    def table_has_other_steps(self) -> bool:
+        """Their rows have the same provenance, so nothing tells them from this step's."""
+        own = self.step.chunk_writer.manifest_rows
+        others = [rows for name, rows in self.run.job.manifest_rows.items() if name != self.step.name]
+        if own:
+            return any(own.may_share_rows_with(other) for other in others)
+        tables = [step.chunk_writer.table_rows for step in self.run.job.chunk_steps if step is not self.step]
+        return any(rows and self.rows and rows.table == self.rows.table for rows in tables)

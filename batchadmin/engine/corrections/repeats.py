@@ -1,0 +1,52 @@
+"""Refuses a correction that would make a processor's other writes, or an outside call, happen a second time."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from batchadmin.engine.corrections.comparison import Comparison
+from batchadmin.engine.stored_rows.descriptions import name_of
+from batchadmin.engine.stored_rows.side_effects import OutsideCalls, wrote_elsewhere
+from batchadmin.items.stored_rows import StoredRow
+from batchadmin.items.tables.table_rows import TableRows
+from batchadmin.text import quoted
+from batchadmin.ways_forward import ByHand
+
+
+def refuse_repeated_effects(comparison: Comparison) -> None:
+    if not (comparison.to_remove or comparison.effect.count("changed")):
+        return
+    step = comparison.step
+    summary = wrote_elsewhere(step, comparison.ancestors, does_so_now=comparison.scan.wrote_elsewhere)
+    if summary:
+        comparison.refuse(
+            f"The correction would change or remove rows of {name_of(summary)}, whose step {step.name} also wrote "
+            "elsewhere. Those writes cannot be taken back, and could be made twice.",
+            [ByHand("make a repeat of them harmless, and give the step replay_safe=True")],
+        )
+    if comparison.table:
+        _refuse_second_calls(comparison, comparison.table)
+
+
+def _refuse_second_calls(comparison: Comparison, table: TableRows) -> None:
+    with OutsideCalls(table, since=comparison.ancestors[0].created_at) as calls:
+        for rows, new_values in _rows_concerned(comparison, table) if calls else ():
+            for step, row in calls.losing_their_key(rows, new_values):
+                comparison.refuse(
+                    f"Step {step.name} has made its call for row {quoted(row.label)} of {table.table}. The correction "
+                    "would remove that row or change its key, so the call could be made again.",
+                    [
+                        ByHand("leave that record as it was"),
+                        ByHand(f"give step {step.name} replay_safe=True, if a second call does no harm"),
+                    ],
+                )
+                return
+
+
+def _rows_concerned(
+    comparison: Comparison, table: TableRows
+) -> Iterator[tuple[Sequence[StoredRow], Mapping[str, Mapping[str, Any]]]]:
+    for rows in comparison.rows_to_remove():
+        yield rows, {}
+    for records in comparison.scan.records.pages():
+        new_values = {record.key: record.values for record in records if record.change}
+        yield list(table.find(new_values).values()), new_values

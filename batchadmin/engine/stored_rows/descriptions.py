@@ -1,0 +1,40 @@
+"""Changes to stored rows, in words."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from batchadmin.repository.models import Amendment, InstanceSummary
+from batchadmin.text import quoted
+
+EXAMPLES_IN_A_REFUSAL = 3
+
+_WITHOUT_NEW_VALUES: Mapping[str, str] = {
+    Amendment.Kind.MISSING: "The correction lacks it. The row stays.",
+    Amendment.Kind.RELEASED: "The correction lacks it. The row stays as another manifest's.",
+    Amendment.Kind.REMOVED: "Archived.",
+    Amendment.Kind.RESTORED: "Put back.",
+}
+
+
+def describe_change(change: Amendment) -> str:
+    if change.before and change.after:
+        return describe_values(json.loads(change.before), json.loads(change.after))
+    return _WITHOUT_NEW_VALUES[change.kind]
+
+
+def describe_values(before: Mapping[str, Any], after: Mapping[str, Any]) -> str:
+    return "; ".join(
+        f"{name} {quoted(before[name])} to {quoted(value)}" for name, value in after.items() if before[name] != value
+    )
+
+
+def some_of(examples: Sequence[str], count: int) -> str:
+    """As in "'a', 'b', 'c' and 4 more"."""
+    shown = examples[:EXAMPLES_IN_A_REFUSAL]
+    text = ", ".join(shown)
+    return f"{text} and {count - len(shown):,} more" if count > len(shown) else text
+
+
+def name_of(summary: InstanceSummary) -> str:
+    return f"instance {summary.pk} ({summary})"

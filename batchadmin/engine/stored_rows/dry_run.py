@@ -1,0 +1,78 @@
+"""Reads a step's input against the stored rows, and keeps no write."""
+
+import math
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from dataclasses import dataclass
+
+from django.db import DEFAULT_DB_ALIAS, connections, reset_queries, transaction
+
+from batchadmin import db
+from batchadmin.definition.chunk_step import ChunkStep
+from batchadmin.engine.chunks.hidden_text import HiddenFields
+from batchadmin.engine.chunks.outcomes import ChunkOutcomes
+from batchadmin.engine.chunks.processing import ChunkProcessor
+from batchadmin.engine.chunks.reading import open_chunks
+from batchadmin.engine.chunks.seen_keys import AcceptedKeys
+from batchadmin.engine.steps.run import Run
+from batchadmin.items.chunk import Chunk
+from batchadmin.items.protocols import WriterStart
+from batchadmin.repository.steps import Progress
+
+
+@dataclass(frozen=True)
+class DryChunk:
+    outcomes: ChunkOutcomes
+    progress: Progress
+    wrote_elsewhere: bool
+
+
+def dry_run(run: Run, step: ChunkStep, amendable: Sequence[str], seen: AcceptedKeys) -> Generator[DryChunk, None, None]:
+    assert run.is_dry_run
+    hidden = HiddenFields(step, run)
+    position = 0
+    # A transaction makes SQLite's other writers wait, so there is one only around code that may write.
+    around_reader = _rolled_back(step) if step.chunk_reader.runs_own_code else nullcontext()
+    start = WriterStart(amendable=amendable, was_accepted=seen.was_accepted)
+    with (
+        closing(step.chunk_writer.open(run, start)) as session,
+        around_reader,
+        closing(_all_chunks(run, step)) as chunks,
+    ):
+        for chunk in chunks:
+            outcomes = ChunkOutcomes(chunk, session, hidden, rejects_left=math.inf, seen=seen)
+            processor = ChunkProcessor(step, run, outcomes, position=position, rejects_left=math.inf)
+            with _rolled_back(step) if step.has_own_code or step.skip else nullcontext():
+                try:
+                    processor.run()
+                except Exception as error:
+                    if outcomes.processing is not None:
+                        error.add_note(f"It was processing record {position + outcomes.processing + 1:,}.")
+                    raise
+                progress = outcomes.progress(position)
+            yield DryChunk(outcomes, progress, processor.wrote_elsewhere)
+            position += chunk.size
+            reset_queries()
+
+
+def _all_chunks(run: Run, step: ChunkStep) -> Generator[Chunk, None, None]:
+    wanted = step.partitions_in(run)
+    values = wanted if isinstance(wanted, list) else [None]
+    for value in values:
+        run.partition = value
+        with open_chunks(run, step, None) as chunks:
+            yield from chunks
+
+
+@contextmanager
+def _rolled_back(step: ChunkStep) -> Iterator[None]:
+    """A dry run never commits what the job's code writes. Only a replay_safe step may write to any database."""
+    with ExitStack() as stack:
+        stack.enter_context(db.writing())
+        stack.callback(transaction.set_rollback, rollback=True)
+        aliases = list(connections) if step.replay_safe else step.databases
+        for alias in aliases:
+            if alias != DEFAULT_DB_ALIAS:
+                stack.enter_context(transaction.atomic(alias))
+                stack.callback(transaction.set_rollback, rollback=True, using=alias)
+        yield

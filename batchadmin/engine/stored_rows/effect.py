@@ -1,0 +1,142 @@
+"""What a correction, a sync or an undo would do to one table: as counts, totals, examples and a list."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+from batchadmin import plain_json
+from batchadmin.items.tables.table_rows import TableRows
+from batchadmin.items.values.custom_fields import HIDDEN, hides_values
+from batchadmin.text import quoted
+
+MAX_EXAMPLES = 10
+_VALUES_IN_AN_EXAMPLE = 4
+_ALWAYS_SHOWN = ("added", "changed", "unchanged", "missing", "restored")
+DIFFERENCE_COLUMNS = ["job", "step", "difference", "key", "where", "reason", "before", "after"]
+
+Values = Mapping[str, Any]
+OnDifference = Callable[[Sequence[str]], None]  # is given a row of DIFFERENCE_COLUMNS
+
+
+@dataclass
+class Total:
+    """Of the rows concerned: their number, or the sum of a money column."""
+
+    name: str
+    before: Decimal = Decimal(0)
+    change: Decimal = Decimal(0)
+    missing: Decimal = Decimal(0)  # the part of `after` that is in rows which the input lacks
+
+    @property
+    def after(self) -> Decimal:
+        return self.before + self.change
+
+    def shown(self, figure: str) -> str:
+        value = getattr(self, figure)
+        return f"{value:+,f}" if figure == "change" and value else f"{value:,f}"
+
+    def as_data(self) -> dict[str, str]:
+        figures = {name: format(getattr(self, name), "f") for name in ("before", "change", "after", "missing")}
+        return {"name": self.name, **figures}
+
+
+@dataclass
+class Effect:
+    job: str
+    step: str
+    rows: TableRows | None = None
+    on_difference: OnDifference | None = None
+    counts: dict[str, int] = field(default_factory=dict)
+    examples: dict[str, list[str]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._money = self.rows.target.money_fields if self.rows else []
+        fields = self.rows.model._meta.concrete_fields if self.rows else ()
+        self._hidden = {field.attname: HIDDEN for field in fields if hides_values(field)}
+        self._rows_total = Total("rows")
+        self._money_totals = {field.attname: Total(field.name) for field in self._money}
+
+    @property
+    def totals(self) -> list[Total]:
+        return [self._rows_total, *self._money_totals.values()]
+
+    def count(self, kind: str) -> int:
+        return self.counts.get(kind, 0)
+
+    @property
+    def changes_rows(self) -> bool:
+        return any(self.count(kind) for kind in ("added", "changed", "removed", "marked", "unmarked", "restored"))
+
+    def wants_example(self, kind: str) -> bool:
+        return len(self.examples.get(kind, ())) < MAX_EXAMPLES
+
+    def example_of(self, kind: str, label: str, values: Values) -> str | None:
+        """A row without a natural key is known by its values. None once there are enough examples."""
+        if not self.wants_example(kind):
+            return None
+        if self.rows is None or self.rows.has_natural_key:
+            return quoted(label)
+        bookkeeping = {*self.rows.primary_key, *(field.attname for field in self.rows.target.key)}
+        shown = [
+            f"{name} {self._hidden.get(name) or quoted(value, 30)}"
+            for name, value in values.items()
+            if name not in bookkeeping and value not in (None, "")
+        ]
+        return f"{quoted(label)} ({'; '.join(shown[:_VALUES_IN_AN_EXAMPLE])})".removeprefix("'' ")
+
+    def add_standing(self, rows: Sequence[Values]) -> None:
+        self._rows_total.before += len(rows)
+        for name, total in self._money_totals.items():
+            total.before += sum(_amount(row.get(name)) for row in rows)
+
+    def add(
+        self,
+        kind: str,
+        key: str,
+        example: str | None,
+        *,
+        before: Values | None = None,
+        after: Values | None = None,
+        where: str = "",
+        reason: str = "",
+        changes_table: bool = True,
+    ) -> None:
+        """`before` is None for a new row, and `after` for one that goes."""
+        self.counts[kind] = self.count(kind) + 1
+        if example and self.wants_example(kind):
+            self.examples.setdefault(kind, []).append(example)
+        if changes_table:
+            self._rows_total.change += (after is not None) - (before is not None)
+            for name, total in self._money_totals.items():
+                total.change += _amount((after or {}).get(name)) - _amount((before or {}).get(name))
+        elif kind == "missing" and before:
+            self._rows_total.missing += 1
+            for name, total in self._money_totals.items():
+                total.missing += _amount(before.get(name))
+        if self.on_difference:
+            self.on_difference([self.job, self.step, kind, key, where, reason, self._json(before), self._json(after)])
+
+    def _json(self, values: Values | None) -> str:
+        if not values:
+            return ""
+        return plain_json.dumps({name: self._hidden.get(name, value) for name, value in values.items()})
+
+    def as_data(self) -> dict[str, Any]:
+        return {
+            "job": self.job,
+            "step": self.step,
+            **self.counts,
+            "examples": {kind: self.examples.get(kind, []) for kind in self.counts},
+            "totals": [total.as_data() for total in self.totals],
+            "notes": self.notes,
+        }
+
+    @property
+    def shown_counts(self) -> dict[str, int]:
+        return {kind: count for kind, count in self.counts.items() if count or kind in _ALWAYS_SHOWN}
+
+
+def _amount(value: Any) -> Decimal:
+    return Decimal(str(value)) if isinstance(value, Decimal | int | float) else Decimal(0)

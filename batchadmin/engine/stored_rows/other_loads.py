@@ -1,0 +1,130 @@
+"""Finds the standing loads that rely on rows which a correction or an undo would change."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.core.exceptions import EmptyResultSet
+from django.db.models import QuerySet
+
+from batchadmin.definition.registry import get_job
+from batchadmin.engine.steps.run import Run
+from batchadmin.items.tables.table_rows import TableRows
+from batchadmin.repository import instances, ledger, loads, parameters
+from batchadmin.repository.loads import Load, Moment
+from batchadmin.repository.models import Amendment, InstanceSummary
+from batchadmin.spill import DiskDict, in_pages
+
+_KEYS_PER_QUERY = 900
+
+
+@dataclass(frozen=True)
+class Use:
+    summary: InstanceSummary
+    keys: Sequence[str]  # some of the rows
+
+
+class OtherLoads:
+    """Those of one table that are not among `own`, and have worked since `began`."""
+
+    def __init__(self, rows: TableRows, own: Collection[int], began: datetime) -> None:
+        self._rows = rows
+        self._own = own
+        self._began = began
+
+    def _loads(self) -> Iterator[tuple[InstanceSummary, Load]]:
+        for batch in loads.standing_since(self._began, self._own):
+            summaries = {each.pk: each for each in batch}
+            for load in loads.of_instances(self._rows.table, list(summaries)):
+                yield summaries[load.instance_id], load
+
+    def with_purged_keys(self) -> InstanceSummary | None:
+        """One of which nothing can tell any more whether it relies on the rows."""
+        jobs = {job for job, _ in loads.steps_writing(self._rows.table)}
+        for batch in loads.standing_since(self._began, self._own):
+            for summary in batch:
+                if summary.job_name in jobs and summary.records and loads.has_lost_its_keys(summary):
+                    return summary
+        return None
+
+    def bringing(self, sought: DiskDict[Moment]) -> Iterator[Use]:
+        """Each row is sought with the moment after which a record for it counts.
+
+        A rejected record counts too, because without the row it might have been stored.
+        """
+        needs_written = loads.needs_written_keys(self._rows)
+        for summary, load in self._loads():
+            if not (needs_written or load.met_stored_rows):
+                continue
+            corrections = [each.pk for each in instances.standing_corrections(summary.pk)]
+            outcomes = ledger.ACCEPTED if corrections else ledger.ACCEPTED + ledger.REJECTED
+            theirs = self._as_written_by(load)
+            if theirs is None:
+                continue
+            for keys in load.keys(theirs, outcomes):
+                ours = self._in_our_terms(theirs, keys)
+                found = [key for key, moment in sought.among(ours).items() if load.came_after(moment)]
+                given_up = self._given_up_by(corrections, [ours[key] for key in found])
+                found = [key for key in found if ours[key] not in given_up]
+                if found:
+                    yield Use(summary, found)
+
+    def changing(self, sought: DiskDict[Moment], marks: Sequence[str], kinds: Collection[str]) -> Iterator[Use]:
+        """`marks` also find the rows that were ours until another load removed them, or took them over."""
+        for summary, load in self._loads():
+            for page in loads.in_order(load.changes().filter(kind__in=kinds)):
+                keys = self._rows.canonical([change.key for change in page])
+                moments = sought.among(keys) if self._rows.has_natural_key else {}
+                found = [
+                    change.key
+                    for change, key in zip(page, keys, strict=True)
+                    if (key in moments and load.came_after(moments[key]))
+                    or any(mark in change.before for mark in marks)
+                ]
+                if found:
+                    yield Use(summary, found)
+
+    def syncing(self, scope: QuerySet | None) -> Iterator[tuple[InstanceSummary, Load]]:
+        """Those that have synced any of these rows. Without a `scope`, any sync of the table counts."""
+        for summary, load in self._loads():
+            sync = load.step.chunk_writer.sync if load.step else None
+            if load.step is None or sync is None or not load.has_worked:
+                continue
+            if scope is None or _may_overlap(scope, sync.rows(run_of(summary, load.step.name))):
+                yield summary, load
+
+    def _as_written_by(self, load: Load) -> TableRows | None:
+        """None if its records have no natural key, and so never meet another load's rows."""
+        theirs = load.step.chunk_writer.table_rows if load.step else None
+        if theirs is None:
+            return self._rows
+        return theirs if theirs.has_natural_key else None
+
+    def _in_our_terms(self, theirs: TableRows, keys: Collection[str]) -> Mapping[str, str]:
+        """Their keys by ours. Two writers may know the rows of one table by different fields."""
+        if theirs.keys.names == self._rows.keys.names:
+            return {key: key for key in keys}
+        found = {row.primary_key: key for key, row in theirs.find(keys).items()}
+        return {row.key: found[row.primary_key] for row in self._rows.with_primary_keys(list(found))}
+
+    def _given_up_by(self, corrections: Sequence[int], keys: Sequence[str]) -> set[str]:
+        if not corrections or not keys:
+            return set()
+        steps = [load.row.pk for load in loads.of_instances(self._rows.table, corrections)]
+        changes = Amendment.objects.filter(step__in=steps, kind__in=Amendment.GIVING_UP).values_list("key", flat=True)
+        return {key for page in in_pages(keys, _KEYS_PER_QUERY) for key in changes.filter(key__in=page)}
+
+
+def run_of(summary: InstanceSummary, step: str) -> Run:
+    """What the job's own functions were given in that instance."""
+    return Run.of(get_job(summary.job_name), step, summary, parameters.load_all(summary.last_execution_id), {})
+
+
+def _may_overlap(one: QuerySet, other: QuerySet) -> bool:
+    """An empty queryset may be so only because a sync has marked or deleted all that it selects."""
+    if one.filter(pk__in=other.values("pk")).exists():
+        return True
+    with suppress(EmptyResultSet):
+        return one.query.sql_with_params() == other.query.sql_with_params()
+    return False

@@ -1,0 +1,117 @@
+"""What was done for rows beyond storing them, and would be done again for the rows that take their place."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from datetime import datetime
+from typing import Any
+
+from django.db.models import Model
+
+from batchadmin.definition.chunk_step import ChunkStep
+from batchadmin.definition.external import ExternalStep, record_key_text
+from batchadmin.definition.registry import all_jobs
+from batchadmin.engine.stored_rows.other_loads import run_of
+from batchadmin.items.keys import key_text
+from batchadmin.items.stored_rows import StoredRow
+from batchadmin.items.tables.table_rows import TableRows
+from batchadmin.repository import steps
+from batchadmin.repository.models import InstanceSummary, Intent
+from batchadmin.repository.purging import HISTORY
+from batchadmin.spill import DiskDict, in_pages
+from batchadmin.text import storable
+
+_INTENTS_AT_ONCE = 5000
+
+
+def wrote_elsewhere(
+    step: ChunkStep, summaries: Sequence[InstanceSummary], *, does_so_now: bool
+) -> InstanceSummary | None:
+    """One of these instances whose step left other writes with its rows.
+
+    Where that was not recorded, what the step's code does now stands in.
+    """
+    if step.replay_safe:
+        return None
+    for summary in summaries:
+        if HISTORY in summary.purged:
+            answers = [(summary.kept_facts or {}).get("wrote_elsewhere")]
+        else:
+            answers = steps.whether_wrote_elsewhere(summary.pk, step.name)
+        if True in answers or (does_so_now and None in answers):
+            return summary
+    return None
+
+
+class OutsideCalls(ExitStack):
+    """The calls that ExternalSteps of any job have made for a table's rows since some time."""
+
+    def __init__(self, rows: TableRows, since: datetime) -> None:
+        super().__init__()
+        self._rows = rows
+        self._keys_by_step: dict[ExternalStep, DiskDict[bool]] = {}
+        self._gives_instances: dict[ExternalStep, bool] = {}
+        for job in all_jobs():
+            for step in job.all_steps:
+                if isinstance(step, ExternalStep) and step.chunk_reader.reads_rows and not step.replay_safe:
+                    self._collect(job.name, step, since)
+
+    def _collect(self, job_name: str, step: ExternalStep, since: datetime) -> None:
+        made = Intent.objects.filter(instance__job_name=job_name, step__step_name=step.name, at__gte=since)
+        made = made.exclude(state=Intent.State.NOT_DONE)
+        last = made.order_by("pk").last()
+        if last is None:
+            return
+        queryset = step.chunk_reader.queryset(run_of(InstanceSummary.objects.get(pk=last.instance_id), step.name))
+        if queryset is None or queryset.model._meta.db_table != self._rows.table:
+            return
+        self._gives_instances[step] = not queryset.query.values_select
+        keys = self._keys_by_step[step] = self.enter_context(DiskDict[bool]())
+        after = 0
+        while page := list(made.filter(pk__gt=after).order_by("pk").values_list("pk", "key")[:_INTENTS_AT_ONCE]):
+            after = page[-1][0]
+            keys.update({key: True for _, key in page})
+
+    def __bool__(self) -> bool:
+        return bool(self._keys_by_step)
+
+    def losing_their_key(
+        self, rows: Sequence[StoredRow], new_values: Mapping[str, Mapping[str, Any]]
+    ) -> Iterator[tuple[ExternalStep, StoredRow]]:
+        """The rows that had a call. Those whose keys are in `new_values` are to be changed, and the rest removed."""
+        for step, called in self._keys_by_step.items():
+            for page in in_pages(rows, 900):
+                instances = self._instances(page) if step.key else {}
+                for row in page:
+                    if self._loses_key(step, called, row, instances.get(row.primary_key), new_values.get(row.key)):
+                        yield step, row
+
+    def _instances(self, rows: Sequence[StoredRow]) -> dict[tuple[Any, ...], Model]:
+        found = self._rows.instances([row.primary_key for row in rows])
+        return {tuple(getattr(each, name) for name in self._rows.primary_key): each for each in found}
+
+    def _loses_key(
+        self,
+        step: ExternalStep,
+        called: DiskDict[bool],
+        row: StoredRow,
+        instance: Model | None,
+        new_values: Mapping[str, Any] | None,
+    ) -> bool:
+        if instance is None:
+            return new_values is None and called.get(storable(key_text(row.primary_key))) is not None
+        try:
+            key = self._key_of(step, instance, {})
+            is_lost = new_values is None or self._key_of(step, instance, new_values) != key
+        except Exception:  # the key needs something that only the step's own queryset adds, so nothing tells
+            return True
+        return is_lost and called.get(key) is not None
+
+    def _key_of(self, step: ExternalStep, instance: Model, new_values: Mapping[str, Any]) -> str:
+        assert step.key
+        values = {field.attname: getattr(instance, field.attname) for field in instance._meta.concrete_fields}
+        values.update(new_values)
+        if not self._gives_instances[step]:
+            return record_key_text(step.key(values))
+        changed = type(instance)(**values)
+        changed._state.adding = False
+        return record_key_text(step.key(changed))

@@ -1,0 +1,180 @@
+"""Finds and changes the rows that a ModelWriter's table holds already."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from functools import cached_property
+from typing import Any
+
+from django.db import models, transaction
+from django.db.models import QuerySet
+from django.db.models.signals import post_save
+
+from batchadmin import db, plain_json
+from batchadmin.errors import BatchError
+from batchadmin.items.stored_rows import ManifestRows, StoredRow
+from batchadmin.items.tables.bulk_write import stamps_for_now
+from batchadmin.items.tables.comparable import RowKeys
+from batchadmin.items.tables.fetch import Key, Row, conditions, rows_for_history, stored_rows
+from batchadmin.items.tables.target import TargetTable
+from batchadmin.items.values.custom_fields import can_be_looked_up, column_value, converts_values
+from batchadmin.spill import PAGE_SIZE, DiskList, in_pages
+from batchadmin.text import quoted
+
+
+class TableRows(ManifestRows):
+    """A row's key is its natural key, or else its primary key. Its values are what the columns hold."""
+
+    def __init__(self, target: TargetTable, save: bool | None) -> None:
+        self.target = target
+        self.model = target.model
+        self.save = save
+        self.has_natural_key = target.has_natural_key
+        self.table: str = target.model._meta.db_table
+        self.column = target.provenance.column if target.provenance else None
+        self.primary_key = [field.attname for field in self.model._meta.pk_fields]
+        self._names = [field.attname for field in self.model._meta.concrete_fields]
+
+    @cached_property
+    def keys(self) -> RowKeys:
+        return RowKeys(self.target.key if self.has_natural_key else self.model._meta.pk_fields)
+
+    @cached_property
+    def _labels(self) -> RowKeys:
+        return RowKeys(self.target.record_key or self.model._meta.pk_fields)
+
+    def canonical(self, keys: Sequence[str]) -> Sequence[str]:
+        return self._labels.canonical(keys)
+
+    # Finding
+
+    def all_rows(self) -> QuerySet:
+        return self.model._base_manager.using(self.target.database).order_by()
+
+    def stamped_by(self, manifest_ids: Sequence[str]) -> models.Q:
+        assert self.target.provenance
+        stamps = [self.target.stamp(manifest_id) for manifest_id in manifest_ids]
+        return models.Q((f"{self.target.provenance.attname}__in", stamps))
+
+    def count(self, manifest_ids: Sequence[str]) -> int:
+        return self.all_rows().filter(self.stamped_by(manifest_ids)).count()
+
+    def pages(self, manifest_ids: Sequence[str]) -> Iterator[list[StoredRow]]:
+        return self.pages_of(self.all_rows().filter(self.stamped_by(manifest_ids)))
+
+    def pages_of(self, queryset: QuerySet) -> Iterator[list[StoredRow]]:
+        """In the order of the primary key.
+
+        One query lists the rows. Paging by key would sort them again for each page, unless an index happened to fit.
+        """
+        alias = self.target.database
+        listed = queryset.using(alias).order_by(*self.primary_key).values_list(*self.primary_key)
+        # PgBouncer keeps a cursor only for the length of a transaction, and on SQLite one would hold up all writers.
+        around_cursor = nullcontext() if db.backend(alias).HAS_ONE_WRITER else transaction.atomic(alias)
+        with DiskList[Key]() as primary_keys:
+            with around_cursor:
+                for page in in_pages(listed.iterator(PAGE_SIZE)):
+                    primary_keys.extend(page)
+            for page in primary_keys.pages():
+                yield self.with_primary_keys(page)
+
+    def with_primary_keys(self, primary_keys: Sequence[Key]) -> list[StoredRow]:
+        found = rows_for_history(self.model, self.primary_key, primary_keys, self._names)
+        present = [each for each in primary_keys if each in found]
+        rows = [found[each] for each in present]
+        for_keys = rows
+        if self.keys.are_converted or self._labels.are_converted:
+            for_keys = self.field_values(present, [*self.keys.names, *self._labels.names])
+        keys = self.keys.of_rows(for_keys)
+        labels = keys if self.has_natural_key else self._labels.of_rows(for_keys)
+        return list(map(StoredRow, keys, rows, present, labels))
+
+    def field_values(self, primary_keys: Sequence[Key], names: Sequence[str]) -> list[Row]:
+        """As the model's fields give them, in the same order."""
+        found = stored_rows(self.model, self.primary_key, primary_keys, names)
+        return [found[each] for each in primary_keys]
+
+    def instances(self, primary_keys: Sequence[Key]) -> Iterator[models.Model]:
+        for condition in conditions(self.primary_key, list(primary_keys)):
+            yield from self.all_rows().filter(condition)
+
+    def as_fields_give(self, rows: Sequence[StoredRow], names: Sequence[str]) -> Sequence[Mapping[str, Any]]:
+        if any(converts_values(field) for field in self.model._meta.concrete_fields if field.attname in names):
+            return self.field_values([row.primary_key for row in rows], names)
+        return [row.values for row in rows]
+
+    def primary_keys_of(self, keys: Iterable[str], *, lock: bool = False) -> list[Key]:
+        """Of those rows that exist."""
+        sought = [values for values in map(self.keys.values_of, keys) if values is not None]
+        found = stored_rows(self.model, self.keys.names, sought, self.primary_key, lock=lock)
+        return [tuple(row[name] for name in self.primary_key) for row in found.values()]
+
+    def find(self, keys: Iterable[str], *, lock: bool = False) -> dict[str, StoredRow]:
+        return {row.key: row for row in self.with_primary_keys(self.primary_keys_of(keys, lock=lock))}
+
+    # Changing
+
+    def lock_to_remove(self, keys: Sequence[str]) -> list[StoredRow]:
+        """From here on, no other transaction can come to refer to these rows through a constraint."""
+        primary_keys = self.primary_keys_of(keys)
+        for condition in conditions(self.primary_key, primary_keys):
+            list(self.all_rows().filter(condition).select_for_update().values_list(*self.primary_key))
+        return self.with_primary_keys(primary_keys)
+
+    def delete(self, rows: Sequence[StoredRow]) -> None:
+        """Nothing may refer to them: a cascade would take other rows with them, unarchived."""
+        primary_keys = [row.primary_key for row in rows]
+        if self.save:
+            for instance in self.instances(primary_keys):
+                instance.delete(using=self.target.database)
+        else:
+            for condition in conditions(self.primary_key, primary_keys):
+                self.all_rows().filter(condition)._raw_delete(self.target.database)
+        left = stored_rows(self.model, self.primary_key, primary_keys)
+        for row in rows:
+            if row.primary_key in left:
+                raise BatchError(
+                    f"Row {quoted(row.label)} of {self.table} could not be removed: a trigger, a policy or the "
+                    "model's delete() kept it."
+                )
+
+    def set_values(self, rows: Sequence[StoredRow], values: Mapping[str, Any]) -> None:
+        """The same values for all of them, as the model's fields take them."""
+        primary_keys = [row.primary_key for row in rows]
+        if not self.save:
+            for condition in conditions(self.primary_key, primary_keys):
+                self.all_rows().filter(condition).update(**{**stamps_for_now(self.model), **values})
+            return
+        for instance in self.instances(primary_keys):
+            for name, value in values.items():
+                setattr(instance, name, value)
+            instance.save(using=self.target.database)
+
+    def announce_restored(self, primary_keys: Sequence[Key], *, created: bool) -> None:
+        """Archived values go straight into the columns. Receivers hear of it as they do of a fixture."""
+        if not self.save:
+            return
+        details = {"created": created, "raw": True, "using": self.target.database, "update_fields": None}
+        for instance in self.instances(primary_keys):
+            post_save.send(self.model, instance=instance, **details)
+
+    # For reports
+
+    @property
+    def definition(self) -> Mapping[str, str]:
+        return {"table": self.table, "provenance": self.column or ""}
+
+    def why_not_countable(self) -> str | None:
+        assert self.target.provenance
+        if not can_be_looked_up(self.target.provenance):
+            return "its provenance cannot be searched for"
+        if db.table_traits(self.model).has_row_security:
+            return "row-level security may hide some of its rows"
+        return None
+
+    def marks_in_history(self, manifest_id: str) -> list[str]:
+        provenance = self.target.provenance
+        if provenance is None:
+            return []
+        stamp = column_value(provenance, self.target.stamp(manifest_id))
+        member = plain_json.dumps({provenance.attname: stamp}).strip("{}")
+        return [member + ",", member + "}"]  # so that 1 is not found in 12

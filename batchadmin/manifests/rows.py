@@ -1,0 +1,67 @@
+"""The rows of an import and its corrections, as a queryset for an export."""
+
+from collections.abc import Sequence
+
+from django.db.models import Q, QuerySet
+
+from batchadmin.definition.job import Job
+from batchadmin.errors import InvalidJobDefinition, InvalidJobParameters, Purged
+from batchadmin.items.tables.fetch import Key, any_of
+from batchadmin.items.tables.table_rows import TableRows
+from batchadmin.repository import loads, manifests
+from batchadmin.repository.models import Manifest
+
+
+def rows_of(job: Job, manifest_ids: Sequence[str], step: str | None, *, with_shared: bool) -> QuerySet:
+    rows = _table_of(job, step)
+    found = [manifest for manifest_id in manifest_ids for manifest in manifests.with_id([job], manifest_id)]
+    chains = {chain[0].pk: chain for chain in map(manifests.chain, found)}.values()
+    members = [manifest for chain in chains for manifest in chain]
+    for manifest in members:
+        summary = manifest.instance.summary
+        if summary.undo_id and not summary.is_undone:
+            raise InvalidJobParameters(f"Manifest {manifest} is being undone; finish instance {summary.undo_id} first.")
+    if members and not manifests.standing(members):
+        raise InvalidJobParameters(f"Manifest {members[-1]} was undone, so it has no rows.")
+    stamped = rows.stamped_by(sorted({*manifest_ids, *(each.manifest_id for each in members)}))
+    shared = []
+    if with_shared and rows.has_natural_key:
+        shared = [key for chain in chains for key in _shared_rows(rows, manifests.standing(chain), stamped)]
+    if shared:
+        return rows.all_rows().filter(stamped | any_of(rows.model, rows.primary_key, shared))
+    return rows.all_rows().filter(stamped)
+
+
+def _table_of(job: Job, step: str | None) -> TableRows:
+    tables = [each.chunk_writer.table_rows for each in job.chunk_steps if step in (None, each.name)]
+    with_provenance = [rows for rows in tables if rows and rows.target.provenance]
+    if len(with_provenance) != 1:
+        raise InvalidJobDefinition(
+            f"Give rows_of() a job, or a step of {job.name}, with one writer that has a provenance."
+        )
+    return with_provenance[0]
+
+
+def _shared_rows(rows: TableRows, chain: list[Manifest], stamped: Q) -> list[Key]:
+    """The primary keys of the rows that the chain brought, but that carry another manifest's provenance."""
+    _refuse_if_purged(rows, chain)
+    shared: list[Key] = []
+    with loads.keys_brought(rows, loads.of_instances(rows.table, [each.pk for each in chain])) as brought:
+        for keys in brought.pages():
+            found = rows.primary_keys_of(keys)
+            if found:
+                others = rows.all_rows().filter(any_of(rows.model, rows.primary_key, found)).exclude(stamped)
+                shared += others.values_list(*rows.primary_key)
+    return shared
+
+
+def _refuse_if_purged(rows: TableRows, chain: list[Manifest]) -> None:
+    for manifest in chain:
+        summary = manifest.instance.summary
+        if not loads.has_lost_its_keys(summary):
+            continue
+        if rows.count([manifest.manifest_id]) + summary.rejected < summary.records:  # or every record has its own row
+            raise Purged(
+                f"The history of manifest {manifest} was purged, so nothing tells which rows it shares with other "
+                "manifests; select the rows in another way."
+            )

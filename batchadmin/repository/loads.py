@@ -1,0 +1,149 @@
+"""Which step executions wrote a table, and which rows they brought to it.
+
+A manifest's rows are those that it wrote, amended or found already present. Only the ledger knows the last kind.
+"""
+
+import sys
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from django.db.models import F, Q, QuerySet
+
+from batchadmin.definition.chunk_step import ChunkStep
+from batchadmin.definition.registry import all_jobs
+from batchadmin.items.tables.keyset import KeyedRows
+from batchadmin.items.tables.table_rows import TableRows
+from batchadmin.repository import ledger
+from batchadmin.repository.models import Amendment, InstanceSummary, Status, StepExecution
+from batchadmin.repository.models.spring import RUNNING
+from batchadmin.repository.purging import HISTORY
+from batchadmin.spill import PAGE_SIZE, DiskDict, in_pages
+
+_INSTANCES_AT_ONCE = 200
+
+
+@dataclass(frozen=True)
+class Load:
+    """One step execution that wrote the table."""
+
+    row: StepExecution
+    instance_id: int
+    step: ChunkStep | None  # None if it is no longer defined
+
+    @property
+    def began(self) -> "Moment":
+        return Moment(self.row.pk, self.row.create_time)
+
+    @property
+    def met_stored_rows(self) -> bool:
+        checkpoint = self.row.checkpoint
+        return bool(checkpoint.present_count or checkpoint.amended_count or self.row.write_skip_count)
+
+    @property
+    def has_worked(self) -> bool:
+        return bool(self.row.commit_count) or self.row.status == Status.COMPLETED or self.changes().exists()
+
+    def came_after(self, moment: "Moment") -> bool:
+        """One that was running at the time counts too."""
+        return self.row.pk > moment.step_id or (self.row.last_updated or self.row.create_time) >= moment.at
+
+    def keys(self, rows: TableRows, outcomes: str) -> Iterator[dict[str, str]]:
+        """For each chunk, the keys of the records with these outcomes, each with its first outcome."""
+        for entry in ledger.entries(self.row.pk):
+            found: dict[str, str] = {}
+            for key, outcome in zip(rows.canonical(entry.keys or ()), entry.outcomes, strict=False):
+                if outcome in outcomes:
+                    found.setdefault(key, outcome)
+            yield found
+
+    def changes(self) -> QuerySet[Amendment]:
+        return Amendment.objects.filter(step=self.row.pk).exclude(kind=Amendment.Kind.MISSING)
+
+
+class Moment(NamedTuple):
+    step_id: int
+    at: datetime
+
+    @classmethod
+    def at_launch_of(cls, summary: InstanceSummary) -> "Moment":
+        first = StepExecution.objects.filter(job_execution__job_instance=summary.pk).order_by("pk").first()
+        return cls(first.pk if first else sys.maxsize, summary.created_at)
+
+
+def steps_writing(table: str) -> dict[tuple[str, str], ChunkStep]:
+    """By the names of job and step."""
+    return {
+        (job.name, step.name): step
+        for job in all_jobs()
+        for step in job.chunk_steps
+        if any(model._meta.db_table == table for model in step.chunk_writer.models_written())
+    }
+
+
+def needs_written_keys(rows: TableRows) -> bool:
+    """Whether the provenance fails to say who inserted a row: there is none, or an update can replace it."""
+    writers = (step.chunk_writer for step in steps_writing(rows.table).values())
+    return rows.target.provenance is None or any(writer.updates_rows for writer in writers)
+
+
+def of_instances(table: str, instance_ids: Sequence[int]) -> list[Load]:
+    """Oldest first. A checkpoint's own record of its table also finds the steps of jobs that have been renamed."""
+    steps = steps_writing(table)
+    rows: Any = StepExecution.objects.filter(job_execution__job_instance__in=instance_ids).select_related("checkpoint")
+    rows = rows.annotate(instance_id=F("job_execution__job_instance"), job=F("job_execution__job_instance__job_name"))
+    loads = []
+    for row in rows.order_by("pk"):
+        step = steps.get((row.job, row.step_name.partition(":")[0]))
+        if step or (row.checkpoint.definition or {}).get("writer_table") == table:
+            loads.append(Load(row, row.instance_id, step))
+    return loads
+
+
+def standing_since(moment: datetime, without: Collection[int]) -> Iterator[list[InstanceSummary]]:
+    """In batches, the instances that may have worked since then, and have not been undone."""
+    later = InstanceSummary.objects.filter(Q(updated_at__gte=moment) | Q(status__in=RUNNING), is_undone=False)
+    ids = [each for each in later.order_by("pk").values_list("pk", flat=True) if each not in without]
+    for batch in in_pages(ids, _INSTANCES_AT_ONCE):
+        yield list(InstanceSummary.objects.filter(pk__in=batch).order_by("pk"))
+
+
+def has_lost_its_keys(summary: InstanceSummary) -> bool:
+    """Whether a purge has removed the knowledge of which rows it brought."""
+    return HISTORY in summary.purged and not (summary.kept_facts or {}).get("has_keys")
+
+
+def in_order(changes: QuerySet[Amendment]) -> Iterator[list[Amendment]]:
+    keyed = KeyedRows(changes)
+    return (page for page, _, _ in keyed.pages(None, keyed.last_key(), PAGE_SIZE))
+
+
+def newest_first(changes: QuerySet[Amendment]) -> Iterator[list[Amendment]]:
+    below = sys.maxsize
+    while page := list(changes.filter(pk__lt=below).order_by("-pk")[:PAGE_SIZE]):
+        below = page[-1].pk
+        yield page
+
+
+def keys_brought(
+    rows: TableRows, loads: Sequence[Load], without: Callable[[Collection[str]], Collection[str]] = lambda keys: ()
+) -> DiskDict[str]:
+    """The keys that a chain of corrections has brought and not given up, each with the outcome of its first record.
+
+    It may leave out rows that carry the chain's provenance. `without` picks other keys to leave out.
+    """
+    needs_written = needs_written_keys(rows)
+    outcomes = ledger.ACCEPTED if needs_written else ledger.PRESENT + ledger.AMENDED
+    brought = DiskDict[str]()
+    for load in loads:
+        given_up = load.changes().filter(kind__in=Amendment.GIVING_UP)
+        for page in in_order(given_up.only("key")) if brought else ():
+            brought.discard(change.key for change in page)
+        if not (needs_written or load.met_stored_rows):
+            continue
+        for keys in load.keys(rows, outcomes):
+            for key in without(keys):
+                del keys[key]
+            brought.update(keys | brought.among(keys))
+    return brought
