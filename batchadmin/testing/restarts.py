@@ -77,7 +77,7 @@ def assert_restartable(
                     raise AssertionError(f"After a crash while committing {places[-1]}, the restart failed.") from error
             _refuse_single_chunks(result)
             observed = {"observe()": Counter([repr(observe())])} if observe else {}
-            return outcome_of(result, files, ignored) | observed
+            return outcome_of(job, result, files, ignored) | observed
 
     clean = trial(None)
     commits = len(places)
@@ -100,7 +100,8 @@ def _refuse_single_chunks(result: Result) -> None:
         history = steps.history(each.instance)
         for step in get_job(each.job).chunk_steps:
             past = history.get(step.name)
-            if step.chunk_reader.runs_own_code and past and past.totals.read > past.totals.commits == 1:
+            must_resume = step.chunk_reader.runs_own_code and not step.atomic
+            if must_resume and past and past.totals.read > past.totals.commits == 1:
                 raise AssertionError(
                     f"Step {step.name} committed only once, so its reader never had to resume; "
                     "give a smaller chunk_size, or more input."

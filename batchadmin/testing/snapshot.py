@@ -8,7 +8,8 @@ from typing import Any
 from django.apps import apps
 from django.db import connections, models, router
 
-from batchadmin.items.values.model_fields import is_stamped
+from batchadmin.definition.job import Job
+from batchadmin.items.values.model_fields import field_named, is_stamped
 from batchadmin.reconciliation.balance import balance_of
 from batchadmin.repository.results import Result
 
@@ -16,7 +17,7 @@ Outcome = dict[str, Counter[str]]
 MAY_VARY = " (has a default)"
 
 
-def outcome_of(result: Result, files: Iterable[Path], ignored: Collection[str]) -> Outcome:
+def outcome_of(job: Job, result: Result, files: Iterable[Path], ignored: Collection[str]) -> Outcome:
     """Each field with a callable default has an entry of its own, whose name ends with MAY_VARY."""
     assert result.instance
     counts = (
@@ -29,9 +30,10 @@ def outcome_of(result: Result, files: Iterable[Path], ignored: Collection[str]) 
         outcome[str(path)] = Counter(
             f"line {at}: {line!r}" for at, line in enumerate(path.read_bytes().splitlines(), 1)
         )
+    marks = set(_computed_marks(job))
     for model in _models(ignored):
         label = model._meta.label
-        rows = _rows(model, ignored)
+        rows = _rows(model, ignored, marks)
         outcome[label] = Counter(map(repr, rows.values()))
         for field in model._meta.concrete_fields:
             if _has_callable_default(field) and f"{label}.{field.name}" not in ignored:
@@ -49,6 +51,16 @@ def _models(ignored: Collection[str]) -> Iterator[type[models.Model]]:
             yield model
 
 
+def _computed_marks(job: Job) -> Iterator[models.Field]:
+    """The fields that a sync marks with what a function gives, such as the time."""
+    for member in job.family:
+        for step in member.chunk_steps:
+            sync = step.chunk_writer.sync
+            table = step.chunk_writer.table_rows
+            if sync and table:
+                yield from (field_named(table.model, name) for name, value in sync.mark.items() if callable(value))
+
+
 def _is_computed(db_default: Any) -> bool:
     return hasattr(db_default, "resolve_expression") and not isinstance(db_default, models.Value)
 
@@ -63,14 +75,24 @@ def _varies(field: Any) -> bool:
     return is_automatic or is_stamped(field) or _has_callable_default(field)
 
 
-def _rows(model: type[models.Model], ignored: Collection[str], follow: bool = True) -> dict[Any, dict[str, Any]]:
+def _rows(
+    model: type[models.Model], ignored: Collection[str], marks: Collection[models.Field], follow: bool = True
+) -> dict[Any, dict[str, Any]]:
     """By primary key. A reference to an id that varies is replaced by the row that it refers to."""
     fields = [each for each in model._meta.concrete_fields if f"{model._meta.label}.{each.name}" not in ignored]
     referring = [each for each in fields if isinstance(each, models.ForeignKey) and _varies(each.target_field)]
-    parents = {each: _rows(each.target_field.model, ignored, follow=False) for each in referring if follow}
-    plain = [each.attname for each in fields if each not in referring and not _varies(each)]
+    parents = {each: _rows(each.target_field.model, ignored, marks, follow=False) for each in referring if follow}
+    plain = [each for each in fields if each not in referring and not _varies(each)]
     return {
-        row.pk: {name: getattr(row, name) for name in plain}
+        row.pk: {each.attname: _value(row, each, marks) for each in plain}
         | {each.name: found.get(getattr(row, each.attname)) for each, found in parents.items()}
         for row in model._base_manager.using(router.db_for_write(model))
     }
+
+
+def _value(row: models.Model, field: models.Field, marks: Collection[models.Field]) -> Any:
+    """A computed mark differs in each run, so only its presence can be compared."""
+    value = getattr(row, field.attname)
+    if field in marks and value not in (None, ""):
+        return "marked"
+    return value

@@ -5,8 +5,9 @@ from datetime import date
 
 import pytest
 from django.db import IntegrityError
+from django.utils import timezone
 
-from batchadmin import ChunkStep, GiveUp, JobStep, ModelWriter, Split, Stop, TaskStep
+from batchadmin import ChunkStep, GiveUp, JobStep, ModelWriter, Split, Stop, Sync, TaskStep
 from batchadmin.testing import InjectedFault, assert_restartable, fail_at, run_job
 from jobs.models import Payment, Receipt
 from tests.sandbox.models import Entry, Sale, Specimen
@@ -106,30 +107,75 @@ def test_a_sound_job_passes_whatever_its_flow_and_its_automatic_values():
     assert assert_restartable(job) == 11
 
 
+def test_an_atomic_step_fails_whole_and_needs_no_second_chunk():
+    job = make_job(load(atomic=True))
+    assert assert_restartable(job, {"chunk_size": 99}) == 1
+    with fail_at("load", record=7), pytest.raises(InjectedFault):
+        run_job(job)
+    assert entries() == []
+    assert (run_job(job).steps[0].read, entries()) == (10, TEN)
+
+
+class TestASyncThatLacksFourRows:
+    @pytest.fixture(autouse=True)
+    def stored(self):
+        Specimen.objects.bulk_create(Specimen(key=number) for number in TEN)
+
+    def job(self, *, atomic=False, **action):
+        writer = ModelWriter(Specimen, update=["text"], sync=Sync(Specimen.objects.all(), max_missing=0.5, **action))
+        return make_job(load(reader_of([{"key": key, "text": "new"} for key in TEN[:6]]), writer, atomic=atomic))
+
+    @pytest.mark.parametrize(
+        "action", [{"delete": True}, {"mark": {"flag": False}}, {"mark": {"moment": timezone.now}}]
+    )
+    @pytest.mark.parametrize(("atomic", "commits"), [(False, 6), (True, 1)])
+    def test_it_is_restartable(self, action, atomic, commits):
+        assert assert_restartable(self.job(atomic=atomic, **action)) == commits
+        assert Specimen.objects.filter(text="", flag=None, moment=None).count() == 10
+
+    def test_a_computed_mark_that_is_lost_is_caught(self):
+        job = self.job(mark={"moment": timezone.now})
+        with pytest.raises(AssertionError, match=r"sandbox.Specimen: 4 missing\n.*'moment': 'marked'"):
+            assert_restartable(job, on_crash=self.unmark_once_loading_has_begun)
+
+    def unmark_once_loading_has_begun(self):
+        if Specimen.objects.filter(text="new").exists():
+            Specimen.objects.update(moment=None)
+
+    @pytest.mark.parametrize(("place", "left"), [({}, 10), ({"record": 1}, 6)])
+    def test_it_can_fail_before_or_after_its_removals(self, place, left):
+        job = self.job(delete=True)
+        with fail_at("load", **place), pytest.raises(InjectedFault):
+            run_job(job)
+        assert list(Specimen.objects.values_list("text", flat=True)) == [""] * left
+        run_job(job)
+        assert list(Specimen.objects.values_list("text", flat=True)) == ["new"] * 6
+
+
 class TestTheJobsInJobs:
     @pytest.fixture
     def parameters(self, csv_file):
         source = csv_file(*(receipt(number, "bad" if number == 4 else None) for number in range(1, 8)))
         return {"manifest_id": "A", "source": source, "chunk_size": 2, "max_rejects": 1}
 
-    def test_import_receipts_and_its_correction(self, parameters, csv_file):
+    @pytest.mark.parametrize(("missing", "rows_after"), [("keep", 7), ("remove", 3)])
+    def test_import_receipts_and_its_correction(self, parameters, csv_file, missing, rows_after):
         assert assert_restartable("import_receipts", parameters) == 6
         run_job("import_receipts", **parameters)
         csv_file(receipt(1, "9.00"), receipt(2), receipt(4))
-        assert (
-            assert_restartable("import_receipts", parameters | {"manifest_id": "B", "corrects": "A", "amend": True})
-            == 7
-        )
+        correction = parameters | {"manifest_id": "B", "corrects": "A", "amend": True, "missing": missing}
+        assert assert_restartable("import_receipts", correction) == 8
         assert Receipt.objects.count() == 6
+        run_job("import_receipts", **correction)
+        assert Receipt.objects.count() == rows_after
 
     def test_import_payments_and_its_correction(self, parameters, csv_file):
         csv_file(*["Acme,1.00"] * 5, header="supplier,amount")
         assert assert_restartable("import_payments", parameters) == 3
         run_job("import_payments", **parameters)
-        assert (
-            assert_restartable("import_payments", parameters | {"manifest_id": "B", "corrects": "A", "amend": True})
-            == 6
-        )
+        csv_file("Acme,1.00", "Acme,1.00", "Acme,2.00", header="supplier,amount")
+        correction = parameters | {"manifest_id": "B", "corrects": "A", "amend": True}
+        assert assert_restartable("import_payments", correction) == 6
         assert Payment.objects.count() == 5
 
     def test_close_day_with_export_receipts(self, parameters, tmp_path):
