@@ -12,7 +12,7 @@ from typing import Any
 
 from django.conf import settings
 
-from batchadmin import ManifestMismatch, correction_chain, launch
+from batchadmin import ManifestMismatch, correction_chain, launch, undo
 from batchadmin.models import Manifest
 from jobs.batch import close_day, import_payments, import_receipts
 from jobs.models import Receipt
@@ -23,7 +23,8 @@ _MANAGE = [sys.executable, "-m", "django"]
 
 def missing_scenes() -> Iterator[tuple[str, Callable[[], None]]]:
     scenes: dict[str, Callable[[str], None]] = {
-        **{f"TILLS-12-{day:02}": _ordinary_day for day in range(1, 19)},
+        **{f"TILLS-12-{day:02}": _ordinary_day for day in range(1, 18)},
+        "TILLS-12-18": _undo_a_wrong_file,
         "TILLS-12-19": _correct_a_failure,
         "TILLS-12-20": _close_the_day,
         "TILLS-12-21": _stop_midway,
@@ -65,13 +66,27 @@ def _ordinary_day(manifest_id: str) -> None:
         launch(import_receipts, manifest_id=manifest_id, max_rejects=1)
 
 
+def _undo_a_wrong_file(manifest_id: str) -> None:
+    _import(manifest_id, 3_000)
+    wrong = Manifest.objects.get(job_name=import_receipts.name, manifest_id=manifest_id)
+    undo(wrong.instance_id, reason="This was the file of the training tills.")
+
+
 def _correct_a_failure(manifest_id: str) -> None:
     _import(manifest_id, 12_000, (11_000,), source_version="v1")
     write_receipts(resent := _path(f"{manifest_id}-r2"), 12_000, manifest_id)
     lines = resent.read_bytes().replace(b"Market Street 7,", b"Market Square 7,").split(b"\r\n")
     resent.write_bytes(b"\r\n".join([lines[0], *lines[3:]]))
-    options: dict[str, Any] = {"source_version": "v2", "keep_source": True}
-    launch(import_receipts, manifest_id=f"{manifest_id}-r2", source=resent, corrects=manifest_id, amend=True, **options)
+    launch(
+        import_receipts,
+        manifest_id=f"{manifest_id}-r2",
+        source=resent,
+        source_version="v2",
+        keep_source=True,
+        corrects=manifest_id,
+        amend=True,
+        missing="remove",
+    )
 
 
 def _close_the_day(manifest_id: str) -> None:
