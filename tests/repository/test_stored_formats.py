@@ -1,4 +1,4 @@
-"""What the first release stored, as literals. A failure here means that users' stored work would be misread.
+"""What is stored, as literals, from the first release on. A failure here means that users' work would be misread.
 
 Do not change a literal to make a test pass: keep reading the old form, and add a vector for the new one. Values are
 reached through public names and the tables, so that moving code does not touch this file. Where a format is read
@@ -41,10 +41,13 @@ from batchadmin import (
     SourceField,
     Split,
     Stop,
+    Sync,
     TargetField,
     TaskStep,
+    UndoRefused,
     launch,
     register,
+    undo,
 )
 from batchadmin.models import (
     Action,
@@ -60,10 +63,13 @@ from batchadmin.models import (
     LedgerPage,
     Manifest,
     Partition,
+    Preparation,
     Reject,
     RunLog,
     StepExecutionContext,
+    SyncMark,
 )
+from batchadmin.testing import fail_at
 from jobs.models import Payment, Receipt
 from tests.conftest import ROOT
 from tests.processes.test_celery import (
@@ -856,8 +862,8 @@ def test_the_amendments_of_a_keyed_correction(csv_file, manage):
     job = file_job(step)
     launch(job, source=csv_file("R1,Köln,2026-01-31,1.50,EUR", "R2,York,2026-01-31,2.50,GBP", header=HEADER))
     resent = csv_file("R1,Köln,2026-01-31,9.00,EUR", header=HEADER)
-    result = launch(job, manifest_id="N", source=resent, corrects="M", amend=True)
-    assert stored_amendments() == [
+    result = launch(job, manifest_id="N", source=resent, corrects="M", amend=True, missing="keep")
+    assert sorted(stored_amendments()) == [
         (
             "amended",
             "R1",
@@ -875,7 +881,7 @@ def test_the_amendments_of_a_keyed_correction(csv_file, manage):
             "",
         ),
     ]
-    assert [(row["key"], row["outcome"]) for row in listed(manage, result.instance, "changes")] == [
+    assert sorted((row["key"], row["outcome"]) for row in listed(manage, result.instance, "changes")) == [
         ("R1", "amended"),
         ("R2", "missing"),
     ]
@@ -898,6 +904,173 @@ def test_the_amendments_of_a_keyless_correction(csv_file):
             "",
         )
     ]
+
+
+# Corrections, syncs and undos
+
+
+@pytest.fixture
+def load_receipts(csv_file):
+    """Each receipt is given as its number and its amount."""
+
+    def run(manifest_id, amounts, **options):
+        lines = [f"R{number},Köln,2026-01-31,{amount},EUR" for number, amount in amounts.items()]
+        source = csv_file(*lines, header=HEADER, name=manifest_id)
+        return launch("import_receipts", manifest_id=manifest_id, source=source, **options)
+
+    return run
+
+
+def archived_receipt(number, manifest_id):
+    return (
+        f'{{"receipt_id":"R{number}","store":"Köln","issued_on":"2026-01-31","amount":"{number}.50","currency":"EUR",'
+        f'"note":"","manifest_id":"{manifest_id}"}}'
+    )
+
+
+def stored_receipts():
+    rows = Receipt.objects.order_by("pk").values_list("pk", "amount", "manifest_id")
+    return [(key, str(amount), manifest_id) for key, amount, manifest_id in rows]
+
+
+def test_the_amendments_of_removing_missing_rows_and_of_undoing_that(load_receipts):
+    load_receipts("X", {1: "1.50"})
+    load_receipts("M", {1: "1.50", 2: "2.50", 3: "3.50"})
+    correction = load_receipts("N", {3: "9.00", 4: "4.50"}, corrects="M", amend=True, missing="remove")
+    assert stored_amendments()[:2] == [
+        ("removed", "R2", None, None, archived_receipt(2, "M"), ""),
+        ("released", "R1", None, None, archived_receipt(1, "X"), ""),
+    ]
+    assert list(Amendment.objects.values_list("table", flat=True)) == [None] * 3
+
+    undo(correction.instance, reason="The wrong file")
+    assert stored_receipts() == [("R1", "1.50", "X"), ("R2", "2.50", "M"), ("R3", "3.50", "M")]
+    assert stored_amendments()[3:] == [
+        ("removed", "R4", None, None, archived_receipt(4, "N"), ""),
+        ("restored", "R3", None, None, '{"amount":"9.00","manifest_id":"N"}', '{"amount":"3.50","manifest_id":"M"}'),
+        ("restored", "R2", None, None, "", archived_receipt(2, "M")),
+    ]
+    assert list(Amendment.objects.order_by("pk").values_list("table", flat=True)[3:]) == ["jobs_receipt"] * 3
+
+
+@pytest.mark.parametrize(("missing", "keys"), [("remove", ["R1"]), ("keep", ["R1", "R2"]), ("unasked", ["R1", "R2"])])
+def test_the_answer_about_missing_rows(load_receipts, missing, keys):
+    """The upgrade gives "unasked" to the first release's corrections."""
+    load_receipts("M", {1: "1.50", 2: "2.50"})
+    given = "remove" if missing == "remove" else "keep"
+    with fail_at("load"):
+        correction = load_receipts("N", {1: "1.50"}, corrects="M", missing=given)
+    assert list(InstanceSummary.objects.order_by("pk").values_list("missing", flat=True)) == ["", given]
+
+    InstanceSummary.objects.filter(pk=correction.instance).update(missing=missing)
+    assert launch("import_receipts", manifest_id="N").status == "COMPLETED"
+    assert [key for key, _, _ in stored_receipts()] == keys
+
+
+def test_the_unchanged_records_of_a_keyless_correction(csv_file):
+    def load(manifest_id, amounts, **options):
+        source = csv_file(*(f"Köln,{amount}" for amount in amounts), header="supplier,amount", name=manifest_id)
+        return launch("import_payments", manifest_id=manifest_id, source=source, **options)
+
+    load("M", [1, 3, 9])
+    with fail_at("load", record=1):
+        load("N", range(1, 11), corrects="M")
+    bits = bytes([0b00001010, 0b00000010])  # records 1, 3 and 9, counting from the lowest bit of the first byte
+    assert zlib.decompress(Preparation.objects.get().unchanged) == bits
+
+    Preparation.objects.update(unchanged=zlib.compress(bits))
+    launch("import_payments", manifest_id="N")
+    assert list(Payment.objects.order_by("amount").values_list("amount", "manifest_id")) == [
+        (amount, "M" if amount in (1, 3, 9) else "N") for amount in range(1, 11)
+    ]
+
+
+def test_a_syncs_mark_and_its_amendments(csv_file):
+    add_receipts(2)
+    sync = Sync(Receipt.objects.all(), mark={"note": "zurückgezogen"}, max_missing=0.5)
+    writer = ModelWriter(Receipt, provenance="manifest_id", update=["amount"], sync=sync)
+    job = file_job(ChunkStep("load", reader=CsvReader(Receipt, fields=FIELDS), writer=writer))
+    lines = ["R1,Köln,2026-01-31,1.50,EUR", "R2,Köln,2026-01-31,1.50,EUR"]
+    launch(job, source=csv_file(lines[0], header=HEADER))
+    mark = {
+        "table": "jobs_receipt",
+        "key": "R2",
+        "key_sha256": "d653b016db1da8f5b36f84a44465e5d6adffeb38ae46cc701e3462343727717b",
+        "before": '{"note":""}',
+        "after": '{"note":"zurückgezogen"}',
+    }
+    assert SyncMark.objects.values(*mark).get() == mark
+
+    SyncMark.objects.update(**mark)
+    launch(job, manifest_id="N", source=csv_file(*lines, header=HEADER))
+    assert (Receipt.objects.get(pk="R2").note, SyncMark.objects.count()) == ("", 0)
+    assert stored_amendments() == [
+        ("marked", "R2", None, None, '{"note":""}', '{"note":"zurückgezogen"}'),
+        ("unmarked", "R2", None, None, '{"note":"zurückgezogen"}', '{"note":""}'),
+    ]
+
+
+def test_the_lock_on_a_table(csv_file):
+    locks = []
+
+    def look(receipt, run):
+        if not run.is_dry_run:
+            locks.append(Checkpoint.objects.latest("pk").table_lock)
+        return receipt
+
+    writer = ModelWriter(Receipt, provenance="manifest_id")
+    job = file_job(ChunkStep("load", reader=CsvReader(Receipt), processor=look, writer=writer))
+    launch(job, source=csv_file(receipt(1)))
+    launch(job, manifest_id="N", source=csv_file(receipt(2)), corrects="M", missing="remove")
+    assert locks == [{"tables": ["jobs_receipt"], "exclusive": False}, {"tables": ["jobs_receipt"], "exclusive": True}]
+
+
+def test_the_facts_that_a_purge_keeps(load_receipts, manage):
+    first = load_receipts("X", {1: "1.50"}).instance
+    sharing = load_receipts("M", {1: "1.50", 2: "2.50"}).instance
+    load_receipts("P", {3: "3.50"})
+    amending = load_receipts("Q", {3: "9.00"}, corrects="P", amend=True).instance
+    InstanceSummary.objects.update(updated_at=datetime(2020, 1, 31, tzinfo=UTC))
+    manage("batch", "purge", "--older-than=1d", "--delete")
+
+    def facts_and_steps(instance):
+        pages = LedgerPage.objects.filter(step__job_execution__job_instance=instance)
+        return InstanceSummary.objects.get(pk=instance).kept_facts, [page.step_id for page in pages]
+
+    facts = {"changed_rows": False, "wrote_elsewhere": False, "has_keys": True, "key_steps": []}
+    assert facts_and_steps(first) == (facts, [])
+    for instance, changed_rows in [(sharing, False), (amending, True)]:
+        stored, (step,) = facts_and_steps(instance)
+        assert stored == facts | {"changed_rows": changed_rows, "key_steps": [step]}
+
+    for fact, refusal in [("changed_rows", "nothing tells what it did"), ("wrote_elsewhere", "also wrote elsewhere")]:
+        InstanceSummary.objects.filter(pk=sharing).update(kept_facts=facts | {fact: True})
+        with pytest.raises(UndoRefused, match=refusal):
+            undo(sharing, reason="The wrong file", accept_unchecked=True)
+
+
+def test_the_job_and_the_step_of_an_undo(load_receipts, manage):
+    target = load_receipts("M", {1: "1.50"}).instance
+    with fail_at("undo"):
+        result = undo(target, reason="The wrong file", accept_unchecked=True)
+    instance = JobInstance.objects.get(pk=result.instance)
+    identity = f'[["instance","java.lang.Long","{target}"]]'
+    assert (instance.job_name, instance.job_key) == (
+        "batchadmin.undo",
+        hashlib.sha256(identity.encode()).hexdigest()[:32],
+    )
+    parameters = JobExecutionParameter.objects.filter(job_execution=result.execution).order_by("parameter_name")
+    assert list(parameters.values_list("parameter_name", "parameter_type", "parameter_value", "identifying")) == [
+        ("accept_unchecked", "java.lang.Boolean", "true", "N"),
+        ("instance", "java.lang.Long", str(target), "Y"),
+    ]
+    checkpoint = Checkpoint.objects.get(step__job_execution=result.execution)
+    assert (checkpoint.step.step_name, checkpoint.kind) == ("undo", "UndoStep")
+    summary = InstanceSummary.objects.filter(pk=target).values_list("status", "undo", "is_undone")
+    assert summary.get() == ("COMPLETED", result.instance, False)
+
+    assert manage("batch", "restart", result.instance)[0] == 0
+    assert (summary.get(), stored_receipts()) == (("COMPLETED", result.instance, True), [])
 
 
 # Failures, logs and alerts
