@@ -1,4 +1,5 @@
 import json
+from contextlib import nullcontext
 from datetime import date
 from decimal import Decimal
 
@@ -30,6 +31,7 @@ from batchadmin.items.tables.table_rows import TableRows
 from batchadmin.models import Action, Amendment, InstanceSummary, JobInstance, Reject
 from batchadmin.reconciliation.balance import balance_of
 from batchadmin.repository import preparations
+from batchadmin.testing import fail_at
 from jobs.batch import import_payments, import_receipts
 from jobs.models import Payment, Receipt
 from tests.sandbox.models import Entry, Sale
@@ -89,10 +91,11 @@ def test_what_can_be_corrected(failed, receipts, csv_file):
         receipts("B", receipt(1), amend=True)
     with pytest.raises(InvalidJobParameters, match="a correction needs a new id"):
         launch("import_receipts", manifest_id="A", corrects="A")
-    completed = receipts("B", receipt(1), corrects="A")
+    completed = receipts("B", receipt(1), receipt(2), corrects="A")
     with pytest.raises(CorrectionRefused, match=r"only one.*--corrects B"):
         receipts("C", receipt(2), corrects="A")
-    assert (receipts("C", receipt(2), corrects="B").status, status(completed.instance)) == ("COMPLETED", "COMPLETED")
+    third = receipts("C", receipt(1), receipt(2), receipt(3), corrects="B")
+    assert (third.status, status(completed.instance)) == ("COMPLETED", "COMPLETED")
 
 
 def test_a_running_manifest_refuses(failed, receipts):
@@ -102,7 +105,9 @@ def test_a_running_manifest_refuses(failed, receipts):
 
 
 def test_only_one_of_several_racing_corrections_is_admitted(failed, csv_file, spawn):
-    sources = {name: csv_file(receipt(number), name=name) for number, name in enumerate("BCD", 5)}
+    sources = {
+        name: csv_file(receipt(1), receipt(2), receipt(number), name=name) for number, name in enumerate("BCD", 5)
+    }
     racers = [
         spawn("runjob", "import_receipts", f"manifest_id={name}", f"source={source}", "--corrects", "A")
         for name, source in sources.items()
@@ -126,15 +131,16 @@ def test_changed_rows_need_amend_and_the_refusal_records_nothing(failed, receipt
 
 def test_amend_replaces_only_the_rows_of_ancestors(failed, receipts):
     receipts("X", receipt(7))
-    receipts("B", receipt(1), receipt(3), corrects="A")
-    result = receipts("C", *(receipt(n, "0.01") for n in (1, 3, 7)), corrects="B", amend=True, max_rejects=1)
+    receipts("B", receipt(1), receipt(3), corrects="A", missing="keep")
+    lines = [receipt(number, "0.01") for number in (1, 3, 7)]
+    result = receipts("C", *lines, corrects="B", amend=True, missing="keep", max_rejects=1)
     assert table() == {"R1": ("0.01", "C"), "R2": ("2.50", "A"), "R3": ("0.01", "C"), "R7": ("7.50", "X")}
     assert (terms(result), Reject.objects.get().error_type) == ((0, 0, 2, 1, 0), "RecordConflict")
 
 
 def test_missing_rows_are_listed_and_stay_and_a_rejected_one_is_not_missing(receipts, manage):
     receipts("A", *map(receipt, (1, 2, 3)))
-    result = receipts("B", receipt(1), receipt(3, "bad"), corrects="A", max_rejects=1)
+    result = receipts("B", receipt(1), receipt(3, "bad"), corrects="A", missing="keep", max_rejects=1)
     assert (changes(), len(table())) == ([("missing", "R2")], 3)
     assert "the correction lacks, and that stay: 1" in manage("batch", "report", result.instance)[1]
 
@@ -150,8 +156,12 @@ def test_listing_missing_rows_survives_a_failure(receipts, monkeypatch):
 @pytest.mark.parametrize("chunk_size", [1, 2, 9])
 def test_a_key_given_twice_is_a_conflict_even_across_a_restart(failed, receipts, chunk_size):
     lines = receipt(1), receipt(2, "5.00"), receipt(1, "6.00"), receipt(2, "7.00")
-    assert receipts("B", *lines, corrects="A", amend=True, chunk_size=chunk_size).status == "FAILED"
-    assert terms(launch("import_receipts", manifest_id="B", max_rejects=2)) == (0, 1, 1, 2, 0)
+    options = {"corrects": "A", "amend": True, "chunk_size": chunk_size}
+    with pytest.raises(CorrectionRefused, match="would reject 2 records"):
+        receipts("B", *lines, **options)
+    with fail_at("load", record=3):
+        assert receipts("B", *lines, max_rejects=2, **options).status == "FAILED"
+    assert terms(launch("import_receipts", manifest_id="B")) == (0, 1, 1, 2, 0)
     assert table() == {"R1": ("1.50", "A"), "R2": ("5.00", "B")}
 
 
@@ -172,7 +182,7 @@ def test_the_plan_previews_each_kind_of_record_and_changes_nothing(receipts, csv
     assert "2 added, 1 changed, 2 unchanged, 1 missing, 1 rejected." in text and "missing: 'R3'" in text
     assert (JobInstance.objects.count(), len(table()), status(old.instance)) == (1, 3, "FAILED")
 
-    result = manage(*command, "--amend", "max_rejects=1", "--json")[1]
+    result = manage(*command, "--amend", "--missing=keep", "max_rejects=1", "--json")[1]
     assert [result["steps"][1][name] for name in ("written", "amended", "present", "rejected")] == [2, 1, 2, 1]
 
 
@@ -202,14 +212,14 @@ def test_an_amendment_that_breaks_a_constraint_is_rejected_alone(csv_file):
     assert list(Sale.objects.order_by("reference").values_list("amount", flat=True)) == [2, 1, 2]
 
 
-def test_a_record_that_is_now_filtered_leaves_a_missing_row(csv_file):
+def test_a_record_that_is_now_filtered_keeps_its_row(csv_file):
     writer = ModelWriter(Receipt, key="receipt_id", provenance="manifest_id")
     step = ChunkStep(
         "load", reader=CsvReader(Receipt), processor=lambda item, run: None if item["note"] else item, writer=writer
     )
     launch(job := file_job(step), source=csv_file(receipt(1)))
-    launch(job, manifest_id="N", source=csv_file(receipt(1) + "void"), corrects="M")
-    assert changes() == [("missing", "R1")]
+    result = launch(job, manifest_id="N", source=csv_file(receipt(1) + "void"), corrects="M", missing="remove")
+    assert (result.status, changes(), table()) == ("COMPLETED", [], {"R1": ("1.50", "M")})
 
 
 def test_amend_needs_a_provenance(csv_file):
@@ -245,9 +255,10 @@ class TestWithoutANaturalKey:
     def test_a_chain_through_a_failed_correction_never_doubles_the_total(self, payments):
         payments("X", 1000)
         first = payments("A", 1, 2, 3)
-        with pytest.raises(RecordConflict, match="all 3 that are committed; add --amend"):
-            payments("B", 10, 20, "bad", corrects="A")
-        second = payments("B", 10, 20, "bad", corrects="A", amend=True)
+        with pytest.raises(RecordConflict, match=r"remove 3 committed rows .* add --amend"):
+            payments("B", 10, 20, 30, corrects="A")
+        with fail_at("load", record=3):
+            second = payments("B", 10, 20, 30, corrects="A", amend=True)
         assert (second.status, self.total(), balance_of(first.instance).chain_complete) == ("FAILED", 1030, False)
 
         third = payments("C", 100, 200, 300, corrects="B", amend=True)
@@ -306,7 +317,8 @@ class TestWithoutANaturalKey:
 
     def test_a_child_that_the_last_correction_never_reached_is_still_corrected(self, two_regions):
         two_regions("A", 100, 200)
-        assert two_regions("B", "bad", 220, corrects="An", amend=True).status == "FAILED"
+        with fail_at("load", record=1):
+            assert two_regions("B", 110, 220, corrects="An", amend=True).status == "FAILED"
         two_regions("C", 111, 222, corrects="Bn", amend=True)
         assert sorted(Payment.objects.values_list("manifest_id", "amount")) == [("Cn", 111), ("Cs", 222)]
 
@@ -346,17 +358,19 @@ class TestWithAParent:
 
     def test_a_completed_one_stays_and_its_export_is_corrected_too(self, close_day, tmp_path):
         first = close_day("A", receipt(1), target=tmp_path / "first.csv")
-        second = close_day("B", receipt(2), corrects="A")
+        second = close_day("B", receipt(2), corrects="A", missing="keep")
         assert (status(first.instance), self.exported()) == ("COMPLETED", [receipt(1), receipt(2)])
         assert [child.manifest.corrects for child in balance_of(second.instance).children] == ["A", "A"]
 
-    @pytest.mark.parametrize("last", [receipt(3), receipt(3, "still bad")])
-    def test_it_follows_a_child_that_was_corrected_alone(self, parent, receipts, last, manage):
-        correction = receipts("B", receipt(1), receipt(2), receipt(4), last, corrects="A")
+    @pytest.mark.parametrize("ending", ["COMPLETED", "FAILED"])
+    def test_it_follows_a_child_that_was_corrected_alone(self, parent, receipts, ending, manage):
+        with fail_at("load", record=4) if ending == "FAILED" else nullcontext():
+            correction = receipts("B", *map(receipt, (1, 2, 4, 3)), corrects="A")
+        assert correction.status == ending
         assert "blocked" not in manage("batch", "restart", parent.instance, "--plan")[1]
-        result = launch("close_day", manifest_id="A", max_rejects=1)
+        result = launch("close_day", manifest_id="A")
         assert (result.status, result.steps[0].child) == ("COMPLETED", correction.instance)
-        assert self.exported() == [receipt(n) for n in ((1, 2, 3, 4) if last == receipt(3) else (1, 2, 4))]
+        assert self.exported() == [receipt(n) for n in (1, 2, 3, 4)]
 
     def test_it_does_not_finish_an_export_that_began_before_the_correction(self, close_day, receipts):
         self.target.write_text("in the way")

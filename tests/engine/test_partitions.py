@@ -146,7 +146,8 @@ def test_nor_does_timing_choose_between_records_that_share_another_unique_value(
 
 def test_a_correction_lists_the_rows_that_no_partition_has(csv_file):
     load(csv_file(*map(receipt, range(5)), name="older.csv"))
-    load(csv_file(receipt(0), receipt(1, "9.00"), receipt(3), receipt(4)), "N", corrects="M", amend=True)
+    resent = csv_file(receipt(0), receipt(1, "9.00"), receipt(3), receipt(4))
+    load(resent, "N", corrects="M", amend=True, missing="keep")
     assert sorted(Amendment.objects.values_list("kind", "key")) == [("amended", "R1"), ("missing", "R2")]
 
 

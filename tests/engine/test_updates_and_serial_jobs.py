@@ -18,7 +18,7 @@ from batchadmin import (
 from batchadmin.engine.request import LaunchRequest
 from batchadmin.models import Amendment, Reject
 from batchadmin.reconciliation.balance import balance_of
-from batchadmin.testing import assert_restartable
+from batchadmin.testing import assert_restartable, fail_at
 from tests.how_to import how_to, in_a_process, kill_9_until_done
 from tests.shop.models import Brand, Product
 from tests.support import TESTER, Faulty, file_job, make_job, reader_of
@@ -166,7 +166,8 @@ def test_a_serial_drop_folder_reports_whatever_could_put_prices_back(night, mana
     assert (code, price) == (4, 10) and "8.csv comes before 10.csv" in output
     late.unlink()
 
-    launch("sync_catalogue", **night("fix", "a,Q,A,11"), corrects="10.csv")
+    with fail_at("sync", record=1):
+        launch("sync_catalogue", **night("fix", "a,X,A,11"), corrects="10.csv")
     assert "is unfinished" in each("--settle=0")[1]
     os.utime(night("9.csv", "a,X,A,99")["source"], (0, 0))
     assert "ManifestMismatch" in each("--marker=.done")[1]

@@ -142,7 +142,7 @@ class TestExportReceipts:
         launch("import_receipts", manifest_id="X", source=csv_file(receipt(9)))
         launch("import_receipts", manifest_id="A", source=csv_file(receipt(2), receipt(1)))
         source = csv_file(receipt(2, "0.01"), receipt(3))
-        launch("import_receipts", manifest_id="B", source=source, corrects="A", amend=True)
+        launch("import_receipts", manifest_id="B", source=source, corrects="A", amend=True, missing="keep")
         for name in "AB":
             assert launch("export_receipts", manifest_id=name, target=target).manifest.count == 3
         assert target.read_text().splitlines() == [HEADER, receipt(1), receipt(2, "0.01"), receipt(3)]

@@ -44,24 +44,21 @@ class Numbers(Reader):
 class SupplierRows(ManifestRows):
     """A supplier has one row, whichever manifest wrote it."""
 
-    def rows(self, manifest_ids):
-        return Payment.objects.filter(manifest_id__in=manifest_ids)
+    def pages(self, manifest_ids):
+        yield self.stored(Payment.objects.filter(manifest_id__in=manifest_ids))
 
-    def count(self, manifest_ids):
-        return self.rows(manifest_ids).count()
+    def remove(self, keys):
+        rows = Payment.objects.filter(supplier__in=keys)
+        removed = self.stored(rows)
+        rows.delete()
+        return removed
 
-    def missing(self, manifest_ids, is_given):
-        lacking = [row for row in self.rows(manifest_ids) if not is_given(row.supplier)]
-        yield [StoredRow(row.supplier, {"amount": row.amount}) for row in lacking]
+    def stored(self, rows):
+        return [StoredRow(row.supplier, {"amount": row.amount}) for row in rows]
 
 
 class UnkeyedRows(SupplierRows):
     has_natural_key = False
-
-    def remove(self, manifest_ids, limit):
-        rows = list(self.rows(manifest_ids)[:limit])
-        Payment.objects.filter(pk__in=[row.pk for row in rows]).delete()
-        return [StoredRow(row.supplier, {"amount": row.amount}) for row in rows]
 
 
 class Suppliers(Writer):
@@ -124,7 +121,8 @@ def test_a_writer_reports_each_outcome_and_survives_a_crash_at_each_commit(sourc
     assert counts(launch(job, **parameters).steps[0]) == (5, 3, 1, 0, 1)
 
 
-def test_a_writer_that_opts_in_is_previewed_and_corrected(source, manage):
+@pytest.mark.parametrize(("answer", "kept", "listed_as"), [("keep", {"c": 3}, "missing"), ("remove", {}, "removed")])
+def test_a_writer_that_opts_in_is_previewed_and_corrected(source, manage, answer, kept, listed_as):
     job = payments(Suppliers())
     launch(job, source=source("a,1", "b,2", "c,3"))
     correction = ["runjob", job.name, "manifest_id=N", f"source={source('a,1', 'b,9', 'd,4')}", "--corrects", "M"]
@@ -134,21 +132,24 @@ def test_a_writer_that_opts_in_is_previewed_and_corrected(source, manage):
     assert manage(*correction, "--json")[1]["error"]["type"] == "RecordConflict"
     assert amounts() == {"a": 1, "b": 2, "c": 3}
 
-    instance = manage(*correction, "--amend", "--json")[1]["instance"]
-    assert amounts() == {"a": 1, "b": 9, "c": 3, "d": 4}
+    instance = manage(*correction, "--amend", "--missing", answer, "--json")[1]["instance"]
+    assert amounts() == {"a": 1, "b": 9, "d": 4, **kept}
     changes = manage("batch", "report", instance, "--csv", "changes")[1]
-    assert ("amended" in changes, "missing" in changes) == (True, True)
+    assert ("amended" in changes, listed_as in changes) == (True, True)
     assert manage("batch", "report", instance)[0] == 0
 
 
 def test_without_a_natural_key_its_earlier_rows_are_removed_first(source):
     job = payments(SuppliersReplacedWhole())
     launch(job, source=source("a,1", "b,2", "c,3"))
-    correction = {"manifest_id": "N", "corrects": "M", "source": source("a,5")}
-    with pytest.raises(RecordConflict, match="replaces all 3"):
+    correction = {"manifest_id": "N", "corrects": "M", "source": source("d,5")}
+    with pytest.raises(RecordConflict, match="would remove 3 committed rows"):
         launch(job, **correction)
-    launch(job, amend=True, **correction)
-    assert amounts() == {"a": Decimal(5)}
+    with fail_at("load", record=1):
+        launch(job, amend=True, **correction)
+    assert amounts() == {}
+    launch(job, manifest_id="N")
+    assert amounts() == {"d": Decimal(5)}
 
 
 def test_a_writer_that_does_not_opt_in_takes_no_correction(source):

@@ -18,7 +18,7 @@ from batchadmin import (
     launch,
     register,
 )
-from batchadmin.engine.launch.validation import validate_launch
+from batchadmin.engine.launch.validation import Planning, validate_launch
 from batchadmin.engine.request import LaunchRequest
 from batchadmin.models import Amendment, JobInstance
 from batchadmin.reconciliation.balance import balance_of
@@ -85,7 +85,8 @@ def source(csv_file):
 
 
 def plan_of(job, **parameters):
-    return validate_launch(LaunchRequest.from_python(job, **parameters), planning=True).comparisons[0].counts
+    (effect,) = validate_launch(LaunchRequest.from_python(job, **parameters), Planning()).effects
+    return effect.shown_counts
 
 
 def test_a_model_with_behaviour_of_its_own_is_refused_until_the_author_chooses(shouting):
@@ -164,9 +165,9 @@ def test_a_correction_saves_only_the_rows_that_change(shouting, source, request)
         launch(job, **correction)
     assert (saved, column(shouting)) == ([], ["X", "Y", "Z"])
 
-    result = launch(job, amend=True, **correction)
+    result = launch(job, amend=True, missing="keep", **correction)
     assert (saved, column(shouting)) == ([("B", False), ("D", True)], ["V", "W", "X", "Z"])
-    assert list(Amendment.objects.order_by("pk").values_list("kind", "key")) == [("amended", "B"), ("missing", "C")]
+    assert list(Amendment.objects.order_by("pk").values_list("kind", "key")) == [("missing", "C"), ("amended", "B")]
     assert balance_of(result.instance).balanced
 
 

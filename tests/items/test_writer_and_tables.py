@@ -210,7 +210,7 @@ def test_an_encrypted_value_is_never_readable_in_our_tables_or_messages(make_mod
     correction = {"manifest_id": "N", "corrects": "M", "source": source("a,secret4,1", "b,secret2,1")}
     with pytest.raises(RecordConflict) as refusal:
         launch(job, **correction)
-    (step,) = launch(job, amend=True, **correction).steps
+    (step,) = launch(job, amend=True, missing="keep", **correction).steps
 
     assert (step.amended, step.present, model.objects.get(code="a").value) == (1, 1, "secret4")
     assert "secret" not in f"{all_that_batchadmin_stores()} {refusal.value}".replace("test_an_encrypted", "")
@@ -245,7 +245,8 @@ def test_a_key_that_its_field_changes_is_known_again_and_amended(make_model, csv
     job = importer(model, key="code", provenance="origin", save=save)
     first = launch(job, source=csv_file("KeyA,1", "KeyB,2", "KeyC,3", "KeyA,1", header="code,value"))
     source = csv_file("KeyA,1", "KeyB,5", "KeyB,6", header="code,value")
-    second = launch(job, manifest_id="N", corrects="M", amend=True, source=source, chunk_size=1, max_rejects=1)
+    correction = {"manifest_id": "N", "corrects": "M", "amend": True, "missing": "keep"}
+    second = launch(job, source=source, chunk_size=1, max_rejects=1, **correction)
 
     assert (first.steps[0].present, second.steps[0].present, rejects(second), column(model)) == (
         1,

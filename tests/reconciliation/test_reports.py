@@ -75,7 +75,7 @@ def test_a_key_tells_its_story_across_manifests(manage, finished, csv_file):
         return [(each["manifest"], each["outcome"]) for each in manage("batch", "find", key, "--json")[1]["records"]]
 
     source = csv_file(receipt(3), receipt(4, "9.00"))
-    correction = launch("import_receipts", manifest_id="B", source=source, corrects="A", amend=True)
+    correction = launch("import_receipts", manifest_id="B", source=source, corrects="A", amend=True, missing="keep")
     assert story("R1") == [("A", "written"), ("B", "missing")]
     assert story("R3") == [("A", "rejected"), ("B", "written")]
     assert story(" R4 ") == [("A", "written"), ("A", "already present"), ("B", "amended")]
@@ -83,9 +83,9 @@ def test_a_key_tells_its_story_across_manifests(manage, finished, csv_file):
     assert "amount '4.50' to '9.00'" in manage("batch", "find", "R4")[1]
     assert "No record with that key" in manage("batch", "find", "R4", "--job", "import_payments")[1]
     assert listed(manage, correction, "changes", "key", "outcome") == [
-        ("R4", "amended"),
         ("'=R2", "missing"),
         ("R1", "missing"),
+        ("R4", "amended"),
     ]
 
 

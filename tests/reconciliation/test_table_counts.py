@@ -71,20 +71,24 @@ def test_an_unfinished_import_is_held_to_what_it_committed(run):
 
 def test_a_correction_is_no_gap_and_hides_none(run):
     first = run("import_receipts", "A")
-    second = run("import_receipts", "a", receipt(1), receipt(2, "9.00"), receipt(4), corrects="A", amend=True)
-    third = run("import_receipts", "C", receipt(1), receipt(2, "8.00"), receipt(4), corrects="a", amend=True)
+    answers = {"amend": True, "missing": "keep"}
+    second = run("import_receipts", "a", receipt(1), receipt(2, "9.00"), receipt(4), corrects="A", **answers)
+    third = run("import_receipts", "C", receipt(1), receipt(2, "8.00"), receipt(4), corrects="a", **answers)
     assert [table_of(each) for each in (first, second, third)] == [(2, 2, False), (1, 1, False), (1, 1, False)]
     Receipt.objects.filter(pk="R1").delete()
     assert table_of(first) == (2, 1, True)
 
 
-def test_rows_that_a_correction_replaced_whole_are_no_gap(csv_file):
+@pytest.mark.parametrize(("resent", "unchanged"), [((5, 3, 4), 0), ((1, 3, 4), 1)])
+def test_keyless_rows_that_a_correction_replaced_are_no_gap(csv_file, resent, unchanged):
     def pay(manifest_id, *amounts, **parameters):
         source = csv_file(*(f"Acme,{each}" for each in amounts), header="supplier,amount", name=manifest_id)
         return launch("import_payments", manifest_id=manifest_id, source=source, **parameters).instance
 
-    first, second = pay("A", 1, 2), pay("B", 1, 3, 4, corrects="A", amend=True)
-    assert (table_of(first), table_of(second), Payment.objects.count()) == ((0, 0, False), (3, 3, False), 3)
+    first, second = pay("A", 1, 2), pay("B", *resent, corrects="A", amend=True)
+    added = 3 - unchanged
+    assert (table_of(first), table_of(second)) == ((unchanged, unchanged, False), (added, added, False))
+    assert Payment.objects.count() == 3
 
 
 def test_rows_that_another_job_updated_are_no_gap_until_that_history_is_purged(run):

@@ -23,7 +23,7 @@ from batchadmin.manifests import storage
 from batchadmin.models import InstanceSummary, JobExecution, LedgerPage, Manifest, Reject, RunLog, StepExecution
 from batchadmin.reconciliation.balance import balance_of
 from batchadmin.repository import purging
-from batchadmin.testing import run_job
+from batchadmin.testing import fail_at, run_job
 from jobs.models import Receipt
 from tests.support import TEN, TESTER, Faulty, entries, file_job, make_job, reader_of, receipt, task
 
@@ -104,11 +104,12 @@ def test_restartable_work_keeps_its_children_its_ancestors_and_its_input(purge, 
     parent = make_job(JobStep("child", make_job(task("a"))), TaskStep("after", Faulty()))
     launch(parent)
     launch("import_receipts", manifest_id="M", source=csv_file(receipt(1), name="first.csv"), keep_source=True)
-    launch("import_receipts", manifest_id="N", source=bad_third, keep_source=True, corrects="M")
+    with fail_at("load", record=1):
+        launch("import_receipts", manifest_id="N", source=bad_third, keep_source=True, corrects="M", max_rejects=1)
     before = sizes()
     assert (list(purge("--delete").values()), sizes()) == ([2, 2], before)
     bad_third.unlink()
-    assert launch(parent).status == launch("import_receipts", manifest_id="N", max_rejects=1).status == "COMPLETED"
+    assert launch(parent).status == launch("import_receipts", manifest_id="N").status == "COMPLETED"
 
 
 def test_an_input_stays_while_a_younger_instance_has_the_same_bytes(purge, csv_file):
