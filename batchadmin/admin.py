@@ -10,7 +10,9 @@ from django.contrib.admin.helpers import ActionForm
 from django.db import transaction
 from django.db.models import QuerySet
 from django.forms.utils import pretty_name
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import NoReverseMatch, reverse
 from django.utils.html import format_html_join
 
 from batchadmin import models
@@ -72,17 +74,41 @@ def _perform(operation: Operation, request: HttpRequest, instance_ids: list[int]
         add_message(request, text, is_done=is_done)
 
 
+@admin.action(description="Undo the selected instance, after a preview", permissions=["operate"])
+def undo(model_admin: admin.ModelAdmin, request: HttpRequest, instances: QuerySet) -> HttpResponse | None:
+    """An undo removes rows, so it is never done in bulk or unseen."""
+    instance_ids = list(instances.values_list("pk", flat=True)[:2])
+    if len(instance_ids) != 1:
+        add_message(request, "Select one instance, since each undo has a preview of its own.", is_done=False)
+        return None
+    try:
+        return redirect(reverse("batchadmin:undo-preview", args=instance_ids))
+    except NoReverseMatch:
+        text = "The preview is a page of the console, whose URLs this project lacks. Use the batch command instead."
+        add_message(request, text, is_done=False)
+        return None
+
+
 @admin.register(models.JobInstance)
 class JobInstanceAdmin(HistoryAdmin):
-    list_display = ["id", "job_name", "summary__label", "summary__status", "summary__attempts", "summary__updated_at"]
+    list_display = ["id", "job_name", "summary__label", "status", "summary__attempts", "summary__updated_at"]
     list_select_related = ["summary"]
-    list_filter = ["summary__status", "job_name"]
+    list_filter = ["summary__status", "summary__is_undone", "job_name"]
     search_fields = ["=id", "job_name", "job_key", "summary__label"]
     action_form = OperationsForm
 
     @property
-    def actions(self) -> list[Callable[..., None]]:  # type: ignore[override]
-        return [_admin_action(operation) for operation in _bulk_operations()]
+    def actions(self) -> list[Callable[..., HttpResponse | None]]:  # type: ignore[override]
+        return [*map(_admin_action, _bulk_operations()), undo]
+
+    @admin.display(ordering="summary__status")
+    def status(self, instance: models.JobInstance) -> str:
+        summary = instance.summary
+        if summary.is_undone:
+            return f"{summary.get_status_display()}, undone by {summary.undo_id}"
+        if summary.undo_id:
+            return f"{summary.get_status_display()}, being undone by {summary.undo_id}"
+        return summary.get_status_display()
 
     def has_operate_permission(self, request: HttpRequest) -> bool:
         return request.user.has_perms(OPERATE)
@@ -121,8 +147,8 @@ class ContextAdmin(HistoryAdmin):
 
 @admin.register(models.InstanceSummary)
 class InstanceSummaryAdmin(HistoryAdmin):
-    list_display = ["instance", "label", "status", "attempts", "updated_at"]
-    list_filter = ["status"]
+    list_display = ["instance", "label", "status", "is_undone", "attempts", "updated_at"]
+    list_filter = ["status", "is_undone"]
     search_fields = ["job_name", "label", "error"]
 
 

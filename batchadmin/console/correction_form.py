@@ -22,6 +22,7 @@ from batchadmin.queries import CorrectedChild, InstanceDetail
 from batchadmin.repository import instances, manifests, parameters
 
 _OPTIONS_OF_THE_OLD_INPUT = [*CLAIMS, SAME_BYTES_AS, REJECT_RECORDS, MAX_MISSING]
+_INHERITED = ["max_rejects"]  # left blank, so that the preview says what the correction inherits
 _NUMBERED = re.compile(r"(.*)-r(\d{1,6})")
 
 
@@ -40,7 +41,7 @@ def suggested_values(detail: InstanceDetail, corrects: str) -> dict[str, str]:
     options = dict(detail.attempts[0].options)
     for corrected in detail.corrected_children:
         options = _with_corrected_file(job, options, corrected)
-    stale = list(_OPTIONS_OF_THE_OLD_INPUT)
+    stale = [*_OPTIONS_OF_THE_OLD_INPUT, *_INHERITED]
     if not detail.row.unfinished:  # the files that it wrote would be in the way of the new instance's
         stale += [name for name, each in job.option_fields.items() if isinstance(each, TargetField)]
     identity = _free_identity(job, detail.identity, detail.input.manifest_id, corrects)

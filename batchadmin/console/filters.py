@@ -7,7 +7,7 @@ from django.conf import settings
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.utils import timezone
 
-from batchadmin.queries import Search
+from batchadmin.queries import UNDONE, Search
 from batchadmin.repository.models import Status
 from batchadmin.repository.models.spring import RUNNING
 
@@ -18,6 +18,7 @@ TABS = {
     "stopped": ("Stopped", (Status.STOPPED,)),
     "completed": ("Completed", (Status.COMPLETED,)),
     "abandoned": ("Abandoned", (Status.ABANDONED,)),
+    "undone": ("Undone", (UNDONE,)),
 }
 CHANNELS = ["console", "admin", "command line", "python", "parent job", "transition"]
 

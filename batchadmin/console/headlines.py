@@ -2,7 +2,17 @@
 
 from batchadmin.engine.launch.restart_plan import Reach
 from batchadmin.engine.launch.restart_rules import Move
-from batchadmin.queries import INPUT_CHANGED, OUTCOME_UNKNOWN, QUEUED, SUPERSEDED, WORKER_LOST, InstanceDetail, Progress
+from batchadmin.queries import (
+    BEING_UNDONE,
+    INPUT_CHANGED,
+    OUTCOME_UNKNOWN,
+    QUEUED,
+    SUPERSEDED,
+    UNDONE,
+    WORKER_LOST,
+    InstanceDetail,
+    Progress,
+)
 from batchadmin.repository.models import Status
 from batchadmin.repository.models.spring import FINISHED, RUNNING
 from batchadmin.text import counted
@@ -25,6 +35,13 @@ def headline(detail: InstanceDetail) -> str:
     row = detail.row
     state = _state_of_attempt(detail)
     sentences = [f"Attempt {row.attempts} {_WHAT_HAPPENED[state]}{_place(detail, state)}."]
+    if detail.as_undo and state == Status.ABANDONED:
+        sentences = ["The undo was called off."]
+    if detail.as_undo:
+        sentences.append(detail.as_undo.outcome)
+    if row.undo:
+        since = "It has since been undone." if row.is_undone else "It is now being undone."
+        return f"{sentences[0]} {since}"
     if state == QUEUED and row.error:
         sentences.append(row.error)
     last_stop = next((action for action in detail.actions if not action.refused and action.name == "stop"), None)
@@ -45,9 +62,9 @@ def headline(detail: InstanceDetail) -> str:
 
 
 def _state_of_attempt(detail: InstanceDetail) -> str:
-    """How the last attempt stands, leaving aside what is wrong with its input or its calls."""
+    """How the last attempt stands, leaving aside what is wrong with its input or its calls, and any undo."""
     row = detail.row
-    state = row.status if row.state in (INPUT_CHANGED, OUTCOME_UNKNOWN) else row.state
+    state = row.status if row.state in (INPUT_CHANGED, OUTCOME_UNKNOWN, BEING_UNDONE, UNDONE) else row.state
     if state in RUNNING and not row.live:
         return WORKER_LOST
     return state
@@ -59,7 +76,7 @@ def _place(detail: InstanceDetail, state: str) -> str:
     # If an error handler failed too, the attempt still went wrong in the step before it.
     causes = [step for step in unfinished if step not in latest.other_errors] or unfinished
     place = ""
-    if causes and (detail.row.unfinished or state != SUPERSEDED):
+    if causes and not detail.as_undo and (detail.row.unfinished or state != SUPERSEDED):
         place = f" in {causes[-1].name}"
     if state == Status.FAILED and latest.failure and latest.failure.blame:
         place += f" at {latest.failure.blame['records'][0]['place']}"
@@ -79,6 +96,8 @@ def restart_label(detail: InstanceDetail) -> str:
     certain = [step for step in detail.restart_plan if step.reached is Reach.SURELY and step.action is not Move.SKIP]
     if any(step.action is Move.BLOCKED for step in certain):
         return "Restart anyway"
+    if detail.as_undo:
+        return "Resume the undo"
     records = [step.resume_at for step in certain if step.resume_at]
     if len(records) == 1:
         return f"Resume at record {records[0]:,}"

@@ -40,6 +40,9 @@ class ParameterForm(forms.Form):
         data = files = None
         if request.method == "POST":
             data = {name: request.POST.get(name, stored.get(name, "")) for name in parameters}
+            name, _, value = request.POST.get(":set", "").partition("=")  # from the button of a way forward
+            if name in parameters:
+                data[name] = value
             files = request.FILES
         super().__init__(data, files, initial=dict(stored), use_required_attribute=False)
         self._parameters = parameters
@@ -93,9 +96,13 @@ class ParameterForm(forms.Form):
         return {name: self.cleaned_data[name] for name in self._parameters if self.cleaned_data[name]}
 
     @property
+    def values(self) -> dict[str, str]:
+        """With the blank ones, since a field that is not posted falls back on its stored value."""
+        return {name: self.cleaned_data[name] for name in self._parameters}
+
+    @property
     def changed(self) -> dict[str, str]:
-        values = {name: self.cleaned_data[name] for name in self._parameters}
-        return {name: text for name, text in values.items() if text != self._stored.get(name, "")}
+        return {name: text for name, text in self.values.items() if text != self._stored.get(name, "")}
 
     @property
     def rows(self) -> list[Row]:

@@ -1,5 +1,10 @@
 """Shows a refusal as its cause, followed by a link or a button for each way forward."""
 
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from django.forms.utils import flatatt
 from django.urls import NoReverseMatch, reverse
 from django.utils.html import format_html, format_html_join
 from django.utils.http import urlencode
@@ -20,12 +25,37 @@ _OF_A_LOST_RACE = (
 )
 
 
-def refusal_html(refusal: errors.Refusal, *, with_links: bool = True) -> SafeString:
+_FLAGS = "--(?:accept-changes|accept-unchecked|amend|corrects|missing|plan)\\b|`batch (?:settle|undo) "
+# A refusal's advice follows a semicolon, and goes on to the end of the line.
+_ADVICE_WITH_FLAGS = re.compile(f"; (?:(?!; ).)*?(?:{_FLAGS}).*")
+
+
+@dataclass(frozen=True)
+class PreviewForm:
+    """A form on the same page. A way that changes the request is a button, which previews it with that change."""
+
+    id: str
+    parameters: Collection[str]
+    action: str = ""  # where it previews, unless that is its own action
+
+    def button(self, label: str, name: str, value: str = "") -> SafeString:
+        attributes = flatatt({"formaction": self.action, "formnovalidate": True}) if self.action else ""
+        return format_html(
+            '<button form="{}" name="{}" value="{}"{}>{}</button>', self.id, name, value, attributes, capfirst(label)
+        )
+
+
+def without_flags(text: str) -> str:
+    """For a refusal that was stored as text, such as one that failed a step."""
+    return _ADVICE_WITH_FLAGS.sub(".", text)
+
+
+def refusal_html(refusal: errors.Refusal, *, with_links: bool = True, form: PreviewForm | None = None) -> SafeString:
     """The markup is inline, so that it can go in a paragraph or a flash message."""
     text = " ".join(filter(None, [refusal.in_words, _last_action(refusal)]))
     controls = []
     if with_links:
-        controls = [(control,) for way in refusal.ways_forward if (control := _control(way, refusal))]
+        controls = [(control,) for way in refusal.ways_forward if (control := _control(way, refusal, form))]
     if not controls:
         return format_html("{}", text)
     return format_html('{} <span class="ways-forward">{}</span>', text, format_html_join(" ", "{}", controls))
@@ -43,9 +73,9 @@ def _last_action(refusal: errors.Refusal) -> str:
     return f"The last action was {last}, at {local_time(last.at)}."
 
 
-def _control(way: ways.WayForward, refusal: errors.Refusal) -> SafeString | None:
-    if isinstance(way, ways.Amend):  # only the launch form meets this, and its preview offers to amend
-        return format_html('<button form="parameters" name=":preview">{}</button>', "Preview, then amend…")
+def _control(way: ways.WayForward, refusal: errors.Refusal, form: PreviewForm | None) -> SafeString | None:
+    if form and isinstance(way, ways.Amend | ways.AnswerMissing | ways.GiveOption):
+        return _button(way, form)
     try:
         link = _link(way, refusal.instance_id)
     except NoReverseMatch:  # a project may use the admin without the console
@@ -54,6 +84,17 @@ def _control(way: ways.WayForward, refusal: errors.Refusal) -> SafeString | None
         return None
     label, url = link
     return format_html('<a class="button" href="{}">{}</a>', url, capfirst(label))
+
+
+def _button(way: ways.WayForward, form: PreviewForm) -> SafeString | None:
+    match way:
+        case ways.Amend():  # the preview offers to amend, and asks afresh about missing rows
+            return form.button("preview, then amend…", ":answer")
+        case ways.AnswerMissing(answer):
+            return form.button(f"{answer} the missing rows…", ":answer", answer)
+        case ways.GiveOption(name, value, condition) if name in form.parameters:
+            return form.button(f"{condition}, set {name} to {value}…", ":set", f"{name}={value}")
+    return None
 
 
 def _link(way: ways.WayForward, concerned: int | None) -> tuple[str, str] | None:
@@ -77,9 +118,14 @@ def _link(way: ways.WayForward, concerned: int | None) -> tuple[str, str] | None
             return "review the changes…", _url("plan", concerned) + "#changes"
         case ways.Settle(instance):
             return "settle the call…", _url("instance", instance) + "#no-restart"
-        case ways.GiveOption(name, value, condition):
-            form_page = _url("plan", concerned) if concerned else ""
-            return f"{condition}, set {name} to {value}", f"{form_page}#id_{name}"
+        case ways.GiveOption(name, value, condition) if concerned:
+            return f"{condition}, set {name} to {value}", _url("plan", concerned) + f"#id_{name}"
+        case ways.AnswerMissing(answer) if concerned:
+            return f"{answer} the missing rows…", _url("plan", concerned) + "#missing"
+        case ways.Undo(instance):
+            return f"undo instance {instance}…", _url("undo-preview", instance)
+        case ways.AcceptUnchecked(instance):
+            return "review what could not be checked…", _url("undo-preview", instance) + "#unchecked"
     return None
 
 

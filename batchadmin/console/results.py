@@ -7,18 +7,18 @@ from django.db import OperationalError
 from django.http import HttpRequest
 
 from batchadmin import errors
-from batchadmin.console.refusals import refusal_html
+from batchadmin.console.refusals import PreviewForm, refusal_html
 from batchadmin.operations.bulk import BulkResult
 
 
-def outcome_of(operation: Callable[[], str]) -> tuple[bool, str]:
+def outcome_of(operation: Callable[[], str], form: PreviewForm | None = None) -> tuple[bool, str]:
     """Whether it was done, and what to say."""
     try:
         return True, operation()
     except errors.NoSuchInstance:
         raise
     except (errors.Refusal, OperationalError) as error:
-        return False, _why_not(error)
+        return False, _why_not(error, form)
 
 
 def outcome_in_bulk(result: BulkResult) -> tuple[bool, str]:
@@ -28,9 +28,9 @@ def outcome_in_bulk(result: BulkResult) -> tuple[bool, str]:
     return True, result.message
 
 
-def _why_not(error: errors.Refusal | OperationalError) -> str:
+def _why_not(error: errors.Refusal | OperationalError, form: PreviewForm | None = None) -> str:
     if isinstance(error, errors.Refusal):
-        return refusal_html(error)
+        return refusal_html(error, form=form)
     return "The database is busy or out of reach. Check the instance, then try again."
 
 

@@ -10,6 +10,7 @@ from batchadmin.console.views import (
     monitoring,
     restarting,
     spring,
+    undoing,
 )
 from batchadmin.operations.table import OPERATIONS, Operation
 
@@ -18,6 +19,8 @@ def _operation_url(operation: Operation) -> URLPattern:
     route = f"instances/<int:instance_id>/{operation.name}/"
     if operation.name == "restart":  # it also takes the job's options, which differ from job to job
         return path(route, restarting.restart, name=operation.name)
+    if operation.name == "undo":  # it goes back to its preview if that is out of date
+        return path(route, undoing.undo, name=operation.name)
     return path(route, actions.perform, {"operation": operation}, name=operation.name)
 
 
@@ -42,6 +45,8 @@ urlpatterns = [
     path("instances/bulk/", bulk.bulk, name="bulk"),
     path("instances/<int:instance_id>/", instances.instance_page, name="instance"),
     path("instances/<int:instance_id>/plan/", restarting.plan, name="plan"),
+    path("instances/<int:instance_id>/undo/preview/", undoing.preview, name="undo-preview"),
+    path("instances/<int:instance_id>/undo/differences.csv", undoing.differences, name="undo-differences"),
     *(_operation_url(operation) for operation in OPERATIONS.values()),
     path("instances/<int:instance_id>/correct/", launching.correct, name="correct"),
     path("instances/<int:instance_id>/<slug:listing>.csv", manifests_and_audit.download, name="download"),

@@ -14,6 +14,7 @@ from batchadmin.management.base import (
 )
 from batchadmin.operations.forms import OperationForm
 from batchadmin.operations.table import OPERATIONS
+from batchadmin.queries import UNDONE
 from batchadmin.reconciliation import records
 from batchadmin.repository import instances
 from batchadmin.repository.models import Status
@@ -64,7 +65,7 @@ def add_subcommands(parser: ArgumentParser) -> None:
     add("jobs", "List the jobs and their parameters.")
     listing = add("list", "List instances, newest first.")
     listing.add_argument("--job", type=storable)
-    listing.add_argument("--status", type=str.upper, choices=Status.values, action="append")
+    listing.add_argument("--status", type=str.upper, choices=[*Status.values, UNDONE], action="append")
     listing.add_argument("--limit", type=_count, default=25)
     add("show", "Show an instance and its last attempt.", takes_id=True)
     for operation in OPERATIONS.values():

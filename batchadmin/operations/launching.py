@@ -77,11 +77,13 @@ def restart_in_background(
     after_attempt: int | None = None,
     note: str = "",
     accepted_changes: Sequence[str] = (),
+    *,
+    amend: bool = False,
+    missing: str = "",
 ) -> str:
     note = checked_note(note)
     with logging_refusals("restart", actor, note):
-        request = replace(
-            LaunchRequest.to_restart(instance_id, options, after_attempt), note=note, accepted_changes=accepted_changes
-        )
+        request = LaunchRequest.to_restart(instance_id, options, after_attempt, amend=amend, missing=missing)
+    request = replace(request, note=note, accepted_changes=accepted_changes)
     hand_over(request, actor, "restart")
     return f"Instance {instance_id} was restarted."

@@ -8,6 +8,7 @@ from batchadmin.engine.launch.admit import logging_refusals
 from batchadmin.engine.leases.recovery import already_running, is_live, recover_if_lost, refuse_if_live
 from batchadmin.engine.request import tag_refusals
 from batchadmin.errors import JobExecutionAlreadyRunning, JobNotRunning, StaleRequest, UndoRefused
+from batchadmin.queries import effect_of_stop
 from batchadmin.repository import actions, instances, leases
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Amendment, InstanceSummary, Status
@@ -41,7 +42,7 @@ def stop(instance_id: int, actor: Actor, after_attempt: int | None = None) -> st
         with instances.locked(relative_id) as relative:
             if relative.lease_id == summary.lease_id:
                 _ask_to_stop(relative, actor)
-    return f"Instance {instance_id} will stop when its current chunk or task has committed."
+    return f"Instance {instance_id} {effect_of_stop(summary)}"
 
 
 def _withdraw_if_queued(lease_id: int, instance_id: int) -> bool:
@@ -93,6 +94,8 @@ def abandon(instance_id: int, reason: str, actor: Actor, after_attempt: int | No
             if summary.job_name == UNDO_JOB.name:
                 _call_off(summary)
             _abandon_with_children(summary, children, actor, reason)
+    if summary.job_name == UNDO_JOB.name:
+        return f"Instance {instance_id} was abandoned, so the undo is called off. It had changed no row."
     return f"Instance {instance_id} was abandoned. Its committed rows stay. {_what_became_of(children)}".strip()
 
 

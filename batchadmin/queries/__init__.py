@@ -1,14 +1,16 @@
 """The read side of the console and the command line: plain values, so that neither writes a query."""
 
 from batchadmin.queries.attention import Attention, attention
-from batchadmin.queries.corrected_children import CorrectedChild
+from batchadmin.queries.corrected_children import CorrectedChild, UndoneChild
 from batchadmin.queries.instance_detail import Attempt, InstanceDetail, instance_detail
 from batchadmin.queries.instance_list import (
+    BEING_UNDONE,
     COUNT_LIMIT,
     INPUT_CHANGED,
     OUTCOME_UNKNOWN,
     QUEUED,
     SUPERSEDED,
+    UNDONE,
     UNKNOWN,
     WORKER_LOST,
     InstanceRow,
@@ -20,13 +22,16 @@ from batchadmin.queries.instance_list import (
 from batchadmin.queries.jobs import AttachedJob, JobHistory, JobRow, job_history, job_rows
 from batchadmin.queries.manifests_and_audit import list_actions, list_manifests
 from batchadmin.queries.progress import Progress, progress_of
+from batchadmin.queries.stopping import effect_of_stop
 
 __all__ = [
+    "BEING_UNDONE",
     "COUNT_LIMIT",
     "INPUT_CHANGED",
     "OUTCOME_UNKNOWN",
     "QUEUED",
     "SUPERSEDED",
+    "UNDONE",
     "UNKNOWN",
     "WORKER_LOST",
     "AttachedJob",
@@ -39,8 +44,10 @@ __all__ = [
     "JobRow",
     "Progress",
     "Search",
+    "UndoneChild",
     "attention",
     "count_by_status",
+    "effect_of_stop",
     "instance_detail",
     "instance_rows",
     "job_history",

@@ -1,7 +1,16 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from batchadmin.queries.instance_list import INPUT_CHANGED, OUTCOME_UNKNOWN, QUEUED, WORKER_LOST, InstanceRow, rows_of
+from batchadmin.definition.undo import UNDO_JOB
+from batchadmin.queries.instance_list import (
+    INPUT_CHANGED,
+    OUTCOME_UNKNOWN,
+    QUEUED,
+    WORKER_LOST,
+    InstanceRow,
+    rows_of,
+    successes,
+)
 from batchadmin.queries.jobs import JobRow, overdue_jobs
 from batchadmin.queries.progress import Progress, progress_of
 from batchadmin.repository import external_calls
@@ -28,7 +37,7 @@ def attention() -> Attention:
     latest = InstanceSummary.objects.order_by("-updated_at")
     ended = {status: rows_of(latest.filter(status=status)[: SHOWN + 1]) for status in (Status.FAILED, Status.STOPPED)}
     running = rows_of(InstanceSummary.objects.filter(status__in=RUNNING).order_by("pk")[:MOST_RUNNING])
-    recent = rows_of(latest.filter(status=Status.COMPLETED)[:RECENT])
+    recent = rows_of(successes()[:RECENT])
     unfinished = [*running, *(row for rows in ended.values() for row in rows[:SHOWN])]
     # A call stays in doubt even if its instance was abandoned.
     doubtful = InstanceSummary.objects.filter(pk__in=external_calls.unknown().values("instance"))
@@ -44,5 +53,5 @@ def attention() -> Attention:
         overdue=overdue_jobs(),
         running=[(row, progress[row.id]) for row in top_level if row not in waiting],
         recent=recent,
-        last_success=recent[0].updated_at if recent else None,
+        last_success=successes().exclude(job_name=UNDO_JOB.name).values_list("updated_at", flat=True).first(),
     )

@@ -14,9 +14,10 @@ from batchadmin.engine.launch import restart_refusals
 from batchadmin.engine.launch.restart_plan import Reach, StepPlan, preview, release_warning
 from batchadmin.engine.launch.restart_rules import Move
 from batchadmin.errors import JobNotRestartable, NoSuchJob, Refusal
-from batchadmin.queries.corrected_children import CorrectedChild, corrected_children
+from batchadmin.queries.corrected_children import CorrectedChild, UndoneChild, corrected_children, undone_children
 from batchadmin.queries.instance_list import InstanceRow, instance_rows
 from batchadmin.queries.progress import Progress, progress_of
+from batchadmin.queries.undos import UndoDetail, undo_detail
 from batchadmin.repository import external_calls, instances, manifests, parameters, run_logs, steps
 from batchadmin.repository.counts import Counts
 from batchadmin.repository.models import (
@@ -92,9 +93,12 @@ class InstanceDetail:
     children: dict[str, InstanceRow]  # by step name
     descendants: list[InstanceRow]  # its children at any depth
     corrected_children: list[CorrectedChild]  # none once it has been corrected or undone itself
+    undone_children: list[UndoneChild]  # likewise
+    undo: UndoDetail | None  # the one that takes it back
+    as_undo: UndoDetail | None  # if it is an undo itself
     unfinished_children: UnfinishedChildren | None  # what abandoning it would do, if it can be abandoned
     is_corrected: bool
-    manifest_to_correct: str | None  # the id of the last in its input's chain
+    manifest_to_correct: str | None  # the id of the last in its input's chain that has not been undone
     restart_plan: list[StepPlan]
     restart_refusal: Refusal | None
     steps_have_changed: bool
@@ -108,20 +112,29 @@ class InstanceDetail:
     @property
     def correctable_id(self) -> int:
         """A file is corrected through the parent, so that the work after it is done too."""
-        if self.input and not self.input.is_file and not self.corrected_children:
+        if self.input and not self.input.is_file and not self.corrected_children and not self.undone_children:
             return self.input.pk
         return self.row.id
 
     @property
     def can_be_corrected(self) -> bool:
-        if self.job is None or self.input is None:
+        if self.job is None or self.input is None or self.row.undo:
+            return False
+        if any(not each.undone.is_undone for each in self.undone_children):  # that undo must end first
             return False
         return not self.is_corrected or self.manifest_to_correct == self.input.manifest_id
 
     @property
+    def offers_undo(self) -> bool:
+        """Only the undo's preview can tell whether its rows allow it."""
+        return self.job is not None and not (self.row.live or self.row.undo or self.as_undo)
+
+    @property
     def out_of_date(self) -> list[str]:
-        """The steps that used a child's data before it was corrected."""
-        return list(dict.fromkeys(step for each in self.corrected_children for step in each.out_of_date))
+        """The steps that used a child's data before it was corrected or undone."""
+        of_corrected = [step for each in self.corrected_children for step in each.out_of_date]
+        of_undone = [step for each in self.undone_children for step in each.out_of_date]
+        return list(dict.fromkeys([*of_corrected, *of_undone]))
 
     @property
     def repeats_itself(self) -> bool:
@@ -149,7 +162,12 @@ class InstanceDetail:
             "children": {step: child.id for step, child in self.children.items()},
             "descendants": [{"instance": each.id, "job": each.job, "state": each.state} for each in self.descendants],
             "corrected_children": [each.as_data() for each in self.corrected_children],
+            "undone_children": [each.as_data() for each in self.undone_children],
             "out_of_date": self.out_of_date,
+            "undo": self.row.undo,
+            "is_undone": self.row.is_undone,
+            "undoes": self.row.undoes,
+            "taken_back": self.as_undo.as_data() if self.as_undo else None,
         }
 
     def log(self, attempt: Attempt, step: str = "") -> list[run_logs.Line]:
@@ -172,6 +190,7 @@ def instance_detail(instance_id: int) -> InstanceDetail:
     pinned = manifests.light().in_bulk([instance_id, *children.values()]) or manifests.light().in_bulk(below)
     main_input = min(pinned.values(), key=lambda each: (not each.changed_sha256, each.pk), default=None)
     is_corrected = instances.standing_correction(instance_id) is not None
+    is_current = not (is_corrected or summary.undo_id or summary.is_undone)
     child_histories = steps.histories(children.values(), with_contexts=True)
     all_steps = [past for each in (history, *child_histories.values()) for past in each.values()]
     rejects = Reject.objects.filter(
@@ -199,10 +218,13 @@ def instance_detail(instance_id: int) -> InstanceDetail:
         parents=[relatives[parent] for parent in row.parents],
         children={name: relatives[child] for name, child in children.items()},
         descendants=[relatives[each] for each in below],
-        corrected_children=[] if is_corrected or summary.is_undone else corrected_children(summary, history),
+        corrected_children=corrected_children(summary, history) if is_current else [],
+        undone_children=undone_children(summary, history) if is_current else [],
+        undo=undo_detail(row.undo) if row.undo else None,
+        as_undo=undo_detail(instance_id) if row.undoes else None,
         unfinished_children=unfinished_children([instance_id]) if row.unfinished and not row.live else None,
         is_corrected=is_corrected,
-        manifest_to_correct=manifests.chain(main_input)[-1].manifest_id if main_input else None,
+        manifest_to_correct=manifests.last_standing(main_input).manifest_id if main_input else None,
         restart_plan=restart_plan,
         restart_refusal=restart_refusal,
         steps_have_changed=job is not None and job.step_names != summary.step_names,

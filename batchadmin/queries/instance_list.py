@@ -6,8 +6,9 @@ from datetime import datetime, timedelta
 
 from django.db.models import Q, QuerySet
 
+from batchadmin.definition.undo import INSTANCE, UNDO_JOB
 from batchadmin.engine.leases.recovery import evidence_of_loss
-from batchadmin.repository import external_calls, leases
+from batchadmin.repository import external_calls, leases, parameters
 from batchadmin.repository.models import ChildLink, InstanceSummary, Manifest, Status
 from batchadmin.repository.models.spring import FINISHED, RESUMABLE, RUNNING
 from batchadmin.repository.purging import HISTORY
@@ -18,6 +19,8 @@ INPUT_CHANGED = "INPUT_CHANGED"
 SUPERSEDED = "SUPERSEDED"
 OUTCOME_UNKNOWN = "OUTCOME_UNKNOWN"
 QUEUED = "QUEUED"
+BEING_UNDONE = "BEING_UNDONE"
+UNDONE = "UNDONE"
 UNKNOWN = "UNKNOWN"  # a status that only Spring Batch gives
 COUNT_LIMIT = 100
 
@@ -42,6 +45,9 @@ class InstanceRow:
     parents: list[int]
     superseded_by: int | None
     is_purged: bool = False  # of its steps
+    undo: int | None = None  # the instance that takes it back, once that has begun
+    is_undone: bool = False  # whether that has completed
+    undoes: int | None = None  # if it is an undo, the instance that it was asked to take back
 
     @property
     def name(self) -> str:
@@ -105,20 +111,31 @@ def list_instances(
     statuses: Sequence[str] = (), search: Search = Search(), before: int | None = None, limit: int = 25
 ) -> list[InstanceRow]:
     """Newest first. `before` is the last id of the previous page."""
-    summaries = search.summaries()
+    summaries = _with_status(search.summaries(), statuses)
     if before:
         summaries = summaries.filter(pk__lt=before)
-    if statuses:
-        summaries = summaries.filter(status__in=statuses)
     return rows_of(summaries[:limit])
 
 
 def count_by_status(search: Search, statuses: Sequence[str]) -> int:
     """It stops counting once it has passed COUNT_LIMIT."""
-    summaries = search.summaries()
-    if statuses:
-        summaries = summaries.filter(status__in=statuses)
-    return len(summaries.values_list("pk")[: COUNT_LIMIT + 1])
+    return len(_with_status(search.summaries(), statuses).values_list("pk")[: COUNT_LIMIT + 1])
+
+
+def _with_status(summaries: QuerySet[InstanceSummary], statuses: Sequence[str]) -> QuerySet[InstanceSummary]:
+    """Once its undo has begun, an instance is found under UNDONE, and no longer under its status."""
+    if not statuses:
+        return summaries
+    wanted = Q(status__in=[each for each in statuses if each != UNDONE], undo=None)
+    if UNDONE in statuses:
+        # A range in a subquery makes both databases start from the index of the few that have an undo.
+        wanted |= Q(pk__in=InstanceSummary.objects.filter(undo__gt=0).values("pk"))
+    return summaries.filter(wanted)
+
+
+def successes() -> QuerySet[InstanceSummary]:
+    """The instances that completed and whose work stands, the latest first."""
+    return InstanceSummary.objects.filter(status=Status.COMPLETED, undo=None).order_by("-updated_at")
 
 
 def instance_rows(ids: Iterable[int]) -> dict[int, InstanceRow]:
@@ -141,6 +158,7 @@ def rows_of(found: QuerySet[InstanceSummary]) -> list[InstanceRow]:
         each.instance_id: each for each in external_calls.in_doubt([*ids, *(child for _, child in links_to_children)])
     }
     doubts |= {parent: doubts[child] for parent, child in links_to_children if child in doubts}
+    targets = _targets_of_undos(summaries)
 
     def state_and_error(summary: InstanceSummary) -> tuple[str, str]:
         holder = holders.get(summary.lease_id)
@@ -148,6 +166,10 @@ def rows_of(found: QuerySet[InstanceSummary]) -> list[InstanceRow]:
         is_live = summary.status in RUNNING and not loss
         if summary.pk in doubts and not is_live:
             return OUTCOME_UNKNOWN, f"The call for {quoted(doubts[summary.pk].key)} may or may not have had its effect."
+        if summary.is_undone:
+            return UNDONE, ""
+        if summary.undo_id:
+            return BEING_UNDONE, ""
         if loss:
             return WORKER_LOST, loss
         if summary.status == Status.STARTING and holder and holder.queued:
@@ -158,12 +180,13 @@ def rows_of(found: QuerySet[InstanceSummary]) -> list[InstanceRow]:
 
     def row(summary: InstanceSummary) -> InstanceRow:
         state, error = state_and_error(summary)
-        if summary.superseded_by_id and state != OUTCOME_UNKNOWN:
+        if summary.superseded_by_id and state not in (OUTCOME_UNKNOWN, BEING_UNDONE, UNDONE):
             state = SUPERSEDED
+        target = targets.get(summary.pk)
         return InstanceRow(
             id=summary.pk,
             job=summary.job_name,
-            label=summary.label,
+            label=f"Undo of {target}" if target else summary.label,
             status=summary.status,
             state=state,
             attempts=summary.attempts,
@@ -176,6 +199,18 @@ def rows_of(found: QuerySet[InstanceSummary]) -> list[InstanceRow]:
             parents=[parent for parent, child in links_to_parents if child == summary.pk],
             superseded_by=summary.superseded_by_id,
             is_purged=HISTORY in summary.purged,
+            undo=summary.undo_id,
+            is_undone=summary.is_undone,
+            undoes=target.pk if target else None,
         )
 
     return list(map(row, summaries))
+
+
+def _targets_of_undos(summaries: Sequence[InstanceSummary]) -> dict[int, InstanceSummary]:
+    """By the id of each undo among them. Its parameters still name the target after it has been called off."""
+    undos = [each for each in summaries if each.job_name == UNDO_JOB.name]
+    given = parameters.load_many([each.last_execution_id for each in undos])
+    target_ids = {each.pk: given[each.last_execution_id][0][INSTANCE] for each in undos}
+    targets = InstanceSummary.objects.in_bulk(target_ids.values())
+    return {undo_id: targets[target_id] for undo_id, target_id in target_ids.items()}

@@ -6,9 +6,9 @@ from django.utils import timezone
 
 from batchadmin.definition.job import Job
 from batchadmin.definition.registry import all_jobs, get_job
-from batchadmin.queries.instance_list import InstanceRow, Search, instance_rows, list_instances
+from batchadmin.queries.instance_list import InstanceRow, Search, instance_rows, list_instances, successes
 from batchadmin.repository import steps
-from batchadmin.repository.models import InstanceSummary, Status
+from batchadmin.repository.models import Status
 
 IN_A_STRIP = 12
 
@@ -42,14 +42,14 @@ class JobHistory:
 
 
 def last_successes(jobs: Sequence[Job]) -> dict[str, datetime | None]:
-    completed = InstanceSummary.objects.filter(status=Status.COMPLETED).order_by("-updated_at")
-    return {job.name: completed.filter(job_name=job.name).values_list("updated_at", flat=True).first() for job in jobs}
+    times = successes().values_list("updated_at", flat=True)
+    return {job.name: times.filter(job_name=job.name).first() for job in jobs}
 
 
 def overdue_jobs() -> list[JobRow]:
     expected = [job for job in all_jobs() if job.expected_every]
-    successes = last_successes(expected)
-    rows = [JobRow(job, successes[job.name], recent=[]) for job in expected]
+    latest = last_successes(expected)
+    rows = [JobRow(job, latest[job.name], recent=[]) for job in expected]
     return [row for row in rows if row.is_overdue]
 
 
@@ -57,8 +57,8 @@ def job_rows() -> list[JobRow]:
     jobs = all_jobs()
     recent = {job: list(Search(job.name).summaries().values_list("pk", flat=True)[:IN_A_STRIP]) for job in jobs}
     rows = instance_rows(each for ids in recent.values() for each in ids)
-    successes = last_successes(jobs)
-    return [JobRow(job, successes[job.name], [rows[each] for each in reversed(recent[job])]) for job in jobs]
+    latest = last_successes(jobs)
+    return [JobRow(job, latest[job.name], [rows[each] for each in reversed(recent[job])]) for job in jobs]
 
 
 def job_history(name: str, before: int | None, limit: int) -> JobHistory:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from django.db.models import Count
 
 from batchadmin.definition.registry import all_jobs
-from batchadmin.queries.instance_list import QUEUED, WORKER_LOST, rows_of
+from batchadmin.queries.instance_list import QUEUED, WORKER_LOST, rows_of, successes
 from batchadmin.queries.jobs import overdue_jobs
 from batchadmin.repository import alerts
 from batchadmin.repository.models import InstanceSummary, Status
@@ -27,13 +27,12 @@ def job_figures() -> list[JobFigures]:
     counted = InstanceSummary.objects.values_list("job_name", "status").annotate(Count("status")).order_by()
     counts = {(job, status): count for job, status, count in counted}
     states = Counter((row.job, row.state) for row in rows_of(InstanceSummary.objects.filter(status__in=RUNNING)))
-    completed = InstanceSummary.objects.filter(status=Status.COMPLETED).order_by("-updated_at")
     overdue = {row.job.name for row in overdue_jobs()}
     return [
         JobFigures(
             name=name,
             by_status={status: counts.get((name, status), 0) for status in Status.values},
-            last_success=completed.filter(job_name=name).first(),
+            last_success=successes().filter(job_name=name).first(),
             lost=states[name, WORKER_LOST],
             queued=states[name, QUEUED],
             is_overdue=name in overdue,

@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django import template
+from django.template.defaultfilters import stringfilter
 from django.templatetags.static import static
 from django.urls import NoReverseMatch, reverse
 from django.utils import timezone, translation
@@ -13,11 +14,24 @@ from django.utils.timesince import timesince
 
 from batchadmin import conf, text
 from batchadmin.console.correction_form import correction_url
-from batchadmin.queries import INPUT_CHANGED, OUTCOME_UNKNOWN, QUEUED, SUPERSEDED, UNKNOWN, WORKER_LOST, InstanceRow
+from batchadmin.console.refusals import without_flags
+from batchadmin.engine.stored_rows.effect import Effect, Total
+from batchadmin.queries import (
+    BEING_UNDONE,
+    INPUT_CHANGED,
+    OUTCOME_UNKNOWN,
+    QUEUED,
+    SUPERSEDED,
+    UNDONE,
+    UNKNOWN,
+    WORKER_LOST,
+    InstanceRow,
+)
 from batchadmin.repository.models import Status
 
 register = template.Library()
 register.filter(correction_url)
+register.filter(stringfilter(without_flags))
 
 _WITH_REJECTS = "WITH_REJECTS"
 # A state is always shown as a colour, an icon and a word.
@@ -36,6 +50,8 @@ _LOOKS: dict[str | None, tuple[str, str, str]] = {
     OUTCOME_UNKNOWN: ("failed", "alert", "Outcome unknown"),
     UNKNOWN: ("failed", "alert", "Unknown"),
     SUPERSEDED: ("quiet", "onward", "Superseded"),
+    BEING_UNDONE: ("warning", "undo", "Being undone"),
+    UNDONE: ("quiet", "undo", "Undone"),
     _WITH_REJECTS: ("warning", "done", "Has rejects"),
     "PURGED": ("idle", "clock", "Purged"),
     "OVERDUE": ("warning", "clock", "Overdue"),
@@ -95,6 +111,36 @@ def favicon(colour: str) -> str:
 def custom_code(exit_code: str) -> str:
     """An exit code that says more than the status beside it."""
     return "" if exit_code in (*Status.values, "EXECUTING", "UNKNOWN") else exit_code
+
+
+_MEANINGS = {
+    "added": "new rows",
+    "changed": "their values before and after are archived",
+    "missing": "stored rows that the input lacks",
+    "removed": "they are archived first",
+    "released": "they stay, as another manifest's rows",
+    "marked": "the input lacks them",
+    "unmarked": "the input has them again",
+    "rejected": "records that are set aside; any row of theirs stays",
+    "restored": "they get their earlier values back",
+}
+
+
+@register.filter
+def meaning(kind: str) -> str:
+    """Of a kind of difference in a preview."""
+    return _MEANINGS.get(kind, "")
+
+
+@register.filter
+def example_lists(effect: Effect) -> list[tuple[str, list[str], int]]:
+    """Each kind of difference that has examples, in the order of the counts, with how many there are in all."""
+    return [(kind, effect.examples[kind], count) for kind, count in effect.counts.items() if kind in effect.examples]
+
+
+@register.filter
+def figure(total: Total, name: str) -> str:
+    return total.shown(name)
 
 
 @register.filter

@@ -64,7 +64,7 @@ document.addEventListener("change", ({ target }) => {
 // A form goes once, however often it is clicked. The server would refuse the second, and hide the first's answer.
 document.addEventListener("submit", (event) => {
   const form = event.target;
-  if (form.method !== "post") return;
+  if (form.method !== "post" || event.submitter?.matches("[data-download]")) return; // a download leaves the page in use
   if (form.ariaBusy) event.preventDefault();
   form.ariaBusy = "true";
   setTimeout(() => (form.ariaBusy = null), 30_000);

@@ -1,12 +1,17 @@
 from django.urls import URLPattern, reverse
 
 from batchadmin.console.urls import urlpatterns
+from jobs.models import Receipt
 
 HTMX = {"HX-Request": "true"}
 
 
 def post(client, address, **data):
     return client.post(address, data, follow=True).text
+
+
+def amounts():
+    return {each.pk: str(each.amount) for each in Receipt.objects.all()}
 
 
 def addresses(instance):

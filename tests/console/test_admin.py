@@ -25,7 +25,14 @@ pytestmark = pytest.mark.django_db(transaction=True)
 
 def test_admin_shows_and_searches_every_table_but_changes_none(admin_client, failed, csv_file):
     completed = launch("import_receipts", manifest_id="M", max_rejects=1)
-    launch("import_receipts", manifest_id="N", source=csv_file(receipt(1, "9.00")), corrects="M", amend=True)
+    launch(
+        "import_receipts",
+        manifest_id="N",
+        source=csv_file(receipt(1, "9.00")),
+        corrects="M",
+        amend=True,
+        missing="keep",
+    )
     launch("parent")
     launch(make_job(ExternalStep("send", reader=reader_of("a"), key=str, call=lambda *arguments: None)))
     run_job("shared_out")

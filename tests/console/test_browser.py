@@ -2,9 +2,9 @@ import pytest
 from playwright.sync_api import expect
 
 from batchadmin import launch
-from jobs.models import Receipt
 from jobs.samples import write_receipts
 from tests.browser import check_looks, press
+from tests.console.support import amounts
 from tests.support import entries, receipt, status
 
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.sqlite_only]
@@ -47,12 +47,38 @@ def test_changed_input_is_finished_by_a_previewed_correction(page, bad_third, cs
     press(page, "Submit a correction")
     press(page, "Preview")
     expect(page.locator(".figures li")).to_have_text(["2 added", "1 changed", "0 unchanged", "1 missing"])
-    check_looks(page)
-    press(page, "Amend 1 row and launch the correction")
+    check_looks(page, ("dark", "light"))
+    expect(page.locator("#confirm")).to_have_count(0)
+    with page.expect_download() as download:
+        press(page, "Download all differences")
+    assert ",missing,R1," in download.value.path().read_text()
+    press(page, "Remove them")
+    expect(page.get_by_role("button", name="Remove them")).to_have_attribute("aria-pressed", "true")
+    check_looks(page, ("dark", "light"))
+    press(page, "Add 2 rows, amend 1 row, remove 1 row and launch the correction")
 
     expect(page).to_have_title("Completed: M-r2 · batchadmin")
     expect(page.locator("#chain li")).to_have_text(["M abandoned", "M-r2 completed"])
-    assert (status(old.instance), str(Receipt.objects.get(pk="R2").amount)) == ("ABANDONED", "9.99")
+    assert (status(old.instance), amounts()) == ("ABANDONED", {"R2": "9.99", "R3": "3.50", "R4": "4.50"})
+
+
+def test_a_failed_load_is_abandoned_and_undone(page, failed, instance_url, bad_third):
+    bad_third.unlink()
+    page.goto(instance_url)
+    press(page, "Abandon…")
+    page.get_by_label("Reason").fill("The wrong day")
+    press(page, "Abandon and undo…")
+    expect(page.locator("#preview").get_by_label("Reason")).to_have_value("The wrong day")
+    check_looks(page, ("dark", "light"))
+    page.get_by_label("Remove them all the same").check()
+    page.get_by_role("button", name="Abandon it, remove 2 rows and mark it as undone").dblclick()
+
+    expect(page).to_have_title("Undone: M · batchadmin")
+    check_looks(page, ("dark", "light"))
+    press(page, "Open the undo")
+    expect(page.locator("#undoes")).to_contain_text("2 rows archived and removed")
+    check_looks(page, ("dark", "light"))
+    assert (status(failed.instance), amounts()) == ("ABANDONED", {})
 
 
 def test_a_run_is_watched_stopped_and_abandoned_and_an_expired_login_takes_the_whole_page(page, spawn, gate):

@@ -81,7 +81,7 @@ def follow_correct_button(console, instance, **typed):
     address = correct_button(console, instance)
     preview = console.post(address, {**suggested(console, instance), **typed, ":preview": ""}).context
     assert "confirmed" in preview, preview.get("refusal") or preview["form"].errors
-    assert not preview["amends"]
+    assert not preview["rows"].amends
     launched = int(console.post(address, preview["confirmed"]).url.split("/")[2])
     wait_for(lambda: status(launched) in ("COMPLETED", "FAILED"))
     assert status(launched) == "COMPLETED"

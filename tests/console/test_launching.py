@@ -121,7 +121,7 @@ def test_a_callable_default_is_fixed_by_the_form_and_untouched_options_survive_a
     assert (InstanceSummary.objects.get().attempts, launched()["attempt"]) == (2, " a\nb ")
 
 
-def test_a_correction_inherits_no_reject_limit_and_no_finished_target(console, bad_third, tmp_path):
+def test_a_correction_s_form_leaves_the_reject_limit_and_a_finished_target_blank(console, bad_third, tmp_path):
     parent = launch(
         "close_day", manifest_id="M", source=bad_third, target=tmp_path / "out", max_rejects=1, chunk_size=2
     )

@@ -82,7 +82,7 @@ def test_a_correction_that_needs_amend_leads_to_its_preview(console, source):
     address = f"/instances/{first}/correct/"
     shown = console.post(address, {"manifest_id": "M-r2", **upload(source)}).text
     assert "would change 1 committed row" in shown and "--amend" not in shown and "--plan" not in shown
-    assert '<button form="parameters" name=":preview">' in shown
+    assert '<button form="parameters" name=":answer" value="">' in shown
     shown = console.post(address, {"manifest_id": "M-r2", ":preview": "", **upload(source)}).text
     assert "Amend 1 row and launch the correction" in shown
 
@@ -113,5 +113,5 @@ def test_an_option_is_offered_with_its_condition(console, source):
     source.write_text(f"{source.read_text()}{receipt(2)}\n")
     launch("import_receipts", manifest_id="M-r2", source=source, corrects="M")
     shown = console.post(LAUNCH, {"manifest_id": "N", **first_bytes}).text
-    assert links(shown)[0] == "#id_same_bytes_as" and 'id="id_same_bytes_as"' in shown
+    assert '<button form="parameters" name=":set" value="same_bytes_as=M">' in shown
     assert "by mistake and belong here, set same_bytes_as to M" in shown

@@ -11,7 +11,9 @@ from batchadmin.console.pages import PAGE_SIZE, page, paged, timeline
 from batchadmin.console.refusals import refusal_html
 from batchadmin.console.repositories import source_of
 from batchadmin.console.views.bulk import offered_operations
-from batchadmin.reconciliation.balance import balance_of
+from batchadmin.definition.undo import UNDO_JOB
+from batchadmin.reconciliation.balance import Balance, ChainLink, balance_of
+from batchadmin.repository import instances
 from batchadmin.repository.models import Status
 
 SECONDS_TO_COUNT = 0.5
@@ -30,7 +32,7 @@ def instance_list(request: ConsoleRequest, repository: str | None = None) -> Htt
     form = InstanceFilter(request.GET)
     found = []
     with source_of(repository) as source:
-        jobs = source.jobs()
+        jobs = source.jobs() if repository else [*source.jobs(), UNDO_JOB]
         if form.is_valid():
             found = source.list_instances(form.statuses, form.search, form.cleaned_data["before"], PAGE_SIZE + 1)
     return page(
@@ -38,7 +40,7 @@ def instance_list(request: ConsoleRequest, repository: str | None = None) -> Htt
         "instances",
         "instances",
         form=form,
-        tabs=[(key, label, None) for key, (label, _) in TABS.items()],
+        tabs=[(key, label, None) for key, (label, _) in _tabs(repository).items()],
         jobs=jobs,
         bulk_operations=offered_operations().values(),
         filtered=not form.is_valid() or any(form.cleaned_data.values()),
@@ -55,9 +57,14 @@ def tabs(request: ConsoleRequest, repository: str | None = None) -> HttpResponse
     with source_of(repository) as source:
         counted = [
             (key, label, source.count_by_status(form.search, statuses) if form.is_valid() else None)
-            for key, (label, statuses) in TABS.items()
+            for key, (label, statuses) in _tabs(repository).items()
         ]
     return page(request, "parts/tabs", "instances", form=form, tabs=counted, limit=queries.COUNT_LIMIT, counted=True)
+
+
+def _tabs(repository: str | None) -> dict[str, tuple[str, tuple[str, ...]]]:
+    """Spring Batch has no undo."""
+    return {key: tab for key, tab in TABS.items() if not (repository and key == "undone")}
 
 
 @console_view(VIEW)
@@ -69,6 +76,7 @@ def instance_page(request: ConsoleRequest, instance_id: int) -> HttpResponse:
     balance = balance_of(instance_id, SECONDS_TO_COUNT)
     family = balance.with_descendants()
     shown = detail.manifest or detail.input
+    input_balance = next((each for each in family if shown and each.instance == shown.pk), None)
     restart_refusal = None
     if detail.restart_refusal:
         restart_refusal = refusal_html(detail.restart_refusal, with_links=request.user.has_perms(OPERATE))
@@ -83,16 +91,27 @@ def instance_page(request: ConsoleRequest, instance_id: int) -> HttpResponse:
         restart_label=restart_label(detail),
         restart_refusal=restart_refusal,
         balance=balance,
-        input_balance=next((each for each in family if shown and each.instance == shown.pk), None),
+        input_balance=input_balance,
+        chain=_chain(input_balance),
         balances=[each for each in family if each.steps],
+        has_changes=any(step.amended or step.row_changes for each in family for step in each.steps),
+        effect_of_stop=queries.effect_of_stop(instances.get(instance_id)) if row.live else "",
         drawing=_drawing(detail),
         log={"attempt": logged, "step": step, "lines": detail.log(logged, step)},
         timeline=timeline(detail.attempts, detail.actions),
     )
 
 
+def _chain(balance: Balance | None) -> list[tuple[ChainLink, str]]:
+    """Each manifest of a chain of corrections, with its status unless it has an undo."""
+    if balance is None or len(balance.chain) < 2:
+        return []
+    rows = queries.instance_rows(link.instance for link in balance.chain)
+    return [(link, rows[link.instance].state if rows[link.instance].undo else link.status) for link in balance.chain]
+
+
 def _drawing(detail: queries.InstanceDetail) -> flow_graph.Drawing | None:
-    if detail.job is None or not detail.totals:
+    if detail.job is None or detail.as_undo or not detail.totals:
         return None
     states = {}
     for step in detail.totals:

@@ -8,6 +8,7 @@ from batchadmin.console.filters import Paged
 from batchadmin.console.pages import page
 from batchadmin.console.repositories import source_of
 from batchadmin.definition.job import Job
+from batchadmin.definition.undo import UNDO_JOB
 
 COLUMNS = 30
 
@@ -30,11 +31,12 @@ def job_page(request: ConsoleRequest, name: str, repository: str | None = None) 
         "job",
         "jobs",
         job=job,
+        is_undo=job is UNDO_JOB,
         history=history,
         rows=rows,
         spare=range(COLUMNS - len(rows)),
         longest=timedelta(seconds=max((row.seconds for row in rows), default=0)),
         largest=max((row.records for row in rows), default=0),
         any_live=any(row.live for row in rows),
-        drawing=flow_graph.draw(job.flow, {}) if isinstance(job, Job) else None,
+        drawing=flow_graph.draw(job.flow, {}) if isinstance(job, Job) and job is not UNDO_JOB else None,
     )

@@ -30,6 +30,7 @@ def manifest_list(request: ConsoleRequest) -> HttpResponse:
         "manifests",
         form=form,
         jobs=[job for job in all_jobs() if job.manifest],
+        syncing=[job.name for job in all_jobs() if job.syncs],
         fates=looked_up,
         most_fates=records.MAX_FOUND,
         **paged(found, lambda pair: pair[1].id),

@@ -167,6 +167,9 @@ class DropFolder:
     def _judge_finished(self, path: str, request: LaunchRequest, summary: InstanceSummary) -> Candidate:
         files = [each for each in manifests.with_id(self._job.family, os.path.basename(path)) if each.is_file]
         chain = manifests.chain(files[0]) if files else []
+        for member in [summary, *(each.instance.summary for each in chain)]:
+            if member.undo_id and not member.is_undone:
+                return _judge_unfinished_undo(path, member, instances.get(member.undo_id))
         loaded_as = summary
         if chain:
             digest = PinnedFile.digest(path).sha256
@@ -192,13 +195,24 @@ class DropFolder:
         return Candidate(path, outcome=f"passed over: instance {loaded_as.pk} {ending}", is_finished=True)
 
 
+def _judge_unfinished_undo(path: str, target: InstanceSummary, undo: InstanceSummary) -> Candidate:
+    if is_live(undo):
+        return Candidate(path, outcome=f"left alone: instance {target.pk} is being undone by instance {undo.pk}")
+    # If the target is a child, the undo may be its parent's, so the undo itself is what to restart.
+    raise JobNotRestartable(
+        f"The undo of instance {target.pk} has begun, but not finished.",
+        [Restart(undo.pk, wording="restart it, as instance {instance}")],
+    )
+
+
 def _refuse_other_bytes(path: str, request: LaunchRequest, summary: InstanceSummary, chain: list[Manifest]) -> NoReturn:
     if all(each.instance.summary.is_undone for each in chain) or summary.is_undone:
         raise ManifestMismatch(
             f"{path} has been resent with other bytes, but its name stays taken by an instance that was undone.",
             [ByHand("give the file a new name")],
         )
-    if len(chain) == 1:  # otherwise its advice would be to correct a manifest that has a correction already
+    last = manifests.last_standing(chain[0])
+    if last == chain[0]:  # otherwise its advice would be to correct a manifest that has a correction already
         try:
             with suppress(JobInstanceAlreadyComplete):
                 validate_launch(request)  # for its account of the difference
@@ -209,7 +223,7 @@ def _refuse_other_bytes(path: str, request: LaunchRequest, summary: InstanceSumm
             pass
     raise ManifestMismatch(
         f"{path} has been resent with other bytes.",
-        [Correct(chain[-1].manifest_id, chain[-1].pk, wording="launch it under a new id with {flag}")],
+        [Correct(last.manifest_id, last.pk, wording="launch it under a new id with {flag}")],
     )
 
 
@@ -225,13 +239,14 @@ def _refuse_if_sent_again(path: str, same_bytes: Manifest, chain: list[Manifest]
     if not corrections:
         return
     current = corrections[-1]
+    last = manifests.last_standing(current)
     held_the_correction = os.path.realpath(current.source) == os.path.realpath(path)
     if held_the_correction or _has_arrived_since(path, current.instance.summary.created_at):
         raise DuplicateInput(
             f"{path} has been sent again with the bytes of manifest {same_bytes}, which {current} has since replaced.",
             [
                 ByHand("move it away to keep the correction"),
-                Correct(chain[-1].manifest_id, chain[-1].pk, wording="launch it under a new id with {flag} to go back"),
+                Correct(last.manifest_id, last.pk, wording="launch it under a new id with {flag} to go back"),
             ],
         )
 

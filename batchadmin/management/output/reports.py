@@ -1,7 +1,7 @@
 """What the commands print. A report is its JSON data and its text."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from django import forms
 
@@ -11,7 +11,7 @@ from batchadmin.engine.launch.validation import ValidLaunch
 from batchadmin.engine.request import LaunchRequest
 from batchadmin.management.output.record_reports import effect_text
 from batchadmin.management.output.text import Report, lines, manifest_line, table
-from batchadmin.queries import InstanceDetail, InstanceRow
+from batchadmin.queries import BEING_UNDONE, UNDONE, InstanceDetail, InstanceRow
 from batchadmin.release import current_release
 from batchadmin.repository import instances
 from batchadmin.repository.models import Status
@@ -99,16 +99,19 @@ def plan_report(request: LaunchRequest, plan: ValidLaunch) -> Report:
 def instance_report(detail: InstanceDetail) -> Report:
     result = detail.result
     data = detail.as_data()
+    reads_records = detail.as_undo is None
+    if not reads_records:
+        result = replace(result, steps=[])
     totals = (
-        [step.name, step.status or "-", *(getattr(step.counts, name) for name in _COUNTS)] for step in detail.totals
+        [step.name, step.status or "-", *(getattr(step.counts, name) for name in _COUNTS)]
+        for step in detail.totals
+        if reads_records
     )
     rejects = [
         [reject.step.step_name, str(reject), f"{reject.error_type}: {reject.reason}"] for reject in detail.rejects
     ]
     sections = [
-        lines(
-            result_text(result), f"{detail.row.state}: {detail.row.error}" if detail.row.state != result.status else ""
-        ),
+        lines(result_text(result), _state_text(detail), _undo_text(detail)),
         lines(
             *(f"Parent: instance {parent.id} ({parent.job}), {parent.state}" for parent in detail.parents),
             *(
@@ -130,12 +133,45 @@ def instance_report(detail: InstanceDetail) -> Report:
     return data, "\n\n".join(filter(None, sections))
 
 
+def _state_text(detail: InstanceDetail) -> str:
+    row = detail.row
+    if row.state in (row.status, UNDONE, BEING_UNDONE):  # the last two are explained with the undo
+        return ""
+    return f"{row.state}: {row.error}"
+
+
+def _undo_text(detail: InstanceDetail) -> str:
+    undo = detail.undo or detail.as_undo
+    if undo is None:
+        return ""
+    if detail.as_undo:
+        verb = "It was to undo" if undo.row.status == Status.ABANDONED else "It undoes"
+        parts = [f"{verb} instance {each.id} ({each.job} {each.label})." for each in undo.covers]
+    elif detail.row.is_undone:
+        parts = [f"{UNDONE}: instance {undo.row.id} took its rows back. The counts here are from before the undo."]
+    else:
+        parts = [f"{BEING_UNDONE}: instance {undo.row.id}, which is {undo.row.state}, has begun to take its rows back."]
+    parts.append(undo.outcome)
+    if undo.has_changed_rows:
+        parts.append(f"`batch report {undo.row.id} --csv changes` prints the archive.")
+    if undo.row.unfinished and not undo.row.live:
+        parts.append(f"`batch restart {undo.row.id}` finishes the undo.")
+    return lines(*parts)
+
+
 def _corrected_children_text(detail: InstanceDetail) -> str:
     sentences = [
         f"Step {each.step} ran instance {each.child.pk} ({each.child}), which has since been corrected alone by "
         f"instance {each.correction.pk} ({each.correction}), {each.correction.status}."
         for each in detail.corrected_children
     ]
+    for child in detail.undone_children:
+        relation = "was corrected by" if child.is_correction else "ran"
+        state = "has since been undone" if child.undone.is_undone else "is being undone"
+        sentences.append(
+            f"Step {child.step} {relation} instance {child.undone.pk} ({child.undone}), which {state} alone by "
+            f"instance {child.undone.undo_id}."
+        )
     if detail.out_of_date:
         sentences.append(f"Out of date: {', '.join(detail.out_of_date)}.")
     if detail.out_of_date and detail.manifest_to_correct:
