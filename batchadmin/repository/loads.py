@@ -145,5 +145,6 @@ def keys_brought(
         for keys in load.keys(rows, outcomes):
             for key in without(keys):
                 del keys[key]
-            brought.update(keys | brought.among(keys))
+            written = {key: outcome for key, outcome in keys.items() if outcome == ledger.WRITTEN}
+            brought.update(keys | brought.among(keys) | written)  # a row can be deleted, and then written anew
     return brought

@@ -4,6 +4,8 @@ import math
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
+from typing import Any, NoReturn
 
 from django.db import DEFAULT_DB_ALIAS, connections, reset_queries, transaction
 
@@ -73,6 +75,19 @@ def _rolled_back(step: ChunkStep) -> Iterator[None]:
         aliases = list(connections) if step.replay_safe else step.databases
         for alias in aliases:
             if alias != DEFAULT_DB_ALIAS:
-                stack.enter_context(transaction.atomic(alias))
-                stack.callback(transaction.set_rollback, rollback=True, using=alias)
+                _roll_back_or_refuse(stack, alias)
         yield
+
+
+def _roll_back_or_refuse(stack: ExitStack, alias: str) -> None:
+    """A database that is down, or closed to a test, matters only if the job's code turns to it."""
+    try:
+        stack.enter_context(transaction.atomic(alias))
+    except Exception as error:
+        stack.enter_context(connections[alias].execute_wrapper(partial(_raise, error)))
+    else:
+        stack.callback(transaction.set_rollback, rollback=True, using=alias)
+
+
+def _raise(error: Exception, *statement: Any) -> NoReturn:
+    raise error
