@@ -59,6 +59,13 @@ def test_the_corrections_page(manage, csv_file, monkeypatch):
     assert Receipt.objects.get().amount == 9
 
 
+def test_the_undo_page(manage, csv_file):
+    instance = launch("import_receipts", manifest_id="M", source=csv_file(receipt(1))).instance
+    lines = blocks("docs/undo.md", "console")[0].replace(" 1 ", f" {instance} ").splitlines()
+    assert [manage(*shlex.split(line)[1:])[0] for line in lines] == [0, 0]
+    assert not Receipt.objects.exists()
+
+
 def test_the_page_on_changing_a_job(manage):
     job = make_job(task("load"), TaskStep("fail", Faulty()))
     instance = launch(job).instance

@@ -12,6 +12,7 @@ class Product(models.Model):
     brand = models.ForeignKey(Brand, models.PROTECT)
     name = models.CharField(max_length=100)
     price = models.DecimalField(max_digits=9, decimal_places=2)
+    active = models.BooleanField(default=True)
 
 
 class Customer(models.Model):

@@ -4,7 +4,7 @@ import pytest
 from django.db.models import F, Sum
 
 from batchadmin import CorrectionRefused, ExternalStep, QuerySetReader, UndoRefused, launch, register, undo
-from batchadmin.models import Checkpoint
+from batchadmin.models import Checkpoint, InstanceSummary
 from batchadmin.testing import fail_at
 from tests.sandbox.models import Entry
 from tests.support import deployed, make_job
@@ -99,6 +99,11 @@ class TestOutsideCalls:
         books = paying(keyed=True, key=lambda row: (row.code, row.amount))
         with pytest.raises(CorrectionRefused, match="made its call for row 'Ann'"):
             books.load("B", "Ann,5", "Bob,2", corrects="A", amend=True)
+
+    def test_the_plan_of_an_undo_lists_the_calls_of_any_job(self, paying, manage):
+        books = paying(keyed=False, in_another_job=True)
+        plan = manage("batch", "undo", InstanceSummary.objects.get(job_name=books.job.name).pk, "--plan")[1]
+        assert "Step pay has made its outside call for 2 of these rows" in plan
 
     def test_the_author_can_declare_a_second_call_harmless(self, paying):
         paying(keyed=False, replay_safe=True).load("B", "Anne,1", "Bob,2", corrects="A", amend=True)

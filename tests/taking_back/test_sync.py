@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -12,6 +13,8 @@ from batchadmin.repository.purging import KINDS
 from batchadmin.retention import purge
 from batchadmin.testing import fail_at
 from jobs.models import Payment, Receipt
+from tests.how_to import how_to
+from tests.shop.models import Brand, Product
 from tests.support import TESTER, deployed, make_job, reader_of
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -49,6 +52,16 @@ def test_a_row_comes_back_only_if_a_sync_marked_it(catalogue, rows):
     books.edit("b", active=False)
     books.load("THU", *TEN)
     assert inactive(books) == ["a", "b"]
+
+
+def test_the_writer_of_the_catalogue_page(csv_file):
+    page = how_to("catalogue")
+    job = deployed(page.sync_catalogue, steps=[replace(page.sync_catalogue.steps[0], writer=page.whole_catalogue)])
+    Brand.objects.create(code="X")
+    for night, first in [("MON", 0), ("TUE", 1)]:
+        lines = [f"{number},X,Bolt,1" for number in range(first, 10)]
+        launch(job, manifest_id=night, source=csv_file(*lines, header="sku,brand,name,price"))
+    assert Product.objects.get(active=False).sku == "0"
 
 
 def test_a_mark_can_be_the_time(catalogue):

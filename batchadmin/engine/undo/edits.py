@@ -46,7 +46,6 @@ class EditCheck(ExitStack):
         self.is_exact = True  # whether a difference can only be an edit
         self.differing = Differing()  # from the input
         self.filled_in = Differing()  # in a field that the input does not give
-        self.writing_steps: set[ChunkStep] = set()  # whose code writes elsewhere
 
     def add(self, page: Sequence[StoredRow]) -> None:
         if not page:
@@ -76,6 +75,10 @@ class EditCheck(ExitStack):
         for page in self._matcher.unmatched():
             self.differing.add(quoted(row.label) for row in page)
 
+    def writes_elsewhere(self, step: ChunkStep) -> bool:
+        scans = zip(self._table.steps, self._read(), strict=True)
+        return any(scan.wrote_elsewhere for (_, each), scan in scans if each is step)
+
     def _read(self) -> list[InputScan]:
         if self._scans is None:
             self._scans = [self._scan(summary, step) for summary, step in self._table.steps]
@@ -102,8 +105,6 @@ class EditCheck(ExitStack):
         except Exception as error:  # the file may be gone or changed, and the job's own code can raise anything
             cause = error.cause if isinstance(error, Refusal) else f"{type(error).__name__}: {text_of(error, 300)}"
             self.unreadable = f"the input of {summary} can no longer be read. {cause.rstrip('.')}"
-        if scan.wrote_elsewhere:
-            self.writing_steps.add(step)
         has_new_rejects = sum(not bad.is_conflict for bad in scan.bad) > summary.rejected
         if step.has_own_code or step.name not in run.job.manifest_steps or has_new_rejects:
             self.is_exact = False

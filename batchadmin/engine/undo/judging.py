@@ -1,12 +1,13 @@
 """Judges the whole of an undo, so that it is refused before a row changes."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 
 from batchadmin.engine.stored_rows.descriptions import describe_values, name_of, some_of
 from batchadmin.engine.stored_rows.effect import Effect, OnDifference
 from batchadmin.engine.stored_rows.removing import Removal
-from batchadmin.engine.stored_rows.side_effects import wrote_elsewhere
+from batchadmin.engine.stored_rows.side_effects import OutsideCalls, wrote_elsewhere
 from batchadmin.engine.undo import later_loads
 from batchadmin.engine.undo.edits import Differing, EditCheck
 from batchadmin.engine.undo.family import Family, WrittenTable
@@ -94,6 +95,7 @@ class UndoJudgement(ExitStack):
         obstacle = Removal(undo.rows).obstacle(self._rows_to_remove(undo), self._is_going)
         if obstacle:
             raise UndoRefused(f"{obstacle}.", [ByHand("change that first")])
+        self._note_calls(undo)
 
     def _weigh_edits(self, undo: TableUndo, edits: EditCheck) -> None:
         table = undo.rows.table
@@ -115,13 +117,27 @@ class UndoJudgement(ExitStack):
 
     def _refuse_other_writes(self, undo: TableUndo, edits: EditCheck) -> None:
         for summary, step in undo.table.steps:
-            may_do_so_now = step in edits.writing_steps
-            if wrote_elsewhere(step, [summary], does_so_now=may_do_so_now):
+            if not wrote_elsewhere(step, [summary], does_so_now=step.processor is not None):
+                continue
+            # Where the first release did not record it, a dry run shows what the processor does.
+            if wrote_elsewhere(step, [summary], does_so_now=edits.writes_elsewhere(step)):
                 raise UndoRefused(
                     f"Step {step.name} of {name_of(summary)} also wrote elsewhere. An undo cannot take those writes "
                     "back, and loading the records again would make them twice.",
                     [ByHand("make a repeat of them harmless, and give the step replay_safe=True")],
                 )
+            if edits.unreadable:
+                self.unchecked.append(f"Nothing tells whether step {step.name} of {name_of(summary)} wrote elsewhere.")
+
+    def _note_calls(self, undo: TableUndo) -> None:
+        with OutsideCalls(undo.rows, since=undo.table.summaries[0].created_at) as calls:
+            pages = self._rows_to_remove(undo) if calls else ()
+            by_step = Counter(step.name for page in pages for step, _ in calls.losing_their_key(page, {}))
+        for name, count in by_step.items():
+            undo.effect.notes.append(
+                f"Step {name} has made its outside call for {count:,} of these rows. If they are loaded anew, it may "
+                "call again."
+            )
 
     def _judge_restoring(self, undo: TableUndo) -> None:
         edited = Differing()
