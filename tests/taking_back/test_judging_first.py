@@ -18,6 +18,7 @@ from batchadmin import (
     RecordConflict,
     TaskStep,
     launch,
+    undo,
 )
 from batchadmin.models import Action, Amendment, JobInstance
 from batchadmin.reconciliation.balance import balance_of
@@ -92,6 +93,7 @@ def test_rows_that_refer_to_each_other_go_together(books):
     refused(books, CorrectionRefused, "refers to it", "d,1,c", header=header)
     result = books.load("B", "w,1,", "x,1,w", "y,1,x", "z,1,y", header=header, **REPLACE)
     assert (result.status, books.rows("code")) == ("COMPLETED", list("wxyz"))
+    assert (undo(result.instance, reason="Wrong.").status, books.rows("code")) == ("COMPLETED", list("abcd"))
 
 
 @pytest.mark.parametrize("save", [False, True])

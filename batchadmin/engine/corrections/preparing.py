@@ -98,7 +98,7 @@ def _remove(comparison: Comparison, archiver: Archiver, size: int) -> None:
     assert comparison.rows
     removal = Removal(comparison.table) if comparison.table else None
     remove = removal.remove if removal else comparison.rows.remove
-    with archiver.together(removal is not None and removal.is_all_or_nothing):
+    with archiver.together(is_wanted=removal is not None and removal.is_all_or_nothing):
         for keys in comparison.to_remove.pages(size):
             with archiver.chunk() as archive:
                 archive += map(removal_of, remove(list(keys)))

@@ -1,7 +1,7 @@
 """Changes stored rows a chunk at a time, under the step's lease. The old values commit with each change."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 
 from django.db import reset_queries
 
@@ -17,6 +17,7 @@ class Archiver:
         """`table` is for a step that changes several."""
         self._runner = runner
         self._table = table
+        self._is_together = False
 
     @contextmanager
     def chunk(self) -> Iterator[list[Amendment]]:
@@ -25,17 +26,23 @@ class Archiver:
         archive: list[Amendment] = []
         with self._runner.transaction():
             yield archive
-            self._runner.record(None, last=False)
+            if not self._is_together:  # it checks foreign keys, which need hold only at the end
+                self._runner.record(None, last=False)
             for change in archive:
                 change.table = self._table
             steps.save_records(self._runner.row.pk, archive)
         reset_queries()
 
     @contextmanager
-    def together(self, is_wanted: bool) -> Iterator[None]:
+    def together(self, *, is_wanted: bool) -> Iterator[None]:
         """If that is wanted, the chunks inside commit as one."""
-        with self._runner.as_one_transaction() if is_wanted else nullcontext():
+        if not is_wanted:
             yield
+            return
+        with self._runner.as_one_transaction():
+            self._is_together = True
+            yield
+            self._is_together = False
 
 
 def removal_of(row: StoredRow) -> Amendment:

@@ -49,7 +49,7 @@ def run_undo(runner: StepRunner) -> None:
 def _take_back(undo: TableUndo, archiver: Archiver, size: int) -> None:
     """Rows go first, so that the unique values of the old ones are free."""
     removal = Removal(undo.rows)
-    with archiver.together(removal.is_all_or_nothing):
+    with archiver.together(is_wanted=removal.is_all_or_nothing):
         for page in undo.reversals.pages(size):
             inserted = {key: each for key, each in page.items() if each.is_inserted}
             if inserted:
