@@ -17,6 +17,11 @@ _ROW_CHECKS = ("exec_stmt_raise", "ExecWithCheckOptions")
 class BatchError(Exception):
     """The base of every batchadmin error."""
 
+    @property
+    def without_flags(self) -> str | None:
+        """What pages show instead, if its message has command-line flags."""
+        return None
+
 
 class Refusal(BatchError):
     """A request that was turned down before it changed anything.
@@ -59,6 +64,10 @@ class Refusal(BatchError):
         if self.hint:
             sentences.append(self.hint)
         return " ".join(sentences)
+
+    @property
+    def without_flags(self) -> str | None:
+        return self.in_words if any(way.flag and way.wording for way in self.ways_forward) else None
 
 
 class InvalidJobDefinition(Refusal):
@@ -195,7 +204,15 @@ class SkipLimitExceeded(BatchError):
 
 
 class ChildJobFailed(BatchError):
-    pass
+    """Its `__cause__` is what failed the child."""
+
+    def __init__(self, message: str = "", without_flags: str | None = None) -> None:
+        super().__init__(message)
+        self._without_flags = without_flags
+
+    @property
+    def without_flags(self) -> str | None:
+        return self._without_flags
 
 
 class FlowFailed(BatchError):

@@ -1,6 +1,5 @@
 """Shows a refusal as its cause, followed by a link or a button for each way forward."""
 
-import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -25,11 +24,6 @@ _OF_A_LOST_RACE = (
 )
 
 
-_FLAGS = "--(?:accept-changes|accept-unchecked|amend|corrects|missing|plan)\\b|`batch (?:settle|undo) "
-# A refusal's advice follows a semicolon, and goes on to the end of the line.
-_ADVICE_WITH_FLAGS = re.compile(f"; (?:(?!; ).)*?(?:{_FLAGS}).*")
-
-
 @dataclass(frozen=True)
 class PreviewForm:
     """A form on the same page. A way that changes the request is a button, which previews it with that change."""
@@ -43,11 +37,6 @@ class PreviewForm:
         return format_html(
             '<button form="{}" name="{}" value="{}"{}>{}</button>', self.id, name, value, attributes, capfirst(label)
         )
-
-
-def without_flags(text: str) -> str:
-    """For a refusal that was stored as text, such as one that failed a step."""
-    return _ADVICE_WITH_FLAGS.sub(".", text)
 
 
 def refusal_html(refusal: errors.Refusal, *, with_links: bool = True, form: PreviewForm | None = None) -> SafeString:

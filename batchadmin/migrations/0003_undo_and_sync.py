@@ -139,5 +139,10 @@ class Migration(migrations.Migration):
                 ],
             },
         ),
+        migrations.AddField(
+            model_name="failure",
+            name="with_flags",
+            field=models.TextField(default="", help_text="The message for the command line, if that has more to say."),
+        ),
         migrations.RunPython(describe_earlier_work, migrations.RunPython.noop),
     ]

@@ -108,7 +108,7 @@ def result_of(execution_id: int) -> Result:
         instance=execution.job_instance_id,
         execution=execution.pk,
         status=str(execution.status),
-        error=ErrorResult(failure.error_type, failure.message) if failure else None,
+        error=ErrorResult(failure.error_type, failure.with_flags or failure.message) if failure else None,
         manifest=manifest_result(execution.job_instance_id),
         steps=StepResult.of_execution(execution),
         exit_code=execution.exit_code,

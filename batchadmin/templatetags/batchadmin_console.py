@@ -4,7 +4,6 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django import template
-from django.template.defaultfilters import stringfilter
 from django.templatetags.static import static
 from django.urls import NoReverseMatch, reverse
 from django.utils import timezone, translation
@@ -14,7 +13,6 @@ from django.utils.timesince import timesince
 
 from batchadmin import conf, text
 from batchadmin.console.correction_form import correction_url
-from batchadmin.console.refusals import without_flags
 from batchadmin.engine.stored_rows.effect import Effect, Total
 from batchadmin.queries import (
     BEING_UNDONE,
@@ -31,7 +29,6 @@ from batchadmin.repository.models import Status
 
 register = template.Library()
 register.filter(correction_url)
-register.filter(stringfilter(without_flags))
 
 _WITH_REJECTS = "WITH_REJECTS"
 # A state is always shown as a colour, an icon and a word.

@@ -18,7 +18,6 @@ from batchadmin import (
     launch,
     register,
 )
-from batchadmin.console.refusals import without_flags
 from batchadmin.models import InstanceSummary
 from jobs.batch import import_receipts
 from jobs.models import Receipt
@@ -198,15 +197,3 @@ def test_a_restart_can_be_allowed_to_amend_but_only_what_it_previewed(open_page,
     assert "Nothing was done" in again.text and "amend 2 rows" in again.confirm_label
     again.confirm()
     assert amounts() == {**LOADED, "R4": "4.50"}
-
-
-@pytest.mark.parametrize(
-    ("stored", "shown"),
-    [
-        ("It has 'a' (x; y); mend it, or add --missing keep.\nNext; line.", "It has 'a' (x; y).\nNext; line."),
-        ("Unsure; add --accept-unchecked to remove them; they are archived.", "Unsure."),
-        ("Ran; tar --extract failed.", "Ran; tar --extract failed."),
-    ],
-)
-def test_only_advice_with_our_flags_is_cut_from_stored_text(stored, shown):
-    assert without_flags(stored) == shown

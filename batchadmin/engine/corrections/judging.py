@@ -9,7 +9,7 @@ from batchadmin.engine.corrections.comparison import Comparison
 from batchadmin.engine.corrections.repeats import refuse_repeated_effects
 from batchadmin.engine.request import KEEP
 from batchadmin.engine.steps.run import Run
-from batchadmin.engine.stored_rows.descriptions import describe_values, some_of
+from batchadmin.engine.stored_rows.descriptions import some_of
 from batchadmin.engine.stored_rows.effect import OnDifference
 from batchadmin.engine.stored_rows.removing import Removal
 from batchadmin.engine.stored_rows.scan import BadRecord, Record
@@ -17,7 +17,6 @@ from batchadmin.errors import CorrectionRefused, RecordConflict
 from batchadmin.items.tables.fetch import Key, Row
 from batchadmin.items.tables.foresight import Foresight
 from batchadmin.items.tables.table_rows import TableRows
-from batchadmin.plain_json import as_json_values
 from batchadmin.repository import ledger
 from batchadmin.text import counted, quoted
 from batchadmin.ways_forward import Amend, AnswerMissing, ByHand, GiveOption, WayForward
@@ -107,7 +106,7 @@ def _count_record(comparison: Comparison, record: Record) -> None:
     before, after = record.change
     example = None
     if effect.wants_example("changed"):
-        example = f"{quoted(record.key)} ({describe_values(as_json_values(before), as_json_values(after))})"
+        example = f"{quoted(record.key)} ({effect.describe(before, after)})"
     effect.add("changed", record.key, example, before=before, after=after, where=where)
 
 

@@ -24,8 +24,6 @@ from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import InstanceSummary
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING
 
-_WEB_CHANNELS = ("console", "admin")
-
 
 @dataclass(frozen=True)
 class ParentStep:
@@ -46,8 +44,7 @@ def logging_refusals(action: str, actor: Actor, reason: str = "", subject: str =
             # The refusal matters more than its record, which a busy SQLite may not take in time.
             with suppress(OperationalError), db.brief_lock_wait():
                 concerns = instances.get(refusal.instance_id) if refusal.instance_id else subject
-                as_shown = refusal.in_words if actor.channel in _WEB_CHANNELS else str(refusal)
-                actions.record(concerns, action, actor, as_shown, reason, refused=True)
+                actions.record(concerns, action, actor, refusal.in_words, reason, refused=True)
                 note_change(refusal)
         raise
 

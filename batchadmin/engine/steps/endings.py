@@ -68,6 +68,12 @@ class Failed(Exception):
         error = self.error
         if isinstance(error, Relayed):
             return copy(error.failure)
+        if isinstance(error, BatchError) and error.without_flags:  # a refusal, which needs no traceback
+            return Failure(
+                error_type=type(error).__name__,
+                message=text_of(error.without_flags, _LONGEST_ERROR),
+                with_flags=text_of(error, _LONGEST_ERROR),
+            )
         trace = "".join(traceback.format_exception(error)) if error.__traceback__ else ""
         return Failure(
             error_type=type(error).__name__,

@@ -6,6 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from batchadmin import plain_json
+from batchadmin.engine.stored_rows.descriptions import describe_values
 from batchadmin.items.tables.table_rows import TableRows
 from batchadmin.items.values.custom_fields import HIDDEN, hides_values
 from batchadmin.text import quoted
@@ -85,6 +86,12 @@ class Effect:
             if name not in bookkeeping and value not in (None, "")
         ]
         return f"{quoted(label)} ({'; '.join(shown[:_VALUES_IN_AN_EXAMPLE])})".removeprefix("'' ")
+
+    def describe(self, before: Values, after: Values) -> str:
+        """A change to a row, without that of its provenance."""
+        provenance = self.rows.target.provenance if self.rows else None
+        changed = {name: value for name, value in after.items() if not provenance or name != provenance.attname}
+        return describe_values(plain_json.as_json_values(before), plain_json.as_json_values(changed))
 
     def add_standing(self, rows: Sequence[Values]) -> None:
         self._rows_total.before += len(rows)

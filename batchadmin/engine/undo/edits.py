@@ -12,7 +12,7 @@ from batchadmin.engine.stored_rows.by_content import ContentMatcher
 from batchadmin.engine.stored_rows.other_loads import run_of
 from batchadmin.engine.stored_rows.scan import InputScan
 from batchadmin.engine.undo.family import WrittenTable
-from batchadmin.errors import Refusal
+from batchadmin.errors import Refusal, SourceMissing
 from batchadmin.items.stored_rows import StoredRow
 from batchadmin.items.values.model_fields import is_stamped, known_default, storable_fields
 from batchadmin.repository import ledger, steps
@@ -102,6 +102,8 @@ class EditCheck(ExitStack):
             scan.read((), self._raise_if_stopping, committed)
         except (Stopped, Error):
             raise
+        except SourceMissing:
+            self.unreadable = f"the input of {summary} is no longer at {run.state.manifest.source}"
         except Exception as error:  # the file may be gone or changed, and the job's own code can raise anything
             cause = error.cause if isinstance(error, Refusal) else f"{type(error).__name__}: {text_of(error, 300)}"
             self.unreadable = f"the input of {summary} can no longer be read. {cause.rstrip('.')}"

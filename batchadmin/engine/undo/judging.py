@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 
-from batchadmin.engine.stored_rows.descriptions import describe_values, name_of, some_of
+from batchadmin.engine.stored_rows.descriptions import name_of, some_of
 from batchadmin.engine.stored_rows.effect import Effect, OnDifference
 from batchadmin.engine.stored_rows.removing import Removal
 from batchadmin.engine.stored_rows.side_effects import OutsideCalls, wrote_elsewhere
@@ -24,7 +24,6 @@ from batchadmin.items.stored_rows import StoredRow
 from batchadmin.items.tables.fetch import Key, Row
 from batchadmin.items.tables.foresight import Foresight, missing_parents
 from batchadmin.items.tables.restoring import NotRestorable
-from batchadmin.plain_json import as_json_values
 from batchadmin.spill import DiskDict
 from batchadmin.text import counted, quoted
 from batchadmin.ways_forward import ByHand
@@ -215,7 +214,7 @@ def _plan_restoring(
     before = {name: row.values[name] for name in values}
     example = None
     if undo.effect.wants_example("restored"):
-        example = f"{label} ({describe_values(as_json_values(before), as_json_values(values))})"
+        example = f"{label} ({undo.effect.describe(before, values)})"
     undo.effect.add("restored", reversal.label, example, before=before, after=values)
     return row.primary_key, values
 

@@ -204,6 +204,7 @@ class Failure(RepositoryModel):
     execution = models.OneToOneField(JobExecution, models.PROTECT, primary_key=True, related_name="failure")
     error_type = models.TextField()
     message = models.TextField()
+    with_flags = models.TextField(default="", help_text="The message for the command line, if that has more to say.")
     traceback = models.TextField()
     project_frames = models.TextField(help_text="The part of the traceback that is in the job's own code.")
     blame = models.JSONField(null=True, help_text="The records at fault, and the options that would set them aside.")
