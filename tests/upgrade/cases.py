@@ -365,21 +365,25 @@ class ShippedCloseDay:
         source = released.write("day.csv", self.header, *self.receipts[:2], "R3,,,,,", self.receipts[2])
         self.launch = ["close_day", "manifest_id=day", source, "target=closed.csv", "chunk_size=2"]
         released.runjob(*self.launch, expect=FAILED)
-        assert released.values("jobs.Receipt", "receipt_id") == ["R1", "R2"]
+        assert released.values("jobs.Receipt", "receipt_id", manifest_id="day") == ["R1", "R2"]
 
     def finish(self, today):
         today.runjob(*self.launch, "max_rejects=1")
-        assert today.values("jobs.Receipt", "receipt_id") == ["R1", "R2", "R4"]
+        assert today.values("jobs.Receipt", "receipt_id", manifest_id="day") == ["R1", "R2", "R4"]
         assert (today.folder / "closed.csv").read_text().splitlines() == [self.header, *self.receipts]
 
 
 # Corrections
 
 
-def load_sales(site, chain, link, amounts, *options, **expected):
+def write_sales(site, chain, link, amounts):
     """`amounts` is by the sale's number."""
     records = [f"{chain}-{number},{amount}" for number, amount in amounts.items()]
-    source = site.write(f"{chain}-{link}.csv", "reference,amount", *records)
+    return site.write(f"{chain}-{link}.csv", "reference,amount", *records)
+
+
+def load_sales(site, chain, link, amounts, *options, **expected):
+    source = write_sales(site, chain, link, amounts)
     return site.runjob("load_sales", f"manifest_id={chain}-{link}", source, *options, **expected)["instance"]
 
 
@@ -435,7 +439,6 @@ class HalfDoneCorrection:
 class CorrectionOfAHalfDoneLoad:
     def leave(self, released):
         self.first = load_sales(released, "resent", "a", {1: "1.00", 2: "2.00", 3: "none"}, expect=FAILED)
-        released.launches.clear()  # it will be refused as superseded, not as complete
 
     def finish(self, today):
         load_sales(today, "resent", "b", {1: "1.00", 2: "2.20", 3: "3.00"}, "--corrects=resent-a", "--amend")

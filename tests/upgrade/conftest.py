@@ -1,3 +1,3 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.upgrade.cases", "tests.upgrade.driver")
+pytest.register_assert_rewrite("tests.upgrade.cases", "tests.upgrade.undo_cases", "tests.upgrade.driver")

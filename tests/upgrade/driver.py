@@ -19,7 +19,7 @@ class Site:
 
     def __init__(self, side, code, folder, database_url):
         self.folder = folder
-        self.launches = []  # the arguments of each `runjob`
+        self.launches = []  # the instance and the arguments of each `runjob`
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("BATCHADMIN")}
         self._environment = inherited | {
             "UPGRADE_SIDE": side,
@@ -76,16 +76,18 @@ class Site:
         return json.loads(self.manage("batch", *arguments, "--json", expect=expect))
 
     def runjob(self, *arguments, expect=COMPLETED):
-        self.launches.append(arguments)
-        return json.loads(self.manage("runjob", *arguments, "--json", expect=expect))
+        result = json.loads(self.manage("runjob", *arguments, "--json", expect=expect))
+        self.launches.append((result["instance"], arguments))
+        return result
 
     def runjob_until_killed(self, *arguments):
         """Returns the id of the instance."""
-        self.launches.append(arguments)
         command = [sys.executable, MANAGE, "runjob", *arguments]
         ended = subprocess.run(command, cwd=self.folder, env=self._environment, capture_output=True, timeout=PATIENCE)
         assert ended.returncode == -signal.SIGKILL, ended.stderr.decode()
-        return max(self.instances())
+        instance = max(self.instances())
+        self.launches.append((instance, arguments))
+        return instance
 
     def instances(self):
         return set(self.values("batchadmin.JobInstance", "id"))

@@ -9,6 +9,7 @@ import pytest
 from tests.conftest import ROOT
 from tests.missing import unavailable
 from tests.postgres import find_programs, throwaway_postgres
+from tests.upgrade import undo_cases  # noqa: F401 (they add themselves to CASES)
 from tests.upgrade.cases import CASES
 from tests.upgrade.driver import ALREADY_COMPLETE, NEEDS_A_PERSON, Site
 
@@ -78,24 +79,28 @@ def today(left_behind, folder, database_url):
         yield site
 
 
+def lists_of(shown):
+    return [] if shown["purged"] else LISTS
+
+
 def account_of(site, instance):
     """What `batch report` says, without its wording and without what a later version may add."""
     report = site.batch("report", instance)
     assert report["balanced"]
     account = {"status": report["status"]}
     account["steps"] = {step["name"]: [step[name] for name in COUNTS] for step in report["steps"]}
-    for name in LISTS:
+    for name in lists_of(site.batch("show", instance)):
         rows = csv.DictReader(site.manage("batch", "report", instance, "--csv", name).splitlines(keepends=True))
         account[name] = [[row[column] for column in LIST_COLUMNS] for row in rows]
     return account
 
 
 def check_pages(site, instance):
-    job = site.batch("show", instance)["job"]
+    shown = site.batch("show", instance)
     page = f"/instances/{instance}/"
     for text in site.pages(page, f"{page}plan/", f"/api{page}"):
-        assert job in text
-    site.pages(*(f"{page}{name}.csv" for name in LISTS))
+        assert shown["job"] in text
+    site.pages(*(f"{page}{name}.csv" for name in lists_of(shown)))
 
 
 @pytest.mark.parametrize("case_class", CASES, ids=lambda case_class: case_class.__name__)
@@ -109,14 +114,17 @@ def test_todays_code_finishes_what_the_release_left(case_class, left_behind, tod
     earlier = today.instances()
     left.case.finish(today)
 
+    refusals = {}
     for instance in left.accounts.keys() | (today.instances() - earlier):
         report = today.batch("report", instance)
         assert report["balanced"]
         assert report["status"] in ("COMPLETED", "ABANDONED")
         check_pages(today, instance)
-        today.batch("restart", instance, expect=ALREADY_COMPLETE if report["status"] == "COMPLETED" else NEEDS_A_PERSON)
-    for arguments in left.launches:
-        assert today.runjob(*arguments, expect=ALREADY_COMPLETE)["instance"] in left.accounts
+        still_stands = report["status"] == "COMPLETED" and not report["undone"]
+        refusals[instance] = ALREADY_COMPLETE if still_stands else NEEDS_A_PERSON
+        today.batch("restart", instance, expect=refusals[instance])
+    for instance, arguments in left.launches:
+        assert today.runjob(*arguments, expect=refusals[instance])["instance"] == instance
 
 
 def test_the_consoles_lists_show_the_old_instances(today):

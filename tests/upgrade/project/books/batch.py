@@ -13,6 +13,7 @@ from pathlib import Path
 from django import forms
 from django.conf import settings
 from django.db.models import F
+from django.dispatch import receiver
 
 from batchadmin import (
     AGAIN,
@@ -39,9 +40,10 @@ from batchadmin import (
     XlsxReader,
     forward,
     register,
+    signals,
 )
 
-from .models import Customer, Event, Invoice, Line, Sale, Voucher
+from .models import Customer, Event, Invoice, Line, Product, Sale, Voucher
 
 
 def fail_before_upgrade():
@@ -90,7 +92,8 @@ register_load("load_xlsx", XlsxReader(Line), line_writer)
 register_load("load_in_parts", FileReader(Line), line_writer, partitions=2)
 register_load("load_and_die", CsvReader(Line), line_writer, processor=die_at_line_five)
 register_load("load_in_parts_and_die", CsvReader(Line), line_writer, processor=die_at_line_five, partitions=2)
-register_load("load_sales", CsvReader(Sale), ModelWriter(Sale, key="reference", provenance="manifest_id"))
+load_sales = register_load("load_sales", CsvReader(Sale), ModelWriter(Sale, key="reference", provenance="manifest_id"))
+register_load("load_catalogue", CsvReader(Product), ModelWriter(Product, key="sku", update=["name", "price"]))
 choice_to_save = {} if settings.BEFORE_UPGRADE else {"save": True}
 register_load("load_vouchers", CsvReader(Voucher), ModelWriter(Voucher, key="code", **choice_to_save))
 
@@ -153,6 +156,12 @@ register_visit("note_pinned", writer=note_customers, **pinned_values)
 register_visit("note_pinned_in_parts", writer=note_customers, partitions=2, **pinned_values)
 register_visit("export_csv", writer=CsvWriter(EXPORTED), **pinned_values)
 register_visit("export_json_lines", writer=JsonLinesWriter(EXPORTED), **pinned_values)
+
+
+@receiver(signals.chunk_committed)
+def stop_the_shipped_export(run, **details):
+    if settings.BEFORE_UPGRADE and run.job.name == "export_receipts" and run.manifest.id == "shared-b":
+        signal.raise_signal(signal.SIGTERM)
 
 
 # Generators and tasks
@@ -228,6 +237,29 @@ register(
             TaskStep("before", note_step),
             JobStep("child", load_csv, parameters=forward("manifest_id", "source", "max_rejects")),
             TaskStep("after", note_step),
+        ],
+    )
+)
+
+
+def fail_if_asked(run):
+    if run.params["fails_first"]:
+        fail_before_upgrade()
+
+
+def lines_of_books(run):
+    return {"manifest_id": f"{run.params['manifest_id']}-lines", "source": run.params["lines"]}
+
+
+register(
+    Job(
+        "close_books",
+        identity={"manifest_id": forms.CharField()},
+        options={"source": SourceField(), "lines": SourceField(), "fails_first": forms.BooleanField(required=False)},
+        steps=[
+            TaskStep("open", fail_if_asked),
+            JobStep("sales", load_sales, parameters=forward("manifest_id", "source")),
+            JobStep("lines", load_csv, parameters=lines_of_books),
         ],
     )
 )

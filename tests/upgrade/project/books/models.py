@@ -21,6 +21,12 @@ class Sale(models.Model):
     manifest_id = models.CharField(max_length=50)
 
 
+class Product(models.Model):
+    sku = models.CharField(max_length=20, unique=True)
+    name = models.CharField(max_length=50)
+    price = models.DecimalField(max_digits=9, decimal_places=2)
+
+
 class Voucher(models.Model):
     code = models.CharField(max_length=20, unique=True)
     amount = models.DecimalField(max_digits=9, decimal_places=2)
