@@ -35,9 +35,8 @@ def test_the_demo_has_real_runs_and_is_safe_to_repeat(tmp_path):
 
     manage("migrate")
     (running, password), before = demo(), instances()
-    states = {"COMPLETED", "SUPERSEDED", "STOPPED", "INPUT_CHANGED", "FAILED", "WORKER_LOST"}
+    states = {"COMPLETED", "SUPERSEDED", "STOPPED", "INPUT_CHANGED", "FAILED", "WORKER_LOST", "UNDONE"}
     assert (running, {row["state"] for row in before.values()} - {"STARTED"}) == (["BACKLOG-1"], states)
-    assert json.loads(manage("batch", "report", str(before["TILLS-12-18"]["id"]), "--json"))["undone"]
     assert demo()[1] != password
     assert instances().keys() - before.keys() == {"BACKLOG-2"}
     assert manage("batch", "restart", str(before["TILLS-12-24"]["id"]), "chunk_size=5000").startswith("COMPLETED")
