@@ -1,0 +1,29 @@
+"""What every round begins and ends with."""
+
+from django.apps import apps
+from django.core.management.color import no_style
+from django.db import connection, transaction
+
+from batchadmin.models import InstanceSummary, JobExecution, Lease, PartitionLease, StepExecution
+from batchadmin.reconciliation.balance import balance_of
+from tests.sandbox.models import Entry, StockItem, StockMovement
+
+RUNNING = ("STARTING", "STARTED", "STOPPING")
+
+
+def empty_tables():
+    own = [model for model in apps.get_models() if model._meta.app_label in ("batchadmin", "jobs")]
+    # Their ids start from 1 again, so that rounds can be compared by primary key.
+    stock = [StockItem._meta.db_table, StockMovement._meta.db_table]
+    with transaction.atomic(), connection.cursor() as cursor:
+        for model in [*own, Entry]:
+            cursor.execute(f'DELETE FROM "{model._meta.db_table}"')
+        for statement in connection.ops.sql_flush(no_style(), stock, reset_sequences=True):
+            cursor.execute(statement)
+
+
+def check_all_is_closed():
+    assert all(balance_of(each.pk).balanced for each in InstanceSummary.objects.all()), "a report does not balance"
+    for model in (JobExecution, StepExecution):
+        assert not model.objects.filter(status__in=RUNNING).exists(), "a run is left open"
+    assert not Lease.objects.exists() and not PartitionLease.objects.exists(), "a lease is left"
