@@ -12,11 +12,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import django
+from django.core.management import call_command
 
 from tests.chaos import servers
 from tests.postgres import find_programs, socket_url, throwaway_postgres
 
 SETUPS = ["sqlite", "postgresql", "pgbouncer"]
+PARTS = ["loads", "taking-back"]
 LEASE_SECONDS = 1
 
 
@@ -41,15 +43,22 @@ def run_setup(options):
         )
         django.setup()
         from tests.chaos.campaign import Campaign
+        from tests.chaos.taking_back import TakingBack
 
-        tally = Campaign(home, options, server, wire).run()
+        call_command("migrate", "--run-syncdb", verbosity=0)
+        tally = Counter()
+        if options.only != "taking-back":
+            tally += Campaign(home, options, server, wire).run()
+        if options.only != "loads":
+            tally += TakingBack(home, options).run()
     print(json.dumps(tally))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--kills", type=int, default=250, help="At least this many on each setup.")
+    parser.add_argument("--kills", type=int, default=250, help="At least this many on each setup, in each part.")
+    parser.add_argument("--only", choices=PARTS)
     parser.add_argument("--setup", choices=SETUPS)
     parser.add_argument("--break-checkpoint", action="store_true", help="Shows that the campaign can fail.")
     options = parser.parse_args()

@@ -12,10 +12,8 @@ from contextlib import suppress
 from functools import partial
 
 import psutil
-from django.apps import apps
 from django.conf import settings
-from django.core.management import call_command
-from django.db import OperationalError, connection, connections, transaction
+from django.db import OperationalError, connections, transaction
 
 from batchadmin import typed_json
 from batchadmin.models import (
@@ -24,18 +22,15 @@ from batchadmin.models import (
     Checkpoint,
     InstanceSummary,
     JobExecution,
-    Lease,
     PartitionLease,
     StepExecution,
 )
-from batchadmin.reconciliation.balance import balance_of
 from batchadmin.repository import steps
 from tests.chaos import scenarios
+from tests.chaos.database import RUNNING, check_all_is_closed, empty_tables
 from tests.chaos.servers import Wire
-from tests.chaos.workers import Process
+from tests.chaos.workers import FINISHED, Process
 
-RUNNING = ("STARTING", "STARTED", "STOPPING")
-FINISHED = (0, 3)
 STILL_RUNNING = 6
 MOST_FAULTS_IN_A_ROUND = 40
 KILLS_PER_OTHER_FAULT = 20
@@ -49,7 +44,6 @@ class Campaign:
         self.lease = settings.BATCHADMIN_LEASE_SECONDS
 
     def run(self):
-        call_command("migrate", "--run-syncdb", verbosity=0)
         self.out.mkdir()
         # Where mounting is allowed, the disk really fills. Elsewhere a limit on file size fails the same writes.
         mount = ["mount", "-t", "tmpfs", "-o", "size=4m", "batchadmin-chaos", self.out]
@@ -134,18 +128,12 @@ class Campaign:
             different = [part for part in expected if found[part] != expected[part]]
             assert not different, f"{self.scenario.name}: the {' and '.join(different)} differ from a clean run's"
             self.tally["rounds equal to a clean run"] += 1
-        assert all(balance_of(each.pk).balanced for each in InstanceSummary.objects.all()), "a report does not balance"
-        for model in (JobExecution, StepExecution):
-            assert not model.objects.filter(status__in=RUNNING).exists(), "a run is left open"
-        assert not Lease.objects.exists() and not PartitionLease.objects.exists(), "a lease is left"
+        check_all_is_closed()
 
     def reset(self):
         self.processes.clear()
         self.log.write_text("")
-        with transaction.atomic(), connection.cursor() as cursor:
-            for model in apps.get_models():
-                if model._meta.app_label in ("batchadmin", "jobs") or model._meta.model_name == "entry":
-                    cursor.execute(f'DELETE FROM "{model._meta.db_table}"')
+        empty_tables()
         for path in self.out.iterdir():
             path.unlink()
         if self.scenario.before:

@@ -10,6 +10,7 @@ import traceback
 from django.core.management import execute_from_command_line
 from django.db import connections
 
+FINISHED = (0, 3)
 CRASHED = 70
 
 

@@ -82,3 +82,20 @@ class Seat(models.Model):
         constraints = [
             models.UniqueConstraint(fields=["number"], name="seat_once", deferrable=models.Deferrable.DEFERRED)
         ]
+
+
+class StockItem(models.Model):
+    """Has an automatic id beside its key, so that a row that was removed and added again shows."""
+
+    sku = models.CharField(max_length=10, unique=True)
+    price = models.DecimalField(max_digits=9, decimal_places=2)
+    active = models.BooleanField(default=True, editable=False)
+    manifest_id = models.CharField(max_length=100)
+
+
+class StockMovement(models.Model):
+    """Has no key, and may have equal rows."""
+
+    sku = models.CharField(max_length=10)
+    price = models.DecimalField(max_digits=9, decimal_places=2)
+    manifest_id = models.CharField(max_length=100)
