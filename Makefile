@@ -3,7 +3,7 @@ PORT ?= 8000
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all test-spring test-install test-upgrade lint chaos bench bench-scale bench-console
+.PHONY: demo test test-all test-spring test-install test-upgrade lint chaos bench bench-scale bench-undo bench-console
 
 demo: $(VENV)/requirements.installed
 	DATABASE_URL= $(BIN)/python manage.py migrate --verbosity 0
@@ -44,6 +44,9 @@ bench: $(VENV)/requirements-dev.installed
 
 bench-scale: $(VENV)/requirements.installed
 	$(BIN)/python -m tests.postgres $(BIN)/python -m benchmarks.scale
+
+bench-undo: $(VENV)/requirements.installed
+	$(BIN)/python -m tests.postgres $(BIN)/python -m benchmarks.taking_back $(BENCH)
 
 bench-console: $(VENV)/requirements-dev.installed
 	$(BIN)/python -m tests.postgres $(BIN)/python -m benchmarks.console_pages

@@ -1,10 +1,11 @@
-"""import_receipts again, with a processor that does little, and with one that does much."""
+"""import_receipts again: with a processor that does little or much, without a key, and as a sync."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from batchadmin import ChunkStep, Run, register
+from batchadmin import ChunkStep, FileReader, ModelWriter, Run, Sync, register
+from benchmarks.models import KeylessReceipt, SyncedReceipt
 from jobs.batch.imports import import_receipts
 
 
@@ -24,3 +25,21 @@ def _with(processor: Callable[[Any, Run], Any]) -> None:
 
 _with(tidy)
 _with(score)
+
+
+def _into(name: str, writer: ModelWriter) -> None:
+    load = ChunkStep("load", reader=FileReader(writer.model), writer=writer)
+    register(replace(import_receipts, name=name, steps=[load]))
+
+
+_into("keyless_receipts", ModelWriter(KeylessReceipt, provenance="manifest_id"))
+_into(
+    "sync_receipts",
+    ModelWriter(
+        SyncedReceipt,
+        key="receipt_id",
+        provenance="manifest_id",
+        update=["store", "issued_on", "amount", "currency", "note"],
+        sync=Sync(SyncedReceipt.objects.all(), mark={"active": False}),
+    ),
+)

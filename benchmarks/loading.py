@@ -22,7 +22,7 @@ from jobs.samples import write_receipts
 
 MOST_MIB = 120
 
-_COLUMNS = "receipt_id, store, issued_on, amount, currency, note"
+COLUMNS = "receipt_id, store, issued_on, amount, currency, note"
 _launches = count()
 
 
@@ -55,7 +55,7 @@ class Bench:
     def __init__(self, folder: Path, url: str, database: psycopg.Connection) -> None:
         self.folder, self.url, self.database = folder, url, database
         for on_sqlite in (False, True):
-            self.measure([sys.executable, "manage.py", "migrate"], on_sqlite)
+            self.measure([sys.executable, "manage.py", "migrate", "--run-syncdb"], on_sqlite)
 
     def receipts(self, name: str, rows: int) -> Path:
         write_receipts(path := self.folder / f"{name}.csv", rows)
@@ -98,10 +98,10 @@ class Bench:
 
     def fingerprint(self, on_sqlite: bool = False) -> tuple[int, int]:
         if not on_sqlite:
-            query = f"SELECT count(*), sum(hashtextextended(({_COLUMNS})::text, 0)) FROM jobs_receipt"
+            query = f"SELECT count(*), sum(hashtextextended(({COLUMNS})::text, 0)) FROM jobs_receipt"
             return self.database.execute(query).fetchall()[0]
         with closing(sqlite3.connect(self.folder / "db.sqlite3")) as sqlite:
-            rows = sqlite.execute(f"SELECT {_COLUMNS} FROM jobs_receipt")
+            rows = sqlite.execute(f"SELECT {COLUMNS} FROM jobs_receipt")
             return sqlite.execute("SELECT count(*) FROM jobs_receipt").fetchone()[0], sum(map(hash, rows))
 
     def compare(self, loaders: Mapping[str, Loader], rows: int, rounds: int) -> dict[str, Timing]:
