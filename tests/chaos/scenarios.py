@@ -134,7 +134,7 @@ def scenarios(folder, target):
         Scenario("split, with an export", run("split", "numbers", f"target={target}")),
         Scenario(
             "correction that amends",
-            run("import_receipts", "amended", *correcting, manifest_id="B"),
+            run("import_receipts", "amended", *correcting, "--missing", "keep", manifest_id="B"),
             before=run("import_receipts", "receipts"),
         ),
         Scenario(
