@@ -159,6 +159,10 @@ class ManifestMismatch(Refusal):
         self.changed = changed  # when the manifest's own input has changed: its instance, and the new digest
 
 
+class ManifestUndone(Refusal):
+    """Its rows were asked for, but it has been undone, or is being."""
+
+
 class DuplicateInput(Refusal):
     """The file has been imported under another id."""
 
@@ -231,9 +235,11 @@ class RecordError(BatchError):
     """Why one record was rejected."""
 
     lacks_parent = False  # it refers to a row that does not exist, or not yet
+    sought_parent: tuple[str, str] | None = None  # the field by which that row was looked up, and the value
 
-    def for_lack_of_parent(self) -> Self:
+    def for_lack_of_parent(self, sought: tuple[str, str] | None = None) -> Self:
         self.lacks_parent = True
+        self.sought_parent = sought
         return self
 
 

@@ -50,6 +50,6 @@ class ManifestRows:
     def why_not_countable(self) -> str | None:
         return "its writer does not say how"
 
-    def marks_in_history(self, manifest_id: str) -> list[str]:
+    def stamps_in_history(self, manifest_id: str) -> list[str]:
         """Texts, one of which is in the JSON of any amended or removed row of that manifest."""
         return []

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from django.db.models import Q, QuerySet
 
 from batchadmin.definition.job import Job
-from batchadmin.errors import InvalidJobDefinition, InvalidJobParameters, Purged
+from batchadmin.errors import InvalidJobDefinition, ManifestUndone, Purged
 from batchadmin.items.tables.fetch import Key, any_of
 from batchadmin.items.tables.table_rows import TableRows
 from batchadmin.repository import loads, manifests
 from batchadmin.repository.models import Manifest
+from batchadmin.ways_forward import OpenInstance, Restart
 
 
 def rows_of(job: Job, manifest_ids: Sequence[str], step: str | None, *, with_shared: bool) -> QuerySet:
@@ -20,9 +21,12 @@ def rows_of(job: Job, manifest_ids: Sequence[str], step: str | None, *, with_sha
     for manifest in members:
         summary = manifest.instance.summary
         if summary.undo_id and not summary.is_undone:
-            raise InvalidJobParameters(f"Manifest {manifest} is being undone; finish instance {summary.undo_id} first.")
+            raise ManifestUndone(
+                f"Manifest {manifest} is being undone.",
+                [Restart(summary.undo_id, wording="finish instance {instance} first")],
+            )
     if members and not manifests.standing(members):
-        raise InvalidJobParameters(f"Manifest {members[-1]} was undone, so it has no rows.")
+        raise ManifestUndone(f"Manifest {members[-1]} was undone, so it has no rows.", [OpenInstance(members[-1].pk)])
     stamped = rows.stamped_by(sorted({*manifest_ids, *(each.manifest_id for each in members)}))
     shared = []
     if with_shared and rows.has_natural_key:

@@ -124,7 +124,11 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("table", models.CharField(max_length=200)),
-                ("key_sha256", models.CharField(help_text="A key can be too long for an index.", max_length=64)),
+                ("digest", models.CharField(help_text="Of the key and the names of the marked fields.", max_length=64)),
+                (
+                    "primary_key",
+                    models.TextField(help_text="A row that has since been made anew does not have the mark."),
+                ),
                 ("key", models.TextField()),
                 ("before", models.TextField(help_text="JSON of the marked fields.")),
                 ("after", models.TextField(help_text="JSON of the marked fields.")),
@@ -134,9 +138,7 @@ class Migration(migrations.Migration):
                 "abstract": False,
                 "default_permissions": ("view",),
                 "base_manager_name": "objects",
-                "constraints": [
-                    models.UniqueConstraint(fields=("table", "key_sha256"), name="batchadmin_sync_mark_once")
-                ],
+                "constraints": [models.UniqueConstraint(fields=("table", "digest"), name="batchadmin_sync_mark_once")],
             },
         ),
         migrations.AddField(

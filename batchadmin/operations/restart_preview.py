@@ -19,10 +19,10 @@ from batchadmin.errors import Refusal
 from batchadmin.repository import instances, manifests, preparations, steps
 from batchadmin.repository.models import InstanceSummary
 
-Findings = tuple[list[Effect], list[Refusal]]
+Preview = tuple[list[Effect], list[Refusal]]
 
 
-def preview_restart(request: LaunchRequest, on_difference: OnDifference | None = None) -> Findings:
+def preview_restart(request: LaunchRequest, on_difference: OnDifference | None = None) -> Preview:
     """The effects and obstacles of the steps that were begun, but have yet to deal with the stored rows."""
     summary = instances.find(request.job, request.identity)
     assert summary
@@ -49,7 +49,7 @@ def _unfinished_steps(request: LaunchRequest, summary: InstanceSummary) -> Itera
             yield run, past
 
 
-def _judge(run: Run, past: steps.StepHistory, on_difference: OnDifference | None) -> Findings:
+def _judge(run: Run, past: steps.StepHistory, on_difference: OnDifference | None) -> Preview:
     step = run.job.step_named(run.step)
     if isinstance(step, JobStep):
         return _judge_child(step, run, past.child, on_difference)
@@ -59,7 +59,7 @@ def _judge(run: Run, past: steps.StepHistory, on_difference: OnDifference | None
     return [], []
 
 
-def _judge_child(step: JobStep, run: Run, launched: int | None, on_difference: OnDifference | None) -> Findings:
+def _judge_child(step: JobStep, run: Run, launched: int | None, on_difference: OnDifference | None) -> Preview:
     if launched:
         return preview_restart(child_request(step, run, manifests.latest_correction(launched)), on_difference)
     valid = validate_launch(child_request(step, run), Planning(on_difference))

@@ -155,7 +155,9 @@ def _steps_writing(rows: ManifestRows) -> Mapping[str, list[str]]:
 def _count_taken_over(manifest: Manifest, rows: ManifestRows, since: datetime) -> int:
     """The manifest's rows that a correction or an updating writer has since amended or removed."""
     # Not `contains`, which ignores letter case on SQLite.
-    was_ours = [GreaterThan(StrIndex("before", Value(mark)), 0) for mark in rows.marks_in_history(manifest.manifest_id)]
+    was_ours = [
+        GreaterThan(StrIndex("before", Value(stamp)), 0) for stamp in rows.stamps_in_history(manifest.manifest_id)
+    ]
     changes = Amendment.objects.filter(Q(*was_ours, _connector=Q.OR), step__last_updated__gte=since)
     changes = changes.filter(kind__in=[Amendment.Kind.AMENDED, Amendment.Kind.REMOVED], table=None)
     changes = changes.exclude(step__job_execution__job_instance__summary__is_undone=True)

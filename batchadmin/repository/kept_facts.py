@@ -6,7 +6,7 @@ from django.db.models import Q
 
 from batchadmin.definition.registry import all_jobs
 from batchadmin.items.tables.table_rows import TableRows
-from batchadmin.repository import loads
+from batchadmin.repository import loads, steps
 from batchadmin.repository.models import Amendment, Checkpoint, InstanceSummary
 
 
@@ -21,14 +21,18 @@ def of_instance(summary: InstanceSummary) -> dict[str, Any]:
     tables = _keyed_tables(summary.job_name)
     has_keys = tables is not None and all(rows.target.provenance for rows in tables) and not summary.is_undone
     return {
-        "changed_rows": Amendment.objects.filter(of_instance).exclude(kind=Amendment.Kind.MISSING).exists(),
-        "wrote_elsewhere": True if True in answers else _unless_unknown(answers),
+        "changed_rows": steps.has_changed_rows(summary.pk),
+        "tables": sorted(set(filter(None, committed.values_list("definition__writer_table", flat=True)))),
+        "wrote_elsewhere": _any_of(answers),
         "has_keys": has_keys,
         "key_steps": [step for rows in tables or () for step in _key_steps(summary, rows)] if has_keys else [],
     }
 
 
-def _unless_unknown(answers: set[bool | None]) -> bool | None:
+def _any_of(answers: set[bool | None]) -> bool | None:
+    """None stands for an answer that was not recorded."""
+    if True in answers:
+        return True
     return None if None in answers else False
 
 

@@ -1,12 +1,12 @@
 """Step executions: their history, their start, and what commits with each piece of their work."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS
-from django.db.models import F, Q
+from django.db.models import F
 from django.utils import timezone
 
 from batchadmin import db, typed_json
@@ -128,11 +128,19 @@ def any_completed_under(lease_id: int) -> bool:
     return StepExecution.objects.filter(job_execution__in=executions, status=Status.COMPLETED).exists()
 
 
-def whether_wrote_elsewhere(instance_id: int, name: str) -> list[bool | None]:
-    """For each execution of the step or of a partition that has committed. None where that was not recorded."""
-    named = Q(step_name=name) | Q(step_name__startswith=f"{name}:")
-    rows = StepExecution.objects.filter(named, job_execution__job_instance=instance_id, commit_count__gt=0)
-    return list(rows.values_list("checkpoint__wrote_elsewhere", flat=True))
+def whether_wrote_elsewhere(instance_id: int, without: Collection[str]) -> list[bool | None]:
+    """For each step execution that has committed, except those steps'. None where that was not recorded."""
+    rows = StepExecution.objects.filter(job_execution__job_instance=instance_id, commit_count__gt=0)
+    answers = rows.values_list("step_name", "checkpoint__wrote_elsewhere")
+    return [answer for name, answer in answers if name.partition(":")[0] not in without]
+
+
+def has_changed_rows(instance_id: int, step: str | None = None) -> bool:
+    """Whether it has done anything about a row that was stored already, apart from listing it."""
+    changes = Amendment.objects.filter(step__job_execution__job_instance=instance_id)
+    if step is not None:
+        changes = changes.filter(step__step_name=step)
+    return changes.exclude(kind=Amendment.Kind.MISSING).exists()
 
 
 def child_of(step: StepExecution) -> int | None:

@@ -64,7 +64,7 @@ class Table:
                 is_of_chain = is_of_chain and row.manifest in load.ancestors
             if (is_of_chain and load.missing == "remove") or (self.kind.sync == "delete" and load.missing != "keep"):
                 self.rows.remove(row)
-            elif self.kind.sync == "mark" and row.active:
+            elif self.kind.sync == "mark" and row.active and load.missing != "keep":
                 row.active, row.marked_by_sync = False, True
         for code, amount in load.records:
             row = self.row(code)

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 from django.db import connection
 
-from batchadmin import CorrectionRefused, InvalidJobParameters, RecordConflict, Refusal, UndoRefused, launch, undo
+from batchadmin import CorrectionRefused, RecordConflict, Refusal, UndoRefused, launch, undo
 from batchadmin.engine.stored_rows.removing import Removal
 from batchadmin.models import Amendment, InstanceSummary, LedgerPage
 from batchadmin.repository.purging import KINDS
@@ -84,7 +84,7 @@ def test_a_row_goes_only_when_every_manifest_has_withdrawn_it(monday, load, expo
 def test_undoing_the_later_load_leaves_the_shared_row(monday, export):
     undo(InstanceSummary.objects.get(label="TUE").pk, reason="Wrong.")
     assert export("MON") == ["R1", "R2"]
-    with pytest.raises(InvalidJobParameters, match="TUE was undone"):
+    with pytest.raises(Refusal, match="TUE was undone"):
         export("TUE")
 
 

@@ -27,6 +27,7 @@ class ExtraWrites:
     def __init__(self, *, counts_undone_writes: bool) -> None:
         self._counts_undone_writes = counts_undone_writes
         self._undone_by: dict[str, set[str]] = {}  # by alias, the statements that would roll its first write back
+        self.count = 0  # of all the writes, if undone ones count
         self._own_tables: Collection[str] | None = None  # None unless the code that is running is watched
 
     @property
@@ -64,12 +65,13 @@ class ExtraWrites:
 
     def note_statement(self, sql: Any, connection: Any) -> None:
         text = text_of_sql(sql, connection)
-        if connection.alias in self._undone_by:
-            if text in self._undone_by[connection.alias] and not self._counts_undone_writes:
+        if connection.alias in self._undone_by and not self._counts_undone_writes:
+            if text in self._undone_by[connection.alias]:
                 del self._undone_by[connection.alias]
         elif self._own_tables is not None and written_table(text) not in self._own_tables and may_write(text):
             self._note_write(connection)
 
     def _note_write(self, connection: Any) -> None:
+        self.count += 1
         rollbacks = {connection.ops.savepoint_rollback_sql(name) for name in connection.savepoint_ids if name}
         self._undone_by.setdefault(connection.alias, rollbacks)

@@ -18,6 +18,7 @@ from batchadmin.engine.steps.other_databases import refusing_writes_elsewhere
 from batchadmin.engine.steps.run import Run
 from batchadmin.errors import BatchError, RecordError, is_refused_row, is_unskippable
 from batchadmin.items.chunk import CheckedColumns
+from batchadmin.repository import ledger
 from batchadmin.repository.models import Reject
 
 # Two passes are usual, and one record needs at most four. More would mean that each pass finds only the next few
@@ -61,6 +62,7 @@ class ChunkProcessor:
         self._extra_writes = ExtraWrites(counts_undone_writes=run.is_dry_run)
         self._undoes_present = step.processor is not None and not step.replay_safe and not run.is_dry_run
         self.rollbacks = 0
+        self.wrote_for_filtered = False  # only a dry run finds that out
 
     @property
     def wrote_elsewhere(self) -> bool:
@@ -116,9 +118,12 @@ class ChunkProcessor:
         assert processor
         outputs = []
         for index, item in records:
+            writes_before = self._extra_writes.count
             output = self._outcomes.process(index, partial(processor, item, self._run))
             if output is not None:
                 outputs.append((index, output))
+            elif self._extra_writes.count > writes_before and self._outcomes.outcome_at(index) == ledger.FILTERED:
+                self.wrote_for_filtered = True
         return outputs
 
     def _write_records(self, records: Sequence[Record]) -> None:

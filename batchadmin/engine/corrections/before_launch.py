@@ -15,8 +15,8 @@ from batchadmin.repository import instances
 
 
 @dataclass(frozen=True)
-class Verdict:
-    """On one step."""
+class Findings:
+    """Of one step."""
 
     effect: Effect
     obstacles: list[Refusal]
@@ -30,12 +30,15 @@ def judge_steps(
     planning: bool,
     after_other_rows: bool,
     on_difference: OnDifference | None,
-) -> list[Verdict]:
+) -> list[Findings]:
     """Each step is judged again when it starts, with what the steps before it have done."""
-    verdicts = []
+    findings = []
     for step in job.chunk_steps:
         run = Run.before_launch(job, step.name, params, replace(state, is_dry_run=True))
         if not is_judged(step, run):
+            continue
+        if step.chunk_reader.reads_rows and step.name not in job.manifest_steps and step is not job.all_steps[0]:
+            after_other_rows = True  # what it reads may be the work of the steps before it
             continue
         if state.replaces:  # earlier steps have not run, so what they left for the instance before stands in
             run.job_context = instances.job_context(instances.get(state.replaces).last_execution_id).decode()
@@ -44,7 +47,7 @@ def judge_steps(
                 refusing_errors(f"A dry run of step {step.name}"),
                 judge(step, run, after_other_rows=after_other_rows, on_difference=on_difference) as comparison,
             ):
-                verdicts.append(Verdict(comparison.effect, comparison.obstacles))
+                findings.append(Findings(comparison.effect, comparison.obstacles))
         except InvalidJobParameters as refusal:
             may_work_later = step is not job.all_steps[0] or after_other_rows or _is_retried(step, refusal)
             if planning or not may_work_later:
@@ -52,7 +55,7 @@ def judge_steps(
             after_other_rows = True
         else:
             after_other_rows = after_other_rows or comparison.effect.changes_rows
-    return verdicts
+    return findings
 
 
 def _is_retried(step: ChunkStep, refusal: Refusal) -> bool:

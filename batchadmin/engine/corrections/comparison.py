@@ -85,6 +85,17 @@ class Comparison(ExitStack):
             yield list(self.table.find(keys).values())
 
     @property
+    def reads_pinned_input(self) -> bool:
+        """After the scan."""
+        return self.step.name in self.run.job.manifest_steps or self.run.state.has_opened_source
+
+    @property
+    def may_lack_rows_by_design(self) -> bool:
+        """A step that reads a table may be given only the rows that the correction has written there."""
+        reads_whole_input = self.reads_pinned_input or self.run.state.has_used_rows_of
+        return self.step.chunk_reader.reads_rows and not reads_whole_input
+
+    @property
     def table_has_other_steps(self) -> bool:
         """Their rows have the same provenance, so nothing tells them from this step's."""
         own = self.step.chunk_writer.manifest_rows

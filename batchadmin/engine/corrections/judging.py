@@ -1,25 +1,23 @@
 """Judges the whole of a correction or a sync, so that whatever can be known to fail is refused before a row changes."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.engine.corrections import keyed_rows, keyless_rows, sync
 from batchadmin.engine.corrections.comparison import Comparison
+from batchadmin.engine.corrections.records import count_records
 from batchadmin.engine.corrections.repeats import refuse_repeated_effects
 from batchadmin.engine.request import KEEP
 from batchadmin.engine.steps.run import Run
 from batchadmin.engine.stored_rows.descriptions import some_of
 from batchadmin.engine.stored_rows.effect import OnDifference
 from batchadmin.engine.stored_rows.removing import Removal
-from batchadmin.engine.stored_rows.scan import BadRecord, Record
+from batchadmin.engine.stored_rows.scan import BadRecord
 from batchadmin.errors import CorrectionRefused, RecordConflict
-from batchadmin.items.tables.fetch import Key, Row
-from batchadmin.items.tables.foresight import Foresight
-from batchadmin.items.tables.table_rows import TableRows
-from batchadmin.repository import ledger
+from batchadmin.items.tables.fetch import Key, stored_rows
 from batchadmin.text import counted, quoted
-from batchadmin.ways_forward import Amend, AnswerMissing, ByHand, GiveOption, WayForward
+from batchadmin.ways_forward import Amend, AnswerMissing, ByHand, GiveOption, Undo, WayForward
 
 
 def is_judged(step: ChunkStep, run: Run) -> bool:
@@ -49,11 +47,11 @@ def judge(
             keyless_rows.find_replaced_rows(comparison)
         is_removing_its_own = bool(comparison.to_remove)
         if writer.sync:
-            sync.find_lacking_rows(comparison, writer.sync)
-            sync.find_returning_rows(comparison)
+            sync.compare(comparison, writer.sync)
         raise_if_stopping()
 
-        _count_records(comparison)
+        count_records(comparison)
+        _refuse_too_many_rejects(comparison, after_other_rows=after_other_rows)  # the rest may follow from that
         if comparison.ancestors and writer.has_natural_key:
             keyed_rows.note_other_holders(comparison)
             if is_removing_its_own:
@@ -63,92 +61,14 @@ def judge(
         if comparison.ancestors:
             refuse_repeated_effects(comparison)
             _ask_for_answers(comparison)
-        _refuse_too_many_rejects(comparison, after_other_rows=after_other_rows)
         yield comparison
 
 
-def _count_records(comparison: Comparison) -> None:
-    scan = comparison.scan
-    effect = comparison.effect
-    effect.counts["unchanged"] = scan.counts[ledger.PRESENT]
-    effect.counts["filtered"] = scan.counts[ledger.FILTERED]
-    with ExitStack() as stack:
-        foresight = None
-        if comparison.table:
-            giving_way = _GivingWay(comparison, comparison.table)
-            rehearses = not comparison.table.save  # otherwise the dry run has validated each row
-            foresight = stack.enter_context(Foresight(comparison.table.model, giving_way, rehearses=rehearses))
-        for page in scan.records.pages():
-            records = [record for record in page if record.number not in comparison.unchanged]
-            effect.counts["unchanged"] += len(page) - len(records)
-            problems = foresight.problems(_as_rows(comparison, records)) if foresight and records else {}
-            scan.bad.extend(
-                [BadRecord(records[at].place, records[at].key, problem) for at, problem in problems.items()]
-            )
-            for position, record in enumerate(records):
-                if position not in problems:
-                    _count_record(comparison, record)
-    for bad in scan.bad:
-        example = f"{bad.place}: {bad.reason}"
-        effect.add("rejected", bad.key, example, where=bad.place, reason=bad.reason, changes_table=False)
-
-
-def _count_record(comparison: Comparison, record: Record) -> None:
-    effect = comparison.effect
-    where = record.place if effect.on_difference else ""
-    if record.change is None:
-        is_known_by_key = comparison.step.chunk_writer.has_natural_key
-        example = (
-            None if is_known_by_key or not record.values else effect.example_of("added", record.key, record.values)
-        )
-        effect.add("added", record.key, example, after=record.values, where=where)
-        return
-    before, after = record.change
-    example = None
-    if effect.wants_example("changed"):
-        example = f"{quoted(record.key)} ({effect.describe(before, after)})"
-    effect.add("changed", record.key, example, before=before, after=after, where=where)
-
-
-def _as_rows(comparison: Comparison, records: Sequence[Record]) -> list[tuple[Key | None, Row]]:
-    table = comparison.table
-    assert table
-    provenance = table.target.provenance
-    stamp = {provenance.attname: table.target.stamp(comparison.run.manifest.id)} if provenance else {}
-    stored = table.find([record.key for record in records if record.change])
-    rows: list[tuple[Key | None, Row]] = []
-    for record in records:
-        if record.change and record.key in stored:
-            supplied = {name: value for name, value in record.values.items() if name in record.change[1]}
-            rows.append((stored[record.key].primary_key, supplied | stamp))
-        else:
-            rows.append((None, {**record.values, **stamp}))
-    return rows
-
-
-class _GivingWay:
-    """Picks the stored rows that will have been removed or changed."""
-
-    def __init__(self, comparison: Comparison, table: TableRows) -> None:
-        self._comparison = comparison
-        self._table = table
-
-    def __call__(self, primary_keys: Sequence[Key]) -> Collection[Key]:
-        rows = self._table.with_primary_keys(primary_keys)
-        keys = [row.key for row in rows]
-        accepted = self._comparison.scan.accepted.among(keys) if self._table.has_natural_key else {}
-        amended = {key for key, first in accepted.items() if first.outcome == ledger.AMENDED}
-        removed = self._comparison.to_remove.among(keys)
-        return {row.primary_key for row in rows if row.key in removed or row.key in amended}
-
-
 def _refuse_too_many_rejects(comparison: Comparison, *, after_other_rows: bool) -> None:
-    """It comes first among the obstacles, since the others may only follow from it."""
-    refers_to_itself = comparison.table is not None and comparison.table.target.refers_to_itself
     count = 0
     first = ""
     for bad in comparison.scan.bad:
-        may_pass = (bad.lacks_parent and refers_to_itself) or (after_other_rows and bad.may_need_other_rows)
+        may_pass = _may_find_its_parent(comparison, bad) or (after_other_rows and bad.may_need_other_rows)
         if not may_pass:
             count += 1
             first = first or f"{bad.place}: {bad.reason.rstrip('.')}"
@@ -161,11 +81,21 @@ def _refuse_too_many_rejects(comparison: Comparison, *, after_other_rows: bool) 
         f"The first is {first}.",
         [ByHand("mend the input"), set_aside],
     )
-    comparison.obstacles.insert(0, comparison.obstacles.pop())
+
+
+def _may_find_its_parent(comparison: Comparison, bad: BadRecord) -> bool:
+    """In a table that refers to itself, another record of the same input may bring it."""
+    table = comparison.table
+    if table is None or not table.target.references_to_itself or not bad.lacks_parent:
+        return False
+    if bad.sought_parent is None:
+        return True
+    field, value = bad.sought_parent
+    return [field] != list(map(str, table.target.key)) or bool(comparison.scan.given_among([value]))
 
 
 def _refuse_blind_removal(comparison: Comparison) -> None:
-    place = comparison.scan.reject_with_unknown_key
+    place = comparison.scan.set_aside.record_with_unknown_key
     if place and comparison.step.chunk_writer.has_natural_key and (comparison.to_remove or comparison.to_mark):
         comparison.refuse(
             f"The key of {place} cannot be read, so it may be the record of a row that seems to be missing.",
@@ -182,16 +112,37 @@ def _refuse_broken_references(comparison: Comparison) -> None:
         rows = table.with_primary_keys([referrer]) if referring_table == table.table else []
         return any(comparison.to_remove.get(row.key) for row in rows)
 
-    obstacle = Removal(table).obstacle(comparison.rows_to_remove(), is_going)
+    obstacle = Removal(table).obstacle(comparison.rows_to_remove(), is_going) or _record_of_a_removed_parent(comparison)
     if obstacle:
         ways: list[WayForward] = [ByHand("change that first")]
         if table.has_natural_key:
             ways.append(keyed_rows.KEEP_THEM)
+        if comparison.ancestors:
+            ways.append(Undo(comparison.ancestors[-1].pk, wording="take the load back with {flag}, and launch anew"))
         comparison.refuse(f"{obstacle}.", ways)
 
 
+def _record_of_a_removed_parent(comparison: Comparison) -> str | None:
+    """In a table that refers to itself. Without a natural key, a parent that goes may be replaced."""
+    table = comparison.table
+    assert table
+    for foreign_key in table.target.references_to_itself if table.has_natural_key else ():
+        target = foreign_key.target_field.attname
+        for records in comparison.scan.records.pages():
+            by_parent = {(record.values.get(foreign_key.attname),): record for record in records}
+            parents = stored_rows(table.model, [target], by_parent.keys() - {(None,)}, table.primary_key)
+            found = {tuple(row[name] for name in table.primary_key): value for value, row in parents.items()}
+            rows = table.with_primary_keys(list(found))
+            going = comparison.to_remove.among(row.key for row in rows)
+            for row in rows:
+                if row.key in going:
+                    place = by_parent[found[row.primary_key]].place
+                    return f"Row {quoted(row.label)} of {table.table} would be removed, but {place} refers to it"
+    return None
+
+
 def _ask_for_answers(comparison: Comparison) -> None:
-    """Both questions are asked at once, and before any obstacle that a different answer might avoid."""
+    """Both questions are asked at once."""
     amend = _question_about_amending(comparison)
     missing = keyed_rows.question_about_missing_rows(comparison)
     if amend and missing:
@@ -205,8 +156,9 @@ def _ask_for_answers(comparison: Comparison) -> None:
         comparison.obstacles.append(RecordConflict(amend, ways))
     elif missing:
         comparison.obstacles.append(CorrectionRefused(*missing))
-    has_key = comparison.step.chunk_writer.has_natural_key
-    if not has_key and comparison.to_remove and comparison.run.state.missing == KEEP:
+    # Beside steps that have a key, the answer is meant for those.
+    has_keys = any(step.chunk_writer.has_natural_key for step in comparison.run.job.chunk_steps)
+    if not has_keys and comparison.to_remove and comparison.run.state.missing == KEEP:
         comparison.refuse(
             f"The rows of step {comparison.step.name} have no key, so keeping the missing ones would double each "
             "row that has changed.",

@@ -69,11 +69,10 @@ def _answer(comparison: Comparison, rows: Sequence[StoredRow], brought: DiskDict
             amended.append(row)
         else:
             shared.append(row)
-    if writer.sync:  # it deals with the rows that were there before
-        amended = []
+    if writer.sync:  # it deals with the rows that it has only found
         shared = []
 
-    if comparison.run.state.missing != REMOVE:
+    if comparison.run.state.missing != REMOVE or comparison.may_lack_rows_by_design:
         staying = [*inserted, *amended, *shared]
         comparison.note("missing", staying)
         comparison.to_list.extend([(Amendment.Kind.MISSING, row) for row in staying])
@@ -109,7 +108,7 @@ def _refuse_if_unknown(comparison: Comparison) -> None:
 def question_about_missing_rows(comparison: Comparison) -> tuple[str, list[WayForward]] | None:
     """A mended file is usually whole, but a file of mended rejects is not, and nothing tells which this is."""
     count = comparison.effect.count("missing")
-    if comparison.run.state.missing or not count:
+    if comparison.run.state.missing or not count or comparison.may_lack_rows_by_design:
         return None
     examples = some_of(comparison.effect.examples["missing"], count)
     return f"The correction lacks {counted(count, 'row')} that it corrects: {examples}.", [

@@ -114,7 +114,7 @@ def _mark(table: TableRows, marking: Marking, keys: Sequence[str]) -> list[Amend
     rows = [row for row, given in zip(found, values, strict=True) if not marking.is_on(given)]
     table.set_values(rows, marking.values())
     changes = _changes(table, Amendment.Kind.MARKED, rows, marking.names)
-    sync_marks.put(table.table, [(each.key, each.before, each.after) for each in changes])
+    sync_marks.put(table.table, [(row, each.before, each.after) for row, each in zip(rows, changes, strict=True)])
     return changes
 
 
@@ -127,7 +127,7 @@ def _unmark(table: TableRows, marks: list[SyncMark]) -> list[Amendment]:
         values = restoring.decoded(table.model, json.loads(before))
         table.set_values(rows, values)
         changes += _changes(table, Amendment.Kind.UNMARKED, rows, list(values))
-    sync_marks.forget(table.table, [mark.key for mark in marks])
+    sync_marks.forget(table.table, [(mark.key, mark.after) for mark in marks])
     return changes
 
 

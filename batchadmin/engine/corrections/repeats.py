@@ -13,18 +13,30 @@ from batchadmin.ways_forward import ByHand
 
 
 def refuse_repeated_effects(comparison: Comparison) -> None:
-    if not (comparison.to_remove or comparison.effect.count("changed")):
-        return
     step = comparison.step
+    replaces_rows = bool(comparison.to_remove or comparison.effect.count("changed"))
+    what_it_does = _what_would_repeat_writes(comparison, replaces_rows=replaces_rows)
     summary = wrote_elsewhere(step, comparison.ancestors, does_so_now=comparison.scan.wrote_elsewhere)
-    if summary:
+    if what_it_does and summary:
         comparison.refuse(
-            f"The correction would change or remove rows of {name_of(summary)}, whose step {step.name} also wrote "
-            "elsewhere. Those writes cannot be taken back, and could be made twice.",
+            f"Step {step.name} of {name_of(summary)} also wrote elsewhere, and the correction would {what_it_does}. "
+            "Those writes cannot be taken back, and could be made twice.",
             [ByHand("make a repeat of them harmless, and give the step replay_safe=True")],
         )
-    if comparison.table:
+    if replaces_rows and comparison.table:
         _refuse_second_calls(comparison, comparison.table)
+
+
+def _what_would_repeat_writes(comparison: Comparison, *, replaces_rows: bool) -> str | None:
+    """Only a processor's writes for a present record are rolled back."""
+    if replaces_rows:
+        return "change or remove its rows"
+    if comparison.scan.wrote_for_filtered:
+        return "write again for records that it filters out"
+    is_subclassed = comparison.table is not None and comparison.step.chunk_writer.may_write_for_rejects
+    if is_subclassed and comparison.effect.count("unchanged"):
+        return "give its writer's own code the same records again"
+    return None
 
 
 def _refuse_second_calls(comparison: Comparison, table: TableRows) -> None:

@@ -1,36 +1,56 @@
 """Finds the rows that a whole-file sync lacks, and those that it has again."""
 
 import json
-from collections.abc import Mapping
-from typing import Any
 
-from batchadmin import plain_json
+from django.db import transaction
+from django.db.models import QuerySet
+
+from batchadmin import db, plain_json
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.engine.corrections.comparison import Comparison
 from batchadmin.engine.request import KEEP
 from batchadmin.engine.steps.run import Run
 from batchadmin.engine.stored_rows.descriptions import describe_values, name_of, some_of
 from batchadmin.engine.stored_rows.other_loads import OtherLoads
-from batchadmin.errors import SyncRefused
+from batchadmin.errors import InvalidJobDefinition, SyncRefused
+from batchadmin.items.keys import key_text
 from batchadmin.items.stored_rows import StoredRow
 from batchadmin.items.sync import MAX_MISSING, Sync
+from batchadmin.items.tables import restoring
+from batchadmin.items.tables.fetch import any_of
 from batchadmin.items.tables.marking import Marking
 from batchadmin.items.tables.table_rows import TableRows
-from batchadmin.repository import instances, sync_marks
-from batchadmin.repository.models import SyncMark
+from batchadmin.repository import instances, ledger, loads, sync_marks
+from batchadmin.repository.models import Amendment, SyncMark
 from batchadmin.text import quoted
-from batchadmin.ways_forward import ByHand, GiveOption
+from batchadmin.ways_forward import ByHand, GiveOption, Undo
 
 
-def find_lacking_rows(comparison: Comparison, sync: Sync) -> None:
+def compare(comparison: Comparison, sync: Sync) -> None:
     table = comparison.table
     assert table
-    scope = sync.rows(comparison.run)
-    table.target.require_own_rows(scope)
+    given = sync.rows(comparison.run)
+    table.target.require_own_rows(given)
+    # No record can stand for a row without a key.
+    with_key = {f"{name}__isnull": False for name in table.keys.names}
+    scope = table.all_rows().filter(pk__in=given.order_by().values("pk"), **with_key)
     marking = Marking(table.target, sync.mark)
+    for name in marking.names:
+        if name in comparison.scan.names and name not in [field.attname for field in table.target.update]:
+            raise InvalidJobDefinition(
+                f"The records of step {comparison.step.name} give {name}, which its sync marks, so a row that comes "
+                f"back would be a conflict; add {name} to the writer's update=, or leave it out of the reader's fields."
+            )
+    _find_lacking_rows(comparison, table, sync, scope, marking)
+    _find_returning_rows(comparison, table, scope, marking)
+    if sync.delete:
+        _refuse_adding_deleted_rows(comparison, table)
+
+
+def _find_lacking_rows(comparison: Comparison, table: TableRows, sync: Sync, scope: QuerySet, marking: Marking) -> None:
     standing = 0
     lacking = 0
-    for page in table.pages_of(table.all_rows().filter(pk__in=scope.order_by().values("pk"))):
+    for page in table.pages_of(scope):
         if sync.mark:
             values = table.as_fields_give(page, marking.names)
             page = [row for row, given in zip(page, values, strict=True) if not marking.is_on(given)]
@@ -40,18 +60,11 @@ def find_lacking_rows(comparison: Comparison, sync: Sync) -> None:
         answered = comparison.to_remove.among(key for key in keys if key not in given_keys)
         rows = [row for row in page if row.key not in given_keys and row.key not in answered]
         standing += len(page) - len(answered)
-        if not _keeps_rows(comparison):
+        if comparison.run.state.missing != KEEP:
             lacking += len(rows)
             _mark_or_remove(comparison, sync, rows)
     if lacking and lacking / standing > sync.limit(comparison.run):
         _refuse_short_input(comparison, sync, lacking, standing)
-
-
-def _keeps_rows(comparison: Comparison) -> bool:
-    """For a correction, `keep` is the answer about its own rows, which a sync then still marks."""
-    state = comparison.run.state
-    sync = comparison.step.chunk_writer.sync
-    return state.missing == KEEP and (not comparison.ancestors or bool(sync and sync.delete))
 
 
 def _mark_or_remove(comparison: Comparison, sync: Sync, rows: list[StoredRow]) -> None:
@@ -77,28 +90,70 @@ def _refuse_short_input(comparison: Comparison, sync: Sync, lacking: int, standi
     )
 
 
-def find_returning_rows(comparison: Comparison) -> None:
-    table = comparison.table
-    assert table
+def _find_returning_rows(comparison: Comparison, table: TableRows, scope: QuerySet, marking: Marking) -> None:
+    """Another sync's mark stays: one of other fields, or on a row that is not among this one's."""
     for marks in sync_marks.pages(table.table):
         given = comparison.scan.accepted.among(mark.key for mark in marks)
-        returning = [mark for mark in marks if mark.key in given]
-        comparison.to_unmark.extend(returning)
-        for mark, row in still_marked(table, returning):
-            before = json.loads(mark.before)
-            example = f"{quoted(row.key)} ({describe_values(json.loads(mark.after), before)})"
-            comparison.effect.add("unmarked", row.key, example, after={**row.values, **before})
+        ours = [mark for mark in marks if mark.key in given and set(json.loads(mark.after)) & set(marking.names)]
+        marked = still_marked(table, ours)
+        elsewhere = _outside(scope, table, marked)
+        comparison.to_unmark.extend([mark for mark in ours if mark.key not in elsewhere])
+        for mark, row in marked:
+            if row.key not in elsewhere:
+                before = json.loads(mark.before)
+                example = f"{quoted(row.key)} ({describe_values(json.loads(mark.after), before)})"
+                comparison.effect.add("unmarked", row.key, example, after={**row.values, **before})
+
+
+def _outside(scope: QuerySet, table: TableRows, marked: list[tuple[SyncMark, StoredRow]]) -> set[str]:
+    """The keys of the rows that would not be in the queryset even without their marks, which it may filter by."""
+
+    def not_in_scope(pairs: list[tuple[SyncMark, StoredRow]]) -> list[tuple[SyncMark, StoredRow]]:
+        if not pairs:
+            return []
+        chosen = scope.filter(any_of(table.model, table.primary_key, [row.primary_key for _, row in pairs]))
+        inside = set(chosen.values_list(*table.primary_key))
+        return [(mark, row) for mark, row in pairs if row.primary_key not in inside]
+
+    doubtful = not_in_scope(marked)
+    if not doubtful:
+        return set()
+    with db.writing():
+        unmarked = [
+            (row.primary_key, restoring.decoded(table.model, json.loads(mark.before))) for mark, row in doubtful
+        ]
+        restoring.update_rows(table.model, unmarked)
+        outside = {row.key for _, row in not_in_scope(doubtful)}
+        transaction.set_rollback(True)
+    return outside
+
+
+def _refuse_adding_deleted_rows(comparison: Comparison, table: TableRows) -> None:
+    """They would come back without their primary keys, and without the fields that the input does not give."""
+    for load in loads.of_instances(table.table, [summary.pk for summary in comparison.ancestors]):
+        for page in loads.in_order(load.changes().filter(kind=Amendment.Kind.REMOVED).only("key")):
+            for key, first in comparison.scan.accepted.among(change.key for change in page).items():
+                if first.outcome == ledger.WRITTEN:
+                    last = comparison.ancestors[-1]
+                    comparison.refuse(
+                        f"Row {quoted(key)} was deleted by the sync that is being corrected, and would come back "
+                        "as a new row.",
+                        [Undo(last.pk, wording="restore it with {flag}, and launch anew")],
+                    )
+                    return
 
 
 def still_marked(table: TableRows, marks: list[SyncMark], *, lock: bool = False) -> list[tuple[SyncMark, StoredRow]]:
     """What a person has since put in a mark's place stays."""
     rows = table.find([mark.key for mark in marks], lock=lock)
-    return [(mark, rows[mark.key]) for mark in marks if mark.key in rows and _holds(rows[mark.key].values, mark.after)]
+    return [(mark, rows[mark.key]) for mark in marks if mark.key in rows and _is_on(rows[mark.key], mark)]
 
 
-def _holds(values: Mapping[str, Any], marked: str) -> bool:
-    names = json.loads(marked).keys()
-    return names <= values.keys() and plain_json.dumps({name: values[name] for name in names}) == marked
+def _is_on(row: StoredRow, mark: SyncMark) -> bool:
+    names = json.loads(mark.after).keys()
+    if key_text(row.primary_key) != mark.primary_key or not names <= row.values.keys():
+        return False
+    return plain_json.dumps({name: row.values[name] for name in names}) == mark.after
 
 
 def refuse_if_overtaken(step: ChunkStep, run: Run) -> None:

@@ -12,7 +12,7 @@ from batchadmin.definition.registry import get_job
 from batchadmin.definition.undo import ACCEPT_UNCHECKED, INSTANCE, UNDO_JOB
 from batchadmin.engine.chunks.step_definitions import refuse_unless_accepted
 from batchadmin.engine.corrections import rules, sync
-from batchadmin.engine.corrections.before_launch import Verdict, judge_steps
+from batchadmin.engine.corrections.before_launch import Findings, judge_steps
 from batchadmin.engine.external.unknown_outcomes import refuse_if_outcome_unknown
 from batchadmin.engine.launch import job_changes, pinning, restart_refusals, serial
 from batchadmin.engine.launch.child_request import child_request
@@ -27,6 +27,7 @@ from batchadmin.errors import (
     InvalidJobParameters,
     JobInstanceAlreadyComplete,
     JobNotRestartable,
+    ManifestUndone,
     Refusal,
     SourceMissing,
 )
@@ -108,8 +109,8 @@ def _validate(request: LaunchRequest, planning: Planning | None, *, after_other_
         changes = job_changes.changes_to_accept(job, summary, params, history)  # first, since verifying uses cursors
         try:
             manifest = pinning.verify(request, summary, params)
-        except SourceMissing:
-            if not request.names_source:  # a finished import's file is often archived
+        except (SourceMissing, ManifestUndone):
+            if not request.names_source:  # a finished import's file is often archived, and an export's rows can go
                 restart_refusals.refuse_if_complete(summary)
             raise
         changes += _verify_children(request, summary, params, history)
@@ -161,14 +162,14 @@ def _validate_first(
     manifest = pinning.pin(job, params, corrected.manifest) if job.manifest else None
     state = RunState(manifest, request.corrects, corrected.replaces, request.amend, request.missing)
 
-    verdicts: list[Verdict] = []
+    findings: list[Findings] = []
     if manifest and not manifest.same_as:
         on_difference = planning.on_difference if planning else None
-        verdicts = judge_steps(
+        findings = judge_steps(
             job, params, state, planning=bool(planning), after_other_rows=after_other_rows, on_difference=on_difference
         )
-    effects = [each.effect for each in verdicts]
-    obstacles = [obstacle for each in verdicts for obstacle in each.obstacles]
+    effects = [each.effect for each in findings]
+    obstacles = [obstacle for each in findings for obstacle in each.obstacles]
     if obstacles and not planning:
         raise obstacles[0]
     child_manifest = None

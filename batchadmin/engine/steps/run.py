@@ -47,6 +47,7 @@ class RunState:
 
     is_dry_run: bool = False
     has_opened_source: bool = False
+    has_used_rows_of: bool = False
     unchanged_records: Container[int] = ()  # by number, those of a correction that equal a row without a key
     partition_name: str = ""  # of a partition that numbers its records by itself
     captured_log: CapturedLog | None = None
@@ -93,6 +94,7 @@ class Run:
     def as_dry_run(self) -> "Run":
         """For reading the step's input from its start, with no effect on this run."""
         state = replace(self.state, is_dry_run=True, captured_log=None, unchanged_records=())
+        state.has_opened_source = state.has_used_rows_of = False
         return replace(self, context={}, job_context=deepcopy(self.job_context), state=state)
 
     @cached_property
@@ -135,6 +137,7 @@ class Run:
 
     def rows_of(self, job: Job | str, manifest_ids: str | Sequence[str], step: str | None = None) -> QuerySet:
         """The rows that these manifests of that job, and their corrections, wrote, amended or found already present."""
+        self.state.has_used_rows_of = True
         own = self.state.manifest
         with_shared = own is None or own.selects_shared_rows
         job = get_job(job) if isinstance(job, str) else job

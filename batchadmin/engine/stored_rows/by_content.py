@@ -10,7 +10,7 @@ from batchadmin.engine.stored_rows.scan import Record
 from batchadmin.items.stored_rows import StoredRow
 from batchadmin.items.tables.comparable import Contents
 from batchadmin.items.tables.table_rows import TableRows
-from batchadmin.items.values.model_fields import default_of, is_stamped, storable_fields
+from batchadmin.items.values.model_fields import fixed_defaults, is_stamped, storable_fields
 from batchadmin.spill import DiskDict, DiskList
 
 
@@ -26,6 +26,8 @@ class ContentMatcher(ExitStack):
             if field.attname in names and _is_content(field, rows, record_number_field)
         ]
         self._contents = Contents(self._fields)
+        self.names = self._contents.names
+        self._defaults = fixed_defaults(rows.model)
         self._free = self.enter_context(DiskDict[int]())  # by digest, the rows that no record has taken yet
         self._taken = self.enter_context(DiskDict[int]())
         self._pages = self.enter_context(DiskList[tuple[str, StoredRow]]())
@@ -54,8 +56,10 @@ class ContentMatcher(ExitStack):
             yield self._rows.with_primary_keys(left)
 
     def _digest_of(self, record: Record) -> str:
-        defaults = {each.attname: default_of(each) for each in self._fields if each.attname not in record.values}
-        return self._contents.of_record({**record.values, **defaults} if defaults else record.values)
+        values = {**self._defaults, **record.values}
+        if any(name not in values for name in self._contents.names):  # a new row would get a value that no row has
+            return ""
+        return self._contents.of_record(values)
 
 
 def _is_content(field: models.Field, rows: TableRows, record_number_field: str | None) -> bool:

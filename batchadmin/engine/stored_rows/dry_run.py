@@ -27,6 +27,7 @@ class DryChunk:
     outcomes: ChunkOutcomes
     progress: Progress
     wrote_elsewhere: bool
+    wrote_for_filtered: bool
 
 
 def dry_run(run: Run, step: ChunkStep, amendable: Sequence[str], seen: AcceptedKeys) -> Generator[DryChunk, None, None]:
@@ -52,7 +53,7 @@ def dry_run(run: Run, step: ChunkStep, amendable: Sequence[str], seen: AcceptedK
                         error.add_note(f"It was processing record {position + outcomes.processing + 1:,}.")
                     raise
                 progress = outcomes.progress(position)
-            yield DryChunk(outcomes, progress, processor.wrote_elsewhere)
+            yield DryChunk(outcomes, progress, processor.wrote_elsewhere, processor.wrote_for_filtered)
             position += chunk.size
             reset_queries()
 

@@ -14,6 +14,7 @@ from batchadmin.items.tables.table_rows import TableRows
 from batchadmin.repository import instances, ledger, loads, parameters
 from batchadmin.repository.loads import Load, Moment
 from batchadmin.repository.models import Amendment, InstanceSummary
+from batchadmin.repository.purging import HISTORY
 from batchadmin.spill import DiskDict, in_pages
 
 _KEYS_PER_QUERY = 900
@@ -39,14 +40,25 @@ class OtherLoads:
             for load in loads.of_instances(self._rows.table, list(summaries)):
                 yield summaries[load.instance_id], load
 
-    def with_purged_keys(self) -> InstanceSummary | None:
-        """One of which nothing can tell any more whether it relies on the rows."""
+    def _purged(self) -> Iterator[InstanceSummary]:
         jobs = {job for job, _ in loads.steps_writing(self._rows.table)}
         for batch in loads.standing_since(self._began, self._own):
             for summary in batch:
-                if summary.job_name in jobs and summary.records and loads.has_lost_its_keys(summary):
-                    return summary
-        return None
+                wrote_table = summary.job_name in jobs or self._rows.table in (summary.kept_facts or {}).get(
+                    "tables", ()
+                )
+                if HISTORY in summary.purged and wrote_table:
+                    yield summary
+
+    def with_purged_keys(self) -> InstanceSummary | None:
+        """One of which nothing can tell any more whether it relies on the rows."""
+        return next((each for each in self._purged() if each.records and loads.has_lost_its_keys(each)), None)
+
+    def with_purged_updates(self) -> InstanceSummary | None:
+        """One that may have put its own provenance on the rows."""
+        if not loads.needs_written_keys(self._rows):
+            return None
+        return next((each for each in self._purged() if (each.kept_facts or {}).get("changed_rows", True)), None)
 
     def bringing(self, sought: DiskDict[Moment]) -> Iterator[Use]:
         """Each row is sought with the moment after which a record for it counts.
@@ -70,8 +82,9 @@ class OtherLoads:
                 if found:
                     yield Use(summary, found)
 
-    def changing(self, sought: DiskDict[Moment], marks: Sequence[str], kinds: Collection[str]) -> Iterator[Use]:
-        """`marks` also find the rows that were ours until another load removed them, or took them over."""
+    def changing(self, sought: DiskDict[Moment], manifest_ids: Sequence[str], kinds: Collection[str]) -> Iterator[Use]:
+        """It also finds the rows that had one of these as their provenance, until another load removed or took them."""
+        stamps = [stamp for manifest_id in manifest_ids for stamp in self._rows.stamps_in_history(manifest_id)]
         for summary, load in self._loads():
             for page in loads.in_order(load.changes().filter(kind__in=kinds)):
                 keys = self._rows.canonical([change.key for change in page])
@@ -80,7 +93,7 @@ class OtherLoads:
                     change.key
                     for change, key in zip(page, keys, strict=True)
                     if (key in moments and load.came_after(moments[key]))
-                    or any(mark in change.before for mark in marks)
+                    or any(stamp in change.before for stamp in stamps)
                 ]
                 if found:
                     yield Use(summary, found)

@@ -1,6 +1,6 @@
 """Removes rows so that nothing else goes with them, and nothing is left pointing at them."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from batchadmin.errors import BatchError
 from batchadmin.items.stored_rows import StoredRow
@@ -29,23 +29,26 @@ class Removal:
                     f"Removing rows of {self._rows.model._meta.label} in bulk would skip {', '.join(skipped)}, and "
                     "its ModelWriter has not chosen save=True or save=False"
                 )
-            for problem in self._referred_to(page, is_going):
+            problem = self._referred_to(page, is_going)
+            if problem:
                 return problem
         return None
 
-    def _referred_to(self, page: Sequence[StoredRow], is_going: IsGoing) -> Iterator[str]:
+    def _referred_to(self, page: Sequence[StoredRow], is_going: IsGoing) -> str | None:
         labels = {row.primary_key: row.label for row in page}
         for reference in self._references.to(list(labels)):
             if reference.referrer is None or not is_going(reference.table, reference.referrer):
-                yield (
+                return (
                     f"Row {quoted(labels[reference.row])} of {self._rows.table} would be removed, but a row of "
                     f"{reference.table} refers to it"
                 )
+        return None
 
     def remove(self, keys: Sequence[str]) -> list[StoredRow]:
         """In a transaction. References are looked for again, now that the rows are locked."""
         page = self._rows.lock_to_remove(keys)
-        for problem in self._referred_to(page, lambda table, referrer: table == self._rows.table):
+        problem = self._referred_to(page, lambda table, referrer: table == self._rows.table)
+        if problem:
             raise BatchError(f"{problem}; remove that reference, then restart.")
         self._rows.delete(page)
         return page

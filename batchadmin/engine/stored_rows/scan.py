@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.engine.steps.run import Run
 from batchadmin.engine.stored_rows.dry_run import DryChunk, dry_run
+from batchadmin.engine.stored_rows.set_aside import SetAsideKeys
 from batchadmin.errors import RecordConflict, RecordError
 from batchadmin.items.stored_rows import ManifestRows
 from batchadmin.items.tables.comparable import digest_of
@@ -38,27 +39,32 @@ class BadRecord(NamedTuple):
     is_conflict: bool = False
     lacks_parent: bool = False
     may_need_other_rows: bool = False  # a processor can look for anything
+    sought_parent: tuple[str, str] | None = None
 
     @classmethod
     def of(cls, reject: Reject, error: Exception) -> "BadRecord":
         lacks_parent = isinstance(error, RecordError) and error.lacks_parent
         may_need_other_rows = lacks_parent or reject.phase == Reject.Phase.PROCESS
+        sought = error.sought_parent if isinstance(error, RecordError) else None
         is_conflict = isinstance(error, RecordConflict)
-        return cls(str(reject), reject.key, reject.reason, is_conflict, lacks_parent, may_need_other_rows)
+        return cls(str(reject), reject.key, reject.reason, is_conflict, lacks_parent, may_need_other_rows, sought)
 
 
 class Accepted(NamedTuple):
     outcome: str  # of the first record with a key
     digest: str  # of its values, if it is not stored as it is
+    names: tuple[str, ...]  # of the fields that it gives, if the scan keeps those
 
 
 class InputScan(ExitStack):
-    def __init__(self, step: ChunkStep, run: Run) -> None:
+    def __init__(self, step: ChunkStep, run: Run, *, keeps_names: bool = False) -> None:
         super().__init__()
+        self._keeps_names = keeps_names
         self._step = step
         self._run = run
         writer = step.chunk_writer
         self._rows: ManifestRows | None = writer.table_rows or writer.manifest_rows
+        self._table = writer.table_rows
         has_record_key = writer.table_rows is not None and bool(writer.table_rows.target.record_key)
         self.has_keys = writer.has_natural_key or has_record_key
 
@@ -67,14 +73,15 @@ class InputScan(ExitStack):
         self.bad = self.enter_context(DiskList[BadRecord]())
         self.counts = Counter[str]()
         self.names: set[str] = set()  # of the fields that the records give
+        self.repeated = self.enter_context(DiskDict[bool]())  # the keys that several records have
+        self.set_aside = self.enter_context(SetAsideKeys(self._canonical, may_be_tidied=step.has_own_code))
         self.wrote_elsewhere = False
+        self.wrote_for_filtered = False
 
-        # The keys of rejected and filtered records. Such a record keeps its row.
-        self._writers_keys = self.enter_context(DiskDict[bool]())
-        self._readers_keys = self.enter_context(DiskDict[bool]())
-        self._readers_keys_hold = True  # a processor may make other keys of them
-        self._reject_without_key: str | None = None
-        self._reject_with_readers_key: str | None = None
+    @property
+    def has_made_up_ids(self) -> bool:
+        """The job's code may have made the rows that its records refer to, and each chunk's are rolled back."""
+        return self.wrote_elsewhere and self._table is not None and bool(self._table.target.foreign_keys)
 
     def read(
         self,
@@ -95,25 +102,21 @@ class InputScan(ExitStack):
     def given_among(self, keys: Collection[str]) -> set[str]:
         """Those that the input has a record for, whatever becomes of it."""
         given = set(self.accepted.among(keys))
-        rest = [key for key in keys if key not in given]
-        given.update(self._writers_keys.among(rest))
-        if self._readers_keys_hold:
-            given.update(self._readers_keys.among(rest))
-        return given
-
-    @property
-    def reject_with_unknown_key(self) -> str | None:
-        """The place of one. It could be the record of any row."""
-        if self._reject_without_key or self._readers_keys_hold:
-            return self._reject_without_key
-        return self._reject_with_readers_key
+        return given | self.set_aside.among([key for key in keys if key not in given])
 
     def _canonical(self, keys: Sequence[str]) -> Sequence[str]:
         return self._rows.canonical(keys) if self._rows else keys
 
+    def _names_given(self, dry: DryChunk, index: int) -> tuple[str, ...]:
+        if not self._keeps_names:
+            return ()
+        absent = dry.outcomes.chunk.absent.get(index, ())
+        return tuple(name for name in dry.outcomes.previews.get(index, ()) if name not in absent)
+
     def _add(self, dry: DryChunk) -> None:
+        self.wrote_elsewhere |= dry.wrote_elsewhere
+        self.wrote_for_filtered |= dry.wrote_for_filtered
         entry = dry.progress.entry
-        outcomes = dry.outcomes
         keys = self._canonical(entry.keys or [""] * len(entry.outcomes))
         earlier = self.accepted.among(keys) if self.has_keys else {}
         rejects = {each.record - entry.first_record: each for each in dry.progress.rejects}
@@ -121,58 +124,41 @@ class InputScan(ExitStack):
         records = []
         bad = []
         for index, (key, outcome) in enumerate(zip(keys, entry.outcomes, strict=True)):
-            values = outcomes.previews.get(index, {})
+            values = dry.outcomes.previews.get(index, {})
             record = Record(entry.first_record + index, entry.lines[index] if entry.lines else None, key, values, None)
-            first = (earlier.get(key) or accepted.get(key)) if self.has_keys else None
-            reject = rejects.get(index)
-            is_repeat = first is not None and bool(first.digest) and (bool(values) or outcome in ledger.ACCEPTED)
-            if first and is_repeat:  # the real load would compare it with the row that the first record has left
+            reached_writer = bool(values) or (self._table is None and outcome in ledger.ACCEPTED)
+            first = None
+            if self.has_keys and reached_writer and not self.has_made_up_ids:
+                first = earlier.get(key) or accepted.get(key)
+
+            if first and first.digest:
+                # The dry run has stored nothing. The real load compares it with the row that the first has left.
+                self.repeated.update({key: True})
                 outcome = ledger.PRESENT if digest_of(values) == first.digest else ledger.REJECTED
                 if outcome == ledger.REJECTED:
-                    bad.append(
-                        BadRecord(record.place, key, f"an earlier record has the key {quoted(key)}", is_conflict=True)
-                    )
-            elif reject:
-                bad.append(BadRecord.of(reject, outcomes.error_at(index)))
-                self._keep_row_of(dry, index, record.place)
-            elif outcome == ledger.FILTERED:
-                self._keep_row_of(dry, index, None)
+                    reason = f"an earlier record has the key {quoted(key)}"
+                    bad.append(BadRecord(record.place, key, reason, is_conflict=True))
+            elif index in rejects:
+                bad.append(BadRecord.of(rejects[index], dry.outcomes.error_at(index)))
+                self.set_aside.add(dry, index, record.place)
+            elif not reached_writer:
+                self.set_aside.add(dry, index, None if outcome == ledger.FILTERED else record.place)
             elif outcome == ledger.PRESENT:
-                accepted.setdefault(key, Accepted(outcome, ""))
+                accepted.setdefault(key, Accepted(outcome, "", self._names_given(dry, index)))
             else:
-                accepted[key] = Accepted(outcome, digest_of(values) if self.has_keys else "")
-                change = outcomes.change_at(index) if outcome == ledger.AMENDED else None
+                accepted[key] = Accepted(
+                    outcome, digest_of(values) if self.has_keys else "", self._names_given(dry, index)
+                )
+                change = dry.outcomes.change_at(index) if outcome == ledger.AMENDED else None
                 records.append(record._replace(change=change))
             self.counts[outcome] += 1
             self.names.update(values)
 
         if self.has_keys:
             self.accepted.update({key: each for key, each in accepted.items() if key not in earlier})
-            self._check_readers_keys(dry)
+            self.set_aside.compare_keys_of(dry)
+        if self._table and self._table.has_natural_key:
+            # A column that ignores letter case, say, finds a row for a key that is spelled otherwise.
+            self.set_aside.add_keys(self._table.find([record.key for record in records if record.change is None]))
         self.records.extend(records)
         self.bad.extend(bad)
-        self.wrote_elsewhere |= dry.wrote_elsewhere
-
-    def _check_readers_keys(self, dry: DryChunk) -> None:
-        readers_keys = dry.outcomes.chunk.keys
-        writers_keys = dry.progress.entry.keys
-        if readers_keys and writers_keys is not readers_keys and list(readers_keys) != writers_keys:
-            pairs = zip(readers_keys, writers_keys or (), dry.progress.entry.outcomes, strict=False)
-            if any(ours != theirs for ours, theirs, outcome in pairs if outcome in ledger.ACCEPTED):
-                self._readers_keys_hold = False
-
-    def _keep_row_of(self, dry: DryChunk, index: int, place_of_reject: str | None) -> None:
-        chunk = dry.outcomes.chunk
-        final_keys = dry.progress.entry.keys
-        final_key = final_keys[index] if final_keys else ""
-        readers_key = chunk.keys[index] if chunk.keys else ""
-        if index in chunk.unreadable:
-            readers_key = chunk.readable_keys.get(index, "")
-        elif final_key and (index in dry.outcomes.previews or final_key != readers_key):
-            self._writers_keys.update({self._canonical([final_key])[0]: True})
-            return
-        if readers_key:
-            self._readers_keys.update({self._canonical([readers_key])[0]: True})
-            self._reject_with_readers_key = self._reject_with_readers_key or place_of_reject
-        else:
-            self._reject_without_key = self._reject_without_key or place_of_reject

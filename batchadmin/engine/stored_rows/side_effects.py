@@ -9,7 +9,7 @@ from django.db.models import Model
 
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.external import ExternalStep, record_key_text
-from batchadmin.definition.registry import all_jobs
+from batchadmin.definition.registry import all_jobs, get_job
 from batchadmin.engine.stored_rows.other_loads import run_of
 from batchadmin.items.keys import key_text
 from batchadmin.items.stored_rows import StoredRow
@@ -36,7 +36,8 @@ def wrote_elsewhere(
         if HISTORY in summary.purged:
             answers = [(summary.kept_facts or {}).get("wrote_elsewhere")]
         else:
-            answers = steps.whether_wrote_elsewhere(summary.pk, step.name)
+            other_steps = set(get_job(summary.job_name).step_names) - {step.name}  # so a renamed one still counts
+            answers = steps.whether_wrote_elsewhere(summary.pk, without=other_steps)
         if True in answers or (does_so_now and None in answers):
             return summary
     return None

@@ -1,20 +1,22 @@
 """Finds the inserted rows that someone has edited since, by comparing them with the pinned input."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
-from django.db import Error, models
+from django.db import Error
 
+from batchadmin import db
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.engine.steps.endings import Stopped
 from batchadmin.engine.stored_rows.by_content import ContentMatcher
 from batchadmin.engine.stored_rows.other_loads import run_of
 from batchadmin.engine.stored_rows.scan import InputScan
 from batchadmin.engine.undo.family import WrittenTable
+from batchadmin.engine.undo.reversals import Insertion
 from batchadmin.errors import Refusal, SourceMissing
 from batchadmin.items.stored_rows import StoredRow
-from batchadmin.items.values.model_fields import is_stamped, known_default, storable_fields
+from batchadmin.items.values.model_fields import fixed_defaults
 from batchadmin.repository import ledger, steps
 from batchadmin.repository.models import InstanceSummary
 from batchadmin.text import quoted, text_of
@@ -43,28 +45,35 @@ class EditCheck(ExitStack):
         self._scans: list[InputScan] | None = None
         self._matcher: ContentMatcher | None = None
         self.unreadable: str | None = None  # why an input could not be compared
-        self.is_exact = True  # whether a difference can only be an edit
+        self.is_exact = db.table_traits(table.rows.model).is_plain  # whether a difference can only be an edit
         self.differing = Differing()  # from the input
         self.filled_in = Differing()  # in a field that the input does not give
 
-    def add(self, page: Sequence[StoredRow]) -> None:
+    def add(self, page: Sequence[tuple[StoredRow, Insertion]]) -> None:
         if not page:
             return
         scans = self._read()
         if self.unreadable:
             return
-        self.filled_in.add(self._filled_in(page, scans))
+        rows = [row for row, _ in page]
         if self._matcher:
-            self._matcher.count_rows(page)
+            self._matcher.count_rows(rows)
+            self._look_at_other_fields(rows, [self._matcher.names] * len(rows))
             return
-        labels = [row.label for row in page]
-        equal = {
-            key
-            for scan in scans
-            for key, first in scan.accepted.among(labels).items()
-            if first.outcome == ledger.PRESENT
-        }
-        self.differing.add(quoted(label) for label in labels if label not in equal)
+        records = [scan.accepted.among(row.label for row in rows) for scan in scans]
+        equal_rows = []
+        names_given = []
+        for row, insertion in page:
+            # Once a later step has changed a row, its own record no longer says what it should hold.
+            sources = records if insertion.step is None or insertion.later_values else [records[insertion.step]]
+            found = [each[row.label] for each in sources if row.label in each]
+            equal = [record for record in found if record.outcome == ledger.PRESENT]
+            if equal:
+                equal_rows.append(row)
+                names_given.append({*(insertion.later_values or ()), *(name for each in found for name in each.names)})
+            else:
+                self.differing.add([quoted(row.label)])
+        self._look_at_other_fields(equal_rows, names_given)
 
     def finish(self) -> None:
         if self._matcher is None or self.unreadable:
@@ -83,13 +92,13 @@ class EditCheck(ExitStack):
         if self._scans is None:
             self._scans = [self._scan(summary, step) for summary, step in self._table.steps]
             if not self._rows.target.record_key:
-                names = set.intersection(*(scan.names for scan in self._scans))
+                names = set.union(*(scan.names for scan in self._scans))
                 self._matcher = self.enter_context(ContentMatcher(self._rows, names, None))
         return self._scans
 
     def _scan(self, summary: InstanceSummary, step: ChunkStep) -> InputScan:
         run = run_of(summary, step.name).as_dry_run()
-        scan = self.enter_context(InputScan(step, run))
+        scan = self.enter_context(InputScan(step, run, keeps_names=True))
         if run.state.manifest is None:
             self.unreadable = f"{summary.job_name} pins no input"
             return scan
@@ -112,27 +121,12 @@ class EditCheck(ExitStack):
             self.is_exact = False
         return scan
 
-    def _filled_in(self, page: Sequence[StoredRow], scans: Sequence[InputScan]) -> Iterator[str]:
-        given = set().union(*(scan.names for scan in scans))
-        defaults = {
-            each.attname: _fixed_default(each)
-            for each in storable_fields(self._rows.model)
-            if each.attname not in given and each != self._rows.target.provenance
-        }
-        defaults = {name: value for name, value in defaults.items() if value is not models.NOT_PROVIDED}
-        if not defaults:
-            return
-        for row, values in zip(page, self._rows.as_fields_give(page, list(defaults)), strict=True):
-            names = [name for name, default in defaults.items() if values[name] != default]
+    def _look_at_other_fields(self, rows: Sequence[StoredRow], names_given: Sequence[Collection[str]]) -> None:
+        """Those that a row's record did not give should still have their defaults."""
+        defaults = fixed_defaults(self._rows.model)
+        if self._rows.target.provenance:
+            defaults.pop(self._rows.target.provenance.attname, None)
+        for row, given, values in zip(rows, names_given, self._rows.as_fields_give(rows, list(defaults)), strict=True):
+            names = [name for name, default in defaults.items() if name not in given and values[name] != default]
             if names:
-                yield f"{quoted(row.label)} ({', '.join(names)})"
-
-
-def _fixed_default(each: models.Field) -> object:
-    """What a new row has in a field that its record leaves out, if that is always the same."""
-    is_computed = callable(each.default) and each.has_default() and each.default not in (dict, list)
-    if each.primary_key or is_stamped(each) or is_computed:
-        return models.NOT_PROVIDED
-    if each.has_default() or each.has_db_default():
-        return known_default(each)
-    return each.get_default()
+                self.filled_in.add([f"{quoted(row.label)} ({', '.join(names)})"])

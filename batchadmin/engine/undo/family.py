@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NoReturn
 
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.external import WITH_OUTSIDE_CALLS, ExternalStep
-from batchadmin.definition.registry import get_job
+from batchadmin.definition.registry import all_jobs, get_job
 from batchadmin.definition.steps import TaskStep
 from batchadmin.engine.stored_rows.descriptions import name_of
 from batchadmin.engine.stored_rows.other_loads import run_of
@@ -28,12 +30,37 @@ class WrittenTable:
     def summaries(self) -> list[InstanceSummary]:
         return list({summary.pk: summary for summary, _ in self.steps}.values())
 
-    @property
+    @cached_property
     def manifest_ids(self) -> list[str]:
-        if self.rows.target.provenance is None:
-            return []
-        own = manifests.light().filter(pk__in=[summary.pk for summary in self.summaries])
+        """Those that its rows may have as their provenance."""
+        return self._manifests_of([summary for summary, step in self.steps if step.chunk_writer.manifest_rows])
+
+    @cached_property
+    def manifests_without_ledger(self) -> list[str]:
+        """Those whose rows can be found only by their provenance."""
+        if not self.rows.has_natural_key:
+            return self.manifest_ids
+        return self._manifests_of([summary for summary in self.summaries if HISTORY in summary.purged])
+
+    def _manifests_of(self, summaries: list[InstanceSummary]) -> list[str]:
+        own = manifests.light().filter(pk__in=[summary.pk for summary in summaries])
         return [manifest.manifest_id for manifest in own]
+
+    def has_ledger_of(self, load: loads.Load) -> bool:
+        summary, _ = self.steps[self.position_of(load)]
+        return self.rows.has_natural_key and HISTORY not in summary.purged
+
+    def position_of(self, load: loads.Load) -> int:
+        return [(summary.pk, step) for summary, step in self.steps].index((load.instance_id, load.step))
+
+    def namesake(self, manifest_ids: list[str]) -> InstanceSummary | None:
+        """A standing instance of another job, whose rows in this table have one of these as their provenance too."""
+        jobs = [job for job in all_jobs() if any(map(self.rows.may_share_rows_with, job.manifest_rows.values()))]
+        found = [manifest for manifest_id in manifest_ids for manifest in manifests.with_id(jobs, manifest_id)]
+        others = [
+            each.instance.summary for each in manifests.standing(found) if each.instance.summary not in self.summaries
+        ]
+        return others[0] if others else None
 
     @property
     def loads(self) -> list[loads.Load]:
@@ -49,14 +76,27 @@ class Family:
         self.members = [self.root, *(child for child in children if not child.is_undone)]
         self.ids = [member.pk for member in self.members]
 
+    @cached_property
+    def has_begun_to_be_undone(self) -> bool:
+        return self.root.undo_id is not None and steps.has_changed_rows(self.root.undo_id)
+
     def tables(self) -> list[WrittenTable]:
         """The one that was written last comes first, since that is the order in which to take them back."""
-        tables: dict[tuple[object, ...], WrittenTable] = {}
+        tables: dict[str, WrittenTable] = {}
         for summary, step in self._steps_in_order():
             rows = step.chunk_writer.table_rows
-            if rows is not None:
-                place = (rows.table, rows.column, *rows.keys.names)
-                tables.setdefault(place, WrittenTable(rows)).steps.append((summary, step))
+            if rows is None:
+                continue
+            table = tables.setdefault(rows.table, WrittenTable(rows))
+            has_other_provenance = rows.column and table.rows.column and rows.column != table.rows.column
+            if rows.keys.names != table.rows.keys.names or has_other_provenance:
+                raise UndoRefused(
+                    f"Steps {table.steps[0][1].name} and {step.name} know the rows of {rows.table} by other fields.",
+                    [ByHand("take their work back in your own code, or undo each child alone")],
+                )
+            if rows.column:
+                table.rows = rows
+            table.steps.append((summary, step))
         return list(reversed(tables.values()))
 
     def _steps_in_order(self) -> list[tuple[InstanceSummary, ChunkStep]]:
@@ -74,9 +114,7 @@ class Family:
         for summary in self.members:
             known = {step.name: step for step in get_job(summary.job_name).chunk_steps}
             for name in _steps_that_stored_records(summary):
-                problem = _why_not(summary, name, known.get(name))
-                if problem:
-                    raise UndoRefused(f"Step {name} of {name_of(summary)} {problem[0]}.", [ByHand(problem[1])])
+                _refuse_unless_it_can_undo(summary, name, known.get(name))
 
     def what_stays(self) -> Iterator[str]:
         """Sentences about the work that cannot be taken back."""
@@ -111,26 +149,28 @@ def _steps_that_stored_records(summary: InstanceSummary) -> list[str]:
         while runs[-1].earlier_run:
             runs.append(runs[-1].earlier_run)
         stored = any(each.totals.written or each.totals.amended for each in runs)
+        stored = stored or steps.has_changed_rows(summary.pk, name)
         if stored and not past.last.checkpoint.kind.endswith(WITH_OUTSIDE_CALLS):
             names.append(name)
     return names
 
 
-def _why_not(summary: InstanceSummary, name: str, step: ChunkStep | None) -> tuple[str, str] | None:
-    """The problem, and what to do about it."""
+def _refuse_unless_it_can_undo(summary: InstanceSummary, name: str, step: ChunkStep | None) -> None:
+    def refuse(problem: str, advice: str) -> NoReturn:
+        raise UndoRefused(f"Step {name} of {name_of(summary)} {problem}.", [ByHand(advice)])
+
     if step is None:
-        return "stored records, but the job no longer has it", "put the step back"
+        refuse("changed rows, but the job no longer has it", "put the step back")
     if isinstance(step, ExternalStep) or step.chunk_writer.writes_a_file:
-        return None
+        return
     rows = step.chunk_writer.table_rows
     if rows is None:
-        cause = "has a writer that cannot undo: that needs a ModelWriter with a key or a provenance"
-        return cause, "take its work back in your own code"
+        problem = "has a writer that cannot undo: that needs a ModelWriter with a key or a provenance"
+        refuse(problem, "take its work back in your own code")
     if len(step.databases) > 1:
-        return "writes to another database, where a crash could lose the archive", "change those rows there"
+        refuse("writes to another database, where a crash could lose the archive", "change those rows there")
     past = steps.history(summary.pk).get(name)
     recorded = (past.last.checkpoint.definition if past else None) or {}
     for fact, value in rows.definition.items():
         if recorded.get(f"writer_{fact}", value) != value:
-            return f"had another {fact} when it ran", "put its writer back as it was"
-    return None
+            refuse(f"had another {fact} when it ran", "put its writer back as it was")

@@ -1,8 +1,10 @@
 """Judges the whole of an undo, so that it is refused before a row changes."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
 
 from batchadmin.engine.stored_rows.descriptions import name_of, some_of
 from batchadmin.engine.stored_rows.effect import Effect, OnDifference
@@ -10,38 +12,20 @@ from batchadmin.engine.stored_rows.removing import Removal
 from batchadmin.engine.stored_rows.side_effects import OutsideCalls, wrote_elsewhere
 from batchadmin.engine.undo import later_loads
 from batchadmin.engine.undo.edits import Differing, EditCheck
-from batchadmin.engine.undo.family import Family, WrittenTable
-from batchadmin.engine.undo.reversals import (
-    Reversal,
-    fold_changes,
-    inserted_rows,
-    is_back,
-    row_to_put_back,
-    values_to_restore,
-)
+from batchadmin.engine.undo.family import Family
+from batchadmin.engine.undo.judge_restoring import judge_restoring
+from batchadmin.engine.undo.old_values import is_back
+from batchadmin.engine.undo.reversals import Reversal, fold
+from batchadmin.engine.undo.table_undo import TableUndo
 from batchadmin.errors import UndoRefused
 from batchadmin.items.stored_rows import StoredRow
-from batchadmin.items.tables.fetch import Key, Row
-from batchadmin.items.tables.foresight import Foresight, missing_parents
+from batchadmin.items.tables.comparable import digest_of
+from batchadmin.items.tables.fetch import Key
 from batchadmin.items.tables.restoring import NotRestorable
+from batchadmin.repository.purging import HISTORY
 from batchadmin.spill import DiskDict
 from batchadmin.text import counted, quoted
 from batchadmin.ways_forward import ByHand
-
-
-class TableUndo:
-    """What is to be done to one table."""
-
-    def __init__(self, table: WrittenTable, reversals: DiskDict[Reversal], effect: Effect) -> None:
-        self.table = table
-        self.rows = table.rows
-        self.reversals = reversals
-        self.effect = effect
-
-    def giving_way(self, primary_keys: Sequence[Key]) -> Collection[Key]:
-        rows = self.rows.with_primary_keys(primary_keys)
-        reversals = self.reversals.among(row.key for row in rows)
-        return {row.primary_key for row in rows if row.key in reversals}
 
 
 class UndoJudgement(ExitStack):
@@ -63,7 +47,7 @@ class UndoJudgement(ExitStack):
     def judge(self) -> None:
         self._family.refuse_unless_writers_can_undo()
         for table in self._family.tables():
-            later_loads.refuse_if_history_is_gone(table)
+            later_loads.refuse_if_rows_cannot_be_told(table)
             summary, step = table.steps[-1]
             counts = {"removed": 0, "restored": 0}
             effect = Effect(summary.job_name, step.name, table.rows, self._on_difference, counts)
@@ -75,26 +59,65 @@ class UndoJudgement(ExitStack):
                 raise UndoRefused(f"The rows of {table.rows.table} cannot be restored, because {error}.") from None
 
     def _judge_table(self, undo: TableUndo) -> None:
-        fold_changes(undo.table, undo.reversals)
+        fold(undo.table, undo.reversals)
+        later_loads.refuse_if_built_upon(self._family, undo.table, undo.reversals)
         with EditCheck(undo.table, self._raise_if_stopping) as edits:
-            for page in inserted_rows(undo.table, undo.reversals):
-                undo.effect.add_standing([row.values for row in page])
-                for row in page:
-                    example = undo.effect.example_of("removed", row.label, row.values)
-                    undo.effect.add("removed", row.label, example, before=row.values)
-                edits.add(page)
-                self._raise_if_stopping()
+            not_found = self._find_inserted_rows(undo, edits)
             edits.finish()
-            # A later load explains a difference better than an edit does, so it is looked for first.
-            later_loads.refuse_if_built_upon(self._family, undo.table, undo.reversals)
             self._weigh_edits(undo, edits)
-            self._judge_restoring(undo)
+            self._weigh_absences(undo, not_found)
+            edited = judge_restoring(undo, self.tables, self._raise_if_stopping)
+            if edited.count:
+                raise _edited(undo.rows.table, edited)
+            _refuse_strays(undo)
             if undo.effect.changes_rows:
                 self._refuse_other_writes(undo, edits)
-        obstacle = Removal(undo.rows).obstacle(self._rows_to_remove(undo), self._is_going)
+        obstacle = Removal(undo.rows).obstacle(undo.rows_to_remove(), partial(self._stops_referring, undo))
         if obstacle:
             raise UndoRefused(f"{obstacle}.", [ByHand("change that first")])
         self._note_calls(undo)
+
+    def _find_inserted_rows(self, undo: TableUndo, edits: EditCheck) -> Differing:
+        """It leaves `inserted` set only for those that are still there, and returns the others."""
+        not_found = Differing()
+        for page in undo.reversals.pages():
+            insertions = {key: each.inserted for key, each in page.items() if each.inserted}
+            stored = undo.rows.find(insertions)
+            found = []
+            for key, insertion in insertions.items():
+                row = stored.get(key)
+                if row and _is_the_inserted_row(undo, page[key], row):
+                    found.append((row, insertion))
+                    page[key] = replace(page[key], inserted=replace(insertion, digest=digest_of(row.values)))
+                    undo.effect.add_standing([row.values])
+                    example = undo.effect.example_of("removed", row.label, row.values)
+                    undo.effect.add("removed", row.label, example, before=row.values)
+                else:
+                    not_found.add([quoted(page[key].label)])
+                    page[key] = replace(page[key], inserted=None)
+            undo.reversals.update({key: page[key] for key in insertions})
+            edits.add(found)
+            self._raise_if_stopping()
+        return not_found
+
+    def _weigh_absences(self, undo: TableUndo, not_found: Differing) -> None:
+        """A row that someone has deleted needs no undoing, but one that cannot be found would stay."""
+        if self._family.has_begun_to_be_undone:
+            return
+        table = undo.rows.table
+        purged = [each for each in undo.table.summaries if HISTORY in each.purged and each.records > each.rejected]
+        if not_found.count and undo.rows.target.provenance:
+            undo.effect.notes.append(f"It inserted rows that are no longer there: {_rows(not_found)}.")
+        elif not_found.count:
+            self.unchecked.append(
+                f"In {table}, it inserted rows that cannot be found, {_rows(not_found)}. Nothing tells whether they "
+                "were deleted, or stay under another key."
+            )
+        elif purged and not undo.effect.count("removed"):
+            self.unchecked.append(
+                f"No row of {table} has the provenance of {name_of(purged[0])}, whose history was purged. Nothing "
+                "tells whether it inserted any."
+            )
 
     def _weigh_edits(self, undo: TableUndo, edits: EditCheck) -> None:
         table = undo.rows.table
@@ -130,7 +153,7 @@ class UndoJudgement(ExitStack):
 
     def _note_calls(self, undo: TableUndo) -> None:
         with OutsideCalls(undo.rows, since=undo.table.summaries[0].created_at) as calls:
-            pages = self._rows_to_remove(undo) if calls else ()
+            pages = undo.rows_to_remove() if calls else ()
             by_step = Counter(step.name for page in pages for step, _ in calls.losing_their_key(page, {}))
         for name, count in by_step.items():
             undo.effect.notes.append(
@@ -138,85 +161,38 @@ class UndoJudgement(ExitStack):
                 "call again."
             )
 
-    def _judge_restoring(self, undo: TableUndo) -> None:
-        edited = Differing()
-        with Foresight(undo.rows.model, undo.giving_way, rehearses=True, is_archived=True) as foresight:
-            for page in undo.reversals.pages():
-                reversals = {key: each for key, each in page.items() if not each.is_inserted}
-                stored = undo.rows.find(reversals)
-                undo.effect.add_standing([row.values for row in stored.values()])
-                planned = {}
-                for key, reversal in reversals.items():
-                    change = _plan_restoring(undo, reversal, stored.get(key), edited)
-                    if change:
-                        planned[key] = change
-                self._refuse_if_table_would(undo, foresight, planned, reversals)
-                self._raise_if_stopping()
-        if edited.count:
-            raise _edited(undo.rows.table, edited)
-
-    def _refuse_if_table_would(
-        self,
-        undo: TableUndo,
-        foresight: Foresight,
-        planned: Mapping[str, tuple[Key | None, Row]],
-        reversals: Mapping[str, Reversal],
-    ) -> None:
-        if not planned:
-            return
-        labels = [reversals[key].label for key in planned]
-        problems = foresight.problems(list(planned.values()))
-        for position, foreign_key, _ in missing_parents(undo.rows.model, [row for _, row in planned.values()]):
-            if not self._restores_rows_of(foreign_key.target_field.model._meta.db_table):
-                problems.setdefault(position, f"the row that its {foreign_key.name} refers to is gone")
-        for position, problem in problems.items():
-            raise UndoRefused(
-                f"Row {quoted(labels[position])} of {undo.rows.table} cannot be restored: {problem.rstrip('.')}.",
-                [ByHand("change that first")],
-            )
-
-    def _restores_rows_of(self, table: str) -> bool:
-        """Then a missing parent may be among them."""
-        return any(undo.rows.table == table and undo.effect.count("restored") for undo in self.tables)
-
-    def _rows_to_remove(self, undo: TableUndo) -> Iterator[list[StoredRow]]:
-        for page in undo.reversals.pages():
-            yield list(undo.rows.find(key for key, each in page.items() if each.is_inserted).values())
-
-    def _is_going(self, table: str, referrer: Key) -> bool:
-        """A row that is put back as it was before cannot refer to one that was inserted."""
-        return any(undo.giving_way([referrer]) for undo in self.tables if undo.rows.table == table)
+    def _stops_referring(self, to: TableUndo, table: str, referrer: Key) -> bool:
+        """Whether that row goes too, or gets back what it referred to before."""
+        for undo in self.tables:
+            if undo.rows.table == table:
+                foreign_keys = undo.rows.target.foreign_keys
+                names = [each.attname for each in foreign_keys if each.related_model._meta.db_table == to.rows.table]
+                return bool(undo.losing_any_of(names)([referrer]))
+        return False
 
 
-def _plan_restoring(
-    undo: TableUndo, reversal: Reversal, row: StoredRow | None, edited: Differing
-) -> tuple[Key | None, Row] | None:
-    """The primary key and old values of a changed row, or None and all the values of a removed one."""
-    rows = undo.rows
-    label = quoted(reversal.label)
-    if reversal.is_removed and row is None:
-        values = row_to_put_back(rows, reversal)
-        undo.effect.add(
-            "restored", reversal.label, undo.effect.example_of("restored", reversal.label, values), after=values
-        )
-        return None, values
-    if row is None:  # someone has deleted it, and that stands
-        return None
-    if reversal.is_removed:
-        if not is_back(rows, reversal, row):
-            edited.add([f"{label} (stored again)"])
-        return None
-    values, names = values_to_restore(rows, reversal, row)
-    if names:
-        edited.add([f"{label} ({', '.join(names)})"])
-    if not values:
-        return None
-    before = {name: row.values[name] for name in values}
-    example = None
-    if undo.effect.wants_example("restored"):
-        example = f"{label} ({undo.effect.describe(before, values)})"
-    undo.effect.add("restored", reversal.label, example, before=before, after=values)
-    return row.primary_key, values
+def _is_the_inserted_row(undo: TableUndo, reversal: Reversal, row: StoredRow) -> bool:
+    """Another load, or an earlier attempt of this undo, may have put another row under its key."""
+    assert reversal.inserted
+    if reversal.is_removed and is_back(undo.rows, reversal, row):
+        return False
+    position = reversal.inserted.step
+    is_stamped = position is None or undo.table.steps[position][1].chunk_writer.manifest_rows is not None
+    return not is_stamped or undo.rows.is_stamped_by(row.values, undo.table.manifest_ids)
+
+
+def _refuse_strays(undo: TableUndo) -> None:
+    """Rows that have their provenance under a key that they never wrote."""
+    manifest_ids = [each for each in undo.table.manifest_ids if each not in undo.table.manifests_without_ledger]
+    if not manifest_ids or undo.table.namesake(manifest_ids):
+        return
+    strays = Differing()
+    if undo.rows.count(manifest_ids) != undo.effect.count("removed") or undo.effect.count("restored"):
+        for rows in undo.rows.pages(manifest_ids):
+            known = undo.reversals.among(row.key for row in rows)
+            strays.add(f"{quoted(row.label)} (its key)" for row in rows if row.key not in known)
+    if strays.count:
+        raise _edited(undo.rows.table, strays)
 
 
 def _rows(differing: Differing) -> str:

@@ -1,5 +1,7 @@
 """Refuses an undo that a later load builds on, or whose history is gone."""
 
+from collections.abc import Iterator
+
 from django.utils.text import capfirst
 
 from batchadmin.engine.stored_rows.descriptions import EXAMPLES_IN_A_REFUSAL, name_of
@@ -13,25 +15,35 @@ from batchadmin.repository.models import Amendment, InstanceSummary
 from batchadmin.repository.purging import HISTORY
 from batchadmin.spill import DiskDict
 from batchadmin.text import quoted
-from batchadmin.ways_forward import Undo
+from batchadmin.ways_forward import ByHand, Undo, WayForward
 
 Kind = Amendment.Kind
 
 
-def built_upon(cause: str, later: InstanceSummary) -> UndoRefused:
-    return UndoRefused(cause, [Undo(later.pk, wording="undo that first, with {flag}")], caused_by_instance=later.pk)
+def built_upon(cause: str, later: InstanceSummary, *other_ways: WayForward) -> UndoRefused:
+    ways = [Undo(later.pk, wording="undo that first, with {flag}"), *other_ways]
+    return UndoRefused(cause, ways, caused_by_instance=later.pk)
 
 
-def refuse_if_history_is_gone(table: WrittenTable) -> None:
-    """The provenance is enough for an instance that only inserted rows."""
+def refuse_if_rows_cannot_be_told(table: WrittenTable) -> None:
+    """Without a ledger, the provenance is enough for an instance that only inserted rows, if no other job uses it."""
+    namesake = table.namesake(table.manifests_without_ledger)
+    if namesake:
+        raise UndoRefused(
+            f"The rows of {name_of(namesake)} have the same provenance in {table.rows.table}, so nothing tells which "
+            "are whose.",
+            [ByHand("give each job a provenance field of its own")],
+        )
     for summary in table.summaries:
-        if HISTORY not in summary.purged or not (summary.records or summary.corrects):
+        if HISTORY not in summary.purged:
             continue
         if summary.kept_facts is None:
-            may_have_changed_rows = bool(summary.corrects) or loads.needs_written_keys(table.rows)
+            may_have_changed_rows = bool(summary.corrects) or (
+                bool(summary.records) and loads.needs_written_keys(table.rows)
+            )
         else:
             may_have_changed_rows = summary.kept_facts["changed_rows"]
-        if may_have_changed_rows or table.rows.target.provenance is None:
+        if may_have_changed_rows or (summary.records and table.rows.target.provenance is None):
             raise UndoRefused(
                 f"The history of {name_of(summary)} was purged, so nothing tells what it did to {table.rows.table}."
             )
@@ -40,36 +52,35 @@ def refuse_if_history_is_gone(table: WrittenTable) -> None:
 def refuse_if_built_upon(family: Family, table: WrittenTable, reversals: DiskDict[Reversal]) -> None:
     rows = table.rows
     others = OtherLoads(rows, family.ids, table.summaries[0].created_at)
-    marks = [mark for manifest_id in table.manifest_ids for mark in rows.marks_in_history(manifest_id)]
     with DiskDict[Moment]() as touched, DiskDict[Moment]() as restored:
         for page in reversals.pages():
             touched.update({key: each.moment for key, each in page.items()})
-            restored.update({key: each.moment for key, each in page.items() if not each.is_inserted})
+            restored.update({key: each.moment for key, each in page.items() if each.before is not None})
 
-        for use in others.changing(touched, marks, [Kind.AMENDED, Kind.REMOVED, Kind.MARKED, Kind.UNMARKED]):
-            raise _relied_on(use, "has since changed or removed")
+        changes = others.changing(touched, table.manifests_without_ledger, Amendment.CHANGING_A_ROW)
+        _refuse_first(changes, "has since changed or removed")
         if not rows.has_natural_key:
             return
         _refuse_if_released_rows_are_gone(table)
-        if not touched:
-            return
-        for use in others.bringing(touched):
-            raise _relied_on(use, "also brought")
-        for use in others.changing(restored, [], [Kind.RELEASED]):
-            raise _relied_on(use, "has since withdrawn")
-        purged = others.with_purged_keys()
+        purged = others.with_purged_updates() if table.manifests_without_ledger else None
+        if touched:
+            _refuse_first(others.bringing(touched), "also brought", ByHand("correct it so that it no longer has them"))
+            purged = purged or others.with_purged_keys()
         if purged:
             raise UndoRefused(
                 f"The history of {name_of(purged)} was purged, so nothing tells whether it brought the same rows."
             )
         if restored:
+            _refuse_first(others.changing(restored, [], [Kind.RELEASED]), "has since withdrawn")
             _refuse_if_synced_since(table, others)
 
 
-def _relied_on(use: Use, what_it_did: str) -> UndoRefused:
-    examples = ", ".join(map(quoted, use.keys[:EXAMPLES_IN_A_REFUSAL]))
-    later = capfirst(name_of(use.summary))
-    return built_upon(f"{later} {what_it_did} some of the same rows, such as {examples}.", use.summary)
+def _refuse_first(uses: Iterator[Use], what_it_did: str, *other_ways: WayForward) -> None:
+    use = next(uses, None)
+    if use:
+        examples = ", ".join(map(quoted, use.keys[:EXAMPLES_IN_A_REFUSAL]))
+        cause = f"{capfirst(name_of(use.summary))} {what_it_did} some of the same rows, such as {examples}."
+        raise built_upon(cause, use.summary, *other_ways)
 
 
 def _refuse_if_synced_since(table: WrittenTable, others: OtherLoads) -> None:

@@ -96,7 +96,14 @@ def _refuse_if_needed_by_others(member: InstanceSummary, family: Family) -> None
             summary = twin.instance.summary
             raise built_upon(f"The same bytes were also brought by {name_of(summary)}, which was skipped.", summary)
     for parent in instances.parents(member.pk):
-        if parent.pk not in family.ids and parent.status not in FINISHED:
+        if parent.pk in family.ids or parent.is_undone:
+            continue
+        if member != family.root and parent.status == Status.COMPLETED:
+            raise UndoRefused(
+                f"Its child, {name_of(member)}, is also a child of {name_of(parent)}, which has completed.",
+                [Undo(member.pk, wording="if neither needs it, undo the child alone first, with {flag}")],
+            )
+        if parent.status not in FINISHED:
             raise UndoRefused(
                 f"The unfinished {name_of(parent)} has run {name_of(member)}, and would go on without its rows.",
                 [Undo(parent.pk, wording="undo that parent with {flag}"), ByHand("finish or abandon it first")],

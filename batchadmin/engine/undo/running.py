@@ -12,9 +12,12 @@ from batchadmin.engine.stored_rows.removing import Removal
 from batchadmin.engine.stored_rows.table_lock import lock_tables
 from batchadmin.engine.undo import rules
 from batchadmin.engine.undo.family import Family
-from batchadmin.engine.undo.judging import TableUndo, UndoJudgement
-from batchadmin.engine.undo.reversals import Reversal, row_to_put_back, values_to_restore
+from batchadmin.engine.undo.judging import UndoJudgement
+from batchadmin.engine.undo.old_values import row_to_put_back, values_to_restore
+from batchadmin.engine.undo.reversals import Reversal
+from batchadmin.engine.undo.table_undo import TableUndo
 from batchadmin.errors import UndoRefused
+from batchadmin.items.stored_rows import StoredRow
 from batchadmin.items.tables import restoring
 from batchadmin.items.tables.comparable import digest_of
 from batchadmin.items.tables.fetch import Key, Row
@@ -51,12 +54,12 @@ def _take_back(undo: TableUndo, archiver: Archiver, size: int) -> None:
     removal = Removal(undo.rows)
     with archiver.together(is_wanted=removal.is_all_or_nothing):
         for page in undo.reversals.pages(size):
-            inserted = {key: each for key, each in page.items() if each.is_inserted}
+            inserted = {key: each for key, each in page.items() if each.inserted}
             if inserted:
                 with archiver.chunk() as archive:
                     archive += _remove(undo.rows, removal, inserted)
         for page in undo.reversals.pages(size):
-            changed = {key: each for key, each in page.items() if not each.is_inserted and not each.is_removed}
+            changed = {key: each for key, each in page.items() if each.is_changed}
             if changed:
                 with archiver.chunk() as archive:
                     archive += _change_back(undo.rows, changed)
@@ -77,7 +80,8 @@ def _changed_meanwhile(rows: TableRows, label: str) -> UndoRefused:
 def _remove(rows: TableRows, removal: Removal, reversals: Reversals) -> list[Amendment]:
     removed = removal.remove(list(reversals))
     for row in removed:
-        if digest_of(row.values) != reversals[row.key].digest:
+        insertion = reversals[row.key].inserted
+        if insertion is None or digest_of(row.values) != insertion.digest:
             raise _changed_meanwhile(rows, row.label)
     return list(map(removal_of, removed))
 
@@ -95,7 +99,7 @@ def _change_back(rows: TableRows, reversals: Reversals) -> list[Amendment]:
             changes[stored[key].primary_key] = values
     _update(rows, list(changes.items()))
     rows.announce_restored(list(changes), created=False)
-    _restore_marks(rows, reversals)
+    _restore_marks(rows, reversals, stored)
 
     archive = []
     for row in rows.with_primary_keys(list(changes)):
@@ -117,11 +121,17 @@ def _update(rows: TableRows, changes: list[tuple[Key, Row]]) -> None:
             restoring.update_rows(rows.model, [change])
 
 
-def _restore_marks(rows: TableRows, reversals: Reversals) -> None:
-    changes = {key: each.mark_change for key, each in reversals.items() if each.mark_change}
-    sync_marks.forget(rows.table, [key for key, each in changes.items() if each.kind == Amendment.Kind.MARKED])
-    unmarked = [(key, each.after, each.before) for key, each in changes.items() if each.kind == Amendment.Kind.UNMARKED]
-    sync_marks.put(rows.table, unmarked)
+def _restore_marks(rows: TableRows, reversals: Reversals, stored: Mapping[str, StoredRow]) -> None:
+    to_forget = []
+    to_put_back = []
+    for key, reversal in reversals.items():
+        change = reversal.mark_change
+        if change and change.kind == Amendment.Kind.MARKED:
+            to_forget.append((key, change.after))
+        elif change and key in stored:
+            to_put_back.append((stored[key], change.after, change.before))
+    sync_marks.forget(rows.table, to_forget)
+    sync_marks.put(rows.table, to_put_back)
 
 
 def _put_back(rows: TableRows, reversals: Reversals) -> list[Amendment]:

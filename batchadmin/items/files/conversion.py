@@ -160,7 +160,8 @@ class Conversion:
                 faults = {**contradictions(cells[position], currencies), **bad}
             for row, fault in faults.items():
                 error = BadValue(f"column {printable(layout.header[position])}: {fault}")
-                error.lacks_parent = isinstance(fault, BadValue) and fault.lacks_parent
+                if isinstance(fault, BadValue) and fault.lacks_parent:
+                    error.for_lack_of_parent(fault.sought_parent)
                 earlier = errors.setdefault(indexes[row], error)
                 if earlier.lacks_parent:  # that may pass, so the other fault says more
                     errors[indexes[row]] = error

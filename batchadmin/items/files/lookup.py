@@ -28,7 +28,9 @@ class Lookup:
         found = {key: row[self._target] for (key,), row in rows.items()}
         problem = f"no {self._model._meta.verbose_name} has the {self.natural_key.name}"
         unknown = {
-            position: BadValue(f"{problem} {shown(self.natural_key, value)}").for_lack_of_parent()
+            position: BadValue(f"{problem} {shown(self.natural_key, value)}").for_lack_of_parent(
+                (str(self.natural_key), str(value))
+            )
             for position, value in enumerate(values)
             if value in sought and value not in found
         }

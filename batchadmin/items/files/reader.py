@@ -110,8 +110,10 @@ class FileReader(Reader):
 
     def feeding(self, writer: Writer) -> Self:
         """For a writer of the same model, a copy that reads the writer's key and leaves its provenance to it."""
-        if not isinstance(writer, ModelWriter) or writer.model is not self.model:
+        if not isinstance(writer, ModelWriter):
             return self
+        if writer.model is not self.model:
+            return self._with_key_named([field.attname for field in writer.table.record_key])
         table = writer.table
         reader = copy(self)
         reader._key = table.record_key
@@ -125,6 +127,15 @@ class FileReader(Reader):
             reader._required = table.key
             fields = dict.fromkeys([*self._fields, *table.key])
             reader._fields = [field for field in fields if field not in (table.provenance, self._record_number)]
+        return reader
+
+    def _with_key_named(self, names: Sequence[str]) -> Self:
+        """A processor builds the rows. If it keeps the key's fields, the records that it drops are known by them."""
+        by_name = {field.attname: field for field in self._fields}
+        if self._key or self.model or not set(names) <= by_name.keys():
+            return self
+        reader = copy(self)
+        reader._key = [by_name[name] for name in names]
         return reader
 
     def survey(self, open_file: OpenFile, options: Mapping[str, Any]) -> Layout:

@@ -12,7 +12,7 @@ from django.db import DatabaseError, models, router, transaction
 
 from batchadmin.db import TableTraits, move_sequence_past
 from batchadmin.errors import ConstraintViolation, RecordError, is_refused_row
-from batchadmin.items.keys import stored_key_columns
+from batchadmin.items.keys import key_text, stored_key_columns
 from batchadmin.items.tables.batch import Batch, BatchOutcomes, check_deferred, not_changed, not_stored, violation_from
 from batchadmin.items.tables.bulk_write import bulk_insert, bulk_update
 from batchadmin.items.tables.fetch import Key, Row, stored_rows
@@ -52,6 +52,7 @@ class BulkLoad:
             for each in storable_fields(self._model)
             if isinstance(each, models.ForeignKey) and each.attname in batch.columns and each.db_constraint  # type: ignore[attr-defined]
         ]
+        self._was_accepted: Callable[[str], bool] = lambda key: False
         self.has_given_up = False
 
     def run(self, *, expects_stored_keys: bool) -> None:
@@ -62,8 +63,9 @@ class BulkLoad:
         else:
             self._move_sequence(range(self._batch.length))
 
-    def preview(self) -> None:
-        """Writes nothing, and so knows nothing of the table's other constraints."""
+    def preview(self, was_accepted: Callable[[str], bool]) -> None:
+        """Writes nothing. `was_accepted` knows the keys of the rows that earlier chunks would have stored."""
+        self._was_accepted = was_accepted
         plan = self._plan(range(self._batch.length), lock=False)
         for position, change in plan.amended.items():
             plan.amended[position] = self._matcher.expected_change(change.before, change.after)
@@ -272,8 +274,12 @@ class BulkLoad:
             if given is None or given in stored:
                 continue
             value = column_value(foreign_key.target_field, given)
-            if value not in stored and value != self._own_value(foreign_key, record):
-                parent = foreign_key.target_field.model._meta.verbose_name
-                problem = f"{foreign_key.name}: there is no {parent} {shown(foreign_key, given)}"
-                return ConstraintViolation(problem).for_lack_of_parent()
+            if value in stored or value == self._own_value(foreign_key, record):
+                continue
+            is_to_own_key = list(self._matcher.key) == [foreign_key.target_field]
+            if is_to_own_key and self._was_accepted(key_text([value])):
+                continue
+            parent = foreign_key.target_field.model._meta.verbose_name
+            orphan = ConstraintViolation(f"{foreign_key.name}: there is no {parent} {shown(foreign_key, given)}")
+            return orphan if is_to_own_key else orphan.for_lack_of_parent()
         return None

@@ -48,7 +48,7 @@ class SavingLoad:
                 if self.has_given_up:
                     return
 
-    def preview(self) -> None:
+    def preview(self, was_accepted: Callable[[str], bool]) -> None:
         """Each save ends before Django writes the row, so nothing that follows a write is called."""
         self._is_preview = True
         self.run()

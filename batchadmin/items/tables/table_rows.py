@@ -32,6 +32,7 @@ class TableRows(ManifestRows):
         self.table: str = target.model._meta.db_table
         self.column = target.provenance.column if target.provenance else None
         self.primary_key = [field.attname for field in self.model._meta.pk_fields]
+        self._stamps: dict[str, str] = {}
         self._names = [field.attname for field in self.model._meta.concrete_fields]
 
     @cached_property
@@ -54,6 +55,20 @@ class TableRows(ManifestRows):
         assert self.target.provenance
         stamps = [self.target.stamp(manifest_id) for manifest_id in manifest_ids]
         return models.Q((f"{self.target.provenance.attname}__in", stamps))
+
+    def is_stamped_by(self, values: Mapping[str, Any], manifest_ids: Sequence[str]) -> bool:
+        """`values` are some of a row's, as its columns or the archive hold them."""
+        provenance = self.target.provenance
+        if provenance is None or provenance.attname not in values:
+            return False
+        return plain_json.dumps(values[provenance.attname]) in map(self._stamp_as_json, manifest_ids)
+
+    def _stamp_as_json(self, manifest_id: str) -> str:
+        assert self.target.provenance
+        if manifest_id not in self._stamps:
+            stamp = column_value(self.target.provenance, self.target.stamp(manifest_id))
+            self._stamps[manifest_id] = plain_json.dumps(stamp)
+        return self._stamps[manifest_id]
 
     def count(self, manifest_ids: Sequence[str]) -> int:
         return self.all_rows().filter(self.stamped_by(manifest_ids)).count()
@@ -171,10 +186,9 @@ class TableRows(ManifestRows):
             return "row-level security may hide some of its rows"
         return None
 
-    def marks_in_history(self, manifest_id: str) -> list[str]:
+    def stamps_in_history(self, manifest_id: str) -> list[str]:
         provenance = self.target.provenance
         if provenance is None:
             return []
-        stamp = column_value(provenance, self.target.stamp(manifest_id))
-        member = plain_json.dumps({provenance.attname: stamp}).strip("{}")
+        member = f"{plain_json.dumps(provenance.attname)}:{self._stamp_as_json(manifest_id)}"
         return [member + ",", member + "}"]  # so that 1 is not found in 12

@@ -27,6 +27,7 @@ class TableSession(WriteSession):
         self._start = start
         self._saves_each_row = save
         self._last_batch_met_rows = False  # then the next will probably too
+        self.given_names: set[str] = set((start.state or {}).get("fields", ()))
         self._amending = None
         if table.update or start.amendable:
             self._amending = Amending(
@@ -45,6 +46,7 @@ class TableSession(WriteSession):
                 key_columns = [batch.columns[field.attname] for field in table.record_key]
                 outcomes.keyed(positions, stored_key_texts(table.record_key, key_columns))
 
+            self.given_names.update(batch.columns)
             if self._run.is_dry_run:
                 outcomes.previewed(positions, batch.rows_at(range(batch.length)))
             of_batch = _OutcomesOfBatch(outcomes, positions, table.record_key, is_dry_run=self._run.is_dry_run)
@@ -54,7 +56,7 @@ class TableSession(WriteSession):
             else:
                 load = BulkLoad(matcher, traits, self._with_provenance(batch), of_batch, self._start.read_ahead)
             if self._run.is_dry_run:
-                load.preview()
+                load.preview(self._start.was_accepted)
             else:
                 load.run(expects_stored_keys=self._last_batch_met_rows)
             self._last_batch_met_rows = of_batch.has_met_rows

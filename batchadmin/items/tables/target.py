@@ -48,10 +48,17 @@ class TargetTable:
         return bool(self.key) and self.provenance not in self.key
 
     @property
-    def refers_to_itself(self) -> bool:
-        model = self.model._meta.concrete_model
-        assert model
-        return any(field.related_model is model for field in model._meta.concrete_fields)
+    def foreign_keys(self) -> list[models.ForeignKey]:
+        return [field for field in storable_fields(self.model) if isinstance(field, models.ForeignKey)]
+
+    @property
+    def references_to_itself(self) -> list[models.ForeignKey]:
+        return [field for field in self.foreign_keys if field.target_field.model is self.model._meta.concrete_model]
+
+    @property
+    def unique_names(self) -> set[str]:
+        """The fields that are unique, alone or with others."""
+        return {field.attname for fields in unique_sets(self.model) for field in fields}
 
     @property
     def money_fields(self) -> list[models.Field]:

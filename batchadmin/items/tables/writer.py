@@ -134,7 +134,7 @@ class ModelWriter(Writer):
             yield message
 
     def why_not_partitioned(self) -> str | None:
-        if self.table.refers_to_itself:
+        if self.table.references_to_itself:
             return f"{self.model.__name__} refers to itself, so the order of its records matters"
         return None
 
@@ -159,8 +159,21 @@ class _StepSession(WriteSession):
         self.writer = writer
         self._run = run
         self.table_session = table_session
+        self._saved_names: list[str] = []
 
     def write(self, items: Sequence[Any], outcomes: Outcomes) -> None:
         if self.writer.may_write_for_rejects:  # the subclass gets a list of its own
             items = list(items)
         self.writer(items, self._run)
+
+    def save(self, held: Sequence[Any], *, is_last: bool) -> dict[str, list[str]] | None:
+        """A correction matches rows without a natural key by the fields that their records gave."""
+        table = self.writer.table
+        names = sorted(self.table_session.given_names)
+        if table.has_natural_key or not table.provenance or names == self._saved_names:
+            return None
+        self._saved_names = names
+        return {"fields": names}
+
+    def rolled_back(self) -> None:
+        self._saved_names = []

@@ -51,7 +51,7 @@ def unique_sets(model: type[models.Model]) -> list[set[models.Field]]:
     return [
         set(meta.pk_fields),
         *({field} for field in meta.concrete_fields if field.unique),
-        *({field_named(model, name) for name in names} for names in together),
+        *({field_among(meta.concrete_fields, name, model.__name__) for name in names} for names in together),
     ]
 
 
@@ -89,3 +89,16 @@ def known_default(field: models.Field) -> Any:
     if isinstance(default, models.Value):
         return default.value
     return models.NOT_PROVIDED if hasattr(default, "resolve_expression") else default
+
+
+def fixed_defaults(model: type[models.Model]) -> dict[str, Any]:
+    """What a new row has in each field that its record leaves out, where that is always the same."""
+    defaults = {}
+    for field in storable_fields(model):
+        is_computed = field.has_default() and callable(field.default) and field.default not in (dict, list)
+        if field.primary_key or is_stamped(field) or is_computed:
+            continue
+        default = known_default(field) if field.has_default() or field.has_db_default() else field.get_default()
+        if default is not models.NOT_PROVIDED:
+            defaults[field.attname] = default
+    return defaults

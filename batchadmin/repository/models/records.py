@@ -92,6 +92,7 @@ class Amendment(RepositoryModel):
         UNMARKED = "unmarked"  # by a sync that has it again
         RESTORED = "restored"  # by an undo
 
+    CHANGING_A_ROW = (Kind.AMENDED, Kind.REMOVED, Kind.MARKED, Kind.UNMARKED)
     GIVING_UP = (Kind.REMOVED, Kind.RELEASED)  # after these, the row is no longer one of the chain's
 
     step = models.ForeignKey(StepExecution, models.PROTECT, related_name="amendments", db_index=False)
@@ -117,14 +118,15 @@ class SyncMark(RepositoryModel):
     """Says that a sync marked this row, and no person. It outlasts the history, since the row can always come back."""
 
     table = models.CharField(max_length=200)
-    key_sha256 = models.CharField(max_length=64, help_text="A key can be too long for an index.")
+    digest = models.CharField(max_length=64, help_text="Of the key and the names of the marked fields.")
     key = models.TextField()
+    primary_key = models.TextField(help_text="A row that has since been made anew does not have the mark.")
     before = models.TextField(help_text="JSON of the marked fields.")
     after = models.TextField(help_text="JSON of the marked fields.")
 
     class Meta(RepositoryModel.Meta):
         db_table = "batchadmin_sync_mark"
-        constraints = [models.UniqueConstraint(fields=["table", "key_sha256"], name="batchadmin_sync_mark_once")]
+        constraints = [models.UniqueConstraint(fields=["table", "digest"], name="batchadmin_sync_mark_once")]
 
     def __str__(self) -> str:
         return f"mark of {self.key} in {self.table}"

@@ -1,0 +1,107 @@
+"""Counts the records of a correction or a sync, and foresees which of them the table would refuse."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack
+
+from batchadmin.engine.corrections.comparison import Comparison
+from batchadmin.engine.stored_rows.scan import BadRecord, Record
+from batchadmin.items.tables.fetch import Key, Row
+from batchadmin.items.tables.foresight import Foresight
+from batchadmin.items.tables.table_rows import TableRows
+from batchadmin.repository import ledger
+from batchadmin.spill import DiskDict
+from batchadmin.text import quoted
+
+
+def count_records(comparison: Comparison) -> None:
+    scan = comparison.scan
+    effect = comparison.effect
+    effect.counts["unchanged"] = scan.counts[ledger.PRESENT]
+    effect.counts["filtered"] = scan.counts[ledger.FILTERED]
+    with ExitStack() as stack:
+        constraints = None
+        if comparison.table and not scan.has_made_up_ids:
+            constraints = stack.enter_context(_Constraints(comparison, comparison.table))
+        for page in scan.records.pages():
+            records = [record for record in page if record.number not in comparison.unchanged]
+            effect.counts["unchanged"] += len(page) - len(records)
+            problems = constraints.problems(records) if constraints else {}
+            refused = [record for record in records if record.number in problems]
+            scan.bad.extend([BadRecord(record.place, record.key, problems[record.number]) for record in refused])
+            for record in records:
+                if record.number not in problems:
+                    _count(comparison, record)
+    for bad in scan.bad:
+        example = f"{bad.place}: {bad.reason}"
+        effect.add("rejected", bad.key, example, where=bad.place, reason=bad.reason, changes_table=False)
+
+
+def _count(comparison: Comparison, record: Record) -> None:
+    effect = comparison.effect
+    where = record.place if effect.on_difference else ""
+    example = None
+    if record.change is None:
+        if record.values and not comparison.step.chunk_writer.has_natural_key:
+            example = effect.example_of("added", record.key, record.values)
+        effect.add("added", record.key, example, after=record.values, where=where)
+        return
+    before, after = record.change
+    if effect.wants_example("changed"):
+        example = f"{quoted(record.key)} ({effect.describe(before, after)})"
+    effect.add("changed", record.key, example, before=before, after=after, where=where)
+
+
+class _Constraints(ExitStack):
+    """Give it the records in their order: a unique value is free only once the record that changes it has come."""
+
+    def __init__(self, comparison: Comparison, table: TableRows) -> None:
+        super().__init__()
+        self._comparison = comparison
+        self._table = table
+        provenance = table.target.provenance
+        self._stamp = {provenance.attname: table.target.stamp(comparison.run.manifest.id)} if provenance else {}
+        self._unique_names = table.target.unique_names - {*table.keys.names}
+        self._vacated = self.enter_context(DiskDict[bool]())
+        rehearses = not table.save  # otherwise the dry run has validated each row
+        self._foresight = self.enter_context(Foresight(table.model, self._giving_way, rehearses=rehearses))
+
+    def problems(self, records: Sequence[Record]) -> dict[int, str]:
+        """By record number."""
+        problems: dict[int, str] = {}
+        for run in self._runs(records):
+            found = self._foresight.problems(self._as_rows(run))
+            problems |= {run[position].number: problem for position, problem in found.items()}
+            if self._frees_a_value(run[-1]) and run[-1].number not in problems:
+                self._vacated.update({run[-1].key: True})
+        return problems
+
+    def _runs(self, records: Sequence[Record]) -> Iterator[Sequence[Record]]:
+        """Each ends with a record that frees a unique value, or with the last."""
+        start = 0
+        for stop, record in enumerate(records, 1):
+            if stop == len(records) or self._frees_a_value(record):
+                yield records[start:stop]
+                start = stop
+
+    def _frees_a_value(self, record: Record) -> bool:
+        if record.change is None:
+            return False
+        before, after = record.change
+        return any(before[name] != after[name] for name in self._unique_names & after.keys())
+
+    def _as_rows(self, records: Sequence[Record]) -> list[tuple[Key | None, Row]]:
+        stored = self._table.find([record.key for record in records if record.change])
+        rows: list[tuple[Key | None, Row]] = []
+        for record in records:
+            if record.change and record.key in stored:
+                supplied = {name: value for name, value in record.values.items() if name in record.change[1]}
+                rows.append((stored[record.key].primary_key, supplied | self._stamp))
+            else:
+                rows.append((None, {**record.values, **self._stamp}))
+        return rows
+
+    def _giving_way(self, primary_keys: Sequence[Key]) -> Collection[Key]:
+        rows = self._table.with_primary_keys(primary_keys)
+        keys = [row.key for row in rows]
+        gone = {*self._comparison.to_remove.among(keys), *self._vacated.among(keys)}
+        return {row.primary_key for row in rows if row.key in gone}
