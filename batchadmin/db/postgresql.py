@@ -260,7 +260,8 @@ def _next_id(cursor: Any, sequence: str, *, may_read: bool) -> int:
 
 
 def key_list_sql(sql_type: str) -> str | None:
-    return f"SELECT json_array_elements_text(%s::json)::{sql_type}"
+    """Not IN (SELECT ...), which a stale estimate of the table's size can turn into a scan for each key."""
+    return f"= ANY(ARRAY(SELECT json_array_elements_text(%s::json)::{sql_type}))"
 
 
 def prepare_column(connection: Connection, field: models.Field, values: Column) -> Column:

@@ -140,7 +140,7 @@ class Backend(Protocol):
     def move_sequence_past(self, connection: Connection, model: type[Model], highest_id: int) -> None: ...
 
     def key_list_sql(self, sql_type: str) -> str | None:
-        """A subquery that turns its one parameter, a JSON array, into rows. None if there is no such thing."""
+        """What follows a column to test that it is in one parameter, a JSON array. None if there is no such thing."""
 
     # Writing many rows
 

@@ -212,7 +212,7 @@ def move_sequence_past(connection: Connection, model: type[models.Model], highes
 
 
 def key_list_sql(sql_type: str) -> str | None:
-    return "SELECT value FROM json_each(%s)"
+    return "IN (SELECT value FROM json_each(%s))"
 
 
 def prepare_column(connection: Connection, field: models.Field, values: Column) -> Column:

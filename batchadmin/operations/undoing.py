@@ -40,7 +40,7 @@ def undo_request(instance_id: int, reason: str, *, accept_unchecked: bool) -> La
     summary = instances.get(instance_id)
     reason = UndoForm({"reason": reason}).arguments()["reason"]
     options = {ACCEPT_UNCHECKED: True} if accept_unchecked else {}
-    if summary.undo_id and not summary.is_undone:
+    if summary.undo_id and not rules.has_completed_undo(summary):
         request = LaunchRequest.to_restart(summary.undo_id, options)
     else:
         was_tried_before = instances.find(UNDO_JOB, {INSTANCE: instance_id}) is not None

@@ -34,7 +34,7 @@ class Load:
 
     @property
     def began(self) -> "Moment":
-        return Moment(self.row.pk, self.row.create_time)
+        return Moment(self.row.pk, self.row.create_time.timestamp())
 
     @property
     def met_stored_rows(self) -> bool:
@@ -47,7 +47,8 @@ class Load:
 
     def came_after(self, moment: "Moment") -> bool:
         """One that was running at the time counts too."""
-        return self.row.pk > moment.step_id or (self.row.last_updated or self.row.create_time) >= moment.at
+        ended = self.row.last_updated or self.row.create_time
+        return self.row.pk > moment.step_id or ended.timestamp() >= moment.at
 
     def keys(self, rows: TableRows, outcomes: str) -> Iterator[dict[str, str]]:
         """For each chunk, the keys of the records with these outcomes, each with its first outcome."""
@@ -64,12 +65,12 @@ class Load:
 
 class Moment(NamedTuple):
     step_id: int
-    at: datetime
+    at: float  # a timestamp, which is much quicker to spill than a datetime
 
     @classmethod
     def at_launch_of(cls, summary: InstanceSummary) -> "Moment":
         first = StepExecution.objects.filter(job_execution__job_instance=summary.pk).order_by("pk").first()
-        return cls(first.pk if first else sys.maxsize, summary.created_at)
+        return cls(first.pk if first else sys.maxsize, summary.created_at.timestamp())
 
 
 def steps_writing(table: str) -> dict[tuple[str, str], ChunkStep]:

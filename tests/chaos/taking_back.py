@@ -141,10 +141,7 @@ class TakingBack:
         return [*self.runjob(MANIFEST_ID, self.change.records), *self.change.flags]
 
     def undo_command(self):
-        instance = self.instance()
-        if instance.is_undone:  # the undo's worker may have died before it could say so
-            return ["batch", "restart", instance.undo_id]
-        return ["batch", "undo", instance.pk, "--reason", "It was the wrong file."]
+        return ["batch", "undo", self.instance().pk, "--reason", "It was the wrong file."]
 
     def start(self, command):
         self.worker = Process(self.log, *command)

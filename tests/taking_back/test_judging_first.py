@@ -15,12 +15,13 @@ from batchadmin import (
     CsvReader,
     InvalidJobParameters,
     ModelWriter,
+    QuerySetReader,
     RecordConflict,
     TaskStep,
     launch,
     undo,
 )
-from batchadmin.models import Action, Amendment, JobInstance
+from batchadmin.models import Action, Amendment, Checkpoint, JobInstance
 from batchadmin.reconciliation.balance import balance_of
 from jobs.models import Payment, Receipt
 from tests.support import deployed, file_job, receipt
@@ -96,6 +97,18 @@ def test_rows_that_refer_to_each_other_go_together(books):
     assert (undo(result.instance, reason="Wrong.").status, books.rows("code")) == ("COMPLETED", list("abcd"))
 
 
+@pytest.mark.parametrize("by", ["its key", "a look-up"])
+@pytest.mark.parametrize(
+    ("parent", "message"), [("nobody", "would reject 1 record"), ("b", r"\(line 3\) refers to it")]
+)
+def test_a_parent_in_the_same_table_must_be_there_afterwards(books, by, parent, message):
+    to_field = "code" if by == "its key" else None
+    field = models.ForeignKey("self", models.PROTECT, to_field=to_field, null=True, blank=True)
+    books = books(fields={"parent": field}, read={} if to_field else {"lookup": {"parent": "code"}})
+    books.load("A", "a,1,", "b,2,", header="code,amount,parent")
+    refused(books, CorrectionRefused, message, "a,1,", f"c,3,{parent}", header="code,amount,parent")
+
+
 @pytest.mark.parametrize("save", [False, True])
 class TestConstraints:
     @pytest.fixture
@@ -108,7 +121,14 @@ class TestConstraints:
 
     @pytest.mark.parametrize(
         "records",
-        [["a,-1,1"], ["x,-1,9"], ["a,1,1", "x,1,1"], ["x,1,8", "y,1,7", "z,1,8"], ["x,1,8", "y,1,7", "x,2,8"]],
+        [
+            ["a,-1,1"],
+            ["x,-1,9"],
+            ["a,1,1", "x,1,1"],
+            ["x,1,8", "y,1,7", "z,1,8"],
+            ["x,1,8", "y,1,7", "x,2,8"],
+            ["a,1,2", "b,2,9"],
+        ],
     )
     def test_they_are_foreseen(self, books, records):
         refused(books, CorrectionRefused, "would reject 1 record", *records, header="code,amount,serial")
@@ -116,6 +136,9 @@ class TestConstraints:
     def test_a_record_can_take_over_the_unique_value_of_a_row_that_goes(self, books):
         assert books.load("B", "a,1,1", "x,2,2", header="code,amount,serial", **REPLACE).status == "COMPLETED"
         assert books.rows("code", "serial") == [("a", 1), ("x", 2)]
+
+    def test_or_that_an_earlier_record_gives_up(self, books):
+        assert books.load("B", "b,2,9", "a,1,2", header="code,amount,serial", **REPLACE).status == "COMPLETED"
 
 
 def test_a_taken_target_refuses_the_correction_of_a_parent(csv_file, tmp_path):
@@ -204,9 +227,50 @@ class TestMissingRows:
         refused(books, CorrectionRefused, r"key of record 2 \(line 3\) cannot be read", "a,1", record, max_rejects=1)
 
     def test_so_does_one_whose_key_a_processor_would_have_made(self, books):
-        books = books(processor=lambda item, run: item | {"code": item["code"].upper()})
+        books = books(processor=lambda item, run: item | {"code": f"X-{item['code']}"})
         books.load("A", "a,1", "b,2")
         refused(books, CorrectionRefused, "cannot be read", "a,1", "b,bad", max_rejects=1)
+
+    def test_a_processor_that_only_tidies_the_key_keeps_the_row_of_a_reject(self, books):
+        books = books(processor=lambda item, run: item | {"code": item["code"].upper()})
+        books.load("A", "A,1", "b,2", "C,3")
+        books.load("B", "A,1", "b,bad", max_rejects=1, **REPLACE)
+        assert books.rows("code") == ["A", "B"]
+
+    def test_a_step_that_reads_the_rows_of_an_earlier_one(self, books, make_model):
+        def define(queryset, *, keyed):
+            table = books(keyed=keyed)
+            copies = make_model(
+                code=models.CharField(max_length=9, unique=keyed), manifest=models.CharField(max_length=9)
+            )
+            copy = ChunkStep(
+                "copy",
+                reader=QuerySetReader(lambda run: queryset(table.model, run).values("id", "code")),
+                processor=lambda row, run: {"code": row["code"]},
+                writer=ModelWriter(copies, key="code" if keyed else None, provenance="manifest"),
+            )
+            table.job = deployed(table.job, steps=[*table.job.steps, copy])
+            table.load("A", "a,1", "b,2", "c,3")
+            assert table.load("B", "a,1", "b,2", "d,4", **REPLACE).status == "COMPLETED"
+            return "".join(sorted(copies.objects.values_list("code", flat=True)))
+
+        def by_provenance(model, run):
+            return model.objects.filter(manifest=run.manifest.id)
+
+        def all_of_them(model, run):
+            return run.rows_of(run.job, run.manifest.id, "load")
+
+        assert [define(all_of_them, keyed=True), define(all_of_them, keyed=False)] == ["abd", "abd"]
+        assert [define(by_provenance, keyed=True), define(by_provenance, keyed=False)] == ["abcd", "abd"]
+
+    def test_beside_a_keyed_step_they_can_be_kept_although_another_has_no_key(self, books, make_model):
+        books = books()
+        lines = make_model(code=models.CharField(max_length=9), manifest=models.CharField(max_length=9))
+        keyless = ChunkStep("lines", reader=CsvReader(lines), writer=ModelWriter(lines, provenance="manifest"))
+        books.job = deployed(books.job, steps=[*books.job.steps, keyless])
+        books.load("A", "a,1", "b,2")
+        books.load("B", "a,1", corrects="A", amend=True, missing="keep")
+        assert (books.rows("code"), lines.objects.get().code) == (["a", "b"], "a")
 
     def test_a_key_is_the_same_however_it_is_spelled(self, make_model, csv_file):
         model = make_model(
@@ -268,6 +332,25 @@ class TestWithoutANaturalKey:
         books.load("A", "a,1,old", "b,2,", header="code,amount,note")
         books.load("B", "a,1", "b,2", corrects="A", amend=True)
         assert books.rows("note", "manifest") == [("", "B"), ("", "A")]
+
+    @pytest.mark.parametrize("was_recorded", [True, False])
+    def test_nor_does_a_field_that_the_processor_no_longer_gives(self, books, was_recorded):
+        books = books(keyed=False, processor=lambda item, run: item | ({"active": False} if voids else {}))
+        voids = True
+        books.load("A", "a,1")
+        if not was_recorded:  # as the first release left it
+            Checkpoint.objects.update(output=None)
+        voids = False
+        books.load("B", "a,1", corrects="A", amend=True)
+        assert books.rows("active") == [True]
+
+    @pytest.mark.parametrize("repeat", ["a,1", "a,9"])
+    def test_a_key_that_includes_the_provenance_still_tells_a_repeat(self, books, repeat):
+        meta = {"unique_together": [("manifest", "code")]}
+        books = books(keyed=False, meta=meta, writer=lambda model: {"key": ["manifest", "code"]})
+        books.load("A", "a,1", repeat, max_rejects=1)
+        books.load("B", "a,1", repeat, "c,3", corrects="A", amend=True)
+        assert books.rows() == [("a", 1), ("c", 3)]
 
     def test_partitions_and_encrypted_fields_are_matched_too(self, books):
         books = books(keyed=False, fields={"card": SaltedField()}, partitions=2)

@@ -1,9 +1,11 @@
 """Neither a processor's other writes nor an outside call happens twice."""
 
+from dataclasses import replace
+
 import pytest
 from django.db.models import F, Sum
 
-from batchadmin import CorrectionRefused, ExternalStep, QuerySetReader, UndoRefused, launch, register, undo
+from batchadmin import CorrectionRefused, ExternalStep, ModelWriter, QuerySetReader, UndoRefused, launch, register, undo
 from batchadmin.models import Checkpoint, InstanceSummary
 from batchadmin.testing import fail_at
 from tests.sandbox.models import Entry
@@ -41,6 +43,19 @@ class TestABalance:
             undo(first.instance, reason="Wrong.")
         assert (books.rows(), Entry.objects.get().number) == ([("a", 10)], 10)
 
+    def test_renaming_the_step_does_not_hide_its_writes(self, books, keyed):
+        books = books(keyed=keyed, processor=add_to_balance)
+        books.load("A", "a,10")
+        books.job = deployed(books.job, steps=[replace(books.job.steps[0], name="import")])
+        with pytest.raises(CorrectionRefused, match="also wrote elsewhere"):
+            books.load("B", "a,15", corrects="A", amend=True)
+
+    def test_a_filtered_record_does_not_add_to_it_again(self, books, keyed):
+        books = books(keyed=keyed, processor=lambda item, run: add_to_balance(item, run) and None)
+        books.load("A", "fee,10")
+        with pytest.raises(CorrectionRefused, match="write again for records that it filters out"):
+            books.load("B", "fee,10", "b,1", corrects="A")
+
     def test_the_author_can_declare_the_step_safe(self, books, keyed):
         books = books(keyed=keyed, processor=add_to_balance, replay_safe=True)
         books.load("A", "a,10")
@@ -50,6 +65,20 @@ class TestABalance:
         books = books(keyed=keyed, processor=lambda item, run: item if Entry.objects.exists() else None)
         books.load("A", "a,10")
         assert books.load("B", "a,15", corrects="A", amend=True).status == "COMPLETED"
+
+
+def test_a_writers_own_code_does_not_see_a_record_twice(books):
+    class Posting(ModelWriter):
+        def __call__(self, items, run):
+            super().__call__(items, run)
+            Entry.objects.bulk_create(Entry(number=item["amount"]) for item in items)
+
+    books = books()
+    writer = Posting(books.model, key="code", provenance="manifest")
+    books.job = deployed(books.job, steps=[replace(books.job.steps[0], writer=writer)])
+    books.load("A", "a,1")
+    with pytest.raises(CorrectionRefused, match="the same records again"):
+        books.load("B", "a,1", "b,2", corrects="A")
 
 
 class TestOutsideCalls:

@@ -6,7 +6,19 @@ from django import forms
 from django.db import models
 from django.utils import timezone
 
-from batchadmin import ChunkStep, InvalidJobDefinition, ModelWriter, Sync, SyncRefused, UndoRefused, launch, undo
+from batchadmin import (
+    ChunkStep,
+    CorrectionRefused,
+    CsvReader,
+    InvalidJobDefinition,
+    ModelWriter,
+    Sync,
+    SyncRefused,
+    UndoRefused,
+    launch,
+    register,
+    undo,
+)
 from batchadmin.models import JobInstance
 from batchadmin.reconciliation.balance import balance_of
 from batchadmin.repository.purging import KINDS
@@ -15,7 +27,7 @@ from batchadmin.testing import fail_at
 from jobs.models import Payment, Receipt
 from tests.how_to import how_to
 from tests.shop.models import Brand, Product
-from tests.support import TESTER, deployed, make_job, reader_of
+from tests.support import TESTER, deployed, file_job, make_job, reader_of
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -142,6 +154,101 @@ def test_one_suppliers_file_leaves_anothers_rows(catalogue):
     assert books.rows("code") == ["a", "x", "y"]
     undo(north.instance, reason="Wrong.")
     assert books.rows("code") == ["a", "b", "x", "y"]
+
+
+class TestWhoseMarkItIs:
+    @pytest.fixture
+    def books(self, catalogue):
+        fields = {
+            "supplier": models.CharField(max_length=9, default="n"),
+            "in_stock": models.BooleanField(default=True),
+        }
+        books = catalogue(
+            lambda model: lambda run: model.objects.filter(supplier=run.manifest.id[0], active=True),
+            fields=fields,
+            max_missing=1,
+        )
+        books.load("n1", "a,1", "b,1")
+        books.load("n2", "a,1")
+        return books
+
+    def test_another_suppliers_file_does_not_lift_it(self, books):
+        books.load("s1", "b,1")
+        assert inactive(books) == ["b"]
+        books.load("n3", "a,1", "b,1")
+        assert inactive(books) == []
+
+    def test_a_sync_of_other_fields_has_marks_of_its_own(self, books):
+        sync = Sync(books.model.objects.all(), mark={"in_stock": False}, max_missing=1)
+        stock = register(file_job(replace(books.job.steps[0], writer=ModelWriter(books.model, key="code", sync=sync))))
+        launch(stock, manifest_id="1", source=books.file("1", "a,1"))
+        launch(stock, manifest_id="2", source=books.file("2", "a,1", "b,1"))
+        assert books.rows("active", "in_stock")[1] == (False, True)
+        books.load("n3", "a,1", "b,1")
+        assert inactive(books) == []
+
+    def test_a_row_that_a_person_has_made_anew_does_not_have_it(self, books):
+        books.model.objects.filter(code="b").delete()
+        books.model.objects.create(code="b", amount=1, active=False)
+        books.load("n3", "a,1", "b,1")
+        assert inactive(books) == ["b"]
+
+
+class TestACorrection:
+    def test_keep_leaves_every_row_that_it_lacks(self, catalogue):
+        books = catalogue(max_missing=1)
+        books.load("MON", "a,1", "b,1", "c,bad", max_rejects=1)
+        books.load("MENDED", "c,1", corrects="MON", missing="keep")
+        assert (books.rows("code"), inactive(books)) == (["a", "b", "c"], [])
+
+    @pytest.mark.parametrize(
+        ("what", "wrong", "right"),
+        [({"mark": {"active": False}}, ["a,1", "b,999"], ["a,1"]), ({"delete": True}, ["a,1"], ["a,1", "b,2"])],
+    )
+    def test_one_that_cannot_take_the_wrong_night_back_advises_an_undo(self, catalogue, what, wrong, right):
+        books = catalogue(max_missing=1, **what)
+        books.load("MON", "a,1", "b,2")
+        tuesday = books.load("TUE", *wrong)
+        with pytest.raises(CorrectionRefused, match=f"batch undo {tuesday.instance}"):
+            books.load("TUE-2", *right, corrects="TUE", missing="remove")
+
+
+def test_a_file_that_gives_the_marked_field_needs_it_among_the_updates(catalogue):
+    with pytest.raises(InvalidJobDefinition, match="add active to the writer's update="):
+        catalogue().load("MON", "a,1,true", header="code,amount,active")
+
+
+def test_a_record_that_the_processor_keeps_from_the_writer_keeps_its_row(catalogue):
+    def in_cents(item, run):
+        return {"code": item["code"], "amount": item["cents"]} if item["cents"] else None
+
+    reader = CsvReader(fields={"code": models.CharField(max_length=9), "cents": models.IntegerField()})
+    books = catalogue(step={"reader": reader, "processor": in_cents}, max_missing=1)
+    books.load("MON", "a,1", "b,2", "c,3", header="code,cents")
+    books.load("TUE", "a,1", "b,0", header="code,cents")
+    assert inactive(books) == ["c"]
+
+
+@pytest.mark.sqlite_only
+def test_a_key_that_only_the_database_finds_keeps_its_row(catalogue):
+    books = catalogue(
+        fields={"code": models.CharField(max_length=9, unique=True, db_collation="nocase")}, max_missing=1
+    )
+    books.load("MON", "A,1", "B,2")
+    books.load("TUE", "A,1", "b,2", max_rejects=1)
+    assert inactive(books) == []
+
+
+def test_a_processor_may_make_the_parents_of_its_records(catalogue, make_model):
+    shops = make_model(name=models.CharField(max_length=9, unique=True))
+
+    def with_shop(item, run):
+        return item | {"shop": shops.objects.get_or_create(name=item["code"][0])[0]}
+
+    reader = CsvReader(fields={"code": models.CharField(max_length=9), "amount": models.IntegerField()})
+    step = {"reader": reader, "processor": with_shop, "replay_safe": True}
+    books = catalogue(fields={"shop": models.ForeignKey(shops, models.PROTECT)}, step=step)
+    assert books.load("MON", "a1,1", "a2,1", "b1,1", "a1,1").status == "COMPLETED"
 
 
 def test_a_row_that_is_referred_to_is_not_deleted(catalogue, make_model):

@@ -1,5 +1,6 @@
 import csv
 import json
+from dataclasses import replace
 from datetime import timedelta
 from uuid import uuid4
 
@@ -14,6 +15,7 @@ from batchadmin import (
     InvalidJobParameters,
     JobExecutionAlreadyRunning,
     JobInstanceAbandoned,
+    JsonLinesReader,
     ModelWriter,
     UndoRefused,
     launch,
@@ -30,7 +32,7 @@ from batchadmin.testing import fail_at
 from jobs.models import Receipt
 from tests.sandbox.models import Numbered
 from tests.support import TESTER, Faulty, deployed, make_job, reader_of, receipt, status, write_entries
-from tests.tables import SaltedField, ScrambledField, all_that_batchadmin_stores
+from tests.tables import ON_POSTGRESQL, SaltedField, ScrambledField, add_trigger, all_that_batchadmin_stores
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -220,6 +222,38 @@ class TestLaterEdits:
         take_back(result, accept_unchecked=True)
         assert books.rows() == []
 
+    @pytest.mark.parametrize("provenance", [True, False])
+    def test_one_to_the_key_of_an_inserted_row_is_not_taken_for_a_deletion(self, books, provenance):
+        books = books(provenance=provenance)
+        result = books.load("A", "a,1")
+        books.edit("a", code="renamed")
+        refused(books, result, r"'renamed' \(its key\)" if provenance else "stay under another key")
+
+    def test_one_to_the_key_of_an_amended_row_does_not_make_it_an_inserted_one(self, books):
+        books = books(processor=lambda item, run: item)
+        books.load("A", "a,1")
+        result = books.load("B", "a,5", **REPLACE)
+        books.edit("a", code="renamed")
+        refused(books, result, "its key", accept_unchecked=True)
+
+    def test_one_to_a_field_that_only_other_records_give(self, books, tmp_path):
+        books = books()
+        books.job = deployed(books.job, steps=[replace(books.job.steps[0], reader=JsonLinesReader(books.model))])
+        source = tmp_path / "a.jsonl"
+        source.write_text('{"code": "a", "amount": 1, "active": false}\n{"code": "b", "amount": 2}\n')
+        result = launch(books.job, manifest_id="A", source=source)
+        books.edit("b", active=False)
+        refused(books, result, r"in 1 row: 'b' \(active\)")
+
+    def test_a_triggers_change_is_not_taken_for_one(self, books):
+        books = books()
+        table = books.model._meta.db_table
+        on_sqlite = f"UPDATE {table} SET amount = 7 WHERE id = NEW.id"
+        add_trigger(
+            books.model, "BEFORE INSERT" if ON_POSTGRESQL else "AFTER INSERT", "NEW.amount = 7", on_sqlite, "true"
+        )
+        take_back(books.load("A", "a,1"), accept_unchecked=True)
+
     def test_one_that_comes_while_it_runs_stops_it(self, books, monkeypatch):
         books = books()
         result = books.load("A", "a,1")
@@ -237,6 +271,16 @@ def test_a_reference_to_an_inserted_row_refuses(books, make_model):
     refused(books, result, "refers to it")
 
 
+def test_so_does_one_from_an_amended_row(books):
+    books = books(
+        fields={"twin": models.ForeignKey("self", models.PROTECT, null=True, blank=True, db_constraint=False)}
+    )
+    books.load("A", "a,1")
+    result = books.load("B", "a,5", "c,3", **REPLACE)
+    books.edit("a", twin=books.model.objects.get(code="c"))
+    refused(books, result, "refers to it")
+
+
 def test_a_row_cannot_come_back_without_its_parent_or_into_a_taken_value(books, make_model):
     shops = make_model()
     fields = {"shop": models.ForeignKey(shops, models.PROTECT), "serial": models.IntegerField(unique=True)}
@@ -244,7 +288,7 @@ def test_a_row_cannot_come_back_without_its_parent_or_into_a_taken_value(books, 
     for number in (1, 2):
         shops.objects.create(pk=number)
     books.load("A", "a,1,1,1", "b,2,2,2", header="code,amount,shop,serial")
-    result = books.load("B", "a,1,1,1", header="code,amount,shop,serial", **REPLACE)
+    result = books.load("B", "a,5,1,1", header="code,amount,shop,serial", **REPLACE)
     shops.objects.filter(pk=2).delete()
     refused(books, result, "'b'.* cannot be restored: the row that its shop refers to is gone")
     shops.objects.create(pk=2)

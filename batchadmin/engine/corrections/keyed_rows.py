@@ -149,9 +149,10 @@ def note_other_holders(comparison: Comparison) -> None:
     if comparison.table is None or not comparison.effect.count("changed"):
         return
     holders: dict[str, str] = {}
+    beginning = _beginning(comparison)
     with DiskDict[Moment]() as sought:
         for records in comparison.scan.records.pages():
-            sought.update({record.key: _beginning(comparison) for record in records if record.change})
+            sought.update({record.key: beginning for record in records if record.change})
         for use in _other_loads(comparison).bringing(sought):
             holders.setdefault(name_of(use.summary), use.keys[0])
     for holder, key in list(holders.items())[:3]:

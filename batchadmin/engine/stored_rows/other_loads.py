@@ -40,6 +40,10 @@ class OtherLoads:
             for load in loads.of_instances(self._rows.table, list(summaries)):
                 yield summaries[load.instance_id], load
 
+    @property
+    def exist(self) -> bool:
+        return any(self._loads()) or any(self._purged())
+
     def _purged(self) -> Iterator[InstanceSummary]:
         jobs = {job for job, _ in loads.steps_writing(self._rows.table)}
         for batch in loads.standing_since(self._began, self._own):

@@ -31,6 +31,11 @@ class WrittenTable:
         return list({summary.pk: summary for summary, _ in self.steps}.values())
 
     @cached_property
+    def have_provenance(self) -> list[bool]:
+        """For each of the steps."""
+        return [step.chunk_writer.manifest_rows is not None for _, step in self.steps]
+
+    @cached_property
     def manifest_ids(self) -> list[str]:
         """Those that its rows may have as their provenance."""
         return self._manifests_of([summary for summary, step in self.steps if step.chunk_writer.manifest_rows])
@@ -46,11 +51,17 @@ class WrittenTable:
         own = manifests.light().filter(pk__in=[summary.pk for summary in summaries])
         return [manifest.manifest_id for manifest in own]
 
+    @property
+    def has_changes(self) -> bool:
+        """Whether they did more than insert rows."""
+        return any(load.changes().exists() for load in self.loads)
+
     def has_ledger_of(self, load: loads.Load) -> bool:
         summary, _ = self.steps[self.position_of(load)]
         return self.rows.has_natural_key and HISTORY not in summary.purged
 
     def position_of(self, load: loads.Load) -> int:
+        assert load.step
         return [(summary.pk, step) for summary, step in self.steps].index((load.instance_id, load.step))
 
     def namesake(self, manifest_ids: list[str]) -> InstanceSummary | None:

@@ -24,6 +24,8 @@ Write = tuple[Key | None, Row]  # the primary key and old values of a changed ro
 def judge_restoring(undo: TableUndo, so_far: Sequence[TableUndo], raise_if_stopping: Callable[[], None]) -> Differing:
     """Returns the rows that were edited since. `so_far` are the tables that are taken back up to and with this one."""
     edited = Differing()
+    if not undo.table.has_changes:
+        return edited
     giving_way = undo.losing_any_of(undo.rows.target.unique_names)
     with (
         Foresight(undo.rows.model, giving_way, rehearses=True, is_archived=True) as foresight,

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 
 from batchadmin.engine.stored_rows.descriptions import name_of, some_of
@@ -88,13 +87,13 @@ class UndoJudgement(ExitStack):
                 row = stored.get(key)
                 if row and _is_the_inserted_row(undo, page[key], row):
                     found.append((row, insertion))
-                    page[key] = replace(page[key], inserted=replace(insertion, digest=digest_of(row.values)))
+                    page[key] = page[key]._replace(inserted=insertion._replace(digest=digest_of(row.values)))
                     undo.effect.add_standing([row.values])
                     example = undo.effect.example_of("removed", row.label, row.values)
                     undo.effect.add("removed", row.label, example, before=row.values)
                 else:
                     not_found.add([quoted(page[key].label)])
-                    page[key] = replace(page[key], inserted=None)
+                    page[key] = page[key]._replace(inserted=None)
             undo.reversals.update({key: page[key] for key in insertions})
             edits.add(found)
             self._raise_if_stopping()
@@ -177,7 +176,7 @@ def _is_the_inserted_row(undo: TableUndo, reversal: Reversal, row: StoredRow) ->
     if reversal.is_removed and is_back(undo.rows, reversal, row):
         return False
     position = reversal.inserted.step
-    is_stamped = position is None or undo.table.steps[position][1].chunk_writer.manifest_rows is not None
+    is_stamped = position is None or undo.table.have_provenance[position]
     return not is_stamped or undo.rows.is_stamped_by(row.values, undo.table.manifest_ids)
 
 

@@ -52,6 +52,10 @@ def refuse_if_rows_cannot_be_told(table: WrittenTable) -> None:
 def refuse_if_built_upon(family: Family, table: WrittenTable, reversals: DiskDict[Reversal]) -> None:
     rows = table.rows
     others = OtherLoads(rows, family.ids, table.summaries[0].created_at)
+    if rows.has_natural_key:
+        _refuse_if_released_rows_are_gone(table)
+    if not others.exist:
+        return
     with DiskDict[Moment]() as touched, DiskDict[Moment]() as restored:
         for page in reversals.pages():
             touched.update({key: each.moment for key, each in page.items()})
@@ -61,7 +65,6 @@ def refuse_if_built_upon(family: Family, table: WrittenTable, reversals: DiskDic
         _refuse_first(changes, "has since changed or removed")
         if not rows.has_natural_key:
             return
-        _refuse_if_released_rows_are_gone(table)
         purged = others.with_purged_updates() if table.manifests_without_ledger else None
         if touched:
             _refuse_first(others.bringing(touched), "also brought", ByHand("correct it so that it no longer has them"))

@@ -2,8 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchadmin.engine.undo.family import WrittenTable
 from batchadmin.items.tables import restoring
@@ -18,8 +17,7 @@ from batchadmin.spill import DiskDict
 Values = Mapping[str, Any]
 
 
-@dataclass(frozen=True)
-class Insertion:
+class Insertion(NamedTuple):
     """Of the row that has the key now."""
 
     step: int | None = None  # among the table's steps, the one that inserted it, if the ledger says
@@ -27,8 +25,7 @@ class Insertion:
     digest: str = ""  # of the row, as it was when it was judged
 
 
-@dataclass(frozen=True)
-class Reversal:
+class Reversal(NamedTuple):
     """A row may have been removed, and another inserted under its key. Then that one goes, and the first comes back."""
 
     moment: Moment  # of the first change
@@ -61,10 +58,10 @@ class Reversal:
         """With a change that came before the ones that it has."""
         before = {**(self.before or {}), **json.loads(change.before)}
         if self.is_removed or change.kind == Amendment.Kind.REMOVED:
-            return replace(self, moment=moment, before=before, after=None)
+            return self._replace(moment=moment, before=before, after=None)
         after = {**json.loads(change.after), **(self.after or {})}
         mark_change = change if change.kind != Amendment.Kind.AMENDED else self.mark_change
-        return replace(self, moment=moment, before=before, after=after, mark_change=mark_change)
+        return self._replace(moment=moment, before=before, after=after, mark_change=mark_change)
 
 
 def fold(table: WrittenTable, reversals: DiskDict[Reversal]) -> None:

@@ -37,7 +37,7 @@ def check_first_launch(instance_id: int, reason: str) -> None:
     summary = instances.get(instance_id)
     if not reason:
         raise InvalidJobParameters("An undo needs a reason.", [Undo(instance_id, wording="start it with {flag}")])
-    if summary.undo_id and not _has_completed_undo(summary):
+    if summary.undo_id and not has_completed_undo(summary):
         raise UndoRefused(
             f"Instance {summary.pk} ({summary}) is being undone already.",
             [Restart(summary.undo_id, wording="restart instance {instance}")],
@@ -46,7 +46,7 @@ def check_first_launch(instance_id: int, reason: str) -> None:
 
 def plan_undo(instance_id: int, on_difference: OnDifference | None = None) -> UndoPlan:
     family = Family(instance_id)
-    if family.root.is_undone and not _has_completed_undo(family.root):
+    if family.root.is_undone and not has_completed_undo(family.root):
         # The undo's worker was lost after its last commit. A restart has only to close it.
         return UndoPlan(family.members, [], [], [])
     refuse_by_status(family)
@@ -56,7 +56,7 @@ def plan_undo(instance_id: int, on_difference: OnDifference | None = None) -> Un
         return UndoPlan(family.members, effects, list(family.what_stays()), judgement.unchecked)
 
 
-def _has_completed_undo(summary: InstanceSummary) -> bool:
+def has_completed_undo(summary: InstanceSummary) -> bool:
     return summary.undo_id is not None and instances.get(summary.undo_id).status == Status.COMPLETED
 
 

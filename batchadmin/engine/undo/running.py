@@ -52,12 +52,15 @@ def run_undo(runner: StepRunner) -> None:
 def _take_back(undo: TableUndo, archiver: Archiver, size: int) -> None:
     """Rows go first, so that the unique values of the old ones are free."""
     removal = Removal(undo.rows)
-    with archiver.together(is_wanted=removal.is_all_or_nothing):
+    is_atomic = any(step.atomic for _, step in undo.table.steps)
+    with archiver.together(is_wanted=is_atomic or removal.is_all_or_nothing):
         for page in undo.reversals.pages(size):
             inserted = {key: each for key, each in page.items() if each.inserted}
             if inserted:
                 with archiver.chunk() as archive:
                     archive += _remove(undo.rows, removal, inserted)
+        if not undo.table.has_changes:
+            return
         for page in undo.reversals.pages(size):
             changed = {key: each for key, each in page.items() if each.is_changed}
             if changed:

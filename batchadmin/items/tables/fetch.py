@@ -89,7 +89,19 @@ def _as_one_parameter(model: type[models.Model], key: Sequence[str], keys: list[
     if sql is None:
         return []
     array = json.dumps([value for (value,) in keys], ensure_ascii=False)
-    return [models.Q((f"{key[0]}__in", RawSQL(sql, [array])))]
+    return [models.Q(_InList(key[0], sql, array))]
+
+
+class _InList(models.Lookup):
+    prepare_rhs = False
+
+    def __init__(self, name: str, sql: str, array: str) -> None:
+        super().__init__(models.F(name), array)
+        self._sql = sql
+
+    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, Any]:
+        column, parameters = self.process_lhs(compiler, connection)
+        return f"{column} {self._sql}", (*parameters, self.rhs)
 
 
 def conditions(key: Sequence[str], keys: list[Key]) -> Iterator[models.Q]:
