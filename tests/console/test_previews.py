@@ -136,7 +136,10 @@ def test_rows_without_a_key_are_replaced_without_a_question(open_page, csv_file)
 @pytest.mark.parametrize("button", ["Preview", "Launch sync"])
 def test_a_short_input_of_a_sync_offers_to_raise_max_missing(open_page, whole, csv_file, button):
     job = register(
-        replace(file_job(receipts_step(sync=Sync(Receipt.objects.all(), mark={"note": "gone"}))), name="sync")
+        replace(
+            file_job(receipts_step(update=["note"], sync=Sync(Receipt.objects.all(), mark={"note": "gone"}))),
+            name="sync",
+        )
     )
     launch(job, source=whole)
     short = open_page("/jobs/sync/launch/").press(button, manifest_id="N", source=csv_file(receipt(1)))

@@ -39,6 +39,7 @@ class Server:
             unavailable("uWSGI is not installed")
         command = [program, "--master", "--die-on-term", "--module", "batchadmin.site.wsgi", "--need-app"]
         command += ["--http-socket", f"127.0.0.1:{self.port}", "--logto", log, *options]
+        command += ["--worker-reload-mercy", "10"]  # by default, a worker that misses the signal has a whole minute
         self.process = subprocess.Popen(command, cwd=ROOT, stdin=subprocess.DEVNULL)
 
     def wait_until_started(self, times):

@@ -709,7 +709,7 @@ def test_a_generators_cursor_and_a_listed_partitions_value():
     assert partition_cursors() == [{"$tuple": ["page", {"$decimal": "1.0"}]}]
     partition = Partition.objects.get()
     assert (partition.value, partition.records_before) == ('{"$date":"2026-01-31"}', None)
-    assert sorted(partition.failure) == ["blame", "error_type", "message", "project_frames", "traceback"]
+    assert sorted(partition.failure) == ["blame", "error_type", "message", "project_frames", "traceback", "with_flags"]
 
     assert launch(job).status == "COMPLETED"
     assert seen[1] == (date(2026, 1, 31), ("page", Decimal("1.0")))
@@ -995,7 +995,8 @@ def test_a_syncs_mark_and_its_amendments(csv_file):
     mark = {
         "table": "jobs_receipt",
         "key": "R2",
-        "key_sha256": "d653b016db1da8f5b36f84a44465e5d6adffeb38ae46cc701e3462343727717b",
+        "primary_key": "R2",
+        "digest": "8513afda05992e7855e44aee4df841351ef4e1552a6bc6e46abd7cedfc60d9f9",
         "before": '{"note":""}',
         "after": '{"note":"zurückgezogen"}',
     }
@@ -1037,7 +1038,13 @@ def test_the_facts_that_a_purge_keeps(load_receipts, manage):
         pages = LedgerPage.objects.filter(step__job_execution__job_instance=instance)
         return InstanceSummary.objects.get(pk=instance).kept_facts, [page.step_id for page in pages]
 
-    facts = {"changed_rows": False, "wrote_elsewhere": False, "has_keys": True, "key_steps": []}
+    facts = {
+        "changed_rows": False,
+        "tables": ["jobs_receipt"],
+        "wrote_elsewhere": False,
+        "has_keys": True,
+        "key_steps": [],
+    }
     assert facts_and_steps(first) == (facts, [])
     for instance, changed_rows in [(sharing, False), (amending, True)]:
         stored, (step,) = facts_and_steps(instance)

@@ -45,7 +45,7 @@ class Books:
     def everything(self):
         return list(self.model.objects.order_by("pk").values())
 
-    def edit(self, code, **values):
+    def edit(self, code, /, **values):
         self.model.objects.filter(code=code).update(**values)
 
 
