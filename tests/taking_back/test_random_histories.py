@@ -23,11 +23,11 @@ from batchadmin.testing import InjectedFault
 from tests.support import TESTER
 from tests.taking_back.reference import BAD, Kind, Load, play
 
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.slow]
 
-SEEDS = int(os.environ.get("HISTORY_SEEDS", "2"))
-OPERATIONS = 18
-CODES = "abcdefgh"
+SEEDS = int(os.environ.get("HISTORY_SEEDS", "4"))
+OPERATIONS = 25
+CODES = "abcde"
 TABLES = {
     "keyed": Kind(),
     "keyed without provenance": Kind(provenance=False),
@@ -71,7 +71,7 @@ class History:
         return arguments
 
     def step(self):
-        operations = {self.load: 5, self.correct: 5, self.undo: 6, self.restart: 2, self.edit: 1.5, self.purge: 0.4}
+        operations = {self.load: 5, self.correct: 5, self.undo: 6, self.restart: 2, self.edit: 1, self.purge: 0.2}
         (operation,) = self.random.choices(list(operations), list(operations.values())) if self.loads else [self.load]
         before = self.books.everything(), InstanceSummary.objects.count()
         try:
@@ -103,6 +103,8 @@ class History:
     def _records(self, like=()):
         """Few codes and amounts, so that inputs overlap, conflict and repeat themselves."""
         records = [record for record in like if self.random.random() < 0.7]
+        if records and self.random.random() < 0.4:
+            records.append(self.random.choice(records))
         for _ in range(self.random.randint(0 if records else 1, 3 if records else 6)):
             amount = self.random.choice([1, 1, 1, 1, 2, 2, 3, BAD])
             records.insert(self.random.randint(0, len(records)), (self.random.choice(CODES), amount))

@@ -102,6 +102,16 @@ def test_each_night_can_be_undone_in_turn(catalogue, what):
         assert books.everything() == tables.pop()
 
 
+def test_a_row_whose_return_was_undone_can_return_again(catalogue):
+    books = catalogue()
+    books.load("MON", *TEN)
+    books.load("TUE", *TEN[1:])
+    undo(books.load("WED", *TEN).instance, reason="Wrong.")
+    assert inactive(books) == ["a"]
+    books.load("THU", *TEN)
+    assert inactive(books) == []
+
+
 def test_a_row_that_a_later_night_also_lacks_does_not_come_back_by_an_undo(catalogue):
     books = catalogue(delete=True)
     books.load("MON", *TEN)
