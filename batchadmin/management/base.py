@@ -147,6 +147,8 @@ class BatchCommand(BaseCommand):
             self.print_csv(line.decode() for line in file)
 
     def print_csv(self, pieces: Iterable[str]) -> None:
+        if not self.stdout.isatty() and hasattr(self.stdout, "reconfigure"):  # a file, whatever the locale
+            self.stdout.reconfigure(encoding="utf-8")
         for piece in pieces:
             if self.stdout.isatty():
                 piece = printable(piece.replace("\r\n", "\n"))

@@ -237,6 +237,12 @@ class TestMissingRows:
         books.load("B", "A,1", "b,bad", max_rejects=1, **REPLACE)
         assert books.rows("code") == ["A", "B"]
 
+    def test_a_key_that_only_resembles_that_of_a_filtered_record_is_missing(self, books):
+        books = books(processor=lambda item, run: item if item["amount"] else None)
+        books.load("A", "a,1", "12-3,100")
+        books.load("B", "a,1", "1-23,0", **REPLACE)
+        assert books.rows("code") == ["a"]
+
     def test_a_step_that_reads_the_rows_of_an_earlier_one(self, books, make_model):
         def define(queryset, *, keyed):
             table = books(keyed=keyed)

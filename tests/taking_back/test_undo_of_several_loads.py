@@ -9,10 +9,12 @@ from django.db import models
 
 from batchadmin import ChunkStep, JobStep, ModelWriter, Sync, UndoRefused, launch, register, undo
 from batchadmin.definition import registry
+from batchadmin.models import SyncMark
+from batchadmin.repository import instances
 from batchadmin.repository.purging import KINDS
 from batchadmin.retention import purge
 from batchadmin.testing import fail_at
-from tests.support import TESTER, deployed, file_job, make_job, reader_of
+from tests.support import TESTER, Faulty, deployed, file_job, make_job, reader_of
 from tests.taking_back.test_undo import REPLACE, refused, take_back
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -69,6 +71,50 @@ def test_a_second_child_with_fewer_columns_does_not_hide_an_edit(books):
     result = launch(register(make_job(*with_note, *parent_of(books, B=["a,1"]).steps)))
     books.edit("a", note="edited")
     refused(books, result, "would lose later edits")
+
+
+@pytest.mark.parametrize("edit", [{"fee": 999}, {"amount": 999}])
+def test_nor_does_one_that_updates_the_row(books, edit):
+    fields = {"fee": models.IntegerField(default=0)}
+    books = books(fields=fields, writer=lambda model: {"update": ["amount", "fee"]})
+    with_fee = parent_of(books, "code,amount,fee", A=["a,1,5"]).steps
+    result = launch(register(make_job(*with_fee, *parent_of(books, B=["a,2"]).steps)))
+    books.edit("a", **edit)
+    refused(books, result, "would lose later edits")
+    books.edit("a", amount=2, fee=5)
+    take_back(result)
+
+
+def test_a_later_childs_mark_is_no_edit_and_goes_with_its_row(books):
+    books = books(writer=lambda model: {"update": ["active"], **syncing(mark={"active": False})(model)})
+    take_back(launch(parent_of(books, "code,amount,active", A=["a,1,true", "b,2,true"], B=["a,1,true"])))
+    assert (books.rows(), SyncMark.objects.count()) == ([], 0)
+
+
+def test_unique_values_that_children_passed_around_go_back_child_by_child(books):
+    books = books(
+        fields={"slot": models.IntegerField(unique=True)}, writer=lambda model: {"update": ["amount", "slot"]}
+    )
+    header = "code,amount,slot"
+    books.load("FIRST", "a,1,1", "b,1,2", header=header)
+    before = books.everything()
+    result = launch(parent_of(books, header, A=["a,1,3", "b,1,1", "n,1,9"], B=["a,5,3"]))
+    refused(books, result, "undo each child alone")
+    for step in reversed(result.steps):
+        undo(step.child, reason="Wrong.")
+    assert books.everything() == before
+
+
+def test_an_interrupted_undo_is_not_stopped_by_a_released_row_that_it_removed_itself(books, monkeypatch):
+    books = books()
+    parent = parent_of(books, A=["a,1"], B=["a,1", "b,2", "c,bad"])
+    launch(parent)
+    books.load("B2", "b,2", corrects="B", missing="remove")
+    result = launch(parent)
+    monkeypatch.setattr(instances, "mark_undone", Faulty(instances.mark_undone))
+    assert undo(result.instance, reason="Wrong.").status == "FAILED"
+    take_back(result)
+    assert books.rows() == []
 
 
 def test_a_child_that_another_parent_completed_stays(books):

@@ -58,6 +58,7 @@ class Accepted(NamedTuple):
 
 class InputScan(ExitStack):
     def __init__(self, step: ChunkStep, run: Run, *, keeps_names: bool = False) -> None:
+        """With `keeps_names`, it also notes which fields each record gives, and fills `unequal`."""
         super().__init__()
         self._keeps_names = keeps_names
         self._step = step
@@ -74,6 +75,7 @@ class InputScan(ExitStack):
         self.counts = Counter[str]()
         self.names: set[str] = set()  # of the fields that the records give
         self.repeated = self.enter_context(DiskDict[bool]())  # the keys that several records have
+        self.unequal = self.enter_context(DiskDict[Mapping[str, Any]]())  # of the first record that differs from a row
         self.set_aside = self.enter_context(SetAsideKeys(self._canonical, may_be_tidied=step.has_own_code))
         self.wrote_elsewhere = False
         self.wrote_for_filtered = False
@@ -121,6 +123,7 @@ class InputScan(ExitStack):
         earlier = self.accepted.among(keys) if self.has_keys else {}
         rejects = {each.record - entry.first_record: each for each in dry.progress.rejects}
         accepted: dict[str, Accepted] = {}
+        unequal: dict[str, Mapping[str, Any]] = {}
         records = []
         bad = []
         for index, (key, outcome) in enumerate(zip(keys, entry.outcomes, strict=True)):
@@ -151,6 +154,8 @@ class InputScan(ExitStack):
                 )
                 change = dry.outcomes.change_at(index) if outcome == ledger.AMENDED else None
                 records.append(record._replace(change=change))
+            if self._keeps_names and self.has_keys and values and outcome in (ledger.AMENDED, ledger.REJECTED):
+                unequal.setdefault(key, {name: values[name] for name in self._names_given(dry, index)})
             self.counts[outcome] += 1
             self.names.update(values)
 
@@ -160,5 +165,6 @@ class InputScan(ExitStack):
         if self._table and self._table.has_natural_key:
             # A column that ignores letter case, say, finds a row for a key that is spelled otherwise.
             self.set_aside.add_keys(self._table.find([record.key for record in records if record.change is None]))
+        self.unequal.update(unequal | self.unequal.among(unequal))
         self.records.extend(records)
         self.bad.extend(bad)

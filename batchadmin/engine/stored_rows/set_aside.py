@@ -14,7 +14,7 @@ from batchadmin.spill import DiskDict
 
 class SetAsideKeys(ExitStack):
     def __init__(self, canonical: Callable[[Sequence[str]], Sequence[str]], *, may_be_tidied: bool) -> None:
-        """`may_be_tidied` says that own code could change the case or punctuation of only some keys."""
+        """`may_be_tidied` says that own code could change the case or spacing of only some keys."""
         super().__init__()
         self._canonical = canonical
         self._spelling = _untidy_spelling if may_be_tidied else str
@@ -70,4 +70,4 @@ class SetAsideKeys(ExitStack):
 
 
 def _untidy_spelling(key: str) -> str:
-    return "".join(filter(str.isalnum, key.casefold())).lstrip("0")
+    return "".join(key.casefold().split())

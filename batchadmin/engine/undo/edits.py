@@ -1,6 +1,6 @@
 """Finds the inserted rows that someone has edited since, by comparing them with the pinned input."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
@@ -11,12 +11,14 @@ from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.engine.steps.endings import Stopped
 from batchadmin.engine.stored_rows.by_content import ContentMatcher
 from batchadmin.engine.stored_rows.other_loads import run_of
-from batchadmin.engine.stored_rows.scan import InputScan
+from batchadmin.engine.stored_rows.scan import Accepted, InputScan
 from batchadmin.engine.undo.family import WrittenTable
 from batchadmin.engine.undo.reversals import Insertion
 from batchadmin.errors import Refusal, SourceMissing
 from batchadmin.items.stored_rows import StoredRow
-from batchadmin.items.values.model_fields import fixed_defaults
+from batchadmin.items.tables import restoring
+from batchadmin.items.tables.comparable import Contents
+from batchadmin.items.values.model_fields import field_named, fixed_defaults, is_stamped, storable_fields
 from batchadmin.repository import ledger, steps
 from batchadmin.repository.models import InstanceSummary
 from batchadmin.text import quoted, text_of
@@ -64,16 +66,40 @@ class EditCheck(ExitStack):
         equal_rows = []
         names_given = []
         for row, insertion in page:
-            # Once a later step has changed a row, its own record no longer says what it should hold.
-            sources = records if insertion.step is None or insertion.later_values else [records[insertion.step]]
-            found = [each[row.label] for each in sources if row.label in each]
-            equal = [record for record in found if record.outcome == ledger.PRESENT]
-            if equal:
-                equal_rows.append(row)
-                names_given.append({*(insertion.later_values or ()), *(name for each in found for name in each.names)})
-            else:
+            positions = range(len(scans)) if insertion.step is None else [insertion.step]
+            found = (self._names_if_equal(row, insertion, scans[at], records[at]) for at in positions)
+            names = next((each for each in found if each is not None), None)
+            if names is None or not self._has_later_values(row, insertion):
                 self.differing.add([quoted(row.label)])
+            else:
+                equal_rows.append(row)
+                names_given.append({*names, *(insertion.later_values or ())})
         self._look_at_other_fields(equal_rows, names_given)
+
+    def _names_if_equal(
+        self, row: StoredRow, insertion: Insertion, scan: InputScan, accepted: Mapping[str, Accepted]
+    ) -> Collection[str] | None:
+        """The fields that the row's record gives, if it still has them, apart from those that a later step set."""
+        first = accepted.get(row.label)
+        if first and first.outcome == ledger.PRESENT:
+            return first.names
+        record = scan.unequal.get(row.label) if insertion.later_values else None
+        if record is None:
+            return None
+        left_alone = [name for name in record if name not in (insertion.later_values or ())]
+        contents = Contents([field_named(self._rows.model, name) for name in left_alone])
+        (values,) = self._rows.as_fields_give([row], left_alone)
+        return record.keys() if contents.of_record(record) == contents.of_row(values) else None
+
+    def _has_later_values(self, row: StoredRow, insertion: Insertion) -> bool:
+        if not insertion.later_values:
+            return True
+        later = restoring.decoded(self._rows.model, insertion.later_values)
+        fields = [field for field in storable_fields(self._rows.model) if field.attname in later]
+        return all(
+            is_stamped(field) or restoring.same_value(field, row.values[field.attname], later[field.attname])
+            for field in fields
+        )
 
     def finish(self) -> None:
         if self._matcher is None or self.unreadable:

@@ -26,7 +26,7 @@ def judge_restoring(undo: TableUndo, so_far: Sequence[TableUndo], raise_if_stopp
     edited = Differing()
     if not undo.table.has_changes:
         return edited
-    giving_way = undo.losing_any_of(undo.rows.target.unique_names)
+    giving_way = undo.losing_any_of(undo.rows.target.unique_names if _is_in_order(undo) else ())
     with (
         Foresight(undo.rows.model, giving_way, rehearses=True, is_archived=True) as foresight,
         DiskDict[Orphan]() as orphans,  # by the parent that each needs
@@ -50,6 +50,16 @@ def judge_restoring(undo: TableUndo, so_far: Sequence[TableUndo], raise_if_stopp
             raise_if_stopping()
         _refuse_orphans(undo, so_far, orphans)
     return edited
+
+
+def _is_in_order(undo: TableUndo) -> bool:
+    """A unique value can pass back from row to row only in order, which a row that changed twice no longer has."""
+    unique_names = undo.rows.target.unique_names
+    return not any(
+        each.changes > 1 and not unique_names.isdisjoint(each.changed_names)
+        for page in undo.reversals.pages()
+        for each in page.values()
+    )
 
 
 def _plan_write(undo: TableUndo, reversal: Reversal, row: StoredRow | None, edited: Differing) -> Write | None:
@@ -102,7 +112,7 @@ def _refuse_orphans(undo: TableUndo, so_far: Sequence[TableUndo], orphans: DiskD
 
 
 def _not_restorable(undo: TableUndo, label: str, problem: str) -> UndoRefused:
-    return UndoRefused(
-        f"Row {quoted(label)} of {undo.rows.table} cannot be restored: {problem.rstrip('.')}.",
-        [ByHand("change that first")],
-    )
+    ways = [ByHand("change that first")]
+    if len(undo.table.summaries) > 1:
+        ways.append(ByHand("undo each child alone, beginning with the last"))
+    return UndoRefused(f"Row {quoted(label)} of {undo.rows.table} cannot be restored: {problem.rstrip('.')}.", ways)

@@ -53,7 +53,7 @@ def refuse_if_built_upon(family: Family, table: WrittenTable, reversals: DiskDic
     rows = table.rows
     others = OtherLoads(rows, family.ids, table.summaries[0].created_at)
     if rows.has_natural_key:
-        _refuse_if_released_rows_are_gone(table)
+        _refuse_if_released_rows_are_gone(table, reversals)
     if not others.exist:
         return
     with DiskDict[Moment]() as touched, DiskDict[Moment]() as restored:
@@ -99,13 +99,14 @@ def _refuse_if_synced_since(table: WrittenTable, others: OtherLoads) -> None:
                 raise built_upon(f"The same rows have since been synced by {name_of(summary)}.", summary)
 
 
-def _refuse_if_released_rows_are_gone(table: WrittenTable) -> None:
-    """The manifests that it corrects would bring them again."""
+def _refuse_if_released_rows_are_gone(table: WrittenTable, reversals: DiskDict[Reversal]) -> None:
+    """The manifests that it corrects would bring them again, unless the same undo takes those rows back."""
     for load in table.loads:
         for page in loads.in_order(load.changes().filter(kind=Kind.RELEASED)):
             found = table.rows.find(change.key for change in page)
+            own = reversals.among(change.key for change in page)
             for change in page:
-                if change.key not in found:
+                if change.key not in found and change.key not in own:
                     raise UndoRefused(
                         f"The correction withdrew row {quoted(change.key)}, which has since been removed, so the "
                         "manifest that it corrects would not be whole."

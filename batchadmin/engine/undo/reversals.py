@@ -35,6 +35,7 @@ class Reversal(NamedTuple):
     before: Values | None = None
     after: Values | None = None
     mark_change: Amendment | None = None  # the first time that a sync marked or unmarked it
+    changes: int = 0  # how many were folded into `before`
 
     @property
     def is_changed(self) -> bool:
@@ -52,7 +53,7 @@ class Reversal(NamedTuple):
     def after_inserting(self, moment: Moment, step: int | None) -> "Reversal":
         """The row that these changes were made to turns out to be one that the same instances had inserted."""
         inserted = self.inserted if self.is_removed or self.inserted else Insertion(step, self.after)
-        return Reversal(moment, self.label, inserted)
+        return Reversal(moment, self.label, inserted, mark_change=self.mark_change)
 
     def after_changing(self, moment: Moment, change: Amendment) -> "Reversal":
         """With a change that came before the ones that it has."""
@@ -61,7 +62,9 @@ class Reversal(NamedTuple):
             return self._replace(moment=moment, before=before, after=None)
         after = {**json.loads(change.after), **(self.after or {})}
         mark_change = change if change.kind != Amendment.Kind.AMENDED else self.mark_change
-        return self._replace(moment=moment, before=before, after=after, mark_change=mark_change)
+        return self._replace(
+            moment=moment, before=before, after=after, mark_change=mark_change, changes=self.changes + 1
+        )
 
 
 def fold(table: WrittenTable, reversals: DiskDict[Reversal]) -> None:

@@ -86,6 +86,9 @@ def _remove(rows: TableRows, removal: Removal, reversals: Reversals) -> list[Ame
         insertion = reversals[row.key].inserted
         if insertion is None or digest_of(row.values) != insertion.digest:
             raise _changed_meanwhile(rows, row.label)
+    sync_marks.forget(
+        rows.table, [(key, each.mark_change.after) for key, each in reversals.items() if each.mark_change]
+    )
     return list(map(removal_of, removed))
 
 
