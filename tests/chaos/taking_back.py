@@ -56,7 +56,8 @@ class TakingBack:
         kills_wanted = self.tally["kill -9 of a change or an undo"] + self.options.kills / len(CHANGES)
         for tries in itertools.count(1):
             self.play_round()
-            has_struck_both = self.tally[f"half done: {name}"] and self.tally[f"half done: undo of {name}"]
+            has_struck_undo = self.change.step.atomic or self.tally[f"half done: undo of {name}"]
+            has_struck_both = self.tally[f"half done: {name}"] and has_struck_undo
             if has_struck_both and self.tally["kill -9 of a change or an undo"] >= kills_wanted:
                 break
             assert has_struck_both or tries < MOST_TRIES, f"{name}: no kill left the work half done"
@@ -97,7 +98,7 @@ class TakingBack:
         self.compare(self.changed)
         DIE_AFTER_STEP.touch()
         self.kill_until_complete(self.kill_the_undo)
-        self.finish(self.undo_command)
+        self.finish(self.undo_command, is_watched=self.change.step.atomic)
         self.compare(self.undone)
         self.tally["changes and undos equal to a clean run"] += 2
 
@@ -191,6 +192,13 @@ class TakingBack:
         command = self.undo_command()
         if JobExecution.objects.filter(job_instance=undo_id).count() == 1:
             command = ["batch", "restart", undo_id, f"chunk_size={CHUNK_SIZE}"]
+        if self.change.step.atomic:  # so its undo is, and shows no progress to wait for
+            self.start(command)
+            moment = time.monotonic() + self.chance.uniform(0, self.clean_undo.seconds)
+            self.wait_until(lambda: time.monotonic() > moment, is_watched=True)
+            self.kill()
+            self.check_view()
+            return InstanceSummary.objects.get(pk=undo_id).status == "COMPLETED"
         is_half_done = self.kill_between_chunks(command, self.clean_undo)
         if InstanceSummary.objects.get(pk=undo_id).status == "COMPLETED":
             return True
