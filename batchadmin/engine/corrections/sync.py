@@ -33,7 +33,8 @@ def compare(comparison: Comparison, sync: Sync) -> None:
     table.target.require_own_rows(given)
     # No record can stand for a row without a key.
     with_key = {f"{name}__isnull": False for name in table.keys.names}
-    scope = table.all_rows().filter(pk__in=given.order_by().values("pk"), **with_key)
+    # It is not made a subquery, which PostgreSQL runs for each row if it believes that the table is still empty.
+    scope = given.using(table.target.database).order_by().filter(**with_key)
     marking = Marking(table.target, sync.mark)
     for name in marking.names:
         if name in comparison.scan.names and name not in [field.attname for field in table.target.update]:

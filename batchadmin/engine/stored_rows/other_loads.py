@@ -140,7 +140,7 @@ def run_of(summary: InstanceSummary, step: str) -> Run:
 
 def _may_overlap(one: QuerySet, other: QuerySet) -> bool:
     """An empty queryset may be so only because a sync has marked or deleted all that it selects."""
-    if one.filter(pk__in=other.values("pk")).exists():
+    if one.order_by().values("pk").intersection(other.order_by().values("pk")).exists():
         return True
     with suppress(EmptyResultSet):
         return one.query.sql_with_params() == other.query.sql_with_params()

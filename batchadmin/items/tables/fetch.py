@@ -63,7 +63,7 @@ def _table(model: type[models.Model]) -> models.QuerySet:
 def _by_key(table: models.QuerySet, key: Sequence[str], keys: Iterable[Key]) -> dict[Key, Row]:
     sought = list(dict.fromkeys(keys))
     found = {}
-    for condition in _as_one_parameter(table.model, key, sought) or conditions(key, sought):
+    for condition in filters_for(table.model, key, sought):
         for row in table.filter(condition):
             found[tuple(row[name] for name in key)] = row
     fields = [table.model._meta.get_field(name) for name in key]
@@ -75,9 +75,14 @@ def _by_key(table: models.QuerySet, key: Sequence[str], keys: Iterable[Key]) -> 
     return {each: row for each, row in matches.items() if row is not None}
 
 
+def filters_for(model: type[models.Model], key: Sequence[str], keys: list[Key]) -> list[models.Q]:
+    """As few as possible that find these keys between them."""
+    return _as_one_parameter(model, key, keys) or list(conditions(key, keys))
+
+
 def any_of(model: type[models.Model], key: Sequence[str], keys: list[Key]) -> models.Q:
     """One filter for all of these keys."""
-    return models.Q(*(_as_one_parameter(model, key, keys) or conditions(key, keys)), _connector=models.Q.OR)
+    return models.Q(*filters_for(model, key, keys), _connector=models.Q.OR)
 
 
 def _as_one_parameter(model: type[models.Model], key: Sequence[str], keys: list[Key]) -> list[models.Q]:

@@ -14,7 +14,7 @@ from batchadmin.errors import BatchError
 from batchadmin.items.stored_rows import ManifestRows, StoredRow
 from batchadmin.items.tables.bulk_write import stamps_for_now
 from batchadmin.items.tables.comparable import RowKeys
-from batchadmin.items.tables.fetch import Key, Row, conditions, rows_for_history, stored_rows
+from batchadmin.items.tables.fetch import Key, Row, filters_for, rows_for_history, stored_rows
 from batchadmin.items.tables.target import TargetTable
 from batchadmin.items.values.custom_fields import can_be_looked_up, column_value, converts_values
 from batchadmin.spill import PAGE_SIZE, DiskList, in_pages
@@ -82,7 +82,7 @@ class TableRows(ManifestRows):
         One query lists the rows. Paging by key would sort them again for each page, unless an index happened to fit.
         """
         alias = self.target.database
-        listed = queryset.using(alias).order_by(*self.primary_key).values_list(*self.primary_key)
+        listed = queryset.using(alias).order_by(*self.primary_key).values_list(*self.primary_key).distinct()
         # PgBouncer keeps a cursor only for the length of a transaction, and on SQLite one would hold up all writers.
         around_cursor = nullcontext() if db.backend(alias).HAS_ONE_WRITER else transaction.atomic(alias)
         with DiskList[Key]() as primary_keys:
@@ -109,7 +109,7 @@ class TableRows(ManifestRows):
         return [found[each] for each in primary_keys]
 
     def instances(self, primary_keys: Sequence[Key]) -> Iterator[models.Model]:
-        for condition in conditions(self.primary_key, list(primary_keys)):
+        for condition in filters_for(self.model, self.primary_key, list(primary_keys)):
             yield from self.all_rows().filter(condition)
 
     def as_fields_give(self, rows: Sequence[StoredRow], names: Sequence[str]) -> Sequence[Mapping[str, Any]]:
@@ -131,7 +131,7 @@ class TableRows(ManifestRows):
     def lock_to_remove(self, keys: Sequence[str]) -> list[StoredRow]:
         """From here on, no other transaction can come to refer to these rows through a constraint."""
         primary_keys = self.primary_keys_of(keys)
-        for condition in conditions(self.primary_key, primary_keys):
+        for condition in filters_for(self.model, self.primary_key, primary_keys):
             list(self.all_rows().filter(condition).select_for_update().values_list(*self.primary_key))
         return self.with_primary_keys(primary_keys)
 
@@ -142,7 +142,7 @@ class TableRows(ManifestRows):
             for instance in self.instances(primary_keys):
                 instance.delete(using=self.target.database)
         else:
-            for condition in conditions(self.primary_key, primary_keys):
+            for condition in filters_for(self.model, self.primary_key, primary_keys):
                 self.all_rows().filter(condition)._raw_delete(self.target.database)
         left = stored_rows(self.model, self.primary_key, primary_keys)
         for row in rows:
@@ -156,7 +156,7 @@ class TableRows(ManifestRows):
         """The same values for all of them, as the model's fields take them."""
         primary_keys = [row.primary_key for row in rows]
         if not self.save:
-            for condition in conditions(self.primary_key, primary_keys):
+            for condition in filters_for(self.model, self.primary_key, primary_keys):
                 self.all_rows().filter(condition).update(**{**stamps_for_now(self.model), **values})
             return
         for instance in self.instances(primary_keys):
