@@ -87,7 +87,8 @@ class TableRows(ManifestRows):
         around_cursor = nullcontext() if db.backend(alias).HAS_ONE_WRITER else transaction.atomic(alias)
         with DiskList[Key]() as primary_keys:
             with around_cursor:
-                for page in in_pages(listed.iterator(PAGE_SIZE)):
+                # iterator() would fetch all the keys at once where the project has turned server-side cursors off.
+                for page in in_pages(listed._iterator(use_chunked_fetch=True, chunk_size=PAGE_SIZE)):  # type: ignore[attr-defined]
                     primary_keys.extend(page)
             for page in primary_keys.pages():
                 yield self.with_primary_keys(page)
