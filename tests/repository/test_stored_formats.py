@@ -442,7 +442,9 @@ def test_a_files_layout_and_cursor(name, tmp_path):
     amounts = Collector("amount")
     job = file_job(ChunkStep("load", reader=FileReader(Receipt, fields=FIELDS), writer=amounts, chunk_size=2))
     launch(job, source=tmp_path / "input")
-    assert Manifest.objects.get().layouts == {"load": {**layout, "latest_year": date.today().year + 1, "optional": []}}
+    kinds = ["text", "text", "", "amount", "text"]
+    added = {"version": 2, "kinds": kinds, "latest_year": date.today().year + 1, "optional": []}
+    assert Manifest.objects.get().layouts == {"load": {**layout, **added}}
     assert json.loads(Checkpoint.objects.get().cursor) == json.loads(cursor)
 
     Manifest.objects.update(layouts={"load": layout})

@@ -7,6 +7,8 @@ from typing import Any, BinaryIO
 
 OpenFile = Callable[[], BinaryIO]
 
+LAYOUT_VERSION = 2
+
 
 @dataclass(frozen=True, kw_only=True)
 class Layout:
@@ -16,10 +18,11 @@ class Layout:
     header: list[str]
     positions: dict[str, int]
     start: dict[str, Any]  # the place of the first record
+    version: int = 1  # of the rules by which cells are read. A manifest keeps those that it was pinned with.
     encoding: str = ""
     separator: str = ""
     sheet: str = ""
-    kinds: list[str] = field(default_factory=list)  # of each column: "amount", "number", "json" or ""
+    kinds: list[str] = field(default_factory=list)  # of each column: "amount", "number", "text", "json" or ""
     optional: list[str] = field(default_factory=list)  # the fields that a single record may leave out
     # The rest is decided by the survey.
     date_order: str | None = None

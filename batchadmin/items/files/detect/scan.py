@@ -12,9 +12,9 @@ from batchadmin.items.files.detect.date_and_decimal import DateAndDecimalSurvey
 from batchadmin.items.files.detect.header import ExpectedColumn, named_width
 from batchadmin.items.files.detect.totals import may_have_totals, totals_records
 from batchadmin.items.files.formats.base import Format
-from batchadmin.items.files.layout import Layout, OpenFile
+from batchadmin.items.files.layout import LAYOUT_VERSION, Layout, OpenFile
 from batchadmin.items.files.records import Records
-from batchadmin.items.values.rules import DecimalRule, InputFormat, NumberRule, ValueRule
+from batchadmin.items.values.rules import DecimalRule, InputFormat, NumberRule, TextRule, ValueRule
 
 _BATCH = 1000  # few enough to stay in the processor's cache
 _MOST_MARKS = 64
@@ -24,6 +24,7 @@ def survey(file_format: Format, open_file: OpenFile, located: Layout, expected: 
     """`located` has the date order and decimal mark that were given, if any."""
     rules = [(position, expected[name].rule) for name, position in located.positions.items()]
     kinds = {position: _kind_of(rule) for position, rule in rules}
+    located = replace(located, version=LAYOUT_VERSION)
     located = replace(located, kinds=[kinds.get(position, "") for position in range(len(located.header))])
     # Rows may leave out the unnamed columns that end a header, and no others.
     allowed = range(named_width(located.header), len(located.header) + 1)
@@ -71,6 +72,8 @@ def _kind_of(rule: ValueRule) -> str:
         return "amount"
     if isinstance(rule, NumberRule):
         return "number"
+    if isinstance(rule, TextRule):
+        return "text"
     return "json" if rule.is_nested else ""
 
 
