@@ -9,7 +9,7 @@ import pytest
 from openpyxl import Workbook
 
 from batchadmin import UnreadableInput, launch
-from batchadmin.items.files.formats import xlsx_format
+from batchadmin.items.files.formats import xlsx_limits
 from jobs.models import Receipt
 from tests.items.test_csv_files import ROWS, load
 from tests.items.test_other_formats import NAMES, rejects, stored
@@ -102,7 +102,7 @@ def test_a_damaged_oversized_or_unexpected_workbook_is_refused(tmp_path, monkeyp
             load(tmp_path, damaged)
     with pytest.raises(UnreadableInput, match="is xlsx, and this job reads CSV"):
         load(tmp_path, content, file_job(load_step(Receipt)))
-    monkeypatch.setattr(xlsx_format, "MAX_SHEET_SIZE", 100)
+    monkeypatch.setattr(xlsx_limits, "MAX_SHEET_SIZE", 100)
     with pytest.raises(UnreadableInput, match="sheets unpack to more than"):
         load(tmp_path, content)
 
