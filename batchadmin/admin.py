@@ -219,6 +219,12 @@ class SyncMarkAdmin(HistoryAdmin):
     search_fields = ["key", "table"]
 
 
+@admin.register(models.Export)
+class ExportAdmin(HistoryAdmin):
+    list_display = ["sha256", "instance", "escapes_formulas"]
+    search_fields = ["sha256"]
+
+
 @admin.register(models.Intent)
 class IntentAdmin(HistoryAdmin):
     list_display = ["key", "instance", "state", "idempotency_key", "at"]

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _PUNCTUATION_AS_LETTERS = str.maketrans("-_./:=,@+#", "QZXJKVWYGH")
-_FORMULA = re.compile(r"(?!-\d+\Z)[=+\-@\t\r]")
+_FORMULA = re.compile(r"'*+(?!-\d+\Z)[=+\-@\t\r]")  # with any apostrophes before it
 
 
 def quoted(value: Any, limit: int = 60) -> str:
@@ -39,8 +39,16 @@ def printable(text: str) -> str:
 
 
 def spreadsheet_text(text: str) -> str:
-    """A spreadsheet would run text that starts like a formula."""
+    """A spreadsheet would run text that starts like a formula, so that gets a leading apostrophe.
+
+    Text that looks as if it had been escaped gets one more, which is what makes the escape reversible.
+    """
     return f"'{text}" if _FORMULA.match(text) else text
+
+
+def from_spreadsheet_text(text: str) -> str:
+    """The inverse of `spreadsheet_text`. Give it the cell as the file has it, before any padding is stripped."""
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
 def searchable(text: str) -> str:

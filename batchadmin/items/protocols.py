@@ -191,6 +191,15 @@ class WriterStart:
     read_ahead: Callable[[], None] = lambda: None  # to call while the database is busy
 
 
+@dataclass(frozen=True, kw_only=True)
+class WholeFile:
+    """A file that is ready to be published."""
+
+    sha256: str
+    escapes_formulas: bool  # in the way that `from_spreadsheet_text` reverses
+    state: Any  # the writer's, from which a restart can publish it
+
+
 class WriteSession:
     """A writer's state for one start of a step."""
 
@@ -212,6 +221,10 @@ class WriteSession:
 
     def rolled_back(self) -> None:
         """The commit after `save` was refused, and the chunk will be written again."""
+
+    def whole_file(self) -> WholeFile | None:
+        """Between the last chunk and `finish`. What it returns is committed, and then `committed` is called."""
+        return None
 
     def finish(self) -> None:
         """After the last chunk has committed. A crash can make it run again."""
@@ -286,6 +299,10 @@ class Writer:
         return []
 
     def why_not_partitioned(self) -> str | None:
+        return None
+
+    def why_not_target(self, target: Path, state: Any) -> str | None:
+        """A message, if that name promises another kind of file. `state` is what the step has committed, if any."""
         return None
 
     def models_written(self) -> list[type[models.Model]]:

@@ -1,7 +1,7 @@
 """What a purge may remove of finished instances.
 
 What launches and corrections read stays: the last execution with its parameters and context, links to children,
-outside calls, and the keys of rows that manifests share.
+outside calls, the digests of exports, and the keys of rows that manifests share.
 """
 
 import re

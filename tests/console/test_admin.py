@@ -7,6 +7,7 @@ from django.urls import reverse
 from batchadmin import ExternalStep, launch
 from batchadmin.models import (
     Action,
+    Export,
     JobContextVersion,
     JobExecution,
     JobExecutionParameter,
@@ -41,6 +42,7 @@ def test_admin_shows_and_searches_every_table_but_changes_none(admin_client, fai
     PartitionLease.objects.create(step=StepExecution.objects.first(), under=0, expires_at=expiry)
     JobContextVersion.objects.create(step=StepExecution.objects.first(), execution_id=completed.execution, number=1)
     Preparation.objects.get_or_create(step=StepExecution.objects.first())
+    Export.objects.create(instance_id=completed.instance, sha256="0" * 64, escapes_formulas=True)
     SyncMark.objects.create(table="products", key="1")
     for model in set(apps.get_app_config("batchadmin").get_models()) - {JobExecutionParameter}:
         assert admin.site.is_registered(model)

@@ -54,6 +54,7 @@ from batchadmin.models import (
     Alert,
     Amendment,
     Checkpoint,
+    Export,
     Failure,
     InstanceSummary,
     Intent,
@@ -561,12 +562,21 @@ def test_an_exports_draft_and_its_state(tmp_path):
     }
     assert list(tmp_path.iterdir()) == [draft]
     assert draft.read_bytes() == b"store,amount\r\nK\xc3\xb6ln,1.50\r\n"
-    assert Checkpoint.objects.get().output == output
+    assert Checkpoint.objects.get().output == {**output, "version": 2}
 
     Checkpoint.objects.update(output=output)
     launch(job, target=tmp_path / "sales.csv")
     files = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
     assert files == {"sales.csv": b"store,amount\r\nK\xc3\xb6ln,1.50\r\n'=A1,\r\n"}
+    digest = hashlib.sha256(files["sales.csv"]).hexdigest()
+    assert Export.objects.values_list("sha256", "escapes_formulas").get() == (digest, False)
+
+
+def test_the_kind_of_a_writer_with_headings(tmp_path):
+    writer = CsvWriter(["store", "amount", "day"], headings={"store": "store", "amount": 'Net "€"'})
+    job = Job("headed", options={"target": TargetField()}, steps=[ChunkStep("a", reader=reader_of([]), writer=writer)])
+    launch(job, target=tmp_path / "sales.csv")
+    assert Checkpoint.objects.get().kind == r'ChunkStep to CsvWriter(store, amount as "Net \"€\"", day)'
 
 
 # Querysets and generators

@@ -12,8 +12,8 @@ from batchadmin.engine.chunks.transaction import ChunkTransactions
 from batchadmin.engine.steps.retry import Retrier
 from batchadmin.engine.steps.runner import StepRunner
 from batchadmin.items.chunk import Chunk
-from batchadmin.items.protocols import WriterStart
-from batchadmin.repository import steps
+from batchadmin.items.protocols import WriterStart, WriteSession
+from batchadmin.repository import exports, steps
 
 
 class ChunkRunner:
@@ -60,6 +60,7 @@ class ChunkRunner:
                     seen=seen,
                 )
                 self._commit_all(transactions)
+            self._record_export(session)
             session.finish()
             if not ends_with_last_chunk:
                 runner.complete(runner.run.exit_code)
@@ -70,6 +71,16 @@ class ChunkRunner:
                 if chunk.size:  # a stop that comes with the end of input has nothing left to stop
                     self._runner.raise_if_stopping()
                 transactions.commit(chunk)
+
+    def _record_export(self, session: WriteSession) -> None:
+        """Before the file is published, so that no crash can leave a published file that is not recorded."""
+        file = session.whole_file()
+        if file is None:
+            return
+        with self._runner.owner.fenced():
+            steps.save_output(self._runner.row.pk, exhausted=True, output=file.state)
+            exports.record(self._runner.run.instance_id, file.sha256, escapes_formulas=file.escapes_formulas)
+        session.committed()
 
     def _writer_start(self, seen: SeenKeys | None) -> WriterStart:
         row = self._runner.row

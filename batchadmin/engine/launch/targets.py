@@ -1,6 +1,6 @@
-"""A correction must not change rows, and only then find that the file which it is to write is in the way."""
+"""Checks the files that a job is to write, so that it does not do its work and only then find a fault with one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,11 +8,39 @@ from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.composites import Forward, JobStep
 from batchadmin.definition.steps import TaskStep
 from batchadmin.engine.steps.run import Run, RunState
-from batchadmin.errors import CorrectionRefused, Refusal
+from batchadmin.errors import CorrectionRefused, InvalidJobParameters, Refusal
+from batchadmin.repository.steps import StepHistory
 from batchadmin.ways_forward import ByHand
 
 
+def refuse_misleading_names(run: Run, history: Mapping[str, StepHistory]) -> None:
+    """A flow may choose among writers, so a name is refused only if it suits none of those that are given it."""
+    problems = list(_problems_with_names(run, history))
+    suited = {target for target, problem in problems if problem is None}
+    for target, problem in problems:
+        if problem and target not in suited:
+            raise InvalidJobParameters(problem)
+
+
+def _problems_with_names(run: Run, history: Mapping[str, StepHistory]) -> Iterator[tuple[Path, str | None]]:
+    """Of the targets that are parameters. One that a function gives is checked when its step starts."""
+    for node in run.job.flow.walk():
+        step = node.step
+        past = history.get(step.name)
+        if past and not past.is_unfinished:
+            continue
+        of_step = Run.before_launch(run.job, step.name, run.params, run.state)
+        if isinstance(step, ChunkStep) and step.chunk_writer.target_parameter:
+            state = past.last.checkpoint.output if past else None
+            for target in step.chunk_writer.files_written(of_step):
+                yield target, step.chunk_writer.why_not_target(target, state)
+        elif isinstance(step, JobStep) and isinstance(step.parameters, Forward) and not past:
+            with suppress(Exception):  # the child's own launch says what is wrong with its parameters
+                yield from _problems_with_names(_run_of_child(step, of_step), {})
+
+
 def target_in_the_way(run: Run) -> Refusal | None:
+    """For a correction, which must not change rows first."""
     for target in _targets(run):
         if target.exists():
             return CorrectionRefused(f"{target} exists already.", [ByHand("move it"), ByHand("give another target")])
@@ -33,4 +61,8 @@ def _targets(run: Run) -> Iterator[Path]:
             if isinstance(step, ChunkStep):
                 yield from step.chunk_writer.files_written(of_step)
             elif isinstance(step, JobStep) and isinstance(step.parameters, Forward):
-                yield from _targets(Run.before_launch(step.job, "", step.parameters(of_step), RunState()))
+                yield from _targets(_run_of_child(step, of_step))
+
+
+def _run_of_child(step: JobStep, run: Run) -> Run:
+    return Run.before_launch(step.job, "", step.parameters(run), RunState())

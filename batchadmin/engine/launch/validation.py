@@ -16,7 +16,7 @@ from batchadmin.engine.corrections.before_launch import Findings, judge_steps
 from batchadmin.engine.external.unknown_outcomes import refuse_if_outcome_unknown
 from batchadmin.engine.launch import job_changes, pinning, restart_refusals, serial
 from batchadmin.engine.launch.child_request import child_request
-from batchadmin.engine.launch.targets import target_in_the_way
+from batchadmin.engine.launch.targets import refuse_misleading_names, target_in_the_way
 from batchadmin.engine.leases.recovery import refuse_if_live
 from batchadmin.engine.request import LaunchRequest, refusing_errors, tag_refusals
 from batchadmin.engine.steps.run import Run, RunState
@@ -122,6 +122,7 @@ def _validate(request: LaunchRequest, planning: Planning | None, *, after_other_
         restart_refusals.refuse_if_not_restartable(job, summary, history)
         serial.refuse_if_busy(job)
         _refuse_overtaken_syncs(job, summary, params, history)
+        refuse_misleading_names(Run.before_launch(job, "", params, RunState()), history)
         return ValidLaunch(summary, options, manifest, changes=changes)
 
 
@@ -156,6 +157,7 @@ def _validate_first(
     if inherited is not None:
         options = {**options, "max_rejects": inherited}
     params = {**request.identity, **options}
+    refuse_misleading_names(Run.before_launch(job, "", params, RunState()), {})
     refuse_if_outcome_unknown([each.pk for each in corrected.instances])
     serial.refuse_if_busy(job)
     serial.refuse_if_overtaken(job, corrected.replaces)

@@ -4,31 +4,72 @@ import csv
 import io
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from batchadmin import plain_json
 from batchadmin.errors import BatchError, InvalidJobDefinition
+from batchadmin.items.files.file_session import FileSession, version_of
 from batchadmin.items.files.partial_file import PartialFile
-from batchadmin.items.protocols import Outcomes, RunView, Writer, WriterStart, WriteSession
+from batchadmin.items.protocols import RunView, Writer, WriterStart, WriteSession
 from batchadmin.text import spreadsheet_text
 
 Target = str | Callable[[Any], Any]
 
+# People and programs take a file with one of these suffixes to be of that kind.
+_WELL_KNOWN_SUFFIXES = {
+    *(".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".xml", ".html", ".pdf", ".parquet"),
+    *(".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
+    *(".zip", ".gz", ".bz2", ".xz", ".zst", ".7z", ".tar", ".tgz"),
+}
+
 
 class FileWriter(Writer):
-    """`target` names the parameter that holds the path, or is a function `fn(run)` that gives it."""
+    """`target` names the parameter that holds the path, or is a function `fn(run)` that gives it.
+
+    `headings` gives, by field, the name that its column has in the file.
+    """
 
     runs_own_code = False
     writes_a_file = True
+    format_name = ""
+    suffixes: Sequence[str] = ()  # the well-known ones that suit its files, the usual one first
+    session_class = FileSession
 
-    def __init__(self, fields: Sequence[str], *, target: Target = "target") -> None:
+    def __init__(
+        self, fields: Sequence[str], *, target: Target = "target", headings: Mapping[str, str] | None = None
+    ) -> None:
         if isinstance(fields, str) or not fields or not all(isinstance(name, str) for name in fields):
             raise InvalidJobDefinition(f"Give {type(self).__name__} a list of the fields to write.")
         self.fields = list(fields)
+        self.headings = self.fields if headings is None else self._checked_headings(headings)
         self.target = target
-        self.kind = f"{type(self).__name__}({', '.join(self.fields)})"
+        # The headings are part of the kind, so that they cannot change under a half-done export.
+        columns = [
+            name if heading == name else f"{name} as {plain_json.dumps(heading)}"
+            for name, heading in zip(self.fields, self.headings, strict=True)
+        ]
+        self.kind = f"{type(self).__name__}({', '.join(columns)})"
         self.target_parameter = target if isinstance(target, str) else None
+
+    def _checked_headings(self, headings: Mapping[str, str]) -> list[str]:
+        writer = type(self).__name__
+        if not isinstance(headings, Mapping):
+            raise InvalidJobDefinition(f'Give {writer} its headings as a dict, such as {{"paid_on": "Payment date"}}.')
+        for name, heading in headings.items():
+            if name not in self.fields:
+                raise InvalidJobDefinition(
+                    f"{writer} has a heading for {name!r}, which it does not write; "
+                    f"use one of {', '.join(self.fields)}."
+                )
+            if not isinstance(heading, str) or not heading.strip():
+                raise InvalidJobDefinition(f"{writer}'s heading for {name} is {heading!r}; give it some text.")
+        found = [headings.get(name, name) for name in self.fields]
+        for heading in headings.values():
+            if found.count(heading) > 1:
+                raise InvalidJobDefinition(f"{writer} has two columns headed {heading!r}; give each its own heading.")
+        return found
 
     @property
     def replay_safe(self) -> bool:
@@ -38,11 +79,30 @@ class FileWriter(Writer):
     def preamble(self) -> bytes:
         return b""
 
+    @property
+    def escapes_reversibly(self) -> bool:
+        return False
+
+    def for_version(self, version: int) -> Self:
+        """The writer that carries on an export which began under that version of the rules."""
+        return self
+
     def encode(self, items: Iterable[Any]) -> bytes:
         raise NotImplementedError
 
     def why_not_partitioned(self) -> str | None:
         return "a file has one writer"
+
+    def why_not_target(self, target: Path, state: Any) -> str | None:
+        suffix = target.suffix.lower()
+        if suffix in self.suffixes or suffix not in _WELL_KNOWN_SUFFIXES:
+            return None
+        if version_of(state) == 1:  # the first release began it under any name, and it must be able to finish
+            return None
+        return (
+            f"{type(self).__name__} writes {self.format_name}, but the name {target.name} promises another kind of "
+            f"file; give a target that ends in {self.suffixes[0]}, or give the step another writer."
+        )
 
     def files_written(self, run: RunView) -> list[Path]:
         target = self.target(run) if callable(self.target) else run.params[self.target]
@@ -50,6 +110,9 @@ class FileWriter(Writer):
 
     def open(self, run: RunView, start: WriterStart) -> WriteSession:
         (target,) = self.files_written(run)
+        if problem := self.why_not_target(target, start.state):
+            raise BatchError(problem)
+        writer = self.for_version(version_of(start.state))
         file = PartialFile(target, start.series, start.order)
         try:
             if start.state:
@@ -59,12 +122,14 @@ class FileWriter(Writer):
         except BaseException:
             file.close()
             raise
-        return _FileSession(self, run, file)
+        return self.session_class(
+            lambda items: writer(items, run), file, start.state, escapes_formulas=writer.escapes_reversibly
+        )
 
     def __call__(self, items: Sequence[Any], run: RunView) -> None:
         """A subclass may override this."""
         outcomes = run.outcomes_for(items)
-        if not isinstance(outcomes.session, _FileSession):
+        if not isinstance(outcomes.session, FileSession):
             raise BatchError(f"A {type(self).__name__} writes a file only as a step's own writer; make it that.")
         outcomes.hold(self.encode(items))
 
@@ -75,67 +140,69 @@ class FileWriter(Writer):
             raise BatchError(f"An item lacks one of {type(self).__name__}'s fields: {error}.") from None
 
 
-class _FileSession(WriteSession):
-    def __init__(self, writer: FileWriter, run: RunView, file: PartialFile) -> None:
-        self._writer = writer
-        self._run = run
-        self._file = file
-        self._has_committed = False
-
-    def write(self, items: Sequence[Any], outcomes: Outcomes) -> None:
-        self._writer(list(items), self._run)
-
-    def save(self, held: Sequence[bytes], *, is_last: bool) -> dict[str, Any]:
-        return self._file.add(b"".join(held), whole=is_last)
-
-    def committed(self) -> None:
-        if not self._has_committed:
-            self._file.remove_earlier()
-        self._has_committed = True
-
-    def rolled_back(self) -> None:
-        self._file.take_back()
-
-    def finish(self) -> None:
-        self._file.publish()
-        self._file.remove_earlier()
-
-    def close(self) -> None:
-        self._file.close()
-
-
 class CsvWriter(FileWriter):
     """`bom` makes Excel read the file as UTF-8. With `escape_formulas` off, text is written exactly."""
 
+    format_name = "CSV"
+    suffixes = (".csv", ".txt")
+
     def __init__(
-        self, fields: Sequence[str], *, target: Target = "target", bom: bool = False, escape_formulas: bool = True
+        self,
+        fields: Sequence[str],
+        *,
+        target: Target = "target",
+        headings: Mapping[str, str] | None = None,
+        bom: bool = False,
+        escape_formulas: bool = True,
     ) -> None:
-        super().__init__(fields, target=target)
+        super().__init__(fields, target=target, headings=headings)
         self._bom = bom
         self.escape_formulas = escape_formulas
+        self._escape: Callable[[str], str] = spreadsheet_text
 
     @property
     def preamble(self) -> bytes:
-        header = csv_text([self.fields], escape_formulas=self.escape_formulas)
-        return header.encode("utf-8-sig" if self._bom else "utf-8")
+        return self._text([self.headings]).encode("utf-8-sig" if self._bom else "utf-8")
+
+    @property
+    def escapes_reversibly(self) -> bool:
+        return self.escape_formulas and self._escape is spreadsheet_text
+
+    def for_version(self, version: int) -> Self:
+        if version > 1:
+            return self
+        writer = copy(self)
+        writer._escape = _first_escape
+        return writer
 
     def definition(self, run: RunView) -> Mapping[str, str]:
         return {"escape_formulas": str(self.escape_formulas)}
 
     def encode(self, items: Iterable[Any]) -> bytes:
-        return csv_text(map(self._values, items), escape_formulas=self.escape_formulas).encode()
+        return self._text(map(self._values, items)).encode()
+
+    def _text(self, rows: Iterable[Sequence[Any]]) -> str:
+        return csv_text(rows, escape=self._escape if self.escape_formulas else None)
+
+
+def _first_escape(text: str) -> str:
+    """That of the first release, under which =1 and '=1 were written alike."""
+    return text if text.startswith("'") else spreadsheet_text(text)
 
 
 class JsonLinesWriter(FileWriter):
+    format_name = "JSON Lines"
+    suffixes = (".jsonl", ".ndjson", ".json", ".txt")
+
     def encode(self, items: Iterable[Any]) -> bytes:
-        objects = (dict(zip(self.fields, self._values(item), strict=True)) for item in items)
+        objects = (dict(zip(self.headings, self._values(item), strict=True)) for item in items)
         return "".join(plain_json.dumps(each) + "\n" for each in objects).encode()
 
 
-def csv_text(rows: Iterable[Sequence[Any]], *, escape_formulas: bool = True) -> str:
+def csv_text(rows: Iterable[Sequence[Any]], *, escape: Callable[[str], str] | None = spreadsheet_text) -> str:
     def cell(value: Any) -> Any:
         if isinstance(value, str):
-            return spreadsheet_text(value) if escape_formulas else value
+            return escape(value) if escape else value
         if isinstance(value, bool | dict | list):
             return plain_json.dumps(value)
         if value is None or isinstance(value, int | float):

@@ -1,4 +1,4 @@
-from batchadmin.repository.models.records import Amendment, Intent, LedgerPage, Manifest, Reject, SyncMark
+from batchadmin.repository.models.records import Amendment, Export, Intent, LedgerPage, Manifest, Reject, SyncMark
 from batchadmin.repository.models.spring import (
     JobExecution,
     JobExecutionContext,
@@ -33,6 +33,7 @@ __all__ = [
     "Checkpoint",
     "ChildLink",
     "ExecutionRelease",
+    "Export",
     "Failure",
     "InstanceSummary",
     "Intent",

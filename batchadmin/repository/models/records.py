@@ -132,6 +132,20 @@ class SyncMark(RepositoryModel):
         return f"mark of {self.key} in {self.table}"
 
 
+class Export(RepositoryModel):
+    """A file that a job has written. No purge removes it, since the file can be imported again at any time."""
+
+    instance = models.ForeignKey(JobInstance, models.PROTECT, related_name="exports")
+    sha256 = models.CharField("SHA-256", max_length=64)
+    escapes_formulas = models.BooleanField(help_text="Whether its text has the escape that a reader can reverse.")
+
+    class Meta(RepositoryModel.Meta):
+        indexes = [models.Index(fields=["sha256"], name="batchadmin_export_sha256")]
+
+    def __str__(self) -> str:
+        return f"export {self.sha256[:12]}"
+
+
 class LedgerPage(RepositoryModel):
     """The key, line and outcome of each record of one chunk."""
 

@@ -1,0 +1,13 @@
+"""The files that jobs have written, by their digests, so that a reader can tell how one of them was escaped."""
+
+from batchadmin.repository.models import Export
+
+
+def record(instance_id: int, sha256: str, *, escapes_formulas: bool) -> None:
+    """Under the instance's lease. A restart may record the same file again."""
+    Export.objects.get_or_create(instance_id=instance_id, sha256=sha256, escapes_formulas=escapes_formulas)
+
+
+def find(sha256: str) -> Export | None:
+    """If several exports had these bytes, the latest."""
+    return Export.objects.filter(sha256=sha256).order_by("pk").last()
