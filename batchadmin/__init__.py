@@ -41,6 +41,7 @@ from batchadmin.errors import (
 from batchadmin.items.files.formats.base import Format
 from batchadmin.items.files.reader import CsvReader, FileReader, JsonLinesReader, XlsxReader
 from batchadmin.items.files.writer import CsvWriter, JsonLinesWriter
+from batchadmin.items.files.xlsx_writing.writer import XlsxWriter
 from batchadmin.items.protocols import Outcomes, Reader, Writer, WriterStart, WriteSession
 from batchadmin.items.stored_rows import ManifestRows, StoredRow
 from batchadmin.items.sync import Sync
@@ -114,6 +115,7 @@ __all__ = [
     "Writer",
     "WriterStart",
     "XlsxReader",
+    "XlsxWriter",
     "correction_chain",
     "forward",
     "launch",

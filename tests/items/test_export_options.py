@@ -17,6 +17,7 @@ from batchadmin import (
     JobNotRestartable,
     JsonLinesWriter,
     TargetField,
+    XlsxWriter,
     launch,
 )
 from batchadmin.items.files.partial_file import PartialFile
@@ -86,6 +87,7 @@ class TestTheTargetsName:
             (CsvWriter, "x.csv.gz", ".csv"),
             (CsvWriter, "x.json", ".csv"),
             (JsonLinesWriter, "x.csv", ".jsonl"),
+            (XlsxWriter, "x.csv", ".xlsx"),
         ],
     )
     def test_one_of_another_kind_is_refused_at_launch(self, tmp_path, writer, name, advice):

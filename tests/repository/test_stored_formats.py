@@ -45,6 +45,7 @@ from batchadmin import (
     TargetField,
     TaskStep,
     UndoRefused,
+    XlsxWriter,
     launch,
     register,
     undo,
@@ -570,6 +571,41 @@ def test_an_exports_draft_and_its_state(tmp_path):
     assert files == {"sales.csv": b"store,amount\r\nK\xc3\xb6ln,1.50\r\n'=A1,\r\n"}
     digest = hashlib.sha256(files["sales.csv"]).hexdigest()
     assert Export.objects.values_list("sha256", "escapes_formulas").get() == (digest, False)
+
+
+def test_a_workbooks_draft_and_its_state(tmp_path, settings):
+    settings.TIME_ZONE = "Europe/Berlin"
+    sales = [{"store": "Köln", "amount": Decimal("1.50"), "day": date(2026, 1, 31), "paid": True, "note": None}] * 2
+    calls = []
+    fail_second = Faulty(lambda sale, run: calls.append(sale) or sale, when=lambda sale, run: len(calls) == 2)
+    writer = XlsxWriter(list(sales[0]))
+    step = ChunkStep("export", reader=reader_of(sales), processor=fail_second, writer=writer, chunk_size=1)
+    job = Job("export_sales", options={"target": TargetField()}, steps=[step])
+    launch(job, target=tmp_path / "sales.xlsx")
+    (draft,) = tmp_path.iterdir()
+    assert draft.read_text() == (
+        '[["inlineStr","store","@",5],["inlineStr","amount","@",6],["inlineStr","day","@",3],'
+        '["inlineStr","paid","@",4],["inlineStr","note","@",4]]\n'
+        '[["inlineStr","Köln","@",4],["n","1.50","#,##0.00",4],["n","46053","yyyy-mm-dd",10],'
+        '["b","1","General",5],null]\n'
+    )
+    checkpoint = Checkpoint.objects.get()
+    assert checkpoint.kind == "ChunkStep to XlsxWriter(store, amount, day, paid, note)"
+    assert checkpoint.definition == {"writer_time_zone": "Europe/Berlin"}
+    assert checkpoint.output == {
+        "path": str(draft),
+        "size": 252,
+        "sha256": hashlib.sha256(draft.read_bytes()).hexdigest(),
+        "whole": False,
+        "version": 2,
+        "records": 1,
+        "packed": False,
+    }
+
+    launch(job)
+    output = Checkpoint.objects.latest("pk").output
+    assert (output["whole"], output["records"], output["packed"]) == (True, 2, True)
+    assert output["sha256"] == hashlib.sha256((tmp_path / "sales.xlsx").read_bytes()).hexdigest()
 
 
 def test_the_kind_of_a_writer_with_headings(tmp_path):

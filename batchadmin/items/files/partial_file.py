@@ -5,6 +5,7 @@ Each start of the step has its own, since a worker that has been replaced may st
 
 import hashlib
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,12 +18,12 @@ _BLOCK = 1 << 20
 class PartialFile:
     """Its state commits with each chunk, and a later start copies the bytes that it describes."""
 
-    def __init__(self, target: Path, series: str, order: tuple[int, int]) -> None:
+    def __init__(self, target: Path, series: str, order: tuple[int, int], stage: str = "") -> None:
         """`series` is shared by the starts and tries of one step, and a later one has a higher `order`."""
         self.target = target
-        self._prefix = f".batchadmin-{series}"
+        self._series = series
         self._order = order
-        self._path = target.parent / (f"{self._prefix}.{order[0]}-{order[1]}.partial")
+        self._path = target.parent / ".".join(filter(None, [self._prefix, stage, f"{order[0]}-{order[1]}", "partial"]))
         self._digest = hashlib.sha256()
         self._size = 0
         self._earlier: Path | None = None
@@ -30,11 +31,27 @@ class PartialFile:
         try:
             if target.is_dir():
                 raise BatchError(f"{target} is a folder; restart with the path of a file as the target.")
-            self._file = self._path.open("xb", buffering=0)
+            self._file = self._path.open("xb+", buffering=0)
         except OSError as error:
             raise BatchError(
                 f"No file can be written as {target} ({error.strerror}); mend that, or restart with another target."
             ) from None
+
+    @property
+    def _prefix(self) -> str:
+        return f".batchadmin-{self._series}"
+
+    def next_stage(self, name: str) -> "PartialFile":
+        """An empty file that is to be made from this one, and published in its place."""
+        file = PartialFile(self.target, self._series, self._order, name)
+        file._earlier = self._earlier
+        return file
+
+    def lines(self) -> Iterator[bytes]:
+        """It reads the open file, since a worker that has replaced ours may have removed its name."""
+        with open(self._file.fileno(), "rb", closefd=False) as file:
+            file.seek(0)
+            yield from file
 
     def resume(self, state: dict[str, Any]) -> None:
         self._earlier = Path(state["path"])
@@ -99,12 +116,15 @@ class PartialFile:
                     f"{self.target} holds something else; move it, or restart with another target."
                 ) from None
         _sync_folder(self.target.parent)
+        self.remove()
+
+    def remove(self) -> None:
         self._path.unlink(missing_ok=True)
 
     def close(self) -> None:
         self._file.close()
         if not self._may_be_committed:
-            self._path.unlink(missing_ok=True)
+            self.remove()
 
 
 def _has_digest(path: Path, sha256: str) -> bool:
