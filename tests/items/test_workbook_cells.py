@@ -98,6 +98,7 @@ def test_a_text_field_does_not_get_a_number_that_is_shown_as_another(read):
     formats = ["0", "0.0%", "0.00E+00", "# ?/?", "0.0,", ";;;", '"yes"']
     reasons = read(TEXT, *(number(12.5, style) for style in range(1, 8)), formats=formats)
     assert ["its text is in doubt; store it as text" in reason for reason in reasons] == [True] * 7
+    assert "in doubt" in read(TEXT, number(7, 1), formats=["#.##"])[0]
 
 
 def test_a_mask_does_not_change_a_number_field(read):

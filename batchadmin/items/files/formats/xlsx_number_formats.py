@@ -135,6 +135,8 @@ def _in_placeholders(digits: str, section: _Section) -> str | None:
         grouped = re.sub(r"(?<=\d)(?=(?:\d{3})+$)", ",", "".join(whole_parts))
         whole_parts = [grouped] + [""] * (len(codes["whole"]) - 1)
     fraction_parts = [*fraction, *(_MISSING_DIGIT[code] for code in (codes["fraction"] or "")[len(fraction) :])]
+    if "." in section.codes and not "".join(fraction_parts).strip():  # Excel shows 7. where LibreOffice shows 7
+        return None
     parts = iter([*whole_parts, ".", *fraction_parts])  # one for each of the section's codes
     return "".join(next(parts) if token.is_code else token.text for token in section.tokens)
 
