@@ -15,6 +15,7 @@ from hypothesis import settings as hypothesis_settings
 
 from batchadmin.definition import registry
 from tests.missing import unavailable
+from tests.orders import orders  # noqa: F401
 from tests.support import HEADER, SHORT_LEASE, receipt, wait_for
 from tests.tables import make_model  # noqa: F401
 

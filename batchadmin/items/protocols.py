@@ -308,5 +308,9 @@ class Writer:
     def models_written(self) -> list[type[models.Model]]:
         return []
 
+    def models_written_for(self, items: Sequence[Any]) -> list[type[models.Model]]:
+        """With those that are written only because of what these items give."""
+        return self.models_written()
+
     def files_written(self, run: RunView) -> list[Path]:
         return []

@@ -76,11 +76,16 @@ class Moment(NamedTuple):
 def steps_writing(table: str) -> dict[tuple[str, str], ChunkStep]:
     """By the names of job and step."""
     return {
-        (job.name, step.name): step
-        for job in all_jobs()
-        for step in job.chunk_steps
-        if any(model._meta.db_table == table for model in step.chunk_writer.models_written())
+        (job.name, step.name): step for job in all_jobs() for step in job.chunk_steps if _has_records_in(step, table)
     }
+
+
+def _has_records_in(step: ChunkStep, table: str) -> bool:
+    """A table of child rows does not count, because the step's keys and history are those of their parents."""
+    rows = step.chunk_writer.table_rows
+    if rows:
+        return rows.table == table
+    return any(model._meta.db_table == table for model in step.chunk_writer.models_written())
 
 
 def needs_written_keys(rows: TableRows) -> bool:

@@ -1,18 +1,21 @@
 import json
 import re
 import shlex
+import sys
 from decimal import Decimal
 
 import pytest
 from django.utils.text import slugify
 
 import batchadmin
-from batchadmin import TaskStep, launch
+from batchadmin import ChunkStep, TaskStep, launch
 from batchadmin.models import StepExecution
 from batchadmin.testing import run_job
 from jobs.models import Receipt
+from tests import shop
 from tests.conftest import ROOT
-from tests.support import Faulty, counts, deployed, make_job, receipt, status, task
+from tests.shop.models import Book, OrderLine, Tag
+from tests.support import Faulty, counts, deployed, make_job, reader_of, receipt, status, task
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -57,6 +60,18 @@ def test_the_corrections_page(manage, csv_file, monkeypatch):
     monkeypatch.chdir(csv_file(receipt(1, "9.00"), name="resent.csv").parent)
     assert [manage(*line.split()[1:])[0] for line in blocks("docs/corrections.md", "console")[0].splitlines()] == [0, 0]
     assert Receipt.objects.get().amount == 9
+
+
+def test_the_page_on_writing_tables(monkeypatch):
+    monkeypatch.setitem(sys.modules, "shop", shop)
+    monkeypatch.setitem(sys.modules, "shop.models", shop.models)
+    names = run_examples("docs/writing-tables.md")
+    Tag.objects.bulk_create([Tag(1, "classic"), Tag(2, "novel")])
+    steps = [
+        ChunkStep(each, reader=reader_of([names[each]]), writer=names[f"{each}_writer"]) for each in ("order", "book")
+    ]
+    run_job(make_job(*steps))
+    assert (OrderLine.objects.get(order=1).price, Book.objects.get().tags.count()) == (Decimal("3.50"), 2)
 
 
 def test_the_undo_page(manage, csv_file):

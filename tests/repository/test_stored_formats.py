@@ -282,6 +282,7 @@ def test_a_checkpoints_definition_and_table_count(csv_file, tmp_path, manage):
     manage("batch", "report", launch(file_job(load, export), source=csv_file(receipt(1))).instance)
     loaded, exported = Checkpoint.objects.order_by("pk")
     assert loaded.definition == {
+        "writer_child table": "",
         "writer_table": "jobs_receipt",
         "writer_provenance": "manifest_id",
         "writer_key": "receipt_id",

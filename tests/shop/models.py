@@ -33,3 +33,20 @@ class Invoice(models.Model):
 class Order(models.Model):
     number = models.IntegerField(primary_key=True)
     total = models.DecimalField(max_digits=9, decimal_places=2)
+
+
+class OrderLine(models.Model):
+    order = models.ForeignKey(Order, models.CASCADE, related_name="lines")
+    sku = models.CharField(max_length=20)
+    quantity = models.PositiveIntegerField()
+    price = models.DecimalField(max_digits=9, decimal_places=2)
+
+
+class Tag(models.Model):
+    name = models.CharField(max_length=20, unique=True)
+
+
+class Book(models.Model):
+    isbn = models.CharField(max_length=13, unique=True)
+    title = models.CharField(max_length=100)
+    tags = models.ManyToManyField(Tag, blank=True)

@@ -48,7 +48,18 @@ class Books:
     def edit(self, code, /, **values):
         self.model.objects.filter(code=code).update(**values)
 
+    def set_amount(self, pk, amount):
+        self.model.objects.filter(pk=pk).update(amount=amount)
+
+    def delete(self, pk):
+        self.model.objects.filter(pk=pk).delete()
+
 
 @pytest.fixture
 def books(make_model, csv_file):
     return Books(make_model, csv_file).define
+
+
+@pytest.fixture
+def undoing_row_by_row(monkeypatch):
+    monkeypatch.setattr("batchadmin.engine.undo.running.PAGE_SIZE", 1)

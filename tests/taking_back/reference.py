@@ -14,6 +14,8 @@ class Kind:
     provenance: bool = True
     updates: bool = False
     sync: str = ""  # "mark" or "delete"
+    lists: str = ""  # "lines" or "tags", which then hold a part of each amount
+    save: bool | None = None
 
 
 @dataclass(eq=False)
@@ -75,7 +77,8 @@ class Table:
         earlier = [row for row in self.rows if row.manifest in load.ancestors]
         free = Counter((row.code, row.amount) for row in earlier)
         load.unchanged = set()
-        for number, record in enumerate(load.records, 1):
+        # Without a key, no record is matched with a row that has lists.
+        for number, record in enumerate([] if self.kind.lists else load.records, 1):
             if free[record]:
                 free[record] -= 1
                 load.unchanged.add(number)

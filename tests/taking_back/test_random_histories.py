@@ -21,6 +21,8 @@ from batchadmin.repository.purging import KINDS
 from batchadmin.retention import purge
 from batchadmin.testing import InjectedFault
 from tests.support import TESTER
+from tests.taking_back.books_with_lists import BooksWithLines, BooksWithTags
+from tests.taking_back.conftest import Books
 from tests.taking_back.reference import BAD, Kind, Load, play
 
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.slow]
@@ -28,6 +30,7 @@ pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.slow]
 SEEDS = int(os.environ.get("HISTORY_SEEDS", "4"))
 OPERATIONS = 25
 CODES = "abcde"
+KINDS_OF_BOOKS = {"": Books, "lines": BooksWithLines, "tags": BooksWithTags}
 TABLES = {
     "keyed": Kind(),
     "keyed without provenance": Kind(provenance=False),
@@ -35,6 +38,13 @@ TABLES = {
     "updating": Kind(updates=True),
     "marking": Kind(provenance=False, updates=True, sync="mark"),
     "deleting": Kind(updates=True, sync="delete"),
+    "with lines": Kind(lists="lines"),
+    "with lines, saved": Kind(lists="lines", save=True),
+    "with lines, keyless": Kind(lists="lines", keyed=False),
+    "with lines, deleting": Kind(lists="lines", updates=True, sync="delete"),
+    "with tags": Kind(lists="tags"),
+    "with tags, saved and marking": Kind(lists="tags", save=True, provenance=False, updates=True, sync="mark"),
+    "with tags, deleting": Kind(lists="tags", updates=True, sync="delete"),
 }
 
 
@@ -64,7 +74,9 @@ class History:
         )
 
     def _writer(self, model):
-        arguments = {"update": ["amount"]} if self.kind.updates else {}
+        arguments = {"save": self.kind.save}
+        if self.kind.updates:
+            arguments["update"] = ["amount", self.kind.lists] if self.kind.lists else ["amount"]
         if self.kind.sync:
             what = {"mark": {"active": False}} if self.kind.sync == "mark" else {"delete": True}
             arguments["sync"] = Sync(model.objects.all(), max_missing=0.8, **what)
@@ -160,15 +172,16 @@ class History:
         standing = [each for each in self.loads if not each.is_undone] or self.loads
         load = self.random.choice([standing[-1], self.random.choice(standing)])
         self.log.append(f"undo {load.id}")
+        unchecked = {"accept_unchecked": True} if self.kind.lists and not self.kind.keyed else {}
         try:
             with failing_at_commit(self.random.choice([0, 0, 1, 2, 3])):
-                result = undo(load.instance, reason="Wrong file.")
+                result = undo(load.instance, reason="Wrong file.", **unchecked)
         except Refusal:
             assert not self._is_last_word(load), "nothing came after it, so it can be undone"
             raise
         if result.status != "COMPLETED":
             self._failed_as_asked(result)
-            assert undo(load.instance, reason="Again.").status == "COMPLETED"
+            assert undo(load.instance, reason="Again.", **unchecked).status == "COMPLETED"
         load.is_undone = load.is_finished = True
 
     def _is_last_word(self, load):
@@ -181,11 +194,12 @@ class History:
             return
         row = self.random.choice(stored)
         change = self.random.choice(["delete", next(self.new_amounts), "deactivate" if row["active"] else "delete"])
-        chosen = self.books.model.objects.filter(pk=row["id"])
         if change == "delete":
-            chosen.delete()
+            self.books.delete(row["id"])
+        elif change == "deactivate":
+            self.books.model.objects.filter(pk=row["id"]).update(active=False)
         else:
-            chosen.update(**({"active": False} if change == "deactivate" else {"amount": change}))
+            self.books.set_amount(row["id"], change)
         self.log.append(f"edit {self._name_of_stored(row)} {change}")
         self.events.append(("edit", self._name_of_stored(row), change))
         self.is_untouched = False
@@ -202,7 +216,8 @@ class History:
 
 
 @pytest.mark.parametrize("table", TABLES)
-def test_the_table_holds_what_the_standing_inputs_would_have_left(books, table):
+def test_the_table_holds_what_the_standing_inputs_would_have_left(make_model, csv_file, table):
+    books = KINDS_OF_BOOKS[TABLES[table].lists](make_model, csv_file).define
     tally = Counter()
     for seed in range(SEEDS):
         history = History(books, TABLES[table], f"{table} {seed}")

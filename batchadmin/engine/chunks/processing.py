@@ -140,7 +140,7 @@ class ChunkProcessor:
         if outcomes.chunk.queryset is not None:
             outcomes.session.write(outcomes.chunk.queryset.order_by(), outcomes.of_items(items))
         elif items:
-            with self._watching_writer():
+            with self._watching_writer(items):
                 outcomes.session.write(items, outcomes.of_items(items))
             if writer.has_natural_key and not writer.matches_stored_rows and not outcomes.has_writers_keys:
                 raise BatchError(f"The writer of step {self._step.name} takes corrections, so it must call keyed().")
@@ -156,11 +156,11 @@ class ChunkProcessor:
         kept = items.only(others) if isinstance(items, CheckedColumns) else [items[at] for at in others]
         return kept, [indexes[at] for at in others]
 
-    def _watching_writer(self) -> AbstractContextManager[None]:
+    def _watching_writer(self, items: Sequence[Any]) -> AbstractContextManager[None]:
         """Only a ModelWriter says which table holds the records. Whatever another writer writes is its records."""
         writer = self._step.chunk_writer
         if writer.matches_stored_rows and writer.runs_own_code:
-            return self._extra_writes.watching_writer_of(writer.models_written())
+            return self._extra_writes.watching_writer_of(writer.models_written_for(items))
         return nullcontext()
 
     # With savepoints

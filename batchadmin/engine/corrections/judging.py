@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from batchadmin.definition.chunk_step import ChunkStep
-from batchadmin.engine.corrections import keyed_rows, keyless_rows, sync
+from batchadmin.engine.corrections import keyed_rows, keyless_rows, related_rows, sync
 from batchadmin.engine.corrections.comparison import Comparison
+from batchadmin.engine.corrections.new_parents import may_find_its_parent
 from batchadmin.engine.corrections.records import count_records
 from batchadmin.engine.corrections.repeats import refuse_repeated_effects
 from batchadmin.engine.request import KEEP
@@ -13,7 +14,6 @@ from batchadmin.engine.steps.run import Run
 from batchadmin.engine.stored_rows.descriptions import some_of
 from batchadmin.engine.stored_rows.effect import OnDifference
 from batchadmin.engine.stored_rows.removing import Removal
-from batchadmin.engine.stored_rows.scan import BadRecord
 from batchadmin.errors import CorrectionRefused, RecordConflict
 from batchadmin.items.tables.fetch import Key, stored_rows
 from batchadmin.text import counted, quoted
@@ -41,6 +41,7 @@ def judge(
     with Comparison(step, run, on_difference) as comparison:
         is_amendable = writer.manifest_rows is not None and writer.has_natural_key
         comparison.scan.read(comparison.ancestor_ids if is_amendable else (), raise_if_stopping)
+        related_rows.include_lists(comparison)
         if comparison.ancestors and writer.has_natural_key:
             keyed_rows.find_missing_rows(comparison)
         elif comparison.ancestors:
@@ -60,6 +61,7 @@ def judge(
         _refuse_broken_references(comparison)
         if comparison.ancestors:
             refuse_repeated_effects(comparison)
+            related_rows.refuse_if_others_rely_on_lists(comparison)
             _ask_for_answers(comparison)
         yield comparison
 
@@ -68,7 +70,7 @@ def _refuse_too_many_rejects(comparison: Comparison, *, after_other_rows: bool) 
     count = 0
     first = ""
     for bad in comparison.scan.bad:
-        may_pass = _may_find_its_parent(comparison, bad) or (after_other_rows and bad.may_need_other_rows)
+        may_pass = may_find_its_parent(comparison, bad) or (after_other_rows and bad.may_need_other_rows)
         if not may_pass:
             count += 1
             first = first or f"{bad.place}: {bad.reason.rstrip('.')}"
@@ -81,17 +83,6 @@ def _refuse_too_many_rejects(comparison: Comparison, *, after_other_rows: bool) 
         f"The first is {first}.",
         [ByHand("mend the input"), set_aside],
     )
-
-
-def _may_find_its_parent(comparison: Comparison, bad: BadRecord) -> bool:
-    """In a table that refers to itself, another record of the same input may bring it."""
-    table = comparison.table
-    if table is None or not table.target.references_to_itself or not bad.lacks_parent:
-        return False
-    if bad.sought_parent is None:
-        return True
-    field, value = bad.sought_parent
-    return [field] != list(map(str, table.target.key)) or bool(comparison.scan.given_among([value]))
 
 
 def _refuse_blind_removal(comparison: Comparison) -> None:

@@ -43,7 +43,8 @@ def _with_our_provenance(comparison: Comparison) -> Iterator[list[StoredRow]]:
     writer = comparison.step.chunk_writer
     if writer.manifest_rows is None:
         return
-    for page in writer.manifest_rows.pages(comparison.ancestor_ids):
+    assert comparison.rows
+    for page in comparison.rows.pages(comparison.ancestor_ids):
         if not writer.sync:  # which has totals of its own
             comparison.effect.add_standing([row.values for row in page])
         given = comparison.scan.given_among([row.key for row in page])

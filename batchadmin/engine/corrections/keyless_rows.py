@@ -11,10 +11,10 @@ from batchadmin.repository.purging import HISTORY
 
 
 def find_replaced_rows(comparison: Comparison) -> None:
-    rows = comparison.step.chunk_writer.manifest_rows
-    if rows is None:
+    rows = comparison.rows
+    if rows is None or comparison.step.chunk_writer.manifest_rows is None:
         return
-    if comparison.table is None or not _can_match(comparison):
+    if comparison.table is None or comparison.table.lists or not _can_match(comparison):
         for page in rows.pages(comparison.ancestor_ids):
             comparison.effect.add_standing([row.values for row in page])
             comparison.remove(page)

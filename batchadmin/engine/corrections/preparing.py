@@ -98,6 +98,8 @@ def _remove(comparison: Comparison, archiver: Archiver, size: int) -> None:
     assert comparison.rows
     removal = Removal(comparison.table) if comparison.table else None
     remove = removal.remove if removal else comparison.rows.remove
+    if removal:
+        size = removal.page_size(size, len(comparison.to_remove))
     with archiver.together(is_wanted=removal is not None and removal.is_all_or_nothing):
         for keys in comparison.to_remove.pages(size):
             with archiver.chunk() as archive:

@@ -4,9 +4,12 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 
 from batchadmin.engine.corrections.comparison import Comparison
+from batchadmin.engine.corrections.new_parents import count_records_with_new_parents, has_new_parent
+from batchadmin.engine.corrections.related_rows import ChildConstraints
 from batchadmin.engine.stored_rows.scan import BadRecord, Record
 from batchadmin.items.tables.fetch import Key, Row
 from batchadmin.items.tables.foresight import Foresight
+from batchadmin.items.tables.related.lists import without_lists
 from batchadmin.items.tables.table_rows import TableRows
 from batchadmin.repository import ledger
 from batchadmin.spill import DiskDict
@@ -19,19 +22,27 @@ def count_records(comparison: Comparison) -> None:
     effect.counts["unchanged"] = scan.counts[ledger.PRESENT]
     effect.counts["filtered"] = scan.counts[ledger.FILTERED]
     with ExitStack() as stack:
-        constraints = None
-        if comparison.table and not scan.has_made_up_ids:
-            constraints = stack.enter_context(_Constraints(comparison, comparison.table))
+        table = comparison.table
+        checks: list[_Constraints | ChildConstraints] = []
+        if table and not scan.has_made_up_ids:
+            checks.append(stack.enter_context(_Constraints(comparison, table)))
+            if table.target.children:
+                checks.append(stack.enter_context(ChildConstraints(comparison, table, table.target.children)))
         for page in scan.records.pages():
             records = [record for record in page if record.number not in comparison.unchanged]
             effect.counts["unchanged"] += len(page) - len(records)
-            problems = constraints.problems(records) if constraints else {}
+            problems: dict[int, str] = {}
+            for check in checks:
+                problems |= check.problems([record for record in records if record.number not in problems])
             refused = [record for record in records if record.number in problems]
             scan.bad.extend([BadRecord(record.place, record.key, problems[record.number]) for record in refused])
             for record in records:
                 if record.number not in problems:
                     _count(comparison, record)
+    count_records_with_new_parents(comparison)
     for bad in scan.bad:
+        if has_new_parent(comparison, bad):
+            continue
         example = f"{bad.place}: {bad.reason}"
         effect.add("rejected", bad.key, example, where=bad.place, reason=bad.reason, changes_table=False)
 
@@ -93,11 +104,12 @@ class _Constraints(ExitStack):
         stored = self._table.find([record.key for record in records if record.change])
         rows: list[tuple[Key | None, Row]] = []
         for record in records:
+            values = without_lists(record.values)
             if record.change and record.key in stored:
-                supplied = {name: value for name, value in record.values.items() if name in record.change[1]}
+                supplied = {name: value for name, value in values.items() if name in record.change[1]}
                 rows.append((stored[record.key].primary_key, supplied | self._stamp))
             else:
-                rows.append((None, {**record.values, **self._stamp}))
+                rows.append((None, values | self._stamp))
         return rows
 
     def _giving_way(self, primary_keys: Sequence[Key]) -> Collection[Key]:

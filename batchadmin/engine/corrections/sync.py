@@ -8,6 +8,7 @@ from django.db.models import QuerySet
 from batchadmin import db, plain_json
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.engine.corrections.comparison import Comparison
+from batchadmin.engine.corrections.new_parents import keys_that_may_be_accepted
 from batchadmin.engine.request import KEEP
 from batchadmin.engine.steps.run import Run
 from batchadmin.engine.stored_rows.descriptions import describe_values, name_of, some_of
@@ -44,6 +45,7 @@ def compare(comparison: Comparison, sync: Sync) -> None:
             )
     _find_lacking_rows(comparison, table, sync, scope, marking)
     _find_returning_rows(comparison, table, scope, marking)
+    _refuse_returning_to_new_parents(comparison, table, marking)
     if sync.delete:
         _refuse_adding_deleted_rows(comparison, table)
 
@@ -104,6 +106,21 @@ def _find_returning_rows(comparison: Comparison, table: TableRows, scope: QueryS
                 before = json.loads(mark.before)
                 example = f"{quoted(row.key)} ({describe_values(json.loads(mark.after), before)})"
                 comparison.effect.add("unmarked", row.key, example, after={**row.values, **before})
+
+
+def _refuse_returning_to_new_parents(comparison: Comparison, table: TableRows, marking: Marking) -> None:
+    """Marks are taken off before any record is loaded, and only for records that are known to be good."""
+    for keys in keys_that_may_be_accepted(comparison) if marking.names else ():
+        sought = set(keys)
+        for marks in sync_marks.pages(table.table):
+            ours = [mark for mark in marks if mark.key in sought and set(json.loads(mark.after)) & set(marking.names)]
+            for _, row in still_marked(table, ours):
+                comparison.refuse(
+                    f"The marked row {quoted(row.key)} is back in the input, but refers to a row that is not stored "
+                    "yet, so nothing tells whether to take its mark off.",
+                    [ByHand("add the row that it refers to first")],
+                )
+                return
 
 
 def _outside(scope: QuerySet, table: TableRows, marked: list[tuple[SyncMark, StoredRow]]) -> set[str]:

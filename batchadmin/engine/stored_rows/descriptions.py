@@ -4,6 +4,8 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from batchadmin import plain_json
+from batchadmin.items.tables.related.lists import LIST_SUFFIX, is_list_label
 from batchadmin.repository.models import Amendment, InstanceSummary
 from batchadmin.text import quoted
 
@@ -24,9 +26,14 @@ def describe_change(change: Amendment) -> str:
 
 
 def describe_values(before: Mapping[str, Any], after: Mapping[str, Any]) -> str:
-    return "; ".join(
-        f"{name} {quoted(before[name])} to {quoted(value)}" for name, value in after.items() if before[name] != value
-    )
+    return "; ".join(_describe(name, before[name], value) for name, value in after.items() if before[name] != value)
+
+
+def _describe(name: str, before: Any, after: Any) -> str:
+    if not is_list_label(name):
+        return f"{name} {quoted(before)} to {quoted(after)}"
+    kept = len(set(map(plain_json.dumps, before)) & set(map(plain_json.dumps, after)))
+    return f"{name.removesuffix(LIST_SUFFIX)}: {len(before) - kept:,} removed, {len(after) - kept:,} added"
 
 
 def some_of(examples: Sequence[str], count: int) -> str:

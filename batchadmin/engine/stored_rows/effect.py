@@ -7,6 +7,7 @@ from typing import Any
 
 from batchadmin import plain_json
 from batchadmin.engine.stored_rows.descriptions import describe_values
+from batchadmin.items.tables.related.lists import without_lists
 from batchadmin.items.tables.table_rows import TableRows
 from batchadmin.items.values.custom_fields import HIDDEN, hides_values
 from batchadmin.text import quoted
@@ -53,11 +54,20 @@ class Effect:
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._money = self.rows.target.money_fields if self.rows else []
+        money = self.rows.target.money_fields if self.rows else []
         fields = self.rows.model._meta.concrete_fields if self.rows else ()
         self._hidden = {field.attname: HIDDEN for field in fields if hides_values(field)}
         self._rows_total = Total("rows")
-        self._money_totals = {field.attname: Total(field.name) for field in self._money}
+        # By the label of the list that has the field, which is None for the rows' own, and the field's name.
+        self._money_totals: dict[tuple[str | None, str], Total] = {
+            (None, field.attname): Total(field.name) for field in money
+        }
+        children = self.rows.target.children if self.rows else None
+        if children:
+            for each in TableRows.of_list(children, None).target.money_fields:
+                self._money_totals[children.label, each.attname] = Total(f"{children.name}.{each.name}")
+            if children.hides_values:
+                self._hidden[children.label] = HIDDEN
 
     @property
     def totals(self) -> list[Total]:
@@ -82,7 +92,7 @@ class Effect:
         bookkeeping = {*self.rows.primary_key, *(field.attname for field in self.rows.target.key)}
         shown = [
             f"{name} {self._hidden.get(name) or quoted(value, 30)}"
-            for name, value in values.items()
+            for name, value in without_lists(values).items()
             if name not in bookkeeping and value not in (None, "")
         ]
         return f"{quoted(label)} ({'; '.join(shown[:_VALUES_IN_AN_EXAMPLE])})".removeprefix("'' ")
@@ -95,8 +105,8 @@ class Effect:
 
     def add_standing(self, rows: Sequence[Values]) -> None:
         self._rows_total.before += len(rows)
-        for name, total in self._money_totals.items():
-            total.before += sum(_amount(row.get(name)) for row in rows)
+        for column, total in self._money_totals.items():
+            total.before += sum(_amount_in(row, *column) for row in rows)
 
     def add(
         self,
@@ -116,12 +126,12 @@ class Effect:
             self.examples.setdefault(kind, []).append(example)
         if changes_table:
             self._rows_total.change += (after is not None) - (before is not None)
-            for name, total in self._money_totals.items():
-                total.change += _amount((after or {}).get(name)) - _amount((before or {}).get(name))
+            for column, total in self._money_totals.items():
+                total.change += _amount_in(after or {}, *column) - _amount_in(before or {}, *column)
         elif kind == "missing" and before:
             self._rows_total.missing += 1
-            for name, total in self._money_totals.items():
-                total.missing += _amount(before.get(name))
+            for column, total in self._money_totals.items():
+                total.missing += _amount_in(before, *column)
         if self.on_difference:
             self.on_difference([self.job, self.step, kind, key, where, reason, self._json(before), self._json(after)])
 
@@ -143,6 +153,12 @@ class Effect:
     @property
     def shown_counts(self) -> dict[str, int]:
         return {kind: count for kind, count in self.counts.items() if count or kind in _ALWAYS_SHOWN}
+
+
+def _amount_in(values: Values, list_label: str | None, name: str) -> Decimal:
+    if list_label is None:
+        return _amount(values.get(name))
+    return sum((_amount(row.get(name)) for row in values.get(list_label, ())), Decimal(0))
 
 
 def _amount(value: Any) -> Decimal:

@@ -10,6 +10,7 @@ from django.db.models import QuerySet
 
 from batchadmin.definition.registry import get_job
 from batchadmin.engine.steps.run import Run
+from batchadmin.items.tables.related.lists import RelatedList
 from batchadmin.items.tables.table_rows import TableRows
 from batchadmin.repository import instances, ledger, loads, parameters
 from batchadmin.repository.loads import Load, Moment
@@ -131,6 +132,22 @@ class OtherLoads:
         steps = [load.row.pk for load in loads.of_instances(self._rows.table, corrections)]
         changes = Amendment.objects.filter(step__in=steps, kind__in=Amendment.GIVING_UP).values_list("key", flat=True)
         return {key for page in in_pages(keys, _KEYS_PER_QUERY) for key in changes.filter(key__in=page)}
+
+
+def other_writer_of(related: RelatedList, since: datetime) -> InstanceSummary | None:
+    """A standing instance that has since loaded rows straight into the table of these child rows or links."""
+    for batch in loads.standing_since(since, ()):
+        summaries = {each.pk: each for each in batch}
+        for load in loads.of_instances(related.table, list(summaries)):
+            if load.has_worked:
+                return summaries[load.instance_id]
+    return None
+
+
+def recorded_names(own_loads: Sequence[Load]) -> set[str]:
+    """Of the fields and lists that their records gave. A ModelWriter records them if any is a list."""
+    states = [load.row.checkpoint.output for load in own_loads]
+    return {name for state in states if isinstance(state, dict) for name in state.get("fields", ())}
 
 
 def run_of(summary: InstanceSummary, step: str) -> Run:

@@ -12,6 +12,7 @@ from batchadmin.engine.stored_rows.set_aside import SetAsideKeys
 from batchadmin.errors import RecordConflict, RecordError
 from batchadmin.items.stored_rows import ManifestRows
 from batchadmin.items.tables.comparable import digest_of
+from batchadmin.items.tables.related.lists import names_given
 from batchadmin.repository import ledger
 from batchadmin.repository.models import Reject
 from batchadmin.spill import DiskDict, DiskList
@@ -83,7 +84,10 @@ class InputScan(ExitStack):
     @property
     def has_made_up_ids(self) -> bool:
         """The job's code may have made the rows that its records refer to, and each chunk's are rolled back."""
-        return self.wrote_elsewhere and self._table is not None and bool(self._table.target.foreign_keys)
+        if not self.wrote_elsewhere or self._table is None:
+            return False
+        lists = self._table.including(self.names).lists
+        return bool(self._table.target.foreign_keys) or any(related.other_foreign_keys for related in lists)
 
     def read(
         self,
@@ -113,7 +117,7 @@ class InputScan(ExitStack):
         if not self._keeps_names:
             return ()
         absent = dry.outcomes.chunk.absent.get(index, ())
-        return tuple(name for name in dry.outcomes.previews.get(index, ()) if name not in absent)
+        return tuple(name for name in names_given(dry.outcomes.previews.get(index, {})) if name not in absent)
 
     def _add(self, dry: DryChunk) -> None:
         self.wrote_elsewhere |= dry.wrote_elsewhere
@@ -126,12 +130,15 @@ class InputScan(ExitStack):
         unequal: dict[str, Mapping[str, Any]] = {}
         records = []
         bad = []
+        for values in dry.outcomes.previews.values():
+            self.names.update(values)
+        has_made_up_ids = self.has_made_up_ids
         for index, (key, outcome) in enumerate(zip(keys, entry.outcomes, strict=True)):
             values = dry.outcomes.previews.get(index, {})
             record = Record(entry.first_record + index, entry.lines[index] if entry.lines else None, key, values, None)
             reached_writer = bool(values) or (self._table is None and outcome in ledger.ACCEPTED)
             first = None
-            if self.has_keys and reached_writer and not self.has_made_up_ids:
+            if self.has_keys and reached_writer and not has_made_up_ids:
                 first = earlier.get(key) or accepted.get(key)
 
             if first and first.digest:
@@ -142,7 +149,8 @@ class InputScan(ExitStack):
                     reason = f"an earlier record has the key {quoted(key)}"
                     bad.append(BadRecord(record.place, key, reason, is_conflict=True))
             elif index in rejects:
-                bad.append(BadRecord.of(rejects[index], dry.outcomes.error_at(index)))
+                known_key = rejects[index].key or dry.outcomes.chunk.readable_keys.get(index, "")
+                bad.append(BadRecord.of(rejects[index], dry.outcomes.error_at(index))._replace(key=known_key))
                 self.set_aside.add(dry, index, record.place)
             elif not reached_writer:
                 self.set_aside.add(dry, index, None if outcome == ledger.FILTERED else record.place)
@@ -155,9 +163,9 @@ class InputScan(ExitStack):
                 change = dry.outcomes.change_at(index) if outcome == ledger.AMENDED else None
                 records.append(record._replace(change=change))
             if self._keeps_names and self.has_keys and values and outcome in (ledger.AMENDED, ledger.REJECTED):
-                unequal.setdefault(key, {name: values[name] for name in self._names_given(dry, index)})
+                given = self._names_given(dry, index)
+                unequal.setdefault(key, {name: value for name, value in values.items() if name in given})
             self.counts[outcome] += 1
-            self.names.update(values)
 
         if self.has_keys:
             self.accepted.update({key: each for key, each in accepted.items() if key not in earlier})

@@ -13,6 +13,7 @@ from batchadmin.definition.registry import all_jobs, get_job
 from batchadmin.engine.stored_rows.other_loads import run_of
 from batchadmin.items.keys import key_text
 from batchadmin.items.stored_rows import StoredRow
+from batchadmin.items.tables.related.lists import without_lists
 from batchadmin.items.tables.table_rows import TableRows
 from batchadmin.repository import steps
 from batchadmin.repository.models import InstanceSummary, Intent
@@ -110,7 +111,7 @@ class OutsideCalls(ExitStack):
     def _key_of(self, step: ExternalStep, instance: Model, new_values: Mapping[str, Any]) -> str:
         assert step.key
         values = {field.attname: getattr(instance, field.attname) for field in instance._meta.concrete_fields}
-        values.update(new_values)
+        values.update(without_lists(new_values))
         if not self._gives_instances[step]:
             return record_key_text(step.key(values))
         changed = type(instance)(**values)

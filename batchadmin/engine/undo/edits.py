@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from typing import Any
 
 from django.db import Error
 
@@ -12,12 +13,15 @@ from batchadmin.engine.steps.endings import Stopped
 from batchadmin.engine.stored_rows.by_content import ContentMatcher
 from batchadmin.engine.stored_rows.other_loads import run_of
 from batchadmin.engine.stored_rows.scan import Accepted, InputScan
+from batchadmin.engine.undo import old_values
 from batchadmin.engine.undo.family import WrittenTable
 from batchadmin.engine.undo.reversals import Insertion
 from batchadmin.errors import Refusal, SourceMissing
 from batchadmin.items.stored_rows import StoredRow
-from batchadmin.items.tables import restoring
 from batchadmin.items.tables.comparable import Contents
+from batchadmin.items.tables.related.changes import unmatched
+from batchadmin.items.tables.related.lists import names_given, without_lists
+from batchadmin.items.tables.table_rows import TableRows
 from batchadmin.items.values.model_fields import field_named, fixed_defaults, is_stamped, storable_fields
 from batchadmin.repository import ledger, steps
 from batchadmin.repository.models import InstanceSummary
@@ -42,7 +46,6 @@ class EditCheck(ExitStack):
     def __init__(self, table: WrittenTable, raise_if_stopping: Callable[[], None]) -> None:
         super().__init__()
         self._table = table
-        self._rows = table.rows
         self._raise_if_stopping = raise_if_stopping
         self._scans: list[InputScan] | None = None
         self._matcher: ContentMatcher | None = None
@@ -50,6 +53,14 @@ class EditCheck(ExitStack):
         self.is_exact = db.table_traits(table.rows.model).is_plain  # whether a difference can only be an edit
         self.differing = Differing()  # from the input
         self.filled_in = Differing()  # in a field that the input does not give
+        self.has_unchecked_lists = False
+
+    @property
+    def _rows(self) -> TableRows:
+        return self._table.rows
+
+    def names_in_input(self) -> set[str]:
+        return set.union(*(scan.names for scan in self._read()))
 
     def add(self, page: Sequence[tuple[StoredRow, Insertion]]) -> None:
         if not page:
@@ -58,13 +69,16 @@ class EditCheck(ExitStack):
         if self.unreadable:
             return
         rows = [row for row, _ in page]
+        if not all(db.table_traits(related.model).is_plain for related in self._rows.lists):
+            self.is_exact = False
         if self._matcher:
+            self.has_unchecked_lists = bool(self._rows.lists)
             self._matcher.count_rows(rows)
             self._look_at_other_fields(rows, [self._matcher.names] * len(rows))
             return
         records = [scan.accepted.among(row.label for row in rows) for scan in scans]
         equal_rows = []
-        names_given = []
+        given = []
         for row, insertion in page:
             positions = range(len(scans)) if insertion.step is None else [insertion.step]
             found = (self._names_if_equal(row, insertion, scans[at], records[at]) for at in positions)
@@ -73,8 +87,9 @@ class EditCheck(ExitStack):
                 self.differing.add([quoted(row.label)])
             else:
                 equal_rows.append(row)
-                names_given.append({*names, *(insertion.later_values or ())})
-        self._look_at_other_fields(equal_rows, names_given)
+                given.append({*names, *names_given(insertion.later_values or {})})
+        self._look_at_other_fields(equal_rows, given)
+        self._look_at_lists(equal_rows, given)
 
     def _names_if_equal(
         self, row: StoredRow, insertion: Insertion, scan: InputScan, accepted: Mapping[str, Accepted]
@@ -86,20 +101,29 @@ class EditCheck(ExitStack):
         record = scan.unequal.get(row.label) if insertion.later_values else None
         if record is None:
             return None
-        left_alone = [name for name in record if name not in (insertion.later_values or ())]
-        contents = Contents([field_named(self._rows.model, name) for name in left_alone])
-        (values,) = self._rows.as_fields_give([row], left_alone)
-        return record.keys() if contents.of_record(record) == contents.of_row(values) else None
+        left_alone = {name: value for name, value in record.items() if name not in (insertion.later_values or ())}
+        names = list(without_lists(left_alone))
+        contents = Contents([field_named(self._rows.model, name) for name in names])
+        (values,) = self._rows.as_fields_give([row], names)
+        is_equal = contents.of_record(record) == contents.of_row(values) and self._has_lists_of(row, left_alone)
+        return names_given(record) if is_equal else None
+
+    def _has_lists_of(self, row: StoredRow, record: Mapping[str, Any]) -> bool:
+        for related in self._rows.lists:
+            if related.label in record:
+                (parent,) = self._rows.parent_values(related, [row])
+                stored = related.stored([parent]).get(parent, [])
+                if any(unmatched(related, stored, dict(enumerate(record[related.label])))):
+                    return False
+        return True
 
     def _has_later_values(self, row: StoredRow, insertion: Insertion) -> bool:
         if not insertion.later_values:
             return True
-        later = restoring.decoded(self._rows.model, insertion.later_values)
-        fields = [field for field in storable_fields(self._rows.model) if field.attname in later]
-        return all(
-            is_stamped(field) or restoring.same_value(field, row.values[field.attname], later[field.attname])
-            for field in fields
-        )
+        later = old_values.decoded(self._rows, insertion.later_values)
+        names = [field.attname for field in storable_fields(self._rows.model) if not is_stamped(field)]
+        names += [related.label for related in self._rows.lists]
+        return all(old_values.has_value(self._rows, row, name, later[name]) for name in names if name in later)
 
     def finish(self) -> None:
         if self._matcher is None or self.unreadable:
@@ -118,8 +142,7 @@ class EditCheck(ExitStack):
         if self._scans is None:
             self._scans = [self._scan(summary, step) for summary, step in self._table.steps]
             if not self._rows.target.record_key:
-                names = set.union(*(scan.names for scan in self._scans))
-                self._matcher = self.enter_context(ContentMatcher(self._rows, names, None))
+                self._matcher = self.enter_context(ContentMatcher(self._rows, self.names_in_input(), None))
         return self._scans
 
     def _scan(self, summary: InstanceSummary, step: ChunkStep) -> InputScan:
@@ -147,12 +170,27 @@ class EditCheck(ExitStack):
             self.is_exact = False
         return scan
 
-    def _look_at_other_fields(self, rows: Sequence[StoredRow], names_given: Sequence[Collection[str]]) -> None:
+    def _look_at_other_fields(self, rows: Sequence[StoredRow], given_names: Sequence[Collection[str]]) -> None:
         """Those that a row's record did not give should still have their defaults."""
         defaults = fixed_defaults(self._rows.model)
         if self._rows.target.provenance:
             defaults.pop(self._rows.target.provenance.attname, None)
-        for row, given, values in zip(rows, names_given, self._rows.as_fields_give(rows, list(defaults)), strict=True):
+        for row, given, values in zip(rows, given_names, self._rows.as_fields_give(rows, list(defaults)), strict=True):
             names = [name for name, default in defaults.items() if name not in given and values[name] != default]
             if names:
                 self.filled_in.add([f"{quoted(row.label)} ({', '.join(names)})"])
+
+    def _look_at_lists(self, rows: Sequence[StoredRow], given_names: Sequence[Collection[str]]) -> None:
+        """The same for the fields of child rows. A list that the record did not give should be empty."""
+        for related in self._rows.lists:
+            defaults = fixed_defaults(related.model)
+            defaults.pop(related.foreign_key.attname, None)
+            parents = self._rows.parent_values(related, rows)
+            stored = related.stored(parents)
+            for row, given, parent in zip(rows, given_names, parents, strict=True):
+                not_given = [name for name in defaults if f"{related.label}.{name}" not in given]
+                if any(
+                    related.label not in given or any(listed[name] != defaults[name] for name in not_given)
+                    for listed in stored.get(parent, ())
+                ):
+                    self.filled_in.add([f"{quoted(row.label)} ({related.name})"])

@@ -9,7 +9,7 @@ from batchadmin.engine.stored_rows.descriptions import name_of, some_of
 from batchadmin.engine.stored_rows.effect import Effect, OnDifference
 from batchadmin.engine.stored_rows.removing import Removal
 from batchadmin.engine.stored_rows.side_effects import OutsideCalls, wrote_elsewhere
-from batchadmin.engine.undo import later_loads
+from batchadmin.engine.undo import later_loads, related_rows
 from batchadmin.engine.undo.edits import Differing, EditCheck
 from batchadmin.engine.undo.family import Family
 from batchadmin.engine.undo.judge_restoring import judge_restoring
@@ -61,6 +61,8 @@ class UndoJudgement(ExitStack):
         fold(undo.table, undo.reversals)
         later_loads.refuse_if_built_upon(self._family, undo.table, undo.reversals)
         with EditCheck(undo.table, self._raise_if_stopping) as edits:
+            undo.table.rows = undo.rows.including(related_rows.labels_of_lists(undo, edits.names_in_input))
+            later_loads.refuse_if_lists_are_shared(self._family, undo.table)
             not_found = self._find_inserted_rows(undo, edits)
             edits.finish()
             self._weigh_edits(undo, edits)
@@ -130,6 +132,11 @@ class UndoJudgement(ExitStack):
                 f"In {table}, the job now gives other values for {_rows(edits.differing)}. "
                 "Nothing tells whether they were edited, or the job's own code gives new values each time."
             )
+        if edits.has_unchecked_lists:
+            lists = " and ".join(related.name for related in undo.rows.lists)
+            self.unchecked.append(
+                f"The rows of {table} have no key, so nothing tells whether their {lists} were edited."
+            )
         if edits.filled_in.count:
             self.unchecked.append(
                 f"In {table}, fields that the input does not give have been filled in, in {_rows(edits.filled_in)}. "
@@ -166,7 +173,12 @@ class UndoJudgement(ExitStack):
             if undo.rows.table == table:
                 foreign_keys = undo.rows.target.foreign_keys
                 names = [each.attname for each in foreign_keys if each.related_model._meta.db_table == to.rows.table]
+                if undo is to and undo.rows.save:  # its old value comes back only after delete() has cascaded
+                    names = []
                 return bool(undo.losing_any_of(names)([referrer]))
+            for related in undo.rows.lists:
+                if related.table == table:
+                    return bool(related_rows.giving_way(undo, related, is_in_order=True)([referrer]))
         return False
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from django.utils.text import capfirst
 
 from batchadmin.engine.stored_rows.descriptions import EXAMPLES_IN_A_REFUSAL, name_of
-from batchadmin.engine.stored_rows.other_loads import OtherLoads, Use, run_of
+from batchadmin.engine.stored_rows.other_loads import OtherLoads, Use, other_writer_of, run_of
 from batchadmin.engine.undo.family import Family, WrittenTable
 from batchadmin.engine.undo.reversals import Reversal
 from batchadmin.errors import UndoRefused
@@ -76,6 +76,20 @@ def refuse_if_built_upon(family: Family, table: WrittenTable, reversals: DiskDic
         if restored:
             _refuse_first(others.changing(restored, [], [Kind.RELEASED]), "has since withdrawn")
             _refuse_if_synced_since(table, others)
+
+
+def refuse_if_lists_are_shared(family: Family, table: WrittenTable) -> None:
+    """The history of a list's own table does not say which record a row of it belongs to."""
+    for related in table.rows.lists:
+        other = other_writer_of(related, table.summaries[0].created_at)
+        if other is None:
+            continue
+        cause = (
+            f"{capfirst(name_of(other))} has also loaded rows straight into {related.table}, beside the {related.name}."
+        )
+        if other.pk in family.ids:
+            raise UndoRefused(cause, [ByHand("take their work back in your own code, or undo each child alone")])
+        raise built_upon(cause, other)
 
 
 def _refuse_first(uses: Iterator[Use], what_it_did: str, *other_ways: WayForward) -> None:

@@ -14,6 +14,7 @@ from batchadmin.engine.undo import rules
 from batchadmin.engine.undo.family import Family
 from batchadmin.engine.undo.judging import UndoJudgement
 from batchadmin.engine.undo.old_values import row_to_put_back, values_to_restore
+from batchadmin.engine.undo.related_rows import restore_lists
 from batchadmin.engine.undo.reversals import Reversal
 from batchadmin.engine.undo.table_undo import TableUndo
 from batchadmin.errors import UndoRefused
@@ -21,6 +22,7 @@ from batchadmin.items.stored_rows import StoredRow
 from batchadmin.items.tables import restoring
 from batchadmin.items.tables.comparable import digest_of
 from batchadmin.items.tables.fetch import Key, Row
+from batchadmin.items.tables.related.lists import without_lists
 from batchadmin.items.tables.table_rows import TableRows
 from batchadmin.repository import instances, sync_marks
 from batchadmin.repository.models import Amendment
@@ -54,7 +56,7 @@ def _take_back(undo: TableUndo, archiver: Archiver, size: int) -> None:
     removal = Removal(undo.rows)
     is_atomic = any(step.atomic for _, step in undo.table.steps)
     with archiver.together(is_wanted=is_atomic or removal.is_all_or_nothing):
-        for page in undo.reversals.pages(size):
+        for page in undo.reversals.pages(removal.page_size(size, len(undo.reversals))):
             inserted = {key: each for key, each in page.items() if each.inserted}
             if inserted:
                 with archiver.chunk() as archive:
@@ -103,7 +105,11 @@ def _change_back(rows: TableRows, reversals: Reversals) -> list[Amendment]:
             raise _changed_meanwhile(rows, reversal.label)
         if values:
             changes[stored[key].primary_key] = values
-    _update(rows, list(changes.items()))
+    by_primary_key = {row.primary_key: row for row in stored.values()}
+    restore_lists(rows, [(by_primary_key[key], values) for key, values in changes.items()])
+    if rows.lists and rows.save:
+        _add_fields_changed_by_children(rows, by_primary_key, changes)
+    _update(rows, [(key, without_lists(values)) for key, values in changes.items()])
     rows.announce_restored(list(changes), created=False)
     _restore_marks(rows, reversals, stored)
 
@@ -115,6 +121,14 @@ def _change_back(rows: TableRows, reversals: Reversals) -> list[Amendment]:
             )
         archive.append(change_of(Amendment.Kind.RESTORED, list(changes[row.primary_key]), stored[row.key], row))
     return archive
+
+
+def _add_fields_changed_by_children(rows: TableRows, before: Mapping[Key, StoredRow], changes: dict[Key, Row]) -> None:
+    """A child's delete() may have changed its parent, as one that keeps a total does, and no save() answers that."""
+    for row in rows.with_primary_keys(list(changes)):
+        old = without_lists(before[row.primary_key].values)
+        changed = {name: value for name, value in old.items() if row.values[name] != value}
+        changes[row.primary_key] = changed | changes[row.primary_key]
 
 
 def _update(rows: TableRows, changes: list[tuple[Key, Row]]) -> None:
@@ -144,7 +158,8 @@ def _put_back(rows: TableRows, reversals: Reversals) -> list[Amendment]:
     stored = rows.find(reversals)
     absent = [each for key, each in reversals.items() if key not in stored]
     values = [row_to_put_back(rows, each) for each in absent]
-    restoring.insert_rows(rows.model, values)
+    restoring.insert_rows(rows.model, list(map(without_lists, values)))
+    restore_lists(rows, [(None, row) for row in values])
     rows.announce_restored([tuple(row[name] for name in rows.primary_key) for row in values], created=True)
     return [
         Amendment(kind=Amendment.Kind.RESTORED, key=each.label, after=plain_json.dumps(row))

@@ -1,16 +1,17 @@
 """What the two ways of loading a table share: the records that they are given, and how they report on them."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from django.db import connections, models, router
+from django.db import DatabaseError, connections, models, router, transaction
 
 from batchadmin import db
 from batchadmin.db import TableTraits
-from batchadmin.errors import ConstraintViolation, RecordConflict, RecordError
+from batchadmin.errors import ConstraintViolation, RecordConflict, RecordError, is_refused_row
 from batchadmin.items.tables.fetch import Row
 from batchadmin.items.tables.matching import Change
+from batchadmin.items.tables.related.lists import RelatedList
 from batchadmin.items.values.columns import picked
 from batchadmin.items.values.raw_rows import Columns
 
@@ -25,6 +26,18 @@ class Batch:
     absent: Mapping[int, Collection[str]] = field(default_factory=dict)
     # By position, the fields that a record left out and its item no longer has, with the values that stood in.
     dropped: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
+    # For each list of child rows or links, the rows of the records that give it, by position.
+    lists: Mapping[RelatedList, Mapping[int, Any]] = field(default_factory=dict)
+    # By position, why a record's list is bad.
+    errors: Mapping[int, RecordError] = field(default_factory=dict)
+
+    @property
+    def parent_fields(self) -> list[str]:
+        """Those by which the rows of its lists refer to a record's row."""
+        return [related.parent_field for related in self.lists]
+
+    def lists_at(self, position: int) -> Row:
+        return {related.label: given[position] for related, given in self.lists.items() if position in given}
 
     def columns_at(self, positions: Sequence[int]) -> Columns:
         return {name: picked(values, positions) for name, values in self.columns.items()}
@@ -42,8 +55,9 @@ class Batch:
     def doubt_about(self, position: int, record: Row, changing: Collection[str]) -> RecordConflict | None:
         """A value that only stood in for an absent key may have been renamed, or the record may really give it."""
         for absent_name, stand_in in self.dropped.get(position, {}).items():
+            values = {**record, **{related.name: given.get(position) for related, given in self.lists.items()}}
             for name in changing:
-                if type(record[name]) is type(stand_in) and record[name] == stand_in:
+                if type(values[name]) is type(stand_in) and values[name] == stand_in:
                     return RecordConflict(
                         f"it lacks {absent_name}, and the processor's {name} may only be what stood in for that; "
                         f"give {absent_name} in the file, or have the processor leave {name} out"
@@ -81,6 +95,20 @@ def violation_from(error: Exception) -> ConstraintViolation:
     violation = ConstraintViolation(str(error).partition("\n")[0])
     violation.__cause__ = error
     return violation
+
+
+def attempt(alias: str, write: Callable[[], None]) -> ConstraintViolation | None:
+    """If the table refuses any of the rows, it undoes the write and returns the cause."""
+    try:
+        with transaction.atomic(alias):
+            write()
+    except ConstraintViolation as violation:
+        return violation
+    except DatabaseError as error:
+        if not is_refused_row(error):
+            raise
+        return violation_from(error)
+    return None
 
 
 def check_deferred(model: type[models.Model], table: TableTraits) -> None:

@@ -1,36 +1,24 @@
 """Stores records in bulk, with the outcome that storing them one by one, in order, would have."""
 
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import compress, groupby
-from operator import not_
-from typing import Any
+from collections.abc import Callable, Sequence
+from itertools import chain, groupby
 
-from django.db import DatabaseError, models, router, transaction
+from django.db import router
 
 from batchadmin.db import TableTraits, move_sequence_past
-from batchadmin.errors import ConstraintViolation, RecordError, is_refused_row
-from batchadmin.items.keys import key_text, stored_key_columns
-from batchadmin.items.tables.batch import Batch, BatchOutcomes, check_deferred, not_changed, not_stored, violation_from
-from batchadmin.items.tables.bulk_write import bulk_insert, bulk_update
-from batchadmin.items.tables.fetch import Key, Row, stored_rows
+from batchadmin.errors import ConstraintViolation
+from batchadmin.items.tables.batch import Batch, BatchOutcomes, attempt, check_deferred, not_changed, not_stored
+from batchadmin.items.tables.bulk_plan import Plan, Planner
+from batchadmin.items.tables.bulk_write import bulk_insert, bulk_insert_for_keys, bulk_update
+from batchadmin.items.tables.fetch import Row, stored_rows
 from batchadmin.items.tables.matching import Change, Matcher, has_changed
+from batchadmin.items.tables.related.changes import (
+    expected_lists,
+    lists_for_history,
+)
+from batchadmin.items.tables.related.writing import move_sequences, write_in_bulk
 from batchadmin.items.values.columns import picked
-from batchadmin.items.values.custom_fields import column_value, shown
-from batchadmin.items.values.model_fields import storable_fields
 from batchadmin.items.values.raw_rows import Columns
-
-
-@dataclass
-class _Plan:
-    """By position, what would become of some records if the table took every insert and update."""
-
-    new: list[int] = field(default_factory=list)
-    present: list[int] = field(default_factory=list)
-    amended: dict[int, Change] = field(default_factory=dict)
-    rejected: dict[int, RecordError] = field(default_factory=dict)
 
 
 class BulkLoad:
@@ -46,13 +34,7 @@ class BulkLoad:
         self._meanwhile = meanwhile
         self._model = matcher.model
         self._alias = router.db_for_write(self._model)
-        # Django defers these constraints to the commit, where no record could be blamed.
-        self._foreign_keys = [
-            each
-            for each in storable_fields(self._model)
-            if isinstance(each, models.ForeignKey) and each.attname in batch.columns and each.db_constraint  # type: ignore[attr-defined]
-        ]
-        self._was_accepted: Callable[[str], bool] = lambda key: False
+        self._planner = Planner(matcher, batch)
         self.has_given_up = False
 
     def run(self, *, expects_stored_keys: bool) -> None:
@@ -65,10 +47,12 @@ class BulkLoad:
 
     def preview(self, was_accepted: Callable[[str], bool]) -> None:
         """Writes nothing. `was_accepted` knows the keys of the rows that earlier chunks would have stored."""
-        self._was_accepted = was_accepted
-        plan = self._plan(range(self._batch.length), lock=False)
+        self._planner.was_accepted = was_accepted
+        plan = self._planner.plan(range(self._batch.length), lock=False)
         for position, change in plan.amended.items():
             plan.amended[position] = self._matcher.expected_change(change.before, change.after)
+        for position, lists in expected_lists(plan.list_changes_of(plan.amended)).items():
+            plan.amended[position] = plan.amended[position].plus(lists)
         self._report(plan)
 
     def _must_look_first(self) -> bool:
@@ -76,72 +60,95 @@ class BulkLoad:
         may_amend = amending is not None and bool(amending.fields or amending.ancestors)
         # A trigger or a rule may answer a stored key by dropping or replacing a row, and not with an error.
         may_hide_duplicates = self._table.has_insert_triggers or self._table.has_rules
-        return may_amend or may_hide_duplicates or bool(self._foreign_keys) or self._has_null_key()
-
-    def _has_null_key(self) -> bool:
-        return any(None in self._batch.columns[each.attname] for each in self._matcher.key if each.null)
-
-    @cached_property
-    def _keys(self) -> list[Key]:
-        return self._zipped([self._batch.columns[name] for name in self._matcher.key_names])
-
-    @cached_property
-    def _column_keys(self) -> list[Key]:
-        """The keys as the table will hold them, by which two records are seen to mean one row."""
-        if not self._matcher.converts_any(self._matcher.key_names):
-            return self._keys
-        given = [self._batch.columns[name] for name in self._matcher.key_names]
-        return self._zipped(stored_key_columns(self._matcher.key, given))
-
-    def _zipped(self, columns: Sequence[Sequence[Any]]) -> list[Key]:
-        return list(zip(*columns, strict=True)) if columns else [()] * self._batch.length
-
-    # Writing
+        has_references = bool(self._planner.foreign_keys or self._batch.lists)
+        return may_amend or may_hide_duplicates or has_references or self._planner.has_null_key()
 
     def _store_or_bisect(self, positions: range, *, looked_twice: bool = False) -> None:
         if self.has_given_up:
             return
-        plan = self._plan(positions, lock=self._matcher.amending is not None)
+        plan = self._planner.plan(positions, lock=self._matcher.amending is not None)
+        if len(positions) > 1 and self._planner.lists_need_earlier_records(positions, plan):
+            self._store_halves(positions)
+            return
         violation = self._attempt(lambda: self._carry_out(plan)) if plan.new or plan.amended else None
         if violation is None:
             self._move_sequence(plan.new)
+            move_sequences(plan.list_changes_of(chain(plan.new, plan.amended)))
             self._report(plan)
         elif len(positions) > 1:
-            middle = len(positions) // 2
-            self._store_or_bisect(positions[:middle])
-            self._store_or_bisect(positions[middle:])
+            self._store_halves(positions)
         elif not looked_twice:  # another job may have committed this key since the look-up
             self._store_or_bisect(positions, looked_twice=True)
         else:
             self._outcomes.rejected(positions[0], violation)
             self.has_given_up = self._outcomes.has_too_many_rejects
 
+    def _store_halves(self, positions: range) -> None:
+        middle = len(positions) // 2
+        self._store_or_bisect(positions[:middle])
+        self._store_or_bisect(positions[middle:])
+
     def _attempt(self, write: Callable[[], None]) -> ConstraintViolation | None:
-        """If the table refuses any of the rows, it undoes the write and returns the cause."""
-        try:
-            with transaction.atomic(self._alias):
-                write()
-                check_deferred(self._model, self._table)
-        except ConstraintViolation as violation:
-            return violation
-        except DatabaseError as error:
-            if not is_refused_row(error):
-                raise
-            return violation_from(error)
-        return None
+        def write_and_check() -> None:
+            write()
+            check_deferred(self._model, self._table)
+
+        return attempt(self._alias, write_and_check)
 
     def _insert_all(self) -> None:
         if self._insert(self._batch.columns, self._batch.length) < self._batch.length:
             raise not_stored()
 
-    def _carry_out(self, plan: _Plan) -> None:
+    def _carry_out(self, plan: Plan) -> None:
+        if self._batch.lists:
+            self._carry_out_with_lists(plan)
+            return
         if plan.amended:
             self._update(plan.amended)
-        if not plan.new:
-            return
-        inserted = self._insert(self._batch.columns_at(plan.new), len(plan.new))
+        if plan.new:
+            self._insert_at(plan.new)
+
+    def _carry_out_with_lists(self, plan: Plan) -> None:
+        amending = plan.list_changes_of(plan.amended)
+        before = lists_for_history(amending)
+        if plan.amended:
+            self._update_parents(plan.amended)
+        parents = self._insert_parents(plan.new) if plan.new else {}
+        adding = plan.list_changes_of(plan.new)
+        for change in adding:
+            change.parent = parents[change.position][change.related.parent_field]
+        write_in_bulk([*amending, *adding])
+        for position, after in lists_for_history(amending).items():
+            plan.amended[position] = plan.amended[position].plus(Change(before[position], after))
+
+    def _update_parents(self, changes: dict[int, Change]) -> None:
+        """A row is not written if only its lists change, and it has the right provenance or none."""
+        to_write = {at: change for at, change in changes.items() if not self._matcher.is_empty(change)}
+        unchanged = {at: self._planner.keys[at] for at in changes if at not in to_write}
+        rows = self._matcher.history_of(list(unchanged.values()), list(self._batch.columns))
+        changes.update({at: Change(rows[key], rows[key]) for at, key in unchanged.items()})
+        if to_write:
+            self._update(to_write)
+            changes.update(to_write)
+
+    def _insert_parents(self, positions: Sequence[int]) -> dict[int, Row]:
+        """By position, the values by which lists refer to the new rows."""
+        if self._matcher.key:
+            self._insert_at(positions)
+            key_names = self._matcher.key_names
+            keys = [self._planner.keys[position] for position in positions]
+        else:
+            key_names = [each.attname for each in self._model._meta.pk_fields]
+            keys = bulk_insert_for_keys(self._model, self._batch.columns_at(positions), len(positions), self._alias)
+        found = stored_rows(self._model, key_names, keys, self._batch.parent_fields)
+        if len(found) < len(positions):
+            raise not_stored()
+        return {position: found[key] for position, key in zip(positions, keys, strict=True)}
+
+    def _insert_at(self, positions: Sequence[int]) -> None:
+        inserted = self._insert(self._batch.columns_at(positions), len(positions))
         # A trigger that sends rows to child tables counts none of them, but they can be found.
-        if inserted < len(plan.new) and not self._are_stored(plan.new):
+        if inserted < len(positions) and not self._are_stored(positions):
             raise not_stored()
 
     def _insert(self, columns: Columns, length: int) -> int:
@@ -156,14 +163,14 @@ class BulkLoad:
     def _are_stored(self, positions: Sequence[int]) -> bool:
         if not self._matcher.key:
             return False
-        keys = [self._keys[position] for position in positions]
+        keys = [self._planner.keys[position] for position in positions]
         return len(stored_rows(self._model, self._matcher.key_names, keys)) == len(keys)
 
     def _update(self, changes: dict[int, Change]) -> None:
         """Where the table may hold other values than it was given, the changes become those that it really made."""
         matcher = self._matcher
         names = list(self._batch.columns)
-        keys = [self._keys[position] for position in changes]
+        keys = [self._planner.keys[position] for position in changes]
         reads_back = not self._table.is_plain or matcher.converts_any(names)
         before = matcher.history_of(keys, names) if reads_back else {}
 
@@ -183,7 +190,7 @@ class BulkLoad:
                 raise not_changed()
             changes[position] = Change(before[key], after[key])
 
-    def _report(self, plan: _Plan) -> None:
+    def _report(self, plan: Plan) -> None:
         for position in plan.present:
             self._outcomes.present(position)
         for position, change in plan.amended.items():
@@ -192,94 +199,4 @@ class BulkLoad:
             self._outcomes.rejected(position, error)
         if self._matcher.amending:
             accepted = [*plan.new, *plan.present, *plan.amended]
-            self._matcher.accepted.update(self._column_keys[position] for position in accepted)
-
-    # Planning
-
-    def _plan(self, positions: range, *, lock: bool) -> _Plan:
-        matcher = self._matcher
-        span = slice(positions.start, positions.stop)
-        known = self._stored(positions, lock=lock)
-        parents = {each: self._stored_parents(each, positions) for each in self._foreign_keys}
-
-        if parents or self._has_null_key():
-            needs_a_look = [True] * len(positions)
-        else:
-            doubtful = known.keys() | self._repeated(self._column_keys[span])
-            needs_a_look = list(map(doubtful.__contains__, self._column_keys[span]))
-        plan = _Plan(new=list(compress(positions, map(not_, needs_a_look))))
-        looked_at = list(compress(positions, needs_a_look))
-
-        accepted: set[Key] = set()
-        for position, row in zip(looked_at, self._batch.rows_at(looked_at), strict=True):
-            key = self._column_keys[position]
-            record = self._batch.supplied(position, row)
-            stored = known.get(key) if matcher.key else None
-            differing = matcher.differences(stored, record) if stored else []
-            if None in key:
-                plan.rejected[position] = matcher.missing_key()
-            elif stored and not differing:
-                plan.present.append(position)
-            elif stored and (key in accepted or not matcher.may_amend(key, stored, differing)):
-                plan.rejected[position] = matcher.conflict(stored, record, differing)
-            elif stored and (doubt := self._batch.doubt_about(position, record, matcher.updated_among(differing))):
-                plan.rejected[position] = doubt
-            elif orphan := self._orphan(record if stored else row, parents):
-                plan.rejected[position] = orphan
-            elif stored:
-                plan.amended[position] = Change({name: stored[name] for name in record}, record)
-                known[key] = {**stored, **record}
-            else:
-                plan.new.append(position)
-                known[key] = row
-                for foreign_key, values in parents.items():
-                    values.add(self._own_value(foreign_key, row))
-            if position not in plan.rejected:
-                accepted.add(key)
-        plan.new.sort()
-        return plan
-
-    def _stored(self, positions: range, *, lock: bool) -> dict[Key, Row]:
-        """By the key that its columns hold, each row that one of these records means."""
-        if not self._matcher.key:
-            return {}
-        keys = self._keys[positions.start : positions.stop]
-        found = stored_rows(self._model, self._matcher.key_names, keys, self._batch.columns, lock=lock)
-        if self._column_keys is self._keys:
-            return found
-        return {self._column_keys[at]: found[self._keys[at]] for at in positions if self._keys[at] in found}
-
-    def _repeated(self, keys: Sequence[Key]) -> set[Key]:
-        if not self._matcher.key or len(set(keys)) == len(keys):
-            return set()
-        return {key for key, times in Counter(keys).items() if times > 1}
-
-    def _stored_parents(self, foreign_key: models.ForeignKey, positions: range) -> set[Any]:
-        target = foreign_key.target_field
-        wanted = [(self._batch.columns[foreign_key.attname][position],) for position in positions]
-        return {column_value(target, value) for (value,) in stored_rows(target.model, [target.attname], wanted)}
-
-    def _own_value(self, foreign_key: models.ForeignKey, record: Mapping[str, Any]) -> Any:
-        """In a table that refers to itself, the value by which this record is a parent."""
-        target = foreign_key.target_field
-        if target.model is not self._model._meta.concrete_model:
-            return None
-        return column_value(target, record.get(target.attname))
-
-    def _orphan(
-        self, record: Mapping[str, Any], parents: Mapping[models.ForeignKey, set[Any]]
-    ) -> ConstraintViolation | None:
-        for foreign_key, stored in parents.items():
-            given = record.get(foreign_key.attname)
-            if given is None or given in stored:
-                continue
-            value = column_value(foreign_key.target_field, given)
-            if value in stored or value == self._own_value(foreign_key, record):
-                continue
-            is_to_own_key = list(self._matcher.key) == [foreign_key.target_field]
-            if is_to_own_key and self._was_accepted(key_text([value])):
-                continue
-            parent = foreign_key.target_field.model._meta.verbose_name
-            orphan = ConstraintViolation(f"{foreign_key.name}: there is no {parent} {shown(foreign_key, given)}")
-            return orphan if is_to_own_key else orphan.for_lack_of_parent()
-        return None
+            self._matcher.accepted.update(self._planner.column_keys[position] for position in accepted)

@@ -8,7 +8,7 @@ from django.db import connections, models, router
 from django.utils import timezone
 
 from batchadmin import db
-from batchadmin.items.tables.compiled_insert import insert_through_django
+from batchadmin.items.tables.compiled_insert import insert_returning_keys, insert_through_django
 from batchadmin.items.values.columns import Decimals
 from batchadmin.items.values.custom_fields import converts_values
 from batchadmin.items.values.model_fields import (
@@ -35,9 +35,7 @@ def bulk_insert(
 
     `meanwhile` may be called while the database is busy, and must not use it.
     """
-    fields = [each for each in storable_fields(model) if each.attname in columns or not is_filled_by_database(each)]
-    defaults = {field.attname: defaults_for(field, length) for field in fields if field.attname not in columns}
-    columns = {**columns, **defaults}
+    fields, columns = _with_defaults(model, columns, length)
     if table.has_rules or table.has_insert_triggers or any(_needs_sql(each, columns[each.attname]) for each in fields):
         return insert_through_django(model, fields, columns, using, looks_for_rows=table.has_insert_triggers)
 
@@ -51,6 +49,18 @@ def bulk_insert(
         if inserted is not None:
             return inserted
     return backend.insert_many(connection, model._meta.db_table, by_field, meanwhile)
+
+
+def bulk_insert_for_keys(model: type[models.Model], columns: Columns, length: int, using: str) -> list[tuple[Any, ...]]:
+    """Slower than `bulk_insert`, but returns the primary keys of the rows that the table took, in order."""
+    fields, columns = _with_defaults(model, columns, length)
+    return insert_returning_keys(model, fields, columns, using)
+
+
+def _with_defaults(model: type[models.Model], columns: Columns, length: int) -> tuple[list[models.Field], Columns]:
+    fields = [each for each in storable_fields(model) if each.attname in columns or not is_filled_by_database(each)]
+    defaults = {field.attname: defaults_for(field, length) for field in fields if field.attname not in columns}
+    return fields, {**columns, **defaults}
 
 
 def bulk_update(model: type[models.Model], key: Sequence[str], columns: Columns) -> int:

@@ -1,6 +1,6 @@
 """Inserts rows with the SQL that Django compiles for `save()`. It is slower than COPY, but suits any table."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,19 +17,9 @@ def insert_through_django(
     model: type[models.Model], fields: list[models.Field], columns: Columns, using: str, *, looks_for_rows: bool
 ) -> int:
     """Returns how many rows the table took. With `looks_for_rows`, how many it still has once its triggers have run."""
-    connection = connections[using]
-    rows: list[Any] = [
-        SimpleNamespace(**dict(zip(columns, values, strict=True))) for values in zip(*columns.values(), strict=True)
-    ]
-    most_rows = min(connection.ops.bulk_batch_size(fields, rows), _MOST_VALUES // len(fields))
-    batch_size = max(most_rows, 1)
     stored = 0
-    with connection.cursor() as cursor:
-        for start in range(0, len(rows), batch_size):
-            query = InsertQuery(model)
-            query.insert_values(fields, rows[start : start + batch_size], raw=True)
-            # Not PostgreSQL's own compiler, which casts whole columns, and so cuts a char(3) to one character.
-            ((sql, parameters),) = SQLInsertCompiler(query, connection, using).as_sql()
+    with connections[using].cursor() as cursor:
+        for sql, parameters in _statements(model, fields, columns, using):
             if looks_for_rows:
                 stored += _insert_and_count(cursor, model, sql, parameters)
             else:
@@ -38,11 +28,49 @@ def insert_through_django(
     return stored
 
 
+def insert_returning_keys(
+    model: type[models.Model], fields: list[models.Field], columns: Columns, using: str
+) -> list[tuple[Any, ...]]:
+    """The primary keys of the rows that the table took. Like `bulk_create`, it counts on getting them in order."""
+    keys = []
+    with connections[using].cursor() as cursor:
+        for sql, parameters in _statements(model, fields, columns, using):
+            keys += _insert_returning(cursor, model, sql, parameters)
+    key_fields = model._meta.pk_fields
+    return [tuple(field.to_python(part) for field, part in zip(key_fields, key, strict=True)) for key in keys]
+
+
+def _statements(
+    model: type[models.Model], fields: list[models.Field], columns: Columns, using: str
+) -> Iterator[tuple[str, Sequence[Any]]]:
+    connection = connections[using]
+    rows: list[Any] = [
+        SimpleNamespace(**dict(zip(columns, values, strict=True))) for values in zip(*columns.values(), strict=True)
+    ]
+    most_rows = min(connection.ops.bulk_batch_size(fields, rows), _MOST_VALUES // len(fields))
+    batch_size = max(most_rows, 1)
+    for start in range(0, len(rows), batch_size):
+        query = InsertQuery(model)
+        query.insert_values(fields, rows[start : start + batch_size], raw=True)
+        # Not PostgreSQL's own compiler, which casts whole columns, and so cuts a char(3) to one character.
+        yield from SQLInsertCompiler(query, connection, using).as_sql()
+
+
+def _primary_key_columns(cursor: Any, model: type[models.Model]) -> str:
+    return ", ".join(cursor.db.ops.quote_name(field.column) for field in model._meta.pk_fields)
+
+
+def _insert_returning(
+    cursor: Any, model: type[models.Model], insert: str, parameters: Sequence[Any]
+) -> list[tuple[Any, ...]]:
+    cursor.execute(f"{insert} RETURNING {_primary_key_columns(cursor, model)}", parameters)
+    return list(cursor.fetchall())
+
+
 def _insert_and_count(cursor: Any, model: type[models.Model], insert: str, parameters: Sequence[Any]) -> int:
     quote = cursor.db.ops.quote_name
-    primary_key = ", ".join(quote(field.column) for field in model._meta.pk_fields)
-    cursor.execute(f"{insert} RETURNING {primary_key}", parameters)
-    keys = cursor.fetchall()
+    primary_key = _primary_key_columns(cursor, model)
+    keys = _insert_returning(cursor, model, insert, parameters)
     if not keys:
         return 0
     one_key = f"({', '.join(['%s'] * len(model._meta.pk_fields))})"

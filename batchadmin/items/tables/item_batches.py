@@ -10,6 +10,7 @@ from django.db import models
 from batchadmin.errors import BadValue, BatchError
 from batchadmin.items.chunk import CheckedColumns
 from batchadmin.items.tables.batch import Batch
+from batchadmin.items.tables.related.lists import RelatedList
 from batchadmin.items.values.columns import check_column, picked
 from batchadmin.items.values.field_rules import rule_for
 from batchadmin.items.values.model_fields import default_of, field_named
@@ -24,11 +25,19 @@ def is_checked(items: Sequence[Any], model: type[models.Model]) -> bool:
 
 
 class ItemBatches:
-    """`required` are the fields that every item must have. `reject(position, error)` is told of each bad value."""
+    """`required` are the fields that every item must have. `reject(position, error)` is told of each bad value.
+
+    `list_named` knows the names that stand for lists of child rows or links. Those are passed on as they are.
+    """
 
     def __init__(
-        self, model: type[models.Model], required: Collection[models.Field], reject: Callable[[int, BadValue], None]
+        self,
+        model: type[models.Model],
+        required: Collection[models.Field],
+        reject: Callable[[int, BadValue], None],
+        list_named: Callable[[str], RelatedList | None] = lambda name: None,
     ) -> None:
+        self._list_named = list_named
         self._model = model
         self._required = required
         self._reject = reject
@@ -51,7 +60,9 @@ class ItemBatches:
         columns: dict[str, Sequence[Any]] = {}
         errors: dict[int, BadValue] = {}
         left_out: dict[int, list[str]] = {}
-        for name, field in self._fields_named(list(given)).items():
+        lists = {related: given[name] for name in given if (related := self._list_named(name))}
+        list_names = [related.name for related in lists]
+        for name, field in self._fields_named([name for name in given if name not in list_names]).items():
             values = given[name]
             rows_without = self._rows_without(field, values, positions, absent)
             if needs_checking:
@@ -71,8 +82,11 @@ class ItemBatches:
             good = [row for row in range(len(positions)) if row not in errors]
             positions = picked(positions, good)
             columns = {name: picked(values, good) for name, values in columns.items()}
+            lists = {related: picked(values, good) for related, values in lists.items()}
         absent_by_row = {row: left_out[at] for row, at in enumerate(positions) if at in left_out} if left_out else {}
-        return positions, Batch(columns, len(positions), absent_by_row, _dropped(positions, absent, columns))
+        dropped = _dropped(positions, absent, [*columns, *list_names])
+        lists_by_row = {related: _lists_given(related, values, positions, absent) for related, values in lists.items()}
+        return positions, Batch(columns, len(positions), absent_by_row, dropped, lists_by_row)
 
     def _rows_without(
         self,
@@ -97,6 +111,18 @@ class ItemBatches:
             if field not in fields.values():
                 raise BatchError(f"An item has no {field.name}, which {self._model.__name__} needs; add it.")
         return fields
+
+
+def _lists_given(
+    related: RelatedList, values: Sequence[Any], positions: Sequence[int], absent: Absent
+) -> dict[int, Any]:
+    """By row. A list that only stands in for one that the record left out must not empty the stored one."""
+    given = {}
+    for row, position in enumerate(positions):
+        stand_ins = absent.get(position, {})
+        if related.name not in stand_ins or stand_ins[related.name] != values[row]:
+            given[row] = values[row]
+    return given
 
 
 def _dropped(positions: Sequence[int], absent: Absent, names: Collection[str]) -> Absent:

@@ -12,13 +12,16 @@ from batchadmin.items.values.custom_fields import column_value, converts_values,
 from batchadmin.items.values.model_fields import storable_fields
 from batchadmin.text import quoted
 
-_NEW_VALUE = "(another value)"
+NEW_VALUE = "(another value)"
 
 
 @dataclass(frozen=True)
 class Change:
     before: Row
     after: Row
+
+    def plus(self, other: "Change") -> "Change":
+        return Change(self.before | other.before, self.after | other.after)
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,10 @@ class Matcher:
             if name != self.provenance and not self._is_same(name, stored[name], value)
         ]
 
+    def is_empty(self, change: Change) -> bool:
+        """Whether even the provenance stays as it is."""
+        return all(self._is_same(name, change.before[name], value) for name, value in change.after.items())
+
     def _is_same(self, name: str, stored: Any, given: Any) -> bool:
         if _equal(stored, given):
             return True
@@ -88,7 +95,9 @@ class Matcher:
         key = ", ".join(f"{field.attname} {shown(field, record[field.attname])}" for field in self.key)
         differences = []
         for name in differing:
-            if name in self._converting:
+            if name not in record:  # a list of child rows or links
+                differences.append(f"other {name}")
+            elif name in self._converting:
                 differences.append(f"another {name}")
             else:
                 differences.append(f"{name} {quoted(stored[name])}, not {quoted(record[name])}")
@@ -112,7 +121,7 @@ class Matcher:
             differing = self.differences(stored, record)
             (before,) = self.history_of([self.key_of(record)], list(record)).values()
             for name in self._converting.keys() & record.keys():
-                after[name] = _NEW_VALUE if name in differing else before[name]
+                after[name] = NEW_VALUE if name in differing else before[name]
         return Change(before, after)
 
 

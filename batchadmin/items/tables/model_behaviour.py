@@ -24,6 +24,10 @@ def own_deleting(model: type[models.Model]) -> list[str]:
     return [*method, *_of_receivers(model, "pre_delete", "post_delete")]
 
 
+def has_link_receivers(through: type[models.Model]) -> bool:
+    return any(_of_receivers(through, "m2m_changed"))
+
+
 def _of_model(model: type[models.Model]) -> Iterator[str]:
     for method in _MODEL_METHODS:
         if getattr(model, method) is not getattr(models.Model, method):

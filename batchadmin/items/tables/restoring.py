@@ -54,6 +54,20 @@ def unknown_names(model: type[models.Model], archived: Mapping[str, Any]) -> lis
     return [name for name in archived if name not in known]
 
 
+def whole_row(model: type[models.Model], archived: Mapping[str, Any]) -> Row:
+    """Decoded. A field that has since been dropped is left out, unless it may only have been renamed."""
+    values = decoded(model, archived)
+    unknown = unknown_names(model, values)
+    has_new_fields = any(field.attname not in archived for field in model._meta.concrete_fields)
+    if unknown and has_new_fields:
+        raise field_is_gone(model, unknown[0])
+    return {name: value for name, value in values.items() if name not in unknown}
+
+
+def field_is_gone(model: type[models.Model], name: str) -> NotRestorable:
+    return NotRestorable(f"{model.__name__} no longer has the field {name}")
+
+
 def same_value(field: models.Field, one: Any, other: Any) -> bool:
     """For two decoded values."""
     if are_equal(one, other):

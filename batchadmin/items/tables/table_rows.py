@@ -15,6 +15,7 @@ from batchadmin.items.stored_rows import ManifestRows, StoredRow
 from batchadmin.items.tables.bulk_write import stamps_for_now
 from batchadmin.items.tables.comparable import RowKeys
 from batchadmin.items.tables.fetch import Key, Row, filters_for, rows_for_history, stored_rows
+from batchadmin.items.tables.related.lists import RelatedList, is_list_label, list_labelled
 from batchadmin.items.tables.target import TargetTable
 from batchadmin.items.values.custom_fields import can_be_looked_up, column_value, converts_values
 from batchadmin.spill import PAGE_SIZE, DiskList, in_pages
@@ -22,10 +23,14 @@ from batchadmin.text import quoted
 
 
 class TableRows(ManifestRows):
-    """A row's key is its natural key, or else its primary key. Its values are what the columns hold."""
+    """A row's key is its natural key, or else its primary key. Its values are what the columns hold.
 
-    def __init__(self, target: TargetTable, save: bool | None) -> None:
+    `lists` are the child rows and links that count as part of a row. Its values have each under its label.
+    """
+
+    def __init__(self, target: TargetTable, save: bool | None, lists: Sequence[RelatedList] = ()) -> None:
         self.target = target
+        self.lists = lists
         self.model = target.model
         self.save = save
         self.has_natural_key = target.has_natural_key
@@ -34,6 +39,16 @@ class TableRows(ManifestRows):
         self.primary_key = [field.attname for field in self.model._meta.pk_fields]
         self._stamps: dict[str, str] = {}
         self._names = [field.attname for field in self.model._meta.concrete_fields]
+
+    @classmethod
+    def of_list(cls, related: RelatedList, save: bool | None) -> "TableRows":
+        """A link has no code of its own to call."""
+        return cls(TargetTable.of(related.model, None, None, ()), False if related.link else save)
+
+    def including(self, names: Iterable[str]) -> "TableRows":
+        """With the lists whose labels are among these names, if the model still has them."""
+        lists = (list_labelled(self.model, label) for label in sorted(set(filter(is_list_label, names))))
+        return TableRows(self.target, self.save, list(filter(None, lists)))
 
     @cached_property
     def keys(self) -> RowKeys:
@@ -102,7 +117,35 @@ class TableRows(ManifestRows):
             for_keys = self.field_values(present, [*self.keys.names, *self._labels.names])
         keys = self.keys.of_rows(for_keys)
         labels = keys if self.has_natural_key else self._labels.of_rows(for_keys)
-        return list(map(StoredRow, keys, rows, present, labels))
+        stored = list(map(StoredRow, keys, rows, present, labels))
+        for related in self.lists:
+            parents = self.parent_values(related, stored)
+            by_parent = related.for_history(parents)
+            for row, parent in zip(rows, parents, strict=True):
+                row[related.label] = by_parent.get(parent, [])
+        return stored
+
+    def parent_values(self, related: RelatedList, rows: Sequence[StoredRow]) -> list[Any]:
+        """For each row, the value by which the rows of that list refer to it."""
+        return [values[related.parent_field] for values in self.as_fields_give(rows, [related.parent_field])]
+
+    def parents_of(self, related: RelatedList, primary_keys: Sequence[Key]) -> dict[Key, Key]:
+        """For these rows of a list's table, the primary keys of the rows that they belong to."""
+        name = related.foreign_key.attname
+        listed = stored_rows(related.model, TableRows.of_list(related, None).primary_key, primary_keys, [name])
+        values = {key: (row[name],) for key, row in listed.items()}
+        parents = stored_rows(self.model, [related.parent_field], values.values(), self.primary_key)
+        return {
+            key: tuple(parents[value][each] for each in self.primary_key)
+            for key, value in values.items()
+            if value in parents
+        }
+
+    def listed_keys(self, related: RelatedList, rows: Sequence[StoredRow]) -> dict[Key, StoredRow]:
+        """The primary keys of the rows in that list of these rows, each with the row that it belongs to."""
+        owners = dict(zip(self.parent_values(related, rows), rows, strict=True))
+        by_parent = related.stored(owners)
+        return {related.primary_key_of(row): owners[parent] for parent, listed in by_parent.items() for row in listed}
 
     def field_values(self, primary_keys: Sequence[Key], names: Sequence[str]) -> list[Row]:
         """As the model's fields give them, in the same order."""
@@ -132,12 +175,20 @@ class TableRows(ManifestRows):
     def lock_to_remove(self, keys: Sequence[str]) -> list[StoredRow]:
         """From here on, no other transaction can come to refer to these rows through a constraint."""
         primary_keys = self.primary_keys_of(keys)
-        for condition in filters_for(self.model, self.primary_key, primary_keys):
-            list(self.all_rows().filter(condition).select_for_update().values_list(*self.primary_key))
+        self.lock(primary_keys)
+        for related in self.lists:
+            parents = stored_rows(self.model, self.primary_key, primary_keys, [related.parent_field])
+            related.stored((row[related.parent_field] for row in parents.values()), lock=True)
         return self.with_primary_keys(primary_keys)
 
+    def lock(self, primary_keys: list[Key]) -> None:
+        for condition in filters_for(self.model, self.primary_key, primary_keys):
+            list(self.all_rows().filter(condition).select_for_update().values_list(*self.primary_key))
+
     def delete(self, rows: Sequence[StoredRow]) -> None:
-        """Nothing may refer to them: a cascade would take other rows with them, unarchived."""
+        """With their lists. Nothing else may refer to them: a cascade would take other rows too, unarchived."""
+        for related in self.lists:
+            TableRows.of_list(related, self.save).delete_by_primary_key(list(self.listed_keys(related, rows)))
         primary_keys = [row.primary_key for row in rows]
         if self.save:
             for instance in self.instances(primary_keys):
@@ -152,6 +203,9 @@ class TableRows(ManifestRows):
                     f"Row {quoted(row.label)} of {self.table} could not be removed: a trigger, a policy or the "
                     "model's delete() kept it."
                 )
+
+    def delete_by_primary_key(self, primary_keys: Sequence[Key]) -> None:
+        self.delete(self.with_primary_keys(primary_keys))
 
     def set_values(self, rows: Sequence[StoredRow], values: Mapping[str, Any]) -> None:
         """The same values for all of them, as the model's fields take them."""

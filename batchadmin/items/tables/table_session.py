@@ -7,7 +7,7 @@ from typing import Any
 from django.db import models
 
 from batchadmin import db
-from batchadmin.errors import RecordError
+from batchadmin.errors import BatchError, RecordError
 from batchadmin.items.keys import key_text, stored_key_texts
 from batchadmin.items.protocols import Outcomes, RunView, WriterStart, WriteSession
 from batchadmin.items.tables.batch import Batch
@@ -15,23 +15,24 @@ from batchadmin.items.tables.bulk_load import BulkLoad
 from batchadmin.items.tables.fetch import Row
 from batchadmin.items.tables.item_batches import ItemBatches, is_checked
 from batchadmin.items.tables.matching import Amending, Change, Matcher
+from batchadmin.items.tables.related.checking import with_checked_lists
 from batchadmin.items.tables.saving_load import SavingLoad
 from batchadmin.items.tables.target import TargetTable
 from batchadmin.items.values.model_fields import needs_a_value, storable_fields
 
 
 class TableSession(WriteSession):
-    def __init__(self, table: TargetTable, run: RunView, start: WriterStart, *, save: bool) -> None:
+    def __init__(self, table: TargetTable, run: RunView, start: WriterStart, *, save: bool | None) -> None:
         self._table = table
         self._run = run
         self._start = start
-        self._saves_each_row = save
+        self._save = save
         self._last_batch_met_rows = False  # then the next will probably too
         self.given_names: set[str] = set((start.state or {}).get("fields", ()))
         self._amending = None
-        if table.update or start.amendable:
+        if table.updated_names or start.amendable:
             self._amending = Amending(
-                fields={field.attname for field in table.update},
+                fields=table.updated_names,
                 ancestors=[table.stamp(manifest_id) for manifest_id in start.amendable],
                 was_accepted=lambda key: start.was_accepted(key_text(key)),
             )
@@ -40,18 +41,22 @@ class TableSession(WriteSession):
         table = self._table
         matcher = Matcher(table.model, table.key, table.provenance, self._amending)
         traits = db.table_traits(table.model)
-        batches = ItemBatches(table.model, self._required_fields, outcomes.rejected)
+        batches = ItemBatches(table.model, self._required_fields, outcomes.rejected, table.list_named)
         for positions, batch in batches.of(items, outcomes.absent):
             if table.record_key and not is_checked(items, table.model):
                 key_columns = [batch.columns[field.attname] for field in table.record_key]
                 outcomes.keyed(positions, stored_key_texts(table.record_key, key_columns))
 
-            self.given_names.update(batch.columns)
+            if table.children and table.children not in batch.lists:
+                raise BatchError(f"An item has no {table.children.name}; give a list of them, which may be empty.")
+            if batch.lists:
+                batch = with_checked_lists(batch, save=self._save, are_checked=is_checked(items, table.model))
+            self.given_names.update(batch.columns, (related.label for related, given in batch.lists.items() if given))
             if self._run.is_dry_run:
-                outcomes.previewed(positions, batch.rows_at(range(batch.length)))
+                outcomes.previewed(positions, _previews(batch))
             of_batch = _OutcomesOfBatch(outcomes, positions, table.record_key, is_dry_run=self._run.is_dry_run)
             load: SavingLoad | BulkLoad
-            if self._saves_each_row:
+            if self._save:
                 load = SavingLoad(matcher, traits, self._with_provenance(batch), of_batch)
             else:
                 load = BulkLoad(matcher, traits, self._with_provenance(batch), of_batch, self._start.read_ahead)
@@ -67,7 +72,7 @@ class TableSession(WriteSession):
     def _required_fields(self) -> list[models.Field]:
         table = self._table
         needed = list(table.key)
-        if not self._saves_each_row:  # `save()` may fill in any field but the key
+        if not self._save:  # `save()` may fill in any field but the key
             needed = [*filter(needs_a_value, storable_fields(table.model)), *needed]
         return [field for field in dict.fromkeys(needed) if field != table.provenance]
 
@@ -76,6 +81,13 @@ class TableSession(WriteSession):
             return batch
         stamps = [self._table.stamp(self._run.manifest.id)] * batch.length
         return replace(batch, columns={**batch.columns, self._table.provenance.attname: stamps})
+
+
+def _previews(batch: Batch) -> list[Row]:
+    rows = batch.rows_at(range(batch.length))
+    if not batch.lists:
+        return rows
+    return [row | batch.lists_at(position) for position, row in enumerate(rows)]
 
 
 class _OutcomesOfBatch:

@@ -13,6 +13,7 @@ from batchadmin.items.sync import Sync
 from batchadmin.items.tables import writer_checks
 from batchadmin.items.tables.facts import columns_fact, table_fact
 from batchadmin.items.tables.marking import Marking
+from batchadmin.items.tables.related.lists import is_list_label
 from batchadmin.items.tables.table_rows import TableRows
 from batchadmin.items.tables.table_session import TableSession
 from batchadmin.items.tables.target import TargetTable
@@ -25,7 +26,8 @@ class ModelWriter(Writer):
     key, if records supply it. `provenance` names a field to fill with the manifest's id. `update` names the
     fields that a record may change. `save=True` calls `full_clean()` and `save()` for each row, and `save=False`
     writes in bulk. A model that has behaviour of its own needs one or the other. `sync` says what happens to
-    the rows that an input lacks.
+    the rows that an input lacks. `children` is the accessor of a reverse foreign key, under which each item lists
+    its child rows. An item may also list the primary keys for a many-to-many field.
     """
 
     matches_stored_rows = True
@@ -39,12 +41,14 @@ class ModelWriter(Writer):
         update: Sequence[str] = (),
         save: bool | None = None,
         sync: Sync | None = None,
+        children: str | None = None,
     ) -> None:
         if not isinstance(save, bool | None):
             raise InvalidJobDefinition(f"Give ModelWriter save=True or save=False, not {save!r}.")
         self.model = model
         self.save = save
-        self.table = TargetTable.of(model, key, provenance, update)
+        self.table = TargetTable.of(model, key, provenance, update, children)
+        self.children = children
         self.sync = sync
         if sync is not None:
             _check_sync(self.table, sync)
@@ -80,14 +84,14 @@ class ModelWriter(Writer):
 
     @property
     def updates_rows(self) -> bool:
-        return bool(self.table.update)
+        return bool(self.table.updated_names)
 
     @property
     def takes_raw_rows(self) -> bool:
-        return not self.table.update and db.backend(self.database).LOADS_CSV_TEXT
+        return not self.updates_rows and not self.children and db.backend(self.database).LOADS_CSV_TEXT
 
     def open(self, run: RunView, start: WriterStart) -> WriteSession:
-        return _StepSession(self, run, TableSession(self.table, run, start, save=bool(self.save)))
+        return _StepSession(self, run, TableSession(self.table, run, start, save=self.save))
 
     def __call__(self, items: Sequence[Any], run: RunView) -> None:
         """A subclass may override this, and the job's own writer function may call it."""
@@ -97,15 +101,16 @@ class ModelWriter(Writer):
             session.table_session.write(items, outcomes)
             return
         self._check_use_by_other_code(run)
-        outcomes.wrote_to(self.model)
-        TableSession(self.table, run, WriterStart(), save=bool(self.save)).write(items, outcomes)
+        for model in self.models_written():
+            outcomes.wrote_to(model)
+        TableSession(self.table, run, WriterStart(), save=self.save).write(items, outcomes)
 
     def _check_use_by_other_code(self, run: RunView) -> None:
         """A launch cannot see a writer that a function calls, so its rules are applied here."""
         for message in self.check(None):
             if writer_checks.blocks_launch(message):
                 raise InvalidJobDefinition(f"{message.msg} {message.hint}")
-        if self.table.update or self.sync or (run.may_amend and self.table.provenance):
+        if self.updates_rows or self.sync or (run.may_amend and self.table.provenance):
             raise InvalidJobDefinition(
                 f"Step {run.step} calls a ModelWriter from its own code, where it cannot update, amend or sync rows; "
                 "make it the step's writer, move the other work to a processor, and restart."
@@ -116,30 +121,41 @@ class ModelWriter(Writer):
         facts = {
             "table": table_fact(self.model, self.database),
             "provenance": columns_fact(self.model, [table.provenance] if table.provenance else []),
+            "child table": table_fact(table.children.model, self.database) if table.children else Fact(""),
         }
-        if (
-            table.update or self.sync or run.is_correction
-        ):  # these compare each record's key with the keys that came before
+        if table.children:
+            facts["child foreign key"] = columns_fact(table.children.model, [table.children.foreign_key])
+        # These compare each record's key with the keys that came before.
+        if self.updates_rows or self.sync or run.is_correction:
             facts["key"] = columns_fact(self.model, table.key)
         return facts
 
     def check(self, job: object) -> Iterator[checks.CheckMessage]:
-        can_repeat_a_chunk = bool(self.table.key) and not self.table.update and not self.sync
+        can_repeat_a_chunk = bool(self.table.key) and not self.updates_rows and not self.sync
         for message in chain(
-            writer_checks.check_save_is_chosen(self.model, self.save),
+            writer_checks.check_save_is_chosen(self.table, self.save),
             writer_checks.check_key(self.table.key),
-            writer_checks.check_database(self.model, can_repeat_a_chunk=can_repeat_a_chunk),
+            *(
+                writer_checks.check_database(model, can_repeat_a_chunk=can_repeat_a_chunk)
+                for model in self.models_written()
+            ),
         ):
             message.obj = job
             yield message
 
     def why_not_partitioned(self) -> str | None:
-        if self.table.references_to_itself:
+        if self.table.may_need_earlier_records:
             return f"{self.model.__name__} refers to itself, so the order of its records matters"
         return None
 
     def models_written(self) -> list[type[models.Model]]:
-        return [self.model]
+        return [self.model, self.table.children.model] if self.table.children else [self.model]
+
+    def models_written_for(self, items: Sequence[Any]) -> list[type[models.Model]]:
+        names = [field.name for field in self.model._meta.many_to_many]
+        given = [name for name in names if any(isinstance(item, Mapping) and name in item for item in items)]
+        links = (self.table.list_named(name) for name in given)
+        return [*self.models_written(), *(related.model for related in links if related)]
 
 
 def _check_sync(table: TargetTable, sync: Sync) -> None:
@@ -167,10 +183,14 @@ class _StepSession(WriteSession):
         self.writer(items, self._run)
 
     def save(self, held: Sequence[Any], *, is_last: bool) -> dict[str, list[str]] | None:
-        """A correction matches rows without a natural key by the fields that their records gave."""
+        """A correction matches rows without a natural key by the fields that their records gave.
+
+        It and an undo also need to know which lists belong to the rows.
+        """
         table = self.writer.table
         names = sorted(self.table_session.given_names)
-        if table.has_natural_key or not table.provenance or names == self._saved_names:
+        is_matched_by_content = table.provenance is not None and not table.has_natural_key
+        if names == self._saved_names or not (is_matched_by_content or any(map(is_list_label, names))):
             return None
         self._saved_names = names
         return {"fields": names}

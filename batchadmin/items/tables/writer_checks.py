@@ -6,7 +6,8 @@ from django.core import checks
 from django.db import DEFAULT_DB_ALIAS, models, router
 
 from batchadmin import db
-from batchadmin.items.tables.model_behaviour import own_behaviour
+from batchadmin.items.tables.model_behaviour import own_behaviour, own_deleting
+from batchadmin.items.tables.target import TargetTable
 from batchadmin.items.values.custom_fields import can_be_looked_up
 from batchadmin.items.values.model_fields import storable_fields
 
@@ -19,16 +20,20 @@ def blocks_launch(message: checks.CheckMessage) -> bool:
     return message.is_serious() or isinstance(message, LaunchBlocker)
 
 
-def check_save_is_chosen(model: type[models.Model], save: bool | None) -> Iterator[checks.CheckMessage]:
+def check_save_is_chosen(table: TargetTable, save: bool | None) -> Iterator[checks.CheckMessage]:
     if save is not None:
         return
-    skipped = own_behaviour(model)
-    if skipped:
-        yield LaunchBlocker(
-            f"Writing {model._meta.label} in bulk would skip {', '.join(skipped)}, so the job cannot be launched.",
-            hint="Give its ModelWriter save=True to validate and save each row, or save=False to write in bulk.",
-            id="batchadmin.W002",
-        )
+    skipped_by_model = {table.model: own_behaviour(table.model)}
+    if table.children:  # an amendment deletes child rows
+        child = table.children.model
+        skipped_by_model[child] = [*own_behaviour(child), *own_deleting(child)]
+    for model, skipped in skipped_by_model.items():
+        if skipped:
+            yield LaunchBlocker(
+                f"Writing {model._meta.label} in bulk would skip {', '.join(skipped)}, so the job cannot be launched.",
+                hint="Give its ModelWriter save=True to validate and save each row, or save=False to write in bulk.",
+                id="batchadmin.W002",
+            )
 
 
 def check_key(key: Sequence[models.Field]) -> Iterator[checks.CheckMessage]:

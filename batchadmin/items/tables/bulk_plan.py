@@ -1,0 +1,183 @@
+"""Works out what storing some records one by one, in order, would do, from what the table holds now."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import compress
+from operator import not_
+from typing import Any
+
+from django.db import models
+
+from batchadmin.errors import ConstraintViolation, RecordError
+from batchadmin.items.keys import key_text, stored_key_columns
+from batchadmin.items.tables.batch import Batch
+from batchadmin.items.tables.fetch import Key, Row, stored_rows
+from batchadmin.items.tables.matching import Change, Matcher
+from batchadmin.items.tables.related.changes import (
+    ListChange,
+    changes_for,
+    problems_with,
+)
+from batchadmin.items.tables.related.writing import depends_on_order
+from batchadmin.items.values.custom_fields import column_value, shown
+from batchadmin.items.values.model_fields import storable_fields
+
+
+@dataclass
+class Plan:
+    """By position, what would become of some records if the table took every insert and update."""
+
+    new: list[int] = field(default_factory=list)
+    present: list[int] = field(default_factory=list)
+    amended: dict[int, Change] = field(default_factory=dict)
+    rejected: dict[int, RecordError] = field(default_factory=dict)
+    list_changes: list[ListChange] = field(default_factory=list)  # that any of the records asks for
+
+    def list_changes_of(self, positions: Iterable[int]) -> list[ListChange]:
+        chosen = set(positions) if self.list_changes else set()
+        return [change for change in self.list_changes if change.position in chosen]
+
+
+class Planner:
+    def __init__(self, matcher: Matcher, batch: Batch) -> None:
+        self._matcher = matcher
+        self._batch = batch
+        self._model = matcher.model
+        # Django defers these constraints to the commit, where no record could be blamed.
+        self.foreign_keys = [
+            each
+            for each in storable_fields(self._model)
+            if isinstance(each, models.ForeignKey) and each.attname in batch.columns and each.db_constraint  # type: ignore[attr-defined]
+        ]
+        self.was_accepted: Callable[[str], bool] = lambda key: False
+
+    def has_null_key(self) -> bool:
+        return any(None in self._batch.columns[each.attname] for each in self._matcher.key if each.null)
+
+    @cached_property
+    def keys(self) -> list[Key]:
+        return self._zipped([self._batch.columns[name] for name in self._matcher.key_names])
+
+    @cached_property
+    def column_keys(self) -> list[Key]:
+        """The keys as the table will hold them, by which two records are seen to mean one row."""
+        if not self._matcher.converts_any(self._matcher.key_names):
+            return self.keys
+        given = [self._batch.columns[name] for name in self._matcher.key_names]
+        return self._zipped(stored_key_columns(self._matcher.key, given))
+
+    def _zipped(self, columns: Sequence[Sequence[Any]]) -> list[Key]:
+        return list(zip(*columns, strict=True)) if columns else [()] * self._batch.length
+
+    def lists_need_earlier_records(self, positions: range, plan: Plan) -> bool:
+        """Lists are compared only with what the table holds, so those records must be stored first."""
+        if not self._batch.lists:
+            return False
+        repeats_a_key = bool(self._repeated(self.column_keys[positions.start : positions.stop]))
+        return repeats_a_key or depends_on_order(plan.list_changes)
+
+    def plan(self, positions: range, *, lock: bool) -> Plan:
+        matcher = self._matcher
+        span = slice(positions.start, positions.stop)
+        known = self._stored(positions, lock=lock)
+        parents = {each: self._stored_parents(each, positions) for each in self.foreign_keys}
+
+        list_changes = self._list_changes(positions, known, lock=lock)
+        list_problems = problems_with(list_changes)
+        differing_lists = defaultdict(list)
+        for change in list_changes:
+            if change.parent is not None:
+                differing_lists[change.position].append(change.related.name)
+
+        if parents or self._batch.lists or self.has_null_key():
+            needs_a_look = [True] * len(positions)
+        else:
+            doubtful = known.keys() | self._repeated(self.column_keys[span])
+            needs_a_look = list(map(doubtful.__contains__, self.column_keys[span]))
+        plan = Plan(new=list(compress(positions, map(not_, needs_a_look))), list_changes=list_changes)
+        looked_at = list(compress(positions, needs_a_look))
+
+        accepted: set[Key] = set()
+        for position, row in zip(looked_at, self._batch.rows_at(looked_at), strict=True):
+            key = self.column_keys[position]
+            record = self._batch.supplied(position, row)
+            stored = known.get(key) if matcher.key else None
+            differing = matcher.differences(stored, record) if stored else []
+            differing += differing_lists.get(position, ())
+            if position in self._batch.errors:
+                plan.rejected[position] = self._batch.errors[position]
+            elif None in key:
+                plan.rejected[position] = matcher.missing_key()
+            elif stored and not differing:
+                plan.present.append(position)
+            elif stored and (key in accepted or not matcher.may_amend(key, stored, differing)):
+                plan.rejected[position] = matcher.conflict(stored, record, differing)
+            elif stored and (doubt := self._batch.doubt_about(position, record, matcher.updated_among(differing))):
+                plan.rejected[position] = doubt
+            elif orphan := self._orphan(record if stored else row, parents) or list_problems.get(position):
+                plan.rejected[position] = orphan
+            elif stored:
+                plan.amended[position] = Change({name: stored[name] for name in record}, record)
+                known[key] = {**stored, **record}
+            else:
+                plan.new.append(position)
+                known[key] = row
+                for foreign_key, values in parents.items():
+                    values.add(self._own_value(foreign_key, row))
+            if position not in plan.rejected:
+                accepted.add(key)
+        plan.new.sort()
+        return plan
+
+    def _stored(self, positions: range, *, lock: bool) -> dict[Key, Row]:
+        """By the key that its columns hold, each row that one of these records means."""
+        if not self._matcher.key:
+            return {}
+        keys = self.keys[positions.start : positions.stop]
+        names = [*self._batch.columns, *self._batch.parent_fields]
+        found = stored_rows(self._model, self._matcher.key_names, keys, names, lock=lock)
+        if self.column_keys is self.keys:
+            return found
+        return {self.column_keys[at]: found[self.keys[at]] for at in positions if self.keys[at] in found}
+
+    def _list_changes(self, positions: range, known: Mapping[Key, Row], *, lock: bool) -> list[ListChange]:
+        if not self._batch.lists:
+            return []
+        return changes_for(self._batch, {at: known.get(self.column_keys[at]) for at in positions}, lock=lock)
+
+    def _repeated(self, keys: Sequence[Key]) -> set[Key]:
+        if not self._matcher.key or len(set(keys)) == len(keys):
+            return set()
+        return {key for key, times in Counter(keys).items() if times > 1}
+
+    def _stored_parents(self, foreign_key: models.ForeignKey, positions: range) -> set[Any]:
+        target = foreign_key.target_field
+        wanted = [(self._batch.columns[foreign_key.attname][position],) for position in positions]
+        return {column_value(target, value) for (value,) in stored_rows(target.model, [target.attname], wanted)}
+
+    def _own_value(self, foreign_key: models.ForeignKey, record: Mapping[str, Any]) -> Any:
+        """In a table that refers to itself, the value by which this record is a parent."""
+        target = foreign_key.target_field
+        if target.model is not self._model._meta.concrete_model:
+            return None
+        return column_value(target, record.get(target.attname))
+
+    def _orphan(
+        self, record: Mapping[str, Any], parents: Mapping[models.ForeignKey, set[Any]]
+    ) -> ConstraintViolation | None:
+        for foreign_key, stored in parents.items():
+            given = record.get(foreign_key.attname)
+            if given is None or given in stored:
+                continue
+            value = column_value(foreign_key.target_field, given)
+            if value in stored or value == self._own_value(foreign_key, record):
+                continue
+            is_to_own_key = list(self._matcher.key) == [foreign_key.target_field]
+            if is_to_own_key and self.was_accepted(key_text([value])):
+                continue
+            parent = foreign_key.target_field.model._meta.verbose_name
+            orphan = ConstraintViolation(f"{foreign_key.name}: there is no {parent} {shown(foreign_key, given)}")
+            return orphan if is_to_own_key else orphan.for_lack_of_parent()
+        return None
