@@ -25,18 +25,19 @@ class Orders:
     def __init__(self, make_model, csv_file):
         self.make_model, self._csv_file = make_model, csv_file
 
-    def define(self, *, fields=None, line=None, line_meta=None, step=None, edit=lambda item: item, **writer):
+    def define(self, *, fields=None, meta=None, line=None, line_meta=None, step=None, edit=lambda item: item, **writer):
         """`fields` and `line` have more attributes for the two models. `edit` is the rest of the processor."""
         self.Tag = self.make_model({"verbose_name": "tag"})
         self.Tag.objects.bulk_create(self.Tag(pk=pk) for pk in TAGS)
         self.Order = self.make_model(
+            meta,
             **{
                 "number": models.CharField(max_length=10, unique=writer.get("key", "number") == "number"),
                 "note": models.CharField(max_length=20, default="", blank=True),
                 "manifest": models.CharField(max_length=20, default="", blank=True),
                 "tags": models.ManyToManyField(self.Tag),
                 **(fields or {}),
-            }
+            },
         )
         self.Line = self.make_model(
             line_meta,

@@ -294,6 +294,11 @@ class TestMistakes:
         assert "links rows of one table" in write(book, [{"like": []}]).error.message
         assert not book.objects.exists()
 
+        write(book, [{"id": 1}, {"id": 2}])
+        name = book._meta.model_name
+        write(book.like.through, [{f"from_{name}": 1, f"to_{name}": 2}])
+        assert book.like.through.objects.count() == 1
+
     @pytest.mark.parametrize("children", ["total", "orderline_set", ["lines"]])
     def test_children_must_be_an_accessor(self, children):
         with pytest.raises(InvalidJobDefinition, match="related_name"):

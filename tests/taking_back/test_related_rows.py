@@ -10,6 +10,7 @@ from django.db import models
 from batchadmin import (
     ChunkStep,
     CorrectionRefused,
+    CsvReader,
     ExternalStep,
     ModelWriter,
     QuerySetReader,
@@ -21,7 +22,7 @@ from batchadmin.repository.purging import KINDS
 from batchadmin.retention import purge
 from batchadmin.testing import fail_at
 from tests.orders import order, tagged
-from tests.support import TESTER, deployed, make_job, reader_of
+from tests.support import TESTER, deployed, file_job, make_job, reader_of
 from tests.tables import SaltedField, all_that_batchadmin_stores
 from tests.taking_back.test_undo import REPLACE, refused, take_back
 
@@ -212,7 +213,7 @@ def test_rows_without_a_key_are_all_replaced(orders):
 
 
 def test_one_undo_takes_back_new_tags_and_the_links_to_them(orders):
-    orders = orders(fields={}, update=["tags"])
+    orders = orders(update=["tags"])
     orders.load("A", order("1", tags=[1]))
     before = orders.everything()
     tags = ChunkStep("tags", reader=reader_of([{"id": 7}]), writer=ModelWriter(orders.Tag, key="id"))
@@ -244,6 +245,51 @@ def test_another_load_of_the_childrens_table_is_undone_first(orders):
     refused(orders, first, "has also loaded rows straight into", accept_unchecked=True)
     correction_refused(orders, "has written too", *FIRST)
     take_back(fees, accept_unchecked=True)
+    take_back(first)
+    assert orders.everything() == NOTHING
+
+
+def test_rows_that_a_later_record_has_as_its_children_stay(orders):
+    orders = orders(update=["lines"])
+    orders.load("A", order("1"))
+    load = ChunkStep(
+        "load",
+        reader=reader_of([{"id": 99, "order": orders.Order.objects.get().pk, "sku": "fee", "price": 1}]),
+        writer=ModelWriter(orders.Line, key="id"),
+    )
+    fees = launch(register(make_job(load)))
+    later = orders.load("B", order("1", "fee"))
+    refused(orders, fees, "has since met rows of .* as child rows", accept_unchecked=True)
+    take_back(later)
+    take_back(fees, accept_unchecked=True)
+    assert orders.lines() == {"1": []}
+
+
+def test_a_correction_leaves_rows_that_a_later_record_has_as_its_children(orders, csv_file):
+    orders = orders()
+    orders.load("A", order("1"))
+    load = ChunkStep(
+        "load",
+        reader=CsvReader(orders.Line, fields=["id", "order", "sku", "price"]),
+        writer=ModelWriter(orders.Line, key="id"),
+    )
+    fees = register(file_job(load))
+    parent = orders.Order.objects.get().pk
+    launch(fees, manifest_id="F", source=csv_file(f"99,{parent},fee,1.00", header="id,order,sku,price"))
+    orders.load("B", order("1", "fee"))
+    source = csv_file(f"98,{parent},fee,2.00", header="id,order,sku,price", name="again.csv")
+    with pytest.raises(CorrectionRefused, match="has since met as child rows"):
+        launch(fees, manifest_id="G", source=source, corrects="F", missing="remove")
+
+
+def test_a_key_that_includes_the_provenance(orders):
+    orders = orders(key=["manifest", "number"], meta={"unique_together": [("manifest", "number")]})
+    first = orders.load("A", *FIRST, FIRST[0])
+    before = orders.everything()
+    second = orders.load("B", *MENDED, **REPLACE)
+    assert orders.lines() == {"1": ["a", "b"], "3": ["d"], "4": ["e"]}
+    take_back(second)
+    assert orders.everything() == before
     take_back(first)
     assert orders.everything() == NOTHING
 

@@ -8,7 +8,7 @@ from django.db import models
 
 from batchadmin.engine.corrections.comparison import Comparison
 from batchadmin.engine.stored_rows.descriptions import name_of
-from batchadmin.engine.stored_rows.other_loads import other_writer_of, recorded_names
+from batchadmin.engine.stored_rows.other_loads import OtherLoads, other_writer_of, recorded_names
 from batchadmin.engine.stored_rows.scan import Record
 from batchadmin.engine.stored_rows.side_effects import OutsideCalls
 from batchadmin.items.stored_rows import StoredRow
@@ -38,7 +38,17 @@ def refuse_if_others_rely_on_lists(comparison: Comparison) -> None:
     """The history of a list's own table does not say which record a row of it belongs to."""
     table = comparison.table
     since = comparison.ancestors[0].created_at
-    for related in table.lists if table else ():
+    if table is None:
+        return
+    if comparison.to_remove or comparison.effect.count("changed"):
+        user = OtherLoads(table, comparison.chain, since).with_rows_in_lists()
+        if user:
+            comparison.refuse(
+                f"The correction would change rows of {table.table}, which {name_of(user)} has since met as child "
+                "rows or links.",
+                [Undo(user.pk, wording="undo that first, with {flag}")],
+            )
+    for related in table.lists:
         if not any(_rows_going(comparison, related)):
             continue
         other = other_writer_of(related, since)

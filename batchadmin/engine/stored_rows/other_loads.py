@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from django.core.exceptions import EmptyResultSet
-from django.db.models import QuerySet
+from django.db.models import Model, QuerySet
 
 from batchadmin.definition.registry import get_job
 from batchadmin.engine.steps.run import Run
-from batchadmin.items.tables.related.lists import RelatedList
+from batchadmin.items.tables.related.lists import RelatedList, is_list_label, list_labelled
 from batchadmin.items.tables.table_rows import TableRows
 from batchadmin.repository import instances, ledger, loads, parameters
 from batchadmin.repository.loads import Load, Moment
@@ -111,6 +111,23 @@ class OtherLoads:
                 continue
             if scope is None or _may_overlap(scope, sync.rows(run_of(summary, load.step.name))):
                 yield summary, load
+
+    def with_rows_in_lists(self) -> InstanceSummary | None:
+        """One whose records have met stored rows of this table as their child rows or links."""
+        parents = {field.related_model for field in self._rows.target.foreign_keys}
+        for batch in loads.standing_since(self._began, self._own) if parents else ():
+            summaries = {each.pk: each for each in batch}
+            for parent in parents:
+                for load in loads.of_instances(parent._meta.db_table, list(summaries)):
+                    if self._has_met_lists(load, parent):
+                        return summaries[load.instance_id]
+        return None
+
+    def _has_met_lists(self, load: Load, parent: type[Model]) -> bool:
+        lists = (list_labelled(parent, name) for name in recorded_names([load]) if is_list_label(name))
+        if not any(related and related.table == self._rows.table for related in lists):
+            return False
+        return load.met_stored_rows or load.changes().exists()
 
     def _as_written_by(self, load: Load) -> TableRows | None:
         """None if its records have no natural key, and so never meet another load's rows."""

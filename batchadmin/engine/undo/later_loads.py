@@ -54,6 +54,9 @@ def refuse_if_built_upon(family: Family, table: WrittenTable, reversals: DiskDic
     others = OtherLoads(rows, family.ids, table.summaries[0].created_at)
     if rows.has_natural_key:
         _refuse_if_released_rows_are_gone(table, reversals)
+    user = others.with_rows_in_lists()
+    if user:
+        raise built_upon(f"{capfirst(name_of(user))} has since met rows of {rows.table} as child rows or links.", user)
     if not others.exist:
         return
     with DiskDict[Moment]() as touched, DiskDict[Moment]() as restored:

@@ -129,11 +129,11 @@ def links_named(model: type[models.Model], name: str) -> RelatedList | None:
     if field is None:
         return None
     through = field.remote_field.through
-    advice = "leave it out, and load that model's rows in a step of their own"
-    if through is None or not through._meta.auto_created:
+    # Some packages add a field, such as a position, to the table that Django makes.
+    if through is None or not through._meta.auto_created or len(through._meta.concrete_fields) > 3:
         raise InvalidJobDefinition(
-            f"{field} has a through model of its own, so a list of primary keys cannot be stored in it; {advice}, "
-            "or as the writer's children=."
+            f"{field} has a through model of its own, so a list of primary keys cannot be stored in it; give that "
+            "model's rows as the writer's children=, or load them in a later step."
         )
     if field.related_model._meta.concrete_model is model._meta.concrete_model:
         raise InvalidJobDefinition(
