@@ -38,8 +38,9 @@ from batchadmin.errors import (
     UndoRefused,
     UnreadableInput,
 )
+from batchadmin.items.files.declarations import Children, ControlRecord
 from batchadmin.items.files.formats.base import Format
-from batchadmin.items.files.reader import CsvReader, FileReader, JsonLinesReader, XlsxReader
+from batchadmin.items.files.reader import CsvReader, FileReader, FixedWidthReader, JsonLinesReader, XlsxReader
 from batchadmin.items.files.writer import CsvWriter, JsonLinesWriter
 from batchadmin.items.files.xlsx_writing.writer import XlsxWriter
 from batchadmin.items.protocols import Outcomes, Reader, Writer, WriterStart, WriteSession
@@ -59,7 +60,9 @@ __all__ = [
     "BatchError",
     "BrokerUnavailable",
     "ChildJobFailed",
+    "Children",
     "ChunkStep",
+    "ControlRecord",
     "CorrectionRefused",
     "CsvReader",
     "CsvWriter",
@@ -70,6 +73,7 @@ __all__ = [
     "Fail",
     "FileManifest",
     "FileReader",
+    "FixedWidthReader",
     "FlowStep",
     "Format",
     "GiveUp",

@@ -16,12 +16,12 @@ from batchadmin.definition.parameters import SourceField, TargetField
 from batchadmin.definition.registry import all_jobs
 from batchadmin.engine.request import LaunchRequest
 from batchadmin.errors import Refusal
-from batchadmin.items.files.options import FILE_OPTIONS
+from batchadmin.items.files.options import FILE_OPTIONS, OPTIONS_OF_ONE_FILE
 from batchadmin.items.sync import MAX_MISSING
 from batchadmin.queries import CorrectedChild, InstanceDetail
 from batchadmin.repository import instances, manifests, parameters
 
-_OPTIONS_OF_THE_OLD_INPUT = [*CLAIMS, SAME_BYTES_AS, REJECT_RECORDS, MAX_MISSING]
+_OPTIONS_OF_THE_OLD_INPUT = [*CLAIMS, *OPTIONS_OF_ONE_FILE, SAME_BYTES_AS, REJECT_RECORDS, MAX_MISSING]
 _INHERITED = ["max_rejects"]  # left blank, so that the preview says what the correction inherits
 _NUMBERED = re.compile(r"(.*)-r(\d{1,6})")
 

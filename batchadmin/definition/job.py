@@ -169,6 +169,8 @@ class Job:
     def _check_manifest(self) -> None:
         if self.file_readers and not isinstance(self.manifest, FileManifest):
             self._refuse("a file reader needs a pinned input; add manifest=FileManifest(...)")
+        if len({reader.encoding for reader in self.file_readers.values()}) > 1:
+            self._refuse("its readers read one file, so give them all the same encoding")
         if self.manifest is None:
             if self.manifest_rows:
                 self._refuse("provenance needs a pinned input; add manifest=FileManifest(...)")

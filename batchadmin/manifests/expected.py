@@ -33,7 +33,7 @@ def check_claims(manifest: Manifest, params: Mapping[str, Any]) -> None:
             )
         raise ManifestMismatch(
             f"{manifest.source} has {counted(manifest.record_count, 'record')}, but {expected:,} were expected; "
-            "check that all of it arrived, and that the count leaves out titles, the header and empty rows."
+            "check that all of it arrived, and that the count leaves out titles, the header, totals and footers."
         )
     if params.get(SOURCE_VERSION) not in (None, manifest.version):
         raise ManifestMismatch(

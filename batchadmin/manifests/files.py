@@ -1,20 +1,23 @@
 """Pins a job's file at the first launch, and verifies it at every later one. No row is saved here."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
 from batchadmin.definition.job import Job
-from batchadmin.definition.manifests import SAME_BYTES_AS, FileManifest
+from batchadmin.definition.manifests import EXPECTED_COUNT, SAME_BYTES_AS, FileManifest
 from batchadmin.definition.parameters import is_kept
-from batchadmin.errors import DuplicateInput, ManifestMismatch, SourceMissing, UnreadableInput
+from batchadmin.errors import DuplicateInput, InvalidJobParameters, ManifestMismatch, SourceMissing, UnreadableInput
+from batchadmin.items.files.detect.controls import AT_LAUNCH
 from batchadmin.items.files.layout import Layout
-from batchadmin.items.files.options import FILE_OPTIONS
+from batchadmin.items.files.option_fields import parse_sums
+from batchadmin.items.files.options import ESCAPES_FORMULAS, EXPECTED_SUM, FILE_OPTIONS
+from batchadmin.items.files.record_types import ANY_TYPE
 from batchadmin.manifests import storage
 from batchadmin.manifests.expected import check_expected_digest, correction_of
 from batchadmin.manifests.pinned_file import PinnedFile
-from batchadmin.repository import manifests
+from batchadmin.repository import exports, manifests
 from batchadmin.repository.models import Manifest, Status
 from batchadmin.repository.models.spring import FINISHED
 from batchadmin.text import quoted
@@ -40,12 +43,48 @@ def pin_file(job: Job, declared: FileManifest, manifest: Manifest, params: Mappi
     check_expected_digest(manifest, params)
     if declared.same_bytes != "allow":
         _claim_bytes(declared, manifest, params.get(SAME_BYTES_AS))
-    layouts = {step: reader.survey(file.open, params) for step, reader in job.file_readers.items()}
-    manifest.record_count = next((layout.count for layout in layouts.values()), None)
+    layouts = _survey(job, file, params, is_correction=bool(manifest.corrects))
+    manifest.record_count = _count_of_records(layouts.values())
     manifest.file_options = {name: params.get(name) for name in FILE_OPTIONS} if layouts else {}
     manifest.layouts = {step: asdict(layout) for step, layout in layouts.items()}
     if manifest.record_count == 0:  # every quiet day's file is the same, and imports nothing
         manifest.exclusive_sha256 = None
+
+
+def _survey(job: Job, file: PinnedFile, params: Mapping[str, Any], *, is_correction: bool) -> dict[str, Layout]:
+    known = _options_of_export(file.sha256)
+    # An earlier step may store the rows to which the file refers, and so may an earlier child in a parent's correction.
+    first_step = None if is_correction else job.step_names[0]
+    layouts = {
+        step: reader.survey(file.open, params, known=known, can_look_up=step == first_step)
+        for step, reader in job.file_readers.items()
+    }
+    checked = {
+        control["what"] for each in layouts.values() for control in each.controls if control["source"] == AT_LAUNCH
+    }
+    for name in parse_sums(params.get(EXPECTED_SUM)) if layouts else ():
+        if not checked or (name and f"sum of {name}" not in checked):
+            problem = f"{quoted(name)}, which is not a number" if name else "no field, and there is no decimal field"
+            raise InvalidJobParameters(f"{EXPECTED_SUM} names {problem} that the file gives.")
+    if layouts and params.get(EXPECTED_COUNT) is not None:  # check_claims refuses any other count
+        step = next(iter(layouts))
+        layouts[step] = layouts[step].with_control("number of records", params[EXPECTED_COUNT], AT_LAUNCH)
+    return layouts
+
+
+def _options_of_export(sha256: str) -> Mapping[str, Any]:
+    export = exports.find(sha256)
+    if export is None:
+        return {}
+    return {"own_export": True, ESCAPES_FORMULAS: export.escapes_formulas}
+
+
+def _count_of_records(layouts: Iterable[Layout]) -> int | None:
+    """Steps read the same records, unless they read different record types."""
+    by_type = {next(iter(each.record_types.get("read", ())), ANY_TYPE): each.count for each in reversed([*layouts])}
+    if not by_type:
+        return None
+    return by_type.get(ANY_TYPE, sum(by_type.values()))
 
 
 def _claim_bytes(declared: FileManifest, manifest: Manifest, replaced_id: str | None) -> None:
@@ -123,7 +162,8 @@ def _compare(manifest: Manifest, source: str) -> None:
 
 
 def verify_reading(manifest: Manifest, params: Mapping[str, Any]) -> None:
-    for name, pinned in manifest.file_options.items():
+    for name in FILE_OPTIONS if manifest.file_options else ():
+        pinned = manifest.file_options.get(name)
         detected = [layout.get(name) for layout in manifest.layouts.values()]
         if params.get(name) not in (None, pinned, *detected):
             raise ManifestMismatch(
@@ -151,5 +191,5 @@ def pinned_layout(job: Job, manifest: Manifest, step: str) -> Layout:
     if step in manifest.layouts:
         return Layout(**manifest.layouts[step])
     # A step that was added since: the same bytes and options always give the same layout.
-    options = {"encoding": FILE_OPTIONS["encoding"].initial, **manifest.file_options}
-    return job.file_readers[step].survey(pinned_file(manifest).open, options)
+    known = _options_of_export(manifest.sha256)
+    return job.file_readers[step].survey(pinned_file(manifest).open, manifest.file_options, known=known)

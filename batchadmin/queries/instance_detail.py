@@ -110,6 +110,13 @@ class InstanceDetail:
     purged: list[str]
 
     @property
+    def may_change(self) -> bool:
+        """Its undo is read later than its own row, so that may have completed in between."""
+        if self.undo and not self.row.is_undone:
+            return bool(self.undo.row.live or not self.undo.row.unfinished)
+        return bool(self.row.live)
+
+    @property
     def correctable_id(self) -> int:
         """A file is corrected through the parent, so that the work after it is done too."""
         if self.input and not self.input.is_file and not self.corrected_children and not self.undone_children:

@@ -100,7 +100,9 @@ def balance_of(instance_id: int, seconds_to_count: float | None = None) -> Balan
     summary = instances.get(instance_id)
     history = steps.history(instance_id)
     manifest = manifests.light().filter(pk=instance_id).first()
-    pinned = dict.fromkeys(manifest.layouts, manifest.record_count) if manifest and not manifest.same_as_id else {}
+    pinned = {}
+    if manifest and not manifest.same_as_id:
+        pinned = {step: manifest.count_in(step) for step in manifest.layouts}
     names = [
         name for name in dict.fromkeys([*summary.step_names, *history]) if name in pinned or _reads(history.get(name))
     ]

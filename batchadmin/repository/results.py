@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import asdict, dataclass
 from datetime import datetime
+from typing import Any
 
 from django.db.models import Prefetch
 
@@ -25,11 +26,23 @@ class ManifestResult:
     count: int | None
     sha256: str
     corrects: str | None
+    left_out: list[dict[str, Any]]
+    unused_columns: list[str]
+    controls: list[dict[str, str]]
 
     @classmethod
     def of(cls, manifest: Manifest) -> "ManifestResult":
         corrects = manifest.corrects.manifest_id if manifest.corrects else None
-        return cls(manifest.manifest_id, manifest.version, manifest.record_count, manifest.sha256, corrects)
+        return cls(
+            manifest.manifest_id,
+            manifest.version,
+            manifest.record_count,
+            manifest.sha256,
+            corrects,
+            manifest.left_out,
+            manifest.unused_columns,
+            manifest.controls,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.django_db(transaction=True)
 def test_outside_text_stays_text(console, csv_file):
     markup = '"><img src=x onerror=alert(1)>'
     cell = '"' + markup.replace('"', '""') + '"'
-    source = csv_file(receipt(1, cell).replace("R1", cell), receipt(2, cell))
+    source = csv_file(receipt(1, cell).replace("R1", cell), receipt(2, cell), receipt(3))
     result = launch("import_receipts", manifest_id=markup, source=source, max_rejects=1, chunk_size=1)
     post(console, f"/instances/{result.instance}/note/", note=markup)
     query = dict.fromkeys(["q", "key", "step"], markup)

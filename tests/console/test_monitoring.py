@@ -77,7 +77,9 @@ def test_an_alert_that_cannot_be_sent_fails_nothing_and_is_mailed_later(
     working = EmailBackend.send_messages
     monkeypatch.setattr(EmailBackend, "send_messages", refuse)
     signals.incident.connect(broken := Faulty(), weak=False)
-    result = launch("import_receipts", manifest_id="M\nBcc: x", source=csv_file(receipt(1, "x")), max_rejects=1)
+    result = launch(
+        "import_receipts", manifest_id="M\nBcc: x", source=csv_file(receipt(1, "x"), receipt(2)), max_rejects=1
+    )
     signals.incident.disconnect(broken)
     assert (result.status, manage("batch", "monitor")[0]) == ("COMPLETED", 1)
     monkeypatch.setattr(EmailBackend, "send_messages", working)

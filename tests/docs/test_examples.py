@@ -2,6 +2,7 @@ import json
 import re
 import shlex
 import sys
+from datetime import date
 from decimal import Decimal
 
 import pytest
@@ -15,7 +16,7 @@ from jobs.models import Receipt
 from tests import shop
 from tests.conftest import ROOT
 from tests.shop.models import Book, OrderLine, Tag
-from tests.support import Faulty, counts, deployed, make_job, reader_of, receipt, status, task
+from tests.support import Faulty, counts, deployed, file_job, make_job, reader_of, receipt, status, task
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -72,6 +73,20 @@ def test_the_page_on_writing_tables(monkeypatch):
     ]
     run_job(make_job(*steps))
     assert (OrderLine.objects.get(order=1).price, Book.objects.get().tags.count()) == (Decimal("3.50"), 2)
+
+
+def test_the_page_on_feeds(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "shop", shop)
+    monkeypatch.setitem(sys.modules, "shop.models", shop.models)
+    names, items = run_examples("docs/feeds.md"), []
+    for name, text in {"bank_statement": "01.02.2026;Müller;S;1.200", "orders": "O,1,3\nL,MUG,1,3"}.items():
+        (tmp_path / name).write_text(text, encoding="cp1252")
+        step = ChunkStep("load", reader=names[name], writer=lambda chunk, run: items.extend(chunk))
+        launch(file_job(step), source=tmp_path / name)
+    assert items == [
+        {"paid_on": date(2026, 2, 1), "supplier": "Müller", "amount": -1200},
+        {"number": 1, "total": 3, "lines": [{"sku": "MUG", "quantity": 1, "price": 3}]},
+    ]
 
 
 def test_the_undo_page(manage, csv_file):

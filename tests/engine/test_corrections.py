@@ -323,7 +323,7 @@ class TestWithoutANaturalKey:
         assert sorted(Payment.objects.values_list("manifest_id", "amount")) == [("Cn", 111), ("Cs", 222)]
 
     def test_nothing_committed_needs_no_amend(self, payments):
-        payments("A", "bad")
+        payments("A", "bad", 1)
         assert (payments("B", 5, corrects="A").status, self.total()) == ("COMPLETED", 5)
 
 

@@ -129,7 +129,7 @@ class TestAfterACorrection:
 
 @pytest.mark.parametrize("amount", ["1.50", "bad"])
 def test_an_undone_file_is_passed_over_and_other_bytes_need_a_new_name(drop, each, manage, amount):
-    drop("a.csv", receipt(1, amount))
+    drop("a.csv", receipt(1, amount), receipt(3))
     each()
     InstanceSummary.objects.update(is_undone=True)
     code, text = manage(*EACH, "max_rejects=1", "-v2")
@@ -140,7 +140,7 @@ def test_an_undone_file_is_passed_over_and_other_bytes_need_a_new_name(drop, eac
 
 
 def test_a_bad_record_is_not_tried_again_until_the_options_change(drop, each):
-    drop("a.csv", receipt(1, "bad"))
+    drop("a.csv", receipt(1, "bad"), receipt(2))
     assert [each()[0], each()[0], JobExecution.objects.count(), each("max_rejects=1")[0]] == [1, 4, 1, 0]
 
 

@@ -165,34 +165,10 @@ def test_a_bad_value_names_its_line_column_and_cause(tmp_path):
 
 
 @database
-@pytest.mark.parametrize(
-    ("rows", "loaded"),
-    [
-        (["Total,1.00,", "Acme,2.00,", "Total,9.00,2026-01-31"], [1, 2]),
-        (["A,1.00,", "B,2.00,", "Total spend,3.00,", "Figures are unaudited,,"], [1, 2]),
-        (["A,1.00,", "Subtotal,1.00,", "B,2.00,", "C,3.00,", "Sub-total,5.00,", "GRAND TOTAL:,6.00,"], [1, 3, 4]),
-        (["A,1.00,", "Total Gas Ltd,1.00,", "Total,7.00,", "Total Gas Ltd,5.00,"], [1, 2, 3, 4]),
-    ],
-)
-def test_a_totals_row_is_not_a_payment_but_a_supplier_may_be_called_total(tmp_path, rows, loaded):
-    load(tmp_path, "\n".join(["Payee,Amount,Date", *rows]), "import_payments", max_rejects=9, chunk_size=2)
-    assert sorted(Payment.objects.values_list("record", flat=True)) == loaded
-    assert Reject.objects.count() == len(rows) - len(loaded)
-
-
-@database
-@pytest.mark.parametrize(
-    ("content", "rejected"),
-    [
-        ("Supplier,Amount\nA,1.00\nSupplier,Amount,Date\nB,2.00,2026-01-31", [2, 3]),
-        ("Supplier,Amount\nA,1.00\n\ufeffSupplier,Amount", [2]),
-        ("Supplier,Amount,Ref,\nA,1.00,x\nB,1,234.50,", [2]),
-    ],
-)
-def test_a_second_header_or_a_slipped_row_is_rejected_and_hides_nothing(tmp_path, content, rejected):
-    load(tmp_path, content, "import_payments", max_rejects=9)
+def test_a_row_that_has_slipped_into_an_unnamed_column_is_rejected(tmp_path):
+    load(tmp_path, "Supplier,Amount,Ref,\nA,1.00,x\nB,1,234.50,", "import_payments", max_rejects=9)
     assert list(Payment.objects.values_list("supplier", flat=True)) == ["A"]
-    assert sorted(Reject.objects.values_list("record", flat=True)) == rejected
+    assert Reject.objects.get().record == 2
 
 
 @database

@@ -33,6 +33,9 @@ def read(tmp_path):
         if currencies:
             fields["currency"] = TEXT.clone()
             rows = [[*each, text(code)] for each, code in zip(rows, ["currency", *currencies], strict=True)]
+        # A file is refused if it has no good record at all.
+        fields["value"].null = True
+        rows.append([number(0), *([text(""), text("EUR")] if currencies else [])])
         source = write_workbook(tmp_path / "book.xlsx", [row(*each) for each in rows], **parts)
         items = []
         step = ChunkStep("load", reader=XlsxReader(fields=fields), writer=lambda chunk, run: items.extend(chunk))
@@ -40,7 +43,7 @@ def read(tmp_path):
         assert result.error is None
         found = {item["key"]: item["value"] for item in items}
         found |= Reject.objects.filter(step__job_execution=result.execution).values_list("record", "reason")
-        return [found[key] for key in sorted(found)]
+        return [found[key] for key in sorted(found) if key]
 
     return read
 

@@ -274,7 +274,7 @@ def test_an_empty_cell_is_the_default_of_a_blank_json_field(make_model, csv_file
 @pytest.mark.parametrize(("depth", "rejected"), [(100, []), (101, [1, 2]), (900, [1, 2]), (50_000, [1, 2])])
 def test_json_past_the_nesting_limit_is_a_clear_reject(make_model, csv_file, depth, rejected):
     model, line = make_model(code=code(), value=models.JSONField()), f"a,{'[' * depth}{']' * depth}"
-    result = launch(importer(model, key="code"), source=csv_file(line, line, header="code,value"), max_rejects=2)
+    result = launch(importer(model, key="code"), source=csv_file(line, line, "b,1", header="code,value"), max_rejects=2)
     assert (result.error, rejects(result)) == (None, rejected)
     assert all("more than 100 deep" in reason for reason in rejects(result, "reason"))
 
@@ -397,7 +397,8 @@ def test_values_in_the_wrong_column_are_not_stored_for_a_model_that_encrypts(mak
 
 def test_an_absent_key_gets_no_random_default_by_which_a_record_is_known(make_model, json_lines):
     model = make_model(token=models.UUIDField(default=uuid4, unique=True), other=models.UUIDField(default=uuid4))
-    source = json_lines({"token": str(uuid4())}, {"other": str(uuid4())})
+    token, other = {"token": str(uuid4())}, {"other": str(uuid4())}
+    source = json_lines(token, other, {"token": str(uuid4())} | other)
     step = ChunkStep(
         "load", reader=FileReader(model, fields=["token", "other"]), writer=ModelWriter(model, key="token")
     )

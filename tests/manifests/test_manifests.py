@@ -178,7 +178,7 @@ class TestSameBytes:
         assert (launch(job, manifest_id="N", source=source).exit_code, entries()) == (code, stored)
 
     def test_they_are_not_skipped_in_favour_of_an_unfinished_import(self, csv_file):
-        job, source = self.numbers("skip"), csv_file("x", header="number")
+        job, source = self.numbers("skip"), csv_file("x", "1", header="number")
         with pytest.raises(DuplicateInput, match=f"finish instance {launch(job, source=source).instance}"):
             launch(job, manifest_id="N", source=source)
 

@@ -446,8 +446,9 @@ def test_a_files_layout_and_cursor(name, tmp_path):
     job = file_job(ChunkStep("load", reader=FileReader(Receipt, fields=FIELDS), writer=amounts, chunk_size=2))
     launch(job, source=tmp_path / "input")
     kinds = ["text", "text", "", "amount", "text"]
-    added = {"version": 2, "kinds": kinds, "latest_year": date.today().year + 1, "optional": []}
-    assert Manifest.objects.get().layouts == {"load": {**layout, **added}}
+    expected = {**layout, "version": 2, "kinds": kinds, "latest_year": date.today().year + 1}
+    pinned = Manifest.objects.get().layouts["load"]
+    assert {name: pinned[name] for name in expected} == expected
     assert json.loads(Checkpoint.objects.get().cursor) == json.loads(cursor)
 
     Manifest.objects.update(layouts={"load": layout})
@@ -479,26 +480,34 @@ def test_the_marks_by_which_a_long_file_is_split(csv_file):
     ]
 
 
-def test_a_layouts_totals_and_the_file_options(csv_file):
-    records = ["R1,Leeds,01/02/26,1.50,EUR", "R2,York,01/02/26,2.50,EUR", "Total,,,4.00,"]
-    seen = []
-    step = ChunkStep(
-        "load", reader=CsvReader(Receipt, fields=FIELDS), writer=Faulty(lambda items, run: seen.append(list(items)))
-    )
-    job, source = file_job(step), csv_file(*records, header=HEADER)
-    launch(job, source=source, date_order="mdy", max_rejects=1)
-    manifest = Manifest.objects.get()
-    assert manifest.file_options == {
-        "encoding": "utf-8",
-        "date_order": "mdy",
-        "decimal_mark": None,
-        "sheet": None,
-        "columns": None,
-    }
-    layout = manifest.layouts["load"]
-    assert (layout["date_order"], layout["count"], layout["totals"]) == ("mdy", 3, [3])
-    assert launch(job, source=source).status == "COMPLETED"
-    assert [item["issued_on"] for item in seen[1]] == [date(2026, 1, 2)] * 2
+class TestTotalsAndFileOptions:
+    @pytest.fixture
+    def stopped(self, csv_file):
+        """A load that has failed before its first commit. Calling it restarts that."""
+        self.seen = []
+        writer = Faulty(lambda items, run: self.seen.append(list(items)))
+        job = file_job(ChunkStep("load", reader=CsvReader(Receipt, fields=FIELDS), writer=writer))
+        source = csv_file("R1,Leeds,01/02/26,1.50,EUR", "R2,York,01/02/26,2.50,EUR", "Total,,,4.00,", header=HEADER)
+        launch(job, source=source, date_order="mdy", max_rejects=1)
+        return lambda: launch(job, source=source)
+
+    def test_a_total_is_pinned_by_its_line(self, stopped):
+        manifest = Manifest.objects.get()
+        given = {name: value for name, value in manifest.file_options.items() if value is not None}
+        assert given == {"encoding": "utf-8", "date_order": "mdy"}
+        layout = manifest.layouts["load"]
+        assert (layout["date_order"], layout["count"], layout["left_out"]) == ("mdy", 2, {"total": [4]})
+        assert stopped().steps[0].rejected == 0
+        assert [item["issued_on"] for item in self.seen[1]] == [date(2026, 1, 2)] * 2
+
+    def test_in_version_1_it_is_a_record_and_is_rejected(self, stopped):
+        layout = {**FILES["csv"][1], "start": {"offset": len(HEADER) + 1, "line": 2}, "separator": ","}
+        layout |= {"date_order": "mdy", "decimal_mark": ".", "count": 3, "totals": [3]}
+        options = {"encoding": "utf-8", "date_order": "mdy", "decimal_mark": None, "sheet": None, "columns": None}
+        Manifest.objects.update(layouts={"load": layout}, file_options=options, record_count=3)
+        result = stopped()
+        assert (result.status, result.steps[0].rejected) == ("COMPLETED", 1)
+        assert [item["issued_on"] for item in self.seen[1]] == [date(2026, 1, 2)] * 2
 
 
 def test_a_small_files_digests_and_kept_name(tmp_path, settings):

@@ -50,3 +50,15 @@ class Book(models.Model):
     isbn = models.CharField(max_length=13, unique=True)
     title = models.CharField(max_length=100)
     tags = models.ManyToManyField(Tag, blank=True)
+
+
+class Settlement(models.Model):
+    reference = models.CharField(max_length=10, unique=True)
+    amount = models.DecimalField(max_digits=12, decimal_places=2)
+    settled_on = models.DateField()
+    batch = models.CharField(max_length=20, editable=False)
+
+
+class Category(models.Model):
+    code = models.CharField(max_length=10, unique=True)
+    parent = models.ForeignKey("self", models.PROTECT, null=True, blank=True)

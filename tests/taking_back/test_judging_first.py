@@ -233,7 +233,7 @@ class TestMissingRows:
 
     def test_a_processor_that_only_tidies_the_key_keeps_the_row_of_a_reject(self, books):
         books = books(processor=lambda item, run: item | {"code": item["code"].upper()})
-        books.load("A", "A,1", "b,2", "C,3")
+        books.load("A", "A,1", "b,2", "C,4")
         books.load("B", "A,1", "b,bad", max_rejects=1, **REPLACE)
         assert books.rows("code") == ["A", "B"]
 

@@ -31,7 +31,7 @@ from batchadmin.engine.leases.stop_signals import Interruption
 from batchadmin.engine.run_log import CapturedLog, RunLogger, log_traceback
 from batchadmin.engine.steps.endings import Failed, Stopped
 from batchadmin.engine.steps.retry import Retrier
-from batchadmin.engine.steps.run import Run
+from batchadmin.engine.steps.run import Run, pinned_manifest
 from batchadmin.engine.steps.runner import StepRunner
 from batchadmin.engine.undo.running import run_undo
 from batchadmin.errors import BatchError, FlowFailed, StartLimitExceeded
@@ -134,7 +134,7 @@ class FlowRunner:
         run = Run.of(self._job, name, self._summary, self._params, resumed.last.context.decode() if resumed else {})
         run.state.captured_log = self._captured
         self._captured.save()
-        total = run.manifest.count if name in self._job.manifest_steps else None
+        total = pinned_manifest(run).count_in(name) if name in self._job.manifest_steps else None
         with self._owner.fenced():
             row = steps.start(
                 self._summary.last_execution_id,

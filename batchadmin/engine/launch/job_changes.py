@@ -88,8 +88,14 @@ def _changed_columns(job: Job, summary: InstanceSummary, history: History) -> It
         if next_move(node, history.get(name)) is Move.SKIP:
             continue
         layout = Layout(**manifest.layouts[name])
-        job.file_readers[name].pinned_format(layout)  # it refuses if the reader no longer has that format
-        fields = job.file_readers[name].fields_read_differently(layout, manifest.file_options.get("columns"))
+        reader = job.file_readers[name]
+        reader.refuse_if_unable_to_read(layout)
+        if declared := reader.declared_differently(layout):
+            yield (
+                f"The reader of step {name} of {job.name} has changed {', '.join(declared)} since manifest {manifest} "
+                "was pinned; a restart reads the file as it was pinned, and only a correction reads it anew."
+            )
+        fields = reader.fields_read_differently(layout, manifest.file_options.get("columns"))
         if fields:
             yield (
                 f"Step {name} of {job.name} now looks for {', '.join(fields)} in other columns than manifest "

@@ -35,7 +35,7 @@ def pin(job: Job, params: Mapping[str, Any], corrects: Manifest | None) -> Manif
     origin_id = None
     if corrects:
         origin_id = corrects.origin_id or corrects.pk
-    manifest = Manifest(job_name=job.name, manifest_id=manifest_id, corrects=corrects, origin_id=origin_id)
+    manifest = Manifest(job_name=job.name, manifest_id=manifest_id, corrects=corrects, origin_id=origin_id, layouts={})
     if isinstance(job.manifest, FileManifest):
         pin_file(job, job.manifest, manifest, params)
     else:

@@ -2,7 +2,6 @@
 
 from bisect import bisect
 from collections.abc import Mapping, Sequence
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 from django.db import models
@@ -11,22 +10,22 @@ from batchadmin.errors import BadValue, RecordError
 from batchadmin.items.chunk import CheckedColumns, Chunk, snapshot
 from batchadmin.items.files.detect.currencies import CURRENCY_FIELD, contradictions
 from batchadmin.items.files.detect.header import named_width
+from batchadmin.items.files.fields import FieldsToRead
 from batchadmin.items.files.layout import Layout
-from batchadmin.items.files.lookup import Lookup
 from batchadmin.items.files.records import PeekRaw, Records, RecordStream, is_empty
 from batchadmin.items.keys import key_text, stored_key_texts
 from batchadmin.items.values.columns import convert_column, picked
 from batchadmin.items.values.custom_fields import hides_values
 from batchadmin.items.values.model_fields import known_default
-from batchadmin.items.values.raw_rows import RawRows
-from batchadmin.items.values.rules import DecimalRule, InputFormat, ValueRule
+from batchadmin.items.values.raw_rows import Columns, RawRows
+from batchadmin.items.values.rules import DecimalRule
 from batchadmin.text import counted, printable, storable
 
 _LONGEST_BAD_KEY = 200
-_MAX_FAST_PATH_MISSES = 3  # after this many chunks in a row that it could not take, the fast path is given up
+_LIKELY_NULL_MARKERS = {"null", "nil", "none", "na", "n/a", "nan", "-", "\\n"}
 
 
-class _Converted(NamedTuple):
+class Converted(NamedTuple):
     items: CheckedColumns
     indexes: Sequence[int]  # of each item among the records
     errors: dict[int, RecordError]  # by index, as is the next
@@ -34,48 +33,45 @@ class _Converted(NamedTuple):
 
 
 class Conversion:
-    def __init__(
-        self,
-        model: type[models.Model] | None,
-        layout: Layout,
-        stream: RecordStream,
-        *,
-        rules: Mapping[str, ValueRule],
-        key: Sequence[models.Field],
-        lookups: Mapping[models.Field, Lookup],
-        record_number: models.Field | None,
-        takes_raw_rows: bool,
-        feeds_a_table: bool,
-    ) -> None:
-        self._model = model
+    def __init__(self, fields: FieldsToRead, layout: Layout, *, runs_own_code: bool, looks_up: bool) -> None:
+        """Without `runs_own_code`, it leaves out the columns whose fields or validators are the project's own."""
+        self.fields = fields
+        self._model = fields.model
         self._layout = layout
-        self._stream = stream
-        self._rules = rules
-        self._lookups = lookups
-        self._feeds_a_table = feeds_a_table
-        self._record_number = record_number.attname if record_number else None
-        self._key_fields = key
-        self._key = [field.attname for field in key]
-        if not set(self._key) <= {*layout.positions, self._record_number}:
+        self._input_format = layout.input_format
+        self.positions = fields.positions_in(layout)
+        self.rules = {name: fields.rule(fields.field(name)) for name in self.positions}
+        lookups = {name: fields.lookup_of(rule.field) for name, rule in self.rules.items()}
+        self.lookups = {name: lookup for name, lookup in lookups.items() if lookup and looks_up}
+        self._converted = [name for name, rule in self.rules.items() if runs_own_code or rule.is_pure]
+        self._converted.sort(key=self.positions.__getitem__)
+        self._currency = self.positions.get(CURRENCY_FIELD, layout.positions.get(CURRENCY_FIELD))
+        self._record_number = fields.record_number.attname if fields.record_number else None
+        self._key_fields = fields.key
+        self._key = [field.attname for field in fields.key]
+        if not runs_own_code or not set(self._key) <= {*self.positions, self._record_number}:
             self._key = []
-        self._input_format = InputFormat(
-            layout.date_order, layout.decimal_mark, layout.latest_year, signs_are_checked=True
-        )
-        self._peek_raw: PeekRaw | None = None
-        if takes_raw_rows and not record_number:
-            self._peek_raw = stream.fast_path(rules, self._key, self._input_format)
-        self._misses = 0
 
-    def take(self, count: int, done: int) -> Chunk:
-        """Returns the chunk that follows the first `done` records. The caller sets its cursor."""
-        if self._peek_raw and self._misses < _MAX_FAST_PATH_MISSES:
-            chunk = self._take_raw(self._peek_raw, count)
-            if chunk is not None:
-                self._misses = 0
-                return chunk
-            self._misses += 1
-        records = self._stream.take(count)
-        items, indexes, errors, readable_keys = self._convert(records, done)
+    def fast_path_of(self, stream: RecordStream) -> PeekRaw | None:
+        if self._record_number:
+            return None
+        return stream.fast_path(self.rules, self._key, self._input_format)
+
+    def chunk(
+        self,
+        records: Records,
+        done: int,
+        *,
+        later_errors: Mapping[int, RecordError] | None = None,
+        more: Columns | None = None,
+    ) -> Chunk:
+        """The chunk of the records that follow the first `done`. The caller sets its cursor.
+
+        `later_errors` and `more` are what the later lines of each record add to its errors and its values.
+        """
+        items, indexes, errors, readable_keys = self.convert(records, done, later_errors)
+        for name, values in (more or {}).items():
+            items.columns[name] = picked(values, indexes)
         keys = self._keys(items, {index: records.rows[index] for index in errors}, done)
         absent = _absent_values(records, items, indexes)
         return Chunk(
@@ -91,7 +87,7 @@ class Conversion:
             absent=absent,
         )
 
-    def _take_raw(self, peek_raw: PeekRaw, count: int) -> Chunk | None:
+    def raw_chunk(self, peek_raw: PeekRaw, count: int) -> Chunk | None:
         """Takes nothing unless each row can either go to the database as its text, or is unreadable."""
         batch = peek_raw(count)
         if batch is None:
@@ -99,13 +95,13 @@ class Conversion:
         doubtful = batch.parse(picked(batch.texts, batch.doubtful))
         if len(doubtful) != len(batch.doubtful) or any(map(is_empty, doubtful.rows)):
             return None
-        readable, _, faults, readable_keys = self._convert(doubtful, 0)
+        readable, _, faults, readable_keys = self.convert(doubtful, 0)
         if readable:
             return None
         errors = {batch.doubtful[at]: error for at, error in faults.items()}
 
         def convert(texts: Sequence[str]) -> Mapping[str, Sequence[Any]]:
-            items, _, unexpected, _ = self._convert(batch.parse(texts), 0)
+            items, _, unexpected, _ = self.convert(batch.parse(texts), 0)
             assert not unexpected, "a row that was taken for plain is not"
             return items.columns
 
@@ -129,44 +125,28 @@ class Conversion:
             readable_keys={batch.doubtful[at]: key for at, key in readable_keys.items()},
         )
 
-    def _convert(self, records: Records, done: int) -> _Converted:
-        layout = self._layout
-        errors: dict[int, RecordError] = {index: BadValue(fault) for index, fault in records.faults.items()}
-        errors |= _misshapen_rows(records, layout)
-        errors |= _rows_that_are_not_records(records, layout, done)
+    def convert(self, records: Records, done: int, later_errors: Mapping[int, RecordError] | None = None) -> Converted:
+        errors = faulty_rows(records, self._layout)
+        if self._layout.version == 1:
+            errors |= _rows_that_are_not_records(records, self._layout, done)
         indexes: Sequence[int] = range(len(records))
-        absent = records.absent
         if errors:
             indexes = [index for index in indexes if index not in errors]
             records = records.only(indexes)
         if not indexes:
-            return _Converted(CheckedColumns(self._model, {}, 0), [], errors, {})
+            return Converted(CheckedColumns(self._model, {}, 0), [], errors, {})
 
         cells = list(zip(*records.rows, strict=True))
         columns: dict[str, Sequence[Any]] = {}
         with_bad_key: set[int] = set()
-        for name, position in sorted(layout.positions.items(), key=itemgetter(1)):
-            rule = self._rules[name]
-            columns[name], bad = convert_column(rule, cells[position], self._input_format)
-            if rule.field in self._lookups:
-                columns[name], unknown = self._lookups[rule.field].resolve(columns[name])
-                bad = unknown | bad
-            if absent and self._may_fill_in(rule.field):
-                left_out = [row for row, index in enumerate(indexes) if name in absent.get(index, ())]
-                columns[name] = _with_defaults(rule.field, columns[name], left_out, bad)
-            faults: dict[int, object] = {**bad}
-            if isinstance(rule, DecimalRule) and CURRENCY_FIELD in layout.positions:
-                currencies = cells[layout.positions[CURRENCY_FIELD]]
-                faults = {**contradictions(cells[position], currencies), **bad}
-            for row, fault in faults.items():
-                error = BadValue(f"column {printable(layout.header[position])}: {fault}")
-                if isinstance(fault, BadValue) and fault.lacks_parent:
-                    error.for_lack_of_parent(fault.sought_parent)
-                earlier = errors.setdefault(indexes[row], error)
-                if earlier.lacks_parent:  # that may pass, so the other fault says more
-                    errors[indexes[row]] = error
+        for name in self._converted:
+            columns[name], column_errors = self._convert_column(name, cells, records.absent)
+            for row, error in column_errors.items():
+                _add_error(errors, indexes[row], error)
             if name in self._key:
-                with_bad_key.update(faults)
+                with_bad_key.update(column_errors)
+        for index, error in (later_errors or {}).items():
+            _add_error(errors, index, error)
         if self._record_number:
             columns[self._record_number] = [done + index + 1 for index in indexes]
         readable_keys = {}
@@ -178,12 +158,38 @@ class Conversion:
             good = [row for row, index in enumerate(indexes) if index not in errors]
             columns = {name: picked(values, good) for name, values in columns.items()}
             indexes = picked(indexes, good)
-        return _Converted(CheckedColumns(self._model, columns, len(indexes)), indexes, errors, readable_keys)
+        return Converted(CheckedColumns(self._model, columns, len(indexes)), indexes, errors, readable_keys)
+
+    def _convert_column(
+        self, name: str, cells: Sequence[Sequence[str]], absent: Mapping[int, list[str]]
+    ) -> tuple[Sequence[Any], dict[int, RecordError]]:
+        rule = self.rules[name]
+        position = self.positions[name]
+        values, bad = convert_column(rule, cells[position], self._input_format)
+        if name in self.lookups:
+            values, unknown = self.lookups[name].resolve(values)
+            bad = unknown | bad
+        if absent and self._may_fill_in(rule.field):
+            left_out = [row for row, names in absent.items() if self.fields.prefix + name in names]
+            values = _with_defaults(rule.field, values, left_out, bad)
+        faults: dict[int, object] = {**bad}
+        if isinstance(rule, DecimalRule) and self._currency is not None:
+            faults = {**contradictions(cells[position], cells[self._currency]), **bad}
+        errors: dict[int, RecordError] = {}
+        for row, fault in faults.items():
+            reason = f"column {printable(self._layout.header[position])}: {fault}"
+            cell = cells[position][row].strip()
+            if rule.field.null and cell.lower() in _LIKELY_NULL_MARKERS:
+                reason += f"; if it stands for no value, read the file with null_marker='{cell}'"
+            errors[row] = BadValue(reason)
+            if isinstance(fault, BadValue) and fault.lacks_parent:
+                errors[row].for_lack_of_parent(fault.sought_parent)
+        return values, errors
 
     def _may_fill_in(self, field: models.Field) -> bool:
         """A default such as uuid4 differs at each reading, so it must not become what a record is known by."""
         if field.has_default() and callable(field.default):
-            return self._feeds_a_table and field not in self._key_fields
+            return self.fields.feeds_a_table and field not in self._key_fields
         return True
 
     def _keys(self, items: CheckedColumns, unreadable: Mapping[int, list[str]], done: int) -> Sequence[str] | None:
@@ -198,12 +204,18 @@ class Conversion:
         return keys
 
     def _given_key_part(self, name: str, row: list[str], record_number: int) -> str | int:
-        position = self._layout.positions.get(name)
+        position = self.positions.get(name)
         if position is None:
             return record_number
         if position >= len(row):
             return ""
         return storable(row[position].strip()[:_LONGEST_BAD_KEY])
+
+
+def _add_error(errors: dict[int, RecordError], index: int, error: RecordError) -> None:
+    earlier = errors.setdefault(index, error)
+    if earlier.lacks_parent:  # that may pass, so the other fault says more
+        errors[index] = error
 
 
 def _with_defaults(
@@ -225,10 +237,16 @@ def _absent_values(records: Records, items: CheckedColumns, indexes: Sequence[in
     if not records.absent:
         return {}
     return {
-        index: {name: snapshot(items.columns[name][row]) for name in records.absent[index]}
+        index: {name: snapshot(items.columns[name][row]) for name in records.absent[index] if name in items.columns}
         for row, index in enumerate(indexes)
         if index in records.absent
     }
+
+
+def faulty_rows(records: Records, layout: Layout) -> dict[int, RecordError]:
+    """The rows whose cells cannot be trusted."""
+    errors: dict[int, RecordError] = {index: BadValue(fault) for index, fault in records.faults.items()}
+    return errors | _misshapen_rows(records, layout)
 
 
 def _misshapen_rows(records: Records, layout: Layout) -> dict[int, RecordError]:
@@ -236,14 +254,18 @@ def _misshapen_rows(records: Records, layout: Layout) -> dict[int, RecordError]:
     named = named_width(layout.header)
     if set(records.widths) == {named} == {layout.width}:
         return {}
+    usual = f"the header names {named}"
+    if not layout.has_header or layout.width > len(layout.header):
+        usual = f"the other rows have {layout.width}"
     return {
-        index: BadValue(f"it has {counted(len(row), 'field')}, and the header names {named}")
+        index: BadValue(f"it has {counted(len(row), 'field')}, and {usual}")
         for index, row in enumerate(records.rows)
         if len(row) != layout.width or "".join(row[named:]).strip()
     }
 
 
 def _rows_that_are_not_records(records: Records, layout: Layout, done: int) -> dict[int, RecordError]:
+    """A layout of version 1 counts these as records, so they are rejected rather than left out."""
     totals = layout.totals[bisect(layout.totals, done) : bisect(layout.totals, done + len(records))]
     errors: dict[int, RecordError] = {
         record - done - 1: BadValue("this looks like a totals row, not a record") for record in totals

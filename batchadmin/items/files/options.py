@@ -1,54 +1,51 @@
-"""The options that say how a file is read. They are pinned with its manifest."""
+"""The options that say how a file is read. A reader can declare them, a launch can give them, and both are pinned."""
 
-import codecs
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from django import forms
 
+from batchadmin.errors import InvalidJobDefinition
 from batchadmin.items.files.formats.base import Format
 from batchadmin.items.files.formats.choice import BUILT_IN_FORMATS
+from batchadmin.items.files.option_fields import (
+    NONE,
+    EncodingField,
+    OneOfField,
+    check_date_format,
+    parse_columns,
+    parse_lines,
+    parse_places,
+    parse_signs,
+    parse_sums,
+    text_field,
+)
 from batchadmin.items.values.dates import DATE_ORDERS
 from batchadmin.items.values.numbers import DECIMAL_MARKS
 
-# Offsets need codecs that add no byte-order mark of their own. Windows writes little-endian.
-_WITHOUT_BOM = {"utf-8-sig": "utf-8", "utf-16": "utf-16-le", "utf-32": "utf-32-le"}
+DEFAULT_ENCODING = "utf-8"
+EXPECTED_SUM = "expected_sum"
 
+# These are about one file, so they must not be carried over to another.
+OPTIONS_OF_ONE_FILE = ("skip_lines", "keep_lines", EXPECTED_SUM)
 
-class EncodingField(forms.CharField):
-    def to_python(self, value: Any) -> str:
-        try:
-            "a".encode(value)
-        except (LookupError, UnicodeError):
-            raise forms.ValidationError("Enter a text encoding, such as utf-8, cp1252 or utf-16.") from None
-        name = codecs.lookup(value).name
-        return _WITHOUT_BOM.get(name, name)
+# What is known about a file that one of our writers made, so that nothing in it need be asked about.
+OWN_EXPORT: Mapping[str, Any] = {
+    "separator": ",",
+    "header_line": 1,
+    "decimal_mark": ".",
+    "exact_text": True,
+    "multiline_fields": True,
+    "null_marker": NONE,
+    "signs": NONE,
+    "totals_rows": NONE,
+    "footer_lines": 0,
+}
+# Not an option. The record of an export says whether its writer had escape_formulas off.
+ESCAPES_FORMULAS = "escapes_formulas"
 
-
-class OneOfField(forms.ChoiceField):
-    def __init__(self, choices: tuple[str, ...], help_text: str) -> None:
-        super().__init__(
-            choices=[(choice, choice) for choice in choices],
-            required=False,
-            help_text=help_text,
-            error_messages={"invalid_choice": f"Enter {' or '.join(map(repr, choices))}."},
-        )
-
-    def to_python(self, value: Any) -> str:
-        return str(value).strip().lower()
-
-
-def parse_columns(text: str | None) -> dict[str, str]:
-    """`amount=Line Value;paid_on=` names the header of amount, and says that paid_on has none."""
-    columns: dict[str, str] = {}
-    for part in (text or "").split(";"):
-        if not part.strip():
-            continue
-        name, equals, header = part.partition("=")
-        if not equals or name.strip() in columns:
-            raise forms.ValidationError("Enter FIELD=HEADER once for each field, with ';' between them.")
-        columns[name.strip()] = header.strip()
-    return columns
+# A header, a column's number, or the first and last character in a fixed-width line. None says that there is none.
+Column = str | int | tuple[int, int] | None
 
 
 def _extra_options(formats: Sequence[Format]) -> dict[str, forms.Field]:
@@ -58,20 +55,81 @@ def _extra_options(formats: Sequence[Format]) -> dict[str, forms.Field]:
     return options
 
 
+def encoding_option(default: str) -> forms.Field:
+    return EncodingField(initial=default, help_text="Such as cp1252 or utf-16.")
+
+
 FILE_OPTIONS: Mapping[str, forms.Field] = {
-    "encoding": EncodingField(initial="utf-8", help_text="Such as cp1252 or utf-16."),
+    "encoding": encoding_option(DEFAULT_ENCODING),
     "date_order": OneOfField(DATE_ORDERS, "Whether the day or the month comes first, if the file does not show it."),
     "decimal_mark": OneOfField(DECIMAL_MARKS, "The mark before the decimals, if the file does not show it."),
+    "columns": text_field(parse_columns, "For other headers: amount=Line Value;supplier=Payee;paid_on=#4"),
     **_extra_options(BUILT_IN_FORMATS),
-    "columns": forms.CharField(
-        required=False,
-        validators=[parse_columns],  # type: ignore[list-item]
-        help_text="For other headers: amount=Line Value;supplier=Payee",
+    "header_line": forms.IntegerField(
+        required=False, min_value=0, max_value=100, help_text="The line that has the header, or 0 if there is none."
     ),
+    "footer_lines": forms.IntegerField(
+        required=False, min_value=0, max_value=100, help_text="How many rows at the end are not records."
+    ),
+    "totals_rows": OneOfField((NONE,), "With none, no row is taken for a total."),
+    "skip_lines": text_field(parse_lines, "Lines that are not records: 4,7,20-22"),
+    "keep_lines": text_field(parse_lines, "Lines that are records, although they look like totals or footers."),
+    "null_marker": forms.CharField(required=False, help_text="What the file writes for no value, such as NULL."),
+    "date_format": text_field(check_date_format, "For unusual dates, a Python format such as %d%m%Y."),
+    "implied_decimals": text_field(parse_places, "With 2, the amount 001250 is 12.50."),
+    "signs": text_field(parse_signs, "The sign that each marker gives an amount: Dr=-;Cr=+"),
+    "sign_column": forms.CharField(required=False, help_text="The column that holds those markers."),
+    "signed_fields": forms.CharField(required=False, help_text="The fields that get the sign, if there are several."),
+    "exact_text": forms.BooleanField(required=False, help_text='Keeps padding and ="..." in text.'),
+    "own_export": forms.BooleanField(required=False, help_text="Says that batchadmin's CsvWriter wrote the file."),
+    EXPECTED_SUM: text_field(parse_sums, "Refuses any other sum of the amounts."),
 }
 
 
-def options_for(formats: Sequence[Format]) -> Mapping[str, forms.Field]:
+def options_for(formats: Sequence[Format]) -> dict[str, forms.Field]:
     """The file options, without those that only other formats use."""
     unused = _extra_options(BUILT_IN_FORMATS).keys() - _extra_options(formats).keys()
     return {name: option for name, option in FILE_OPTIONS.items() if name not in unused}
+
+
+def column_text(column: Column) -> str:
+    """A column as the option `columns` writes it."""
+    match column:
+        case None:
+            return ""
+        case str():
+            return column
+        case int() if column > 0:
+            return f"#{column}"
+        case (int(first), int(last)) if 0 < first <= last:
+            return f"#{first}-{last}"
+    raise InvalidJobDefinition(
+        f"{column!r} is not a column; give its header, its number, or in a fixed-width line its first and last "
+        "character, such as (2, 11). Numbers begin at 1."
+    )
+
+
+def declared_options(arguments: Mapping[str, Any], options: Mapping[str, forms.Field]) -> dict[str, Any]:
+    """A reader's arguments, checked and converted as they would be at a launch."""
+    declared = {}
+    for name, value in arguments.items():
+        if name not in options or name in OPTIONS_OF_ONE_FILE[1:]:
+            known = ", ".join(name for name in options if name not in OPTIONS_OF_ONE_FILE[1:])
+            raise InvalidJobDefinition(f"This reader has no argument {name!r}; its file options are {known}.")
+        if value is None:
+            continue
+        try:
+            declared[name] = options[name].clean(_as_option(name, value))
+        except forms.ValidationError as error:
+            raise InvalidJobDefinition(f"The reader's {name} is not valid: {' '.join(error.messages)}") from None
+    return declared
+
+
+def _as_option(name: str, value: Any) -> Any:
+    if name == "sign_column":
+        return column_text(value)
+    if isinstance(value, Mapping):
+        return ";".join(f"{key}={each}" for key, each in value.items())
+    if isinstance(value, list | tuple):
+        return ",".join(map(str, value))
+    return value

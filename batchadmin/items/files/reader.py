@@ -3,42 +3,52 @@ from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 from operator import itemgetter
-from typing import Any, BinaryIO, Self
+from typing import Any, Self
 
 from django import forms
 from django.db import models
 
-from batchadmin.errors import BatchError, InvalidJobParameters, JobNotRestartable, UnreadableInput
+from batchadmin.errors import InvalidJobDefinition, InvalidJobParameters, JobNotRestartable
 from batchadmin.items.chunk import Chunk, PartitionRange, even_ranges
-from batchadmin.items.files.conversion import Conversion
-from batchadmin.items.files.detect.header import ExpectedColumn, columns_in, plain_header
-from batchadmin.items.files.detect.scan import survey
+from batchadmin.items.files import compression
+from batchadmin.items.files.declarations import Children, ControlRecord, Feed
+from batchadmin.items.files.detect.all_rejected import refuse_if_all_rejected
+from batchadmin.items.files.detect.declared import locate
+from batchadmin.items.files.detect.header import ExpectedColumn, columns_in
+from batchadmin.items.files.detect.survey import survey
+from batchadmin.items.files.fields import FieldsToRead, key_to_parent
+from batchadmin.items.files.file_chunks import FileChunks, beginning
 from batchadmin.items.files.formats.base import Format
 from batchadmin.items.files.formats.choice import BUILT_IN_FORMATS, checked_formats, choose_format, format_names
 from batchadmin.items.files.formats.csv_format import CSV
+from batchadmin.items.files.formats.fixed_width_format import FIXED_WIDTH
 from batchadmin.items.files.formats.jsonl_format import JSON_LINES
 from batchadmin.items.files.formats.xlsx_format import XLSX
 from batchadmin.items.files.layout import Layout, OpenFile
-from batchadmin.items.files.lookup import Lookup
-from batchadmin.items.files.options import options_for, parse_columns
-from batchadmin.items.files.records import RecordStream
+from batchadmin.items.files.option_fields import parse_columns
+from batchadmin.items.files.options import (
+    DEFAULT_ENCODING,
+    FILE_OPTIONS,
+    OWN_EXPORT,
+    Column,
+    declared_options,
+    encoding_option,
+    options_for,
+)
+from batchadmin.items.files.record_rows import Source
 from batchadmin.items.protocols import Reader, ReadRequest, RunView, Writer
 from batchadmin.items.tables.writer import ModelWriter
-from batchadmin.items.values.field_rules import rule_for
-from batchadmin.items.values.model_fields import field_among, needs_a_value, storable_fields, unbound_fields
-from batchadmin.items.values.rules import ValueRule
-from batchadmin.text import quoted
-
-_SKIPPED_AT_ONCE = 5000
 
 
 class FileReader(Reader):
     """Reads the job's pinned file as dicts of values that fit `model`.
 
     `fields` are the ones to read, by default all that are editable; without a model, they are a dict of model
-    fields. `headers` gives other names that a field's column goes by. `record_number` names a field to fill with
-    each record's number. `lookup` names, for a foreign key, the unique field by which the file refers to its rows.
-    `formats` are those that the file may have, by default CSV, JSON Lines and xlsx.
+    fields. `headers` gives other names that a field's column goes by, and `columns` says which column it is.
+    `record_number` names a field to fill with each record's number. `lookup` names, for a foreign key or a
+    many-to-many field, the unique field by which the file refers to its rows. `formats` are those that the file may
+    have, by default CSV, JSON Lines and xlsx. `children` makes one record of consecutive lines. The arguments after
+    it declare a feed's record types, and any other argument is a file option.
     """
 
     kind = "a file"
@@ -54,97 +64,171 @@ class FileReader(Reader):
         *,
         fields: Sequence[str] | Mapping[str, models.Field] | None = None,
         headers: Mapping[str, str | Sequence[str]] | None = None,
+        columns: Mapping[str, Column] | None = None,
         record_number: str | None = None,
         lookup: Mapping[str, str] | None = None,
         formats: Sequence[Format] | None = None,
+        children: Children | None = None,
+        record_type: str | None = None,
+        other_types: Sequence[str] = (),
+        type_column: Column = 1,
+        header_record: ControlRecord | None = None,
+        trailer_record: ControlRecord | None = None,
+        **file_options: Any,
     ) -> None:
         if formats is not None:
             self.formats = checked_formats(formats)
         self.model = model
-        self._fields_are_chosen = fields is not None
-        self._known = storable_fields(model) if model else unbound_fields(fields)
-        self._record_number = self._field(record_number) if record_number else None
-        self.record_number_field = self._record_number.attname if self._record_number else None
-        chosen = [self._field(name) for name in fields or ()]
-        # Fields that are not editable are read only if the launch names their column.
-        on_request = []
-        if chosen:
-            to_read = chosen
-        else:
-            to_read = [field for field in self._known if field.editable and not isinstance(field, models.AutoField)]
-            on_request = [field for field in self._known if not field.editable]
-        self._fields = [field for field in to_read if field != self._record_number]
-        self._read_on_request = [field for field in on_request if field != self._record_number]
-        self._feeds_a_table = False
-        self._filled_by_save: Sequence[models.Field] = ()
-        self._key: Sequence[models.Field]
-        if model:
-            self._key = model._meta.pk_fields
-        else:
-            self._key = [field for field in chosen if field.primary_key]
-        self._required: Sequence[models.Field] = ()
-        self._headers = {
-            self._field(name): [names] if isinstance(names, str) else list(names)
-            for name, names in (headers or {}).items()
+        self._declared = declared_options(file_options, options_for(self.formats))
+        self._children = children
+        self._child_fields = _fields_of_children(model, children) if children else None
+        self._feed = Feed(
+            record_type=record_type,
+            child_type=children.record_type if children else None,
+            other_types=other_types,
+            type_column=type_column,
+            header_record=header_record,
+            trailer_record=trailer_record,
+        )
+        if isinstance(columns, str):
+            columns = parse_columns(columns)
+        in_control_records = {
+            name: column for each in self._feed.control_records.values() for name, column in each.columns.items()
         }
-        self._lookups = {self._field(name): Lookup(self._field(name), by) for name, by in (lookup or {}).items()}
+        self._fields = FieldsToRead(
+            model,
+            fields=fields,
+            headers=headers,
+            columns={**(columns or {}), **in_control_records},
+            lookup=lookup,
+            record_number=record_number,
+        )
+        self.record_number_field = self._fields.record_number.attname if self._fields.record_number else None
+        self._models_stored = [each.model for each in self._all_fields if each.model]
 
-    def _field(self, name: str) -> models.Field:
-        return field_among(self._known, name, self.model.__name__ if self.model else "The reader")
-
-    def _rule(self, field: models.Field) -> ValueRule:
-        return rule_for(field, self._lookups[field].natural_key if field in self._lookups else None)
+    @property
+    def _all_fields(self) -> list[FieldsToRead]:
+        return [self._fields, self._child_fields] if self._child_fields else [self._fields]
 
     @property
     def options(self) -> Mapping[str, forms.Field]:
-        return options_for(self.formats)
+        return {**options_for(self.formats), "encoding": encoding_option(self.encoding)}
+
+    @property
+    def encoding(self) -> str:
+        """Unless the launch gives another."""
+        return str(self._declared.get("encoding", DEFAULT_ENCODING))
 
     def models_read(self, run: RunView) -> list[type[models.Model]]:
-        return [self.model] if self.model else []
+        return [each.model for each in self._all_fields if each.model]
 
     @property
     def can_read_ahead(self) -> bool:
         """Not if converting a value may need the database, whose connection belongs to the step's thread."""
-        fields = [*self._fields, *self._read_on_request]
-        return not self._lookups and all(self._rule(field).is_pure for field in fields)
+        return not any(each.may_query for each in self._all_fields)
 
     def feeding(self, writer: Writer) -> Self:
-        """For a writer of the same model, a copy that reads the writer's key and leaves its provenance to it."""
-        if not isinstance(writer, ModelWriter):
-            return self
-        if writer.model is not self.model:
-            return self._with_key_named([field.attname for field in writer.table.record_key])
-        table = writer.table
         reader = copy(self)
-        reader._key = table.record_key
-        reader._feeds_a_table = True
-        reader._read_on_request = [
-            field for field in self._read_on_request if field != table.provenance and field not in table.key
-        ]
-        if writer.save:
-            reader._filled_by_save = [field for field in self._known if field.blank and field not in table.key]
-        if not self._fields_are_chosen:
-            reader._required = table.key
-            fields = dict.fromkeys([*self._fields, *table.key])
-            reader._fields = [field for field in fields if field not in (table.provenance, self._record_number)]
+        reader._models_stored = [*self._models_stored, *writer.models_written()]
+        if isinstance(writer, ModelWriter):
+            reader._fields = self._fields.for_writer(writer)
+            if self._child_fields and writer.model is self.model:
+                reader._child_fields = self._child_fields.for_writer(writer)
         return reader
 
-    def _with_key_named(self, names: Sequence[str]) -> Self:
-        """A processor builds the rows. If it keeps the key's fields, the records that it drops are known by them."""
-        by_name = {field.attname: field for field in self._fields}
-        if self._key or self.model or not set(names) <= by_name.keys():
-            return self
-        reader = copy(self)
-        reader._key = [by_name[name] for name in names]
-        return reader
+    def survey(
+        self,
+        open_file: OpenFile,
+        params: Mapping[str, Any],
+        *,
+        known: Mapping[str, Any] | None = None,
+        can_look_up: bool = False,
+    ) -> Layout:
+        """`known` has the options that follow from the file's digest.
 
-    def survey(self, open_file: OpenFile, options: Mapping[str, Any]) -> Layout:
-        expected = self._expected_columns(options.get("columns"))
-        file_format = choose_format(open_file, options["encoding"], self.formats)
-        located = file_format.locate(open_file, options, expected)
-        self._refuse_unread_columns(located, options.get("columns"))
-        located = replace(located, date_order=options.get("date_order"), decimal_mark=options.get("decimal_mark"))
-        return survey(file_format, open_file, located, expected)
+        `can_look_up` says that the rows to which the file refers must be stored by now.
+        """
+        given = {name: params[name] for name in self.options if params.get(name) is not None}
+        options = {"encoding": DEFAULT_ENCODING, **(known or {}), **self._declared, **given}
+        if options.get("own_export"):
+            options = {**OWN_EXPORT, **options}
+        if self._feed.record_type or self._feed.is_fixed_width:
+            options = self._with_header_line(options)
+
+        packed_with = compression.compression_of(open_file)
+        unpacked_size = compression.unpacked_size(open_file, packed_with) if packed_with else None
+        open_unpacked = compression.unpacking(open_file, packed_with)
+        source = Source(choose_format(open_unpacked, options["encoding"], self.formats), open_unpacked)
+
+        has_no_header = options.get("header_line") == 0 or self._feed.is_fixed_width
+        expected = self._expected_columns(options.get("columns"), has_no_header=has_no_header)
+        layout = locate(source, options, expected, self._feed)
+        for fields in self._all_fields:
+            fields.refuse_unread_columns(layout, parse_columns(options.get("columns")))
+        layout = replace(
+            layout,
+            compression=packed_with,
+            unpacked_size=unpacked_size,
+            declared=self._declarations(),
+            given={name: str(value) for name, value in {**(known or {}), **given}.items() if name in FILE_OPTIONS},
+            children=self._children.name if self._children else "",
+            group_by=self._group_by(layout),
+        )
+        layout = survey(source, layout, options, expected, self._feed)
+        with source.open() as binary:
+            chunks = self._file_chunks(layout).for_checking(can_look_up=can_look_up)
+            refuse_if_all_rejected(chunks.read(binary, None, size=100), layout.count)
+        return layout
+
+    def _with_header_line(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """A feed with record types has a header only if the reader needs one to find a column."""
+        columns = [column for each in self._all_fields for column in each.declared_columns.values() if column]
+        if columns and all(column.startswith("#") for column in columns):
+            return {"header_line": 0, **options}
+        return dict(options)
+
+    def _expected_columns(self, columns: str | None, *, has_no_header: bool) -> dict[str, ExpectedColumn]:
+        given = parse_columns(columns)
+        names = [name for each in self._all_fields for name in each.names]
+        if has_no_header and not given and not any(each.declared_columns for each in self._all_fields):
+            if self._feed.is_fixed_width or self._feed.record_type:
+                raise InvalidJobDefinition("Give the reader columns, which says where each field stands in a line.")
+            given = {name: f"#{number}" for number, name in enumerate(names, 1)}
+        expected: dict[str, ExpectedColumn] = {}
+        for fields in self._all_fields:
+            expected |= fields.expected_columns(given, in_order=has_no_header)
+        if given:
+            raise InvalidJobParameters(
+                f"columns names {', '.join(map(repr, given))}, which this job does not read; "
+                f"write FIELD=HEADER for any of {', '.join(names)}."
+            )
+        return expected
+
+    def _group_by(self, layout: Layout) -> list[str]:
+        if not self._children:
+            return []
+        names = self._children.group_by
+        if isinstance(names, str):
+            names = [names]
+        fields = [self._fields.field(name) for name in names] if names else self._fields.key
+        if fields and all(field.attname in layout.positions for field in fields):
+            return [field.attname for field in fields]
+        if self._children.record_type:  # the types say where a record begins
+            return []
+        raise InvalidJobDefinition(
+            "The file has no column for the key that the lines of one record share; "
+            "give Children a group_by that names a field which is read."
+        )
+
+    def _declarations(self) -> dict[str, str]:
+        """What a restart compares, so that a reader that was mended in between is not ignored without a word."""
+        declared: dict[str, Any] = dict(self._declared)
+        for fields in self._all_fields:
+            declared |= {f"column of {name}": column for name, column in fields.declared_columns.items()}
+        if self._children and self._children.group_by:
+            declared["group_by"] = self._children.group_by
+        declared |= self._feed.as_text()
+        return {name: str(value) for name, value in declared.items()}
 
     def pinned_format(self, layout: Layout) -> Format:
         """Only the format that a file was pinned with knows what its cursors mean."""
@@ -156,108 +240,58 @@ class FileReader(Reader):
             f"put {layout.format} back among the reader's formats, or read the file anew in a correction."
         )
 
+    def refuse_if_unable_to_read(self, layout: Layout) -> None:
+        self.pinned_format(layout)
+        pinned = layout.children
+        if pinned != (self._children.name if self._children else ""):
+            raise JobNotRestartable(
+                f"The file was pinned with {f'the children {pinned}' if pinned else 'no children'}, but its reader "
+                "has changed that; put it back, or read the file anew in a correction."
+            )
+
+    def declared_differently(self, layout: Layout) -> list[str]:
+        """The names of what the reader now declares otherwise than the file was pinned with."""
+        now = self._declarations()
+        changed = []
+        for name in {*now, *layout.declared}:
+            was_overridden = name in layout.given and name != "encoding"
+            is_as_inferred = name in FILE_OPTIONS and now.get(name) == getattr(layout, name, object())
+            if now.get(name) != layout.declared.get(name) and not was_overridden and not is_as_inferred:
+                changed.append(name)
+        return sorted(changed)
+
     def fields_read_differently(self, layout: Layout, columns: str | None) -> list[str]:
         """The fields that this reader would not take from the columns that `layout` has for them."""
         try:
-            now = columns_in(layout.header, self._expected_columns(columns))
+            expected = self._expected_columns(columns, has_no_header=not layout.has_header)
         except InvalidJobParameters:  # `columns` names a field that it no longer reads
             return sorted(parse_columns(columns))
+        if layout.record_types.get("columns"):  # where each stands is declared, and is compared as that
+            return sorted(expected.keys() ^ layout.positions.keys())
+        now = columns_in(layout.header, expected)
         return sorted(name for name in {*now, *layout.positions} if now.get(name) != layout.positions.get(name))
 
-    def _refuse_unread_columns(self, layout: Layout, columns: str | None) -> None:
-        """Neither guess is safe: the file's values would be lost, or would replace ones that the model must make."""
-        answered = parse_columns(columns)
-        unused = [header for at, header in enumerate(layout.header) if at not in layout.positions.values()]
-        for field in self._read_on_request:
-            if field.name in answered or field.attname in answered:
-                continue
-            names = {plain_header(name) for group in self._header_names(field) for name in group}
-            for header in unused:
-                if plain_header(header) in names:
-                    raise UnreadableInput(
-                        f"The file has the column {quoted(header)}, but {field} is not editable; add "
-                        f"columns='{field.name}=HEADER' to read it, or columns='{field.name}=' to load without it. "
-                        "The reader's fields= makes that choice for every file."
-                    )
-
-    def _header_names(self, field: models.Field) -> list[list[str]]:
-        return [self._own_names(field), [str(field.verbose_name), *self._headers.get(field, ())]]
-
-    def _own_names(self, field: models.Field) -> list[str]:
-        lookup = self._lookups.get(field)
-        if lookup:
-            return [field.name, f"{field.name}_{lookup.natural_key.name}"]
-        return [field.name, field.attname]
-
-    def _expected_columns(self, columns: str | None) -> dict[str, ExpectedColumn]:
-        renamed = parse_columns(columns)
-        expected = {}
-        for field in self._fields:
-            required = (needs_a_value(field) and field not in self._filled_by_save) or field in self._required
-            rule = self._rule(field)
-            header = _pop_header(renamed, field)
-            if header is None:
-                expected[field.attname] = ExpectedColumn(rule, required=required, names=self._header_names(field))
-            elif header:
-                expected[field.attname] = ExpectedColumn(rule, required=True, names=[[header]])
-            elif required:  # the launch says that it has no column, so the file will be refused
-                expected[field.attname] = ExpectedColumn(rule, required=True, names=[])
-        for field in self._read_on_request:
-            if header := _pop_header(renamed, field):
-                expected[field.attname] = ExpectedColumn(self._rule(field), required=True, names=[[header]])
-        if renamed:
-            raise InvalidJobParameters(
-                f"columns names {', '.join(map(repr, renamed))}, which this job does not read; "
-                f"write FIELD=HEADER for any of {', '.join(field.name for field in self._fields)}."
-            )
-        return expected
-
     def partitions(self, run: RunView, count: int, pinned_layout: Callable[[], Layout]) -> list[PartitionRange]:
-        return list(self._ranges(run.open_source, pinned_layout(), count))
+        layout = pinned_layout()
+        chunks = self._file_chunks(layout)
+        ranges = []
+        for before, until in even_ranges(layout.count, count):
+            # Begin at the last mark that is not past the range's start, and skip the records in between.
+            marks = [mark for mark in [beginning(layout), *layout.marks] if mark["records"] <= before]
+            with compression.unpacking(run.open_source, layout.compression)() as binary:
+                cursor = chunks.cursor_after(binary, max(marks, key=itemgetter("records")), before)
+            ranges.append(PartitionRange({**cursor, "until": until}, before, until - before))
+        return ranges
 
     @contextmanager
     def open(self, run: RunView, request: ReadRequest) -> Iterator[Iterator[Chunk]]:
         layout = request.pinned_layout()
-        with run.open_source() as binary:
-            yield self._chunks(binary, layout, request)
+        with compression.unpacking(run.open_source, layout.compression)() as binary:
+            chunks = self._file_chunks(layout)
+            yield chunks.read(binary, request.cursor, size=request.size, takes_raw_rows=request.takes_raw_rows)
 
-    def _ranges(self, open_file: OpenFile, layout: Layout, parts: int) -> Iterator[PartitionRange]:
-        for before, until in even_ranges(layout.count, parts):
-            # Begin at the last mark that is not past the range's start, and skip the records in between.
-            marks = [mark for mark in [_beginning(layout), *layout.marks] if mark["records"] <= before]
-            mark = max(marks, key=itemgetter("records"))
-            with open_file() as binary:
-                stream = self.pinned_format(layout).stream(binary, layout, mark)
-                _skip(stream, before - mark["records"])
-                yield PartitionRange({**stream.place, "records": before, "until": until}, before, until - before)
-
-    def _chunks(self, binary: BinaryIO, layout: Layout, request: ReadRequest) -> Iterator[Chunk]:
-        cursor = request.cursor or _beginning(layout)
-        stream = self.pinned_format(layout).stream(binary, layout, cursor)
-        conversion = Conversion(
-            self.model,
-            layout,
-            stream,
-            rules={name: self._rule(self._field(name)) for name in layout.positions},
-            key=self._key,
-            lookups=self._lookups,
-            record_number=self._record_number,
-            takes_raw_rows=request.takes_raw_rows,
-            feeds_a_table=self._feeds_a_table,
-        )
-        done = cursor["records"]
-        until = cursor.get("until", layout.count)
-        last = False
-        while not last:
-            # One record is asked for even when none is left, to find out whether the file agrees.
-            chunk = conversion.take(min(request.size, until - done) or 1, done)
-            done += chunk.size
-            last = done >= until or not chunk.size
-            if last and done != until:
-                raise _wrong_count(layout)
-            if done == layout.count and stream.take(1):
-                raise _wrong_count(layout)
-            yield replace(chunk, cursor={**cursor, **stream.place, "records": done}, last=last)
+    def _file_chunks(self, layout: Layout) -> FileChunks:
+        return FileChunks(self.pinned_format(layout), layout, self._fields, self._child_fields, self._models_stored)
 
 
 class CsvReader(FileReader):
@@ -272,23 +306,39 @@ class XlsxReader(FileReader):
     formats = (XLSX,)
 
 
-def _pop_header(renamed: dict[str, str], field: models.Field) -> str | None:
-    """Removes the field under both of its names. If both were given, `name` wins over `attname`."""
-    by_attname = renamed.pop(field.attname, None)
-    return renamed.pop(field.name, by_attname)
+class FixedWidthReader(FileReader):
+    """`columns` gives each field's first and last character, counted from 1.
+
+    A line must be as long as `record_length`, or without it as most lines of its type are. `pad_short_lines` is for
+    a sender that trims the spaces from the ends of its lines.
+    """
+
+    formats = (FIXED_WIDTH,)
+
+    def __init__(
+        self,
+        model: type[models.Model] | None = None,
+        *,
+        columns: Mapping[str, Column],
+        record_length: int | None = None,
+        pad_short_lines: bool = False,
+        **arguments: Any,
+    ) -> None:
+        super().__init__(model, columns=columns, **arguments)
+        self._feed = replace(
+            self._feed, is_fixed_width=True, record_length=record_length, pad_short_lines=pad_short_lines
+        )
 
 
-def _beginning(layout: Layout) -> dict[str, Any]:
-    return {**layout.start, "records": 0}
-
-
-def _skip(stream: RecordStream, count: int) -> None:
-    while count:
-        skipped = len(stream.take(min(count, _SKIPPED_AT_ONCE)))
-        if not skipped:
-            return
-        count -= skipped
-
-
-def _wrong_count(layout: Layout) -> BatchError:
-    return BatchError(f"The file does not give the {layout.count:,} records that its manifest counts.")
+def _fields_of_children(model: type[models.Model] | None, children: Children) -> FieldsToRead:
+    if not isinstance(children, Children):
+        raise InvalidJobDefinition('Give the reader its children like children=Children("lines").')
+    parent_key = key_to_parent(model, children.name)
+    return FieldsToRead(
+        parent_key.model,
+        fields=children.fields,
+        headers=children.headers,
+        columns=children.columns,
+        lookup=children.lookup,
+        parent_key=parent_key,
+    )

@@ -8,10 +8,12 @@ from operator import itemgetter
 from typing import Any
 
 from batchadmin.errors import UnreadableInput
+from batchadmin.items.files.layout import Line
 from batchadmin.items.values.raw_rows import Columns
 from batchadmin.items.values.rules import InputFormat, ValueRule
 from batchadmin.text import quoted
 
+MAX_COLUMNS = 16_384  # as in a spreadsheet
 MAX_FIELD_LENGTH = 131_072  # the csv module's own
 MAX_RECORD_LENGTH = 1_000_000
 MAX_BATCH_LENGTH = 16_000_000  # characters: long records make short chunks, so that memory stays bounded
@@ -28,7 +30,7 @@ class Records:
         source: str = "",
     ) -> None:
         self.text = text  # a row as the file has it
-        self.source = source  # all their text, where the format has it at hand
+        self.source = source  # all their text and perhaps more, where the format has it at hand
         self.faults: dict[int, str] = {}  # by row, why its cells cannot be trusted
         self.absent: dict[int, list[str]] = {}  # by row, the optional fields that it leaves out
         self.rows = rows
@@ -56,12 +58,54 @@ class Records:
     def example(self, index: int, position: int) -> str:
         return f"{quoted(self.rows[index][position].strip())} at line {self.lines[index]:,}"
 
+    def line(self, index: int) -> Line:
+        return Line(self.lines[index], self.rows[index])
+
+    @cached_property
+    def lower_text(self) -> str:
+        """For one search that spares a usual batch a loop over its rows."""
+        return (self.source or "\n".join(map(" ".join, self.rows))).lower()
+
+    @property
+    def length(self) -> int:
+        """Roughly, in characters."""
+        return sum(map(len, map(" ".join, self.rows)))
+
     def only(self, indexes: Sequence[int]) -> "Records":
-        return Records(
+        records = Records(
             lambda index: self.text(indexes[index]),
             rows=[self.rows[index] for index in indexes],
             find_lines=lambda: [self.lines[index] for index in indexes],
+            source=self.source,
         )
+        if self.faults or self.absent:
+            records.faults = {new: self.faults[old] for new, old in enumerate(indexes) if old in self.faults}
+            records.absent = {new: self.absent[old] for new, old in enumerate(indexes) if old in self.absent}
+        return records
+
+    def with_rows(self, rows: list[list[str]], faults: Mapping[int, str]) -> "Records":
+        """The same records with other cells, and any faults that were found in making those."""
+        records = Records(self.text, rows, lambda: self.lines, self.source)
+        records.faults = {**faults, **self.faults}
+        records.absent = self.absent
+        return records
+
+
+def joined(parts: Sequence[Records]) -> Records:
+    if len(parts) == 1:
+        return parts[0]
+    origins = [(part, index) for part in parts for index in range(len(part))]
+    records = Records(
+        lambda index: origins[index][0].text(origins[index][1]),
+        rows=[row for part in parts for row in part.rows],
+        find_lines=lambda: [line for part in parts for line in part.lines],
+    )
+    before = 0
+    for part in parts:
+        records.faults |= {before + index: fault for index, fault in part.faults.items()}
+        records.absent |= {before + index: names for index, names in part.absent.items()}
+        before += len(part)
+    return records
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,4 +160,10 @@ def checked_length(row: list[str], line: int) -> int:
 def too_long(what: str) -> UnreadableInput:
     return UnreadableInput(
         f"{what} has more than {MAX_RECORD_LENGTH:,} characters, the limit; check that this is the right file."
+    )
+
+
+def too_many_columns(line: int) -> UnreadableInput:
+    return UnreadableInput(
+        f"Line {line:,} has more than {MAX_COLUMNS:,} columns, the limit; check that this is the right file."
     )

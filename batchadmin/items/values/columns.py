@@ -48,7 +48,7 @@ def convert_column(rule: ValueRule, cells: Sequence[str], input_format: InputFor
     """The same values as `rule.from_text` gives for each cell, and the errors by position."""
     if rule.checks_only_the_type:
         if isinstance(rule, TextRule):
-            texts = list(map(str.strip, cells))
+            texts = list(cells if input_format.keeps_padding else map(str.strip, cells))
             if _fit_as_they_are(rule, texts):
                 return texts, {}
         if isinstance(rule, DecimalRule) and input_format.decimal_mark == ".":

@@ -2,6 +2,7 @@
 
 import re
 from base64 import b64decode
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
@@ -16,7 +17,7 @@ from django.core import validators
 from django.core.exceptions import ValidationError
 from django.db import models
 from django.db.backends.base.operations import BaseDatabaseOperations
-from django.utils import timezone
+from django.utils import timezone, translation
 
 from batchadmin.errors import BadValue
 from batchadmin.items.values.custom_fields import hides_values, overrides, without_value
@@ -47,6 +48,9 @@ class InputFormat:
     decimal_mark: str | None = None
     latest_year: int | None = None  # that a two-digit year can stand for
     signs_are_checked: bool = False  # whether someone has seen to it that currency signs agree
+    keeps_padding: bool = False  # around text
+    has_hex_bytes: bool = False  # rather than base64
+    reads_labels: bool = False  # whether a choice may be given by its label
 
 
 class ValueRule:
@@ -61,6 +65,15 @@ class ValueRule:
         self.has_own_to_python = overrides(typed_by, "to_python")
 
     def from_text(self, text: str, input_format: InputFormat) -> Any:
+        try:
+            return self._read(text, input_format)
+        except BadValue:
+            label = text.strip().casefold()
+            if not (input_format.reads_labels and self.choices) or label not in self._choices_by_label:
+                raise
+            return self.from_value(self._choices_by_label[label])
+
+    def _read(self, text: str, input_format: InputFormat) -> Any:
         text = text.strip()
         if not text:
             return self._empty(text)
@@ -114,6 +127,16 @@ class ValueRule:
         return [value for value, _ in self.field.flatchoices]
 
     @cached_property
+    def _choices_by_label(self) -> dict[str, Any]:
+        """In the site's language and as written, whatever language is active. A label of two choices is left out."""
+        values = defaultdict(list)
+        for language in (settings.LANGUAGE_CODE, None):
+            with translation.override(language):
+                for value, label in self.field.flatchoices:
+                    values[str(label).strip().casefold()].append(value)
+        return {label: found[0] for label, found in values.items() if label and found.count(found[0]) == len(found)}
+
+    @cached_property
     def validators(self) -> list[Callable[[Any], Any]]:
         return list(self.field.validators)
 
@@ -150,8 +173,8 @@ class TextRule(ValueRule):
         own_limit = validators.MaxLengthValidator(self.typed_by.max_length)
         return [validator for validator in self.field.validators if validator != own_limit]
 
-    def from_text(self, text: str, input_format: InputFormat) -> Any:
-        return self.from_value(text.strip() or None)
+    def _read(self, text: str, input_format: InputFormat) -> Any:
+        return self.from_value((text if input_format.keeps_padding else text.strip()) or None)
 
     def _empty(self, given: Any) -> Any:
         if self.field.null:
@@ -283,6 +306,8 @@ class DurationRule(ValueRule):
 
 class BinaryRule(ValueRule):
     def _parse(self, text: str, input_format: InputFormat) -> Any:
+        if input_format.has_hex_bytes:
+            return bytes.fromhex(text)
         try:
             return b64decode(text, validate=True)  # Django would pass over the characters that do not belong
         except ValueError:

@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 from batchadmin.engine.stored_rows.effect import Effect
 from batchadmin.engine.undo.rules import UndoPlan
-from batchadmin.management.output.text import Report, lines, manifest_line, table
+from batchadmin.management.output.text import Report, lines, manifest_text, table
 from batchadmin.reconciliation.balance import Balance, StepBalance, balance_of
 from batchadmin.reconciliation.records import MAX_FOUND, RecordOutcome
 from batchadmin.repository.models import Status
@@ -23,7 +23,7 @@ def balance_report(balance: Balance) -> Report:
 
 
 def _balance_text(balance: Balance) -> str:
-    parts = [f"{balance.status}: {balance.job} instance {balance.instance}", manifest_line(balance.manifest)]
+    parts = [f"{balance.status}: {balance.job} instance {balance.instance}", manifest_text(balance.manifest)]
     if balance.undo:
         state = "was undone" if balance.undone else "is being undone"
         parts.append(f"It {state} by instance {balance.undo}. These counts are those of its run.")

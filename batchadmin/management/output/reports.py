@@ -10,7 +10,7 @@ from batchadmin.engine.launch.restart_plan import preview, release_warning
 from batchadmin.engine.launch.validation import ValidLaunch
 from batchadmin.engine.request import LaunchRequest
 from batchadmin.management.output.record_reports import effect_text
-from batchadmin.management.output.text import Report, lines, manifest_line, table
+from batchadmin.management.output.text import Report, lines, manifest_text, table
 from batchadmin.queries import BEING_UNDONE, UNDONE, InstanceDetail, InstanceRow
 from batchadmin.release import current_release
 from batchadmin.repository import instances
@@ -32,7 +32,7 @@ def result_text(result: Result) -> str:
     code = f" ({result.exit_code})" if has_custom_code else ""
     return lines(
         f"{result.status}{code}: {instance}execution {result.execution}",
-        manifest_line(result.manifest),
+        manifest_text(result.manifest),
         table(["step", "status", *_COUNTS], steps),
         *(f"Step {step.name} ran instance {step.child}." for step in result.steps if step.child),
         *(
@@ -75,7 +75,7 @@ def plan_report(request: LaunchRequest, plan: ValidLaunch) -> Report:
         parts = [f"This would restart instance {plan.summary.pk} ({plan.summary}) as attempt {attempt}."]
     else:
         parts = [f"This would start a new instance of {request.job.name}."]
-    parts.append(manifest_line(manifest))
+    parts.append(manifest_text(manifest))
     if plan.manifest and plan.manifest.reading:
         parts.append(f"Read with {plan.manifest.reading}")
     rows = (["  " * step.depth + step.name, step.starts_text, step.description] for step in steps)

@@ -1,13 +1,16 @@
 """The pieces that the commands' text is made of."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from batchadmin.repository.results import ManifestResult
-from batchadmin.text import counted, printable
+from batchadmin.text import counted, printable, quoted
 
 Report = tuple[dict[str, Any], str]  # JSON data, and text
+
+_MOST_ROWS = 3
+_MOST_COLUMNS = 50
 
 # Rich measures a cell as if these two ended a line, but prints them on one line, so it would cut the cell short.
 _ESCAPED_SEPARATORS = str.maketrans({"\u2028": "\\u2028", "\u2029": "\\u2029"})
@@ -44,9 +47,22 @@ def lines(*parts: str) -> str:
     return "\n".join(filter(None, parts))
 
 
-def manifest_line(manifest: ManifestResult | None) -> str:
+def manifest_text(manifest: ManifestResult | None) -> str:
     if manifest is None:
         return ""
     count = "" if manifest.count is None else f"{counted(manifest.count, 'record')}, "
     corrects = f" (corrects {manifest.corrects})" if manifest.corrects else ""
-    return f"Manifest {manifest.id}{corrects}: {count}SHA-256 {manifest.sha256}"
+    parts = [f"Manifest {manifest.id}{corrects}: {count}SHA-256 {manifest.sha256}"]
+    parts += [_left_out_line(each) for each in manifest.left_out]
+    if manifest.unused_columns:
+        parts.append(f"Unused columns: {', '.join(map(quoted, manifest.unused_columns[:_MOST_COLUMNS]))}")
+    parts += [f"The {each['what']} is {each['value']}, as {each['source']} says." for each in manifest.controls]
+    return lines(*parts)
+
+
+def _left_out_line(left_out: Mapping[str, Any]) -> str:
+    shown = left_out["rows"][:_MOST_ROWS]
+    rows = [f"line {row['line']:,}, {quoted(row['text'])}" for row in shown]
+    if left_out["count"] > len(shown):
+        rows.append(f"and {left_out['count'] - len(shown):,} more")
+    return f"Left out as {left_out['kind']}: {'; '.join(rows)}"

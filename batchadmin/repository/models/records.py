@@ -1,10 +1,14 @@
 """An instance's input, and what became of its records."""
 
+from typing import Any
+
 from django.db import models
 from django.utils import timezone
 
 from batchadmin.repository.models.base import RepositoryModel
 from batchadmin.repository.models.spring import JobInstance, StepExecution
+
+_SETTLED_BY_THE_FILE = ("encoding", "date_order", "decimal_mark", "sheet")
 
 
 class Manifest(RepositoryModel):
@@ -46,16 +50,42 @@ class Manifest(RepositoryModel):
     def is_file(self) -> bool:
         return self.size is not None
 
+    def count_in(self, step: str) -> int | None:
+        """Steps that read different record types have different counts."""
+        count: int | None = self.layouts.get(step, {}).get("count", self.record_count)
+        return count
+
     @property
     def reading(self) -> str:
         """The file options that were given, or that the file itself settled."""
-        settled = (
-            f"{name}={layout[name]}"
-            for layout in self.layouts.values()
-            for name in self.file_options
-            if layout.get(name)
-        )
-        return " ".join(dict.fromkeys(settled))
+        options: dict[str, str] = {}
+        for layout in self.layouts.values():
+            options |= {name: layout[name] for name in _SETTLED_BY_THE_FILE if layout.get(name)}
+            options |= {name: value for name, value in layout.get("given", {}).items() if name not in options}
+        return " ".join(f"{name}={value}" for name, value in options.items())
+
+    @property
+    def left_out(self) -> list[dict[str, Any]]:
+        """For each kind of row that is not a record: how many there are, and the first few with their text."""
+        kinds = {}
+        for layout in reversed(self.layouts.values()):
+            for kind, lines in layout.get("left_out", {}).items():
+                examples = [each for each in layout["left_out_examples"] if each["kind"] == kind]
+                rows = [{"line": each["line"], "text": " | ".join(each["cells"])} for each in examples]
+                kinds[kind] = {"kind": kind, "count": len(lines), "rows": rows}
+        return sorted(kinds.values(), key=lambda each: each["rows"][0]["line"])
+
+    @property
+    def unused_columns(self) -> list[str]:
+        """Those that no step reads."""
+        unused = [layout.get("unused_columns", []) for layout in self.layouts.values()]
+        return [name for name in next(iter(unused), []) if all(name in others for others in unused)]
+
+    @property
+    def controls(self) -> list[dict[str, str]]:
+        """The counts and sums that the file's rows were found to agree with."""
+        found = [control for layout in self.layouts.values() for control in layout.get("controls", ())]
+        return [control for at, control in enumerate(found) if control not in found[:at]]
 
 
 class Reject(RepositoryModel):

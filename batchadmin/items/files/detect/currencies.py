@@ -41,7 +41,8 @@ class CurrencySurvey:
     def __init__(self, layout: Layout, expected: Mapping[str, ExpectedColumn]) -> None:
         # By column, an example of each currency sign that has been seen in it.
         self._examples: dict[int, dict[frozenset[str], str]] = {}
-        if CURRENCY_FIELD in layout.positions:
+        self._mixture: str | None = None
+        if any(name.rpartition(".")[2] == CURRENCY_FIELD for name in layout.positions):
             return
         for name, position in layout.positions.items():
             if isinstance(expected[name].rule, DecimalRule):
@@ -54,8 +55,9 @@ class CurrencySurvey:
                     continue
                 examples[codes] = records.example(row, position)
                 for other, example in examples.items():
-                    if not other & codes:
-                        raise UnreadableInput(
-                            f"{example} and {examples[codes]} are in different currencies, and this job stores "
-                            "none; give it one currency at a time."
-                        )
+                    if not other & codes and not self._mixture:
+                        self._mixture = f"{example} and {examples[codes]} are in different currencies"
+
+    def refuse_a_mixture(self) -> None:
+        if self._mixture:
+            raise UnreadableInput(f"{self._mixture}, and this job stores none; give it one currency at a time.")

@@ -1,138 +1,243 @@
 """Works out a file's date order and decimal mark from its own values, and refuses it if they leave doubt."""
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
 from typing import Any
 
-from batchadmin.errors import BadValue, UnreadableInput
+from batchadmin.errors import UnreadableInput
+from batchadmin.items.files.detect.row_check import RowCheck
+from batchadmin.items.files.layout import Layout
+from batchadmin.items.files.questions import answer
 from batchadmin.items.files.records import Records
-from batchadmin.items.values.dates import DATE_ORDERS, date_readings, may_begin_with_its_year
-from batchadmin.items.values.numbers import DECIMAL_MARKS, number_readings
-from batchadmin.items.values.rules import DateRule, DecimalRule, InputFormat, IntegerRule, NumberRule, ValueRule
+from batchadmin.items.values.dates import date_readings, may_begin_with_its_year
+from batchadmin.items.values.numbers import number_readings
+from batchadmin.items.values.rules import DateRule, DecimalRule, IntegerRule, NumberRule, ValueRule
+from batchadmin.ways_forward import GiveOption
 
-# This many proofs decide a choice beyond argument, and no more are looked for.
-_ENOUGH = 20
+_ENOUGH = 20  # this many different proofs decide a choice beyond argument, and no more are looked for
+_FEW = 3  # fewer proofs than this, or than one for so many doubtful values, are thin evidence
 _REMEMBERED = 20_000
+
+_DATE_ANSWERS = [
+    answer("date_order", "dmy", "if the day comes first"),
+    answer("date_order", "mdy", "if the month comes first"),
+]
+_MARK_ANSWERS = [
+    answer("decimal_mark", ".", "if numbers are written like 1,234.5"),
+    answer("decimal_mark", ",", "if they are written like 1.234,5"),
+]
+
+
+@dataclass(frozen=True)
+class _Proof:
+    """A value that only one choice can read, in a record that will be accepted."""
+
+    example: str
+    line: int
+    value: Any
+    position: int
 
 
 class _Evidence:
-    """What values say about one choice between two ways of writing them, each as an example for a message."""
+    """What values say about one choice between two ways of writing them."""
 
-    def __init__(self, option: str, readings: Callable[[str], Mapping[str, Any]], advice: str) -> None:
+    def __init__(self, option: str, readings: Callable[[str], Mapping[str, Any]], answers: list[GiveOption]) -> None:
         self.option = option
         self.readings = readings
-        self.advice = advice
-        self.proofs: dict[str, list[str]] = defaultdict(list)  # by choice, values that no other choice can read
-        self.objections: dict[str, list[str]] = defaultdict(list)  # by choice, values that it makes unlikely
+        self.answers = answers
+        self.proofs: dict[str, dict[str, _Proof]] = defaultdict(dict)  # by choice and text
+        self.proof_rows: Counter[str] = Counter()  # by choice
         self.doubt: str | None = None  # the first value that the choices read differently
+        self.doubtful_rows: Counter[int] = Counter()  # by column
 
     def is_proven(self, choice: str) -> bool:
         return len(self.proofs[choice]) >= _ENOUGH
 
+    def add_doubt(self, readings: Mapping[str, Any], position: int, rule: ValueRule) -> None:
+        self.doubtful_rows[position] += 1
+
+    def why_too_thin(self, choice: str) -> str | None:
+        raise NotImplementedError
+
+    @property
+    def likeliest(self) -> str | None:
+        return max(self.proof_rows, key=self.proof_rows.__getitem__, default=None)
+
+    def first_proof(self, choice: str) -> _Proof:
+        return next(iter(self.proofs[choice].values()))
+
     def decide(self) -> str | None:
         proven = [choice for choice, proofs in self.proofs.items() if proofs]
         if len(proven) > 1:
-            examples = " and ".join(self.proofs[choice][0] for choice in proven)
-            raise self._refusal(f"{examples} are written in opposite ways")
+            first, second = sorted(map(self.first_proof, proven), key=lambda proof: (proof.line, proof.position))
+            raise self.refusal(f"{first.example} and {second.example} are written in opposite ways")
         if not proven:
             if self.doubt:
-                raise self._refusal(f"{self.doubt} can be read in two ways, and nothing in the file settles which")
+                raise self.refusal(f"{self.doubt} can be read in two ways, and nothing in the file settles which")
             return None
         (choice,) = proven
-        proofs = self.proofs[choice]
-        objections = self.objections[choice]
-        if not self.is_proven(choice) and len(proofs) <= len(objections):
-            raise self._refusal(f"{objections[0]} looks like thousands, but {proofs[0]} does not")
+        if self.doubt and not self.is_proven(choice) and (problem := self.why_too_thin(choice)):
+            raise self.refusal(problem)
         return choice
 
-    def _refusal(self, problem: str) -> UnreadableInput:
-        return UnreadableInput(f"{problem}; add {self.advice}.")
+    def refusal(self, problem: str) -> UnreadableInput:
+        return UnreadableInput(f"{problem}.", self.answers)
+
+
+class _DateEvidence(_Evidence):
+    def __init__(self) -> None:
+        super().__init__("date_order", date_readings, _DATE_ANSWERS)
+        self._extremes: dict[str, tuple[date, date]] = {}  # by order, of the doubtful dates
+
+    def add_doubt(self, readings: Mapping[str, Any], position: int, rule: ValueRule) -> None:
+        super().add_doubt(readings, position, rule)
+        for order, day in readings.items():
+            first, last = self._extremes.get(order, (day, day))
+            self._extremes[order] = min(first, day), max(last, day)
+
+    def why_too_thin(self, choice: str) -> str | None:
+        """A few dates may be mistyped. They decide unless the other order puts the rest much closer together."""
+        proofs = [proof.value for proof in self.proofs[choice].values()]
+        doubtful = self.doubtful_rows.total()
+        is_outnumbered = self.proof_rows[choice] * _ENOUGH < doubtful
+        if not is_outnumbered and (len(proofs) >= _FEW or self.proof_rows[choice] >= doubtful):
+            return None
+        (other,) = self._extremes.keys() - {choice}
+        own_span, other_span = _days_spanned(self._extremes[choice]), _days_spanned(self._extremes[other])
+        if own_span or other_span:
+            other_fits_better = 2 * other_span <= own_span
+        else:  # they are all one day, so only their distance from the proofs can tell
+            own_span, other_span = (_days_spanned([*self._extremes[order], *proofs]) for order in (choice, other))
+            other_fits_better = is_outnumbered or (doubtful >= _FEW and other_span < own_span)
+        if not other_fits_better:
+            return None
+        first = "day" if choice == "dmy" else "month"
+        return (
+            f"{self.first_proof(choice).example} has its {first} first, but may be mistyped: the other dates, such as "
+            f"{self.doubt}, fit the other order at least as well"
+        )
+
+
+def _days_spanned(days: Iterable[date]) -> int:
+    ordered = sorted(days)
+    return (ordered[-1] - ordered[0]).days
+
+
+class _MarkEvidence(_Evidence):
+    def __init__(self) -> None:
+        super().__init__("decimal_mark", number_readings, _MARK_ANSWERS)
+        # By mark and column, how many values it reads as thousandths, which were more likely meant as thousands.
+        self._thousandths: dict[str, Counter[int]] = defaultdict(Counter)
+        self._cannot_keep_them: set[int] = set()
+
+    def add_doubt(self, readings: Mapping[str, Any], position: int, rule: ValueRule) -> None:
+        super().add_doubt(readings, position, rule)
+        for mark, value in readings.items():
+            if _has_three_places(value):
+                self._thousandths[mark][position] += 1
+        if isinstance(rule, IntegerRule) or (isinstance(rule, DecimalRule) and rule.typed_by.decimal_places < 3):
+            self._cannot_keep_them.add(position)
+
+    def why_too_thin(self, choice: str) -> str | None:
+        """A few proofs cannot turn more values such as 1,200 into fractions, unless they have three places too."""
+        proofs = self.proof_rows[choice]
+        with_three = {proof.position for proof in self.proofs[choice].values() if _has_three_places(proof.value)}
+        for position, count in self._thousandths[choice].items():
+            if position in self._cannot_keep_them:
+                is_thin = proofs <= count
+            else:
+                is_thin = proofs * _FEW <= count and position not in with_three
+            if is_thin:
+                return f"{self.doubt} looks like thousands, but {self.first_proof(choice).example} does not"
+        return None
+
+
+def _has_three_places(value: Decimal) -> bool:
+    return value.as_tuple().exponent == -3
 
 
 class DateAndDecimalSurvey:
-    def __init__(self, rules: Sequence[tuple[int, ValueRule]], given: InputFormat) -> None:
-        """`rules` has the position and rule of each column that is read."""
-        self._rules = rules
-        self._given = given
+    def __init__(self, layout: Layout, check: RowCheck) -> None:
+        self._layout = layout
+        self._check = check
         self._plain_dates: set[str] = set()  # those that were found to say nothing
-        self._order = _Evidence("date_order", date_readings, "date_order=dmy (day first) or date_order=mdy")
-        self._mark = _Evidence("decimal_mark", number_readings, "decimal_mark=. (1,234.5) or decimal_mark=, (1.234,5)")
+        self._short_year: str | None = None
+        self._order = _DateEvidence()
+        self._mark = _MarkEvidence()
 
     def add(self, records: Records) -> None:
-        for position, rule in self._rules:
-            if isinstance(rule, DateRule) and not self._given.date_order:
+        for position, rule in self._check.rules.items():
+            if isinstance(rule, DateRule) and not self._layout.date_order:
                 if dates := set(records.column(position)) - self._plain_dates:
-                    self._refuse_short_years(position, dates, records)
-                    telling = self._add_column(self._order, position, rule, dates, records)
+                    self._note_short_years(position, dates, records)
+                    telling = self._add_column(self._order, position, dates, records)
                     if len(self._plain_dates) < _REMEMBERED:
                         self._plain_dates |= dates - telling
-            elif isinstance(rule, NumberRule) and not self._given.decimal_mark:
+            elif isinstance(rule, NumberRule) and not self._layout.decimal_mark:
                 cells = records.column(position)
                 joined = "".join(cells)
                 # Once the point is proven only a comma can tell us more, so a usual column needs no loop.
                 if "," in joined or ("." in joined and not self._mark.is_proven(".")):
-                    self._add_column(self._mark, position, rule, set(cells), records)
+                    self._add_column(self._mark, position, set(cells), records)
 
-    def decide(self) -> InputFormat:
-        return InputFormat(
-            self._given.date_order or self._order.decide(), self._given.decimal_mark or self._mark.decide()
-        )
+    @property
+    def likeliest_mark(self) -> str | None:
+        return self._layout.decimal_mark or self._mark.likeliest
 
-    def _refuse_short_years(self, position: int, cells: set[str], records: Records) -> None:
-        if short := {cell for cell in cells if may_begin_with_its_year(cell.strip())}:
-            index = next(index for index, row in enumerate(records.rows) if row[position] in short)
+    def date_order(self) -> str | None:
+        if self._short_year:
             raise UnreadableInput(
-                f"{records.example(index, position)} has a two-digit year, which could come first or last; "
-                f"if it comes last, add {self._order.advice}."
+                f"{self._short_year} has a two-digit year, which could come first or last.",
+                [
+                    answer("date_order", "dmy", "if it is day, month, year"),
+                    answer("date_order", "mdy", "if it is month, day, year"),
+                ],
+                hint="If the year comes first, give a date_format, such as %y/%m/%d.",
             )
+        return self._layout.date_order or self._order.decide()
 
-    def _add_column(
-        self, evidence: _Evidence, position: int, rule: ValueRule, cells: set[str], records: Records
-    ) -> set[str]:
+    def decimal_mark(self) -> str | None:
+        return self._layout.decimal_mark or self._mark.decide()
+
+    def _note_short_years(self, position: int, cells: set[str], records: Records) -> None:
+        if not self._short_year and (short := {cell for cell in cells if may_begin_with_its_year(cell.strip())}):
+            index = next(index for index, row in enumerate(records.rows) if row[position] in short)
+            self._short_year = records.example(index, position)
+
+    def _add_column(self, evidence: _Evidence, position: int, cells: set[str], records: Records) -> set[str]:
         """Returns the cells that had something to say."""
+        is_settled = any(map(evidence.is_proven, list(evidence.proofs)))
         telling = {}
         for cell in cells:
             readings = evidence.readings(cell.strip())
-            if len(readings) == 1 or len(set(readings.values())) > 1:
+            if len(readings) == 1:
+                if not evidence.is_proven(*readings):
+                    telling[cell] = readings
+            elif not is_settled and len(set(readings.values())) > 1:
                 telling[cell] = readings
         if not telling:
             return set()
         for index, cell in enumerate(records.column(position)):
-            if cell not in telling:
-                continue
-            readings = telling[cell]
-            if len(readings) > 1 and not evidence.doubt:
-                evidence.doubt = records.example(index, position)
-            for choice, value in readings.items():
-                if len(readings) == 1:
-                    examples = evidence.proofs[choice]
-                elif _has_thousandths_it_cannot_keep(rule, value):
-                    examples = evidence.objections[choice]
-                else:
-                    continue
-                # A record that will be rejected says nothing about how the others are meant.
-                if len(examples) < _ENOUGH and self._would_load(records.rows[index], evidence.option, choice):
-                    examples.append(records.example(index, position))
+            readings = telling.get(cell, {})
+            if len(readings) > 1:
+                evidence.doubt = evidence.doubt or records.example(index, position)
+                evidence.add_doubt(readings, position, self._check.rules[position])
+            elif readings:
+                self._add_proof(evidence, readings, records, index, position)
         return set(telling)
 
-    def _would_load(self, row: list[str], option: str, choice: str) -> bool:
-        """Whether the row is valid under that choice, with any value for an option that is still open."""
-        fixed: dict[str, Any] = {name: value for name, value in vars(self._given).items() if value}
-        fixed[option] = choice
-        candidates = {replace(InputFormat(order, mark), **fixed) for order in DATE_ORDERS for mark in DECIMAL_MARKS}
-        return any(self._fits(row, candidate) for candidate in candidates)
-
-    def _fits(self, row: list[str], input_format: InputFormat) -> bool:
-        try:
-            for position, rule in self._rules:
-                rule.from_text(row[position], input_format)
-        except BadValue:
-            return False
-        return True
-
-
-def _has_thousandths_it_cannot_keep(rule: ValueRule, value: Any) -> bool:
-    """As 1.200 has for a field of two places: it would fit as 1.20, but was more likely meant as 1200."""
-    too_few = isinstance(rule, IntegerRule) or (isinstance(rule, DecimalRule) and rule.typed_by.decimal_places < 3)
-    return too_few and value.as_tuple().exponent == -3
+    def _add_proof(
+        self, evidence: _Evidence, readings: Mapping[str, Any], records: Records, index: int, position: int
+    ) -> None:
+        ((choice, value),) = readings.items()
+        proofs = evidence.proofs[choice]
+        cell = records.rows[index][position]
+        if cell not in proofs:
+            # A record that will be rejected says nothing about how the others are meant.
+            if evidence.is_proven(choice) or not self._check.would_load(records.rows[index], {evidence.option: choice}):
+                return
+            proofs[cell] = _Proof(records.example(index, position), records.lines[index], value, position)
+        evidence.proof_rows[choice] += 1

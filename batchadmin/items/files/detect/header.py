@@ -2,15 +2,22 @@
 
 import re
 import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import combinations
+from typing import Any
 
-from batchadmin.errors import UnreadableInput
-from batchadmin.items.files.records import is_empty
+from batchadmin.errors import InvalidJobParameters, UnreadableInput
+from batchadmin.items.files.detect import sign_words
+from batchadmin.items.files.layout import Layout, Line
+from batchadmin.items.files.questions import answer
+from batchadmin.items.files.record_types import span_of
+from batchadmin.items.files.records import MAX_COLUMNS, is_empty, too_many_columns
 from batchadmin.items.values.dates import date_readings
-from batchadmin.items.values.rules import DateRule, NumberRule, ValueRule
+from batchadmin.items.values.rules import DateRule, DecimalRule, NumberRule, ValueRule
 from batchadmin.text import quoted
+from batchadmin.ways_forward import ByHand
 
 MAX_HEADER_LINE = 100
 
@@ -24,6 +31,8 @@ class ExpectedColumn:
     rule: ValueRule
     required: bool
     names: Sequence[Sequence[str]]  # groups of header names, the best group first
+    chosen: str = ""  # its column, if the reader or the launch says which: "Payee", "#4" or "Credit - Debit"
+    is_key: bool = False
 
 
 @dataclass(frozen=True)
@@ -35,41 +44,92 @@ class Row:
 
 @dataclass(frozen=True, kw_only=True)
 class Header(Row):
+    """In a file that has none, its line is 0 and its cells are empty."""
+
     matches: Mapping[str, list[int]]  # for each field that was found, the columns that could be it
+    second_columns: Mapping[str, list[Any]]  # as in a layout
+    by_number: frozenset[str]  # the fields whose columns would match in any row
+    titles: Sequence[Row] = field(default=())
 
     @property
     def names(self) -> list[str]:
-        return [cell.strip() for cell in self.cells]
+        """Once a column without a name has been chosen, each such column goes by its number."""
+        names = [cell.strip() for cell in self.cells]
+        used = [*self.positions.values(), *(position for _, position in self.second_columns.values())]
+        names += [""] * (max(used, default=-1) + 1 - len(names))
+        if all(names[position] for position in used):
+            return names
+        return [name or f"#{number}" for number, name in enumerate(names, 1)]
 
     @property
     def positions(self) -> dict[str, int]:
         return {name: columns[0] for name, columns in self.matches.items()}
 
+    def layout(self, **facts: Any) -> Layout:
+        """`facts` are those that only the format knows."""
+        own = {
+            "header": self.names,
+            "positions": self.positions,
+            "second_columns": dict(self.second_columns),
+            "separator": self.separator,
+            "has_header": self.last_line > 0,
+        }
+        layout = Layout(**{**own, **facts})
+        return layout.leaving_out("title", (Line(row.last_line, row.cells) for row in self.titles))
 
-def _words(header: str) -> list[str]:
+
+def header_words(header: str) -> list[str]:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", header))
     return re.findall(r"[^\W_]+|[%#]", spaced.casefold())
 
 
 def plain_header(header: str) -> str:
     """A header without case, spacing or punctuation."""
-    return "".join(_words(header))
+    return "".join(header_words(header))
 
 
 def named_width(header: list[str]) -> int:
     return max(position for position, cell in enumerate(header) if cell.strip()) + 1
 
 
-def find_header(rows: Iterable[Row], expected: Mapping[str, ExpectedColumn]) -> Header:
+def find_header(rows: Iterable[Row], expected: Mapping[str, ExpectedColumn], header_line: int | None = None) -> Header:
+    filled = [row for row in rows if not is_empty(row.cells)]
+    # Under the wrong separator, ordinary text can seem to have very many columns.
+    too_wide = [row for row in filled if len(row.cells) > MAX_COLUMNS]
+    filled = [row for row in filled if len(row.cells) <= MAX_COLUMNS]
+    try:
+        if header_line == 0:
+            return _without_a_header(filled, expected)
+        header = _best_header([row for row in filled if header_line in (None, row.last_line)], expected, header_line)
+    except UnreadableInput:
+        if too_wide:
+            raise too_many_columns(too_wide[0].last_line) from None
+        raise
+    above = [row for row in filled if row.last_line < header.last_line]
+    for row in above:
+        if header_line is None and _looks_like_a_record(row.cells, header, expected):
+            raise UnreadableInput(
+                f"Line {row.last_line} looks like a record, but is above the header at line {header.last_line}.",
+                [
+                    ByHand("move the header to the top"),
+                    answer("header_line", str(header.last_line), "if no line above it is a record"),
+                ],
+            )
+    return replace(header, titles=[row for row in above if row.separator == header.separator])
+
+
+def _best_header(rows: list[Row], expected: Mapping[str, ExpectedColumn], header_line: int | None) -> Header:
     def missing(header: Header) -> list[str]:
-        return [name for name, field in expected.items() if field.required and name not in header.matches]
+        return [name for name, column in expected.items() if column.required and name not in header.matches]
+
+    def is_named(header: Header) -> bool:
+        return any(expected[name].required for name in header.matches.keys() - header.by_number)
 
     candidates = list(_candidates(rows, expected))
     if not candidates:
-        raise UnreadableInput("The file is empty; it needs at least a header.")
-    complete = [
-        each for each in candidates if not missing(each) and any(expected[name].required for name in each.matches)
-    ]
+        what = f"Line {header_line}" if header_line else "The file"
+        raise UnreadableInput(f"{what} is empty; it needs at least a header.")
+    complete = [each for each in candidates if not missing(each) and is_named(each)]
     contenders = candidates
     if complete:
         # The first line that will do wins, however good a later one is, because all above the header is left unread.
@@ -80,73 +140,173 @@ def find_header(rows: Iterable[Row], expected: Mapping[str, ExpectedColumn]) -> 
     if not absent and not header.matches:
         absent = list(expected)
     if absent:
-        found = ", ".join(quoted(cell.strip(), 30) for cell in header.cells[:20])
+        raise _no_column(absent, header, expected)
+    if header.matches.keys() == header.by_number and header_line is None:
         raise UnreadableInput(
-            f"The file has no column for {', '.join(absent)} (line {header.last_line} has {found}); "
-            f"if it goes by another name, add columns='{absent[0]}=HEADER'."
+            "Every column is chosen by its number, so nothing shows whether the file has a header.",
+            [answer("header_line", "0", "if it has none"), answer("header_line", "1", "if its first line is one")],
         )
     _refuse_doubt(header, expected)
-    for row in candidates:
-        if row.last_line < header.last_line and _looks_like_a_record(row.cells, header, expected):
-            raise UnreadableInput(
-                f"Line {row.last_line} looks like a record, but is above the header at line {header.last_line}; "
-                "move the header to the top, or remove that line."
-            )
     return header
+
+
+def _no_column(absent: list[str], header: Header, expected: Mapping[str, ExpectedColumn]) -> UnreadableInput:
+    found = ", ".join(quoted(cell.strip(), 30) for cell in header.cells[:20])
+    problem = f"The file has no column for {', '.join(absent)} (line {header.last_line} has {found})"
+    sides = sign_words.debit_and_credit_among(header.names)
+    if sides and isinstance(expected[absent[0]].rule, DecimalRule):
+        debit, credit = sides
+        return UnreadableInput(
+            f"{problem}.",
+            [
+                answer("columns", f"{absent[0]}={credit} - {debit}", f"if {quoted(debit)} is negative"),
+                answer("columns", f"{absent[0]}={debit} - {credit}", f"if {quoted(credit)} is negative"),
+            ],
+        )
+    return UnreadableInput(
+        f"{problem}; if it goes by another name, add columns='{absent[0]}=HEADER', or give its number, as in "
+        f"columns='{absent[0]}=#2'. For a file without a header, also add header_line=0."
+    )
+
+
+def _without_a_header(rows: list[Row], expected: Mapping[str, ExpectedColumn]) -> Header:
+    matched = _matched(Row([], 0), expected, _plain_names(expected))
+    if unplaced := [name for name in expected if name not in matched.matches]:
+        raise InvalidJobParameters(
+            f"The file has no header, so give the number of each column, as in columns='{unplaced[0]}=#2'."
+        )
+    needed = len(matched.names)
+    widths: dict[str, Counter[int]] = defaultdict(Counter)  # by separator, of the rows that are wide enough
+    for row in rows:
+        if len(row.cells) >= needed:
+            widths[row.separator][len(row.cells)] += 1
+    if not widths:
+        if rows:
+            raise UnreadableInput(
+                f"No line at the top of the file has the {needed} columns that are read; check the separator."
+            )
+        return replace(matched, separator=",")
+    most = max(found.total() for found in widths.values())
+    best = [separator for separator, found in widths.items() if found.total() == most]
+    rivals = [separator for separator in best if max(widths[separator]) > 1] or best[:1]
+    if len(rivals) > 1:
+        names = ["tab" if separator == "\t" else separator for separator in rivals]
+        raise UnreadableInput(
+            "The file has no header, and its lines could be split at more than one separator.",
+            [answer("separator", name, f"if it is {quoted(name)}") for name in names],
+        )
+    ((width, _),) = widths[rivals[0]].most_common(1)
+    return replace(matched, cells=[""] * width, separator=rivals[0])
 
 
 def columns_in(header: Sequence[str], expected: Mapping[str, ExpectedColumn]) -> dict[str, int]:
     """Where each field would be read from, in a header that has been found already."""
-    matched = next(_candidates([Row(list(header), 1)], expected), None)
-    return matched.positions if matched else {}
+    return _matched(Row(list(header), 1), expected, _plain_names(expected)).positions
+
+
+def column_named(header: Sequence[str], name: str) -> int | None:
+    """`name` is a header that only one column has, or a column's number."""
+    columns = [position for position, cell in enumerate(header) if cell and plain_header(cell) == plain_header(name)]
+    if len(columns) == 1:
+        return columns[0]
+    span = span_of(name)
+    return span[0] - 1 if span and span[0] == span[1] and span[0] <= MAX_COLUMNS else None
+
+
+def ways_to_split(chosen: str) -> Iterator[tuple[str, str, str]]:
+    """Each way to read the text as a sum or a difference of two columns. A header may itself have a hyphen."""
+    for operator in re.finditer(r"[-+]", chosen):
+        first, second = chosen[: operator.start()].strip(), chosen[operator.end() :].strip()
+        if first and second:
+            yield first, operator[0], second
 
 
 def _width(header: Header) -> int:
     """Of rows that match nothing, the widest makes the most helpful message."""
-    return 0 if header.matches else sum(1 for cell in header.cells if cell.strip())
+    return 0 if header.matches.keys() - header.by_number else sum(1 for cell in header.cells if cell.strip())
+
+
+def _plain_names(expected: Mapping[str, ExpectedColumn]) -> dict[str, list[set[str]]]:
+    return {name: [set(map(plain_header, group)) for group in column.names] for name, column in expected.items()}
 
 
 def _candidates(rows: Iterable[Row], expected: Mapping[str, ExpectedColumn]) -> Iterator[Header]:
-    groups = {name: [set(map(plain_header, group)) for group in field.names] for name, field in expected.items()}
-    for row in rows:
-        if is_empty(row.cells):
-            continue
-        cells = [plain_header(cell) for cell in row.cells]
-        matches = {}
-        for name in expected:
-            for group in groups[name]:
-                columns = [position for position, cell in enumerate(cells) if cell in group]
-                if columns:
-                    matches[name] = columns
-                    break
-        yield Header(row.cells, row.last_line, row.separator, matches=matches)
+    groups = _plain_names(expected)
+    return (_matched(row, expected, groups) for row in rows)
+
+
+def _matched(row: Row, expected: Mapping[str, ExpectedColumn], groups: Mapping[str, list[set[str]]]) -> Header:
+    cells = [cell and plain_header(cell) for cell in row.cells]
+    written = {cell.strip() for cell in row.cells}
+    matches = {}
+    second_columns = {}
+    by_number = set()
+    for name, column in expected.items():
+        chosen = column.chosen
+        if chosen and chosen not in written:
+            for first, operator, second in ways_to_split(chosen):
+                here, there = column_named(row.cells, first), column_named(row.cells, second)
+                if here is not None and there is not None and here != there:
+                    matches[name] = [here]
+                    second_columns[name] = [operator, there]
+            if span_of(chosen) and (position := column_named([], chosen)) is not None:
+                matches[name] = [position]
+            if name in matches:
+                if chosen.startswith("#"):
+                    by_number.add(name)
+                continue
+        for group in groups[name]:
+            columns = [position for position, cell in enumerate(cells) if cell and cell in group]
+            if columns:
+                matches[name] = columns
+                break
+    return Header(
+        row.cells,
+        row.last_line,
+        row.separator,
+        matches=matches,
+        second_columns=second_columns,
+        by_number=frozenset(by_number),
+    )
 
 
 def _refuse_doubt(header: Header, expected: Mapping[str, ExpectedColumn]) -> None:
+    names = header.names
     for name, columns in header.matches.items():
         if len(columns) > 1:
-            rivals = " and ".join(f"{quoted(header.cells[i])} (column {i + 1})" for i in columns)
-            raise UnreadableInput(f"{rivals} could each be {name}; rename one, or choose with columns='{name}=HEADER'.")
+            rivals = " and ".join(f"{quoted(names[i])} (column {i + 1})" for i in columns[:5])
+            raise UnreadableInput(
+                f"{rivals} could each be {name}.",
+                [answer("columns", f"{name}=#{i + 1}", f"if it is column {i + 1}") for i in columns[:5]],
+            )
+    for name in header.second_columns:
+        if not isinstance(expected[name].rule, NumberRule):
+            raise InvalidJobParameters(f"{name} is not a number, so it cannot be made from two columns.")
     for (one, here), (other, there) in combinations(header.positions.items(), 2):
         if here == there:
             raise UnreadableInput(
-                f"{quoted(header.cells[here])} cannot be both {one} and {other}; "
+                f"{quoted(names[here])} cannot be both {one} and {other}; "
                 f"give each its own with columns='{one}=HEADER;{other}=HEADER'."
             )
-    unused = [cell for i, cell in enumerate(header.cells) if i not in header.positions.values()]
+    used = {*header.positions.values(), *(position for _, position in header.second_columns.values())}
+    unused = [cell for i, cell in enumerate(header.cells) if i not in used]
     for name in expected.keys() - header.matches.keys():
         known = {plain_header(alias) for group in expected[name].names for alias in group}
         for cell in unused:
             if known & _similar_names(cell):
-                raise UnreadableInput(
-                    f"The file has no column for {name}, but {quoted(cell)} could be it; add "
-                    f"columns='{name}=HEADER' to read it, or columns='{name}=' to load without it."
-                )
+                raise could_be_the_column(name, cell.strip(), "")
+
+
+def could_be_the_column(name: str, column: str, because: str) -> UnreadableInput:
+    return UnreadableInput(
+        f"The file has no column for {name}, but {quoted(column)} could be it{because}.",
+        [answer("columns", f"{name}={column}", "to read it"), answer("columns", f"{name}=", "to load without it")],
+    )
 
 
 def _similar_names(header: str) -> set[str]:
     """The header and each of its words, also without their last letter, which may be a plural's."""
-    words = {*_words(header), plain_header(header)}
+    words = {*header_words(header), plain_header(header)}
     return words | {word[:-1] for word in words}
 
 

@@ -35,6 +35,8 @@ class Format:
 
     extra_file_options: Mapping[str, forms.Field] = {}
     default_decimal_mark: str | None = None  # for a file in which no text shows one
+    has_typed_cells = False  # whose text depends on the field that their column is read into
+    has_only_records = False  # so there are no footers or repeated headers to look for
     reads_any_text = False  # whether it is tried on a file that no format recognises
 
     def locate(self, open_file: OpenFile, options: Mapping[str, Any], expected: Mapping[str, ExpectedColumn]) -> Layout:
@@ -42,23 +44,19 @@ class Format:
         encoding = options["encoding"]
         first_rows = self._first_rows(open_file, encoding, None, MAX_HEADER_LINE + 1)
         candidates = [Row(cells, line) for line, (cells, _) in enumerate(first_rows[:MAX_HEADER_LINE], 1)]
-        header = find_header(candidates, expected)
+        header = find_header(candidates, expected, options.get("header_line"))
 
         # A format that resumes in the wrong place would lose or double records, so that is tried before any is read.
-        _, place = first_rows[header.last_line - 1]
-        next_rows = first_rows[header.last_line : header.last_line + 1]
+        tried = max(header.last_line, 1)
+        _, place = first_rows[tried - 1]
+        next_rows = first_rows[tried : tried + 1]
         if self._first_rows(open_file, encoding, _as_stored(self, place), 1) != next_rows:
             raise InvalidJobDefinition(
                 f"The format {self.name} does not resume at the next row when it is given the place {place!r}; "
                 "make rows() yield each row with the place that follows it."
             )
-        return Layout(
-            format=self.name,
-            header=header.names,
-            positions=header.positions,
-            start={"place": place, "line": header.last_line + 1},
-            encoding=encoding,
-        )
+        start = {"place": place if header.last_line else None, "line": header.last_line + 1}
+        return header.layout(format=self.name, start=start, encoding=encoding)
 
     def stream(self, file: BinaryIO, layout: Layout, place: Mapping[str, Any]) -> RecordStream:
         """`place` is the layout's start, or the place of an earlier stream."""
@@ -80,7 +78,8 @@ class _RowStream(RecordStream):
 
     @property
     def place(self) -> dict[str, Any]:
-        return {"place": _as_stored(self._format, self._place), "line": self._line}
+        is_at_start = self._line == 1
+        return {"place": None if is_at_start else _as_stored(self._format, self._place), "line": self._line}
 
     def take(self, count: int) -> Records:
         rows: list[list[str]] = []

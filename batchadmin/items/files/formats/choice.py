@@ -14,7 +14,7 @@ BUILT_IN_FORMATS: Sequence[Format] = (CSV, JSON_LINES, XLSX)
 _HEAD_SIZE = 4096
 _OTHER_SIGNATURES = {
     b"\xd0\xcf\x11\xe0": "an xls or password-protected workbook",
-    b"\x1f\x8b": "compressed with gzip",
+    b"\x1f\x8b": "compressed twice",
     b"%PDF-": "a PDF",
 }
 
@@ -37,7 +37,7 @@ def choose_format(open_file: OpenFile, encoding: str, accepted: Sequence[Format]
             return file_format
     description = _describe(head, encoding)
     if description is None:
-        for file_format in BUILT_IN_FORMATS:
+        for file_format in (CSV, *accepted):
             if file_format.reads_any_text and file_format in accepted:
                 return file_format
     raise UnreadableInput(f"The file is {description or 'text'}, and this job reads {format_names(accepted)}.")

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from django.db import models
 
+from batchadmin.items.files.formats.csv_dialect import SEPARATORS
 from batchadmin.items.files.layout import Layout
 from batchadmin.items.values.columns import convert_column, exact_decimal_pattern
 from batchadmin.items.values.rules import DecimalRule, InputFormat, TextRule, ValueRule
@@ -34,6 +35,10 @@ class PlainRows:
     @staticmethod
     def can_read(layout: Layout, rules: Mapping[str, ValueRule]) -> bool:
         if layout.totals or layout.width != len(layout.header):
+            return False
+        if layout.quote_char != '"' or layout.escape_char or layout.separator not in SEPARATORS:
+            return False
+        if layout.exact_text:
             return False
         reads_every_column = sorted(layout.positions.values()) == list(range(len(layout.header)))
         return reads_every_column and all(type(rule.field) in _FIELDS and rule.is_pure for rule in rules.values())

@@ -2,19 +2,22 @@
 
 import csv
 import io
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import accumulate, chain, compress, pairwise, repeat
 from operator import add, attrgetter, itemgetter
 from typing import Any, BinaryIO
 
-from batchadmin.errors import UnreadableInput
+from django import forms
+
 from batchadmin.items.files.detect.header import MAX_HEADER_LINE, ExpectedColumn, Row, find_header
 from batchadmin.items.files.formats.base import Format
+from batchadmin.items.files.formats.csv_dialect import Dialect, dialects_allowed_by
 from batchadmin.items.files.formats.csv_fast_path import PlainRows
 from batchadmin.items.files.formats.lines import TextStream, byte_length, first_lines, read_blocks
 from batchadmin.items.files.layout import Layout, OpenFile
+from batchadmin.items.files.option_fields import NONE, CharacterField
 from batchadmin.items.files.records import (
     MAX_BATCH_LENGTH,
     MAX_RECORD_LENGTH,
@@ -27,19 +30,24 @@ from batchadmin.items.files.records import (
 )
 from batchadmin.items.values.rules import InputFormat, ValueRule
 
-SEPARATORS = (",", ";", "\t", "|")
-
 _LONGEST_RUN_ON = 50  # the most lines that the fast path follows a quoted cell past the end of a batch
-
-
-def _parse_rows(lines: Iterable[str], separator: str, *, strict: bool = True) -> Any:
-    # Strict, because a stray quote would otherwise swallow the records after it.
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+_SIZE_OF_A_CELL = 8  # what a cell counts for in a batch's length, apart from its text
 
 
 class CsvFormat(Format):
     name = "CSV"
     reads_any_text = True
+    extra_file_options = {
+        "separator": CharacterField(("tab",), "The character between fields, or tab."),
+        "quote_char": CharacterField((NONE,), "The character around a field, or none if quotes are ordinary text."),
+        "escape_char": CharacterField((NONE,), "The character before a quote that is inside a field, such as \\."),
+        "multiline_fields": forms.BooleanField(
+            required=False, help_text="Says that a quoted field is one value, even if its lines look like records."
+        ),
+        "trailing_separator": forms.BooleanField(
+            required=False, help_text="Says that each row ends with a separator, although the header does not."
+        ),
+    }
 
     def recognises(self, head: bytes, encoding: str) -> bool:
         """Nothing marks a file as CSV. It gets the text that no other format recognises."""
@@ -48,14 +56,19 @@ class CsvFormat(Format):
     def locate(self, open_file: OpenFile, options: Mapping[str, Any], expected: Mapping[str, ExpectedColumn]) -> Layout:
         encoding = options["encoding"]
         head = first_lines(open_file, encoding, MAX_HEADER_LINE)
-        header = find_header(_read_every_way([line.removeprefix("\ufeff") for line in head]), expected)
-        return Layout(
+        dialects = dialects_allowed_by(options)
+        lines = [line.removeprefix("\ufeff") for line in head]
+        header = find_header(_read_every_way(lines, dialects), expected, options.get("header_line"))
+        above = "".join(head[: header.last_line])
+        if not above and head and head[0].startswith("\ufeff"):
+            above = "\ufeff"
+        return header.layout(
             format=self.name,
-            header=header.names,
-            positions=header.positions,
-            start={"offset": byte_length("".join(head[: header.last_line]), encoding, 1), "line": header.last_line + 1},
+            start={"offset": byte_length(above, encoding, 1), "line": header.last_line + 1},
             encoding=encoding,
-            separator=header.separator,
+            quote_char=dialects[0].quote_char,
+            escape_char=dialects[0].escape_char,
+            unwraps_text=not options.get("exact_text"),
         )
 
     def stream(self, file: BinaryIO, layout: Layout, place: Mapping[str, Any]) -> RecordStream:
@@ -65,17 +78,18 @@ class CsvFormat(Format):
 CSV = CsvFormat()
 
 
-def _read_every_way(lines: list[str]) -> Iterator[Row]:
-    for separator in SEPARATORS:
-        reader = _parse_rows(lines, separator, strict=False)
+def _read_every_way(lines: list[str], dialects: Sequence[Dialect]) -> Iterator[Row]:
+    for dialect in dialects:
+        reader = dialect.reader(lines, strict=False)
         with suppress(csv.Error):  # the wrong separator can make a field too long
             for cells in reader:
-                yield Row(cells, reader.line_num, separator)
+                yield Row(cells, reader.line_num, dialect.separator)
 
 
 class CsvStream(TextStream):
     def __init__(self, binary: BinaryIO, layout: Layout, place: Mapping[str, int]) -> None:
         super().__init__(binary, layout, place)
+        self._dialect = Dialect.of(layout)
         self._blocks = read_blocks(binary, layout.encoding)
         self._ahead: list[str] = []  # lines that are read, and not yet taken
         self._length = 0  # of what has been read for this batch
@@ -154,7 +168,7 @@ class CsvStream(TextStream):
         del self._ahead[:lines]
 
     def _records_of(self, texts: Sequence[str]) -> Records:
-        return Records(texts.__getitem__, list(_parse_rows(texts, self._layout.separator)))
+        return Records(texts.__getitem__, list(self._dialect.reader(texts)))
 
     def _take(self, count: int) -> Records | None:
         """None after a whole batch of empty rows. Nothing here runs Python code for each row of a usual file."""
@@ -164,7 +178,7 @@ class CsvStream(TextStream):
         starts: list[int] = []  # for each row, how many lines of this batch come before it
         first_line = self._line
         self._length = 0
-        reader = _parse_rows(chain.from_iterable(self._runs_of_lines(parsed, tickets)), self._layout.separator)
+        reader = self._dialect.reader(chain.from_iterable(self._runs_of_lines(parsed, tickets)))
         line_numbers = map(attrgetter("line_num"), repeat(reader))
         while len(rows) < count and self._length <= MAX_BATCH_LENGTH:
             known = len(parsed)
@@ -174,10 +188,8 @@ class CsvStream(TextStream):
                 # `_runs_of_lines` end a batch early, and `parsed` grows as it goes, so an error knows its line.
                 parsed += chain.from_iterable(map(itemgetter(1, 2), zip(tickets, reader, line_numbers, strict=False)))
             except csv.Error as error:
-                raise UnreadableInput(
-                    f"The record at line {self._next_line(parsed):,} is not valid CSV ({error}); "
-                    "look for a quote that is not closed or not doubled."
-                ) from None
+                line = self._next_line(parsed)
+                raise self._dialect.invalid_record(line, self._ahead[line - self._line], error) from None
             found = parsed[known::2]
             if not found:
                 break
@@ -208,7 +220,7 @@ class CsvStream(TextStream):
         for block in self._blocks:
             lines = io.StringIO(block, newline="").readlines()
             self._ahead += lines
-            self._length += len(block)
+            self._length += len(block) + _SIZE_OF_A_CELL * block.count(self._layout.separator)
             if self._length > MAX_BATCH_LENGTH:
                 tickets.clear()
             known = len(parsed)
@@ -234,6 +246,6 @@ class CsvStream(TextStream):
         return taken, source
 
     def _text_at(self, lines: list[str], start: int) -> str:
-        reader = _parse_rows(map(lines.__getitem__, range(start, len(lines))), self._layout.separator)
+        reader = self._dialect.reader(map(lines.__getitem__, range(start, len(lines))))
         next(reader)
         return "".join(lines[start : start + reader.line_num]).rstrip("\r\n")

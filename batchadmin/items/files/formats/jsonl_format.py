@@ -45,6 +45,8 @@ def _objects(binary: BinaryIO, encoding: str, first_line: int) -> Iterator[tuple
 class JsonLinesFormat(Format):
     name = "JSON Lines"
     default_decimal_mark = "."
+    has_typed_cells = True
+    has_only_records = True
     reads_any_text = True  # so that an empty file is read, and a bad first line is named
 
     def recognises(self, head: bytes, encoding: str) -> bool:
@@ -64,10 +66,11 @@ class JsonLinesFormat(Format):
         if not cells:  # a file without objects has no header that could be wrong
             cells = [column.names[0][0] for column in expected.values() if column.names]
         header = find_header([Row(cells, 1)], expected)
-        return Layout(
+        if len(header.cells) > len(cells):
+            raise UnreadableInput(f"The objects use only {len(cells):,} keys; name the columns by their keys.")
+        return header.layout(
             format=self.name,
             header=header.cells,
-            positions=header.positions,
             start={"offset": 0, "line": 1},
             encoding=encoding,
             optional=[name for name in header.positions if not expected[name].required],

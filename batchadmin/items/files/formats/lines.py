@@ -68,7 +68,13 @@ def first_lines(open_file: OpenFile, encoding: str, count: int) -> list[str]:
             if start.startswith(mark) and not start.decode(encoding, "replace").startswith("\ufeff"):
                 raise UnreadableInput(f"The file says that it is {name} text, not {encoding}; add encoding={name}.")
         binary.seek(0)
-        head = list(islice(split_lines(read_blocks(binary, encoding)), count))
+        head = []
+        length = 0
+        for line in islice(split_lines(read_blocks(binary, encoding)), count):
+            head.append(line)
+            length += len(line)
+            if length > 2 * MAX_RECORD_LENGTH:
+                break
     byte_length("".join(head), encoding, 1)
     return head
 

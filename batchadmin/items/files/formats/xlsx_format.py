@@ -48,6 +48,7 @@ def _open(binary: BinaryIO, version: int, *, checks_limits: bool = False) -> "Wo
 class XlsxFormat(Format):
     name = "xlsx"
     default_decimal_mark = "."
+    has_typed_cells = True
     extra_file_options = {
         "sheet": forms.CharField(required=False, help_text="The sheet to read, if the workbook has more than one.")
     }
@@ -61,15 +62,15 @@ class XlsxFormat(Format):
                 book = _open(binary, LAYOUT_VERSION, checks_limits=True)
                 sheet = _sheet_of_records(book, options.get("sheet"), expected)
                 head = _head(book, sheet)
-            header = find_header(head, expected)
+            header = find_header(head, expected, options.get("header_line"))
             columns = {position + 1: expected[name].required for name, position in header.positions.items()}
             if not all(columns.values()):
                 with _refusing_damage(), book.xml_of(sheet) as xml:
                     _refuse_merged_cells(xml, columns, header.last_line)
-        return Layout(
+        return header.layout(
             format=self.name,
             header=header.names[: named_width(header.names)],
-            positions=header.positions,
+            separator="",
             start={"line": header.last_line + 1},
             sheet=sheet.title,
         )
@@ -140,6 +141,7 @@ def _refuse_merged_cells(xml: IO[bytes], is_required: Mapping[int, bool], header
 class XlsxStream(RecordStream):
     def __init__(self, binary: BinaryIO, layout: Layout, place: Mapping[str, int]) -> None:
         self._layout = layout
+        self._used_positions = layout.used_positions
         self._line = place["line"]
         with _refusing_damage():
             self._book = _open(binary, layout.version)
@@ -185,7 +187,7 @@ class XlsxStream(RecordStream):
         return row
 
     def _fault(self, line: int, cells: Cells) -> str | None:
-        for position in self._layout.positions.values():
+        for position in self._used_positions:
             if position in cells and (fault := self._rules.fault(cells, position, line)):
                 return f"column {self._layout.header[position]}: {fault}"
         return None

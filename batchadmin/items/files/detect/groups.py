@@ -1,0 +1,58 @@
+"""Counts the records of a file whose records have several lines, and makes sure that none of them is in pieces."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from batchadmin.errors import UnreadableInput
+from batchadmin.items.files.conversion import faulty_rows
+from batchadmin.items.files.grouping import Grouping, Groups
+from batchadmin.items.files.layout import Layout
+from batchadmin.items.files.record_queue import RecordQueue
+from batchadmin.items.files.record_rows import BATCH_SIZE, RecordRows, Source
+from batchadmin.items.keys import key_text
+from batchadmin.items.values.rules import ValueRule
+from batchadmin.spill import DiskDict
+
+
+def batches_of_groups(
+    source: Source, layout: Layout, rules: Mapping[str, ValueRule]
+) -> Iterator[tuple[Groups, dict[str, Any]]]:
+    """Each batch, with the place that follows it."""
+    grouping = Grouping(layout, rules)
+    with source.open() as binary, DiskDict[int]() as first_lines:
+        queue = RecordQueue(RecordRows(source.format, binary, layout, layout.start), layout.start)
+        while groups := grouping.peek(queue, BATCH_SIZE):
+            if len(layout.record_types.get("read", ())) < 2:
+                _refuse_stray_lines(groups, layout)
+                _refuse_returning_keys(groups, grouping, layout, first_lines)
+            queue.advance(len(groups.rows))
+            yield groups, queue.place
+
+
+def _refuse_stray_lines(groups: Groups, layout: Layout) -> None:
+    """If a line's key may have slipped out of its column, the record that it belongs to would be stored without it."""
+    if [layout.positions[name] for name in layout.group_by] == list(range(len(layout.group_by))):
+        return
+    faulty = faulty_rows(groups.rows, layout)
+    for span in groups.spans:
+        if len(span) == 1 and len(groups.rows.rows[span.start]) != layout.width:
+            raise UnreadableInput(
+                f"{layout.describe(groups.rows.line(span.start))} cannot be read ({faulty[span.start]}), "
+                "so nothing shows which record it belongs to; mend that line."
+            )
+
+
+def _refuse_returning_keys(groups: Groups, grouping: Grouping, layout: Layout, first_lines: DiskDict[int]) -> None:
+    """Otherwise a record would be stored with only some of its lines."""
+    keys = [(grouping.key_of(groups.rows.rows[span.start]), groups.rows.lines[span.start]) for span in groups.spans]
+    texts = [(key_text(key), line) for key, line in keys if key is not None]
+    seen = first_lines.among(text for text, _ in texts)
+    for text, line in texts:
+        if text in seen:
+            names = " and ".join(layout.group_by)
+            raise UnreadableInput(
+                f"Line {line:,} has the same {names} as line {seen[text]:,}, with other records between them; "
+                f"sort the file by {names}, so that the lines of each record stand together."
+            )
+        seen[text] = line
+    first_lines.update(seen)

@@ -1,0 +1,145 @@
+"""Asks about a file whose amounts have their sign somewhere else than in a minus."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from itertools import chain
+
+from batchadmin.errors import UnreadableInput
+from batchadmin.items.files.detect import sign_words
+from batchadmin.items.files.layout import Layout
+from batchadmin.items.files.option_fields import BLANK, NONE
+from batchadmin.items.files.questions import answer
+from batchadmin.items.files.records import Records
+from batchadmin.items.files.signs import is_negative, is_zero_or_empty, split_marker
+from batchadmin.text import quoted
+
+_MOST_VALUES = 30  # a column with more kinds of value than this does not hold markers
+_WORDS_BESIDE_AN_AMOUNT = ["credit", "debit", "haben", "soll", "cr", "dr", "db", "c", "d", "h", "s"]
+_ONE_OF_THEIR_LETTERS = re.compile("[cdhs]", re.IGNORECASE)
+
+
+class _Markers:
+    """Those that have been seen in one place, by their text in lower case."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self.as_written: dict[str, str] = {}
+        self.examples: dict[str, str] = {}
+        self.amounts_are_negative: dict[str, set[bool]] = defaultdict(set)
+
+    def add(self, marker: str, amount: str, records: Records, index: int, position: int) -> None:
+        word = marker.casefold()
+        self.counts[word] += 1
+        self.amounts_are_negative[word].add(is_negative(amount))
+        if word not in self.as_written:
+            self.as_written[word] = marker
+            self.examples[word] = records.example(index, position)
+
+    def question(self, problem: str, one_side: str, other_side: str | None) -> UnreadableInput:
+        """Any third marker is left for the operator to add, and its records are rejected until then."""
+
+        def signs(own: str, other: str) -> str:
+            sides = {one_side: own} if other_side is None else {one_side: own, other_side: other}
+            return ";".join(f"{self.as_written.get(word, word) or BLANK}={sign}" for word, sign in sides.items())
+
+        name = quoted(self.as_written[one_side])
+        return UnreadableInput(
+            f"{problem}, and nothing says which amounts are negative.",
+            [
+                answer("signs", signs("-", "+"), f"if {name} is negative"),
+                answer("signs", signs("+", "-"), f"if {name} is positive"),
+                answer("signs", NONE, "if that is not a sign"),
+            ],
+        )
+
+
+class SignSurvey:
+    def __init__(self, layout: Layout, amounts: Mapping[str, int]) -> None:
+        """`amounts` has the position of each decimal field."""
+        self._layout = layout
+        self._amounts = list(amounts.values())
+        self._beside: dict[int, _Markers] = {}
+        self._flags: dict[int, _Markers] = {}
+        self._has_unmarked: set[int] = set()
+        self._subtracted: dict[str, set[bool]] = {
+            name: set() for name, (operator, _) in layout.second_columns.items() if operator == "-"
+        }
+        if amounts and not layout.second_columns and not layout.record_types.get("columns"):
+            used = layout.used_positions
+            self._flags = {at: _Markers() for at, name in enumerate(layout.header) if name and at not in used}
+
+    def add(self, records: Records) -> None:
+        for position in self._amounts:
+            self._add_markers_beside(records, position)
+        for position in list(self._flags):
+            self._add_flags(records, position)
+        for name, are_negative in self._subtracted.items():
+            cells = map(str.strip, records.column(self._layout.second_columns[name][1]))
+            are_negative.update(is_negative(cell) for cell in cells if not is_zero_or_empty(cell))
+
+    def _add_markers_beside(self, records: Records, position: int) -> None:
+        cells = records.column(position)
+        if not _ONE_OF_THEIR_LETTERS.search("".join(cells)):  # one search spares a usual column the loop
+            self._has_unmarked.add(position)
+            return
+        for index, cell in enumerate(cells):
+            amount, marker = split_marker(cell.strip(), _WORDS_BESIDE_AN_AMOUNT)
+            if marker:
+                self._beside.setdefault(position, _Markers()).add(marker, amount, records, index, position)
+            elif not is_zero_or_empty(amount):
+                self._has_unmarked.add(position)
+
+    def _add_flags(self, records: Records, position: int) -> None:
+        cells = records.column(position)
+        markers = self._flags[position]
+        if len(set(cells)) > _MOST_VALUES or len(markers.counts) > _MOST_VALUES:
+            del self._flags[position]
+            return
+        if sign_words.ALL.isdisjoint(cell.strip().casefold() for cell in set(cells)):
+            markers.counts.update(cell.strip().casefold() for cell in set(cells))
+            return
+        for index, cell in enumerate(cells):
+            amounts = (records.rows[index][at].strip() for at in self._amounts)
+            amount = next((each for each in amounts if not is_zero_or_empty(each)), None)
+            if amount:
+                markers.add(cell.strip(), amount, records, index, position)
+
+    def refuse_doubt(self) -> None:
+        header = self._layout.header
+        for position, markers in self._beside.items():
+            one_side, other_side = sign_words.pair_among(markers.counts) or (next(iter(markers.counts)), None)
+            if other_side is None and position in self._has_unmarked:
+                other_side = ""
+            raise markers.question(f"{markers.examples[one_side]} has a marker", one_side, other_side)
+        for position, markers in self._flags.items():
+            if pair := _pair_that_gives_the_sign(header[position], markers):
+                problem = f"The column {quoted(header[position])} has {markers.examples[pair[0]]}"
+                raise markers.question(problem, *pair)
+        for name, are_negative in self._subtracted.items():
+            if are_negative == {True}:
+                first, second = header[self._layout.positions[name]], header[self._layout.second_columns[name][1]]
+                raise UnreadableInput(
+                    f"Every amount in {quoted(second)} is negative already, so subtracting would make it positive.",
+                    [
+                        answer("columns", f"{name}={first} + {second}", "to keep those signs"),
+                        answer("signs", NONE, "if they are to be subtracted all the same"),
+                    ],
+                )
+
+
+def _pair_that_gives_the_sign(header: str, markers: _Markers) -> tuple[str, str] | None:
+    """The column has both words of a pair in most of its rows, or has the debit word under a header that names a pair.
+
+    It says nothing new if the amounts of one side have a minus already.
+    """
+    seen = markers.as_written
+    is_named = sign_words.pair_among(sign_words.words_of(header)) is not None
+    for pair in sorted(sign_words.PAIRS, key=lambda each: each[1] not in seen):
+        debit, credit = pair
+        is_most_of_it = 2 * (markers.counts[debit] + markers.counts[credit]) > markers.counts.total()
+        if debit in seen and (is_named or (credit in seen and is_most_of_it)):
+            sides = [markers.amounts_are_negative[word] for word in pair]
+            is_signed_already = ({True} in sides and False in chain(*sides)) or sides == [{True}, set()]
+            return None if is_signed_already else pair
+    return None

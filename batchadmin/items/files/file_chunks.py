@@ -1,0 +1,138 @@
+"""Cuts a pinned file into chunks, each with the cursor from which a restart goes on."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, BinaryIO
+
+from django.db import models
+
+from batchadmin.errors import BatchError, RecordError
+from batchadmin.items.chunk import Chunk
+from batchadmin.items.files.conversion import Conversion
+from batchadmin.items.files.fields import FieldsToRead
+from batchadmin.items.files.formats.base import Format
+from batchadmin.items.files.group_conversion import GroupConversion
+from batchadmin.items.files.grouping import Grouping
+from batchadmin.items.files.layout import Layout
+from batchadmin.items.files.record_queue import RecordQueue
+from batchadmin.items.files.record_rows import RecordRows
+
+_SKIPPED_AT_ONCE = 5000
+_MAX_FAST_PATH_MISSES = 3  # after this many chunks in a row that it could not take, the fast path is given up
+_FEWEST_TO_TRY = 8
+
+
+def beginning(layout: Layout) -> dict[str, Any]:
+    return {**layout.start, "records": 0}
+
+
+@dataclass(frozen=True)
+class FileChunks:
+    format: Format
+    layout: Layout
+    fields: FieldsToRead
+    child_fields: FieldsToRead | None
+    models_stored: Sequence[type[models.Model]]  # by the step that reads
+    is_only_checking: bool = False
+    can_look_up: bool = True
+
+    def for_checking(self, *, can_look_up: bool) -> "FileChunks":
+        """For use before the job starts, so its chunks have no error that an earlier step could prevent."""
+        return replace(self, is_only_checking=True, can_look_up=can_look_up, models_stored=())
+
+    def read(
+        self, binary: BinaryIO, cursor: Mapping[str, Any] | None, *, size: int, takes_raw_rows: bool = False
+    ) -> Iterator[Chunk]:
+        layout = self.layout
+        cursor = cursor or beginning(layout)
+        taker = _Taker(self, binary, cursor, takes_raw_rows=takes_raw_rows)
+        done = cursor["records"]
+        until = cursor.get("until", layout.count)
+        end = {"until": until} if "until" in cursor else {}
+        last = False
+        while not last:
+            # One record is asked for even when none is left, to find out whether the file agrees.
+            chunk = taker.take(min(size, until - done) or 1, done)
+            done += chunk.size
+            last = done >= until or not chunk.size
+            if (last and done != until) or (done == layout.count and taker.skip(1)):
+                raise BatchError(f"The file does not give the {layout.count:,} records that its manifest counts.")
+            yield replace(chunk, cursor={**taker.queue.place, "records": done, **end}, last=last)
+
+    def cursor_after(self, binary: BinaryIO, earlier: Mapping[str, Any], records: int) -> dict[str, Any]:
+        taker = _Taker(self, binary, earlier, takes_raw_rows=False)
+        left = records - earlier["records"]
+        while left and (skipped := taker.skip(min(left, _SKIPPED_AT_ONCE))):
+            left -= skipped
+        return {**taker.queue.place, "records": records}
+
+
+class _Taker:
+    """Takes the next records from an open file."""
+
+    def __init__(self, file: FileChunks, binary: BinaryIO, place: Mapping[str, Any], *, takes_raw_rows: bool) -> None:
+        def conversion_of(fields: FieldsToRead) -> Conversion:
+            return Conversion(fields, file.layout, runs_own_code=not file.is_only_checking, looks_up=file.can_look_up)
+
+        stream = RecordRows(file.format, binary, file.layout, place)
+        self.queue = RecordQueue(stream, place)
+        self._conversion = conversion_of(file.fields)
+        lookups = list(self._conversion.lookups.values())
+        self._grouping = None
+        if file.child_fields:
+            of_children = conversion_of(file.child_fields)
+            lookups += of_children.lookups.values()
+            self._grouping = Grouping(file.layout, self._conversion.rules)
+            self._group_conversion = GroupConversion(file.layout, self._conversion, of_children)
+        self._peek_raw = None
+        if takes_raw_rows and not self._grouping and not lookups:
+            self._peek_raw = self._conversion.fast_path_of(stream)
+        self._misses = 0
+        tables = {model._meta.db_table for model in file.models_stored}
+        self._keys_that_the_step_stores = {
+            str(lookup.natural_key) for lookup in lookups if lookup.model._meta.db_table in tables
+        }
+        self._worth_trying: int | None = None  # records, after a chunk has had to end early
+
+    def skip(self, count: int) -> int:
+        if not self._grouping:
+            return len(self.queue.take(count))
+        groups = self._grouping.peek(self.queue, count)
+        self.queue.advance(len(groups.rows))
+        return len(groups)
+
+    def take(self, count: int, done: int) -> Chunk:
+        """Returns the chunk that follows the first `done` records. The caller sets its cursor."""
+        if self._peek_raw and self._misses < _MAX_FAST_PATH_MISSES and self.queue.is_empty:
+            chunk = self._conversion.raw_chunk(self._peek_raw, count)
+            if chunk is not None:
+                self._misses = 0
+                return chunk
+            self._misses += 1
+        if not self._grouping and not self._keys_that_the_step_stores:
+            return self._conversion.chunk(self.queue.take(count), done)
+        chunk, rows = self._peek(min(count, self._worth_trying or count), done)
+        if too_early := self._first_that_awaits_its_parent(chunk):
+            chunk, rows = self._peek(too_early, done)
+        if too_early or self._worth_trying:
+            # What lies past the end is converted in vain, so the next chunk is not much longer than this one.
+            self._worth_trying = max(2 * chunk.size, _FEWEST_TO_TRY)
+        self.queue.advance(rows)
+        return chunk
+
+    def _peek(self, count: int, done: int) -> tuple[Chunk, int]:
+        """Also returns the number of its rows."""
+        if self._grouping:
+            groups = self._grouping.peek(self.queue, count)
+            return self._group_conversion.chunk(groups, done), len(groups.rows)
+        records = self.queue.peek(count)
+        return self._conversion.chunk(records, done), len(records)
+
+    def _first_that_awaits_its_parent(self, chunk: Chunk) -> int | None:
+        """An earlier record of the chunk may be that parent, which has no row until the chunk is written."""
+        for index, error in sorted(chunk.unreadable.items()):
+            follows_an_item = bool(chunk.indexes) and index > chunk.indexes[0]
+            sought = error.sought_parent if isinstance(error, RecordError) else None
+            if follows_an_item and sought and sought[0] in self._keys_that_the_step_stores:
+                return index
+        return None

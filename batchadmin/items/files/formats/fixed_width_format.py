@@ -1,0 +1,63 @@
+"""Streams the lines of a fixed-width file. Each row is one cell, which `record_types.py` cuts into columns."""
+
+from collections.abc import Mapping
+from typing import Any, BinaryIO
+
+from batchadmin.items.files.detect.header import ExpectedColumn
+from batchadmin.items.files.formats.base import Format
+from batchadmin.items.files.formats.lines import TextStream, byte_length, first_lines, read_blocks, split_lines
+from batchadmin.items.files.layout import Layout, OpenFile
+from batchadmin.items.files.records import MAX_BATCH_LENGTH, Records, RecordStream
+
+
+class FixedWidthFormat(Format):
+    name = "fixed-width text"
+    reads_any_text = True
+    default_decimal_mark = "."
+
+    def recognises(self, head: bytes, encoding: str) -> bool:
+        return False
+
+    def locate(self, open_file: OpenFile, options: Mapping[str, Any], expected: Mapping[str, ExpectedColumn]) -> Layout:
+        """The reader declares the columns, so a header is only passed over."""
+        encoding = options["encoding"]
+        header_line = options.get("header_line") or 0
+        above = first_lines(open_file, encoding, header_line + 1)[:header_line]
+        return Layout(
+            format=self.name,
+            header=[],
+            positions={},
+            start={"offset": byte_length("".join(above), encoding, 1), "line": len(above) + 1},
+            encoding=encoding,
+            has_header=False,
+        )
+
+    def stream(self, file: BinaryIO, layout: Layout, place: Mapping[str, Any]) -> RecordStream:
+        return FixedWidthStream(file, layout, place)
+
+
+FIXED_WIDTH = FixedWidthFormat()
+
+
+class FixedWidthStream(TextStream):
+    def __init__(self, binary: BinaryIO, layout: Layout, place: Mapping[str, int]) -> None:
+        super().__init__(binary, layout, place)
+        self._lines = split_lines(read_blocks(binary, layout.encoding))
+
+    def take(self, count: int) -> Records:
+        rows: list[list[str]] = []
+        records = Records(lambda index: rows[index][0], rows)
+        length = 0
+        for text in self._lines:
+            line = self._line
+            self._line += 1
+            self._offset += byte_length(text, self._layout.encoding, line)
+            content = text.removeprefix("\ufeff").rstrip("\r\n")
+            if not content.strip():
+                continue
+            rows.append([content])
+            records.lines.append(line)
+            length += len(content)
+            if len(rows) == count or length > MAX_BATCH_LENGTH:
+                break
+        return records

@@ -1,0 +1,95 @@
+"""The rows of a file that are records, with their cells rewritten as its layout says."""
+
+import io
+from bisect import bisect_left
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from typing import Any, BinaryIO
+
+from batchadmin.items.files.cells import CellRewriter
+from batchadmin.items.files.formats.base import Format
+from batchadmin.items.files.layout import Layout, OpenFile
+from batchadmin.items.files.record_types import RecordTypes
+from batchadmin.items.files.records import PeekRaw, RawBatch, Records, RecordStream
+from batchadmin.items.values.rules import InputFormat, ValueRule
+
+BATCH_SIZE = 1000  # few enough to stay in the processor's cache
+
+
+class RecordRows(RecordStream):
+    def __init__(self, file_format: Format, file: BinaryIO, layout: Layout, place: Mapping[str, Any]) -> None:
+        self._stream = file_format.stream(file, layout, place)
+        self._left_out = sorted(chain.from_iterable(layout.left_out.values()))
+        self._types = RecordTypes(**layout.record_types) if layout.record_types else None
+        self._rewriter = CellRewriter(layout)
+
+    @property
+    def place(self) -> dict[str, Any]:
+        return self._stream.place
+
+    def take(self, count: int) -> Records:
+        while records := self._stream.take(count):
+            if self._left_out and (left_out := self._left_out_among(records.lines)):
+                records = records.only([index for index, line in enumerate(records.lines) if line not in left_out])
+            if self._types:
+                records = self._types.select(records)
+            if records:
+                return self._rewriter.rewritten(records)
+        return records
+
+    def check_end(self, file_size: int) -> None:
+        self._stream.check_end(file_size)
+
+    def fast_path(
+        self, rules: Mapping[str, ValueRule], key: Collection[str], input_format: InputFormat
+    ) -> PeekRaw | None:
+        if self._types or self._rewriter.may_change_cells:
+            return None
+        peek_raw = self._stream.fast_path(rules, key, input_format)
+        return partial(self._peek_raw, peek_raw) if peek_raw else None
+
+    def _peek_raw(self, peek_raw: PeekRaw, count: int) -> RawBatch | None:
+        batch = peek_raw(count)
+        return None if batch is None or self._left_out_among(batch.lines) else batch
+
+    def _left_out_among(self, lines: list[int]) -> set[int]:
+        first = bisect_left(self._left_out, lines[0])
+        end = bisect_left(self._left_out, lines[-1] + 1)
+        return set(self._left_out[first:end])
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file whose format is known. The survey reads it from the start as often as it needs to."""
+
+    format: Format
+    open: OpenFile
+
+    def batches(self, layout: Layout) -> Iterator[tuple[Records, dict[str, Any]]]:
+        """Each batch of record rows, with the place that follows it."""
+        with self.open() as binary:
+            size = layout.unpacked_size
+            if size is None:
+                size = binary.seek(0, io.SEEK_END)
+                binary.seek(0)
+            stream = RecordRows(self.format, binary, layout, layout.start)
+            while records := stream.take(BATCH_SIZE):
+                yield records, stream.place
+        stream.check_end(size)
+
+    def rows_as_written(self, layout: Layout) -> Iterator[Records]:
+        """Rows of every record type, and with no cell rewritten."""
+        as_written = replace(
+            layout,
+            record_types={},
+            unwraps_text=False,
+            unescapes_formulas=False,
+            null_marker="",
+            date_format="",
+            implied_decimals={},
+            second_columns={},
+            signed_fields=[],
+        )
+        return (records for records, _ in self.batches(as_written))
