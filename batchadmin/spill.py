@@ -4,7 +4,7 @@ import pickle
 import sqlite3
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
+from itertools import islice, repeat
 from typing import Generic, Self, TypeVar
 
 PAGE_SIZE = 5000
@@ -75,10 +75,26 @@ class DiskDict(_Closing, Generic[Value]):
             ((_encoded(key), pickle.dumps(value)) for key, value in entries.items()),
         )
 
+    def add_new(self, keys: Iterable[str], value: Value) -> None:
+        """Gives one value to those of these keys that have no entry yet."""
+        pickled = pickle.dumps(value)
+        for page in _encoded_pages(keys):
+            rows = ",".join(["(?)"] * len(page))
+            self._store.execute(f"INSERT OR IGNORE INTO entry SELECT column1, ? FROM (VALUES {rows})", [pickled, *page])
+
+    def missing_among(self, keys: Iterable[str]) -> set[str]:
+        """Those of these keys that have no entry."""
+        missing: set[str] = set()
+        for page in _encoded_pages(keys):
+            rows = ",".join(["(?)"] * len(page))
+            query = f"SELECT column1 FROM (VALUES {rows}) WHERE NOT EXISTS (SELECT 1 FROM entry WHERE key = column1)"
+            missing.update(_decoded(key) for (key,) in self._store.execute(query, page))
+        return missing
+
     def among(self, keys: Iterable[str]) -> dict[str, Value]:
         """The entries that have any of these keys."""
         found = {}
-        for page in in_pages(map(_encoded, keys), _KEYS_PER_QUERY):
+        for page in _encoded_pages(keys):
             placeholders = ",".join("?" * len(page))
             for key, value in self._store.execute(f"SELECT key, value FROM entry WHERE key IN ({placeholders})", page):
                 found[_decoded(key)] = pickle.loads(value)
@@ -113,6 +129,11 @@ class DiskDict(_Closing, Generic[Value]):
 
 def _encoded(key: str) -> bytes:
     return key.encode(errors="surrogatepass")
+
+
+def _encoded_pages(keys: Iterable[str]) -> Iterator[list[bytes]]:
+    """As `_encoded` gives them, without a Python call for each."""
+    return in_pages(map(str.encode, keys, repeat("utf-8"), repeat("surrogatepass")), _KEYS_PER_QUERY)
 
 
 def _decoded(key: bytes) -> str:

@@ -8,7 +8,7 @@ from batchadmin.db.backends import backend
 from batchadmin.db.connecting import current_session, drop_broken_connection
 from batchadmin.db.failures import StaleSnapshot, is_broken_reference, is_duplicate, lost_a_race
 from batchadmin.db.limits import TookTooLong, brief_lock_wait, lock_timeout, time_limit
-from batchadmin.db.protocol import Backend, CsvRows, ForeignKeyColumns, TableTraits
+from batchadmin.db.protocol import Backend, ForeignKeyColumns, TableTraits
 from batchadmin.db.raw_values import ColumnType, RawField, read_through_sql, written_through_sql
 from batchadmin.db.statements import exists, insert, update, update_many, update_without_search
 from batchadmin.db.tables import foreign_keys_to, move_sequence_past, sql_table_name, table_exists, table_traits
@@ -30,7 +30,6 @@ from batchadmin.db.transactions import (
 __all__ = [
     "Backend",
     "ColumnType",
-    "CsvRows",
     "ForeignKeyColumns",
     "RawField",
     "StaleSnapshot",

@@ -1,6 +1,7 @@
 """What both databases need in order to write whole columns."""
 
 from collections.abc import Iterable
+from types import NoneType
 
 from django.db import models
 
@@ -15,6 +16,13 @@ PLAIN_FIELDS = (
     models.PositiveIntegerField,
     models.PositiveBigIntegerField,
 )
+
+
+def is_plain_reference(field: models.Field, values: Column) -> bool:
+    """Whether it is a foreign key that has only ordinary ids."""
+    if type(field) is not models.ForeignKey or type(field.target_field) not in (models.AutoField, models.BigAutoField):
+        return False
+    return set(map(type, values)) <= {int, NoneType}
 
 
 def table_and_columns(connection: Connection, table: str, fields: Iterable[models.Field]) -> str:

@@ -17,7 +17,6 @@ CAN_HOLD_REPOSITORY = False
 HAS_ONE_WRITER = False
 CAN_DEFER_CONSTRAINTS = False
 CHECKS_FOREIGN_KEYS_ONLY_AT_COMMIT = False
-LOADS_CSV_TEXT = False
 EXACT_DIGITS: int | None = None
 
 has_unsupported_driver = sqlite.has_unsupported_driver
@@ -35,8 +34,8 @@ foreign_keys_to = sqlite.foreign_keys_to
 table_traits = sqlite.table_traits
 move_sequence_past = sqlite.move_sequence_past
 prepare_column = sqlite.prepare_column
+update_at_once = sqlite.update_at_once
 insert_many = sqlite.insert_many
-insert_csv = sqlite.insert_csv
 
 
 def fails_instead_of_waiting(connection: Connection) -> bool:

@@ -2,20 +2,21 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from datetime import UTC, datetime
+from types import NoneType
 from typing import Any
 
 from django.db import models, transaction
 
-from batchadmin.db import postgresql_copy
-from batchadmin.db.columns import PLAIN_FIELDS
-from batchadmin.db.protocol import Column, Connection, CsvRows, ErrorKind, ForeignKeyColumns, TableTraits
+from batchadmin.db import postgresql_copy, postgresql_update
+from batchadmin.db.columns import PLAIN_FIELDS, is_plain_reference
+from batchadmin.db.protocol import Column, Connection, ErrorKind, ForeignKeyColumns, TableTraits
 from batchadmin.errors import BatchError
 
 CAN_HOLD_REPOSITORY = True
 HAS_ONE_WRITER = False
 CAN_DEFER_CONSTRAINTS = True
 CHECKS_FOREIGN_KEYS_ONLY_AT_COMMIT = False
-LOADS_CSV_TEXT = True
 EXACT_DIGITS: int | None = None
 
 _PLAIN_FIELDS = (*PLAIN_FIELDS, models.DecimalField, models.DateField)
@@ -265,26 +266,32 @@ def key_list_sql(sql_type: str) -> str | None:
 
 
 def prepare_column(connection: Connection, field: models.Field, values: Column) -> Column:
-    if type(field) in _PLAIN_FIELDS:
+    if type(field) in _PLAIN_FIELDS or _are_stored_as_they_are(field, values):
         return values
     return [field.get_db_prep_save(value, connection) for value in values]
+
+
+def _are_stored_as_they_are(field: models.Field, values: Column) -> bool:
+    if type(field) is models.BooleanField:
+        return set(map(type, values)) <= {bool, NoneType}
+    if type(field) is models.DateTimeField:
+        return all(value is None or (type(value) is datetime and value.tzinfo is UTC) for value in values)
+    return is_plain_reference(field, values)
 
 
 def insert_many(
     connection: Connection, table: str, columns: Mapping[models.Field, Column], meanwhile: Callable[[], None]
 ) -> int:
-    return postgresql_copy.copy_columns(connection, table, _prepared(connection, columns), meanwhile)
+    prepared = {field: prepare_column(connection, field, values) for field, values in columns.items()}
+    return postgresql_copy.copy_columns(connection, table, prepared, meanwhile)
 
 
-def insert_csv(
-    connection: Connection,
-    table: str,
-    rows: CsvRows,
-    other_columns: Mapping[models.Field, Column],
-    meanwhile: Callable[[], None],
+def update_at_once(
+    connection: Connection, table: str, changes: Mapping[models.Field, Column], keys: Mapping[models.Field, Column]
 ) -> int | None:
-    return postgresql_copy.copy_csv(connection, table, rows, _prepared(connection, other_columns), meanwhile)
-
-
-def _prepared(connection: Connection, columns: Mapping[models.Field, Column]) -> dict[models.Field, Column]:
-    return {field: prepare_column(connection, field, values) for field, values in columns.items()}
+    statement = postgresql_update.statement_for(connection, table, changes, keys)
+    if statement is None or not table_traits(connection, table).is_plain:
+        return None
+    with finding_rows_by_index(connection), connection.cursor() as cursor:
+        cursor.execute(*statement)
+        return int(cursor.rowcount)

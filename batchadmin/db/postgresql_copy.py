@@ -1,6 +1,5 @@
 """Inserts rows with COPY. Text is built for whole columns, several times quicker than the driver does by value."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date, datetime
 from decimal import Decimal
@@ -9,7 +8,7 @@ from typing import Any
 from django.db.models import Field
 
 from batchadmin.db.columns import dates_as_text, table_and_columns
-from batchadmin.db.protocol import Column, ColumnWithTexts, Connection, CsvRows
+from batchadmin.db.protocol import Column, ColumnWithTexts, Connection
 
 # These stand in for COPY's own marks until the text has been escaped as a whole.
 _CELL_END = "\x1f"
@@ -18,8 +17,7 @@ _NULL = "\0"
 # In this order, so that no replacement is escaped again.
 _REPLACEMENTS = {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r", _CELL_END: "\t", _ROW_END: "\n", _NULL: "\\N"}
 # PostgreSQL reads the `str()` of these types' values correctly.
-_TEXT_FORMAT_TYPES = {str, int, Decimal, date, type(None)}
-_CSV_FORMAT_TYPES = {str, int, datetime, date, type(None)}
+TEXT_FORMAT_TYPES = {str, int, bool, Decimal, date, datetime, type(None)}
 
 
 def copy_columns(
@@ -29,23 +27,6 @@ def copy_columns(
     text = _as_text(list(columns.values()))
     if text is None:
         return _copy(connection, statement, zip(*columns.values(), strict=True), meanwhile)
-    return _copy(connection, statement, text, meanwhile)
-
-
-def copy_csv(
-    connection: Connection,
-    table: str,
-    rows: CsvRows,
-    other_columns: Mapping[Field, Column],
-    meanwhile: Callable[[], None],
-) -> int | None:
-    """Returns None unless each of the other columns has one value for all the rows, to add to every line."""
-    ending = _shared_cells(other_columns.values(), rows.separator)
-    if ending is None:
-        return None
-    target = table_and_columns(connection, table, [*rows.fields, *other_columns])
-    statement = f"COPY {target} FROM STDIN ({_csv_options(connection, rows)})"
-    text = f"{ending}\n".join([*rows.lines, ""])
     return _copy(connection, statement, text, meanwhile)
 
 
@@ -64,49 +45,18 @@ def _copy(
         return int(cursor.rowcount)
 
 
-def _shared_cells(columns: Iterable[Column], separator: str) -> str | None:
-    cells = ""
-    for values in columns:
-        value = values[0]
-        if isinstance(value, int):
-            value = int(value)  # the driver wraps integers in its own types
-        if type(value) not in _CSV_FORMAT_TYPES or values.count(value) < len(values):
-            return None
-        cells += separator
-        if value is not None:
-            cells += '"' + str(value).replace('"', '""') + '"'
-    if re.search(r"[\\\r\n]", cells):
-        return None
-    return cells
-
-
-def _csv_options(connection: Connection, rows: CsvRows) -> str:
-    """An empty cell is NULL if its field allows that, and otherwise empty text, whether or not it is quoted."""
-    quote = connection.ops.quote_name
-    nullable = [quote(field.column) for field in rows.fields if field.null]
-    required = [quote(field.column) for field in rows.fields if not field.null]
-    options = ["FORMAT csv", f"DELIMITER '{rows.separator}'"]
-    if nullable:
-        options.append(f"FORCE_NULL ({', '.join(nullable)})")
-    if required:
-        options.append(f"FORCE_NOT_NULL ({', '.join(required)})")
-    return ", ".join(options)
-
-
 def _as_text(columns: Sequence[Column]) -> str | None:
     """Returns the rows in COPY's text format, or None if there is a value that only the driver can write."""
     text_columns: list[Column] = []
     nulls = 0
-    for column in columns:
-        if isinstance(column, ColumnWithTexts):
-            text_columns.append(column.texts)
-            continue
+    for values in columns:
+        column = values.texts if isinstance(values, ColumnWithTexts) else values
         types = set(map(type, column))
         if types == {str}:
             text_columns.append(column)
         elif types == {date}:
             text_columns.append(dates_as_text(column))
-        elif types <= _TEXT_FORMAT_TYPES:
+        elif types <= TEXT_FORMAT_TYPES:
             text_columns.append([_NULL if value is None else str(value) for value in column])
             nulls += column.count(None)
         else:

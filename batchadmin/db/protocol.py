@@ -43,20 +43,11 @@ class ForeignKeyColumns:
     target_columns: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class CsvRows:
-    """Rows as lines of CSV text, without their line endings."""
-
-    lines: Sequence[str]
-    separator: str
-    fields: Sequence[Field]  # in the order of the cells
-
-
 @runtime_checkable
 class ColumnWithTexts(Protocol):
     """A column that has the exact text of its values at hand, so that they need not be converted one by one."""
 
-    texts: Sequence[str]
+    texts: Sequence[str | None]
 
 
 class Backend(Protocol):
@@ -66,7 +57,6 @@ class Backend(Protocol):
     HAS_ONE_WRITER: bool  # whether one open transaction makes every other writer wait, heartbeats included
     CAN_DEFER_CONSTRAINTS: bool  # whether triggers, and constraints other than foreign keys, can wait for the commit
     CHECKS_FOREIGN_KEYS_ONLY_AT_COMMIT: bool  # and so never inside a test's transaction
-    LOADS_CSV_TEXT: bool  # whether `insert_csv` can succeed
     EXACT_DIGITS: int | None  # how many digits of a decimal are stored without rounding, if there is a limit
 
     # Settings
@@ -152,12 +142,9 @@ class Backend(Protocol):
     ) -> int:
         """Returns how many rows the table took. `meanwhile` may be called while the database is busy."""
 
-    def insert_csv(
-        self,
-        connection: Connection,
-        table: str,
-        rows: CsvRows,
-        other_columns: Mapping[Field, Column],
-        meanwhile: Callable[[], None],
+    def update_at_once(
+        self, connection: Connection, table: str, changes: Mapping[Field, Column], keys: Mapping[Field, Column]
     ) -> int | None:
-        """As `insert_many`, without parsing the rows. Returns None, having done nothing, if that is not possible."""
+        """Takes prepared columns. Returns None, having done nothing, unless one statement is quicker than one for
+        each row, and is certain to have the same result.
+        """

@@ -8,12 +8,11 @@ from itertools import groupby
 
 from django.db import OperationalError, models, transaction
 
-from batchadmin.db.columns import PLAIN_FIELDS, dates_as_text, table_and_columns
+from batchadmin.db.columns import PLAIN_FIELDS, dates_as_text, is_plain_reference, table_and_columns
 from batchadmin.db.protocol import (
     Column,
     ColumnWithTexts,
     Connection,
-    CsvRows,
     ErrorKind,
     ForeignKeyColumns,
     TableTraits,
@@ -23,7 +22,6 @@ CAN_HOLD_REPOSITORY = True
 HAS_ONE_WRITER = True
 CAN_DEFER_CONSTRAINTS = False
 CHECKS_FOREIGN_KEYS_ONLY_AT_COMMIT = True
-LOADS_CSV_TEXT = False
 EXACT_DIGITS: int | None = 15
 
 # Waiting writers poll about every 0.1 s, and starve unless the lock is sometimes free.
@@ -216,7 +214,7 @@ def key_list_sql(sql_type: str) -> str | None:
 
 
 def prepare_column(connection: Connection, field: models.Field, values: Column) -> Column:
-    if type(field) in PLAIN_FIELDS:
+    if type(field) in PLAIN_FIELDS or is_plain_reference(field, values):
         return values
     if type(field) is models.DateField:
         return dates_as_text(values)
@@ -238,11 +236,7 @@ def insert_many(
         return int(cursor.rowcount)
 
 
-def insert_csv(
-    connection: Connection,
-    table: str,
-    rows: CsvRows,
-    other_columns: Mapping[models.Field, Column],
-    meanwhile: Callable[[], None],
+def update_at_once(
+    connection: Connection, table: str, changes: Mapping[models.Field, Column], keys: Mapping[models.Field, Column]
 ) -> int | None:
     return None

@@ -54,12 +54,16 @@ def update_without_search(row: Model, unique: str, where: Mapping[str, Any], **v
 def update_many(alias: str, table: str, changes: Mapping[Field, Column], keys: Mapping[Field, Column]) -> int:
     """Gives the row with each key the values at the same position in `changes`. Returns how many rows that was."""
     target = connections[alias]
+    prepare = backend(alias).prepare_column
+    changes = {field: prepare(target, field, values) for field, values in changes.items()}
+    keys = {field: prepare(target, field, values) for field, values in keys.items()}
+    updated = backend(alias).update_at_once(target, table, changes, keys)
+    if updated is not None:
+        return updated
     quote = target.ops.quote_name
     assignments = ", ".join(f"{quote(str(field.column))} = %s" for field in changes)
     conditions = " AND ".join(f"{quote(str(field.column))} = %s" for field in keys)
-    prepare = backend(alias).prepare_column
-    columns = [prepare(target, field, values) for field, values in [*changes.items(), *keys.items()]]
-    rows = list(zip(*columns, strict=True))
+    rows = list(zip(*changes.values(), *keys.values(), strict=True))
     with target.cursor() as cursor:
         cursor.executemany(f"UPDATE {quote(table)} SET {assignments} WHERE {conditions}", rows)
         return int(cursor.rowcount)

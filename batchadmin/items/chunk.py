@@ -8,14 +8,16 @@ from typing import Any
 
 from django.db.models import Model
 
-from batchadmin.items.values.columns import picked
+from batchadmin.items.values.columns import as_dicts, picked
 
 MAX_CHUNK_SIZE = 1_000_000
+
+_COPIED = (dict, list)
 
 
 def snapshot(item: Any) -> Any:
     """Code that fills one dict or list again for each record must not change the records before."""
-    return item.copy() if isinstance(item, dict | list) else item
+    return item.copy() if isinstance(item, _COPIED) else item
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Chunk:
 
 
 class CheckedColumns(Sequence[dict[str, Any]]):
-    """Items whose values already fit `model`, held by column: the fast path never builds a dict."""
+    """Items whose values already fit `model`, held by column. Dicts are made only if some code asks for them."""
 
     def __init__(self, model: type[Model] | None, columns: dict[str, Sequence[Any]], length: int) -> None:
         self.model = model
@@ -54,7 +56,7 @@ class CheckedColumns(Sequence[dict[str, Any]]):
 
     @cached_property
     def _dicts(self) -> list[dict[str, Any]]:
-        return [dict(zip(self.columns, row, strict=True)) for row in zip(*self.columns.values(), strict=True)]
+        return as_dicts(self.columns)
 
     def only(self, positions: Sequence[int]) -> "CheckedColumns":
         columns = {name: picked(values, positions) for name, values in self.columns.items()}

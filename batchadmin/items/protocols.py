@@ -73,7 +73,6 @@ class ReadRequest:
     cursor: Any
     size: int
     may_rewrite: bool  # the step's own code may change the rows that it reads
-    takes_raw_rows: bool  # nothing will look at most values before the database does
     skip: tuple[type[Exception], ...]
     is_skipped: Callable[[Exception], bool]
     is_retried: Callable[[Exception], bool]
@@ -146,6 +145,9 @@ class Outcomes(Protocol):
     """Is told what became of a writer's items, each by its position among them. The rest count as written."""
 
     def present(self, position: int) -> None: ...
+
+    def all_present(self, positions: Sequence[int]) -> None:
+        """Quicker than `present` for each."""
 
     def rejected(self, position: int, reason: str | Exception) -> None: ...
 
@@ -281,10 +283,6 @@ class Writer:
     @property
     def updates_rows(self) -> bool:
         """Whether it amends rows outside a correction too, and so needs `WriterStart.was_accepted`."""
-        return False
-
-    @property
-    def takes_raw_rows(self) -> bool:
         return False
 
     def open(self, run: Any, start: WriterStart) -> WriteSession:

@@ -112,7 +112,6 @@ class RandomFile:
             cursor=None,
             size=self.chance.randint(1, 9),
             may_rewrite=False,
-            takes_raw_rows=False,
             skip=(),
             is_skipped=bool,
             is_retried=bool,

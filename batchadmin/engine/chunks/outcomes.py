@@ -1,8 +1,9 @@
 """What became of each record of one chunk. Every record gets exactly one outcome."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import filterfalse
 from typing import Any
 
 from django.db import models
@@ -14,6 +15,7 @@ from batchadmin.errors import BadValue, BatchError, RecordError, RecordRejected
 from batchadmin.items.chunk import Chunk, snapshot
 from batchadmin.items.files.records import MAX_RECORD_LENGTH
 from batchadmin.items.protocols import Outcomes, WriteSession
+from batchadmin.items.values.columns import picked
 from batchadmin.repository import ledger
 from batchadmin.repository.models import Amendment, Reject
 from batchadmin.repository.steps import Progress
@@ -93,10 +95,8 @@ class ChunkOutcomes:
 
     # The processor
 
-    def process(self, index: int, call_processor: Callable[[], Any]) -> Any:
-        """Returns what is left to write, or None."""
-        self.processing = index
-        output = call_processor()
+    def processed(self, index: int, output: Any) -> Any:
+        """Takes the processor's output, and returns what is left to write, or None."""
         self.processing = None
         if output is None:
             self._outcomes.setdefault(index, ledger.FILTERED)
@@ -125,6 +125,20 @@ class ChunkOutcomes:
         if items is self._items:
             return self._indexes[position]
         return self._index_of(items[position])
+
+    def indexes_at(self, items: Sequence[Any], positions: Sequence[int]) -> Sequence[int]:
+        if items is self._items:
+            return picked(self._indexes, positions)
+        return [self._index_of(items[position]) for position in positions]
+
+    def by_possible_index(
+        self, items: Sequence[Any], positions: Sequence[int], values: Iterable[Any]
+    ) -> Iterable[tuple[int, Any]]:
+        """Pairs each value with the index of every record that the item at its position may stand for."""
+        if items is self._items:
+            return zip(picked(self._indexes, positions), values, strict=True)
+        pairs = zip(positions, values, strict=True)
+        return [(index, value) for position, value in pairs for index in self._possible_indexes(items[position])]
 
     def possible_indexes_at(self, items: Sequence[Any], position: int) -> list[int]:
         if items is self._items:
@@ -159,6 +173,10 @@ class ChunkOutcomes:
 
     def present_at(self, index: int) -> None:
         self._outcomes.setdefault(index, ledger.PRESENT)
+
+    def all_present_at(self, indexes: Sequence[int]) -> None:
+        without_outcome = filterfalse(self._outcomes.__contains__, indexes)
+        self._outcomes.update(dict.fromkeys(without_outcome, ledger.PRESENT))
 
     def amended_at(self, index: int, before: Mapping[str, Any], after: Mapping[str, Any]) -> None:
         self._outcomes[index] = ledger.AMENDED
@@ -262,6 +280,9 @@ class _OutcomesByPosition:
     def present(self, position: int) -> None:
         self._outcomes.present_at(self._index(position))
 
+    def all_present(self, positions: Sequence[int]) -> None:
+        self._outcomes.all_present_at(self._outcomes.indexes_at(self._items, positions))
+
     def rejected(self, position: int, reason: str | Exception) -> None:
         self._outcomes.reject_for(self._index(position), RecordRejected(reason) if isinstance(reason, str) else reason)
 
@@ -270,18 +291,16 @@ class _OutcomesByPosition:
 
     def keyed(self, positions: Sequence[int], keys: Sequence[str]) -> None:
         chunk_keys = self._outcomes.editable_keys()
-        for position, key in zip(positions, keys, strict=True):
-            for index in self._outcomes.possible_indexes_at(self._items, position):
-                chunk_keys[index] = str(key)
+        for index, key in self._outcomes.by_possible_index(self._items, positions, map(str, keys)):
+            chunk_keys[index] = key
 
     def repeats_key(self, position: int) -> bool:
         return self._outcomes.repeats_key(self._outcomes.possible_indexes_at(self._items, position)[0])
 
     def previewed(self, positions: Sequence[int], rows: Sequence[Mapping[str, Any]]) -> None:
         previews = self._outcomes.previews
-        for position, row in zip(positions, rows, strict=True):
-            for index in self._outcomes.possible_indexes_at(self._items, position):
-                previews[index] = {**previews[index], **row} if index in previews else row
+        for index, row in self._outcomes.by_possible_index(self._items, positions, rows):
+            previews[index] = {**previews[index], **row} if index in previews else row
 
     def hold(self, value: Any) -> None:
         self._outcomes.held.append(value)

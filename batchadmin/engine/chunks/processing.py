@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from functools import partial
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, Error, connections
@@ -116,13 +115,17 @@ class ChunkProcessor:
     def _processed(self, records: Sequence[Record]) -> list[Record]:
         processor = self._step.processor
         assert processor
+        outcomes = self._outcomes
+        extra_writes = self._extra_writes
+        run = self._run
         outputs = []
         for index, item in records:
-            writes_before = self._extra_writes.count
-            output = self._outcomes.process(index, partial(processor, item, self._run))
+            writes_before = extra_writes.count
+            outcomes.processing = index
+            output = outcomes.processed(index, processor(item, run))
             if output is not None:
                 outputs.append((index, output))
-            elif self._extra_writes.count > writes_before and self._outcomes.outcome_at(index) == ledger.FILTERED:
+            elif extra_writes.count > writes_before and outcomes.outcome_at(index) == ledger.FILTERED:
                 self.wrote_for_filtered = True
         return outputs
 

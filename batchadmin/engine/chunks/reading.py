@@ -64,7 +64,6 @@ def open_chunks(
         cursor=cursor,
         size=step.size_in(run),
         may_rewrite=step.has_own_code,
-        takes_raw_rows=step.chunk_writer.takes_raw_rows and not step.has_own_code and not step.skip,
         skip=step.skip,
         is_skipped=is_skipped,
         is_retried=is_retried,

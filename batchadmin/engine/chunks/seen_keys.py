@@ -1,4 +1,5 @@
 from collections.abc import Iterable
+from itertools import compress
 from typing import Protocol
 
 from batchadmin.repository import ledger
@@ -26,8 +27,7 @@ class SeenKeys:
 
     def add(self, entry: ledger.Entry, accepted: str = ledger.ACCEPTED) -> None:
         """`accepted` has the letters of the outcomes that count as accepted."""
-        records = zip(entry.keys or (), entry.outcomes, strict=False)
-        self._keys.update({key: True for key, outcome in records if outcome in accepted})
+        self._keys.add_new(compress(entry.keys or (), map(accepted.__contains__, entry.outcomes)), True)
 
     def was_accepted(self, key: str) -> bool:
         return self._keys.get(key) is not None

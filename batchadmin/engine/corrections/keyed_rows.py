@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from batchadmin.engine.corrections.comparison import Comparison
+from batchadmin.engine.corrections.lacking_rows import LackingRows
 from batchadmin.engine.request import KEEP, REMOVE
 from batchadmin.engine.stored_rows.descriptions import name_of, some_of
 from batchadmin.engine.stored_rows.other_loads import OtherLoads
@@ -43,12 +44,15 @@ def _with_our_provenance(comparison: Comparison) -> Iterator[list[StoredRow]]:
     writer = comparison.step.chunk_writer
     if writer.manifest_rows is None:
         return
-    assert comparison.rows
-    for page in comparison.rows.pages(comparison.ancestor_ids):
-        if not writer.sync:  # which has totals of its own
-            comparison.effect.add_standing([row.values for row in page])
-        given = comparison.scan.given_among([row.key for row in page])
-        yield [row for row in page if row.key not in given]
+    table = comparison.table
+    if table:
+        walk = LackingRows(comparison, None, adds_to_totals=not writer.sync)  # a sync has totals of its own
+        yield from walk.among(table.all_rows().filter(table.stamped_by(comparison.ancestor_ids)))
+        return
+    for page in writer.manifest_rows.pages(comparison.ancestor_ids):
+        comparison.effect.add_standing([row.values for row in page])
+        lacking = comparison.scan.lacking_among([row.key for row in page])
+        yield [row for row in page if row.key in lacking]
 
 
 def _answer(comparison: Comparison, rows: Sequence[StoredRow], brought: DiskDict[str], *, is_ours: bool) -> None:

@@ -8,6 +8,7 @@ from django.db.models import QuerySet
 from batchadmin import db, plain_json
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.engine.corrections.comparison import Comparison
+from batchadmin.engine.corrections.lacking_rows import LackingRows
 from batchadmin.engine.corrections.new_parents import keys_that_may_be_accepted
 from batchadmin.engine.request import KEEP
 from batchadmin.engine.steps.run import Run
@@ -43,29 +44,25 @@ def compare(comparison: Comparison, sync: Sync) -> None:
                 f"The records of step {comparison.step.name} give {name}, which its sync marks, so a row that comes "
                 f"back would be a conflict; add {name} to the writer's update=, or leave it out of the reader's fields."
             )
-    _find_lacking_rows(comparison, table, sync, scope, marking)
+    _find_lacking_rows(comparison, sync, scope, marking)
     _find_returning_rows(comparison, table, scope, marking)
     _refuse_returning_to_new_parents(comparison, table, marking)
     if sync.delete:
         _refuse_adding_deleted_rows(comparison, table)
 
 
-def _find_lacking_rows(comparison: Comparison, table: TableRows, sync: Sync, scope: QuerySet, marking: Marking) -> None:
-    standing = 0
+def _find_lacking_rows(comparison: Comparison, sync: Sync, scope: QuerySet, marking: Marking) -> None:
+    walk = LackingRows(comparison, marking if sync.mark else None, adds_to_totals=True)
+    answered = 0  # a correction removes those anyway
     lacking = 0
-    for page in table.pages_of(scope):
-        if sync.mark:
-            values = table.as_fields_give(page, marking.names)
-            page = [row for row, given in zip(page, values, strict=True) if not marking.is_on(given)]
-        comparison.effect.add_standing([row.values for row in page])
-        keys = [row.key for row in page]
-        given_keys = comparison.scan.given_among(keys)
-        answered = comparison.to_remove.among(key for key in keys if key not in given_keys)
-        rows = [row for row in page if row.key not in given_keys and row.key not in answered]
-        standing += len(page) - len(answered)
+    for page in walk.among(scope):
+        going = comparison.to_remove.among(row.key for row in page)
+        answered += len(going)
+        rows = [row for row in page if row.key not in going]
         if comparison.run.state.missing != KEEP:
             lacking += len(rows)
             _mark_or_remove(comparison, sync, rows)
+    standing = walk.standing - answered
     if lacking and lacking / standing > sync.limit(comparison.run):
         _refuse_short_input(comparison, sync, lacking, standing)
 

@@ -9,7 +9,7 @@ from batchadmin import plain_json
 from batchadmin.engine.stored_rows.descriptions import describe_values
 from batchadmin.items.tables.related.lists import without_lists
 from batchadmin.items.tables.table_rows import TableRows
-from batchadmin.items.values.custom_fields import HIDDEN, hides_values
+from batchadmin.items.values.custom_fields import HIDDEN, converts_values, hides_values
 from batchadmin.text import quoted
 
 MAX_EXAMPLES = 10
@@ -108,6 +108,19 @@ class Effect:
         for column, total in self._money_totals.items():
             total.before += sum(_amount_in(row, *column) for row in rows)
 
+    @property
+    def money_names(self) -> list[str] | None:
+        """The fields that `add_standing_columns` needs. None if the totals need rows as the table holds them."""
+        money = self.rows.target.money_fields if self.rows else []
+        if any(label for label, _ in self._money_totals) or any(map(converts_values, money)):
+            return None
+        return [name for _, name in self._money_totals]
+
+    def add_standing_columns(self, columns: Mapping[str, Sequence[Any]], count: int) -> None:
+        self._rows_total.before += count
+        for (_, name), total in self._money_totals.items():
+            total.before += sum(map(_amount, columns[name]))
+
     def add(
         self,
         kind: str,
@@ -162,4 +175,6 @@ def _amount_in(values: Values, list_label: str | None, name: str) -> Decimal:
 
 
 def _amount(value: Any) -> Decimal:
+    if type(value) is Decimal:
+        return value
     return Decimal(str(value)) if isinstance(value, Decimal | int | float) else Decimal(0)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, closing
+from itertools import compress, filterfalse
 from typing import Any, NamedTuple
 
 from batchadmin.definition.chunk_step import ChunkStep
@@ -13,6 +14,7 @@ from batchadmin.errors import RecordConflict, RecordError
 from batchadmin.items.stored_rows import ManifestRows
 from batchadmin.items.tables.comparable import digest_of
 from batchadmin.items.tables.related.lists import names_given
+from batchadmin.items.values.columns import picked
 from batchadmin.repository import ledger
 from batchadmin.repository.models import Reject
 from batchadmin.spill import DiskDict, DiskList
@@ -107,8 +109,11 @@ class InputScan(ExitStack):
 
     def given_among(self, keys: Collection[str]) -> set[str]:
         """Those that the input has a record for, whatever becomes of it."""
-        given = set(self.accepted.among(keys))
-        return given | self.set_aside.among([key for key in keys if key not in given])
+        return set(keys) - self.lacking_among(keys)
+
+    def lacking_among(self, keys: Collection[str]) -> set[str]:
+        not_accepted = self.accepted.missing_among(keys)
+        return not_accepted - self.set_aside.among(not_accepted)
 
     def _canonical(self, keys: Sequence[str]) -> Sequence[str]:
         return self._rows.canonical(keys) if self._rows else keys
@@ -118,6 +123,17 @@ class InputScan(ExitStack):
             return ()
         absent = dry.outcomes.chunk.absent.get(index, ())
         return tuple(name for name in names_given(dry.outcomes.previews.get(index, {})) if name not in absent)
+
+    def _simply_present(self, dry: DryChunk, keys: Sequence[str], earlier: Collection[str]) -> list[int]:
+        """The indexes of the records of which only the key need be noted. Most are such, unless much has changed."""
+        if self._keeps_names or not self.has_keys or self._table is None:
+            return []
+        indexes = compress(range(len(keys)), map(ledger.PRESENT.__eq__, dry.progress.entry.outcomes))
+        previewed = filter(dry.outcomes.previews.get, indexes)
+        if not earlier and len(set(keys)) == len(keys):
+            return list(previewed)
+        times = Counter(keys)
+        return [index for index in previewed if times[keys[index]] == 1 and keys[index] not in earlier]
 
     def _add(self, dry: DryChunk) -> None:
         self.wrote_elsewhere |= dry.wrote_elsewhere
@@ -130,10 +146,14 @@ class InputScan(ExitStack):
         unequal: dict[str, Mapping[str, Any]] = {}
         records = []
         bad = []
-        for values in dry.outcomes.previews.values():
-            self.names.update(values)
+        self.names.update(*dry.outcomes.previews.values())
         has_made_up_ids = self.has_made_up_ids
-        for index, (key, outcome) in enumerate(zip(keys, entry.outcomes, strict=True)):
+        present = self._simply_present(dry, keys, earlier)
+        self.counts[ledger.PRESENT] += len(present)
+        self.accepted.add_new(picked(keys, present), Accepted(ledger.PRESENT, "", ()))
+        for index in filterfalse(set(present).__contains__, range(len(keys))):
+            key = keys[index]
+            outcome = entry.outcomes[index]
             values = dry.outcomes.previews.get(index, {})
             record = Record(entry.first_record + index, entry.lines[index] if entry.lines else None, key, values, None)
             reached_writer = bool(values) or (self._table is None and outcome in ledger.ACCEPTED)

@@ -12,12 +12,11 @@ from batchadmin.items.files.detect.currencies import CURRENCY_FIELD, contradicti
 from batchadmin.items.files.detect.header import named_width
 from batchadmin.items.files.fields import FieldsToRead
 from batchadmin.items.files.layout import Layout
-from batchadmin.items.files.records import PeekRaw, Records, RecordStream, is_empty
+from batchadmin.items.files.records import Records
 from batchadmin.items.keys import key_text, stored_key_texts
-from batchadmin.items.values.columns import convert_column, picked
+from batchadmin.items.values.columns import Columns, convert_column, picked
 from batchadmin.items.values.custom_fields import hides_values
 from batchadmin.items.values.model_fields import known_default
-from batchadmin.items.values.raw_rows import Columns, RawRows
 from batchadmin.items.values.rules import DecimalRule
 from batchadmin.text import counted, printable, storable
 
@@ -52,11 +51,6 @@ class Conversion:
         if not runs_own_code or not set(self._key) <= {*self.positions, self._record_number}:
             self._key = []
 
-    def fast_path_of(self, stream: RecordStream) -> PeekRaw | None:
-        if self._record_number:
-            return None
-        return stream.fast_path(self.rules, self._key, self._input_format)
-
     def chunk(
         self,
         records: Records,
@@ -85,44 +79,6 @@ class Conversion:
             keys=keys,
             readable_keys=readable_keys,
             absent=absent,
-        )
-
-    def raw_chunk(self, peek_raw: PeekRaw, count: int) -> Chunk | None:
-        """Takes nothing unless each row can either go to the database as its text, or is unreadable."""
-        batch = peek_raw(count)
-        if batch is None:
-            return None
-        doubtful = batch.parse(picked(batch.texts, batch.doubtful))
-        if len(doubtful) != len(batch.doubtful) or any(map(is_empty, doubtful.rows)):
-            return None
-        readable, _, faults, readable_keys = self.convert(doubtful, 0)
-        if readable:
-            return None
-        errors = {batch.doubtful[at]: error for at, error in faults.items()}
-
-        def convert(texts: Sequence[str]) -> Mapping[str, Sequence[Any]]:
-            items, _, unexpected, _ = self.convert(batch.parse(texts), 0)
-            assert not unexpected, "a row that was taken for plain is not"
-            return items.columns
-
-        rows = RawRows(batch.texts, batch.names, self._layout.separator, convert, batch.known)
-        indexes: Sequence[int] = range(len(batch.texts))
-        if errors:
-            indexes = [index for index in indexes if index not in errors]
-            rows = rows.only(indexes)
-        batch.take()
-        items = CheckedColumns(self._model, rows.columns, len(indexes))
-        keys = self._keys(items, dict(zip(batch.doubtful, doubtful.rows, strict=True)), 0)
-        return Chunk(
-            items,
-            indexes,
-            cursor=None,
-            last=False,
-            text=batch.texts.__getitem__,
-            unreadable=errors,
-            lines=batch.lines,
-            keys=keys,
-            readable_keys={batch.doubtful[at]: key for at, key in readable_keys.items()},
         )
 
     def convert(self, records: Records, done: int, later_errors: Mapping[int, RecordError] | None = None) -> Converted:

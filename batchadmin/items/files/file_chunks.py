@@ -18,7 +18,6 @@ from batchadmin.items.files.record_queue import RecordQueue
 from batchadmin.items.files.record_rows import RecordRows
 
 _SKIPPED_AT_ONCE = 5000
-_MAX_FAST_PATH_MISSES = 3  # after this many chunks in a row that it could not take, the fast path is given up
 _FEWEST_TO_TRY = 8
 
 
@@ -40,12 +39,10 @@ class FileChunks:
         """For use before the job starts, so its chunks have no error that an earlier step could prevent."""
         return replace(self, is_only_checking=True, can_look_up=can_look_up, models_stored=())
 
-    def read(
-        self, binary: BinaryIO, cursor: Mapping[str, Any] | None, *, size: int, takes_raw_rows: bool = False
-    ) -> Iterator[Chunk]:
+    def read(self, binary: BinaryIO, cursor: Mapping[str, Any] | None, *, size: int) -> Iterator[Chunk]:
         layout = self.layout
         cursor = cursor or beginning(layout)
-        taker = _Taker(self, binary, cursor, takes_raw_rows=takes_raw_rows)
+        taker = _Taker(self, binary, cursor)
         done = cursor["records"]
         until = cursor.get("until", layout.count)
         end = {"until": until} if "until" in cursor else {}
@@ -60,7 +57,7 @@ class FileChunks:
             yield replace(chunk, cursor={**taker.queue.place, "records": done, **end}, last=last)
 
     def cursor_after(self, binary: BinaryIO, earlier: Mapping[str, Any], records: int) -> dict[str, Any]:
-        taker = _Taker(self, binary, earlier, takes_raw_rows=False)
+        taker = _Taker(self, binary, earlier)
         left = records - earlier["records"]
         while left and (skipped := taker.skip(min(left, _SKIPPED_AT_ONCE))):
             left -= skipped
@@ -70,12 +67,11 @@ class FileChunks:
 class _Taker:
     """Takes the next records from an open file."""
 
-    def __init__(self, file: FileChunks, binary: BinaryIO, place: Mapping[str, Any], *, takes_raw_rows: bool) -> None:
+    def __init__(self, file: FileChunks, binary: BinaryIO, place: Mapping[str, Any]) -> None:
         def conversion_of(fields: FieldsToRead) -> Conversion:
             return Conversion(fields, file.layout, runs_own_code=not file.is_only_checking, looks_up=file.can_look_up)
 
-        stream = RecordRows(file.format, binary, file.layout, place)
-        self.queue = RecordQueue(stream, place)
+        self.queue = RecordQueue(RecordRows(file.format, binary, file.layout, place), place)
         self._conversion = conversion_of(file.fields)
         lookups = list(self._conversion.lookups.values())
         self._grouping = None
@@ -84,10 +80,6 @@ class _Taker:
             lookups += of_children.lookups.values()
             self._grouping = Grouping(file.layout, self._conversion.rules)
             self._group_conversion = GroupConversion(file.layout, self._conversion, of_children)
-        self._peek_raw = None
-        if takes_raw_rows and not self._grouping and not lookups:
-            self._peek_raw = self._conversion.fast_path_of(stream)
-        self._misses = 0
         tables = {model._meta.db_table for model in file.models_stored}
         self._keys_that_the_step_stores = {
             str(lookup.natural_key) for lookup in lookups if lookup.model._meta.db_table in tables
@@ -103,12 +95,6 @@ class _Taker:
 
     def take(self, count: int, done: int) -> Chunk:
         """Returns the chunk that follows the first `done` records. The caller sets its cursor."""
-        if self._peek_raw and self._misses < _MAX_FAST_PATH_MISSES and self.queue.is_empty:
-            chunk = self._conversion.raw_chunk(self._peek_raw, count)
-            if chunk is not None:
-                self._misses = 0
-                return chunk
-            self._misses += 1
         if not self._grouping and not self._keys_that_the_step_stores:
             return self._conversion.chunk(self.queue.take(count), done)
         chunk, rows = self._peek(min(count, self._worth_trying or count), done)

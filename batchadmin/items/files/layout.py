@@ -106,16 +106,18 @@ class Layout:
         return used
 
     def number_text(self, number: Decimal, position: int) -> str:
-        """The text for a cell that the file holds as a number.
+        return self.number_texts([format(number, "f")], position)[0]
+
+    def number_texts(self, numbers: list[str], position: int) -> list[str]:
+        """The texts for cells that the file holds as numbers. They are given with a decimal point.
 
         Until the survey has found the decimal mark, only the whole part is given. That way these cells do not count
         as evidence of how the file's text cells are written.
         """
-        whole, _, fraction = format(number, "f").partition(".")
         mark = self.decimal_mark if self.kinds[position] in ("amount", "number") else "."
-        if fraction and mark:
-            return whole + mark + fraction
-        return whole
+        if mark is None:
+            return [number.partition(".")[0] for number in numbers]
+        return numbers if mark == "." else [number.replace(".", mark) for number in numbers]
 
     def with_decimal_mark(self, mark: str | None) -> "Layout":
         """Numbers that we write ourselves need a mark, even if the file shows none."""

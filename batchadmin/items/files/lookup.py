@@ -38,14 +38,12 @@ class Lookup:
 
     def resolve(self, values: Sequence[Any]) -> tuple[list[Any], dict[int, BadValue]]:
         """Also returns the errors by position. A value that is empty, or an error already, stays as it is."""
-        sought = {value for value in values if value is not None and not isinstance(value, BadValue)}
+        sought = {value for value in set(values) if value is not None and not isinstance(value, BadValue)}
         found = self._find(sought)
-        unknown = {
-            position: self._unknown(value)
-            for position, value in enumerate(values)
-            if value in sought and value not in found
-        }
-        return [found.get(value, value) for value in values], unknown
+        unknown = {}
+        if missing := sought - found.keys():
+            unknown = {position: self._unknown(value) for position, value in enumerate(values) if value in missing}
+        return list(map(found.get, values, values)), unknown
 
     def _find(self, keys: Iterable[Any]) -> dict[Any, Any]:
         rows = stored_rows(self.model, [self.natural_key.attname], ((key,) for key in keys), [self._target])

@@ -288,7 +288,7 @@ class FileReader(Reader):
         layout = request.pinned_layout()
         with compression.unpacking(run.open_source, layout.compression)() as binary:
             chunks = self._file_chunks(layout)
-            yield chunks.read(binary, request.cursor, size=request.size, takes_raw_rows=request.takes_raw_rows)
+            yield chunks.read(binary, request.cursor, size=request.size)
 
     def _file_chunks(self, layout: Layout) -> FileChunks:
         return FileChunks(self.pinned_format(layout), layout, self._fields, self._child_fields, self._models_stored)

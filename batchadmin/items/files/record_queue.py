@@ -33,10 +33,6 @@ class RecordQueue:
             return self._stream.place
         return {**self._batches[0].place, _SKIP: self._done}
 
-    @property
-    def is_empty(self) -> bool:
-        return not self._batches
-
     def peek(self, count: int) -> Records:
         """The next rows: `count` of them, or fewer if they are long or the file ends."""
         while not self._has_ended and self._waiting < count and self._has_room:
@@ -62,7 +58,7 @@ class RecordQueue:
             self._done -= len(self._batches.popleft().records)
 
     def take(self, count: int) -> Records:
-        if self.is_empty:
+        if not self._batches:
             return self._stream.take(count)
         records = self.peek(count)
         self.advance(len(records))

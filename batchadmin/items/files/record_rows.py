@@ -2,9 +2,8 @@
 
 import io
 from bisect import bisect_left
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import chain
 from typing import Any, BinaryIO
 
@@ -12,8 +11,7 @@ from batchadmin.items.files.cells import CellRewriter
 from batchadmin.items.files.formats.base import Format
 from batchadmin.items.files.layout import Layout, OpenFile
 from batchadmin.items.files.record_types import RecordTypes
-from batchadmin.items.files.records import PeekRaw, RawBatch, Records, RecordStream
-from batchadmin.items.values.rules import InputFormat, ValueRule
+from batchadmin.items.files.records import Records, RecordStream
 
 BATCH_SIZE = 1000  # few enough to stay in the processor's cache
 
@@ -41,18 +39,6 @@ class RecordRows(RecordStream):
 
     def check_end(self, file_size: int) -> None:
         self._stream.check_end(file_size)
-
-    def fast_path(
-        self, rules: Mapping[str, ValueRule], key: Collection[str], input_format: InputFormat
-    ) -> PeekRaw | None:
-        if self._types or self._rewriter.may_change_cells:
-            return None
-        peek_raw = self._stream.fast_path(rules, key, input_format)
-        return partial(self._peek_raw, peek_raw) if peek_raw else None
-
-    def _peek_raw(self, peek_raw: PeekRaw, count: int) -> RawBatch | None:
-        batch = peek_raw(count)
-        return None if batch is None or self._left_out_among(batch.lines) else batch
 
     def _left_out_among(self, lines: list[int]) -> set[int]:
         first = bisect_left(self._left_out, lines[0])

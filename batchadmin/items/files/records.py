@@ -1,16 +1,13 @@
 """What every file format gives the reader: rows of text, and a way to resume among them."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
 from batchadmin.errors import UnreadableInput
 from batchadmin.items.files.layout import Line
-from batchadmin.items.values.raw_rows import Columns
-from batchadmin.items.values.rules import InputFormat, ValueRule
 from batchadmin.text import quoted
 
 MAX_COLUMNS = 16_384  # as in a spreadsheet
@@ -35,6 +32,7 @@ class Records:
         self.absent: dict[int, list[str]] = {}  # by row, the optional fields that it leaves out
         self.rows = rows
         self._find_lines = find_lines
+        self._columns: dict[int, list[str]] = {}
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -53,7 +51,9 @@ class Records:
         return Counter(map(len, self.rows))
 
     def column(self, position: int) -> Sequence[str]:
-        return list(map(itemgetter(position), self.rows))
+        if position not in self._columns:
+            self._columns[position] = list(map(itemgetter(position), self.rows))
+        return self._columns[position]
 
     def example(self, index: int, position: int) -> str:
         return f"{quoted(self.rows[index][position].strip())} at line {self.lines[index]:,}"
@@ -108,22 +108,6 @@ def joined(parts: Sequence[Records]) -> Records:
     return records
 
 
-@dataclass(frozen=True, kw_only=True)
-class RawBatch:
-    """The next rows of a stream as their text, not yet taken from it."""
-
-    texts: list[str]
-    lines: list[int]
-    doubtful: list[int]  # the indexes of the rows that the database might not read as we would
-    names: Sequence[str]  # of the fields, in the order of the cells
-    known: Columns  # the key's values, which mean nothing in the doubtful rows
-    parse: Callable[[Sequence[str]], Records]  # splits some of the texts into cells
-    take: Callable[[], None]  # moves the stream past these rows
-
-
-PeekRaw = Callable[[int], RawBatch | None]
-
-
 class RecordStream:
     @property
     def place(self) -> dict[str, Any]:
@@ -136,12 +120,6 @@ class RecordStream:
 
     def check_end(self, file_size: int) -> None:
         """Is called after the survey has taken every row, and may refuse the file."""
-
-    def fast_path(
-        self, rules: Mapping[str, ValueRule], key: Collection[str], input_format: InputFormat
-    ) -> PeekRaw | None:
-        """A function that looks at the next rows as text, if the database could be given them in that form."""
-        return None
 
 
 def is_empty(row: list[str]) -> bool:

@@ -12,8 +12,7 @@ from batchadmin.errors import ConstraintViolation, RecordConflict, RecordError, 
 from batchadmin.items.tables.fetch import Row
 from batchadmin.items.tables.matching import Change
 from batchadmin.items.tables.related.lists import RelatedList
-from batchadmin.items.values.columns import picked
-from batchadmin.items.values.raw_rows import Columns
+from batchadmin.items.values.columns import Columns, as_dicts, picked
 
 
 @dataclass(frozen=True)
@@ -43,8 +42,7 @@ class Batch:
         return {name: picked(values, positions) for name, values in self.columns.items()}
 
     def rows_at(self, positions: Sequence[int]) -> list[Row]:
-        by_position = zip(*self.columns_at(positions).values(), strict=True)
-        return [dict(zip(self.columns, values, strict=True)) for values in by_position]
+        return as_dicts(self.columns_at(positions))
 
     def supplied(self, position: int, row: Row) -> Row:
         """The values that the record itself gives."""
@@ -68,7 +66,7 @@ class Batch:
 class BatchOutcomes(Protocol):
     """Is told, by position, of each record that is not simply inserted."""
 
-    def present(self, position: int) -> None: ...
+    def present(self, positions: Sequence[int]) -> None: ...
 
     def amended(self, position: int, change: Change) -> None: ...
 

@@ -17,8 +17,7 @@ from batchadmin.items.tables.related.changes import (
     lists_for_history,
 )
 from batchadmin.items.tables.related.writing import move_sequences, write_in_bulk
-from batchadmin.items.values.columns import picked
-from batchadmin.items.values.raw_rows import Columns
+from batchadmin.items.values.columns import Columns, picked
 
 
 class BulkLoad:
@@ -48,7 +47,7 @@ class BulkLoad:
     def preview(self, was_accepted: Callable[[str], bool]) -> None:
         """Writes nothing. `was_accepted` knows the keys of the rows that earlier chunks would have stored."""
         self._planner.was_accepted = was_accepted
-        plan = self._planner.plan(range(self._batch.length), lock=False)
+        plan = self._planner.plan(range(self._batch.length), lock=False, meanwhile=self._meanwhile)
         for position, change in plan.amended.items():
             plan.amended[position] = self._matcher.expected_change(change.before, change.after)
         for position, lists in expected_lists(plan.list_changes_of(plan.amended)).items():
@@ -60,13 +59,14 @@ class BulkLoad:
         may_amend = amending is not None and bool(amending.fields or amending.ancestors)
         # A trigger or a rule may answer a stored key by dropping or replacing a row, and not with an error.
         may_hide_duplicates = self._table.has_insert_triggers or self._table.has_rules
-        has_references = bool(self._planner.foreign_keys or self._batch.lists)
-        return may_amend or may_hide_duplicates or has_references or self._planner.has_null_key()
+        if may_amend or may_hide_duplicates or self._batch.lists:
+            return True
+        return self._planner.has_null_key() or self._planner.has_missing_parent()
 
     def _store_or_bisect(self, positions: range, *, looked_twice: bool = False) -> None:
         if self.has_given_up:
             return
-        plan = self._planner.plan(positions, lock=self._matcher.amending is not None)
+        plan = self._planner.plan(positions, lock=self._matcher.amending is not None, meanwhile=self._meanwhile)
         if len(positions) > 1 and self._planner.lists_need_earlier_records(positions, plan):
             self._store_halves(positions)
             return
@@ -191,12 +191,11 @@ class BulkLoad:
             changes[position] = Change(before[key], after[key])
 
     def _report(self, plan: Plan) -> None:
-        for position in plan.present:
-            self._outcomes.present(position)
+        self._outcomes.present(plan.present)
         for position, change in plan.amended.items():
             self._outcomes.amended(position, change)
         for position, error in plan.rejected.items():
             self._outcomes.rejected(position, error)
         if self._matcher.amending:
             accepted = [*plan.new, *plan.present, *plan.amended]
-            self._matcher.accepted.update(self._planner.column_keys[position] for position in accepted)
+            self._matcher.accepted.update(picked(self._planner.column_keys, accepted))

@@ -4,8 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import compress
-from operator import not_
+from itertools import compress, filterfalse
 from typing import Any
 
 from django.db import models
@@ -13,7 +12,7 @@ from django.db import models
 from batchadmin.errors import ConstraintViolation, RecordError
 from batchadmin.items.keys import key_text, stored_key_columns
 from batchadmin.items.tables.batch import Batch
-from batchadmin.items.tables.fetch import Key, Row, stored_rows
+from batchadmin.items.tables.fetch import Key, Row, stored_rows, stored_values
 from batchadmin.items.tables.matching import Change, Matcher
 from batchadmin.items.tables.related.changes import (
     ListChange,
@@ -21,8 +20,10 @@ from batchadmin.items.tables.related.changes import (
     problems_with,
 )
 from batchadmin.items.tables.related.writing import depends_on_order
+from batchadmin.items.values.columns import picked
 from batchadmin.items.values.custom_fields import column_value, shown
-from batchadmin.items.values.model_fields import storable_fields
+from batchadmin.items.values.field_rules import rule_for
+from batchadmin.items.values.model_fields import field_named, storable_fields
 
 
 @dataclass
@@ -78,26 +79,43 @@ class Planner:
         repeats_a_key = bool(self._repeated(self.column_keys[positions.start : positions.stop]))
         return repeats_a_key or depends_on_order(plan.list_changes)
 
-    def plan(self, positions: range, *, lock: bool) -> Plan:
-        matcher = self._matcher
-        span = slice(positions.start, positions.stop)
-        known = self._stored(positions, lock=lock)
-        parents = {each: self._stored_parents(each, positions) for each in self.foreign_keys}
+    def has_missing_parent(self) -> bool:
+        positions = range(self._batch.length)
+        return bool(self._without_parents(positions, self._parents(positions)))
 
-        list_changes = self._list_changes(positions, known, lock=lock)
-        list_problems = problems_with(list_changes)
+    def plan(self, positions: range, *, lock: bool, meanwhile: Callable[[], None]) -> Plan:
+        matcher = self._matcher
+        column_keys = self.column_keys[positions.start : positions.stop]
+        meanwhile()
+        values = self._stored(positions, lock=lock)
+        parents = self._parents(positions)
+
+        # Most records are simply new, or equal their rows. Only the rest are looked at one by one.
+        plan = Plan()
+        doubtful = set(positions)
+        if not (self._batch.lists or self.has_null_key() or any(map(self._refers_to_own_table, parents))):
+            doubtful = self._without_parents(positions, parents)
+            if repeated := self._repeated(column_keys):
+                doubtful.update(compress(positions, map(repeated.__contains__, column_keys)))
+            if values:
+                rows = list(map(values.get, column_keys))
+                are_equal = self._are_equal(positions, rows)
+                plan.present = list(filterfalse(doubtful.__contains__, compress(positions, are_equal)))
+                doubtful.update(set(compress(positions, rows)).difference(plan.present))
+            plan.new = list(filterfalse({*doubtful, *plan.present}.__contains__, positions))
+        looked_at = sorted(doubtful)
+        known = {
+            key: dict(zip(self._stored_names, values[key], strict=True))
+            for key in picked(self.column_keys, looked_at)
+            if key in values
+        }
+
+        plan.list_changes = self._list_changes(positions, known, lock=lock)
+        list_problems = problems_with(plan.list_changes)
         differing_lists = defaultdict(list)
-        for change in list_changes:
+        for change in plan.list_changes:
             if change.parent is not None:
                 differing_lists[change.position].append(change.related.name)
-
-        if parents or self._batch.lists or self.has_null_key():
-            needs_a_look = [True] * len(positions)
-        else:
-            doubtful = known.keys() | self._repeated(self.column_keys[span])
-            needs_a_look = list(map(doubtful.__contains__, self.column_keys[span]))
-        plan = Plan(new=list(compress(positions, map(not_, needs_a_look))), list_changes=list_changes)
-        looked_at = list(compress(positions, needs_a_look))
 
         accepted: set[Key] = set()
         for position, row in zip(looked_at, self._batch.rows_at(looked_at), strict=True):
@@ -124,20 +142,38 @@ class Planner:
             else:
                 plan.new.append(position)
                 known[key] = row
-                for foreign_key, values in parents.items():
-                    values.add(self._own_value(foreign_key, row))
+                for foreign_key, stored_parents in parents.items():
+                    stored_parents.add(self._own_value(foreign_key, row))
             if position not in plan.rejected:
                 accepted.add(key)
         plan.new.sort()
+        plan.present.sort()
         return plan
 
-    def _stored(self, positions: range, *, lock: bool) -> dict[Key, Row]:
-        """By the key that its columns hold, each row that one of these records means."""
+    @cached_property
+    def _compared_names(self) -> list[str]:
+        names = dict.fromkeys([*self._matcher.key_names, *self._batch.columns])
+        return [name for name in names if name != self._matcher.provenance or name in self._matcher.key_names]
+
+    @cached_property
+    def _stored_names(self) -> list[str]:
+        return list(dict.fromkeys([*self._compared_names, *self._batch.columns, *self._batch.parent_fields]))
+
+    def _are_equal(self, positions: range, rows: Sequence[tuple[Any, ...] | None]) -> list[bool]:
+        """For each record, whether it is certain to equal its row. In nested values, `==` would take true for 1."""
+        names = self._compared_names
+        if not all(rule_for(field_named(self._model, name)).gives_immutable_values for name in names):
+            return [False] * len(positions)
+        records = zip(*(self._batch.columns[name][positions.start : positions.stop] for name in names), strict=True)
+        count = len(names)
+        return [row is not None and row[:count] == record for row, record in zip(rows, records, strict=True)]
+
+    def _stored(self, positions: range, *, lock: bool) -> dict[Key, tuple[Any, ...]]:
+        """By the key that its columns hold, the values of each row that one of these records means."""
         if not self._matcher.key:
             return {}
         keys = self.keys[positions.start : positions.stop]
-        names = [*self._batch.columns, *self._batch.parent_fields]
-        found = stored_rows(self._model, self._matcher.key_names, keys, names, lock=lock)
+        found = stored_values(self._model, self._matcher.key_names, keys, self._stored_names, lock=lock)
         if self.column_keys is self.keys:
             return found
         return {self.column_keys[at]: found[self.keys[at]] for at in positions if self.keys[at] in found}
@@ -152,16 +188,31 @@ class Planner:
             return set()
         return {key for key, times in Counter(keys).items() if times > 1}
 
+    def _parents(self, positions: range) -> dict[models.ForeignKey, set[Any]]:
+        return {each: self._stored_parents(each, positions) for each in self.foreign_keys}
+
     def _stored_parents(self, foreign_key: models.ForeignKey, positions: range) -> set[Any]:
         target = foreign_key.target_field
-        wanted = [(self._batch.columns[foreign_key.attname][position],) for position in positions]
+        wanted = zip(self._batch.columns[foreign_key.attname][positions.start : positions.stop])
         return {column_value(target, value) for (value,) in stored_rows(target.model, [target.attname], wanted)}
+
+    def _without_parents(self, positions: range, parents: Mapping[models.ForeignKey, set[Any]]) -> set[int]:
+        """The records that may refer to a row which is not stored."""
+        found: set[int] = set()
+        for foreign_key, stored in parents.items():
+            given = self._batch.columns[foreign_key.attname][positions.start : positions.stop]
+            if unknown := set(given) - stored - {None}:
+                found.update(compress(positions, map(unknown.__contains__, given)))
+        return found
+
+    def _refers_to_own_table(self, foreign_key: models.ForeignKey) -> bool:
+        return foreign_key.target_field.model is self._model._meta.concrete_model
 
     def _own_value(self, foreign_key: models.ForeignKey, record: Mapping[str, Any]) -> Any:
         """In a table that refers to itself, the value by which this record is a parent."""
-        target = foreign_key.target_field
-        if target.model is not self._model._meta.concrete_model:
+        if not self._refers_to_own_table(foreign_key):
             return None
+        target = foreign_key.target_field
         return column_value(target, record.get(target.attname))
 
     def _orphan(

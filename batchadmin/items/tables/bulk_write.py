@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from batchadmin import db
 from batchadmin.items.tables.compiled_insert import insert_returning_keys, insert_through_django
-from batchadmin.items.values.columns import Decimals
+from batchadmin.items.values.columns import Columns
 from batchadmin.items.values.custom_fields import converts_values
 from batchadmin.items.values.model_fields import (
     default_of,
@@ -18,7 +18,7 @@ from batchadmin.items.values.model_fields import (
     is_stamped,
     storable_fields,
 )
-from batchadmin.items.values.raw_rows import Columns, RawColumn
+from batchadmin.items.values.usual_values import Decimals
 
 _PLAIN_TABLE = db.TableTraits()
 
@@ -39,16 +39,8 @@ def bulk_insert(
     if table.has_rules or table.has_insert_triggers or any(_needs_sql(each, columns[each.attname]) for each in fields):
         return insert_through_django(model, fields, columns, using, looks_for_rows=table.has_insert_triggers)
 
-    backend = db.backend(using)
-    connection = connections[using]
     by_field = {field: columns[field.attname] for field in fields}
-    csv_rows = _as_csv_rows(fields, columns)
-    if csv_rows is not None:
-        others = {field: values for field, values in by_field.items() if field not in csv_rows.fields}
-        inserted = backend.insert_csv(connection, model._meta.db_table, csv_rows, others, meanwhile)
-        if inserted is not None:
-            return inserted
-    return backend.insert_many(connection, model._meta.db_table, by_field, meanwhile)
+    return db.backend(using).insert_many(connections[using], model._meta.db_table, by_field, meanwhile)
 
 
 def bulk_insert_for_keys(model: type[models.Model], columns: Columns, length: int, using: str) -> list[tuple[Any, ...]]:
@@ -96,21 +88,9 @@ def _needs_sql(field: models.Field, values: Sequence[Any]) -> bool:
     """Whether only a statement that Django compiles can store these values, as for an expression such as Now()."""
     if converts_values(field):
         return True
-    if isinstance(values, RawColumn | Decimals):
+    if isinstance(values, Decimals):
         return False
     return any(hasattr(kind, "resolve_expression") for kind in set(map(type, values)))
-
-
-def _as_csv_rows(fields: Sequence[models.Field], columns: Columns) -> db.CsvRows | None:
-    """Returns None unless the rows are at hand as CSV text, and none of that text's columns has been replaced."""
-    raw_columns = [column for column in columns.values() if isinstance(column, RawColumn)]
-    if not raw_columns:
-        return None
-    rows = raw_columns[0].rows
-    if not all(isinstance(columns[name], RawColumn) for name in rows.names):
-        return None
-    by_name = {field.attname: field for field in fields}
-    return db.CsvRows(rows.texts, rows.separator, [by_name[name] for name in rows.names if name in by_name])
 
 
 def defaults_for(field: models.Field, length: int) -> list[Any]:

@@ -51,7 +51,10 @@ class RowKeys:
 
     def of_rows(self, rows: Sequence[Mapping[str, Any]]) -> list[str]:
         """The rows have their values as the model's fields give them."""
-        columns = [[row[name] for row in rows] for name in self.names]
+        return self.of_columns({name: [row[name] for row in rows] for name in self.names})
+
+    def of_columns(self, values: Mapping[str, Sequence[Any]]) -> list[str]:
+        columns = [values[name] for name in self.names]
         if self.are_converted:
             columns = [
                 [column_value_of_stored(field, value) for value in column]

@@ -8,7 +8,7 @@ from django.db import connections, models
 from django.db.models.sql import InsertQuery
 from django.db.models.sql.compiler import SQLInsertCompiler
 
-from batchadmin.items.values.raw_rows import Columns
+from batchadmin.items.values.columns import Columns
 
 _MOST_VALUES = 10_000  # in one statement
 

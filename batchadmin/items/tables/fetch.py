@@ -2,7 +2,9 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import repeat
+from operator import itemgetter
 from typing import Any
 
 from django.db import connections, models, router
@@ -30,10 +32,23 @@ def stored_rows(
     model: type[models.Model], key: Sequence[str], keys: Iterable[Key], names: Iterable[str] = (), *, lock: bool = False
 ) -> dict[Key, Row]:
     """The named values of each row that has one of these keys, as the model's fields give them."""
-    table = _table(model).values(*dict.fromkeys([*key, *names]))
+    names = list(dict.fromkeys([*key, *names]))
+    return _as_dicts(names, stored_values(model, key, keys, names, lock=lock))
+
+
+def stored_values(
+    model: type[models.Model], key: Sequence[str], keys: Iterable[Key], names: Sequence[str], *, lock: bool = False
+) -> dict[Key, tuple[Any, ...]]:
+    """The same as tuples, which are quicker. `names` must begin with the key, and have no name twice."""
+    table = _table(model).values_list(*names)
     if lock:
         table = table.select_for_update(no_key=True)
     return _by_key(table, key, keys)
+
+
+def _as_dicts(names: Sequence[str], found: Mapping[Key, Sequence[Any]]) -> dict[Key, Row]:
+    rows = map(dict, map(zip, repeat(names), found.values()))
+    return dict(zip(found, rows, strict=True))
 
 
 def rows_for_history(
@@ -41,31 +56,28 @@ def rows_for_history(
 ) -> dict[Key, Row]:
     """The same, but as the columns hold them, so that what a field encrypts stays encrypted in our tables."""
     quote = connections[router.db_for_write(model)].ops.quote_name
-    aliases: dict[str, str] = {}
-    raw_columns: dict[str, RawSQL] = {}
-    for field in model._meta.concrete_fields:
-        if field.attname in names and converts_values(field):
-            alias = f"batchadmin_column_{len(aliases)}"
-            aliases[field.attname] = alias
-            raw_columns[alias] = RawSQL(f"{quote(model._meta.db_table)}.{quote(str(field.column))}", [])
-    plain = [name for name in names if name not in aliases]
-    table = _table(model).values(*dict.fromkeys([*key, *plain]), **raw_columns)
-    return {
-        found: {name: row[aliases.get(name, name)] for name in names}
-        for found, row in _by_key(table, key, keys).items()
-    }
+    converting = {field.attname: field for field in model._meta.concrete_fields if converts_values(field)}
+    selected: list[Any] = list(key)
+    for name in names:
+        if name in converting:
+            selected.append(RawSQL(f"{quote(model._meta.db_table)}.{quote(str(converting[name].column))}", []))
+        else:
+            selected.append(models.F(name))  # a plain name could not be selected a second time
+    found = _by_key(_table(model).values_list(*selected), key, keys)
+    return _as_dicts(names, {each: row[len(key) :] for each, row in found.items()})
 
 
 def _table(model: type[models.Model]) -> models.QuerySet:
     return model._base_manager.using(router.db_for_write(model)).order_by()
 
 
-def _by_key(table: models.QuerySet, key: Sequence[str], keys: Iterable[Key]) -> dict[Key, Row]:
+def _by_key(table: models.QuerySet, key: Sequence[str], keys: Iterable[Key]) -> dict[Key, tuple[Any, ...]]:
+    """Each row of `table` begins with its key."""
     sought = list(dict.fromkeys(keys))
-    found = {}
+    found: dict[Key, tuple[Any, ...]] = {}
     for condition in filters_for(table.model, key, sought):
-        for row in table.filter(condition):
-            found[tuple(row[name] for name in key)] = row
+        rows = list(table.filter(condition))
+        found.update(zip(map(itemgetter(slice(len(key))), rows), rows, strict=True))
     fields = [table.model._meta.get_field(name) for name in key]
     if not any(map(converts_values, fields)):
         return found

@@ -11,7 +11,7 @@ from batchadmin.errors import BadValue, BatchError
 from batchadmin.items.chunk import CheckedColumns
 from batchadmin.items.tables.batch import Batch
 from batchadmin.items.tables.related.lists import RelatedList
-from batchadmin.items.values.columns import check_column, picked
+from batchadmin.items.values.columns import Columns, check_column, picked
 from batchadmin.items.values.field_rules import rule_for
 from batchadmin.items.values.model_fields import default_of, field_named
 
@@ -47,9 +47,7 @@ class ItemBatches:
         if isinstance(items, CheckedColumns) and is_checked(items, self._model):
             yield self._batch(range(len(items)), items.columns, absent, needs_checking=False)
             return
-        for names, numbered in groupby(enumerate(items), key=lambda pair: _names_in(pair[1])):
-            positions, alike = zip(*numbered, strict=True)
-            given = {name: list(map(itemgetter(name), alike)) for name in sorted(names)}
+        for positions, given in _runs_of_alike(items):
             good, batch = self._batch(positions, given, absent, needs_checking=True)
             if good:
                 yield good, batch
@@ -134,6 +132,25 @@ def _dropped(positions: Sequence[int], absent: Absent, names: Collection[str]) -
         for row, position in enumerate(positions)
         if position in absent
     }
+
+
+def _runs_of_alike(items: Sequence[Any]) -> Iterator[tuple[Sequence[int], Columns]]:
+    """Usually all the items have the same names, and that can be seen without a Python call for each."""
+    if set(map(type, items)) == {dict} and len(set(map(len, items))) == 1:
+        try:
+            columns = _columns_of(items)
+        except KeyError:
+            pass
+        else:
+            yield range(len(items)), columns
+            return
+    for _, numbered in groupby(enumerate(items), key=lambda pair: _names_in(pair[1])):
+        positions, alike = zip(*numbered, strict=True)
+        yield positions, _columns_of(alike)
+
+
+def _columns_of(items: Sequence[Any]) -> Columns:
+    return {name: list(map(itemgetter(name), items)) for name in sorted(items[0])}
 
 
 def _names_in(item: Any) -> KeysView[str]:

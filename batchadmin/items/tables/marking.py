@@ -27,8 +27,9 @@ class Marking:
 
     def is_on(self, row: Mapping[str, Any]) -> bool:
         """Whoever put it there. A value that a function gives, such as the time, counts if there is any."""
-        has_constants = all(row[name] == value for name, value in self._constants.items())
-        return has_constants and all(row[name] not in (None, "") for name in self._computed)
+        if not self._constants.items() <= row.items():
+            return False
+        return all(row[name] not in (None, "") for name in self._computed)
 
     def _checked(self, given: Mapping[Any, Any]) -> dict[str, Any]:
         values = {}

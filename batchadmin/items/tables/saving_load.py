@@ -79,7 +79,7 @@ class SavingLoad:
         if change:
             self._outcomes.amended(position, change)
         else:
-            self._outcomes.present(position)
+            self._outcomes.present([position])
         self._accept(position, key)
 
     def _fields_to_set(self, stored: Row, record: Row, as_inserted: Row | None) -> list[str]:

@@ -1,8 +1,9 @@
 """Finds and changes the rows that a ModelWriter's table holds already."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import cached_property
+from itertools import compress, repeat
 from typing import Any
 
 from django.db import models, transaction
@@ -17,6 +18,7 @@ from batchadmin.items.tables.comparable import RowKeys
 from batchadmin.items.tables.fetch import Key, Row, filters_for, rows_for_history, stored_rows
 from batchadmin.items.tables.related.lists import RelatedList, is_list_label, list_labelled
 from batchadmin.items.tables.target import TargetTable
+from batchadmin.items.values.columns import Columns
 from batchadmin.items.values.custom_fields import can_be_looked_up, column_value, converts_values
 from batchadmin.spill import PAGE_SIZE, DiskList, in_pages
 from batchadmin.text import quoted
@@ -92,20 +94,29 @@ class TableRows(ManifestRows):
         return self.pages_of(self.all_rows().filter(self.stamped_by(manifest_ids)))
 
     def pages_of(self, queryset: QuerySet) -> Iterator[list[StoredRow]]:
-        """In the order of the primary key.
+        """In the order of the primary key."""
+        return self.pages_chosen(queryset, (), lambda keys, columns: repeat(True))
+
+    def pages_chosen(
+        self, queryset: QuerySet, names: Sequence[str], choose: Callable[[list[str], Columns], Iterable[bool]]
+    ) -> Iterator[list[StoredRow]]:
+        """`choose` gets the keys of some rows and their named values, as the fields give them, and says which it wants.
 
         One query lists the rows. Paging by key would sort them again for each page, unless an index happened to fit.
         """
         alias = self.target.database
-        listed = queryset.using(alias).order_by(*self.primary_key).values_list(*self.primary_key).distinct()
+        names = list(dict.fromkeys([*self.primary_key, *self.keys.names, *names]))
+        listed = queryset.using(alias).order_by(*self.primary_key).values_list(*names).distinct()
         # PgBouncer keeps a cursor only for the length of a transaction, and on SQLite one would hold up all writers.
         around_cursor = nullcontext() if db.backend(alias).HAS_ONE_WRITER else transaction.atomic(alias)
         with DiskList[Key]() as primary_keys:
             with around_cursor:
                 # iterator() would fetch all the keys at once where the project has turned server-side cursors off.
                 for page in in_pages(listed._iterator(use_chunked_fetch=True, chunk_size=PAGE_SIZE)):  # type: ignore[attr-defined]
-                    primary_keys.extend(page)
-            for page in primary_keys.pages():
+                    columns = dict(zip(names, zip(*page, strict=True), strict=True))
+                    chosen = compress(page, choose(self.keys.of_columns(columns), columns))
+                    primary_keys.extend([row[: len(self.primary_key)] for row in chosen])
+            for page in in_pages(primary_keys):
                 yield self.with_primary_keys(page)
 
     def with_primary_keys(self, primary_keys: Sequence[Key]) -> list[StoredRow]:

@@ -18,6 +18,7 @@ from batchadmin.items.tables.matching import Amending, Change, Matcher
 from batchadmin.items.tables.related.checking import with_checked_lists
 from batchadmin.items.tables.saving_load import SavingLoad
 from batchadmin.items.tables.target import TargetTable
+from batchadmin.items.values.columns import picked
 from batchadmin.items.values.model_fields import needs_a_value, storable_fields
 
 
@@ -102,9 +103,9 @@ class _OutcomesOfBatch:
         self._key = key
         self.has_met_rows = False
 
-    def present(self, position: int) -> None:
-        self.has_met_rows = True
-        self._outcomes.present(self._positions[position])
+    def present(self, positions: Sequence[int]) -> None:
+        self.has_met_rows = self.has_met_rows or bool(positions)
+        self._outcomes.all_present(picked(self._positions, positions))
 
     def amended(self, position: int, change: Change) -> None:
         self._outcomes.amended(self._positions[position], change.before, change.after)

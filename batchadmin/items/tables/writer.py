@@ -5,7 +5,6 @@ from typing import Any
 from django.core import checks
 from django.db import models
 
-from batchadmin import db
 from batchadmin.errors import InvalidJobDefinition
 from batchadmin.items.protocols import Fact, Outcomes, RunView, Writer, WriterStart, WriteSession
 from batchadmin.items.stored_rows import ManifestRows
@@ -85,10 +84,6 @@ class ModelWriter(Writer):
     @property
     def updates_rows(self) -> bool:
         return bool(self.table.updated_names)
-
-    @property
-    def takes_raw_rows(self) -> bool:
-        return not self.updates_rows and not self.children and db.backend(self.database).LOADS_CSV_TEXT
 
     def open(self, run: RunView, start: WriterStart) -> WriteSession:
         return _StepSession(self, run, TableSession(self.table, run, start, save=self.save))

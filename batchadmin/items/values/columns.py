@@ -1,72 +1,127 @@
 """Converts a column of text at a time, which is several times quicker than a value at a time.
 
-That is why this file uses `map`, `join` and regular expressions where a loop would read better: they run in C.
+That is why this file uses `map` and `join` where a loop would read better: they run in C.
 """
 
-import re
-from collections.abc import Callable, Iterator, Sequence
-from datetime import date
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, date, datetime
 from decimal import Decimal
-from itertools import compress
-from operator import not_
+from itertools import repeat
+from operator import attrgetter
+from types import NoneType
 from typing import Any
 
-from batchadmin.errors import BadValue
-from batchadmin.items.values.raw_rows import RawColumn
-from batchadmin.items.values.rules import UNSTORABLE, DecimalRule, InputFormat, TextRule, ValueRule
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.core.validators import MaxValueValidator, MinValueValidator
 
+from batchadmin.errors import BadValue
+from batchadmin.items.values.rules import (
+    UNSTORABLE,
+    DateTimeRule,
+    DecimalRule,
+    InputFormat,
+    IntegerRule,
+    NumberRule,
+    TextRule,
+    ValueRule,
+)
+from batchadmin.items.values.usual_values import Decimals, Usual, read_usual
+
+Columns = Mapping[str, Sequence[Any]]  # by the name of each field
 Converted = tuple[Sequence[Any], dict[int, BadValue]]  # where there is an error, the value means nothing
 
-_MATCHES_NOTHING = "(?!)"
-
-
-class Decimals(Sequence[Decimal]):
-    """Amounts whose text is already exact. Both databases take that, so most are never made into numbers."""
-
-    def __init__(self, texts: Sequence[str]) -> None:
-        self.texts = texts
-
-    def __len__(self) -> int:
-        return len(self.texts)
-
-    def __getitem__(self, index: Any) -> Any:
-        return Decimal(self.texts[index])
-
-    def __iter__(self) -> Iterator[Decimal]:
-        return map(Decimal, self.texts)
+# Two equal values of one of these types are alike in every way.
+_SHAREABLE_TYPES = ({str, date, NoneType}, {int, NoneType}, {bool, NoneType})
 
 
 def picked(values: Sequence[Any], positions: Sequence[int]) -> Sequence[Any]:
-    if isinstance(values, RawColumn):
-        return RawColumn(values.rows.only(positions), values.name)
     if isinstance(values, Decimals):
         return Decimals(picked(values.texts, positions))
     return list(map(values.__getitem__, positions))
 
 
+def as_dicts(columns: Columns) -> list[dict[str, Any]]:
+    rows = zip(*columns.values(), strict=True)
+    return list(map(dict, map(zip, repeat(list(columns)), rows)))
+
+
 def convert_column(rule: ValueRule, cells: Sequence[str], input_format: InputFormat) -> Converted:
     """The same values as `rule.from_text` gives for each cell, and the errors by position."""
-    if rule.checks_only_the_type:
-        if isinstance(rule, TextRule):
-            texts = list(cells if input_format.keeps_padding else map(str.strip, cells))
-            if _fit_as_they_are(rule, texts):
-                return texts, {}
-        if isinstance(rule, DecimalRule) and input_format.decimal_mark == ".":
-            return _decimals(rule, cells, lambda position: rule.from_text(cells[position], input_format))
-    return _each_once(lambda cell: rule.from_text(cell, input_format), cells, may_share=rule.gives_immutable_values)
+    usual = None
+    if rule.checks_only_the_type and isinstance(rule, TextRule):
+        usual = _fitting_texts(rule, list(cells if input_format.keeps_padding else map(str.strip, cells)))
+    elif _checks_only_type_and_limits(rule):
+        usual = read_usual(rule, cells, input_format)
+    return _completed(
+        rule, usual, cells, lambda cell: rule.from_text(cell, input_format), may_share=rule.gives_immutable_values
+    )
 
 
 def check_column(rule: ValueRule, values: Sequence[Any]) -> Converted:
     """The same for `rule.from_value`."""
     kinds = set(map(type, values))
+    usual = None
+    if rule.checks_only_the_type and isinstance(rule, TextRule) and kinds == {str}:
+        usual = _fitting_texts(rule, values)
+    elif _checks_only_type_and_limits(rule):
+        usual = _usual_objects(rule, values, kinds)
+    may_share = rule.gives_immutable_values and any(kinds <= each for each in _SHAREABLE_TYPES)
+    return _completed(rule, usual, values, rule.from_value, may_share=may_share)
+
+
+def _usual_objects(rule: ValueRule, values: Sequence[Any], kinds: set[type]) -> Usual | None:
+    if isinstance(rule, DecimalRule) and kinds <= {Decimal, NoneType}:
+        return read_usual(rule, list(map(str, values)), InputFormat(decimal_mark="."))
+    if isinstance(rule, IntegerRule) and kinds == {int} and rule.has_room_for(values):
+        return Usual(values, ())
+    is_all_moments = isinstance(rule, DateTimeRule) and kinds == {datetime} and settings.USE_TZ
+    if is_all_moments and set(map(attrgetter("tzinfo"), values)) == {UTC}:
+        return Usual(values, ())
+    return None
+
+
+def _checks_only_type_and_limits(rule: ValueRule) -> bool:
     if rule.checks_only_the_type:
-        if isinstance(rule, TextRule) and kinds == {str} and _fit_as_they_are(rule, values):
-            return values, {}
-        if isinstance(rule, DecimalRule) and kinds == {Decimal}:
-            return _decimals(rule, list(map(str, values)), lambda position: rule.from_value(values[position]))
-    # Of these kinds, equal values are alike in every way.
-    may_share = kinds <= {str, date, type(None)} and rule.gives_immutable_values
-    return _each_once(rule.from_value, values, may_share=may_share)
+        return True
+    are_limits = all(type(each) in (MinValueValidator, MaxValueValidator) for each in rule.validators)
+    return isinstance(rule, NumberRule) and are_limits and rule.is_pure and not rule.choices
+
+
+def _are_within_limits(rule: ValueRule, values: Sequence[Any]) -> bool:
+    if not rule.validators:
+        return True
+    numbers = list(values)
+    try:
+        for validator in rule.validators:
+            validator(min(numbers))
+            validator(max(numbers))
+    except ValidationError:
+        return False
+    return True
+
+
+def _completed(
+    rule: ValueRule, usual: Usual | None, given: Sequence[Any], convert: Callable[[Any], Any], *, may_share: bool
+) -> Converted:
+    """Calls `convert` for the values that are not usual."""
+    if usual is None or not _are_within_limits(rule, usual.values):
+        return _each_once(convert, given, may_share=may_share)
+    if not usual.others:
+        return usual.values, {}
+    converted, bad = _each_once(convert, picked(given, usual.others), may_share=may_share)
+    errors = {usual.others[at]: error for at, error in bad.items()}
+    if isinstance(usual.values, Decimals):
+        texts = [format(value, "f") if isinstance(value, Decimal) else None for value in converted]
+        return Decimals(_replaced(usual.values.texts, usual.others, texts)), errors
+    return _replaced(usual.values, usual.others, converted), errors
+
+
+def _replaced(values: Sequence[Any], positions: Sequence[int], replacements: Sequence[Any]) -> list[Any]:
+    result = list(values)
+    for position, replacement in zip(positions, replacements, strict=True):
+        result[position] = replacement
+    return result
 
 
 def _each_once(convert: Callable[[Any], Any], given: Sequence[Any], *, may_share: bool) -> Converted:
@@ -87,45 +142,16 @@ def _each_once(convert: Callable[[Any], Any], given: Sequence[Any], *, may_share
     return values, {position: value for position, value in enumerate(values) if isinstance(value, BadValue)}
 
 
-def _fit_as_they_are(rule: TextRule, texts: Sequence[str]) -> bool:
+def _fitting_texts(rule: TextRule, texts: Sequence[str]) -> Usual | None:
     joined = "".join(texts)
     if joined.isascii():  # then only a NUL can be unstorable, and `in` is quicker than the pattern
         if "\0" in joined:
-            return False
+            return None
     elif UNSTORABLE.search(joined):
-        return False
-    limit = rule.typed_by.max_length
-    if limit and max(map(len, texts)) > limit:
-        return False
-    return (rule.field.blank and not rule.field.null) or all(texts)
-
-
-def exact_decimal_pattern(rule: DecimalRule) -> str:
-    """Matches an amount that is written exactly as it will be stored."""
-    if rule.typed_by.max_digits is None:
-        return _MATCHES_NOTHING
-    places = rule.typed_by.decimal_places
-    whole = rule.typed_by.max_digits - places
-    if not places or not whole:
-        return _MATCHES_NOTHING
-    return rf"-?[0-9]{{1,{whole}}}\.[0-9]{{{places}}}"
-
-
-def _decimals(rule: DecimalRule, texts: Sequence[str], convert_at: Callable[[int], Any]) -> Converted:
-    """Only those that are not written exactly as they will be stored need `convert_at`."""
-    exact = exact_decimal_pattern(rule)
-    # One match usually clears the whole column. The count rules out a "|" inside a cell.
-    joined = "|".join(texts) + "|"
-    if joined.count("|") == len(texts) and re.fullmatch(rf"(?:{exact}\|)*", joined):
-        return Decimals(texts), {}
-    are_inexact = map(not_, map(re.compile(exact).fullmatch, texts))
-    others = list(compress(range(len(texts)), are_inexact))
-    converted, bad = _each_once(convert_at, others, may_share=False)
-    errors = {others[at]: error for at, error in bad.items()}
-    exact_texts = list(texts)
-    for position, value in zip(others, converted, strict=True):
-        exact_texts[position] = "0" if position in errors or value is None else format(value, "f")
-    if None not in converted:
-        return Decimals(exact_texts), errors
-    empty = {position for position, value in zip(others, converted, strict=True) if value is None}
-    return [None if position in empty else Decimal(text) for position, text in enumerate(exact_texts)], errors
+        return None
+    limit = rule.typed_by.max_length or len(joined)
+    keeps_empty_text = rule.field.blank and not rule.field.null
+    if (keeps_empty_text or all(texts)) and (limit >= len(joined) or max(map(len, texts)) <= limit):
+        return Usual(texts, ())
+    shortest = 0 if keeps_empty_text else 1
+    return Usual(texts, [position for position, text in enumerate(texts) if not shortest <= len(text) <= limit])

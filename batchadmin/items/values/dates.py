@@ -1,6 +1,7 @@
 """Dates and times as people write them. A value that cannot be read exactly raises ValueError."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from functools import lru_cache
@@ -32,6 +33,7 @@ _CLOCK = re.compile(
     _FLAGS,
 )
 _BEFORE_CLOCK = re.compile(r"[T ](?=\d\d?:)")
+_CLOCK_IN_A_COLUMN = re.compile(rf"{_BEFORE_CLOCK.pattern}[^\0]*")
 
 
 @lru_cache(maxsize=_REMEMBERED)
@@ -77,6 +79,14 @@ def _with_century(day: str, latest_year: int | None) -> str:
 def _split(text: str) -> tuple[str, str]:
     day, *clock = _BEFORE_CLOCK.split(text, maxsplit=1)
     return day.rstrip(", "), "".join(clock)
+
+
+def without_clocks(texts: Sequence[str]) -> Sequence[str]:
+    """Many moments fall on one day, which then need be looked at only once."""
+    joined = "\0".join(texts)
+    if ":" not in joined or joined.count("\0") >= len(texts):
+        return texts
+    return _CLOCK_IN_A_COLUMN.sub("", joined).split("\0")
 
 
 def parse_time(text: str) -> time:

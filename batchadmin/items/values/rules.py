@@ -3,7 +3,7 @@
 import re
 from base64 import b64decode
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Context, Decimal, Inexact, InvalidOperation
@@ -231,10 +231,18 @@ class DecimalRule(NumberRule):
 
 
 class IntegerRule(NumberRule):
+    @property
+    def _range(self) -> tuple[int, int]:
+        """The standard one, since SQLite's own are wider than PostgreSQL's."""
+        return BaseDatabaseOperations.integer_field_ranges[self.typed_by.get_internal_type()]
+
+    def has_room_for(self, numbers: Sequence[int]) -> bool:
+        low, high = self._range
+        return low <= min(numbers) and max(numbers) <= high
+
     def _fit(self, value: Any) -> Any:
         number = self._exact(value)
-        # The standard ranges, since SQLite's own are wider than PostgreSQL's.
-        low, high = BaseDatabaseOperations.integer_field_ranges[self.typed_by.get_internal_type()]
+        low, high = self._range
         if not low <= number <= high:
             raise ValueError(f"is not between {low:,} and {high:,}")
         if number != int(number):

@@ -1,7 +1,7 @@
 """Works out a file's date order and decimal mark from its own values, and refuses it if they leave doubt."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
@@ -12,9 +12,10 @@ from batchadmin.items.files.detect.row_check import RowCheck
 from batchadmin.items.files.layout import Layout
 from batchadmin.items.files.questions import answer
 from batchadmin.items.files.records import Records
-from batchadmin.items.values.dates import date_readings, may_begin_with_its_year
+from batchadmin.items.values.dates import date_readings, may_begin_with_its_year, without_clocks
 from batchadmin.items.values.numbers import number_readings
 from batchadmin.items.values.rules import DateRule, DecimalRule, IntegerRule, NumberRule, ValueRule
+from batchadmin.items.values.usual_values import unusual_numbers
 from batchadmin.ways_forward import GiveOption
 
 _ENOUGH = 20  # this many different proofs decide a choice beyond argument, and no more are looked for
@@ -55,6 +56,10 @@ class _Evidence:
 
     def is_proven(self, choice: str) -> bool:
         return len(self.proofs[choice]) >= _ENOUGH
+
+    @property
+    def proven_choice(self) -> str | None:
+        return next(filter(self.is_proven, list(self.proofs)), None)
 
     def add_doubt(self, readings: Mapping[str, Any], position: int, rule: ValueRule) -> None:
         self.doubtful_rows[position] += 1
@@ -171,17 +176,27 @@ class DateAndDecimalSurvey:
     def add(self, records: Records) -> None:
         for position, rule in self._check.rules.items():
             if isinstance(rule, DateRule) and not self._layout.date_order:
-                if dates := set(records.column(position)) - self._plain_dates:
-                    self._note_short_years(position, dates, records)
-                    telling = self._add_column(self._order, position, dates, records)
-                    if len(self._plain_dates) < _REMEMBERED:
-                        self._plain_dates |= dates - telling
+                self._add_dates(position, records)
             elif isinstance(rule, NumberRule) and not self._layout.decimal_mark:
-                cells = records.column(position)
-                joined = "".join(cells)
-                # Once the point is proven only a comma can tell us more, so a usual column needs no loop.
-                if "," in joined or ("." in joined and not self._mark.is_proven(".")):
-                    self._add_column(self._mark, position, set(cells), records)
+                self._add_numbers(position, records)
+
+    def _add_dates(self, position: int, records: Records) -> None:
+        column = without_clocks(records.column(position))
+        if dates := set(column) - self._plain_dates:
+            self._note_short_years(position, dates, column, records)
+            telling = self._add_column(self._order, position, dates, column, records)
+            if len(self._plain_dates) < _REMEMBERED:
+                self._plain_dates |= dates - telling
+
+    def _add_numbers(self, position: int, records: Records) -> None:
+        column = records.column(position)
+        joined = "".join(column)
+        if "," not in joined and ("." not in joined or self._mark.is_proven(".")):
+            return
+        # Once a mark is proven, only a number that it cannot read can tell us more.
+        proven = self._mark.proven_choice
+        cells = unusual_numbers(column, proven) if proven else column
+        self._add_column(self._mark, position, set(cells), column, records)
 
     @property
     def likeliest_mark(self) -> str | None:
@@ -202,14 +217,16 @@ class DateAndDecimalSurvey:
     def decimal_mark(self) -> str | None:
         return self._layout.decimal_mark or self._mark.decide()
 
-    def _note_short_years(self, position: int, cells: set[str], records: Records) -> None:
+    def _note_short_years(self, position: int, cells: set[str], column: Sequence[str], records: Records) -> None:
         if not self._short_year and (short := {cell for cell in cells if may_begin_with_its_year(cell.strip())}):
-            index = next(index for index, row in enumerate(records.rows) if row[position] in short)
+            index = next(index for index, cell in enumerate(column) if cell in short)
             self._short_year = records.example(index, position)
 
-    def _add_column(self, evidence: _Evidence, position: int, cells: set[str], records: Records) -> set[str]:
-        """Returns the cells that had something to say."""
-        is_settled = any(map(evidence.is_proven, list(evidence.proofs)))
+    def _add_column(
+        self, evidence: _Evidence, position: int, cells: set[str], column: Sequence[str], records: Records
+    ) -> set[str]:
+        """Looks at these cells of the column, and returns those that had something to say."""
+        is_settled = evidence.proven_choice is not None
         telling = {}
         for cell in cells:
             readings = evidence.readings(cell.strip())
@@ -220,21 +237,18 @@ class DateAndDecimalSurvey:
                 telling[cell] = readings
         if not telling:
             return set()
-        for index, cell in enumerate(records.column(position)):
+        for index, cell in enumerate(column):
             readings = telling.get(cell, {})
             if len(readings) > 1:
                 evidence.doubt = evidence.doubt or records.example(index, position)
                 evidence.add_doubt(readings, position, self._check.rules[position])
             elif readings:
-                self._add_proof(evidence, readings, records, index, position)
+                self._add_proof(evidence, cell, records, index, position)
         return set(telling)
 
-    def _add_proof(
-        self, evidence: _Evidence, readings: Mapping[str, Any], records: Records, index: int, position: int
-    ) -> None:
-        ((choice, value),) = readings.items()
+    def _add_proof(self, evidence: _Evidence, cell: str, records: Records, index: int, position: int) -> None:
+        ((choice, value),) = evidence.readings(cell.strip()).items()
         proofs = evidence.proofs[choice]
-        cell = records.rows[index][position]
         if cell not in proofs:
             # A record that will be rejected says nothing about how the others are meant.
             if evidence.is_proven(choice) or not self._check.would_load(records.rows[index], {evidence.option: choice}):

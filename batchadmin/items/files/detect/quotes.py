@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from operator import sub
 
 from batchadmin.errors import UnreadableInput
 from batchadmin.items.files.detect.row_check import RowCheck
@@ -19,11 +20,11 @@ def refuse_swallowed_records(records: Records, layout: Layout, check: RowCheck) 
     lines = records.lines
     on_several_lines = [len(records) - 1]  # nothing shows where the last one ends
     if lines[-1] - lines[0] >= len(lines):
-        on_several_lines += [index for index in range(len(lines) - 1) if lines[index + 1] - lines[index] > 1]
+        on_several_lines += [index for index, length in enumerate(map(sub, lines[1:], lines)) if length > 1]
     for index in sorted(on_several_lines):
-        # A line inside a field that is to pass for a record must have a separator.
-        has_both = (layout.separator in cell and ("\n" in cell or "\r" in cell) for cell in records.rows[index])
-        if not any(has_both) and not layout.record_types:
+        # For a second line to pass for a record, the fields must hold as many separators as a row has.
+        has_enough = "".join(records.rows[index]).count(layout.separator) >= max(check.named_width - 1, 1)
+        if not has_enough and not layout.record_types:
             continue
         texts = io.StringIO(records.text(index), newline="").readlines()
         alike = [text for text in texts if len(texts) > 1 and _could_be_a_record(text.rstrip("\r\n"), layout, check)]

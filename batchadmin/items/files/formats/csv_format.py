@@ -1,11 +1,9 @@
 """Streams a CSV file's records while keeping exact byte offsets and line numbers."""
 
 import csv
-import io
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
-from itertools import accumulate, chain, compress, pairwise, repeat
+from itertools import chain, compress, pairwise, repeat
 from operator import add, attrgetter, itemgetter
 from typing import Any, BinaryIO
 
@@ -14,24 +12,20 @@ from django import forms
 from batchadmin.items.files.detect.header import MAX_HEADER_LINE, ExpectedColumn, Row, find_header
 from batchadmin.items.files.formats.base import Format
 from batchadmin.items.files.formats.csv_dialect import Dialect, dialects_allowed_by
-from batchadmin.items.files.formats.csv_fast_path import PlainRows
-from batchadmin.items.files.formats.lines import TextStream, byte_length, first_lines, read_blocks
+from batchadmin.items.files.formats.lines import TextStream, byte_length, first_lines, lines_of, read_blocks
 from batchadmin.items.files.layout import Layout, OpenFile
 from batchadmin.items.files.option_fields import NONE, CharacterField
 from batchadmin.items.files.records import (
     MAX_BATCH_LENGTH,
     MAX_RECORD_LENGTH,
-    PeekRaw,
-    RawBatch,
     Records,
     RecordStream,
     is_empty,
     too_long,
 )
-from batchadmin.items.values.rules import InputFormat, ValueRule
 
-_LONGEST_RUN_ON = 50  # the most lines that the fast path follows a quoted cell past the end of a batch
 _SIZE_OF_A_CELL = 8  # what a cell counts for in a batch's length, apart from its text
+_SHORT_BATCH = 500_000  # characters. So few cannot hold too many cells, and counting those takes time.
 
 
 class CsvFormat(Format):
@@ -100,76 +94,6 @@ class CsvStream(TextStream):
             records = self._take(count)
         return records
 
-    def fast_path(
-        self, rules: Mapping[str, ValueRule], key: Collection[str], input_format: InputFormat
-    ) -> PeekRaw | None:
-        if not PlainRows.can_read(self._layout, rules):
-            return None
-        return partial(self._peek_raw, PlainRows(self._layout, rules, key, input_format))
-
-    def _peek_raw(self, plain: PlainRows, count: int) -> RawBatch | None:
-        matches, line_count = self._look_ahead(count, plain.match)
-        if not matches:
-            return None
-        texts, doubtful, known = plain.classify(matches)
-        lines = list(range(self._line, self._line + len(texts)))
-        if line_count != len(texts):
-            # Each row begins later by the line breaks inside the rows before it. `map` keeps this out of Python.
-            breaks_before = accumulate(map(str.count, texts, repeat("\n")), initial=0)
-            lines = list(map(add, lines, breaks_before))
-        return RawBatch(
-            texts=texts,
-            lines=lines,
-            doubtful=doubtful,
-            names=plain.names,
-            known=known,
-            parse=self._records_of,
-            take=partial(self._skip, line_count),
-        )
-
-    def _look_ahead(self, count: int, match: Callable[[str], list[Any] | None]) -> tuple[list[Any], int]:
-        """What `match` finds in the next `count` rows, and how many lines they have. Nothing is taken.
-
-        Nothing is found if the rows are very long, or are not regular CSV.
-        """
-        found: list[Any] = []
-        line_count = 0
-        length = 0
-        while wanted := count - len(found):
-            while len(self._ahead) < line_count + wanted + _LONGEST_RUN_ON:
-                block = next(self._blocks, "")
-                if not block:
-                    break
-                self._ahead += io.StringIO(block, newline="").readlines()
-                length += len(block)
-                if length > MAX_BATCH_LENGTH // 2:
-                    return [], 0
-            lines = self._ahead[line_count : line_count + wanted]
-            if not lines:
-                break
-            text = "".join(lines)
-            line_count += len(lines)
-            if text.count('"') % 2:  # the last row has an open quote, so it runs on into the next lines
-                for line in self._ahead[line_count : line_count + _LONGEST_RUN_ON]:
-                    text += line
-                    line_count += 1
-                    if line.count('"') % 2:
-                        break
-            matches = match(text)
-            if matches is None:
-                return [], 0
-            found += matches
-        return found, line_count
-
-    def _skip(self, lines: int) -> None:
-        source = "".join(self._ahead[:lines])
-        self._offset += byte_length(source, self._layout.encoding, self._line)
-        self._line += lines
-        del self._ahead[:lines]
-
-    def _records_of(self, texts: Sequence[str]) -> Records:
-        return Records(texts.__getitem__, list(self._dialect.reader(texts)))
-
     def _take(self, count: int) -> Records | None:
         """None after a whole batch of empty rows. Nothing here runs Python code for each row of a usual file."""
         parsed: list[Any] = []  # each row, and then the number of lines up to its end
@@ -218,9 +142,11 @@ class CsvStream(TextStream):
         yield self._ahead.copy()
         unfinished = 0
         for block in self._blocks:
-            lines = io.StringIO(block, newline="").readlines()
+            lines = lines_of(block)
             self._ahead += lines
-            self._length += len(block) + _SIZE_OF_A_CELL * block.count(self._layout.separator)
+            self._length += len(block)
+            if self._length > _SHORT_BATCH:
+                self._length += _SIZE_OF_A_CELL * block.count(self._layout.separator)
             if self._length > MAX_BATCH_LENGTH:
                 tickets.clear()
             known = len(parsed)
@@ -242,7 +168,9 @@ class CsvStream(TextStream):
             for start, end in pairwise([0, *ends]):
                 if sum(map(len, taken[start:end])) > MAX_RECORD_LENGTH:
                     raise too_long(f"The record at line {self._line + start:,}")
-        self._skip(len(taken))
+        self._offset += byte_length(source, self._layout.encoding, self._line)
+        self._line += len(taken)
+        del self._ahead[: len(taken)]
         return taken, source
 
     def _text_at(self, lines: list[str], start: int) -> str:

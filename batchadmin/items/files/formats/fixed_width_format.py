@@ -5,9 +5,9 @@ from typing import Any, BinaryIO
 
 from batchadmin.items.files.detect.header import ExpectedColumn
 from batchadmin.items.files.formats.base import Format
-from batchadmin.items.files.formats.lines import TextStream, byte_length, first_lines, read_blocks, split_lines
+from batchadmin.items.files.formats.lines import Lines, LineStream, byte_length, first_lines
 from batchadmin.items.files.layout import Layout, OpenFile
-from batchadmin.items.files.records import MAX_BATCH_LENGTH, Records, RecordStream
+from batchadmin.items.files.records import Records, RecordStream
 
 
 class FixedWidthFormat(Format):
@@ -39,25 +39,8 @@ class FixedWidthFormat(Format):
 FIXED_WIDTH = FixedWidthFormat()
 
 
-class FixedWidthStream(TextStream):
-    def __init__(self, binary: BinaryIO, layout: Layout, place: Mapping[str, int]) -> None:
-        super().__init__(binary, layout, place)
-        self._lines = split_lines(read_blocks(binary, layout.encoding))
-
-    def take(self, count: int) -> Records:
-        rows: list[list[str]] = []
-        records = Records(lambda index: rows[index][0], rows)
-        length = 0
-        for text in self._lines:
-            line = self._line
-            self._line += 1
-            self._offset += byte_length(text, self._layout.encoding, line)
-            content = text.removeprefix("\ufeff").rstrip("\r\n")
-            if not content.strip():
-                continue
-            rows.append([content])
-            records.lines.append(line)
-            length += len(content)
-            if len(rows) == count or length > MAX_BATCH_LENGTH:
-                break
-        return records
+class FixedWidthStream(LineStream):
+    def _add_rows(self, lines: Lines, records: Records) -> list[str]:
+        records.rows += [[text] for text in lines.texts]
+        records.lines.extend(lines.numbers)
+        return lines.texts

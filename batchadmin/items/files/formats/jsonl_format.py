@@ -2,44 +2,84 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal, InvalidOperation
-from itertools import chain
+from itertools import chain, compress, repeat
+from operator import itemgetter
+from types import NoneType
 from typing import Any, BinaryIO
 
 from batchadmin.errors import UnreadableInput
 from batchadmin.items.files.detect.header import ExpectedColumn, Row, find_header
 from batchadmin.items.files.formats.base import Format
-from batchadmin.items.files.formats.lines import TextStream, byte_length, first_lines, read_blocks, split_lines
+from batchadmin.items.files.formats.lines import LineReader, Lines, LineStream, first_lines
 from batchadmin.items.files.layout import Layout, OpenFile
-from batchadmin.items.files.records import MAX_BATCH_LENGTH, Records, RecordStream, checked_length, is_empty
+from batchadmin.items.files.records import MAX_FIELD_LENGTH, Records, RecordStream, checked_length, is_empty
+from batchadmin.items.values.columns import picked
 from batchadmin.items.values.nested_rules import MAX_DEPTH, unique_keys
 
 MAX_KEYS = 1000
 
+_START = {"offset": 0, "line": 1}
+_LINES_AT_ONCE = 1000
 _START_OF_AN_OBJECT = re.compile(r'\ufeff?\s*(\[\s*)?\{\s*["}]')
 _WIDEST_EXPONENT = 400  # a float's
 _decode = json.JSONDecoder(
     parse_float=Decimal, parse_int=Decimal, parse_constant=Decimal, object_pairs_hook=unique_keys
 ).decode
+# This one calls no Python code. It gives each object as a tuple of pairs, with the position at which it ends.
+_scan = json.JSONDecoder(parse_float=Decimal, parse_int=Decimal, object_pairs_hook=tuple).scan_once  # type: ignore[attr-defined]
+_SINGLE_VALUES = {str, Decimal, bool, NoneType}
 
 
-def _objects(binary: BinaryIO, encoding: str, first_line: int) -> Iterator[tuple[str, int, dict[str, Any]]]:
-    """Each line's text, length in bytes and object."""
-    for line, text in enumerate(split_lines(read_blocks(binary, encoding)), first_line):
-        size = byte_length(text, encoding, line)
-        content = text.removeprefix("\ufeff").strip()
-        try:
-            value = _decode(content) if content else {}
-            if not isinstance(value, dict):
-                raise ValueError("it is another kind of value")
-        except (ValueError, RecursionError, InvalidOperation) as error:
-            cause = f"{error.msg} at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
-            raise UnreadableInput(
-                f"Line {line:,} is not one JSON object ({cause}); JSON Lines has a whole object on each line."
-            ) from None
-        yield content, size, value
+def _object(text: str, line: int) -> dict[str, Any]:
+    try:
+        value = _decode(text)
+        if not isinstance(value, dict):
+            raise ValueError("it is another kind of value")
+    except (ValueError, RecursionError, InvalidOperation) as error:
+        cause = f"{error.msg} at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
+        raise UnreadableInput(
+            f"Line {line:,} is not one JSON object ({cause}); JSON Lines has a whole object on each line."
+        ) from None
+    return value
+
+
+def _objects(texts: list[str], lines: Sequence[int]) -> list[dict[str, Any]]:
+    objects = _flat_objects(texts)
+    return list(map(_object, texts, lines)) if objects is None else objects
+
+
+def _flat_objects(texts: list[str]) -> list[dict[str, Any]] | None:
+    """None unless each line is certain to be one object of single values, without a repeated key."""
+    try:
+        # At a line that it cannot begin, the scanner raises StopIteration, which ends the list early.
+        scanned = list(map(_scan, texts, repeat(0)))
+    except (ValueError, RecursionError, InvalidOperation):
+        return None
+    if list(map(itemgetter(1), scanned)) != list(map(len, texts)):
+        return None
+    pairs = list(map(itemgetter(0), scanned))
+    if set(map(type, pairs)) != {tuple}:
+        return None
+    objects = list(map(dict, pairs))
+    values = list(chain.from_iterable(map(dict.values, objects)))
+    if len(values) != sum(map(len, pairs)) or not _SINGLE_VALUES.issuperset(map(type, values)):
+        return None
+    return objects
+
+
+def _keys_used(binary: BinaryIO, encoding: str) -> list[str]:
+    """In the order in which they first appear."""
+    keys: dict[str, None] = {}
+    reader = LineReader(binary, encoding, _START)
+    while lines := reader.take(_LINES_AT_ONCE):
+        objects = _objects(list(map(str.strip, lines.texts)), lines.numbers)
+        keys.update(dict.fromkeys(chain.from_iterable(objects)))
+        if len(keys) > MAX_KEYS:
+            raise UnreadableInput(f"The objects use more than {MAX_KEYS:,} keys, so they are not one table.")
+    return list(keys)
 
 
 class JsonLinesFormat(Format):
@@ -55,14 +95,9 @@ class JsonLinesFormat(Format):
     def locate(self, open_file: OpenFile, options: Mapping[str, Any], expected: Mapping[str, ExpectedColumn]) -> Layout:
         encoding = options["encoding"]
         first_lines(open_file, encoding, 1)  # refuses a wrong encoding
-        keys: dict[str, None] = {}  # in the order in which they first appear
         with open_file() as binary:
-            for _, _, value in _objects(binary, encoding, 1):
-                keys.update(dict.fromkeys(value))
-                if len(keys) > MAX_KEYS:
-                    raise UnreadableInput(f"The objects use more than {MAX_KEYS:,} keys, so they are not one table.")
+            cells = _keys_used(binary, encoding)
         expected = {name: _with_equal_names(column) for name, column in expected.items()}
-        cells = list(keys)
         if not cells:  # a file without objects has no header that could be wrong
             cells = [column.names[0][0] for column in expected.values() if column.names]
         header = find_header([Row(cells, 1)], expected)
@@ -71,7 +106,7 @@ class JsonLinesFormat(Format):
         return header.layout(
             format=self.name,
             header=header.cells,
-            start={"offset": 0, "line": 1},
+            start=dict(_START),
             encoding=encoding,
             optional=[name for name in header.positions if not expected[name].required],
         )
@@ -90,36 +125,49 @@ def _with_equal_names(column: ExpectedColumn) -> ExpectedColumn:
     return replace(column, names=[list(chain.from_iterable(column.names))])
 
 
-class JsonLinesStream(TextStream):
+class JsonLinesStream(LineStream):
     def __init__(self, binary: BinaryIO, layout: Layout, place: Mapping[str, int]) -> None:
         super().__init__(binary, layout, place)
-        self._objects = _objects(binary, layout.encoding, self._line)
-        self._single_valued = {layout.header[at] for at in layout.positions.values() if layout.kinds[at] != "json"}
+        self._single_valued = {at for at in layout.positions.values() if layout.kinds[at] != "json"}
         self._optional = {name: layout.header[layout.positions[name]] for name in layout.optional}
 
-    def take(self, count: int) -> Records:
-        texts: list[str] = []
-        records = Records(texts.__getitem__, rows=[])
-        length = 0
-        for text, size, value in self._objects:
-            line = self._line
-            self._line += 1
-            self._offset += size
-            row = [self._cell(value.get(key), at, line) for at, key in enumerate(self._layout.header)]
-            if is_empty(row):
-                continue
-            for key in self._single_valued:
-                if isinstance(value.get(key), dict | list):
-                    records.faults[len(texts)] = f"column {key}: it holds a list or an object, not one value"
-            if absent := [name for name, key in self._optional.items() if key not in value]:
-                records.absent[len(texts)] = absent
-            records.rows.append(row)
-            records.lines.append(line)
-            texts.append(text)
-            length += checked_length(row, line)
-            if len(texts) == count or length > MAX_BATCH_LENGTH:
-                break
-        return records
+    def _add_rows(self, lines: Lines, records: Records) -> list[str]:
+        texts = list(map(str.strip, lines.texts))
+        objects = _objects(texts, lines.numbers)
+        columns = []
+        faults: dict[int, str] = {}
+        for position, key in enumerate(self._layout.header):
+            values = list(map(dict.get, objects, repeat(key)))
+            kinds = set(map(type, values))
+            columns.append(self._cells(values, kinds, position, lines.numbers))
+            if position in self._single_valued and not kinds <= _SINGLE_VALUES:
+                nested = [index for index, value in enumerate(values) if isinstance(value, dict | list)]
+                faults |= dict.fromkeys(nested, f"column {key}: it holds a list or an object, not one value")
+        rows = list(map(list, zip(*columns, strict=True)))
+
+        # The cells of a short line are short, unless it has a number such as 1e300.
+        for index in compress(range(len(rows)), (len(text) > MAX_FIELD_LENGTH // 100 for text in texts)):
+            checked_length(rows[index], lines.numbers[index])
+        filled: Sequence[int] = range(len(rows))
+        if not all(map(str.strip, columns[0])):
+            filled = [index for index, row in enumerate(rows) if not is_empty(row)]
+        if faults or min(map(len, objects)) < len(columns):
+            for number, index in enumerate(filled, len(records)):
+                if index in faults:
+                    records.faults[number] = faults[index]
+                if absent := [name for name, key in self._optional.items() if key not in objects[index]]:
+                    records.absent[number] = absent
+        records.rows += picked(rows, filled)
+        records.lines.extend(picked(lines.numbers, filled))
+        return list(picked(texts, filled))
+
+    def _cells(self, values: list[Any], kinds: set[type], position: int, lines: Sequence[int]) -> list[str]:
+        if self._layout.kinds[position] != "json":
+            if kinds == {str}:
+                return values
+            if kinds == {Decimal} and all(map(_is_ordinary, values)):
+                return self._layout.number_texts(list(map(format, values, repeat("f"))), position)
+        return list(map(self._cell, values, repeat(position), lines))
 
     def _cell(self, value: Any, position: int, line: int) -> str:
         if value is None:
@@ -127,9 +175,13 @@ class JsonLinesStream(TextStream):
         if self._layout.kinds[position] != "json":
             if isinstance(value, str):
                 return value
-            if isinstance(value, Decimal) and value.is_finite() and abs(value.adjusted()) < _WIDEST_EXPONENT:
+            if isinstance(value, Decimal) and _is_ordinary(value):
                 return self._layout.number_text(value, position)
         return _as_json(value, line, MAX_DEPTH)
+
+
+def _is_ordinary(number: Decimal) -> bool:
+    return number.is_finite() and abs(number.adjusted()) < _WIDEST_EXPONENT
 
 
 def _as_json(value: Any, line: int, depth_left: int) -> str:

@@ -1,14 +1,12 @@
-"""Rows that go to PostgreSQL as their text must fare exactly as converted ones do."""
+"""Converting and copying a column at a time must give what a value at a time does."""
 
 import itertools
 import random
 import threading
-from collections import Counter
 
 import pytest
 
 from batchadmin import ChunkStep, CsvReader, ModelWriter, launch
-from batchadmin.items.files.conversion import Conversion
 from batchadmin.reconciliation import records
 from tests.sandbox.models import Parcel
 from tests.support import file_job, load_step
@@ -47,11 +45,8 @@ def random_file(chance):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_the_table_and_every_records_fate_are_the_same_either_way(tmp_path, monkeypatch, seed):
+def test_the_table_and_every_records_outcome_are_the_same_either_way(tmp_path, monkeypatch, seed):
     (source := tmp_path / "parcels.csv").write_bytes(random_file(random.Random(seed)).encode())
-    taken, take = Counter(), Conversion._take_raw
-    monkeypatch.setattr(Conversion, "_take_raw", lambda *given: taken.update([bool(x := take(*given))]) or x)
-    monkeypatch.setattr("batchadmin.items.files.conversion._MAX_FAST_PATH_MISSES", 1000)
 
     def outcome():
         Parcel.objects.all().delete()
@@ -59,11 +54,13 @@ def test_the_table_and_every_records_fate_are_the_same_either_way(tmp_path, monk
         lists = "".join(text for name in records.LISTS for text in records.download(result.instance, name))
         return result.status, list(Parcel.objects.order_by("pk").values()), lists.replace(result.job, "").split("\r\n")
 
-    verbatim = outcome()
-    monkeypatch.setattr(ModelWriter, "takes_raw_rows", False)
-    for ordinary, found in zip(outcome(), verbatim, strict=True):
-        assert ordinary == found
-    assert taken[True] > 10 and taken[False] and len(verbatim[1]) > 20
+    by_column = outcome()
+    monkeypatch.setattr("batchadmin.items.values.columns._fitting_texts", lambda *given: None)
+    monkeypatch.setattr("batchadmin.items.values.columns.read_usual", lambda *given: None)
+    monkeypatch.setattr("batchadmin.db.postgresql_copy._as_text", lambda columns: None)
+    for by_value, found in zip(outcome(), by_column, strict=True):
+        assert by_value == found
+    assert len(by_column[1]) > 20
 
 
 def test_a_default_is_called_once_for_each_row_and_a_validator_for_each_chunk_in_this_thread(csv_file, monkeypatch):
