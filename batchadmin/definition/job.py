@@ -85,11 +85,12 @@ class Job:
     @cached_property
     def file_readers(self) -> Mapping[str, FileReader]:
         """By step name, the readers of the manifest's file."""
-        return {
+        readers = {
             step.name: cast(FileReader, step.chunk_reader)
             for step in self.chunk_steps
             if step.chunk_reader.reads_pinned_file
         }
+        return {name: reader.beside(readers.values()) for name, reader in readers.items()}
 
     @cached_property
     def manifest_steps(self) -> list[str]:

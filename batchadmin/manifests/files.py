@@ -12,7 +12,8 @@ from batchadmin.errors import DuplicateInput, InvalidJobParameters, ManifestMism
 from batchadmin.items.files.detect.controls import AT_LAUNCH
 from batchadmin.items.files.layout import Layout
 from batchadmin.items.files.option_fields import parse_sums
-from batchadmin.items.files.options import ESCAPES_FORMULAS, EXPECTED_SUM, FILE_OPTIONS
+from batchadmin.items.files.options import ESCAPES_FORMULAS, EXPECTED_SUM, FILE_OPTIONS, OPTIONS_THAT_CHANGE_VALUES
+from batchadmin.items.files.questions import answer
 from batchadmin.items.files.record_types import ANY_TYPE
 from batchadmin.manifests import storage
 from batchadmin.manifests.expected import check_expected_digest, correction_of
@@ -43,12 +44,26 @@ def pin_file(job: Job, declared: FileManifest, manifest: Manifest, params: Mappi
     check_expected_digest(manifest, params)
     if declared.same_bytes != "allow":
         _claim_bytes(declared, manifest, params.get(SAME_BYTES_AS))
+    if manifest.corrects:
+        _refuse_forgotten_options(job, manifest.corrects, params)
     layouts = _survey(job, file, params, is_correction=bool(manifest.corrects))
     manifest.record_count = _count_of_records(layouts.values())
     manifest.file_options = {name: params.get(name) for name in FILE_OPTIONS} if layouts else {}
     manifest.layouts = {step: asdict(layout) for step, layout in layouts.items()}
     if manifest.record_count == 0:  # every quiet day's file is the same, and imports nothing
         manifest.exclusive_sha256 = None
+
+
+def _refuse_forgotten_options(job: Job, corrected: Manifest, params: Mapping[str, Any]) -> None:
+    """The correction may be there to change such an option, so it can be neither inherited nor dropped."""
+    for name, off in OPTIONS_THAT_CHANGE_VALUES.items():
+        before = (corrected.file_options or {}).get(name)
+        if before and before != off and params.get(name) is None and name in job.option_fields:
+            value = "true" if before is True else before
+            raise UnreadableInput(
+                f"Manifest {corrected.manifest_id} was read with {name}, and its correction does not say.",
+                [answer(name, value, "to read this file in the same way"), answer(name, off, "to read it without")],
+            )
 
 
 def _survey(job: Job, file: PinnedFile, params: Mapping[str, Any], *, is_correction: bool) -> dict[str, Layout]:

@@ -27,6 +27,7 @@ from tests.files.support import left_out, paid, payments, rejects, workbook_of
 from tests.how_to import how_to, kill_9_until_done
 from tests.shop.models import Settlement
 from tests.support import deployed, file_job
+from tests.tables import ScrambledField
 
 SETTLEMENT = "H31122026\nDPAY0000001000000125000C\nDPAY0000002000000004000D\nT000002+00000121000\n"
 
@@ -203,6 +204,9 @@ def test_a_restart_notices_another_declaration_or_option(files):
         ({"signs": {"D": "minus"}}, "signs is not valid"),
         ({"date_format": "%d"}, "date_format is not valid"),
         ({"columns": {"amount": 0}}, "Numbers begin at 1"),
+        ({"columns": [2, 3]}, "columns by field"),
+        ({"record_type": "D", "other_types": None}, "each record type as text"),
+        ({"trailer_record": ControlRecord("T")}, "could be taken for the trailer"),
         ({"other_types": ["A"]}, "its own record_type"),
         ({"record_type": "T", "trailer_record": ControlRecord("T")}, "only once"),
     ],
@@ -210,3 +214,83 @@ def test_a_restart_notices_another_declaration_or_option(files):
 def test_a_mistake_in_a_declaration_is_named_at_once(arguments, problem):
     with pytest.raises(InvalidJobDefinition, match=problem):
         CsvReader(Payment, **arguments)
+
+
+def test_so_is_one_in_a_control_record_or_a_length():
+    with pytest.raises(InvalidJobDefinition, match="sums and columns by field"):
+        ControlRecord("T", sums=(8, 19))
+    with pytest.raises(InvalidJobDefinition, match="record_length as a number"):
+        FixedWidthReader(Payment, record_length="24", **FIXED)
+
+
+def test_a_column_cannot_be_declared_for_a_field_that_is_not_read(files):
+    job = payment_job(fields=["supplier", "amount"], columns={"paid_on": 3})
+    with pytest.raises(InvalidJobDefinition, match="names paid_on, which is not read"):
+        files.load("Supplier,Amount,Date\nAsh,1.00,2026-03-01", job)
+
+
+def test_the_row_after_a_header_record_is_not_taken_for_column_names(files):
+    job = payment_job(columns={"supplier": 1, "amount": 2}, header_record=ControlRecord("H"))
+    no_names, _ = files.asks("H,20260101\nAsh,1.00\nElm,2.00", "whether column names follow", job)
+    files.loads("H,20260101\nAsh,1.00\nElm,2.00", job, **no_names)
+    assert paid() == (2, "3.00")
+
+
+def test_the_length_of_a_fixed_width_line_is_never_inferred(files):
+    files.asks("0012500Ash   ", "give the reader record_length", payment_job(FixedWidthReader, **FIXED))
+    files.loads("001250Ash   filler", payment_job(FixedWidthReader, record_length=18, **FIXED))
+    assert paid() == (1, "12.50")
+
+
+def test_a_fixed_width_file_without_record_types_can_have_a_total(files):
+    job = payment_job(FixedWidthReader, columns={"supplier": (1, 5), "amount": (6, 11)}, implied_decimals=2)
+    result = files.loads("Ash  001250\nElm  001400\nTotal002650", job)
+    assert (paid(), left_out(result)) == ((2, "26.50"), {"total": [3]})
+
+
+TYPED = {"record_type": "D", "columns": {"supplier": 2, "amount": 3}}
+
+
+def test_slipped_rows_do_not_set_the_width_of_their_type(files):
+    content = "D,Ash,1,007.00\nD,Elm,2,500.00\nD,Oak,5.00"
+    assert files.asks(content, "a comma may have split", payment_job(**TYPED)) == [{"field_count": "4"}]
+    files.loads(content, payment_job(**TYPED, field_count=3), max_rejects=2)
+    assert paid() == (1, "5.00")
+
+
+def test_a_sign_for_blank_needs_the_place_of_the_markers_and_a_trailer_can_have_one(files):
+    signs = {"signs": {"Dr": "-", "blank": "+"}, "trailer_record": ControlRecord("T", sums={"amount": 2})}
+    content = "D,Ash,1.00\nD,Elm,3.00 Dr\nT,2.00 Dr"
+    with pytest.raises(InvalidJobParameters, match="sign_column=none if they stand beside"):
+        files.load(content, payment_job(**TYPED, **signs))
+    job = payment_job(**TYPED, **signs, sign_column="none")
+    files.asks(content.removesuffix(" Dr"), "the sum of amount is 2.00, but", job)
+    files.loads(content, job)
+    assert paid() == (2, "-2.00")
+
+
+def test_a_launch_can_name_a_field_that_only_one_step_reads(files):
+    fees = []
+    reader = CsvReader(fields={"fee": models.IntegerField()}, record_type="F", other_types=["D"], columns={"fee": 2})
+    job = file_job(
+        payment_step(**TYPED, other_types=["F"]),
+        ChunkStep("fees", reader=reader, writer=lambda items, run: fees.extend(item["fee"] for item in items)),
+    )
+    options = {"columns": "fee=#3", "implied_decimals": "amount=2", "signs": "Dr=-;Cr=+"}
+    files.loads("D;Ash;150Dr\nF;7;8", job, **options)
+    assert (paid(), fees) == ((1, "-1.50"), [8])
+
+
+def test_a_line_that_holds_an_encrypted_value_is_neither_listed_nor_quoted(files):
+    fields = {"secret": ScrambledField(), "amount": models.IntegerField()}
+    reader = CsvReader(fields=fields, record_type="D", columns={"secret": 3, "amount": 4})
+    job = file_job(ChunkStep("load", reader=reader, writer=lambda items, run: None))
+    files.asks("D,a,SECRET,1\nX,b,SECRET,2", r"Line 2, '\(hidden\)', is of none", job)
+    result = files.loads("D,a,SECRET,1\nD,b,SECRET,2", job, skip_lines="2")
+    assert result.manifest.left_out[0]["rows"] == [{"line": 2, "text": "(hidden)"}]
+
+
+def test_a_date_format_leaves_a_workbooks_own_dates_alone(files):
+    content = workbook_of([["Supplier", "Amount", "Paid on"], ["A", 1, date(2026, 2, 1)], ["B", 2, "03022026"]])
+    files.loads(content, date_format="%d%m%Y")
+    assert payments("paid_on") == [date(2026, 2, 1), date(2026, 2, 3)]

@@ -29,6 +29,7 @@ def collecting(fields, **arguments):
         ["01/02/2026", "02/02/2026", "03/02/2026", "03/20/2026"],
         ["01/02/2026"] * 100 + ["01/20/2026"],
         ["01/02/2026", "02/02/2026"] * 500 + ["12/25/2026"] * 25,
+        [f"{day:02}/02/2026" for day in range(1, 13)] * 4 + ["02/13/2026", "02/14/2026", "02/15/2026"],
     ],
 )
 def test_a_stray_date_does_not_decide_the_order_of_the_others(files, dates):
@@ -87,6 +88,9 @@ SIGNED = {
     "flag": FLAGGED.format("Debit/Credit", "Debit", "Credit", "Debit"),
     "flag under any header": FLAGGED.format("Kind", "D", "C", "d"),
     "flag in Dutch": FLAGGED.format("Af Bij", "Af", "Bij", "Af"),
+    "flag with stops": FLAGGED.format("Kind", "Dr.", "Cr.", "Dr."),
+    "flag known only by its header": FLAGGED.format("Debit/Credit", "1", "0", "1"),
+    "flag in words": FLAGGED.format("Type", "Money out", "Money in", "Money out"),
     "suffix": BESIDE.format("40.00 Dr", "1,250.00 Cr", "310.00DR"),
     "prefix": BESIDE.format("DR 40.00", "CR £1,250.00", "DR 310.00"),
     "one marker": BESIDE.format("40.00 Dr", "1,250.00", "310.00 Dr"),
@@ -109,6 +113,8 @@ def test_a_sign_that_is_not_a_minus_is_asked_about(files, content):
         FLAGGED.format("Debit/Credit", "Debit", "Credit", "Debit").replace(";40", ";-40").replace(";310", ";-310"),
         FLAGGED.format("Card", "Debit", "Debit", "Debit"),
         FLAGGED.format("Size", "S", "M", "L"),
+        FLAGGED.format("Grade", "C", "D", "A"),
+        FLAGGED.format("Debit/Credit card", "Visa", "Amex", "Visa"),
     ],
 )
 def test_a_column_that_adds_no_sign_is_not_asked_about(files, content):
@@ -189,7 +195,7 @@ def test_a_comma_after_each_row_needs_no_option_unless_it_may_be_a_slip(files):
     files.loads("Date,Supplier,Amount\n2026-03-02,Tea,40.00,\n2026-03-04,Books,310.00,\n")
     files.loads("Supplier,Amount,Ref\nTea,40.00,12,\n")
     assert paid() == (3, "390.00")
-    (answer,) = files.asks("Supplier,Amount,Ref\nTea,1,234.50,\n", "a comma may have split its number")
+    (answer,) = files.asks("Supplier,Amount,Ref\nTea,1,234.50,\n", "a comma may have split one of its values")
     assert files.loads("Supplier,Amount,Ref\nTea,1,234,\n", **answer).manifest.count == 1
 
 
@@ -243,3 +249,71 @@ def test_amounts_keep_every_digit_in_a_sum(files):
     large = "1" + "0" * 35
     files.loads(f"name,amount\nA,{large}.01\nB,0.01\nTotal,{large}.02", job)
     assert [item["amount"] for item in items] == [Decimal(f"{large}.01"), Decimal("0.01")]
+
+
+def test_one_date_does_not_decide_a_thousand_that_fit_either_order(files):
+    dates = [f"{day:02}/{month:02}/2026" for day in (1, 5, 10) for month in range(1, 7)] * 60
+    files.asks(dated(*dates, "03/25/2026"), "may be mistyped")
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "A,1,250.00,\nB,2,300.00-,\nC,3,400.00,",
+        "A,12,50 €,\nB,7,25 €,",
+        "A,1,250.00,\nB,2,300.00,\nAcme, Inc,5.00,",
+    ],
+)
+def test_rows_that_a_comma_has_made_wider_are_not_taken_for_trailing_commas(files, rows):
+    files.asks(f"Supplier,Amount,Note\n{rows}", "a comma may have split", max_rejects=9)
+
+
+def test_so_are_those_whose_text_it_has_split(files):
+    files.asks("Amount,Supplier,Note\n1.00,Acme, Inc,\n2.00,Bolt, Ltd,", "a comma may have split")
+
+
+def test_a_file_without_a_header_is_asked_about_split_numbers_too(files):
+    options = {"header_line": 0, "columns": "supplier=#1;amount=#2"}
+    (answer,) = files.asks("Ash,1,200.00\nElm,2,300.00", "a comma may have split", **options)
+    files.loads("Ash,1,200.00\nElm,2,300.00\nOak,3,4,5", **options, **answer, max_rejects=1)
+    assert paid() == (2, "3.00")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'supplier,amount,note\nA,1.00,"big\nB,2.00,pipe, 12"\nC,3.00,x',
+        'supplier\tamount\n"Acme\t1.00 Dr\nPipe 12"\t2.00 Cr\nC\t3.00 Cr',
+    ],
+)
+def test_a_swallowed_record_is_noticed_whatever_else_it_holds(files, content):
+    files.asks(content, "look like records of their own", signs="Cr=+;Dr=-;blank=+")
+
+
+def test_both_columns_of_a_difference_show_the_decimal_mark(files):
+    options = {"columns": "amount=Gross - Fee"}
+    _, comma = files.asks("Supplier;Gross;Fee\nA;1.250;25\nB;2.400;50", "can be read in two ways", **options)
+    files.loads("Supplier;Gross;Fee\nA;1.250;25", **options, **comma)
+    files.loads("Supplier;Gross;Fee\nA;12;1,25", **options)
+    assert payments("amount") == [1225, Decimal("10.75")]
+
+
+def test_a_sign_for_amounts_without_a_marker_does_not_hide_the_markers(files):
+    late = "Supplier,Amount,Side\n" + "A,1.00,\n" * 1001 + "B,3.00,D"
+    files.loads(late, signs="D=-;blank=+")
+    assert paid() == (1002, "998.00")
+    files.asks("Supplier,Amount,Dr/Cr\nA,1.00,\nB,3.00,Debit", "has 'Debit' at line 3", signs="DR=-;blank=+")
+
+
+def test_a_null_marker_does_not_blank_a_sign(files):
+    files.loads("Supplier,Amount,Side,Date\nA,1.00,-,-\nB,3.00,,-", signs="-=-;blank=+", null_marker="-")
+    assert payments("amount", "paid_on") == [(-1, None), (3, None)]
+
+
+def test_a_correction_must_say_whether_an_option_that_changes_values_still_holds(files):
+    files.loads("Supplier,Amount\nA,1250", implied_decimals="2")
+    mended = {"corrects": "M1", "amend": True}
+    same, without = files.asks("Supplier,Amount\nA,1350", "was read with implied_decimals", **mended)
+    assert (same, without) == ({"implied_decimals": "2"}, {"implied_decimals": "none"})
+    files.loads("Supplier,Amount\nA,13.50", **mended, **without)
+    assert paid() == (1, "13.50")

@@ -99,7 +99,7 @@ class RandomFile:
             lines = {int(line) for name in ("keep_lines", "skip_lines") for line in ways[name].split(",")}
             kept, skipped = lines & self.record_lines, lines - self.record_lines
             return {"keep_lines": ",".join(map(str, kept)), "skip_lines": ",".join(map(str, skipped))}
-        truth = {"date_order": DATE_FORMATS[self.date_format], "decimal_mark": self.mark, "trailing_separator": True}
+        truth = {"date_order": DATE_FORMATS[self.date_format], "decimal_mark": self.mark, "field_count": 5}
         assert ways and ways.keys() <= truth.keys(), refusal
         return {name: truth[name] for name in ways}
 

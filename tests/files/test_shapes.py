@@ -14,6 +14,8 @@ from batchadmin import (
     FixedWidthReader,
     JobNotRestartable,
     ModelWriter,
+    Sync,
+    SyncRefused,
     launch,
 )
 from tests.files.support import rejects
@@ -104,6 +106,43 @@ def test_orders_whose_lines_have_a_record_type_of_their_own(files, is_fixed_widt
     files.asks("\n".join(lines[1:]), "Line 1, .* comes before any record of type 'O'", job)
     files.loads("\n".join(lines), job, max_rejects=1, chunk_size=1)
     assert (orders(), rejects("key", "line", "text")) == ({1: ["A", "B"], 2: []}, [("3", 5, "\n".join(lines[4:6]))])
+
+
+def typed_orders(**children):
+    lines = Children("lines", record_type="L", columns={"sku": 2, "quantity": 3, "price": 4}, **children)
+    reader = CsvReader(Order, record_type="O", other_types=["R"], columns={"number": 2, "total": 3}, children=lines)
+    return file_job(order_step(reader))
+
+
+def test_a_line_after_a_row_of_another_type_is_not_given_to_the_order_above(files):
+    content = "O,1,1.00\nL,A,1,1.00\nR,900\nL,B,1,1.00"
+    files.asks(content, r"Line 4, .* follows a row of type 'R', .* among=\['R'\]", typed_orders())
+    files.loads(content, typed_orders(among=["R"]))
+    assert orders() == {1: ["A", "B"]}
+
+
+def test_the_lines_of_a_skipped_order_are_not_given_to_the_order_above(files):
+    problem = "Line 4 belongs to the record at line 3, which skip_lines leaves out"
+    files.asks("O,1,1.00\nL,A,1,1.00\nO,2,1.00\nL,B,1,1.00", problem, typed_orders(), skip_lines="3")
+    content = HEADER + "1,1.00,A,1,1.00\n2,1.00,B,1,1.00\n,,C,1,1.00"
+    files.asks(content, problem, file_job(order_step()), skip_lines="3")
+    files.loads(content, file_job(order_step()), skip_lines="3-4")
+    assert orders() == {1: ["A"]}
+
+
+def test_an_orders_own_total_is_not_one_of_its_lines(files):
+    content = HEADER + "1,13.00,A,2,5.00\n,,B,1,3.00\n,,Total,3,13.00\n2,1.00,C,1,1.00"
+    _, skip = files.asks(content, "Line 4, .* could also be a record", file_job(order_step()))
+    files.loads(content, file_job(order_step()), **skip)
+    assert orders() == {1: ["A", "B"], 2: ["C"]}
+
+
+def test_a_sync_does_not_remove_an_order_whose_number_was_left_out(files):
+    writer = ModelWriter(Order, key="number", children="lines", sync=Sync(Order.objects.all(), delete=True))
+    job = file_job(ChunkStep("load", reader=FileReader(Order, children=Children("lines")), writer=writer), serial=True)
+    files.loads(ORDERS, job)
+    with pytest.raises(SyncRefused, match=r"key of record 1 \(line 2\) cannot be read"):
+        files.load(ORDERS.replace("1002,", ",") + "1003,1.00,LID,1,1.00", job, max_rejects=1, max_missing=1)
 
 
 def test_a_half_done_file_cannot_be_read_on_without_its_children(files):

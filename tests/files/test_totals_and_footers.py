@@ -45,6 +45,13 @@ LEFT_OUT = {
     "after an empty row": (THREE + "\nFinance Department Leeds\nSecond floor", {"footer": [5, 6]}),
     "stamp": (THREE + "Generated on 03/20/2026 by Finance", {"footer": [4]}),
     "after the total": (THREE + "Total,175.00,\nSigned", {"total": [4], "footer": [5]}),
+    "a subtotal of nothing": (
+        "Supplier,Amount\nA,175.00\nSubtotal,175.00\nB,50.00\nB,-50.00\nSubtotal,0.00\nC,0.00",
+        {"total": [3, 6]},
+    ),
+    "a database's count": (THREE + "(2 rows affected)", {"total": [4]}),
+    "thanks": (THREE + "Thank you for your business", {"footer": [4]}),
+    "pages": ("Supplier,Amount\nAsh,100.00\nPage 1 of 2\nSupplier,Amount\nBeech,75.00", {"repeated header": [3, 4]}),
     "title": ("Payments in March\n\n" + THREE, {"title": [1]}),
     "joined files": (
         "March\nSupplier,Amount\nAsh,100.00\nMarch\n\ufeffSUPPLIER,AMOUNT\nBeech,75.00",
@@ -71,6 +78,10 @@ RECORDS = {
     "a refund and a repeat": "Supplier,Amount\nAsh,100.00\nAsh,-100.00\nBeech,50.00\nBeech,50.00",
     "a name like a footer": THREE + "End of Lease Cleaning,5.00,",
     "a word for a count": TWO + "Records,12.50",
+    "a dated name after its brand": THREE + "Gas,5.00,2026-03-07\nTotal Gas,7.00,2026-03-08",
+    "a lump sum": THREE + "Pension lump sum,500.00,",
+    "a shoe shop": TWO + "New Balance,5.00\nCedar,1.00",
+    "books that balance": TWO + "Cedar,-175.00",
     "a product after its brand": "Supplier,Amount\nDent,3.00\nDent Total,4.00\nFloss,1.00",
 }
 
@@ -94,6 +105,20 @@ DOUBTFUL = {  # each at line 4
     "the count under a code": TWO + "T,2",
     "a large last amount": TWO + "Total outlay,900.00",
     "a closing balance": THREE + "Closing balance,649.50,2026-03-31",
+    "a name and the sum, undated": THREE + "Total Gas Ltd,175.00,",
+    "a word for a count, and the count": TWO + "Records,2",
+    **{
+        label: THREE + f"{label},1175.00,2026-03-31"
+        for label in ["Balance as at 31 Jan", "Balance c/f", "Schlusssaldo"]
+    },
+    "a balance among records": THREE + "Balance brought forward,9.00,2026-03-03\nCedar,1.00,2026-03-03",
+    "an amount due": TWO + "Amount due,175.00",
+    "the total of one side": TWO + "Total credits,20.00\nCedar,1.00",
+    "a total above its rows": TWO + "Cedar Total,3.00\nCedar,1.00\nCedar,2.00",
+    "an average": TWO + "Average,87.50",
+    "a count that includes the trailer": THREE + "END,3,",
+    "a sum without its sign": THREE.replace(",1", ",-1").replace(",7", ",-7") + "T,175.00,",
+    "a footer with a bad amount": THREE + "*** REDACTED ***,#N/A,",
     "an unlikely sum": "Supplier,Amount\nAsh,10.37\nBeech,15.21\nEverything,25.58",
 }
 
@@ -102,7 +127,7 @@ DOUBTFUL = {  # each at line 4
 def test_a_doubtful_row_is_asked_about_and_either_answer_loads(files, content):
     keep, skip = files.asks(content, "Line 4, .* could also be a record")
     assert (keep, skip) == ({"keep_lines": "4"}, {"skip_lines": "4"})
-    assert files.loads(content, **keep).manifest.count == content.count("\n")
+    assert files.loads(content, **keep, max_rejects=1).manifest.count == content.count("\n")
     result = files.loads(content + "\n", **skip)
     assert (result.manifest.count, left_out(result)) == (content.count("\n") - 1, {"skipped": [4]})
 
@@ -131,6 +156,11 @@ def test_answers_add_up_over_several_questions(files):
         (TWO + "Total,200.00\n*** END ***", "says 200.00, but the file's rows add up to 175.00"),
         (THREE + "Subtotal,200.00,\nC,1.00,2026-03-03", "says 200.00, but its rows add up to 175.00"),
         (THREE + "Cedar,x,2026-03-03\nTotal,200.00,", "175.00, without line 4, whose amount cannot be read"),
+        (TWO + "Total for January,90.00", "says 90.00, but the file's rows add up to 175.00"),
+        (
+            TWO + "Subtotal,175.00\nC,7.00\nD,8.50\nGrand total,15.50",
+            "says 15.50, but the file's rows add up to 190.50",
+        ),
         (TWO + "3 records", "says 3, but the file has 2 records"),
         ("Supplier,Amount\nTotal,5.00", "says 5.00, but the file's rows add up to 0"),
     ],
@@ -154,7 +184,19 @@ def test_a_quiet_day_has_only_a_total(files):
     assert files.loads("Supplier,Amount,Date\nTotal,0.00,").manifest.count == 0
 
 
-@pytest.mark.parametrize("last", ["Cedar", "Cedar and Sons Ltd,,", "Cedar,,2026-03-03", "Cedar,5.0", "Total"])
+@pytest.mark.parametrize(
+    "last",
+    [
+        "Cedar",
+        "Cedar and Sons Ltd,,",
+        "Cedar,,2026-03-03",
+        "Cedar,5.0",
+        "Total",
+        "Confidential Waste Ltd,12.5O,",
+        "Source 1 Ltd,TBC,",
+        "Toys Are Us,,",
+    ],
+)
 def test_a_last_line_that_could_be_a_cut_off_record_is_a_reject(files, last):
     result = files.loads(THREE + last, max_rejects=1)
     assert (rejects("line"), left_out(result)) == ([4], {})
@@ -194,3 +236,36 @@ def test_a_long_file_with_subtotals(files, partitions, label):
         options |= files.asks(content, "has the sum of 3,500 other rows", "import_receipts")[1]
     assert files.loads(content, "import_receipts", **options).manifest.count == 3500
     assert sum(receipts("amount")) == 4375
+
+
+@pytest.mark.parametrize(
+    ("content", "job", "lines"),
+    [
+        (
+            f"{HEADER}\n1,A,2026-01-05,2.00,EUR,\n2,B,2026-01-05,3.00,EUR,\n3,Total,2026-01-06,5.00,EUR,",
+            "receipts",
+            "4",
+        ),
+        ("Supplier,Amount,Date\nAsh,5.00,2026-03-01\nTotal,5.00,\nElm,1.00,2026-03-01", "payments", "3"),
+        ("Supplier,Amount\nOpening balance,9.00\nAsh,-1.00\nBalance carried forward,8.00", "payments", "2,4"),
+        ("Type,Payee,Amount\nPOS,Ash,1.00\nBAL,Closing balance,9.00", "payments", "3"),
+        (TWO + "North Total,175.00\nCedar,25.00\nSouth Total,25.00", "payments", "4,6"),
+        ("Supplier,Amount\nA,1250.00\nB,-300.00\nC,-12.34\nWhat is left,937.66", "payments", "5"),
+        ("Dept,Payee,Amount,Date\nA,Ash,1.00,2026-03-01\nAll departments,Total,9.00,", "payments", "3"),
+        (THREE + "Total,175.00,\nPer head,87.50,", "payments", "5"),
+        ("Supplier,Amount\n" + "A,2.50\nB,-1.25\n" * 1500 + "Left,1875.00", "payments", "3002"),
+        ("Supplier,Amount\nA,1\n" + "A,2\n" * 2500 + "B,0.50\nLeft,5001.50", "payments", "2504"),
+    ],
+    ids=lambda value: value[-25:],
+)
+def test_every_row_in_doubt_is_named_in_the_one_question(files, content, job, lines):
+    assert files.asks(content, "could also be a record", f"import_{job}")[1] == {"skip_lines": lines}
+
+
+def test_a_line_that_is_cut_off_after_a_subtotal_is_a_reject(files):
+    files.loads(THREE + "Subtotal,175.00,\nLate Lt", max_rejects=1)
+    assert rejects("line") == [5]
+
+
+def test_a_second_header_is_known_by_its_other_names_too(files):
+    files.asks("Payee,Amount,Memo\nA,1.00,rent\nMemo,Amount,Supplier\nfuel,2.00,B", "second header", max_rejects=1)

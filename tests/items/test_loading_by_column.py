@@ -24,6 +24,7 @@ USUAL = {
     "count": ["0", "-7", "2147483647", "2147483648", "", "0x10", "1_0"],
 }
 ODD = {"price": ["1.5", "£1.50", " 1.50", "١.٥٠"], "day": ["28 Feb 2026", "20260228"], "count": ["007", "+1", "1.0"]}  # noqa: RUF001
+DECLARED = {"decimal_mark": ".", "null_marker": "none", "totals_rows": "none"}
 
 
 def random_file(chance):
@@ -50,7 +51,7 @@ def test_the_table_and_every_records_outcome_are_the_same_either_way(tmp_path, m
 
     def outcome():
         Parcel.objects.all().delete()
-        result = launch(file_job(load_step(Parcel)), source=source, chunk_size=4, max_rejects=999, decimal_mark=".")
+        result = launch(file_job(load_step(Parcel)), source=source, chunk_size=4, max_rejects=999, **DECLARED)
         lists = "".join(text for name in records.LISTS for text in records.download(result.instance, name))
         return result.status, list(Parcel.objects.order_by("pk").values()), lists.replace(result.job, "").split("\r\n")
 

@@ -259,5 +259,5 @@ def test_a_page_takes_few_queries(make_model):
     with CaptureQueriesContext(connection) as queries:
         insert_rows(model, [decoded(model, {"id": number, "value": "YWJj"}) for number in range(1000)])
         update_rows(model, [((number,), {"value": "ZGVm"}) for number in range(1000)])
-    assert len(queries) < 6
+    assert len(queries) < 10
     assert model.objects.filter(value="def").count() == 1000

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from datetime import datetime
 from decimal import Decimal
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 
 from batchadmin.items.files.layout import Layout
 from batchadmin.items.files.records import Records
@@ -14,33 +14,17 @@ from batchadmin.text import from_spreadsheet_text, printable, quoted
 WRAPPER_START = '="'
 
 _WRAPPED = re.compile(r'="((?:[^"]|"")*)"')
+_ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _DIGITS = re.compile(r"(?P<before>[-+]?) *(?P<digits>[0-9]+)(?P<after>[-+]?)")
-
-# Gives the new text of one cell of a row, or raises ValueError with what is wrong with the old one.
-_Rewrite = Callable[[list[str], int], str]
 
 
 class CellRewriter:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self._rewrites: list[tuple[int, _Rewrite]] = []  # each with its column, in the order in which they apply
-        if layout.date_format:
-            self._rewrites += [(position, self._formatted_date) for position in layout.date_columns]
-        markers = Markers(layout.signs, layout.sign_column)
-        for name, position in layout.positions.items():
-            if name in layout.signed_fields:
-                self._rewrites.append((position, markers.signed))
-            operator, second = layout.second_columns.get(name, (None, None))
-            if name in layout.implied_decimals:
-                add_decimals = partial(self._with_decimals, layout.implied_decimals[name], position)
-                self._rewrites += [(each, add_decimals) for each in (position, second) if each is not None]
-            if operator and second is not None:
-                self._rewrites.append((position, partial(combined, layout, operator, second)))
-
-    @property
-    def may_change_cells(self) -> bool:
-        layout = self._layout
-        return bool(self._rewrites or layout.unwraps_text or layout.unescapes_formulas or layout.null_marker)
+        self._markers = Markers(layout.signs)
+        self._rewrites_columns = bool(
+            layout.date_format or layout.signed_fields or layout.implied_decimals or layout.second_columns
+        )
 
     def rewritten(self, records: Records) -> Records:
         layout = self._layout
@@ -50,35 +34,71 @@ class CellRewriter:
         if layout.unescapes_formulas:
             rows = [list(map(from_spreadsheet_text, row)) for row in rows]
         if layout.null_marker:
-            rows = [["" if cell.strip() == layout.null_marker else cell for cell in row] for row in rows]
+            rows = list(map(self._without_nulls, rows))
         faults: dict[int, str] = {}
-        if self._rewrites:
-            rows = [row.copy() for row in rows]
+        if self._rewrites_columns:
+            rows = list(map(list.copy, rows))
             needed = max(layout.used_positions) + 1
-            for index, row in enumerate(rows):
-                # A shorter row is rejected for its width.
-                if len(row) >= needed and (fault := self._rewrite_row(row)):
-                    faults[index] = fault
+            whole = [index for index, row in enumerate(rows) if len(row) >= needed]  # any other is rejected
+            for at, fault in self._rewrite_columns([rows[index] for index in whole]).items():
+                faults[whole[at]] = fault
         return records if rows is records.rows else records.with_rows(rows, faults)
 
-    def _rewrite_row(self, row: list[str]) -> str | None:
-        """Returns the first fault. It goes on after one, so that the row's amounts still count in a control sum."""
-        fault = None
-        for position, rewrite in self._rewrites:
-            try:
-                row[position] = rewrite(row, position)
-            except ValueError as error:
-                value = "the value" if position in self._layout.hidden else quoted(row[position].strip())
-                fault = fault or f"column {printable(self._layout.header[position])}: {value} {error}"
-        return fault
+    def _without_nulls(self, row: list[str]) -> list[str]:
+        """A minus can be both the null marker and a sign."""
+        layout = self._layout
+        return [
+            "" if cell.strip() == layout.null_marker and position != layout.sign_column else cell
+            for position, cell in enumerate(row)
+        ]
 
-    def _formatted_date(self, row: list[str], position: int) -> str:
-        text = row[position].strip()
-        return text and _iso_date(text, self._layout.date_format)
+    def _rewrite_columns(self, rows: list[list[str]]) -> dict[int, str]:
+        """Returns each row's first fault. It goes on after one, so that the row's amounts count in a control sum."""
+        layout = self._layout
+        faults: dict[int, str] = {}
 
-    def _with_decimals(self, places: int, own_position: int, row: list[str], position: int) -> str:
-        text = row[position].strip()
-        return text and self._layout.number_text(with_implied_decimals(text, places), own_position)
+        def rewrite(position: int, new_text: Callable[..., str], other: int | None = None) -> None:
+            """`new_text` gets a row's cells in those columns, and may raise ValueError with what is wrong."""
+            for index, row in enumerate(rows):
+                try:
+                    if other is not None:
+                        row[position] = new_text(row[position], row[other])
+                    else:
+                        row[position] = new_text(row[position])
+                except ValueError as error:
+                    value = "the value" if position in layout.hidden else quoted(row[position].strip())
+                    faults.setdefault(index, f"column {printable(layout.header[position])}: {value} {error}")
+
+        for position in layout.date_columns:
+            rewrite(position, _date_reader(layout.date_format, takes_iso=bool(layout.sheet)))
+        for name, position in layout.positions.items():
+            operator, second = layout.second_columns.get(name, (None, None))
+            if name in layout.signed_fields and layout.sign_column is None:
+                rewrite(position, self._markers.signed_by_its_own)
+            elif name in layout.signed_fields and layout.sign_column is not None:
+                rewrite(position, self._markers.signed, layout.sign_column)
+            if name in layout.implied_decimals:
+                add_decimals = _decimals_adder(layout.implied_decimals[name], layout.decimal_mark)
+                for each in [position] if second is None else [position, second]:
+                    rewrite(each, add_decimals)
+            if operator:
+                rewrite(position, partial(combined, layout, operator, position), second)
+        return faults
+
+
+def _decimals_adder(places: int, mark: str | None) -> Callable[[str], str]:
+    """Until the survey has found the mark, only the whole part is given, so that it is no evidence of one."""
+
+    def add_decimals(cell: str) -> str:
+        if places and len(cell) > places and cell.isdigit() and cell.isascii():  # the usual case
+            whole = cell[:-places].lstrip("0") or "0"
+            return whole + mark + cell[-places:] if mark else whole
+        if not cell.strip():
+            return ""
+        whole, _, fraction = format(with_implied_decimals(cell.strip(), places), "f").partition(".")
+        return whole + mark + fraction if mark and fraction else whole
+
+    return add_decimals
 
 
 def with_implied_decimals(text: str, places: int) -> Decimal:
@@ -94,14 +114,23 @@ def _unwrapped(cell: str) -> str:
     return found[1].replace('""', '"') if found else cell
 
 
-@lru_cache(maxsize=4096)
-def _iso_date(text: str, date_format: str) -> str:
+@cache
+def _date_reader(date_format: str, *, takes_iso: bool) -> Callable[[str], str]:
+    """`takes_iso` is for a workbook, whose date cells come in that form however they are shown."""
     problem = f"is not a date in the format {date_format}"
-    try:
-        moment = datetime.strptime(text, date_format)
-    except ValueError:
-        raise ValueError(problem) from None
-    # Python lets a number leave out its leading zero, so 1112026 could be either of two days.
-    if text.isdigit() and moment.strftime(date_format) != text:
-        raise ValueError(problem)
-    return moment.isoformat()
+
+    @lru_cache(maxsize=4096)
+    def iso_date(cell: str) -> str:
+        text = cell.strip()
+        if not text or (takes_iso and _ISO_DATE.match(text)):
+            return text
+        try:
+            moment = datetime.strptime(text, date_format)
+        except ValueError:
+            raise ValueError(problem) from None
+        # Python lets a number leave out its leading zero, so 1112026 could be either of two days.
+        if text.isdigit() and moment.strftime(date_format) != text:
+            raise ValueError(problem)
+        return moment.isoformat().removesuffix("T00:00:00")
+
+    return iso_date

@@ -14,7 +14,8 @@ class Children:
 
     `name` is the related name of that model's foreign key. `fields`, `headers`, `columns` and `lookup` are as for a
     reader. The lines of one record share the fields in `group_by`, by default the writer's key. In a feed with record
-    types, they are instead the lines of `record_type` that follow the record's own line.
+    types, they are instead the lines of `record_type` that follow the record's own line, and `among` lists the
+    other types that may stand between them.
     """
 
     name: str
@@ -25,6 +26,11 @@ class Children:
     lookup: Mapping[str, str] | None = None
     group_by: str | Sequence[str] | None = None
     record_type: str | None = None
+    among: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.columns or {}, Mapping):
+            raise InvalidJobDefinition('Give Children its columns by field, as in columns={"price": 3}.')
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,8 @@ class ControlRecord:
             raise InvalidJobDefinition('Give ControlRecord its record type as text, such as ControlRecord("T").')
         if self.counts not in ("records", "rows between", "all rows"):
             raise InvalidJobDefinition(f"Make counts 'records', 'rows between' or 'all rows', not {self.counts!r}.")
+        if not all(isinstance(each, Mapping) for each in (self.columns, *self.all_sums.values())):
+            raise InvalidJobDefinition('Give ControlRecord its sums and columns by field, as in sums={"amount": 3}.')
         columns = [*self.columns.values(), *(column for sums in self.all_sums.values() for column in sums.values())]
         if self.count is not None:
             columns.append(self.count)
@@ -72,12 +80,13 @@ class Feed:
 
     record_type: str | None = None
     child_type: str | None = None
+    types_among_children: Sequence[str] = ()
     other_types: Sequence[str] = ()
     type_column: Column = 1
     header_record: ControlRecord | None = None
     trailer_record: ControlRecord | None = None
     is_fixed_width: bool = False
-    record_length: int | None = None
+    record_length: int | Mapping[str, int] | None = None
     pad_short_lines: bool = False
 
     def __post_init__(self) -> None:
@@ -85,15 +94,32 @@ class Feed:
             each is None or isinstance(each, ControlRecord) for each in (self.header_record, self.trailer_record)
         ):
             raise InvalidJobDefinition('Make header_record and trailer_record like ControlRecord("T", count=2).')
-        types = self.all_types
-        if isinstance(self.other_types, str) or not all(isinstance(each, str) and each for each in types):
+        are_lists = all(isinstance(each, list | tuple) for each in (self.other_types, self.types_among_children))
+        if not are_lists or not all(isinstance(each, str) and each for each in self.all_types):
             raise InvalidJobDefinition('Give each record type as text, as in record_type="D", other_types=["A"].')
+        types = self.all_types
         if len(set(types)) != len(types):
             raise InvalidJobDefinition(f"The reader's record types are {types}; name each of them only once.")
         if (self.child_type or self.other_types) and not self.record_type:
             raise InvalidJobDefinition("The feed has several record types, so give the reader its own record_type.")
         if not column_text(self.type_column):
             raise InvalidJobDefinition("Give type_column as a header or a number.")
+        if not set(self.types_among_children) <= set(self.other_types):
+            raise InvalidJobDefinition("List the types that stand among the children in the reader's other_types too.")
+        trailer = self.trailer_record
+        if trailer and not self.record_type and trailer.count is None and not any(trailer.all_sums.values()):
+            raise InvalidJobDefinition(
+                "A last record could be taken for the trailer; give the trailer a count or a sum, or the reader a "
+                "record_type."
+            )
+        lengths = self.record_length.values() if isinstance(self.record_length, Mapping) else [self.record_length]
+        if not all(length is None or (type(length) is int and length > 0) for length in lengths):
+            raise InvalidJobDefinition('Give record_length as a number, or by record type, as in {"O": 80, "L": 40}.')
+
+    def length_of(self, record_type: str) -> int | None:
+        if isinstance(self.record_length, Mapping):
+            return self.record_length.get(record_type)
+        return self.record_length
 
     @property
     def control_records(self) -> dict[str, ControlRecord]:

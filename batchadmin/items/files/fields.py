@@ -85,6 +85,10 @@ class FieldsToRead:
         return [self.prefix + field.name for field in self._fields]
 
     @property
+    def has_amounts(self) -> bool:
+        return any(isinstance(field, models.DecimalField) for field in self._fields)
+
+    @property
     def may_query(self) -> bool:
         """Whether converting a value may need the database."""
         fields = [*self._fields, *self._read_on_request]
@@ -132,6 +136,11 @@ class FieldsToRead:
 
         With `in_order` the file has no header, so a field that has no column is not looked for.
         """
+        for field, declared in self._columns.items():
+            if declared and field not in (*self._fields, *self._read_on_request):
+                raise InvalidJobDefinition(
+                    f"columns names {field.name}, which is not read from the file; leave it out."
+                )
         expected = {}
         for field in [*self._fields, *self._read_on_request]:
             column = self._pop_column(given, field)

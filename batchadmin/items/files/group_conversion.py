@@ -1,6 +1,7 @@
 """Turns the lines of each record into one item, which has a list of its children."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from batchadmin.errors import BadValue, RecordError
@@ -18,8 +19,7 @@ class GroupConversion:
         self._own = own
         self._of_children = of_children
         self._name = of_children.fields.prefix.removesuffix(".")
-        read_types = layout.record_types.get("read", ())
-        self._child_type = read_types[1] if len(read_types) > 1 else None
+        self._child_type = layout.child_type
 
     def chunk(self, groups: Groups, done: int) -> Chunk:
         rows = groups.rows
@@ -35,7 +35,23 @@ class GroupConversion:
             lists.append([children[index] for index in span if index in children])
             if error := self._error_of(rows, span, errors):
                 record_errors[number] = error
-        return self._own.chunk(_first_lines(groups), done, later_errors=record_errors, more={self._name: lists})
+        chunk = self._own.chunk(_first_lines(groups), done, later_errors=record_errors, more={self._name: lists})
+        readable_keys = {
+            number: key
+            for number, key in chunk.readable_keys.items()
+            if not any(self._may_begin_a_record(rows.rows[index]) for index in groups.spans[number][1:])
+        }
+        return replace(chunk, readable_keys=readable_keys)
+
+    def _may_begin_a_record(self, row: Sequence[str]) -> bool:
+        """For a later line of a reject. If so, a correction must not take that other record's row for missing."""
+        if self._child_type is not None:
+            return False
+        filled = [
+            name for name, position in self._own.positions.items() if "".join(row[position : position + 1]).strip()
+        ]
+        is_misshapen = len(row) != self._layout.width
+        return (bool(filled) or is_misshapen) and not any(name in filled for name in self._layout.group_by)
 
     def _has_a_child(self, row: Sequence[str]) -> bool:
         if self._child_type is not None:

@@ -36,8 +36,7 @@ class Grouping:
     def __init__(self, layout: Layout, rules: Mapping[str, ValueRule]) -> None:
         self._input_format = layout.input_format
         self._key = [(layout.positions[name], rules[name]) for name in layout.group_by]
-        read_types = layout.record_types.get("read", ())
-        self._own_type = read_types[0] if len(read_types) > 1 else None
+        self._child_type = layout.child_type
 
     def peek(self, queue: RecordQueue, count: int) -> Groups:
         """Up to `count` records, and none only at the end of the file."""
@@ -78,8 +77,8 @@ class Grouping:
         key = None
         previous_cells = None
         for index, row in enumerate(rows.rows):
-            if self._own_type is not None:
-                begins = row[-1] == self._own_type
+            if self._child_type is not None:
+                begins = row[-1] != self._child_type
             else:
                 cells = self._key_cells(row)
                 own_key = None if cells == previous_cells else self.key_of(row)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any, BinaryIO
 
+from batchadmin.items.values.custom_fields import HIDDEN
 from batchadmin.items.values.rules import InputFormat
 from batchadmin.text import quoted, storable
 
@@ -99,6 +100,12 @@ class Layout:
         )
 
     @property
+    def child_type(self) -> str | None:
+        """The record type of the lines that follow a record's own, if they have one."""
+        read_types = self.record_types.get("read", ())
+        return str(read_types[1]) if len(read_types) > 1 else None
+
+    @property
     def used_positions(self) -> list[int]:
         used = [*self.positions.values(), *(position for _, position in self.second_columns.values())]
         if self.sign_column is not None:
@@ -146,8 +153,11 @@ class Layout:
         return replace(self, controls=[*self.controls, control])
 
     def _shown(self, cells: Sequence[str]) -> list[str]:
+        is_in_its_columns = len(cells) == len(self.header) and not self.record_types.get("columns")
+        if self.hidden and not is_in_its_columns:  # a hidden value could be anywhere in it
+            return [HIDDEN]
         shown = [
-            "(hidden)" if position in self.hidden else storable(cell[:_MAX_EXAMPLE_LENGTH])
+            HIDDEN if position in self.hidden else storable(cell[:_MAX_EXAMPLE_LENGTH])
             for position, cell in enumerate(cells[:_MAX_EXAMPLE_CELLS])
         ]
         while shown and not shown[-1].strip():

@@ -1,6 +1,7 @@
 """Finds the rows to which a file's cells refer."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -12,7 +13,7 @@ from batchadmin.items.tables.fetch import stored_rows
 from batchadmin.items.values.custom_fields import shown
 from batchadmin.items.values.field_rules import rule_for
 from batchadmin.items.values.model_fields import field_named, unique_sets
-from batchadmin.items.values.rules import InputFormat, ValueRule
+from batchadmin.items.values.rules import InputFormat, NumberRule, ValueRule
 from batchadmin.text import quoted
 
 _LIST_SEPARATORS = ("\n", "|", ";", ",")  # the first of these that a cell has is the one that it uses
@@ -77,6 +78,8 @@ class LinkLookup(Lookup):
         keys: dict[str, Any] = {}  # by their text. One that cannot be read has its error.
         for text in {text for whole, parts in split.values() for text in (whole, *parts) if text}:
             try:
+                if isinstance(rule, NumberRule) and re.search(r"[\s,]", text):  # they would pass for thousands marks
+                    raise BadValue(f"{quoted(text)} could be one number or several")
                 keys[text] = rule.from_text(text, _PLAIN)
             except BadValue as error:
                 keys[text] = error

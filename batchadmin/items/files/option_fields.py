@@ -112,7 +112,7 @@ def parse_sums(text: str | None) -> dict[str, Decimal]:
 
 
 def parse_places(text: str | None) -> dict[str, int]:
-    places = _by_field(text)
+    places = {} if text == NONE else _by_field(text)
     if not set(places.values()) <= set(map(str, range(_MAX_IMPLIED_DECIMALS + 1))):
         raise forms.ValidationError("Enter a number of places, such as 2, or FIELD=PLACES with ';' between several.")
     return {name: int(value) for name, value in places.items()}

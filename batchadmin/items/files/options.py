@@ -1,6 +1,6 @@
 """The options that say how a file is read. A reader can declare them, a launch can give them, and both are pinned."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from django import forms
@@ -27,7 +27,15 @@ DEFAULT_ENCODING = "utf-8"
 EXPECTED_SUM = "expected_sum"
 
 # These are about one file, so they must not be carried over to another.
-OPTIONS_OF_ONE_FILE = ("skip_lines", "keep_lines", EXPECTED_SUM)
+_ONLY_AT_LAUNCH = ("keep_lines", EXPECTED_SUM)
+OPTIONS_OF_ONE_FILE = ("skip_lines", *_ONLY_AT_LAUNCH)
+# Without one of these, a file may load with other values and raise no doubt. Each has the value that turns it off.
+OPTIONS_THAT_CHANGE_VALUES = {
+    "implied_decimals": NONE,
+    "null_marker": NONE,
+    "exact_text": "false",
+    "own_export": "false",
+}
 
 # What is known about a file that one of our writers made, so that nothing in it need be asked about.
 OWN_EXPORT: Mapping[str, Any] = {
@@ -92,6 +100,21 @@ def options_for(formats: Sequence[Format]) -> dict[str, forms.Field]:
     return {name: option for name, option in FILE_OPTIONS.items() if name not in unused}
 
 
+def without_fields(options: Mapping[str, Any], names: Collection[str], *, reads_amounts: bool) -> dict[str, Any]:
+    """A launch's options without what they say about fields that only the job's other steps read."""
+    kept = dict(options)
+    for option in ("columns", "implied_decimals"):
+        if "=" in kept.get(option, ""):
+            pairs = parse_columns(kept[option])
+            kept[option] = ";".join(f"{name}={value}" for name, value in pairs.items() if name not in names)
+    signed = kept.get("signed_fields", "").replace(",", " ").split()
+    if signed:
+        kept["signed_fields"] = ",".join(name for name in signed if name not in names)
+    if (signed and not kept["signed_fields"]) or not reads_amounts:
+        kept |= dict.fromkeys(["signs", "sign_column", "signed_fields"], "")
+    return {name: value for name, value in kept.items() if value != ""}
+
+
 def column_text(column: Column) -> str:
     """A column as the option `columns` writes it."""
     match column:
@@ -113,8 +136,8 @@ def declared_options(arguments: Mapping[str, Any], options: Mapping[str, forms.F
     """A reader's arguments, checked and converted as they would be at a launch."""
     declared = {}
     for name, value in arguments.items():
-        if name not in options or name in OPTIONS_OF_ONE_FILE[1:]:
-            known = ", ".join(name for name in options if name not in OPTIONS_OF_ONE_FILE[1:])
+        if name not in options or name in _ONLY_AT_LAUNCH:
+            known = ", ".join(name for name in options if name not in _ONLY_AT_LAUNCH)
             raise InvalidJobDefinition(f"This reader has no argument {name!r}; its file options are {known}.")
         if value is None:
             continue

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
@@ -34,6 +34,7 @@ from batchadmin.items.files.options import (
     declared_options,
     encoding_option,
     options_for,
+    without_fields,
 )
 from batchadmin.items.files.record_rows import Source
 from batchadmin.items.protocols import Reader, ReadRequest, RunView, Writer
@@ -85,6 +86,7 @@ class FileReader(Reader):
         self._feed = Feed(
             record_type=record_type,
             child_type=children.record_type if children else None,
+            types_among_children=children.among if children else (),
             other_types=other_types,
             type_column=type_column,
             header_record=header_record,
@@ -92,6 +94,8 @@ class FileReader(Reader):
         )
         if isinstance(columns, str):
             columns = parse_columns(columns)
+        if not isinstance(columns or {}, Mapping):
+            raise InvalidJobDefinition('Give columns by field, as in columns={"amount": 3}.')
         in_control_records = {
             name: column for each in self._feed.control_records.values() for name, column in each.columns.items()
         }
@@ -105,6 +109,23 @@ class FileReader(Reader):
         )
         self.record_number_field = self._fields.record_number.attname if self._fields.record_number else None
         self._models_stored = [each.model for each in self._all_fields if each.model]
+        self._names_of_others: set[str] = set()
+
+    def beside(self, readers: Iterable["FileReader"]) -> Self:
+        """A copy that leaves to the job's other readers what a launch says about their fields."""
+        reader = copy(self)
+        reader._names_of_others = {name for other in readers for name in other._names} - set(self._names)
+        return reader
+
+    @property
+    def _names(self) -> list[str]:
+        return [name for each in self._all_fields for name in each.names]
+
+    def _own_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        if not self._names_of_others:
+            return dict(given)
+        reads_amounts = any(each.has_amounts for each in self._all_fields)
+        return without_fields(given, self._names_of_others, reads_amounts=reads_amounts)
 
     @property
     def _all_fields(self) -> list[FieldsToRead]:
@@ -148,7 +169,7 @@ class FileReader(Reader):
 
         `can_look_up` says that the rows to which the file refers must be stored by now.
         """
-        given = {name: params[name] for name in self.options if params.get(name) is not None}
+        given = self._own_options({name: params[name] for name in self.options if params.get(name) not in (None, "")})
         options = {"encoding": DEFAULT_ENCODING, **(known or {}), **self._declared, **given}
         if options.get("own_export"):
             options = {**OWN_EXPORT, **options}
@@ -162,7 +183,7 @@ class FileReader(Reader):
 
         has_no_header = options.get("header_line") == 0 or self._feed.is_fixed_width
         expected = self._expected_columns(options.get("columns"), has_no_header=has_no_header)
-        layout = locate(source, options, expected, self._feed)
+        layout = locate(source, options, expected, self._feed, has_no_header=has_no_header)
         for fields in self._all_fields:
             fields.refuse_unread_columns(layout, parse_columns(options.get("columns")))
         layout = replace(
@@ -189,7 +210,7 @@ class FileReader(Reader):
 
     def _expected_columns(self, columns: str | None, *, has_no_header: bool) -> dict[str, ExpectedColumn]:
         given = parse_columns(columns)
-        names = [name for each in self._all_fields for name in each.names]
+        names = self._names
         if has_no_header and not given and not any(each.declared_columns for each in self._all_fields):
             if self._feed.is_fixed_width or self._feed.record_type:
                 raise InvalidJobDefinition("Give the reader columns, which says where each field stands in a line.")
@@ -262,6 +283,7 @@ class FileReader(Reader):
 
     def fields_read_differently(self, layout: Layout, columns: str | None) -> list[str]:
         """The fields that this reader would not take from the columns that `layout` has for them."""
+        columns = self._own_options({"columns": columns or ""}).get("columns")
         try:
             expected = self._expected_columns(columns, has_no_header=not layout.has_header)
         except InvalidJobParameters:  # `columns` names a field that it no longer reads
@@ -309,8 +331,8 @@ class XlsxReader(FileReader):
 class FixedWidthReader(FileReader):
     """`columns` gives each field's first and last character, counted from 1.
 
-    A line must be as long as `record_length`, or without it as most lines of its type are. `pad_short_lines` is for
-    a sender that trims the spaces from the ends of its lines.
+    A line must be as long as `record_length`, or without it end with its last column. `pad_short_lines` is for a
+    sender that trims the spaces from the ends of its lines.
     """
 
     formats = (FIXED_WIDTH,)
@@ -320,7 +342,7 @@ class FixedWidthReader(FileReader):
         model: type[models.Model] | None = None,
         *,
         columns: Mapping[str, Column],
-        record_length: int | None = None,
+        record_length: int | Mapping[str, int] | None = None,
         pad_short_lines: bool = False,
         **arguments: Any,
     ) -> None:

@@ -20,7 +20,7 @@ class RecordRows(RecordStream):
     def __init__(self, file_format: Format, file: BinaryIO, layout: Layout, place: Mapping[str, Any]) -> None:
         self._stream = file_format.stream(file, layout, place)
         self._left_out = sorted(chain.from_iterable(layout.left_out.values()))
-        self._types = RecordTypes(**layout.record_types) if layout.record_types else None
+        self._types = RecordTypes.of(layout.record_types) if layout.record_types else None
         self._rewriter = CellRewriter(layout)
 
     @property

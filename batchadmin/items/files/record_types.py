@@ -1,8 +1,11 @@
 """Picks a reader's rows out of a feed by their record type, and cuts them into the columns of one table."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
+from operator import itemgetter, ne
+from typing import Any, NamedTuple
 
 from batchadmin.items.files.records import Records
 from batchadmin.text import counted
@@ -22,6 +25,14 @@ def span_of(column: str) -> list[int] | None:
     return [int(found[1]), int(found[2] or found[1])]
 
 
+class CutColumn(NamedTuple):
+    """One column of the table that is cut from a file without a header."""
+
+    record_type: str
+    span: Span | None  # None if it comes from a control record
+    is_text: bool
+
+
 @dataclass(frozen=True, kw_only=True)
 class RecordTypes:
     """A part of a layout. In a fixed-width file, a row comes here as one cell that holds its whole line."""
@@ -31,11 +42,27 @@ class RecordTypes:
     type_position: int = 0
     is_fixed_width: bool = False
     pads_short_lines: bool = False
-    # Only for a file without a header. For each column of the table: its record type, its span, and whether it is
-    # text. A column that comes from a control record has no span, and its text is in `constants`.
-    columns: list[list] = field(default_factory=list)
-    constants: dict[str, str] = field(default_factory=dict)  # by position
+    columns: list[CutColumn] = field(default_factory=list)  # only for a file without a header
+    constants: dict[str, str] = field(default_factory=dict)  # by position, the text of the columns without a span
     widths: dict[str, int] = field(default_factory=dict)  # by record type
+
+    @classmethod
+    def of(cls, stored: Mapping[str, Any]) -> "RecordTypes":
+        return cls(**{**stored, "columns": [CutColumn(*column) for column in stored["columns"]]})
+
+    def types_of(self, rows: Sequence[Sequence[str]]) -> list[str]:
+        """The few different beginnings of lines are each looked at once."""
+        if not self.known:
+            return [ANY_TYPE] * len(rows)
+        if not self.is_fixed_width:
+            return list(map(self.type_of, rows))
+        end = self.type_position + max(map(len, self.known))
+        beginnings = [row[0][:end] for row in rows]
+        types = {beginning: self.type_of([beginning]) for beginning in set(beginnings)}
+        return list(map(types.__getitem__, beginnings))
+
+    def widths_of(self, rows: Sequence[Sequence[str]]) -> list[int]:
+        return list(map(len, map(itemgetter(0), rows) if self.is_fixed_width else rows))
 
     def type_of(self, row: Sequence[str]) -> str:
         """ANY_TYPE if the row has none of the known ones."""
@@ -44,9 +71,6 @@ class RecordTypes:
             return max(begun, key=len, default=ANY_TYPE)
         given = row[self.type_position].strip() if self.type_position < len(row) else ""
         return given if given in self.known else ANY_TYPE
-
-    def width_of(self, row: Sequence[str]) -> int:
-        return len(row[0]) if self.is_fixed_width else len(row)
 
     def cell(self, row: Sequence[str], span: Span) -> str:
         first, last = span
@@ -59,38 +83,40 @@ class RecordTypes:
 
     def select(self, records: Records) -> Records:
         """In a table that it cuts, each row ends with one more cell, which has its record type."""
-        types = list(map(self.type_of, records.rows))
-        wanted = [index for index, record_type in enumerate(types) if record_type in self.read]
-        selected = records.only(wanted)
+        types = self.types_of(records.rows)
+        if not set(types) <= set(self.read):
+            records = records.only([index for index, record_type in enumerate(types) if record_type in self.read])
+            types = [record_type for record_type in types if record_type in self.read]
         if not self.columns:
-            return selected
-        rows = []
+            return records
+        columns = [self._cut(records.rows, types, position) for position in range(len(self.columns))]
+        widths = self.widths_of(records.rows)
         faults = {}
-        for index, row in enumerate(selected.rows):
-            record_type = types[wanted[index]]
-            rows.append([*self._cut(row, record_type), record_type])
-            if self.width_of(row) != self.widths[record_type] and (fault := self._wrong_width(row, record_type)):
+        for index in compress(range(len(types)), map(ne, widths, map(self.widths.get, types))):
+            if fault := self._wrong_width(widths[index], types[index]):
                 faults[index] = fault
-        return selected.with_rows(rows, faults)
+        return records.with_rows(list(map(list, zip(*columns, types, strict=True))), faults)
 
-    def _cut(self, row: Sequence[str], record_type: str) -> list[str]:
-        cells = []
-        for position, (of_type, span, _) in enumerate(self.columns):
-            if of_type != record_type:
-                cells.append("")
-            elif span:
-                cells.append(self.cell(row, span))
-            else:
-                cells.append(self.constants[str(position)])
-        return cells
+    def _cut(self, rows: Sequence[Sequence[str]], types: Sequence[str], position: int) -> list[str]:
+        own_type, span, _ = self.columns[position]
+        if span is None:
+            cells = [self.constants[str(position)]] * len(rows)
+        elif self.is_fixed_width:
+            cells = list(map(itemgetter(slice(span[0] - 1, span[1])), map(itemgetter(0), rows)))
+        else:
+            cells = [self.cell(row, span) for row in rows]
+        if len(self.read) == 1:
+            return cells
+        return [cell if record_type == own_type else "" for cell, record_type in zip(cells, types, strict=True)]
 
-    def _wrong_width(self, row: Sequence[str], record_type: str) -> str | None:
+    def _wrong_width(self, width: int, record_type: str) -> str | None:
         """In a row of another width, the values may have slipped into the wrong columns."""
-        width = self.width_of(row)
         usual = self.widths[record_type]
         if not self.is_fixed_width:
             return f"it has {counted(width, 'field')}, and records of its type have {usual}"
         fault = f"it has {counted(width, 'character')}, and records of its type have {usual}"
+        if width > usual == self.needed_width(record_type):
+            return f"{fault}; if text follows the last column that is read, give the reader record_length"
         if width > usual:
             return fault
         if not self.pads_short_lines:

@@ -1,7 +1,6 @@
 """Gives an amount the sign that a file writes as a marker, or by the choice of one of two columns."""
 
 from collections.abc import Iterable, Mapping
-from decimal import Decimal
 
 from batchadmin.items.files.layout import Layout
 from batchadmin.items.files.option_fields import BLANK
@@ -30,17 +29,16 @@ def split_marker(text: str, markers: Iterable[str]) -> tuple[str, str]:
 
 
 class Markers:
-    def __init__(self, signs: Mapping[str, str], column: int | None) -> None:
+    def __init__(self, signs: Mapping[str, str]) -> None:
         self._signs = signs
-        self._column = column
         self._written = [marker for marker in signs if marker]
 
-    def signed(self, row: list[str], position: int) -> str:
-        amount = row[position].strip()
-        if self._column is None:
-            amount, marker = split_marker(amount, self._written)
-        else:
-            marker = row[self._column].strip()
+    def signed_by_its_own(self, cell: str) -> str:
+        return self.signed(*split_marker(cell.strip(), self._written))
+
+    def signed(self, cell: str, marker_cell: str) -> str:
+        amount = cell.strip()
+        marker = marker_cell.strip()
         if is_zero_or_empty(amount):
             return amount
         sign = self._signs.get(marker.casefold())
@@ -56,25 +54,20 @@ class Markers:
         return amount if sign == "+" else f"-{amount.removeprefix('+')}"
 
 
-def combined(layout: Layout, operator: str, second_position: int, row: list[str], position: int) -> str:
+def combined(layout: Layout, operator: str, position: int, cell: str, second_cell: str) -> str:
     """The sum or difference of two columns. Where it can, it keeps a cell's own text, with its currency sign."""
-    first = row[position].strip()
-    second = row[second_position].strip()
+    first = cell.strip()
+    second = second_cell.strip()
     if is_zero_or_empty(second):
         return first or second
     if is_zero_or_empty(first) and operator == "+":
         return second
     if is_zero_or_empty(first) and not is_negative(second):
         return f"-{second.removeprefix('+')}"
-    one = _number(first or "0", layout.decimal_mark)
-    other = _number(second, layout.decimal_mark)
+    if layout.decimal_mark is None:  # the survey has yet to find it, and looks at both cells as they are
+        return first or second
+    one = number_readings(first or "0").get(layout.decimal_mark)
+    other = number_readings(second).get(layout.decimal_mark)
     if one is None or other is None:
         raise ValueError(f"{operator} {quoted(second)} cannot be worked out, because both must be numbers")
     return layout.number_text(one + other if operator == "+" else one - other, position)
-
-
-def _number(text: str, mark: str | None) -> Decimal | None:
-    readings = number_readings(text)
-    if mark is None:  # the survey has yet to find it, and uses only the whole part
-        return next(iter(readings.values()), None)
-    return readings.get(mark)

@@ -8,6 +8,10 @@ from copy import copy
 from pathlib import Path
 from typing import Any, Self
 
+from django.conf import settings
+from django.utils import translation
+from django.utils.functional import Promise
+
 from batchadmin import plain_json
 from batchadmin.errors import BatchError, InvalidJobDefinition
 from batchadmin.items.files.file_session import FileSession, version_of
@@ -63,10 +67,11 @@ class FileWriter(Writer):
                     f"{writer} has a heading for {name!r}, which it does not write; "
                     f"use one of {', '.join(self.fields)}."
                 )
-            if not isinstance(heading, str) or not heading.strip():
+            if not isinstance(heading, str | Promise) or not heading.strip():
                 raise InvalidJobDefinition(f"{writer}'s heading for {name} is {heading!r}; give it some text.")
-        found = [headings.get(name, name) for name in self.fields]
-        for heading in headings.values():
+        with translation.override(settings.LANGUAGE_CODE):  # every attempt must write the same
+            found = [str(headings.get(name, name)) for name in self.fields]
+        for heading in [found[self.fields.index(name)] for name in headings]:
             if found.count(heading) > 1:
                 raise InvalidJobDefinition(f"{writer} has two columns headed {heading!r}; give each its own heading.")
         return found

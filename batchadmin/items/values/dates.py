@@ -14,7 +14,7 @@ DATE_ORDERS = ("dmy", "mdy")
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _FULL_MONTHS = {name: number for number, name in enumerate(_MONTH_NAMES.split(), 1)}
 _SHORT_MONTHS = {name[:3]: number for name, number in _FULL_MONTHS.items()}
-_MONTHS = {**_FULL_MONTHS, **_SHORT_MONTHS, "sept": 9}
+MONTHS = {**_FULL_MONTHS, **_SHORT_MONTHS, "sept": 9}
 
 _REMEMBERED = 4096  # a file repeats few dates, many times
 _FLAGS = re.ASCII | re.IGNORECASE
@@ -56,7 +56,7 @@ def _day_readings(text: str) -> dict[str, date]:
     readings = {}
     for order, (year, month, day) in candidates.items():
         with suppress(ValueError):
-            readings[order] = date(int(year), _MONTHS.get(month.lower()) or int(month), int(day))
+            readings[order] = date(int(year), MONTHS.get(month.lower()) or int(month), int(day))
     return readings
 
 

@@ -79,7 +79,8 @@ class Manifest(RepositoryModel):
     def unused_columns(self) -> list[str]:
         """Those that no step reads."""
         unused = [layout.get("unused_columns", []) for layout in self.layouts.values()]
-        return [name for name in next(iter(unused), []) if all(name in others for others in unused)]
+        by_every_step = set.intersection(*map(set, unused)) if unused else set()
+        return [name for name in next(iter(unused), []) if name in by_every_step]
 
     @property
     def controls(self) -> list[dict[str, str]]:

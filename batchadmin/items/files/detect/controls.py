@@ -12,6 +12,7 @@ from batchadmin.items.files.detect.sums import number_in, numbers_in
 from batchadmin.items.files.layout import Layout
 from batchadmin.items.files.options import EXPECTED_SUM
 from batchadmin.items.files.records import Records
+from batchadmin.items.files.signs import split_marker
 from batchadmin.items.values.rules import DecimalRule, NumberRule, ValueRule
 from batchadmin.text import quoted
 
@@ -95,8 +96,16 @@ def controls_of_feed(
             for name, column in columns.items():
                 if not isinstance(rules.get(name), NumberRule):
                     raise InvalidJobDefinition(f"The {kind} has a sum of {name}, which is not a number that is read.")
-                stated = _stated(found.cell(kind, column), layout.implied_decimals.get(name), layout, source)
+                stated = _stated(
+                    _with_sign(found.cell(kind, column), layout), layout.implied_decimals.get(name), layout, source
+                )
                 yield Control(kind_of_sum, name, abs(stated) if kind_of_sum == "negative sum" else stated, source)
+
+
+def _with_sign(text: str, layout: Layout) -> str:
+    """A sum may have one of the file's markers beside it."""
+    amount, marker = split_marker(text, filter(None, layout.signs))
+    return f"-{amount}" if marker and layout.signs[marker.casefold()] == "-" else amount
 
 
 def _stated(text: str, places: int | None, layout: Layout, source: str) -> Decimal:

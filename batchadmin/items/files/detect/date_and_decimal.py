@@ -20,6 +20,7 @@ from batchadmin.ways_forward import GiveOption
 
 _ENOUGH = 20  # this many different proofs decide a choice beyond argument, and no more are looked for
 _FEW = 3  # fewer proofs than this, or than one for so many doubtful values, are thin evidence
+_OUTNUMBERED = 8  # doubtful dates for each proof
 _REMEMBERED = 20_000
 
 _DATE_ANSWERS = [
@@ -104,16 +105,19 @@ class _DateEvidence(_Evidence):
             self._extremes[order] = min(first, day), max(last, day)
 
     def why_too_thin(self, choice: str) -> str | None:
-        """A few dates may be mistyped. They decide unless the other order puts the rest much closer together."""
+        """A few dates may be mistyped. They decide unless the other order puts the rest much closer together.
+
+        If they are far outnumbered, their own order must be the one that does that.
+        """
         proofs = [proof.value for proof in self.proofs[choice].values()]
         doubtful = self.doubtful_rows.total()
-        is_outnumbered = self.proof_rows[choice] * _ENOUGH < doubtful
+        is_outnumbered = self.proof_rows[choice] * _OUTNUMBERED < doubtful
         if not is_outnumbered and (len(proofs) >= _FEW or self.proof_rows[choice] >= doubtful):
             return None
         (other,) = self._extremes.keys() - {choice}
         own_span, other_span = _days_spanned(self._extremes[choice]), _days_spanned(self._extremes[other])
         if own_span or other_span:
-            other_fits_better = 2 * other_span <= own_span
+            other_fits_better = other_span < 2 * own_span if is_outnumbered else 2 * other_span <= own_span
         else:  # they are all one day, so only their distance from the proofs can tell
             own_span, other_span = (_days_spanned([*self._extremes[order], *proofs]) for order in (choice, other))
             other_fits_better = is_outnumbered or (doubtful >= _FEW and other_span < own_span)
@@ -172,9 +176,11 @@ class DateAndDecimalSurvey:
         self._short_year: str | None = None
         self._order = _DateEvidence()
         self._mark = _MarkEvidence()
+        second_columns = {at: check.rules[layout.positions[name]] for name, (_, at) in layout.second_columns.items()}
+        self._rules = check.rules | second_columns
 
     def add(self, records: Records) -> None:
-        for position, rule in self._check.rules.items():
+        for position, rule in self._rules.items():
             if isinstance(rule, DateRule) and not self._layout.date_order:
                 self._add_dates(position, records)
             elif isinstance(rule, NumberRule) and not self._layout.decimal_mark:
@@ -241,7 +247,7 @@ class DateAndDecimalSurvey:
             readings = telling.get(cell, {})
             if len(readings) > 1:
                 evidence.doubt = evidence.doubt or records.example(index, position)
-                evidence.add_doubt(readings, position, self._check.rules[position])
+                evidence.add_doubt(readings, position, self._rules[position])
             elif readings:
                 self._add_proof(evidence, cell, records, index, position)
         return set(telling)

@@ -10,11 +10,11 @@ from batchadmin.errors import InvalidJobDefinition, InvalidJobParameters, Unread
 from batchadmin.items.files.declarations import Feed
 from batchadmin.items.files.detect.header import ExpectedColumn, column_named, ways_to_split
 from batchadmin.items.files.layout import LAYOUT_VERSION, Layout, Line
-from batchadmin.items.files.option_fields import NONE, parse_lines, parse_places, parse_signs
+from batchadmin.items.files.option_fields import BLANK, NONE, parse_lines, parse_places, parse_signs
 from batchadmin.items.files.options import ESCAPES_FORMULAS, column_text
 from batchadmin.items.files.questions import answer
 from batchadmin.items.files.record_rows import Source
-from batchadmin.items.files.record_types import ANY_TYPE, RecordTypes, span_of
+from batchadmin.items.files.record_types import ANY_TYPE, CutColumn, RecordTypes, span_of
 from batchadmin.items.values.custom_fields import hides_values
 from batchadmin.items.values.rules import DateRule, DecimalRule, NumberRule, TextRule, ValueRule
 from batchadmin.text import quoted
@@ -23,9 +23,8 @@ Options = Mapping[str, Any]
 Expected = Mapping[str, ExpectedColumn]
 
 
-def locate(source: Source, options: Options, expected: Expected, feed: Feed) -> Layout:
+def locate(source: Source, options: Options, expected: Expected, feed: Feed, *, has_no_header: bool) -> Layout:
     """Finds the header, and the column of each field."""
-    has_no_header = feed.is_fixed_width or options.get("header_line") == 0
     has_constants = any(record.columns for record in feed.control_records.values())
     if not has_no_header and (feed.child_type or has_constants):
         raise InvalidJobDefinition(
@@ -35,6 +34,11 @@ def locate(source: Source, options: Options, expected: Expected, feed: Feed) -> 
     if feed.is_fixed_width or (has_no_header and feed.all_types):
         return _with_declared_columns(source, options, expected, feed)
     if feed.header_record and options.get("header_line") is None:
+        if all(span_of(column.chosen) for column in expected.values() if column.required):
+            raise UnreadableInput(
+                "Every column is chosen by its number, so nothing shows whether column names follow the header record.",
+                [answer("header_line", "0", "if they do not"), answer("header_line", "2", "if they do")],
+            )
         options = {**options, "header_line": 2}
     layout = source.format.locate(source.open, options, expected)
     if not feed.all_types:
@@ -63,7 +67,7 @@ def _with_declared_columns(source: Source, options: Options, expected: Expected,
         )
     own_type = feed.record_type or ANY_TYPE
     header: list[str] = []
-    columns: list[list] = []
+    columns: list[CutColumn] = []
 
     def add_column(name: str, record_type: str, text: str, *, is_text: bool) -> int:
         span = span_of(text)
@@ -73,7 +77,7 @@ def _with_declared_columns(source: Source, options: Options, expected: Expected,
                 f"The file has no header, so say where {name} stands in a line, as in columns='{name}={example}'."
             )
         header.append(name)
-        columns.append([record_type, span, is_text])
+        columns.append(CutColumn(record_type, span, is_text))
         return len(header) - 1
 
     constants = {name for record in feed.control_records.values() for name in record.columns}
@@ -90,14 +94,18 @@ def _with_declared_columns(source: Source, options: Options, expected: Expected,
         if operator:
             second_columns[name] = [operator, add_column(f"{name} ({second})", record_type, second, is_text=False)]
         if column.rule.field.name in constants and "." not in name:
-            columns[positions[name]][1] = None
-    if options.get("sign_column"):
+            columns[positions[name]] = columns[positions[name]]._replace(span=None)
+    if options.get("sign_column", NONE) != NONE:
+        if not span_of(options["sign_column"]):
+            raise InvalidJobParameters("The file has no header, so give sign_column as a number, such as #24.")
         signed = _signed_fields(options, {name: expected[name].rule for name in positions})
-        add_column("sign", columns[positions[signed[0]]][0], options["sign_column"], is_text=True)
+        add_column("sign", columns[positions[signed[0]]].record_type, options["sign_column"], is_text=True)
         header[-1] = options["sign_column"]
 
     in_own_rows = {
-        name: expected[name] for name, at in positions.items() if columns[at][0] == own_type and columns[at][1]
+        name: expected[name]
+        for name, at in positions.items()
+        if columns[at].record_type == own_type and columns[at].span
     }
     layout = source.format.locate(source.open, options, in_own_rows)
     type_span = span_of(column_text(feed.type_column))
@@ -183,12 +191,18 @@ def _with_signs(source: Source, layout: Layout, options: Options, rules: Mapping
         if options.get("sign_column") and not options.get("signs"):
             raise InvalidJobParameters("sign_column needs the sign of each marker; add signs, as in signs='D=-;C=+'.")
         return layout
-    if options.get("sign_column"):
+    column = None
+    if options.get("sign_column", NONE) != NONE:
         column = column_named(layout.header, options["sign_column"])
         if column is None or column >= len(layout.header):
             raise UnreadableInput(f"The file has no one column {quoted(options['sign_column'])}; check sign_column.")
-    else:
-        column = _column_of_markers(source, layout, set(signs) - {""})
+    elif "sign_column" not in options and not layout.record_types.get("columns"):
+        column = _column_of_markers(source, layout, set(signs) - {""}, in_whole_file="" in signs)
+    elif "sign_column" not in options and "" in signs:
+        raise InvalidJobParameters(
+            f"If the markers are in a column that is not read, every amount would get the sign of {BLANK}; give "
+            f"sign_column, or sign_column={NONE} if they stand beside the amounts."
+        )
     return replace(layout, signs=signs, sign_column=column, signed_fields=_signed_fields(options, rules))
 
 
@@ -204,13 +218,14 @@ def _signed_fields(options: Options, rules: Mapping[str, ValueRule]) -> list[str
     return fields
 
 
-def _column_of_markers(source: Source, layout: Layout, markers: set[str]) -> int | None:
-    """The one column that holds them in the first rows. None if they stand beside the amounts."""
-    records = next(source.rows_as_written(layout), None)
-    if records is None or layout.record_types.get("columns"):
-        return None
-    rows = [row[: len(layout.header)] for row in records.rows]
-    found = {position for row in rows for position, cell in enumerate(row) if cell.strip().casefold() in markers}
+def _column_of_markers(source: Source, layout: Layout, markers: set[str], *, in_whole_file: bool) -> int | None:
+    """The one column that holds them. None if they stand beside the amounts."""
+    found: set[int] = set()
+    for records in source.rows_as_written(layout):
+        rows = [row[: len(layout.header)] for row in records.rows]
+        found = {position for row in rows for position, cell in enumerate(row) if cell.strip().casefold() in markers}
+        if found or not in_whole_file:
+            break
     found = found.difference(layout.used_positions) or found
     if len(found) > 1:
         raise UnreadableInput(

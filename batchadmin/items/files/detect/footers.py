@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from batchadmin.items.files.detect.labels import Kind, label_of
 from batchadmin.items.files.detect.row_check import RowCheck
-from batchadmin.items.files.detect.totals import Verdict
+from batchadmin.items.files.detect.verdicts import Verdict
 from batchadmin.items.files.layout import Line
 from batchadmin.items.values.dates import date_readings
 from batchadmin.items.values.numbers import number_readings
@@ -25,10 +25,12 @@ _FOOTER_WORDING = re.compile(
         (?: generated | printed | exported | created | downloaded | produced | prepared | extracted | run
           | last\ updated | erstellt | gedruckt | généré | imprimé | generado )
         (?: \s*: | \ (?: on | at | by | from | with | am | le | el | date | time )\b | \ \d )
-    | ^\W*(?: sources? | notes? | n\.?b\.? | disclaimer | copyright | hinweis | quelle )\s*[:\d©]
-    | \ (?: is | are | was | were | has\ been | have\ been | sind | sont )\ \w    # a sentence, rather than a name
+    | ^\W*(?: sources? | notes? | n\.?b\.? | disclaimer | copyright | hinweis | quelle | stand )
+        \s*(?: [:©] | \d+[:.)] | \d{4} )
+    | \ (?-i: is | are | was | were | has\ been | have\ been | sind | sont )\ \w    # a sentence, rather than a name
+    | ^thank\ you\b | ^thanks\ for\b
     | \ (?: includes? | excludes? )\ \w | ^please\ | ^all\ (?: amounts | figures | prices | values )\b
-    | \b(?: confidential | all\ rights\ reserved )\b
+    | \bconfidential(?: \s*$ | \s*[^\w\s] | \ and\b ) | \ball\ rights\ reserved\b
     """,
     re.IGNORECASE | re.VERBOSE,
 )
@@ -62,7 +64,7 @@ def closing_rows(tail: Sequence[Line], check: RowCheck) -> list[Line]:
     closing: list[Line] = []
     has_a_label = False
     for line in reversed(tail):
-        label = label_of(line.cells, ())
+        label = label_of(line.cells)
         is_labelled = label is not None and label.kind is not Kind.IN_A_NAME and not label.has_words_of_its_own
         if not is_labelled and not is_a_remark(line.cells, check):
             if not has_a_label:
@@ -74,16 +76,16 @@ def closing_rows(tail: Sequence[Line], check: RowCheck) -> list[Line]:
 
 
 def judge_footers(
-    closing: Sequence[Line], check: RowCheck, totals: set[int], *, gaps: set[int]
+    closing: Sequence[Line], check: RowCheck, totals: set[int], *, ends: set[int], gaps: set[int]
 ) -> Iterator[tuple[Line, Verdict]]:
-    """Here TOTAL stands for a footer. `gaps` are the lines that an unusual empty row comes before."""
+    """No record can follow the lines in `ends`. `gaps` are those that an unusual empty row comes before."""
     has_ended = False  # whether a total or a footer has shown that the records are over
     is_set_apart = False
     for line in closing:
         row = line.cells
         is_set_apart = is_set_apart or line.number in gaps
         if line.number in totals:
-            has_ended = True
+            has_ended = has_ended or line.number in ends
         elif not is_a_remark(row, check):
             if _has_values_in_other_columns(row, check):
                 yield line, Verdict.DOUBT
@@ -91,9 +93,12 @@ def judge_footers(
             yield line, Verdict.DOUBT
         elif _begins_like_a_record(row, check):
             continue
+        elif _has_a_bad_amount(row, check):
+            if has_ended or is_set_apart or reads_as_a_footer(row):
+                yield line, Verdict.DOUBT
         elif has_ended or _is_plainly_a_footer(row, check, is_set_apart=is_set_apart):
             has_ended = True
-            yield line, Verdict.TOTAL
+            yield line, Verdict.NOT_A_RECORD
         elif is_set_apart:
             yield line, Verdict.DOUBT
 
@@ -104,6 +109,13 @@ def _begins_like_a_record(row: Sequence[str], check: RowCheck) -> bool:
         return not _FOOTER_WORDING.match(_text_of(row))
     filled = [cell for cell in row if cell.strip()]
     return len(filled) > 1 and not _FOOTER_WORDING.match(_text_of(row)) and not reads_as_a_footer(filled[:1])
+
+
+def _has_a_bad_amount(row: Sequence[str], check: RowCheck) -> bool:
+    """It has a record's shape and required values, with something else where the amount belongs."""
+    if not check.has_the_shape(row) or check.named_width == 1 or not any(row[at].strip() for at in check.quantities):
+        return False
+    return all(row[position].strip() for position, column in check.columns.items() if column.required)
 
 
 def _is_plainly_a_footer(row: Sequence[str], check: RowCheck, *, is_set_apart: bool) -> bool:

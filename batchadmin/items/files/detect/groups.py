@@ -1,6 +1,7 @@
 """Counts the records of a file whose records have several lines, and makes sure that none of them is in pieces."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from batchadmin.errors import UnreadableInput
@@ -22,11 +23,30 @@ def batches_of_groups(
     with source.open() as binary, DiskDict[int]() as first_lines:
         queue = RecordQueue(RecordRows(source.format, binary, layout, layout.start), layout.start)
         while groups := grouping.peek(queue, BATCH_SIZE):
-            if len(layout.record_types.get("read", ())) < 2:
+            if layout.child_type is None:
                 _refuse_stray_lines(groups, layout)
                 _refuse_returning_keys(groups, grouping, layout, first_lines)
             queue.advance(len(groups.rows))
             yield groups, queue.place
+
+
+def refuse_lines_of_skipped_records(source: Source, layout: Layout, rules: Mapping[str, ValueRule]) -> None:
+    """A line without a key would be taken for a part of the record before."""
+    skipped = set(layout.left_out["skipped"])
+    whole = replace(layout, left_out={**layout.left_out, "skipped": []})
+    grouping = Grouping(whole, rules)
+    with source.open() as binary:
+        queue = RecordQueue(RecordRows(source.format, binary, whole, whole.start), whole.start)
+        while groups := grouping.peek(queue, BATCH_SIZE):
+            lines = groups.rows.lines
+            for span in groups.spans:
+                first = next((index for index in span if lines[index] not in skipped), span.start)
+                if first != span.start and (layout.child_type or grouping.key_of(groups.rows.rows[first]) is None):
+                    raise UnreadableInput(
+                        f"Line {lines[first]:,} belongs to the record at line {lines[span.start]:,}, which skip_lines "
+                        "leaves out; list all the lines of that record, or none."
+                    )
+            queue.advance(len(groups.rows))
 
 
 def _refuse_stray_lines(groups: Groups, layout: Layout) -> None:

@@ -1,37 +1,48 @@
 """The words by which a row says that it sums up other rows, in the common languages."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
-from batchadmin.items.values.dates import date_readings
+from batchadmin.items.values.dates import MONTHS, date_readings
 from batchadmin.items.values.numbers import currencies_of, number_readings
 
-_TOTAL = """total totals totale totales totali totaux totais totaal totalen totalt totalsumma sum summe summa suma soma
-somme somma gesamt gesamtsumme gesamtbetrag insgesamt endsumme gesamtergebnis eindtotaal grandtotal yhteensä razem
-ogółem celkem összesen toplam jumlah σύνολο итого итог всего 合計 合计 総計 总计 總計 합계 총계 المجموع trailer trl"""
-_SUBTOTAL = """subtotal subtotals subtotale subtotaal zwischensumme teilergebnis ergebnis delsumma mellemtotal välisumma
-小計 小计 소계"""
-_COUNT = "count records rows lines transactions entries anzahl datensätze zeilen lignes registros aantal"
-_BALANCE = "balance saldo solde kontostand endsaldo anfangssaldo eindsaldo beginsaldo"
-# These can stand beside a label without making it a name.
-_FILLER = """grand general général generale geral gran sub sous net netto gross brutto overall final running page report
-file batch control amount amounts value spend spent due paid payable payments payment items item number no of for the
-all in ht ttc exported closing opening ending starting beginning account statement new old previous current
-available forward brought carried neuer alter inicial initial"""
 
-_TOTAL_WORDS = frozenset(_TOTAL.split())
-_SUBTOTAL_WORDS = frozenset(_SUBTOTAL.split())
-_COUNT_WORDS = frozenset(_COUNT.split())
-_BALANCE_WORDS = frozenset(_BALANCE.split())
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_TOTAL_WORDS = _words("""total totals totale totales totali totaux totais totaal totalen totalt totalsumma sum summe
+    summa suma soma somme somma gesamt gesamtsumme gesamtbetrag insgesamt endsumme gesamtergebnis eindtotaal grandtotal
+    yhteensä razem ogółem celkem összesen toplam jumlah σύνολο итого итог всего 合計 合计 総計 总计 總計 합계 총계
+    المجموع trailer trl""")
+_SUBTOTAL_WORDS = _words("""subtotal subtotals subtotale subtotaal zwischensumme teilergebnis ergebnis delsumma
+    mellemtotal välisumma 小計 小计 소계""")
 _LABEL_WORDS = _TOTAL_WORDS | _SUBTOTAL_WORDS
-_FILLER_WORDS = frozenset(_FILLER.split())
+_EVERYDAY_WORDS = _words("sum suma soma trailer ergebnis")  # labels by themselves, but not in "Pension lump sum"
+_GRAND_WORDS = _words("grand gran general général generale geral overall gesamtsumme endsumme eindtotaal grandtotal")
+_COUNT_WORDS = _words("""count records rows lines transactions entries anzahl datensätze zeilen lignes registros
+    aantal""")
+_BALANCE_WORDS = _words("balance saldo solde")
+_AVERAGE_WORDS = _words("average mean median minimum maximum mittelwert durchschnitt moyenne promedio gemiddelde")
+_SIDE_WORDS = _words("credit credits debit debits receipts deposits withdrawals refunds income expenses soll haben")
+# With one of these, a balance is the account's rather than a payment's note.
+_OF_AN_ACCOUNT = _words("""opening closing ending starting beginning forward brought carried ledger c b as at on am au
+    neuer alter nouveau ancien initial inicial iniziale finale anterior kontostand endsaldo anfangssaldo schlusssaldo
+    eindsaldo beginsaldo""")
+_AMOUNT_WORDS = _words("amount net gross due payable betrag netto brutto montant")
+# These can stand beside a label without making it a name.
+_FILLER_WORDS = _GRAND_WORDS - _LABEL_WORDS | _AMOUNT_WORDS | frozenset(MONTHS)
+_FILLER_WORDS |= _words("""sub sous final running page report file batch control amounts value spend spent paid payments
+    payment items item number no of for the all in ht ttc exported affected selected returned found account statement
+    new old previous current available month year period""")
 
-# Every word for a total holds one of these, so a text without any has none.
-STEMS = ["tota", "sum", "som", "gesamt", "ergebnis"]
-STEMS += [word for word in _LABEL_WORDS if not any(stem in word for stem in STEMS)]
-ANY_LABEL_WORD = re.compile(rf"\b(?:{'|'.join(sorted(_LABEL_WORDS))})\b")
+# Each word that can make a label in the middle of a file holds one of these, so a text without any has none.
+_TELLING_WORDS = _LABEL_WORDS | _BALANCE_WORDS | {word for word in _OF_AN_ACCOUNT if "saldo" in word} | {"kontostand"}
+STEMS = ["tota", "sum", "som", "gesamt", "ergebnis", "saldo"]
+STEMS += sorted(word for word in _TELLING_WORDS if not any(stem in word for stem in STEMS))
+ANY_LABEL_WORD = re.compile(rf"\b(?:{'|'.join(sorted(_TELLING_WORDS))})\b")
 
 _JSON_STARTS = ("{", "[{", '["')
 _WORD = re.compile(r"[^\W\d_]+")
@@ -39,32 +50,54 @@ _NUMBER = re.compile(r"-?\d(?:[\d.,']*\d)?")
 
 
 class Kind(Enum):
-    BARE = "only a label, such as Total or Summe"
-    SUBTOTAL = "a word for a subtotal, or a label beside the name that the rows above have"
+    TOTAL = "only a label, such as Total or Summe"
+    SUBTOTAL = "a word for a subtotal"
+    AFTER_ITS_ROWS = "a label beside the name that the rows above have"
     IN_A_NAME = "a label among other words, as in Total Gas Ltd"
     COUNT = "a label for the number of records"
-    BALANCE = "a label for an account's balance"
+    COUNT_OR_NAME = "one word that could also be a name, such as Records"
+    FIGURE = "a figure that the rows above cannot confirm, such as Closing balance or Total debits"
+    FIGURE_OR_NAME = "one that could also be a name or a note, such as Balance or Average"
 
 
 @dataclass(frozen=True)
 class Label:
     kind: Kind
+    position: int
     numbers: Sequence[str]  # those in the label's own cell, as in "Total: 175.00"
+    is_grand: bool
     has_words_of_its_own: bool  # in another cell, as a record would
 
 
-def label_of(row: Sequence[str], previous: Sequence[str]) -> Label | None:
-    """`previous` is the record above. A total may repeat its values, such as the supplier or the currency."""
-    repeated = {cell.strip().casefold() for cell in previous}
-    texts = [text for text in map(str.strip, row) if _WORD.search(text) and not _is_a_value(text)]
-    for text in texts:
-        if kind := _kind_of(text, repeated):
-            others = [other for other in texts if other is not text and other.casefold() not in repeated]
-            has_own_words = any(
-                _kind_of(other, repeated) in (None, Kind.IN_A_NAME) and not _is_filler(other) for other in others
-            )
-            return Label(kind, _NUMBER.findall(text), has_own_words)
-    return None
+def label_of(row: Sequence[str], above: Sequence[str] = (), below: Sequence[str] = ()) -> Label | None:
+    """A total may repeat the values of the rows around it, such as the supplier or the currency."""
+    repeated = {cell.strip().casefold() for cell in above}
+    texts = {at: text for at, text in enumerate(map(str.strip, row)) if _WORD.search(text) and not _is_a_value(text)}
+    kinds = {at: _kind_of(text, repeated, below) for at, text in texts.items()}
+    labelled = [at for at, kind in kinds.items() if kind]
+    if not labelled:
+        return None
+    position = min(labelled, key=lambda at: kinds[at] is Kind.IN_A_NAME)
+    kind = kinds[position]
+    assert kind
+    others = [at for at, text in texts.items() if at != position and text.casefold() not in repeated]
+    return Label(
+        kind,
+        position,
+        numbers=_NUMBER.findall(texts[position]),
+        is_grand=not _GRAND_WORDS.isdisjoint(_words_in(texts[position])),
+        has_words_of_its_own=any(kinds[at] in (None, Kind.IN_A_NAME) and not _is_filler(texts[at]) for at in others),
+    )
+
+
+def names_an_amount(text: str) -> bool:
+    """Such as Net amount or Amount due."""
+    words = _words_in(text)
+    return all(map(_is_filler, words)) and not _AMOUNT_WORDS.isdisjoint(words)
+
+
+def _words_in(text: str) -> list[str]:
+    return [word.casefold() for word in _WORD.findall(text)]
 
 
 def _is_a_value(text: str) -> bool:
@@ -75,25 +108,37 @@ def _is_filler(text: str) -> bool:
     return text.casefold() in _FILLER_WORDS or bool(currencies_of(f"1 {text.upper()}"))
 
 
-def _kind_of(text: str, repeated: set[str]) -> Kind | None:
-    found = list(_WORD.finditer(text))
-    words = [each[0].casefold() for each in found]
+def _kind_of(text: str, repeated: Collection[str], below: Sequence[str]) -> Kind | None:
+    words = _words_in(text)
     telling = {word for word in words if not _is_filler(word)}
-    if telling and telling <= _BALANCE_WORDS:
-        return Kind.BALANCE
+    if not telling:
+        return None
+    if telling & _TELLING_WORDS - _LABEL_WORDS and telling <= _BALANCE_WORDS | _OF_AN_ACCOUNT | {"f", "d", "fwd"}:
+        return Kind.FIGURE if telling & _OF_AN_ACCOUNT else Kind.FIGURE_OR_NAME
+    if telling <= _AVERAGE_WORDS:
+        return Kind.FIGURE_OR_NAME
     if telling & _COUNT_WORDS and telling <= _COUNT_WORDS | _TOTAL_WORDS | {"record", "row", "line"}:
-        return Kind.COUNT
+        return Kind.COUNT_OR_NAME if text.isalpha() else Kind.COUNT
     if not telling & _LABEL_WORDS:
         return None
     if telling <= _LABEL_WORDS:
         is_a_subtotal = telling & _SUBTOTAL_WORDS or {"sub", "sous"} & set(words)
-        return Kind.SUBTOTAL if is_a_subtotal else Kind.BARE
-    labels = [each for each in found if each[0].casefold() in _LABEL_WORDS]
+        return Kind.SUBTOTAL if is_a_subtotal else Kind.TOTAL
+    names = _names_beside_label(text)
+    if names & set(map(_trimmed, repeated)):
+        return Kind.AFTER_ITS_ROWS
+    if telling <= _LABEL_WORDS | _SIDE_WORDS | {"out"} or names & set(map(_trimmed, below)):
+        return Kind.FIGURE
+    return Kind.IN_A_NAME if names and telling & _LABEL_WORDS - _EVERYDAY_WORDS else None
+
+
+def _names_beside_label(text: str) -> set[str]:
+    """None if the label is in the middle of a sentence."""
+    labels = [each for each in _WORD.finditer(text) if each[0].casefold() in _LABEL_WORDS]
     before, after = text[: labels[0].start()], text[labels[-1].end() :]
-    if not all(map(_is_filler, _WORD.findall(before))) and not all(map(_is_filler, _WORD.findall(after))):
-        return None  # it is in the middle of a sentence
-    names = {_trimmed(before), _trimmed(after), _trimmed(re.sub(r"^\W*(?:for|of|für|de|pour)\b", "", after))}
-    return Kind.SUBTOTAL if (names - {""}) & set(map(_trimmed, repeated)) else Kind.IN_A_NAME
+    if not all(map(_is_filler, _words_in(before))) and not all(map(_is_filler, _words_in(after))):
+        return set()
+    return {_trimmed(before), _trimmed(after), _trimmed(re.sub(r"^\W*(?:for|of|für|de|pour)\b", "", after))} - {""}
 
 
 def _trimmed(text: str) -> str:

@@ -8,9 +8,11 @@ from typing import Any
 
 from batchadmin.errors import UnreadableInput
 from batchadmin.items.files.detect.footers import MAX_FOOTER_LINES, closing_rows, judge_footers
+from batchadmin.items.files.detect.labels import Kind
 from batchadmin.items.files.detect.repeated_headers import RepeatedHeaders
 from batchadmin.items.files.detect.row_check import RowCheck
-from batchadmin.items.files.detect.totals import Candidate, TotalsFinder, Verdict, may_have_totals
+from batchadmin.items.files.detect.totals import FirstLook, TotalsFinder
+from batchadmin.items.files.detect.verdicts import Candidate, Verdict
 from batchadmin.items.files.layout import Layout, Line
 from batchadmin.items.files.option_fields import NONE, lines_text, parse_lines
 from batchadmin.items.files.questions import answer
@@ -31,21 +33,23 @@ class NonRecords:
         self._check = check
         self._skipped = parse_lines(options.get("skip_lines"))
         self._kept = parse_lines(options.get("keep_lines"))
-        is_declared = bool(layout.record_types)
+        is_declared = bool(layout.record_types.get("known"))
         has_only_records = source.format.has_only_records
         self._looks_for_totals = not is_declared and options.get("totals_rows") != NONE
         self._looks_for_footers = not is_declared and not has_only_records and options.get("footer_lines") is None
         self._headers = None
         if layout.has_header and not has_only_records and not options.get("exact_text"):
-            self._headers = RepeatedHeaders(layout, self._kept)
-        self._may_have_totals = False
+            self._headers = RepeatedHeaders(layout, check, self._kept)
+        self._first_look = FirstLook(check)
+        self._grand_totals: set[int] = set()  # their lines
         self._last_batches: deque[Records] = deque(maxlen=2)
 
-    def add(self, records: Records) -> None:
+    def add(self, records: Records, mark: str | None) -> None:
+        """`mark` is the likeliest decimal mark so far."""
         if self._headers:
             self._headers.add(records)
-        if self._looks_for_totals and not self._may_have_totals:
-            self._may_have_totals = may_have_totals(records, self._check)
+        if self._looks_for_totals:
+            self._first_look.add(records, mark)
         self._last_batches.append(records)
 
     def left_out(self, mark: str | None) -> Layout:
@@ -58,12 +62,15 @@ class NonRecords:
         closing = [line for line in closing_rows(tail, self._check) if line.number not in self._kept]
 
         doubts: list[tuple[Line, str]] = []
-        if self._looks_for_totals and self._needs_adding_up(tail, closing, mark):
+        if self._looks_for_totals and self._needs_adding_up(closing, mark):
             layout = self._without_totals(layout, closing, mark, doubts)
         if self._looks_for_footers:
             taken = {*layout.left_out.get("total", ()), *(line.number for line, _ in doubts)}
-            verdicts = list(judge_footers(closing, self._check, taken, gaps=_after_an_unusual_gap(tail)))
-            layout = layout.leaving_out("footer", (line for line, verdict in verdicts if verdict is Verdict.TOTAL))
+            ends = {*self._grand_totals, *(line.number for line, _ in doubts)}
+            verdicts = list(judge_footers(closing, self._check, taken, ends=ends, gaps=_after_an_unusual_gap(tail)))
+            layout = layout.leaving_out(
+                "footer", (line for line, verdict in verdicts if verdict is Verdict.NOT_A_RECORD)
+            )
             doubts += [(line, "could be a footer") for line, verdict in verdicts if verdict is Verdict.DOUBT]
         if doubts:
             raise self._question(doubts)
@@ -77,12 +84,11 @@ class NonRecords:
         ]
         return lines[-MAX_FOOTER_LINES:]
 
-    def _needs_adding_up(self, tail: Sequence[Line], closing: Sequence[Line], mark: str | None) -> bool:
-        """A long file is spared the pass if nothing in it is labelled or lacks a value, and it ends as it goes on."""
-        if self._may_have_totals or len(self._last_batches) < 2 or len(closing) != 1 or len(tail) < 2:
+    def _needs_adding_up(self, closing: Sequence[Line], mark: str | None) -> bool:
+        # An amount that is made of two columns is not known until the mark is.
+        if len(self._last_batches) < 2 or len(closing) != 1 or self._layout.second_columns:
             return True
-        finder = TotalsFinder(self._check, mark, {closing[0].number}, ())
-        return finder.last_row_stands_out(tail)
+        return self._first_look.may_have_totals(closing[0], mark)
 
     def _without_totals(
         self, layout: Layout, closing: Sequence[Line], mark: str | None, doubts: list[tuple[Line, str]]
@@ -96,8 +102,10 @@ class NonRecords:
                 raise self._disagreement(candidate, finder.first_unreadable)
             if verdict is Verdict.DOUBT:
                 doubts.append((candidate.line, _why_in_doubt(candidate)))
-            elif verdict is Verdict.TOTAL:
+            elif verdict is Verdict.NOT_A_RECORD:
                 totals.append(candidate.line)
+                if candidate.kind not in (Kind.SUBTOTAL, Kind.AFTER_ITS_ROWS):
+                    self._grand_totals.add(candidate.line.number)
                 layout = self._with_control(layout, candidate, finder.count)
         return layout.leaving_out("total", totals)
 
@@ -141,9 +149,11 @@ class NonRecords:
 
 def _why_in_doubt(candidate: Candidate) -> str:
     if candidate.match and candidate.match.position is None:
-        return "has the number of rows above it, as a trailer would"
+        return "has the number of the file's rows, as a trailer would"
     if candidate.match:
         return f"has the sum of {counted(candidate.match.rows, 'other row')}, as a total would"
+    if candidate.label is None:
+        return "follows the total"
     return "is labelled like a total or a balance"
 
 
@@ -152,7 +162,7 @@ def _what_disagrees(candidate: Candidate, check: RowCheck) -> tuple[str, str]:
     value: Decimal = candidate.loose_values[-1] if position is None else candidate.values[position]
     if position is None and check.quantities:
         position = (check.amounts or check.quantities)[0]
-    if position is None or candidate.is_about_a_count:
+    if position is None or candidate.kind is Kind.COUNT:
         return f"{value:,}", f"the file has {counted(candidate.count, 'record')}"
     if candidate.is_last:
         return f"{value:,}", f"the file's rows add up to {candidate.sums[position]:,}"

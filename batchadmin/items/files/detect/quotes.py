@@ -6,10 +6,12 @@ from operator import sub
 
 from batchadmin.errors import UnreadableInput
 from batchadmin.items.files.detect.row_check import RowCheck
+from batchadmin.items.files.detect.sign_words import WORDS_BESIDE_AN_AMOUNT
 from batchadmin.items.files.formats.csv_dialect import Dialect, quotes_are_text
 from batchadmin.items.files.layout import Layout
 from batchadmin.items.files.questions import answer
 from batchadmin.items.files.records import Records
+from batchadmin.items.files.signs import split_marker
 from batchadmin.items.values.dates import date_readings
 from batchadmin.items.values.numbers import number_readings
 from batchadmin.ways_forward import ByHand
@@ -46,9 +48,12 @@ def _could_be_a_record(text: str, layout: Layout, check: RowCheck) -> bool:
     if layout.record_types.get("columns"):
         position = layout.record_types["type_position"]
         return any(position < len(row) and row[position].strip() in layout.record_types["known"] for row in readings)
-    return any(check.has_the_shape(row) and _has_its_values(row, check) for row in readings)
+    if not check.typed:
+        return any(map(check.has_the_shape, readings))
+    # The text around the stray quote may have separators too.
+    return any(len(row) >= check.named_width and _has_its_values(row, check) for row in readings)
 
 
 def _has_its_values(row: Sequence[str], check: RowCheck) -> bool:
     cells = [row[position].strip("\"' ") for position in check.typed]
-    return not cells or any(number_readings(cell) or date_readings(cell) for cell in cells)
+    return any(number_readings(split_marker(cell, WORDS_BESIDE_AN_AMOUNT)[0]) or date_readings(cell) for cell in cells)

@@ -9,8 +9,11 @@ PAIRS = [
     *[("débit", "crédit"), ("debito", "credito"), ("débito", "crédito"), ("debet", "credit"), ("debet", "kredit")],
     *[("soll", "haben"), ("s", "h"), ("af", "bij"), ("dare", "avere"), ("debe", "haber"), ("cargo", "abono")],
     *[("withdrawal", "deposit"), ("withdrawals", "deposits"), ("out", "in"), ("expense", "income"), ("-", "+")],
-    *[("refund", "payment"), ("refund", "sale"), ("refund", "purchase")],
+    *[("refund", "payment"), ("refund", "sale"), ("refund", "purchase"), ("credit note", "invoice")],
+    *[("dr.", "cr."), ("dt", "ct"), ("dbt", "cdt"), ("belastung", "gutschrift"), ("lastschrift", "gutschrift")],
+    *[("money out", "money in"), ("paid out", "paid in"), ("outgoing", "incoming")],
 ]
+WORDS_BESIDE_AN_AMOUNT = ["credit", "debit", "haben", "soll", "cr.", "dr.", "cr", "dr", "db", "c", "d", "h", "s"]
 ALL = frozenset(word for pair in PAIRS for word in pair)
 
 

@@ -15,7 +15,6 @@ from batchadmin.items.files.signs import is_negative, is_zero_or_empty, split_ma
 from batchadmin.text import quoted
 
 _MOST_VALUES = 30  # a column with more kinds of value than this does not hold markers
-_WORDS_BESIDE_AN_AMOUNT = ["credit", "debit", "haben", "soll", "cr", "dr", "db", "c", "d", "h", "s"]
 _ONE_OF_THEIR_LETTERS = re.compile("[cdhs]", re.IGNORECASE)
 
 
@@ -84,7 +83,7 @@ class SignSurvey:
             self._has_unmarked.add(position)
             return
         for index, cell in enumerate(cells):
-            amount, marker = split_marker(cell.strip(), _WORDS_BESIDE_AN_AMOUNT)
+            amount, marker = split_marker(cell.strip(), sign_words.WORDS_BESIDE_AN_AMOUNT)
             if marker:
                 self._beside.setdefault(position, _Markers()).add(marker, amount, records, index, position)
             elif not is_zero_or_empty(amount):
@@ -93,11 +92,13 @@ class SignSurvey:
     def _add_flags(self, records: Records, position: int) -> None:
         cells = records.column(position)
         markers = self._flags[position]
-        if len(set(cells)) > _MOST_VALUES or len(markers.counts) > _MOST_VALUES:
+        distinct = set(cells)
+        if len(distinct) > _MOST_VALUES or len(markers.counts) > _MOST_VALUES:
             del self._flags[position]
             return
-        if sign_words.ALL.isdisjoint(cell.strip().casefold() for cell in set(cells)):
-            markers.counts.update(cell.strip().casefold() for cell in set(cells))
+        words = {cell.strip().casefold() for cell in distinct}
+        if sign_words.ALL.isdisjoint(words) and not _names_a_pair(self._layout.header[position]):
+            markers.counts.update(words)
             return
         for index, cell in enumerate(cells):
             amounts = (records.rows[index][at].strip() for at in self._amounts)
@@ -128,18 +129,36 @@ class SignSurvey:
                 )
 
 
-def _pair_that_gives_the_sign(header: str, markers: _Markers) -> tuple[str, str] | None:
-    """The column has both words of a pair in most of its rows, or has the debit word under a header that names a pair.
+def _names_a_pair(header: str) -> bool:
+    words = sign_words.words_of(header)
+    return sign_words.pair_among(words) is not None and "card" not in words
 
-    It says nothing new if the amounts of one side have a minus already.
-    """
+
+def _pair_that_gives_the_sign(header: str, markers: _Markers) -> tuple[str, str | None] | None:
+    """The column says nothing new if the amounts of one side have a minus already."""
+    pair = _pair_in(header, markers)
+    if pair is None:
+        return None
+    sides = [markers.amounts_are_negative[word] for word in pair if word is not None]
+    is_signed_already = {True} in sides and (False in chain(*sides) or len(list(chain(*sides))) == 1)
+    return None if is_signed_already else pair
+
+
+def _pair_in(header: str, markers: _Markers) -> tuple[str, str | None] | None:
+    """The column has both words of a pair, or has a header that names one. Its first marker is not blank."""
     seen = markers.as_written
-    is_named = sign_words.pair_among(sign_words.words_of(header)) is not None
-    for pair in sorted(sign_words.PAIRS, key=lambda each: each[1] not in seen):
-        debit, credit = pair
-        is_most_of_it = 2 * (markers.counts[debit] + markers.counts[credit]) > markers.counts.total()
-        if debit in seen and (is_named or (credit in seen and is_most_of_it)):
-            sides = [markers.amounts_are_negative[word] for word in pair]
-            is_signed_already = ({True} in sides and False in chain(*sides)) or sides == [{True}, set()]
-            return None if is_signed_already else pair
-    return None
+    for debit, credit in sign_words.PAIRS:
+        # Grades and sizes are letters too.
+        is_nearly_all = markers.counts[debit] + markers.counts[credit] > 0.9 * markers.counts.total()
+        if debit in seen and credit in seen and (len(debit) > 1 or is_nearly_all):
+            return debit, credit
+    commonest = sorted(seen, key=lambda word: -markers.counts[word])[:2]
+    if not _names_a_pair(header) or not any(commonest):
+        return None
+    if len(commonest) == 2:
+        one, other = sorted(commonest, key=lambda word: (not word, word not in dict(sign_words.PAIRS)))
+        return one, other
+    (only,) = commonest
+    if only in dict(sign_words.PAIRS):
+        return only, dict(reversed(sign_words.PAIRS))[only]
+    return None if only in sign_words.ALL else (only, None)

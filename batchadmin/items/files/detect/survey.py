@@ -17,7 +17,7 @@ from batchadmin.items.files.detect.control_records import ControlLines, with_rec
 from batchadmin.items.files.detect.currencies import CurrencySurvey
 from batchadmin.items.files.detect.date_and_decimal import DateAndDecimalSurvey
 from batchadmin.items.files.detect.declared import with_options
-from batchadmin.items.files.detect.groups import batches_of_groups
+from batchadmin.items.files.detect.groups import batches_of_groups, refuse_lines_of_skipped_records
 from batchadmin.items.files.detect.header import ExpectedColumn
 from batchadmin.items.files.detect.non_records import NonRecords
 from batchadmin.items.files.detect.quotes import refuse_swallowed_records
@@ -45,14 +45,14 @@ def survey(
         layout = with_options(source, located, options, expected)
         control_lines = None
         if layout.record_types:
-            layout, control_lines = with_record_types(source, layout, feed)
+            layout, control_lines = with_record_types(source, layout, feed, options, expected)
+        if layout.children and "skipped" in layout.left_out:
+            refuse_lines_of_skipped_records(source, layout, {name: expected[name].rule for name in layout.positions})
 
         scan = _Scan(source, layout, options, expected)
         non_records = NonRecords(source, layout, scan.check, options)
         scan.run(non_records)
-        only_records = non_records.left_out(
-            scan.dates_and_decimals.likeliest_mark or source.format.default_decimal_mark
-        )
+        only_records = non_records.left_out(scan.likeliest_mark)
         if only_records is not layout:  # what was left out is no evidence, and does not count
             scan = _Scan(source, only_records, options, expected)
             scan.run(None)
@@ -69,12 +69,16 @@ class _Scan:
         self._layout = layout
         self._options = options
         self.check = RowCheck(layout, expected)
-        self.dates_and_decimals = DateAndDecimalSurvey(layout, self.check)
+        self._dates_and_decimals = DateAndDecimalSurvey(layout, self.check)
         self._widths = WidthSurvey(layout, self.check, options)
         self._currencies = CurrencySurvey(layout, expected)
         self._unused_columns = UnusedColumnSurvey(layout, expected)
         amounts = {name: at for name, at in layout.positions.items() if isinstance(expected[name].rule, DecimalRule)}
-        self._signs = None if options.get("signs") else SignSurvey(layout, amounts)
+        # Where an amount without a marker has a sign, a column of markers that is not read would go unnoticed.
+        may_miss_markers = not options.get("signs") or (
+            "" in layout.signs and not options.get("sign_column") and layout.sign_column is None
+        )
+        self._signs = SignSurvey(layout, amounts) if may_miss_markers else None
         self._has_wrapped_text = False
         self._count = 0
         self._marks: list[dict[str, Any]] = []
@@ -87,15 +91,19 @@ class _Scan:
             self._marks.append({**place, "records": self._count})
             self._has_wrapped_text = self._has_wrapped_text or WRAPPER_START in records.source
             well_shaped = self._widths.well_shaped(records)
-            if non_records:
-                non_records.add(records)
             if may_swallow and layout.quote_char in records.source:
                 refuse_swallowed_records(records, layout, self.check)
             if _DATABASE_NULL in records.source and not self._options.get("null_marker"):
                 self._refuse_database_nulls(well_shaped)
-            for each in (self.dates_and_decimals, self._currencies, self._unused_columns, self._signs):
+            for each in (self._dates_and_decimals, self._currencies, self._unused_columns, self._signs):
                 if each:
                     each.add(well_shaped)
+            if non_records:
+                non_records.add(records, self.likeliest_mark)
+
+    @property
+    def likeliest_mark(self) -> str | None:
+        return self._dates_and_decimals.likeliest_mark or self._source.format.default_decimal_mark
 
     def _refuse_database_nulls(self, records: Records) -> None:
         for position in self.check.rules:
@@ -116,7 +124,7 @@ class _Scan:
         self._currencies.refuse_a_mixture()
         layout = replace(
             layout,
-            date_order=self.dates_and_decimals.date_order(),
+            date_order=self._dates_and_decimals.date_order(),
             count=self._count,
             marks=_thinned(self._marks),
             width=width,
@@ -124,7 +132,7 @@ class _Scan:
             unused_columns=list(unused_columns(layout).values()),
         )
         return layout.with_decimal_mark(
-            self.dates_and_decimals.decimal_mark() or self._source.format.default_decimal_mark
+            self._dates_and_decimals.decimal_mark() or self._source.format.default_decimal_mark
         )
 
 

@@ -1,137 +1,68 @@
-"""Finds the rows that add up other rows, which would double a sum if they were loaded.
+"""Adds a file's rows up, and finds those that may be totals. Loading one would double a sum."""
 
-A row is left out only if it has both a label and the arithmetic. With one of the two, and a shape or a place unlike
-the records', it is asked about.
-"""
-
+import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from enum import Enum, auto
 from itertools import compress
 from operator import not_
 
-from batchadmin.items.files.detect.labels import ANY_LABEL_WORD, STEMS, Kind, Label, label_of
+from batchadmin.items.files.detect.labels import ANY_LABEL_WORD, STEMS, Kind, Label, label_of, names_an_amount
 from batchadmin.items.files.detect.row_check import RowCheck
 from batchadmin.items.files.detect.sums import number_in, numbers_in
+from batchadmin.items.files.detect.verdicts import Candidate, Match, Verdict
 from batchadmin.items.files.layout import Line
 from batchadmin.items.files.records import Records
 from batchadmin.items.values.dates import date_readings
 from batchadmin.items.values.rules import TextRule
 
 _UNLIKELY_DIGITS = 4  # a third amount with this many is unlikely to equal the sum of two by chance
+_FEW_ROWS = 10  # so is any amount unlikely to equal the sum of more
+_LONGEST_CODE = 4
+_COUNTS = (Kind.COUNT, Kind.COUNT_OR_NAME)
 
 
-class Verdict(Enum):
-    RECORD = auto()
-    TOTAL = auto()
-    DOUBT = auto()
-    DISAGREES = auto()
+class FirstLook:
+    """Watches the survey's first pass, so that most long files can do without another that adds them up."""
 
+    def __init__(self, check: RowCheck) -> None:
+        self._check = check
+        self._has_a_sign_of_totals = False
+        self._sums = dict.fromkeys(check.quantities, Decimal(0))
+        self._marks: set[str | None] = set()  # with which those were added up
+        self._count = 0
 
-@dataclass(frozen=True)
-class Match:
-    """A number in a row that is the sum, or the count, of rows above it."""
+    def add(self, records: Records, mark: str | None) -> None:
+        if self._has_a_sign_of_totals or _with_label_words(records) or _lacking_a_value(records, self._check):
+            self._has_a_sign_of_totals = True
+            return
+        self._marks.add(mark)
+        self._count += len(records)
+        for position in self._sums:
+            self._sums[position] += sum(filter(None, numbers_in(records.rows, position, mark)))
 
-    value: Decimal
-    position: int | None  # the column that was added up, or None for a count
-    rows: int
-    is_of_all: bool
-
-
-@dataclass(kw_only=True)
-class Candidate:
-    """A row that may be a total."""
-
-    line: Line
-    label: Label | None
-    values: dict[int, Decimal]  # by column
-    loose_values: list[Decimal]  # numbers that are not in a column of numbers, if it has no others
-    match: Match | None
-    sums: dict[int, Decimal]  # by column, of all the records above
-    count: int  # of those
-    sums_since_last_total: dict[int, Decimal]
-    lacks: int  # how many values the record above has that this row has not
-    is_last: bool  # nothing follows it but other totals and footers
-    stands_out: bool  # in some lesser way
-    is_valid: bool
-    has_a_date: bool
-
-    @property
-    def kind(self) -> Kind | None:
-        """A label counts for little in a row that also has a name of its own."""
-        return self.label.kind if self.label and not self.label.has_words_of_its_own else None
-
-    @property
-    def is_about_a_count(self) -> bool:
-        return self.kind is Kind.COUNT
-
-    def verdict(self, *, file_has_totals: bool = False) -> Verdict:
-        """`file_has_totals` says that another row closes the file with a total beyond doubt."""
-        match self.kind:
-            case Kind.BARE | Kind.SUBTOTAL:
-                return self._with_a_label(file_has_totals=file_has_totals)
-            case Kind.IN_A_NAME:
-                return self._with_a_label_in_a_name(file_has_totals=file_has_totals)
-            case Kind.COUNT if self.is_last and self._has_a_whole_number:
-                return Verdict.TOTAL if self.match else Verdict.DISAGREES
-            case Kind.BALANCE if self._has_a_number and (self.is_last or self.lacks or not self.is_valid):
-                return Verdict.DOUBT
-        return self._without_a_label()
-
-    @property
-    def _has_a_number(self) -> bool:
-        return bool(self.values or self.loose_values)
-
-    @property
-    def _has_a_whole_number(self) -> bool:
-        return any(value == int(value) for value in [*self.values.values(), *self.loose_values])
-
-    def _with_a_label(self, *, file_has_totals: bool) -> Verdict:
-        is_set_apart = bool(self.lacks) or self.is_last or self.kind is Kind.SUBTOTAL
-        if not self._has_a_number:
-            return Verdict.DOUBT if self.is_valid and (self.lacks or self.is_last) else Verdict.RECORD
-        if not self.match:
-            is_a_name = self.kind is Kind.SUBTOTAL and self.is_valid and not self.lacks and not self.is_last
-            return Verdict.DISAGREES if is_set_apart and (file_has_totals or not is_a_name) else Verdict.RECORD
-        # One amount can equal the one before it by chance, and a supplier can be called Total.
-        is_certain = self.lacks or not self.is_valid or file_has_totals or (is_set_apart and self.match.rows > 1)
-        return Verdict.TOTAL if is_certain else Verdict.DOUBT
-
-    def _with_a_label_in_a_name(self, *, file_has_totals: bool) -> Verdict:
-        if self.match and self.match.rows > 1:
-            return Verdict.TOTAL if self.lacks and (self.is_last or file_has_totals) else Verdict.DOUBT
-        if not self._has_a_number:
-            return Verdict.RECORD
-        could_close_the_file = self.is_last and self.stands_out and not self.has_a_date
-        return Verdict.DOUBT if self.lacks or could_close_the_file else Verdict.RECORD
-
-    def _without_a_label(self) -> Verdict:
-        match = self.match
-        if not match or match.rows < 2 or not match.value:
-            return Verdict.RECORD
-        if self.lacks > 1 and not self.is_valid and not self.has_a_date and not _has_words(self.line.cells):
-            return Verdict.TOTAL  # it has nothing but numbers, so no record is lost
-        if self.lacks or self.label or (self.is_last and self.stands_out):
-            return Verdict.DOUBT
-        return Verdict.RECORD
-
-
-def _has_words(row: Sequence[str]) -> bool:
-    return any(character.isalpha() for cell in row for character in cell)
-
-
-def may_have_totals(records: Records, check: RowCheck) -> bool:
-    """A quick look, which lets most files do without the pass that adds them up."""
-    return bool(_with_label_words(records) or _lacking_a_value(records, check))
+    def may_have_totals(self, last: Line, mark: str | None) -> bool:
+        if self._has_a_sign_of_totals or self._marks != {mark} or label_of(last.cells):
+            return True
+        for position, total in self._sums.items():
+            (value,) = numbers_in([last.cells], position, mark)
+            if value is None:
+                continue
+            # In this pass, some formats give only the whole part of each number.
+            may_be_the_sum = abs(abs(value) - abs(total - value)) <= self._count
+            if may_be_the_sum or abs(value - self._count) <= 1:
+                return True
+        return False
 
 
 def _with_label_words(records: Records) -> list[int]:
     text = records.lower_text
-    if not any(stem in text for stem in STEMS):
+    stems = [stem for stem in STEMS if stem in text]
+    if not stems:
         return []
-    rows = enumerate(records.rows)
-    return [index for index, row in rows if ANY_LABEL_WORD.search("\n".join(row).lower())]
+    texts = list(map(str.lower, map("\n".join, records.rows)))
+    with_a_stem = {index for stem in stems for index, each in enumerate(texts) if stem in each}
+    return [index for index in with_a_stem if ANY_LABEL_WORD.search(texts[index])]
 
 
 def _lacking_a_value(records: Records, check: RowCheck) -> set[int]:
@@ -195,18 +126,6 @@ class TotalsFinder:
                 first += 1
         self._add_records(records, numbers, first, len(records))
 
-    def last_row_stands_out(self, tail: Sequence[Line]) -> bool:
-        """Judged only by the rows just above it, so the sum is not known."""
-        *above, last = tail
-        records = Records(str, [list(line.cells) for line in above], lambda: [line.number for line in above])
-        numbers = {position: numbers_in(records.rows, position, self._mark) for position in self._sums}
-        self._add_records(records, numbers, 0, len(above))
-        values = {at: value for at in self._sums if (value := numbers_in([last.cells], at, self._mark)[0]) is not None}
-        lacks_any = any(
-            _is_filled(above[-1].cells, at) and not _is_filled(last.cells, at) for at in range(len(above[-1].cells))
-        )
-        return bool(label_of(last.cells, ())) or lacks_any or self._stands_out(last.cells, values, None, None)
-
     def _add_records(self, records: Records, numbers: Mapping[int, list[Decimal | None]], first: int, end: int) -> None:
         if first == end:
             return
@@ -221,8 +140,9 @@ class TotalsFinder:
 
     def _is_set_aside(self, candidate: Candidate) -> bool:
         if candidate.verdict() is Verdict.RECORD:
-            is_first = not self.count and candidate.kind is Kind.BARE
-            if is_first or (candidate.kind is Kind.SUBTOTAL and len(self._suspects) < 2):
+            is_first = not self.count and candidate.kind is Kind.TOTAL
+            is_named = candidate.kind is Kind.AFTER_ITS_ROWS or (candidate.kind is Kind.IN_A_NAME and candidate.match)
+            if is_first or (is_named and len(self._suspects) < 2):
                 self._suspects.append(candidate)
             return False
         self._candidates.append(candidate)
@@ -234,11 +154,15 @@ class TotalsFinder:
     def _candidate(self, records: Records, index: int, values: dict[int, Decimal]) -> Candidate:
         line = records.line(index)
         row = line.cells
-        label = label_of(row, self._previous.cells if self._previous else ())
+        below = records.rows[index + 1] if index + 1 < len(records) else ()
+        label = label_of(row, self._previous.cells if self._previous else (), below)
         is_last = line.number in self._last_lines
         loose_values = [] if values or not label else self._loose_values(row, label)
         match = self._match(values, loose_values, label, is_last=is_last)
+        if is_last and not match and not label:
+            match = self._match_of_a_trailer(row, values)
         is_worth_checking = bool(label or match)
+        last_total = self._candidates[-1] if self._candidates else None
         return Candidate(
             line=line,
             label=label,
@@ -252,6 +176,9 @@ class TotalsFinder:
             },
             lacks=self._lacks(row),
             is_last=is_last,
+            follows_a_total=last_total is not None and last_total.count == self.count and _is_of_all(last_total),
+            has_its_own_key=label is not None and self._has_its_own_key(row, label),
+            may_be_a_child=self._check.has_children,
             stands_out=is_last and self._stands_out(row, values, match, label),
             is_valid=is_worth_checking and index not in records.faults and self._check.would_load(row),
             has_a_date=is_worth_checking and any(date_readings(cell.strip()) for cell in row),
@@ -260,9 +187,7 @@ class TotalsFinder:
     def _loose_values(self, row: Sequence[str], label: Label) -> list[Decimal]:
         """In a row of the usual width, the other columns have numbers of their own."""
         cells = (
-            [*label.numbers]
-            if self._check.has_the_shape(row) and label.kind is not Kind.COUNT
-            else [*label.numbers, *row]
+            [*label.numbers] if self._check.has_the_shape(row) and label.kind not in _COUNTS else [*label.numbers, *row]
         )
         numbers = (number_in(cell, self._mark) for cell in cells if not date_readings(cell.strip()))
         return [number for number in numbers if number is not None]
@@ -274,17 +199,57 @@ class TotalsFinder:
         amounts = {position: value for position, value in values.items() if position in self._check.amounts}
         tried = list((amounts or values).items()) if label else list(amounts.items())
         tried += [(position, value) for value in loose_values for position in self._sums]
-        matches = []
-        for position, value in tried:
+        is_a_count = label is not None and label.kind in _COUNTS
+        must_be_of_all = label is not None and is_last and self._closes_the_file(label)
+        for position, value in [] if is_a_count else tried:
             running = self._sums[position]
             if value == running.total and (value or is_last):
-                matches.append(Match(value, position, self.count, is_of_all=True))
-            elif value and (before := running.boundaries.get(running.total - value)) is not None:
-                matches.append(Match(value, position, self.count - before, is_of_all=False))
-        could_be_a_count = is_last and (loose_values or (label and label.kind is Kind.COUNT) or _has_no_places(values))
+                return Match(value, position, self.count, is_of_all=True)
+            before = running.boundaries.get(running.total - value)
+            if not value and label and running.total == running.at_last_total:  # its rows cancel each other out
+                before = self._candidates[-1].count if self._candidates else 0
+            elif not value:
+                before = None
+            if before is not None and before < self.count and not must_be_of_all:
+                return Match(value, position, self.count - before, is_of_all=False)
+        could_be_a_count = is_last and (loose_values or is_a_count or _has_no_places(amounts))
         if could_be_a_count and self.count in [*values.values(), *loose_values]:
-            matches.append(Match(Decimal(self.count), None, self.count, is_of_all=True))
-        return next(iter(matches), None)
+            return Match(Decimal(self.count), None, self.count, is_of_all=True)
+        return None
+
+    def _closes_the_file(self, label: Label) -> bool:
+        """For a last row, whether it must add up all the rows, and not only those since the last total."""
+        has_subtotals = any(each.kind in (Kind.SUBTOTAL, Kind.AFTER_ITS_ROWS) for each in self._candidates)
+        return label.kind is Kind.TOTAL and (label.is_grand or has_subtotals)
+
+    def _match_of_a_trailer(self, row: Sequence[str], values: Mapping[int, Decimal]) -> Match | None:
+        """Its count may include the header and itself, and its sum may have no sign."""
+        if not self._has_a_code(row, _LONGEST_CODE):
+            return None
+        for position in self._check.amounts:
+            value = values.get(position)
+            if value and value == -self._sums[position].total:
+                return Match(value, position, self.count, is_of_all=True)
+            if value and _has_no_places({position: value}) and value - self.count in (1, 2):
+                return Match(value, None, self.count, is_of_all=True)
+        return None
+
+    def _has_a_code(self, row: Sequence[str], longest: int = sys.maxsize) -> bool:
+        """Such as T, EOF or 99, where the record above has a name."""
+        above = self._previous.cells if self._previous else ()
+        return any(
+            0 < len(cell.strip()) <= longest and cell == cell.upper() and _has_small_letters(other)
+            for cell, other in zip(row, above, strict=False)
+        )
+
+    def _has_its_own_key(self, row: Sequence[str], label: Label) -> bool:
+        above = self._previous.cells if self._previous else ()
+        keys = [at for at, column in self._check.columns.items() if column.is_key and at not in self._check.dates]
+        if label.position in keys:
+            return False
+        return any(
+            _is_filled(row, at) and row[at : at + 1] != above[at : at + 1] and not label_of([row[at]]) for at in keys
+        )
 
     def _lacks(self, row: Sequence[str]) -> int:
         """An optional text, such as a note, does not count, and nor does a column of numbers."""
@@ -306,7 +271,7 @@ class TotalsFinder:
         if self._check.has_children or not self._previous:
             return False
         above = self._previous.cells
-        if any(_is_a_code(cell) and _has_small_letters(other) for cell, other in zip(row, above, strict=False)):
+        if self._has_a_code(row) or (match and any(map(names_an_amount, row))):
             return True
         if match and match.position is None:
             return False
@@ -316,19 +281,23 @@ class TotalsFinder:
         if not match or label:
             return is_largest
         lacks_any = any(_is_filled(above, position) and not _is_filled(row, position) for position in range(len(above)))
-        is_unlikely = match.rows > 2 or len(match.value.normalize().as_tuple().digits) >= _UNLIKELY_DIGITS
-        return is_unlikely and (is_largest or lacks_any)
+        has_many_digits = len(match.value.normalize().as_tuple().digits) >= _UNLIKELY_DIGITS
+        if match.rows > _FEW_ROWS or (match.rows > 2 and has_many_digits):
+            return True
+        return (match.rows > 2 or has_many_digits) and (is_largest or lacks_any)
 
     def verdicts(self) -> Iterator[tuple[Candidate, Verdict]]:
         """For each row that may not be a record, in the file's order."""
-        closing = [each for each in self._candidates if each.is_last and each.verdict() is Verdict.TOTAL]
-        is_confirmed = any(each.match and each.match.is_of_all for each in closing)
+        closing = [each for each in self._candidates if each.is_last and each.verdict() is Verdict.NOT_A_RECORD]
+        is_confirmed = any(map(_is_of_all, closing))
         # A grand total that agrees has counted the suspects, which proves them to be records.
         suspects = [each for each in self._suspects if not is_confirmed or not each.count]
         for candidate in sorted([*self._candidates, *suspects], key=lambda each: each.line.number):
             verdict = candidate.verdict(file_has_totals=any(each is not candidate for each in closing))
-            if not candidate.count and candidate.kind is Kind.BARE and not candidate.is_last:
+            if not candidate.count and candidate.kind is Kind.TOTAL and not candidate.is_last:
                 verdict = self._verdict_at_the_top(candidate, verdict)
+            elif verdict is Verdict.RECORD and candidate.kind is Kind.IN_A_NAME and self._candidates:
+                verdict = Verdict.DOUBT  # it equals the one row above it, in a file that seems to have subtotals
             if verdict is not Verdict.RECORD:
                 yield candidate, verdict
 
@@ -341,7 +310,7 @@ class TotalsFinder:
             candidate.sums[position] = self._sums[position].total - (value if was_counted else 0)
             if value and value == candidate.sums[position]:
                 candidate.match = Match(value, position, candidate.count, is_of_all=True)
-                return Verdict.TOTAL if candidate.lacks or not candidate.is_valid else Verdict.DOUBT
+                return Verdict.NOT_A_RECORD if candidate.lacks or not candidate.is_valid else Verdict.DOUBT
         return verdict
 
 
@@ -357,6 +326,5 @@ def _has_small_letters(text: str) -> bool:
     return text != text.upper() and not date_readings(text.strip())
 
 
-def _is_a_code(text: str) -> bool:
-    """Such as T, EOF or 99."""
-    return bool(text.strip()) and text == text.upper()
+def _is_of_all(candidate: Candidate) -> bool:
+    return candidate.match is not None and candidate.match.is_of_all and candidate.kind in (Kind.TOTAL, Kind.COUNT)

@@ -17,6 +17,7 @@ from batchadmin.items.files.layout import Layout, OpenFile
 from batchadmin.items.files.option_fields import NONE, CharacterField
 from batchadmin.items.files.records import (
     MAX_BATCH_LENGTH,
+    MAX_COLUMNS,
     MAX_RECORD_LENGTH,
     Records,
     RecordStream,
@@ -25,7 +26,8 @@ from batchadmin.items.files.records import (
 )
 
 _SIZE_OF_A_CELL = 8  # what a cell counts for in a batch's length, apart from its text
-_SHORT_BATCH = 500_000  # characters. So few cannot hold too many cells, and counting those takes time.
+_SIZE_OF_A_LINE = 64
+_SHORT_BATCH = 1_000_000  # characters. So few cannot hold too many cells, and counting those takes time.
 
 
 class CsvFormat(Format):
@@ -38,8 +40,8 @@ class CsvFormat(Format):
         "multiline_fields": forms.BooleanField(
             required=False, help_text="Says that a quoted field is one value, even if its lines look like records."
         ),
-        "trailing_separator": forms.BooleanField(
-            required=False, help_text="Says that each row ends with a separator, although the header does not."
+        "field_count": forms.IntegerField(
+            required=False, min_value=1, max_value=MAX_COLUMNS, help_text="How many fields each record has."
         ),
     }
 
@@ -144,7 +146,7 @@ class CsvStream(TextStream):
         for block in self._blocks:
             lines = lines_of(block)
             self._ahead += lines
-            self._length += len(block)
+            self._length += len(block) + _SIZE_OF_A_LINE * len(lines)
             if self._length > _SHORT_BATCH:
                 self._length += _SIZE_OF_A_CELL * block.count(self._layout.separator)
             if self._length > MAX_BATCH_LENGTH:
