@@ -2,59 +2,79 @@ package peer;
 
 import java.math.BigDecimal;
 import java.time.LocalDate;
-import org.springframework.batch.core.BatchStatus;
-import org.springframework.batch.core.configuration.support.MapJobRegistry;
-import org.springframework.batch.core.job.builder.JobBuilder;
-import org.springframework.batch.core.job.parameters.JobParametersBuilder;
-import org.springframework.batch.core.launch.support.TaskExecutorJobOperator;
-import org.springframework.batch.core.repository.support.JdbcJobRepositoryFactoryBean;
-import org.springframework.batch.core.step.builder.StepBuilder;
+import java.time.format.DateTimeFormatter;
+import java.util.List;
+import java.util.Locale;
+import javax.sql.DataSource;
+import org.springframework.batch.infrastructure.item.database.JdbcBatchItemWriter;
 import org.springframework.batch.infrastructure.item.database.builder.JdbcBatchItemWriterBuilder;
+import org.springframework.batch.infrastructure.item.file.FlatFileItemReader;
 import org.springframework.batch.infrastructure.item.file.builder.FlatFileItemReaderBuilder;
 import org.springframework.batch.infrastructure.item.file.separator.DefaultRecordSeparatorPolicy;
-import org.springframework.core.io.ClassPathResource;
+import org.springframework.batch.infrastructure.item.file.transform.DelimitedLineTokenizer;
+import org.springframework.batch.infrastructure.item.file.transform.FieldSet;
 import org.springframework.core.io.FileSystemResource;
-import org.springframework.jdbc.datasource.SingleConnectionDataSource;
-import org.springframework.jdbc.datasource.init.ResourceDatabasePopulator;
-import org.springframework.jdbc.support.JdbcTransactionManager;
 
-/** `LoadReceipts JDBC_URL` creates the job repository. `LoadReceipts JDBC_URL FILE RUN` loads jobs_receipt. */
+/** `LoadReceipts JDBC_URL FILE [--everyday] [--tidy]` loads jobs_receipt from a file of benchmarks/inputs.py. */
 public class LoadReceipts {
-    record Receipt(String id, String store, LocalDate issuedOn, BigDecimal amount, String currency, String note) {}
+    private static final DateTimeFormatter DAY_FIRST = DateTimeFormatter.ofPattern("dd/MM/uuuu");
 
     public static void main(String[] arguments) throws Exception {
-        // One open connection is the best that a pool could do for a single thread.
-        var database = new SingleConnectionDataSource(arguments[0] + "&reWriteBatchedInserts=true", true);
-        if (arguments.length == 1) {
-            var schema = new ClassPathResource("org/springframework/batch/core/schema-postgresql.sql");
-            new ResourceDatabasePopulator(schema).execute(database);
-            return;
+        var flags = List.of(arguments).subList(2, arguments.length);
+        var job = new TimedJob(arguments[0]);
+        var step = job.step()
+                .reader(reader(arguments[1], flags.contains("--everyday")))
+                .writer(writer(job.database));
+        if (flags.contains("--tidy")) {
+            step.processor(LoadReceipts::tidy);
         }
-        var transactions = new JdbcTransactionManager(database);
-        var factory = new JdbcJobRepositoryFactoryBean();
-        factory.setDataSource(database);
-        factory.setTransactionManager(transactions);
-        factory.afterPropertiesSet();
-        var repository = factory.getObject();
+        job.runAndExit(step);
+    }
 
-        var reader = new FlatFileItemReaderBuilder<Receipt>()
+    private static FlatFileItemReader<Receipt> reader(String path, boolean isEveryday) {
+        // The columns have no names, because a FieldSet is quicker by index.
+        return new FlatFileItemReaderBuilder<Receipt>()
                 .name("receipts")
-                .resource(new FileSystemResource(arguments[1]))
+                .resource(new FileSystemResource(path))
                 .linesToSkip(1)
                 .recordSeparatorPolicy(new DefaultRecordSeparatorPolicy())
-                .delimited()
-                .names("receipt_id", "store", "issued_on", "amount", "currency", "note")
-                .fieldSetMapper(row -> new Receipt(
-                        row.readString(0),
-                        row.readString(1),
-                        LocalDate.parse(row.readString(2)),
-                        row.readBigDecimal(3),
-                        row.readString(4),
-                        row.readString(5)))
+                .lineTokenizer(new DelimitedLineTokenizer())
+                .fieldSetMapper(isEveryday ? LoadReceipts::everydayReceipt : LoadReceipts::cleanReceipt)
                 .build();
+    }
+
+    private static Receipt cleanReceipt(FieldSet row) {
+        return new Receipt(
+                row.readString(0),
+                row.readString(1),
+                LocalDate.parse(row.readString(2)),
+                row.readBigDecimal(3),
+                row.readString(4),
+                row.readString(5));
+    }
+
+    /** Columns 2 and 6 are not used. Dropping the commas is quicker than parsing with a DecimalFormat. */
+    private static Receipt everydayReceipt(FieldSet row) {
+        return new Receipt(
+                row.readString(0),
+                row.readString(1),
+                LocalDate.parse(row.readString(3), DAY_FIRST),
+                new BigDecimal(row.readString(4).replace(",", "")),
+                row.readString(5),
+                row.readString(7));
+    }
+
+    /** The same as `tidy` in benchmarks/batch.py. */
+    private static Receipt tidy(Receipt receipt) {
+        var store = receipt.store().toUpperCase(Locale.ROOT);
+        return new Receipt(
+                receipt.id(), store, receipt.issuedOn(), receipt.amount(), receipt.currency(), receipt.note());
+    }
+
+    private static JdbcBatchItemWriter<Receipt> writer(DataSource database) {
         var writer = new JdbcBatchItemWriterBuilder<Receipt>()
                 .dataSource(database)
-                .sql("INSERT INTO public.jobs_receipt (receipt_id, store, issued_on, amount, currency, note, manifest_id)"
+                .sql("INSERT INTO public.jobs_receipt (" + Receipt.COLUMNS + ", manifest_id)"
                         + " VALUES (?, ?, ?, ?, ?, ?, 'BENCH')")
                 .itemPreparedStatementSetter((receipt, statement) -> {
                     statement.setString(1, receipt.id());
@@ -67,19 +87,6 @@ public class LoadReceipts {
                 .assertUpdates(false)
                 .build();
         writer.afterPropertiesSet();
-        var load = new StepBuilder("load", repository)
-                .<Receipt, Receipt>chunk(5000)
-                .transactionManager(transactions)
-                .reader(reader)
-                .writer(writer)
-                .build();
-
-        var operator = new TaskExecutorJobOperator();
-        operator.setJobRepository(repository);
-        operator.setJobRegistry(new MapJobRegistry());
-        operator.afterPropertiesSet();
-        var job = new JobBuilder("load_receipts", repository).start(load).build();
-        var execution = operator.start(job, new JobParametersBuilder().addString("run", arguments[2]).toJobParameters());
-        System.exit(execution.getStatus() == BatchStatus.COMPLETED ? 0 : 1);
+        return writer;
     }
 }
