@@ -40,10 +40,10 @@ lint: $(VENV)/requirements-dev.installed
 	DATABASE_URL= $(BIN)/python manage.py makemigrations --check --dry-run
 
 bench: $(VENV)/requirements-dev.installed
-	$(BIN)/python -m tests.postgres $(BIN)/python -m benchmarks.load_receipts
+	$(BIN)/python -m tests.postgres $(BIN)/python -m benchmarks.everyday $(BENCH)
 
 bench-scale: $(VENV)/requirements.installed
-	$(BIN)/python -m tests.postgres $(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m tests.postgres $(BIN)/python -m benchmarks.scale $(BENCH)
 
 bench-undo: $(VENV)/requirements.installed
 	$(BIN)/python -m tests.postgres $(BIN)/python -m benchmarks.taking_back $(BENCH)

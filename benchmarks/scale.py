@@ -1,47 +1,68 @@
-"""Times what changes with size: ten times the rows, a late restart, and partitions."""
+"""Times what changes with the size of the everyday file: ten times the rows, a late restart, and partitions."""
 
 import argparse
 import os
 import sys
+from collections.abc import Iterator
 
-from benchmarks.loading import MOST_MIB, Bench, Loader, bench, judge, runjob
-from jobs.samples import write_receipts
+from benchmarks.bench import bench, runjob
+from benchmarks.cases import everyday, load
+from benchmarks.inputs import write_everyday
+from benchmarks.records import Receipts
+from benchmarks.rounds import compare
+from benchmarks.targets import MOST_MEMORY_GROWTH, MOST_MIB, at_least, at_most, report_and_exit
+from benchmarks.workload import Workload
+from jobs.samples import SampleReceipt
 
 
-def resume_late(on: Bench, rows: int) -> float:
+def resume_late(work: Workload) -> float:
     """The seconds that the last tenth takes, after a bad record has stopped the load there."""
-    write_receipts(source := on.folder / "late.csv", rows, bad_records=[rows * 9 // 10 + 1])
-    on.empty()
-    command = runjob("import_receipts", source)()
-    first, _ = on.measure(command, exit_code=1)
-    second, _ = on.measure([*command, "max_rejects=1"])
-    if on.fingerprint()[0] != rows - 1:
+
+    def one_bad_record(receipts: Receipts) -> Iterator[SampleReceipt]:
+        for index, receipt in enumerate(receipts):
+            if index == work.rows * 9 // 10:
+                receipt = receipt._replace(amount=receipt.amount + "5")
+            yield receipt
+
+    command = runjob("import_receipts", work.file(write_everyday, one_bad_record))
+    work.start_empty()
+    failing = work.on.measure(command, exit_code=1).seconds
+    resuming = work.on.measure([*command, "max_rejects=1"]).seconds
+    ((stored,),) = work.on.select("SELECT count(*) FROM jobs_receipt")
+    if int(stored) != work.rows - 1:
         sys.exit("The restart did not finish the load.")
-    print(f"\nFailing at 90% of {rows:,} receipts took {first:.1f} s, and resuming {second:.1f} s.")
-    return second
+    print(f"\nFailing at 90% of {work.rows:,} receipts took {failing:.1f} s, and resuming {resuming:.1f} s.")
+    return resuming
+
+
+def compare_partitions(work: Workload, job: str, rounds: int) -> None:
+    source = work.file(write_everyday)
+    cases = {}
+    for count in sorted({1, 2, os.cpu_count() or 1}):
+        cases[f"partitions={count}"] = load(work, job, runjob(job, source, f"partitions={count}"))
+    compare(work.on, cases, rounds)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=1_000_000)
-    rows = parser.parse_args().rows
+    parser.add_argument("--rows", type=int, default=1_000_000, help="The smaller size; 1,000,000 by default.")
+    parser.add_argument("--rounds", type=int, default=3, help="Runs at the smaller size; 3 by default.")
+    options = parser.parse_args()
     with bench("make bench-scale") as on:
-        sizes = {}
-        for size, rounds in ((rows, 3), (rows * 10, 1)):
-            loader = Loader(runjob("import_receipts", on.receipts("sized", size)), size)
-            (sizes[size],) = on.compare({"import_receipts": loader}, size, rounds).values()
-        small, large = sizes.values()
-        resumed = resume_late(on, rows * 10)
-        for job, size in (("import_receipts", rows), ("score_receipts", rows // 5)):
-            source, counts = on.receipts("split", size), sorted({1, 2, os.cpu_count() or 1})
-            split = {f"{job} in {n}": Loader(runjob(job, source, f"partitions={n}"), size) for n in counts}
-            on.compare(split, size, 3)
-    judge(
-        {
-            "rate at ten times the rows / rate": (large.rate / small.rate, 0.9),
-            f"{MOST_MIB} MiB / peak memory at ten times the rows": (MOST_MIB / large.peak_mib, 1),
-            "whole load / resuming at 90%": (large.seconds / resumed, 5),
-        }
+        smaller = Workload(on, options.rows)
+        larger = Workload(on, options.rows * 10)
+        small = compare(on, {"everyday": everyday(smaller)}, options.rounds)["everyday"]
+        large = compare(on, {"everyday": everyday(larger)}, rounds=1)["everyday"]
+        resuming = resume_late(larger)
+        compare_partitions(smaller, "import_receipts", options.rounds)
+        compare_partitions(Workload(on, options.rows // 5), "score_receipts", options.rounds)
+    report_and_exit(
+        [
+            at_least("rate at ten times the rows / rate", large.rate / small.rate, 0.9),
+            at_most("peak MiB at ten times the rows", large.peak_mib, MOST_MIB),
+            at_most("peak memory at ten times the rows / peak", large.peak_mib / small.peak_mib, MOST_MEMORY_GROWTH),
+            at_least("whole load / resuming at 90%", large.seconds / resuming, 5),
+        ]
     )
 
 

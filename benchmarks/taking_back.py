@@ -2,15 +2,13 @@
 
 import argparse
 import csv
-import sqlite3
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
 
-from benchmarks.loading import COLUMNS, Bench, Timing, bench
+from benchmarks.bench import COLUMNS, EMPTY, Bench, Measurement, bench, manage, records_of
+from jobs.samples import write_receipts
 
 BASELINE = "plain load"
 MOST_TIME_PER_ROW = 1.4  # at the larger size, over that at the smaller
@@ -19,13 +17,6 @@ MOST_MEMORY = 1.25  # likewise
 KEYED = "jobs_receipt"
 KEYLESS = "benchmarks_keylessreceipt"
 SYNCED = "benchmarks_syncedreceipt"
-
-
-def records_of(path: Path) -> Iterator[list[str]]:
-    with path.open(newline="") as file:
-        reader = csv.reader(file)
-        next(reader)
-        yield from reader
 
 
 def without_a_hundredth(records: Iterable[list[str]]) -> Iterator[list[str]]:
@@ -51,10 +42,10 @@ def write_records(path: Path, records: Iterable[list[str]]) -> Path:
     return path
 
 
-def fingerprint(rows: Iterable[Sequence[Any]]) -> int:
+def fingerprint(rows: Iterable[Sequence[str]]) -> int:
     """The same for a file's records as for their rows in either database, in any order."""
     return sum(
-        hash((receipt_id, store, str(issued_on), Decimal(str(amount)), currency, note))
+        hash((receipt_id, store, issued_on, Decimal(amount), currency, note))
         for receipt_id, store, issued_on, amount, currency, note in rows
     )
 
@@ -66,12 +57,13 @@ class Series:
         self.on = on
         self.rows = rows
         self.on_sqlite = on_sqlite
-        self.timings: dict[str, Timing] = {}
+        self.timings: dict[str, Measurement] = {}
 
-    def run(self) -> dict[str, Timing]:
+    def run(self) -> dict[str, Measurement]:
         print(f"\n{f'{self.rows:,} receipts':<28}{'seconds':>9}{'rows/s':>10}{'peak MiB':>10}{'/ plain load':>14}")
-        self.manage("flush", "--no-input")
-        first = self.on.receipts("first", self.rows)
+        self.on.restore(EMPTY)
+        first = self.on.folder / "first.csv"
+        write_receipts(first, self.rows)
         mended = write_records(self.on.folder / "mended.csv", corrected(records_of(first)))
         shorter = write_records(self.on.folder / "shorter.csv", without_a_hundredth(records_of(first)))
 
@@ -96,13 +88,14 @@ class Series:
         self.check(f"{SYNCED} WHERE active", shorter)
         return self.timings
 
-    def manage(self, *arguments: str) -> tuple[float, float]:
-        return self.on.measure([sys.executable, "manage.py", *arguments, "--verbosity=0"], self.on_sqlite)
+    def manage(self, *arguments: str) -> Measurement:
+        return self.on.measure(manage(*arguments, "--verbosity=0"), self.on_sqlite)
 
     def time(self, name: str, *arguments: str) -> None:
-        self.on.database.execute("CHECKPOINT")
-        seconds, peak_mib = self.manage(*arguments)
-        self.timings[name] = Timing(seconds, self.rows / seconds, peak_mib)
+        self.on.execute("CHECKPOINT")
+        self.timings[name] = self.manage(*arguments)
+        seconds = self.timings[name].seconds
+        peak_mib = self.timings[name].peak_mib
         times = seconds / self.timings[BASELINE].seconds
         print(f"{name:<28}{seconds:>9.1f}{self.rows / seconds:>10,.0f}{peak_mib:>10.0f}{times:>14.1f}", flush=True)
 
@@ -110,26 +103,22 @@ class Series:
         ((instance_id,),) = self.select(
             f"SELECT instance_id FROM batchadmin_manifest WHERE manifest_id = '{manifest_id}'"
         )
-        return ["batch", "undo", str(instance_id), "--reason=It was the wrong file."]
+        return ["batch", "undo", instance_id, "--reason=It was the wrong file."]
 
     def check(self, table: str, source: Path | None) -> None:
         expected = fingerprint(records_of(source)) if source else 0
         if fingerprint(self.select(f"SELECT {COLUMNS} FROM {table}")) != expected:
             sys.exit(f"That left the wrong rows in {table}.")
 
-    def select(self, query: str) -> Iterator[Sequence[Any]]:
-        if self.on_sqlite:
-            with closing(sqlite3.connect(self.on.folder / "db.sqlite3")) as sqlite:
-                yield from sqlite.execute(query)
-        else:
-            yield from self.on.database.cursor().stream(query)
+    def select(self, query: str) -> Iterator[Sequence[str]]:
+        return self.on.select(query, self.on_sqlite)
 
 
 def load(job: str, manifest_id: str, source: Path) -> list[str]:
     return ["runjob", job, f"manifest_id={manifest_id}", f"source={source}"]
 
 
-def scales_well(smaller: dict[str, Timing], larger: dict[str, Timing], growth: float) -> bool:
+def scales_well(smaller: dict[str, Measurement], larger: dict[str, Measurement], growth: float) -> bool:
     most_time = growth * MOST_TIME_PER_ROW
     print(f"\n{f'At {growth:g} times the rows':<28}{'time':>9}{'memory':>10}")
     missed = False
