@@ -1,7 +1,7 @@
 """Values and outside text on their way into messages and tables."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -9,7 +9,9 @@ from django.utils import timezone
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _PUNCTUATION_AS_LETTERS = str.maketrans("-_./:=,@+#", "QZXJKVWYGH")
-_FORMULA = re.compile(r"'*+(?!-\d+\Z)[=+\-@\t\r]")  # with any apostrophes before it
+_FORMULA_STARTS = r"=+\-@\t\r"
+_FORMULA = re.compile(rf"'*+(?!-\d+\Z)[{_FORMULA_STARTS}]")  # with any apostrophes before it
+_POSSIBLE_FORMULA = re.compile(rf"\0['{_FORMULA_STARTS}]")
 
 
 def quoted(value: Any, limit: int = 60) -> str:
@@ -44,6 +46,11 @@ def spreadsheet_text(text: str) -> str:
     Text that looks as if it had been escaped gets one more, which is what makes the escape reversible.
     """
     return f"'{text}" if _FORMULA.match(text) else text
+
+
+def may_have_formula(texts: Sequence[str]) -> bool:
+    """False if `spreadsheet_text` would change none of them. It is one search for a whole column."""
+    return _POSSIBLE_FORMULA.search("\0" + "\0".join(texts)) is not None
 
 
 def from_spreadsheet_text(text: str) -> str:

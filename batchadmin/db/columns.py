@@ -1,11 +1,13 @@
-"""What both databases need in order to write whole columns."""
+"""What both databases need in order to read and write whole columns."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from types import NoneType
+from typing import Any
 
 from django.db import models
 
-from batchadmin.db.protocol import Column, Connection
+from batchadmin.db.protocol import Column, Connection, FetchedColumn
 
 # Both drivers take these fields' values as they are. A subclass may prepare its own, so compare exact types.
 PLAIN_FIELDS = (
@@ -36,3 +38,7 @@ def dates_as_text(days: Column) -> list[str | None]:
     """A column has few distinct dates, so each is converted only once."""
     texts = {day: None if day is None else str(day) for day in set(days)}
     return list(map(texts.__getitem__, days))
+
+
+def as_columns(rows: Sequence[Sequence[Any]], width: int) -> list[FetchedColumn]:
+    return [FetchedColumn(list(map(itemgetter(position), rows))) for position in range(width)]

@@ -33,6 +33,7 @@ sql_table_name = sqlite.sql_table_name
 foreign_keys_to = sqlite.foreign_keys_to
 table_traits = sqlite.table_traits
 move_sequence_past = sqlite.move_sequence_past
+fetch_columns = sqlite.fetch_columns
 prepare_column = sqlite.prepare_column
 update_at_once = sqlite.update_at_once
 insert_many = sqlite.insert_many

@@ -8,9 +8,9 @@ from typing import Any
 
 from django.db import models, transaction
 
-from batchadmin.db import postgresql_copy, postgresql_update
-from batchadmin.db.columns import PLAIN_FIELDS, is_plain_reference
-from batchadmin.db.protocol import Column, Connection, ErrorKind, ForeignKeyColumns, TableTraits
+from batchadmin.db import postgresql_copy, postgresql_fetch, postgresql_update
+from batchadmin.db.columns import PLAIN_FIELDS, as_columns, is_plain_reference
+from batchadmin.db.protocol import Column, Connection, ErrorKind, FetchedColumn, ForeignKeyColumns, TableTraits
 from batchadmin.errors import BatchError
 
 CAN_HOLD_REPOSITORY = True
@@ -263,6 +263,11 @@ def _next_id(cursor: Any, sequence: str, *, may_read: bool) -> int:
 def key_list_sql(sql_type: str) -> str | None:
     """Not IN (SELECT ...), which a stale estimate of the table's size can turn into a scan for each key."""
     return f"= ANY(ARRAY(SELECT json_array_elements_text(%s::json)::{sql_type}))"
+
+
+def fetch_columns(connection: Connection, cursor: Any) -> list[FetchedColumn]:
+    columns = None if has_unsupported_driver(connection) else postgresql_fetch.fetch_with_texts(connection, cursor)
+    return columns or as_columns(cursor.fetchall(), len(cursor.description))
 
 
 def prepare_column(connection: Connection, field: models.Field, values: Column) -> Column:

@@ -5,15 +5,17 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from itertools import groupby
+from typing import Any
 
 from django.db import OperationalError, models, transaction
 
-from batchadmin.db.columns import PLAIN_FIELDS, dates_as_text, is_plain_reference, table_and_columns
+from batchadmin.db.columns import PLAIN_FIELDS, as_columns, dates_as_text, is_plain_reference, table_and_columns
 from batchadmin.db.protocol import (
     Column,
     ColumnWithTexts,
     Connection,
     ErrorKind,
+    FetchedColumn,
     ForeignKeyColumns,
     TableTraits,
 )
@@ -211,6 +213,10 @@ def move_sequence_past(connection: Connection, model: type[models.Model], highes
 
 def key_list_sql(sql_type: str) -> str | None:
     return "IN (SELECT value FROM json_each(%s))"
+
+
+def fetch_columns(connection: Connection, cursor: Any) -> list[FetchedColumn]:
+    return as_columns(cursor.fetchall(), len(cursor.description))
 
 
 def prepare_column(connection: Connection, field: models.Field, values: Column) -> Column:

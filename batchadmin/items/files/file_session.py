@@ -17,7 +17,7 @@ def version_of(state: Mapping[str, Any] | None) -> int:
 class FileSession(WriteSession):
     def __init__(
         self,
-        write: Callable[[list[Any]], None],
+        write: Callable[[Sequence[Any]], None],
         file: PartialFile,
         state: Mapping[str, Any] | None,
         *,
@@ -30,7 +30,7 @@ class FileSession(WriteSession):
         self._has_committed = False
 
     def write(self, items: Sequence[Any], outcomes: Outcomes) -> None:
-        self._write(list(items))
+        self._write(items)
 
     def save(self, held: Sequence[bytes], *, is_last: bool) -> dict[str, Any]:
         return self._file.add(b"".join(held), whole=is_last) | {"version": self._version}

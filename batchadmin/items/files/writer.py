@@ -1,10 +1,10 @@
 """Writers of files. They only turn items into bytes: `partial_file.py` makes those restartable."""
 
-import csv
-import io
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
+from itertools import repeat
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,10 +13,14 @@ from django.utils import translation
 from django.utils.functional import Promise
 
 from batchadmin import plain_json
+from batchadmin.db.columns import as_columns
+from batchadmin.db.protocol import FetchedColumn
 from batchadmin.errors import BatchError, InvalidJobDefinition
+from batchadmin.items.files.column_texts import Escape, csv_lines, json_lines
 from batchadmin.items.files.file_session import FileSession, version_of
 from batchadmin.items.files.partial_file import PartialFile
 from batchadmin.items.protocols import RunView, Writer, WriterStart, WriteSession
+from batchadmin.items.tables.row_pages import ValueRows
 from batchadmin.text import spreadsheet_text
 
 Target = str | Callable[[Any], Any]
@@ -56,6 +60,14 @@ class FileWriter(Writer):
         ]
         self.kind = f"{type(self).__name__}({', '.join(columns)})"
         self.target_parameter = target if isinstance(target, str) else None
+        self.may_write_for_rejects = self._is_overridden
+
+    @property
+    def _is_overridden(self) -> bool:
+        """Whether the items reach other code than that of this module, which neither edits nor rejects them."""
+        writer = type(self)
+        encodes_columns = writer.encode in (CsvWriter.encode, JsonLinesWriter.encode)
+        return writer.__call__ is not FileWriter.__call__ or not encodes_columns
 
     def _checked_headings(self, headings: Mapping[str, str]) -> list[str]:
         writer = type(self).__name__
@@ -127,9 +139,11 @@ class FileWriter(Writer):
         except BaseException:
             file.close()
             raise
-        return self.session_class(
-            lambda items: writer(items, run), file, start.state, escapes_formulas=writer.escapes_reversibly
-        )
+
+        def write(items: Sequence[Any]) -> None:
+            writer(list(items) if self._is_overridden else items, run)  # a queryset's rows stay in their columns
+
+        return self.session_class(write, file, start.state, escapes_formulas=writer.escapes_reversibly)
 
     def __call__(self, items: Sequence[Any], run: RunView) -> None:
         """A subclass may override this."""
@@ -142,7 +156,23 @@ class FileWriter(Writer):
         try:
             return [item[name] if isinstance(item, Mapping) else getattr(item, name) for name in self.fields]
         except (KeyError, AttributeError) as error:
-            raise BatchError(f"An item lacks one of {type(self).__name__}'s fields: {error}.") from None
+            raise self._lacking(error) from None
+
+    def _columns(self, items: Iterable[Any]) -> list[FetchedColumn]:
+        try:
+            if isinstance(items, ValueRows) and items and not items.may_be_edited:
+                return [items.columns[name] for name in self.fields]
+            items = list(items)
+            if all(map(isinstance, items, repeat(dict))):
+                return [FetchedColumn(list(map(itemgetter(name), items))) for name in self.fields]
+            if not any(map(isinstance, items, repeat(Mapping))):
+                return [FetchedColumn(list(map(getattr, items, repeat(name)))) for name in self.fields]
+        except (KeyError, AttributeError) as error:
+            raise self._lacking(error) from None
+        return as_columns(list(map(self._values, items)), len(self.fields))
+
+    def _lacking(self, error: Exception) -> BatchError:
+        return BatchError(f"An item lacks one of {type(self).__name__}'s fields: {error}.")
 
 
 class CsvWriter(FileWriter):
@@ -167,7 +197,7 @@ class CsvWriter(FileWriter):
 
     @property
     def preamble(self) -> bytes:
-        return self._text([self.headings]).encode("utf-8-sig" if self._bom else "utf-8")
+        return csv_text([self.headings], escape=self._chosen_escape).encode("utf-8-sig" if self._bom else "utf-8")
 
     @property
     def escapes_reversibly(self) -> bool:
@@ -184,10 +214,11 @@ class CsvWriter(FileWriter):
         return {"escape_formulas": str(self.escape_formulas)}
 
     def encode(self, items: Iterable[Any]) -> bytes:
-        return self._text(map(self._values, items)).encode()
+        return csv_lines(self._columns(items), self._chosen_escape).encode()
 
-    def _text(self, rows: Iterable[Sequence[Any]]) -> str:
-        return csv_text(rows, escape=self._escape if self.escape_formulas else None)
+    @property
+    def _chosen_escape(self) -> Escape:
+        return self._escape if self.escape_formulas else None
 
 
 def _first_escape(text: str) -> str:
@@ -200,20 +231,9 @@ class JsonLinesWriter(FileWriter):
     suffixes = (".jsonl", ".ndjson", ".json", ".txt")
 
     def encode(self, items: Iterable[Any]) -> bytes:
-        objects = (dict(zip(self.headings, self._values(item), strict=True)) for item in items)
-        return "".join(plain_json.dumps(each) + "\n" for each in objects).encode()
+        return json_lines(dict(zip(self.headings, self._columns(items), strict=True))).encode()
 
 
-def csv_text(rows: Iterable[Sequence[Any]], *, escape: Callable[[str], str] | None = spreadsheet_text) -> str:
-    def cell(value: Any) -> Any:
-        if isinstance(value, str):
-            return escape(value) if escape else value
-        if isinstance(value, bool | dict | list):
-            return plain_json.dumps(value)
-        if value is None or isinstance(value, int | float):
-            return value
-        return plain_json.exact_text(value)
-
-    text = io.StringIO(newline="")
-    csv.writer(text).writerows(map(cell, row) for row in rows)
-    return text.getvalue()
+def csv_text(rows: Iterable[Sequence[Any]], *, escape: Escape = spreadsheet_text) -> str:
+    """The rows must be of one length."""
+    return csv_lines([FetchedColumn(list(values)) for values in zip(*rows, strict=True)], escape)

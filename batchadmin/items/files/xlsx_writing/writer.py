@@ -22,7 +22,7 @@ from batchadmin.text import quoted
 class _XlsxSession(FileSession):
     def __init__(
         self,
-        write: Callable[[list[Any]], None],
+        write: Callable[[Sequence[Any]], None],
         file: PartialFile,
         state: Mapping[str, Any] | None,
         *,
