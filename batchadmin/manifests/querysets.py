@@ -1,58 +1,63 @@
-"""Pins a queryset's rows, and reads them later with proof that each is still the same.
+"""Pins a queryset's rows, and reads them later with proof that each is still the same."""
 
-The digest is a chain: each link is the SHA-256 of the one before and a row. So a cursor can hold its place in it.
-"""
-
-import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, islice
+from itertools import pairwise
 from typing import Any, NamedTuple
 
-from batchadmin import plain_json, typed_json
+from batchadmin import typed_json
 from batchadmin.db.routing import reading_from_primaries
 from batchadmin.definition.manifests import QueryManifest
 from batchadmin.errors import ManifestMismatch
 from batchadmin.items.chunk import Chunk, PartitionRange, even_ranges
 from batchadmin.items.keys import key_text
 from batchadmin.items.protocols import Reader, ReadRequest, RunView
-from batchadmin.items.tables.keyset import Key, KeyedRows
+from batchadmin.items.tables.keyset import KeyedRows
 from batchadmin.items.tables.reader import chunk_of_rows
+from batchadmin.items.tables.row_pages import Key, RowPage, joined_pages
 from batchadmin.manifests.expected import correction_of
+from batchadmin.manifests.row_digests import MARK_SIZE, NO_ROWS, VERSION, RowDigests, block_ends, marked_positions
 from batchadmin.repository.models import Manifest
 from batchadmin.text import quoted
 from batchadmin.ways_forward import ByHand
 
 _PAGE = 5000
-# Part of the stored format: how far apart the stored links are, and how much of each is stored.
-_WIDEST_GAP = 5000
-_GAP_SHARE = 64
-_MARK_SIZE = 16
 
 
-class _Link(NamedTuple):
-    item: Any
+class _Place(NamedTuple):
+    """Just after a row.
+
+    Where a link covers a whole block, a place within the block has no link of its own. Its `digest` is then that of
+    the block's end, and `rest` is a digest of the block's remaining rows, which were verified with it. So a restart
+    need not read the rows behind it, which the job may have changed.
+    """
+
     key: Key | None
     position: int
     digest: bytes
+    rest: bytes | None = None
+
+    @classmethod
+    def of(cls, cursor: Mapping[str, Any] | None) -> "_Place":
+        if cursor is None:
+            return cls(None, 0, NO_ROWS)
+        rest = bytes.fromhex(cursor["rest"]) if "rest" in cursor else None
+        return cls(cursor["after"], cursor["records"], bytes.fromhex(cursor["digest"]), rest)
 
     @property
     def cursor(self) -> dict[str, Any]:
-        return {"after": self.key, "records": self.position, "digest": self.digest.hex()}
+        cursor = {"after": self.key, "records": self.position, "digest": self.digest.hex()}
+        if self.rest:
+            cursor["rest"] = self.rest.hex()
+        return cursor
 
 
-def _start(cursor: Mapping[str, Any] | None) -> _Link:
-    if cursor is None:
-        return _Link(None, None, 0, hashlib.sha256().digest())
-    return _Link(None, cursor["after"], cursor["records"], bytes.fromhex(cursor["digest"]))
-
-
-def _selected_values(item: Any) -> list[Any]:
-    if isinstance(item, Mapping):
-        return list(item.values())
-    return [value for name, value in vars(item).items() if not name.startswith("_")]
+class _Block(NamedTuple):
+    rows: RowPage
+    start: _Place
+    end: _Place
 
 
 @dataclass(frozen=True)
@@ -68,82 +73,108 @@ class Selection:
             return cls(declared.rows.rows(run), declared.membership_only)
 
 
-def _links(selection: Selection, bound: Key | None, start: _Link) -> Iterator[_Link]:
-    _, _, position, digest = start
-    for items, keys, _ in selection.rows.pages(start.key, bound, _PAGE):
-        for item, key in zip(items, keys, strict=True):
-            position += 1
-            values = key if selection.membership_only else _selected_values(item)
-            digest = hashlib.sha256(digest + plain_json.dumps(values).encode()).digest()
-            yield _Link(item, key, position, digest)
+def _digests_of(manifest: Manifest, selection: Selection) -> RowDigests:
+    """The first release stored no version."""
+    layout: Mapping[str, Any] = next(iter(manifest.layouts.values()), {})
+    return RowDigests(layout.get("version", 1), selection.membership_only)
 
 
-def _marked_positions() -> Iterator[int]:
-    """Every row at first, then ever further apart: a mismatch is located closely, and the manifest stays small."""
-    position = 0
-    while True:
-        position += min(max(position // _GAP_SHARE, 1), _WIDEST_GAP)
-        yield position
+def _blocks(rows: KeyedRows, digests: RowDigests, bound: Key | None, start: _Place) -> Iterator[_Block]:
+    ends = block_ends(start.position)
+    is_last = False
+    while not is_last:
+        # A page holds whole blocks.
+        stops = [next(ends) - start.position]
+        while stops[-1] < _PAGE:
+            stops.append(next(ends) - start.position)
+        page, is_last = rows.page(start.key, bound, stops[-1])
+        for first, stop in pairwise([0, *stops]):
+            if first >= len(page):
+                break
+            block = _block_after(start, page.part(first, stop), digests)
+            yield block
+            start = block.end
+
+
+def _block_after(start: _Place, rows: RowPage, digests: RowDigests) -> _Block:
+    if start.rest and digests.extended(NO_ROWS, rows) == start.rest:
+        digest = start.digest
+    else:  # if the rest of a block has changed, this makes a link that no mark will match
+        digest = digests.extended(start.digest, rows)
+    return _Block(rows, start, _Place(rows.last_key, start.position + len(rows), digest))
+
+
+def _split(block: _Block, position: int, digests: RowDigests) -> tuple[_Block, _Block]:
+    """Of a verified block, the rows up to that position and those after it."""
+    size = position - block.start.position
+    head = block.rows.part(0, size)
+    tail = block.rows.part(size, len(block.rows))
+    if digests.links_each_row:
+        middle = _Place(head.last_key, position, digests.extended(block.start.digest, head))
+    else:
+        middle = _Place(head.last_key, position, block.end.digest, digests.extended(NO_ROWS, tail))
+    return _Block(head, block.start, middle), _Block(tail, middle, block.end)
 
 
 @reading_from_primaries()
 def pin_rows(manifest: Manifest, selection: Selection, steps: list[str]) -> None:
+    manifest.layouts = {step: {"version": VERSION} for step in steps}
     bound = selection.rows.last_key()
-    link = _start(None)
+    end = _Place.of(None)
     marks = bytearray()
-    marked = _marked_positions()
+    marked = marked_positions()
     next_mark = next(marked)
-    for link in _links(selection, bound, _start(None)):
-        if link.position == next_mark:
-            marks += link.digest[:_MARK_SIZE]
+    for block in _blocks(selection.rows, _digests_of(manifest, selection), bound, _Place.of(None)):
+        end = block.end
+        if end.position == next_mark:
+            marks += end.digest[:MARK_SIZE]
             next_mark = next(marked)
-    manifest.record_count = link.position
-    manifest.sha256 = link.digest.hex()
+    manifest.record_count = end.position
+    manifest.sha256 = end.digest.hex()
     manifest.block_digests = bytes(marks)
     manifest.bound = typed_json.dumps(bound)
     manifest.source = str(selection.rows)
-    manifest.layouts = {step: {} for step in steps}
 
 
 def _marks_after(manifest: Manifest, position: int) -> Iterator[tuple[int, bytes]]:
     """Each stored link with its position. From the last row on, it keeps giving the digest of all the rows."""
     stored = bytes(manifest.block_digests)
     count = manifest.record_count or 0
-    for number, at in enumerate(_marked_positions()):
+    for number, at in enumerate(marked_positions()):
         if at <= position:
             continue
         if at < count:
-            yield at, stored[number * _MARK_SIZE : (number + 1) * _MARK_SIZE]
+            yield at, stored[number * MARK_SIZE : (number + 1) * MARK_SIZE]
         else:
             yield count, bytes.fromhex(manifest.sha256)
 
 
-def _verified(manifest: Manifest, selection: Selection, start: _Link) -> Iterator[_Link]:
-    """Holds each row back until a stored link vouches for it."""
+def _verified(manifest: Manifest, selection: Selection, start: _Place) -> Iterator[_Block]:
+    """Holds each block back until a stored link vouches for it."""
     count = manifest.record_count or 0
     last_verified = start
     ahead = _marks_after(manifest, start.position)
     at, mark = next(ahead)
-    held: list[_Link] = []
-    links = _links(selection, typed_json.loads(manifest.bound), start)
-    for link in links:
-        held.append(link)
-        if link.position < at:
+    held: list[_Block] = []
+    blocks = _blocks(selection.rows, _digests_of(manifest, selection), typed_json.loads(manifest.bound), start)
+    for block in blocks:
+        held.append(block)
+        if block.end.position < at:
             continue
-        if link.position > count or not link.digest.startswith(mark):
+        if block.end.position > count or not block.end.digest.startswith(mark):
             break
         yield from held
-        last_verified = link
+        last_verified = block.end
         held = []
         at, mark = next(ahead)
     if held or last_verified.position != count:
-        found = held[-1] if held else last_verified
-        for link in links:  # read to the end, so that the refusal can give the count and the digest
-            found = link
+        found = held[-1].end if held else last_verified
+        for block in blocks:  # read to the end, so that the refusal can give the count and the digest
+            found = block.end
         raise _mismatch(manifest, last_verified, max(at, last_verified.position + 1), found)
 
 
-def _mismatch(manifest: Manifest, last_verified: _Link, last: int, found: _Link) -> ManifestMismatch:
+def _mismatch(manifest: Manifest, last_verified: _Place, last: int, found: _Place) -> ManifestMismatch:
     first = last_verified.position + 1
     place = f"at row {first:,}" if first == last else f"within rows {first:,} to {last:,}"
     after = f", after the key {quoted(key_text(last_verified.key))}" if last_verified.key else ""
@@ -160,7 +191,7 @@ def _mismatch(manifest: Manifest, last_verified: _Link, last: int, found: _Link)
 @reading_from_primaries()
 def verify_rows(manifest: Manifest, selection: Selection, cursor: Any = None) -> None:
     """Those after `cursor`, or all."""
-    for _ in _verified(manifest, selection, _start(cursor)):
+    for _ in _verified(manifest, selection, _Place.of(cursor)):
         pass
 
 
@@ -186,45 +217,73 @@ class PinnedRowsReader(Reader):
 
 
 def _pinned_ranges(manifest: Manifest, selection: Selection, parts: int) -> list[PartitionRange]:
-    ends = dict(even_ranges(manifest.record_count or 0, parts))
-    return [
-        PartitionRange(
-            {**link.cursor, "until": ends[link.position]}, link.position, ends[link.position] - link.position
-        )
-        for link in chain([_start(None)], _verified(manifest, selection, _start(None)))
-        if link.position in ends
-    ]
+    rows = _VerifiedRows(manifest, selection, _Place.of(None))
+    ranges = []
+    for before, until in even_ranges(manifest.record_count or 0, parts):
+        ranges.append(PartitionRange({**rows.place.cursor, "until": until}, before, until - before))
+        for _ in rows.take_until(until):
+            pass
+    rows.verify_the_rest()
+    return ranges
+
+
+class _VerifiedRows:
+    """Gives the verified rows in runs of any length."""
+
+    def __init__(self, manifest: Manifest, selection: Selection, start: _Place) -> None:
+        self.place = start  # after the last row that was taken
+        self._digests = _digests_of(manifest, selection)
+        self._blocks = _verified(manifest, selection, start)
+        self._left_over: _Block | None = None
+
+    def take_until(self, position: int) -> Iterator[RowPage]:
+        while self.place.position < position:
+            block = self._left_over or next(self._blocks)
+            self._left_over = None
+            if block.end.position > position:
+                block, self._left_over = _split(block, position, self._digests)
+            self.place = block.end
+            yield block.rows
+
+    def verify_the_rest(self) -> None:
+        for _ in self._blocks:
+            pass
 
 
 def _pinned_chunks(
     manifest: Manifest, selection: Selection, cursor: Any, size: int, *, updates_rows: bool
 ) -> Iterator[Chunk]:
-    end = _start(cursor)
     until = (cursor or {}).get("until", manifest.record_count or 0)
-    links = _verified(manifest, selection, end)
+    partition = {"until": until} if "until" in (cursor or {}) else {}
+    rows = _VerifiedRows(manifest, selection, _Place.of(cursor))
     while True:
-        start = end
-        taken = list(islice(links, min(size, until - end.position)))
-        if taken:
-            end = taken[-1]
+        start = rows.place
+        page = joined_pages(list(rows.take_until(min(start.position + size, until))))
+        end = rows.place
         last = end.position == until
         if end.position == manifest.record_count:
             # Before the last commit: the rows may have changed behind us, or beside what was fetched.
             verify_rows(manifest, selection, end.cursor if updates_rows else None)
-        place = {**(cursor or {}), **end.cursor}
-        chunk = chunk_of_rows([link.item for link in taken], [link.key or () for link in taken], place, last)
-        if taken and (updates_rows or selection.membership_only):
-            chunk = replace(chunk, lock_and_reread=partial(_lock_and_reread, manifest, selection, start, taken, chunk))
+        chunk = chunk_of_rows(page, end.cursor | partition, last)
+        if page and (updates_rows or selection.membership_only):
+            # The digest is taken now, before the job's code can edit the items.
+            digest = _digests_of(manifest, selection).extended(NO_ROWS, page)
+            reread = partial(_lock_and_reread, manifest, selection, start, page.keys, digest, chunk)
+            chunk = replace(chunk, lock_and_reread=reread)
         yield chunk
         if last:
             return
 
 
-def _lock_and_reread(manifest: Manifest, selection: Selection, start: _Link, taken: list[_Link], chunk: Chunk) -> Chunk:
+def _lock_and_reread(
+    manifest: Manifest, selection: Selection, start: _Place, keys: list[Key], digest: bytes, chunk: Chunk
+) -> Chunk:
     """The rows were fetched some time ago, and writing them back must not undo someone's edit."""
-    locked = replace(selection, rows=selection.rows.locked([link.key or () for link in taken]))
-    found = [start, *_links(locked, taken[-1].key, start)]
-    if found[-1].digest != taken[-1].digest:
+    locked = replace(selection, rows=selection.rows.locked(keys))
+    page, is_last = locked.rows.page(start.key, keys[-1], len(keys))
+    found = _digests_of(manifest, selection).extended(NO_ROWS, page)
+    if found != digest or not is_last:
         verify_rows(manifest, locked, start.cursor)  # which says where
-        raise _mismatch(manifest, start, taken[-1].position, found[-1])
-    return replace(chunk, items=[link.item for link in found[1:]], lock_and_reread=None)
+        end = _Place(keys[-1], start.position + len(page), found)
+        raise _mismatch(manifest, start, start.position + len(keys), end)
+    return replace(chunk, items=page.items, lock_and_reread=None)

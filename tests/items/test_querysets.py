@@ -4,6 +4,7 @@ from decimal import Decimal
 import pytest
 from django import forms
 from django.db import connection
+from django.test import override_settings
 
 from batchadmin import (
     ChunkStep,
@@ -104,11 +105,45 @@ def test_a_long_queryset_resumes_between_stored_links_and_a_change_is_located_cl
     assert (launch(job).status, entries()) == ("COMPLETED", [*EVEN, *range(21, 1011)])
 
 
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("changed", [902, 903, 904, 905, 960])
+def test_a_job_that_updates_its_rows_resumes_within_a_block_and_sees_a_change_ahead(version, changed, monkeypatch):
+    Specimen.objects.all().delete()
+    Specimen.objects.bulk_create(Specimen(key=key, text="new") for key in range(1, 961))
+    with monkeypatch.context() as patch:
+        patch.setattr(querysets, "VERSION", version)
+        launch(job := pinned_job(failing_at(902, mark_done), updates_rows=True), chunk_size=53)
+    assert len(entries()) == 901
+
+    Specimen.objects.filter(key=changed).update(flag=True)
+    with pytest.raises(ManifestMismatch):
+        launch(job)
+    Specimen.objects.filter(key=changed).delete()
+    with pytest.raises(ManifestMismatch):
+        launch(job)
+    Specimen.objects.create(key=changed, text="new")
+    assert (launch(job, chunk_size=2).status, entries()) == ("COMPLETED", list(range(1, 961)))
+
+
+def test_partitions_that_begin_within_blocks_read_each_row_once():
+    Specimen.objects.bulk_create(Specimen(key=key, text="new") for key in range(21, 1211))
+    seen = []
+    reader = QuerySetReader(Specimen.objects.values("key", "text"))
+    job = make_job(
+        ChunkStep("copy", reader=reader, writer=lambda items, run: seen.extend(items), chunk_size=70, partitions=7),
+        identity={"manifest_id": forms.CharField(initial="M")},
+        manifest=QueryManifest(id="manifest_id", rows=reader),
+    )
+    with override_settings(BATCHADMIN_PARTITION_PROCESSES=1):
+        assert launch(job).status == "COMPLETED"
+    assert seen == list(Specimen.objects.order_by("key").values("key", "text"))
+
+
 def test_the_digest_is_of_the_selected_values_and_is_a_stored_format():
     Sale.objects.create(id=1, reference="é", amount=Decimal("1.5"))
     job = pinned_job(lambda items, run: None, Sale.objects.values("id", "reference", "amount"))
-    # printf '[1,"é","1.50"]' after the 32 bytes of the empty string's digest, through sha256sum
-    assert launch(job).manifest.sha256 == "186d682b519071707baa2353001b3a909edcb5fca0fd0a249d6dbc4fab24ff15"
+    # The 32 bytes of the empty string's digest, then [1], \0é and \01.50, each after its length in 8 bytes
+    assert launch(job).manifest.sha256 == "e43ad86e67f3baa2d61a8d4d65239b1f17fca8051ec68b71a90e980358c9c270"
     Sale.objects.update(channel="web")
     with pytest.raises(JobInstanceAlreadyComplete):
         launch(job)

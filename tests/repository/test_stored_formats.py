@@ -627,6 +627,22 @@ def test_the_kind_of_a_writer_with_headings(tmp_path):
 
 # Querysets and generators
 
+
+@pytest.fixture
+def first_digest(monkeypatch):
+    """Rows are pinned with the first release's digest, which no public name can ask for."""
+    monkeypatch.setattr("batchadmin.manifests.querysets.VERSION", 1)
+
+
+def add_entries(count):
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < %s)"
+            " INSERT INTO sandbox_entry (id, number) SELECT n, n FROM numbers",
+            [count],
+        )
+
+
 RECEIPT_VALUES = Receipt.objects.values("receipt_id", "store", "issued_on", "amount")
 QUERYSET_CURSORS = {  # the reader's key, whether it is pinned, and the cursor after two rows
     "by-primary-key": (
@@ -648,7 +664,7 @@ QUERYSET_CURSORS = {  # the reader's key, whether it is pinned, and the cursor a
 
 
 @pytest.mark.parametrize(("key", "is_pinned", "cursor"), QUERYSET_CURSORS.values(), ids=QUERYSET_CURSORS)
-def test_a_querysets_cursor(key, is_pinned, cursor):
+def test_a_querysets_cursor(key, is_pinned, cursor, first_digest):
     add_receipts(4)
     ids = Collector("receipt_id")
     job = rows_job(QuerySetReader(RECEIPT_VALUES, key=key), ids, is_pinned=is_pinned)
@@ -679,7 +695,7 @@ def test_a_querysets_cursor(key, is_pinned, cursor):
         ),
     ],
 )
-def test_the_cursors_of_a_querysets_partitions(is_pinned, cursors):
+def test_the_cursors_of_a_querysets_partitions(is_pinned, cursors, first_digest):
     add_receipts(4)
     launch(rows_job(QuerySetReader(RECEIPT_VALUES), do_nothing, is_pinned=is_pinned, partitions=2))
     assert partition_cursors() == [json.loads(cursor) for cursor in cursors]
@@ -708,20 +724,78 @@ PINNED_ROWS = {  # the queryset, whether only its keys are pinned, and the diges
 
 
 @pytest.mark.parametrize(("queryset", "membership_only", "sha256", "marks"), PINNED_ROWS.values(), ids=PINNED_ROWS)
-def test_the_digest_of_pinned_rows(queryset, membership_only, sha256, marks):
+def test_the_digest_of_pinned_rows(queryset, membership_only, sha256, marks, first_digest):
     add_receipts(2)
     job = rows_job(QuerySetReader(queryset), Faulty(), is_pinned=True, membership_only=membership_only)
     launch(job)
     manifest = Manifest.objects.get()
     assert (manifest.sha256, bytes(manifest.block_digests).hex()) == (sha256, marks)
-    assert (manifest.bound, manifest.layouts) == ('{"$tuple":["R2"]}', {"read": {}})
+    assert manifest.bound == '{"$tuple":["R2"]}'
     assert manifest.source == "jobs.Receipt by receipt_id"
 
     Manifest.objects.update(sha256=sha256, block_digests=bytes.fromhex(marks), bound='{"$tuple":["R2"]}')
+    Manifest.objects.update(layouts={"read": {}})
     assert launch(job).status == "COMPLETED"
 
 
-def test_the_digest_of_every_type_of_value():
+PINNED_BLOCKS = {  # the same in version 2
+    "values": (
+        RECEIPT_VALUES,
+        False,
+        "3ea0c515ee76beaeefb908ca71e9a85139051f47a24fbcad82605dea2441fc95",
+        "9d3d465f89bcb7401b72ca51d75222b53ea0c515ee76beaeefb908ca71e9a851",
+    ),
+    "instances": (
+        Receipt.objects.all(),
+        False,
+        "b6df66ac4dc4db22c6fbc36669c092c20422a62ba752e0bd8f556a00d20b79df",
+        "04ffa0d76ecb8e799b640f2102abfdd0b6df66ac4dc4db22c6fbc36669c092c2",
+    ),
+    "membership": (
+        Receipt.objects.all(),
+        True,
+        "a0d13081f0ba9f53e56ecbc0f9a62f1b112242af924269b456089ff414889a03",
+        "38f99245996e42b85a7b2a2b90c82549a0d13081f0ba9f53e56ecbc0f9a62f1b",
+    ),
+}
+
+
+@pytest.mark.parametrize(("queryset", "membership_only", "sha256", "marks"), PINNED_BLOCKS.values(), ids=PINNED_BLOCKS)
+def test_the_digest_of_pinned_blocks(queryset, membership_only, sha256, marks):
+    add_receipts(2)
+    launch(rows_job(QuerySetReader(queryset), do_nothing, is_pinned=True, membership_only=membership_only))
+    manifest = Manifest.objects.get()
+    assert (manifest.sha256, bytes(manifest.block_digests).hex()) == (sha256, marks)
+    assert manifest.layouts == {"read": {"version": 2}}
+
+
+def test_a_cursor_within_a_block():
+    cursor = (
+        '{"after":{"$tuple":[200]},"records":200,'
+        '"digest":"a75b37e59739710a73c80558cb24115db7f468eeb88ed17347c6bb94a6676786",'
+        '"rest":"2aa8669297b003bfd2aaebc84d11f04fa77a36b39cab0259c2e168897dd4725d"}'
+    )
+    add_entries(300)
+    ids = Collector("id")
+    job = rows_job(QuerySetReader(Entry.objects.values("id")), ids, is_pinned=True)
+    launch(job, chunk_size=200)
+    assert json.loads(Checkpoint.objects.get().cursor) == json.loads(cursor)
+
+    Checkpoint.objects.update(cursor=cursor)
+    launch(job)
+    assert ids.values == list(range(1, 301))
+
+
+@pytest.mark.parametrize(
+    ("version", "sha256"),
+    [
+        (1, "f97432ff7f142d1b5ae1110e6b6b9a343a5df184bc51c93826035c1b958282c8"),
+        (2, "ecced5cda964a2873715b67adbd238fb89e6a90ee85d4729dd0aeef15ce6d9bf"),
+    ],
+)
+def test_the_digest_of_every_type_of_value(version, sha256, request):
+    if version == 1:
+        request.getfixturevalue("first_digest")
     Specimen.objects.create(
         key=1,
         text='é "\n',
@@ -735,20 +809,25 @@ def test_the_digest_of_every_type_of_value():
     )
     rows = Specimen.objects.values("key", "text", "flag", "moment", "clock", "ratio", "data", "uid", "span")
     launch(rows_job(QuerySetReader(rows), do_nothing, is_pinned=True))
-    assert Manifest.objects.get().sha256 == "f97432ff7f142d1b5ae1110e6b6b9a343a5df184bc51c93826035c1b958282c8"
+    assert Manifest.objects.get().sha256 == sha256
 
 
 @pytest.mark.sqlite_only
-def test_the_marks_of_many_pinned_rows_grow_further_apart():
-    with connection.cursor() as cursor:  # enough rows to reach the widest gap
-        cursor.execute(
-            "WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 340000)"
-            " INSERT INTO sandbox_entry (id, number) SELECT n, n FROM numbers"
-        )
+@pytest.mark.parametrize(
+    ("version", "sha256"),
+    [
+        (1, "31b3078935e0e57c47b6d5224eccea130a113f5397ca7f200461672974d14f4a"),
+        (2, "6f55e548c59877f5c56d0ea49400fe7f8dffa261d5ff70a419f9978a643576c4"),
+    ],
+)
+def test_the_marks_of_many_pinned_rows_grow_further_apart(version, sha256, request):
+    if version == 1:
+        request.getfixturevalue("first_digest")
+    add_entries(340_000)  # enough to reach the widest gap
     launch(rows_job(QuerySetReader(Entry.objects.values("id")), Faulty(), is_pinned=True))
     marks = Manifest.objects.get().block_digests
     assert len(marks) == 10448
-    assert hashlib.sha256(marks).hexdigest() == "31b3078935e0e57c47b6d5224eccea130a113f5397ca7f200461672974d14f4a"
+    assert hashlib.sha256(marks).hexdigest() == sha256
 
 
 def test_a_generators_cursor_and_a_listed_partitions_value():

@@ -1,7 +1,7 @@
 """Pages through a queryset by a unique key."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import pairwise
+from operator import attrgetter, eq
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, router
@@ -12,10 +12,9 @@ from batchadmin.db.routing import primary_of
 from batchadmin.errors import BatchError, InvalidJobDefinition
 from batchadmin.items.keys import key_text
 from batchadmin.items.tables.fetch import conditions, stored_rows
+from batchadmin.items.tables.row_pages import Key, RowPage, fetch_values
 from batchadmin.items.values.model_fields import field_named, unique_sets
 from batchadmin.text import quoted
-
-Key = tuple[Any, ...]
 
 
 class KeyedRows:
@@ -66,18 +65,34 @@ class KeyedRows:
     def nth_key(self, after: Key | None, bound: Key | None, index: int) -> Key | None:
         return next(map(self._key_of, self.between(after, bound)[index : index + 1]), None)
 
-    def pages(self, after: Key | None, bound: Key | None, size: int) -> Iterator[tuple[list[Any], list[Key], bool]]:
-        """Each page's rows and keys, and whether it is the last. No row lies within a bound of None."""
+    def pages(self, after: Key | None, bound: Key | None, size: int) -> Iterator[tuple[Any, list[Key], bool]]:
+        """Each page's rows and keys, and whether it is the last."""
         while True:
-            rows = list(self.between(after, bound)[: size + 1])
-            keys = list(map(self._key_of, rows))
-            for one, following in pairwise(keys):
-                if one == following:
-                    raise BatchError(f"The queryset gives the key {quoted(key_text(one))} twice; add distinct().")
-            yield rows[:size], keys[:size], len(rows) <= size
-            if len(rows) <= size:
+            page, is_last = self.page(after, bound, size)
+            yield page.items, page.keys, is_last
+            if is_last:
                 return
-            after = keys[size - 1]
+            after = page.last_key
+
+    def page(self, after: Key | None, bound: Key | None, size: int) -> tuple[RowPage, bool]:
+        """The next rows, and whether they are the last. No row lies within a bound of None."""
+        page = self._fetch(self.between(after, bound)[: size + 1])  # one more shows whether any follow
+        keys = page.key_columns[0] if len(self._names) == 1 else page.keys
+        repeats = list(map(eq, keys, keys[1:]))
+        if any(repeats):
+            repeated = key_text(page.keys[repeats.index(True)])
+            raise BatchError(f"The queryset gives the key {quoted(repeated)} twice; add distinct().")
+        if len(page) <= size:
+            return page, True
+        page.drop_last_row()
+        return page, False
+
+    def _fetch(self, queryset: QuerySet) -> RowPage:
+        if queryset._iterable_class is ModelIterable:
+            instances = list(queryset)
+            return RowPage(instances, [list(map(attrgetter(name), instances)) for name in self._names])
+        rows = fetch_values(queryset)
+        return RowPage(rows, [list(rows.columns[name].parsed()) if rows else [] for name in self._names])
 
     def between(self, after: Key | None, bound: Key | None) -> QuerySet:
         if not bound:

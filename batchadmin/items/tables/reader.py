@@ -11,7 +11,8 @@ from batchadmin.items.chunk import Chunk, PartitionRange, even_ranges
 from batchadmin.items.keys import key_texts
 from batchadmin.items.protocols import Fact, Reader, ReadRequest, RunView
 from batchadmin.items.tables.facts import columns_fact, table_fact
-from batchadmin.items.tables.keyset import Key, KeyedRows
+from batchadmin.items.tables.keyset import KeyedRows
+from batchadmin.items.tables.row_pages import Key, RowPage
 
 
 class QuerySetReader(Reader):
@@ -94,11 +95,14 @@ class QuerySetReader(Reader):
             last_key = paged.last_key()
             cursor = {"first": None, "after": None, "bound": last_key, "end": last_key}
 
-        for items, keys, is_last in paged.pages(cursor["after"], cursor["bound"], request.size):
+        is_last = False
+        while not is_last:
             before = cursor["after"]
+            page, is_last = paged.page(before, cursor["bound"], request.size)
+            keys = page.keys
             if keys:
                 cursor = {**cursor, "first": cursor["first"] or keys[0], "after": keys[-1]}
-            chunk = chunk_of_rows(items, keys, cursor, is_last)
+            chunk = chunk_of_rows(page, cursor, is_last)
             chunk = replace(chunk, fraction_read=1 if is_last else _fraction_read(cursor))
             if keys and request.may_rewrite:
                 chunk = replace(chunk, check=rows.watch(keys, cursor["end"]))
@@ -119,7 +123,8 @@ def _lock_and_reread(rows: KeyedRows, after: Key | None, keys: list[Key], chunk:
             if key in locked:
                 fresh_items.append(item)
                 fresh_keys.append(key)
-    fresh = chunk_of_rows(fresh_items, fresh_keys, chunk.cursor, chunk.last)
+    page = RowPage(fresh_items, [list(column) for column in zip(*fresh_keys, strict=True)])
+    fresh = chunk_of_rows(page, chunk.cursor, chunk.last)
     return replace(fresh, fraction_read=chunk.fraction_read)
 
 
@@ -132,6 +137,7 @@ def _fraction_read(cursor: Mapping[str, Any]) -> float | None:
     return (after - first + 1) / (bound - first + 1)
 
 
-def chunk_of_rows(items: Sequence[Any], keys: Sequence[Key], cursor: Any, last: bool) -> Chunk:
-    texts = key_texts(list(zip(*keys, strict=True)))
+def chunk_of_rows(page: RowPage, cursor: Any, last: bool) -> Chunk:
+    items = page.items
+    texts = key_texts(page.key_columns)
     return Chunk(items, range(len(items)), cursor, last, lambda index: repr(items[index]), keys=texts)
