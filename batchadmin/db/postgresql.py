@@ -10,7 +10,15 @@ from django.db import models, transaction
 
 from batchadmin.db import postgresql_copy, postgresql_fetch, postgresql_update
 from batchadmin.db.columns import PLAIN_FIELDS, as_columns, is_plain_reference
-from batchadmin.db.protocol import Column, Connection, ErrorKind, FetchedColumn, ForeignKeyColumns, TableTraits
+from batchadmin.db.protocol import (
+    Column,
+    ColumnWithTexts,
+    Connection,
+    ErrorKind,
+    FetchedColumn,
+    ForeignKeyColumns,
+    TableTraits,
+)
 from batchadmin.errors import BatchError
 
 CAN_HOLD_REPOSITORY = True
@@ -279,6 +287,8 @@ def prepare_column(connection: Connection, field: models.Field, values: Column) 
 def _are_stored_as_they_are(field: models.Field, values: Column) -> bool:
     if type(field) is models.BooleanField:
         return set(map(type, values)) <= {bool, NoneType}
+    if type(field) is models.DateTimeField and isinstance(values, ColumnWithTexts):
+        return True
     if type(field) is models.DateTimeField:
         return all(value is None or (type(value) is datetime and value.tzinfo is UTC) for value in values)
     return is_plain_reference(field, values)

@@ -77,6 +77,8 @@ class ReadRequest:
     is_skipped: Callable[[Exception], bool]
     is_retried: Callable[[Exception], bool]
     pinned_layout: Callable[[], Any]  # how the manifest says that its file is read
+    # Has a thread advance an iterator while the database is busy. That iterator must not use the database.
+    read_ahead: Callable[[Iterator[Any]], Iterator[Any]] = iter
 
 
 class Reader:
@@ -95,11 +97,6 @@ class Reader:
     def options(self) -> Mapping[str, forms.Field]:
         """The options that a job accepts because it has this reader."""
         return {}
-
-    @property
-    def can_read_ahead(self) -> bool:
-        """On another thread, while the writer waits for the database."""
-        return False
 
     def read(self, run: Any, cursor: Any) -> Iterable[tuple[Any, Any]]:
         """Yields each item after `cursor`, with the cursor from which to resume after it."""

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db import DEFAULT_DB_ALIAS
 from django.db.models import F
@@ -201,6 +201,16 @@ def link_child(step_id: int, instance_id: int, execution_id: int | None) -> None
     ChildLink.objects.update_or_create(pk=step_id, defaults={"instance_id": instance_id, "execution_id": execution_id})
 
 
+class Amended(NamedTuple):
+    """The fields of an `Amendment`. A chunk may have thousands, and model instances are slow to make."""
+
+    record: int
+    line: int | None
+    key: str
+    before: str
+    after: str
+
+
 @dataclass(frozen=True)
 class Progress:
     """What one chunk did."""
@@ -208,7 +218,7 @@ class Progress:
     cursor: Any
     entry: ledger.Entry
     rejects: Sequence[Reject] = ()
-    amendments: Sequence[Amendment] = ()
+    amendments: Sequence[Amended] = ()
     estimated_total: int | None = None
 
 
@@ -231,7 +241,13 @@ def save_outcomes(step_id: int, progress: Progress) -> None:
     if progress.entry.outcomes:
         progress.entry.save(step_id)
     save_records(step_id, progress.rejects)
-    save_records(step_id, progress.amendments)
+    if count := len(progress.amendments):
+        columns = dict(zip(Amended._fields, zip(*progress.amendments, strict=True), strict=True))
+        shared: dict[str, Sequence[Any]] = {
+            "step_id": [step_id] * count,
+            "kind": [Amendment.Kind.AMENDED.value] * count,
+        }
+        bulk_insert(Amendment, {**columns, **shared}, count, DEFAULT_DB_ALIAS)
 
 
 def add_counts(step_id: int, progress: Progress, **checkpoint: Any) -> None:

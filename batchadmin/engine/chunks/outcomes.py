@@ -17,8 +17,8 @@ from batchadmin.items.files.records import MAX_RECORD_LENGTH
 from batchadmin.items.protocols import Outcomes, WriteSession
 from batchadmin.items.values.columns import picked
 from batchadmin.repository import ledger
-from batchadmin.repository.models import Amendment, Reject
-from batchadmin.repository.steps import Progress
+from batchadmin.repository.models import Reject
+from batchadmin.repository.steps import Amended, Progress
 from batchadmin.text import quoted, storable, text_of
 
 _LONGEST_REASON = 10_000
@@ -208,7 +208,7 @@ class ChunkOutcomes:
 
     # What is committed
 
-    def progress(self, position: int) -> Progress:
+    def progress(self, position: int, *, with_amendments: bool = True) -> Progress:
         """`position` is the number of records before this chunk."""
         chunk = self.chunk
         if chunk.unreadable and self.hidden.fields:
@@ -227,13 +227,8 @@ class ChunkOutcomes:
             for index, (phase, error) in sorted(self._rejected.items())
         ]
         amendments = [
-            Amendment(
-                kind=Amendment.Kind.AMENDED,
-                before=plain_json.dumps(before),
-                after=plain_json.dumps(after),
-                **self._place(position, index),
-            )
-            for index, (before, after) in sorted(self._changes.items())
+            Amended(before=plain_json.dumps(before), after=plain_json.dumps(after), **self._place(position, index))
+            for index, (before, after) in sorted(self._changes.items() if with_amendments else ())
             if index not in self._rejected
         ]
         packed = chunk.packed_places if self._keys is chunk.keys else None

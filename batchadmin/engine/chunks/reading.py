@@ -24,29 +24,35 @@ from batchadmin.repository import ledger
 
 
 class ReadAhead:
-    """Reads the next chunk on a thread, from the moment when the writer says that the database is busy."""
+    """Takes an iterator's next value on a thread, from the moment when the writer says that the database is busy."""
 
     def __init__(self) -> None:
-        self._chunks: Iterator[Chunk] | None = None
+        self._values: Iterator[Any] | None = None
         self._thread: ThreadPoolExecutor | None = None
-        self._next: Future[Chunk | None] | None = None
+        self._next: Future[Any] | None = None
 
     def fetch(self) -> None:
-        if self._chunks and self._thread and not self._next:
-            self._next = self._thread.submit(next, self._chunks, None)
+        if self._values and self._thread and not self._next:
+            self._next = self._thread.submit(next, self._values, None)
+
+    def of(self, values: Iterator[Any]) -> Iterator[Any]:
+        self._values = map(_with_packed_places, values)
+        return iter(self._take, None)
 
     @contextmanager
-    def reading(self, chunks: Iterator[Chunk]) -> Iterator[Iterator[Chunk]]:
-        with ThreadPoolExecutor(1, "batchadmin-reader") as self._thread:
-            self._chunks = map(_with_packed_places, chunks)
-            yield iter(self._take, None)
+    def running(self) -> Iterator[None]:
+        try:
+            with ThreadPoolExecutor(1, "batchadmin-reader") as self._thread:
+                yield
+        finally:
+            self._values = self._thread = self._next = None
 
-    def _take(self) -> Chunk | None:
+    def _take(self) -> Any:
         """An error in reading ahead is raised only now, in its own turn."""
-        assert self._chunks
+        assert self._values
         fetched = self._next
         self._next = None
-        return fetched.result() if fetched else next(self._chunks, None)
+        return fetched.result() if fetched else next(self._values, None)
 
 
 @contextmanager
@@ -68,6 +74,7 @@ def open_chunks(
         is_skipped=is_skipped,
         is_retried=is_retried,
         pinned_layout=partial(_layout, run),
+        read_ahead=read_ahead.of if read_ahead else iter,
     )
     reader = _reader_of(run, step)
     with reading_from_primaries(), ExitStack() as stack:  # a preview reads too, outside any run
@@ -76,8 +83,8 @@ def open_chunks(
         chunks = stack.enter_context(reader.open(run, request))
         if reader.runs_own_code:
             chunks = _refusing_context_changes(run, chunks)
-        if read_ahead and reader.can_read_ahead:
-            chunks = stack.enter_context(read_ahead.reading(chunks))
+        if read_ahead:  # after the reader, so that the thread has ended before the file is closed
+            stack.enter_context(read_ahead.running())
         yield chunks
 
 
@@ -101,7 +108,9 @@ def _layout(run: Run) -> Layout:
     return pinned_layout(run.job, pinned_manifest(run), run.step)
 
 
-def _with_packed_places(chunk: Chunk) -> Chunk:
+def _with_packed_places(chunk: Any) -> Any:
+    if not isinstance(chunk, Chunk):
+        return chunk
     return replace(chunk, packed_places=ledger.pack_places(chunk.keys, chunk.lines))
 
 

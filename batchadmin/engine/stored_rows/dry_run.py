@@ -14,7 +14,7 @@ from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.engine.chunks.hidden_text import HiddenFields
 from batchadmin.engine.chunks.outcomes import ChunkOutcomes
 from batchadmin.engine.chunks.processing import ChunkProcessor
-from batchadmin.engine.chunks.reading import open_chunks
+from batchadmin.engine.chunks.reading import ReadAhead, open_chunks
 from batchadmin.engine.chunks.seen_keys import AcceptedKeys
 from batchadmin.engine.steps.run import Run
 from batchadmin.items.chunk import Chunk
@@ -36,11 +36,12 @@ def dry_run(run: Run, step: ChunkStep, amendable: Sequence[str], seen: AcceptedK
     position = 0
     # A transaction makes SQLite's other writers wait, so there is one only around code that may write.
     around_reader = _rolled_back(step) if step.chunk_reader.runs_own_code else nullcontext()
-    start = WriterStart(amendable=amendable, was_accepted=seen.was_accepted)
+    read_ahead = ReadAhead()
+    start = WriterStart(amendable=amendable, was_accepted=seen.was_accepted, read_ahead=read_ahead.fetch)
     with (
         closing(step.chunk_writer.open(run, start)) as session,
         around_reader,
-        closing(_all_chunks(run, step)) as chunks,
+        closing(_all_chunks(run, step, read_ahead)) as chunks,
     ):
         for chunk in chunks:
             outcomes = ChunkOutcomes(chunk, session, hidden, rejects_left=math.inf, seen=seen)
@@ -52,18 +53,18 @@ def dry_run(run: Run, step: ChunkStep, amendable: Sequence[str], seen: AcceptedK
                     if outcomes.processing is not None:
                         error.add_note(f"It was processing record {position + outcomes.processing + 1:,}.")
                     raise
-                progress = outcomes.progress(position)
+                progress = outcomes.progress(position, with_amendments=False)
             yield DryChunk(outcomes, progress, processor.wrote_elsewhere, processor.wrote_for_filtered)
             position += chunk.size
             reset_queries()
 
 
-def _all_chunks(run: Run, step: ChunkStep) -> Generator[Chunk, None, None]:
+def _all_chunks(run: Run, step: ChunkStep, read_ahead: ReadAhead) -> Generator[Chunk, None, None]:
     wanted = step.partitions_in(run)
     values = wanted if isinstance(wanted, list) else [None]
     for value in values:
         run.partition = value
-        with open_chunks(run, step, None) as chunks:
+        with open_chunks(run, step, None, read_ahead=read_ahead) as chunks:
             yield from chunks
 
 

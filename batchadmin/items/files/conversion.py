@@ -24,6 +24,17 @@ _LONGEST_BAD_KEY = 200
 _LIKELY_NULL_MARKERS = {"null", "nil", "none", "na", "n/a", "nan", "-", "\\n"}
 
 
+class Begun(NamedTuple):
+    """Records that are converted as far as is possible without the database."""
+
+    records: Records
+    done: int  # the number of records before them
+    errors: dict[int, RecordError]  # by index, of the rows whose cells cannot be trusted
+    indexes: Sequence[int]  # of the other rows
+    sound: Records  # those rows
+    columns: dict[str, tuple[Sequence[Any], dict[int, BadValue]]]  # of those, with the errors by position
+
+
 class Converted(NamedTuple):
     items: CheckedColumns
     indexes: Sequence[int]  # of each item among the records
@@ -51,22 +62,33 @@ class Conversion:
         if not runs_own_code or not set(self._key) <= {*self.positions, self._record_number}:
             self._key = []
 
+    def begin(self, records: Records, done: int) -> Begun:
+        errors = faulty_rows(records, self._layout)
+        if self._layout.version == 1:
+            errors |= _rows_that_are_not_records(records, self._layout, done)
+        indexes: Sequence[int] = range(len(records))
+        sound = records
+        if errors:
+            indexes = [index for index in indexes if index not in errors]
+            sound = records.only(indexes)
+        pure = [name for name in self._converted if self.rules[name].is_pure and indexes]
+        return Begun(records, done, errors, indexes, sound, {name: self._values(name, sound) for name in pure})
+
+    def _values(self, name: str, records: Records) -> tuple[Sequence[Any], dict[int, BadValue]]:
+        return convert_column(self.rules[name], records.column(self.positions[name]), self._input_format)
+
     def chunk(
-        self,
-        records: Records,
-        done: int,
-        *,
-        later_errors: Mapping[int, RecordError] | None = None,
-        more: Columns | None = None,
+        self, begun: Begun, *, later_errors: Mapping[int, RecordError] | None = None, more: Columns | None = None
     ) -> Chunk:
-        """The chunk of the records that follow the first `done`. The caller sets its cursor.
+        """The caller sets its cursor.
 
         `later_errors` and `more` are what the later lines of each record add to its errors and its values.
         """
-        items, indexes, errors, readable_keys = self.convert(records, done, later_errors)
+        records = begun.records
+        items, indexes, errors, readable_keys = self.convert(begun, later_errors)
         for name, values in (more or {}).items():
             items.columns[name] = picked(values, indexes)
-        keys = self._keys(items, {index: records.rows[index] for index in errors}, done)
+        keys = self._keys(items, {index: records.rows[index] for index in errors}, begun.done)
         absent = _absent_values(records, items, indexes)
         return Chunk(
             items,
@@ -81,22 +103,16 @@ class Conversion:
             absent=absent,
         )
 
-    def convert(self, records: Records, done: int, later_errors: Mapping[int, RecordError] | None = None) -> Converted:
-        errors = faulty_rows(records, self._layout)
-        if self._layout.version == 1:
-            errors |= _rows_that_are_not_records(records, self._layout, done)
-        indexes: Sequence[int] = range(len(records))
-        if errors:
-            indexes = [index for index in indexes if index not in errors]
-            records = records.only(indexes)
+    def convert(self, begun: Begun, later_errors: Mapping[int, RecordError] | None = None) -> Converted:
+        errors = dict(begun.errors)
+        indexes = begun.indexes
         if not indexes:
             return Converted(CheckedColumns(self._model, {}, 0), [], errors, {})
 
-        cells = list(zip(*records.rows, strict=True))
         columns: dict[str, Sequence[Any]] = {}
         with_bad_key: set[int] = set()
         for name in self._converted:
-            columns[name], column_errors = self._convert_column(name, cells, records.absent)
+            columns[name], column_errors = self._convert_column(name, begun)
             for row, error in column_errors.items():
                 _add_error(errors, indexes[row], error)
             if name in self._key:
@@ -104,7 +120,7 @@ class Conversion:
         for index, error in (later_errors or {}).items():
             _add_error(errors, index, error)
         if self._record_number:
-            columns[self._record_number] = [done + index + 1 for index in indexes]
+            columns[self._record_number] = [begun.done + index + 1 for index in indexes]
         readable_keys = {}
         if errors:
             if self._key:
@@ -116,12 +132,12 @@ class Conversion:
             indexes = picked(indexes, good)
         return Converted(CheckedColumns(self._model, columns, len(indexes)), indexes, errors, readable_keys)
 
-    def _convert_column(
-        self, name: str, cells: Sequence[Sequence[str]], absent: Mapping[int, list[str]]
-    ) -> tuple[Sequence[Any], dict[int, RecordError]]:
+    def _convert_column(self, name: str, begun: Begun) -> tuple[Sequence[Any], dict[int, RecordError]]:
         rule = self.rules[name]
         position = self.positions[name]
-        values, bad = convert_column(rule, cells[position], self._input_format)
+        cells = begun.sound.column(position)
+        absent = begun.sound.absent
+        values, bad = begun.columns.get(name) or self._values(name, begun.sound)
         if name in self.lookups:
             values, unknown = self.lookups[name].resolve(values)
             bad = unknown | bad
@@ -130,11 +146,11 @@ class Conversion:
             values = _with_defaults(rule.field, values, left_out, bad)
         faults: dict[int, object] = {**bad}
         if isinstance(rule, DecimalRule) and self._currency is not None:
-            faults = {**contradictions(cells[position], cells[self._currency]), **bad}
+            faults = {**contradictions(cells, begun.sound.column(self._currency)), **bad}
         errors: dict[int, RecordError] = {}
         for row, fault in faults.items():
             reason = f"column {printable(self._layout.header[position])}: {fault}"
-            cell = cells[position][row].strip()
+            cell = cells[row].strip()
             if rule.field.null and cell.lower() in _LIKELY_NULL_MARKERS:
                 reason += f"; if it stands for no value, read the file with null_marker='{cell}'"
             errors[row] = BadValue(reason)

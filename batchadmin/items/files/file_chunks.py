@@ -1,7 +1,8 @@
 """Cuts a pinned file into chunks, each with the cursor from which a restart goes on."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, BinaryIO
 
 from django.db import models
@@ -39,22 +40,38 @@ class FileChunks:
         """For use before the job starts, so its chunks have no error that an earlier step could prevent."""
         return replace(self, is_only_checking=True, can_look_up=can_look_up, models_stored=())
 
-    def read(self, binary: BinaryIO, cursor: Mapping[str, Any] | None, *, size: int) -> Iterator[Chunk]:
-        layout = self.layout
-        cursor = cursor or beginning(layout)
+    def read(
+        self,
+        binary: BinaryIO,
+        cursor: Mapping[str, Any] | None,
+        *,
+        size: int,
+        read_ahead: Callable[[Iterator[Any]], Iterator[Any]] = iter,
+    ) -> Iterator[Chunk]:
+        """What may need the database is left to the caller's thread, which has the connection."""
+        cursor = cursor or beginning(self.layout)
         taker = _Taker(self, binary, cursor)
+        pending = self._pending_chunks(taker, cursor, size)
+        if not any(fields.may_query for fields in (self.fields, self.child_fields) if fields):
+            yield from read_ahead(finish() for finish in pending)
+        else:
+            for finish in pending if taker.converts_to_find_the_end else read_ahead(pending):
+                yield finish()
+
+    def _pending_chunks(self, taker: "_Taker", cursor: Mapping[str, Any], size: int) -> Iterator[Callable[[], Chunk]]:
+        layout = self.layout
         done = cursor["records"]
         until = cursor.get("until", layout.count)
         end = {"until": until} if "until" in cursor else {}
         last = False
         while not last:
             # One record is asked for even when none is left, to find out whether the file agrees.
-            chunk = taker.take(min(size, until - done) or 1, done)
-            done += chunk.size
-            last = done >= until or not chunk.size
+            count, finish = taker.take(min(size, until - done) or 1, done)
+            done += count
+            last = done >= until or not count
             if (last and done != until) or (done == layout.count and taker.skip(1)):
                 raise BatchError(f"The file does not give the {layout.count:,} records that its manifest counts.")
-            yield replace(chunk, cursor={**taker.queue.place, "records": done, **end}, last=last)
+            yield partial(_finished, finish, cursor={**taker.queue.place, "records": done, **end}, last=last)
 
     def cursor_after(self, binary: BinaryIO, earlier: Mapping[str, Any], records: int) -> dict[str, Any]:
         taker = _Taker(self, binary, earlier)
@@ -62,6 +79,10 @@ class FileChunks:
         while left and (skipped := taker.skip(min(left, _SKIPPED_AT_ONCE))):
             left -= skipped
         return {**taker.queue.place, "records": records}
+
+
+def _finished(finish: Callable[[], Chunk], *, cursor: Mapping[str, Any], last: bool) -> Chunk:
+    return replace(finish(), cursor=cursor, last=last)
 
 
 class _Taker:
@@ -93,10 +114,15 @@ class _Taker:
         self.queue.advance(len(groups.rows))
         return len(groups)
 
-    def take(self, count: int, done: int) -> Chunk:
-        """Returns the chunk that follows the first `done` records. The caller sets its cursor."""
-        if not self._grouping and not self._keys_that_the_step_stores:
-            return self._conversion.chunk(self.queue.take(count), done)
+    @property
+    def converts_to_find_the_end(self) -> bool:
+        return bool(self._grouping or self._keys_that_the_step_stores)
+
+    def take(self, count: int, done: int) -> tuple[int, Callable[[], Chunk]]:
+        """Takes records after the first `done`. Returns how many, and a function that finishes their chunk."""
+        if not self.converts_to_find_the_end:
+            records = self.queue.take(count)
+            return len(records), partial(self._conversion.chunk, self._conversion.begin(records, done))
         chunk, rows = self._peek(min(count, self._worth_trying or count), done)
         if too_early := self._first_that_awaits_its_parent(chunk):
             chunk, rows = self._peek(too_early, done)
@@ -104,7 +130,7 @@ class _Taker:
             # What lies past the end is converted in vain, so the next chunk is not much longer than this one.
             self._worth_trying = max(2 * chunk.size, _FEWEST_TO_TRY)
         self.queue.advance(rows)
-        return chunk
+        return chunk.size, lambda: chunk
 
     def _peek(self, count: int, done: int) -> tuple[Chunk, int]:
         """Also returns the number of its rows."""
@@ -112,7 +138,7 @@ class _Taker:
             groups = self._grouping.peek(self.queue, count)
             return self._group_conversion.chunk(groups, done), len(groups.rows)
         records = self.queue.peek(count)
-        return self._conversion.chunk(records, done), len(records)
+        return self._conversion.chunk(self._conversion.begin(records, done)), len(records)
 
     def _first_that_awaits_its_parent(self, chunk: Chunk) -> int | None:
         """An earlier record of the chunk may be that parent, which has no row until the chunk is written."""

@@ -25,7 +25,7 @@ class GroupConversion:
         rows = groups.rows
         errors = faulty_rows(rows, self._layout)
         of_children = [index for index, row in enumerate(rows.rows) if index not in errors and self._has_a_child(row)]
-        converted = self._of_children.convert(rows.only(of_children), 0)
+        converted = self._of_children.convert(self._of_children.begin(rows.only(of_children), 0))
         children = {of_children[at]: child for at, child in zip(converted.indexes, converted.items, strict=True)}
         errors |= {of_children[at]: error for at, error in converted.errors.items()}
 
@@ -35,7 +35,9 @@ class GroupConversion:
             lists.append([children[index] for index in span if index in children])
             if error := self._error_of(rows, span, errors):
                 record_errors[number] = error
-        chunk = self._own.chunk(_first_lines(groups), done, later_errors=record_errors, more={self._name: lists})
+        chunk = self._own.chunk(
+            self._own.begin(_first_lines(groups), done), later_errors=record_errors, more={self._name: lists}
+        )
         readable_keys = {
             number: key
             for number, key in chunk.readable_keys.items()

@@ -143,11 +143,6 @@ class FileReader(Reader):
     def models_read(self, run: RunView) -> list[type[models.Model]]:
         return [each.model for each in self._all_fields if each.model]
 
-    @property
-    def can_read_ahead(self) -> bool:
-        """Not if converting a value may need the database, whose connection belongs to the step's thread."""
-        return not any(each.may_query for each in self._all_fields)
-
     def feeding(self, writer: Writer) -> Self:
         reader = copy(self)
         reader._models_stored = [*self._models_stored, *writer.models_written()]
@@ -310,7 +305,7 @@ class FileReader(Reader):
         layout = request.pinned_layout()
         with compression.unpacking(run.open_source, layout.compression)() as binary:
             chunks = self._file_chunks(layout)
-            yield chunks.read(binary, request.cursor, size=request.size)
+            yield chunks.read(binary, request.cursor, size=request.size, read_ahead=request.read_ahead)
 
     def _file_chunks(self, layout: Layout) -> FileChunks:
         return FileChunks(self.pinned_format(layout), layout, self._fields, self._child_fields, self._models_stored)

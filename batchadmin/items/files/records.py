@@ -14,6 +14,7 @@ MAX_COLUMNS = 16_384  # as in a spreadsheet
 MAX_FIELD_LENGTH = 131_072  # the csv module's own
 MAX_RECORD_LENGTH = 1_000_000
 MAX_BATCH_LENGTH = 16_000_000  # characters: long records make short chunks, so that memory stays bounded
+_NOT_SEARCHED = b'0123456789-./"'  # they are most of a file, and bytes can drop them quickly
 
 
 class Records:
@@ -51,8 +52,12 @@ class Records:
         return Counter(map(len, self.rows))
 
     def column(self, position: int) -> Sequence[str]:
+        """A row that is too short has an empty cell."""
         if position not in self._columns:
-            self._columns[position] = list(map(itemgetter(position), self.rows))
+            try:
+                self._columns[position] = list(map(itemgetter(position), self.rows))
+            except IndexError:
+                self._columns[position] = [row[position] if position < len(row) else "" for row in self.rows]
         return self._columns[position]
 
     def example(self, index: int, position: int) -> str:
@@ -62,9 +67,10 @@ class Records:
         return Line(self.lines[index], self.rows[index])
 
     @cached_property
-    def lower_text(self) -> str:
-        """For one search that spares a usual batch a loop over its rows."""
-        return (self.source or "\n".join(map(" ".join, self.rows))).lower()
+    def letters(self) -> str:
+        """Their text in lower case and without digits, for a few searches that spare a usual batch a loop."""
+        text = (self.source or "\n".join(map(" ".join, self.rows))).lower()
+        return text.encode(errors="replace").translate(None, _NOT_SEARCHED).decode()
 
     @property
     def length(self) -> int:

@@ -18,7 +18,7 @@ from batchadmin.items.values.model_fields import (
     is_stamped,
     storable_fields,
 )
-from batchadmin.items.values.usual_values import Decimals
+from batchadmin.items.values.usual_values import ExactTexts
 
 _PLAIN_TABLE = db.TableTraits()
 
@@ -88,7 +88,7 @@ def _needs_sql(field: models.Field, values: Sequence[Any]) -> bool:
     """Whether only a statement that Django compiles can store these values, as for an expression such as Now()."""
     if converts_values(field):
         return True
-    if isinstance(values, Decimals):
+    if isinstance(values, ExactTexts):
         return False
     return any(hasattr(kind, "resolve_expression") for kind in set(map(type, values)))
 

@@ -26,7 +26,8 @@ from batchadmin.items.values.rules import (
     TextRule,
     ValueRule,
 )
-from batchadmin.items.values.usual_values import Decimals, Usual, read_usual
+from batchadmin.items.values.usual_values import ExactTexts, Usual, read_usual
+from batchadmin.plain_json import exact_text
 
 Columns = Mapping[str, Sequence[Any]]  # by the name of each field
 Converted = tuple[Sequence[Any], dict[int, BadValue]]  # where there is an error, the value means nothing
@@ -36,8 +37,8 @@ _SHAREABLE_TYPES = ({str, date, NoneType}, {int, NoneType}, {bool, NoneType})
 
 
 def picked(values: Sequence[Any], positions: Sequence[int]) -> Sequence[Any]:
-    if isinstance(values, Decimals):
-        return Decimals(picked(values.texts, positions))
+    if isinstance(values, ExactTexts):
+        return ExactTexts(picked(values.texts, positions), values.parse)
     return list(map(values.__getitem__, positions))
 
 
@@ -111,9 +112,9 @@ def _completed(
         return usual.values, {}
     converted, bad = _each_once(convert, picked(given, usual.others), may_share=may_share)
     errors = {usual.others[at]: error for at, error in bad.items()}
-    if isinstance(usual.values, Decimals):
-        texts = [format(value, "f") if isinstance(value, Decimal) else None for value in converted]
-        return Decimals(_replaced(usual.values.texts, usual.others, texts)), errors
+    if isinstance(usual.values, ExactTexts):
+        texts = [None if value is None or isinstance(value, BadValue) else exact_text(value) for value in converted]
+        return ExactTexts(_replaced(usual.values.texts, usual.others, texts), usual.values.parse), errors
     return _replaced(usual.values, usual.others, converted), errors
 
 

@@ -1,6 +1,7 @@
 """Numbers as people write them. A value that cannot be read exactly raises ValueError with the cause."""
 
 import re
+from collections.abc import Iterable
 from decimal import Decimal
 
 DECIMAL_MARKS = (".", ",")
@@ -49,6 +50,11 @@ _DROP_GAPS = str.maketrans("", "", ".," + _SPACES)
 
 def _currency_sign(text: str) -> re.Match[str] | None:
     return _SIGN_BEFORE.fullmatch(text) or _SIGN_AFTER.fullmatch(text)
+
+
+def has_only_digits(cells: Iterable[str]) -> bool:
+    """Apart from marks, spaces and minus signs. One test of a whole column spares a usual one a loop."""
+    return not "".join(cells).encode(errors="replace").translate(None, b"0123456789-., ")
 
 
 def currencies_of(text: str) -> frozenset[str]:

@@ -5,8 +5,8 @@ reject one. This file uses `map`, `join` and regular expressions where a loop wo
 """
 
 import re
-from collections.abc import Iterator, Sequence
-from datetime import date, datetime, time, timedelta, tzinfo
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime, time, timedelta, tzinfo
 from decimal import Decimal
 from functools import cache, lru_cache
 from itertools import compress
@@ -25,27 +25,29 @@ _MOST_DIGITS = 18
 _DIGITS_OF_A_FLOAT = 15
 _USUAL_MOMENT = re.compile(
     r"(?:([0-9][-0-9/.]{7,9})[T ]((?:[01][0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9](?:\.[0-9]{1,6})?)?)"
-    rf"(Z|[-+][0-9]{{2}}:[0-9]{{2}}|)|[^{_END}]*){_END}"
+    rf"(Z|[-+](?:0[0-9]|1[0-4]):[0-5][0-9]|)|[^{_END}]*){_END}"
 )
 
 
-class Decimals(Sequence[Decimal | None]):
-    """Amounts whose text is already exact. Both databases take that, so most are never made into numbers."""
+class ExactTexts(Sequence[Any]):
+    """A column that is held as the exact text of each value. A database takes that, so most are never converted."""
 
-    def __init__(self, texts: Sequence[str | None]) -> None:
+    def __init__(self, texts: Sequence[str | None], parse: Callable[[str], Any]) -> None:
         self.texts = texts
+        self.parse = parse
 
     def __len__(self) -> int:
         return len(self.texts)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return Decimals(self.texts[index])
+            return ExactTexts(self.texts[index], self.parse)
         text = self.texts[index]
-        return None if text is None else Decimal(text)
+        return None if text is None else self.parse(text)
 
-    def __iter__(self) -> Iterator[Decimal | None]:
-        return iter([None if text is None else Decimal(text) for text in self.texts])
+    def __iter__(self) -> Iterator[Any]:
+        parse = self.parse
+        return iter([None if text is None else parse(text) for text in self.texts])
 
 
 class Usual(NamedTuple):
@@ -128,7 +130,7 @@ def _decimals(rule: DecimalRule, cells: Sequence[str], mark: str | None) -> Usua
     if places and re.search(lacks_places, _END.join(texts) + _END):
         parts = (text.partition(".") for text in texts)
         texts = [f"{whole}.{fraction.ljust(places, '0')}" for whole, _, fraction in parts]
-    return Usual(Decimals(texts), found.others)
+    return Usual(ExactTexts(texts, Decimal), found.others)
 
 
 def _integers(rule: IntegerRule, cells: Sequence[str], mark: str | None) -> Usual | None:
@@ -154,24 +156,31 @@ def _moments(cells: Sequence[str], input_format: InputFormat) -> Usual | None:
     days, clocks, offsets = zip(*_USUAL_MOMENT.findall(joined), strict=True)
     zone = timezone.get_default_timezone()
     known = {
-        (day, offset): _midnight(day, offset, zone, input_format.date_order, input_format.latest_year)
+        (day, offset): _around_the_clock(day, offset, zone, input_format.date_order, input_format.latest_year)
         for day, offset in set(zip(days, offsets, strict=True))
     }
-    midnights = list(map(known.__getitem__, zip(days, offsets, strict=True)))
-    values = [
-        midnight and midnight + (datetime.combine(date.min, time.fromisoformat(clock)) - datetime.min)
-        for midnight, clock in zip(midnights, clocks, strict=True)
-    ]
-    others = list(compress(range(len(values)), map(not_, values)))
-    return Usual(values, others) if len(others) < len(values) else None
+    parts = map(known.__getitem__, zip(days, offsets, strict=True))
+    texts = [None if each is None else clock.join(each) for each, clock in zip(parts, clocks, strict=True)]
+    others = list(compress(range(len(texts)), map(not_, texts)))
+    return Usual(ExactTexts(texts, _instant), others) if len(others) < len(texts) else None
+
+
+def _instant(text: str) -> datetime:
+    return datetime.fromisoformat(text).astimezone(UTC)
 
 
 @lru_cache(maxsize=4096)
-def _midnight(day: str, offset: str, zone: tzinfo, order: str | None, latest_year: int | None) -> datetime | None:
-    """None unless it is a day without a clock change. `zone` is the site's, on which the result depends."""
+def _around_the_clock(
+    day: str, offset: str, zone: tzinfo, order: str | None, latest_year: int | None
+) -> tuple[str, str] | None:
+    """The ISO text before and after the time of day. None unless it is a day without a clock change."""
     try:
-        first = as_instant(parse_datetime(f"{day} 00:00{offset}", order, latest_year))
-        last = as_instant(parse_datetime(f"{day} 23:59:59.999999{offset}", order, latest_year))
+        midnight = parse_datetime(f"{day} 00:00{offset}", order, latest_year)
+        last_moment = datetime.combine(midnight, time.max, midnight.tzinfo)
+        length = as_instant(last_moment) - as_instant(midnight)
     except (ValueError, OverflowError):
         return None
-    return first if last - first == timedelta(days=1, microseconds=-1) else None
+    if length != timedelta(days=1, microseconds=-1):
+        return None
+    before, _, after = midnight.replace(tzinfo=midnight.tzinfo or zone).isoformat().partition("00:00:00")
+    return before, after

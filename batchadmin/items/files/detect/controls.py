@@ -33,9 +33,9 @@ class Sums:
         for name in self._positive:
             rows = records if "." in name else first_lines
             position = self._layout.positions[name]
-            for index, number in enumerate(numbers_in(rows.rows, position, self._layout.decimal_mark)):
+            for index, number in enumerate(numbers_in(rows.column(position), self._layout.decimal_mark)):
                 if number is None:
-                    if "".join(rows.rows[index][position : position + 1]).strip():
+                    if rows.column(position)[index].strip():
                         self.first_unreadable.setdefault(name, rows.lines[index])
                 elif number < 0:
                     self._negative[name] -= number

@@ -1,24 +1,21 @@
 """A currency sign is dropped from an amount only if that loses nothing."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from batchadmin.errors import UnreadableInput
 from batchadmin.items.files.detect.header import ExpectedColumn
 from batchadmin.items.files.layout import Layout
 from batchadmin.items.files.records import Records
-from batchadmin.items.values.numbers import currencies_of
+from batchadmin.items.values.numbers import currencies_of, has_only_digits
 from batchadmin.items.values.rules import DecimalRule
 from batchadmin.text import quoted
 
 CURRENCY_FIELD = "currency"
 
-_NOT_PLAIN = re.compile(r"[^-0-9., ]")
-
 
 def _signed(cells: Sequence[str]) -> Iterator[tuple[int, frozenset[str]]]:
     """The cells that have a currency sign, with the currencies that it can stand for."""
-    if not _NOT_PLAIN.search("".join(cells)):  # one search spares a usual column the loop
+    if has_only_digits(cells):
         return
     for row, cell in enumerate(cells):
         if codes := currencies_of(cell.strip()):

@@ -11,10 +11,11 @@ from batchadmin.items.files.layout import Layout, Line
 from batchadmin.items.files.option_fields import lines_text
 from batchadmin.items.files.questions import answer
 from batchadmin.items.files.records import Records
+from batchadmin.items.values.numbers import has_only_digits
 from batchadmin.ways_forward import ByHand
 
 _MOST_PAGE_FOOTERS = 5
-_LETTER = re.compile(r"[^\W\d_]")
+_LETTERS = re.compile(r"[^\W\d_]+")
 
 
 def _plain(row: Sequence[str]) -> list[str]:
@@ -35,6 +36,7 @@ class RepeatedHeaders:
         aliases = [alias for column in check.columns.values() for group in column.names for alias in group]
         self._written = {name.lower() for name in [*names, *aliases] if name and not name.startswith("#")}
         self._names = {*self._header, *map(plain_header, self._written)} - {""}
+        self._first_words = [next(iter(_LETTERS.findall(name)), "") for name in self._written]
         self._enough = min(2, sum(bool(names[position]) for position in layout.positions.values()))
         self._titles = [_plain(each["cells"]) for each in layout.left_out_examples if each["kind"] == "title"]
         self._recent: list[Line] = []
@@ -51,9 +53,9 @@ class RepeatedHeaders:
     def _may_have_a_header(self, records: Records) -> bool:
         """These searches spare a usual batch the loop. A header has a word where records have a number."""
         numbers = self._check.quantities
-        if numbers and min(records.widths) > numbers[0] and not _LETTER.search("".join(records.column(numbers[0]))):
+        if numbers and min(records.widths) > numbers[0] and has_only_digits(records.column(numbers[0])):
             return False
-        return sum(name in records.lower_text for name in self._written) >= self._enough
+        return sum(word in records.letters for word in self._first_words) >= self._enough
 
     def _lines_before(self, records: Records, index: int) -> list[Line]:
         count = len(self._titles) + _MOST_PAGE_FOOTERS

@@ -12,6 +12,7 @@ from batchadmin.items.files.option_fields import BLANK, NONE
 from batchadmin.items.files.questions import answer
 from batchadmin.items.files.records import Records
 from batchadmin.items.files.signs import is_negative, is_zero_or_empty, split_marker
+from batchadmin.items.values.numbers import has_only_digits
 from batchadmin.text import quoted
 
 _MOST_VALUES = 30  # a column with more kinds of value than this does not hold markers
@@ -79,7 +80,7 @@ class SignSurvey:
 
     def _add_markers_beside(self, records: Records, position: int) -> None:
         cells = records.column(position)
-        if not _ONE_OF_THEIR_LETTERS.search("".join(cells)):  # one search spares a usual column the loop
+        if has_only_digits(cells) or not _ONE_OF_THEIR_LETTERS.search("".join(cells)):
             self._has_unmarked.add(position)
             return
         for index, cell in enumerate(cells):

@@ -9,9 +9,8 @@ from batchadmin.items.values.usual_values import plain_numbers
 PRECISION = 100  # digits, so that no real sum is rounded
 
 
-def numbers_in(rows: Sequence[Sequence[str]], position: int, mark: str | None) -> list[Decimal | None]:
-    """None for each row that has no number there."""
-    cells = [row[position] if position < len(row) else "" for row in rows]
+def numbers_in(cells: Sequence[str], mark: str | None) -> list[Decimal | None]:
+    """None for each cell that has no number."""
     usual = plain_numbers(cells, mark)
     if usual is None:
         return [number_in(cell, mark) for cell in cells]

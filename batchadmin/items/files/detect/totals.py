@@ -39,13 +39,13 @@ class FirstLook:
         self._marks.add(mark)
         self._count += len(records)
         for position in self._sums:
-            self._sums[position] += sum(filter(None, numbers_in(records.rows, position, mark)))
+            self._sums[position] += sum(filter(None, numbers_in(records.column(position), mark)))
 
     def may_have_totals(self, last: Line, mark: str | None) -> bool:
         if self._has_a_sign_of_totals or self._marks != {mark} or label_of(last.cells):
             return True
         for position, total in self._sums.items():
-            (value,) = numbers_in([last.cells], position, mark)
+            value = number_in("".join(last.cells[position : position + 1]), mark)
             if value is None:
                 continue
             # In this pass, some formats give only the whole part of each number.
@@ -56,7 +56,7 @@ class FirstLook:
 
 
 def _with_label_words(records: Records) -> list[int]:
-    text = records.lower_text
+    text = records.letters
     stems = [stem for stem in STEMS if stem in text]
     if not stems:
         return []
@@ -70,14 +70,10 @@ def _lacking_a_value(records: Records, check: RowCheck) -> set[int]:
     if check.has_children or not check.amounts:
         return set()
     lacking: set[int] = set()
-    narrowest = min(records.widths)
     for position, column in check.columns.items():
         if position in check.amounts or not (column.required or position in check.dates):
             continue
-        if position < narrowest:
-            cells = records.column(position)
-        else:
-            cells = [row[position] if position < len(row) else "" for row in records.rows]
+        cells = records.column(position)
         if not all(cells):
             lacking.update(compress(range(len(cells)), map(not_, cells)))
     return lacking
@@ -109,7 +105,7 @@ class TotalsFinder:
         self._suspects: list[Candidate] = []  # labelled rows that pass for records, unless the file has totals
 
     def add(self, records: Records) -> None:
-        numbers = {position: numbers_in(records.rows, position, self._mark) for position in self._sums}
+        numbers = {position: numbers_in(records.column(position), self._mark) for position in self._sums}
         lines = records.lines
         to_look_at = {*_with_label_words(records), *_lacking_a_value(records, self._check)}
         to_look_at.update(index for index, line in enumerate(lines) if line in self._last_lines)

@@ -2,10 +2,10 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal, InvalidOperation
-from itertools import chain, compress, repeat
+from itertools import chain, repeat
 from operator import itemgetter
 from types import NoneType
 from typing import Any, BinaryIO
@@ -30,6 +30,7 @@ _decode = json.JSONDecoder(
 ).decode
 # This one calls no Python code. It gives each object as a tuple of pairs, with the position at which it ends.
 _scan = json.JSONDecoder(parse_float=Decimal, parse_int=Decimal, object_pairs_hook=tuple).scan_once  # type: ignore[attr-defined]
+_scan_for_keys = json.JSONDecoder(parse_float=str, parse_int=str).scan_once  # type: ignore[attr-defined]
 _SINGLE_VALUES = {str, Decimal, bool, NoneType}
 
 
@@ -51,17 +52,22 @@ def _objects(texts: list[str], lines: Sequence[int]) -> list[dict[str, Any]]:
     return list(map(_object, texts, lines)) if objects is None else objects
 
 
-def _flat_objects(texts: list[str]) -> list[dict[str, Any]] | None:
-    """None unless each line is certain to be one object of single values, without a repeated key."""
+def _scanned(scan: Callable[[str, int], Any], texts: list[str], kind: type) -> list[Any] | None:
+    """None unless each line is one value of that kind."""
     try:
         # At a line that it cannot begin, the scanner raises StopIteration, which ends the list early.
-        scanned = list(map(_scan, texts, repeat(0)))
+        scanned = list(map(scan, texts, repeat(0)))
     except (ValueError, RecursionError, InvalidOperation):
         return None
-    if list(map(itemgetter(1), scanned)) != list(map(len, texts)):
-        return None
-    pairs = list(map(itemgetter(0), scanned))
-    if set(map(type, pairs)) != {tuple}:
+    values = list(map(itemgetter(0), scanned))
+    are_whole = list(map(itemgetter(1), scanned)) == list(map(len, texts))
+    return values if are_whole and set(map(type, values)) == {kind} else None
+
+
+def _flat_objects(texts: list[str]) -> list[dict[str, Any]] | None:
+    """None unless each line is certain to be one object of single values, without a repeated key."""
+    pairs = _scanned(_scan, texts, tuple)
+    if pairs is None:
         return None
     objects = list(map(dict, pairs))
     values = list(chain.from_iterable(map(dict.values, objects)))
@@ -75,7 +81,8 @@ def _keys_used(binary: BinaryIO, encoding: str) -> list[str]:
     keys: dict[str, None] = {}
     reader = LineReader(binary, encoding, _START)
     while lines := reader.take(_LINES_AT_ONCE):
-        objects = _objects(list(map(str.strip, lines.texts)), lines.numbers)
+        texts = list(map(str.strip, lines.texts))
+        objects = _scanned(_scan_for_keys, texts, dict) or map(_object, texts, lines.numbers)
         keys.update(dict.fromkeys(chain.from_iterable(objects)))
         if len(keys) > MAX_KEYS:
             raise UnreadableInput(f"The objects use more than {MAX_KEYS:,} keys, so they are not one table.")
@@ -146,8 +153,9 @@ class JsonLinesStream(LineStream):
         rows = list(map(list, zip(*columns, strict=True)))
 
         # The cells of a short line are short, unless it has a number such as 1e300.
-        for index in compress(range(len(rows)), (len(text) > MAX_FIELD_LENGTH // 100 for text in texts)):
-            checked_length(rows[index], lines.numbers[index])
+        if max(map(len, texts)) > MAX_FIELD_LENGTH // 100:
+            for row, line in zip(rows, lines.numbers, strict=True):
+                checked_length(row, line)
         filled: Sequence[int] = range(len(rows))
         if not all(map(str.strip, columns[0])):
             filled = [index for index, row in enumerate(rows) if not is_empty(row)]
@@ -157,6 +165,10 @@ class JsonLinesStream(LineStream):
                     records.faults[number] = faults[index]
                 if absent := [name for name, key in self._optional.items() if key not in objects[index]]:
                     records.absent[number] = absent
+        if len(filled) == len(rows):
+            records.rows += rows
+            records.lines.extend(lines.numbers)
+            return texts
         records.rows += picked(rows, filled)
         records.lines.extend(picked(lines.numbers, filled))
         return list(picked(texts, filled))
