@@ -63,9 +63,10 @@ def multiply(executions: int) -> None:
             cursor.execute(f'DROP INDEX "{name}"')
         for model in apps.get_app_config("batchadmin").get_models():
             fields, table = model._meta.concrete_fields, model._meta.db_table
+            columns = ", ".join(f'"{field.column}"' for field in fields)  # one is named "table"
             cursor.execute(f"CREATE TEMPORARY TABLE real_{table} AS TABLE {table}")
             cursor.execute(
-                f"INSERT INTO {table} ({', '.join(f'{field.column}' for field in fields)})"
+                f"INSERT INTO {table} ({columns})"
                 f" SELECT {', '.join(map(_copied, fields))}"
                 f" FROM generate_series(1, {executions // EXECUTIONS - 1}) n,"
                 f" LATERAL (SELECT * FROM real_{table} WHERE n > 0 OFFSET 0) t"  # in the order of time
@@ -85,4 +86,4 @@ def multiply(executions: int) -> None:
 def _copied(field: models.Field) -> str:
     if field.is_relation or isinstance(field, models.AutoField):
         return f"{field.column} + n * {ID_RANGE}"
-    return _VARIED.get(str(field.column), f"t.{field.column}")
+    return _VARIED.get(str(field.column), f't."{field.column}"')
