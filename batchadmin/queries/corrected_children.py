@@ -1,13 +1,13 @@
 """Children that were corrected or undone without their parent, and the parent's steps that are now out of date."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from batchadmin.definition.registry import get_job
 from batchadmin.errors import NoSuchJob
-from batchadmin.repository import instances, manifests, steps
+from batchadmin.reconciliation.instance_tree import InstanceTree
+from batchadmin.repository import steps
 from batchadmin.repository.models import InstanceSummary, Status
 from batchadmin.repository.models.spring import FINISHED
 
@@ -48,56 +48,57 @@ class UndoneChild:
         }
 
 
-def corrected_children(parent: InstanceSummary, history: Mapping[str, steps.StepHistory]) -> list[CorrectedChild]:
+def corrected_children(tree: InstanceTree, parent: InstanceSummary) -> list[CorrectedChild]:
     """At any depth. Whether the parent has been corrected too is for the caller to ask."""
+    history = tree.histories[parent.pk]
     found = []
     for name, past in history.items():
         if not past.child:
             continue
-        child = instances.get(past.child)
-        correction = instances.standing_correction(child.pk)
+        child = tree.summaries[past.child]
+        correction = tree.standing_correction(child.pk)
         inside = [CorrectedChild([], child, correction, [])] if correction else []
         current = correction or child
-        inside += corrected_children(current, steps.history(current.pk))
+        inside += corrected_children(tree.containing(current.pk), current)
         for each in inside:
             out_of_date = [name] if each.out_of_date else []
             for later in _steps_after(parent, name):
-                if later in history and _is_older(history[later], each.correction):
+                if later in history and _is_older(tree, history[later], each.correction):
                     out_of_date.append(later)
             found.append(replace(each, path=[name, *each.path], out_of_date=out_of_date))
     return found
 
 
-def undone_children(parent: InstanceSummary, history: Mapping[str, steps.StepHistory]) -> list[UndoneChild]:
+def undone_children(tree: InstanceTree, parent: InstanceSummary) -> list[UndoneChild]:
     """At any depth. An undone correction is listed only if a step used its rows."""
-    found = _undone_below(parent, history)
+    found = _undone_below(tree, parent)
     return [each for each in found if each.out_of_date or not each.is_correction]
 
 
-def _undone_below(parent: InstanceSummary, history: Mapping[str, steps.StepHistory]) -> list[UndoneChild]:
+def _undone_below(tree: InstanceTree, parent: InstanceSummary) -> list[UndoneChild]:
+    history = tree.histories[parent.pk]
     found = []
     for name, past in history.items():
         if not past.child:
             continue
-        child = instances.get(past.child)
-        current = instances.standing_correction(child.pk) or child
-        inside = [UndoneChild(name, each, True, []) for each in _undone_corrections(child.pk)]
+        child = tree.summaries[past.child]
+        current = tree.standing_correction(child.pk) or child
+        inside = [UndoneChild(name, each, True, []) for each in _undone_corrections(tree, child.pk)]
         if not current.undo_id:
-            inside += _undone_below(current, steps.history(current.pk))
+            inside += _undone_below(tree.containing(current.pk), current)
         elif current is child:
             inside.append(UndoneChild(name, child, False, []))
         for each in inside:
             out_of_date = [name] if each.out_of_date else []
             for later in _steps_after(parent, name):
-                if later in history and _may_have_used(history[later], each.undone):
+                if later in history and _may_have_used(tree, history[later], each.undone):
                     out_of_date.append(later)
             found.append(replace(each, step=name, out_of_date=out_of_date))
     return found
 
 
-def _undone_corrections(instance_id: int) -> list[InstanceSummary]:
-    manifest = manifests.light().filter(pk=instance_id).first()
-    chain = [each.instance.summary for each in manifests.chain(manifest)] if manifest else []
+def _undone_corrections(tree: InstanceTree, instance_id: int) -> list[InstanceSummary]:
+    chain = [each.instance.summary for each in tree.chain(instance_id)]
     return [each for each in chain if each.pk > instance_id and each.undo_id]
 
 
@@ -114,18 +115,18 @@ def _steps_after(parent: InstanceSummary, step: str) -> list[str]:
     return names[names.index(step) + 1 :]
 
 
-def _is_older(past: steps.StepHistory, correction: InstanceSummary) -> bool:
+def _is_older(tree: InstanceTree, past: steps.StepHistory, correction: InstanceSummary) -> bool:
     """Whether the step has done work that cannot have seen all of the correction."""
     if not past.has_work:
         return False
-    return correction.status not in FINISHED or _last_work(past).began < correction.updated_at
+    return correction.status not in FINISHED or _last_work(tree, past).began < correction.updated_at
 
 
-def _may_have_used(past: steps.StepHistory, undone: InstanceSummary) -> bool:
+def _may_have_used(tree: InstanceTree, past: steps.StepHistory, undone: InstanceSummary) -> bool:
     """Whether the step did work while rows of that instance were stored."""
     if not past.has_work:
         return False
-    work = _last_work(past)
+    work = _last_work(tree, past)
     began_after_undo = undone.is_undone and work.began > undone.updated_at
     return work.ended > undone.created_at and not began_after_undo
 
@@ -135,9 +136,9 @@ class _Period(NamedTuple):
     ended: datetime
 
 
-def _last_work(past: steps.StepHistory) -> _Period:
+def _last_work(tree: InstanceTree, past: steps.StepHistory) -> _Period:
     """A JobStep's work is done afresh by a correction of its child."""
-    redone = instances.standing_correction(past.child) if past.child else None
+    redone = tree.standing_correction(past.child) if past.child else None
     if redone and redone.status == Status.COMPLETED:
         return _Period(redone.created_at, redone.updated_at)
     return _Period(past.first.create_time, past.last.last_updated or past.last.create_time)

@@ -3,6 +3,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
+from functools import cached_property
 from itertools import zip_longest
 from typing import Any
 
@@ -15,10 +16,11 @@ from batchadmin.engine.launch.restart_plan import Reach, StepPlan, preview, rele
 from batchadmin.engine.launch.restart_rules import Move
 from batchadmin.errors import JobNotRestartable, NoSuchJob, Refusal
 from batchadmin.queries.corrected_children import CorrectedChild, UndoneChild, corrected_children, undone_children
-from batchadmin.queries.instance_list import InstanceRow, instance_rows
-from batchadmin.queries.progress import Progress, progress_of
+from batchadmin.queries.instance_list import InstanceRow, instance_rows, rows_from
+from batchadmin.queries.progress import Progress, progress_in
 from batchadmin.queries.undos import UndoDetail, undo_detail
-from batchadmin.repository import external_calls, instances, manifests, parameters, run_logs, steps
+from batchadmin.reconciliation.instance_tree import InstanceTree
+from batchadmin.repository import external_calls, parameters, run_logs, steps
 from batchadmin.repository.counts import Counts
 from batchadmin.repository.models import (
     Action,
@@ -81,6 +83,9 @@ class StepTotals:
 
 @dataclass(frozen=True)
 class InstanceDetail:
+    """What takes the engine's judgement is worked out only for a page that shows it."""
+
+    tree: InstanceTree
     row: InstanceRow
     job: Job | None  # None once it is no longer defined
     identity: dict[str, str]
@@ -96,18 +101,43 @@ class InstanceDetail:
     undone_children: list[UndoneChild]  # likewise
     undo: UndoDetail | None  # the one that takes it back
     as_undo: UndoDetail | None  # if it is an undo itself
-    unfinished_children: UnfinishedChildren | None  # what abandoning it would do, if it can be abandoned
     is_corrected: bool
     manifest_to_correct: str | None  # the id of the last in its input's chain that has not been undone
-    restart_plan: list[StepPlan]
-    restart_refusal: Refusal | None
     steps_have_changed: bool
-    release_warning: str | None
     rejects: list[Reject]
     reject_count: int
     actions: list[Action]
     unknown_outcomes: list[Intent]
     purged: list[str]
+
+    @property
+    def _is_waiting(self) -> bool:
+        return self.row.unfinished and not self.row.live
+
+    @cached_property
+    def unfinished_children(self) -> UnfinishedChildren | None:
+        """What abandoning it would do, if it can be abandoned."""
+        if not self._is_waiting:
+            return None
+        return unfinished_children([self.row.id]) if self.descendants else UnfinishedChildren([], [])
+
+    @cached_property
+    def _restart(self) -> tuple[list[StepPlan], Refusal | None]:
+        if not self._is_waiting:
+            return [], None
+        return _restart_preview(self.tree.root, self.tree.histories[self.row.id])
+
+    @property
+    def restart_plan(self) -> list[StepPlan]:
+        return self._restart[0]
+
+    @property
+    def restart_refusal(self) -> Refusal | None:
+        return self._restart[1]
+
+    @cached_property
+    def release_warning(self) -> str | None:
+        return release_warning(self.tree.root) if self.restart_plan else None
 
     @property
     def may_change(self) -> bool:
@@ -183,22 +213,19 @@ class InstanceDetail:
 
 
 def instance_detail(instance_id: int) -> InstanceDetail:
-    summary = instances.get(instance_id)
-    row = instance_rows([instance_id])[instance_id]
-    history = steps.history(instance_id, with_contexts=True)
+    tree = InstanceTree(instance_id, with_contexts=True)
+    summary = tree.root
+    history = tree.histories[instance_id]
+    rows = {each.id: each for each in rows_from(list(tree.summaries.values()))}
+    row = rows[instance_id]
     attempts, identity = _attempts(summary)
-    restart_plan: list[StepPlan] = []
-    restart_refusal = None
-    if row.unfinished and not row.live:
-        restart_plan, restart_refusal = _restart_preview(summary, history)
     children = {name: step.child for name, step in history.items() if step.child}
-    below = [each.pk for each in instances.descendants([instance_id])] if children else []
-    relatives = instance_rows([*row.parents, *children.values(), *below])
-    pinned = manifests.light().in_bulk([instance_id, *children.values()]) or manifests.light().in_bulk(below)
-    main_input = min(pinned.values(), key=lambda each: (not each.changed_sha256, each.pk), default=None)
-    is_corrected = instances.standing_correction(instance_id) is not None
+    nearest = [tree.manifests[each] for each in (instance_id, *children.values()) if each in tree.manifests]
+    pinned = nearest or tree.manifests.values()
+    main_input = min(pinned, key=lambda each: (not each.changed_sha256, each.pk), default=None)
+    is_corrected = tree.standing_correction(instance_id) is not None
     is_current = not (is_corrected or summary.undo_id or summary.is_undone)
-    child_histories = steps.histories(children.values(), with_contexts=True)
+    child_histories = {child: tree.histories[child] for child in children.values()}
     all_steps = [past for each in (history, *child_histories.values()) for past in each.values()]
     rejects = Reject.objects.filter(
         step__in=[each for past in all_steps if past.totals.rejected for each in past.series]
@@ -210,10 +237,11 @@ def instance_detail(instance_id: int) -> InstanceDetail:
         inner.step.name for step in (job.all_steps if job else ()) for flow in step.flows for inner in flow.walk()
     )
     return InstanceDetail(
+        tree=tree,
         row=row,
         job=job,
         identity=identity,
-        manifest=pinned.get(instance_id),
+        manifest=tree.manifests.get(instance_id),
         input=main_input,
         attempts=attempts,
         totals=[
@@ -221,21 +249,17 @@ def instance_detail(instance_id: int) -> InstanceDetail:
             for name in dict.fromkeys([*summary.step_names, *history])
             if HISTORY not in summary.purged
         ],
-        progress=progress_of([instance_id])[instance_id],
-        parents=[relatives[parent] for parent in row.parents],
-        children={name: relatives[child] for name, child in children.items()},
-        descendants=[relatives[each] for each in below],
-        corrected_children=corrected_children(summary, history) if is_current else [],
-        undone_children=undone_children(summary, history) if is_current else [],
+        progress=progress_in(tree.histories, instance_id),
+        parents=list(instance_rows(row.parents).values()),
+        children={name: rows[child] for name, child in children.items()},
+        descendants=[rows[each] for each in tree.descendant_ids],
+        corrected_children=corrected_children(tree, summary) if is_current else [],
+        undone_children=undone_children(tree, summary) if is_current else [],
         undo=undo_detail(row.undo) if row.undo else None,
         as_undo=undo_detail(instance_id) if row.undoes else None,
-        unfinished_children=unfinished_children([instance_id]) if row.unfinished and not row.live else None,
         is_corrected=is_corrected,
-        manifest_to_correct=manifests.last_standing(main_input).manifest_id if main_input else None,
-        restart_plan=restart_plan,
-        restart_refusal=restart_refusal,
+        manifest_to_correct=tree.last_standing(main_input).manifest_id if main_input else None,
         steps_have_changed=job is not None and job.step_names != summary.step_names,
-        release_warning=release_warning(summary) if restart_plan else None,
         rejects=list(rejects.select_related("step").order_by("step_id", "record")[:SHOWN_ROWS]),
         reject_count=sum(past.totals.rejected for past in all_steps),
         unknown_outcomes=[] if row.live else list(external_calls.in_doubt([instance_id, *children.values()])),

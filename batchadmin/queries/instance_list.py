@@ -143,17 +143,19 @@ def instance_rows(ids: Iterable[int]) -> dict[int, InstanceRow]:
 
 
 def rows_of(found: QuerySet[InstanceSummary]) -> list[InstanceRow]:
-    summaries = list(found.defer("search_text", "step_names"))
+    return rows_from(list(found.defer("search_text", "step_names")))
+
+
+def rows_from(summaries: Sequence[InstanceSummary]) -> list[InstanceRow]:
+    if not summaries:
+        return []
     ids = [summary.pk for summary in summaries]
-    holders = leases.holders([summary.lease_id for summary in summaries])
+    lease_ids = [summary.lease_id for summary in summaries if summary.status in RUNNING]
+    holders = leases.holders(lease_ids) if lease_ids else {}
     links = ChildLink.objects.values_list("step__job_execution__job_instance", "instance").distinct()
     links_to_children = list(links.filter(step__job_execution__job_instance__in=ids))
     links_to_parents = sorted(links.filter(instance__in=ids))
-    changed = Manifest.objects.filter(
-        pk__in=[*ids, *(child for _, child in links_to_children)], instance__summary__status__in=RESUMABLE
-    )
-    with_changed_input = set(changed.exclude(changed_sha256="").values_list("pk", flat=True))
-    with_changed_input |= {parent for parent, child in links_to_children if child in with_changed_input}
+    with_changed_input = _with_changed_input(summaries, links_to_children)
     doubts = {
         each.instance_id: each for each in external_calls.in_doubt([*ids, *(child for _, child in links_to_children)])
     }
@@ -174,7 +176,7 @@ def rows_of(found: QuerySet[InstanceSummary]) -> list[InstanceRow]:
             return WORKER_LOST, loss
         if summary.status == Status.STARTING and holder and holder.queued:
             return QUEUED, "No worker has picked it up; start one, or stop the run." if holder.expired else ""
-        if summary.pk in with_changed_input and summary.status in RESUMABLE:
+        if summary.pk in with_changed_input:
             return INPUT_CHANGED, "The input is no longer the one that was pinned."
         return summary.status, summary.error
 
@@ -207,9 +209,24 @@ def rows_of(found: QuerySet[InstanceSummary]) -> list[InstanceRow]:
     return list(map(row, summaries))
 
 
+def _with_changed_input(summaries: Sequence[InstanceSummary], links_to_children: Sequence[tuple[int, int]]) -> set[int]:
+    """Those that wait for a restart, and whose own input or a waiting child's has changed."""
+    waiting = {summary.pk for summary in summaries if summary.status in RESUMABLE}
+    if not waiting:
+        return set()
+    links = [(parent, child) for parent, child in links_to_children if parent in waiting]
+    of_waiting = Manifest.objects.filter(
+        pk__in=[*waiting, *(child for _, child in links)], instance__summary__status__in=RESUMABLE
+    )
+    changed = set(of_waiting.exclude(changed_sha256="").values_list("pk", flat=True))
+    return (changed & waiting) | {parent for parent, child in links if child in changed}
+
+
 def _targets_of_undos(summaries: Sequence[InstanceSummary]) -> dict[int, InstanceSummary]:
     """By the id of each undo among them. Its parameters still name the target after it has been called off."""
     undos = [each for each in summaries if each.job_name == UNDO_JOB.name]
+    if not undos:
+        return {}
     given = parameters.load_many([each.last_execution_id for each in undos])
     target_ids = {each.pk: given[each.last_execution_id][0][INSTANCE] for each in undos}
     targets = InstanceSummary.objects.in_bulk(target_ids.values())

@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -27,22 +27,29 @@ class Progress:
 
 
 def progress_of(instance_ids: Iterable[int]) -> dict[int, list[Progress]]:
-    """For each instance, its unfinished steps that read records, and those of its children."""
-    unfinished = {
-        instance_id: [past for past in history.values() if past.last.status not in FINISHED]
-        for instance_id, history in steps.histories(instance_ids).items()
-    }
-    children = [past.child for histories in unfinished.values() for past in histories if past.child]
-    of_children = progress_of(children) if children else {}
-    progress: dict[int, list[Progress]] = {}
-    for instance_id, histories in unfinished.items():
-        progress[instance_id] = []
-        for past in histories:
-            if past.child:
-                progress[instance_id] += of_children[past.child]
-            elif _reads_records(past):
-                progress[instance_id].append(_progress(past))
+    asked_for = list(instance_ids)
+    histories: dict[int, dict[str, steps.StepHistory]] = {}
+    generation = asked_for
+    while generation:
+        found = steps.histories(generation)
+        histories |= found
+        generation = [past.child for history in found.values() for past in _unfinished(history) if past.child]
+    return {instance_id: progress_in(histories, instance_id) for instance_id in asked_for}
+
+
+def progress_in(histories: Mapping[int, Mapping[str, steps.StepHistory]], instance_id: int) -> list[Progress]:
+    """The instance's unfinished steps that read records, and those of its children."""
+    progress = []
+    for past in _unfinished(histories[instance_id]):
+        if past.child:
+            progress += progress_in(histories, past.child)
+        elif _reads_records(past):
+            progress.append(_progress(past))
     return progress
+
+
+def _unfinished(history: Mapping[str, steps.StepHistory]) -> list[steps.StepHistory]:
+    return [past for past in history.values() if past.last.status not in FINISHED]
 
 
 def _reads_records(past: steps.StepHistory) -> bool:

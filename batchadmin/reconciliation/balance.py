@@ -1,18 +1,19 @@
 """Accounts for every record of an instance, over all its attempts."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import accumulate
-
-from django.db.models import Count, Q, QuerySet
 
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.external import WITH_OUTSIDE_CALLS
 from batchadmin.definition.undo import UndoStep
+from batchadmin.reconciliation.instance_tree import InstanceTree
+from batchadmin.reconciliation.stored_counts import StoredCounts
 from batchadmin.reconciliation.table_counts import NotCounted, TableCount, count_table, writer_of
-from batchadmin.repository import external_calls, instances, manifests, steps
+from batchadmin.repository import external_calls, steps
 from batchadmin.repository.counts import Counts
-from batchadmin.repository.models import Amendment, InstanceSummary, Manifest, Reject, Status
+from batchadmin.repository.models import Amendment, InstanceSummary, Manifest, Status
 from batchadmin.repository.purging import HISTORY, REJECTS
 from batchadmin.repository.results import ManifestResult
 
@@ -95,11 +96,20 @@ class Balance:
         return [self, *(each for child in self.children for each in child.with_descendants())]
 
 
-def balance_of(instance_id: int, seconds_to_count: float | None = None) -> Balance:
+def balance_of(instance_id: int) -> Balance:
+    return balance_of_tree(InstanceTree(instance_id))
+
+
+def balance_of_tree(tree: InstanceTree, seconds_to_count: float | None = None) -> Balance:
     """`seconds_to_count` limits the time that is spent on each of the user's tables."""
-    summary = instances.get(instance_id)
-    history = steps.history(instance_id)
-    manifest = manifests.light().filter(pk=instance_id).first()
+    stored = StoredCounts(past for history in tree.histories.values() for past in history.values())
+    return _balance(tree, tree.root.pk, stored, seconds_to_count)
+
+
+def _balance(tree: InstanceTree, instance_id: int, stored: StoredCounts, seconds_to_count: float | None) -> Balance:
+    summary = tree.summaries[instance_id]
+    history = tree.histories[instance_id]
+    manifest = tree.manifests.get(instance_id)
     pinned = {}
     if manifest and not manifest.same_as_id:
         pinned = {step: manifest.count_in(step) for step in manifest.layouts}
@@ -107,15 +117,15 @@ def balance_of(instance_id: int, seconds_to_count: float | None = None) -> Balan
         name for name in dict.fromkeys([*summary.step_names, *history]) if name in pinned or _reads(history.get(name))
     ]
     balances = [
-        _step_balance(summary, name, history.get(name), pinned.get(name))
+        _step_balance(summary, name, history.get(name), pinned.get(name), stored)
         for name in names
         if HISTORY not in summary.purged
     ]
-    balances = [_with_table(each, summary, manifest, history.get(each.name), seconds_to_count) for each in balances]
-    children = [balance_of(past.child, seconds_to_count) for past in history.values() if past.child]
+    balances = [_with_table(each, summary, manifest, history, seconds_to_count) for each in balances]
+    children = [_balance(tree, past.child, stored, seconds_to_count) for past in history.values() if past.child]
     chain = [
         ChainLink(each.manifest_id, each.pk, each.instance.summary.status, each.instance.summary.is_undone)
-        for each in (manifests.chain(manifest) if manifest else ())
+        for each in tree.chain(instance_id)
     ]
     standing = [link for link in chain if not link.undone]
     return Balance(
@@ -139,9 +149,10 @@ def _with_table(
     step: StepBalance,
     summary: InstanceSummary,
     manifest: Manifest | None,
-    past: steps.StepHistory | None,
+    history: Mapping[str, steps.StepHistory],
     seconds: float | None,
 ) -> StepBalance:
+    past = history.get(step.name)
     if past is None:
         return step
     writer = writer_of(summary.job_name, step.name)
@@ -149,7 +160,7 @@ def _with_table(
         may_have_written_rows = step.written and not past.last.checkpoint.output
         return replace(step, table_not_counted="the step has no ModelWriter") if may_have_written_rows else step
     try:
-        table = count_table(summary, manifest, writer, past, seconds)
+        table = count_table(summary, manifest, writer, history, step.name, seconds)
     except NotCounted as reason:
         return replace(step, table_not_counted=str(reason))
     return replace(step, table=table, gaps=[*step.gaps, table.gap] if table.is_gap else step.gaps)
@@ -159,20 +170,7 @@ def _reads(past: steps.StepHistory | None) -> bool:
     return past is not None and past.last.checkpoint.kind.startswith((ChunkStep.stored_name, UndoStep.stored_name))
 
 
-def _beyond_checkpoint(partition: steps.StepHistory) -> Q:
-    last = (partition.last.partition.records_before or 0) + partition.last.checkpoint.position
-    return Q(step__in=partition.series, record__gt=last)
-
-
-def _up_to_checkpoint(records: QuerySet, past: steps.StepHistory) -> QuerySet:
-    """A running step may have committed more since its history was read."""
-    beyond = Q(record__gt=past.last.checkpoint.position)
-    if past.partitions:
-        beyond = Q(*map(_beyond_checkpoint, past.partitions.values()), _connector=Q.OR)
-    return records.filter(step__in=past.series).exclude(beyond)
-
-
-def _gaps(summary: InstanceSummary, past: steps.StepHistory, count: int, amendments: int) -> Iterator[str]:
+def _gaps(summary: InstanceSummary, past: steps.StepHistory, count: int, stored: StoredCounts) -> Iterator[str]:
     """The counters, the checkpoint and the stored records are kept apart, so each can expose the others."""
     totals = past.totals
     position = past.last.checkpoint.position
@@ -187,9 +185,10 @@ def _gaps(summary: InstanceSummary, past: steps.StepHistory, count: int, amendme
     read_by_partitions = sum(each.totals.read for each in past.partitions.values())
     if past.partitions and read_by_partitions != position:
         yield f"It counted {position:,} records, but its partitions {read_by_partitions:,}."
-    rejects = _up_to_checkpoint(Reject.objects.all(), past).count()
+    rejects = stored.rejects(past)
     if rejects != totals.rejected and REJECTS not in summary.purged:
         yield f"It counted {totals.rejected:,} rejects, but {rejects:,} are stored."
+    amendments = stored.changes(past)[Amendment.Kind.AMENDED]
     if amendments != totals.amended:
         yield f"It counted {totals.amended:,} amended rows, but {amendments:,} are stored."
     if has_completed and past.last.checkpoint.kind.endswith(WITH_OUTSIDE_CALLS):
@@ -199,18 +198,14 @@ def _gaps(summary: InstanceSummary, past: steps.StepHistory, count: int, amendme
 
 
 def _step_balance(
-    summary: InstanceSummary, name: str, past: steps.StepHistory | None, pinned: int | None
+    summary: InstanceSummary, name: str, past: steps.StepHistory | None, pinned: int | None, stored: StoredCounts
 ) -> StepBalance:
     totals = past.totals if past else Counts()
     position = past.last.checkpoint.position if past else 0
     count = position if pinned is None else pinned
     pending = count - position
-    stored: dict[str, int] = {}
-    gaps = []
-    if past:
-        kinds = _up_to_checkpoint(Amendment.objects.all(), past).values_list("kind")
-        stored = dict(kinds.annotate(Count("pk")))
-        gaps = list(_gaps(summary, past, count, stored.get(Amendment.Kind.AMENDED, 0)))
+    changes = stored.changes(past) if past else Counter()
+    gaps = list(_gaps(summary, past, count, stored)) if past else []
     return StepBalance(
         name=name,
         status=past.last.status if past else None,
@@ -221,11 +216,11 @@ def _step_balance(
         filtered=totals.filtered,
         rejected=totals.rejected,
         pending=pending,
-        removed=stored.get(Amendment.Kind.REMOVED, 0),
-        missing=stored.get(Amendment.Kind.MISSING, 0),
-        released=stored.get(Amendment.Kind.RELEASED, 0),
-        marked=stored.get(Amendment.Kind.MARKED, 0),
-        unmarked=stored.get(Amendment.Kind.UNMARKED, 0),
-        restored=stored.get(Amendment.Kind.RESTORED, 0),
+        removed=changes[Amendment.Kind.REMOVED],
+        missing=changes[Amendment.Kind.MISSING],
+        released=changes[Amendment.Kind.RELEASED],
+        marked=changes[Amendment.Kind.MARKED],
+        unmarked=changes[Amendment.Kind.UNMARKED],
+        restored=changes[Amendment.Kind.RESTORED],
         gaps=gaps,
     )

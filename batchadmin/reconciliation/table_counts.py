@@ -52,9 +52,15 @@ def writer_of(job_name: str, step_name: str) -> Writer | None:
 
 
 def count_table(
-    summary: InstanceSummary, manifest: Manifest | None, writer: Writer, past: StepHistory, seconds: float | None
+    summary: InstanceSummary,
+    manifest: Manifest | None,
+    writer: Writer,
+    history: Mapping[str, StepHistory],
+    step_name: str,
+    seconds: float | None,
 ) -> TableCount:
     """A count that would take longer than `seconds` gives way to the last one that was made without a limit."""
+    past = history[step_name]
     rows = writer.manifest_rows
     if manifest is None or rows is None:
         raise NotCounted("its writer has no provenance")
@@ -66,7 +72,9 @@ def count_table(
         raise NotCounted("the step's writer has changed since")
     try:
         with db.time_limit([writer.database, DEFAULT_DB_ALIAS], seconds):
-            count = _count(manifest, rows)
+            if reason := rows.why_not_countable():
+                raise NotCounted(reason)
+            count = _count(manifest, rows, _steps_with_same_stamp(summary, history, manifest, rows))
     except db.TookTooLong:
         stored = past.last.checkpoint.table_count
         if stored and datetime.fromisoformat(stored["counted_at"]) >= summary.updated_at:
@@ -94,21 +102,18 @@ def _wrote_there(rows: ManifestRows, past: StepHistory) -> bool | None:
     return present.items() <= recorded.items()
 
 
-def _count(manifest: Manifest, rows: ManifestRows) -> TableCount:
-    if reason := rows.why_not_countable():
-        raise NotCounted(reason)
-    pasts = _steps_with_same_stamp(manifest, rows)
+def _count(manifest: Manifest, rows: ManifestRows, pasts: list[StepHistory]) -> TableCount:
     expected = sum(map(_rows_stamped_by, pasts))
     may_be_ours = sum(past.totals.present for past in pasts)  # as when a step ran a second time
-    began = manifest.instance.executions.earliest("pk").create_time
-    began = min([began, *(past.first.create_time for past in pasts)])
 
     at_first = found = rows.count([manifest.manifest_id])
     if found < expected:
+        began = manifest.instance.executions.earliest("pk").create_time
+        began = min([began, *(past.first.create_time for past in pasts)])
         expected -= _count_taken_over(manifest, rows, began)
         found = rows.count([manifest.manifest_id])  # a load that is running may have taken more of them meanwhile
-    if at_first < expected and _later_history_is_purged(rows, began):
-        raise NotCounted("later loads may have amended its rows, and their history has been purged")
+        if at_first < expected and _later_history_is_purged(rows, began):
+            raise NotCounted("later loads may have amended its rows, and their history has been purged")
     is_gap = at_first < expected or found > expected + may_be_ours
     return TableCount(rows.definition["table"], expected, found, is_gap, timezone.now())
 
@@ -119,7 +124,9 @@ def _rows_stamped_by(past: StepHistory) -> int:
     return past.totals.written + past.totals.amended + min(earlier, past.totals.present)
 
 
-def _steps_with_same_stamp(manifest: Manifest, rows: ManifestRows) -> list[StepHistory]:
+def _steps_with_same_stamp(
+    own: InstanceSummary, own_history: Mapping[str, StepHistory], manifest: Manifest, rows: ManifestRows
+) -> list[StepHistory]:
     """Another step, or another job with a manifest of the same id, may write the same table."""
     steps_by_job = _steps_writing(rows)
     namesakes = InstanceSummary.objects.filter(
@@ -129,7 +136,9 @@ def _steps_with_same_stamp(manifest: Manifest, rows: ManifestRows) -> list[StepH
     for summary in namesakes.filter(is_undone=False):
         if summary.status in RUNNING or HISTORY in summary.purged:
             raise NotCounted(f"instance {summary.pk} has the same manifest id, and its counts are not known")
-        for name, past in steps.history(summary.pk).items():
+        is_read_already = (summary.pk, summary.updated_at) == (own.pk, own.updated_at)
+        history = own_history if is_read_already else steps.history(summary.pk)
+        for name, past in history.items():
             wrote_there = _wrote_there(rows, past)
             if wrote_there is None:
                 wrote_there = name in steps_by_job[summary.job_name]

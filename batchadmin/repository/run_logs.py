@@ -1,6 +1,6 @@
 """The stored log lines of executions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -28,25 +28,29 @@ def save(execution_id: int, lines: Sequence[Sequence[Any]]) -> None:
 
 def read(execution_id: int, step: str = "") -> list[Line]:
     """The execution's lines in order of time, with those of its partitions and children. `step` picks one step's."""
-    stored = RunLog.objects.filter(pk=execution_id).values_list("lines", flat=True).first() or []
-    lines = [Line(datetime.fromtimestamp(at, UTC), level, name, message) for at, level, name, message in stored]
-    lines += _of_partitions(execution_id)
-    lines += _of_children(execution_id)
+    lines = _lines_of([execution_id])[execution_id]
     if step:
         lines = [line for line in lines if line.step.partition("/")[0] == step]
     return sorted(lines, key=lambda line: line.at)
 
 
-def _of_partitions(execution_id: int) -> Iterator[Line]:
-    partitions = Partition.objects.filter(step__job_execution=execution_id)
-    for name, log in partitions.values_list("step__step_name", "log"):
+def _lines_of(execution_ids: Sequence[int]) -> dict[int, list[Line]]:
+    """Siblings are read together, so that more children need no more queries."""
+    found: dict[int, list[Line]] = {execution_id: [] for execution_id in execution_ids}
+    for execution_id, stored in RunLog.objects.filter(pk__in=execution_ids).values_list("pk", "lines"):
+        for at, level, name, message in stored:
+            found[execution_id].append(Line(datetime.fromtimestamp(at, UTC), level, name, message))
+
+    partitions = Partition.objects.filter(step__job_execution__in=execution_ids)
+    for execution_id, name, log in partitions.values_list("step__job_execution", "step__step_name", "log"):
         for at, level, _, message in log:
-            yield Line(datetime.fromtimestamp(at, UTC), level, name.replace(":", "/"), message)
+            found[execution_id].append(Line(datetime.fromtimestamp(at, UTC), level, name.replace(":", "/"), message))
 
-
-def _of_children(execution_id: int) -> Iterator[Line]:
-    """A child's lines go under the name of the JobStep that ran it."""
-    links = ChildLink.objects.filter(step__job_execution=execution_id, execution__isnull=False)
-    for name, child_execution_id in links.values_list("step__step_name", "execution"):
-        for line in read(child_execution_id):
-            yield line._replace(step=f"{name}/{line.step}" if line.step else name)
+    # A child's lines go under the name of the JobStep that ran it.
+    links = ChildLink.objects.filter(step__job_execution__in=execution_ids, execution__isnull=False)
+    children = list(links.values_list("step__job_execution", "step__step_name", "execution"))
+    of_children = _lines_of([child_id for _, _, child_id in children]) if children else {}
+    for execution_id, name, child_id in children:
+        for line in of_children[child_id]:
+            found[execution_id].append(line._replace(step=f"{name}/{line.step}" if line.step else name))
+    return found

@@ -12,8 +12,7 @@ from batchadmin.console.refusals import refusal_html
 from batchadmin.console.repositories import source_of
 from batchadmin.console.views.bulk import offered_operations
 from batchadmin.definition.undo import UNDO_JOB
-from batchadmin.reconciliation.balance import Balance, ChainLink, balance_of
-from batchadmin.repository import instances
+from batchadmin.reconciliation.balance import Balance, ChainLink, balance_of_tree
 from batchadmin.repository.models import Status
 
 SECONDS_TO_COUNT = 0.5
@@ -73,7 +72,7 @@ def instance_page(request: ConsoleRequest, instance_id: int) -> HttpResponse:
     row = detail.row
     step = request.GET.get("step", "")
     logged = next((each for each in detail.attempts if str(each.number) == request.GET.get("log")), detail.attempts[0])
-    balance = balance_of(instance_id, SECONDS_TO_COUNT)
+    balance = balance_of_tree(detail.tree, SECONDS_TO_COUNT)
     family = balance.with_descendants()
     shown = detail.manifest or detail.input
     input_balance = next((each for each in family if shown and each.instance == shown.pk), None)
@@ -95,7 +94,7 @@ def instance_page(request: ConsoleRequest, instance_id: int) -> HttpResponse:
         chain=_chain(input_balance),
         balances=[each for each in family if each.steps],
         has_changes=any(step.amended or step.row_changes for each in family for step in each.steps),
-        effect_of_stop=queries.effect_of_stop(instances.get(instance_id)) if row.live else "",
+        effect_of_stop=queries.effect_of_stop(detail.tree.root) if row.live else "",
         drawing=_drawing(detail),
         log={"attempt": logged, "step": step, "lines": detail.log(logged, step)},
         timeline=timeline(detail.attempts, detail.actions),
