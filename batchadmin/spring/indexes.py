@@ -5,12 +5,12 @@ from batchadmin.spring.repositories import Repository
 _INDEXES = {
     "instance_job": "{instance} (job_name, job_instance_id)",
     "execution_instance": "{execution} (job_instance_id, job_execution_id)",
-    "execution_status": "{execution} (status, job_instance_id)",
+    "execution_status_ids": "{execution} (status, job_instance_id, job_execution_id)",
     "execution_created": "{execution} (create_time)",
     "params_execution": "{params} (job_execution_id)",
     "step_execution": "{step} (job_execution_id)",
     "params_search": "{params} USING gin ((parameter_name || '=' || parameter_value) gin_trgm_ops)",
-    "execution_search": "{execution} USING gin (exit_message gin_trgm_ops)",
+    "execution_status_search": "{execution} USING gin ((ARRAY[status::text]), exit_message gin_trgm_ops)",
 }
 
 
