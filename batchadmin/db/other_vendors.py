@@ -15,6 +15,7 @@ from batchadmin.db.protocol import Connection
 
 CAN_HOLD_REPOSITORY = False
 HAS_ONE_WRITER = False
+HAS_SEARCH_INDEX = False
 CAN_DEFER_CONSTRAINTS = False
 CHECKS_FOREIGN_KEYS_ONLY_AT_COMMIT = False
 EXACT_DIGITS: int | None = None

@@ -23,6 +23,7 @@ from batchadmin.errors import BatchError
 
 CAN_HOLD_REPOSITORY = True
 HAS_ONE_WRITER = False
+HAS_SEARCH_INDEX = True
 CAN_DEFER_CONSTRAINTS = True
 CHECKS_FOREIGN_KEYS_ONLY_AT_COMMIT = False
 EXACT_DIGITS: int | None = None

@@ -68,6 +68,7 @@ class Backend(Protocol):
 
     CAN_HOLD_REPOSITORY: bool  # whether batchadmin's own tables can be in this kind of database
     HAS_ONE_WRITER: bool  # whether one open transaction makes every other writer wait, heartbeats included
+    HAS_SEARCH_INDEX: bool  # whether the migrations index the text that the console searches
     CAN_DEFER_CONSTRAINTS: bool  # whether triggers, and constraints other than foreign keys, can wait for the commit
     CHECKS_FOREIGN_KEYS_ONLY_AT_COMMIT: bool  # and so never inside a test's transaction
     EXACT_DIGITS: int | None  # how many digits of a decimal are stored without rounding, if there is a limit

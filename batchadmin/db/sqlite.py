@@ -22,6 +22,7 @@ from batchadmin.db.protocol import (
 
 CAN_HOLD_REPOSITORY = True
 HAS_ONE_WRITER = True
+HAS_SEARCH_INDEX = False
 CAN_DEFER_CONSTRAINTS = False
 CHECKS_FOREIGN_KEYS_ONLY_AT_COMMIT = True
 EXACT_DIGITS: int | None = 15

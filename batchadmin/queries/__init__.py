@@ -10,11 +10,9 @@ from batchadmin.queries.instance_list import (
     OUTCOME_UNKNOWN,
     QUEUED,
     SUPERSEDED,
-    UNDONE,
     UNKNOWN,
     WORKER_LOST,
     InstanceRow,
-    Search,
     count_by_status,
     instance_rows,
     list_instances,
@@ -22,6 +20,7 @@ from batchadmin.queries.instance_list import (
 from batchadmin.queries.jobs import AttachedJob, JobHistory, JobRow, job_history, job_rows
 from batchadmin.queries.manifests_and_audit import list_actions, list_manifests
 from batchadmin.queries.progress import Progress, progress_of
+from batchadmin.queries.search import UNDONE, Search
 from batchadmin.queries.stopping import effect_of_stop
 
 __all__ = [

@@ -4,15 +4,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 
 from batchadmin.definition.undo import INSTANCE, UNDO_JOB
 from batchadmin.engine.leases.recovery import evidence_of_loss
+from batchadmin.queries.search import EVERYTHING, UNDONE, Search, find_ids
 from batchadmin.repository import external_calls, leases, parameters
 from batchadmin.repository.models import ChildLink, InstanceSummary, Manifest, Status
 from batchadmin.repository.models.spring import FINISHED, RESUMABLE, RUNNING
 from batchadmin.repository.purging import HISTORY
-from batchadmin.text import quoted, searchable
+from batchadmin.text import quoted
 
 WORKER_LOST = "WORKER_LOST"
 INPUT_CHANGED = "INPUT_CHANGED"
@@ -20,12 +21,8 @@ SUPERSEDED = "SUPERSEDED"
 OUTCOME_UNKNOWN = "OUTCOME_UNKNOWN"
 QUEUED = "QUEUED"
 BEING_UNDONE = "BEING_UNDONE"
-UNDONE = "UNDONE"
 UNKNOWN = "UNKNOWN"  # a status that only Spring Batch gives
 COUNT_LIMIT = 100
-
-_MOST_WORDS = 8
-_MOST_DIGITS = 18  # a longer number may not fit in an id column
 
 
 @dataclass(frozen=True)
@@ -66,71 +63,17 @@ class InstanceRow:
         return timedelta(seconds=self.seconds)
 
 
-@dataclass(frozen=True)
-class Search:
-    job: str = ""
-    text: str = ""  # every word must be found, in an id, a parameter, a digest or an error
-    since: datetime | None = None  # of the first launch
-    until: datetime | None = None
-
-    @property
-    def words(self) -> list[tuple[str, int | None]]:
-        """Each word as text to find, and as an id if it can be one. A word such as #47 is only an id."""
-        words: list[tuple[str, int | None]] = []
-        for word in self.text.split()[:_MOST_WORDS]:
-            digits = word.removeprefix("#")
-            if not digits.isdecimal() or len(digits) > _MOST_DIGITS:
-                words.append((word, None))
-            elif word.startswith("#"):
-                words.append(("", int(digits)))
-            else:
-                words.append((word, int(digits)))
-        return words
-
-    def summaries(self) -> QuerySet[InstanceSummary]:
-        found = InstanceSummary.objects.order_by("-pk")
-        if self.job:
-            found = found.filter(job_name=self.job)
-        for word, instance_id in self.words:
-            matches = Q()
-            if instance_id is not None:
-                matches |= Q(pk=instance_id)
-            if word:
-                matches |= Q(search_text__contains=searchable(word))
-            found = found.filter(matches)
-        # Ids rise with time, so a range of ids finds the place without a sort.
-        ids = InstanceSummary.objects.values("pk")
-        if self.since:
-            found = found.filter(pk__gte=ids.filter(created_at__gte=self.since).order_by("created_at")[:1])
-        if self.until:
-            found = found.filter(pk__lte=ids.filter(created_at__lt=self.until).order_by("-created_at")[:1])
-        return found
-
-
 def list_instances(
-    statuses: Sequence[str] = (), search: Search = Search(), before: int | None = None, limit: int = 25
+    statuses: Sequence[str] = (), search: Search = EVERYTHING, before: int | None = None, limit: int = 25
 ) -> list[InstanceRow]:
     """Newest first. `before` is the last id of the previous page."""
-    summaries = _with_status(search.summaries(), statuses)
-    if before:
-        summaries = summaries.filter(pk__lt=before)
-    return rows_of(summaries[:limit])
+    ids = find_ids(search, limit, statuses, before)
+    return rows_of(InstanceSummary.objects.filter(pk__in=ids).order_by("-pk"))
 
 
 def count_by_status(search: Search, statuses: Sequence[str]) -> int:
     """It stops counting once it has passed COUNT_LIMIT."""
-    return len(_with_status(search.summaries(), statuses).values_list("pk")[: COUNT_LIMIT + 1])
-
-
-def _with_status(summaries: QuerySet[InstanceSummary], statuses: Sequence[str]) -> QuerySet[InstanceSummary]:
-    """Once its undo has begun, an instance is found under UNDONE, and no longer under its status."""
-    if not statuses:
-        return summaries
-    wanted = Q(status__in=[each for each in statuses if each != UNDONE], undo=None)
-    if UNDONE in statuses:
-        # A range in a subquery makes both databases start from the index of the few that have an undo.
-        wanted |= Q(pk__in=InstanceSummary.objects.filter(undo__gt=0).values("pk"))
-    return summaries.filter(wanted)
+    return len(find_ids(search, COUNT_LIMIT + 1, statuses))
 
 
 def successes() -> QuerySet[InstanceSummary]:

@@ -6,7 +6,8 @@ from django.utils import timezone
 
 from batchadmin.definition.job import Job
 from batchadmin.definition.registry import all_jobs, get_job
-from batchadmin.queries.instance_list import InstanceRow, Search, instance_rows, list_instances, successes
+from batchadmin.queries.instance_list import InstanceRow, instance_rows, list_instances, successes
+from batchadmin.queries.search import Search, find_ids
 from batchadmin.repository import steps
 from batchadmin.repository.models import Status
 
@@ -55,7 +56,7 @@ def overdue_jobs() -> list[JobRow]:
 
 def job_rows() -> list[JobRow]:
     jobs = all_jobs()
-    recent = {job: list(Search(job.name).summaries().values_list("pk", flat=True)[:IN_A_STRIP]) for job in jobs}
+    recent = {job: find_ids(Search(job.name), IN_A_STRIP) for job in jobs}
     rows = instance_rows(each for ids in recent.values() for each in ids)
     latest = last_successes(jobs)
     return [JobRow(job, latest[job.name], [rows[each] for each in reversed(recent[job])]) for job in jobs]

@@ -2,20 +2,16 @@
 
 from typing import Any
 
-from django.db.models import Exists, OuterRef
-
-from batchadmin.queries.instance_list import InstanceRow, Search, rows_of
+from batchadmin.queries.instance_list import InstanceRow, rows_from
+from batchadmin.queries.search import Search, find_ids
 from batchadmin.repository import manifests
 from batchadmin.repository.models import Action, Manifest
 
 
 def list_manifests(search: Search, before: int | None, limit: int) -> list[tuple[Manifest, InstanceRow]]:
-    summaries = search.summaries().filter(Exists(Manifest.objects.filter(pk=OuterRef("pk"))))
-    if before:
-        summaries = summaries.filter(pk__lt=before)
-    rows = rows_of(summaries[:limit])
-    found = manifests.light().prefetch_related("corrects").in_bulk([row.id for row in rows])
-    return [(found[row.id], row) for row in rows]
+    ids = find_ids(search, limit, before=before, with_manifest=True)
+    found = list(manifests.light().filter(pk__in=ids).prefetch_related("corrects").order_by("-pk"))
+    return list(zip(found, rows_from([each.instance.summary for each in found]), strict=True))
 
 
 def list_actions(before: int | None, limit: int, **filters: Any) -> list[Action]:

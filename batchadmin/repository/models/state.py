@@ -52,6 +52,7 @@ class InstanceSummary(RepositoryModel):
             models.Index(fields=["status", "-instance"], name="batchadmin_summary_status"),
             models.Index(fields=["status", "-updated_at"], name="batchadmin_summary_latest"),
             models.Index(fields=["job_name", "-instance"], name="batchadmin_summary_job"),
+            models.Index(fields=["job_name", "status", "-instance"], name="batchadmin_summary_job_status"),
             models.Index(fields=["job_name", "status", "-updated_at"], name="batchadmin_summary_job_latest"),
             models.Index(fields=["created_at"], name="batchadmin_summary_created"),
             models.Index(fields=["job_name", "run_id"], name="batchadmin_summary_run_id"),

@@ -1,0 +1,128 @@
+"""Which instances a list shows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.db.models import Exists, OuterRef, Q, Value
+from django.db.models.functions import StrIndex
+from django.db.models.lookups import GreaterThan
+
+from batchadmin import db
+from batchadmin.queries import search_index
+from batchadmin.repository.models import InstanceSummary, Manifest
+from batchadmin.text import searchable
+
+UNDONE = "UNDONE"
+
+_MOST_WORDS = 8
+_MOST_DIGITS = 18  # a longer number may not fit in an id column
+_NEWEST = 500  # instances, among which a common word is found sooner than through the index
+
+
+@dataclass(frozen=True)
+class Search:
+    job: str = ""
+    text: str = ""  # every word must be found, in an id, a parameter, a digest or an error
+    since: datetime | None = None  # of the first launch
+    until: datetime | None = None
+
+    @property
+    def words(self) -> list[tuple[str, int | None]]:
+        """Each word as text to find, and as an id if it can be one. A word such as #47 is only an id."""
+        words: list[tuple[str, int | None]] = []
+        for word in self.text.split()[:_MOST_WORDS]:
+            digits = word.removeprefix("#")
+            if not digits.isdecimal() or len(digits) > _MOST_DIGITS:
+                words.append((word, None))
+            elif word.startswith("#"):
+                words.append(("", int(digits)))
+            else:
+                words.append((word, int(digits)))
+        return words
+
+
+EVERYTHING = Search()
+
+
+def find_ids(
+    search: Search, limit: int, statuses: Sequence[str] = (), before: int | None = None, *, with_manifest: bool = False
+) -> list[int]:
+    """Newest first. `before` is the last id of the previous page."""
+    filters = _job_and_dates(search) & _has_status(statuses)
+    if before:
+        filters &= Q(pk__lt=before)
+    if with_manifest:
+        filters &= Q(Exists(Manifest.objects.filter(pk=OuterRef("pk"))))
+    has_words = _has_words(search)
+    filtered = InstanceSummary.objects.filter(filters).order_by("-pk")
+    if not _needs_search_index(search, statuses):
+        return list(filtered.filter(has_words).values_list("pk", flat=True)[:limit])
+
+    newest = list(search_index.with_answer(filtered, has_words)[:_NEWEST])
+    found = [instance_id for instance_id, is_match in newest if is_match]
+    if len(found) >= limit or len(newest) < _NEWEST:
+        return found[:limit]
+
+    jobs = []
+    if search.job:
+        jobs = [search.job]
+    elif with_manifest:
+        jobs = search_index.jobs_with_manifests()
+    last_seen = newest[-1][0]
+    first_id = InstanceSummary.objects.filter(_job_and_dates(Search(since=search.since))).earliest("pk").pk
+    found += search_index.newest_matches(
+        filters & has_words & Q(pk__lt=last_seen),
+        range(first_id, last_seen),
+        limit - len(found),
+        words=[searchable(word) for word, _ in search.words],
+        statuses=statuses,
+        jobs=jobs,
+    )
+    numbers = [instance_id for _, instance_id in search.words if instance_id is not None]
+    if numbers:  # the index has only the text
+        by_id = search_index.with_answer(InstanceSummary.objects.filter(pk__in=numbers), filters & has_words)
+        found += [instance_id for instance_id, is_match in by_id if is_match]
+    return sorted(set(found), reverse=True)[:limit]
+
+
+def _needs_search_index(search: Search, statuses: Sequence[str]) -> bool:
+    """A word such as #47 leaves one instance to look at, and few are ever undone."""
+    if not search.words or not db.backend().HAS_SEARCH_INDEX:
+        return False
+    return UNDONE not in statuses and all(word for word, _ in search.words)
+
+
+def _job_and_dates(search: Search) -> Q:
+    wanted = Q(job_name=search.job) if search.job else Q()
+    # Ids rise with time, so a range of ids finds the place without a sort.
+    ids = InstanceSummary.objects.values("pk")
+    if search.since:
+        wanted &= Q(pk__gte=ids.filter(created_at__gte=search.since).order_by("created_at")[:1])
+    if search.until:
+        wanted &= Q(pk__lte=ids.filter(created_at__lt=search.until).order_by("-created_at")[:1])
+    return wanted
+
+
+def _has_status(statuses: Sequence[str]) -> Q:
+    """Once its undo has begun, an instance is found under UNDONE, and no longer under its status."""
+    if not statuses:
+        return Q()
+    wanted = Q(status__in=[each for each in statuses if each != UNDONE], undo=None)
+    if UNDONE in statuses:
+        # A range in a subquery makes both databases start from the index of the few that have an undo.
+        wanted |= Q(pk__in=InstanceSummary.objects.filter(undo__gt=0).values("pk"))
+    return wanted
+
+
+def _has_words(search: Search) -> Q:
+    wanted = Q()
+    for word, instance_id in search.words:
+        matches = Q()
+        if instance_id is not None:
+            matches |= Q(pk=instance_id)
+        if word:
+            # Not `contains`, which ignores letter case on SQLite. Capitals stand for punctuation here.
+            matches |= Q(GreaterThan(StrIndex("search_text", Value(searchable(word))), 0))
+        wanted &= matches
+    return wanted
