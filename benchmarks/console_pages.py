@@ -2,25 +2,24 @@
 
 import argparse
 import os
-import random
 import statistics
 import sys
 import tempfile
-import time
-from collections import defaultdict
 from datetime import date, timedelta
 from pathlib import Path
 
 import django
 import psycopg
+from django.test import Client
 
 from benchmarks.database import throwaway_url
+from benchmarks.page_times import ROUNDS, percentile_95, report_limit, time_each
 
 SHORT = 1000
 TARGET_RATIO = 3
 
 
-def addresses(instances: dict[str, int], digest: str, middle: int) -> dict[str, str]:
+def addresses(instances: dict[str, int], digest: str, last_id: int) -> dict[str, str]:
     early = date.today() - timedelta(days=8 * 365 - 1)
     return {
         "attention": "/",
@@ -29,58 +28,82 @@ def addresses(instances: dict[str, int], digest: str, middle: int) -> dict[str, 
         "job that never ran": "/jobs/import_payments/",
         "launch form": "/jobs/close_day/launch/",
         "instances": "/instances/",
-        "instances, far back": f"/instances/?before={middle}",
+        "instances, far back": f"/instances/?before={last_id // 2}",
         "failed": "/instances/?status=failed",
         "stopped (none)": "/instances/?status=stopped",
         "failed of one job": "/instances/?status=failed&job=close_day",
+        "failed of one job (none)": "/instances/?status=failed&job=export_receipts",
         "by date": f"/instances/?until={early}",
         "search: id": "/instances/?q=day-17-12",
         "search: digest": f"/instances/?q={digest[:12]}",
+        "search: whole digest": f"/instances/?q={digest}",
+        "search: number": "/instances/?q=4711",
         "search: error": "/instances/?q=decimal+places",
         "search: no match": "/instances/?q=zanzibar",
+        "search: two letters (none)": "/instances/?q=zq",
+        "search: one sign (none)": "/instances/?q=%25",
+        "search: common and short (none)": "/instances/?q=import+zq",
+        "search: two common words (none)": "/instances/?q=source+export_receipts",
+        "search: common, status (none)": "/instances/?q=childjobfailed&status=completed",
+        "search: common, job (none)": "/instances/?q=encoding&job=export_receipts",
+        "search: common, date (none)": f"/instances/?q=day-41-1&until={early}",
         "tab counts": "/instances/tabs/",
         "tab counts of a search": f"/instances/tabs/?q={digest[:12]}",
+        "tab counts of a job": "/instances/tabs/?job=export_receipts",
+        "tab counts, two letters": "/instances/tabs/?q=zq",
+        "tab counts, common word": "/instances/tabs/?q=childjobfailed",
+        "tab counts, common word, job": "/instances/tabs/?q=encoding&job=export_receipts",
         **{f"instance, {name}": f"/instances/{instance}/" for name, instance in instances.items()},
         "restart plan": f"/instances/{instances['failed']}/plan/",
         "correction form": f"/instances/{instances['failed']}/correct/",
+        "restart plan, parent": f"/instances/{instances['failed parent']}/plan/",
+        "correction form, parent": f"/instances/{instances['parent']}/correct/",
+        # An undo looks at each later load of its tables, so this is the one that has none.
+        "undo preview, last load": f"/instances/{last_id}/undo/preview/",
+        "download": f"/instances/{instances['parent']}/accepted.csv",
+        "JSON: instances": "/api/instances/",
+        "JSON: parent": f"/api/instances/{instances['parent']}/",
         "manifests": "/manifests/",
+        "manifests, common word (none)": "/manifests/?q=close_day",
         "record look-up": "/manifests/?key=D36-0000000015",
         "audit": "/audit/",
         "audit, refusals": "/audit/?refused=on",
         "audit, one user (none)": "/audit/?actor=nobody",
+        "audit, two filters (none)": "/audit/?name=restart&channel=parent+job",
     }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--executions", type=int, default=1_000_000)
-    parser.add_argument("--rounds", type=int, default=40)
+    parser.add_argument("--rounds", type=int, default=ROUNDS)
     options = parser.parse_args()
     url = throwaway_url("make bench-console")
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(DJANGO_SETTINGS_MODULE="batchadmin.site.settings", BATCHADMIN_HOME=folder)
         django.setup()
-        seconds = measure(url, Path(folder), [SHORT, options.executions], options.rounds)
+        short, long = measure(url, Path(folder), [SHORT, options.executions], options.rounds)
 
-    print(f"95th percentiles of {options.rounds} requests, in ms, by executions")
-    print(f"{'page':<26}{SHORT:>10,}{options.executions:>12,}{'ratio':>7}")
+    print(f"Milliseconds over {options.rounds} requests, at {options.executions:,} executions and at {SHORT:,}")
+    print(f"{'page':<34}{'median':>8}{'95th':>8}{'95th, short':>13}{'ratio':>7}")
     ratios = []
-    for page, by_size in seconds.items():
-        short, long = (1000 * statistics.quantiles(times, n=20, method="inclusive")[-1] for times in by_size.values())
-        ratios.append(long / short)
-        print(f"{page:<26}{short:>10.1f}{long:>12.1f}{long / short:>7.2f}")
-    print(f"Target of at most {TARGET_RATIO} times on every page: {'met' if max(ratios) <= TARGET_RATIO else 'MISSED'}")
-    if max(ratios) > TARGET_RATIO:
+    for page, times in long.items():
+        at_long, at_short = percentile_95(times), percentile_95(short[page])
+        ratios.append(at_long / at_short)
+        print(f"{page:<34}{statistics.median(times):>8.1f}{at_long:>8.1f}{at_short:>13.1f}{ratios[-1]:>7.2f}")
+    stays_flat = max(ratios) <= TARGET_RATIO
+    print(f"Target of at most {TARGET_RATIO} times on every page: {'met' if stays_flat else 'MISSED'}")
+    if not report_limit(long) or not stays_flat:
         sys.exit(1)
 
 
-def measure(url: str, folder: Path, sizes: list[int], rounds: int) -> dict[str, dict[int, list[float]]]:
+def measure(url: str, folder: Path, sizes: list[int], rounds: int) -> list[dict[str, list[float]]]:
+    """For each size of history, each page's milliseconds."""
     from django.contrib.auth.models import User
     from django.core.management import call_command
     from django.db import connection
-    from django.test import Client
 
-    from batchadmin.models import JobExecution, Manifest
+    from batchadmin.models import JobExecution, JobInstance, Manifest
     from benchmarks import history
 
     def use(database: str) -> None:
@@ -92,6 +115,7 @@ def measure(url: str, folder: Path, sizes: list[int], rounds: int) -> dict[str, 
     client = Client(SERVER_NAME="localhost")
     digest = Manifest.objects.get(pk=instances["completed"]).sha256
     client.force_login(User.objects.create_superuser("bench"))
+    pages = {}
     for size in sizes:
         use(f"history_{size}")
         with psycopg.connect(url, dbname="template1", autocommit=True) as server:
@@ -100,20 +124,15 @@ def measure(url: str, folder: Path, sizes: list[int], rounds: int) -> dict[str, 
         found = JobExecution.objects.count()
         if found != size:
             sys.exit(f"The history has {found:,} executions, not {size:,}.")
+        pages[size] = addresses(instances, digest, JobInstance.objects.latest("pk").pk)
 
-    seconds: dict[str, dict[int, list[float]]] = {page: defaultdict(list) for page in addresses(instances, digest, 0)}
-    chance = random.Random(0)
+    times: dict[int, dict[str, list[float]]] = {size: {page: [] for page in pages[size]} for size in sizes}
     for _ in range(rounds):
         for size in sizes:
             use(f"history_{size}")
-            pages = addresses(instances, digest, size // history.EXECUTIONS * history.ID_RANGE // 2)
-            for page, address in chance.sample(list(pages.items()), len(pages)):  # so that no page owns the GC's pauses
-                began = time.perf_counter()
-                status = client.get(address).status_code
-                if status != 200:
-                    sys.exit(f"{address} answered {status}.")
-                seconds[page][size].append(time.perf_counter() - began)
-    return seconds
+            for page, milliseconds in time_each(client, pages[size]):
+                times[size][page].append(milliseconds)
+    return [times[size] for size in sizes]
 
 
 if __name__ == "__main__":

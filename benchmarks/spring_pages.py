@@ -6,12 +6,13 @@ import os
 import statistics
 import sys
 import tempfile
-import time
 
 import django
 import psycopg
+from django.test import Client
 
 from benchmarks.database import throwaway_url
+from benchmarks.page_times import ROUNDS, percentile_95, report_limit, time_each
 from tests.spring import peer
 
 # Ten jobs. Of each 20 instances, one has a second execution. Of each 100, one stays failed.
@@ -44,7 +45,10 @@ _PAGES = [
     "instances/?q=c4ca4238a0b9",
     "instances/?q=ledger",
     "instances/?q=zanzibar",
+    "instances/?q=ledger&status=completed",
     "instances/tabs/",
+    "instances/tabs/?job=job2",
+    "instances/tabs/?q=c4ca4238a0b9",
     "instances/20/",
 ]
 
@@ -52,7 +56,8 @@ _PAGES = [
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--executions", type=int, default=1_000_000)
-    executions = parser.parse_args().executions
+    parser.add_argument("--rounds", type=int, default=ROUNDS)
+    options = parser.parse_args()
     url = throwaway_url("make bench-console")
     setting = json.dumps({"long": {"url": url, "schema": "spring", "time_zone": "UTC"}})
     with tempfile.TemporaryDirectory() as folder, psycopg.connect(url, autocommit=True) as database:
@@ -62,14 +67,13 @@ def main() -> None:
         django.setup()
         from django.contrib.auth.models import User
         from django.core.management import call_command
-        from django.test import Client
 
         from batchadmin.spring import indexes, repositories
 
         call_command("migrate", verbosity=0)
         peer.create_repository(6, url, "spring")
         database.execute("SET session_replication_role = replica; SET maintenance_work_mem = '1GB'")
-        database.execute(_SEED.replace("INSTANCES", str(round(executions / 1.05))).encode())
+        database.execute(_SEED.replace("INSTANCES", str(round(options.executions / 1.05))).encode())
         for statement in [
             "RESET search_path",
             *indexes.recommended(repositories.get_repository("long")),
@@ -78,16 +82,20 @@ def main() -> None:
             database.execute(statement.encode())
         client = Client(SERVER_NAME="localhost")
         client.force_login(User.objects.create_superuser("bench"))
-        print(f"Medians of 9 requests at {executions:,} executions, with the recommended indexes, in ms")
-        for page in _PAGES:
-            seconds = []
-            for _ in range(9):
-                began = time.perf_counter()
-                status = client.get(f"/spring/long/{page}").status_code
-                if status != 200:
-                    sys.exit(f"{page} answered {status}.")
-                seconds.append(time.perf_counter() - began)
-            print(f"/{page:<40}{1000 * statistics.median(seconds):>8.0f}")
+        addresses = {f"/{page}": f"/spring/long/{page}" for page in _PAGES}
+        times: dict[str, list[float]] = {page: [] for page in addresses}
+        for _ in range(options.rounds):
+            for page, milliseconds in time_each(client, addresses):
+                times[page].append(milliseconds)
+
+    print(
+        f"Milliseconds over {options.rounds} requests, at {options.executions:,} executions, with recommended indexes"
+    )
+    print(f"{'page':<42}{'median':>8}{'95th':>8}")
+    for page, each in times.items():
+        print(f"{page:<42}{statistics.median(each):>8.1f}{percentile_95(each):>8.1f}")
+    if not report_limit(times):
+        sys.exit(1)
 
 
 if __name__ == "__main__":
