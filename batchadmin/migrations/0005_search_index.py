@@ -52,5 +52,17 @@ class Migration(migrations.Migration):
             model_name="instancesummary",
             index=models.Index(fields=["job_name", "status", "-instance"], name="batchadmin_summary_job_status"),
         ),
+        migrations.AddIndex(
+            model_name="action",
+            index=models.Index(fields=["name", "actor", "-id"], name="batchadmin_act_name_actor"),
+        ),
+        migrations.AddIndex(
+            model_name="action",
+            index=models.Index(fields=["name", "channel", "-id"], name="batchadmin_act_name_channel"),
+        ),
+        migrations.AddIndex(
+            model_name="action",
+            index=models.Index(fields=["actor", "channel", "-id"], name="batchadmin_act_actor_channel"),
+        ),
         migrations.RunPython(index_filters_and_short_words, index_only_trigrams),
     ]

@@ -16,7 +16,7 @@ from batchadmin.engine.launch.restart_plan import Reach, StepPlan, preview, rele
 from batchadmin.engine.launch.restart_rules import Move
 from batchadmin.errors import JobNotRestartable, NoSuchJob, Refusal
 from batchadmin.queries.corrected_children import CorrectedChild, UndoneChild, corrected_children, undone_children
-from batchadmin.queries.instance_list import InstanceRow, instance_rows, rows_from
+from batchadmin.queries.instance_list import OUTCOME_UNKNOWN, InstanceRow, instance_rows, rows_from
 from batchadmin.queries.progress import Progress, progress_in
 from batchadmin.queries.undos import UndoDetail, undo_detail
 from batchadmin.reconciliation.instance_tree import InstanceTree
@@ -230,6 +230,9 @@ def instance_detail(instance_id: int) -> InstanceDetail:
     rejects = Reject.objects.filter(
         step__in=[each for past in all_steps if past.totals.rejected for each in past.series]
     )
+    unknown_outcomes = []
+    if row.state == OUTCOME_UNKNOWN:
+        unknown_outcomes = list(external_calls.in_doubt([instance_id, *children.values()]))
     job = None
     with suppress(NoSuchJob):
         job = get_job(summary.job_name)
@@ -262,7 +265,7 @@ def instance_detail(instance_id: int) -> InstanceDetail:
         steps_have_changed=job is not None and job.step_names != summary.step_names,
         rejects=list(rejects.select_related("step").order_by("step_id", "record")[:SHOWN_ROWS]),
         reject_count=sum(past.totals.rejected for past in all_steps),
-        unknown_outcomes=[] if row.live else list(external_calls.in_doubt([instance_id, *children.values()])),
+        unknown_outcomes=unknown_outcomes,
         purged=summary.purged,
         actions=list(Action.objects.filter(instance_id=instance_id).order_by("-id")[:SHOWN_ROWS]),
     )

@@ -109,7 +109,8 @@ def of_instances(table: str, instance_ids: Sequence[int]) -> list[Load]:
 
 def standing_since(moment: datetime, without: Collection[int]) -> Iterator[list[InstanceSummary]]:
     """In batches, the instances that may have worked since then, and have not been undone."""
-    later = InstanceSummary.objects.filter(Q(updated_at__gte=moment) | Q(status__in=RUNNING), is_undone=False)
+    changed = Q(status__in=Status.values, updated_at__gte=moment)  # the index of that time begins with the status
+    later = InstanceSummary.objects.filter(changed | Q(status__in=RUNNING), is_undone=False)
     ids = [each for each in later.order_by("pk").values_list("pk", flat=True) if each not in without]
     for batch in in_pages(ids, _INSTANCES_AT_ONCE):
         yield list(InstanceSummary.objects.filter(pk__in=batch).order_by("pk"))

@@ -67,8 +67,10 @@ def ancestors(manifest: Manifest) -> list[Manifest]:
 
 def latest_correction(instance_id: int) -> int:
     """The instance that has taken over this one's work, or this one."""
-    manifest = light().filter(pk=instance_id).first()
-    return last_standing(manifest).pk if manifest else instance_id
+    in_a_chain = Manifest.objects.filter(Q(pk=instance_id, origin__isnull=False) | Q(origin=instance_id))
+    if not in_a_chain.exists():  # the usual case, which this spares two wide queries
+        return instance_id
+    return last_standing(light().get(pk=instance_id)).pk
 
 
 def correction_chain(job: Job, manifest_id: str) -> dict[str, str]:

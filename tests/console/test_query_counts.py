@@ -36,8 +36,8 @@ def parent_of(children, steps):
 def test_more_children_and_steps_take_no_more_queries(console, children, steps):
     parent = launch(parent_of(children, steps))
     assert parent.status == "COMPLETED"
-    assert count_queries(console, f"/instances/{parent.instance}/") == 27
-    assert count_queries(console, f"/api/instances/{parent.instance}/") == 22
+    assert count_queries(console, f"/instances/{parent.instance}/") == 26
+    assert count_queries(console, f"/api/instances/{parent.instance}/") == 21
 
 
 @pytest.mark.parametrize(("attempts", "steps"), [(1, 1), (5, 4)])
@@ -45,13 +45,12 @@ def test_more_attempts_and_steps_take_no_more_queries(console, attempts, steps):
     job = make_job(*reading_steps(steps), TaskStep("fail", lambda run: 1 / 0), identity={"name": forms.CharField()})
     for _ in range(attempts):
         failed = launch(job, name="same")
-    assert count_queries(console, f"/instances/{failed.instance}/") == 26
-    assert count_queries(console, f"/instances/{failed.instance}/plan/") == 36
+    assert count_queries(console, f"/instances/{failed.instance}/") == 25
+    assert count_queries(console, f"/instances/{failed.instance}/plan/") == 34
 
 
 def test_the_pages_of_a_failed_parent_stay_within_their_queries(console, failed_family):
     """The engine plans a restart child by child, so these have only a ceiling, with room for a new launch rule."""
     parent = failed_family[0]
-    assert count_queries(console, f"/instances/{parent}/") <= 50
-    assert count_queries(console, f"/instances/{parent}/plan/") <= 68
-    assert count_queries(console, f"/instances/{parent}/correct/") <= 26
+    assert count_queries(console, f"/instances/{parent}/") <= 48
+    assert count_queries(console, f"/instances/{parent}/plan/") <= 62

@@ -23,7 +23,7 @@ from batchadmin.engine.request import LaunchRequest
 from batchadmin.errors import InvalidJobParameters, JobChanged, ManifestMismatch, Refusal, UnreadableInput
 from batchadmin.operations.restart_preview import preview_restart
 from batchadmin.operations.verifying import check_restart
-from batchadmin.repository import instances
+from batchadmin.repository.models import InstanceSummary
 from batchadmin.ways_forward import Correct
 
 
@@ -49,13 +49,12 @@ def _wanted(request: ConsoleRequest, instance_id: int, form: ParameterForm) -> L
     return LaunchRequest.to_restart(instance_id, form.changed if form.is_valid() else {}, missing=answer_in(request))
 
 
-def _rows_preview(request: ConsoleRequest, instance_id: int, form: ParameterForm) -> RowsPreview:
-    summary = instances.get(instance_id)
+def _rows_preview(request: ConsoleRequest, summary: InstanceSummary, form: ParameterForm) -> RowsPreview:
     try:
-        effects, refusals = preview_restart(_wanted(request, instance_id, form))
+        effects, refusals = preview_restart(_wanted(request, summary.pk, form))
     except Refusal as refusal:
         effects, refusals = [], [refusal]
-    buttons = PreviewForm("restart", list(form.fields), reverse("batchadmin:plan", args=[instance_id]))
+    buttons = PreviewForm("restart", list(form.fields), reverse("batchadmin:plan", args=[summary.pk]))
     return RowsPreview(effects, refusals, answer_in(request) or summary.missing, bool(summary.corrects), buttons)
 
 
@@ -72,7 +71,7 @@ def _plan_page(request: ConsoleRequest, instance_id: int, form: ParameterForm | 
     options_may_help = not refusal or is_about_input or isinstance(refusal, InvalidJobParameters)
     form = form or _options_form(request, detail)
     label = restart_label(detail)
-    rows = None if shown else _rows_preview(request, instance_id, form)
+    rows = None if shown else _rows_preview(request, detail.tree.root, form)
     if rows and rows.obstacles:  # steps that run again may remove them, and the step is judged anew
         label = "Restart anyway"
     elif rows:
@@ -114,7 +113,7 @@ def restart(request: ConsoleRequest, instance_id: int) -> HttpResponse:
     # A stale tab is left to the restart itself, which refuses it and says who came first.
     may_restart = seen_attempt(request) == detail.row.attempts and not detail.row.live
     if may_restart and ":seen" in request.POST:
-        now = _rows_preview(request, instance_id, form)
+        now = _rows_preview(request, detail.tree.root, form)
         if now.fingerprint != request.POST[":seen"]:
             return _plan_page(request, instance_id, form, changed_since=CHANGED_SINCE)
 

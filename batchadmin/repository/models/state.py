@@ -264,6 +264,10 @@ class Action(RepositoryModel):
         indexes = [
             models.Index(fields=[name, "-id"], name=f"batchadmin_action_{name}")
             for name in ("name", "actor", "channel", "refused")
+        ] + [
+            # Two values can each be common, and yet never occur together.
+            models.Index(fields=[one, other, "-id"], name=f"batchadmin_act_{one}_{other}")
+            for one, other in (("name", "actor"), ("name", "channel"), ("actor", "channel"))
         ]
 
     def __str__(self) -> str:
