@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 
 from batchadmin.definition.undo import INSTANCE, UNDO_JOB
 from batchadmin.engine.leases.recovery import evidence_of_loss
-from batchadmin.queries.search import EVERYTHING, UNDONE, Search, find_ids
+from batchadmin.queries.search import EVERYTHING, UNDONE, Search, count_among, find_ids
 from batchadmin.repository import external_calls, leases, parameters
 from batchadmin.repository.models import ChildLink, InstanceSummary, Manifest, Status
 from batchadmin.repository.models.spring import FINISHED, RESUMABLE, RUNNING
@@ -71,9 +71,12 @@ def list_instances(
     return rows_of(InstanceSummary.objects.filter(pk__in=ids).order_by("-pk"))
 
 
-def count_by_status(search: Search, statuses: Sequence[str]) -> int:
-    """It stops counting once it has passed COUNT_LIMIT."""
-    return len(find_ids(search, COUNT_LIMIT + 1, statuses))
+def count_by_status(search: Search, groups: Sequence[Sequence[str]]) -> list[int]:
+    """A count for each group of statuses. Each stops once it has passed COUNT_LIMIT."""
+    of_any_status = find_ids(search, COUNT_LIMIT + 1)
+    if len(of_any_status) <= COUNT_LIMIT:  # these are all, so there is no need to search again
+        return [count_among(of_any_status, statuses) for statuses in groups]
+    return [len(find_ids(search, COUNT_LIMIT + 1, statuses) if statuses else of_any_status) for statuses in groups]
 
 
 def successes() -> QuerySet[InstanceSummary]:

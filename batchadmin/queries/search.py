@@ -86,6 +86,10 @@ def find_ids(
     return sorted(set(found), reverse=True)[:limit]
 
 
+def count_among(ids: Sequence[int], statuses: Sequence[str]) -> int:
+    return InstanceSummary.objects.filter(_has_status(statuses), pk__in=ids).count()
+
+
 def _needs_search_index(search: Search, statuses: Sequence[str]) -> bool:
     """A word such as #47 leaves one instance to look at, and few are ever undone."""
     if not search.words or not db.backend().HAS_SEARCH_INDEX:

@@ -11,7 +11,7 @@ The expressions here must be spelled as they are in the index.
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from math import ceil
 from typing import Any
 
@@ -68,7 +68,9 @@ def jobs_with_manifests() -> list[str]:
 
 def _with_words(candidates: QuerySet[InstanceSummary], words: Sequence[str]) -> QuerySet[InstanceSummary]:
     """Each trigram or piece has a condition of its own, because GIN skips ahead only between conditions."""
-    parts = list(dict.fromkeys(part for word in words for part in _parts(word)))
+    # A condition is read only where those before it agree, so the words take turns.
+    turns = zip_longest(*map(_parts, words))
+    parts = list(dict.fromkeys(part for turn in turns for part in turn if part))
     trigrams = _trigrams_among(parts)
     pieces = {piece for part in parts if part not in trigrams for piece in _short_pieces(part)}
     has_trigrams = [Q(search_text__contains=each) for each in trigrams]
@@ -81,11 +83,12 @@ def _with_words(candidates: QuerySet[InstanceSummary], words: Sequence[str]) -> 
 
 
 def _parts(word: str) -> list[str]:
-    """Three characters at a time, beginning at the end, where ids and paths differ most."""
+    """Three characters at a time, with the two ends first, since neighbours tell little more than each other."""
     if len(word) <= 3:
         return [word]
     stride = ceil((len(word) - 2) / _MOST_PARTS)
-    return [word[start : start + 3] for start in range(len(word) - 3, -1, -stride)]
+    middle = [word[start : start + 3] for start in range(stride, len(word) - 3, stride)]
+    return [word[-3:], word[:3], *middle]
 
 
 def _trigrams_among(parts: Sequence[str]) -> list[str]:

@@ -48,8 +48,8 @@ class SpringOverview:
     ) -> list[InstanceRow]:
         return [each.row for each in self._histories(self._ids(statuses, search, before, limit))]
 
-    def count_by_status(self, search: Search, statuses: Sequence[str]) -> int:
-        return len(self._ids(statuses, search, None, COUNT_LIMIT + 1))
+    def count_by_status(self, search: Search, groups: Sequence[Sequence[str]]) -> list[int]:
+        return [len(self._ids(statuses, search, None, COUNT_LIMIT + 1)) for statuses in groups]
 
     def attention(self) -> Attention:
         ended = {status: self.list_instances([status], limit=SHOWN + 1) for status in (Status.FAILED, Status.STOPPED)}

@@ -9,7 +9,7 @@ from django.test.utils import CaptureQueriesContext
 
 from batchadmin import db
 from batchadmin.models import InstanceSummary, JobExecution, JobInstance, Manifest
-from batchadmin.queries import Search, search
+from batchadmin.queries import Search, count_by_status, instance_list, search
 from batchadmin.queries.search import find_ids
 from batchadmin.text import searchable
 
@@ -71,6 +71,12 @@ def test_dates_and_pages_bound_a_search(summaries):
     assert find_ids(between, 50) == IDS[13:30][::-1]
     assert find_ids(between, 8, before=400_002) == IDS[17:25][::-1]
     assert find_ids(Search(text="common", since=START + timedelta(days=99)), 50) == []
+
+
+@pytest.mark.parametrize(("limit", "counts"), [(100, [43, 13, 3]), (5, [6, 6, 3])])
+def test_counts_stop_once_they_pass_the_limit(summaries, monkeypatch, limit, counts):
+    monkeypatch.setattr(instance_list, "COUNT_LIMIT", limit)
+    assert count_by_status(Search(text="common"), [(), ["FAILED"], ["UNDONE"]]) == counts
 
 
 def test_the_list_of_manifests_finds_only_instances_that_have_one(summaries):

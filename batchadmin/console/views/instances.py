@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from operator import attrgetter
 
 from django.http import HttpResponse
@@ -53,11 +54,12 @@ def instance_list(request: ConsoleRequest, repository: str | None = None) -> Htt
 def tabs(request: ConsoleRequest, repository: str | None = None) -> HttpResponse:
     """Loaded apart, so that counting never delays the rows."""
     form = InstanceFilter(request.GET)
+    shown = _tabs(repository)
+    counts: Sequence[int | None] = [None] * len(shown)
     with source_of(repository) as source:
-        counted = [
-            (key, label, source.count_by_status(form.search, statuses) if form.is_valid() else None)
-            for key, (label, statuses) in _tabs(repository).items()
-        ]
+        if form.is_valid():
+            counts = source.count_by_status(form.search, [statuses for _, statuses in shown.values()])
+    counted = [(key, label, count) for (key, (label, _)), count in zip(shown.items(), counts, strict=True)]
     return page(request, "parts/tabs", "instances", form=form, tabs=counted, limit=queries.COUNT_LIMIT, counted=True)
 
 
