@@ -79,7 +79,8 @@ def multiply(executions: int) -> None:
                 f" LATERAL (SELECT * FROM real_{table} WHERE n > 0 OFFSET 0) t"  # in the order of time
             )
         cursor.execute(
-            "UPDATE batchadmin_instance_summary SET created_at = created_at - interval '8 years'"
+            "UPDATE batchadmin_instance_summary SET created_at = created_at - interval '8 years',"
+            " updated_at = updated_at - interval '8 years'"
             " WHERE instance_id <= %s",
             [last_ids[JobInstance]],
         )
