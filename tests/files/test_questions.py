@@ -113,6 +113,8 @@ def test_a_sign_that_is_not_a_minus_is_asked_about(files, content):
         FLAGGED.format("Debit/Credit", "Debit", "Credit", "Debit").replace(";40", ";-40").replace(";310", ";-310"),
         FLAGGED.format("Card", "Debit", "Debit", "Debit"),
         FLAGGED.format("Size", "S", "M", "L"),
+        FLAGGED.format("Card type", "Debit", "Credit", "Debit"),
+        FLAGGED.format("S&H", "4,95", "0,00", "4,95"),
         FLAGGED.format("Grade", "C", "D", "A"),
         FLAGGED.format("Debit/Credit card", "Visa", "Amex", "Visa"),
     ],
@@ -260,6 +262,7 @@ def test_one_date_does_not_decide_a_thousand_that_fit_either_order(files):
     "rows",
     [
         "A,1,250.00,\nB,2,300.00-,\nC,3,400.00,",
+        "A,12,5000,\nB,7,2500,",
         "A,12,50 €,\nB,7,25 €,",
         "A,1,250.00,\nB,2,300.00,\nAcme, Inc,5.00,",
     ],
@@ -302,7 +305,7 @@ def test_a_sign_for_amounts_without_a_marker_does_not_hide_the_markers(files):
     late = "Supplier,Amount,Side\n" + "A,1.00,\n" * 1001 + "B,3.00,D"
     files.loads(late, signs="D=-;blank=+")
     assert paid() == (1002, "998.00")
-    files.asks("Supplier,Amount,Dr/Cr\nA,1.00,\nB,3.00,Debit", "has 'Debit' at line 3", signs="DR=-;blank=+")
+    files.asks("Supplier,Amount,Flag\nA,1.00,\nB,3.00,Debit", "has 'Debit' at line 3", signs="DR=-;blank=+")
 
 
 def test_a_null_marker_does_not_blank_a_sign(files):
@@ -317,3 +320,7 @@ def test_a_correction_must_say_whether_an_option_that_changes_values_still_holds
     assert (same, without) == ({"implied_decimals": "2"}, {"implied_decimals": "none"})
     files.loads("Supplier,Amount\nA,13.50", **mended, **without)
     assert paid() == (1, "13.50")
+
+
+def test_a_few_other_values_do_not_hide_a_column_of_signs(files):
+    files.asks("Supplier,Amount,Type\nA,1250.00,C\nB,300.00,D\nC,1.00,D\nD,2.00,\nE,1.00,R", "is negative")

@@ -81,6 +81,9 @@ def test_lines_that_could_leave_an_order_incomplete_refuse_the_file(files):
         ORDERS + "1001,25.00,LID,1,1.00", "Line 6 has the same number as line 2, with other records between", job
     )
     files.asks("SKU,Number,Total,Quantity,Price\nA,1,1,1,1\nB,2,1,1,1,1", "Line 3, .* which record it belongs to", job)
+    for stray in ("B,1,3.00", "1O,8.00,B,1,3.00"):
+        files.asks(f"{HEADER}10,8.00,A,1,5.00\n{stray}\n2,1.00,A,1,1.00", "Line 3, .* which record it belongs to", job)
+    files.asks(ORDERS + ",,GIFT WRAP AS ASKED FOR,,", "Line 6, .* could be a footer", job)
     files.asks(HEADER + "1,1.00,A,1,1.00\n" * 10_001, "line 2 has more than 10,000 lines", job)
 
 

@@ -50,6 +50,7 @@ LEFT_OUT = {
         {"total": [3, 6]},
     ),
     "a database's count": (THREE + "(2 rows affected)", {"total": [4]}),
+    "total to pay": (THREE + "Total to pay,175.00,", {"total": [4]}),
     "thanks": (THREE + "Thank you for your business", {"footer": [4]}),
     "pages": ("Supplier,Amount\nAsh,100.00\nPage 1 of 2\nSupplier,Amount\nBeech,75.00", {"repeated header": [3, 4]}),
     "title": ("Payments in March\n\n" + THREE, {"title": [1]}),
@@ -79,6 +80,9 @@ RECORDS = {
     "a name like a footer": THREE + "End of Lease Cleaning,5.00,",
     "a word for a count": TWO + "Records,12.50",
     "a dated name after its brand": THREE + "Gas,5.00,2026-03-07\nTotal Gas,7.00,2026-03-08",
+    "a filling station": THREE + "TOTAL 4021,61.20,2026-03-08",
+    "a bank that balances the books": THREE + "HSBC,-175.00,2026-03-08",
+    "a minimum payment": THREE + "MINIMUM PAYMENT,-25.00,2026-03-08",
     "a lump sum": THREE + "Pension lump sum,500.00,",
     "a shoe shop": TWO + "New Balance,5.00\nCedar,1.00",
     "books that balance": TWO + "Cedar,-175.00",
@@ -112,6 +116,10 @@ DOUBTFUL = {  # each at line 4
         for label in ["Balance as at 31 Jan", "Balance c/f", "Schlusssaldo"]
     },
     "a balance among records": THREE + "Balance brought forward,9.00,2026-03-03\nCedar,1.00,2026-03-03",
+    **{label: THREE + f"{label},1175.00," for label in ["Carried forward", "Closing Bal", "Outstanding balance"]},
+    "a filling station and the sum": THREE + "TOTAL 4021,175.00,2026-03-08",
+    "a trailer for a van": TWO + "Trailer,175.00",
+    "a name, the sum and a bad date": THREE + "Total Gas Ltd,175.00,2026-02-31\nCedar,1.00,2026-03-03",
     "an amount due": TWO + "Amount due,175.00",
     "the total of one side": TWO + "Total credits,20.00\nCedar,1.00",
     "a total above its rows": TWO + "Cedar Total,3.00\nCedar,1.00\nCedar,2.00",
@@ -195,6 +203,8 @@ def test_a_quiet_day_has_only_a_total(files):
         "Confidential Waste Ltd,12.5O,",
         "Source 1 Ltd,TBC,",
         "Toys Are Us,,",
+        "Thank You Cards Ltd,,",
+        "Run 4 Life,,",
     ],
 )
 def test_a_last_line_that_could_be_a_cut_off_record_is_a_reject(files, last):
@@ -252,6 +262,14 @@ def test_a_long_file_with_subtotals(files, partitions, label):
         (TWO + "North Total,175.00\nCedar,25.00\nSouth Total,25.00", "payments", "4,6"),
         ("Supplier,Amount\nA,1250.00\nB,-300.00\nC,-12.34\nWhat is left,937.66", "payments", "5"),
         ("Dept,Payee,Amount,Date\nA,Ash,1.00,2026-03-01\nAll departments,Total,9.00,", "payments", "3"),
+        (TWO + "Total,160.00\nCedar,5.00\nElm,5.00\nTotal,10.00", "payments", "4"),
+        ("Supplier,Amount\nA,1.00\nBalance,9.00\nB,2.00\nBalance,11.00", "payments", "3,5"),
+        (
+            "Supplier,Amount,Date,Note\nA,2.00,2026-01-05,x\nA,2.00,2026-02-05,y\nA,4.00,2026-03-05,Final sum",
+            "payments",
+            "4",
+        ),
+        ("Date,Type,Payee,Amount\n2026-01-05,DD,A,1.00\n2026-01-31,SUMMARY,Grand total,9.00", "payments", "3"),
         (THREE + "Total,175.00,\nPer head,87.50,", "payments", "5"),
         ("Supplier,Amount\n" + "A,2.50\nB,-1.25\n" * 1500 + "Left,1875.00", "payments", "3002"),
         ("Supplier,Amount\nA,1\n" + "A,2\n" * 2500 + "B,0.50\nLeft,5001.50", "payments", "2504"),
@@ -269,3 +287,10 @@ def test_a_line_that_is_cut_off_after_a_subtotal_is_a_reject(files):
 
 def test_a_second_header_is_known_by_its_other_names_too(files):
     files.asks("Payee,Amount,Memo\nA,1.00,rent\nMemo,Amount,Supplier\nfuel,2.00,B", "second header", max_rejects=1)
+
+
+def test_the_sums_begin_again_after_a_skipped_line(files):
+    content = TWO + "North Total,175.00\nCedar,25.00\nElm,5.00\nSouth Total,30.00"
+    assert files.asks(content, "Line 7", skip_lines="4")[1] == {"skip_lines": "4,7"}
+    files.loads(content.replace("South Total", "Subtotal"), skip_lines="4")
+    assert paid() == (4, "205.00")

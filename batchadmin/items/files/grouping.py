@@ -62,6 +62,15 @@ class Grouping:
             return None
         return tuple(self._value(rule, cell) for (_, rule), cell in zip(self._key, cells, strict=True))
 
+    def fault_in_key(self, row: Sequence[str]) -> BadValue | None:
+        try:
+            for (_, rule), cell in zip(self._key, self._key_cells(row), strict=True):
+                if cell:
+                    rule.from_text(cell, self._input_format)
+        except BadValue as error:
+            return error
+        return None
+
     def _key_cells(self, row: Sequence[str]) -> list[str]:
         return [row[position].strip() if position < len(row) else "" for position, _ in self._key]
 

@@ -99,7 +99,8 @@ class _Widths:
         self._amounts: list[CutColumn] = []
         if types.columns and layout.separator == ",":
             amounts = [at for name, at in layout.positions.items() if isinstance(expected[name].rule, DecimalRule)]
-            self._amounts = [types.columns[position] for position in amounts]
+            implied = [layout.positions[name] for name in layout.implied_decimals]
+            self._amounts = [types.columns[position] for position in amounts if position not in implied]
 
     def add(self, records: Records, types: list[str]) -> None:
         self._counts.update(zip(types, self._types.widths_of(records.rows), strict=True))

@@ -20,7 +20,7 @@ from batchadmin.ways_forward import GiveOption
 
 _ENOUGH = 20  # this many different proofs decide a choice beyond argument, and no more are looked for
 _FEW = 3  # fewer proofs than this, or than one for so many doubtful values, are thin evidence
-_OUTNUMBERED = 8  # doubtful dates for each proof
+_OUTNUMBERED = 8  # doubtful dates for each proof, unless that many different dates are proofs
 _REMEMBERED = 20_000
 
 _DATE_ANSWERS = [
@@ -111,7 +111,7 @@ class _DateEvidence(_Evidence):
         """
         proofs = [proof.value for proof in self.proofs[choice].values()]
         doubtful = self.doubtful_rows.total()
-        is_outnumbered = self.proof_rows[choice] * _OUTNUMBERED < doubtful
+        is_outnumbered = self.proof_rows[choice] * _OUTNUMBERED < doubtful and len(proofs) < _OUTNUMBERED
         if not is_outnumbered and (len(proofs) >= _FEW or self.proof_rows[choice] >= doubtful):
             return None
         (other,) = self._extremes.keys() - {choice}

@@ -24,12 +24,13 @@ _FOOTER_WORDING = re.compile(
     | ^\W*(?: report\ | file\ | data\ )?
         (?: generated | printed | exported | created | downloaded | produced | prepared | extracted | run
           | last\ updated | erstellt | gedruckt | généré | imprimé | generado )
-        (?: \s*: | \ (?: on | at | by | from | with | am | le | el | date | time )\b | \ \d )
+        (?: \s*: | \ (?: on | at | by | from | with | am | le | el | date | time )\b
+          | \ \d\d?[-./: ]\w+[-./: ]\d | \ \d{4}- )
     | ^\W*(?: sources? | notes? | n\.?b\.? | disclaimer | copyright | hinweis | quelle | stand )
         \s*(?: [:©] | \d+[:.)] | \d{4} )
     | \ (?-i: is | are | was | were | has\ been | have\ been | sind | sont )\ \w    # a sentence, rather than a name
-    | ^thank\ you\b | ^thanks\ for\b
-    | \ (?: includes? | excludes? )\ \w | ^please\ | ^all\ (?: amounts | figures | prices | values )\b
+    | ^thank\ you(?: \W*$ | \ for\b ) | ^thanks\ for\b
+    | \ (?: includes? | excludes? )\ \w | ^please\ (?-i:[a-z]) | ^all\ (?: amounts | figures | prices | values )\b
     | \bconfidential(?: \s*$ | \s*[^\w\s] | \ and\b ) | \ball\ rights\ reserved\b
     """,
     re.IGNORECASE | re.VERBOSE,
@@ -96,6 +97,8 @@ def judge_footers(
         elif _has_a_bad_amount(row, check):
             if has_ended or is_set_apart or reads_as_a_footer(row):
                 yield line, Verdict.DOUBT
+        elif check.has_children and not has_ended and not reads_as_a_footer(row):  # the last record's last line?
+            yield line, Verdict.DOUBT
         elif has_ended or _is_plainly_a_footer(row, check, is_set_apart=is_set_apart):
             has_ended = True
             yield line, Verdict.NOT_A_RECORD

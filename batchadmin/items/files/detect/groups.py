@@ -24,7 +24,7 @@ def batches_of_groups(
         queue = RecordQueue(RecordRows(source.format, binary, layout, layout.start), layout.start)
         while groups := grouping.peek(queue, BATCH_SIZE):
             if layout.child_type is None:
-                _refuse_stray_lines(groups, layout)
+                _refuse_stray_lines(groups, grouping, layout)
                 _refuse_returning_keys(groups, grouping, layout, first_lines)
             queue.advance(len(groups.rows))
             yield groups, queue.place
@@ -49,16 +49,17 @@ def refuse_lines_of_skipped_records(source: Source, layout: Layout, rules: Mappi
             queue.advance(len(groups.rows))
 
 
-def _refuse_stray_lines(groups: Groups, layout: Layout) -> None:
-    """If a line's key may have slipped out of its column, the record that it belongs to would be stored without it."""
-    if [layout.positions[name] for name in layout.group_by] == list(range(len(layout.group_by))):
-        return
+def _refuse_stray_lines(groups: Groups, grouping: Grouping, layout: Layout) -> None:
+    """If a line's key is mistyped or has slipped, the record that it belongs to would be stored without it."""
+    key_comes_first = [layout.positions[name] for name in layout.group_by] == list(range(len(layout.group_by)))
     faulty = faulty_rows(groups.rows, layout)
-    for span in groups.spans:
-        if len(span) == 1 and len(groups.rows.rows[span.start]) != layout.width:
+    for index in (span.start for span in groups.spans if len(span) == 1):
+        row = groups.rows.rows[index]
+        may_have_slipped = len(row) < layout.width or (len(row) > layout.width and not key_comes_first)
+        if fault := faulty[index] if may_have_slipped else grouping.fault_in_key(row):
             raise UnreadableInput(
-                f"{layout.describe(groups.rows.line(span.start))} cannot be read ({faulty[span.start]}), "
-                "so nothing shows which record it belongs to; mend that line."
+                f"{layout.describe(groups.rows.line(index))} cannot be read ({fault}), so nothing shows which record "
+                "it belongs to; mend that line, or list it in skip_lines if it belongs to none."
             )
 
 

@@ -24,28 +24,33 @@ _EVERYDAY_WORDS = _words("sum suma soma trailer ergebnis")  # labels by themselv
 _GRAND_WORDS = _words("grand gran general général generale geral overall gesamtsumme endsumme eindtotaal grandtotal")
 _COUNT_WORDS = _words("""count records rows lines transactions entries anzahl datensätze zeilen lignes registros
     aantal""")
-_BALANCE_WORDS = _words("balance saldo solde")
+_BALANCE_WORDS = _words("balance bal saldo solde")
 _AVERAGE_WORDS = _words("average mean median minimum maximum mittelwert durchschnitt moyenne promedio gemiddelde")
 _SIDE_WORDS = _words("credit credits debit debits receipts deposits withdrawals refunds income expenses soll haben")
 # With one of these, a balance is the account's rather than a payment's note.
-_OF_AN_ACCOUNT = _words("""opening closing ending starting beginning forward brought carried ledger c b as at on am au
-    neuer alter nouveau ancien initial inicial iniziale finale anterior kontostand endsaldo anfangssaldo schlusssaldo
-    eindsaldo beginsaldo""")
-_AMOUNT_WORDS = _words("amount net gross due payable betrag netto brutto montant")
+_OF_AN_ACCOUNT = _words("""opening closing ending starting beginning end forward fwd brought carried ledger f
+    neuer alter nouveau ancien initial inicial iniziale finale anterior""")
+_ACCOUNT_BALANCE_WORDS = _words("""kontostand endsaldo anfangssaldo schlusssaldo saldovortrag eindsaldo beginsaldo""")
+_AMOUNT_WORDS = _words(
+    "amount net gross due pay payable betrag rechnungsbetrag zahlbetrag netto brutto montant betalen"
+)
 # These can stand beside a label without making it a name.
 _FILLER_WORDS = _GRAND_WORDS - _LABEL_WORDS | _AMOUNT_WORDS | frozenset(MONTHS)
 _FILLER_WORDS |= _words("""sub sous final running page report file batch control amounts value spend spent paid payments
     payment items item number no of for the all in ht ttc exported affected selected returned found account statement
-    new old previous current available month year period""")
+    new old previous current available month year period to te invoice expenditure
+    cost costs charges incl excl vat tax""")
 
 # Each word that can make a label in the middle of a file holds one of these, so a text without any has none.
-_TELLING_WORDS = _LABEL_WORDS | _BALANCE_WORDS | {word for word in _OF_AN_ACCOUNT if "saldo" in word} | {"kontostand"}
+_TELLING_WORDS = _LABEL_WORDS | (_BALANCE_WORDS - {"bal"}) | _ACCOUNT_BALANCE_WORDS | {"forward"}
 STEMS = ["tota", "sum", "som", "gesamt", "ergebnis", "saldo"]
 STEMS += sorted(word for word in _TELLING_WORDS if not any(stem in word for stem in STEMS))
 ANY_LABEL_WORD = re.compile(rf"\b(?:{'|'.join(sorted(_TELLING_WORDS))})\b")
 
 _JSON_STARTS = ("{", "[{", '["')
 _WORD = re.compile(r"[^\W\d_]+")
+_DAY = re.compile(rf"\d[-./]\d\d?[-./]\d|\d (?:{'|'.join(MONTHS)})\b", re.IGNORECASE)
+_CODE = re.compile(r"(?<![\d.,])(?!(?:19|20)\d\d\b)\d{3,}\b(?![.,]\d)")
 _NUMBER = re.compile(r"-?\d(?:[\d.,']*\d)?")
 
 
@@ -66,6 +71,7 @@ class Label:
     position: int
     numbers: Sequence[str]  # those in the label's own cell, as in "Total: 175.00"
     is_grand: bool
+    has_a_code: bool  # a number that is no year or day, as in TOTAL 4021
     has_words_of_its_own: bool  # in another cell, as a record would
 
 
@@ -85,6 +91,7 @@ def label_of(row: Sequence[str], above: Sequence[str] = (), below: Sequence[str]
         kind,
         position,
         numbers=_NUMBER.findall(texts[position]),
+        has_a_code=bool(_CODE.search(texts[position])),
         is_grand=not _GRAND_WORDS.isdisjoint(_words_in(texts[position])),
         has_words_of_its_own=any(kinds[at] in (None, Kind.IN_A_NAME) and not _is_filler(texts[at]) for at in others),
     )
@@ -113,10 +120,12 @@ def _kind_of(text: str, repeated: Collection[str], below: Sequence[str]) -> Kind
     telling = {word for word in words if not _is_filler(word)}
     if not telling:
         return None
-    if telling & _TELLING_WORDS - _LABEL_WORDS and telling <= _BALANCE_WORDS | _OF_AN_ACCOUNT | {"f", "d", "fwd"}:
-        return Kind.FIGURE if telling & _OF_AN_ACCOUNT else Kind.FIGURE_OR_NAME
-    if telling <= _AVERAGE_WORDS:
+    if kind := _kind_of_balance(text, telling):
+        return kind
+    if set(words) <= _AVERAGE_WORDS | _AMOUNT_WORDS:
         return Kind.FIGURE_OR_NAME
+    if text == "Trailer":  # a feed writes it in capitals
+        return Kind.IN_A_NAME
     if telling & _COUNT_WORDS and telling <= _COUNT_WORDS | _TOTAL_WORDS | {"record", "row", "line"}:
         return Kind.COUNT_OR_NAME if text.isalpha() else Kind.COUNT
     if not telling & _LABEL_WORDS:
@@ -130,6 +139,16 @@ def _kind_of(text: str, repeated: Collection[str], below: Sequence[str]) -> Kind
     if telling <= _LABEL_WORDS | _SIDE_WORDS | {"out"} or names & set(map(_trimmed, below)):
         return Kind.FIGURE
     return Kind.IN_A_NAME if names and telling & _LABEL_WORDS - _EVERYDAY_WORDS else None
+
+
+def _kind_of_balance(text: str, telling: set[str]) -> Kind | None:
+    if telling & _ACCOUNT_BALANCE_WORDS or telling in ({"brought", "forward"}, {"carried", "forward"}):
+        return Kind.FIGURE
+    if not telling & _BALANCE_WORDS:
+        return None
+    if telling & _OF_AN_ACCOUNT or _DAY.search(text):
+        return Kind.FIGURE
+    return Kind.FIGURE_OR_NAME if telling <= _BALANCE_WORDS else Kind.IN_A_NAME
 
 
 def _names_beside_label(text: str) -> set[str]:

@@ -21,7 +21,8 @@ from batchadmin.items.files.records import Records
 from batchadmin.text import counted
 from batchadmin.ways_forward import ByHand, WayForward
 
-_MOST_LINES_IN_AN_ANSWER = 20
+_MOST_LINES_IN_AN_ANSWER = 200
+_MOST_LINES_IN_A_SENTENCE = 10
 
 
 class NonRecords:
@@ -93,7 +94,9 @@ class NonRecords:
     def _without_totals(
         self, layout: Layout, closing: Sequence[Line], mark: str | None, doubts: list[tuple[Line, str]]
     ) -> Layout:
-        finder = TotalsFinder(self._check, mark, {line.number for line in closing}, self._kept)
+        finder = TotalsFinder(
+            self._check, mark, {line.number for line in closing}, self._kept, layout.left_out.get("skipped", ())
+        )
         for records, _ in self._source.batches(layout.with_decimal_mark(mark)):
             finder.add(records)
         totals = []
@@ -133,7 +136,10 @@ class NonRecords:
         numbers = [first.number, *(line.number for line, _ in others)]
         if not others:
             return UnreadableInput(problem, self._answers(numbers, "if it is a record", "if it is not"))
-        problem += f" The same doubt holds for {'line' if len(others) == 1 else 'lines'} {lines_text(numbers[1:])}."
+        if len(others) > _MOST_LINES_IN_A_SENTENCE:
+            problem += f" The same doubt holds for {len(doubts) - 1:,} more lines."
+        else:
+            problem += f" The same doubt holds for {'line' if len(others) == 1 else 'lines'} {lines_text(numbers[1:])}."
         ways = self._answers(numbers, "if they are all records", "if none of them is")
         if len(doubts) > len(numbers):
             ways.append(answer("totals_rows", NONE, "if the file has no totals at all"))

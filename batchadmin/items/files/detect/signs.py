@@ -16,6 +16,7 @@ from batchadmin.items.values.numbers import has_only_digits
 from batchadmin.text import quoted
 
 _MOST_VALUES = 30  # a column with more kinds of value than this does not hold markers
+_NOT_ABOUT_SIGNS = {"card", "method"}  # words of a header, as in "Card type"
 _ONE_OF_THEIR_LETTERS = re.compile("[cdhs]", re.IGNORECASE)
 
 
@@ -67,7 +68,11 @@ class SignSurvey:
         }
         if amounts and not layout.second_columns and not layout.record_types.get("columns"):
             used = layout.used_positions
-            self._flags = {at: _Markers() for at, name in enumerate(layout.header) if name and at not in used}
+            self._flags = {
+                at: _Markers()
+                for at, name in enumerate(layout.header)
+                if name and at not in used and _NOT_ABOUT_SIGNS.isdisjoint(sign_words.words_of(name))
+            }
 
     def add(self, records: Records) -> None:
         for position in self._amounts:
@@ -115,7 +120,10 @@ class SignSurvey:
                 other_side = ""
             raise markers.question(f"{markers.examples[one_side]} has a marker", one_side, other_side)
         for position, markers in self._flags.items():
-            if pair := _pair_that_gives_the_sign(header[position], markers):
+            pair = _pair_that_gives_the_sign(header[position], markers)
+            if not pair and self._layout.signs:  # its markers were not found, so any others would pass for blank
+                pair = next(((word, "") for word in markers.as_written if word in sign_words.ALL), None)
+            if pair:
                 problem = f"The column {quoted(header[position])} has {markers.examples[pair[0]]}"
                 raise markers.question(problem, *pair)
         for name, are_negative in self._subtracted.items():
@@ -131,8 +139,9 @@ class SignSurvey:
 
 
 def _names_a_pair(header: str) -> bool:
-    words = sign_words.words_of(header)
-    return sign_words.pair_among(words) is not None and "card" not in words
+    """As Dr/Cr and "Debit or credit flag" do, but not S&H or "In or out of borough"."""
+    words = sign_words.words_of(header) - {"or"}
+    return sign_words.pair_among(words) is not None and len(words) <= 3 and "&" not in header
 
 
 def _pair_that_gives_the_sign(header: str, markers: _Markers) -> tuple[str, str | None] | None:
@@ -150,7 +159,9 @@ def _pair_in(header: str, markers: _Markers) -> tuple[str, str | None] | None:
     seen = markers.as_written
     for debit, credit in sign_words.PAIRS:
         # Grades and sizes are letters too.
-        is_nearly_all = markers.counts[debit] + markers.counts[credit] > 0.9 * markers.counts.total()
+        is_nearly_all = markers.counts[debit] + markers.counts[credit] > 0.7 * (
+            markers.counts.total() - markers.counts[""]
+        )
         if debit in seen and credit in seen and (len(debit) > 1 or is_nearly_all):
             return debit, credit
     commonest = sorted(seen, key=lambda word: -markers.counts[word])[:2]

@@ -1,6 +1,8 @@
 """Adds a file's rows up, and finds those that may be totals. Loading one would double a sum."""
 
 import sys
+from bisect import bisect
+from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -19,6 +21,7 @@ from batchadmin.items.values.rules import TextRule
 _UNLIKELY_DIGITS = 4  # a third amount with this many is unlikely to equal the sum of two by chance
 _FEW_ROWS = 10  # so is any amount unlikely to equal the sum of more
 _LONGEST_CODE = 4
+_MOST_SUSPECTS = 200
 _COUNTS = (Kind.COUNT, Kind.COUNT_OR_NAME)
 
 
@@ -33,7 +36,9 @@ class FirstLook:
         self._count = 0
 
     def add(self, records: Records, mark: str | None) -> None:
-        if self._has_a_sign_of_totals or _with_label_words(records) or _lacking_a_value(records, self._check):
+        begins_with_a_label = not self._count and label_of(records.rows[0])
+        has_a_sign = self._has_a_sign_of_totals or begins_with_a_label
+        if has_a_sign or _with_label_words(records) or _lacking_a_value(records, self._check):
             self._has_a_sign_of_totals = True
             return
         self._marks.add(mark)
@@ -91,15 +96,27 @@ class _RunningSum:
 
 
 class TotalsFinder:
-    def __init__(self, check: RowCheck, mark: str | None, last_lines: Collection[int], kept: Collection[int]) -> None:
-        """`last_lines` are those that no ordinary record follows. `kept` are known to be records."""
+    def __init__(
+        self,
+        check: RowCheck,
+        mark: str | None,
+        last_lines: Collection[int],
+        kept: Collection[int],
+        skipped: Sequence[int],
+    ) -> None:
+        """`last_lines` are those that no ordinary record follows. `kept` are known to be records.
+
+        The lines in `skipped` do not come here, but each may be a subtotal, after which the sums begin again.
+        """
         self._check = check
         self._mark = mark
         self._last_lines = last_lines
         self._kept = kept
+        self._skipped = deque(sorted(skipped))
         self._sums = {position: _RunningSum() for position in check.quantities}
         self._previous: Line | None = None  # the last record
         self.count = 0
+        self._count_at_last_total = 0
         self.first_unreadable: int | None = None  # the first line whose amount is missing from the sums
         self._candidates: list[Candidate] = []
         self._suspects: list[Candidate] = []  # labelled rows that pass for records, unless the file has totals
@@ -111,12 +128,17 @@ class TotalsFinder:
         to_look_at.update(index for index, line in enumerate(lines) if line in self._last_lines)
         if not self._previous:
             to_look_at.add(0)
+        after_skipped = set()
+        while self._skipped and self._skipped[0] < lines[-1]:
+            after_skipped.add(bisect(lines, self._skipped.popleft()))
         first = 0
-        for index in sorted(to_look_at):
-            if lines[index] in self._kept:
-                continue
+        for index in sorted(to_look_at | after_skipped):
             self._add_records(records, numbers, first, index)
             first = index
+            if index in after_skipped:
+                self._begin_a_section()
+            if lines[index] in self._kept or index not in to_look_at:
+                continue
             values = {position: value for position in numbers if (value := numbers[position][index]) is not None}
             if self._is_set_aside(self._candidate(records, index, values)):
                 first += 1
@@ -136,16 +158,21 @@ class TotalsFinder:
 
     def _is_set_aside(self, candidate: Candidate) -> bool:
         if candidate.verdict() is Verdict.RECORD:
-            is_first = not self.count and candidate.kind is Kind.TOTAL
-            is_named = candidate.kind is Kind.AFTER_ITS_ROWS or (candidate.kind is Kind.IN_A_NAME and candidate.match)
-            if is_first or (is_named and len(self._suspects) < 2):
+            is_suspect = candidate.kind in (Kind.TOTAL, Kind.AFTER_ITS_ROWS, Kind.FIGURE_OR_NAME)
+            if (is_suspect or (candidate.kind is Kind.IN_A_NAME and candidate.match)) and len(
+                self._suspects
+            ) < _MOST_SUSPECTS:
                 self._suspects.append(candidate)
             return False
         self._candidates.append(candidate)
+        self._begin_a_section()
+        return True
+
+    def _begin_a_section(self) -> None:
+        self._count_at_last_total = self.count
         for running in self._sums.values():
             running.boundaries[running.total] = self.count
             running.at_last_total = running.total
-        return True
 
     def _candidate(self, records: Records, index: int, values: dict[int, Decimal]) -> Candidate:
         line = records.line(index)
@@ -174,6 +201,7 @@ class TotalsFinder:
             is_last=is_last,
             follows_a_total=last_total is not None and last_total.count == self.count and _is_of_all(last_total),
             has_its_own_key=label is not None and self._has_its_own_key(row, label),
+            has_label_as_a_note=label is not None and not self._is_required(label.position),
             may_be_a_child=self._check.has_children,
             stands_out=is_last and self._stands_out(row, values, match, label),
             is_valid=is_worth_checking and index not in records.faults and self._check.would_load(row),
@@ -203,7 +231,7 @@ class TotalsFinder:
                 return Match(value, position, self.count, is_of_all=True)
             before = running.boundaries.get(running.total - value)
             if not value and label and running.total == running.at_last_total:  # its rows cancel each other out
-                before = self._candidates[-1].count if self._candidates else 0
+                before = self._count_at_last_total
             elif not value:
                 before = None
             if before is not None and before < self.count and not must_be_of_all:
@@ -220,7 +248,8 @@ class TotalsFinder:
 
     def _match_of_a_trailer(self, row: Sequence[str], values: Mapping[int, Decimal]) -> Match | None:
         """Its count may include the header and itself, and its sum may have no sign."""
-        if not self._has_a_code(row, _LONGEST_CODE):
+        has_a_date = any(date_readings(cell.strip()) for cell in row)  # then EDF is more likely a name
+        if not self._has_a_code(row, 1 if has_a_date else _LONGEST_CODE):
             return None
         for position in self._check.amounts:
             value = values.get(position)
@@ -237,6 +266,9 @@ class TotalsFinder:
             0 < len(cell.strip()) <= longest and cell == cell.upper() and _has_small_letters(other)
             for cell, other in zip(row, above, strict=False)
         )
+
+    def _is_required(self, position: int) -> bool:
+        return position in self._check.columns and self._check.columns[position].required
 
     def _has_its_own_key(self, row: Sequence[str], label: Label) -> bool:
         above = self._previous.cells if self._previous else ()
@@ -286,14 +318,17 @@ class TotalsFinder:
         """For each row that may not be a record, in the file's order."""
         closing = [each for each in self._candidates if each.is_last and each.verdict() is Verdict.NOT_A_RECORD]
         is_confirmed = any(map(_is_of_all, closing))
+        kinds_set_aside = {each.kind for each in self._candidates}
         # A grand total that agrees has counted the suspects, which proves them to be records.
         suspects = [each for each in self._suspects if not is_confirmed or not each.count]
+        if is_confirmed:
+            kinds_set_aside.clear()
         for candidate in sorted([*self._candidates, *suspects], key=lambda each: each.line.number):
             verdict = candidate.verdict(file_has_totals=any(each is not candidate for each in closing))
             if not candidate.count and candidate.kind is Kind.TOTAL and not candidate.is_last:
                 verdict = self._verdict_at_the_top(candidate, verdict)
-            elif verdict is Verdict.RECORD and candidate.kind is Kind.IN_A_NAME and self._candidates:
-                verdict = Verdict.DOUBT  # it equals the one row above it, in a file that seems to have subtotals
+            if verdict is Verdict.RECORD and candidate.kind in kinds_set_aside:
+                verdict = Verdict.DOUBT  # other rows with such a label are not ordinary records
             if verdict is not Verdict.RECORD:
                 yield candidate, verdict
 

@@ -48,6 +48,7 @@ class Candidate:
     is_valid: bool
     has_a_date: bool
     has_its_own_key: bool
+    has_label_as_a_note: bool  # it stands in a column that a record may leave empty
     may_be_a_child: bool  # in a file whose records have several lines
 
     @property
@@ -55,8 +56,12 @@ class Candidate:
         """A label counts for little in a row that also has a name or a key of its own."""
         if self.label is None:
             return None
-        if self.label.kind is not Kind.FIGURE and (self.label.has_words_of_its_own or self.has_its_own_key):
+        is_an_ordinary_record = self._is_like_a_record and self.has_a_date
+        has_a_name = self.label.has_words_of_its_own or (is_an_ordinary_record and self.has_label_as_a_note)
+        if self.has_its_own_key or (has_a_name and self.label.kind is not Kind.FIGURE):
             return None
+        if self.label.kind is Kind.TOTAL and self.label.has_a_code and self._is_like_a_record:
+            return Kind.IN_A_NAME
         if self.label.kind is Kind.COUNT_OR_NAME and not self._is_like_a_record:
             return Kind.COUNT
         return self.label.kind
@@ -115,7 +120,7 @@ class Candidate:
 
     def _with_a_label_in_a_name(self, *, file_has_totals: bool) -> Verdict:
         if self.match and (self.match.rows > 1 or not self.match.is_of_all):
-            is_certain = not self.is_valid or (self.lacks and file_has_totals)
+            is_certain = self.lacks and (file_has_totals or not self.is_valid)
             return Verdict.NOT_A_RECORD if is_certain else Verdict.DOUBT
         if not self._has_a_number:
             return Verdict.RECORD
@@ -123,8 +128,12 @@ class Candidate:
         return Verdict.DOUBT if self.lacks or could_close_the_file else Verdict.RECORD
 
     def _without_a_label(self) -> Verdict:
-        is_labelled = self.label is not None and self.label.kind in (Kind.TOTAL, Kind.SUBTOTAL)
-        if self.lacks and self._has_a_number and (is_labelled or (self.is_last and self.follows_a_total)):
+        label = self.label
+        if label and label.kind in (Kind.TOTAL, Kind.SUBTOTAL) and self._has_a_number:
+            says_it_plainly = label.is_grand or label.kind is Kind.SUBTOTAL
+            if self.lacks or (says_it_plainly and not self.has_its_own_key):
+                return Verdict.DOUBT
+        if self.lacks and self._has_a_number and self.is_last and self.follows_a_total:
             return Verdict.DOUBT
         match = self.match
         if not match or match.rows < 2 or not match.value:

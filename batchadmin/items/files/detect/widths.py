@@ -17,8 +17,8 @@ FIELD_COUNT = "field_count"
 _ROWS_TO_LOOK_AT = 1000
 _BEFORE_A_COMMA = re.compile(r"\D*\d{1,3}")
 _BEFORE_A_DECIMAL_COMMA = re.compile(r"\D*\d[\d. ]*")
-_THOUSANDS = re.compile(r"\d{3}(\.\d+)?\D{0,4}")
-_DECIMALS = re.compile(r"\d{1,2}\D{0,4}")
+_THOUSANDS = re.compile(r"\d{3}(\.\d+)?\D{0,5}")
+_DECIMALS = re.compile(r"\d{1,4}\D{0,5}")
 _QUOTED = re.compile(r'"[^"]*"')
 
 
@@ -26,7 +26,7 @@ def may_be_a_split_number(row: Sequence[str], position: int) -> bool:
     """Whether that cell and the next could be the two halves of an unquoted 1,234.50 or 12,50."""
     if position + 1 >= len(row):
         return False
-    before, after = row[position].strip(), row[position + 1]
+    before, after = row[position].strip(), row[position + 1].strip()
     if _BEFORE_A_COMMA.fullmatch(before) and _THOUSANDS.fullmatch(after):
         return True
     return bool(_BEFORE_A_DECIMAL_COMMA.fullmatch(before) and "." not in before[-3:] and _DECIMALS.fullmatch(after))
@@ -54,6 +54,7 @@ class WidthSurvey:
         # A comma in an unquoted value also makes a row wider. Without a header, only the columns that are read show it.
         self._needed = len(layout.header) if layout.has_header else max(layout.used_positions) + 1
         self._may_be_split = layout.separator == "," and not self._declared and not layout.record_types.get("columns")
+        self._with_marks = set(check.amounts) - {layout.positions[name] for name in layout.implied_decimals}
         self._wide_rows = 0
         self._split_rows = 0
         self._first_split: Line | None = None
@@ -84,7 +85,7 @@ class WidthSurvey:
     def _could_be_split(self, row: list[str], text: str) -> bool:
         """Under a header, such a row ends with an empty cell only if its last column was empty."""
         if not self._layout.has_header:
-            return any(may_be_a_split_number(row, position) for position in self._check.amounts)
+            return any(may_be_a_split_number(row, position) for position in self._with_marks)
         last = self._check.columns.get(self._check.named_width - 1)
         if last and last.required:
             return False
