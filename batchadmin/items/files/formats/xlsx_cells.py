@@ -5,13 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from datetime import datetime, time
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from batchadmin.errors import UnreadableInput
-from batchadmin.items.files.detect.currencies import CURRENCY_FIELD
 from batchadmin.items.files.formats.xlsx_limits import MAX_DIGITS
-from batchadmin.items.files.formats.xlsx_number_formats import GENERAL, label_of, shown_number, shown_text
+from batchadmin.items.files.formats.xlsx_number_formats import GENERAL, changes_text, label_of, shown_number, shown_text
 from batchadmin.items.files.formats.xlsx_numbers import number_in, significant_digits
 from batchadmin.items.files.layout import Layout
 from batchadmin.items.values.numbers import currencies_of
@@ -42,7 +41,7 @@ class Cell(NamedTuple):
         return self.saved_result is not None and bool(_ZERO.fullmatch(self.saved_result))
 
 
-Cells = dict[int, Cell]  # those of one row, by position
+Cells = dict[int, Cell]  # those of one row, by position and in that order
 
 
 class FirstCellRules:
@@ -59,8 +58,8 @@ class FirstCellRules:
             return str(value.date() if value.time() == time() else value)
         return "" if value is None else self._other_text(cell, position)
 
-    def fault(self, cells: Cells, position: int, line: int) -> str | None:
-        cell = cells[position]
+    def fault(self, cell: Cell, position: int, line: int, currency: Cell | None) -> str | None:
+        """`currency` is the row's cell for the field of that name."""
         if cell.data_type == "e":
             return f"the cell holds the error {cell.value}"
         if cell.is_formula and cell.data_type == "n" and cell.value is None:
@@ -97,9 +96,8 @@ class CellRules(FirstCellRules):
         self._uncalculated_rows = uncalculated_rows
         self._labels: dict[int, dict[str, int]] = {}  # by column, the first line with each label
 
-    def fault(self, cells: Cells, position: int, line: int) -> str | None:
-        cell = cells[position]
-        if fault := super().fault(cells, position, line):
+    def fault(self, cell: Cell, position: int, line: int, currency: Cell | None) -> str | None:
+        if fault := super().fault(cell, position, line, currency):
             return fault
         if cell.is_formula and cell.value is None and cell.saved_result is None:
             return _NO_RESULT
@@ -112,13 +110,30 @@ class CellRules(FirstCellRules):
         if significant_digits(number) > MAX_DIGITS:
             return f"a spreadsheet keeps {MAX_DIGITS} digits of a number; round {number:f}, or store it as text"
         if kind == "amount":
-            return self._label_fault(cells, position, line)
+            return self._label_fault(cell, position, line, currency)
         if shown_number(number, cell.number_format) is None:
             return (
                 f"the cell holds the number {number:f} but shows it in the format {quoted(cell.number_format)}, "
                 "so its text is in doubt; store it as text"
             )
         return None
+
+    def leaves_alone(self, cell: Cell, position: int) -> bool:
+        """Whether the column's further cells with this type and format need no rule, now that this one has passed.
+
+        For numbers, that holds only of those that have a `short_number_text`.
+        """
+        kind = self._layout.kinds[position]
+        number_format = cell.number_format
+        if not cell.is_number:
+            if cell.is_formula or not cell.value:
+                return False
+            return cell.data_type == "d" or (cell.data_type == "s" and not changes_text(number_format))
+        if kind == "text":
+            return number_format == GENERAL
+        if kind == "amount" and (label_of(number_format) or self._currency_sign(number_format)):
+            return False
+        return not _PADDED.fullmatch(number_format)
 
     @cached_property
     def _columns_of_placeholders(self) -> set[int]:
@@ -150,12 +165,11 @@ class CellRules(FirstCellRules):
     def _currency_sign(self, number_format: str) -> str:
         return _as_currency(label_of(number_format)) or super()._currency_sign(number_format)
 
-    def _label_fault(self, cells: Cells, position: int, line: int) -> str | None:
+    def _label_fault(self, cell: Cell, position: int, line: int, currency: Cell | None) -> str | None:
         """A currency that we know is added to the amount's text, and checked with it. This checks the other labels."""
-        label = label_of(cells[position].number_format)
+        label = label_of(cell.number_format)
         if not label:
             return None
-        currency = cells.get(self._layout.positions.get(CURRENCY_FIELD, -1))
         if currency and _CURRENCY_CODE.fullmatch(label) and not _as_currency(label):
             if str(currency.value).strip().upper() != label:
                 return f"the amount is shown in {label}, which is not the record's currency, {quoted(currency.value)}"
@@ -173,6 +187,7 @@ class CellRules(FirstCellRules):
         return None
 
 
+@lru_cache(maxsize=1024)
 def _as_currency(label: str) -> str:
     """The label as the sign or code of a currency that we know, or else nothing."""
     for sign in (label, label.rstrip("."), label.upper()):

@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from itertools import takewhile
 from typing import IO, TYPE_CHECKING, Any, BinaryIO
 
@@ -140,17 +141,18 @@ def _refuse_merged_cells(xml: IO[bytes], is_required: Mapping[int, bool], header
 
 class XlsxStream(RecordStream):
     def __init__(self, binary: BinaryIO, layout: Layout, place: Mapping[str, int]) -> None:
-        self._layout = layout
-        self._used_positions = layout.used_positions
         self._line = place["line"]
         with _refusing_damage():
-            self._book = _open(binary, layout.version)
-            self._sheet = self._book.sheet(layout.sheet)
-        self._rows = self._book.rows(self._sheet, self._line)
+            book = _open(binary, layout.version)
+            sheet = book.sheet(layout.sheet)
+        from batchadmin.items.files.formats.xlsx_row_texts import RowTexts  # it needs openpyxl, which _open has found
+
+        self._rows = book.stored_rows(sheet, self._line)
         if layout.version == 1:
-            self._rules = FirstCellRules(layout)
+            rules = FirstCellRules(layout)
         else:
-            self._rules = CellRules(layout, self._uncalculated_rows)
+            rules = CellRules(layout, partial(_uncalculated_rows, book, sheet, layout.start["line"]))
+        self._texts = RowTexts(layout, book.values, rules)
 
     @property
     def place(self) -> dict[str, Any]:
@@ -163,36 +165,21 @@ class XlsxStream(RecordStream):
         with _refusing_damage():
             for line, cells in self._rows:
                 self._line = line + 1
-                row = self._texts(cells)
-                fault = self._fault(line, cells)
+                row, fault = self._texts.read(cells, line)
+                row_length = checked_length(row, line)  # before anything copies a long text that its cells share
                 if fault:
                     records.faults[len(rows)] = fault
                 elif is_empty(row):
                     continue
                 rows.append(row)
                 records.lines.append(line)
-                length += checked_length(row, line)
+                length += row_length
                 if len(rows) == count or length > MAX_BATCH_LENGTH:
                     break
         return records
 
-    def _texts(self, cells: Cells) -> list[str]:
-        width = len(self._layout.header)
-        row = [""] * width
-        for position, cell in sorted(cells.items()):
-            if position < width:
-                row[position] = self._rules.text(cell, position)
-            elif cell.value is not None and str(cell.value).strip():
-                row.append(str(cell.value).strip())  # text beyond the header makes the row too wide, which rejects it
-        return row
 
-    def _fault(self, line: int, cells: Cells) -> str | None:
-        for position in self._used_positions:
-            if position in cells and (fault := self._rules.fault(cells, position, line)):
-                return f"column {self._layout.header[position]}: {fault}"
-        return None
-
-    def _uncalculated_rows(self) -> Iterator[Cells]:
-        if self._book.asks_to_be_calculated():
-            for _, cells in self._book.rows(self._sheet, self._layout.start["line"]):
-                yield cells
+def _uncalculated_rows(book: "Workbook", sheet: "Sheet", first_line: int) -> Iterator[Cells]:
+    if book.asks_to_be_calculated():
+        for _, cells in book.rows(sheet, first_line):
+            yield cells

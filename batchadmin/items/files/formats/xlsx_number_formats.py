@@ -90,6 +90,10 @@ def shown_text(text: str, number_format: str) -> str:
     return section.around(text) if section.codes == "@" else text
 
 
+def changes_text(number_format: str) -> bool:
+    return shown_text("text", number_format) != "text"
+
+
 def shown_number(number: Decimal, number_format: str) -> str | None:
     """None if the format rounds or hides the number, or is one that we do not follow, such as a percentage."""
     chosen = _section_for(number, _sections(number_format))

@@ -10,11 +10,21 @@ _NOISE_IN_MONEY = 5e-9  # what subtracting amounts of tens of millions can leave
 
 
 def significant_digits(number: Decimal) -> int:
-    return len("".join(map(str, number.as_tuple().digits)).strip("0"))
+    return len(f"{number:e}".partition("e")[0].replace(".", "").strip("-0"))
+
+
+def short_number_text(value: int | float) -> str | None:
+    """The usual number, which is too short to have noise. It is not zero, which may be a missing result."""
+    text = repr(value)
+    if value and len(text) < _FEWEST_NOISY_DIGITS and "e" not in text and "inf" not in text:
+        return text.removesuffix(".0")
+    return None
 
 
 def number_in(value: int | float, *, is_formula: bool, is_amount: bool) -> Decimal:
     """The number that a cell stands for. One that a person could have typed is never changed."""
+    if text := short_number_text(value):
+        return Decimal(text)
     number = Decimal(repr(value))
     if abs(value) >= 10**MAX_DIGITS:
         return number

@@ -1,29 +1,32 @@
-"""The sheets, rows and cells of a workbook. Only this module needs openpyxl.
+"""The sheets of a workbook, and their rows. Import it only once a file is known to be one: it needs openpyxl.
 
 It uses the parts of `load_workbook` one by one, because that function gives either a cell's formula or its result but
-never both, damages escapes in shared text, and holds every style in memory.
+never both, damages escapes in shared text, holds every style in memory, and is slow.
 """
 
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
+from operator import itemgetter
 from typing import IO, Any, BinaryIO
 
-from openpyxl.cell.text import Text
 from openpyxl.reader.excel import ExcelReader
-from openpyxl.styles.numbers import BUILTIN_FORMATS, is_date_format, is_timedelta_format
-from openpyxl.worksheet._reader import WorkSheetParser
+from openpyxl.styles.numbers import BUILTIN_FORMATS
+from openpyxl.utils import column_index_from_string
 from openpyxl.xml.constants import ARC_STYLE, SHARED_STRINGS
-from openpyxl.xml.functions import fromstring, iterparse
+from openpyxl.xml.functions import fromstring
 
 from batchadmin.errors import UnreadableInput
 from batchadmin.items.files.formats import xlsx_limits as limits
-from batchadmin.items.files.formats.xlsx_cells import Cell, Cells
+from batchadmin.items.files.formats.xlsx_cells import Cells
 from batchadmin.items.files.formats.xlsx_number_formats import GENERAL
+from batchadmin.items.files.formats.xlsx_sheet_xml import StoredCell, stored_rows
 from batchadmin.items.files.formats.xlsx_text import unescaped
-from batchadmin.items.files.records import checked_length
+from batchadmin.items.files.formats.xlsx_values import CellValues
+from batchadmin.items.files.formats.xlsx_xml import MAIN, elements, items_of_list, text_of
 
-_MAIN = f"{{{limits.NAMESPACE}}}"
+_LETTERS = itemgetter(0)  # of a stored cell
 
 
 @dataclass(frozen=True)
@@ -61,8 +64,8 @@ class Workbook:
         reader.archive = self._archive
         reader.read_manifest()
         reader.read_workbook()
-        self._epoch = reader.wb.epoch
         self._contents_part = reader.parser.workbook_part_name
+        self._positions_of = lru_cache(maxsize=32)(_positions_of)  # most rows fill the same columns as some other
         self._parts = set(self._archive.namelist())
         self.sheets = [
             Sheet(sheet.name, sheet.state == "visible", link.target)
@@ -71,10 +74,12 @@ class Workbook:
         ]
         limits.check_size_of_sheets([self._archive.getinfo(sheet.part) for sheet in self.sheets])
         shared = reader.package.find(SHARED_STRINGS)
-        self._shared_text = list(self._read_shared_text(shared.PartName[1:])) if shared else []
-        self._number_formats = dict(enumerate(self._read_number_formats()))
-        self._date_styles = {style for style, code in self._number_formats.items() if is_date_format(code)}
-        self._duration_styles = {style for style, code in self._number_formats.items() if is_timedelta_format(code)}
+        self.values = CellValues(
+            self._read_shared_text(shared.PartName[1:]) if shared else [],
+            self._read_number_formats(),
+            reader.wb.epoch,
+            undoes_escapes=not self._has_first_rules,
+        )
 
     def sheet(self, title: str) -> Sheet:
         return next(sheet for sheet in self.sheets if sheet.title == title)
@@ -87,84 +92,55 @@ class Workbook:
 
     def asks_to_be_calculated(self) -> bool:
         """openpyxl's own answer is yes for a workbook that does not say."""
-        settings = fromstring(self._archive.read(self._contents_part)).find(f"{_MAIN}calcPr")
+        settings = fromstring(self._archive.read(self._contents_part)).find(f"{MAIN}calcPr")
         return settings is not None and settings.get("fullCalcOnLoad") in ("1", "true")
 
     def rows(self, sheet: Sheet, first_line: int = 1) -> Iterator[tuple[int, Cells]]:
         """Each row that the sheet stores, with its number."""
+        for line, row in self.stored_rows(sheet, first_line):
+            yield line, self.values.cells(row, line)
+
+    def stored_rows(self, sheet: Sheet, first_line: int) -> Iterator[tuple[int, dict[int, StoredCell]]]:
+        """The same rows, with their cells as they are stored."""
         last_line = first_line - 1
         previous = 0
-        for line, cells in self._stored_rows(sheet):
-            if line > limits.MAX_ROWS:
-                raise UnreadableInput(f"The sheet has more than {limits.MAX_ROWS:,} rows, which no spreadsheet can.")
-            if line <= previous:
-                self._refuse_disorder(f"Row {line:,} is")
-            previous = line
-            if line > last_line:
-                last_line = line
-                yield line, cells
-
-    def _stored_rows(self, sheet: Sheet) -> Iterator[tuple[int, Cells]]:
         with self.xml_of(sheet) as source:
-            parser: Any = WorkSheetParser(
-                source,
-                self._shared_text,
-                data_only=True,
-                epoch=self._epoch,
-                date_formats=self._date_styles,
-                timedelta_formats=self._duration_styles,
-            )
-            for _, element in iterparse(source):
-                if element.tag == f"{_MAIN}sheetData":
-                    return
-                if element.tag == f"{_MAIN}row":
-                    line, parsed = parser.parse_row(element)
-                    parser.row_dimensions.clear()  # or it would keep the height of every row
-                    yield line, self._cells(line, element, parsed)
-                    element.clear()
+            for number, cells in stored_rows(source):
+                line = previous + 1 if number is None else _row_number(number)
+                if line > limits.MAX_ROWS:
+                    raise UnreadableInput(
+                        f"The sheet has more than {limits.MAX_ROWS:,} rows, which no spreadsheet can."
+                    )
+                if line <= previous:
+                    self._refuse_disorder(f"Row {line:,} is")
+                previous = line
+                if line > last_line:
+                    last_line = line
+                    yield line, self._by_position(cells, line)
 
-    def _cells(self, line: int, row: Any, parsed: list[dict[str, Any]]) -> Cells:
-        # Cells can share one long text, so the row is measured before any text is copied.
-        checked_length([each["value"] for each in parsed if isinstance(each["value"], str)], line)
-        cells: Cells = {}
-        previous = 0
-        for element, each in zip(row, parsed, strict=True):
-            column = each["column"]
-            if column <= previous:
-                self._refuse_disorder(f"The cells of row {line:,} are")
-            previous = column
-            if column > limits.MAX_COLUMNS and not self._has_first_rules:
-                raise limits.over_the_limit(f"Row {line:,} has more than {limits.MAX_COLUMNS:,} columns")
-            if column <= parsed[-1]["column"]:
-                cells[column - 1] = self._cell(element, each)
-        return cells
-
-    def _cell(self, element: Any, parsed: dict[str, Any]) -> Cell:
-        value = parsed["value"]
-        if isinstance(value, str) and not self._has_first_rules:
-            value = unescaped(value)
-        is_formula = element.find(f"{_MAIN}f") is not None
-        return Cell(
-            value,
-            parsed["data_type"],
-            self._number_formats.get(parsed["style_id"], GENERAL),
-            is_formula,
-            element.findtext(f"{_MAIN}v") if is_formula else None,
-        )
+    def _by_position(self, cells: list[StoredCell], line: int) -> dict[int, StoredCell]:
+        positions, are_in_order = self._positions_of(tuple(map(_LETTERS, cells)))
+        row = dict(zip(positions, cells, strict=True))
+        if not are_in_order:
+            self._refuse_disorder(f"The cells of row {line:,} are")
+            return {position: row[position] for position in sorted(row) if position <= positions[-1]}
+        if positions and positions[-1] >= limits.MAX_COLUMNS and not self._has_first_rules:
+            raise limits.over_the_limit(f"Row {line:,} has more than {limits.MAX_COLUMNS:,} columns")
+        return row
 
     def _refuse_disorder(self, what: str) -> None:
         """Under the first rules, what is out of order is passed over."""
         if not self._has_first_rules:
             raise UnreadableInput(f"{what} stored twice or out of order; open the workbook and save it again.")
 
-    def _read_shared_text(self, part: str) -> Iterator[str]:
+    def _read_shared_text(self, part: str) -> list[str]:
         if self._archive.getinfo(part).file_size > limits.MAX_REST_SIZE:  # it may be stored among the sheets
             raise ValueError("its shared text is not where it belongs")
-        for element in self._elements(part, limits.SHARED_TEXT):
-            if element.tag == f"{_MAIN}si":
-                parsed: Any = Text.from_tree(element)
-                element.clear()
-                yield parsed.content.replace("x005F_", "") if self._has_first_rules else parsed.content
+        with self._open_checked(part, limits.SHARED_TEXT) as source:
+            texts = map(text_of, items_of_list(source, f"{MAIN}sst", f"{MAIN}si"))
+            if self._has_first_rules:
+                return [text.replace("x005F_", "") for text in texts]
+            return list(map(unescaped, texts))
 
     def _read_number_formats(self) -> list[str]:
         """That of each style."""
@@ -172,17 +148,33 @@ class Workbook:
             return []
         codes = dict(BUILTIN_FORMATS)
         format_ids = []
-        for element in self._elements(ARC_STYLE, limits.STYLES):
-            if element.tag == f"{_MAIN}numFmts":
-                codes |= {int(each.get("numFmtId")): each.get("formatCode") for each in element}
-            elif element.tag == f"{_MAIN}cellXfs":
-                format_ids = [int(each.get("numFmtId", 0)) for each in element.iterfind(f"{_MAIN}xf")]
-            if element.tag not in (f"{_MAIN}numFmt", f"{_MAIN}xf"):  # those are read with their parents
-                element.clear()
+        with self._open_checked(ARC_STYLE, limits.STYLES) as source:
+            for element in elements(source):
+                if element.tag == f"{MAIN}numFmts":
+                    codes |= {int(each.get("numFmtId")): each.get("formatCode") for each in element}
+                elif element.tag == f"{MAIN}cellXfs":
+                    format_ids = [int(each.get("numFmtId", 0)) for each in element.iterfind(f"{MAIN}xf")]
+                if element.tag not in (f"{MAIN}numFmt", f"{MAIN}xf"):  # those are read with their parents
+                    element.clear()
         return [codes.get(format_id, GENERAL) for format_id in format_ids]
 
-    def _elements(self, part: str, part_limits: limits.PartLimits) -> Iterator[Any]:
+    def _open_checked(self, part: str, part_limits: limits.PartLimits) -> IO[bytes]:
         self._archive.check(part, part_limits)
-        with self._archive.open(part) as source:
-            for _, element in iterparse(source):
-                yield element
+        return self._archive.open(part)
+
+
+def _row_number(text: str) -> int:
+    number = float(text)  # some programs write 2.0
+    if not number.is_integer():
+        raise ValueError(f"{text} is not a valid row number")
+    return int(number)
+
+
+def _positions_of(columns: tuple[str, ...]) -> tuple[list[int], bool]:
+    """From the letters of a row's cells. A cell without any follows the one before. Also says if they are in order."""
+    positions = []
+    position = -1
+    for letters in columns:
+        position = column_index_from_string(letters) - 1 if letters else position + 1
+        positions.append(position)
+    return positions, positions == sorted(set(positions))
