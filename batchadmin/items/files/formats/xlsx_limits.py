@@ -7,6 +7,7 @@ from typing import IO, Any
 from xml.parsers import expat
 
 from batchadmin.errors import UnreadableInput
+from batchadmin.items.files.formats.xlsx_usual_rows import END_OF_ROW, count_usual_rows
 
 # Those of a spreadsheet.
 MAX_ROWS = 2**20
@@ -23,7 +24,7 @@ MAX_FORMAT_LENGTH = 1000  # Excel allows 255 characters
 
 NAMESPACE = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
 
-_BLOCK_SIZE = 2**16
+_BLOCK_SIZE = 2**16  # too small for a row that has more than MAX_COLUMNS cells
 _AFTER_ITEM = 32  # bytes that count as part of an item: its closing tag, and the indentation of the next
 
 
@@ -98,21 +99,54 @@ class _PartCheck:
         self._elements_in_item = 0
         self._cells_in_item = 0
         self._has_ended = False
+        self._size = 0  # of what has been parsed
+        self._last_end_tag: int | None = None  # the offset of that of the latest item
+        self._default_namespaces = 0
         self._parser = expat.ParserCreate(namespace_separator=" ")
         self._parser.StartElementHandler = self._start
         self._parser.EndElementHandler = self._end
+        self._parser.StartNamespaceDeclHandler = self._count_namespace
         self._parser.StartDoctypeDeclHandler = self._refuse_document_type
 
     def run(self, source: IO[bytes]) -> None:
-        size = 0
         while not self._has_ended and (block := source.read(_BLOCK_SIZE)):
-            self._parser.Parse(block)
-            size += len(block)
+            if self._limits is SHEET:
+                block = self._pass_usual_rows(block)
+            self._parse(block)
             if self._item_start is not None:
-                if size - self._item_start > MAX_ITEM_SIZE:
+                if self._size - self._item_start > MAX_ITEM_SIZE:
                     raise self._item_too_large(f"unpacks to more than {_in_mib(MAX_ITEM_SIZE)}")
-            elif size - self._size_of_items > self._limits.max_other_size:
+            elif self._size - self._size_of_items > self._limits.max_other_size:
                 raise self._part_too_large(f"more than {_in_mib(self._limits.max_other_size)} of XML{self._besides}")
+
+    def _parse(self, xml: bytes) -> None:
+        self._parser.Parse(xml)
+        self._size += len(xml)
+
+    def _pass_usual_rows(self, block: bytes) -> bytes:
+        """Returns the rest of the block. Usual rows within one block can pass no limit but that on their number.
+
+        So the parser checks them without calling us for each element, which would take most of the time.
+        """
+        before, end_tag, rest = block.partition(END_OF_ROW)
+        self._parse(before + end_tag)
+        follows_a_row = self._last_end_tag == self._size - len(END_OF_ROW)
+        if not end_tag or not follows_a_row or self._has_ended or self._default_namespaces != 1:
+            return rest
+        count, size = count_usual_rows(rest)
+        self._add_items(count)
+        self._size_of_items += size
+        self._parser.StartElementHandler = None
+        self._parser.EndElementHandler = None
+        self._parse(rest[:size])
+        self._parser.StartElementHandler = self._start
+        self._parser.EndElementHandler = self._end
+        return rest[size:]
+
+    def _add_items(self, count: int) -> None:
+        self._items += count
+        if self._items > self._limits.max_items:
+            raise self._part_too_large(f"more than {self._limits.max_items:,} {self._limits.item_name}s")
 
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
         if self._item_start is not None:
@@ -121,9 +155,7 @@ class _PartCheck:
             self._item_start = self._parser.CurrentByteIndex
             self._elements_in_item = 0
             self._cells_in_item = 0
-            self._items += 1
-            if self._items > self._limits.max_items:
-                raise self._part_too_large(f"more than {self._limits.max_items:,} {self._limits.item_name}s")
+            self._add_items(1)
         elif not self._has_ended:
             self._other_elements += 1
             if self._other_elements > self._limits.max_other_elements:
@@ -146,8 +178,13 @@ class _PartCheck:
         if tag == self._item_tag and self._item_start is not None:
             self._size_of_items += self._parser.CurrentByteIndex + _AFTER_ITEM - self._item_start
             self._item_start = None
+            self._last_end_tag = self._parser.CurrentByteIndex
         elif tag == self._last_tag:
             self._has_ended = True
+
+    def _count_namespace(self, prefix: str | None, uri: str) -> None:
+        if prefix is None:
+            self._default_namespaces += 1
 
     def _refuse_document_type(self, *declaration: Any) -> None:
         raise ValueError("it declares a document type")  # whose entities could expand without limit

@@ -10,7 +10,7 @@ from functools import lru_cache, partial
 from batchadmin.items.files.detect.currencies import CURRENCY_FIELD
 from batchadmin.items.files.formats.xlsx_cells import Cell, CellRules, Cells, FirstCellRules
 from batchadmin.items.files.formats.xlsx_numbers import short_number_text
-from batchadmin.items.files.formats.xlsx_sheet_xml import StoredCell
+from batchadmin.items.files.formats.xlsx_usual_rows import StoredCell
 from batchadmin.items.files.formats.xlsx_values import CellValues, stored_number
 from batchadmin.items.files.layout import Layout
 

@@ -1,45 +1,17 @@
-"""A sheet's rows as its XML stores them.
-
-Spreadsheets write rows in a very regular way, and regular expressions take those apart several times as fast as an
-XML parser. From the first row that is written in any other way, the XML parser reads the rest of the sheet.
-"""
+"""A sheet's rows as its XML stores them. From the first row that is not a usual one, an XML parser reads the rest."""
 
 import io
-import re
 from collections.abc import Generator, Iterator
 from string import digits
 from typing import IO
 from xml.etree.ElementTree import Element, ParseError
-from xml.sax.saxutils import unescape
 
+from batchadmin.items.files.formats.xlsx_usual_rows import END_OF_ROW, StoredCell, StoredRow, take_usual_rows
 from batchadmin.items.files.formats.xlsx_xml import MAIN, items_of_list, text_of
-
-# A cell's column letters, its style, its type, "f" if it has a formula, the tag of its value ("v", or "is" for inline
-# text), and that value. What the cell leaves out is "". It is a plain tuple, because that is what `findall` makes.
-StoredCell = tuple[str, str, str, str, str, str]
-StoredRow = tuple[str | None, list[StoredCell]]  # its number if it gives one, and its cells
 
 _BLOCK_SIZE = 2**16
 _LONGEST_USUAL_ROW = 2**20
 _START_OF_ROWS = b"<sheetData>"
-_END_OF_ROW = b"</row>"
-
-_ATTRIBUTES = r'(?: (?!xmlns|r=)[\w:]++="[^"<]*+")*+'
-_TEXT = r"[^<&\r]*+(?:&(?:amp|lt|gt|quot|apos);[^<&\r]*+)*+"  # a parser would change a carriage return
-_USUAL_CELL = (
-    r'<c(?: r="[A-Z]++[0-9]++")?+(?: s="[0-9]++")?+(?: t="[A-Za-z]++")?+(?: ?/>|>'
-    rf"(?:<f{_ATTRIBUTES}(?: ?/>|>[^<]*+</f>))?+"
-    rf'(?:<v>{_TEXT}</v>|<v ?/>|<is><t(?: xml:space="preserve")?+>{_TEXT}</t></is>)?+'
-    r"</c>)"
-)
-_USUAL_ROW = re.compile(rf'[ \r\n]*+<row(?: r="([0-9]++)")?+{_ATTRIBUTES}(?: ?/>|>(?:{_USUAL_CELL})*+</row>)')
-# This one can be lax, because it is given only rows that the one above has matched.
-_PARTS_OF_CELL = re.compile(
-    r'<c(?: r="([A-Z]++)[0-9]++")?+(?: s="([0-9]++)")?+(?: t="([A-Za-z]++)")?+[^<]*+'
-    r"(?:<(f)[^<]*+(?:</f>)?+)?+"
-    r"(?:<(v|is)[^>]*+>(?:<t[^>]*+>)?+([^<]*+))?+"
-)
-_QUOTES = {"&quot;": '"', "&apos;": "'"}
 
 
 def stored_rows(source: IO[bytes]) -> Iterator[StoredRow]:
@@ -87,18 +59,11 @@ def _is_usual_head(head: bytes) -> bool:
 def _usual_rows(unread: bytes, source: IO[bytes]) -> Generator[StoredRow, None, bytes]:
     """Returns the bytes that it has taken from `source` but not used."""
     while True:
-        rows, end_tag, unread = unread.rpartition(_END_OF_ROW)
-        xml = (rows + end_tag).decode()
-        has_entities = "&" in xml
-        start = 0
-        while row := _USUAL_ROW.match(xml, start):
-            cells = _PARTS_OF_CELL.findall(xml, start, row.end())
-            if has_entities and "&" in row[0]:
-                cells = [(*cell[:-1], unescape(cell[-1], _QUOTES)) for cell in cells]
-            yield row[1], cells
-            start = row.end()
-        if start < len(xml) or len(unread) > _LONGEST_USUAL_ROW:
-            return xml[start:].encode() + unread
+        before, end_tag, unread = unread.rpartition(END_OF_ROW)
+        rows, unusual = take_usual_rows((before + end_tag).decode())
+        yield from rows
+        if unusual or len(unread) > _LONGEST_USUAL_ROW:
+            return unusual.encode() + unread
         block = source.read(_BLOCK_SIZE)
         if not block:
             return unread

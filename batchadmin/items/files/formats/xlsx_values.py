@@ -10,8 +10,8 @@ from openpyxl.utils.datetime import from_excel, from_ISO8601
 
 from batchadmin.items.files.formats.xlsx_cells import Cell, Cells
 from batchadmin.items.files.formats.xlsx_number_formats import GENERAL
-from batchadmin.items.files.formats.xlsx_sheet_xml import StoredCell
 from batchadmin.items.files.formats.xlsx_text import unescaped
+from batchadmin.items.files.formats.xlsx_usual_rows import StoredCell
 from batchadmin.items.files.records import checked_length
 
 _is_date_format = lru_cache(maxsize=1024)(is_date_format)

@@ -21,8 +21,9 @@ from batchadmin.errors import UnreadableInput
 from batchadmin.items.files.formats import xlsx_limits as limits
 from batchadmin.items.files.formats.xlsx_cells import Cells
 from batchadmin.items.files.formats.xlsx_number_formats import GENERAL
-from batchadmin.items.files.formats.xlsx_sheet_xml import StoredCell, stored_rows
+from batchadmin.items.files.formats.xlsx_sheet_xml import stored_rows
 from batchadmin.items.files.formats.xlsx_text import unescaped
+from batchadmin.items.files.formats.xlsx_usual_rows import StoredCell
 from batchadmin.items.files.formats.xlsx_values import CellValues
 from batchadmin.items.files.formats.xlsx_xml import MAIN, elements, items_of_list, text_of
 

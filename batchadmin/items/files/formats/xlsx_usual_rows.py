@@ -1,0 +1,55 @@
+"""The very regular way in which spreadsheets write rows, which is matched several times as fast as XML is parsed."""
+
+import re
+from xml.sax.saxutils import unescape
+
+# A cell's column letters, its style, its type, "f" if it has a formula, the tag of its value ("v", or "is" for inline
+# text), and that value. What the cell leaves out is "". It is a plain tuple, because that is what `findall` makes.
+StoredCell = tuple[str, str, str, str, str, str]
+StoredRow = tuple[str | None, list[StoredCell]]  # its number if it gives one, and its cells
+
+END_OF_ROW = b"</row>"
+
+# A quantifier that ends in + never gives back what it has matched, so a row that does not match fails quickly.
+_ATTRIBUTES = r'(?: (?!xmlns|r=)[A-Za-z0-9:]++="[^"<]*+")*+'
+_TEXT = r"[^<&\r]*+(?:&(?:amp|lt|gt|quot|apos);[^<&\r]*+)*+"  # an XML parser would change a carriage return
+_CELL = (
+    r'<c(?: r="[A-Z]++[0-9]++")?+(?: s="[0-9]++")?+(?: t="[A-Za-z]++")?+(?: ?/>|>'
+    rf"(?:<f{_ATTRIBUTES}(?: ?/>|>[^<]*+</f>))?+"
+    rf'(?:<v>{_TEXT}</v>|<v ?/>|<is><t(?: xml:space="preserve")?+>{_TEXT}</t></is>)?+'
+    r"</c>)"
+)
+_ROW = rf'[ \r\n]{{0,16}}+<row(?: r="([0-9]++)")?+{_ATTRIBUTES}(?: ?/>|>(?:{_CELL})*+</row>)'
+
+_ONE_ROW = re.compile(_ROW)
+_ONE_ROW_IN_BYTES = re.compile(_ROW.encode())
+# This one can be lax, because it is given only a row that has matched.
+_PARTS_OF_CELL = re.compile(
+    r'<c(?: r="([A-Z]++)[0-9]++")?+(?: s="([0-9]++)")?+(?: t="([A-Za-z]++)")?+[^<]*+'
+    r"(?:<(f)[^<]*+(?:</f>)?+)?+"
+    r"(?:<(v|is)[^>]*+>(?:<t[^>]*+>)?+([^<]*+))?+"
+)
+_QUOTES = {"&quot;": '"', "&apos;": "'"}
+
+
+def count_usual_rows(xml: bytes) -> tuple[int, int]:
+    """The number of usual rows with which `xml` begins, and their size."""
+    count = 0
+    end = 0
+    while row := _ONE_ROW_IN_BYTES.match(xml, end):
+        count += 1
+        end = row.end()
+    return count, end
+
+
+def take_usual_rows(xml: str) -> tuple[list[StoredRow], str]:
+    """The usual rows with which `xml` begins, and the rest of it."""
+    rows: list[StoredRow] = []
+    end = 0
+    while row := _ONE_ROW.match(xml, end):
+        cells = _PARTS_OF_CELL.findall(row[0])
+        if "&" in row[0]:
+            cells = [(*cell[:-1], unescape(cell[-1], _QUOTES)) for cell in cells]
+        rows.append((row[1], cells))
+        end = row.end()
+    return rows, xml[end:]
