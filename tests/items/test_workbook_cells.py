@@ -149,7 +149,22 @@ def test_real_digits_are_never_rounded_away(read):
 def test_amounts_that_are_shown_with_different_labels_are_not_mixed(read, formats):
     with pytest.raises(UnreadableInput, match=r"at line 2 and .* at line 3"):
         read(MONEY, number(1, 1), number(2, 2), formats=formats)
-    assert read(MONEY, number(1.5, 1), number(-2, 1), number(3), formats=formats) == [1.5, -2, 3]
+    assert read(MONEY, number(1.5, 1), number(-2, 1), formats=formats) == [1.5, -2]
+
+
+@pytest.mark.parametrize("marked", ['0.00 "Dr"', r"0.00\ \C\R", '"Soll "0.00', '0.00 "D"', '[$£-809]0.00 "Cr."'])
+def test_a_debit_or_credit_marker_among_plain_amounts_is_refused(read, marked):
+    formats = [marked, "0.00"]
+    with pytest.raises(UnreadableInput, match=r"at line 2 and no label at line 3"):
+        read(MONEY, number(1, 1), number(2, 2), formats=formats)
+    with pytest.raises(UnreadableInput, match=r"no label beside its number at line 3 and .* at line 5"):
+        read(MONEY, number(0, 2), number(1, 2), number(2, 2), number(3, 1), formats=formats)
+    assert read(MONEY, number(1, 1), number(0, 2), formats=formats) == [1, 0]
+
+
+@pytest.mark.parametrize("labelled", ['0.00 "USD"', "[$€-407] 0.00", '"C$"0.00', '"S/"0.00', '0.00 "XTS"', '0.00 "kg"'])
+def test_a_currency_or_unit_among_plain_amounts_loads(read, labelled):
+    assert read(MONEY, number(1.5, 1), number(-2, 1), number(3), formats=[labelled]) == [1.5, -2, 3]
 
 
 def test_a_formats_currency_must_be_that_of_the_record(read):
@@ -170,7 +185,7 @@ def test_a_calculated_zero_or_empty_text_is_a_result(read):
     for settings in ("", '<calcPr calcId="1"/>', '<calcPr fullCalcOnLoad="0"/>'):
         assert read(MONEY, formula(0), settings=settings) == [0]
     assert read(MONEY, formula(0), formula(5), formula(6), settings=UNCALCULATED) == [0, 5, 6]
-    assert read(TEXT, '<c t="str"><f>A1</f><v></v></c>') == [""]
+    assert read(TEXT, '<c t="str"><f>A1</f><v></v></c>') == [None]  # the field is nullable
 
 
 DISORDERS = [

@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from batchadmin.errors import UnreadableInput
+from batchadmin.items.files.detect import sign_words
 from batchadmin.items.files.formats.xlsx_limits import MAX_DIGITS
 from batchadmin.items.files.formats.xlsx_number_formats import GENERAL, changes_text, label_of, shown_number, shown_text
 from batchadmin.items.files.formats.xlsx_numbers import number_in, significant_digits
@@ -94,7 +95,7 @@ class CellRules(FirstCellRules):
     def __init__(self, layout: Layout, uncalculated_rows: Callable[[], Iterable[Cells]]) -> None:
         super().__init__(layout)
         self._uncalculated_rows = uncalculated_rows
-        self._labels: dict[int, dict[str, int]] = {}  # by column, the first line with each label
+        self._labels: dict[int, dict[str, int]] = {}  # by column, the first line with each label, or with "" for none
 
     def fault(self, cell: Cell, position: int, line: int, currency: Cell | None) -> str | None:
         if fault := super().fault(cell, position, line, currency):
@@ -133,7 +134,8 @@ class CellRules(FirstCellRules):
             return number_format == GENERAL
         if kind == "amount" and (label_of(number_format) or self._currency_sign(number_format)):
             return False
-        return not _PADDED.fullmatch(number_format)
+        # A zero does not count among a column's labels, so the rules have yet to see a plain amount.
+        return cell.value != 0 and not _PADDED.fullmatch(number_format)
 
     @cached_property
     def _columns_of_placeholders(self) -> set[int]:
@@ -168,23 +170,40 @@ class CellRules(FirstCellRules):
     def _label_fault(self, cell: Cell, position: int, line: int, currency: Cell | None) -> str | None:
         """A currency that we know is added to the amount's text, and checked with it. This checks the other labels."""
         label = label_of(cell.number_format)
-        if not label:
+        if not label and not cell.value:  # zero is on neither side, so it needs no marker
             return None
         if currency and _CURRENCY_CODE.fullmatch(label) and not _as_currency(label):
             if str(currency.value).strip().upper() != label:
                 return f"the amount is shown in {label}, which is not the record's currency, {quoted(currency.value)}"
-            return None
+            label = ""  # it has been checked, and the amount now counts as a plain one
         labels = self._labels.setdefault(position, {})
         if label not in labels:
             for other, other_line in labels.items():
-                if not (_as_currency(label) and _as_currency(other)):
+                if not _may_share_a_column(label, other):
                     raise UnreadableInput(
-                        f"Column {quoted(self._layout.header[position])} shows {quoted(other)} beside its number at "
-                        f"line {other_line:,} and {quoted(label)} at line {line:,}, and only the numbers would be "
+                        f"Column {quoted(self._layout.header[position])} shows {_named(other)} beside its number at "
+                        f"line {other_line:,} and {_named(label)} at line {line:,}, and only the numbers would be "
                         "stored; move those labels out of the number formats, into a column of their own."
                     )
             labels[label] = line
         return None
+
+
+def _may_share_a_column(label: str, other: str) -> bool:
+    if label and other:
+        return bool(_as_currency(label) and _as_currency(other))
+    return not _marks_debit_or_credit(label or other)
+
+
+def _marks_debit_or_credit(label: str) -> bool:
+    if label.casefold() in sign_words.ALL:
+        return True
+    # It may stand beside a currency, as in "$ Dr". One letter is not enough there, because of signs like "S/".
+    return any(len(word) > 1 and word in sign_words.WORDS_BESIDE_AN_AMOUNT for word in sign_words.words_of(label))
+
+
+def _named(label: str) -> str:
+    return quoted(label) if label else "no label"
 
 
 @lru_cache(maxsize=1024)
