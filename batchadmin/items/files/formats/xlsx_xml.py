@@ -27,7 +27,7 @@ def items_of_list(source: IO[bytes], list_tag: str, item_tag: str) -> Iterator[E
     builder = TreeBuilder()
     document = builder.start("document", {})  # a way to reach the list without an event for every start tag
     the_list = None
-    for _, element in iterparse(source, parser=XMLParser(target=builder)):
+    for _, element in iterparse(source, ["end"], XMLParser(target=builder)):
         if element.tag == item_tag:
             yield element
             element.clear()
@@ -38,7 +38,7 @@ def items_of_list(source: IO[bytes], list_tag: str, item_tag: str) -> Iterator[E
             return
 
 
-def text_of(element: Element) -> str:
+def text_of(element: Any) -> str:
     """Of a shared or inline text: its runs joined, without their fonts or phonetic guides."""
     if len(element) == 1 and element[0].tag == f"{MAIN}t":  # the usual case, which needs none of openpyxl's objects
         return element[0].text or ""
