@@ -59,13 +59,14 @@ def random_cell(rng, reference, *, is_usual):
     )
     if data_type != "inlineStr" and rng.random() < 0.2:
         content = rng.choice(FORMULAS) + content
-    attributes = [f' r="{reference}"'] if reference else []
+    attributes = []
     if rng.random() < 0.6:
         attributes.append(f' s="{rng.randint(0, len(FORMATS))}"')
     if data_type:
         attributes.append(f' t="{data_type}"')
-    if not is_usual:
-        rng.shuffle(attributes)
+    rng.shuffle(attributes)
+    if reference:
+        attributes.insert(0 if is_usual else rng.randrange(3), f' r="{reference}"')
     return f"<c{''.join(attributes)}>{content}</c>" if content else f"<c{''.join(attributes)}/>"
 
 

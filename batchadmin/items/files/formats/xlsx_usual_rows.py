@@ -13,8 +13,9 @@ END_OF_ROW = b"</row>"
 # A quantifier that ends in + never gives back what it has matched, so a row that does not match fails quickly.
 _ATTRIBUTES = r'(?: (?!xmlns|r=)[A-Za-z0-9:]++="[^"<]*+")*+'
 _TEXT = r"[^<&\r]*+(?:&(?:amp|lt|gt|quot|apos);[^<&\r]*+)*+"  # an XML parser would change a carriage return
+_STYLE = r'(?: s="[0-9]++")?+'  # programs differ on whether it comes before or after the type
 _CELL = (
-    r'<c(?: r="[A-Z]++[0-9]++")?+(?: s="[0-9]++")?+(?: t="[A-Za-z]++")?+(?: ?/>|>'
+    rf'<c(?: r="[A-Z]++[0-9]++")?+{_STYLE}(?: t="[A-Za-z]++")?+{_STYLE}(?: ?/>|>'
     rf"(?:<f{_ATTRIBUTES}(?: ?/>|>[^<]*+</f>))?+"
     rf'(?:<v>{_TEXT}</v>|<v ?/>|<is><t(?: xml:space="preserve")?+>{_TEXT}</t></is>)?+'
     r"</c>)"
@@ -25,7 +26,9 @@ _ONE_ROW = re.compile(_ROW)
 _ONE_ROW_IN_BYTES = re.compile(_ROW.encode())
 # This one can be lax, because it is given only a row that has matched.
 _PARTS_OF_CELL = re.compile(
-    r'<c(?: r="([A-Z]++)[0-9]++")?+(?: s="([0-9]++)")?+(?: t="([A-Za-z]++)")?+[^<]*+'
+    r'<c(?: r="([A-Z]++)[0-9]++")?+'
+    r'(?=(?:(?: t="[A-Za-z]++")?+ s="([0-9]++)")?+)'
+    rf'{_STYLE}(?: t="([A-Za-z]++)")?+[^<]*+'
     r"(?:<(f)[^<]*+(?:</f>)?+)?+"
     r"(?:<(v|is)[^>]*+>(?:<t[^>]*+>)?+([^<]*+))?+"
 )
