@@ -3,7 +3,7 @@
 import pickle
 import sqlite3
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import islice, repeat
 from typing import Generic, Self, TypeVar
 
@@ -18,6 +18,24 @@ def in_pages(values: Iterable[Value], size: int = PAGE_SIZE) -> Iterator[list[Va
     iterator = iter(values)
     while page := list(islice(iterator, size)):
         yield page
+
+
+class KeyRange:
+    """From the lowest to the highest of some keys. The keys of a sorted input fall outside, and need no search."""
+
+    def __init__(self) -> None:
+        self._ends: tuple[str, str] | None = None
+
+    def include(self, keys: Collection[str]) -> None:
+        if keys:
+            candidates = [min(keys), max(keys), *(self._ends or ())]
+            self._ends = min(candidates), max(candidates)
+
+    def __contains__(self, key: str) -> bool:
+        return self._ends is not None and self._ends[0] <= key <= self._ends[1]
+
+    def may_have_any(self, keys: Collection[str]) -> bool:
+        return bool(self._ends and keys and min(keys) <= self._ends[1] and max(keys) >= self._ends[0])
 
 
 class _Closing:
@@ -45,6 +63,11 @@ class DiskList(_Closing, Generic[Value]):
             pickle.dump(page, self._file)
             self._length += len(page)
 
+    def clear(self) -> None:
+        self._file.truncate(0)
+        self._starts = []
+        self._length = 0
+
     def pages(self) -> Iterator[list[Value]]:
         for start in self._starts:
             self._file.seek(start)
@@ -64,12 +87,14 @@ class DiskDict(_Closing, Generic[Value]):
     """Its keys are text. It keeps the order in which they were first added."""
 
     def __init__(self) -> None:
+        self._range = KeyRange()
         self._store = sqlite3.connect("", isolation_level=None)
         self._store.execute("PRAGMA journal_mode = OFF")
         self._store.execute("CREATE TABLE entry (key BLOB UNIQUE, value BLOB)")
         self._store.execute("BEGIN")  # it is never committed, since nothing outlives the connection
 
     def update(self, entries: Mapping[str, Value]) -> None:
+        self._range.include(entries)
         self._store.executemany(
             "INSERT INTO entry VALUES (?, ?) ON CONFLICT DO UPDATE SET value = excluded.value",
             ((_encoded(key), pickle.dumps(value)) for key, value in entries.items()),
@@ -78,29 +103,33 @@ class DiskDict(_Closing, Generic[Value]):
     def add_new(self, keys: Iterable[str], value: Value) -> None:
         """Gives one value to those of these keys that have no entry yet."""
         pickled = pickle.dumps(value)
-        for page in _encoded_pages(keys):
+        for page in in_pages(keys, _KEYS_PER_QUERY):
+            self._range.include(page)
             rows = ",".join(["(?)"] * len(page))
-            self._store.execute(f"INSERT OR IGNORE INTO entry SELECT column1, ? FROM (VALUES {rows})", [pickled, *page])
+            statement = f"INSERT OR IGNORE INTO entry SELECT column1, ? FROM (VALUES {rows})"
+            self._store.execute(statement, [pickled, *_all_encoded(page)])
 
     def missing_among(self, keys: Iterable[str]) -> set[str]:
         """Those of these keys that have no entry."""
         missing: set[str] = set()
-        for page in _encoded_pages(keys):
+        for page in in_pages(keys, _KEYS_PER_QUERY):
             rows = ",".join(["(?)"] * len(page))
             query = f"SELECT column1 FROM (VALUES {rows}) WHERE NOT EXISTS (SELECT 1 FROM entry WHERE key = column1)"
-            missing.update(_decoded(key) for (key,) in self._store.execute(query, page))
+            missing.update(_decoded(key) for (key,) in self._store.execute(query, _all_encoded(page)))
         return missing
 
     def among(self, keys: Iterable[str]) -> dict[str, Value]:
         """The entries that have any of these keys."""
         found = {}
-        for page in _encoded_pages(keys):
-            placeholders = ",".join("?" * len(page))
-            for key, value in self._store.execute(f"SELECT key, value FROM entry WHERE key IN ({placeholders})", page):
+        for page in filter(self._range.may_have_any, in_pages(keys, _KEYS_PER_QUERY)):
+            query = f"SELECT key, value FROM entry WHERE key IN ({','.join('?' * len(page))})"
+            for key, value in self._store.execute(query, _all_encoded(page)):
                 found[_decoded(key)] = pickle.loads(value)
         return found
 
     def get(self, key: str) -> Value | None:
+        if key not in self._range:
+            return None
         row = self._store.execute("SELECT value FROM entry WHERE key = ?", [_encoded(key)]).fetchone()
         value: Value | None = pickle.loads(row[0]) if row else None
         return value
@@ -131,9 +160,9 @@ def _encoded(key: str) -> bytes:
     return key.encode(errors="surrogatepass")
 
 
-def _encoded_pages(keys: Iterable[str]) -> Iterator[list[bytes]]:
+def _all_encoded(keys: Iterable[str]) -> list[bytes]:
     """As `_encoded` gives them, without a Python call for each."""
-    return in_pages(map(str.encode, keys, repeat("utf-8"), repeat("surrogatepass")), _KEYS_PER_QUERY)
+    return list(map(str.encode, keys, repeat("utf-8"), repeat("surrogatepass")))
 
 
 def _decoded(key: bytes) -> str:

@@ -54,6 +54,16 @@ _ADVICE = {
 # side by side would conflict over their own checkpoints.
 _SET_PLANNER = "SELECT set_config('enable_seqscan', %s, true), set_config('plan_cache_mode', %s, true)"
 _BY_INDEX = ("off", "force_custom_plan")
+# A foreign key is checked for each row, and PostgreSQL would scan a parent table of a few hundred rows each time, which
+# takes three times as long as its index. A scan that cannot be avoided then seems so costly that it would be compiled.
+_CHECK_DEFERRED = """
+    SELECT set_config('batchadmin.' || name, current_setting(name), true), set_config(name, 'off', true)
+    FROM unnest(ARRAY['enable_seqscan', 'jit']) AS name;
+    SET CONSTRAINTS ALL IMMEDIATE;
+    SET CONSTRAINTS ALL DEFERRED;
+    SELECT set_config(name, current_setting('batchadmin.' || name), true)
+    FROM unnest(ARRAY['enable_seqscan', 'jit']) AS name
+"""
 _DESCRIBE_TABLE = """
     WITH triggers AS (
         SELECT tgtype FROM pg_trigger WHERE tgrelid = %(table)s::regclass AND NOT tgisinternal AND tgenabled <> 'D'
@@ -156,7 +166,7 @@ def finding_rows_by_index(connection: Connection) -> Iterator[None]:
 def check_deferred_constraints(connection: Connection, tables: Collection[str]) -> None:
     connection.validate_no_broken_transaction()
     with connection.cursor() as cursor:
-        cursor.execute("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED")
+        cursor.execute(_CHECK_DEFERRED)
 
 
 def end_transactions(connection: Connection, application_name: str) -> None:

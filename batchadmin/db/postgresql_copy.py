@@ -1,72 +1,70 @@
 """Inserts rows with COPY. Text is built for whole columns, several times quicker than the driver does by value."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Any
+from itertools import islice
+from types import NoneType
 
 from django.db.models import Field
 
 from batchadmin.db.columns import dates_as_text, table_and_columns
 from batchadmin.db.protocol import Column, ColumnWithTexts, Connection
 
-# These stand in for COPY's own marks until the text has been escaped as a whole.
-_CELL_END = "\x1f"
-_ROW_END = "\x1e"
-_NULL = "\0"
+_NULL = "\\N"
+_END = "\0"  # of a value, while a column is escaped as a whole. No text that can be stored has it.
 # In this order, so that no replacement is escaped again.
-_REPLACEMENTS = {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r", _CELL_END: "\t", _ROW_END: "\n", _NULL: "\\N"}
+_ESCAPES = {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"}
+_ROWS_AT_ONCE = 1000
 # PostgreSQL reads the `str()` of these types' values correctly.
-TEXT_FORMAT_TYPES = {str, int, bool, Decimal, date, datetime, type(None)}
+TEXT_FORMAT_TYPES = {str, int, bool, Decimal, date, datetime, NoneType}
 
 
 def copy_columns(
     connection: Connection, table: str, columns: Mapping[Field, Column], meanwhile: Callable[[], None]
 ) -> int:
     statement = f"COPY {table_and_columns(connection, table, columns)} FROM STDIN"
-    text = _as_text(list(columns.values()))
-    if text is None:
-        return _copy(connection, statement, zip(*columns.values(), strict=True), meanwhile)
-    return _copy(connection, statement, text, meanwhile)
-
-
-def _copy(
-    connection: Connection, statement: str, data: str | Iterable[Sequence[Any]], meanwhile: Callable[[], None]
-) -> int:
+    texts = [texts for texts in map(_as_texts, columns.values()) if texts is not None]
     with connection.cursor() as cursor:
         # Django does not translate the errors of COPY by itself.
         with connection.wrap_database_errors, cursor.cursor.copy(statement) as copy:
-            if isinstance(data, str):
-                copy.write(data)
+            if len(texts) == len(columns):
+                lines = map("\t".join, zip(*texts, strict=True))
+                # In parts, so that the database can begin while the rest is joined.
+                while part := list(islice(lines, _ROWS_AT_ONCE)):
+                    copy.write("\n".join(part) + "\n")
             else:
-                for row in data:
+                for row in zip(*columns.values(), strict=True):
                     copy.write_row(row)
             meanwhile()
         return int(cursor.rowcount)
 
 
-def _as_text(columns: Sequence[Column]) -> str | None:
-    """Returns the rows in COPY's text format, or None if there is a value that only the driver can write."""
-    text_columns: list[Column] = []
-    nulls = 0
-    for values in columns:
-        column = values.texts if isinstance(values, ColumnWithTexts) else values
-        types = set(map(type, column))
-        if types == {str}:
-            text_columns.append(column)
-        elif types == {date}:
-            text_columns.append(dates_as_text(column))
-        elif types <= TEXT_FORMAT_TYPES:
-            text_columns.append([_NULL if value is None else str(value) for value in column])
-            nulls += column.count(None)
-        else:
-            return None
+def _as_texts(column: Column) -> Column | None:
+    """The values in COPY's text format, or None if there is one that only the driver can write."""
+    values = column.texts if isinstance(column, ColumnWithTexts) else column
+    with suppress(TypeError):  # trying to join them is the quickest test that all are text
+        return _escaped(values)
+    types = set(map(type, values))
+    if not types <= TEXT_FORMAT_TYPES:
+        return None
+    if types == {date}:
+        return dates_as_text(values)
+    texts = _escaped(list(map(str, values)))
+    if texts is None or NoneType not in types:
+        return texts
+    return [_NULL if value is None else text for value, text in zip(values, texts, strict=True)]
 
-    text = _ROW_END.join(map(_CELL_END.join, zip(*text_columns, strict=True))) + _ROW_END
-    rows = len(text_columns[0])
-    expected_marks = {_CELL_END: rows * (len(text_columns) - 1), _ROW_END: rows, _NULL: nulls}
-    if any(text.count(mark) != count for mark, count in expected_marks.items()):
-        return None  # a value contains one of the marks
-    for character, replacement in _REPLACEMENTS.items():
-        text = text.replace(character, replacement)
-    return text
+
+def _escaped(texts: Column) -> Column | None:
+    whole = "".join(texts)
+    if _END in whole:
+        return None
+    found = [character for character in _ESCAPES if character in whole]
+    if not found:
+        return texts
+    joined = _END.join(texts)
+    for character in found:
+        joined = joined.replace(character, _ESCAPES[character])
+    return joined.split(_END)

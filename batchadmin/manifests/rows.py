@@ -49,8 +49,13 @@ def _table_of(job: Job, step: str | None) -> TableRows:
 def _shared_rows(rows: TableRows, chain: list[Manifest], stamped: Q) -> list[Key]:
     """The primary keys of the rows that the chain brought, but that carry another manifest's provenance."""
     _refuse_if_purged(rows, chain)
+    chain_loads = loads.of_instances(rows.table, [each.pk for each in chain])
+    if len(chain) == 1 and not any(load.met_stored_rows for load in chain_loads):
+        written = sum(load.row.write_count or 0 for load in chain_loads)
+        if written == rows.count([chain[0].manifest_id]):  # no later load has taken one over
+            return []
     shared: list[Key] = []
-    with loads.keys_brought(rows, loads.of_instances(rows.table, [each.pk for each in chain])) as brought:
+    with loads.keys_brought(rows, chain_loads) as brought:
         for keys in brought.pages():
             found = rows.primary_keys_of(keys)
             if found:

@@ -58,7 +58,7 @@ def test_the_table_and_every_records_outcome_are_the_same_either_way(tmp_path, m
     by_column = outcome()
     monkeypatch.setattr("batchadmin.items.values.columns._fitting_texts", lambda *given: None)
     monkeypatch.setattr("batchadmin.items.values.columns.read_usual", lambda *given: None)
-    monkeypatch.setattr("batchadmin.db.postgresql_copy._as_text", lambda columns: None)
+    monkeypatch.setattr("batchadmin.db.postgresql_copy._as_texts", lambda columns: None)
     for by_value, found in zip(outcome(), by_column, strict=True):
         assert by_value == found
     assert len(by_column[1]) > 20

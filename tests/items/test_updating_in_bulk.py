@@ -7,7 +7,9 @@ import pytest
 from django.db import DataError, IntegrityError, connection, models, transaction
 from django.test.utils import CaptureQueriesContext
 
+from batchadmin import db
 from batchadmin.items.tables.bulk_write import bulk_update
+from tests.tables import sql
 
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.postgres_only]
 
@@ -62,3 +64,11 @@ def test_the_last_of_two_changes_to_one_row_stands(make_model):
     model = filled(make_model(rank=models.IntegerField(default=0)))
     update(model, IDS * 2, rank=[1] * len(IDS) + [2] * len(IDS))
     assert set(model.objects.values_list("rank", flat=True)) == {2}
+
+
+@pytest.mark.parametrize("setting", ["on", "off"])
+def test_checking_deferred_constraints_leaves_the_planners_settings_as_they_were(setting):
+    with transaction.atomic():
+        sql(f"SET LOCAL enable_seqscan = {setting}", f"SET LOCAL jit = {setting}")
+        db.check_deferred_constraints()
+        assert sql("SELECT current_setting('enable_seqscan'), current_setting('jit')") == [(setting, setting)]

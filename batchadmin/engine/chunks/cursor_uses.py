@@ -37,8 +37,10 @@ def counting_cursors(note_statement: Callable[[Any, Any], None]) -> Iterator[Cur
         uses.count += 1
         cursor: Any = open_cursor()
         if hasattr(cursor.cursor, "copy"):  # SQLite has neither
-            cursor.copy = partial(note_and_copy, cursor.copy)
-            cursor.callproc = partial(note_and_call, cursor.callproc)
+            # Its own methods would make a cycle, which keeps each result in memory until a full collection.
+            twin = type(cursor)(cursor.cursor, connection)
+            cursor.copy = partial(note_and_copy, twin.copy)
+            cursor.callproc = partial(note_and_call, twin.callproc)
         return cursor
 
     attributes = vars(connection)

@@ -106,7 +106,9 @@ class _Constraints(ExitStack):
         for record in records:
             values = without_lists(record.values)
             if record.change and record.key in stored:
-                supplied = {name: value for name, value in values.items() if name in record.change[1]}
+                # Its key stays as it is, and so cannot clash.
+                changing = record.change[1].keys() - self._table.keys.names
+                supplied = {name: value for name, value in values.items() if name in changing}
                 rows.append((stored[record.key].primary_key, supplied | self._stamp))
             else:
                 rows.append((None, values | self._stamp))

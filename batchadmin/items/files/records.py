@@ -33,7 +33,7 @@ class Records:
         self.absent: dict[int, list[str]] = {}  # by row, the optional fields that it leaves out
         self.rows = rows
         self._find_lines = find_lines
-        self._columns: dict[int, list[str]] = {}
+        self._columns: dict[int, Sequence[str]] = {}
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -60,6 +60,10 @@ class Records:
                 self._columns[position] = [row[position] if position < len(row) else "" for row in self.rows]
         return self._columns[position]
 
+    def make_columns(self) -> None:
+        """All at once, which is quicker than each when it is asked for. The rows must be equally wide."""
+        self._columns = dict(enumerate(zip(*self.rows, strict=True)))
+
     def example(self, index: int, position: int) -> str:
         return f"{quoted(self.rows[index][position].strip())} at line {self.lines[index]:,}"
 
@@ -68,9 +72,10 @@ class Records:
 
     @cached_property
     def letters(self) -> str:
-        """Their text in lower case and without digits, for a few searches that spare a usual batch a loop."""
+        """Their different lines, in lower case and without digits, for searches that spare a usual batch a loop."""
         text = (self.source or "\n".join(map(" ".join, self.rows))).lower()
-        return text.encode(errors="replace").translate(None, _NOT_SEARCHED).decode()
+        lines = text.encode(errors="replace").translate(None, _NOT_SEARCHED).split(b"\n")
+        return b"\n".join(set(lines)).decode()
 
     @property
     def length(self) -> int:

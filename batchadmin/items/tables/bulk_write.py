@@ -1,6 +1,7 @@
 """Inserts and updates checked values without building model instances."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -89,6 +90,9 @@ def _needs_sql(field: models.Field, values: Sequence[Any]) -> bool:
     if converts_values(field):
         return True
     if isinstance(values, ExactTexts):
+        return False
+    with suppress(TypeError):  # trying to join them is the quickest test that all are text
+        "".join(values)
         return False
     return any(hasattr(kind, "resolve_expression") for kind in set(map(type, values)))
 

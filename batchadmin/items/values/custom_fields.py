@@ -21,10 +21,14 @@ _SAMPLES = [("Sample", "sample"), (192, "192"), (datetime(2001, 2, 3, 12, tzinfo
 def overrides(field: models.Field, *methods: str) -> bool:
     """Whether any of these methods of the field comes from outside Django."""
     kind: type = type(field)
-    return any(_comes_from_outside(kind, method) for method in methods)
+    return _any_comes_from_outside(kind, methods)
 
 
 @cache
+def _any_comes_from_outside(kind: type, methods: tuple[str, ...]) -> bool:
+    return any(_comes_from_outside(kind, method) for method in methods)
+
+
 def _comes_from_outside(kind: type, method: str) -> bool:
     for base in kind.__mro__:
         if method in vars(base):

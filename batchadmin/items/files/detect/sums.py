@@ -20,6 +20,16 @@ def numbers_in(cells: Sequence[str], mark: str | None) -> list[Decimal | None]:
     return numbers
 
 
+def rough_sum(cells: Sequence[str], mark: str | None) -> float:
+    """Several times quicker than an exact one."""
+    thousands = "." if mark == "," else ","
+    texts = "|".join(cells).replace(thousands, "").replace(",", ".").split("|")
+    try:
+        return sum(map(float, texts))
+    except ValueError:
+        return float(sum(filter(None, numbers_in(cells, mark))))
+
+
 def number_in(cell: str, mark: str | None) -> Decimal | None:
     try:
         return parse_number(cell.strip(), mark)

@@ -11,7 +11,7 @@ from operator import not_
 
 from batchadmin.items.files.detect.labels import ANY_LABEL_WORD, STEMS, Kind, Label, label_of, names_an_amount
 from batchadmin.items.files.detect.row_check import RowCheck
-from batchadmin.items.files.detect.sums import number_in, numbers_in
+from batchadmin.items.files.detect.sums import number_in, numbers_in, rough_sum
 from batchadmin.items.files.detect.verdicts import Candidate, Match, Verdict
 from batchadmin.items.files.layout import Line
 from batchadmin.items.files.records import Records
@@ -31,7 +31,7 @@ class FirstLook:
     def __init__(self, check: RowCheck) -> None:
         self._check = check
         self._has_a_sign_of_totals = False
-        self._sums = dict.fromkeys(check.quantities, Decimal(0))
+        self._sums = dict.fromkeys(check.quantities, 0.0)
         self._marks: set[str | None] = set()  # with which those were added up
         self._count = 0
 
@@ -44,7 +44,7 @@ class FirstLook:
         self._marks.add(mark)
         self._count += len(records)
         for position in self._sums:
-            self._sums[position] += sum(filter(None, numbers_in(records.column(position), mark)))
+            self._sums[position] += rough_sum(records.column(position), mark)
 
     def may_have_totals(self, last: Line, mark: str | None) -> bool:
         if self._has_a_sign_of_totals or self._marks != {mark} or label_of(last.cells):
@@ -53,9 +53,10 @@ class FirstLook:
             value = number_in("".join(last.cells[position : position + 1]), mark)
             if value is None:
                 continue
-            # In this pass, some formats give only the whole part of each number.
-            may_be_the_sum = abs(abs(value) - abs(total - value)) <= self._count
-            if may_be_the_sum or abs(value - self._count) <= 1:
+            # The sum is rough, and in this pass some formats give only the whole part of each number.
+            difference = abs(abs(float(value)) - abs(total - float(value)))
+            is_not_the_sum = difference > self._count + abs(total) / 1e9  # false for NaN too
+            if not is_not_the_sum or abs(value - self._count) <= 1:
                 return True
         return False
 
