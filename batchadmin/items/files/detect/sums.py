@@ -23,7 +23,9 @@ def numbers_in(cells: Sequence[str], mark: str | None) -> list[Decimal | None]:
 def rough_sum(cells: Sequence[str], mark: str | None) -> float:
     """Several times quicker than an exact one."""
     thousands = "." if mark == "," else ","
-    texts = "|".join(cells).replace(thousands, "").replace(",", ".").split("|")
+    joined = "|".join(cells)
+    needs_rewriting = mark == "," or "," in joined
+    texts = joined.replace(thousands, "").replace(",", ".").split("|") if needs_rewriting else cells
     try:
         return sum(map(float, texts))
     except ValueError:
