@@ -15,7 +15,6 @@ from batchadmin.db.protocol import Connection
 
 CAN_HOLD_REPOSITORY = False
 HAS_ONE_WRITER = False
-HAS_SEARCH_INDEX = False
 CAN_DEFER_CONSTRAINTS = False
 CHECKS_FOREIGN_KEYS_ONLY_AT_COMMIT = False
 EXACT_DIGITS: int | None = None
@@ -36,6 +35,7 @@ table_traits = sqlite.table_traits
 move_sequence_past = sqlite.move_sequence_past
 fetch_columns = sqlite.fetch_columns
 prepare_column = sqlite.prepare_column
+has_search_index = sqlite.has_search_index
 update_at_once = sqlite.update_at_once
 insert_many = sqlite.insert_many
 

@@ -1,7 +1,9 @@
 """The `Backend` for PostgreSQL. Every setting that it changes ends with the transaction, so poolers are safe."""
 
+import json
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from datetime import UTC, datetime
 from types import NoneType
 from typing import Any
@@ -23,7 +25,6 @@ from batchadmin.errors import BatchError
 
 CAN_HOLD_REPOSITORY = True
 HAS_ONE_WRITER = False
-HAS_SEARCH_INDEX = True
 CAN_DEFER_CONSTRAINTS = True
 CHECKS_FOREIGN_KEYS_ONLY_AT_COMMIT = False
 EXACT_DIGITS: int | None = None
@@ -72,7 +73,13 @@ _DESCRIBE_TABLE = """
         relhasrules OR row_security_active(oid),
         row_security_active(oid),
         EXISTS (SELECT FROM triggers),
-        EXISTS (SELECT FROM triggers WHERE tgtype & 4 <> 0)  -- the bit for INSERT
+        EXISTS (SELECT FROM triggers WHERE tgtype & 4 <> 0),  -- the bit for INSERT
+        (
+            SELECT json_agg(ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = indrelid AND attnum = ANY(indkey)))
+            FROM pg_index WHERE indrelid = pg_class.oid AND indisunique AND indisvalid AND indimmediate
+            AND indexprs IS NULL AND indpred IS NULL
+            AND (relkind = 'p' OR NOT relhassubclass)  -- an index does not cover the tables that inherit
+        )::text
     FROM pg_class WHERE oid = %(table)s::regclass
 """
 _SQL_TABLE_NAME = "SELECT oid::regclass::text FROM pg_class WHERE oid = to_regclass(%s) AND relkind NOT IN ('v', 'm')"
@@ -238,7 +245,14 @@ def foreign_keys_to(connection: Connection, name: str) -> list[ForeignKeyColumns
 def table_traits(connection: Connection, name: str) -> TableTraits:
     with connection.cursor() as cursor:
         cursor.execute(_DESCRIBE_TABLE, {"table": connection.ops.quote_name(name)})
-        return TableTraits(*cursor.fetchone())
+        *flags, unique_columns = cursor.fetchone()
+    return replace(TableTraits(*flags), unique_columns=json.loads(unique_columns or "[]"))
+
+
+def has_search_index(connection: Connection) -> bool:
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT to_regprocedure('batchadmin_short_pieces(text)') IS NOT NULL")
+        return bool(cursor.fetchone()[0])
 
 
 def move_sequence_past(connection: Connection, model: type[models.Model], highest_id: int) -> None:

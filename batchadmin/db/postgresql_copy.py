@@ -16,6 +16,7 @@ _NULL = "\\N"
 _END = "\0"  # of a value, while a column is escaped as a whole. No text that can be stored has it.
 # In this order, so that no replacement is escaped again.
 _ESCAPES = {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"}
+_BOOLEANS: dict[object, str] = {True: "t", False: "f", None: _NULL}
 _ROWS_AT_ONCE = 1000
 # PostgreSQL reads the `str()` of these types' values correctly.
 TEXT_FORMAT_TYPES = {str, int, bool, Decimal, date, datetime, NoneType}
@@ -51,6 +52,8 @@ def _as_texts(column: Column) -> Column | None:
         return None
     if types == {date}:
         return dates_as_text(values)
+    if bool in types:
+        return list(map(_BOOLEANS.__getitem__, values)) if types <= {bool, NoneType} else None
     texts = _escaped(list(map(str, values)))
     if texts is None or NoneType not in types:
         return texts

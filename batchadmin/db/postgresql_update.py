@@ -19,6 +19,7 @@ _DESCRIBE_COLUMNS = """
     )
     FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid JOIN pg_class ON pg_class.oid = attrelid
     WHERE attrelid = %s::regclass AND attnum > 0 AND typtype <> 'd' AND relkind IN ('r', 'p')
+    AND has_schema_privilege(typnamespace, 'USAGE')
     AND NOT EXISTS (SELECT FROM pg_attribute AS other WHERE other.attrelid = pg_class.oid AND other.attgenerated <> '')
 """
 

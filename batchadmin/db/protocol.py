@@ -28,6 +28,11 @@ class TableTraits:
     has_row_security: bool = False
     has_triggers: bool = False
     has_insert_triggers: bool = False
+    unique_columns: Sequence[Sequence[str]] = ()  # of each index that keeps all its rows apart
+
+    def refuses_duplicates_of(self, columns: Collection[str]) -> bool:
+        """A model may say that its key is unique, although a table that it does not manage has no such index."""
+        return any(set(unique) <= set(columns) for unique in self.unique_columns)
 
     @property
     def is_plain(self) -> bool:
@@ -68,7 +73,6 @@ class Backend(Protocol):
 
     CAN_HOLD_REPOSITORY: bool  # whether batchadmin's own tables can be in this kind of database
     HAS_ONE_WRITER: bool  # whether one open transaction makes every other writer wait, heartbeats included
-    HAS_SEARCH_INDEX: bool  # whether the migrations index the text that the console searches
     CAN_DEFER_CONSTRAINTS: bool  # whether triggers, and constraints other than foreign keys, can wait for the commit
     CHECKS_FOREIGN_KEYS_ONLY_AT_COMMIT: bool  # and so never inside a test's transaction
     EXACT_DIGITS: int | None  # how many digits of a decimal are stored without rounding, if there is a limit
@@ -140,6 +144,9 @@ class Backend(Protocol):
         """The constraints that refer to this table, whether or not a model declares them."""
 
     def table_traits(self, connection: Connection, name: str) -> TableTraits: ...
+
+    def has_search_index(self, connection: Connection) -> bool:
+        """Of the text that the console searches. A test database may have been built without migrations."""
 
     def move_sequence_past(self, connection: Connection, model: type[Model], highest_id: int) -> None: ...
 

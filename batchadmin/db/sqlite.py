@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from itertools import groupby
@@ -22,7 +23,6 @@ from batchadmin.db.protocol import (
 
 CAN_HOLD_REPOSITORY = True
 HAS_ONE_WRITER = True
-HAS_SEARCH_INDEX = False
 CAN_DEFER_CONSTRAINTS = False
 CHECKS_FOREIGN_KEYS_ONLY_AT_COMMIT = True
 EXACT_DIGITS: int | None = 15
@@ -34,6 +34,11 @@ _LONGEST_PAUSE = 0.12
 _FULL_SYNC = 2
 _BRIEF_WAIT_MILLISECONDS = 2000
 _STEPS_BETWEEN_CLOCK_CHECKS = 1000
+_UNIQUE_COLUMNS = """
+    SELECT NULL, name FROM pragma_table_info(%s) WHERE pk
+    UNION ALL SELECT list.name, info.name FROM pragma_index_list(%s) AS list, pragma_index_info(list.name) AS info
+    WHERE list."unique" AND NOT list.partial
+"""
 _TRIGGERS = "SELECT sql FROM sqlite_master WHERE type = 'trigger' AND tbl_name = %s COLLATE NOCASE"
 # A constraint that names no target columns refers to the primary key.
 _FOREIGN_KEYS_TO = """
@@ -205,7 +210,19 @@ def table_traits(connection: Connection, name: str) -> TableTraits:
     with connection.cursor() as cursor:
         cursor.execute(_TRIGGERS, [name.strip('"')])
         triggers = [sql.upper() for (sql,) in cursor.fetchall()]
-    return TableTraits(has_triggers=bool(triggers), has_insert_triggers=any("INSERT" in sql for sql in triggers))
+        cursor.execute(_UNIQUE_COLUMNS, [name.strip('"')] * 2)
+        indexes = defaultdict(list)
+        for index, column in cursor.fetchall():
+            indexes[index].append(column)  # None for an expression, so that it matches no key
+    return TableTraits(
+        has_triggers=bool(triggers),
+        has_insert_triggers=any("INSERT" in sql for sql in triggers),
+        unique_columns=list(indexes.values()),
+    )
+
+
+def has_search_index(connection: Connection) -> bool:
+    return False
 
 
 def move_sequence_past(connection: Connection, model: type[models.Model], highest_id: int) -> None:

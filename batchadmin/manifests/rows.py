@@ -9,7 +9,7 @@ from batchadmin.errors import InvalidJobDefinition, ManifestUndone, Purged
 from batchadmin.items.tables.fetch import Key, any_of
 from batchadmin.items.tables.table_rows import TableRows
 from batchadmin.repository import loads, manifests
-from batchadmin.repository.models import Manifest
+from batchadmin.repository.models import Checkpoint, Manifest
 from batchadmin.ways_forward import OpenInstance, Restart
 
 
@@ -50,10 +50,8 @@ def _shared_rows(rows: TableRows, chain: list[Manifest], stamped: Q) -> list[Key
     """The primary keys of the rows that the chain brought, but that carry another manifest's provenance."""
     _refuse_if_purged(rows, chain)
     chain_loads = loads.of_instances(rows.table, [each.pk for each in chain])
-    if len(chain) == 1 and not any(load.met_stored_rows for load in chain_loads):
-        written = sum(load.row.write_count or 0 for load in chain_loads)
-        if written == rows.count([chain[0].manifest_id]):  # no later load has taken one over
-            return []
+    if len(chain) == 1 and _still_has_all_its_rows(rows, chain[0], chain_loads):
+        return []
     shared: list[Key] = []
     with loads.keys_brought(rows, chain_loads) as brought:
         for keys in brought.pages():
@@ -62,6 +60,16 @@ def _shared_rows(rows: TableRows, chain: list[Manifest], stamped: Q) -> list[Key
                 others = rows.all_rows().filter(any_of(rows.model, rows.primary_key, found)).exclude(stamped)
                 shared += others.values_list(*rows.primary_key)
     return shared
+
+
+def _still_has_all_its_rows(rows: TableRows, manifest: Manifest, own: list[loads.Load]) -> bool:
+    """A quick test that spares a usual export a look-up of each key. The count covers later loads that were purged."""
+    if not own or any(load.met_stored_rows for load in own):
+        return False
+    later = Checkpoint.objects.filter(pk__gt=own[0].row.pk, amended_count__gt=0)
+    if later.filter(definition__writer_table=rows.table).exists():
+        return False
+    return sum(load.row.write_count or 0 for load in own) == rows.count([manifest.manifest_id])
 
 
 def _refuse_if_purged(rows: TableRows, chain: list[Manifest]) -> None:

@@ -4,7 +4,8 @@ from django.db import migrations, models
 
 # Each byte of a text, and each two bytes that are neighbours, as numbers: "ab" gives 97, 98 and 97 * 256 + 98.
 SHORT_PIECES = """
-    CREATE FUNCTION batchadmin_short_pieces(text) RETURNS integer[] LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE AS $$
+    CREATE OR REPLACE FUNCTION batchadmin_short_pieces(text) RETURNS integer[]
+    LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE AS $$
         SELECT ARRAY(SELECT get_byte(bytes, generate_series(0, length(bytes) - 1))) || ARRAY(
             SELECT get_byte(bytes, place - 1) * 256 + get_byte(bytes, place)
             FROM (SELECT generate_series(1, length(bytes) - 1) AS place) places

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from django.db import connection
 from django.db.models import Exists, OuterRef, Q, Value
 from django.db.models.functions import StrIndex
 from django.db.models.lookups import GreaterThan
@@ -92,9 +93,9 @@ def count_among(ids: Sequence[int], statuses: Sequence[str]) -> int:
 
 def _needs_search_index(search: Search, statuses: Sequence[str]) -> bool:
     """A word such as #47 leaves one instance to look at, and few are ever undone."""
-    if not search.words or not db.backend().HAS_SEARCH_INDEX:
+    if not search.words or UNDONE in statuses or not all(word for word, _ in search.words):
         return False
-    return UNDONE not in statuses and all(word for word, _ in search.words)
+    return db.backend().has_search_index(connection)
 
 
 def _job_and_dates(search: Search) -> Q:

@@ -3,13 +3,17 @@
 import itertools
 import random
 import threading
+from datetime import datetime
 
 import pytest
+from django.db import models
 
 from batchadmin import ChunkStep, CsvReader, ModelWriter, launch
+from batchadmin.items.tables.fetch import rows_for_history
 from batchadmin.reconciliation import records
 from tests.sandbox.models import Parcel
 from tests.support import file_job, load_step
+from tests.tables import sql
 
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.postgres_only]
 
@@ -75,3 +79,35 @@ def test_a_default_is_called_once_for_each_row_and_a_validator_for_each_chunk_in
     monkeypatch.setitem(vars(count), "validators", [lambda value: threads.append(threading.current_thread())])
     launch(file_job(step), source=source, chunk_size=1)
     assert len(threads) >= 3 and set(threads) == {threading.current_thread()}
+
+
+def test_a_column_without_a_time_zone_gets_utc(make_model, csv_file, settings):
+    settings.TIME_ZONE = "Europe/Berlin"
+    model = make_model(moment=models.DateTimeField(), flag=models.BooleanField())
+    table = model._meta.db_table
+    sql(f"ALTER TABLE {table} ALTER moment TYPE timestamp, ALTER flag TYPE char(1) USING 'x'")
+    source = csv_file("2026-07-01 10:00+05:00,yes", "2026-07-01 07:00,no", header="moment,flag")
+    assert launch(file_job(load_step(model)), source=source).error is None
+    assert sql(f"SELECT moment, flag FROM {table} ORDER BY id") == [(datetime(2026, 7, 1, 5), flag) for flag in "tf"]
+
+
+@pytest.mark.parametrize(
+    "change", ["ALTER TABLE {0} DROP CONSTRAINT {0}_code_key", "CREATE TABLE heir () INHERITS ({0})"]
+)
+def test_a_key_that_the_table_does_not_enforce_is_still_stored_once(make_model, csv_file, change):
+    model = make_model(code=models.CharField(max_length=1, unique=True))
+    table = model._meta.db_table
+    sql(change.format(table))
+    try:
+        sql(f"INSERT INTO {'heir' if 'heir' in change else table} (id, code) VALUES (99, 'A')")
+        step = ChunkStep("load", reader=CsvReader(model), writer=ModelWriter(model, key="code"))
+        assert launch(file_job(step), source=csv_file("A", "B", header="code")).steps[0].present == 1
+        assert sorted(model.objects.values_list("code", flat=True)) == ["A", "B"]
+    finally:
+        sql("DROP TABLE IF EXISTS heir")
+
+
+def test_history_can_be_read_whatever_the_fields_are_called(make_model):
+    model = make_model(f1=models.IntegerField())
+    row = model.objects.create(f1=7)
+    assert rows_for_history(model, ["id"], [(row.pk,)], ["f1", "id"]) == {(row.pk,): {"f1": 7, "id": row.pk}}

@@ -7,9 +7,11 @@ import pytest
 from django.db import DataError, IntegrityError, connection, models, transaction
 from django.test.utils import CaptureQueriesContext
 
-from batchadmin import db
+from batchadmin import ChunkStep, CsvReader, ModelWriter, db, launch
 from batchadmin.items.tables.bulk_write import bulk_update
-from tests.tables import sql
+from batchadmin.manifests.rows import rows_of
+from tests.support import file_job
+from tests.tables import code, sql
 
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.postgres_only]
 
@@ -72,3 +74,13 @@ def test_checking_deferred_constraints_leaves_the_planners_settings_as_they_were
         sql(f"SET LOCAL enable_seqscan = {setting}", f"SET LOCAL jit = {setting}")
         db.check_deferred_constraints()
         assert sql("SELECT current_setting('enable_seqscan'), current_setting('jit')") == [(setting, setting)]
+
+
+def test_a_row_that_a_later_load_has_updated_is_still_among_the_first_ones_rows(make_model, csv_file):
+    model = make_model(code=code(), rank=models.IntegerField(), manifest_id=models.CharField(max_length=9))
+    writer = ModelWriter(model, key="code", provenance="manifest_id", update=["rank"])
+    job = file_job(ChunkStep("load", reader=CsvReader(model), writer=writer))
+    launch(job, source=csv_file("A,1", "B,1", header="code,rank"))
+    launch(job, manifest_id="N", source=csv_file("A,2", header="code,rank"))
+    model.objects.create(code="C", rank=1, manifest_id="M")  # so that the number of its rows is the same again
+    assert sorted(rows_of(job, ["M"], None, with_shared=True).values_list("code", flat=True)) == ["A", "B", "C"]

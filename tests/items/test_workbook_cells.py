@@ -162,7 +162,10 @@ def test_a_debit_or_credit_marker_among_plain_amounts_is_refused(read, marked):
     assert read(MONEY, number(1, 1), number(0, 2), formats=formats) == [1, 0]
 
 
-@pytest.mark.parametrize("labelled", ['0.00 "USD"', "[$€-407] 0.00", '"C$"0.00', '"S/"0.00', '0.00 "XTS"', '0.00 "kg"'])
+@pytest.mark.parametrize(
+    "labelled",
+    ['0.00 "USD"', "[$€-407] 0.00", '"C$"0.00', '"S/"0.00', '0.00 "XTS"', '0.00 "kg"', '0.00 "h"', '0.00;0.00 "CR"'],
+)
 def test_a_currency_or_unit_among_plain_amounts_loads(read, labelled):
     assert read(MONEY, number(1.5, 1), number(-2, 1), number(3), formats=[labelled]) == [1.5, -2, 3]
 

@@ -38,7 +38,8 @@ def counting_cursors(note_statement: Callable[[Any, Any], None]) -> Iterator[Cur
         cursor: Any = open_cursor()
         if hasattr(cursor.cursor, "copy"):  # SQLite has neither
             # Its own methods would make a cycle, which keeps each result in memory until a full collection.
-            twin = type(cursor)(cursor.cursor, connection)
+            twin = object.__new__(type(cursor))  # a debugging tool's class may take other arguments
+            vars(twin).update(vars(cursor))
             cursor.copy = partial(note_and_copy, twin.copy)
             cursor.callproc = partial(note_and_call, twin.callproc)
         return cursor

@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from django.utils import translation
+
 from batchadmin import db
 from batchadmin.db.routing import reading_from_primaries
 from batchadmin.definition.chunk_step import ChunkStep
@@ -33,7 +35,7 @@ class ReadAhead:
 
     def fetch(self) -> None:
         if self._values and self._thread and not self._next:
-            self._next = self._thread.submit(next, self._values, None)
+            self._next = self._thread.submit(_next_value, self._values, translation.get_language())
 
     def of(self, values: Iterator[Any]) -> Iterator[Any]:
         self._values = map(_with_packed_places, values)
@@ -53,6 +55,12 @@ class ReadAhead:
         fetched = self._next
         self._next = None
         return fetched.result() if fetched else next(self._values, None)
+
+
+def _next_value(values: Iterator[Any], language: str | None) -> Any:
+    """The reasons for rejects may quote Django's messages."""
+    with translation.override(language):
+        return next(values, None)
 
 
 @contextmanager

@@ -12,21 +12,23 @@ from batchadmin.items.values.columns import Columns, as_dicts
 
 
 class LackingRows:
-    """Only those rows are fetched whole. Rows that have the mark of `marking` are passed over."""
+    """Usually only those rows are fetched whole. Rows that have the mark of `marking` are passed over."""
 
     def __init__(self, comparison: Comparison, marking: Marking | None, *, adds_to_totals: bool) -> None:
         self._comparison = comparison
         self._marking = marking
         self._adds_to_totals = adds_to_totals
-        self._money_names = comparison.effect.money_names if adds_to_totals else []
+        money_names = comparison.effect.money_names if adds_to_totals else []
+        self._totals_need_whole_rows = money_names is None
+        self._money_names = money_names or []
         self.standing = 0  # is counted as the rows are walked
 
     def among(self, queryset: QuerySet) -> Iterator[list[StoredRow]]:
         table = self._comparison.table
         assert table
-        names = [*(self._money_names or ()), *(self._marking.names if self._marking else ())]
+        names = [*self._money_names, *(self._marking.names if self._marking else ())]
         for page in table.pages_chosen(queryset, names, self._choose):
-            if self._money_names is None:
+            if self._totals_need_whole_rows:
                 self._comparison.effect.add_standing([row.values for row in page])
                 lacking = self._comparison.scan.lacking_among([row.key for row in page])
                 page = [row for row in page if row.key in lacking]
@@ -36,7 +38,7 @@ class LackingRows:
         are_standing = self._are_unmarked(columns) if self._marking else [True] * len(keys)
         count = sum(are_standing)
         self.standing += count
-        if self._money_names is None:
+        if self._totals_need_whole_rows:
             return are_standing
         if self._adds_to_totals:
             amounts = {name: list(compress(columns[name], are_standing)) for name in self._money_names}

@@ -12,6 +12,8 @@ from batchadmin.items.chunk import Chunk
 from batchadmin.items.files.conversion import Conversion
 from batchadmin.items.files.fields import FieldsToRead
 from batchadmin.items.files.formats.base import Format
+from batchadmin.items.files.formats.choice import BUILT_IN_FORMATS
+from batchadmin.items.files.formats.fixed_width_format import FIXED_WIDTH
 from batchadmin.items.files.group_conversion import GroupConversion
 from batchadmin.items.files.grouping import Grouping
 from batchadmin.items.files.layout import Layout
@@ -52,6 +54,8 @@ class FileChunks:
         cursor = cursor or beginning(self.layout)
         taker = _Taker(self, binary, cursor)
         pending = self._pending_chunks(taker, cursor, size)
+        if self.format not in (*BUILT_IN_FORMATS, FIXED_WIDTH):  # the project's own code may use the database
+            read_ahead = iter
         if not any(fields.may_query for fields in (self.fields, self.child_fields) if fields):
             yield from read_ahead(finish() for finish in pending)
         else:

@@ -59,7 +59,9 @@ class BulkLoad:
         may_amend = amending is not None and bool(amending.fields or amending.ancestors)
         # A trigger or a rule may answer a stored key by dropping or replacing a row, and not with an error.
         may_hide_duplicates = self._table.has_insert_triggers or self._table.has_rules
-        if may_amend or may_hide_duplicates or self._batch.lists:
+        key = [str(field.column) for field in self._matcher.key]
+        may_take_duplicates = bool(key) and not self._table.refuses_duplicates_of(key)
+        if may_amend or may_take_duplicates or may_hide_duplicates or self._batch.lists:
             return True
         return self._planner.has_null_key() or self._planner.has_missing_parent()
 

@@ -11,6 +11,7 @@ from django.db import connections, models, router
 from django.db.models.expressions import RawSQL
 
 from batchadmin import db
+from batchadmin.items.values.columns import picked
 from batchadmin.items.values.custom_fields import column_value, column_value_of_stored, converts_values
 
 _KEYS_PER_QUERY = 900
@@ -57,14 +58,16 @@ def rows_for_history(
     """The same, but as the columns hold them, so that what a field encrypts stays encrypted in our tables."""
     quote = connections[router.db_for_write(model)].ops.quote_name
     converting = {field.attname: field for field in model._meta.concrete_fields if converts_values(field)}
-    selected: list[Any] = list(key)
-    for name in names:
-        if name in converting:
-            selected.append(RawSQL(f"{quote(model._meta.db_table)}.{quote(str(converting[name].column))}", []))
-        else:
-            selected.append(models.F(name))  # a plain name could not be selected a second time
-    found = _by_key(_table(model).values_list(*selected), key, keys)
-    return _as_dicts(names, {each: row[len(key) :] for each, row in found.items()})
+    aliases = {name: f"batchadmin_column_{number}" for number, name in enumerate(names) if name in converting}
+    raw_columns = {
+        alias: RawSQL(f"{quote(model._meta.db_table)}.{quote(str(converting[name].column))}", [])
+        for name, alias in aliases.items()
+    }
+    wanted = [aliases.get(name, name) for name in names]
+    selected = list(dict.fromkeys([*key, *wanted]))
+    found = _by_key(_table(model).annotate(**raw_columns).values_list(*selected), key, keys)
+    positions = [selected.index(name) for name in wanted]
+    return _as_dicts(names, {each: picked(row, positions) for each, row in found.items()})
 
 
 def _table(model: type[models.Model]) -> models.QuerySet:

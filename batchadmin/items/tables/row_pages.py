@@ -12,6 +12,7 @@ from django.db.models import QuerySet
 from batchadmin import db
 from batchadmin.db.columns import as_columns
 from batchadmin.db.protocol import FetchedColumn
+from batchadmin.errors import BatchError
 
 Key = tuple[Any, ...]
 
@@ -44,7 +45,7 @@ class ValueRows(Sequence[dict[str, Any]]):
         return self._dicts
 
 
-@dataclass(frozen=True)
+@dataclass
 class RowPage:
     items: Any  # a list of instances, or ValueRows
     key_columns: list[list[Any]]
@@ -83,6 +84,8 @@ def fetch_values(queryset: QuerySet) -> ValueRows:
     """The same as iterating over a queryset with values(), without a dict for each row."""
     if _iterates_in_its_own_way(queryset):
         dicts = list(queryset)
+        if any(each.keys() != dicts[0].keys() for each in dicts):
+            raise BatchError("The queryset gives rows with different keys; have it give the same keys for every row.")
         columns = {name: FetchedColumn([each[name] for each in dicts]) for name in (dicts[0] if dicts else ())}
         return ValueRows(columns)
 

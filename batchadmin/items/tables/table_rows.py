@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import cached_property
-from itertools import compress, repeat
+from itertools import compress, groupby, repeat
+from operator import itemgetter
 from typing import Any
 
 from django.db import models, transaction
@@ -91,11 +92,9 @@ class TableRows(ManifestRows):
         return self.all_rows().filter(self.stamped_by(manifest_ids)).count()
 
     def pages(self, manifest_ids: Sequence[str]) -> Iterator[list[StoredRow]]:
-        return self.pages_of(self.all_rows().filter(self.stamped_by(manifest_ids)))
-
-    def pages_of(self, queryset: QuerySet) -> Iterator[list[StoredRow]]:
         """In the order of the primary key."""
-        return self.pages_chosen(queryset, (), lambda keys, columns: repeat(True))
+        stamped = self.all_rows().filter(self.stamped_by(manifest_ids))
+        return self.pages_chosen(stamped, (), lambda keys, columns: repeat(True))
 
     def pages_chosen(
         self, queryset: QuerySet, names: Sequence[str], choose: Callable[[list[str], Columns], Iterable[bool]]
@@ -106,16 +105,19 @@ class TableRows(ManifestRows):
         """
         alias = self.target.database
         names = list(dict.fromkeys([*self.primary_key, *self.keys.names, *names]))
-        listed = queryset.using(alias).order_by(*self.primary_key).values_list(*names).distinct()
+        listed = queryset.using(alias).order_by(*self.primary_key).values_list(*names)
+        primary_key_of = itemgetter(slice(len(self.primary_key)))
         # PgBouncer keeps a cursor only for the length of a transaction, and on SQLite one would hold up all writers.
         around_cursor = nullcontext() if db.backend(alias).HAS_ONE_WRITER else transaction.atomic(alias)
         with DiskList[Key]() as primary_keys:
             with around_cursor:
                 # iterator() would fetch all the keys at once where the project has turned server-side cursors off.
-                for page in in_pages(listed._iterator(use_chunked_fetch=True, chunk_size=PAGE_SIZE)):  # type: ignore[attr-defined]
+                rows = listed._iterator(use_chunked_fetch=True, chunk_size=PAGE_SIZE)  # type: ignore[attr-defined]
+                # A join may repeat a row, and distinct() cannot compare columns of every type.
+                for page in in_pages(next(repeats) for _, repeats in groupby(rows, primary_key_of)):
                     columns = dict(zip(names, zip(*page, strict=True), strict=True))
                     chosen = compress(page, choose(self.keys.of_columns(columns), columns))
-                    primary_keys.extend([row[: len(self.primary_key)] for row in chosen])
+                    primary_keys.extend(list(map(primary_key_of, chosen)))
             for page in in_pages(primary_keys):
                 yield self.with_primary_keys(page)
 

@@ -156,11 +156,13 @@ def _moments(cells: Sequence[str], input_format: InputFormat) -> Usual | None:
     days, clocks, offsets = zip(*_USUAL_MOMENT.findall(joined), strict=True)
     zone = timezone.get_default_timezone()
     known = {
-        (day, offset): _around_the_clock(day, offset, zone, input_format.date_order, input_format.latest_year)
+        (day, offset): _day_and_offset(day, offset, zone, input_format.date_order, input_format.latest_year)
         for day, offset in set(zip(days, offsets, strict=True))
     }
     parts = map(known.__getitem__, zip(days, offsets, strict=True))
-    texts = [None if each is None else clock.join(each) for each, clock in zip(parts, clocks, strict=True)]
+    texts = [None if each is None else f"{each[0]} {clock}{each[1]}" for each, clock in zip(parts, clocks, strict=True)]
+    # A column without a time zone would drop any other offset.
+    texts = [text if text is None or text.endswith("+00:00") else str(_instant(text)) for text in texts]
     others = list(compress(range(len(texts)), map(not_, texts)))
     return Usual(ExactTexts(texts, _instant), others) if len(others) < len(texts) else None
 
@@ -170,10 +172,10 @@ def _instant(text: str) -> datetime:
 
 
 @lru_cache(maxsize=4096)
-def _around_the_clock(
+def _day_and_offset(
     day: str, offset: str, zone: tzinfo, order: str | None, latest_year: int | None
 ) -> tuple[str, str] | None:
-    """The ISO text before and after the time of day. None unless it is a day without a clock change."""
+    """Both as ISO text. None unless it is a day without a clock change."""
     try:
         midnight = parse_datetime(f"{day} 00:00{offset}", order, latest_year)
         last_moment = datetime.combine(midnight, time.max, midnight.tzinfo)
@@ -182,5 +184,5 @@ def _around_the_clock(
         return None
     if length != timedelta(days=1, microseconds=-1):
         return None
-    before, _, after = midnight.replace(tzinfo=midnight.tzinfo or zone).isoformat().partition("00:00:00")
-    return before, after
+    iso_day, _, iso_offset = midnight.replace(tzinfo=midnight.tzinfo or zone).isoformat().partition("T00:00:00")
+    return iso_day, iso_offset

@@ -3,7 +3,7 @@
 import sys
 from bisect import bisect
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import compress
@@ -237,7 +237,7 @@ class TotalsFinder:
                 before = None
             if before is not None and before < self.count and not must_be_of_all:
                 return Match(value, position, self.count - before, is_of_all=False)
-        could_be_a_count = is_last and (loose_values or is_a_count or _has_no_places(amounts))
+        could_be_a_count = is_last and (loose_values or is_a_count or _has_no_places(amounts.values()))
         if could_be_a_count and self.count in [*values.values(), *loose_values]:
             return Match(Decimal(self.count), None, self.count, is_of_all=True)
         return None
@@ -256,7 +256,8 @@ class TotalsFinder:
             value = values.get(position)
             if value and value == -self._sums[position].total:
                 return Match(value, position, self.count, is_of_all=True)
-            if value and _has_no_places({position: value}) and value - self.count in (1, 2):
+            others_have_places = not _has_no_places(self._sums[position].recent)
+            if value and others_have_places and _has_no_places([value]) and value - self.count in (1, 2):
                 return Match(value, None, self.count, is_of_all=True)
         return None
 
@@ -350,8 +351,8 @@ def _is_filled(row: Sequence[str], position: int) -> bool:
     return position < len(row) and bool(row[position].strip())
 
 
-def _has_no_places(values: Mapping[int, Decimal]) -> bool:
-    return any(value.as_tuple().exponent == 0 for value in values.values())
+def _has_no_places(values: Iterable[Decimal]) -> bool:
+    return any(value.as_tuple().exponent == 0 for value in values)
 
 
 def _has_small_letters(text: str) -> bool:

@@ -11,7 +11,14 @@ from typing import Any, NamedTuple
 from batchadmin.errors import UnreadableInput
 from batchadmin.items.files.detect import sign_words
 from batchadmin.items.files.formats.xlsx_limits import MAX_DIGITS
-from batchadmin.items.files.formats.xlsx_number_formats import GENERAL, changes_text, label_of, shown_number, shown_text
+from batchadmin.items.files.formats.xlsx_number_formats import (
+    GENERAL,
+    changes_text,
+    label_of,
+    labels_only_negatives,
+    shown_number,
+    shown_text,
+)
 from batchadmin.items.files.formats.xlsx_numbers import number_in, significant_digits
 from batchadmin.items.files.layout import Layout
 from batchadmin.items.values.numbers import currencies_of
@@ -19,6 +26,7 @@ from batchadmin.text import quoted
 
 _PADDED = re.compile("0+")
 _CURRENCY_SIGN = re.compile(r"\[\$([^-\]]+)|(?<!\[)([$£€¥₹])")
+_UNITS = ("h", "s", "d", "c", "in", "dB")  # in capitals, they would be markers
 _CURRENCY_CODE = re.compile("[A-Z]{3}")
 _ZERO = re.compile(r"0(\.0*)?")
 _FIRST_RULES_ESCAPE = re.compile("_x(00[01][0-9A-F])_")
@@ -170,6 +178,8 @@ class CellRules(FirstCellRules):
     def _label_fault(self, cell: Cell, position: int, line: int, currency: Cell | None) -> str | None:
         """A currency that we know is added to the amount's text, and checked with it. This checks the other labels."""
         label = label_of(cell.number_format)
+        if _marks_debit_or_credit(label) and labels_only_negatives(cell.number_format):
+            label = ""
         if not label and not cell.value:  # zero is on neither side, so it needs no marker
             return None
         if currency and _CURRENCY_CODE.fullmatch(label) and not _as_currency(label):
@@ -196,6 +206,8 @@ def _may_share_a_column(label: str, other: str) -> bool:
 
 
 def _marks_debit_or_credit(label: str) -> bool:
+    if label in _UNITS:
+        return False
     if label.casefold() in sign_words.ALL:
         return True
     # It may stand beside a currency, as in "$ Dr". One letter is not enough there, because of signs like "S/".

@@ -85,6 +85,12 @@ def label_of(number_format: str) -> str:
     return ""
 
 
+def labels_only_negatives(number_format: str) -> bool:
+    """Such a label stands for the minus, which the number has."""
+    first, *others = _sections(number_format)
+    return bool(others) and not first.around("").strip(_AROUND_A_LABEL)
+
+
 def shown_text(text: str, number_format: str) -> str:
     section = _sections(number_format)[-1]
     return section.around(text) if section.codes == "@" else text
