@@ -11,7 +11,7 @@ from batchadmin import ChunkStep, CsvReader, ModelWriter, db, launch
 from batchadmin.items.tables.bulk_write import bulk_update
 from batchadmin.manifests.rows import rows_of
 from tests.support import file_job
-from tests.tables import code, sql
+from tests.tables import sql
 
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.postgres_only]
 
@@ -77,7 +77,11 @@ def test_checking_deferred_constraints_leaves_the_planners_settings_as_they_were
 
 
 def test_a_row_that_a_later_load_has_updated_is_still_among_the_first_ones_rows(make_model, csv_file):
-    model = make_model(code=code(), rank=models.IntegerField(), manifest_id=models.CharField(max_length=9))
+    model = make_model(
+        code=models.CharField(max_length=1, unique=True),
+        rank=models.IntegerField(),
+        manifest_id=models.CharField(max_length=9),
+    )
     writer = ModelWriter(model, key="code", provenance="manifest_id", update=["rank"])
     job = file_job(ChunkStep("load", reader=CsvReader(model), writer=writer))
     launch(job, source=csv_file("A,1", "B,1", header="code,rank"))
