@@ -324,3 +324,9 @@ def test_a_correction_must_say_whether_an_option_that_changes_values_still_holds
 
 def test_a_few_other_values_do_not_hide_a_column_of_signs(files):
     files.asks("Supplier,Amount,Type\nA,1250.00,C\nB,300.00,D\nC,1.00,D\nD,2.00,\nE,1.00,R", "is negative")
+
+
+def test_one_amount_with_a_third_place_is_a_reject_unless_it_would_pass_for_another(files):
+    files.asks("Supplier,Amount\nA,1.50\nB,1.200", "'1.200' at line 3 looks like thousands")
+    files.loads("Supplier,Amount\nA,1.50\nB,1.005", max_rejects=1)
+    assert rejects("line") == [3]

@@ -141,12 +141,15 @@ class _MarkEvidence(_Evidence):
         # By mark and column, how many values it reads as thousandths, which were more likely meant as thousands.
         self._thousandths: dict[str, Counter[int]] = defaultdict(Counter)
         self._cannot_keep_them: set[int] = set()
+        self._may_round_unnoticed: set[int] = set()  # the columns with one such as 1.200, which passes for 1.20
 
     def add_doubt(self, readings: Mapping[str, Any], position: int, rule: ValueRule) -> None:
         super().add_doubt(readings, position, rule)
         for mark, value in readings.items():
             if _has_three_places(value):
                 self._thousandths[mark][position] += 1
+                if value.as_tuple().digits[-1] == 0:
+                    self._may_round_unnoticed.add(position)
         if isinstance(rule, IntegerRule) or (isinstance(rule, DecimalRule) and rule.typed_by.decimal_places < 3):
             self._cannot_keep_them.add(position)
 
@@ -156,7 +159,7 @@ class _MarkEvidence(_Evidence):
         with_three = {proof.position for proof in self.proofs[choice].values() if _has_three_places(proof.value)}
         for position, count in self._thousandths[choice].items():
             if position in self._cannot_keep_them:
-                is_thin = proofs <= count
+                is_thin = proofs < count or (proofs == count and position in self._may_round_unnoticed)
             else:
                 is_thin = proofs * _FEW <= count and position not in with_three
             if is_thin:
