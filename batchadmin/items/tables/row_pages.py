@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import repeat
 from typing import Any
 
 from django.core.exceptions import EmptyResultSet
@@ -13,6 +12,7 @@ from batchadmin import db
 from batchadmin.db.columns import as_columns
 from batchadmin.db.protocol import FetchedColumn
 from batchadmin.errors import BatchError
+from batchadmin.items.values.columns import as_dicts
 
 Key = tuple[Any, ...]
 
@@ -40,8 +40,7 @@ class ValueRows(Sequence[dict[str, Any]]):
 
     def _as_dicts(self) -> list[dict[str, Any]]:
         if self._dicts is None:
-            rows = zip(*(column.parsed() for column in self.columns.values()), strict=True)
-            self._dicts = list(map(dict, map(zip, repeat(list(self.columns)), rows)))
+            self._dicts = as_dicts({name: column.parsed() for name, column in self.columns.items()})
         return self._dicts
 
 

@@ -7,11 +7,12 @@ from itertools import pairwise
 from typing import Any
 
 from batchadmin.errors import UnreadableInput
+from batchadmin.items.files.detect.first_look import FirstLook
 from batchadmin.items.files.detect.footers import MAX_FOOTER_LINES, closing_rows, judge_footers
 from batchadmin.items.files.detect.labels import Kind
 from batchadmin.items.files.detect.repeated_headers import RepeatedHeaders
 from batchadmin.items.files.detect.row_check import RowCheck
-from batchadmin.items.files.detect.totals import FirstLook, TotalsFinder
+from batchadmin.items.files.detect.totals import TotalsFinder
 from batchadmin.items.files.detect.verdicts import Candidate, Verdict
 from batchadmin.items.files.layout import Layout, Line
 from batchadmin.items.files.option_fields import NONE, lines_text, parse_lines

@@ -6,12 +6,11 @@ from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from itertools import compress
-from operator import not_
 
-from batchadmin.items.files.detect.labels import ANY_LABEL_WORD, STEMS, Kind, Label, label_of, names_an_amount
+from batchadmin.items.files.detect.first_look import rows_lacking_a_value, rows_with_label_words
+from batchadmin.items.files.detect.labels import Kind, Label, label_of, names_an_amount
 from batchadmin.items.files.detect.row_check import RowCheck
-from batchadmin.items.files.detect.sums import number_in, numbers_in, rough_sum
+from batchadmin.items.files.detect.sums import number_in, numbers_in
 from batchadmin.items.files.detect.verdicts import Candidate, Match, Verdict
 from batchadmin.items.files.layout import Line
 from batchadmin.items.files.records import Records
@@ -23,66 +22,6 @@ _FEW_ROWS = 10  # so is any amount unlikely to equal the sum of more
 _LONGEST_CODE = 4
 _MOST_SUSPECTS = 200
 _COUNTS = (Kind.COUNT, Kind.COUNT_OR_NAME)
-
-
-class FirstLook:
-    """Watches the survey's first pass, so that most long files can do without another that adds them up."""
-
-    def __init__(self, check: RowCheck) -> None:
-        self._check = check
-        self._has_a_sign_of_totals = False
-        self._sums = dict.fromkeys(check.quantities, 0.0)
-        self._marks: set[str | None] = set()  # with which those were added up
-        self._count = 0
-
-    def add(self, records: Records, mark: str | None) -> None:
-        begins_with_a_label = not self._count and label_of(records.rows[0])
-        has_a_sign = self._has_a_sign_of_totals or begins_with_a_label
-        if has_a_sign or _with_label_words(records) or _lacking_a_value(records, self._check):
-            self._has_a_sign_of_totals = True
-            return
-        self._marks.add(mark)
-        self._count += len(records)
-        for position in self._sums:
-            self._sums[position] += rough_sum(records.column(position), mark)
-
-    def may_have_totals(self, last: Line, mark: str | None) -> bool:
-        if self._has_a_sign_of_totals or self._marks != {mark} or label_of(last.cells):
-            return True
-        for position, total in self._sums.items():
-            value = number_in("".join(last.cells[position : position + 1]), mark)
-            if value is None:
-                continue
-            # The sum is rough, and in this pass some formats give only the whole part of each number.
-            difference = abs(abs(float(value)) - abs(total - float(value)))
-            is_not_the_sum = difference > self._count + abs(total) / 1e9  # false for NaN too
-            if not is_not_the_sum or abs(value - self._count) <= 1:
-                return True
-        return False
-
-
-def _with_label_words(records: Records) -> list[int]:
-    text = records.letters
-    stems = [stem for stem in STEMS if stem in text]
-    if not stems:
-        return []
-    texts = list(map(str.lower, map("\n".join, records.rows)))
-    with_a_stem = {index for stem in stems for index, each in enumerate(texts) if stem in each}
-    return [index for index in with_a_stem if ANY_LABEL_WORD.search(texts[index])]
-
-
-def _lacking_a_value(records: Records, check: RowCheck) -> set[int]:
-    """The rows that have no date, or no value for a required field."""
-    if check.has_children or not check.amounts:
-        return set()
-    lacking: set[int] = set()
-    for position, column in check.columns.items():
-        if position in check.amounts or not (column.required or position in check.dates):
-            continue
-        cells = records.column(position)
-        if not all(cells):
-            lacking.update(compress(range(len(cells)), map(not_, cells)))
-    return lacking
 
 
 @dataclass
@@ -125,7 +64,7 @@ class TotalsFinder:
     def add(self, records: Records) -> None:
         numbers = {position: numbers_in(records.column(position), self._mark) for position in self._sums}
         lines = records.lines
-        to_look_at = {*_with_label_words(records), *_lacking_a_value(records, self._check)}
+        to_look_at = {*rows_with_label_words(records), *rows_lacking_a_value(records, self._check)}
         to_look_at.update(index for index, line in enumerate(lines) if line in self._last_lines)
         if not self._previous:
             to_look_at.add(0)
@@ -160,9 +99,8 @@ class TotalsFinder:
     def _is_set_aside(self, candidate: Candidate) -> bool:
         if candidate.verdict() is Verdict.RECORD:
             is_suspect = candidate.kind in (Kind.TOTAL, Kind.AFTER_ITS_ROWS, Kind.FIGURE_OR_NAME)
-            if (is_suspect or (candidate.kind is Kind.IN_A_NAME and candidate.match)) and len(
-                self._suspects
-            ) < _MOST_SUSPECTS:
+            is_a_matching_name = candidate.kind is Kind.IN_A_NAME and candidate.match is not None
+            if (is_suspect or is_a_matching_name) and len(self._suspects) < _MOST_SUSPECTS:
                 self._suspects.append(candidate)
             return False
         self._candidates.append(candidate)
@@ -211,9 +149,9 @@ class TotalsFinder:
 
     def _loose_values(self, row: Sequence[str], label: Label) -> list[Decimal]:
         """In a row of the usual width, the other columns have numbers of their own."""
-        cells = (
-            [*label.numbers] if self._check.has_the_shape(row) and label.kind not in _COUNTS else [*label.numbers, *row]
-        )
+        cells = list(label.numbers)
+        if label.kind in _COUNTS or not self._check.has_the_shape(row):
+            cells += row
         numbers = (number_in(cell, self._mark) for cell in cells if not date_readings(cell.strip()))
         return [number for number in numbers if number is not None]
 
