@@ -71,7 +71,6 @@ class Conversion:
         if errors:
             indexes = [index for index in indexes if index not in errors]
             sound = records.only(indexes)
-        sound.make_columns()
         pure = [name for name in self._converted if self.rules[name].is_pure and indexes]
         return Begun(records, done, errors, indexes, sound, {name: self._values(name, sound) for name in pure})
 

@@ -7,7 +7,7 @@ from itertools import compress
 from operator import itemgetter, ne
 from typing import Any, NamedTuple
 
-from batchadmin.items.files.records import Records
+from batchadmin.items.files.records import Records, RowsByColumn
 from batchadmin.text import counted
 
 ANY_TYPE = ""  # the type of every row in a feed that declares none
@@ -50,19 +50,19 @@ class RecordTypes:
     def of(cls, stored: Mapping[str, Any]) -> "RecordTypes":
         return cls(**{**stored, "columns": [CutColumn(*column) for column in stored["columns"]]})
 
-    def types_of(self, rows: Sequence[Sequence[str]]) -> list[str]:
+    def types_of(self, records: Records) -> list[str]:
         """The few different beginnings of lines are each looked at once."""
         if not self.known:
-            return [ANY_TYPE] * len(rows)
+            return [ANY_TYPE] * len(records)
         if not self.is_fixed_width:
-            return list(map(self.type_of, rows))
+            return list(map(self.type_of, records.rows))
         end = self.type_position + max(map(len, self.known))
-        beginnings = [row[0][:end] for row in rows]
+        beginnings = [line[:end] for line in records.column(0)]
         types = {beginning: self.type_of([beginning]) for beginning in set(beginnings)}
         return list(map(types.__getitem__, beginnings))
 
-    def widths_of(self, rows: Sequence[Sequence[str]]) -> list[int]:
-        return list(map(len, map(itemgetter(0), rows) if self.is_fixed_width else rows))
+    def widths_of(self, records: Records) -> list[int]:
+        return list(map(len, records.column(0) if self.is_fixed_width else records.rows))
 
     def type_of(self, row: Sequence[str]) -> str:
         """ANY_TYPE if the row has none of the known ones."""
@@ -83,28 +83,28 @@ class RecordTypes:
 
     def select(self, records: Records) -> Records:
         """In a table that it cuts, each row ends with one more cell, which has its record type."""
-        types = self.types_of(records.rows)
+        types = self.types_of(records)
         if not set(types) <= set(self.read):
             records = records.only([index for index, record_type in enumerate(types) if record_type in self.read])
             types = [record_type for record_type in types if record_type in self.read]
         if not self.columns:
             return records
-        columns = [self._cut(records.rows, types, position) for position in range(len(self.columns))]
-        widths = self.widths_of(records.rows)
+        columns = [self._cut(records, types, position) for position in range(len(self.columns))]
+        widths = self.widths_of(records)
         faults = {}
         for index in compress(range(len(types)), map(ne, widths, map(self.widths.get, types))):
             if fault := self._wrong_width(widths[index], types[index]):
                 faults[index] = fault
-        return records.with_rows(list(map(list, zip(*columns, types, strict=True))), faults)
+        return records.with_rows(RowsByColumn([*columns, types]), faults)
 
-    def _cut(self, rows: Sequence[Sequence[str]], types: Sequence[str], position: int) -> list[str]:
+    def _cut(self, records: Records, types: Sequence[str], position: int) -> list[str]:
         own_type, span, _ = self.columns[position]
         if span is None:
-            cells = [self.constants[str(position)]] * len(rows)
+            cells = [self.constants[str(position)]] * len(records)
         elif self.is_fixed_width:
-            cells = list(map(itemgetter(slice(span[0] - 1, span[1])), map(itemgetter(0), rows)))
+            cells = list(map(itemgetter(slice(span[0] - 1, span[1])), records.column(0)))
         else:
-            cells = [self.cell(row, span) for row in rows]
+            cells = [self.cell(row, span) for row in records.rows]
         if len(self.read) == 1:
             return cells
         return [cell if record_type == own_type else "" for cell, record_type in zip(cells, types, strict=True)]

@@ -1,13 +1,16 @@
 """What every file format gives the reader: rows of text, and a way to resume among them."""
 
+from bisect import bisect
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import accumulate, chain
 from operator import itemgetter
 from typing import Any
 
 from batchadmin.errors import UnreadableInput
 from batchadmin.items.files.layout import Line
+from batchadmin.items.values.columns import picked
 from batchadmin.text import quoted
 
 MAX_COLUMNS = 16_384  # as in a spreadsheet
@@ -17,13 +20,36 @@ MAX_BATCH_LENGTH = 16_000_000  # characters: long records make short chunks, so 
 _NOT_SEARCHED = b'0123456789-./"'  # they are most of a file, and bytes can drop them quickly
 
 
+class RowsByColumn(Sequence[list[str]]):
+    """Equally wide rows that are held as columns. Most batches are only ever read a column at a time."""
+
+    def __init__(self, columns: Sequence[Sequence[str]]) -> None:
+        self.columns = columns
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    def __getitem__(self, index: Any) -> Any:
+        return [column[index] for column in self.columns]
+
+    def __iter__(self) -> Iterator[list[str]]:
+        return map(list, zip(*self.columns, strict=True))
+
+
+def by_column_if_even(rows: list[list[str]]) -> Sequence[list[str]]:
+    """None of the rows is empty."""
+    if len(set(map(len, rows))) != 1:
+        return rows
+    return RowsByColumn(list(zip(*rows, strict=True)))
+
+
 class Records:
     """A batch of rows, none of them empty. Its methods use `map`, so that no Python code runs for each row."""
 
     def __init__(
         self,
         text: Callable[[int], str],
-        rows: list[list[str]],
+        rows: Sequence[list[str]],
         find_lines: Callable[[], list[int]] = list,
         source: str = "",
     ) -> None:
@@ -34,6 +60,8 @@ class Records:
         self.rows = rows
         self._find_lines = find_lines
         self._columns: dict[int, Sequence[str]] = {}
+        if isinstance(rows, RowsByColumn):
+            self._columns.update(enumerate(rows.columns))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -46,6 +74,8 @@ class Records:
     @cached_property
     def widths(self) -> Counter[int]:
         """How many rows have each number of cells."""
+        if isinstance(self.rows, RowsByColumn):
+            return Counter({len(self.rows.columns): len(self)})
         found = set(map(len, self.rows))
         if len(found) == 1:  # the usual case, in which counting can be skipped
             return Counter({found.pop(): len(self)})
@@ -59,10 +89,6 @@ class Records:
             except IndexError:
                 self._columns[position] = [row[position] if position < len(row) else "" for row in self.rows]
         return self._columns[position]
-
-    def make_columns(self) -> None:
-        """All at once, which is quicker than each when it is asked for. The rows must be equally wide."""
-        self._columns = dict(enumerate(zip(*self.rows, strict=True)))
 
     def example(self, index: int, position: int) -> str:
         return f"{quoted(self.rows[index][position].strip())} at line {self.lines[index]:,}"
@@ -83,9 +109,14 @@ class Records:
         return sum(map(len, map(" ".join, self.rows)))
 
     def only(self, indexes: Sequence[int]) -> "Records":
+        rows: Sequence[list[str]]
+        if indexes and isinstance(self.rows, RowsByColumn):
+            rows = RowsByColumn([picked(column, indexes) for column in self.rows.columns])
+        else:
+            rows = picked(self.rows, indexes)
         records = Records(
             lambda index: self.text(indexes[index]),
-            rows=[self.rows[index] for index in indexes],
+            rows,
             find_lines=lambda: [self.lines[index] for index in indexes],
             source=self.source,
         )
@@ -94,7 +125,7 @@ class Records:
             records.absent = {new: self.absent[old] for new, old in enumerate(indexes) if old in self.absent}
         return records
 
-    def with_rows(self, rows: list[list[str]], faults: Mapping[int, str]) -> "Records":
+    def with_rows(self, rows: Sequence[list[str]], faults: Mapping[int, str]) -> "Records":
         """The same records with other cells, and any faults that were found in making those."""
         records = Records(self.text, rows, lambda: self.lines, self.source)
         records.faults = {**faults, **self.faults}
@@ -105,18 +136,33 @@ class Records:
 def joined(parts: Sequence[Records]) -> Records:
     if len(parts) == 1:
         return parts[0]
-    origins = [(part, index) for part in parts for index in range(len(part))]
+    starts = list(accumulate(map(len, parts), initial=0))
+
+    def text(index: int) -> str:
+        number = bisect(starts, index) - 1
+        return parts[number].text(index - starts[number])
+
     records = Records(
-        lambda index: origins[index][0].text(origins[index][1]),
-        rows=[row for part in parts for row in part.rows],
-        find_lines=lambda: [line for part in parts for line in part.lines],
+        text,
+        rows=_joined_rows(parts),
+        find_lines=lambda: list(chain.from_iterable(part.lines for part in parts)),
+        source="".join(part.source for part in parts),
     )
-    before = 0
-    for part in parts:
+    for part, before in zip(parts, starts, strict=False):
         records.faults |= {before + index: fault for index, fault in part.faults.items()}
         records.absent |= {before + index: names for index, names in part.absent.items()}
-        before += len(part)
     return records
+
+
+def _joined_rows(parts: Sequence[Records]) -> Sequence[list[str]]:
+    widths = {width for part in parts for width in part.widths}
+    if len(widths) != 1:
+        return list(chain.from_iterable(part.rows for part in parts))
+    columns: list[list[str]] = [[] for _ in range(widths.pop())]
+    for part in parts:
+        for position, column in enumerate(columns):
+            column += part.column(position)
+    return RowsByColumn(columns)
 
 
 class RecordStream:

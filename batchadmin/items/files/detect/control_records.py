@@ -103,7 +103,7 @@ class _Widths:
             self._amounts = [types.columns[position] for position in amounts if position not in implied]
 
     def add(self, records: Records, types: list[str]) -> None:
-        self._counts.update(zip(types, self._types.widths_of(records.rows), strict=True))
+        self._counts.update(zip(types, self._types.widths_of(records), strict=True))
         for index, row in enumerate(records.rows) if self._amounts else ():
             spans = [each.span for each in self._amounts if each.span and each.record_type == types[index]]
             if any(may_be_a_split_number(row, span[0] - 1) for span in spans):
@@ -132,7 +132,7 @@ def with_record_types(
     widths = _Widths(layout, types, feed, expected)
     if feed.all_types or not feed.is_fixed_width:
         for records in source.rows_as_written(layout):
-            types_of_rows = types.types_of(records.rows)
+            types_of_rows = types.types_of(records)
             order.add(records, types_of_rows)
             widths.add(records, types_of_rows)
     found = order.found

@@ -12,7 +12,7 @@ from django import forms
 from batchadmin.items.files.detect.header import MAX_HEADER_LINE, ExpectedColumn, Row, find_header
 from batchadmin.items.files.formats.base import Format
 from batchadmin.items.files.formats.csv_dialect import Dialect, dialects_allowed_by
-from batchadmin.items.files.formats.lines import TextStream, byte_length, first_lines, lines_of, read_blocks
+from batchadmin.items.files.formats.lines import TextStream, byte_length, first_lines
 from batchadmin.items.files.layout import Layout, OpenFile
 from batchadmin.items.files.option_fields import NONE, CharacterField
 from batchadmin.items.files.records import (
@@ -21,10 +21,12 @@ from batchadmin.items.files.records import (
     MAX_RECORD_LENGTH,
     Records,
     RecordStream,
+    by_column_if_even,
     is_empty,
     too_long,
 )
 
+_ROWS_IN_A_PART = 250  # so few are still in the processor's cache when they are turned into columns
 _SIZE_OF_A_CELL = 8  # what a cell counts for in a batch's length, apart from its text
 _SIZE_OF_A_LINE = 64
 _SHORT_BATCH = 1_000_000  # characters. So few cannot hold too many cells, and counting those takes time.
@@ -83,30 +85,29 @@ def _read_every_way(lines: list[str], dialects: Sequence[Dialect]) -> Iterator[R
 
 
 class CsvStream(TextStream):
+    """Nothing here runs Python code for each row of a usual file."""
+
     def __init__(self, binary: BinaryIO, layout: Layout, place: Mapping[str, int]) -> None:
-        super().__init__(binary, layout, place)
+        super().__init__(binary, layout.encoding, place)
         self._dialect = Dialect.of(layout)
-        self._blocks = read_blocks(binary, layout.encoding)
-        self._ahead: list[str] = []  # lines that are read, and not yet taken
-        self._length = 0  # of what has been read for this batch
 
-    def take(self, count: int) -> Records:
-        records = None
-        while records is None:
-            records = self._take(count)
-        return records
+    def _length_of(self, block: str, line_count: int) -> int:
+        length = len(block) + _SIZE_OF_A_LINE * line_count
+        if self._length + length > _SHORT_BATCH:
+            length += _SIZE_OF_A_CELL * block.count(self._dialect.separator)
+        return length
 
-    def _take(self, count: int) -> Records | None:
-        """None after a whole batch of empty rows. Nothing here runs Python code for each row of a usual file."""
+    def _next_part(self, count: int) -> Records | None:
+        if not self._ahead and not self._read_block():
+            return None
+        count = min(count, _ROWS_IN_A_PART)
         parsed: list[Any] = []  # each row, and then the number of lines up to its end
         tickets: list[None] = []  # one for each row that is still wanted
         rows: list[list[str]] = []
-        starts: list[int] = []  # for each row, how many lines of this batch come before it
-        first_line = self._line
-        self._length = 0
+        starts: list[int] = []  # for each row, how many lines of this part come before it
         reader = self._dialect.reader(chain.from_iterable(self._runs_of_lines(parsed, tickets)))
         line_numbers = map(attrgetter("line_num"), repeat(reader))
-        while len(rows) < count and self._length <= MAX_BATCH_LENGTH:
+        while len(rows) < count and (self._length <= MAX_BATCH_LENGTH or not parsed):
             known = len(parsed)
             tickets[:] = [None] * (count - len(rows))
             try:
@@ -129,32 +130,19 @@ class CsvStream(TextStream):
                 begins = list(compress(begins, are_filled))
             rows += found
             starts += begins
-        taken, source = self._advance(parsed[1::2])
-        if not rows and self._length > MAX_BATCH_LENGTH:
-            return None
-        return Records(
-            lambda index: self._text_at(taken, starts[index]),
-            rows,
-            lambda: list(map(add, starts, repeat(first_line))),
-            source,
-        )
+        return self._take_lines(ends=parsed[1::2], rows=rows, starts=starts)
 
     def _runs_of_lines(self, parsed: list[Any], tickets: list[None]) -> Iterator[list[str]]:
         """The csv module limits a field, but would gather a record, or a batch, of any length."""
         yield self._ahead.copy()
         unfinished = 0
-        for block in self._blocks:
-            lines = lines_of(block)
-            self._ahead += lines
-            self._length += len(block) + _SIZE_OF_A_LINE * len(lines)
-            if self._length > _SHORT_BATCH:
-                self._length += _SIZE_OF_A_CELL * block.count(self._layout.separator)
+        while lines := self._read_block():
             if self._length > MAX_BATCH_LENGTH:
                 tickets.clear()
             known = len(parsed)
             yield lines
             if len(parsed) == known:  # no row has ended in this block
-                unfinished += len(block)
+                unfinished += sum(map(len, lines))
             else:
                 unfinished = 0
             if unfinished > MAX_RECORD_LENGTH:
@@ -163,17 +151,22 @@ class CsvStream(TextStream):
     def _next_line(self, parsed: list[Any]) -> int:
         return self._line + int(parsed[-1] if parsed else 0)
 
-    def _advance(self, ends: list[int]) -> tuple[list[str], str]:
-        taken = self._ahead[: ends[-1] if ends else 0]
-        source = "".join(taken)
+    def _take_lines(self, *, ends: list[int], rows: list[list[str]], starts: list[int]) -> Records:
+        """`ends` has the number of lines up to the end of each row, and covers the empty rows too."""
+        lines = self._ahead[: ends[-1]]
+        source = "".join(lines)
         if len(source) > MAX_RECORD_LENGTH:
             for start, end in pairwise([0, *ends]):
-                if sum(map(len, taken[start:end])) > MAX_RECORD_LENGTH:
+                if sum(map(len, lines[start:end])) > MAX_RECORD_LENGTH:
                     raise too_long(f"The record at line {self._line + start:,}")
-        self._offset += byte_length(source, self._layout.encoding, self._line)
-        self._line += len(taken)
-        del self._ahead[: len(taken)]
-        return taken, source
+        first_line = self._line
+        self._advance(len(lines), source)
+        return Records(
+            lambda index: self._text_at(lines, starts[index]),
+            by_column_if_even(rows),
+            lambda: list(map(add, starts, repeat(first_line))),
+            source,
+        )
 
     def _text_at(self, lines: list[str], start: int) -> str:
         reader = self._dialect.reader(map(lines.__getitem__, range(start, len(lines))))

@@ -7,7 +7,7 @@ from batchadmin.items.files.detect.header import ExpectedColumn
 from batchadmin.items.files.formats.base import Format
 from batchadmin.items.files.formats.lines import Lines, LineStream, byte_length, first_lines
 from batchadmin.items.files.layout import Layout, OpenFile
-from batchadmin.items.files.records import Records, RecordStream
+from batchadmin.items.files.records import Records, RecordStream, RowsByColumn
 
 
 class FixedWidthFormat(Format):
@@ -33,14 +33,12 @@ class FixedWidthFormat(Format):
         )
 
     def stream(self, file: BinaryIO, layout: Layout, place: Mapping[str, Any]) -> RecordStream:
-        return FixedWidthStream(file, layout, place)
+        return FixedWidthStream(file, layout.encoding, place)
 
 
 FIXED_WIDTH = FixedWidthFormat()
 
 
 class FixedWidthStream(LineStream):
-    def _add_rows(self, lines: Lines, records: Records) -> list[str]:
-        records.rows += [[text] for text in lines.texts]
-        records.lines.extend(lines.numbers)
-        return lines.texts
+    def _records_of(self, lines: Lines) -> Records:
+        return Records(lines.texts.__getitem__, RowsByColumn([lines.texts]), lambda: list(lines.numbers))

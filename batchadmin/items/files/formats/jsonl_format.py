@@ -13,10 +13,16 @@ from typing import Any, BinaryIO
 from batchadmin.errors import UnreadableInput
 from batchadmin.items.files.detect.header import ExpectedColumn, Row, find_header
 from batchadmin.items.files.formats.base import Format
-from batchadmin.items.files.formats.lines import LineReader, Lines, LineStream, first_lines
+from batchadmin.items.files.formats.lines import Lines, LineStream, first_lines
 from batchadmin.items.files.layout import Layout, OpenFile
-from batchadmin.items.files.records import MAX_FIELD_LENGTH, Records, RecordStream, checked_length, is_empty
-from batchadmin.items.values.columns import picked
+from batchadmin.items.files.records import (
+    MAX_FIELD_LENGTH,
+    Records,
+    RecordStream,
+    RowsByColumn,
+    checked_length,
+    is_empty,
+)
 from batchadmin.items.values.nested_rules import MAX_DEPTH, unique_keys
 
 MAX_KEYS = 1000
@@ -79,8 +85,8 @@ def _flat_objects(texts: list[str]) -> list[dict[str, Any]] | None:
 def _keys_used(binary: BinaryIO, encoding: str) -> list[str]:
     """In the order in which they first appear."""
     keys: dict[str, None] = {}
-    reader = LineReader(binary, encoding, _START)
-    while lines := reader.take(_LINES_AT_ONCE):
+    stream = LineStream(binary, encoding, _START)
+    while lines := stream.next_lines(_LINES_AT_ONCE):
         texts = list(map(str.strip, lines.texts))
         objects = _scanned(_scan_for_keys, texts, dict) or map(_object, texts, lines.numbers)
         keys.update(dict.fromkeys(chain.from_iterable(objects)))
@@ -134,11 +140,12 @@ def _with_equal_names(column: ExpectedColumn) -> ExpectedColumn:
 
 class JsonLinesStream(LineStream):
     def __init__(self, binary: BinaryIO, layout: Layout, place: Mapping[str, int]) -> None:
-        super().__init__(binary, layout, place)
+        super().__init__(binary, layout.encoding, place)
+        self._layout = layout
         self._single_valued = {at for at in layout.positions.values() if layout.kinds[at] != "json"}
         self._optional = {name: layout.header[layout.positions[name]] for name in layout.optional}
 
-    def _add_rows(self, lines: Lines, records: Records) -> list[str]:
+    def _records_of(self, lines: Lines) -> Records:
         texts = list(map(str.strip, lines.texts))
         objects = _objects(texts, lines.numbers)
         columns = []
@@ -150,28 +157,20 @@ class JsonLinesStream(LineStream):
             if position in self._single_valued and not kinds <= _SINGLE_VALUES:
                 nested = [index for index, value in enumerate(values) if isinstance(value, dict | list)]
                 faults |= dict.fromkeys(nested, f"column {key}: it holds a list or an object, not one value")
-        rows = list(map(list, zip(*columns, strict=True)))
+        records = Records(texts.__getitem__, RowsByColumn(columns), lambda: list(lines.numbers))
+        records.faults = faults
 
         # The cells of a short line are short, unless it has a number such as 1e300.
         if max(map(len, texts)) > MAX_FIELD_LENGTH // 100:
-            for row, line in zip(rows, lines.numbers, strict=True):
+            for row, line in zip(records.rows, lines.numbers, strict=True):
                 checked_length(row, line)
-        filled: Sequence[int] = range(len(rows))
-        if not all(map(str.strip, columns[0])):
-            filled = [index for index, row in enumerate(rows) if not is_empty(row)]
-        if faults or min(map(len, objects)) < len(columns):
-            for number, index in enumerate(filled, len(records)):
-                if index in faults:
-                    records.faults[number] = faults[index]
-                if absent := [name for name, key in self._optional.items() if key not in objects[index]]:
-                    records.absent[number] = absent
-        if len(filled) == len(rows):
-            records.rows += rows
-            records.lines.extend(lines.numbers)
-            return texts
-        records.rows += picked(rows, filled)
-        records.lines.extend(picked(lines.numbers, filled))
-        return list(picked(texts, filled))
+        if min(map(len, objects)) < len(columns):
+            for index, given in enumerate(objects):
+                if absent := [name for name, key in self._optional.items() if key not in given]:
+                    records.absent[index] = absent
+        if all(map(str.strip, columns[0])):
+            return records
+        return records.only([index for index, row in enumerate(records.rows) if not is_empty(row)])
 
     def _cells(self, values: list[Any], kinds: set[type], position: int, lines: Sequence[int]) -> list[str]:
         if self._layout.kinds[position] != "json":

@@ -7,8 +7,8 @@ from itertools import chain, compress, islice
 from typing import Any, BinaryIO, NamedTuple
 
 from batchadmin.errors import UnreadableInput
-from batchadmin.items.files.layout import Layout, OpenFile
-from batchadmin.items.files.records import MAX_BATCH_LENGTH, MAX_RECORD_LENGTH, Records, RecordStream, too_long
+from batchadmin.items.files.layout import OpenFile
+from batchadmin.items.files.records import MAX_BATCH_LENGTH, MAX_RECORD_LENGTH, Records, RecordStream, joined, too_long
 
 _BLOCK = 65_536
 _NOT_LINE_ENDINGS = "\v\f\x1c\x1d\x1e\x85\u2028\u2029"
@@ -16,86 +16,94 @@ _MARKED_ENCODINGS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16", co
 
 
 class TextStream(RecordStream):
-    """A stream whose place is a byte offset and a line number."""
+    """A stream whose place is a byte offset and a line number. A subclass makes rows of a few lines at a time."""
 
-    def __init__(self, binary: BinaryIO, layout: Layout, place: Mapping[str, int]) -> None:
+    def __init__(self, binary: BinaryIO, encoding: str, place: Mapping[str, int]) -> None:
         binary.seek(place["offset"])
-        self._layout = layout
+        self._encoding = encoding
         self._offset = place["offset"]
         self._line = place["line"]
+        self._blocks = read_blocks(binary, encoding)
+        self._ahead: list[str] = []  # lines that are read, and not yet taken
+        self._length = 0  # of what has been read for this batch
 
     @property
     def place(self) -> dict[str, Any]:
         return {"offset": self._offset, "line": self._line}
 
+    def take(self, count: int) -> Records:
+        parts: list[Records] = []
+        while count:
+            if not parts:  # empty rows take no memory
+                self._length = 0
+            part = self._next_part(count)
+            if part is None:
+                break
+            if part:
+                parts.append(part)
+                count -= len(part)
+            if parts and self._length > MAX_BATCH_LENGTH:
+                break
+        return joined(parts)
+
     def check_end(self, file_size: int) -> None:
         # Offsets come from encoding the text again, and some encodings do not give the same bytes back.
         if self._offset != file_size:
-            raise UnreadableInput(
-                f"Reading cannot resume in the middle of {self._layout.encoding} text; save it as UTF-8."
-            )
+            raise UnreadableInput(f"Reading cannot resume in the middle of {self._encoding} text; save it as UTF-8.")
+
+    def _next_part(self, count: int) -> Records | None:
+        """Up to `count` records, which may be none. None at the end of the file."""
+        raise NotImplementedError
+
+    def _read_block(self) -> list[str]:
+        """Returns its lines, which are now ahead. There are none at the end of the file."""
+        block = next(self._blocks, "")
+        lines = lines_of(block)
+        self._ahead += lines
+        self._length += self._length_of(block, len(lines))
+        return lines
+
+    def _length_of(self, block: str, line_count: int) -> int:
+        """What it counts for in a batch's length."""
+        return len(block)
+
+    def _advance(self, line_count: int, source: str) -> None:
+        """`source` is the text of those lines."""
+        self._offset += byte_length(source, self._encoding, self._line)
+        self._line += line_count
+        del self._ahead[:line_count]
 
 
 class Lines(NamedTuple):
     texts: list[str]  # without their endings
     numbers: Sequence[int]
-    length: int  # in characters
 
 
-class LineReader:
+class LineStream(TextStream):
     """For formats that have one record on each line."""
 
-    def __init__(self, binary: BinaryIO, encoding: str, place: Mapping[str, int]) -> None:
-        binary.seek(place["offset"])
-        self.offset = place["offset"]
-        self.line = place["line"]
-        self._encoding = encoding
-        self._blocks = read_blocks(binary, encoding)
-        self._ahead: list[str] = []
-
-    def take(self, count: int) -> Lines | None:
+    def next_lines(self, count: int) -> Lines | None:
         """The filled ones among up to `count` lines, all from one block. None at the end of the file."""
-        if not self._ahead:
-            self._ahead = lines_of(next(self._blocks, ""))
-        taken = self._ahead[:count]
-        if not taken:
+        if not self._ahead and not self._read_block():
             return None
-        del self._ahead[:count]
-        source = "".join(taken)
-        self.offset += byte_length(source, self._encoding, self.line)
-        numbers: Sequence[int] = range(self.line, self.line + len(taken))
-        self.line += len(taken)
+        taken = self._ahead[:count]
+        numbers: Sequence[int] = range(self._line, self._line + len(taken))
+        self._advance(len(taken), "".join(taken))
         texts = [text.removeprefix("\ufeff").rstrip("\r\n") for text in taken]
         if not all(map(str.strip, texts)):
             numbers = list(compress(numbers, map(str.strip, texts)))
             texts = list(filter(str.strip, texts))
-        return Lines(texts, numbers, len(source))
+        return Lines(texts, numbers)
 
+    def _next_part(self, count: int) -> Records | None:
+        while lines := self.next_lines(count):
+            if lines.texts:
+                records = self._records_of(lines)
+                self._length += len(records) * max(records.widths, default=0)
+                return records
+        return None
 
-class LineStream(TextStream):
-    """A subclass makes rows of a few lines at a time."""
-
-    def __init__(self, binary: BinaryIO, layout: Layout, place: Mapping[str, int]) -> None:
-        super().__init__(binary, layout, place)
-        self._lines = LineReader(binary, layout.encoding, place)
-
-    def take(self, count: int) -> Records:
-        texts: list[str] = []
-        records = Records(texts.__getitem__, rows=[])
-        length = 0
-        while len(records) < count and (length <= MAX_BATCH_LENGTH or not records):
-            lines = self._lines.take(count - len(records))
-            if lines is None:
-                break
-            if lines.texts and (added := self._add_rows(lines, records)):
-                texts += added
-                length += lines.length + len(added) * len(records.rows[-1])
-        self._offset = self._lines.offset
-        self._line = self._lines.line
-        return records
-
-    def _add_rows(self, lines: Lines, records: Records) -> list[str]:
-        """Adds their rows and line numbers, and returns the text of each."""
+    def _records_of(self, lines: Lines) -> Records:
         raise NotImplementedError
 
 
