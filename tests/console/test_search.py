@@ -96,3 +96,10 @@ def test_the_index_has_each_expression_as_the_search_spells_it(summaries, text, 
         (condition,) = (line for (line,) in cursor if "Index Cond" in line)
     for expression in ("ARRAY[(instance_id /", "ARRAY[(status)", "ARRAY[(job_name)", column):
         assert expression in condition
+
+
+@pytest.mark.postgres_only
+def test_a_database_that_was_built_without_migrations_can_be_searched(summaries):
+    with connection.cursor() as cursor:
+        cursor.execute("DROP FUNCTION batchadmin_short_pieces CASCADE")  # until the test is rolled back
+    assert find_ids(Search(text="箱"), 50) == [each.pk for each in summaries if has_word(each, "箱")]

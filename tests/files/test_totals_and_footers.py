@@ -86,6 +86,7 @@ RECORDS = {
     "a lump sum": THREE + "Pension lump sum,500.00,",
     "a shoe shop": TWO + "New Balance,5.00\nCedar,1.00",
     "books that balance": TWO + "Cedar,-175.00",
+    "like a count, but all amounts are whole": "Supplier,Amount\nAsh,7\nBeech,9\nBP,3",
     "a product after its brand": "Supplier,Amount\nDent,3.00\nDent Total,4.00\nFloss,1.00",
 }
 

@@ -6,14 +6,16 @@ import threading
 from datetime import datetime
 
 import pytest
+from django.core.validators import MinValueValidator
 from django.db import models
+from django.utils import translation
 
 from batchadmin import ChunkStep, CsvReader, ModelWriter, launch
 from batchadmin.items.tables.fetch import rows_for_history
 from batchadmin.reconciliation import records
 from tests.sandbox.models import Parcel
 from tests.support import file_job, load_step
-from tests.tables import sql
+from tests.tables import rejects, sql
 
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.postgres_only]
 
@@ -79,6 +81,16 @@ def test_a_default_is_called_once_for_each_row_and_a_validator_for_each_chunk_in
     monkeypatch.setitem(vars(count), "validators", [lambda value: threads.append(threading.current_thread())])
     launch(file_job(step), source=source, chunk_size=1)
     assert len(threads) >= 3 and set(threads) == {threading.current_thread()}
+
+
+def test_a_reject_that_was_read_ahead_has_its_reason_in_the_active_language(make_model, csv_file):
+    model = make_model(rank=models.IntegerField(validators=[MinValueValidator(0)]))
+    source = csv_file("1", "-1", "2", "-1", header="rank")
+    with translation.override("de"):
+        result = launch(file_job(load_step(model, chunk_size=2)), source=source, max_rejects=2)
+    in_first_chunk, read_ahead = rejects(result, "reason")
+    assert "Dieser Wert" in in_first_chunk
+    assert read_ahead == in_first_chunk
 
 
 def test_a_column_without_a_time_zone_gets_utc(make_model, csv_file, settings):

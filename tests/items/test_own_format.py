@@ -1,5 +1,6 @@
 """File formats that use only public names."""
 
+import threading
 from datetime import date
 from decimal import Decimal
 from xml.etree import ElementTree
@@ -118,6 +119,19 @@ def test_a_format_that_cannot_seek_survives_them_too(tmp_path):
     elements = ("<r>" + "".join(f"<c>{cell}</c>" for cell in cells) + "</r>" for cells in rows(5))
     (tmp_path / "xml").write_text(f"<receipts>{''.join(elements)}</receipts>", encoding="utf-8")
     assert assert_restartable(file_job(load(FixedWidth(), Xml())), {"source": tmp_path / "xml"}) == 3
+
+
+def test_it_is_read_on_the_thread_that_has_the_jobs_connection(roll):
+    threads = set()
+
+    class Watched(FixedWidth):
+        def rows(self, file, encoding, place):
+            for each in super().rows(file, encoding, place):
+                threads.add(threading.current_thread())
+                yield each
+
+    assert launch(file_job(load(Watched())), source=roll(*rows(9))).error is None
+    assert (Receipt.objects.count(), threads) == (9, {threading.current_thread()})
 
 
 def test_partitions_share_its_records(roll):

@@ -4,6 +4,7 @@ from decimal import Decimal
 import pytest
 from django import forms
 from django.db import connection
+from django.db.models import QuerySet
 from django.test import override_settings
 
 from batchadmin import (
@@ -233,3 +234,15 @@ def test_a_join_that_repeats_a_row_fails_even_at_the_edge_of_a_page():
     Sale.objects.bulk_create(Sale(reference=name, amount=1, shop=shop) for name in "xy")
     job = unpinned_job(QuerySetReader(Shop.objects.filter(sale__amount=1)), lambda items, run: None, chunk_size=1)
     assert "add distinct()" in launch(job).error.message
+
+
+@pytest.mark.parametrize("with_a_flag", [2, 4, 6])
+def test_rows_with_different_keys_fail_the_step(with_a_flag):
+    class Flagging(QuerySet):
+        def __iter__(self):
+            for row in super().__iter__():
+                yield {**row, "flag": True} if row["key"] == with_a_flag else row
+
+    reader = QuerySetReader(Flagging(Specimen).values("key"))
+    result = launch(make_job(ChunkStep("read", reader=reader, writer=lambda items, run: None, chunk_size=2)))
+    assert "rows with different keys" in str(result.error)

@@ -11,7 +11,7 @@ from batchadmin import ChunkStep, CsvReader, ModelWriter, db, launch
 from batchadmin.items.tables.bulk_write import bulk_update
 from batchadmin.manifests.rows import rows_of
 from tests.support import file_job
-from tests.tables import sql
+from tests.tables import as_plain_role, column, sql
 
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.postgres_only]
 
@@ -49,6 +49,21 @@ def test_text_that_is_too_long_for_its_column_is_not_cut_off(make_model):
     model = filled(make_model(code=models.CharField(max_length=3)))
     with pytest.raises(DataError):
         update(model, code=["abcd"] * len(IDS))
+
+
+def test_a_column_is_updated_although_its_type_is_in_a_schema_that_the_role_may_not_use(make_model):
+    model = filled(make_model(state=models.TextField(default="new")))
+    sql(
+        "CREATE SCHEMA closed",
+        "CREATE TYPE closed.state AS ENUM ('new', 'paid')",
+        f"ALTER TABLE {model._meta.db_table} ALTER state TYPE closed.state USING state::closed.state",
+    )
+    try:
+        with as_plain_role():
+            assert update(model, state=["paid"] * len(IDS)) == len(IDS)
+        assert column(model, "state") == ["paid"] * len(IDS)
+    finally:
+        sql("DROP SCHEMA closed CASCADE")
 
 
 @pytest.mark.parametrize("indexed", ["rank", "(rank + 0)"])

@@ -113,6 +113,8 @@ CHANGES = {
     "prefixes": (SHEET, with_prefixes),
     "prefixes-in-shared-text": ("xl/sharedStrings.xml", with_prefixes),
     "1904": ("xl/workbook.xml", lambda xml: xml.replace("<workbookPr/>", '<workbookPr date1904="1"/>')),
+    "byte-order-mark": (SHEET, lambda xml: xml.encode("utf-8-sig")),
+    "byte-order-mark-in-shared-text": ("xl/sharedStrings.xml", lambda xml: xml.encode("utf-8-sig")),
     "utf-16": (SHEET, in_encoding("utf-16")),
     "latin-1": (SHEET, in_encoding("iso-8859-1")),
     "rows-in-a-comment": (SHEET, lambda xml: f"<!-- <sheetData>{row(number(1))} -->{xml}"),

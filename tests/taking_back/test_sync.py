@@ -27,7 +27,8 @@ from batchadmin.testing import fail_at
 from jobs.models import Payment, Receipt
 from tests.how_to import how_to
 from tests.shop.models import Brand, Product
-from tests.support import TESTER, deployed, file_job, make_job, reader_of
+from tests.support import TESTER, deployed, file_job, make_job, reader_of, write_entries
+from tests.tables import ON_POSTGRESQL, sql
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -146,6 +147,24 @@ def test_a_bad_record_keeps_its_row_and_one_without_a_key_blocks_marking(catalog
     assert inactive(books) == []
     books.load("WED", "a,bad", *TEN[2:], max_rejects=1)
     assert inactive(books) == ["b"]
+
+
+def test_a_row_that_a_join_repeats_counts_once_whatever_the_type_of_the_mark(catalogue):
+    def each_row_twice(model):
+        write_entries([1, 2], None)
+        return model.objects.extra(tables=["sandbox_entry"])
+
+    books = catalogue(
+        each_row_twice, {"state": models.TextField(default="here")}, mark={"state": "gone"}, max_missing=0.15
+    )
+    if ON_POSTGRESQL:  # which cannot compare two values of that type
+        sql(f"ALTER TABLE {books.model._meta.db_table} ALTER state TYPE xml USING state::xml")
+    books.load("MON", *TEN)
+    with pytest.raises(SyncRefused, match="lacks 2 of the 10 rows"):
+        books.load("SHORT", *TEN[2:])
+    tuesday = books.load("TUE", *TEN[1:])
+    assert balance_of(tuesday.instance).steps[0].marked == 1
+    assert books.rows("state") == ["gone"] + ["here"] * 9
 
 
 def test_one_suppliers_file_leaves_anothers_rows(catalogue):
