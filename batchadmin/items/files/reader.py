@@ -8,18 +8,17 @@ from typing import Any, Self
 from django import forms
 from django.db import models
 
-from batchadmin.errors import InvalidJobDefinition, InvalidJobParameters, JobNotRestartable
+from batchadmin.errors import InvalidJobDefinition
 from batchadmin.items.chunk import Chunk, PartitionRange, even_ranges
-from batchadmin.items.files import compression
+from batchadmin.items.files import compression, reader_changes
 from batchadmin.items.files.declarations import Children, ControlRecord, Feed
 from batchadmin.items.files.detect.all_rejected import refuse_if_all_rejected
 from batchadmin.items.files.detect.declared import locate
-from batchadmin.items.files.detect.header import ExpectedColumn, columns_in
 from batchadmin.items.files.detect.survey import survey
 from batchadmin.items.files.fields import FieldsToRead, key_to_parent
 from batchadmin.items.files.file_chunks import FileChunks, beginning
 from batchadmin.items.files.formats.base import Format
-from batchadmin.items.files.formats.choice import BUILT_IN_FORMATS, checked_formats, choose_format, format_names
+from batchadmin.items.files.formats.choice import BUILT_IN_FORMATS, checked_formats, choose_format
 from batchadmin.items.files.formats.csv_format import CSV
 from batchadmin.items.files.formats.fixed_width_format import FIXED_WIDTH
 from batchadmin.items.files.formats.jsonl_format import JSON_LINES
@@ -34,8 +33,8 @@ from batchadmin.items.files.options import (
     declared_options,
     encoding_option,
     options_for,
-    without_fields,
 )
+from batchadmin.items.files.reader_declaration import ReaderDeclaration
 from batchadmin.items.files.record_rows import Source
 from batchadmin.items.protocols import Reader, ReadRequest, RunView, Writer
 from batchadmin.items.tables.writer import ModelWriter
@@ -80,10 +79,9 @@ class FileReader(Reader):
         if formats is not None:
             self.formats = checked_formats(formats)
         self.model = model
-        self._declared = declared_options(file_options, options_for(self.formats))
-        self._children = children
-        self._child_fields = _fields_of_children(model, children) if children else None
-        self._feed = Feed(
+        options = declared_options(file_options, options_for(self.formats))
+        child_fields = _fields_of_children(model, children) if children else None
+        feed = Feed(
             record_type=record_type,
             child_type=children.record_type if children else None,
             types_among_children=children.among if children else (),
@@ -97,9 +95,9 @@ class FileReader(Reader):
         if not isinstance(columns or {}, Mapping):
             raise InvalidJobDefinition('Give columns by field, as in columns={"amount": 3}.')
         in_control_records = {
-            name: column for each in self._feed.control_records.values() for name, column in each.columns.items()
+            name: column for each in feed.control_records.values() for name, column in each.columns.items()
         }
-        self._fields = FieldsToRead(
+        own_fields = FieldsToRead(
             model,
             fields=fields,
             headers=headers,
@@ -107,29 +105,18 @@ class FileReader(Reader):
             lookup=lookup,
             record_number=record_number,
         )
-        self.record_number_field = self._fields.record_number.attname if self._fields.record_number else None
-        self._models_stored = [each.model for each in self._all_fields if each.model]
-        self._names_of_others: set[str] = set()
+        self._declaration = ReaderDeclaration(
+            options=options, feed=feed, fields=own_fields, children=children, child_fields=child_fields
+        )
+        self.record_number_field = own_fields.record_number.attname if own_fields.record_number else None
+        self._models_stored = [each.model for each in self._declaration.all_fields if each.model]
 
     def beside(self, readers: Iterable["FileReader"]) -> Self:
         """A copy that leaves to the job's other readers what a launch says about their fields."""
+        names = {name for other in readers for name in other._declaration.names} - set(self._declaration.names)
         reader = copy(self)
-        reader._names_of_others = {name for other in readers for name in other._names} - set(self._names)
+        reader._declaration = replace(self._declaration, names_of_others=names)
         return reader
-
-    @property
-    def _names(self) -> list[str]:
-        return [name for each in self._all_fields for name in each.names]
-
-    def _own_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        if not self._names_of_others:
-            return dict(given)
-        reads_amounts = any(each.has_amounts for each in self._all_fields)
-        return without_fields(given, self._names_of_others, reads_amounts=reads_amounts)
-
-    @property
-    def _all_fields(self) -> list[FieldsToRead]:
-        return [self._fields, self._child_fields] if self._child_fields else [self._fields]
 
     @property
     def options(self) -> Mapping[str, forms.Field]:
@@ -138,18 +125,20 @@ class FileReader(Reader):
     @property
     def encoding(self) -> str:
         """Unless the launch gives another."""
-        return str(self._declared.get("encoding", DEFAULT_ENCODING))
+        return str(self._declaration.options.get("encoding", DEFAULT_ENCODING))
 
     def models_read(self, run: RunView) -> list[type[models.Model]]:
-        return [each.model for each in self._all_fields if each.model]
+        return [each.model for each in self._declaration.all_fields if each.model]
 
     def feeding(self, writer: Writer) -> Self:
         reader = copy(self)
         reader._models_stored = [*self._models_stored, *writer.models_written()]
         if isinstance(writer, ModelWriter):
-            reader._fields = self._fields.for_writer(writer)
-            if self._child_fields and writer.model is self.model:
-                reader._child_fields = self._child_fields.for_writer(writer)
+            fields = self._declaration.fields.for_writer(writer)
+            child_fields = self._declaration.child_fields
+            if child_fields and writer.model is self.model:
+                child_fields = child_fields.for_writer(writer)
+            reader._declaration = replace(self._declaration, fields=fields, child_fields=child_fields)
         return reader
 
     def survey(
@@ -164,129 +153,51 @@ class FileReader(Reader):
 
         `can_look_up` says that the rows to which the file refers must be stored by now.
         """
-        given = self._own_options({name: params[name] for name in self.options if params.get(name) not in (None, "")})
-        options = {"encoding": DEFAULT_ENCODING, **(known or {}), **self._declared, **given}
+        declaration = self._declaration
+        feed = declaration.feed
+        given = declaration.own_options(
+            {name: params[name] for name in self.options if params.get(name) not in (None, "")}
+        )
+        options = {"encoding": DEFAULT_ENCODING, **(known or {}), **declaration.options, **given}
         if options.get("own_export"):
             options = {**OWN_EXPORT, **options}
-        if self._feed.record_type or self._feed.is_fixed_width:
-            options = self._with_header_line(options)
+        if feed.record_type or feed.is_fixed_width:
+            options = declaration.with_header_line(options)
 
         packed_with = compression.compression_of(open_file)
         unpacked_size = compression.unpacked_size(open_file, packed_with) if packed_with else None
         open_unpacked = compression.unpacking(open_file, packed_with)
         source = Source(choose_format(open_unpacked, options["encoding"], self.formats), open_unpacked)
 
-        has_no_header = options.get("header_line") == 0 or self._feed.is_fixed_width
-        expected = self._expected_columns(options.get("columns"), has_no_header=has_no_header)
-        layout = locate(source, options, expected, self._feed, has_no_header=has_no_header)
-        for fields in self._all_fields:
+        has_no_header = options.get("header_line") == 0 or feed.is_fixed_width
+        expected = declaration.expected_columns(options.get("columns"), has_no_header=has_no_header)
+        layout = locate(source, options, expected, feed, has_no_header=has_no_header)
+        for fields in declaration.all_fields:
             fields.refuse_unread_columns(layout, parse_columns(options.get("columns")))
         layout = replace(
             layout,
             compression=packed_with,
             unpacked_size=unpacked_size,
-            declared=self._declarations(),
+            declared=declaration.as_text(),
             given={name: str(value) for name, value in {**(known or {}), **given}.items() if name in FILE_OPTIONS},
-            children=self._children.name if self._children else "",
-            group_by=self._group_by(layout),
+            children=declaration.name_of_children,
+            group_by=declaration.group_by(layout),
         )
-        layout = survey(source, layout, options, expected, self._feed)
+        layout = survey(source, layout, options, expected, feed)
         with source.open() as binary:
             chunks = self._file_chunks(layout).for_checking(can_look_up=can_look_up)
             refuse_if_all_rejected(chunks.read(binary, None, size=100), layout.count)
         return layout
 
-    def _with_header_line(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        """A feed with record types has a header only if the reader needs one to find a column."""
-        columns = [column for each in self._all_fields for column in each.declared_columns.values() if column]
-        if columns and all(column.startswith("#") for column in columns):
-            return {"header_line": 0, **options}
-        return dict(options)
-
-    def _expected_columns(self, columns: str | None, *, has_no_header: bool) -> dict[str, ExpectedColumn]:
-        given = parse_columns(columns)
-        names = self._names
-        if has_no_header and not given and not any(each.declared_columns for each in self._all_fields):
-            if self._feed.is_fixed_width or self._feed.record_type:
-                raise InvalidJobDefinition("Give the reader columns, which says where each field stands in a line.")
-            given = {name: f"#{number}" for number, name in enumerate(names, 1)}
-        expected: dict[str, ExpectedColumn] = {}
-        for fields in self._all_fields:
-            expected |= fields.expected_columns(given, in_order=has_no_header)
-        if given:
-            raise InvalidJobParameters(
-                f"columns names {', '.join(map(repr, given))}, which this job does not read; "
-                f"write FIELD=HEADER for any of {', '.join(names)}."
-            )
-        return expected
-
-    def _group_by(self, layout: Layout) -> list[str]:
-        if not self._children:
-            return []
-        names = self._children.group_by
-        if isinstance(names, str):
-            names = [names]
-        fields = [self._fields.field(name) for name in names] if names else self._fields.key
-        if fields and all(field.attname in layout.positions for field in fields):
-            return [field.attname for field in fields]
-        if self._children.record_type:  # the types say where a record begins
-            return []
-        raise InvalidJobDefinition(
-            "The file has no column for the key that the lines of one record share; "
-            "give Children a group_by that names a field which is read."
-        )
-
-    def _declarations(self) -> dict[str, str]:
-        """What a restart compares, so that a reader that was mended in between is not ignored without a word."""
-        declared: dict[str, Any] = dict(self._declared)
-        for fields in self._all_fields:
-            declared |= {f"column of {name}": column for name, column in fields.declared_columns.items()}
-        if self._children and self._children.group_by:
-            declared["group_by"] = self._children.group_by
-        declared |= self._feed.as_text()
-        return {name: str(value) for name, value in declared.items()}
-
-    def pinned_format(self, layout: Layout) -> Format:
-        """Only the format that a file was pinned with knows what its cursors mean."""
-        for file_format in self.formats:
-            if file_format.name == layout.format:
-                return file_format
-        raise JobNotRestartable(
-            f"The file was pinned as {layout.format}, but its reader now reads only {format_names(self.formats)}; "
-            f"put {layout.format} back among the reader's formats, or read the file anew in a correction."
-        )
-
     def refuse_if_unable_to_read(self, layout: Layout) -> None:
-        self.pinned_format(layout)
-        pinned = layout.children
-        if pinned != (self._children.name if self._children else ""):
-            raise JobNotRestartable(
-                f"The file was pinned with {f'the children {pinned}' if pinned else 'no children'}, but its reader "
-                "has changed that; put it back, or read the file anew in a correction."
-            )
+        reader_changes.pinned_format(self.formats, layout)
+        reader_changes.refuse_other_children(self._declaration, layout)
 
     def declared_differently(self, layout: Layout) -> list[str]:
-        """The names of what the reader now declares otherwise than the file was pinned with."""
-        now = self._declarations()
-        changed = []
-        for name in {*now, *layout.declared}:
-            was_overridden = name in layout.given and name != "encoding"
-            is_as_inferred = name in FILE_OPTIONS and now.get(name) == getattr(layout, name, object())
-            if now.get(name) != layout.declared.get(name) and not was_overridden and not is_as_inferred:
-                changed.append(name)
-        return sorted(changed)
+        return reader_changes.declared_differently(self._declaration, layout)
 
     def fields_read_differently(self, layout: Layout, columns: str | None) -> list[str]:
-        """The fields that this reader would not take from the columns that `layout` has for them."""
-        columns = self._own_options({"columns": columns or ""}).get("columns")
-        try:
-            expected = self._expected_columns(columns, has_no_header=not layout.has_header)
-        except InvalidJobParameters:  # `columns` names a field that it no longer reads
-            return sorted(parse_columns(columns))
-        if layout.record_types.get("columns"):  # where each stands is declared, and is compared as that
-            return sorted(expected.keys() ^ layout.positions.keys())
-        now = columns_in(layout.header, expected)
-        return sorted(name for name in {*now, *layout.positions} if now.get(name) != layout.positions.get(name))
+        return reader_changes.fields_read_differently(self._declaration, layout, columns)
 
     def partitions(self, run: RunView, count: int, pinned_layout: Callable[[], Layout]) -> list[PartitionRange]:
         layout = pinned_layout()
@@ -308,7 +219,9 @@ class FileReader(Reader):
             yield chunks.read(binary, request.cursor, size=request.size, read_ahead=request.read_ahead)
 
     def _file_chunks(self, layout: Layout) -> FileChunks:
-        return FileChunks(self.pinned_format(layout), layout, self._fields, self._child_fields, self._models_stored)
+        file_format = reader_changes.pinned_format(self.formats, layout)
+        declaration = self._declaration
+        return FileChunks(file_format, layout, declaration.fields, declaration.child_fields, self._models_stored)
 
 
 class CsvReader(FileReader):
@@ -342,9 +255,10 @@ class FixedWidthReader(FileReader):
         **arguments: Any,
     ) -> None:
         super().__init__(model, columns=columns, **arguments)
-        self._feed = replace(
-            self._feed, is_fixed_width=True, record_length=record_length, pad_short_lines=pad_short_lines
+        feed = replace(
+            self._declaration.feed, is_fixed_width=True, record_length=record_length, pad_short_lines=pad_short_lines
         )
+        self._declaration = replace(self._declaration, feed=feed)
 
 
 def _fields_of_children(model: type[models.Model] | None, children: Children) -> FieldsToRead:
