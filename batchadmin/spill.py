@@ -4,7 +4,7 @@ import pickle
 import sqlite3
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from itertools import islice, repeat
+from itertools import islice
 from typing import Generic, Self, TypeVar
 
 PAGE_SIZE = 5000
@@ -90,14 +90,14 @@ class DiskDict(_Closing, Generic[Value]):
         self._range = KeyRange()
         self._store = sqlite3.connect("", isolation_level=None)
         self._store.execute("PRAGMA journal_mode = OFF")
-        self._store.execute("CREATE TABLE entry (key BLOB UNIQUE, value BLOB)")
+        self._store.execute("CREATE TABLE entry (key TEXT UNIQUE, value BLOB)")
         self._store.execute("BEGIN")  # it is never committed, since nothing outlives the connection
 
     def update(self, entries: Mapping[str, Value]) -> None:
         self._range.include(entries)
         self._store.executemany(
             "INSERT INTO entry VALUES (?, ?) ON CONFLICT DO UPDATE SET value = excluded.value",
-            ((_encoded(key), pickle.dumps(value)) for key, value in entries.items()),
+            zip(_all_encoded(list(entries)), map(pickle.dumps, entries.values()), strict=True),
         )
 
     def add_new(self, keys: Iterable[str], value: Value) -> None:
@@ -156,14 +156,14 @@ class DiskDict(_Closing, Generic[Value]):
         self._store.close()
 
 
-def _encoded(key: str) -> bytes:
-    return key.encode(errors="surrogatepass")
+def _encoded(key: str) -> str:
+    """A character for each byte, since SQLite takes no lone surrogate, and is given bytes at half the speed."""
+    return key.encode(errors="surrogatepass").decode("latin-1")
 
 
-def _all_encoded(keys: Iterable[str]) -> list[bytes]:
-    """As `_encoded` gives them, without a Python call for each."""
-    return list(map(str.encode, keys, repeat("utf-8"), repeat("surrogatepass")))
+def _all_encoded(keys: list[str]) -> list[str]:
+    return keys if "".join(keys).isascii() else list(map(_encoded, keys))
 
 
-def _decoded(key: bytes) -> str:
-    return key.decode(errors="surrogatepass")
+def _decoded(key: str) -> str:
+    return key.encode("latin-1").decode(errors="surrogatepass")

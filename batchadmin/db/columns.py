@@ -7,7 +7,7 @@ from typing import Any
 
 from django.db import models
 
-from batchadmin.db.protocol import Column, Connection, FetchedColumn
+from batchadmin.db.protocol import Column, Connection
 
 # Both drivers take these fields' values as they are. A subclass may prepare its own, so compare exact types.
 PLAIN_FIELDS = (
@@ -40,5 +40,5 @@ def dates_as_text(days: Column) -> list[str | None]:
     return list(map(texts.__getitem__, days))
 
 
-def as_columns(rows: Sequence[Sequence[Any]], width: int) -> list[FetchedColumn]:
-    return [FetchedColumn(list(map(itemgetter(position), rows))) for position in range(width)]
+def as_columns(rows: Sequence[Sequence[Any]], width: int) -> list[Column]:
+    return [list(map(itemgetter(position), rows)) for position in range(width)]

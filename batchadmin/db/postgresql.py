@@ -12,12 +12,11 @@ from django.db import models, transaction
 
 from batchadmin.db import postgresql_copy, postgresql_fetch, postgresql_update
 from batchadmin.db.columns import PLAIN_FIELDS, as_columns, is_plain_reference
+from batchadmin.db.exact_texts import ExactTexts
 from batchadmin.db.protocol import (
     Column,
-    ColumnWithTexts,
     Connection,
     ErrorKind,
-    FetchedColumn,
     ForeignKeyColumns,
     TableTraits,
 )
@@ -298,7 +297,7 @@ def key_list_sql(sql_type: str) -> str | None:
     return f"= ANY(ARRAY(SELECT json_array_elements_text(%s::json)::{sql_type}))"
 
 
-def fetch_columns(connection: Connection, cursor: Any) -> list[FetchedColumn]:
+def fetch_columns(connection: Connection, cursor: Any) -> list[Column]:
     columns = None if has_unsupported_driver(connection) else postgresql_fetch.fetch_with_texts(connection, cursor)
     return columns or as_columns(cursor.fetchall(), len(cursor.description))
 
@@ -312,7 +311,7 @@ def prepare_column(connection: Connection, field: models.Field, values: Column) 
 def _are_stored_as_they_are(field: models.Field, values: Column) -> bool:
     if type(field) is models.BooleanField:
         return set(map(type, values)) <= {bool, NoneType}
-    if type(field) is models.DateTimeField and isinstance(values, ColumnWithTexts):
+    if type(field) is models.DateTimeField and isinstance(values, ExactTexts):
         return True
     if type(field) is models.DateTimeField:
         return all(value is None or (type(value) is datetime and value.tzinfo is UTC) for value in values)

@@ -10,7 +10,8 @@ from types import NoneType
 from django.db.models import Field
 
 from batchadmin.db.columns import dates_as_text, table_and_columns
-from batchadmin.db.protocol import Column, ColumnWithTexts, Connection
+from batchadmin.db.exact_texts import texts_or_values
+from batchadmin.db.protocol import Column, Connection
 
 _NULL = "\\N"
 _END = "\0"  # of a value, while a column is escaped as a whole. No text that can be stored has it.
@@ -44,7 +45,7 @@ def copy_columns(
 
 def _as_texts(column: Column) -> Column | None:
     """The values in COPY's text format, or None if there is one that only the driver can write."""
-    values = column.texts if isinstance(column, ColumnWithTexts) else column
+    values = texts_or_values(column)
     with suppress(TypeError):  # trying to join them is the quickest test that all are text
         return _escaped(values)
     types = set(map(type, values))

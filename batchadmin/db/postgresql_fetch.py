@@ -9,7 +9,8 @@ from datetime import date
 from decimal import Decimal
 from typing import Any
 
-from batchadmin.db.protocol import Connection, FetchedColumn
+from batchadmin.db.exact_texts import ExactTexts
+from batchadmin.db.protocol import Column, Connection
 
 # The ids of PostgreSQL's types.
 _TEXT = 25
@@ -19,7 +20,7 @@ _NUMERIC = 1700
 _ROWS_AT_ONCE = 500
 
 
-def fetch_with_texts(connection: Connection, cursor: Any) -> list[FetchedColumn] | None:
+def fetch_with_texts(connection: Connection, cursor: Any) -> list[Column] | None:
     """Returns None, with the cursor unread, if the driver has to judge a value."""
     from psycopg.adapt import Transformer  # an optional dependency
 
@@ -30,17 +31,22 @@ def fetch_with_texts(connection: Connection, cursor: Any) -> list[FetchedColumn]
     loader.set_pgresult(result, set_loaders=False)
     loader.set_loader_types([_TEXT if each in parsers else each for each in types], cursor.format)
 
-    columns = [FetchedColumn([], parsers.get(each)) for each in types]
+    columns: list[list[Any]] = [[] for _ in types]
     with connection.wrap_database_errors:
         for start in range(0, result.ntuples, _ROWS_AT_ONCE):
             stop = min(start + _ROWS_AT_ONCE, result.ntuples)
             for column, values in zip(columns, zip(*loader.load_rows(start, stop, tuple), strict=True), strict=True):
-                column.values.extend(values)
+                column.extend(values)
 
+    fetched: list[Column] = []
     for each, column in zip(types, columns, strict=True):
-        if each == _DATE and column.parse and not _are_python_dates(column.values):
+        if each not in parsers:
+            fetched.append(column)
+        elif each == _DATE and not _are_python_dates(column):
             return None
-    return columns
+        else:
+            fetched.append(ExactTexts(column, parsers[each]))
+    return fetched
 
 
 def _parsers(cursor: Any) -> dict[int, Callable[[str], Any]]:

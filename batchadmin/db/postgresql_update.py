@@ -5,8 +5,9 @@ from collections.abc import Mapping
 
 from django.db.models import Field
 
+from batchadmin.db.exact_texts import texts_or_values
 from batchadmin.db.postgresql_copy import TEXT_FORMAT_TYPES
-from batchadmin.db.protocol import Column, ColumnWithTexts, Connection
+from batchadmin.db.protocol import Column, Connection
 
 _FEWEST_ROWS = 20
 # Each column's type without its length, since a cast to varchar(3) would cut text off where an assignment refuses it.
@@ -28,9 +29,7 @@ def statement_for(
     connection: Connection, table: str, changes: Mapping[Field, Column], keys: Mapping[Field, Column]
 ) -> tuple[str, list[str]] | None:
     """The SQL and its parameters. None if the order of the rows could matter, or a value is not plain."""
-    columns = [
-        each.texts if isinstance(each, ColumnWithTexts) else each for each in (*changes.values(), *keys.values())
-    ]
+    columns = [texts_or_values(each) for each in (*changes.values(), *keys.values())]
     count = len(columns[0])
     if count < _FEWEST_ROWS or not all(TEXT_FORMAT_TYPES.issuperset(map(type, each)) for each in columns):
         return None

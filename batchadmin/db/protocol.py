@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, Protocol
 
 from django.db.models import Field, Model
 
@@ -46,26 +46,6 @@ class ForeignKeyColumns:
     table: str  # the one that refers, as `sql_table_name` gives it
     columns: tuple[str, ...]
     target_columns: tuple[str, ...]
-
-
-class FetchedColumn(NamedTuple):
-    """With `parse`, `values` has the exact text of each decimal or date, or None, and that function reads one."""
-
-    values: list[Any]
-    parse: Callable[[str], Any] | None = None
-
-    def parsed(self) -> list[Any]:
-        parse = self.parse
-        if parse is None:
-            return self.values
-        return [None if text is None else parse(text) for text in self.values]
-
-
-@runtime_checkable
-class ColumnWithTexts(Protocol):
-    """A column that has the exact text of its values at hand, so that they need not be converted one by one."""
-
-    texts: Sequence[str | None]
 
 
 class Backend(Protocol):
@@ -155,7 +135,7 @@ class Backend(Protocol):
 
     # Reading many rows
 
-    def fetch_columns(self, connection: Connection, cursor: Any) -> list[FetchedColumn]:
+    def fetch_columns(self, connection: Connection, cursor: Any) -> list[Column]:
         """The whole result of the query that the cursor has just run."""
 
     # Writing many rows

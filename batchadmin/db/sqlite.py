@@ -11,12 +11,11 @@ from typing import Any
 from django.db import OperationalError, models, transaction
 
 from batchadmin.db.columns import PLAIN_FIELDS, as_columns, dates_as_text, is_plain_reference, table_and_columns
+from batchadmin.db.exact_texts import ExactTexts
 from batchadmin.db.protocol import (
     Column,
-    ColumnWithTexts,
     Connection,
     ErrorKind,
-    FetchedColumn,
     ForeignKeyColumns,
     TableTraits,
 )
@@ -233,7 +232,7 @@ def key_list_sql(sql_type: str) -> str | None:
     return "IN (SELECT value FROM json_each(%s))"
 
 
-def fetch_columns(connection: Connection, cursor: Any) -> list[FetchedColumn]:
+def fetch_columns(connection: Connection, cursor: Any) -> list[Column]:
     return as_columns(cursor.fetchall(), len(cursor.description))
 
 
@@ -243,7 +242,7 @@ def prepare_column(connection: Connection, field: models.Field, values: Column) 
     if type(field) is models.DateField:
         return dates_as_text(values)
     if type(field) is models.DecimalField:
-        if isinstance(values, ColumnWithTexts):
+        if isinstance(values, ExactTexts):
             return values.texts
         return [None if value is None else str(value) for value in values]
     return [field.get_db_prep_save(value, connection) for value in values]

@@ -1,14 +1,13 @@
 """What readers hand to the engine."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 from django.db.models import Model
 
-from batchadmin.items.values.columns import as_dicts, picked
+from batchadmin.items.values.columns import DictsByColumn, picked
 
 MAX_CHUNK_SIZE = 1_000_000
 
@@ -46,30 +45,16 @@ class Chunk:
         return len(self.items) + len(self.unreadable)
 
 
-class CheckedColumns(Sequence[dict[str, Any]]):
-    """Items whose values already fit `model`, held by column. Dicts are made only if some code asks for them."""
+class CheckedColumns(DictsByColumn):
+    """Items whose values already fit `model`."""
 
     def __init__(self, model: type[Model] | None, columns: dict[str, Sequence[Any]], length: int) -> None:
+        super().__init__(columns, length)
         self.model = model
-        self.columns = columns
-        self._length = length
-
-    @cached_property
-    def _dicts(self) -> list[dict[str, Any]]:
-        return as_dicts(self.columns)
 
     def only(self, positions: Sequence[int]) -> "CheckedColumns":
         columns = {name: picked(values, positions) for name, values in self.columns.items()}
         return CheckedColumns(self.model, columns, len(positions))
-
-    def __len__(self) -> int:
-        return self._length
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._dicts[index]
-
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        return iter(self._dicts)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from batchadmin import plain_json
+from batchadmin.db.exact_texts import texts_or_values
 from batchadmin.items.tables.row_pages import RowPage, ValueRows
 
 VERSION = 2
@@ -69,7 +70,7 @@ class RowDigests:
         if self.membership_only:
             return block.key_columns
         if isinstance(block.items, ValueRows):
-            return [column.values for column in block.items.columns.values()]
+            return list(map(texts_or_values, block.items.columns.values()))
         return [list(map(_selected_values, block.items))]  # as one column, since instances may differ in attributes
 
 

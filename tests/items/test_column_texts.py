@@ -14,7 +14,7 @@ from django.db import models
 from django.utils.safestring import mark_safe
 
 from batchadmin import BatchError, CsvWriter, JsonLinesWriter, plain_json
-from batchadmin.db.protocol import FetchedColumn
+from batchadmin.db.exact_texts import ExactTexts
 from batchadmin.items.tables.row_pages import RowPage, ValueRows
 from batchadmin.manifests.row_digests import NO_ROWS, VERSION, RowDigests
 from batchadmin.text import spreadsheet_text
@@ -48,8 +48,8 @@ def as_fetched(values):
     """As PostgreSQL gives them."""
     for kind, parse in ((Decimal, Decimal), (date, date.fromisoformat)):
         if {type(value) for value in values} <= {kind, type(None)}:
-            return FetchedColumn([None if value is None else plain_json.exact_text(value) for value in values], parse)
-    return FetchedColumn(values)
+            return ExactTexts([None if value is None else plain_json.exact_text(value) for value in values], parse)
+    return values
 
 
 def csv_by_value(rows, escape):
@@ -93,16 +93,16 @@ def test_columns_are_written_as_their_values_would_be(seed):
             assert JsonLinesWriter(fields).encode(items).decode() == "".join(
                 plain_json.dumps(row) + "\n" for row in rows
             )
-        assert digest_of(map(as_fetched, columns.values())) == digest_of(map(FetchedColumn, columns.values()))
+        assert digest_of(map(as_fetched, columns.values())) == digest_of(columns.values())
 
 
 def test_an_edit_of_a_querysets_item_is_written():
-    items = ValueRows({"amount": FetchedColumn(["1.50"], Decimal)})
+    items = ValueRows({"amount": ExactTexts(["1.50"], Decimal)})
     items[0]["amount"] *= 2
     assert CsvWriter(["amount"]).encode(items) == b"3.00\r\n"
 
 
-@pytest.mark.parametrize("items", [[{"a": 1}], [SimpleNamespace(a=1)], ValueRows({"a": FetchedColumn([1])})])
+@pytest.mark.parametrize("items", [[{"a": 1}], [SimpleNamespace(a=1)], ValueRows({"a": [1]})])
 def test_a_field_that_the_items_lack_is_named(items):
     with pytest.raises(BatchError, match=r"lacks one of CsvWriter's fields: .*'b'"):
         CsvWriter(["a", "b"]).encode(items)
@@ -132,4 +132,4 @@ def test_blocks_that_differ_have_different_digests():
     for first in values:
         for second in values:
             blocks += [[[first, second]], [[first], [second]]]
-    assert len({digest_of(map(FetchedColumn, block)) for block in blocks}) == len(blocks)
+    assert len({digest_of(block) for block in blocks}) == len(blocks)

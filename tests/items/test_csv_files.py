@@ -3,8 +3,10 @@
 import csv
 import io
 import json
+import random
 from datetime import date
 from decimal import Decimal
+from itertools import accumulate
 
 import pytest
 from django.db.models import Max, Min
@@ -113,6 +115,16 @@ def test_a_file_loads_as_the_clean_one_does(tmp_path, content, options):
     result = load(tmp_path, content, chunk_size=1, **options)
     assert (result.error, result.manifest.count) == (None, 2)
     assert list(Receipt.objects.order_by("pk").values_list()) == ROWS
+
+
+@database
+def test_a_replay_compares_values_whatever_their_spelling_and_order(tmp_path):
+    load(tmp_path, amounts("7.50", "0.00", "1234.00", "5.00"))
+    header, *lines = amounts("007.5", "-0.00", "1,234", "5.01").split("\n")
+    (replay := tmp_path / "replay.csv").write_text("\n".join([header, *reversed(lines)]))
+    step = launch("import_receipts", manifest_id="N", source=replay, max_rejects=1).steps[1]
+    assert (step.written, step.present, step.rejected) == (0, 3, 1)
+    assert "'5.00', not '5.01'" in Reject.objects.get().reason
 
 
 REFUSED = {
@@ -243,3 +255,25 @@ def test_how_many_records_are_taken_at_once_changes_nothing(text, size):
         return found, stream.place
 
     assert read(size) == read(100)
+
+
+@pytest.mark.parametrize("size", [249, 250, 251, 1000, 5000])
+@pytest.mark.parametrize("odd_share", [0, 0.001, 0.3])
+def test_a_batch_of_many_parts_has_each_row_with_its_line_and_its_text(size, odd_share):
+    chance = random.Random(size)
+    rows = []
+    for number in range(3000):
+        usual = [f"R{number}", chance.choice(["é" * 40, "two\nlines", 'a, "b"'])]
+        odd = chance.choice([[], ["", ""], [f"R{number}"], [*usual, "more"]])
+        rows.append(odd if chance.random() < odd_share else usual)
+    texts = [as_csv([row]) for row in rows]
+    lines = accumulate((text.count("\n") for text in texts), initial=1)
+    expected = [(row, line, text.rstrip()) for row, line, text in zip(rows, lines, texts, strict=False) if any(row)]
+
+    stream = stream_of("".join(texts).encode())
+    for start in range(0, len(expected), size):
+        records = stream.take(size)
+        wanted = expected[start : start + size]
+        assert list(zip(records.rows, records.lines, map(records.text, range(len(records))), strict=True)) == wanted
+        assert list(records.column(1)) == ["".join(row[1:2]) for row, _, _ in wanted]
+    assert not stream.take(size)

@@ -8,7 +8,7 @@ import pytest
 from django.db import DataError, connection
 from django.db.models import Count, F, QuerySet, Sum, Value
 
-from batchadmin.db.protocol import FetchedColumn
+from batchadmin.db.exact_texts import ExactTexts
 from batchadmin.items.tables.keyset import KeyedRows
 from batchadmin.items.tables.row_pages import RowPage, ValueRows, fetch_values, joined_pages
 from batchadmin.manifests.row_digests import NO_ROWS, VERSION, RowDigests
@@ -48,7 +48,7 @@ def assert_is_as_django_gives(queryset):
     fetched = fetch_values(queryset.all())
     assert repr(list(fetched)) == repr(expected)
     if expected:
-        columns = {name: FetchedColumn([row[name] for row in expected]) for name in expected[0]}
+        columns = {name: [row[name] for row in expected] for name in expected[0]}
         assert digest_of(fetched) == digest_of(ValueRows(columns))
 
 
@@ -74,8 +74,8 @@ def test_the_rows_are_those_of_values(queryset):
 
 def test_pages_that_were_fetched_in_different_ways_are_joined():
     pages = [
-        RowPage(ValueRows({"price": FetchedColumn(["1.50"], Decimal)}), [[1]]),
-        RowPage(ValueRows({"price": FetchedColumn([2.5])}), [[2]]),
+        RowPage(ValueRows({"price": ExactTexts(["1.50"], Decimal)}), [[1]]),
+        RowPage(ValueRows({"price": [2.5]}), [[2]]),
     ]
     assert list(joined_pages(pages).items) == [{"price": Decimal("1.50")}, {"price": 2.5}]
 

@@ -1,7 +1,7 @@
 """What became of each record of one chunk. Every record gets exactly one outcome."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import filterfalse
 from typing import Any
@@ -10,6 +10,7 @@ from django.db import models
 
 from batchadmin import plain_json
 from batchadmin.engine.chunks.hidden_text import HiddenFields, without_quoted_values
+from batchadmin.engine.chunks.previews import Previews
 from batchadmin.engine.chunks.seen_keys import AcceptedKeys
 from batchadmin.errors import BadValue, BatchError, RecordError, RecordRejected
 from batchadmin.items.chunk import Chunk, snapshot
@@ -44,7 +45,7 @@ class ChunkOutcomes:
             index: (Reject.Phase.READ, error) for index, error in chunk.unreadable.items()
         }
         self._changes: dict[int, tuple[Mapping[str, Any], Mapping[str, Any]]] = {}
-        self.previews: dict[int, Mapping[str, Any]] = {}  # in a dry run, each record's checked values
+        self.previews = Previews()
         self.held: list[Any] = []  # for the writer's `save`
         self.undone_rejects: dict[int, Rejection] = {}
         self.processing: int | None = None  # the record that the processor has, or had when it raised
@@ -131,14 +132,19 @@ class ChunkOutcomes:
             return picked(self._indexes, positions)
         return [self._index_of(items[position]) for position in positions]
 
-    def by_possible_index(
-        self, items: Sequence[Any], positions: Sequence[int], values: Iterable[Any]
-    ) -> Iterable[tuple[int, Any]]:
-        """Pairs each value with the index of every record that the item at its position may stand for."""
+    def possible_indexes_of(
+        self, items: Sequence[Any], positions: Sequence[int]
+    ) -> tuple[Sequence[int], Sequence[int]]:
+        """Every record that the items at these positions may stand for, and for each, which position in the list."""
         if items is self._items:
-            return zip(picked(self._indexes, positions), values, strict=True)
-        pairs = zip(positions, values, strict=True)
-        return [(index, value) for position, value in pairs for index in self._possible_indexes(items[position])]
+            return picked(self._indexes, positions), range(len(positions))
+        indexes = []
+        numbers = []
+        for number, position in enumerate(positions):
+            for index in self._possible_indexes(items[position]):
+                indexes.append(index)
+                numbers.append(number)
+        return indexes, numbers
 
     def possible_indexes_at(self, items: Sequence[Any], position: int) -> list[int]:
         if items is self._items:
@@ -231,7 +237,7 @@ class ChunkOutcomes:
             for index, (before, after) in sorted(self._changes.items() if with_amendments else ())
             if index not in self._rejected
         ]
-        packed = chunk.packed_places if self._keys is chunk.keys else None
+        packed = chunk.packed_places if self._keys == chunk.keys else None
         entry = ledger.Entry(position + 1, "".join(outcomes), self._keys, chunk.lines, packed)
         return Progress(chunk.cursor, entry, rejects, amendments, self._estimated_total(position))
 
@@ -286,16 +292,15 @@ class _OutcomesByPosition:
 
     def keyed(self, positions: Sequence[int], keys: Sequence[str]) -> None:
         chunk_keys = self._outcomes.editable_keys()
-        for index, key in self._outcomes.by_possible_index(self._items, positions, map(str, keys)):
-            chunk_keys[index] = key
+        keys = [str(key) for _, key in zip(positions, keys, strict=True)]
+        for index, number in zip(*self._outcomes.possible_indexes_of(self._items, positions), strict=True):
+            chunk_keys[index] = keys[number]
 
     def repeats_key(self, position: int) -> bool:
         return self._outcomes.repeats_key(self._outcomes.possible_indexes_at(self._items, position)[0])
 
     def previewed(self, positions: Sequence[int], rows: Sequence[Mapping[str, Any]]) -> None:
-        previews = self._outcomes.previews
-        for index, row in self._outcomes.by_possible_index(self._items, positions, rows):
-            previews[index] = {**previews[index], **row} if index in previews else row
+        self._outcomes.previews.add(rows, *self._outcomes.possible_indexes_of(self._items, positions))
 
     def hold(self, value: Any) -> None:
         self._outcomes.held.append(value)

@@ -28,7 +28,8 @@ from batchadmin.repository import ledger
 class ReadAhead:
     """Takes an iterator's next value on a thread, from the moment when the writer says that the database is busy."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_for_the_ledger: bool) -> None:
+        self._is_for_the_ledger = is_for_the_ledger
         self._values: Iterator[Any] | None = None
         self._thread: ThreadPoolExecutor | None = None
         self._next: Future[Any] | None = None
@@ -38,7 +39,7 @@ class ReadAhead:
             self._next = self._thread.submit(_next_value, self._values, translation.get_language())
 
     def of(self, values: Iterator[Any]) -> Iterator[Any]:
-        self._values = map(_with_packed_places, values)
+        self._values = map(_with_packed_places, values) if self._is_for_the_ledger else values
         return iter(self._take, None)
 
     @contextmanager

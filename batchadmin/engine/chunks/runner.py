@@ -34,7 +34,7 @@ class ChunkRunner:
         self._history = history
         self._limit = limit
         self._amendable = amendable
-        self._read_ahead = ReadAhead()
+        self._read_ahead = ReadAhead(is_for_the_ledger=True)
 
     def run(self) -> None:
         runner = self._runner

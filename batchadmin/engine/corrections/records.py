@@ -101,7 +101,7 @@ class _Constraints(ExitStack):
         return any(before[name] != after[name] for name in self._unique_names & after.keys())
 
     def _as_rows(self, records: Sequence[Record]) -> list[tuple[Key | None, Row]]:
-        stored = self._table.find([record.key for record in records if record.change])
+        stored = self._table.primary_keys_by_key([record.key for record in records if record.change])
         rows: list[tuple[Key | None, Row]] = []
         for record in records:
             values = without_lists(record.values)
@@ -109,7 +109,7 @@ class _Constraints(ExitStack):
                 # Its key stays as it is, and so cannot clash.
                 changing = record.change[1].keys() - self._table.keys.names
                 supplied = {name: value for name, value in values.items() if name in changing}
-                rows.append((stored[record.key].primary_key, supplied | self._stamp))
+                rows.append((stored[record.key], supplied | self._stamp))
             else:
                 rows.append((None, values | self._stamp))
         return rows

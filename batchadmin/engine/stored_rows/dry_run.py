@@ -36,7 +36,7 @@ def dry_run(run: Run, step: ChunkStep, amendable: Sequence[str], seen: AcceptedK
     position = 0
     # A transaction makes SQLite's other writers wait, so there is one only around code that may write.
     around_reader = _rolled_back(step) if step.chunk_reader.runs_own_code else nullcontext()
-    read_ahead = ReadAhead()
+    read_ahead = ReadAhead(is_for_the_ledger=False)
     start = WriterStart(amendable=amendable, was_accepted=seen.was_accepted, read_ahead=read_ahead.fetch)
     with (
         closing(step.chunk_writer.open(run, start)) as session,

@@ -122,16 +122,16 @@ class InputScan(ExitStack):
         if not self._keeps_names:
             return ()
         absent = dry.outcomes.chunk.absent.get(index, ())
-        return tuple(name for name in names_given(dry.outcomes.previews.get(index, {})) if name not in absent)
+        return tuple(name for name in names_given(dry.outcomes.previews.of(index)) if name not in absent)
 
     def _simply_present(self, dry: DryChunk, keys: Sequence[str], earlier: Collection[str]) -> list[int]:
         """The indexes of the records of which only the key need be noted. Most are such, unless much has changed."""
         if self._keeps_names or not self.has_keys or self._table is None:
             return []
         indexes = compress(range(len(keys)), map(ledger.PRESENT.__eq__, dry.progress.entry.outcomes))
-        previewed = filter(dry.outcomes.previews.get, indexes)
+        previewed = dry.outcomes.previews.among(indexes)
         if not earlier and len(set(keys)) == len(keys):
-            return list(previewed)
+            return previewed
         times = Counter(keys)
         return [index for index in previewed if times[keys[index]] == 1 and keys[index] not in earlier]
 
@@ -146,7 +146,7 @@ class InputScan(ExitStack):
         unequal: dict[str, Mapping[str, Any]] = {}
         records = []
         bad = []
-        self.names.update(*dry.outcomes.previews.values())
+        self.names |= dry.outcomes.previews.names
         has_made_up_ids = self.has_made_up_ids
         present = self._simply_present(dry, keys, earlier)
         self.counts[ledger.PRESENT] += len(present)
@@ -154,7 +154,7 @@ class InputScan(ExitStack):
         for index in filterfalse(set(present).__contains__, range(len(keys))):
             key = keys[index]
             outcome = entry.outcomes[index]
-            values = dry.outcomes.previews.get(index, {})
+            values = dry.outcomes.previews.of(index)
             record = Record(entry.first_record + index, entry.lines[index] if entry.lines else None, key, values, None)
             reached_writer = bool(values) or (self._table is None and outcome in ledger.ACCEPTED)
             first = None

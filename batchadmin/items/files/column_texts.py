@@ -6,7 +6,8 @@ from json.encoder import encode_basestring
 from typing import Any
 
 from batchadmin import plain_json
-from batchadmin.db.protocol import FetchedColumn
+from batchadmin.db.exact_texts import ExactTexts, texts_or_values
+from batchadmin.db.protocol import Column
 from batchadmin.text import may_have_formula
 
 Escape = Callable[[str], str] | None
@@ -16,7 +17,7 @@ _needs_quotes = re.compile(f"[{_NEED_QUOTES}]").search
 _NONE = type(None)
 
 
-def csv_lines(columns: Sequence[FetchedColumn], escape: Escape) -> str:
+def csv_lines(columns: Sequence[Column], escape: Escape) -> str:
     """As `csv.writer` writes them, which looks at each character twice and so takes several times as long."""
     cells = [_csv_cells(column, escape) for column in columns]
     if len(cells) == 1:
@@ -24,10 +25,9 @@ def csv_lines(columns: Sequence[FetchedColumn], escape: Escape) -> str:
     return "\r\n".join([*map(",".join, zip(*cells, strict=True)), ""])
 
 
-def _csv_cells(column: FetchedColumn, escape: Escape) -> Sequence[str]:
-    values = column.values
-    if column.parse:  # decimals or dates, which need no escape and no quotes
-        return values if all(values) else _without_none(values)
+def _csv_cells(values: Column, escape: Escape) -> Sequence[Any]:
+    if isinstance(values, ExactTexts):  # decimals or dates, which need no escape and no quotes
+        return values.texts if all(values.texts) else _without_none(values.texts)
     types = set(map(type, values))
     if types == {int} or types == {float}:
         return list(map(str, values))
@@ -59,17 +59,17 @@ def _without_none(texts: Sequence[str | None]) -> list[str]:
     return [text or "" for text in texts]
 
 
-def _quoted(texts: list[str]) -> list[str]:
+def _quoted(texts: Sequence[str]) -> Sequence[str]:
     whole = "".join(texts)
     if not any(character in whole for character in _NEED_QUOTES):
         return texts
     return ['"' + text.replace('"', '""') + '"' if text and _needs_quotes(text) else text for text in texts]
 
 
-def json_lines(columns: Mapping[str, FetchedColumn]) -> str:
+def json_lines(columns: Mapping[str, Column]) -> str:
     members = [plain_json.dumps(name).replace("%", "%%") + ":%s" for name in columns]
     line = "{" + ",".join(members) + "}\n"
-    cells = [_json_cells(column.values) for column in columns.values()]
+    cells = [_json_cells(texts_or_values(column)) for column in columns.values()]
     return "".join(map(line.__mod__, zip(*cells, strict=True)))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from batchadmin.errors import UnreadableInput
 from batchadmin.items.files.layout import Line
-from batchadmin.items.values.columns import picked
+from batchadmin.items.values.columns import joined_columns, picked
 from batchadmin.text import quoted
 
 MAX_COLUMNS = 16_384  # as in a spreadsheet
@@ -158,10 +158,7 @@ def _joined_rows(parts: Sequence[Records]) -> Sequence[list[str]]:
     widths = {width for part in parts for width in part.widths}
     if len(widths) != 1:
         return list(chain.from_iterable(part.rows for part in parts))
-    columns: list[list[str]] = [[] for _ in range(widths.pop())]
-    for part in parts:
-        for position, column in enumerate(columns):
-            column += part.column(position)
+    columns = [joined_columns([part.column(position) for part in parts]) for position in range(widths.pop())]
     return RowsByColumn(columns)
 
 

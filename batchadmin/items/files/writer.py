@@ -14,7 +14,7 @@ from django.utils.functional import Promise
 
 from batchadmin import plain_json
 from batchadmin.db.columns import as_columns
-from batchadmin.db.protocol import FetchedColumn
+from batchadmin.db.protocol import Column
 from batchadmin.errors import BatchError, InvalidJobDefinition
 from batchadmin.items.files.column_texts import Escape, csv_lines, json_lines
 from batchadmin.items.files.file_session import FileSession, version_of
@@ -158,15 +158,15 @@ class FileWriter(Writer):
         except (KeyError, AttributeError) as error:
             raise self._lacking(error) from None
 
-    def _columns(self, items: Iterable[Any]) -> list[FetchedColumn]:
+    def _columns(self, items: Iterable[Any]) -> list[Column]:
         try:
             if isinstance(items, ValueRows) and items and not items.may_be_edited:
                 return [items.columns[name] for name in self.fields]
             items = list(items)
             if all(map(isinstance, items, repeat(dict))):
-                return [FetchedColumn(list(map(itemgetter(name), items))) for name in self.fields]
+                return [list(map(itemgetter(name), items)) for name in self.fields]
             if not any(map(isinstance, items, repeat(Mapping))):
-                return [FetchedColumn(list(map(getattr, items, repeat(name)))) for name in self.fields]
+                return [list(map(getattr, items, repeat(name))) for name in self.fields]
         except (KeyError, AttributeError) as error:
             raise self._lacking(error) from None
         return as_columns(list(map(self._values, items)), len(self.fields))
@@ -236,4 +236,4 @@ class JsonLinesWriter(FileWriter):
 
 def csv_text(rows: Iterable[Sequence[Any]], *, escape: Escape = spreadsheet_text) -> str:
     """The rows must be of one length."""
-    return csv_lines([FetchedColumn(list(values)) for values in zip(*rows, strict=True)], escape)
+    return csv_lines([list(values) for values in zip(*rows, strict=True)], escape)

@@ -12,7 +12,7 @@ from django.db import models
 from batchadmin.errors import ConstraintViolation, RecordError
 from batchadmin.items.keys import key_text, stored_key_columns
 from batchadmin.items.tables.batch import Batch
-from batchadmin.items.tables.fetch import Key, Row, stored_rows, stored_values
+from batchadmin.items.tables.fetch import Key, Row, stored_columns, stored_rows
 from batchadmin.items.tables.matching import Change, Matcher
 from batchadmin.items.tables.related.changes import (
     ListChange,
@@ -20,7 +20,7 @@ from batchadmin.items.tables.related.changes import (
     problems_with,
 )
 from batchadmin.items.tables.related.writing import depends_on_order
-from batchadmin.items.values.columns import picked
+from batchadmin.items.values.columns import Columns, as_dicts, as_range_if_consecutive, differing_positions, picked
 from batchadmin.items.values.custom_fields import column_value, shown
 from batchadmin.items.values.field_rules import rule_for
 from batchadmin.items.values.model_fields import field_named, storable_fields
@@ -87,7 +87,7 @@ class Planner:
         matcher = self._matcher
         column_keys = self.column_keys[positions.start : positions.stop]
         meanwhile()
-        values = self._stored(positions, lock=lock)
+        stored_values, stored_at = self._stored(positions, lock=lock)
         parents = self._parents(positions)
 
         # Most records are simply new, or equal their rows. Only the rest are looked at one by one.
@@ -97,18 +97,17 @@ class Planner:
             doubtful = self._without_parents(positions, parents)
             if repeated := self._repeated(column_keys):
                 doubtful.update(compress(positions, map(repeated.__contains__, column_keys)))
-            if values:
-                rows = list(map(values.get, column_keys))
-                are_equal = self._are_equal(positions, rows)
-                plan.present = list(filterfalse(doubtful.__contains__, compress(positions, are_equal)))
-                doubtful.update(set(compress(positions, rows)).difference(plan.present))
-            plan.new = list(filterfalse({*doubtful, *plan.present}.__contains__, positions))
+            if stored_at:
+                with_rows = as_range_if_consecutive(list(compress(positions, map(stored_at.__contains__, column_keys))))
+                doubtful.update(self._may_differ(with_rows, stored_values, stored_at))
+                plan.present = list(filterfalse(doubtful.__contains__, with_rows))
+            if len(doubtful) + len(plan.present) < len(positions):
+                plan.new = list(filterfalse({*doubtful, *plan.present}.__contains__, positions))
         looked_at = sorted(doubtful)
-        known = {
-            key: dict(zip(self._stored_names, values[key], strict=True))
-            for key in picked(self.column_keys, looked_at)
-            if key in values
-        }
+        known_keys = [key for key in picked(self.column_keys, looked_at) if key in stored_at]
+        row_positions = [stored_at[key] for key in known_keys]
+        known_rows = as_dicts({name: picked(values, row_positions) for name, values in stored_values.items()})
+        known = dict(zip(known_keys, known_rows, strict=True))
 
         plan.list_changes = self._list_changes(positions, known, lock=lock)
         list_problems = problems_with(plan.list_changes)
@@ -155,28 +154,28 @@ class Planner:
         names = dict.fromkeys([*self._matcher.key_names, *self._batch.columns])
         return [name for name in names if name != self._matcher.provenance or name in self._matcher.key_names]
 
-    @cached_property
-    def _stored_names(self) -> list[str]:
-        return list(dict.fromkeys([*self._compared_names, *self._batch.columns, *self._batch.parent_fields]))
-
-    def _are_equal(self, positions: range, rows: Sequence[tuple[Any, ...] | None]) -> list[bool]:
-        """For each record, whether it is certain to equal its row. In nested values, `==` would take true for 1."""
+    def _may_differ(self, positions: Sequence[int], stored: Columns, stored_at: Mapping[Key, int]) -> set[int]:
+        """Those of these records that are not certain to equal their rows."""
         names = self._compared_names
         if not all(rule_for(field_named(self._model, name)).gives_immutable_values for name in names):
-            return [False] * len(positions)
-        records = zip(*(self._batch.columns[name][positions.start : positions.stop] for name in names), strict=True)
-        count = len(names)
-        return [row is not None and row[:count] == record for row, record in zip(rows, records, strict=True)]
+            return set(positions)  # in nested values, `==` would take true for 1
+        row_positions = as_range_if_consecutive(list(map(stored_at.__getitem__, picked(self.column_keys, positions))))
+        differing: set[int] = set()
+        for name in names:
+            given = picked(self._batch.columns[name], positions)
+            differing.update(picked(positions, differing_positions(given, picked(stored[name], row_positions))))
+        return differing
 
-    def _stored(self, positions: range, *, lock: bool) -> dict[Key, tuple[Any, ...]]:
-        """By the key that its columns hold, the values of each row that one of these records means."""
+    def _stored(self, positions: range, *, lock: bool) -> tuple[Columns, dict[Key, int]]:
+        """The rows that these records mean, and the position of each by the key that its columns hold."""
         if not self._matcher.key:
-            return {}
+            return {}, {}
         keys = self.keys[positions.start : positions.stop]
-        found = stored_values(self._model, self._matcher.key_names, keys, self._stored_names, lock=lock)
+        names = [*self._batch.columns, *self._batch.parent_fields]
+        columns, found = stored_columns(self._model, self._matcher.key_names, keys, names, lock=lock)
         if self.column_keys is self.keys:
-            return found
-        return {self.column_keys[at]: found[self.keys[at]] for at in positions if self.keys[at] in found}
+            return columns, found
+        return columns, {self.column_keys[at]: found[self.keys[at]] for at in positions if self.keys[at] in found}
 
     def _list_changes(self, positions: range, known: Mapping[Key, Row], *, lock: bool) -> list[ListChange]:
         if not self._batch.lists:

@@ -9,6 +9,7 @@ from django.db import connections, models, router
 from django.utils import timezone
 
 from batchadmin import db
+from batchadmin.db.exact_texts import ExactTexts
 from batchadmin.items.tables.compiled_insert import insert_returning_keys, insert_through_django
 from batchadmin.items.values.columns import Columns
 from batchadmin.items.values.custom_fields import converts_values
@@ -19,7 +20,6 @@ from batchadmin.items.values.model_fields import (
     is_stamped,
     storable_fields,
 )
-from batchadmin.items.values.usual_values import ExactTexts
 
 _PLAIN_TABLE = db.TableTraits()
 

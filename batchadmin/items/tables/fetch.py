@@ -3,15 +3,16 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import repeat
+from itertools import count, repeat
 from operator import itemgetter
-from typing import Any
+from typing import Any, TypeVar
 
 from django.db import connections, models, router
 from django.db.models.expressions import RawSQL
 
 from batchadmin import db
-from batchadmin.items.values.columns import picked
+from batchadmin.items.tables.row_pages import fetch_values
+from batchadmin.items.values.columns import Columns, joined_columns, picked
 from batchadmin.items.values.custom_fields import column_value, column_value_of_stored, converts_values
 
 _KEYS_PER_QUERY = 900
@@ -27,6 +28,7 @@ _SQL_TYPES: dict[type, str] = {
 
 Key = tuple[Any, ...]
 Row = dict[str, Any]
+Found = TypeVar("Found")
 
 
 def stored_rows(
@@ -34,17 +36,20 @@ def stored_rows(
 ) -> dict[Key, Row]:
     """The named values of each row that has one of these keys, as the model's fields give them."""
     names = list(dict.fromkeys([*key, *names]))
-    return _as_dicts(names, stored_values(model, key, keys, names, lock=lock))
+    return _as_dicts(names, _by_key(_table(model, lock=lock).values_list(*names), key, keys))
 
 
-def stored_values(
-    model: type[models.Model], key: Sequence[str], keys: Iterable[Key], names: Sequence[str], *, lock: bool = False
-) -> dict[Key, tuple[Any, ...]]:
-    """The same as tuples, which are quicker. `names` must begin with the key, and have no name twice."""
-    table = _table(model).values_list(*names)
-    if lock:
-        table = table.select_for_update(no_key=True)
-    return _by_key(table, key, keys)
+def stored_columns(
+    model: type[models.Model], key: Sequence[str], keys: Iterable[Key], names: Iterable[str], *, lock: bool
+) -> tuple[Columns, dict[Key, int]]:
+    """The same by column, which is quicker, and for each key that was found, the position of its row."""
+    names = list(dict.fromkeys([*key, *names]))
+    sought = list(dict.fromkeys(keys))
+    table = _table(model, lock=lock).values(*names)
+    fetched = [fetch_values(table.filter(condition)) for condition in filters_for(model, key, sought)]
+    columns = {name: joined_columns([rows.columns[name] for rows in fetched if rows]) for name in names}
+    positions = dict(zip(zip(*(columns[name] for name in key), strict=True), count()))
+    return columns, _by_key_as_sought(model, key, sought, positions)
 
 
 def _as_dicts(names: Sequence[str], found: Mapping[Key, Sequence[Any]]) -> dict[Key, Row]:
@@ -70,8 +75,9 @@ def rows_for_history(
     return _as_dicts(names, {each: picked(row, positions) for each, row in found.items()})
 
 
-def _table(model: type[models.Model]) -> models.QuerySet:
-    return model._base_manager.using(router.db_for_write(model)).order_by()
+def _table(model: type[models.Model], *, lock: bool = False) -> models.QuerySet:
+    table = model._base_manager.using(router.db_for_write(model)).order_by()
+    return table.select_for_update(no_key=True) if lock else table
 
 
 def _by_key(table: models.QuerySet, key: Sequence[str], keys: Iterable[Key]) -> dict[Key, tuple[Any, ...]]:
@@ -81,10 +87,16 @@ def _by_key(table: models.QuerySet, key: Sequence[str], keys: Iterable[Key]) -> 
     for condition in filters_for(table.model, key, sought):
         rows = list(table.filter(condition))
         found.update(zip(map(itemgetter(slice(len(key))), rows), rows, strict=True))
-    fields = [table.model._meta.get_field(name) for name in key]
+    return _by_key_as_sought(table.model, key, sought, found)
+
+
+def _by_key_as_sought(
+    model: type[models.Model], key: Sequence[str], sought: list[Key], found: dict[Key, Found]
+) -> dict[Key, Found]:
+    """The row that "ABC" finds may have the key "abc"."""
+    fields: list[Any] = [model._meta.get_field(name) for name in key]
     if not any(map(converts_values, fields)):
         return found
-    # The row that "ABC" finds may have the key "abc".
     by_column = {tuple(map(column_value_of_stored, fields, stored)): row for stored, row in found.items()}
     matches = {each: by_column.get(tuple(map(column_value, fields, each))) for each in sought}
     return {each: row for each, row in matches.items() if row is not None}

@@ -84,15 +84,14 @@ class KeyedRows:
             raise BatchError(f"The queryset gives the key {quoted(repeated)} twice; add distinct().")
         if len(page) <= size:
             return page, True
-        page.drop_last_row()
-        return page, False
+        return page.part(0, size), False
 
     def _fetch(self, queryset: QuerySet) -> RowPage:
         if queryset._iterable_class is ModelIterable:
             instances = list(queryset)
             return RowPage(instances, [list(map(attrgetter(name), instances)) for name in self._names])
         rows = fetch_values(queryset)
-        return RowPage(rows, [list(rows.columns[name].parsed()) if rows else [] for name in self._names])
+        return RowPage(rows, [list(rows.columns[name]) if rows else [] for name in self._names])
 
     def between(self, after: Key | None, bound: Key | None) -> QuerySet:
         if not bound:

@@ -176,9 +176,14 @@ class TableRows(ManifestRows):
 
     def primary_keys_of(self, keys: Iterable[str], *, lock: bool = False) -> list[Key]:
         """Of those rows that exist."""
+        return list(self.primary_keys_by_key(keys, lock=lock).values())
+
+    def primary_keys_by_key(self, keys: Iterable[str], *, lock: bool = False) -> dict[str, Key]:
+        """Each key is spelled as the table has it."""
         sought = [values for values in map(self.keys.values_of, keys) if values is not None]
-        found = stored_rows(self.model, self.keys.names, sought, self.primary_key, lock=lock)
-        return [tuple(row[name] for name in self.primary_key) for row in found.values()]
+        found = list(stored_rows(self.model, self.keys.names, sought, self.primary_key, lock=lock).values())
+        primary_keys = [tuple(row[name] for name in self.primary_key) for row in found]
+        return dict(zip(self.keys.of_rows(found), primary_keys, strict=True))
 
     def find(self, keys: Iterable[str], *, lock: bool = False) -> dict[str, StoredRow]:
         return {row.key: row for row in self.with_primary_keys(self.primary_keys_of(keys, lock=lock))}

@@ -18,7 +18,7 @@ from batchadmin.items.tables.matching import Amending, Change, Matcher
 from batchadmin.items.tables.related.checking import with_checked_lists
 from batchadmin.items.tables.saving_load import SavingLoad
 from batchadmin.items.tables.target import TargetTable
-from batchadmin.items.values.columns import picked
+from batchadmin.items.values.columns import DictsByColumn, picked
 from batchadmin.items.values.model_fields import needs_a_value, storable_fields
 
 
@@ -84,8 +84,8 @@ class TableSession(WriteSession):
         return replace(batch, columns={**batch.columns, self._table.provenance.attname: stamps})
 
 
-def _previews(batch: Batch) -> list[Row]:
-    rows = batch.rows_at(range(batch.length))
+def _previews(batch: Batch) -> Sequence[Row]:
+    rows = DictsByColumn(dict(batch.columns), batch.length)
     if not batch.lists:
         return rows
     return [row | batch.lists_at(position) for position, row in enumerate(rows)]

@@ -1,6 +1,5 @@
 """Follows which unique values the rows of one operation will have, and which stored rows have them now."""
 
-import json
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -148,9 +147,8 @@ def _checkable_sets(model: type[models.Model]) -> list[UniqueSet]:
 
 
 def _text(fields: Sequence[models.Field], values: Key) -> str:
-    return json.dumps(
-        [[each.attname, _spelling(column_value(each, value))] for each, value in zip(fields, values, strict=True)]
-    )
+    pairs = zip(fields, values, strict=True)
+    return repr([(each.attname, _spelling(column_value(each, value))) for each, value in pairs])
 
 
 def _spelling(value: Any) -> str:

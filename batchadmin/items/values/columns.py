@@ -3,11 +3,12 @@
 That is why this file uses `map` and `join` where a loop would read better: they run in C.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from itertools import repeat
-from operator import attrgetter
+from functools import cached_property
+from itertools import compress, count, repeat
+from operator import attrgetter, itemgetter, ne
 from types import NoneType
 from typing import Any
 
@@ -15,6 +16,7 @@ from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator
 
+from batchadmin.db.exact_texts import ExactTexts, texts_or_values
 from batchadmin.errors import BadValue
 from batchadmin.items.values.rules import (
     UNSTORABLE,
@@ -26,7 +28,7 @@ from batchadmin.items.values.rules import (
     TextRule,
     ValueRule,
 )
-from batchadmin.items.values.usual_values import ExactTexts, Usual, read_usual
+from batchadmin.items.values.usual_values import Usual, read_usual
 from batchadmin.plain_json import exact_text
 
 Columns = Mapping[str, Sequence[Any]]  # by the name of each field
@@ -39,12 +41,72 @@ _SHAREABLE_TYPES = ({str, date, NoneType}, {int, NoneType}, {bool, NoneType})
 def picked(values: Sequence[Any], positions: Sequence[int]) -> Sequence[Any]:
     if isinstance(values, ExactTexts):
         return ExactTexts(picked(values.texts, positions), values.parse)
-    return list(map(values.__getitem__, positions))
+    if isinstance(positions, range) and positions.step == 1:
+        return list(values[positions.start : positions.stop])
+    if len(positions) < 2:  # itemgetter is quicker, but gives a tuple only for several
+        return [values[position] for position in positions]
+    return list(itemgetter(*positions)(values))
+
+
+def as_range_if_consecutive(positions: list[int]) -> Sequence[int]:
+    """Values are picked much more quickly by a range."""
+    consecutive = range(positions[0], positions[0] + len(positions)) if positions else range(0)
+    return consecutive if positions == list(consecutive) else positions
+
+
+def joined_columns(parts: Sequence[Sequence[Any]]) -> Sequence[Any]:
+    """The values of one after those of another. They stay texts only if all are read in the same way."""
+    parsers = {part.parse if isinstance(part, ExactTexts) else None for part in parts}
+    parse = parsers.pop() if len(parsers) == 1 else None
+    joined: list[Any] = []
+    for part in parts:
+        joined += texts_or_values(part) if parse else part
+    return ExactTexts(joined, parse) if parse else joined
+
+
+def differing_positions(one: Sequence[Any], other: Sequence[Any]) -> list[int]:
+    """Where the values of two columns are not equal."""
+    if isinstance(one, ExactTexts) and isinstance(other, ExactTexts) and one.parse == other.parse:
+        # Equal values may be written in different ways, such as 7.50 and 07.50.
+        return [at for at in differing_positions(one.texts, other.texts) if one[at] != other[at]]
+    if one == other:  # much quicker, and usual
+        return []
+    return list(compress(count(), map(ne, one, other)))
 
 
 def as_dicts(columns: Columns) -> list[dict[str, Any]]:
     rows = zip(*columns.values(), strict=True)
     return list(map(dict, map(zip, repeat(list(columns)), rows)))
+
+
+class DictsByColumn(Sequence[dict[str, Any]]):
+    """Dicts with the same keys, which are made only if some code asks for them."""
+
+    def __init__(self, columns: dict[str, Sequence[Any]], length: int) -> None:
+        self.columns = columns
+        self._length = length
+
+    @cached_property
+    def _dicts(self) -> list[dict[str, Any]]:
+        return as_dicts(self.columns)
+
+    @property
+    def may_be_edited(self) -> bool:
+        """Whether some code has had the dicts. If so they count, and not the columns."""
+        return "_dicts" in vars(self)
+
+    def copy_of(self, position: int) -> dict[str, Any]:
+        """One of them as the columns have it, without making the others."""
+        return {name: values[position] for name, values in self.columns.items()}
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._dicts[index]
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return iter(self._dicts)
 
 
 def convert_column(rule: ValueRule, cells: Sequence[str], input_format: InputFormat) -> Converted:

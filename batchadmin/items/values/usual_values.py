@@ -5,7 +5,7 @@ reject one. This file uses `map`, `join` and regular expressions where a loop wo
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime, time, timedelta, tzinfo
 from decimal import Decimal
 from functools import cache, lru_cache
@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from django.conf import settings
 from django.utils import timezone
 
+from batchadmin.db.exact_texts import ExactTexts
 from batchadmin.items.values.dates import as_instant, parse_datetime
 from batchadmin.items.values.rules import DateTimeRule, DecimalRule, FloatRule, InputFormat, IntegerRule, ValueRule
 
@@ -27,27 +28,6 @@ _USUAL_MOMENT = re.compile(
     r"(?:([0-9][-0-9/.]{7,9})[T ]((?:[01][0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9](?:\.[0-9]{1,6})?)?)"
     rf"(Z|[-+](?:0[0-9]|1[0-4]):[0-5][0-9]|)|[^{_END}]*){_END}"
 )
-
-
-class ExactTexts(Sequence[Any]):
-    """A column that is held as the exact text of each value. A database takes that, so most are never converted."""
-
-    def __init__(self, texts: Sequence[str | None], parse: Callable[[str], Any]) -> None:
-        self.texts = texts
-        self.parse = parse
-
-    def __len__(self) -> int:
-        return len(self.texts)
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return ExactTexts(self.texts[index], self.parse)
-        text = self.texts[index]
-        return None if text is None else self.parse(text)
-
-    def __iter__(self) -> Iterator[Any]:
-        parse = self.parse
-        return iter([None if text is None else parse(text) for text in self.texts])
 
 
 class Usual(NamedTuple):
