@@ -303,9 +303,14 @@ def fetch_columns(connection: Connection, cursor: Any) -> list[Column]:
 
 
 def prepare_column(connection: Connection, field: models.Field, values: Column) -> Column:
-    if type(field) in _PLAIN_FIELDS or _are_stored_as_they_are(field, values):
+    if type(field) in _PLAIN_FIELDS:
         return values
-    return [field.get_db_prep_save(value, connection) for value in values]
+    if not _are_stored_as_they_are(field, values):
+        values = [field.get_db_prep_save(value, connection) for value in values]
+    if isinstance(field, models.DateTimeField) and connection.timezone not in (None, UTC):
+        # A column without a time zone drops the offset of a text, and Django keeps the connection's time there.
+        return [value and value.astimezone(connection.timezone) for value in values]
+    return values
 
 
 def _are_stored_as_they_are(field: models.Field, values: Column) -> bool:

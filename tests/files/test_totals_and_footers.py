@@ -126,6 +126,7 @@ DOUBTFUL = {  # each at line 4
     "a total above its rows": TWO + "Cedar Total,3.00\nCedar,1.00\nCedar,2.00",
     "an average": TWO + "Average,87.50",
     "a count that includes the trailer": THREE + "END,3,",
+    "the same, where only some amounts have places": "Supplier,Amount\nAsh,100\nBeech,75.50\nEND,3",
     "a sum without its sign": THREE.replace(",1", ",-1").replace(",7", ",-7") + "T,175.00,",
     "a footer with a bad amount": THREE + "*** REDACTED ***,#N/A,",
     "an unlikely sum": "Supplier,Amount\nAsh,10.37\nBeech,15.21\nEverything,25.58",

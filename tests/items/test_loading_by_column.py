@@ -3,11 +3,11 @@
 import itertools
 import random
 import threading
-from datetime import datetime
+from datetime import UTC, datetime
 
 import pytest
 from django.core.validators import MinValueValidator
-from django.db import models
+from django.db import connection, models
 from django.utils import translation
 
 from batchadmin import ChunkStep, CsvReader, ModelWriter, launch
@@ -15,7 +15,7 @@ from batchadmin.items.tables.fetch import rows_for_history
 from batchadmin.reconciliation import records
 from tests.sandbox.models import Parcel
 from tests.support import file_job, load_step
-from tests.tables import rejects, sql
+from tests.tables import rejects, sql, write
 
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.postgres_only]
 
@@ -101,6 +101,31 @@ def test_a_column_without_a_time_zone_gets_utc(make_model, csv_file, settings):
     source = csv_file("2026-07-01 10:00+05:00,yes", "2026-07-01 07:00,no", header="moment,flag")
     assert launch(file_job(load_step(model)), source=source).error is None
     assert sql(f"SELECT moment, flag FROM {table} ORDER BY id") == [(datetime(2026, 7, 1, 5), flag) for flag in "tf"]
+
+
+@pytest.fixture
+def connection_in_berlin(monkeypatch):
+    def reconnect():
+        connection.close()
+        del connection.timezone, connection.timezone_name
+
+    with monkeypatch.context() as patch:
+        patch.setitem(connection.settings_dict, "TIME_ZONE", "Europe/Berlin")
+        reconnect()
+        yield
+    reconnect()
+
+
+def test_such_a_column_gets_the_time_of_the_connections_zone_as_it_does_from_django(make_model, connection_in_berlin):
+    model = make_model(rank=models.IntegerField(unique=True), moment=models.DateTimeField())
+    table = model._meta.db_table
+    sql(f"ALTER TABLE {table} ALTER moment TYPE timestamp")
+    for day in (1, 2):  # inserted, and then updated
+        moment = datetime(2026, 7, day, 10, tzinfo=UTC)
+        model.objects.update_or_create(rank=-1, defaults={"moment": moment})
+        items = [{"rank": rank, "moment": moment} for rank in range(30)]
+        assert write(model, items, key="rank", update=["moment"]).error is None
+        assert sql(f"SELECT DISTINCT moment FROM {table}") == [(datetime(2026, 7, day, 12),)]
 
 
 @pytest.mark.parametrize(

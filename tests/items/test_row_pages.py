@@ -94,7 +94,7 @@ class TestTextsFromPostgreSQL:
 
     def test_decimals_and_dates_stay_text(self):
         columns = fetch_values(Parcel.objects.values("price", "day")).columns
-        assert {type(value) for column in columns.values() for value in column.values} == {str, type(None)}
+        assert {type(value) for column in columns.values() for value in column.texts} == {str, type(None)}
 
     @pytest.mark.parametrize(
         "sql",

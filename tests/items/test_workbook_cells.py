@@ -170,6 +170,15 @@ def test_a_currency_or_unit_among_plain_amounts_loads(read, labelled):
     assert read(MONEY, number(1.5, 1), number(-2, 1), number(3), formats=[labelled]) == [1.5, -2, 3]
 
 
+@pytest.mark.parametrize(
+    ("formats", "values"),
+    [(['0.00;0.00 "CR"', '0.00;0.00 "DR"'], (-1, -2)), (['[>=100]0.00;0.00 "Dr"', "0.00"], (5, 6))],
+)
+def test_a_marker_that_may_not_stand_for_the_minus_is_refused(read, formats, values):
+    with pytest.raises(UnreadableInput, match="move those labels"):
+        read(MONEY, number(values[0], 1), number(values[1], 2), formats=formats)
+
+
 def test_a_formats_currency_must_be_that_of_the_record(read):
     cells = [number(1, 1), number(2, 2), number(3, 1), number(4, 2)]
     found = read(MONEY, *cells, formats=['0.00 "USD"', "[$XTS] 0.00"], currencies=["USD", "XTS", "EUR", "EUR"])

@@ -3,7 +3,7 @@
 import sys
 from bisect import bisect
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 
@@ -175,7 +175,7 @@ class TotalsFinder:
                 before = None
             if before is not None and before < self.count and not must_be_of_all:
                 return Match(value, position, self.count - before, is_of_all=False)
-        could_be_a_count = is_last and (loose_values or is_a_count or _has_no_places(amounts.values()))
+        could_be_a_count = is_last and (loose_values or is_a_count or any(map(_is_written_whole, amounts.values())))
         if could_be_a_count and self.count in [*values.values(), *loose_values]:
             return Match(Decimal(self.count), None, self.count, is_of_all=True)
         return None
@@ -194,8 +194,8 @@ class TotalsFinder:
             value = values.get(position)
             if value and value == -self._sums[position].total:
                 return Match(value, position, self.count, is_of_all=True)
-            others_have_places = not _has_no_places(self._sums[position].recent)
-            if value and others_have_places and _has_no_places([value]) and value - self.count in (1, 2):
+            others_have_places = not all(map(_is_written_whole, self._sums[position].recent))
+            if value and others_have_places and _is_written_whole(value) and value - self.count in (1, 2):
                 return Match(value, None, self.count, is_of_all=True)
         return None
 
@@ -289,8 +289,8 @@ def _is_filled(row: Sequence[str], position: int) -> bool:
     return position < len(row) and bool(row[position].strip())
 
 
-def _has_no_places(values: Iterable[Decimal]) -> bool:
-    return any(value.as_tuple().exponent == 0 for value in values)
+def _is_written_whole(value: Decimal) -> bool:
+    return value.as_tuple().exponent == 0
 
 
 def _has_small_letters(text: str) -> bool:

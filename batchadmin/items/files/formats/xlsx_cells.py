@@ -104,6 +104,7 @@ class CellRules(FirstCellRules):
         super().__init__(layout)
         self._uncalculated_rows = uncalculated_rows
         self._labels: dict[int, dict[str, int]] = {}  # by column, the first line with each label, or with "" for none
+        self._labels_for_minus: dict[int, dict[str, int]] = {}  # the same, of those that only negative amounts show
 
     def fault(self, cell: Cell, position: int, line: int, currency: Cell | None) -> str | None:
         if fault := super().fault(cell, position, line, currency):
@@ -179,6 +180,7 @@ class CellRules(FirstCellRules):
         """A currency that we know is added to the amount's text, and checked with it. This checks the other labels."""
         label = label_of(cell.number_format)
         if _marks_debit_or_credit(label) and labels_only_negatives(cell.number_format):
+            self._note_label(self._labels_for_minus.setdefault(position, {}), label, position, line)
             label = ""
         if not label and not cell.value:  # zero is on neither side, so it needs no marker
             return None
@@ -186,7 +188,10 @@ class CellRules(FirstCellRules):
             if str(currency.value).strip().upper() != label:
                 return f"the amount is shown in {label}, which is not the record's currency, {quoted(currency.value)}"
             label = ""  # it has been checked, and the amount now counts as a plain one
-        labels = self._labels.setdefault(position, {})
+        self._note_label(self._labels.setdefault(position, {}), label, position, line)
+        return None
+
+    def _note_label(self, labels: dict[str, int], label: str, position: int, line: int) -> None:
         if label not in labels:
             for other, other_line in labels.items():
                 if not _may_share_a_column(label, other):
@@ -196,7 +201,6 @@ class CellRules(FirstCellRules):
                         "stored; move those labels out of the number formats, into a column of their own."
                     )
             labels[label] = line
-        return None
 
 
 def _may_share_a_column(label: str, other: str) -> bool:

@@ -88,7 +88,8 @@ def label_of(number_format: str) -> str:
 def labels_only_negatives(number_format: str) -> bool:
     """Such a label stands for the minus, which the number has."""
     first, *others = _sections(number_format)
-    return bool(others) and not first.around("").strip(_AROUND_A_LABEL)
+    has_conditions = any(section.comparison for section in (first, *others))
+    return bool(others) and not has_conditions and not first.around("").strip(_AROUND_A_LABEL)
 
 
 def shown_text(text: str, number_format: str) -> str:
