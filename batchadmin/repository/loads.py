@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from django.db.models import F, Q, QuerySet
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.registry import all_jobs
@@ -22,6 +22,18 @@ from batchadmin.repository.purging import HISTORY
 from batchadmin.spill import PAGE_SIZE, DiskDict, in_pages
 
 _INSTANCES_AT_ONCE = 200
+
+# Conditions on step executions, so that the database can pass over the loads that are of no interest.
+ANY_LOAD = Q()
+MET_STORED_ROWS = Q(checkpoint__present_count__gt=0) | Q(checkpoint__amended_count__gt=0) | Q(write_skip_count__gt=0)
+
+
+def made_changes(kinds: Collection[str] = tuple(Amendment.Kind)) -> Q:
+    return Q(Exists(Amendment.objects.filter(step=OuterRef("pk"), kind__in=kinds)))
+
+
+def of_jobs(job_names: Collection[str]) -> Q:
+    return Q(job_execution__job_instance__job_name__in=job_names)
 
 
 @dataclass(frozen=True)
@@ -38,6 +50,7 @@ class Load:
 
     @property
     def met_stored_rows(self) -> bool:
+        """Keep MET_STORED_ROWS in step with this."""
         checkpoint = self.row.checkpoint
         return bool(checkpoint.present_count or checkpoint.amended_count or self.row.write_skip_count)
 
@@ -107,11 +120,41 @@ def of_instances(table: str, instance_ids: Sequence[int]) -> list[Load]:
     return loads
 
 
-def standing_since(moment: datetime, without: Collection[int]) -> Iterator[list[InstanceSummary]]:
-    """In batches, the instances that may have worked since then, and have not been undone."""
+def standing_since(
+    table: str, moment: datetime, without: Collection[int], having: Q = ANY_LOAD
+) -> Iterator[tuple[InstanceSummary, Load]]:
+    """The table's loads by instances that may have worked since then, and have not been undone.
+
+    An instance is left out unless one of its step executions meets the condition `having`.
+    """
+    may_write_table = of_jobs({job for job, _ in steps_writing(table)}) | Q(checkpoint__definition__writer_table=table)
+    steps = StepExecution.objects.filter(may_write_table, having, job_execution__job_instance=OuterRef("pk"))
+    for batch in _in_batches(_worked_since(moment).filter(Exists(steps)), without):
+        summaries = {each.pk: each for each in batch}
+        for load in of_instances(table, list(summaries)):
+            yield summaries[load.instance_id], load
+
+
+def purged_since(moment: datetime, without: Collection[int]) -> Iterator[InstanceSummary]:
+    """The standing instances that may have worked since then, and whose history has been purged."""
+    purged = _worked_since(moment).filter(purged__icontains=HISTORY)  # SQLite has no `contains` for JSON
+    for batch in _in_batches(purged, without):
+        yield from batch
+
+
+def any_standing_since(moment: datetime, without: Collection[int]) -> bool:
+    """Of any job."""
+    # Not `exists`, which could tempt the planner to scan the table from its oldest row.
+    return _worked_since(moment).exclude(pk__in=without).count() > 0
+
+
+def _worked_since(moment: datetime) -> QuerySet[InstanceSummary]:
     changed = Q(status__in=Status.values, updated_at__gte=moment)  # the index of that time begins with the status
-    later = InstanceSummary.objects.filter(changed | Q(status__in=RUNNING), is_undone=False)
-    ids = [each for each in later.order_by("pk").values_list("pk", flat=True) if each not in without]
+    return InstanceSummary.objects.filter(changed | Q(status__in=RUNNING), is_undone=False)
+
+
+def _in_batches(later: QuerySet[InstanceSummary], without: Collection[int]) -> Iterator[list[InstanceSummary]]:
+    ids = [each for each in sorted(later.values_list("pk", flat=True)) if each not in without]
     for batch in in_pages(ids, _INSTANCES_AT_ONCE):
         yield list(InstanceSummary.objects.filter(pk__in=batch).order_by("pk"))
 

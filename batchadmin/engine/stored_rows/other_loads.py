@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from django.core.exceptions import EmptyResultSet
-from django.db.models import Model, QuerySet
+from django.db.models import Model, Q, QuerySet
 
 from batchadmin.definition.registry import get_job
 from batchadmin.engine.steps.run import Run
@@ -15,7 +15,6 @@ from batchadmin.items.tables.table_rows import TableRows
 from batchadmin.repository import instances, ledger, loads, parameters
 from batchadmin.repository.loads import Load, Moment
 from batchadmin.repository.models import Amendment, InstanceSummary
-from batchadmin.repository.purging import HISTORY
 from batchadmin.spill import DiskDict, in_pages
 
 _KEYS_PER_QUERY = 900
@@ -35,25 +34,18 @@ class OtherLoads:
         self._own = own
         self._began = began
 
-    def _loads(self) -> Iterator[tuple[InstanceSummary, Load]]:
-        for batch in loads.standing_since(self._began, self._own):
-            summaries = {each.pk: each for each in batch}
-            for load in loads.of_instances(self._rows.table, list(summaries)):
-                yield summaries[load.instance_id], load
+    def _loads(self, having: Q) -> Iterator[tuple[InstanceSummary, Load]]:
+        return loads.standing_since(self._rows.table, self._began, self._own, having)
 
     @property
-    def exist(self) -> bool:
-        return any(self._loads()) or any(self._purged())
+    def may_exist(self) -> bool:
+        return loads.any_standing_since(self._began, self._own)
 
     def _purged(self) -> Iterator[InstanceSummary]:
         jobs = {job for job, _ in loads.steps_writing(self._rows.table)}
-        for batch in loads.standing_since(self._began, self._own):
-            for summary in batch:
-                wrote_table = summary.job_name in jobs or self._rows.table in (summary.kept_facts or {}).get(
-                    "tables", ()
-                )
-                if HISTORY in summary.purged and wrote_table:
-                    yield summary
+        for summary in loads.purged_since(self._began, self._own):
+            if summary.job_name in jobs or self._rows.table in (summary.kept_facts or {}).get("tables", ()):
+                yield summary
 
     def with_purged_keys(self) -> InstanceSummary | None:
         """One of which nothing can tell any more whether it relies on the rows."""
@@ -71,7 +63,7 @@ class OtherLoads:
         A rejected record counts too, because without the row it might have been stored.
         """
         needs_written = loads.needs_written_keys(self._rows)
-        for summary, load in self._loads():
+        for summary, load in self._loads(loads.ANY_LOAD if needs_written else loads.MET_STORED_ROWS):
             if not (needs_written or load.met_stored_rows):
                 continue
             corrections = [each.pk for each in instances.standing_corrections(summary.pk)]
@@ -90,7 +82,7 @@ class OtherLoads:
     def changing(self, sought: DiskDict[Moment], manifest_ids: Sequence[str], kinds: Collection[str]) -> Iterator[Use]:
         """It also finds the rows that had one of these as their provenance, until another load removed or took them."""
         stamps = [stamp for manifest_id in manifest_ids for stamp in self._rows.stamps_in_history(manifest_id)]
-        for summary, load in self._loads():
+        for summary, load in self._loads(loads.made_changes(kinds)):
             for page in loads.in_order(load.changes().filter(kind__in=kinds)):
                 keys = self._rows.canonical([change.key for change in page])
                 moments = sought.among(keys) if self._rows.has_natural_key else {}
@@ -105,7 +97,8 @@ class OtherLoads:
 
     def syncing(self, scope: QuerySet | None) -> Iterator[tuple[InstanceSummary, Load]]:
         """Those that have synced any of these rows. Without a `scope`, any sync of the table counts."""
-        for summary, load in self._loads():
+        jobs = {job for (job, _), step in loads.steps_writing(self._rows.table).items() if step.chunk_writer.sync}
+        for summary, load in self._loads(loads.of_jobs(jobs)):
             sync = load.step.chunk_writer.sync if load.step else None
             if load.step is None or sync is None or not load.has_worked:
                 continue
@@ -115,12 +108,11 @@ class OtherLoads:
     def with_rows_in_lists(self) -> InstanceSummary | None:
         """One whose records have met stored rows of this table as their child rows or links."""
         parents = {field.related_model for field in self._rows.target.foreign_keys}
-        for batch in loads.standing_since(self._began, self._own) if parents else ():
-            summaries = {each.pk: each for each in batch}
-            for parent in parents:
-                for load in loads.of_instances(parent._meta.db_table, list(summaries)):
-                    if self._has_met_lists(load, parent):
-                        return summaries[load.instance_id]
+        having = loads.MET_STORED_ROWS | loads.made_changes()
+        for parent in parents:
+            for summary, load in loads.standing_since(parent._meta.db_table, self._began, self._own, having):
+                if self._has_met_lists(load, parent):
+                    return summary
         return None
 
     def _has_met_lists(self, load: Load, parent: type[Model]) -> bool:
@@ -153,11 +145,9 @@ class OtherLoads:
 
 def other_writer_of(related: RelatedList, since: datetime) -> InstanceSummary | None:
     """A standing instance that has since loaded rows straight into the table of these child rows or links."""
-    for batch in loads.standing_since(since, ()):
-        summaries = {each.pk: each for each in batch}
-        for load in loads.of_instances(related.table, list(summaries)):
-            if load.has_worked:
-                return summaries[load.instance_id]
+    for summary, load in loads.standing_since(related.table, since, ()):
+        if load.has_worked:
+            return summary
     return None
 
 

@@ -57,7 +57,7 @@ def refuse_if_built_upon(family: Family, table: WrittenTable, reversals: DiskDic
     user = others.with_rows_in_lists()
     if user:
         raise built_upon(f"{capfirst(name_of(user))} has since met rows of {rows.table} as child rows or links.", user)
-    if not others.exist:
+    if not others.may_exist:
         return
     with DiskDict[Moment]() as touched, DiskDict[Moment]() as restored:
         for page in reversals.pages():
