@@ -3,14 +3,23 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from django.db.models import Count
+from django.db import connection
 
 from batchadmin.definition.registry import all_jobs
 from batchadmin.queries.instance_list import QUEUED, WORKER_LOST, rows_of, successes
+from batchadmin.queries.job_names import job_names_in
 from batchadmin.queries.jobs import overdue_jobs
 from batchadmin.repository import alerts
 from batchadmin.repository.models import InstanceSummary, Status
 from batchadmin.repository.models.spring import RUNNING
+
+# Nearly all instances have completed. Counting a job's instances with no look at their status takes under half as long,
+# because a much smaller index can answer. It is one statement, so that both counts are of the same moment.
+_NOT_COMPLETED_AND_ALL = """
+    SELECT status, count(*) FROM batchadmin_instance_summary
+    WHERE job_name = %s AND status IN ({places}) GROUP BY status
+    UNION ALL SELECT NULL, count(*) FROM batchadmin_instance_summary WHERE job_name = %s
+"""
 
 
 @dataclass(frozen=True)
@@ -24,21 +33,30 @@ class JobFigures:
 
 
 def job_figures() -> list[JobFigures]:
-    counted = InstanceSummary.objects.values_list("job_name", "status").annotate(Count("status")).order_by()
-    counts = {(job, status): count for job, status, count in counted}
     states = Counter((row.job, row.state) for row in rows_of(InstanceSummary.objects.filter(status__in=RUNNING)))
     overdue = {row.job.name for row in overdue_jobs()}
     return [
         JobFigures(
             name=name,
-            by_status={status: counts.get((name, status), 0) for status in Status.values},
+            by_status=_count_by_status(name),
             last_success=successes().filter(job_name=name).first(),
             lost=states[name, WORKER_LOST],
             queued=states[name, QUEUED],
             is_overdue=name in overdue,
         )
-        for name in sorted({*(job.name for job in all_jobs()), *(job for job, _ in counts)})
+        for name in sorted({*(job.name for job in all_jobs()), *job_names_in(InstanceSummary)})
     ]
+
+
+def _count_by_status(job_name: str) -> dict[str, int]:
+    others = [status for status in Status.values if status != Status.COMPLETED]
+    places = ", ".join(["%s"] * len(others))
+    with connection.cursor() as cursor:
+        cursor.execute(_NOT_COMPLETED_AND_ALL.format(places=places), [job_name, *others, job_name])
+        counts = dict(cursor.fetchall())
+    total = counts.pop(None)
+    counts[Status.COMPLETED] = total - sum(counts.values())
+    return {status: counts.get(status, 0) for status in Status.values}
 
 
 def count_unsent_alerts() -> int:

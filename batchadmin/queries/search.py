@@ -11,6 +11,7 @@ from django.db.models.lookups import GreaterThan
 
 from batchadmin import db
 from batchadmin.queries import search_index
+from batchadmin.queries.job_names import job_names_in
 from batchadmin.repository.models import InstanceSummary, Manifest
 from batchadmin.text import searchable
 
@@ -69,7 +70,7 @@ def find_ids(
     if search.job:
         jobs = [search.job]
     elif with_manifest:
-        jobs = search_index.jobs_with_manifests()
+        jobs = job_names_in(Manifest)
     last_seen = newest[-1][0]
     first_id = InstanceSummary.objects.filter(_job_and_dates(Search(since=search.since))).earliest("pk").pk
     found += search_index.newest_matches(

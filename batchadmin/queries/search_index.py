@@ -30,12 +30,6 @@ _BLOCK_BY_BLOCK = """
         SELECT id FROM ({candidates} OFFSET 0) candidates (id, is_match) WHERE is_match ORDER BY id DESC LIMIT %s
     ) newest ORDER BY place LIMIT %s
 """
-_JOBS_WITH_MANIFESTS = """
-    WITH RECURSIVE names (name) AS (
-        SELECT min(job_name) FROM batchadmin_manifest UNION ALL
-        SELECT (SELECT min(job_name) FROM batchadmin_manifest WHERE job_name > name) FROM names WHERE name IS NOT NULL
-    ) SELECT name FROM names WHERE name IS NOT NULL
-"""
 
 
 def with_answer(summaries: QuerySet[InstanceSummary], condition: Q) -> QuerySet[Any]:
@@ -57,13 +51,6 @@ def newest_matches(
     with connection.cursor() as cursor:
         cursor.execute(_BLOCK_BY_BLOCK.format(candidates=statement), [*blocks, *values, limit, limit])
         return [instance_id for (instance_id,) in cursor]
-
-
-def jobs_with_manifests() -> list[str]:
-    """It skips from name to name, where DISTINCT would read them all."""
-    with connection.cursor() as cursor:
-        cursor.execute(_JOBS_WITH_MANIFESTS)
-        return [name for (name,) in cursor]
 
 
 def _with_words(candidates: QuerySet[InstanceSummary], words: Sequence[str]) -> QuerySet[InstanceSummary]:

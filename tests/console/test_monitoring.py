@@ -3,6 +3,7 @@ import signal
 from datetime import timedelta
 
 import pytest
+from django import forms
 from django.core.mail.backends.locmem import EmailBackend
 from django.db import OperationalError
 from django.utils import timezone
@@ -12,6 +13,7 @@ from batchadmin import TaskStep, launch, operations, register, signals
 from batchadmin.definition import registry
 from batchadmin.models import Alert, InstanceSummary
 from batchadmin.queries import metrics
+from batchadmin.repository.models import Status
 from tests.support import TESTER, Faulty, make_job, receipt, task
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -109,6 +111,21 @@ def test_metrics_need_the_token_and_count_what_there_is(client, settings, bad_th
         ("last_success_records", "import_receipts"): 4,
         ("last_success_rejects", "import_receipts"): 1,
     }
+
+
+def test_metrics_count_each_status_of_each_job_even_if_it_is_no_longer_defined(bad_third):
+    job = make_job(task("a"), identity={"name": forms.CharField()})
+    gone = [launch(job, name=str(number)).instance for number in range(len(Status.values) + 1)]
+    for instance, status in zip(gone, Status.values, strict=False):
+        InstanceSummary.objects.filter(pk=instance).update(status=status)
+    del registry._jobs[job.name]
+    launch("import_receipts", manifest_id="M", source=bad_third)
+
+    counts = {each.name: each.by_status for each in metrics.job_figures()}
+    none = dict.fromkeys(Status.values, 0)
+    assert counts[job.name] == dict.fromkeys(Status.values, 1) | {"COMPLETED": 2}
+    assert counts["import_receipts"] == none | {"FAILED": 1}
+    assert counts["close_day"] == none
 
 
 def test_health_needs_no_login_and_follows_the_database(client, monkeypatch):
