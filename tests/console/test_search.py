@@ -87,6 +87,17 @@ def test_the_list_of_manifests_finds_only_instances_that_have_one(summaries):
 
 
 @pytest.mark.postgres_only
+@pytest.mark.parametrize("text", ["common", "zq", "q", "100%", "7 common"])
+def test_a_database_that_was_built_without_migrations_is_searched_without_the_index(summaries, text):
+    """`pytest --nomigrations` makes the tables from the models, which have neither the index nor its function."""
+    with connection.cursor() as cursor:
+        cursor.execute("SET CONSTRAINTS ALL IMMEDIATE; DROP FUNCTION batchadmin_short_pieces CASCADE")
+    expected = [each.pk for each in summaries if all(has_word(each, word) for word in text.split())]
+    assert find_ids(Search(text=text), 50) == expected
+    assert count_by_status(Search(text=text), [()]) == [len(expected)]
+
+
+@pytest.mark.postgres_only
 @pytest.mark.parametrize(("text", "column"), [("zq", "batchadmin_short_pieces("), ("zanzibar", "search_text ~~")])
 def test_the_index_has_each_expression_as_the_search_spells_it(summaries, text, column):
     with CaptureQueriesContext(connection) as captured:
