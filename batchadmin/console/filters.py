@@ -46,6 +46,7 @@ class InstanceFilter(Paged):
     job = _text()
     since = _day()
     until = _day()
+    scan = forms.BooleanField(required=False)
 
     @property
     def search(self) -> Search:
@@ -55,7 +56,7 @@ class InstanceFilter(Paged):
             since = _midnight(chosen["since"])
         if chosen["until"]:
             until = _midnight(chosen["until"] + timedelta(days=1))  # the last day counts in full
-        return Search(chosen["job"], chosen["q"], since, until)
+        return Search(chosen["job"], chosen["q"], since, until, may_scan=chosen["scan"])
 
     @property
     def statuses(self) -> tuple[str, ...]:

@@ -44,9 +44,10 @@ def headline(detail: InstanceDetail) -> str:
         return f"{sentences[0]} {since}"
     if state == QUEUED and row.error:
         sentences.append(row.error)
-    last_stop = next((action for action in detail.actions if not action.refused and action.name == "stop"), None)
-    if state == Status.STOPPED and last_stop and last_stop.channel == "transition":
-        sentences.append(last_stop.outcome)
+    if state == Status.STOPPED:
+        last_stop = next((action for action in detail.actions if not action.refused and action.name == "stop"), None)
+        if last_stop and last_stop.channel == "transition":
+            sentences.append(last_stop.outcome)
     for progress in detail.progress:
         where = f" in {progress.step}" if len(detail.progress) > 1 else ""
         sentences.append(f"Committed{where}: {_records_done(progress)}.")

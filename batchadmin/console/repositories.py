@@ -7,7 +7,7 @@ from typing import Protocol
 from batchadmin import queries
 from batchadmin.definition.job import Job
 from batchadmin.definition.registry import all_jobs
-from batchadmin.queries import AttachedJob, Attention, InstanceRow, JobHistory, JobRow, Search
+from batchadmin.queries import AttachedJob, Attention, JobHistory, JobRow, Listing, Search, TabCount
 from batchadmin.spring.overview import SpringOverview
 from batchadmin.spring.repositories import get_repository
 
@@ -17,10 +17,8 @@ class Source(Protocol):
     def attention(self) -> Attention: ...
     def job_rows(self) -> list[JobRow]: ...
     def job_history(self, name: str, before: int | None, limit: int) -> JobHistory: ...
-    def count_by_status(self, search: Search, groups: Sequence[Sequence[str]]) -> list[int]: ...
-    def list_instances(
-        self, statuses: Sequence[str], search: Search, before: int | None, limit: int
-    ) -> list[InstanceRow]: ...
+    def tab_counts(self, search: Search, groups: Sequence[Sequence[str]]) -> list[TabCount]: ...
+    def listing(self, statuses: Sequence[str], search: Search, before: int | None, limit: int) -> Listing: ...
 
 
 class _Ours:
@@ -28,8 +26,12 @@ class _Ours:
     attention = staticmethod(queries.attention)
     job_rows = staticmethod(queries.job_rows)
     job_history = staticmethod(queries.job_history)
-    count_by_status = staticmethod(queries.count_by_status)
-    list_instances = staticmethod(queries.list_instances)
+
+    def tab_counts(self, search: Search, groups: Sequence[Sequence[str]]) -> list[TabCount]:
+        return [TabCount(number) for number in queries.count_by_status(search, groups)]
+
+    def listing(self, statuses: Sequence[str], search: Search, before: int | None, limit: int) -> Listing:
+        return Listing(queries.list_instances(statuses, search, before, limit))
 
 
 @contextmanager

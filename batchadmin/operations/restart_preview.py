@@ -41,7 +41,7 @@ def preview_restart(request: LaunchRequest, on_difference: OnDifference | None =
 
 def _unfinished_steps(request: LaunchRequest, summary: InstanceSummary) -> Iterator[tuple[Run, steps.StepHistory]]:
     params = {**request.identity, **request.options(summary)}
-    for name, past in steps.history(summary.pk).items():
+    for name, past in instances.step_history(summary.pk).items():
         if past.is_unfinished and name in request.job.step_names:
             run = Run.of(request.job, name, summary, params, past.last.context.decode())
             amend = request.amend or summary.amend

@@ -11,7 +11,7 @@ from batchadmin.engine.launch.validation import validate_launch
 from batchadmin.engine.leases.recovery import refuse_if_live
 from batchadmin.engine.request import LaunchRequest, tag_refusals
 from batchadmin.errors import InvalidJobParameters, Refusal
-from batchadmin.repository import actions, instances, manifests, steps
+from batchadmin.repository import actions, instances, manifests
 from batchadmin.repository.actions import Actor
 
 
@@ -24,7 +24,7 @@ def check_restart(instance_id: int) -> Refusal | None:
             note_change(refusal)
         return refusal
     with suppress(OperationalError), db.brief_lock_wait():
-        children = [step.child for step in steps.history(instance_id).values() if step.child]
+        children = [step.child for step in instances.step_history(instance_id).values() if step.child]
         manifests.note_restored([instance_id, *children])
     return None
 

@@ -33,6 +33,7 @@ from batchadmin.repository.models import (
     Reject,
 )
 from batchadmin.repository.purging import HISTORY
+from batchadmin.repository.read_once import reading_once
 from batchadmin.repository.results import Result, StepResult, executions_with_steps, result_of
 
 SHOWN_ROWS = 50
@@ -83,15 +84,13 @@ class StepTotals:
 
 @dataclass(frozen=True)
 class InstanceDetail:
-    """What takes the engine's judgement is worked out only for a page that shows it."""
+    """What takes more queries, or the engine's judgement, is worked out only for a page that shows it."""
 
     tree: InstanceTree
     row: InstanceRow
     job: Job | None  # None once it is no longer defined
-    identity: dict[str, str]
     manifest: Manifest | None
     input: Manifest | None  # its own, or else the child's that most needs a look
-    attempts: list[Attempt]  # the latest ones, newest first
     totals: list[StepTotals]
     progress: list[Progress]
     parents: list[InstanceRow]
@@ -106,9 +105,25 @@ class InstanceDetail:
     steps_have_changed: bool
     rejects: list[Reject]
     reject_count: int
-    actions: list[Action]
     unknown_outcomes: list[Intent]
     purged: list[str]
+
+    @cached_property
+    def _attempts_and_identity(self) -> tuple[list[Attempt], dict[str, str]]:
+        return _attempts(self.tree.root)
+
+    @property
+    def attempts(self) -> list[Attempt]:
+        """The latest ones, newest first."""
+        return self._attempts_and_identity[0]
+
+    @property
+    def identity(self) -> dict[str, str]:
+        return self._attempts_and_identity[1]
+
+    @cached_property
+    def actions(self) -> list[Action]:
+        return list(Action.objects.filter(instance_id=self.row.id).order_by("-id")[:SHOWN_ROWS])
 
     @property
     def _is_waiting(self) -> bool:
@@ -212,13 +227,13 @@ class InstanceDetail:
         return run_logs.read(attempt.execution, step)
 
 
+@reading_once()
 def instance_detail(instance_id: int) -> InstanceDetail:
-    tree = InstanceTree(instance_id, with_contexts=True)
+    tree = InstanceTree(instance_id)
     summary = tree.root
     history = tree.histories[instance_id]
     rows = {each.id: each for each in rows_from(list(tree.summaries.values()))}
     row = rows[instance_id]
-    attempts, identity = _attempts(summary)
     children = {name: step.child for name, step in history.items() if step.child}
     nearest = [tree.manifests[each] for each in (instance_id, *children.values()) if each in tree.manifests]
     pinned = nearest or tree.manifests.values()
@@ -243,10 +258,8 @@ def instance_detail(instance_id: int) -> InstanceDetail:
         tree=tree,
         row=row,
         job=job,
-        identity=identity,
         manifest=tree.manifests.get(instance_id),
         input=main_input,
-        attempts=attempts,
         totals=[
             replace(_totals(name, history.get(name), child_histories), depth=depths.get(name, 0))
             for name in dict.fromkeys([*summary.step_names, *history])
@@ -267,7 +280,6 @@ def instance_detail(instance_id: int) -> InstanceDetail:
         reject_count=sum(past.totals.rejected for past in all_steps),
         unknown_outcomes=unknown_outcomes,
         purged=summary.purged,
-        actions=list(Action.objects.filter(instance_id=instance_id).order_by("-id")[:SHOWN_ROWS]),
     )
 
 
@@ -327,7 +339,7 @@ def _restart_preview(
         restart_refusals.refuse_if_not_restartable(job, summary, history)
     except Refusal as refusal:
         return [], refusal
-    plans = preview(job, summary, parameters.load_all(summary.last_execution_id))
+    plans = preview(job, summary)
     certain = [each for each in plans if each.reached is Reach.SURELY and each.action not in (Move.SKIP, Move.RERUN)]
     first = _first_innermost(certain)
     if first and first.action is Move.BLOCKED:

@@ -3,14 +3,16 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from django.db.models import QuerySet
 
 from batchadmin.definition.undo import INSTANCE, UNDO_JOB
+from batchadmin.engine.launch.restart_refusals import calls_in_doubt
 from batchadmin.engine.leases.recovery import evidence_of_loss
 from batchadmin.queries.search import EVERYTHING, UNDONE, Search, count_among, find_ids
-from batchadmin.repository import external_calls, leases, parameters
-from batchadmin.repository.models import ChildLink, InstanceSummary, Manifest, Status
+from batchadmin.repository import instances, leases, parameters
+from batchadmin.repository.models import InstanceSummary, Manifest, Status
 from batchadmin.repository.models.spring import FINISHED, RESUMABLE, RUNNING
 from batchadmin.repository.purging import HISTORY
 from batchadmin.text import quoted
@@ -63,6 +65,16 @@ class InstanceRow:
         return timedelta(seconds=self.seconds)
 
 
+class Listing(NamedTuple):
+    rows: list[InstanceRow]
+    searched: range | None = None  # the only ids among which words were sought, if older instances may match too
+
+
+class TabCount(NamedTuple):
+    number: int
+    is_partial: bool = False  # older instances may match too
+
+
 def list_instances(
     statuses: Sequence[str] = (), search: Search = EVERYTHING, before: int | None = None, limit: int = 25
 ) -> list[InstanceRow]:
@@ -98,13 +110,11 @@ def rows_from(summaries: Sequence[InstanceSummary]) -> list[InstanceRow]:
     ids = [summary.pk for summary in summaries]
     lease_ids = [summary.lease_id for summary in summaries if summary.status in RUNNING]
     holders = leases.holders(lease_ids) if lease_ids else {}
-    links = ChildLink.objects.values_list("step__job_execution__job_instance", "instance").distinct()
-    links_to_children = list(links.filter(step__job_execution__job_instance__in=ids))
-    links_to_parents = sorted(links.filter(instance__in=ids))
+    links_to_children = [(parent, child) for parent, found in instances.child_ids(ids).items() for child in found]
+    parents = instances.parent_ids(ids)
     with_changed_input = _with_changed_input(summaries, links_to_children)
-    doubts = {
-        each.instance_id: each for each in external_calls.in_doubt([*ids, *(child for _, child in links_to_children)])
-    }
+    calls = calls_in_doubt({*ids, *(child for _, child in links_to_children)})
+    doubts = {instance_id: in_doubt[-1] for instance_id, in_doubt in calls.items() if in_doubt}
     doubts |= {parent: doubts[child] for parent, child in links_to_children if child in doubts}
     targets = _targets_of_undos(summaries)
 
@@ -144,7 +154,7 @@ def rows_from(summaries: Sequence[InstanceSummary]) -> list[InstanceRow]:
             records=summary.records,
             rejected=summary.rejected,
             seconds=summary.seconds,
-            parents=[parent for parent, child in links_to_parents if child == summary.pk],
+            parents=parents[summary.pk],
             superseded_by=summary.superseded_by_id,
             is_purged=HISTORY in summary.purged,
             undo=summary.undo_id,
@@ -161,10 +171,9 @@ def _with_changed_input(summaries: Sequence[InstanceSummary], links_to_children:
     if not waiting:
         return set()
     links = [(parent, child) for parent, child in links_to_children if parent in waiting]
-    of_waiting = Manifest.objects.filter(
-        pk__in=[*waiting, *(child for _, child in links)], instance__summary__status__in=RESUMABLE
-    )
-    changed = set(of_waiting.exclude(changed_sha256="").values_list("pk", flat=True))
+    marked = Manifest.objects.filter(pk__in=[*waiting, *(child for _, child in links)]).exclude(changed_sha256="")
+    marked_summaries = instances.get_many(list(marked.values_list("pk", flat=True))).values()
+    changed = {summary.pk for summary in marked_summaries if summary.status in RESUMABLE}
     return (changed & waiting) | {parent for parent, child in links if child in changed}
 
 

@@ -28,6 +28,7 @@ class Search:
     text: str = ""  # every word must be found, in an id, a parameter, a digest or an error
     since: datetime | None = None  # of the first launch
     until: datetime | None = None
+    may_scan: bool = False  # an attached repository, for words that its indexes cannot find
 
     @property
     def words(self) -> list[tuple[str, int | None]]:

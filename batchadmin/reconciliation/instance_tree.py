@@ -9,24 +9,27 @@ from batchadmin.repository.models import InstanceSummary, Manifest
 class InstanceTree:
     """The dictionaries are by instance id, and hold the root and the children that its steps last ran."""
 
-    def __init__(self, root_id: int, *, with_contexts: bool = False) -> None:
+    def __init__(self, root_id: int) -> None:
         self.root = instances.get(root_id)
         self.summaries = {root_id: self.root}
         self.histories: dict[int, dict[str, steps.StepHistory]] = {}
         generation = {root_id}
         while generation:
-            found = steps.histories(generation, with_contexts=with_contexts)
+            found = instances.step_histories(generation)
             self.histories |= found
             children = {past.child for history in found.values() for past in history.values() if past.child}
             generation = children - self.summaries.keys()
-            self.summaries |= InstanceSummary.objects.in_bulk(generation)
+            self.summaries |= instances.get_many(generation)
 
         # Few instances are ever corrected, so it pays to ask which of these are before following any chain.
         ids = list(self.summaries)
-        with_corrections = list(manifests.light().filter(Q(pk__in=ids) | Q(origin__in=ids)))
+        without_summaries = manifests.light().select_related(None).select_related("instance")
+        with_corrections = list(without_summaries.filter(Q(pk__in=ids) | Q(origin__in=ids)))
         self.manifests = {each.pk: each for each in with_corrections if each.pk in self.summaries}
+        for manifest in self.manifests.values():
+            manifest.instance.summary = self.summaries[manifest.pk]
         self._origins = {each.origin_id for each in with_corrections}
-        self._replaced = set(InstanceSummary.objects.filter(replaces__in=ids).values_list("replaces", flat=True))
+        self._replaced = {each for each, found in instances.replacement_ids(ids).items() if found}
 
     @property
     def descendant_ids(self) -> list[int]:

@@ -133,7 +133,7 @@ def _steps_with_same_stamp(
         instance__manifest__job_name__in=list(steps_by_job), instance__manifest__manifest_id=manifest.manifest_id
     )
     pasts = []
-    for summary in namesakes.filter(is_undone=False):
+    for summary in namesakes.filter(is_undone=False).only("job_name", "status", "purged", "updated_at"):
         if summary.status in RUNNING or HISTORY in summary.purged:
             raise NotCounted(f"instance {summary.pk} has the same manifest id, and its counts are not known")
         is_read_already = (summary.pk, summary.updated_at) == (own.pk, own.updated_at)

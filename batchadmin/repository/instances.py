@@ -12,7 +12,7 @@ from batchadmin import conf, db, typed_json
 from batchadmin.definition.job import RUN_ID, Job
 from batchadmin.definition.parameter_types import describe, job_key, to_text
 from batchadmin.errors import NoSuchInstance
-from batchadmin.repository import actions, job_contexts, parameters, partitions, statuses
+from batchadmin.repository import actions, job_contexts, parameters, partitions, read_once, statuses
 from batchadmin.repository.models import (
     ChildLink,
     ExecutionRelease,
@@ -26,7 +26,8 @@ from batchadmin.repository.models import (
     StepExecution,
 )
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING, TEXT_LENGTH
-from batchadmin.repository.steps import histories, history
+from batchadmin.repository.read_once import remembered, remembered_by_id
+from batchadmin.repository.steps import StepHistory, histories, history
 from batchadmin.text import searchable, storable
 
 RESUME_LIMIT = 3
@@ -35,16 +36,37 @@ _SEARCHED_LENGTH = 10_000
 
 
 def find(job: Job, identity: Mapping[str, Any]) -> InstanceSummary | None:
-    return InstanceSummary.objects.filter(instance__job_name=job.name, instance__job_key=job_key(identity)).first()
+    return _with_name_and_key((job.name, job_key(identity)))
+
+
+@remembered
+def _with_name_and_key(name_and_key: tuple[str, str]) -> InstanceSummary | None:
+    name, key = name_and_key
+    return next(iter(InstanceSummary.objects.filter(instance__job_name=name, instance__job_key=key)), None)
 
 
 def get(instance_id: int) -> InstanceSummary:
     summary = None
     if 0 < instance_id < 2**63:  # the database refuses to compare with a larger number
-        summary = InstanceSummary.objects.filter(pk=instance_id).first()
+        summary = get_many([instance_id]).get(instance_id)
     if summary is None:
         raise NoSuchInstance(f"There is no instance {instance_id}; `manage.py batch list` shows their ids.")
     return summary
+
+
+@remembered_by_id
+def get_many(instance_ids: Collection[int]) -> dict[int, InstanceSummary]:
+    return InstanceSummary.objects.in_bulk(instance_ids)
+
+
+def step_history(instance_id: int) -> dict[str, StepHistory]:
+    return step_histories([instance_id])[instance_id]
+
+
+@remembered_by_id
+def step_histories(instance_ids: Collection[int]) -> dict[int, dict[str, StepHistory]]:
+    """Those that are to be shared come with their contexts, which a page shows."""
+    return histories(instance_ids, with_contexts=read_once.is_active())
 
 
 def of_execution(execution_id: int) -> JobInstance:
@@ -71,28 +93,48 @@ def above(instance_ids: Sequence[int], job_names: Sequence[str]) -> list[int]:
 
 
 def parents(instance_id: int) -> list[InstanceSummary]:
-    links = ChildLink.objects.filter(instance=instance_id)
-    return list(InstanceSummary.objects.filter(pk__in=links.values("step__job_execution__job_instance")))
+    return list(get_many(parent_ids([instance_id])[instance_id]).values())
+
+
+@remembered_by_id
+def parent_ids(instance_ids: Collection[int]) -> dict[int, list[int]]:
+    """For each, the instances that have ever run it as a child. In order of id."""
+    found: dict[int, list[int]] = {each: [] for each in instance_ids}
+    for parent, child in _parents_and_children(Q(instance__in=instance_ids)):
+        found[child].append(parent)
+    return found
+
+
+@remembered_by_id
+def child_ids(instance_ids: Collection[int]) -> dict[int, list[int]]:
+    """For each, the children that it has ever run. In order of id."""
+    found: dict[int, list[int]] = {each: [] for each in instance_ids}
+    for parent, child in _parents_and_children(Q(step__job_execution__job_instance__in=instance_ids)):
+        found[parent].append(child)
+    return found
+
+
+def _parents_and_children(which: Q) -> list[tuple[int, int]]:
+    return sorted(set(ChildLink.objects.filter(which).values_list("step__job_execution__job_instance", "instance")))
 
 
 def descendants(instance_ids: Collection[int], step_names: Collection[str] | None = None) -> list[InstanceSummary]:
     """The children that all their steps, or those named, last ran, and all that are below those. In order of id."""
     children = {
         past.child
-        for steps in histories(instance_ids).values()
+        for steps in step_histories(instance_ids).values()
         for name, past in steps.items()
         if past.child and (step_names is None or name in step_names)
     }
     if not children:
         return []
-    found = {*InstanceSummary.objects.filter(pk__in=children), *descendants(children)}
+    found = {*get_many(children).values(), *descendants(children)}
     return sorted(found, key=lambda each: each.pk)
 
 
 def below(instance_id: int) -> list[int]:
     """Every child that it has ever run, and theirs. Unlike `descendants`, it has those that were later replaced."""
-    links = ChildLink.objects.filter(step__job_execution__job_instance=instance_id)
-    children = set(links.values_list("instance", flat=True))
+    children = set(child_ids([instance_id])[instance_id])
     return sorted(children.union(*map(below, children)))
 
 
@@ -132,13 +174,21 @@ def standing_correction(instance_id: int) -> InstanceSummary | None:
 
 def standing_corrections(instance_id: int) -> list[InstanceSummary]:
     """The instances that have replaced this one, or one of its corrections, and have not been undone. Oldest first."""
-    corrections = []
+    corrections: list[InstanceSummary] = []
     replaced = [instance_id]
     while replaced:
-        found = list(InstanceSummary.objects.filter(replaces__in=replaced))
-        corrections += [each for each in found if not each.is_undone]
-        replaced = [each.pk for each in found]
+        replaced = [each for found in replacement_ids(replaced).values() for each in found]
+        corrections += [each for each in get_many(replaced).values() if not each.is_undone]
     return sorted(corrections, key=lambda each: each.pk)
+
+
+@remembered_by_id
+def replacement_ids(instance_ids: Collection[int]) -> dict[int, list[int]]:
+    """For each, the corrections that have replaced it directly, even if they have been undone."""
+    found: dict[int, list[int]] = {each: [] for each in instance_ids}
+    for replaced, correction in InstanceSummary.objects.filter(replaces__in=instance_ids).values_list("replaces", "pk"):
+        found[replaced].append(correction)
+    return found
 
 
 def interrupted(job_name: str | None) -> list[InstanceSummary]:
@@ -237,6 +287,7 @@ def _make_findable(summary: InstanceSummary, texts: Iterable[str]) -> None:
             summary.search_text += " " + text
 
 
+@remembered
 def job_context(execution_id: int) -> JobExecutionContext:
     return job_contexts.latest(execution_id)
 

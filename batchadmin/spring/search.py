@@ -1,69 +1,141 @@
-"""Which of an attached repository's instances a list shows. An instance has the status of its last execution."""
+"""Which of an attached repository's instances a list shows. An instance has the status of its last execution.
+
+We can add no index there, so some searches could be answered only by a scan: those for a word too short to have a
+trigram, or too common to list. Unless a person asks for that scan, they cover only the newest instances, and say so.
+"""
 
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from batchadmin.queries import UNKNOWN, Search
 from batchadmin.repository.models import Status
+from batchadmin.spring import search_sql as sql
 from batchadmin.spring.repositories import Session
 
 # For each row that is wanted, this many of the newest instances are tried before listing all that have a word.
 _NEWEST_PER_ROW = 120
-
-_LATEST = """
-    SELECT e.job_instance_id AS id FROM EXECUTIONS WHERE NOT EXISTS (
-        SELECT FROM {execution} WHERE job_instance_id = e.job_instance_id AND job_execution_id > e.job_execution_id
-    ) AND e.job_instance_id >= %(floor)s
-"""
-_ALL_EXECUTIONS = "{execution} e"
-_EXECUTIONS_OF_JOB = "{execution} e JOIN {instance} i ON i.job_instance_id = e.job_instance_id AND job_name = %(job)s"
-# No index has both the job and the status. With OFFSET the planner merges the two that do, where otherwise it would
-# expect a match soon, and look up the job of every execution that has the status.
-_MERGED_EXECUTIONS = """(
-    SELECT job_instance_id, job_execution_id, status FROM {execution} JOIN {instance} USING (job_instance_id)
-    WHERE job_name = %(job)s AND status = %(status)s ORDER BY job_instance_id DESC OFFSET 0
-) e"""
-_WITH_WORD = """e.job_execution_id IN (
-    SELECT job_execution_id FROM {params}
-    WHERE parameter_name || '=' || parameter_value ILIKE %(WORD)s AND job_execution_id >= %(oldest)s
-    UNION ALL SELECT job_execution_id FROM {execution}
-    WHERE exit_message ILIKE %(WORD)s AND job_instance_id >= %(floor)s
-    AND (%(status)s::text IS NULL OR ARRAY[status::text] @> ARRAY[%(status)s::text])
-    UNION ALL SELECT job_execution_id FROM {execution} JOIN {instance} USING (job_instance_id)
-    WHERE (job_name = ANY(%(WORD_jobs)s) OR job_instance_id = %(WORD_id)s) AND job_instance_id >= %(floor)s
-    AND (%(status)s::text IS NULL OR status = %(status)s)
-)"""
-_RECENT_RANGE = """
-    SELECT floor, (SELECT min(job_execution_id + 0) FROM {execution} WHERE job_instance_id >= floor) AS oldest
-    FROM (SELECT least(max(job_instance_id), %(before)s) - %(newest)s AS floor FROM {instance}) newest
-"""
-# Ids rise with time, so a range of ids finds the place without a sort.
-_FIRST_ATTEMPT = """(SELECT job_instance_id FROM {execution} f WHERE create_time COMPARED AND NOT EXISTS (
-    SELECT FROM {execution} WHERE job_instance_id = f.job_instance_id AND job_execution_id < f.job_execution_id
-) ORDER BY create_time DIRECTION LIMIT 1)"""
+# How many executions are few enough to look at each.
+_MOST_WITH_A_WORD = 3000
+_MOST_FILTERED = 1000
 
 
-def find_ids(
-    query: Session, search: Search, limit: int, statuses: Sequence[str], before: int | None, job_names: Sequence[str]
-) -> list[int]:
-    """Newest first. A word finds the instances of those `job_names` that contain it."""
-    conditions, values = _conditions(query, search, before, job_names)
-    values["limit"] = limit
-    ranges = [{"floor": 0, "oldest": 0}]
-    if search.words:
-        (recent,) = query(_RECENT_RANGE, before=before, newest=limit * _NEWEST_PER_ROW)
-        ranges.insert(0, recent._asdict())
-    found: list[int] = []
-    for id_range in ranges:
-        found = []
-        # One status at a time, since only then does its index give the instances in order.
-        for status in _status_names(statuses):
-            statement = _statement(search, status, conditions)
-            found += [row.id for row in query(statement, status=status, **id_range, **values)]
-        if len(found) >= limit:
-            break
-    return sorted(found, reverse=True)[:limit]
+class FoundIds(NamedTuple):
+    ids: list[int]  # newest first
+    searched: range | None = None  # the only ids among which words were sought, if older instances may match too
+
+
+class Finder:
+    """It asks for one status at a time, since only then does that index give the instances in order."""
+
+    def __init__(
+        self, query: Session, search: Search, limit: int, before: int | None, job_names: Sequence[str]
+    ) -> None:
+        """A word finds the instances of those `job_names` that contain it."""
+        self._query = query
+        self._search = search
+        self._limit = limit
+        self._values = _values(query, search, before, [search.job] if search.job else job_names)
+        self._words = {f"word{number}": word for number, (word, _) in enumerate(search.words)}
+
+    def find(self, statuses: Sequence[str]) -> FoundIds:
+        names = _status_names(statuses)
+        if not self._words:
+            return FoundIds(self._matches(names))
+        if not all(self._words.values()):  # a word such as #47
+            return FoundIds(self._matches_by_id(names))
+        if not self._recent:
+            return FoundIds([])
+        found = self._matches(names, **self._bounds_of_recent)
+        if len(found) == self._limit or self._recent == self._possible:
+            return FoundIds(found)
+        if self._search.may_scan:
+            return FoundIds(self._matches(names))
+
+        of_all = []
+        for status in names:
+            without_scan = self._matches_without_scan(status)
+            if without_scan is None:
+                return FoundIds(self._newest([*found, *self._matches_by_id(names)]), searched=self._recent)
+            of_all += without_scan
+        return FoundIds(self._newest(of_all))
+
+    @cached_property
+    def _possible(self) -> range:
+        return _id_range(self._query, self._values)
+
+    @property
+    def _recent(self) -> range:
+        return self._possible[-self._limit * _NEWEST_PER_ROW :]
+
+    @cached_property
+    def _bounds_of_recent(self) -> dict[str, int]:
+        (bounds,) = self._ask(sql.BOUNDS, floor=self._recent[0], ceiling=self._recent[-1])
+        return dict(bounds._asdict())
+
+    @cached_property
+    def _indexed_words(self) -> list[str]:
+        """Their names. The longest word comes first, since it is likely to be the rarest."""
+        with_trigrams = {row.word for row in self._ask(sql.WITH_TRIGRAMS, words=list(self._words.values()))}
+        names = [name for name, word in self._words.items() if word in with_trigrams and not self._names_busy_job(name)]
+        return sorted(names, key=lambda name: -len(self._words[name]))
+
+    def _names_busy_job(self, word_name: str) -> bool:
+        """To list the executions of such a job, the planner would scan those of all."""
+        jobs = self._values[f"{word_name}_jobs"]
+        return bool(jobs and self._ask(sql.INSTANCE_AFTER, jobs=jobs, skipped=_MOST_WITH_A_WORD))
+
+    def _matches(self, statuses: Sequence[str | None], **bounds: int) -> list[int]:
+        rows = [row for status in statuses for row in self._latest(status, self._words, self._limit, **bounds)]
+        return self._newest(row.id for row in rows)
+
+    def _matches_by_id(self, statuses: Sequence[str | None]) -> list[int]:
+        """Those whose id is one of the words."""
+        ids = [instance_id for _, instance_id in self._search.words if instance_id is not None]
+        among = [row.job_execution_id for row in self._ask(sql.EXECUTIONS_OF_IDS, ids=ids)] if ids else []
+        return self._newest(each for status in statuses for each in self._matches_among(among, status, self._words))
+
+    def _matches_without_scan(self, status: str | None) -> list[int] | None:
+        """None unless a word, or else the filters, leave few executions to look at."""
+        for name in self._indexed_words:
+            rows = self._ask(sql.FIRST_WITH_WORD.replace("WORD", name), status=status, limit=_MOST_WITH_A_WORD + 1)
+            if len(rows) <= _MOST_WITH_A_WORD:
+                other_words = [other for other in self._words if other != name]
+                return self._matches_among([row.job_execution_id for row in rows], status, other_words)
+        rows = self._latest(status, [], _MOST_FILTERED + 1)
+        if len(rows) <= _MOST_FILTERED:
+            return self._matches_among([row.job_execution_id for row in rows], status, self._words)
+        return None
+
+    def _matches_among(self, executions: list[int], status: str | None, word_names: Collection[str]) -> list[int]:
+        if not executions:
+            return []
+        return [row.id for row in self._latest(status, word_names, self._limit, among=executions)]
+
+    def _latest(self, status: str | None, word_names: Collection[str], limit: int, **narrowing: Any) -> list[Any]:
+        """The last executions that pass the filters, and have these words."""
+        if not self._search.job:
+            executions = sql.ALL_EXECUTIONS
+        elif status in (None, Status.COMPLETED) or word_names or narrowing:  # too many to merge, or narrowed otherwise
+            executions = sql.EXECUTIONS_OF_JOB
+        else:
+            executions = sql.MERGED_EXECUTIONS
+        conditions = [sql.LATEST.replace("EXECUTIONS", executions)]
+        if status:
+            conditions.append("e.status = %(status)s")
+        conditions += [condition for name, condition in sql.FILTERS.items() if self._values[name]]
+        for name in word_names:
+            conditions.append((sql.HAS_WORD if self._words[name] else sql.HAS_ID).replace("WORD", name))
+        statement = " AND ".join(conditions) + " ORDER BY e.job_instance_id DESC LIMIT %(limit)s"
+        return self._ask(statement, status=status, limit=limit, **narrowing)
+
+    def _ask(self, statement: str, **values: Any) -> list[Any]:
+        return self._query(statement, **sql.UNBOUNDED | self._values | values)
+
+    def _newest(self, ids: Iterable[int]) -> list[int]:
+        return sorted(set(ids), reverse=True)[: self._limit]
 
 
 def _status_names(statuses: Sequence[str]) -> Sequence[str | None]:
@@ -74,22 +146,29 @@ def _status_names(statuses: Sequence[str]) -> Sequence[str | None]:
     return names or [None]
 
 
-def _statement(search: Search, status: str | None, conditions: Sequence[str]) -> str:
-    if not search.job:
-        executions = _ALL_EXECUTIONS
-    elif status in (None, Status.COMPLETED) or search.words:  # those are too many to merge, and words have indexes
-        executions = _EXECUTIONS_OF_JOB
-    else:
-        executions = _MERGED_EXECUTIONS
-    if status:
-        conditions = [*conditions, "e.status = %(status)s"]
-    latest = _LATEST.replace("EXECUTIONS", executions)
-    return " AND ".join([latest, *conditions]) + " ORDER BY e.job_instance_id DESC LIMIT %(limit)s"
+def count_among(query: Session, ids: Sequence[int], groups: Sequence[Sequence[str]]) -> list[int]:
+    """A count for each group of statuses."""
+    found = Counter(row.status for row in query(sql.LAST_STATUSES, ids=list(ids)))
+    return [sum(found[name] for name in _status_names(statuses)) if statuses else len(ids) for statuses in groups]
 
 
-def _conditions(
-    query: Session, search: Search, before: int | None, job_names: Sequence[str]
-) -> tuple[list[str], dict[str, Any]]:
+def _id_range(query: Session, values: Mapping[str, Any]) -> range:
+    """The ids that the job, the dates and the page leave."""
+    (ids,) = query(sql.IDS + (" WHERE job_name = %(job)s" if values["job"] else ""), **values)
+    lowest = [ids.lowest]
+    highest = [ids.highest]
+    if values["since"]:
+        lowest.append(query(f"SELECT {sql.FIRST_SINCE} AS id", **values)[0].id)
+    if values["until"]:
+        highest.append(query(f"SELECT {sql.LAST_UNTIL} AS id", **values)[0].id)
+    if values["before"]:
+        highest.append(values["before"] - 1)
+    if None in lowest or None in highest:
+        return range(0)
+    return range(max(lowest), min(highest) + 1)
+
+
+def _values(query: Session, search: Search, before: int | None, job_names: Sequence[str]) -> dict[str, Any]:
     naive = query.repository.naive
     values: dict[str, Any] = {
         "job": search.job,
@@ -97,22 +176,11 @@ def _conditions(
         "since": naive(search.since) if search.since else None,
         "until": naive(search.until) if search.until else None,
     }
-    possible = {
-        "before": "e.job_instance_id < %(before)s",
-        "since": "e.job_instance_id >= " + _first_attempt(">= %(since)s", "ASC"),
-        "until": "e.job_instance_id <= " + _first_attempt("< %(until)s", "DESC"),
-    }
-    conditions = [condition for name, condition in possible.items() if values[name]]
     for number, (word, instance_id) in enumerate(search.words):
         name = f"word{number}"
-        conditions.append(_WITH_WORD.replace("WORD", name) if word else f"e.job_instance_id = %({name}_id)s")
         values |= {
             name: "%" + re.sub(r"[\\%_]", r"\\\g<0>", word) + "%",
             f"{name}_jobs": [job for job in job_names if word.casefold() in job.casefold()],
             f"{name}_id": instance_id,
         }
-    return conditions, values
-
-
-def _first_attempt(comparison: str, direction: str) -> str:
-    return _FIRST_ATTEMPT.replace("COMPARED", comparison).replace("DIRECTION", direction)
+    return values

@@ -52,7 +52,7 @@ def test_the_list_filters_searches_and_pages(console, failed):
         {"until": "2019-12-31"},
     ]:
         assert listed(**query)[0] == [], query
-    assert [count for *_, count in console.get("/instances/tabs/").context["tabs"]] == [27, 0, 1, 0, 26, 0, 0]
+    assert [count.number for *_, count in console.get("/instances/tabs/").context["tabs"]] == [27, 0, 1, 0, 26, 0, 0]
 
 
 def test_attention_lists_what_needs_a_person_until_it_is_settled(console, bad_third, tmp_path, held_at, gate):

@@ -6,16 +6,18 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from batchadmin import ChunkStep, JobStep, TaskStep, launch
+from batchadmin.repository import loads
+from jobs.samples import write_receipts
 from tests.support import make_job, task
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
 
 def count_queries(console, address):
-    """Those that read rows, since the two databases set a time limit in different ways."""
+    """Those that read rows of ours, since the two databases set time limits and describe tables in different ways."""
     with CaptureQueriesContext(connection) as captured:
         assert console.get(address).status_code == 200
-    return sum(each["sql"].startswith("SELECT") for each in captured)
+    return sum(each["sql"].startswith("SELECT") and 'from "batch' in each["sql"].lower() for each in captured)
 
 
 def reading_steps(count):
@@ -36,8 +38,8 @@ def parent_of(children, steps):
 def test_more_children_and_steps_take_no_more_queries(console, children, steps):
     parent = launch(parent_of(children, steps))
     assert parent.status == "COMPLETED"
-    assert count_queries(console, f"/instances/{parent.instance}/") == 26
-    assert count_queries(console, f"/api/instances/{parent.instance}/") == 21
+    assert count_queries(console, f"/instances/{parent.instance}/") == 22
+    assert count_queries(console, f"/api/instances/{parent.instance}/") == 16
 
 
 @pytest.mark.parametrize(("attempts", "steps"), [(1, 1), (5, 4)])
@@ -45,12 +47,29 @@ def test_more_attempts_and_steps_take_no_more_queries(console, attempts, steps):
     job = make_job(*reading_steps(steps), TaskStep("fail", lambda run: 1 / 0), identity={"name": forms.CharField()})
     for _ in range(attempts):
         failed = launch(job, name="same")
-    assert count_queries(console, f"/instances/{failed.instance}/") == 25
-    assert count_queries(console, f"/instances/{failed.instance}/plan/") == 34
+    assert count_queries(console, f"/instances/{failed.instance}/") == 18
+    assert count_queries(console, f"/instances/{failed.instance}/plan/") == 19
 
 
-def test_the_pages_of_a_failed_parent_stay_within_their_queries(console, failed_family):
-    """The engine plans a restart child by child, so these have only a ceiling, with room for a new launch rule."""
+def test_the_pages_of_a_failed_parent_read_each_instance_once(console, failed_family):
+    """The engine plans a restart child by child, so these grow with the family."""
     parent = failed_family[0]
-    assert count_queries(console, f"/instances/{parent}/") <= 48
-    assert count_queries(console, f"/instances/{parent}/plan/") <= 62
+    assert count_queries(console, f"/instances/{parent}/") == 30
+    assert count_queries(console, f"/instances/{parent}/plan/") == 35
+
+
+def load_receipts(folder, day):
+    write_receipts(source := folder / f"{day}.csv", 3, f"D{day}", [])
+    return launch("import_receipts", manifest_id=f"DAY-{day}", source=source).instance
+
+
+def test_later_loads_of_other_rows_add_no_queries_to_the_preview_of_an_undo(console, tmp_path, monkeypatch):
+    monkeypatch.setattr(loads, "_INSTANCES_AT_ONCE", 2)
+    preview = f"/instances/{load_receipts(tmp_path, 0)}/undo/preview/"
+    assert "confirm_label" in console.get(preview).context
+    alone = count_queries(console, preview)
+    assert alone == 24
+    for days in ([1], range(2, 8)):
+        for day in days:
+            load_receipts(tmp_path, day)
+        assert count_queries(console, preview) == alone + 3

@@ -125,7 +125,7 @@ def test_every_page_works_from_the_six_tables(jvm, console):
     assert [found(status="failed", job=job) for job in ("failing", "count")] == [[2], []]
     assert [found(status=status, q="ledger", job="failing") for status in ("failed", "completed")] == [[2], []]
     assert (found(since=today - timedelta(1), until=today), found(until=today - timedelta(2))) == ([3, 2, 1], [])
-    assert [tab[2] for tab in get("instances/tabs/").context["tabs"]] == [3, 0, 1, 0, 2, 0]
+    assert [tab[2].number for tab in get("instances/tabs/").context["tabs"]] == [3, 0, 1, 0, 2, 0]
     assert [row.job.name for row in get("jobs/").context["rows"]] == ["count", "failing", "partitioned"]
     assert {step: cells[0][1] for step, cells in get("jobs/failing/").context["history"].grid.items()} == {
         "prepare": "COMPLETED",

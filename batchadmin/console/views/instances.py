@@ -15,6 +15,7 @@ from batchadmin.console.views.bulk import offered_operations
 from batchadmin.definition.undo import UNDO_JOB
 from batchadmin.reconciliation.balance import Balance, ChainLink, balance_of_tree
 from batchadmin.repository.models import Status
+from batchadmin.repository.read_once import reading_once
 
 SECONDS_TO_COUNT = 0.5
 
@@ -30,11 +31,12 @@ def home(request: ConsoleRequest, repository: str | None = None) -> HttpResponse
 @console_view(VIEW)
 def instance_list(request: ConsoleRequest, repository: str | None = None) -> HttpResponse:
     form = InstanceFilter(request.GET)
-    found = []
+    found: list[queries.InstanceRow] = []
+    searched = None
     with source_of(repository) as source:
         jobs = source.jobs() if repository else [*source.jobs(), UNDO_JOB]
         if form.is_valid():
-            found = source.list_instances(form.statuses, form.search, form.cleaned_data["before"], PAGE_SIZE + 1)
+            found, searched = source.listing(form.statuses, form.search, form.cleaned_data["before"], PAGE_SIZE + 1)
     return page(
         request,
         "instances",
@@ -42,6 +44,7 @@ def instance_list(request: ConsoleRequest, repository: str | None = None) -> Htt
         form=form,
         tabs=[(key, label, None) for key, (label, _) in _tabs(repository).items()],
         jobs=jobs,
+        searched=searched,
         bulk_operations=offered_operations().values(),
         filtered=not form.is_valid() or any(form.cleaned_data.values()),
         any_live=any(row.live for row in found[:PAGE_SIZE]),
@@ -55,10 +58,10 @@ def tabs(request: ConsoleRequest, repository: str | None = None) -> HttpResponse
     """Loaded apart, so that counting never delays the rows."""
     form = InstanceFilter(request.GET)
     shown = _tabs(repository)
-    counts: Sequence[int | None] = [None] * len(shown)
+    counts: Sequence[queries.TabCount | None] = [None] * len(shown)
     with source_of(repository) as source:
         if form.is_valid():
-            counts = source.count_by_status(form.search, [statuses for _, statuses in shown.values()])
+            counts = source.tab_counts(form.search, [statuses for _, statuses in shown.values()])
     counted = [(key, label, count) for (key, (label, _)), count in zip(shown.items(), counts, strict=True)]
     return page(request, "parts/tabs", "instances", form=form, tabs=counted, limit=queries.COUNT_LIMIT, counted=True)
 
@@ -69,6 +72,7 @@ def _tabs(repository: str | None) -> dict[str, tuple[str, tuple[str, ...]]]:
 
 
 @console_view(VIEW)
+@reading_once()
 def instance_page(request: ConsoleRequest, instance_id: int) -> HttpResponse:
     detail = queries.instance_detail(instance_id)
     row = detail.row

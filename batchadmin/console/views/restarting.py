@@ -24,6 +24,7 @@ from batchadmin.errors import InvalidJobParameters, JobChanged, ManifestMismatch
 from batchadmin.operations.restart_preview import preview_restart
 from batchadmin.operations.verifying import check_restart
 from batchadmin.repository.models import InstanceSummary
+from batchadmin.repository.read_once import reading_once
 from batchadmin.ways_forward import Correct
 
 
@@ -58,6 +59,7 @@ def _rows_preview(request: ConsoleRequest, summary: InstanceSummary, form: Param
     return RowsPreview(effects, refusals, answer_in(request) or summary.missing, bool(summary.corrects), buttons)
 
 
+@reading_once()
 def _plan_page(request: ConsoleRequest, instance_id: int, form: ParameterForm | None, **context: Any) -> HttpResponse:
     refusal = check_restart(instance_id)
     changes = []

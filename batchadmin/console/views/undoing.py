@@ -20,6 +20,7 @@ from batchadmin.errors import JobExecutionAlreadyRunning, Refusal
 from batchadmin.operations.table import OPERATIONS, OperationRequest
 from batchadmin.repository import instances
 from batchadmin.repository.models.spring import FINISHED
+from batchadmin.repository.read_once import reading_once
 from batchadmin.ways_forward import OpenInstance
 
 
@@ -79,10 +80,14 @@ def _confirm_label(plan: UndoPlan) -> str:
     return as_label([*deeds, "mark it as undone"])
 
 
+@reading_once()
 def _preview_page(request: ConsoleRequest, instance_id: int, **context: Any) -> HttpResponse:
+    detail = queries.instance_detail(instance_id)
+
     def add_plan() -> str:
         plan = _plan(instance_id)
-        rows = queries.instance_rows(each.pk for each in plan.members)
+        rows = {row.id: row for row in (detail.row, *detail.descendants)}
+        rows |= queries.instance_rows(each.pk for each in plan.members if each.pk not in rows)  # replaced children
         context.update(
             plan=plan,
             members=[rows[each.pk] for each in plan.members],
@@ -93,7 +98,6 @@ def _preview_page(request: ConsoleRequest, instance_id: int, **context: Any) -> 
         return ""
 
     _, refusal = outcome_of(add_plan)
-    detail = queries.instance_detail(instance_id)
     reason = request.POST.get("reason", "")
     if not reason and detail.undo and detail.undo.launch:
         reason = detail.undo.launch.reason

@@ -78,7 +78,9 @@ def _steps_ahead_of_work(flow: Flow, history: History, outside: list[str]) -> It
 
 def _changed_columns(job: Job, summary: InstanceSummary, history: History) -> Iterator[str]:
     """A manifest pins which column each field is read from, so a mended reader would be ignored without a word."""
-    manifest = manifests.light().filter(pk=summary.pk).first()
+    if not job.file_readers:
+        return
+    manifest = manifests.light().select_related(None).filter(pk=summary.pk).first()
     if manifest is None:
         return
     for node in job.flow.walk():

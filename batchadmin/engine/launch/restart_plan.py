@@ -17,7 +17,7 @@ from batchadmin.engine.leases.recovery import refuse_if_live
 from batchadmin.engine.steps.run import Run, RunState
 from batchadmin.errors import Refusal
 from batchadmin.release import current_release
-from batchadmin.repository import instances, manifests, parameters, steps
+from batchadmin.repository import instances, manifests, parameters
 from batchadmin.repository.models import InstanceSummary, Status
 
 
@@ -66,8 +66,11 @@ class StepPlan:
         }
 
 
-def preview(job: Job, summary: InstanceSummary | None, params: Mapping[str, Any]) -> list[StepPlan]:
-    """In the order of the job's definition, with inner steps after the step that holds them."""
+def preview(job: Job, summary: InstanceSummary | None, params: Mapping[str, Any] | None = None) -> list[StepPlan]:
+    """In the order of the job's definition, with inner steps after the step that holds them.
+
+    Without `params`, those of the last attempt apply.
+    """
     plans: list[StepPlan] = []
     _Preview(job, summary, params, plans).add_flow(job.flow, Reach.SURELY, 0)
     return plans
@@ -85,13 +88,13 @@ def release_warning(summary: InstanceSummary | None) -> str | None:
 
 class _Preview:
     def __init__(
-        self, job: Job, summary: InstanceSummary | None, params: Mapping[str, Any], plans: list[StepPlan]
+        self, job: Job, summary: InstanceSummary | None, params: Mapping[str, Any] | None, plans: list[StepPlan]
     ) -> None:
         self._job = job
         self._summary = summary
         self._params = params
         self._plans = plans
-        self._history = steps.history(summary.pk) if summary else {}
+        self._history = instances.step_history(summary.pk) if summary else {}
         self._pauses_taken = summary.pauses_taken if summary else []
 
     def add_flow(self, flow: Flow, reach: Reach, depth: int) -> Reach:
@@ -176,10 +179,9 @@ class _Preview:
 
     def _add_child(self, step: JobStep, launched: int | None, reach: Reach, depth: int) -> Reach:
         child = instances.get(launched) if launched else None
-        params = {}
-        if child:
-            params = parameters.load_all(child.last_execution_id)
-        elif isinstance(step.parameters, Forward):  # any other function may count on earlier steps, or have effects
+        params = None
+        # Any other function may count on earlier steps, or have effects.
+        if child is None and isinstance(step.parameters, Forward):
             with suppress(Refusal):
                 request = child_request(step, self._run_of(step))
                 child = instances.find(step.job, request.identity)
@@ -190,12 +192,14 @@ class _Preview:
             refuse_if_live(child)
             restart_refusals.refuse_if_abandoned(child)
             restart_refusals.refuse_if_complete(child)
-            restart_refusals.refuse_if_not_restartable(step.job, child, steps.history(child.pk))
+            restart_refusals.refuse_if_not_restartable(step.job, child, instances.step_history(child.pk))
         return _Preview(step.job, child, params, self._plans).add_flow(step.job.flow, reach, depth)
 
     def _run_of(self, step: JobStep) -> Run:
         if self._summary is None:
-            return Run.before_launch(self._job, step.name, self._params, RunState())
+            return Run.before_launch(self._job, step.name, self._params or {}, RunState())
+        if self._params is None:
+            self._params = parameters.load_all(self._summary.last_execution_id)
         return Run.of(self._job, step.name, self._summary, self._params, {})
 
     def _step_plan(
