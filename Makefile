@@ -48,9 +48,10 @@ bench-scale: $(VENV)/requirements.installed
 bench-undo: $(VENV)/requirements.installed
 	$(BIN)/python -m tests.postgres $(BIN)/python -m benchmarks.taking_back $(BENCH)
 
+# The attached pages are timed even if one of our own has missed.
 bench-console: $(VENV)/requirements-dev.installed
-	$(BIN)/python -m tests.postgres $(BIN)/python -m benchmarks.console_pages
-	$(BIN)/python -m tests.postgres $(BIN)/python -m benchmarks.spring_pages
+	$(BIN)/python -m tests.postgres $(BIN)/python -m benchmarks.console_pages; ours=$$?; \
+	$(BIN)/python -m tests.postgres $(BIN)/python -m benchmarks.spring_pages && exit $$ours
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

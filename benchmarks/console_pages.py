@@ -17,8 +17,10 @@ from benchmarks.page_times import ROUNDS, percentile_95, report_limit, time_each
 
 SHORT = 1000
 TARGET_RATIO = 3
+METRICS_TOKEN = "only-for-this-benchmark"
 
-# To rule out a common word takes that word's whole part of the index, so only the limit in milliseconds applies.
+# To rule out a common word takes that word's whole part of the index, and the metrics count every instance.
+# So only the limit in milliseconds applies to these.
 GROWING = {
     "search: two common words (none)": "/instances/?q=source+export_receipts",
     "search: common, status (none)": "/instances/?q=childjobfailed&status=completed",
@@ -26,10 +28,12 @@ GROWING = {
     "tab counts, common word": "/instances/tabs/?q=childjobfailed",
     "tab counts, common word, job": "/instances/tabs/?q=encoding&job=export_receipts",
     "manifests, common word (none)": "/manifests/?q=close_day",
+    "metrics": "/metrics/",
 }
 
 
 def addresses(instances: dict[str, int], digest: str, last_id: int) -> dict[str, str]:
+    earlier_copy = last_id - 10 * max(instances.values())  # of the last load, with ten real histories after it
     early = date.today() - timedelta(days=8 * 365 - 1)
     return {
         "attention": "/",
@@ -62,8 +66,8 @@ def addresses(instances: dict[str, int], digest: str, last_id: int) -> dict[str,
         "correction form": f"/instances/{instances['failed']}/correct/",
         "restart plan, parent": f"/instances/{instances['failed parent']}/plan/",
         "correction form, parent": f"/instances/{instances['parent']}/correct/",
-        # An undo looks at each later load of its tables, so this is the one that has none.
         "undo preview, last load": f"/instances/{last_id}/undo/preview/",
+        "undo preview, an earlier load": f"/instances/{earlier_copy}/undo/preview/",
         "download": f"/instances/{instances['parent']}/accepted.csv",
         "JSON: instances": "/api/instances/",
         "JSON: parent": f"/api/instances/{instances['parent']}/",
@@ -84,7 +88,11 @@ def main() -> None:
     options = parser.parse_args()
     url = throwaway_url("make bench-console")
     with tempfile.TemporaryDirectory() as folder:
-        os.environ.update(DJANGO_SETTINGS_MODULE="batchadmin.site.settings", BATCHADMIN_HOME=folder)
+        os.environ.update(
+            DJANGO_SETTINGS_MODULE="batchadmin.site.settings",
+            BATCHADMIN_HOME=folder,
+            BATCHADMIN_METRICS_TOKEN=METRICS_TOKEN,
+        )
         django.setup()
         short, long = measure(url, Path(folder), [SHORT, options.executions], options.rounds)
 
@@ -96,7 +104,9 @@ def main() -> None:
         ratios[page] = at_long / at_short
         print(f"{page:<34}{statistics.median(times):>8.1f}{at_long:>8.1f}{at_short:>13.1f}{ratios[page]:>7.2f}")
     stays_flat = all(ratio <= TARGET_RATIO for page, ratio in ratios.items() if page not in GROWING)
-    print(f"Target of at most {TARGET_RATIO} times, common words aside: {'met' if stays_flat else 'MISSED'}")
+    print(
+        f"Target of at most {TARGET_RATIO} times, common words and metrics aside: {'met' if stays_flat else 'MISSED'}"
+    )
     if not report_limit(long) or not stays_flat:
         sys.exit(1)
 
@@ -116,7 +126,7 @@ def measure(url: str, folder: Path, sizes: list[int], rounds: int) -> list[dict[
 
     call_command("migrate", verbosity=0)
     instances = history.run_real_jobs(folder)
-    client = Client(SERVER_NAME="localhost")
+    client = Client(SERVER_NAME="localhost", headers={"Authorization": f"Bearer {METRICS_TOKEN}"})
     digest = Manifest.objects.get(pk=instances["completed"]).sha256
     client.force_login(User.objects.create_superuser("bench"))
     pages = {}

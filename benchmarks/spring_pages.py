@@ -46,9 +46,16 @@ _PAGES = [
     "instances/?q=ledger",
     "instances/?q=zanzibar",
     "instances/?q=ledger&status=completed",
+    "instances/?q=zq",
+    "instances/?q=zq&until=2026-01-01",
+    "instances/?q=zq&status=failed&job=job2",
+    "instances/?q=c4ca4238a0b9+zq",
+    "instances/?q=ledger&job=job2",
     "instances/tabs/",
     "instances/tabs/?job=job2",
     "instances/tabs/?q=c4ca4238a0b9",
+    "instances/tabs/?q=zq",
+    "instances/tabs/?q=ledger&job=job2",
     "instances/20/",
 ]
 
