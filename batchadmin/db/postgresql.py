@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from types import NoneType
 from typing import Any
 
@@ -309,8 +309,15 @@ def prepare_column(connection: Connection, field: models.Field, values: Column) 
         values = [field.get_db_prep_save(value, connection) for value in values]
     if isinstance(field, models.DateTimeField) and connection.timezone not in (None, UTC):
         # A column without a time zone drops the offset of a text, and Django keeps the connection's time there.
-        return [value and value.astimezone(connection.timezone) for value in values]
+        return [value and _in_zone(value, connection.timezone) for value in values]
     return values
+
+
+def _in_zone(moment: datetime, zone: tzinfo) -> datetime:
+    try:
+        return moment.astimezone(zone)
+    except OverflowError:  # the first or last day that Python has, which stands for "always"
+        return moment
 
 
 def _are_stored_as_they_are(field: models.Field, values: Column) -> bool:

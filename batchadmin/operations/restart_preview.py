@@ -16,7 +16,7 @@ from batchadmin.engine.request import LaunchRequest, refusing_errors
 from batchadmin.engine.steps.run import Run
 from batchadmin.engine.stored_rows.effect import Effect, OnDifference
 from batchadmin.errors import Refusal
-from batchadmin.repository import instances, manifests, preparations, steps
+from batchadmin.repository import instances, manifests, preparations, step_history
 from batchadmin.repository.models import InstanceSummary
 
 Preview = tuple[list[Effect], list[Refusal]]
@@ -39,7 +39,9 @@ def preview_restart(request: LaunchRequest, on_difference: OnDifference | None =
     return effects, obstacles
 
 
-def _unfinished_steps(request: LaunchRequest, summary: InstanceSummary) -> Iterator[tuple[Run, steps.StepHistory]]:
+def _unfinished_steps(
+    request: LaunchRequest, summary: InstanceSummary
+) -> Iterator[tuple[Run, step_history.StepHistory]]:
     params = {**request.identity, **request.options(summary)}
     for name, past in instances.step_history(summary.pk).items():
         if past.is_unfinished and name in request.job.step_names:
@@ -49,7 +51,7 @@ def _unfinished_steps(request: LaunchRequest, summary: InstanceSummary) -> Itera
             yield run, past
 
 
-def _judge(run: Run, past: steps.StepHistory, on_difference: OnDifference | None) -> Preview:
+def _judge(run: Run, past: step_history.StepHistory, on_difference: OnDifference | None) -> Preview:
     step = run.job.step_named(run.step)
     if isinstance(step, JobStep):
         return _judge_child(step, run, past.child, on_difference)

@@ -9,7 +9,7 @@ from batchadmin.engine.leases.recovery import already_running, is_live, recover_
 from batchadmin.engine.request import tag_refusals
 from batchadmin.errors import JobExecutionAlreadyRunning, JobNotRunning, StaleRequest, UndoRefused
 from batchadmin.queries import effect_of_stop
-from batchadmin.repository import actions, instances, leases, steps
+from batchadmin.repository import actions, instances, leases, step_history
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import InstanceSummary, Status
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING
@@ -100,7 +100,7 @@ def abandon(instance_id: int, reason: str, actor: Actor, after_attempt: int | No
 
 
 def _call_off(undo: InstanceSummary) -> None:
-    if steps.has_changed_rows(undo.pk):
+    if step_history.has_changed_rows(undo.pk):
         raise UndoRefused(
             f"Instance {undo.pk} has taken some rows back already, and would leave a load half undone.",
             [Restart(undo.pk, wording="restart it instead")],

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from batchadmin.definition.registry import get_job
 from batchadmin.errors import NoSuchJob
 from batchadmin.reconciliation.instance_tree import InstanceTree
-from batchadmin.repository import steps
+from batchadmin.repository import step_history
 from batchadmin.repository.models import InstanceSummary, Status
 from batchadmin.repository.models.spring import FINISHED
 
@@ -115,14 +115,14 @@ def _steps_after(parent: InstanceSummary, step: str) -> list[str]:
     return names[names.index(step) + 1 :]
 
 
-def _is_older(tree: InstanceTree, past: steps.StepHistory, correction: InstanceSummary) -> bool:
+def _is_older(tree: InstanceTree, past: step_history.StepHistory, correction: InstanceSummary) -> bool:
     """Whether the step has done work that cannot have seen all of the correction."""
     if not past.has_work:
         return False
     return correction.status not in FINISHED or _last_work(tree, past).began < correction.updated_at
 
 
-def _may_have_used(tree: InstanceTree, past: steps.StepHistory, undone: InstanceSummary) -> bool:
+def _may_have_used(tree: InstanceTree, past: step_history.StepHistory, undone: InstanceSummary) -> bool:
     """Whether the step did work while rows of that instance were stored."""
     if not past.has_work:
         return False
@@ -136,7 +136,7 @@ class _Period(NamedTuple):
     ended: datetime
 
 
-def _last_work(tree: InstanceTree, past: steps.StepHistory) -> _Period:
+def _last_work(tree: InstanceTree, past: step_history.StepHistory) -> _Period:
     """A JobStep's work is done afresh by a correction of its child."""
     redone = tree.standing_correction(past.child) if past.child else None
     if redone and redone.status == Status.COMPLETED:

@@ -20,7 +20,7 @@ from batchadmin.queries.instance_list import OUTCOME_UNKNOWN, InstanceRow, insta
 from batchadmin.queries.progress import Progress, progress_in
 from batchadmin.queries.undos import UndoDetail, undo_detail
 from batchadmin.reconciliation.instance_tree import InstanceTree
-from batchadmin.repository import external_calls, parameters, run_logs, steps
+from batchadmin.repository import external_calls, parameters, run_logs, step_history
 from batchadmin.repository.counts import Counts
 from batchadmin.repository.models import (
     Action,
@@ -284,7 +284,9 @@ def instance_detail(instance_id: int) -> InstanceDetail:
 
 
 def _totals(
-    name: str, past: steps.StepHistory | None, child_histories: Mapping[int, Mapping[str, steps.StepHistory]]
+    name: str,
+    past: step_history.StepHistory | None,
+    child_histories: Mapping[int, Mapping[str, step_history.StepHistory]],
 ) -> StepTotals:
     if past is None:
         return StepTotals(name)
@@ -331,7 +333,7 @@ def _attempts(summary: InstanceSummary) -> tuple[list[Attempt], dict[str, str]]:
 
 
 def _restart_preview(
-    summary: InstanceSummary, history: Mapping[str, steps.StepHistory]
+    summary: InstanceSummary, history: Mapping[str, step_history.StepHistory]
 ) -> tuple[list[StepPlan], Refusal | None]:
     """Leaves out verifying the input, which reads all of it: the restart itself does that."""
     try:

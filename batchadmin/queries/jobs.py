@@ -8,7 +8,7 @@ from batchadmin.definition.job import Job
 from batchadmin.definition.registry import all_jobs, get_job
 from batchadmin.queries.instance_list import InstanceRow, instance_rows, list_instances, successes
 from batchadmin.queries.search import Search, find_ids
-from batchadmin.repository import steps
+from batchadmin.repository import step_history
 from batchadmin.repository.models import Status
 
 IN_A_STRIP = 12
@@ -66,7 +66,7 @@ def job_history(name: str, before: int | None, limit: int) -> JobHistory:
     job = get_job(name)
     found = list_instances(search=Search(job.name), before=before, limit=limit + 1)
     rows = found[:limit][::-1]
-    histories = steps.histories(row.id for row in rows)
+    histories = step_history.histories(row.id for row in rows)
 
     def status(row: InstanceRow, step: str) -> str | None:
         if row.is_purged:

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from batchadmin.repository import steps
+from batchadmin.repository import step_history
 from batchadmin.repository.counts import Counts
 from batchadmin.repository.models.spring import FINISHED, RUNNING
 
@@ -28,16 +28,16 @@ class Progress:
 
 def progress_of(instance_ids: Iterable[int]) -> dict[int, list[Progress]]:
     asked_for = list(instance_ids)
-    histories: dict[int, dict[str, steps.StepHistory]] = {}
+    histories: dict[int, dict[str, step_history.StepHistory]] = {}
     generation = asked_for
     while generation:
-        found = steps.histories(generation)
+        found = step_history.histories(generation)
         histories |= found
         generation = [past.child for history in found.values() for past in _unfinished(history) if past.child]
     return {instance_id: progress_in(histories, instance_id) for instance_id in asked_for}
 
 
-def progress_in(histories: Mapping[int, Mapping[str, steps.StepHistory]], instance_id: int) -> list[Progress]:
+def progress_in(histories: Mapping[int, Mapping[str, step_history.StepHistory]], instance_id: int) -> list[Progress]:
     """The instance's unfinished steps that read records, and those of its children."""
     progress = []
     for past in _unfinished(histories[instance_id]):
@@ -48,16 +48,16 @@ def progress_in(histories: Mapping[int, Mapping[str, steps.StepHistory]], instan
     return progress
 
 
-def _unfinished(history: Mapping[str, steps.StepHistory]) -> list[steps.StepHistory]:
+def _unfinished(history: Mapping[str, step_history.StepHistory]) -> list[step_history.StepHistory]:
     return [past for past in history.values() if past.last.status not in FINISHED]
 
 
-def _reads_records(past: steps.StepHistory) -> bool:
+def _reads_records(past: step_history.StepHistory) -> bool:
     checkpoint = past.last.checkpoint
     return bool(checkpoint.position or checkpoint.total is not None or past.partitions)
 
 
-def _progress(past: steps.StepHistory) -> Progress:
+def _progress(past: step_history.StepHistory) -> Progress:
     step = past.last
     checkpoint = step.checkpoint
     seconds = timezone.now().timestamp() - step.start_time.timestamp() if step.start_time else 0

@@ -5,7 +5,7 @@ from contextlib import suppress
 from batchadmin.definition.registry import get_job
 from batchadmin.definition.undo import UNDO_JOB
 from batchadmin.errors import NoSuchJob
-from batchadmin.repository import instances, steps
+from batchadmin.repository import instances, step_history
 from batchadmin.repository.models import InstanceSummary, Status
 
 
@@ -25,7 +25,7 @@ def effect_of_stop(summary: InstanceSummary) -> str:
 def _running_atomic_steps(lease_id: int) -> list[str]:
     """A stop reaches parents and children too, since they share the lease."""
     names = []
-    for instance_id, history in steps.histories(instances.running(lease_id)).items():
+    for instance_id, history in step_history.histories(instances.running(lease_id)).items():
         running = [name for name, past in history.items() if past.last.status == Status.STARTED]
         with suppress(NoSuchJob):
             job = get_job(instances.get(instance_id).job_name)

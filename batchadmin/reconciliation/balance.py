@@ -11,7 +11,7 @@ from batchadmin.definition.undo import UndoStep
 from batchadmin.reconciliation.instance_tree import InstanceTree
 from batchadmin.reconciliation.stored_counts import StoredCounts
 from batchadmin.reconciliation.table_counts import NotCounted, TableCount, count_table, writer_of
-from batchadmin.repository import external_calls, steps
+from batchadmin.repository import external_calls, step_history
 from batchadmin.repository.counts import Counts
 from batchadmin.repository.models import Amendment, InstanceSummary, Manifest, Status
 from batchadmin.repository.purging import HISTORY, REJECTS
@@ -149,7 +149,7 @@ def _with_table(
     step: StepBalance,
     summary: InstanceSummary,
     manifest: Manifest | None,
-    history: Mapping[str, steps.StepHistory],
+    history: Mapping[str, step_history.StepHistory],
     seconds: float | None,
 ) -> StepBalance:
     past = history.get(step.name)
@@ -166,11 +166,11 @@ def _with_table(
     return replace(step, table=table, gaps=[*step.gaps, table.gap] if table.is_gap else step.gaps)
 
 
-def _reads(past: steps.StepHistory | None) -> bool:
+def _reads(past: step_history.StepHistory | None) -> bool:
     return past is not None and past.last.checkpoint.kind.startswith((ChunkStep.stored_name, UndoStep.stored_name))
 
 
-def _gaps(summary: InstanceSummary, past: steps.StepHistory, count: int, stored: StoredCounts) -> Iterator[str]:
+def _gaps(summary: InstanceSummary, past: step_history.StepHistory, count: int, stored: StoredCounts) -> Iterator[str]:
     """The counters, the checkpoint and the stored records are kept apart, so each can expose the others."""
     totals = past.totals
     position = past.last.checkpoint.position
@@ -198,7 +198,7 @@ def _gaps(summary: InstanceSummary, past: steps.StepHistory, count: int, stored:
 
 
 def _step_balance(
-    summary: InstanceSummary, name: str, past: steps.StepHistory | None, pinned: int | None, stored: StoredCounts
+    summary: InstanceSummary, name: str, past: step_history.StepHistory | None, pinned: int | None, stored: StoredCounts
 ) -> StepBalance:
     totals = past.totals if past else Counts()
     position = past.last.checkpoint.position if past else 0

@@ -2,7 +2,7 @@
 
 from django.db.models import Q
 
-from batchadmin.repository import instances, manifests, steps
+from batchadmin.repository import instances, manifests, step_history
 from batchadmin.repository.models import InstanceSummary, Manifest
 
 
@@ -12,7 +12,7 @@ class InstanceTree:
     def __init__(self, root_id: int) -> None:
         self.root = instances.get(root_id)
         self.summaries = {root_id: self.root}
-        self.histories: dict[int, dict[str, steps.StepHistory]] = {}
+        self.histories: dict[int, dict[str, step_history.StepHistory]] = {}
         generation = {root_id}
         while generation:
             found = instances.step_histories(generation)

@@ -13,7 +13,7 @@ from batchadmin.engine.stored_rows.descriptions import describe_change
 from batchadmin.errors import Purged
 from batchadmin.items.files.writer import csv_text
 from batchadmin.items.tables.keyset import KeyedRows
-from batchadmin.repository import instances, ledger, manifests, steps
+from batchadmin.repository import instances, ledger, manifests, step_history
 from batchadmin.repository.models import Amendment, InstanceSummary, JobExecution, Reject, StepExecution
 from batchadmin.repository.purging import HISTORY, REJECTS
 from batchadmin.text import storable
@@ -130,7 +130,7 @@ LISTS: dict[str, tuple[Callable[[RecordOutcome, int], Iterable[RecordOutcome]], 
 def _step_rows(instance_id: int, kind: str) -> Iterator[int]:
     if kind in instances.get(instance_id).purged:
         raise Purged(f"That list is gone, since instance {instance_id} has had its {kind} purged.")
-    for past in steps.history(instance_id).values():
+    for past in step_history.history(instance_id).values():
         if past.child:
             yield from _step_rows(past.child, kind)
         else:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from django.db.models import Count, Max, QuerySet
 
 from batchadmin.repository.models import Amendment, Reject
-from batchadmin.repository.steps import StepHistory
+from batchadmin.repository.step_history import StepHistory
 
 
 class StoredCounts:

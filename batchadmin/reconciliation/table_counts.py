@@ -17,11 +17,11 @@ from batchadmin.engine.chunks.step_definitions import WRITER
 from batchadmin.errors import BatchError
 from batchadmin.items.protocols import Writer
 from batchadmin.items.stored_rows import ManifestRows
-from batchadmin.repository import steps
+from batchadmin.repository import step_history
 from batchadmin.repository.models import Amendment, Checkpoint, InstanceSummary, Manifest
 from batchadmin.repository.models.spring import RUNNING
 from batchadmin.repository.purging import HISTORY
-from batchadmin.repository.steps import StepHistory
+from batchadmin.repository.step_history import StepHistory
 from batchadmin.text import counted
 
 
@@ -88,7 +88,7 @@ def count_table(
 def remember(instance_id: int, step_name: str, count: TableCount) -> None:
     """For the pages that have no time to count. A busy or read-only database only makes them wait for the next."""
     stored = {**asdict(count), "counted_at": count.counted_at.isoformat()}
-    step_id = steps.history(instance_id)[step_name].last.pk
+    step_id = step_history.history(instance_id)[step_name].last.pk
     with suppress(OperationalError), db.brief_lock_wait(), db.read_committed():
         Checkpoint.objects.filter(pk=step_id).update(table_count=stored)
 
@@ -137,7 +137,7 @@ def _steps_with_same_stamp(
         if summary.status in RUNNING or HISTORY in summary.purged:
             raise NotCounted(f"instance {summary.pk} has the same manifest id, and its counts are not known")
         is_read_already = (summary.pk, summary.updated_at) == (own.pk, own.updated_at)
-        history = own_history if is_read_already else steps.history(summary.pk)
+        history = own_history if is_read_already else step_history.history(summary.pk)
         for name, past in history.items():
             wrote_there = _wrote_there(rows, past)
             if wrote_there is None:

@@ -27,7 +27,7 @@ from batchadmin.repository.models import (
 )
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING, TEXT_LENGTH
 from batchadmin.repository.read_once import remembered, remembered_by_id
-from batchadmin.repository.steps import StepHistory, histories, history
+from batchadmin.repository.step_history import StepHistory, histories, history
 from batchadmin.text import searchable, storable
 
 RESUME_LIMIT = 3

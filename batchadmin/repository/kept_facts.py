@@ -6,7 +6,7 @@ from django.db.models import Q
 
 from batchadmin.definition.registry import all_jobs
 from batchadmin.items.tables.table_rows import TableRows
-from batchadmin.repository import loads, steps
+from batchadmin.repository import loads, step_history
 from batchadmin.repository.models import Amendment, Checkpoint, InstanceSummary
 
 
@@ -21,7 +21,7 @@ def of_instance(summary: InstanceSummary) -> dict[str, Any]:
     tables = _keyed_tables(summary.job_name)
     has_keys = tables is not None and all(rows.target.provenance for rows in tables) and not summary.is_undone
     return {
-        "changed_rows": steps.has_changed_rows(summary.pk),
+        "changed_rows": step_history.has_changed_rows(summary.pk),
         "tables": sorted(set(filter(None, committed.values_list("definition__writer_table", flat=True)))),
         "wrote_elsewhere": _any_of(answers),
         "has_keys": has_keys,

@@ -19,7 +19,7 @@ from batchadmin.repository.models import (
     StepExecution,
     StepExecutionContext,
 )
-from batchadmin.repository.steps import StepHistory
+from batchadmin.repository.step_history import StepHistory
 
 _SUMMED_IN_STEP = [
     "commit_count",

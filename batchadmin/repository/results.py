@@ -10,7 +10,7 @@ from django.db.models import Prefetch
 from batchadmin.repository import manifests
 from batchadmin.repository.counts import Counts
 from batchadmin.repository.models import JobExecution, Manifest, StepExecution
-from batchadmin.repository.steps import child_of, partition_of
+from batchadmin.repository.step_history import child_of, partition_of
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,4 @@
-"""Step executions: their start, what commits with each piece of their work, and their end.
-
-It also offers the names of `step_history`, so that a caller needs only this module.
-"""
+"""Step executions: their start, what commits with each piece of their work, and their end."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -25,14 +22,7 @@ from batchadmin.repository.models import (
     StepExecutionContext,
 )
 from batchadmin.repository.models.spring import TEXT_LENGTH
-from batchadmin.repository.step_history import StepHistory as StepHistory
-from batchadmin.repository.step_history import any_completed_under as any_completed_under
-from batchadmin.repository.step_history import child_of as child_of
-from batchadmin.repository.step_history import has_changed_rows as has_changed_rows
-from batchadmin.repository.step_history import histories as histories
-from batchadmin.repository.step_history import history as history
-from batchadmin.repository.step_history import partition_of as partition_of
-from batchadmin.repository.step_history import whether_wrote_elsewhere as whether_wrote_elsewhere
+from batchadmin.repository.step_history import StepHistory, history
 
 
 def get(step_id: int) -> StepExecution:

@@ -13,7 +13,7 @@ from batchadmin.definition.registry import get_job
 from batchadmin.engine.steps.hooks import before_each_commit
 from batchadmin.engine.steps.run import Run
 from batchadmin.reconciliation.balance import balance_of
-from batchadmin.repository import external_calls, steps
+from batchadmin.repository import external_calls, step_history
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Status
 from batchadmin.repository.results import Result
@@ -97,7 +97,7 @@ def assert_restartable(
 
 def _refuse_single_chunks(result: Result) -> None:
     for each in balance_of(result.instance or 0).with_descendants():
-        history = steps.history(each.instance)
+        history = step_history.history(each.instance)
         for step in get_job(each.job).chunk_steps:
             past = history.get(step.name)
             must_resume = step.chunk_reader.runs_own_code and not step.atomic

@@ -20,7 +20,7 @@ from batchadmin import (
 from batchadmin.engine.steps.hooks import before_each_commit
 from batchadmin.models import Failure, JobInstance, Reject
 from batchadmin.queries import instance_detail
-from batchadmin.repository import steps
+from batchadmin.repository import step_history
 from tests.sandbox.models import Archived, Entry, Sale, Seat, Shop, Specimen
 from tests.support import TEN, TESTER, Faulty, counts, entries, make_job, reader_of, write_entries
 
@@ -275,7 +275,7 @@ def test_a_chunk_has_its_tries_each_in_a_fresh_transaction_and_is_never_narrowed
     writer = Faulty(raising_at(calls=calls), lambda numbers, run: 5 in numbers, times)
     result = launch(job_of(writer=writer, processor=count, retry=AT_ONCE, skip=ValueError), max_rejects=9)
     assert (result.status, entries(), calls[1:4]) == (status, stored, [[4, 5, 6]] * 3)
-    assert steps.history(result.instance)["load"].last.context.decode() == {"seen": stored}
+    assert step_history.history(result.instance)["load"].last.context.decode() == {"seen": stored}
     assert result.steps[0].rollbacks == min(times, 3)
 
 

@@ -126,6 +126,7 @@ DOUBTFUL = {  # each at line 4
     "a total above its rows": TWO + "Cedar Total,3.00\nCedar,1.00\nCedar,2.00",
     "an average": TWO + "Average,87.50",
     "a count that includes the trailer": THREE + "END,3,",
+    "the same, after amounts of zero": "Supplier,Amount\nAsh,0.00\nBeech,0.00\nEND,3",
     "the same, where only some amounts have places": "Supplier,Amount\nAsh,100\nBeech,75.50\nEND,3",
     "a sum without its sign": THREE.replace(",1", ",-1").replace(",7", ",-7") + "T,175.00,",
     "a footer with a bad amount": THREE + "*** REDACTED ***,#N/A,",

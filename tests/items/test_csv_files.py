@@ -275,5 +275,6 @@ def test_a_batch_of_many_parts_has_each_row_with_its_line_and_its_text(size, odd
         records = stream.take(size)
         wanted = expected[start : start + size]
         assert list(zip(records.rows, records.lines, map(records.text, range(len(records))), strict=True)) == wanted
+        assert records.rows[1:3] == [row for row, _, _ in wanted[1:3]] and not records.only(range(0))
         assert list(records.column(1)) == ["".join(row[1:2]) for row, _, _ in wanted]
     assert not stream.take(size)

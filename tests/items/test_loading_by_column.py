@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import pytest
 from django.core.validators import MinValueValidator
 from django.db import connection, models
+from django.db.models.query import ValuesIterable
 from django.utils import translation
 
 from batchadmin import ChunkStep, CsvReader, ModelWriter, launch
@@ -114,6 +115,32 @@ def connection_in_berlin(monkeypatch):
         reconnect()
         yield
     reconnect()
+
+
+def test_the_last_moment_that_python_has_is_stored_in_any_zone(make_model, connection_in_berlin):
+    model = make_model(moment=models.DateTimeField())
+    assert write(model, [{"moment": datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)}]).error is None
+    assert sql(f"SELECT (moment AT TIME ZONE 'UTC')::text FROM {model._meta.db_table}") == [("9999-12-31 23:59:59",)]
+
+
+def test_a_base_manager_may_rename_the_values_that_it_fetches(make_model):
+    """As django-modeltranslation's does."""
+
+    class Renaming(ValuesIterable):
+        def __iter__(self):
+            return ({**row, "name": row["name_en"]} for row in super().__iter__())
+
+    class Translating(models.QuerySet):
+        def values(self, *names):
+            rows = super().values(*(name.replace("name", "name_en") for name in names))
+            rows._iterable_class = Renaming
+            return rows
+
+    fields = {"name": models.TextField(), "name_en": models.TextField(default="a"), "objects": Translating.as_manager()}
+    model = make_model({"base_manager_name": "objects"}, code=models.IntegerField(unique=True), **fields)
+    write(model, [{"code": 1, "name": "a"}], key="code")
+    step = write(model, [{"code": 1, "name": "a"}, {"code": 2, "name": "a"}], key="code").steps[0]
+    assert (step.written, step.present) == (1, 1)
 
 
 def test_such_a_column_gets_the_time_of_the_connections_zone_as_it_does_from_django(make_model, connection_in_berlin):

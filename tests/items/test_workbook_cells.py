@@ -179,6 +179,19 @@ def test_a_marker_that_may_not_stand_for_the_minus_is_refused(read, formats, val
         read(MONEY, number(values[0], 1), number(values[1], 2), formats=formats)
 
 
+@pytest.mark.parametrize(
+    ("formats", "values"),
+    [
+        (['0.00;0.00 "CR"', '0.00;0.00 "DR"'], [-5, 6]),
+        (['0.00;0.00 "CR"', '0.00;0.00 "Cr"'], [-5, -6]),
+        (['0.00;[<0]0.00 "CR"', "0.00"], [-5, 6]),
+        (['[>=0]0.00;0.00 "CR"', "0.00"], [-5, 6]),
+    ],
+)
+def test_one_marker_that_stands_for_the_minus_loads(read, formats, values):
+    assert read(MONEY, number(values[0], 1), number(values[1], 2), formats=formats) == values
+
+
 def test_a_formats_currency_must_be_that_of_the_record(read):
     cells = [number(1, 1), number(2, 2), number(3, 1), number(4, 2)]
     found = read(MONEY, *cells, formats=['0.00 "USD"', "[$XTS] 0.00"], currencies=["USD", "XTS", "EUR", "EUR"])

@@ -132,19 +132,19 @@ class ChunkOutcomes:
             return picked(self._indexes, positions)
         return [self._index_of(items[position]) for position in positions]
 
-    def possible_indexes_of(
-        self, items: Sequence[Any], positions: Sequence[int]
-    ) -> tuple[Sequence[int], Sequence[int]]:
-        """Every record that the items at these positions may stand for, and for each, which position in the list."""
+    def by_possible_index(
+        self, items: Sequence[Any], positions: Sequence[int], values: Sequence[Any]
+    ) -> tuple[Sequence[int], Sequence[Any]]:
+        """Every record that the items at these positions may stand for, and beside those the value of each."""
         if items is self._items:
-            return picked(self._indexes, positions), range(len(positions))
+            return picked(self._indexes, positions), values
         indexes = []
-        numbers = []
-        for number, position in enumerate(positions):
+        repeated_values = []
+        for position, value in zip(positions, values, strict=True):
             for index in self._possible_indexes(items[position]):
                 indexes.append(index)
-                numbers.append(number)
-        return indexes, numbers
+                repeated_values.append(value)
+        return indexes, repeated_values
 
     def possible_indexes_at(self, items: Sequence[Any], position: int) -> list[int]:
         if items is self._items:
@@ -292,15 +292,15 @@ class _OutcomesByPosition:
 
     def keyed(self, positions: Sequence[int], keys: Sequence[str]) -> None:
         chunk_keys = self._outcomes.editable_keys()
-        keys = [str(key) for _, key in zip(positions, keys, strict=True)]
-        for index, number in zip(*self._outcomes.possible_indexes_of(self._items, positions), strict=True):
-            chunk_keys[index] = keys[number]
+        indexes, texts = self._outcomes.by_possible_index(self._items, positions, list(map(str, keys)))
+        for index, key in zip(indexes, texts, strict=True):
+            chunk_keys[index] = key
 
     def repeats_key(self, position: int) -> bool:
         return self._outcomes.repeats_key(self._outcomes.possible_indexes_at(self._items, position)[0])
 
     def previewed(self, positions: Sequence[int], rows: Sequence[Mapping[str, Any]]) -> None:
-        self._outcomes.previews.add(rows, *self._outcomes.possible_indexes_of(self._items, positions))
+        self._outcomes.previews.add(*self._outcomes.by_possible_index(self._items, positions, rows))
 
     def hold(self, value: Any) -> None:
         self._outcomes.held.append(value)

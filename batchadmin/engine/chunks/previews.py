@@ -1,7 +1,6 @@
 """In a dry run, the checked values of each record of a chunk that reached the writer."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import repeat
 from typing import Any
 
 from batchadmin.items.values.columns import DictsByColumn
@@ -13,31 +12,33 @@ class Previews:
     """Most records equal their rows, and then nobody asks for their values. So those stay in their columns."""
 
     def __init__(self) -> None:
-        self._places: dict[int, tuple[Sequence[Values], int]] = {}  # by record, some rows and a position among them
+        self._columns: DictsByColumn | None = None  # of the first batch, which is usually the only one
+        self._positions: dict[int, int] = {}  # by record, its place in those columns
+        self._rows: dict[int, Values] = {}  # by record, for the rest
         self.names: set[str] = set()  # of the fields that any of them gives
 
-    def add(self, rows: Sequence[Values], indexes: Sequence[int], positions: Iterable[int]) -> None:
-        """The record at each index has the row at that position. A second row for a record adds to the first."""
-        if isinstance(rows, DictsByColumn):
+    def add(self, indexes: Sequence[int], rows: Sequence[Values]) -> None:
+        """A row for each of these records. A second row for a record adds to the first."""
+        if isinstance(rows, DictsByColumn) and self._columns is None and not self._rows:
+            self._columns = rows
+            self._positions = dict(zip(indexes, range(len(rows)), strict=True))
             self.names.update(rows.columns)
-        else:
-            self.names.update(*rows)
-        if not self._places and len(set(indexes)) == len(indexes):
-            self._places.update(zip(indexes, zip(repeat(rows), positions), strict=True))
             return
-        for index, position in zip(indexes, positions, strict=True):
-            self._places[index] = [{**self.of(index), **rows[position]}], 0
+        for index, row in zip(indexes, rows, strict=True):
+            self._rows[index] = {**self.of(index), **row}
+            self.names.update(row)
 
     def among(self, indexes: Iterable[int]) -> list[int]:
         """Those of these records that reached the writer."""
-        return list(filter(self._places.__contains__, indexes))
+        return [index for index in indexes if index in self._positions or index in self._rows]
 
     def __contains__(self, index: int) -> bool:
-        return index in self._places
+        return bool(self.among([index]))
 
     def of(self, index: int) -> Values:
         """They are empty for a record that did not reach the writer."""
-        if index not in self._places:
-            return {}
-        rows, position = self._places[index]
-        return rows.copy_of(position) if isinstance(rows, DictsByColumn) else rows[position]
+        if index in self._rows:
+            return self._rows[index]
+        if self._columns is not None and index in self._positions:
+            return self._columns.row_in_columns(self._positions[index])
+        return {}

@@ -9,12 +9,12 @@ from batchadmin.engine.steps.endings import RecordsAtFault
 from batchadmin.engine.steps.runner import StepRunner
 from batchadmin.errors import RecordRejected, SkipLimitExceeded, is_unskippable
 from batchadmin.items.chunk import Chunk
-from batchadmin.repository import steps
+from batchadmin.repository import step_history, steps
 from batchadmin.repository.models import Reject
 
 
 class RejectLimit:
-    def __init__(self, step: ChunkStep, runner: StepRunner, history: steps.StepHistory) -> None:
+    def __init__(self, step: ChunkStep, runner: StepRunner, history: step_history.StepHistory) -> None:
         self.step = step
         self.runner = runner
         self.limit = runner.run.params["max_rejects"] or 0
@@ -46,7 +46,7 @@ class RejectLimit:
     def without_listed(self, chunk: Chunk, position: int) -> Chunk:
         """Rejects the records that an operator has listed in `reject_records`."""
         # Otherwise a listed record goes to its processor, so that its reject has the error.
-        rejects_at_once = steps.partition_of(self.runner.row) or not self.step.processor
+        rejects_at_once = step_history.partition_of(self.runner.row) or not self.step.processor
         if not (self._listed and rejects_at_once and self.step.can_reject_single_records):
             return chunk
         names = set(self._listed)

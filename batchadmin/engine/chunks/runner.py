@@ -13,7 +13,7 @@ from batchadmin.engine.steps.retry import Retrier
 from batchadmin.engine.steps.runner import StepRunner
 from batchadmin.items.chunk import Chunk
 from batchadmin.items.protocols import WriterStart, WriteSession
-from batchadmin.repository import exports, steps
+from batchadmin.repository import exports, step_history, steps
 
 
 class ChunkRunner:
@@ -24,7 +24,7 @@ class ChunkRunner:
         step: ChunkStep,
         runner: StepRunner,
         retrier: Retrier,
-        history: steps.StepHistory,
+        history: step_history.StepHistory,
         limit: RejectLimit,
         amendable: Sequence[str],
     ) -> None:

@@ -17,7 +17,7 @@ from batchadmin.engine.steps.runner import StepRunner
 from batchadmin.errors import BatchError
 from batchadmin.items.chunk import Chunk
 from batchadmin.items.protocols import WriteSession
-from batchadmin.repository import steps
+from batchadmin.repository import step_history, steps
 
 
 class _CommitRefused(Exception):
@@ -46,7 +46,7 @@ class ChunkTransactions:
         self._session = session
         self._limit = limit
         self._completes_step = completes_step
-        self._partition = steps.partition_of(runner.row)
+        self._partition = step_history.partition_of(runner.row)
         self.hidden = HiddenFields(step, runner.run)
         self.position = self._stored_position()  # the number of records before the next chunk
 

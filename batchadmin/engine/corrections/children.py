@@ -4,7 +4,7 @@ from batchadmin.definition.composites import JobStep
 from batchadmin.definition.external import ExternalStep
 from batchadmin.engine.steps.run import Run
 from batchadmin.errors import CorrectionRefused
-from batchadmin.repository import instances, manifests, steps
+from batchadmin.repository import instances, manifests, step_history
 from batchadmin.repository.models import Manifest
 
 
@@ -21,7 +21,7 @@ def child_to_correct(step: JobStep, run: Run) -> tuple[str | None, int | None]:
     parent_id = run.state.replaces
     while parent_id:
         parent = instances.get(parent_id)
-        past = steps.history(parent_id).get(step.name)
+        past = step_history.history(parent_id).get(step.name)
         if past and past.child and instances.get(past.child).job_name == step.job.name:
             latest = manifests.latest_correction(past.child)
             manifest = manifests.light().filter(pk=latest).first()

@@ -25,7 +25,7 @@ from batchadmin.items.stored_rows import StoredRow
 from batchadmin.items.tables import restoring
 from batchadmin.items.tables.marking import Marking
 from batchadmin.items.tables.table_rows import TableRows
-from batchadmin.repository import preparations, steps, sync_marks
+from batchadmin.repository import preparations, step_history, steps, sync_marks
 from batchadmin.repository.models import Amendment, SyncMark
 from batchadmin.spill import in_pages
 
@@ -38,7 +38,7 @@ def amendable_manifests(step: ChunkStep, run: Run) -> Sequence[str]:
     return []
 
 
-def note_unchanged_records(step: ChunkStep, run: Run, history: steps.StepHistory) -> None:
+def note_unchanged_records(step: ChunkStep, run: Run, history: step_history.StepHistory) -> None:
     if is_judged(step, run):
         run.state.unchanged_records = preparations.unchanged_records(history.series) or ()
 
@@ -52,7 +52,7 @@ def wait_for_table(step: ChunkStep, runner: StepRunner) -> None:
 
 
 @contextmanager
-def judged(step: ChunkStep, runner: StepRunner, history: steps.StepHistory) -> Iterator[Comparison | None]:
+def judged(step: ChunkStep, runner: StepRunner, history: step_history.StepHistory) -> Iterator[Comparison | None]:
     """None if there is nothing to prepare, or that has been done. An obstacle fails the step with no row changed."""
     run = runner.run
     if not is_judged(step, run) or preparations.unchanged_records(history.series) is not None:
@@ -68,7 +68,7 @@ def judged(step: ChunkStep, runner: StepRunner, history: steps.StepHistory) -> I
         yield comparison
 
 
-def prepare(comparison: Comparison, runner: StepRunner, history: steps.StepHistory) -> None:
+def prepare(comparison: Comparison, runner: StepRunner, history: step_history.StepHistory) -> None:
     """After a failure, a new comparison finds what is left to do."""
     archiver = Archiver(runner)
     size = comparison.step.size_in(runner.run)

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from batchadmin.repository import instances, steps
+from batchadmin.repository import instances, step_history
 from batchadmin.repository.models import InstanceSummary
 from batchadmin.repository.models.spring import FINISHED
 
@@ -41,7 +41,7 @@ def _parents_waiting_for(child_id: int) -> set[int]:
     unfinished = [each.pk for each in instances.parents(child_id) if each.status not in FINISHED]
     return {
         parent_id
-        for parent_id, history in steps.histories(unfinished).items()
+        for parent_id, history in step_history.histories(unfinished).items()
         if any(past.child == child_id and past.is_unfinished for past in history.values())
     }
 

@@ -11,7 +11,7 @@ from batchadmin.engine.launch.child_request import child_request
 from batchadmin.engine.steps.endings import Failed, Stopped
 from batchadmin.engine.steps.run import Run
 from batchadmin.errors import BatchError, ChildJobFailed, JobChanged, JobExecutionAlreadyRunning
-from batchadmin.repository import instances, manifests, steps
+from batchadmin.repository import instances, manifests, step_history, steps
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Status
 from batchadmin.repository.models.spring import RESUMABLE
@@ -40,7 +40,7 @@ def run_child(step: JobStep, run: Run, parent: ParentStep, launched: int | None,
     else:
         try:
             with logging_refusals("launch", _as_actor(run)):
-                is_fetched = steps.any_completed_under(parent.owner.lease_id)
+                is_fetched = step_history.any_completed_under(parent.owner.lease_id)
                 request = child_request(step, run, launched, is_fetched=is_fetched)
                 execution_id = admit(request, _as_actor(run), parent)
         except (JobExecutionAlreadyRunning, JobChanged) as refusal:  # a fallback would do its work a second time

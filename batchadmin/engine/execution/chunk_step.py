@@ -11,12 +11,12 @@ from batchadmin.engine.leases.stop_signals import Interruption
 from batchadmin.engine.partitions.manager import PartitionManager
 from batchadmin.engine.steps.retry import Retrier
 from batchadmin.engine.steps.runner import StepRunner
-from batchadmin.repository import steps
+from batchadmin.repository import step_history
 
 
 def run_chunk_step(step: ChunkStep, runner: StepRunner, retrier: Retrier, interrupted: Interruption) -> None:
     run = runner.run
-    history = steps.history(run.instance_id)[step.name]
+    history = step_history.history(run.instance_id)[step.name]
     partitions = PartitionManager.if_partitioned(step, runner, history, interrupted)
     has_one_reader = not (partitions and partitions.are_listed)  # with a list, each partition may read another table
     step_definitions.check_and_record(step, runner, has_begun=history.has_a_place, with_reader=has_one_reader)

@@ -35,7 +35,7 @@ from batchadmin.engine.steps.run import Run, pinned_manifest
 from batchadmin.engine.steps.runner import StepRunner
 from batchadmin.engine.undo.running import run_undo
 from batchadmin.errors import BatchError, FlowFailed, StartLimitExceeded
-from batchadmin.repository import external_calls, instances, manifests, parameters, partitions, steps
+from batchadmin.repository import external_calls, instances, manifests, parameters, partitions, step_history, steps
 from batchadmin.repository.models import InstanceSummary, Status
 
 SKIPPED = "SKIPPED"
@@ -75,7 +75,7 @@ class FlowRunner:
 
     def _refuse_later_changes(self) -> None:
         """A deploy can come between the launch, which checked the job, and the worker that runs it."""
-        history = steps.history(self._summary.pk)
+        history = step_history.history(self._summary.pk)
         refuse_if_steps_were_replaced(self._job, self._summary, history)
         changes = list(job_changes.new_steps_ahead(self._job, self._summary, history))
         refuse_unless_accepted(changes, self._summary.accepted_changes or [])
@@ -104,7 +104,7 @@ class FlowRunner:
                 if not route.gives_up and handling is None:
                     handling = failed
             chosen = node.after(code)
-            target = fail_if_skipping_work(flow, node, chosen, steps.history(self._summary.pk))
+            target = fail_if_skipping_work(flow, node, chosen, step_history.history(self._summary.pk))
             if isinstance(target, Fail) and target is not chosen:
                 raise Failed(FlowFailed(target.message), final=True)
             target = past_pauses(target, pauses_taken)
@@ -118,7 +118,7 @@ class FlowRunner:
 
     def _visit(self, node: Node) -> str:
         name = node.step.name
-        history = steps.history(self._summary.pk).get(name)
+        history = step_history.history(self._summary.pk).get(name)
         move = next_move(node, history)
         if move is not Move.SKIP:
             self._raise_if_stopping()

@@ -25,7 +25,7 @@ from batchadmin.errors import BatchError, JobNotRestartable, OutcomeUnknown, Own
 from batchadmin.items.chunk import Chunk
 from batchadmin.items.keys import key_text
 from batchadmin.items.protocols import Outcomes, WriteSession
-from batchadmin.repository import external_calls, instances, steps
+from batchadmin.repository import external_calls, instances, step_history
 from batchadmin.repository.models import Intent
 from batchadmin.text import quoted, storable, text_of
 
@@ -64,7 +64,7 @@ class ExternalRunner:
         self._runner = runner
         self._run = runner.run
         self._retrier = retrier
-        self._history = steps.history(self._run.instance_id)[step.name]
+        self._history = step_history.history(self._run.instance_id)[step.name]
         self._lineage = instances.lineage(self._run.instance_id)
         # Of the instance that the corrections go back to, so that they all share its keys.
         self._scope = [self._run.job.name, instances.get(self._lineage[-1]).instance.job_key, step.name]

@@ -17,7 +17,7 @@ from batchadmin.engine.steps.run import Run
 from batchadmin.items.files.layout import Layout
 from batchadmin.repository import external_calls, manifests
 from batchadmin.repository.models import InstanceSummary, Status
-from batchadmin.repository.steps import StepHistory
+from batchadmin.repository.step_history import StepHistory
 
 History = Mapping[str, StepHistory]
 

@@ -13,7 +13,7 @@ from batchadmin.errors import InvalidJobParameters, ManifestMismatch
 from batchadmin.manifests.expected import check_claims
 from batchadmin.manifests.files import pin_file, verify_file, verify_reading
 from batchadmin.manifests.querysets import Selection, pin_rows, verify_rows
-from batchadmin.repository import manifests, steps
+from batchadmin.repository import manifests, step_history
 from batchadmin.repository.models import InstanceSummary, Manifest, Status
 from batchadmin.repository.models.spring import FINISHED
 from batchadmin.repository.purging import HISTORY
@@ -73,7 +73,7 @@ def _verify_query(
     if declared.updates_rows:  # the job has changed the rows behind its cursor, so only the rest can be verified
         if HISTORY in summary.purged:
             return
-        past = steps.history(summary.pk).get(step)
+        past = step_history.history(summary.pk).get(step)
         if past and past.last.status in FINISHED:
             return
         if past:

@@ -14,7 +14,7 @@ from batchadmin.errors import (
 from batchadmin.repository import external_calls
 from batchadmin.repository.models import InstanceSummary, Intent, Status
 from batchadmin.repository.read_once import remembered_by_id
-from batchadmin.repository.steps import StepHistory
+from batchadmin.repository.step_history import StepHistory
 from batchadmin.text import counted
 from batchadmin.ways_forward import Abandon, ByHand, OpenInstance, Restart
 

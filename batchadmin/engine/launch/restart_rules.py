@@ -7,7 +7,7 @@ from batchadmin.definition.flow import Flow, Node, Target, past_pauses
 from batchadmin.definition.steps import Decision
 from batchadmin.definition.transitions import End, Fail
 from batchadmin.repository.models import Status
-from batchadmin.repository.steps import StepHistory
+from batchadmin.repository.step_history import StepHistory
 from batchadmin.text import counted
 
 

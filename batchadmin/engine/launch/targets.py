@@ -9,7 +9,7 @@ from batchadmin.definition.composites import Forward, JobStep
 from batchadmin.definition.steps import TaskStep
 from batchadmin.engine.steps.run import Run, RunState
 from batchadmin.errors import CorrectionRefused, InvalidJobParameters, Refusal
-from batchadmin.repository.steps import StepHistory
+from batchadmin.repository.step_history import StepHistory
 from batchadmin.ways_forward import ByHand
 
 

@@ -36,7 +36,7 @@ from batchadmin.repository import instances, manifests, parameters
 from batchadmin.repository.models import InstanceSummary, Manifest, Status
 from batchadmin.repository.models.spring import FINISHED
 from batchadmin.repository.purging import INPUTS
-from batchadmin.repository.steps import StepHistory
+from batchadmin.repository.step_history import StepHistory
 from batchadmin.ways_forward import Correct
 
 

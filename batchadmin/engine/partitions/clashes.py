@@ -11,7 +11,7 @@ from batchadmin.engine.chunks.reject_limit import RejectLimit
 from batchadmin.engine.chunks.seen_keys import SeenKeys
 from batchadmin.engine.steps.runner import StepRunner
 from batchadmin.errors import BatchError, RecordConflict
-from batchadmin.repository import ledger, partitions, steps
+from batchadmin.repository import ledger, partitions, step_history, steps
 from batchadmin.repository.models import Reject
 from batchadmin.text import quoted
 
@@ -22,7 +22,7 @@ _MOST_CLASHES = 20
 class PartitionRejectLimit(RejectLimit):
     """`max_rejects` spans all of a step's partitions."""
 
-    def __init__(self, step: ChunkStep, runner: StepRunner, whole: steps.StepHistory) -> None:
+    def __init__(self, step: ChunkStep, runner: StepRunner, whole: step_history.StepHistory) -> None:
         super().__init__(step, runner, whole)
         self._name = runner.row.step_name
         self._others = {
@@ -49,7 +49,7 @@ class PartitionRejectLimit(RejectLimit):
         runner.fence()
         partitions.take_turn(runner.row.partition.whole_id)  # so that no other commits a reject from here on
         with connecting.past_the_snapshot() if runner.is_in_snapshot else nullcontext():
-            whole = steps.history(runner.run.instance_id)[self.step.name]
+            whole = step_history.history(runner.run.instance_id)[self.step.name]
             self.rejected = sum(past.totals.rejected for past in whole.partitions.values())
             self._refuse_clashes(progress, outcomes)
         super().check(progress, outcomes)

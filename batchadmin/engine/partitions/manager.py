@@ -21,7 +21,7 @@ from batchadmin.engine.partitions.worker import PartitionWorker
 from batchadmin.engine.steps.endings import Failed, RecordsAtFault, Relayed, Stopped
 from batchadmin.engine.steps.runner import StepRunner
 from batchadmin.errors import JobNotRestartable, WorkerLost
-from batchadmin.repository import leases, partitions, steps
+from batchadmin.repository import leases, partitions, step_history, steps
 from batchadmin.repository.models import Failure, PartitionLease, Status
 
 _BETWEEN_LOOKS = 0.1
@@ -43,7 +43,7 @@ class PartitionManager:
 
     @classmethod
     def if_partitioned(
-        cls, step: ChunkStep, runner: StepRunner, history: steps.StepHistory, interrupted: Interruption
+        cls, step: ChunkStep, runner: StepRunner, history: step_history.StepHistory, interrupted: Interruption
     ) -> "PartitionManager | None":
         """A step that has begun stays as it is, split or whole, whatever the options say now."""
         wanted = step.partitions_in(runner.run)
@@ -83,8 +83,8 @@ class PartitionManager:
         custom_codes = [past.exit_code for past in history.partitions.values() if past.exit_code != COMPLETED]
         self._runner.run.exit_code = custom_codes[0] if custom_codes else COMPLETED
 
-    def _history(self, *, with_contexts: bool = False) -> steps.StepHistory:
-        return steps.history(self._runner.run.instance_id, with_contexts=with_contexts)[self._step.name]
+    def _history(self, *, with_contexts: bool = False) -> step_history.StepHistory:
+        return step_history.history(self._runner.run.instance_id, with_contexts=with_contexts)[self._step.name]
 
     def _start_partitions(self) -> None:
         history = self._history(with_contexts=True)
@@ -157,7 +157,7 @@ class PartitionManager:
                 if evidence := evidence_of_loss(leases.holder(holder.id, lock=True, kind=PartitionLease)):
                     partitions.end(holder.id, Status.FAILED, Failure(error_type=WorkerLost.__name__, message=evidence))
 
-    def _raise_the_worst(self, history: steps.StepHistory) -> None:
+    def _raise_the_worst(self, history: step_history.StepHistory) -> None:
         unfinished = [past.last for past in history.unfinished_partitions]
         failures = {row.pk: Failure(**row.partition.failure) for row in unfinished if row.partition.failure}
         own_faults = [pk for pk, failure in failures.items() if failure.error_type != WorkerLost.__name__]

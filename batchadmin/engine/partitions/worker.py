@@ -22,7 +22,7 @@ from batchadmin.engine.steps.run import Run
 from batchadmin.engine.steps.runner import StepRunner
 from batchadmin.errors import BatchError, NoSuchJob, OwnershipLost
 from batchadmin.processes import Process
-from batchadmin.repository import instances, leases, parameters, partitions, steps
+from batchadmin.repository import instances, leases, parameters, partitions, step_history, steps
 from batchadmin.repository.models import PartitionLease, Status, StepExecution
 
 
@@ -110,7 +110,7 @@ class PartitionWorker:
 
 def _run_chunks(step: ChunkStep, runner: StepRunner, retrier: Retrier) -> None:
     step_definitions.check_and_record(step, runner, has_begun=True)  # its cursor was made with the partition
-    whole = steps.history(runner.run.instance_id)[step.name]
+    whole = step_history.history(runner.run.instance_id)[step.name]
     own = whole.partitions[runner.row.step_name]
     note_unchanged_records(step, runner.run, whole)
     with closing(PartitionRejectLimit(step, runner, whole)) as limit:

@@ -17,7 +17,7 @@ from batchadmin.errors import BatchError
 from batchadmin.items.protocols import Outcomes
 from batchadmin.manifests.files import pinned_file
 from batchadmin.manifests.rows import rows_of
-from batchadmin.repository import instances, manifests, steps
+from batchadmin.repository import instances, manifests, step_history
 from batchadmin.repository.counts import Counts
 from batchadmin.repository.models import InstanceSummary, Manifest
 from batchadmin.repository.results import ManifestResult, Result, result_of
@@ -170,11 +170,11 @@ class Run:
         """For a writer that the job's own code calls, with some of the chunk's items."""
         return self._open_chunk().of_items(items)
 
-    def _history(self, step: str) -> steps.StepHistory | None:
+    def _history(self, step: str) -> step_history.StepHistory | None:
         if step not in self.job.step_names:
             raise BatchError(f"{self.job.name} has no step {step!r}; it has {', '.join(self.job.step_names)}.")
         with self.state.reading_history():
-            return steps.history(self.instance_id).get(step)
+            return step_history.history(self.instance_id).get(step)
 
     def _open_chunk(self) -> OpenChunk:
         if self.state.chunk is None:

@@ -20,7 +20,7 @@ from batchadmin.engine.steps.hooks import commit_hooks
 from batchadmin.engine.steps.other_databases import refusing_writes_elsewhere
 from batchadmin.engine.steps.run import Run
 from batchadmin.errors import BatchError
-from batchadmin.repository import instances, partitions, steps
+from batchadmin.repository import instances, partitions, step_history, steps
 from batchadmin.repository.models import StepExecution
 
 _BETWEEN_STOP_CHECKS = 0.2
@@ -104,7 +104,7 @@ class StepRunner:
                 yield
             finally:
                 self.is_in_snapshot = False
-        partition = steps.partition_of(self.row)
+        partition = step_history.partition_of(self.row)
         if partition and is_in_snapshot:
             # All partitions update this row, which a snapshot cannot. After a crash here, closing the step adds up.
             with self.owner.fenced():
@@ -188,7 +188,7 @@ class StepRunner:
         self.fence()
         if progress:
             steps.save_progress(self.row.pk, progress, exit_code)
-            partition = steps.partition_of(self.row)
+            partition = step_history.partition_of(self.row)
             if partition and not self.is_in_snapshot:
                 steps.add_counts(partition.whole_id, progress)
         self._contexts.save()

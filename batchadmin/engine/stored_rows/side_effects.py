@@ -15,7 +15,7 @@ from batchadmin.items.keys import key_text
 from batchadmin.items.stored_rows import StoredRow
 from batchadmin.items.tables.related.lists import without_lists
 from batchadmin.items.tables.table_rows import TableRows
-from batchadmin.repository import steps
+from batchadmin.repository import step_history
 from batchadmin.repository.models import InstanceSummary, Intent
 from batchadmin.repository.purging import HISTORY
 from batchadmin.spill import DiskDict, in_pages
@@ -38,7 +38,7 @@ def wrote_elsewhere(
             answers = [(summary.kept_facts or {}).get("wrote_elsewhere")]
         else:
             other_steps = set(get_job(summary.job_name).step_names) - {step.name}  # so a renamed one still counts
-            answers = steps.whether_wrote_elsewhere(summary.pk, without=other_steps)
+            answers = step_history.whether_wrote_elsewhere(summary.pk, without=other_steps)
         if True in answers or (does_so_now and None in answers):
             return summary
     return None

@@ -23,7 +23,7 @@ from batchadmin.items.tables.related.changes import unmatched
 from batchadmin.items.tables.related.lists import names_given, without_lists
 from batchadmin.items.tables.table_rows import TableRows
 from batchadmin.items.values.model_fields import field_named, fixed_defaults, is_stamped, storable_fields
-from batchadmin.repository import ledger, steps
+from batchadmin.repository import ledger, step_history
 from batchadmin.repository.models import InstanceSummary
 from batchadmin.text import quoted, text_of
 
@@ -151,7 +151,7 @@ class EditCheck(ExitStack):
         if run.state.manifest is None:
             self.unreadable = f"{summary.job_name} pins no input"
             return scan
-        past = steps.history(summary.pk).get(step.name)
+        past = step_history.history(summary.pk).get(step.name)
         read_in_order = past is not None and not past.partitions and not past.earlier_run
         committed = past.last.checkpoint.position if past and read_in_order else None
         if committed == 0:

@@ -14,7 +14,7 @@ from batchadmin.engine.stored_rows.descriptions import name_of
 from batchadmin.engine.stored_rows.other_loads import run_of
 from batchadmin.errors import UndoRefused
 from batchadmin.items.tables.table_rows import TableRows
-from batchadmin.repository import external_calls, instances, loads, manifests, steps
+from batchadmin.repository import external_calls, instances, loads, manifests, step_history
 from batchadmin.repository.models import InstanceSummary, Manifest
 from batchadmin.repository.purging import HISTORY
 from batchadmin.text import counted
@@ -89,7 +89,7 @@ class Family:
 
     @cached_property
     def has_begun_to_be_undone(self) -> bool:
-        return self.root.undo_id is not None and steps.has_changed_rows(self.root.undo_id)
+        return self.root.undo_id is not None and step_history.has_changed_rows(self.root.undo_id)
 
     def tables(self) -> list[WrittenTable]:
         """The one that was written last comes first, since that is the order in which to take them back."""
@@ -160,7 +160,7 @@ def _steps_that_stored_records(summary: InstanceSummary) -> list[str]:
         while runs[-1].earlier_run:
             runs.append(runs[-1].earlier_run)
         stored = any(each.totals.written or each.totals.amended for each in runs)
-        stored = stored or steps.has_changed_rows(summary.pk, name)
+        stored = stored or step_history.has_changed_rows(summary.pk, name)
         if stored and not past.last.checkpoint.kind.endswith(WITH_OUTSIDE_CALLS):
             names.append(name)
     return names

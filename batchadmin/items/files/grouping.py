@@ -43,6 +43,7 @@ class Grouping:
         wanted = min(max(2 * count, _FEWEST_ROWS_TO_PEEK), _MOST_ROWS_TO_PEEK)
         while True:
             rows = queue.peek(wanted)
+            rows = rows.with_rows(list(rows.rows), {})  # they are looked at one by one, several times
             starts = self._starts(rows, count + 1)
             is_at_end = queue.ends_with(rows)
             if is_at_end and len(starts) <= count:

@@ -17,6 +17,7 @@ MAX_COLUMNS = 16_384  # as in a spreadsheet
 MAX_FIELD_LENGTH = 131_072  # the csv module's own
 MAX_RECORD_LENGTH = 1_000_000
 MAX_BATCH_LENGTH = 16_000_000  # characters: long records make short chunks, so that memory stays bounded
+_MOST_COLUMNS_TO_TURN = 200  # of more, few are read, and those are picked from the rows
 _NOT_SEARCHED = b'0123456789-./"'  # they are most of a file, and bytes can drop them quickly
 
 
@@ -30,6 +31,8 @@ class RowsByColumn(Sequence[list[str]]):
         return len(self.columns[0])
 
     def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return list(RowsByColumn([column[index] for column in self.columns]))
         return [column[index] for column in self.columns]
 
     def __iter__(self) -> Iterator[list[str]]:
@@ -38,7 +41,7 @@ class RowsByColumn(Sequence[list[str]]):
 
 def by_column_if_even(rows: list[list[str]]) -> Sequence[list[str]]:
     """None of the rows is empty."""
-    if len(set(map(len, rows))) != 1:
+    if len(set(map(len, rows))) != 1 or len(rows[0]) > _MOST_COLUMNS_TO_TURN:
         return rows
     return RowsByColumn(list(zip(*rows, strict=True)))
 
@@ -156,7 +159,7 @@ def joined(parts: Sequence[Records]) -> Records:
 
 def _joined_rows(parts: Sequence[Records]) -> Sequence[list[str]]:
     widths = {width for part in parts for width in part.widths}
-    if len(widths) != 1:
+    if len(widths) != 1 or max(widths) > _MOST_COLUMNS_TO_TURN:
         return list(chain.from_iterable(part.rows for part in parts))
     columns = [joined_columns([part.column(position) for part in parts]) for position in range(widths.pop())]
     return RowsByColumn(columns)

@@ -7,6 +7,7 @@ from typing import Any
 from django.core.exceptions import EmptyResultSet
 from django.db import connections
 from django.db.models import QuerySet
+from django.db.models.query import ValuesIterable
 
 from batchadmin import db
 from batchadmin.db.columns import as_columns
@@ -75,6 +76,8 @@ def fetch_values(queryset: QuerySet) -> ValueRows:
 
 
 def _iterates_in_its_own_way(queryset: QuerySet) -> bool:
+    if queryset._iterable_class is not ValuesIterable:
+        return True
     return any(getattr(type(queryset), name) is not getattr(QuerySet, name) for name in ("__iter__", "_fetch_all"))
 
 

@@ -95,8 +95,8 @@ class DictsByColumn(Sequence[dict[str, Any]]):
         """Whether some code has had the dicts. If so they count, and not the columns."""
         return "_dicts" in vars(self)
 
-    def copy_of(self, position: int) -> dict[str, Any]:
-        """One of them as the columns have it, without making the others."""
+    def row_in_columns(self, position: int) -> dict[str, Any]:
+        """A new dict for one row, which spares making all of them."""
         return {name: values[position] for name, values in self.columns.items()}
 
     def __len__(self) -> int:

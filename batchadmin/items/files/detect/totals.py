@@ -194,8 +194,9 @@ class TotalsFinder:
             value = values.get(position)
             if value and value == -self._sums[position].total:
                 return Match(value, position, self.count, is_of_all=True)
-            others_have_places = not all(map(_is_written_whole, self._sums[position].recent))
-            if value and others_have_places and _is_written_whole(value) and value - self.count in (1, 2):
+            recent = self._sums[position].recent  # it has no zeros
+            others_are_whole = bool(recent) and all(map(_is_written_whole, recent))
+            if value and not others_are_whole and _is_written_whole(value) and value - self.count in (1, 2):
                 return Match(value, None, self.count, is_of_all=True)
         return None
 

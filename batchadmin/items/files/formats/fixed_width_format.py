@@ -5,9 +5,9 @@ from typing import Any, BinaryIO
 
 from batchadmin.items.files.detect.header import ExpectedColumn
 from batchadmin.items.files.formats.base import Format
-from batchadmin.items.files.formats.lines import Lines, LineStream, byte_length, first_lines
+from batchadmin.items.files.formats.lines import LineStream, byte_length, first_lines
 from batchadmin.items.files.layout import Layout, OpenFile
-from batchadmin.items.files.records import Records, RecordStream, RowsByColumn
+from batchadmin.items.files.records import RecordStream
 
 
 class FixedWidthFormat(Format):
@@ -33,12 +33,7 @@ class FixedWidthFormat(Format):
         )
 
     def stream(self, file: BinaryIO, layout: Layout, place: Mapping[str, Any]) -> RecordStream:
-        return FixedWidthStream(file, layout.encoding, place)
+        return LineStream(file, layout.encoding, place)
 
 
 FIXED_WIDTH = FixedWidthFormat()
-
-
-class FixedWidthStream(LineStream):
-    def _records_of(self, lines: Lines) -> Records:
-        return Records(lines.texts.__getitem__, RowsByColumn([lines.texts]), lambda: list(lines.numbers))

@@ -23,6 +23,7 @@ from batchadmin.items.files.records import (
     checked_length,
     is_empty,
 )
+from batchadmin.items.values.columns import picked
 from batchadmin.items.values.nested_rules import MAX_DEPTH, unique_keys
 
 MAX_KEYS = 1000
@@ -170,7 +171,13 @@ class JsonLinesStream(LineStream):
                     records.absent[index] = absent
         if all(map(str.strip, columns[0])):
             return records
-        return records.only([index for index, row in enumerate(records.rows) if not is_empty(row)])
+        filled = [index for index, row in enumerate(records.rows) if not is_empty(row)]
+        if len(filled) == len(records):
+            return records
+        if not filled:
+            return Records(texts.__getitem__, rows=[])
+        # They are read again, since `records.only` would keep the empty ones in memory.
+        return self._records_of(Lines(list(picked(texts, filled)), picked(lines.numbers, filled)))
 
     def _cells(self, values: list[Any], kinds: set[type], position: int, lines: Sequence[int]) -> list[str]:
         if self._layout.kinds[position] != "json":

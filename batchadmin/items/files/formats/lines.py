@@ -8,7 +8,15 @@ from typing import Any, BinaryIO, NamedTuple
 
 from batchadmin.errors import UnreadableInput
 from batchadmin.items.files.layout import OpenFile
-from batchadmin.items.files.records import MAX_BATCH_LENGTH, MAX_RECORD_LENGTH, Records, RecordStream, joined, too_long
+from batchadmin.items.files.records import (
+    MAX_BATCH_LENGTH,
+    MAX_RECORD_LENGTH,
+    Records,
+    RecordStream,
+    RowsByColumn,
+    joined,
+    too_long,
+)
 
 _BLOCK = 65_536
 _NOT_LINE_ENDINGS = "\v\f\x1c\x1d\x1e\x85\u2028\u2029"
@@ -104,7 +112,8 @@ class LineStream(TextStream):
         return None
 
     def _records_of(self, lines: Lines) -> Records:
-        raise NotImplementedError
+        """Each line is one cell, unless a subclass takes it apart."""
+        return Records(lines.texts.__getitem__, RowsByColumn([lines.texts]), lambda: list(lines.numbers))
 
 
 def read_blocks(binary: BinaryIO, encoding: str) -> Iterator[str]:

@@ -180,7 +180,8 @@ class CellRules(FirstCellRules):
         """A currency that we know is added to the amount's text, and checked with it. This checks the other labels."""
         label = label_of(cell.number_format)
         if _marks_debit_or_credit(label) and labels_only_negatives(cell.number_format):
-            self._note_label(self._labels_for_minus.setdefault(position, {}), label, position, line)
+            if cell.value < 0:
+                self._note_label(self._labels_for_minus.setdefault(position, {}), label.upper(), position, line)
             label = ""
         if not label and not cell.value:  # zero is on neither side, so it needs no marker
             return None

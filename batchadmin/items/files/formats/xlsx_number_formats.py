@@ -88,8 +88,12 @@ def label_of(number_format: str) -> str:
 def labels_only_negatives(number_format: str) -> bool:
     """Such a label stands for the minus, which the number has."""
     first, *others = _sections(number_format)
-    has_conditions = any(section.comparison for section in (first, *others))
-    return bool(others) and not has_conditions and not first.around("").strip(_AROUND_A_LABEL)
+    if not others or first.around("").strip(_AROUND_A_LABEL):
+        return False
+    # Any other condition could send a positive number to the label.
+    is_for_positives = first.comparison in (None, operator.ge) and not first.bound
+    are_for_negatives = all(each.comparison in (None, operator.lt) and not each.bound for each in others)
+    return is_for_positives and are_for_negatives
 
 
 def shown_text(text: str, number_format: str) -> str:
