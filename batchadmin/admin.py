@@ -208,6 +208,11 @@ class AmendmentAdmin(HistoryAdmin):
     search_fields = ["key", "before", "after"]
 
 
+@admin.register(models.SavedLayout)
+class SavedLayoutAdmin(HistoryAdmin):
+    search_fields = ["job_name", "name"]
+
+
 @admin.register(models.Preparation)
 class PreparationAdmin(HistoryAdmin):
     search_fields = ["step__step_name"]

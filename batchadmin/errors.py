@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from django import db
@@ -53,6 +53,26 @@ class Refusal(BatchError):
         if advice:
             text = f"{text.removesuffix('.')}; {advice}."
         return f"{text} {self.hint}" if self.hint else text
+
+    def as_data(self) -> dict[str, Any]:
+        return {
+            "type": type(self).__name__,
+            "cause": self.cause,
+            "ways_forward": [way.as_data() for way in self.ways_forward],
+            "hint": self.hint,
+            "instance": self.instance_id,
+            "caused_by_instance": self.caused_by_instance,
+        }
+
+    @staticmethod
+    def from_data(data: Mapping[str, Any]) -> "Refusal":
+        """For a page. A subclass's own arguments are not kept, and nor is one that the project has defined."""
+        kind = globals().get(data["type"], Refusal)
+        refusal: Refusal = Exception.__new__(kind)
+        ways = list(map(WayForward.from_data, data["ways_forward"]))
+        refusal.cause, refusal.ways_forward, refusal.hint = data["cause"], tuple(ways), data["hint"]
+        refusal.instance_id, refusal.caused_by_instance = data["instance"], data["caused_by_instance"]
+        return refusal
 
     @property
     def in_words(self) -> str:

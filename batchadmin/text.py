@@ -12,6 +12,7 @@ _PUNCTUATION_AS_LETTERS = str.maketrans("-_./:=,@+#", "QZXJKVWYGH")
 _FORMULA_STARTS = r"=+\-@\t\r"
 _FORMULA = re.compile(rf"'*+(?!-\d+\Z)[{_FORMULA_STARTS}]")  # with any apostrophes before it
 _POSSIBLE_FORMULA = re.compile(rf"\0['{_FORMULA_STARTS}]")
+_PARTICULARS = re.compile(r"'(?:[^'\\]|\\.)*'|\"(?:[^\"\\]|\\.)*\"|\d+")
 
 
 def quoted(value: Any, limit: int = 60) -> str:
@@ -20,6 +21,11 @@ def quoted(value: Any, limit: int = 60) -> str:
         return "no value"
     text = str(value)
     return repr(text if len(text) <= limit else text[:limit] + "...")
+
+
+def cause_in(reason: str) -> str:
+    """A reject's reason without its values and numbers, so that it is the same for each record with that fault."""
+    return _PARTICULARS.sub("", reason)
 
 
 def text_of(value: Any, limit: int, convert: Callable[[Any], str] = str) -> str:

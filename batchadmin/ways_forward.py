@@ -3,6 +3,7 @@
 The command line words each way as a flag or a command, and console/refusals.py makes it a link or a button.
 """
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar
 
@@ -25,6 +26,13 @@ class WayForward:
         values = asdict(self)
         del values["wording"]
         return {"kind": self.kind, **values}
+
+    @staticmethod
+    def from_data(data: Mapping[str, Any]) -> "WayForward":
+        """It has no wording, which only the command line needs."""
+        values = dict(data)
+        kind = values.pop("kind")
+        return next(each for each in WayForward.__subclasses__() if each.kind == kind)(**values)
 
 
 @dataclass(frozen=True)
@@ -126,3 +134,12 @@ class GiveOption(WayForward):
     name: str
     value: str
     condition: str  # when it is right to give it, as in "if the file belongs here"
+
+
+@dataclass(frozen=True)
+class ChooseColumns(WayForward):
+    """The console lists the file's columns for each field."""
+
+    kind = "choose_columns"
+    flag = "columns='{field}=HEADER'"
+    field: str

@@ -13,6 +13,7 @@ from django.test import TransactionTestCase
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
+from batchadmin.console.launch import background
 from batchadmin.definition import registry
 from tests.missing import unavailable
 from tests.orders import orders  # noqa: F401
@@ -63,6 +64,12 @@ TransactionTestCase._fixture_teardown = _empty_tables
 @pytest.fixture(autouse=True)
 def own_registry(monkeypatch):
     monkeypatch.setattr(registry, "_jobs", dict(registry._jobs))
+
+
+@pytest.fixture(autouse=True)
+def checks_in_the_request(monkeypatch):
+    """On a busy machine a launch form would hand over to another process, which lacks the jobs that a test defines."""
+    monkeypatch.setattr(background, "SECONDS_IN_A_REQUEST", 3600)
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from django.urls import reverse
 from django.utils.http import urlencode
 
 from batchadmin.definition.chunk_step import REJECT_RECORDS
-from batchadmin.definition.job import Job
+from batchadmin.definition.job import LAYOUT, Job
 from batchadmin.definition.manifests import CLAIMS, SAME_BYTES_AS
 from batchadmin.definition.parameter_types import to_text
 from batchadmin.definition.parameters import SourceField, TargetField
@@ -21,7 +21,8 @@ from batchadmin.items.sync import MAX_MISSING
 from batchadmin.queries import CorrectedChild, InstanceDetail
 from batchadmin.repository import instances, manifests, parameters
 
-_OPTIONS_OF_THE_OLD_INPUT = [*CLAIMS, *OPTIONS_OF_ONE_FILE, SAME_BYTES_AS, REJECT_RECORDS, MAX_MISSING]
+# Under the old encoding, a file in another one could be read without an error, and garbled.
+_OPTIONS_OF_THE_OLD_INPUT = ["encoding", *CLAIMS, *OPTIONS_OF_ONE_FILE, SAME_BYTES_AS, REJECT_RECORDS, MAX_MISSING]
 _INHERITED = ["max_rejects"]  # left blank, so that the preview says what the correction inherits
 _NUMBERED = re.compile(r"(.*)-r(\d{1,6})")
 
@@ -41,7 +42,7 @@ def suggested_values(detail: InstanceDetail, corrects: str) -> dict[str, str]:
     options = dict(detail.attempts[0].options)
     for corrected in detail.corrected_children:
         options = _with_corrected_file(job, options, corrected)
-    stale = [*_OPTIONS_OF_THE_OLD_INPUT, *_INHERITED]
+    stale = [*_OPTIONS_OF_THE_OLD_INPUT, *_INHERITED, *([LAYOUT] if job.takes_layout else [])]
     if not detail.row.unfinished:  # the files that it wrote would be in the way of the new instance's
         stale += [name for name, each in job.option_fields.items() if isinstance(each, TargetField)]
     identity = _free_identity(job, detail.identity, detail.input.manifest_id, corrects)

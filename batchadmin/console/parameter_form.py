@@ -1,21 +1,35 @@
 """A form made from a job's parameters. It gathers text, and leaves parsing to the rules of the command line."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, time
 from decimal import Decimal
 from typing import Any
 
 from django import forms
-from django.http import HttpRequest
+from django.forms.utils import pretty_name
 
 from batchadmin import conf
 from batchadmin.console.paths import confined, folders_for
+from batchadmin.definition.job import LAYOUT
+from batchadmin.definition.manifests import CLAIMS, SAME_BYTES_AS
 from batchadmin.definition.parameter_types import to_text, type_of_field
-from batchadmin.definition.parameters import PathField, SourceField, is_kept, parse_parameters
+from batchadmin.definition.parameters import (
+    PathField,
+    SourceField,
+    is_kept,
+    named_source,
+    parse_parameters,
+    shown_source,
+)
 from batchadmin.errors import InvalidJobParameters, PathNotAllowed, Refusal
+from batchadmin.items.files.options import EXPECTED_SUM, FILE_OPTIONS
 from batchadmin.manifests.storage import digest_of, keep
+from batchadmin.text import storable
 
+_HOW_IT_IS_READ = "How the file is read"
+_WHAT_TO_EXPECT = "What the input should hold"
+_HOW_IT_RUNS = "How it runs"
 _INPUTS: dict[type, dict[str, str]] = {
     int: {"inputmode": "numeric"},
     float: {"inputmode": "decimal"},
@@ -30,20 +44,20 @@ class Row:
     field: forms.BoundField
     upload: forms.BoundField | None
     is_required: bool
-    is_uploaded: bool
+    uploaded: str  # the name of the kept file that it has
 
 
 class ParameterForm(forms.Form):
     """`stored` has values that an earlier attempt ran with. Their paths need not be in the console's folders."""
 
-    def __init__(self, request: HttpRequest, parameters: Mapping[str, forms.Field], stored: Mapping[str, str]) -> None:
-        data = files = None
-        if request.method == "POST":
-            data = {name: request.POST.get(name, stored.get(name, "")) for name in parameters}
-            name, _, value = request.POST.get(":set", "").partition("=")  # from the button of a way forward
-            if name in parameters:
-                data[name] = value
-            files = request.FILES
+    def __init__(
+        self,
+        parameters: Mapping[str, forms.Field],
+        stored: Mapping[str, str],
+        posted: Mapping[str, Any] | None = None,
+        files: Any = None,
+    ) -> None:
+        data = None if posted is None else {name: posted.get(name, stored.get(name, "")) for name in parameters}
         super().__init__(data, files, initial=dict(stored), use_required_attribute=False)
         self._parameters = parameters
         self._stored = stored
@@ -52,7 +66,7 @@ class ParameterForm(forms.Form):
             self.fields[name] = forms.CharField(
                 required=False,
                 strip=False,
-                label=parameter.label or name,
+                label=_label(name, parameter),
                 widget=_widget(parameter),
                 help_text=_help(parameter),
             )
@@ -60,9 +74,22 @@ class ParameterForm(forms.Form):
                 self.fields[f"{name}:upload"] = forms.FileField(
                     required=False,
                     allow_empty_file=True,
-                    label=f"Upload {name}",
+                    label=f"Upload the {_label(name, parameter).lower()}",
                     widget=forms.FileInput({"data-limit": conf.max_upload_size()}),
                 )
+
+    def offer(self, name: str, values: Sequence[str]) -> None:
+        """Makes a list of a text field, or hides it if there is nothing to choose."""
+        choices = [("", "None"), *((value, value) for value in values)]
+        self.fields[name].widget = forms.Select(choices=choices) if values else forms.HiddenInput()
+
+    def show(self, values: Mapping[str, str], errors: Mapping[str, list[str]]) -> None:
+        """Fills an unbound form as it was when it was sent."""
+        self.initial.update(values)
+        self.cleaned_data = {}
+        for name, messages in errors.items():
+            if name in self.fields:
+                self.add_error(name, forms.ValidationError(messages))
 
     def clean(self) -> dict[str, Any]:
         for name, parameter in self._parameters.items():
@@ -83,17 +110,27 @@ class ParameterForm(forms.Form):
             text = text.strip()
         if (upload := self.cleaned_data.get(f"{name}:upload")) is not None:
             # Shown again with the form, so that a mistake elsewhere does not cost a second upload.
-            text = self.data[name] = keep(upload, digest_of(upload))  # type: ignore[index]
+            text = self.data[name] = named_source(keep(upload, digest_of(upload)), upload.name)  # type: ignore[index]
         if text and text != stored and isinstance(parameter, PathField):
             text = confined(parameter, text)
         if _is_required(parameter) and not text.strip():
-            raise InvalidJobParameters(f"The parameter {name} is required.")
+            raise InvalidJobParameters("This is required.")
         parse_parameters({name: parameter}, {name: text}, {})
         return text
 
     @property
-    def given(self) -> dict[str, str]:
-        return {name: self.cleaned_data[name] for name in self._parameters if self.cleaned_data[name]}
+    def shown_values(self) -> dict[str, str]:
+        """Each as it was checked, or as it was typed if it has an error."""
+        self.is_valid()
+        return {name: storable(str(self.cleaned_data.get(name, self.data[name]))) for name in self._parameters}
+
+    @property
+    def error_lists(self) -> dict[str, list[str]]:
+        return {name: list(map(str, errors)) for name, errors in self.errors.items()}
+
+    @property
+    def has_upload(self) -> bool:
+        return bool(self.files)
 
     @property
     def values(self) -> dict[str, str]:
@@ -111,10 +148,39 @@ class ParameterForm(forms.Form):
                 self[name],
                 self[f"{name}:upload"] if isinstance(parameter, SourceField) else None,
                 is_required=_is_required(parameter),
-                is_uploaded=is_kept(self[name].value() or ""),
+                uploaded=shown_source(self[name].value()) if is_kept(self[name].value() or "") else "",
             )
             for name, parameter in self._parameters.items()
+            if not self[name].is_hidden
         ]
+
+    @property
+    def rows_in_view(self) -> list[Row]:
+        """Those that are needed, and any that has a value or an error, so that nothing counts unseen."""
+        return [row for row in self.rows if _is_in_view(row)]
+
+    @property
+    def folded_rows(self) -> list[tuple[str, list[Row]]]:
+        """The others, under the title of each group."""
+        groups: dict[str, list[Row]] = {_HOW_IT_IS_READ: [], _WHAT_TO_EXPECT: [], _HOW_IT_RUNS: []}
+        for row in self.rows:
+            if not _is_in_view(row):
+                groups[_group_of(row.field.name)].append(row)
+        return [(title, rows) for title, rows in groups.items() if rows]
+
+
+def _is_in_view(row: Row) -> bool:
+    return bool(row.is_required or row.field.value() or row.field.errors or row.upload)
+
+
+def _group_of(name: str) -> str:
+    if name in (*CLAIMS, EXPECTED_SUM, SAME_BYTES_AS):
+        return _WHAT_TO_EXPECT
+    return _HOW_IT_IS_READ if name in (*FILE_OPTIONS, LAYOUT) else _HOW_IT_RUNS
+
+
+def _label(name: str, parameter: forms.Field) -> str:
+    return str(parameter.label or pretty_name(name))
 
 
 def _is_required(parameter: forms.Field) -> bool:
@@ -125,12 +191,13 @@ def _widget(parameter: forms.Field) -> forms.Widget:
     kind = type_of_field(parameter)
     assert kind
     default = _default_text(parameter)
-    blank = [("", f"{default} (default)" if default else "")]
+    shown_default = {"true": "Yes", "false": "No"}.get(default, default) if kind.python is bool else default
+    blank = [("", f"{shown_default} (default)" if default else "")]
     if isinstance(parameter, forms.ChoiceField):
         choices: Any = parameter.choices
         return forms.Select(choices=[*blank, *(choice for choice in choices if choice[0] != "")])
     if kind.python is bool:
-        return forms.Select(choices=[*blank, ("true", "true"), ("false", "false")])
+        return forms.Select(choices=[*blank, ("true", "Yes"), ("false", "No")])
     attributes = {"autocomplete": "off", "spellcheck": "false", **_INPUTS.get(kind.python, {})}
     if default:
         attributes["placeholder"] = default

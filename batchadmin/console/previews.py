@@ -33,7 +33,7 @@ class RowsPreview:
     @property
     def amends(self) -> bool:
         """Confirming is the answer to that question."""
-        return any(map(_asks_to_amend, self.refusals))
+        return any(map(asks_to_amend, self.refusals))
 
     @property
     def awaits_answer(self) -> bool:
@@ -45,7 +45,7 @@ class RowsPreview:
 
     @property
     def obstacles(self) -> list[SafeString]:
-        real = [each for each in self.refusals if not _asks_to_amend(each) and not _asks_about_missing_rows(each)]
+        real = [each for each in self.refusals if not asks_to_amend(each) and not _asks_about_missing_rows(each)]
         return [refusal_html(each, form=self.form) for each in real]
 
     @property
@@ -79,7 +79,7 @@ class RowsPreview:
         return as_label([*deeds, last_deed])
 
 
-def _asks_to_amend(refusal: Refusal) -> bool:
+def asks_to_amend(refusal: Refusal) -> bool:
     return isinstance(refusal, RecordConflict)
 
 

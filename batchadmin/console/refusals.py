@@ -82,8 +82,13 @@ def _button(way: ways.WayForward, form: PreviewForm) -> SafeString | None:
         case ways.AnswerMissing(answer):
             return form.button(f"{answer} the missing rows…", ":answer", answer)
         case ways.GiveOption(name, value, condition) if name in form.parameters:
-            return form.button(f"{condition}, set {name} to {value}…", ":set", f"{name}={value}")
+            return form.button(_as_answer(condition), ":set", f"{name}={value}")
     return None
+
+
+def _as_answer(condition: str) -> str:
+    """A button says "It is a record" where a command advises what to add "if it is a record"."""
+    return condition.removeprefix("if ").removeprefix("to ")
 
 
 def _link(way: ways.WayForward, concerned: int | None) -> tuple[str, str] | None:
@@ -107,8 +112,8 @@ def _link(way: ways.WayForward, concerned: int | None) -> tuple[str, str] | None
             return "review the changes…", _url("plan", concerned) + "#changes"
         case ways.Settle(instance):
             return "settle the call…", _url("instance", instance) + "#no-restart"
-        case ways.GiveOption(name, value, condition) if concerned:
-            return f"{condition}, set {name} to {value}", _url("plan", concerned) + f"#id_{name}"
+        case ways.GiveOption(name, _, condition) if concerned:
+            return f"{_as_answer(condition)}…", _url("plan", concerned) + f"#id_{name}"
         case ways.AnswerMissing(answer) if concerned:
             return f"{answer} the missing rows…", _url("plan", concerned) + "#missing"
         case ways.Undo(instance):

@@ -21,16 +21,26 @@ if TYPE_CHECKING:
 
 CHUNK_OPTIONS: Mapping[str, forms.Field] = {
     "chunk_size": forms.IntegerField(
-        required=False, min_value=1, max_value=MAX_CHUNK_SIZE, help_text="Records in each transaction."
+        required=False,
+        min_value=1,
+        max_value=MAX_CHUNK_SIZE,
+        label="Chunk size",
+        help_text="This many records are committed together.",
     ),
-    "max_rejects": forms.IntegerField(initial=0, min_value=0, help_text="Bad records that each step may set aside."),
+    "max_rejects": forms.IntegerField(
+        initial=0,
+        min_value=0,
+        label="Bad records allowed",
+        help_text="Each step may set this many aside. One more stops the run.",
+    ),
 }
 REJECT_RECORDS = "reject_records"
 _PROCESSOR_OPTIONS = {
     REJECT_RECORDS: forms.RegexField(
         r"\A[\w.:-]+:\d+( +[\w.:-]+:\d+)*\Z",
         required=False,
-        help_text="Records that stopped an attempt, to reject now: load:17 load:42",
+        label="Records to set aside",
+        help_text="List the records that stopped an attempt by their step and number, as in load:17 load:42.",
         error_messages={"invalid": "Enter STEP:RECORD, with spaces between several."},
     )
 }

@@ -22,6 +22,10 @@ from batchadmin.items.stored_rows import ManifestRows
 
 RUN_ID = "run_id"
 _RUN_ID_HELP = "A new number makes a new instance, which does the work again."
+LAYOUT = "layout"
+_LAYOUT_FIELD = forms.CharField(
+    required=False, label="Saved layout", help_text="The answers that were saved from an earlier file of this kind."
+)
 RESERVED = ("corrects", "amend", "missing", "accept_changes")  # by `launch`
 
 
@@ -56,12 +60,17 @@ class Job:
     def identity_fields(self) -> Mapping[str, forms.Field]:
         if self.manifest or RUN_ID in self.identity:
             return self.identity
-        return {**self.identity, RUN_ID: forms.IntegerField(required=False, min_value=1, help_text=_RUN_ID_HELP)}
+        return {
+            **self.identity,
+            RUN_ID: forms.IntegerField(required=False, min_value=1, label="Run number", help_text=_RUN_ID_HELP),
+        }
 
     @cached_property
     def option_fields(self) -> Mapping[str, forms.Field]:
         """The declared options, then those that come with the job's steps and manifest."""
         implied = {name: option for step in self.all_steps for name, option in step.options.items()}
+        if self.file_readers:
+            implied[LAYOUT] = _LAYOUT_FIELD
         if self.manifest:
             implied |= self.manifest.options
         declared = {*self.identity, *self.options}
@@ -71,7 +80,19 @@ class Job:
     def restart_options(self) -> Mapping[str, forms.Field]:
         """Those that are not pinned with a manifest."""
         pinned = {*FILE_OPTIONS, *CLAIMS, SAME_BYTES_AS} if any(job.manifest for job in self.family) else set()
+        if self.takes_layout:
+            pinned.add(LAYOUT)
         return {name: option for name, option in self.option_fields.items() if name not in pinned}
+
+    @property
+    def takes_layout(self) -> bool:
+        """False also if the job has a parameter of its own by that name."""
+        return self.option_fields.get(LAYOUT) is _LAYOUT_FIELD
+
+    @property
+    def needs_preview(self) -> bool:
+        """Whether a person should look before launching it, since a file may be the wrong one."""
+        return self.syncs or any(isinstance(member.manifest, FileManifest) for member in self.family)
 
     @cached_property
     def all_steps(self) -> list[Step]:

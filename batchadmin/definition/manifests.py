@@ -16,13 +16,21 @@ SAME_BYTES_AS = "same_bytes_as"
 KEEP_SOURCE = "keep_source"
 
 CLAIMS: Mapping[str, forms.Field] = {
-    SOURCE_VERSION: forms.CharField(required=False, max_length=255, help_text="The supplier's label for this input."),
-    EXPECTED_COUNT: forms.IntegerField(required=False, min_value=0, help_text="Refuses any other number of records."),
+    SOURCE_VERSION: forms.CharField(
+        required=False,
+        max_length=255,
+        label="Supplier's version",
+        help_text="This label for the input is kept with its manifest.",
+    ),
+    EXPECTED_COUNT: forms.IntegerField(
+        required=False, min_value=0, label="Expected number of records", help_text="Any other number is refused."
+    ),
     EXPECTED_SHA256: forms.RegexField(
         r"\A[0-9a-fA-F]{64}\Z",
         required=False,
         strip=True,
-        help_text="Refuses input with any other digest.",
+        label="Expected SHA-256",
+        help_text="An input with any other digest is refused.",
         error_messages={"invalid": "Enter 64 hex digits."},
     ),
 }
@@ -44,8 +52,17 @@ class FileManifest:
 
     @property
     def options(self) -> Mapping[str, forms.Field]:
-        keep = forms.BooleanField(required=False, initial=self.keep or None, help_text="Stores a copy for restarts.")
-        twin = forms.CharField(required=False, help_text="A replaced manifest that had this file by mistake.")
+        keep = forms.BooleanField(
+            required=False,
+            initial=self.keep or None,
+            label="Keep a copy of the file",
+            help_text="Restarts then read the copy. An upload is always kept.",
+        )
+        twin = forms.CharField(
+            required=False,
+            label="Loaded by mistake as",
+            help_text="Name the manifest, since replaced, that had this same file.",
+        )
         return {**CLAIMS, KEEP_SOURCE: keep, SAME_BYTES_AS: twin}
 
 

@@ -14,11 +14,31 @@ from batchadmin.text import quoted
 MAX_VALUE_LENGTH = 2500
 KEPT = "kept:"  # begins a source that is in the storage
 
-_KEPT_SOURCE = re.compile(KEPT + r"[0-9a-f]{64}(_\w+)?", re.ASCII)
+_LONGEST_FILE_NAME = 200
+# The copy in the storage, and then the name under which it was uploaded, if that is known.
+_KEPT_SOURCE = re.compile(rf"(?P<copy>{KEPT}[0-9a-f]{{64}}(_[0-9A-Za-z_]+)?)(/(?P<name>[^/\0-\x1f]+))?")
 
 
 def is_kept(source: str) -> bool:
     return bool(_KEPT_SOURCE.fullmatch(source))
+
+
+def kept_copy_of(source: str) -> str:
+    """The source without a file's name, so that it is the same for all who share the copy. Empty for a path."""
+    found = _KEPT_SOURCE.fullmatch(source)
+    return found["copy"] if found else ""
+
+
+def named_source(kept_copy: str, file_name: str) -> str:
+    name = "".join(character for character in file_name if character.isprintable() and character != "/")
+    name = name[-_LONGEST_FILE_NAME:].strip()
+    return f"{kept_copy}/{name}" if name else kept_copy
+
+
+def shown_source(source: str) -> str:
+    """For messages: a path, or the name of an upload."""
+    found = _KEPT_SOURCE.fullmatch(source)
+    return (found and found["name"]) or source
 
 
 class PathField(forms.CharField):
@@ -30,7 +50,7 @@ class PathField(forms.CharField):
 
 
 class SourceField(PathField):
-    """A file to read: its path, or `kept:` and the digest of a copy in the storage."""
+    """A file to read: its path, or `kept:` and the digest of a copy in the storage, which `/NAME` may follow."""
 
     def to_python(self, value: Any) -> str:
         return str(value) if is_kept(str(value)) else super().to_python(value)

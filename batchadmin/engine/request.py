@@ -12,6 +12,7 @@ from batchadmin.definition.manifests import FileManifest
 from batchadmin.definition.parameter_types import describe
 from batchadmin.definition.parameters import SourceField, parse_parameters
 from batchadmin.definition.registry import get_job, register
+from batchadmin.engine import named_layouts
 from batchadmin.errors import InvalidJobParameters, Refusal
 from batchadmin.repository import instances, parameters
 from batchadmin.repository.models import InstanceSummary
@@ -116,7 +117,10 @@ class LaunchRequest:
         )
 
     def options(self, summary: InstanceSummary | None) -> dict[str, Any]:
-        kept = parameters.load(summary.last_execution_id)[1] if summary else {}
+        if summary is None:
+            return parse_parameters(self.job.option_fields, named_layouts.with_saved_options(self.job, self.given), {})
+        _, kept = parameters.load(summary.last_execution_id)
+        named_layouts.refuse_another_layout(self.job, self.given, kept)
         return parse_parameters(self.job.option_fields, self.given, kept)
 
 

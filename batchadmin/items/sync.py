@@ -13,7 +13,8 @@ SYNC_OPTIONS: Mapping[str, forms.Field] = {
         required=False,
         min_value=0,
         max_value=1,
-        help_text="The share of the stored rows that this input may lack, from 0 to 1.",
+        label="Share of rows that may be missing",
+        help_text="An input that lacks more of the stored rows is refused. Give 0.25 for a quarter.",
     )
 }
 

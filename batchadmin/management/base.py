@@ -13,8 +13,9 @@ from django.core.management.base import BaseCommand
 from django.core.serializers.json import DjangoJSONEncoder
 from django.db import Error
 
+from batchadmin.engine.corrections.before_launch import Planning
 from batchadmin.engine.dispatch import queue
-from batchadmin.engine.launch.validation import Planning, validate_launch
+from batchadmin.engine.launch.validation import validate_launch
 from batchadmin.engine.request import KEEP, REMOVE, LaunchRequest
 from batchadmin.engine.stored_rows.effect import OnDifference
 from batchadmin.errors import BrokerUnavailable, DatabaseUnavailable, InvalidJobParameters, Refusal

@@ -63,6 +63,9 @@ def add_subcommands(parser: ArgumentParser) -> None:
         return subcommand
 
     add("jobs", "List the jobs and their parameters.")
+    layouts = add("layouts", "List a job's saved layouts, which a launch can name with layout=NAME.")
+    layouts.add_argument("job")
+    layouts.add_argument("--delete", metavar="NAME", help="Delete that layout. No instance is affected.")
     listing = add("list", "List instances, newest first.")
     listing.add_argument("--job", type=storable)
     listing.add_argument("--status", type=str.upper, choices=[*Status.values, UNDONE], action="append")

@@ -18,7 +18,7 @@ def check_expected_digest(manifest: Manifest, params: Mapping[str, Any]) -> None
     expected = (params.get(EXPECTED_SHA256) or "").lower()
     if expected and expected != manifest.sha256:
         raise ManifestMismatch(
-            f"{manifest.source} has SHA-256 {manifest.sha256}, but {expected} was expected; "
+            f"{manifest.shown_source} has SHA-256 {manifest.sha256}, but {expected} was expected; "
             "check that it is the right input, and that all of it arrived."
         )
 
@@ -32,7 +32,7 @@ def check_claims(manifest: Manifest, params: Mapping[str, Any]) -> None:
                 f"{manifest.job_name} does not count its file's records; leave out {EXPECTED_COUNT}."
             )
         raise ManifestMismatch(
-            f"{manifest.source} has {counted(manifest.record_count, 'record')}, but {expected:,} were expected; "
+            f"{manifest.shown_source} has {counted(manifest.record_count, 'record')}, but {expected:,} were expected; "
             "check that all of it arrived, and that the count leaves out titles, the header, totals and footers."
         )
     if params.get(SOURCE_VERSION) not in (None, manifest.version):

@@ -5,9 +5,10 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
+from batchadmin import check_progress
 from batchadmin.definition.job import Job
 from batchadmin.definition.manifests import EXPECTED_COUNT, SAME_BYTES_AS, FileManifest
-from batchadmin.definition.parameters import is_kept
+from batchadmin.definition.parameters import kept_copy_of, shown_source
 from batchadmin.errors import DuplicateInput, InvalidJobParameters, ManifestMismatch, SourceMissing, UnreadableInput
 from batchadmin.items.files.detect.controls import AT_LAUNCH
 from batchadmin.items.files.layout import Layout
@@ -33,6 +34,7 @@ from batchadmin.ways_forward import (
 
 
 def pin_file(job: Job, declared: FileManifest, manifest: Manifest, params: Mapping[str, Any]) -> None:
+    check_progress.begin("Taking the file's digest")
     file = PinnedFile.digest(params[declared.source])
     file = replace(file, passage_sums=file.sum_passages())
     manifest.sha256 = file.sha256
@@ -40,12 +42,13 @@ def pin_file(job: Job, declared: FileManifest, manifest: Manifest, params: Mappi
     manifest.source = file.path
     manifest.block_digests = file.block_digests
     manifest.passage_sums = file.passage_sums
-    manifest.kept = file.path if is_kept(file.path) else ""
+    manifest.kept = kept_copy_of(file.path)
     check_expected_digest(manifest, params)
     if declared.same_bytes != "allow":
         _claim_bytes(declared, manifest, params.get(SAME_BYTES_AS))
     if manifest.corrects:
         _refuse_forgotten_options(job, manifest.corrects, params)
+    check_progress.begin("Finding out how the file is written")
     layouts = _survey(job, file, params, is_correction=bool(manifest.corrects))
     manifest.record_count = _count_of_records(layouts.values())
     manifest.file_options = {name: params.get(name) for name in FILE_OPTIONS} if layouts else {}
@@ -114,7 +117,7 @@ def _claim_bytes(declared: FileManifest, manifest: Manifest, replaced_id: str | 
         return
     latest = manifests.last_standing(twin)
     status = latest.instance.summary.status
-    same = f"{manifest.source} has the same bytes as manifest {twin}"
+    same = f"{manifest.shown_source} has the same bytes as manifest {twin}"
     if status == Status.COMPLETED and latest.sha256 != manifest.sha256:
         if replaced_id == twin.manifest_id:
             return
@@ -150,7 +153,7 @@ def verify_file(manifest: Manifest, source: str, *, source_is_named: bool) -> No
     if not manifest.kept:
         _compare(manifest, source)
         manifest.source = source
-    elif source_is_named and source != manifest.kept:
+    elif source_is_named and kept_copy_of(source) != manifest.kept:
         with suppress(SourceMissing):
             _compare(manifest, source)
 
@@ -169,8 +172,8 @@ def _compare(manifest: Manifest, source: str) -> None:
     difference = replace(pinned_file(manifest), path=source).first_difference()
     restore = "leave out the source to use the kept copy" if manifest.kept else "restore the original file"
     raise ManifestMismatch(
-        f"{source} has SHA-256 {found}, but manifest {manifest.manifest_id} pinned {manifest.sha256}, and the first "
-        f"difference is {difference}.",
+        f"{shown_source(source)} has SHA-256 {found}, but manifest {manifest.manifest_id} pinned {manifest.sha256}, "
+        f"and the first difference is {difference}.",
         [ByHand(restore), correction_of(manifest)],
         changed=(manifest.pk, found) if source == manifest.source and not manifest.kept else None,
     )

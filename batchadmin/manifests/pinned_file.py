@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
-from batchadmin.definition.parameters import is_kept
+from batchadmin import check_progress
+from batchadmin.definition.parameters import is_kept, shown_source
 from batchadmin.errors import ManifestMismatch, SourceMissing, UnreadableInput
 from batchadmin.manifests.storage import open_kept
 from batchadmin.ways_forward import ByHand
@@ -22,7 +23,7 @@ _LONGEST_LINE = 1 << 16
 _DIGEST_SIZE = hashlib.sha256().digest_size
 
 
-def _open_source(path: str) -> BinaryIO:
+def open_source(path: str) -> BinaryIO:
     if is_kept(path):
         return open_kept(path)
     try:
@@ -49,15 +50,16 @@ class PinnedFile:
         whole = hashlib.sha256()
         blocks = bytearray()
         size = 0
-        with _open_source(path) as file:
+        with open_source(path) as file:
             while block := file.read(BLOCK_SIZE):
                 whole.update(block)
                 blocks += hashlib.sha256(block).digest()
                 size += len(block)
+                check_progress.advance()
         return cls(path, whole.hexdigest(), size, bytes(blocks))
 
     def sum_passages(self) -> bytes:
-        with _open_source(self.path) as file:
+        with open_source(self.path) as file:
             return b"".join(map(_sum, self._passages(file)))
 
     def _passages(self, file: BinaryIO) -> Iterator[bytes]:
@@ -70,7 +72,7 @@ class PinnedFile:
         offset = 0
         line = 1
         is_text = True
-        with _open_source(self.path) as file:
+        with open_source(self.path) as file:
             for number, passage in enumerate(self._passages(file)):
                 is_text = is_text and b"\0" not in passage
                 lines = len(passage.splitlines())
@@ -84,7 +86,7 @@ class PinnedFile:
 
     def open(self) -> BinaryIO:
         """A stream that raises ManifestMismatch instead of giving a changed byte."""
-        return io.BufferedReader(_VerifiedStream(self, _open_source(self.path)))
+        return io.BufferedReader(_VerifiedStream(self, open_source(self.path)))
 
 
 def _sum(passage: bytes) -> bytes:
@@ -122,6 +124,7 @@ class _VerifiedStream(io.RawIOBase):
         return len(data)
 
     def _read_block(self, number: int) -> bytes:
+        check_progress.advance(number * BLOCK_SIZE, self._pinned.size)
         self._file.seek(number * BLOCK_SIZE)
         block = self._file.read(BLOCK_SIZE)
         pinned = self._pinned.block_digests[number * _DIGEST_SIZE : (number + 1) * _DIGEST_SIZE]
@@ -136,7 +139,7 @@ class _VerifiedStream(io.RawIOBase):
         if pinned.instance_id:
             changed = (pinned.instance_id, PinnedFile.digest(pinned.path).sha256)
         return ManifestMismatch(
-            f"{pinned.path} changed while it was being read, first {pinned.first_difference()}.",
+            f"{shown_source(pinned.path)} changed while it was being read, first {pinned.first_difference()}.",
             [ByHand(f"restore the file with SHA-256 {pinned.sha256}")],
             changed=changed,
         )

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from batchadmin import typed_json
+from batchadmin import check_progress, typed_json
 from batchadmin.db.routing import reading_from_primaries
 from batchadmin.definition.manifests import QueryManifest
 from batchadmin.errors import ManifestMismatch
@@ -119,12 +119,14 @@ def _split(block: _Block, position: int, digests: RowDigests) -> tuple[_Block, _
 @reading_from_primaries()
 def pin_rows(manifest: Manifest, selection: Selection, steps: list[str]) -> None:
     manifest.layouts = {step: {"version": VERSION} for step in steps}
+    check_progress.begin("Reading the rows")
     bound = selection.rows.last_key()
     end = _Place.of(None)
     marks = bytearray()
     marked = marked_positions()
     next_mark = next(marked)
     for block in _blocks(selection.rows, _digests_of(manifest, selection), bound, _Place.of(None)):
+        check_progress.advance()
         end = block.end
         if end.position == next_mark:
             marks += end.digest[:MARK_SIZE]

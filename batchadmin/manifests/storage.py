@@ -9,8 +9,12 @@ from typing import IO, BinaryIO, cast
 from django.core.files import File
 
 from batchadmin import conf
-from batchadmin.definition.parameters import KEPT
+from batchadmin.definition.parameters import KEPT, kept_copy_of, shown_source
 from batchadmin.errors import Refusal, SourceMissing, UnreadableInput
+
+
+def _stored_name(source: str) -> str:
+    return kept_copy_of(source).removeprefix(KEPT)
 
 
 def _touch(name: str) -> None:
@@ -21,12 +25,14 @@ def _touch(name: str) -> None:
 
 def open_kept(source: str) -> BinaryIO:
     try:
-        _touch(source.removeprefix(KEPT))
-        return cast(BinaryIO, conf.storage().open(source.removeprefix(KEPT)))
+        _touch(_stored_name(source))
+        return cast(BinaryIO, conf.storage().open(_stored_name(source)))
     except FileNotFoundError:
-        raise SourceMissing(f"The storage no longer has {source}; give the file's path as the source.") from None
+        raise SourceMissing(
+            f"The storage no longer has {shown_source(source)}; give that file again as the source."
+        ) from None
     except Exception as error:  # each storage has errors of its own
-        raise UnreadableInput(f"The storage could not open {source}: {error}") from None
+        raise UnreadableInput(f"The storage could not open {shown_source(source)}: {error}") from None
 
 
 def keep(file: IO[bytes], sha256: str) -> str:
@@ -46,17 +52,17 @@ def keep(file: IO[bytes], sha256: str) -> str:
 
 
 def exists(source: str) -> bool:
-    return conf.storage().exists(source.removeprefix(KEPT))
+    return conf.storage().exists(_stored_name(source))
 
 
 def was_used_since(source: str, moment: datetime) -> bool:
     with suppress(NotImplementedError):
-        return exists(source) and conf.storage().get_modified_time(source.removeprefix(KEPT)) >= moment
+        return exists(source) and conf.storage().get_modified_time(_stored_name(source)) >= moment
     return False
 
 
 def remove(source: str) -> None:
-    conf.storage().delete(source.removeprefix(KEPT))
+    conf.storage().delete(_stored_name(source))
 
 
 def digest_of(file: IO[bytes]) -> str:

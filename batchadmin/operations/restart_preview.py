@@ -9,9 +9,10 @@ from dataclasses import replace
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.composites import JobStep
 from batchadmin.engine.corrections import rules
+from batchadmin.engine.corrections.before_launch import Planning
 from batchadmin.engine.corrections.judging import is_judged, judge
 from batchadmin.engine.launch.child_request import child_request
-from batchadmin.engine.launch.validation import Planning, validate_launch
+from batchadmin.engine.launch.validation import validate_launch
 from batchadmin.engine.request import LaunchRequest, refusing_errors
 from batchadmin.engine.steps.run import Run
 from batchadmin.engine.stored_rows.effect import Effect, OnDifference
@@ -64,5 +65,5 @@ def _judge(run: Run, past: step_history.StepHistory, on_difference: OnDifference
 def _judge_child(step: JobStep, run: Run, launched: int | None, on_difference: OnDifference | None) -> Preview:
     if launched:
         return preview_restart(child_request(step, run, manifests.latest_correction(launched)), on_difference)
-    valid = validate_launch(child_request(step, run), Planning(on_difference))
-    return valid.effects, valid.obstacles
+    valid = validate_launch(child_request(step, run), Planning(on_difference, previews_records=False))
+    return valid.findings.effects, valid.findings.obstacles

@@ -4,7 +4,6 @@ What launches and corrections read stays: the last execution with its parameters
 outside calls, the digests of exports, and the keys of rows that manifests share.
 """
 
-import re
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from typing import Any
@@ -13,7 +12,7 @@ from django.db import DEFAULT_DB_ALIAS
 from django.db.models import Exists, Model, OuterRef, Q, QuerySet
 
 from batchadmin import db
-from batchadmin.definition.parameters import KEPT
+from batchadmin.definition.parameters import KEPT, kept_copy_of
 from batchadmin.repository import external_calls
 from batchadmin.repository.models import (
     Alert,
@@ -44,7 +43,7 @@ REJECTS = "rejects"
 INPUTS = "inputs"
 KINDS = (HISTORY, LOGS, REJECTS, INPUTS)
 
-_KEPT_INPUT = re.compile(KEPT + r"[0-9a-f]{64}\w*")
+
 _OF_STEP = "step__job_execution__job_instance__in"
 _INSTANCES_AT_ONCE = 100
 _ROWS_AT_ONCE = 500
@@ -197,7 +196,7 @@ def kept_inputs(instances: Collection[int] | QuerySet[Any]) -> set[str]:
         job_execution__job_instance__in=instances, parameter_value__startswith=KEPT
     )
     found = {*pinned.exclude(kept=""), *given.values_list("parameter_value", flat=True)}
-    return {each for each in found if each and _KEPT_INPUT.fullmatch(each)}
+    return {kept_copy_of(each or "") for each in found} - {""}
 
 
 def inputs_in_use(cutoff: datetime, needed: Collection[int]) -> set[str]:

@@ -1,3 +1,5 @@
+from batchadmin.items.files.options import FILE_OPTIONS
+from django.forms.utils import pretty_name
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -133,6 +135,17 @@ def meaning(kind: str) -> str:
 def example_lists(effect: Effect) -> list[tuple[str, list[str], int]]:
     """Each kind of difference that has examples, in the order of the counts, with how many there are in all."""
     return [(kind, effect.examples[kind], count) for kind, count in effect.counts.items() if kind in effect.examples]
+
+
+@register.filter
+def in_words(file_options: Mapping[str, str]) -> list[tuple[str, str]]:
+    """Each option's label, with its value as the launch form shows it."""
+    shown = []
+    for name, value in file_options.items():
+        field = FILE_OPTIONS[name]
+        choices = {"True": "Yes", "False": "No", **dict(getattr(field, "choices", ()))}
+        shown.append((str(field.label or pretty_name(name)), choices.get(value, value)))
+    return shown
 
 
 @register.filter

@@ -44,7 +44,7 @@ export_receipts = register(
         "export_receipts",
         description="Writes the receipts of an import, and of its corrections, to a CSV file.",
         identity=import_receipts.identity,
-        options={"target": TargetField()},
+        options={"target": TargetField(label="File to write")},
         manifest=QueryManifest(id="manifest_id", rows=receipts),
         steps=[ChunkStep("write", reader=receipts, writer=CsvWriter(RECEIPT_COLUMNS))],
     )
@@ -71,7 +71,11 @@ close_day = register(
         description="Imports the day's receipts, lists any rejects, and exports the rest.",
         expected_every=timedelta(hours=26),
         identity=import_receipts.identity,
-        options={**import_receipts.options, "target": TargetField(), **import_receipts.option_fields},
+        options={
+            **import_receipts.options,
+            "target": TargetField(label="File to write"),
+            **import_receipts.option_fields,
+        },
         steps=[
             JobStep(
                 "import",

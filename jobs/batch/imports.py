@@ -14,6 +14,10 @@ from batchadmin import (
 )
 from jobs.models import Payment, Receipt
 
+MANIFEST_ID = forms.CharField(
+    max_length=100, label="Import id", help_text="Each import has an id of its own, such as its day: 2026-03-01."
+)
+
 
 def check_stored_receipts(run: Run) -> None:
     """A restart does not write committed records again, so they must all still be there."""
@@ -41,11 +45,11 @@ import_receipts = register(
     Job(
         "import_receipts",
         description="Loads a file of receipts, each once.",
-        identity={"manifest_id": forms.CharField(max_length=100)},
+        identity={"manifest_id": MANIFEST_ID},
         options={
-            "source": SourceField(),
+            "source": SourceField(label="File"),
             "partitions": forms.IntegerField(
-                required=False, min_value=1, max_value=256, help_text="Ranges of the file to load side by side."
+                required=False, min_value=1, max_value=256, help_text="This many parts of the file are loaded at once."
             ),
         },
         manifest=FileManifest(id="manifest_id", source="source"),
@@ -71,8 +75,8 @@ import_payments = register(
     Job(
         "import_payments",
         description="Loads a published spending file.",
-        identity={"manifest_id": forms.CharField(max_length=100)},
-        options={"source": SourceField()},
+        identity={"manifest_id": MANIFEST_ID},
+        options={"source": SourceField(label="File")},
         manifest=FileManifest(id="manifest_id", source="source"),
         steps=[
             ChunkStep(

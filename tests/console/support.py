@@ -10,6 +10,10 @@ def post(client, address, **data):
     return client.post(address, data, follow=True).text
 
 
+def send_launch(client, address, data, button=":launch"):
+    return client.post(address, {**data, button: ""}, follow=True)
+
+
 def amounts():
     return {each.pk: str(each.amount) for each in Receipt.objects.all()}
 

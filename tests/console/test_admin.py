@@ -11,9 +11,11 @@ from batchadmin.models import (
     JobContextVersion,
     JobExecution,
     JobExecutionParameter,
+    LaunchCheck,
     Lease,
     PartitionLease,
     Preparation,
+    SavedLayout,
     StepExecution,
     SyncMark,
 )
@@ -43,8 +45,9 @@ def test_admin_shows_and_searches_every_table_but_changes_none(admin_client, fai
     JobContextVersion.objects.create(step=StepExecution.objects.first(), execution_id=completed.execution, number=1)
     Preparation.objects.get_or_create(step=StepExecution.objects.first())
     Export.objects.create(instance_id=completed.instance, sha256="0" * 64, escapes_formulas=True)
+    SavedLayout.objects.create(job_name="import_receipts", name="bank", options={}, headings=[])
     SyncMark.objects.create(table="products", key="1")
-    for model in set(apps.get_app_config("batchadmin").get_models()) - {JobExecutionParameter}:
+    for model in set(apps.get_app_config("batchadmin").get_models()) - {JobExecutionParameter, LaunchCheck}:
         assert admin.site.is_registered(model)
         listing = reverse(f"admin:batchadmin_{model._meta.model_name}_changelist")
         row = f"{listing}{model.objects.first().pk}/"

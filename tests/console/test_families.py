@@ -218,4 +218,4 @@ def test_the_notice_is_accessible_and_fits_a_phone(day, correct_import, page):
     page.goto(f"/instances/{day}/")
     check_looks(page, ("light", "dark"))
     press(page, "Correct close_day")
-    assert page.get_by_label("manifest_id").input_value() == "M-r3"
+    assert page.get_by_label("Import id").input_value() == "M-r3"

@@ -13,6 +13,8 @@ from batchadmin.console.flow_graph import draw
 from batchadmin.models import Action, InstanceSummary, JobInstance, Manifest
 from batchadmin.repository import parameters
 from jobs.batch import import_receipts
+from tests.console.page import Page
+from tests.console.support import send_launch
 from tests.docs.test_examples import blocks
 from tests.support import HEADER, Faulty, make_job, receipt, task
 
@@ -52,22 +54,24 @@ def test_the_form_is_made_from_the_parameters_and_parses_as_the_command_line_doe
     }
     address = f"/jobs/{register(make_job(task('work'), options=options)).name}/launch/"
     shown = console.get(address).text
-    assert 'type="date"' in shown and "true (default)" in shown and 'name="run_id" value="1"' in shown
+    assert 'type="date"' in shown and "Yes (default)" in shown and 'name="run_id" value="1"' in shown
 
-    errors = console.post(address, {"day": "01/02/2026", "dry": "perhaps"}).context["form"].errors
+    errors = send_launch(console, address, {"day": "01/02/2026", "dry": "perhaps"}).context["form"].errors
     assert set(errors) == {"day", "dry", "by"} and not JobInstance.objects.exists()
-    answers = [console.post(address, {"run_id": 1, "day": "2026-02-01", "dry": "no", "by": "a"}) for _ in range(2)]
-    assert (answers[0].status_code, launched()) == (
-        302,
+    answers = [
+        send_launch(console, address, {"run_id": 1, "day": "2026-02-01", "dry": "no", "by": "a"}) for _ in range(2)
+    ]
+    assert ("was launched" in answers[0].text, launched()) == (
+        True,
         {"run_id": 1, "day": date(2026, 2, 1), "dry": False, "by": "a"},
     )
     assert "already running" in answers[1].text
 
 
 def test_a_second_click_does_not_restart_what_the_first_began(console, folders):
-    console.post(LAUNCH, {"manifest_id": "M", "source": "day.csv"})
+    send_launch(console, LAUNCH, {"manifest_id": "M", "source": "day.csv"})
     InstanceSummary.objects.update(status="FAILED")
-    assert "exists already" in console.post(LAUNCH, {"manifest_id": "M", "source": "day.csv"}).text
+    assert "exists already" in send_launch(console, LAUNCH, {"manifest_id": "M", "source": "day.csv"}).text
     assert InstanceSummary.objects.get().attempts == 1
 
 
@@ -75,17 +79,19 @@ def test_a_second_click_does_not_restart_what_the_first_began(console, folders):
     "source", ["../out/day.csv", "link.csv", "{}/in-other/day.csv", "{}/in", "{}/absent", "kept:/../../y"]
 )
 def test_only_files_in_the_folders_can_be_read(console, folders, source):
-    for button in ({}, {":preview": ""}):
+    for button in (":launch", ":preview"):
         assert (
             "may not read"
-            in console.post(LAUNCH, {"manifest_id": "M", "source": source.format(folders), **button}).text
+            in send_launch(console, LAUNCH, {"manifest_id": "M", "source": source.format(folders)}, button).text
         )
     assert not JobInstance.objects.exists() and Action.objects.filter(refused=True).count() == 2
 
 
 def test_only_files_in_the_folders_can_be_written(console, folders):
     def close_day(target):
-        return console.post("/jobs/close_day/launch/", {"manifest_id": "M", "source": "day.csv", "target": target})
+        return send_launch(
+            console, "/jobs/close_day/launch/", {"manifest_id": "M", "source": "day.csv", "target": target}
+        )
 
     for target in (folders / "in" / "x.csv", ".", "kept:" + "0" * 64 + "/../../x", ".batchadmin-1.1.partial"):
         assert "may not write" in close_day(target).text
@@ -100,14 +106,14 @@ def test_a_path_cannot_slip_through_as_plain_text():
 
 
 def test_an_upload_is_kept_even_across_a_mistake_and_a_large_one_is_refused(console, settings):
-    refused = console.post(LAUNCH, {"manifest_id": "M", **upload("R1,York,01/02/2026,1.00,GBP,")})
+    refused = send_launch(console, LAUNCH, {"manifest_id": "M", **upload("R1,York,01/02/2026,1.00,GBP,")})
     source = refused.context["form"]["source"].value()
-    assert "date_order=dmy" in refused.text and source.startswith("kept:")
-    console.post(LAUNCH, {"manifest_id": "M", "source": source, "date_order": "dmy"})
-    assert Manifest.objects.get().kept == source
+    assert "01/02/2026 is 1 February 2026" in refused.text and source.endswith("/day.csv")
+    send_launch(console, LAUNCH, {"manifest_id": "M", "source": source, "date_order": "dmy"})
+    assert f"{Manifest.objects.get().kept}/day.csv" == source
 
     settings.BATCHADMIN_MAX_UPLOAD_MB = 0.001
-    assert console.post(LAUNCH, {"manifest_id": "N", **upload(*map(receipt, range(99)))}).status_code == 413
+    assert send_launch(console, LAUNCH, {"manifest_id": "N", **upload(*map(receipt, range(99)))}).status_code == 413
 
 
 def test_a_callable_default_is_fixed_by_the_form_and_untouched_options_survive_a_restart(console):
@@ -126,13 +132,13 @@ def test_a_correction_s_form_leaves_the_reject_limit_and_a_finished_target_blank
         "close_day", manifest_id="M", source=bad_third, target=tmp_path / "out", max_rejects=1, chunk_size=2
     )
     suggested = console.get(f"/instances/{parent.instance}/correct/").context["form"].initial
-    assert suggested == {"manifest_id": "M-r2", "source": str(bad_third), "chunk_size": "2", "encoding": "utf-8"}
+    assert suggested == {"manifest_id": "M-r2", "source": str(bad_third), "chunk_size": "2"}
 
 
 def test_what_is_launched_is_what_was_previewed(console, folders):
-    confirmed = console.post(LAUNCH, {"manifest_id": "M", "source": "day.csv", ":preview": ""}).context["confirmed"]
+    preview = Page.at(console, LAUNCH).press("Preview", manifest_id="M", source="day.csv")
     (folders / "in" / "day.csv").write_text(f"{HEADER}\n{receipt(2)}")
-    assert "was expected" in console.post(LAUNCH, confirmed).text and not JobInstance.objects.exists()
+    assert "was expected" in preview.confirm().text and not JobInstance.objects.exists()
 
 
 def test_a_branching_flow_is_drawn_with_every_step_and_nothing_overlapping():

@@ -73,7 +73,7 @@ def test_the_answer_is_previewed_and_then_carried_out(preview, answer, total, la
 
 
 def test_another_file_is_asked_about_afresh(preview, csv_file):
-    other = preview.press("Remove them").press("Preview", source=csv_file(receipt(1)))
+    other = preview.press("Remove them").press("Preview again", source=csv_file(receipt(1)))
     assert "lacks 2 stored rows" in other.text and other.confirm_label is None
 
 
@@ -110,10 +110,12 @@ def test_max_rejects_is_inherited_and_an_obstacle_stands_until_it_is_raised(open
     first = launch("import_receipts", manifest_id="M", source=source, max_rejects=1).instance
     csv_file(receipt(1), receipt(2, "bad"), receipt(3, "bad"))
     preview = open_page(f"/instances/{first}/correct/").press("Preview")
-    assert "It inherits max_rejects=1" in preview.text and "Mend the input." in preview.text
+    assert "it may set aside 1 bad record" in preview.text and "Mend the input." in preview.text
     assert preview.confirm_label is None
-    raised = preview.press("To set them aside, set max_rejects to 2…")
-    assert raised.confirm_label == "Reject 2 records and launch the correction" and "inherits" not in raised.text
+    raised = preview.press("Set them aside")
+    assert (
+        raised.confirm_label == "Reject 2 records and launch the correction" and "it may set aside" not in raised.text
+    )
     assert "Attempt 1 completed" in raised.confirm().text
 
 
@@ -133,7 +135,7 @@ def test_rows_without_a_key_are_replaced_without_a_question(open_page, csv_file)
     assert "Keep them" not in preview.labels and "Attempt 1 completed" in preview.confirm().text
 
 
-@pytest.mark.parametrize("button", ["Preview", "Launch sync"])
+@pytest.mark.parametrize("button", ["Preview", "Launch without a preview"])
 def test_a_short_input_of_a_sync_offers_to_raise_max_missing(open_page, whole, csv_file, button):
     job = register(
         replace(
@@ -144,7 +146,7 @@ def test_a_short_input_of_a_sync_offers_to_raise_max_missing(open_page, whole, c
     launch(job, source=whole)
     short = open_page("/jobs/sync/launch/").press(button, manifest_id="N", source=csv_file(receipt(1)))
     assert "lacks 2 of the 3 rows" in short.text and short.confirm_label is None
-    raised = short.press("If they really were withdrawn, set max_missing to 0.67…")
+    raised = short.press("They really were withdrawn")
     assert raised.confirm_label == "Mark 2 rows and launch"
     done = raised.confirm()
     assert "Rows marked, because the input lacks them: 2" in done.text and "marked" in done.download("Changes")

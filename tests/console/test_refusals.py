@@ -11,6 +11,7 @@ from batchadmin.console.refusals import refusal_html
 from batchadmin.engine.external.unknown_outcomes import outcome_unknown
 from batchadmin.errors import JobChanged
 from batchadmin.models import Intent
+from tests.console.support import send_launch
 from tests.support import HEADER, receipt
 
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.usefixtures("no_workers")]
@@ -36,9 +37,9 @@ def source(tmp_path):
 
 def test_a_duplicate_upload_leads_to_the_first_import_and_escapes_its_id(console, source):
     first = launch("import_receipts", manifest_id="<b>{x}", source=source).instance
-    shown = console.post(LAUNCH, {"manifest_id": "N", **upload(source)}).text
+    shown = send_launch(console, LAUNCH, {"manifest_id": "N", **upload(source)}).text
     assert links(shown) == [f"/instances/{first}/", f"/instances/{first}/correct/"]
-    assert "imported twice." in shown and "--corrects" not in shown
+    assert "day.csv has the same bytes" in shown and "imported twice." in shown and "--corrects" not in shown
     assert "correction of &lt;b&gt;{x}" in shown and "<b>{x}" not in shown
     assert "--corrects" not in console.get("/audit/").text
 
@@ -46,7 +47,7 @@ def test_a_duplicate_upload_leads_to_the_first_import_and_escapes_its_id(console
 def test_a_child_s_file_is_corrected_through_its_parent(console, failed_family, bad_third):
     parent, child = failed_family
     with open(bad_third, "rb") as file:
-        shown = console.post(LAUNCH, {"manifest_id": "N", "source:upload": file}).text
+        shown = send_launch(console, LAUNCH, {"manifest_id": "N", "source:upload": file}).text
     assert links(shown) == [f"/instances/{child}/plan/", f"/instances/{parent}/correct/"]
 
 
@@ -75,16 +76,13 @@ def test_changed_input_leads_to_a_correction_from_the_plan_a_flash_and_a_bulk_re
         assert "Restore the original file." in answer.text and "--corrects" not in answer.text
 
 
-def test_a_correction_that_needs_amend_leads_to_its_preview(console, source):
+def test_a_correction_is_always_previewed_first(console, source):
     first = launch("import_receipts", manifest_id="M", source=source).instance
     header, row = source.read_text().splitlines()
     source.write_text(f"{header}\n{re.sub(r'[0-9]+[.][0-9]+', '987.65', row)}\n")
     address = f"/instances/{first}/correct/"
-    shown = console.post(address, {"manifest_id": "M-r2", **upload(source)}).text
-    assert "would change 1 committed row" in shown and "--amend" not in shown and "--plan" not in shown
-    assert '<button form="parameters" name=":answer" value="">' in shown
-    shown = console.post(address, {"manifest_id": "M-r2", ":preview": "", **upload(source)}).text
-    assert "Amend 1 row and launch the correction" in shown
+    shown = send_launch(console, address, {"manifest_id": "M-r2", **upload(source)}).text
+    assert "Amend 1 row and launch the correction" in shown and "--amend" not in shown and "--plan" not in shown
 
 
 def test_the_correction_form_can_be_for_a_later_manifest_than_the_instance_s(console, instance_url):
@@ -112,6 +110,6 @@ def test_an_option_is_offered_with_its_condition(console, source):
     first_bytes = upload(source)
     source.write_text(f"{source.read_text()}{receipt(2)}\n")
     launch("import_receipts", manifest_id="M-r2", source=source, corrects="M")
-    shown = console.post(LAUNCH, {"manifest_id": "N", **first_bytes}).text
-    assert '<button form="parameters" name=":set" value="same_bytes_as=M">' in shown
-    assert "by mistake and belong here, set same_bytes_as to M" in shown
+    shown = send_launch(console, LAUNCH, {"manifest_id": "N", **first_bytes}).text
+    assert '<button form="launch" name=":set" value="same_bytes_as=M">' in shown
+    assert "They were loaded there by mistake and belong here</button>" in shown

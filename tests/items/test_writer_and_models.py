@@ -18,7 +18,8 @@ from batchadmin import (
     launch,
     register,
 )
-from batchadmin.engine.launch.validation import Planning, validate_launch
+from batchadmin.engine.corrections.before_launch import Planning
+from batchadmin.engine.launch.validation import validate_launch
 from batchadmin.engine.request import LaunchRequest
 from batchadmin.models import Amendment, JobInstance
 from batchadmin.reconciliation.balance import balance_of
@@ -85,7 +86,7 @@ def source(csv_file):
 
 
 def plan_of(job, **parameters):
-    (effect,) = validate_launch(LaunchRequest.from_python(job, **parameters), Planning()).effects
+    (effect,) = validate_launch(LaunchRequest.from_python(job, **parameters), Planning()).findings.effects
     return effect.shown_counts
 
 

@@ -111,7 +111,7 @@ def test_a_message_that_comes_again_does_nothing_and_a_shutdown_stops_the_run(wo
     first = worker()
     gate.hold("read-5")
     form = {"name": "first", "gate": gate.folder, "count": 10, "seconds_each": 0, "max_rejects": 0}
-    console.post("/jobs/count/launch/", form)
+    console.post("/jobs/count/launch/", form | {":launch": ""})
     gate.wait_until_reached("read-5")
     execution = JobExecution.objects.get()
     queue.send_execution(execution.pk), queue.send_partitions(StepExecution.objects.get().pk, 1)

@@ -26,7 +26,7 @@ SETUPS = {
 
 
 def launch_form(gate):
-    return {"name": "first", "gate": gate.folder, "count": 10, "seconds_each": 0, "max_rejects": 0}
+    return {"name": "first", "gate": gate.folder, "count": 10, "seconds_each": 0, "max_rejects": 0, ":launch": ""}
 
 
 class Server:

@@ -1,35 +1,46 @@
-"""Forms that begin an instance: a launch, and a correction."""
+"""Forms that begin an instance: a launch, and a correction.
+
+Sending the form stores a check, and leads to the same address with `?check=`. So every state of the page can be
+reloaded, and a check that takes long can be followed.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
+from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from django.contrib import messages
 from django.http import Http404, HttpResponse
 from django.http.response import HttpResponseBase
 from django.shortcuts import redirect
+from django.urls import reverse
+from django.utils import timezone
+from django_htmx.http import HttpResponseClientRedirect
 
-from batchadmin import operations, queries
+from batchadmin import queries
 from batchadmin.console.access import OPERATE, POST, READ, ConsoleRequest, actor_of, console_view
 from batchadmin.console.correction_form import suggested_values
+from batchadmin.console.launch import background
+from batchadmin.console.launch.asked import Asked
+from batchadmin.console.launch.downloads import BAD_RECORDS, DIFFERENCES, download_response
+from batchadmin.console.launch.layouts import save_layout
+from batchadmin.console.launch.outcome import Outcome
+from batchadmin.console.launch.sending import asked_in
+from batchadmin.console.launch.showing import outcome_context
 from batchadmin.console.pages import page
 from batchadmin.console.parameter_form import ParameterForm
-from batchadmin.console.previews import CHANGED_SINCE, RowsPreview, answer_in, differences_response
-from batchadmin.console.refusals import PreviewForm
-from batchadmin.console.results import outcome_of
-from batchadmin.definition.job import RUN_ID, Job
-from batchadmin.definition.manifests import EXPECTED_SHA256
+from batchadmin.console.results import report_outcome
+from batchadmin.definition.job import LAYOUT, RUN_ID, Job
 from batchadmin.definition.parameter_types import to_text
 from batchadmin.definition.registry import get_job
 from batchadmin.definition.undo import UNDO_JOB
-from batchadmin.engine.corrections import rules
 from batchadmin.engine.launch.admit import logging_refusals
-from batchadmin.engine.launch.restart_plan import preview
-from batchadmin.engine.launch.validation import Planning, validate_launch
-from batchadmin.engine.request import LaunchRequest
 from batchadmin.errors import Refusal
-from batchadmin.repository import instances
+from batchadmin.repository import instances, launch_checks, saved_layouts
+from batchadmin.repository.models import LaunchCheck
+
+_SILENCE = timedelta(minutes=1)  # after which a check may have died with its machine
 
 
 @console_view(OPERATE, READ + POST)
@@ -40,7 +51,7 @@ def launch(request: ConsoleRequest, name: str) -> HttpResponseBase:
     # Filled in now, so that a second click names the same instance.
     suggested = {RUN_ID: str(instances.next_run_id(job))} if list(job.identity_fields) == [RUN_ID] else {}
     suggested |= {name: to_text(each.initial()) for name, each in job.identity.items() if callable(each.initial)}
-    return _launch_page(request, job, suggested, corrects=None)
+    return LaunchPage(request, job, suggested).respond()
 
 
 @console_view(OPERATE, READ + POST)
@@ -50,95 +61,98 @@ def correct(request: ConsoleRequest, instance_id: int) -> HttpResponseBase:
         raise Http404("This instance has no manifest to correct.")
     # The address names a later manifest once a child has been corrected without its parent.
     old_id = request.GET.get("manifest") or detail.input.manifest_id
-    suggested = suggested_values(detail, old_id)
-    return _launch_page(request, detail.job, suggested, corrects=old_id, old=detail.row)
+    return LaunchPage(request, detail.job, suggested_values(detail, old_id), old_id, detail.row).respond()
 
 
-def _launch_page(
-    request: ConsoleRequest, job: Job, suggested: Mapping[str, str], corrects: str | None, **context: Any
-) -> HttpResponseBase:
-    form = ParameterForm(request, {**job.identity_fields, **job.option_fields}, suggested)
-    actor = actor_of(request)
-    note = request.POST.get(":note", "")
-    response: HttpResponseBase | None = None
+class LaunchPage:
+    def __init__(
+        self,
+        request: ConsoleRequest,
+        job: Job,
+        suggested: Mapping[str, str],
+        corrects: str | None = None,
+        corrected: queries.InstanceRow | None = None,
+    ) -> None:
+        self._request = request
+        self._job = job
+        self._suggested = suggested
+        self._corrects = corrects
+        self._corrected = corrected
+        self._actor = actor_of(request)
 
-    def submit() -> str:
-        nonlocal response
-        wanted = _wanted(request, job, form, corrects)
-        if ":differences" in request.POST:
-            response = differences_response(str(wanted), lambda each: validate_launch(wanted, Planning(each)))
-        elif _wants_preview(request):
-            context.update(_preview(wanted, form))
-        else:
-            response = _confirm(request, replace(wanted, note=note), form, context)
-        return ""
+    def respond(self) -> HttpResponseBase:
+        check = self._check_in_address()
+        if self._request.method == "POST":
+            return self._receive(check)
+        if check is None:
+            if "check" in self._request.GET:
+                messages.error(self._request, "That preview has expired, or is someone else's. Fill the form in again.")
+                return redirect(self._address(None))
+            return self._page(self._form())
+        if check.result is None:
+            return self._page(None, check=check, is_silent=timezone.now() - check.heard_at > _SILENCE)
+        asked = Asked(**check.request)
+        outcome = Outcome.from_data(check.result)
+        if self._request.htmx:  # the poll has seen it end
+            return HttpResponseClientRedirect(self._address_after(check))
+        form = self._form()
+        form.show(asked.values, asked.errors)
+        return self._page(form, note=asked.note, **outcome_context(self._job, asked, outcome, list(form.fields)))
 
-    if form.is_valid():
-        is_done, outcome = outcome_of(submit, PreviewForm("parameters", list(form.fields)))
-        if response:
-            return response
-        if not is_done:
-            context["refusal"] = outcome
-            context["existing"] = instances.find(job, LaunchRequest.to_launch(job, form.given).identity)
-    elif form.denied:  # the form shows the refusal, and the audit log gets it too
-        with suppress(Refusal), logging_refusals("launch", actor, note, job.name):
-            raise form.denied
-    return page(request, "launch", "jobs", job=job, form=form, corrects=corrects, note=note, **context)
+    def _check_in_address(self) -> LaunchCheck | None:
+        given = self._request.GET.get("check", "")
+        check = launch_checks.find(int(given[:18]), self._job.name, self._actor.name) if given.isdecimal() else None
+        return check if check and check.request["corrects"] == self._corrects else None
 
+    def _receive(self, check: LaunchCheck | None) -> HttpResponseBase:
+        request = self._request
+        shown = (Asked(**check.request), Outcome.from_data(check.result)) if check and check.result else None
+        outcome = shown[1] if shown else Outcome()
+        for kind in (DIFFERENCES, BAD_RECORDS):
+            if f":{kind}" in request.POST:
+                return download_response(outcome.downloads, kind, self._job.name)
+        if ":save-layout" in request.POST:
+            report_outcome(request, partial(save_layout, outcome, request.POST.get(":layout-name", ""), self._actor))
+            return redirect(self._address(check))
 
-def _wants_preview(request: ConsoleRequest) -> bool:
-    return any(button in request.POST for button in (":preview", ":answer", ":set"))
+        form = self._form(request.POST.dict(), request.FILES.dict())
+        asked = asked_in(request, form, self._corrects, shown)
+        if form.denied:  # the form shows the refusal, and the audit log gets it too
+            with suppress(Refusal), logging_refusals("launch", self._actor, asked.note, self._job.name):
+                raise form.denied
+        address = self._address_after(background.begin(self._job, asked, self._actor))
+        return HttpResponseClientRedirect(address) if request.htmx else redirect(address)
 
+    def _form(self, posted: Mapping[str, Any] | None = None, files: Mapping[str, Any] | None = None) -> ParameterForm:
+        job = self._job
+        form = ParameterForm({**job.identity_fields, **job.option_fields}, self._suggested, posted, files)
+        if job.takes_layout:
+            form.offer(LAYOUT, [layout.name for layout in saved_layouts.of_job(job)])
+        return form
 
-def _wanted(request: ConsoleRequest, job: Job, form: ParameterForm, corrects: str | None) -> LaunchRequest:
-    """Without leave to amend, so that a preview finds out whether it is needed."""
-    given = form.given
-    if request.POST.get(":sha256") and EXPECTED_SHA256 in job.option_fields:  # the bytes that were previewed
-        given[EXPECTED_SHA256] = request.POST[":sha256"]
-    return replace(LaunchRequest.to_launch(job, given, corrects=corrects, missing=answer_in(request)), must_be_new=True)
+    def _address(self, check: LaunchCheck | None) -> str:
+        query = self._request.GET.copy()
+        query.pop("check", None)
+        if check:
+            query["check"] = str(check.pk)
+        return f"{self._request.path}?{query.urlencode()}".removesuffix("?")
 
+    def _address_after(self, check: LaunchCheck) -> str:
+        launched = (check.result or {}).get("launched")
+        if not launched:
+            return self._address(check)
+        messages.success(self._request, f"{instances.get(launched)} was launched.")
+        return reverse("batchadmin:instance", args=[launched])
 
-def _confirm(
-    request: ConsoleRequest, wanted: LaunchRequest, form: ParameterForm, context: dict[str, Any]
-) -> HttpResponse | None:
-    """Launches it, unless the stored rows have changed since the preview. Then `context` gets a new one."""
-    actor = actor_of(request)
-    if ":seen" in request.POST:
-        with logging_refusals("launch", actor, wanted.note, str(wanted)):
-            now = _preview(wanted, form)
-        if now["rows"].fingerprint != request.POST[":seen"]:
-            context.update(now, changed_since=CHANGED_SINCE)
-            return None
-    amend = bool(wanted.corrects) and ":amend" in request.POST
-    launched_id = operations.launch_in_background(replace(wanted, amend=amend), actor)
-    messages.success(request, f"{wanted} was launched.")
-    return redirect("batchadmin:instance", launched_id)
-
-
-def _preview(wanted: LaunchRequest, form: ParameterForm) -> dict[str, Any]:
-    valid = validate_launch(wanted, Planning())
-    manifest = valid.manifest or valid.child_manifest
-    rows = RowsPreview(
-        valid.effects, valid.obstacles, wanted.missing, bool(wanted.corrects), PreviewForm("preview", list(form.fields))
-    )
-    if rows.amends:
-        try:
-            rules.check_first_launch(replace(wanted, amend=True), rules.corrected_by(wanted))
-        except Refusal as refusal:
-            rows = replace(rows, refusals=[*rows.refusals, refusal])
-
-    confirmed = form.values | {":missing": wanted.missing}
-    if manifest:
-        confirmed[":sha256"] = manifest.sha256
-    if valid.effects:
-        confirmed[":seen"] = rows.fingerprint
-    if rows.amends:
-        confirmed[":amend"] = ""
-    return {
-        "valid": valid,
-        "manifest": manifest,
-        "plan": preview(wanted.job, None, {**wanted.identity, **valid.options}),
-        "rows": rows,
-        "confirmed": confirmed,
-        "confirm_label": rows.label("launch the correction" if wanted.corrects else "launch"),
-    }
+    def _page(self, form: ParameterForm | None, **context: Any) -> HttpResponse:
+        return page(
+            self._request,
+            "launch" if form else "launch/checking",
+            "jobs",
+            job=self._job,
+            form=form,
+            corrects=self._corrects,
+            old=self._corrected,
+            blank_form=self._address(None),
+            **context,
+        )

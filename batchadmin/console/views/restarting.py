@@ -30,7 +30,12 @@ from batchadmin.ways_forward import Correct
 
 def _options_form(request: ConsoleRequest, detail: queries.InstanceDetail) -> ParameterForm:
     parameters = detail.job.restart_options if detail.job else {}
-    return ParameterForm(request, parameters, detail.attempts[0].options)
+    stored = detail.attempts[0].options
+    if request.method != "POST":
+        return ParameterForm(parameters, stored)
+    posted = request.POST.dict()
+    name, _, value = request.POST.get(":set", "").partition("=")  # from the button of a way forward
+    return ParameterForm(parameters, stored, posted | {name: value}, request.FILES.dict())
 
 
 @console_view(OPERATE, READ + POST)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from batchadmin import check_progress
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.engine.corrections import keyed_rows, keyless_rows, related_rows, sync
 from batchadmin.engine.corrections.comparison import Comparison
@@ -12,6 +13,7 @@ from batchadmin.engine.corrections.repeats import refuse_repeated_effects
 from batchadmin.engine.request import KEEP
 from batchadmin.engine.steps.run import Run
 from batchadmin.engine.stored_rows.descriptions import some_of
+from batchadmin.engine.stored_rows.dry_run import DryChunk
 from batchadmin.engine.stored_rows.effect import OnDifference
 from batchadmin.engine.stored_rows.removing import Removal
 from batchadmin.errors import CorrectionRefused, RecordConflict
@@ -33,6 +35,7 @@ def judge(
     *,
     after_other_rows: bool = False,
     on_difference: OnDifference | None = None,
+    on_chunk: Callable[[DryChunk], None] | None = None,
     raise_if_stopping: Callable[[], None] = lambda: None,
 ) -> Iterator[Comparison]:
     """`run` is a dry one. `after_other_rows` says that earlier steps have yet to store rows that this one may need."""
@@ -40,7 +43,8 @@ def judge(
     sync.refuse_if_overtaken(step, run)
     with Comparison(step, run, on_difference) as comparison:
         is_amendable = writer.manifest_rows is not None and writer.has_natural_key
-        comparison.scan.read(comparison.ancestor_ids if is_amendable else (), raise_if_stopping)
+        check_progress.begin("Comparing the records with the table")
+        comparison.scan.read(comparison.ancestor_ids if is_amendable else (), raise_if_stopping, on_chunk=on_chunk)
         related_rows.include_lists(comparison)
         if comparison.ancestors and writer.has_natural_key:
             keyed_rows.find_missing_rows(comparison)
@@ -74,13 +78,16 @@ def _refuse_too_many_rejects(comparison: Comparison, *, after_other_rows: bool) 
         if not may_pass:
             count += 1
             first = first or f"{bad.place}: {bad.reason.rstrip('.')}"
-    limit = comparison.run.params["max_rejects"] or 0
-    if count <= limit:
-        return
+    if count > (comparison.run.params["max_rejects"] or 0):
+        comparison.refuse(*too_many_rejects(comparison.run, count, f"The first is {first}"))
+
+
+def too_many_rejects(run: Run, count: int, example: str) -> tuple[str, list[WayForward]]:
+    limit = run.params["max_rejects"] or 0
     set_aside = GiveOption("max_rejects", str(count), condition="to set them aside", wording="{condition}, add {flag}")
-    comparison.refuse(
-        f"Step {comparison.step.name} would reject {counted(count, 'record')}, which is more than max_rejects={limit}. "
-        f"The first is {first}.",
+    return (
+        f"Step {run.step} would reject {counted(count, 'record')}, which is more than max_rejects={limit}. "
+        f"{example.rstrip('.')}.",
         [ByHand("mend the input"), set_aside],
     )
 

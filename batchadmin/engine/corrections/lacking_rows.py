@@ -5,6 +5,7 @@ from itertools import compress
 
 from django.db.models import QuerySet
 
+from batchadmin import check_progress
 from batchadmin.engine.corrections.comparison import Comparison
 from batchadmin.items.stored_rows import StoredRow
 from batchadmin.items.tables.marking import Marking
@@ -27,6 +28,7 @@ class LackingRows:
         table = self._comparison.table
         assert table
         names = [*self._money_names, *(self._marking.names if self._marking else ())]
+        check_progress.begin("Looking for rows that the input lacks")
         for page in table.pages_chosen(queryset, names, self._choose):
             if self._totals_need_whole_rows:
                 self._comparison.effect.add_standing([row.values for row in page])
@@ -38,6 +40,7 @@ class LackingRows:
         are_standing = self._are_unmarked(columns) if self._marking else [True] * len(keys)
         count = sum(are_standing)
         self.standing += count
+        check_progress.advance()
         if self._totals_need_whole_rows:
             return are_standing
         if self._adds_to_totals:

@@ -3,10 +3,11 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 
+from batchadmin import check_progress
 from batchadmin.engine.corrections.comparison import Comparison
 from batchadmin.engine.corrections.new_parents import count_records_with_new_parents, has_new_parent
 from batchadmin.engine.corrections.related_rows import ChildConstraints
-from batchadmin.engine.stored_rows.scan import BadRecord, Record
+from batchadmin.engine.stored_rows.scan import Record
 from batchadmin.items.tables.fetch import Key, Row
 from batchadmin.items.tables.foresight import Foresight
 from batchadmin.items.tables.related.lists import without_lists
@@ -28,14 +29,18 @@ def count_records(comparison: Comparison) -> None:
             checks.append(stack.enter_context(_Constraints(comparison, table)))
             if table.target.children:
                 checks.append(stack.enter_context(ChildConstraints(comparison, table, table.target.children)))
+        check_progress.begin("Trying the new and changed rows")
+        done = 0
         for page in scan.records.pages():
+            check_progress.advance(done, len(scan.records))
+            done += len(page)
             records = [record for record in page if record.number not in comparison.unchanged]
             effect.counts["unchanged"] += len(page) - len(records)
             problems: dict[int, str] = {}
             for check in checks:
                 problems |= check.problems([record for record in records if record.number not in problems])
             refused = [record for record in records if record.number in problems]
-            scan.bad.extend([BadRecord(record.place, record.key, problems[record.number]) for record in refused])
+            scan.bad.extend([record.refused(problems[record.number]) for record in refused])
             for record in records:
                 if record.number not in problems:
                     _count(comparison, record)

@@ -5,8 +5,9 @@ import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -32,26 +33,32 @@ def start_worker(execution_id: int) -> None:
     if conf.broker_url():
         _enqueue(execution_id)
         return
-    log_path = conf.home() / "logs" / f"execution-{execution_id}.log"
+    start_detached(
+        str(execution_id), log_name=f"execution-{execution_id}", on_failure=partial(fail_if_waiting, execution_id)
+    )
+
+
+def start_detached(*arguments: str, log_name: str, on_failure: Callable[[str], None]) -> None:
+    """Starts `batchworker` on this machine. `on_failure` is told why, if that fails or ends with an error."""
+    log_path = conf.home() / "logs" / f"{log_name}.log"
     try:
         log_path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with log_path.open("ab") as log:
-            process = spawn(_PLAIN_DJANGO, str(execution_id), output=log)
+            process = spawn(_PLAIN_DJANGO, *arguments, output=log)
     except OSError as error:
-        fail_if_waiting(execution_id, f"{error}.")
+        on_failure(f"{error}.")
         return
-    watching = [process, execution_id, log_path]
-    threading.Thread(target=_watch, args=watching, name="batchadmin-reaper", daemon=True).start()
+    threading.Thread(target=_watch, args=[process, log_path, on_failure], name="batchadmin-reaper", daemon=True).start()
 
 
-def _watch(process: subprocess.Popen[bytes], execution_id: int, log_path: Path) -> None:
-    """Reaps the process. One that ends before it has taken the execution cannot record why, so this does."""
+def _watch(process: subprocess.Popen[bytes], log_path: Path, on_failure: Callable[[str], None]) -> None:
+    """Reaps the process. One that ends before it has taken its work cannot record why, so this does."""
     code = process.wait()
     try:
-        if code != 0 and is_waiting(execution_id):
-            lines = log_path.read_text(errors="replace").splitlines()[-_QUOTED_LINES:]
+        if code != 0:
+            lines = log_path.read_text(errors="replace").splitlines()[-_QUOTED_LINES:] if log_path.exists() else []
             output = storable(" ".join(line.strip() for line in lines)[-_QUOTED_CHARACTERS:])
-            fail_if_waiting(execution_id, f"It ended with code {code}, and logs/{log_path.name} ends: {output}")
+            on_failure(f"It ended with code {code}, and logs/{log_path.name} ends: {output}")
     finally:
         connections.close_all()
 

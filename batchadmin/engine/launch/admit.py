@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from django.db import IntegrityError, OperationalError
 
-from batchadmin import db
+from batchadmin import check_progress, db
 from batchadmin.definition.manifests import KEEP_SOURCE
 from batchadmin.definition.undo import INSTANCE, UNDO_JOB
 from batchadmin.engine.corrections.rules import corrected_by
@@ -59,6 +59,7 @@ def admit(request: LaunchRequest, actor: Actor, worker: Process | ParentStep | N
     existing = instances.find(request.job, request.identity)
     _recover_lost_workers(request, existing, actor)
     valid = validate_launch(request)
+    check_progress.end()
     if valid.manifest and valid.options.get(KEEP_SOURCE):
         with tag_refusals(existing):
             keep_file(valid.manifest)

@@ -7,6 +7,7 @@ from batchadmin import typed_json
 from batchadmin.definition.job import Job
 from batchadmin.definition.manifests import SOURCE_VERSION, FileManifest, QueryManifest
 from batchadmin.definition.parameter_types import to_text
+from batchadmin.engine.named_layouts import refuse_other_headings
 from batchadmin.engine.request import LaunchRequest, refusing_errors
 from batchadmin.engine.steps.run import Run, RunState
 from batchadmin.errors import InvalidJobParameters, ManifestMismatch
@@ -38,6 +39,7 @@ def pin(job: Job, params: Mapping[str, Any], corrects: Manifest | None) -> Manif
     manifest = Manifest(job_name=job.name, manifest_id=manifest_id, corrects=corrects, origin_id=origin_id, layouts={})
     if isinstance(job.manifest, FileManifest):
         pin_file(job, job.manifest, manifest, params)
+        refuse_other_headings(job, params, manifest)
     else:
         with refusing_errors("The manifest's queryset"):
             run = Run.before_launch(job, job.manifest_steps[0], params, RunState(manifest))

@@ -40,7 +40,6 @@ def _problems_with_names(run: Run, history: Mapping[str, StepHistory]) -> Iterat
 
 
 def target_in_the_way(run: Run) -> Refusal | None:
-    """For a correction, which must not change rows first."""
     for target in _targets(run):
         if target.exists():
             return CorrectionRefused(f"{target} exists already.", [ByHand("move it"), ByHand("give another target")])

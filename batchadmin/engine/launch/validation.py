@@ -12,7 +12,7 @@ from batchadmin.definition.registry import get_job
 from batchadmin.definition.undo import ACCEPT_UNCHECKED, INSTANCE, UNDO_JOB
 from batchadmin.engine.chunks.step_definitions import refuse_unless_accepted
 from batchadmin.engine.corrections import rules, sync
-from batchadmin.engine.corrections.before_launch import Findings, judge_steps
+from batchadmin.engine.corrections.before_launch import Findings, Planning, judge_steps
 from batchadmin.engine.external.unknown_outcomes import refuse_if_outcome_unknown
 from batchadmin.engine.launch import job_changes, pinning, restart_refusals, serial
 from batchadmin.engine.launch.child_request import child_request
@@ -20,7 +20,6 @@ from batchadmin.engine.launch.targets import refuse_misleading_names, target_in_
 from batchadmin.engine.leases.recovery import refuse_if_live
 from batchadmin.engine.request import LaunchRequest, refusing_errors, tag_refusals
 from batchadmin.engine.steps.run import Run, RunState
-from batchadmin.engine.stored_rows.effect import Effect, OnDifference
 from batchadmin.engine.undo import rules as undo_rules
 from batchadmin.errors import (
     InvalidJobDefinition,
@@ -28,7 +27,6 @@ from batchadmin.errors import (
     JobInstanceAlreadyComplete,
     JobNotRestartable,
     ManifestUndone,
-    Refusal,
     SourceMissing,
 )
 from batchadmin.items.tables.writer_checks import blocks_launch
@@ -46,8 +44,7 @@ class ValidLaunch:
     options: Mapping[str, Any]
     manifest: Manifest | None
     corrected: list[InstanceSummary] = field(default_factory=list)
-    effects: list[Effect] = field(default_factory=list)  # of a correction or a sync, its children's included
-    obstacles: list[Refusal] = field(default_factory=list)  # only a plan gets past these
+    findings: Findings = field(default_factory=Findings)  # its children's included
     inherited_max_rejects: int | None = None
     to_undo: list[InstanceSummary] = field(default_factory=list)
     child_manifest: Manifest | None = None  # what its first child would pin
@@ -57,13 +54,6 @@ class ValidLaunch:
     @property
     def superseded(self) -> list[InstanceSummary]:
         return [each for each in self.corrected if each.status not in FINISHED]
-
-
-@dataclass(frozen=True)
-class Planning:
-    """A plan describes the obstacles that judging has found, and what accepting would allow, instead of refusing."""
-
-    on_difference: OnDifference | None = None
 
 
 def validate_launch(
@@ -164,38 +154,39 @@ def _validate_first(
     manifest = pinning.pin(job, params, corrected.manifest) if job.manifest else None
     state = RunState(manifest, request.corrects, corrected.replaces, request.amend, request.missing)
 
-    findings: list[Findings] = []
+    findings = Findings()
     if manifest and not manifest.same_as:
-        on_difference = planning.on_difference if planning else None
-        findings = judge_steps(
-            job, params, state, planning=bool(planning), after_other_rows=after_other_rows, on_difference=on_difference
-        )
-    effects = [each.effect for each in findings]
-    obstacles = [obstacle for each in findings for obstacle in each.obstacles]
-    if obstacles and not planning:
-        raise obstacles[0]
+        findings = judge_steps(job, params, state, planning, after_other_rows=after_other_rows)
+    if findings.obstacles and not planning:
+        raise findings.obstacles[0]
     child_manifest = None
-    for child in _validate_new_children(request, params, state, planning, effects):
-        effects += child.effects
-        obstacles += child.obstacles
+    for child in _validate_new_children(request, params, state, planning, findings):
+        findings.add(child.findings)
         child_manifest = child_manifest or child.manifest or child.child_manifest
-    if request.corrects and any(effect.changes_rows for effect in effects):
-        in_the_way = target_in_the_way(Run.before_launch(job, "", params, state))
-        if in_the_way and not planning:
-            raise in_the_way
-        if in_the_way and str(in_the_way) not in map(str, obstacles):
-            obstacles.append(in_the_way)
+    _check_targets(Run.before_launch(job, "", params, state), findings, is_plan=planning is not None)
     return ValidLaunch(
         None,
         options,
         manifest,
         corrected=corrected.instances,
-        effects=effects,
-        obstacles=obstacles,
+        findings=findings,
         inherited_max_rejects=inherited,
         child_manifest=child_manifest,
         replaces=corrected.replaces,
     )
+
+
+def _check_targets(run: Run, findings: Findings, *, is_plan: bool) -> None:
+    """A correction must not change rows and then fail there. Any other run can be restarted, so it is only warned."""
+    is_refused = run.is_correction and any(effect.changes_rows for effect in findings.effects)
+    in_the_way = target_in_the_way(run) if is_refused or is_plan else None
+    if in_the_way is None:
+        return
+    if not is_plan:
+        raise in_the_way
+    if str(in_the_way) not in map(str, findings.obstacles):  # a child may have found it too
+        findings.warnings = [each for each in findings.warnings if str(each) != str(in_the_way)]
+        (findings.obstacles if is_refused else findings.warnings).append(in_the_way)
 
 
 def _validate_new_children(
@@ -203,7 +194,7 @@ def _validate_new_children(
     params: Mapping[str, Any],
     state: RunState,
     planning: Planning | None,
-    effects_so_far: list[Effect],
+    so_far: Findings,
 ) -> Iterator[ValidLaunch]:
     """Checks the children's files now, so that a refusal comes before the parent exists or supersedes anything."""
     for position, node in enumerate(request.job.flow.walk(handlers=False)):
@@ -222,7 +213,7 @@ def _validate_new_children(
             continue  # an earlier step may work the parameters out
         if child.corrects or (is_first and not instances.find(step.job, child.identity)):
             try:
-                after_other_rows = any(effect.changes_rows for effect in effects_so_far)
+                after_other_rows = any(effect.changes_rows for effect in so_far.effects)
                 yield validate_launch(child, planning, after_other_rows=after_other_rows)
             except SourceMissing:
                 if is_first:  # otherwise an earlier step may fetch the file

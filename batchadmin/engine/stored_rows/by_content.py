@@ -20,11 +20,7 @@ class ContentMatcher(ExitStack):
     def __init__(self, rows: TableRows, names: Collection[str], record_number_field: str | None) -> None:
         super().__init__()
         self._rows = rows
-        self._fields = [
-            field
-            for field in storable_fields(rows.model)
-            if field.attname in names and _is_content(field, rows, record_number_field)
-        ]
+        self._fields = content_fields(rows, names, record_number_field)
         self._contents = Contents(self._fields)
         self.names = self._contents.names
         self._defaults = fixed_defaults(rows.model)
@@ -60,6 +56,12 @@ class ContentMatcher(ExitStack):
         if any(name not in values for name in self._contents.names):  # a new row would get a value that no row has
             return ""
         return self._contents.of_record(values)
+
+
+def content_fields(rows: TableRows, names: Collection[str], record_number_field: str | None) -> list[models.Field]:
+    """Those of the named fields that make two records the same."""
+    fields = [field for field in storable_fields(rows.model) if field.attname in names]
+    return [field for field in fields if _is_content(field, rows, record_number_field)]
 
 
 def _is_content(field: models.Field, rows: TableRows, record_number_field: str | None) -> bool:

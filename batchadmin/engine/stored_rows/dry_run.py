@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from django.db import DEFAULT_DB_ALIAS, connections, reset_queries, transaction
 
-from batchadmin import db
+from batchadmin import check_progress, db
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.engine.chunks.hidden_text import HiddenFields
 from batchadmin.engine.chunks.outcomes import ChunkOutcomes
@@ -41,7 +41,7 @@ def dry_run(run: Run, step: ChunkStep, amendable: Sequence[str], seen: AcceptedK
     with (
         closing(step.chunk_writer.open(run, start)) as session,
         around_reader,
-        closing(_all_chunks(run, step, read_ahead)) as chunks,
+        closing(all_chunks(run, step, read_ahead)) as chunks,
     ):
         for chunk in chunks:
             outcomes = ChunkOutcomes(chunk, session, hidden, rejects_left=math.inf, seen=seen)
@@ -59,13 +59,18 @@ def dry_run(run: Run, step: ChunkStep, amendable: Sequence[str], seen: AcceptedK
             reset_queries()
 
 
-def _all_chunks(run: Run, step: ChunkStep, read_ahead: ReadAhead) -> Generator[Chunk, None, None]:
+def all_chunks(run: Run, step: ChunkStep, read_ahead: ReadAhead | None = None) -> Generator[Chunk, None, None]:
     wanted = step.partitions_in(run)
     values = wanted if isinstance(wanted, list) else [None]
+    total = run.state.manifest.count_in(step.name) if run.state.manifest else None
+    done = 0
     for value in values:
         run.partition = value
         with open_chunks(run, step, None, read_ahead=read_ahead) as chunks:
-            yield from chunks
+            for chunk in chunks:
+                yield chunk
+                done += chunk.size
+                check_progress.advance(done, total)
 
 
 @contextmanager

@@ -42,6 +42,10 @@ class Total:
         figures = {name: format(getattr(self, name), "f") for name in ("before", "change", "after", "missing")}
         return {"name": self.name, **figures}
 
+    @classmethod
+    def from_data(cls, data: Mapping[str, str]) -> "Total":
+        return cls(data["name"], Decimal(data["before"]), Decimal(data["change"]), Decimal(data["missing"]))
+
 
 @dataclass
 class Effect:
@@ -56,7 +60,8 @@ class Effect:
     def __post_init__(self) -> None:
         money = self.rows.target.money_fields if self.rows else []
         fields = self.rows.model._meta.concrete_fields if self.rows else ()
-        self._hidden = {field.attname: HIDDEN for field in fields if hides_values(field)}
+        self.hidden = {field.attname: HIDDEN for field in fields if hides_values(field)}
+        self.table = self.rows.table if self.rows else ""
         self._rows_total = Total("rows")
         # By the label of the list that has the field, which is None for the rows' own, and the field's name.
         self._money_totals: dict[tuple[str | None, str], Total] = {
@@ -67,7 +72,7 @@ class Effect:
             for each in TableRows.of_list(children, None).target.money_fields:
                 self._money_totals[children.label, each.attname] = Total(f"{children.name}.{each.name}")
             if children.hides_values:
-                self._hidden[children.label] = HIDDEN
+                self.hidden[children.label] = HIDDEN
 
     @property
     def totals(self) -> list[Total]:
@@ -91,7 +96,7 @@ class Effect:
             return quoted(label)
         bookkeeping = {*self.rows.primary_key, *(field.attname for field in self.rows.target.key)}
         shown = [
-            f"{name} {self._hidden.get(name) or quoted(value, 30)}"
+            f"{name} {self.hidden.get(name) or quoted(value, 30)}"
             for name, value in without_lists(values).items()
             if name not in bookkeeping and value not in (None, "")
         ]
@@ -102,6 +107,10 @@ class Effect:
         provenance = self.rows.target.provenance if self.rows else None
         changed = {name: value for name, value in after.items() if not provenance or name != provenance.attname}
         return describe_values(plain_json.as_json_values(before), plain_json.as_json_values(changed))
+
+    def amounts_in(self, values: Values) -> dict[str, Decimal]:
+        """By the name of each money column."""
+        return {total.name: _amount_in(values, *column) for column, total in self._money_totals.items()}
 
     def add_standing(self, rows: Sequence[Values]) -> None:
         self._rows_total.before += len(rows)
@@ -151,7 +160,7 @@ class Effect:
     def _json(self, values: Values | None) -> str:
         if not values:
             return ""
-        return plain_json.dumps({name: self._hidden.get(name, value) for name, value in values.items()})
+        return plain_json.dumps({name: self.hidden.get(name, value) for name, value in values.items()})
 
     def as_data(self) -> dict[str, Any]:
         return {
@@ -162,6 +171,17 @@ class Effect:
             "totals": [total.as_data() for total in self.totals],
             "notes": self.notes,
         }
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any]) -> "Effect":
+        """For showing it again. `data` is that of `as_data`, with the table's name."""
+        counts = {kind: data[kind] for kind in data["examples"]}
+        examples = {kind: texts for kind, texts in data["examples"].items() if texts}
+        effect = cls(data["job"], data["step"], counts=counts, examples=examples, notes=data["notes"])
+        effect.table = data["table"]
+        effect._rows_total, *money = map(Total.from_data, data["totals"])
+        effect._money_totals = {(None, total.name): total for total in money}
+        return effect
 
     @property
     def shown_counts(self) -> dict[str, int]:

@@ -34,15 +34,24 @@ class Record(NamedTuple):
     def place(self) -> str:
         return str(Reject(record=self.number, line=self.line))
 
+    def refused(self, reason: str, *, is_conflict: bool = False) -> "BadRecord":
+        return BadRecord(self.number, self.line, self.key, reason, is_conflict, values=self.values)
+
 
 class BadRecord(NamedTuple):
-    place: str
+    number: int
+    line: int | None
     key: str
     reason: str
     is_conflict: bool = False
     lacks_parent: bool = False
     may_need_other_rows: bool = False  # a processor can look for anything
     sought_parent: tuple[str, str] | None = None
+    values: Mapping[str, Any] | None = None  # if the dry run accepted it
+
+    @property
+    def place(self) -> str:
+        return str(Reject(record=self.number, line=self.line))
 
     @classmethod
     def of(cls, reject: Reject, error: Exception) -> "BadRecord":
@@ -50,7 +59,16 @@ class BadRecord(NamedTuple):
         may_need_other_rows = lacks_parent or reject.phase == Reject.Phase.PROCESS
         sought = error.sought_parent if isinstance(error, RecordError) else None
         is_conflict = isinstance(error, RecordConflict)
-        return cls(str(reject), reject.key, reject.reason, is_conflict, lacks_parent, may_need_other_rows, sought)
+        return cls(
+            reject.record,
+            reject.line,
+            reject.key,
+            reject.reason,
+            is_conflict,
+            lacks_parent,
+            may_need_other_rows,
+            sought,
+        )
 
 
 class Accepted(NamedTuple):
@@ -96,10 +114,13 @@ class InputScan(ExitStack):
         amendable: Sequence[str],
         raise_if_stopping: Callable[[], None] = lambda: None,
         last_record: int | None = None,
+        on_chunk: Callable[[DryChunk], None] | None = None,
     ) -> None:
         with closing(dry_run(self._run, self._step, amendable, self)) as chunks:
             for chunk in chunks:
                 self._add(chunk)
+                if on_chunk:
+                    on_chunk(chunk)
                 raise_if_stopping()
                 if last_record is not None and self.counts.total() >= last_record:
                     return
@@ -167,7 +188,8 @@ class InputScan(ExitStack):
                 outcome = ledger.PRESENT if digest_of(values) == first.digest else ledger.REJECTED
                 if outcome == ledger.REJECTED:
                     reason = f"an earlier record has the key {quoted(key)}"
-                    bad.append(BadRecord(record.place, key, reason, is_conflict=True))
+                    refused = record.refused(reason, is_conflict=True)
+                    bad.append(refused._replace(values=None) if index in rejects else refused)
             elif index in rejects:
                 known_key = rejects[index].key or dry.outcomes.chunk.readable_keys.get(index, "")
                 bad.append(BadRecord.of(rejects[index], dry.outcomes.error_at(index))._replace(key=known_key))

@@ -161,7 +161,7 @@ class EditCheck(ExitStack):
         except (Stopped, Error):
             raise
         except SourceMissing:
-            self.unreadable = f"the input of {summary} is no longer at {run.state.manifest.source}"
+            self.unreadable = f"the input of {summary} is no longer at {run.state.manifest.shown_source}"
         except Exception as error:  # the file may be gone or changed, and the job's own code can raise anything
             cause = error.cause if isinstance(error, Refusal) else f"{type(error).__name__}: {text_of(error, 300)}"
             self.unreadable = f"the input of {summary} can no longer be read. {cause.rstrip('.')}"

@@ -11,6 +11,7 @@ from batchadmin.items.files.detect.header import ExpectedColumn, plain_header
 from batchadmin.items.files.layout import Layout
 from batchadmin.items.files.lookup import LinkLookup, Lookup
 from batchadmin.items.files.options import Column, column_text
+from batchadmin.items.files.questions import answer
 from batchadmin.items.tables.writer import ModelWriter
 from batchadmin.items.values.field_rules import rule_for
 from batchadmin.items.values.model_fields import field_among, needs_a_value, storable_fields, unbound_fields
@@ -178,9 +179,12 @@ class FieldsToRead:
                 if plain_header(header) in names:
                     name = self.prefix + field.name
                     raise UnreadableInput(
-                        f"The file has the column {quoted(header)}, but {field} is not editable; add "
-                        f"columns='{name}=HEADER' to read it, or columns='{name}=' to load without it. "
-                        "The reader's fields= makes that choice for every file."
+                        f"The file has the column {quoted(header)}, but {field} is not editable.",
+                        [
+                            answer("columns", f"{name}={header}", "to read it"),
+                            answer("columns", f"{name}=", "to load without it"),
+                        ],
+                        hint="The reader's fields= makes that choice for every file.",
                     )
 
     def _is_required(self, field: models.Field) -> bool:

@@ -3,7 +3,7 @@
 import codecs
 import io
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
@@ -32,10 +32,11 @@ class EncodingField(forms.CharField):
 
 
 class OneOfField(forms.ChoiceField):
-    def __init__(self, choices: tuple[str, ...], help_text: str) -> None:
+    def __init__(self, choices: Mapping[str, str], label: str, help_text: str) -> None:
         super().__init__(
-            choices=[(choice, choice) for choice in choices],
+            choices=list(choices.items()),
             required=False,
+            label=label,
             help_text=help_text,
             error_messages={"invalid_choice": f"Enter {' or '.join(map(repr, choices))}."},
         )
@@ -47,8 +48,8 @@ class OneOfField(forms.ChoiceField):
 class CharacterField(forms.CharField):
     """One punctuation character, or a word that stands for what cannot be typed."""
 
-    def __init__(self, words: tuple[str, ...], help_text: str) -> None:
-        super().__init__(required=False, strip=False, help_text=help_text)
+    def __init__(self, words: tuple[str, ...], label: str, help_text: str) -> None:
+        super().__init__(required=False, strip=False, label=label, help_text=help_text)
         self.words = words
 
     def to_python(self, value: Any) -> str:
@@ -63,9 +64,9 @@ def character_of(text: str) -> str:
     return {"tab": "\t", NONE: ""}.get(text, text)
 
 
-def text_field(parse: Callable[[str], Any], help_text: str) -> forms.CharField:
+def text_field(parse: Callable[[str], Any], label: str, help_text: str) -> forms.CharField:
     """An optional text, which `parse` must accept."""
-    return forms.CharField(required=False, validators=[parse], help_text=help_text)
+    return forms.CharField(required=False, validators=[parse], label=label, help_text=help_text)
 
 
 def _pairs(text: str | None, notation: str) -> dict[str, str]:
@@ -83,6 +84,15 @@ def _pairs(text: str | None, notation: str) -> dict[str, str]:
 def parse_columns(text: str | None) -> dict[str, str]:
     """`amount=Line Value;paid_on=` names the header of amount, and says that paid_on has none."""
     return _pairs(text, "FIELD=HEADER once for each field")
+
+
+def merged_columns(earlier: str, later: str) -> str:
+    """Both values of `columns` as one. A mistake in either stays, for the option's field to refuse."""
+    try:
+        pairs = parse_columns(earlier) | parse_columns(later)
+    except forms.ValidationError:
+        return f"{earlier};{later}"
+    return ";".join(f"{name}={column}" for name, column in pairs.items())
 
 
 def parse_signs(text: str | None) -> dict[str, str]:

@@ -20,8 +20,6 @@ from batchadmin.items.files.option_fields import (
     parse_sums,
     text_field,
 )
-from batchadmin.items.values.dates import DATE_ORDERS
-from batchadmin.items.values.numbers import DECIMAL_MARKS
 
 DEFAULT_ENCODING = "utf-8"
 EXPECTED_SUM = "expected_sum"
@@ -64,33 +62,62 @@ def _extra_options(formats: Sequence[Format]) -> dict[str, forms.Field]:
 
 
 def encoding_option(default: str) -> forms.Field:
-    return EncodingField(initial=default, help_text="Such as cp1252 or utf-16.")
+    return EncodingField(
+        initial=default, label="Text encoding", help_text="Older Windows programs write cp1252, and some write utf-16."
+    )
+
+
+def _number(label: str, help_text: str) -> forms.Field:
+    return forms.IntegerField(required=False, min_value=0, max_value=100, label=label, help_text=help_text)
+
+
+def _text(label: str, help_text: str) -> forms.Field:
+    return forms.CharField(required=False, label=label, help_text=help_text)
+
+
+def _switch(label: str, help_text: str) -> forms.Field:
+    return forms.BooleanField(required=False, label=label, help_text=help_text)
 
 
 FILE_OPTIONS: Mapping[str, forms.Field] = {
     "encoding": encoding_option(DEFAULT_ENCODING),
-    "date_order": OneOfField(DATE_ORDERS, "Whether the day or the month comes first, if the file does not show it."),
-    "decimal_mark": OneOfField(DECIMAL_MARKS, "The mark before the decimals, if the file does not show it."),
-    "columns": text_field(parse_columns, "For other headers: amount=Line Value;supplier=Payee;paid_on=#4"),
+    "date_order": OneOfField(
+        {"dmy": "Day first, as in 31/01/2026", "mdy": "Month first, as in 01/31/2026"},
+        "Order of dates",
+        "It is needed only if the file's own dates do not show it.",
+    ),
+    "decimal_mark": OneOfField(
+        {".": "A point, as in 1,234.50", ",": "A comma, as in 1.234,50"},
+        "Decimal mark",
+        "It is needed only if the file's own numbers do not show it.",
+    ),
+    "columns": text_field(
+        parse_columns,
+        "Chosen columns",
+        "The preview lets you choose them from lists. You can also type amount=Line Value;paid_on=#4, or add two "
+        "columns up with amount=Credit - Debit.",
+    ),
     **_extra_options(BUILT_IN_FORMATS),
-    "header_line": forms.IntegerField(
-        required=False, min_value=0, max_value=100, help_text="The line that has the header, or 0 if there is none."
+    "header_line": _number("Line of the headings", "Give 0 if the file has no headings."),
+    "footer_lines": _number("Footer lines", "This many rows at the end are not records."),
+    "totals_rows": OneOfField({NONE: "The file has none"}, "Rows of totals", "Otherwise they are looked for."),
+    "skip_lines": text_field(parse_lines, "Lines to leave out", "These are not records. Write them like 4,7,20-22."),
+    "keep_lines": text_field(
+        parse_lines, "Lines to keep", "These are records, although they look like totals or footers."
     ),
-    "footer_lines": forms.IntegerField(
-        required=False, min_value=0, max_value=100, help_text="How many rows at the end are not records."
+    "null_marker": _text("Word for no value", "The file writes this where a value is absent, as some write NULL."),
+    "date_format": text_field(
+        check_date_format, "Format of dates", "Unusual dates need a Python format, such as %d%m%Y for 31012026."
     ),
-    "totals_rows": OneOfField((NONE,), "With none, no row is taken for a total."),
-    "skip_lines": text_field(parse_lines, "Lines that are not records: 4,7,20-22"),
-    "keep_lines": text_field(parse_lines, "Lines that are records, although they look like totals or footers."),
-    "null_marker": forms.CharField(required=False, help_text="What the file writes for no value, such as NULL."),
-    "date_format": text_field(check_date_format, "For unusual dates, a Python format such as %d%m%Y."),
-    "implied_decimals": text_field(parse_places, "With 2, the amount 001250 is 12.50."),
-    "signs": text_field(parse_signs, "The sign that each marker gives an amount: Dr=-;Cr=+"),
-    "sign_column": forms.CharField(required=False, help_text="The column that holds those markers."),
-    "signed_fields": forms.CharField(required=False, help_text="The fields that get the sign, if there are several."),
-    "exact_text": forms.BooleanField(required=False, help_text='Keeps padding and ="..." in text.'),
-    "own_export": forms.BooleanField(required=False, help_text="Says that batchadmin's CsvWriter wrote the file."),
-    EXPECTED_SUM: text_field(parse_sums, "Refuses any other sum of the amounts."),
+    "implied_decimals": text_field(parse_places, "Implied decimals", "With 2, the amount 001250 is read as 12.50."),
+    "signs": text_field(
+        parse_signs, "Debit and credit markers", "Give the sign that each marker stands for, as in Dr=-;Cr=+."
+    ),
+    "sign_column": _text("Column of those markers", "It is needed only if several columns could hold them."),
+    "signed_fields": _text("Amounts that get the sign", "It is needed only if the job reads several amounts."),
+    "exact_text": _switch("Keep text exactly", 'Spaces around a value are then kept, and so is ="...".'),
+    "own_export": _switch("Exported by batchadmin", "Say so if this site did not export the file, but another did."),
+    EXPECTED_SUM: text_field(parse_sums, "Expected total", "The file is refused if its amounts have another sum."),
 }
 
 

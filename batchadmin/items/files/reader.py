@@ -17,13 +17,14 @@ from batchadmin.items.files.detect.declared import locate
 from batchadmin.items.files.detect.survey import survey
 from batchadmin.items.files.fields import FieldsToRead, key_to_parent
 from batchadmin.items.files.file_chunks import FileChunks, beginning
+from batchadmin.items.files.file_columns import FileColumns, columns_of
 from batchadmin.items.files.formats.base import Format
 from batchadmin.items.files.formats.choice import BUILT_IN_FORMATS, checked_formats, choose_format
 from batchadmin.items.files.formats.csv_format import CSV
 from batchadmin.items.files.formats.fixed_width_format import FIXED_WIDTH
 from batchadmin.items.files.formats.jsonl_format import JSON_LINES
 from batchadmin.items.files.formats.xlsx_format import XLSX
-from batchadmin.items.files.layout import Layout, OpenFile
+from batchadmin.items.files.layout import LAYOUT_VERSION, Layout, OpenFile
 from batchadmin.items.files.option_fields import parse_columns
 from batchadmin.items.files.options import (
     DEFAULT_ENCODING,
@@ -155,15 +156,7 @@ class FileReader(Reader):
         """
         declaration = self._declaration
         feed = declaration.feed
-        given = declaration.own_options(
-            {name: params[name] for name in self.options if params.get(name) not in (None, "")}
-        )
-        options = {"encoding": DEFAULT_ENCODING, **(known or {}), **declaration.options, **given}
-        if options.get("own_export"):
-            options = {**OWN_EXPORT, **options}
-        if feed.record_type or feed.is_fixed_width:
-            options = declaration.with_header_line(options)
-
+        given, options = self._options_with(params, known or {})
         packed_with = compression.compression_of(open_file)
         unpacked_size = compression.unpacked_size(open_file, packed_with) if packed_with else None
         open_unpacked = compression.unpacking(open_file, packed_with)
@@ -188,6 +181,38 @@ class FileReader(Reader):
             chunks = self._file_chunks(layout).for_checking(can_look_up=can_look_up)
             refuse_if_all_rejected(chunks.read(binary, None, size=100), layout.count)
         return layout
+
+    def _options_with(
+        self, params: Mapping[str, Any], known: Mapping[str, Any]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The file options that the launch gives, and all that apply."""
+        declaration = self._declaration
+        given = declaration.own_options(
+            {name: params[name] for name in self.options if params.get(name) not in (None, "")}
+        )
+        options = {"encoding": DEFAULT_ENCODING, **known, **declaration.options, **given}
+        if options.get("own_export"):
+            options = {**OWN_EXPORT, **options}
+        if declaration.feed.record_type or declaration.feed.is_fixed_width:
+            options = declaration.with_header_line(options)
+        return given, options
+
+    def columns_of(self, open_file: OpenFile, params: Mapping[str, Any], layout: Layout | None) -> FileColumns | None:
+        """`layout` is the survey's, if it has passed. None for a feed, whose columns only its reader can declare."""
+        declaration = self._declaration
+        if declaration.feed.all_types or declaration.feed.is_fixed_width:
+            return None
+        _, options = self._options_with(params, {})
+        open_unpacked = compression.unpacking(open_file, compression.compression_of(open_file))
+        source = Source(choose_format(open_unpacked, options["encoding"], self.formats), open_unpacked)
+        has_no_header = options.get("header_line") == 0
+        expected = declaration.expected_columns(options.get("columns"), has_no_header=has_no_header)
+        if layout is None:
+            tentative = {name: replace(column, is_tentative=True) for name, column in expected.items()}
+            layout = source.format.locate(source.open, options, tentative)
+            layout = replace(layout, version=LAYOUT_VERSION, kinds=[""] * len(layout.header), unpacked_size=0)
+        # A field that is said to have no column is not expected, but can be given one again.
+        return columns_of(source, layout, declaration.expected_columns(None, has_no_header=False) | expected, sought=expected)
 
     def refuse_if_unable_to_read(self, layout: Layout) -> None:
         reader_changes.pinned_format(self.formats, layout)

@@ -2,7 +2,7 @@
 
 import io
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, BinaryIO
@@ -65,7 +65,7 @@ class Source:
                 yield records, stream.place
         stream.check_end(size)
 
-    def rows_as_written(self, layout: Layout) -> Iterator[Records]:
+    def rows_as_written(self, layout: Layout) -> Generator[Records, None, None]:
         """Rows of every record type, and with no cell rewritten."""
         as_written = replace(
             layout,

@@ -4,7 +4,9 @@ from functools import partial
 from typing import Any
 
 from batchadmin import operations, queries
-from batchadmin.definition.registry import all_jobs
+from batchadmin.definition.job import Job
+from batchadmin.definition.registry import all_jobs, get_job
+from batchadmin.engine import named_layouts
 from batchadmin.engine.execution import celery_worker
 from batchadmin.engine.request import LaunchRequest
 from batchadmin.errors import InvalidJobParameters
@@ -22,6 +24,7 @@ from batchadmin.operations.table import OPERATIONS, Operation, OperationRequest
 from batchadmin.operations.undoing import undo_request
 from batchadmin.reconciliation import records, table_counts
 from batchadmin.reconciliation.balance import balance_of
+from batchadmin.repository import saved_layouts
 from batchadmin.repository.purging import KINDS
 from batchadmin.retention import purge
 from batchadmin.spring import indexes
@@ -63,6 +66,8 @@ class Command(BatchCommand):
                 self.emit(*reports.purge_report(counts, is_done=options["delete"]))
             case "jobs":
                 self.emit(*reports.jobs_report(all_jobs()))
+            case "layouts":
+                self._layouts(get_job(options["job"]), options["delete"])
             case "list":
                 rows = queries.list_instances(
                     options["status"] or (), queries.Search(options["job"] or ""), limit=options["limit"]
@@ -90,6 +95,11 @@ class Command(BatchCommand):
     def _perform(self, operation: Operation, options: dict[str, Any]) -> None:
         outcome = operation.perform(OperationRequest(options["id"], self.actor), options)
         self.emit(queries.instance_detail(options["id"]).as_data(), outcome)
+
+    def _layouts(self, job: Job, name_to_delete: str | None) -> None:
+        if name_to_delete is not None:
+            saved_layouts.delete(named_layouts.layout_named(job, name_to_delete), self.actor)
+        self.emit(*reports.layouts_report(saved_layouts.of_job(job)))
 
     def _undo(self, options: dict[str, Any]) -> int:
         if self.wants_differences(options):

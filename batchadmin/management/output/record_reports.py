@@ -3,6 +3,7 @@
 from dataclasses import asdict
 
 from batchadmin.engine.stored_rows.effect import Effect
+from batchadmin.engine.stored_rows.records_preview import RecordsPreview
 from batchadmin.engine.undo.rules import UndoPlan
 from batchadmin.management.output.text import Report, lines, manifest_text, table
 from batchadmin.reconciliation.balance import Balance, StepBalance, balance_of
@@ -12,6 +13,7 @@ from batchadmin.repository.purging import HISTORY
 from batchadmin.repository.results import Result
 from batchadmin.text import counted, local_time
 
+_FIRST_ROWS = 3
 _TERMS = ["count", "written", "present", "amended", "filtered", "rejected", "pending"]
 
 
@@ -50,6 +52,19 @@ def _table_text(step: StepBalance) -> str:
     if step.table_not_counted:
         return f"Step {step.name}: no table was counted, because {step.table_not_counted}."
     return ""
+
+
+def records_text(preview: RecordsPreview, *, with_counts: bool) -> str:
+    counts = ", ".join(f"{count:,} {kind}" for kind, count in preview.counts.items())
+    first_rows = ([line, *cells] for line, cells in preview.table_rows[:_FIRST_ROWS])
+    return lines(
+        f"Records of {preview.job} step {preview.step}" + (f": {counts}." if with_counts else ":"),
+        table(["line", *preview.field_names], first_rows),
+        *(f"The total of {name} is {total}, without the records set aside." for name, total in preview.totals.items()),
+        *(f"  {cause.count:,} bad, such as {cause.place}: {cause.reason}" for cause in preview.causes),
+        f"  {preview.other_bad:,} bad for other causes" if preview.other_bad else "",
+        *(f"Warning: {note}" for note in preview.notes),
+    )
 
 
 def effect_text(effect: Effect) -> str:

@@ -9,12 +9,12 @@ from batchadmin.definition.job import Job
 from batchadmin.engine.launch.restart_plan import preview, release_warning
 from batchadmin.engine.launch.validation import ValidLaunch
 from batchadmin.engine.request import LaunchRequest
-from batchadmin.management.output.record_reports import effect_text
+from batchadmin.management.output.record_reports import effect_text, records_text
 from batchadmin.management.output.text import Report, lines, manifest_text, table
 from batchadmin.queries import BEING_UNDONE, UNDONE, InstanceDetail, InstanceRow
 from batchadmin.release import current_release
 from batchadmin.repository import instances
-from batchadmin.repository.models import Status
+from batchadmin.repository.models import SavedLayout, Status
 from batchadmin.repository.results import ManifestResult, Result
 from batchadmin.ways_forward import Amend, AnswerMissing
 
@@ -47,7 +47,7 @@ def result_text(result: Result) -> str:
 def plan_report(request: LaunchRequest, plan: ValidLaunch) -> Report:
     same_as = plan.manifest.same_as if plan.manifest else None
     steps = [] if same_as else preview(request.job, plan.summary, {**request.identity, **plan.options})
-    ways = [way for refusal in plan.obstacles for way in refusal.ways_forward]
+    ways = [way for refusal in plan.findings.obstacles for way in refusal.ways_forward]
     superseded = [each.pk for each in plan.superseded]
     manifest = ManifestResult.of(plan.manifest) if plan.manifest else None
     other_release = release_warning(plan.summary)
@@ -61,10 +61,12 @@ def plan_report(request: LaunchRequest, plan: ValidLaunch) -> Report:
         "steps": [],
         "plan": [step.as_data() for step in steps],
         "supersedes": superseded,
-        "correction": [effect.as_data() for effect in plan.effects],
+        "correction": [effect.as_data() for effect in plan.findings.effects],
         "needs_amend": not request.amend and any(isinstance(way, Amend) for way in ways),
         "needs_missing": not request.missing and any(isinstance(way, AnswerMissing) for way in ways),
-        "refusals": [str(refusal) for refusal in plan.obstacles],
+        "refusals": [str(refusal) for refusal in plan.findings.obstacles],
+        "records": [asdict(each) for each in plan.findings.previews],
+        "warnings": [str(warning) for warning in plan.findings.warnings],
         "inherited_max_rejects": plan.inherited_max_rejects,
         "changes_to_accept": plan.changes,
         "release": current_release(),
@@ -77,7 +79,7 @@ def plan_report(request: LaunchRequest, plan: ValidLaunch) -> Report:
         parts = [f"This would start a new instance of {request.job.name}."]
     parts.append(manifest_text(manifest))
     if plan.manifest and plan.manifest.reading:
-        parts.append(f"Read with {plan.manifest.reading}")
+        parts.append("Read with " + " ".join(f"{name}={value}" for name, value in plan.manifest.reading.items()))
     rows = (["  " * step.depth + step.name, step.starts_text, step.description] for step in steps)
     parts.append(table(["step", "starts", "plan"], rows))
     if same_as:
@@ -85,8 +87,12 @@ def plan_report(request: LaunchRequest, plan: ValidLaunch) -> Report:
     parts += [f"Instance {each} would be abandoned as superseded." for each in superseded]
     if plan.inherited_max_rejects is not None:
         parts.append(f"It would inherit max_rejects={plan.inherited_max_rejects}.")
-    parts += map(effect_text, plan.effects)
-    parts += [f"The launch would be refused: {refusal}" for refusal in plan.obstacles]
+    compared = {(effect.job, effect.step) for effect in plan.findings.effects}
+    for each in plan.findings.previews:
+        parts.append(records_text(each, with_counts=(each.job, each.step) not in compared))
+    parts += map(effect_text, plan.findings.effects)
+    parts += [f"As things stand, the run would fail: {warning}" for warning in plan.findings.warnings]
+    parts += [f"The launch would be refused: {refusal}" for refusal in plan.findings.obstacles]
     if other_release:
         parts.append(other_release)
     parts += [f"Warning: {change}" for change in plan.changes]
@@ -214,6 +220,16 @@ def jobs_report(jobs: list[Job]) -> Report:
         for job in jobs
     )
     return {"jobs": data}, text or "No jobs. Register one in an installed app's batch.py."
+
+
+def layouts_report(layouts: list[SavedLayout]) -> Report:
+    data = [
+        {"name": each.name, "job": each.job_name, "options": each.options, "headings": each.headings}
+        for each in layouts
+    ]
+    rows = ([each.name, each.saved_by, " ".join(map("=".join, each.options.items()))] for each in layouts)
+    text = table(["name", "saved by", "options"], rows)
+    return {"layouts": data}, text or "The job has no saved layouts. The console saves one from a preview."
 
 
 def purge_report(counts: Mapping[str, int], *, is_done: bool) -> Report:

@@ -1,3 +1,4 @@
+from batchadmin.repository.models.launching import LaunchCheck, SavedLayout
 from batchadmin.repository.models.records import Amendment, Export, Intent, LedgerPage, Manifest, Reject, SyncMark
 from batchadmin.repository.models.spring import (
     JobExecution,
@@ -42,6 +43,7 @@ __all__ = [
     "JobExecutionContext",
     "JobExecutionParameter",
     "JobInstance",
+    "LaunchCheck",
     "Lease",
     "LedgerPage",
     "Manifest",
@@ -50,6 +52,7 @@ __all__ = [
     "Preparation",
     "Reject",
     "RunLog",
+    "SavedLayout",
     "Status",
     "StepExecution",
     "StepExecutionContext",

@@ -5,6 +5,7 @@ from typing import Any
 from django.db import models
 from django.utils import timezone
 
+from batchadmin.definition.parameters import shown_source
 from batchadmin.repository.models.base import RepositoryModel
 from batchadmin.repository.models.spring import JobInstance, StepExecution
 
@@ -50,19 +51,23 @@ class Manifest(RepositoryModel):
     def is_file(self) -> bool:
         return self.size is not None
 
+    @property
+    def shown_source(self) -> str:
+        return shown_source(self.source)
+
     def count_in(self, step: str) -> int | None:
         """Steps that read different record types have different counts."""
         count: int | None = self.layouts.get(step, {}).get("count", self.record_count)
         return count
 
     @property
-    def reading(self) -> str:
+    def reading(self) -> dict[str, str]:
         """The file options that were given, or that the file itself settled."""
         options: dict[str, str] = {}
         for layout in self.layouts.values():
             options |= {name: layout[name] for name in _SETTLED_BY_THE_FILE if layout.get(name)}
             options |= {name: value for name, value in layout.get("given", {}).items() if name not in options}
-        return " ".join(f"{name}={value}" for name, value in options.items())
+        return options
 
     @property
     def left_out(self) -> list[dict[str, Any]]:

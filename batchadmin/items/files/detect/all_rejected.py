@@ -1,13 +1,12 @@
 """Refuses a file of which no record could be loaded, since raising max_rejects would only hide that."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable
 
 from batchadmin.errors import UnreadableInput
 from batchadmin.items.chunk import Chunk
+from batchadmin.text import cause_in
 
-_PARTICULARS = re.compile(r"'(?:[^'\\]|\\.)*'|\"(?:[^\"\\]|\\.)*\"|\d+")
 _MOST_CAUSES = 100
 
 
@@ -19,7 +18,7 @@ def refuse_if_all_rejected(chunks: Iterable[Chunk], count: int) -> None:
         if chunk.indexes:
             return
         for index, error in sorted(chunk.unreadable.items()):
-            cause = _PARTICULARS.sub("", str(error))
+            cause = cause_in(str(error))
             if cause in causes or len(causes) < _MOST_CAUSES:
                 causes[cause] += 1
                 assert chunk.lines

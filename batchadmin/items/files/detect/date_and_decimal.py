@@ -7,6 +7,9 @@ from datetime import date
 from decimal import Decimal
 from typing import Any
 
+from django.utils import translation
+from django.utils.dates import MONTHS
+
 from batchadmin.errors import UnreadableInput
 from batchadmin.items.files.detect.row_check import RowCheck
 from batchadmin.items.files.layout import Layout
@@ -16,21 +19,11 @@ from batchadmin.items.values.dates import date_readings, may_begin_with_its_year
 from batchadmin.items.values.numbers import number_readings
 from batchadmin.items.values.rules import DateRule, DecimalRule, IntegerRule, NumberRule, ValueRule
 from batchadmin.items.values.usual_values import unusual_numbers
-from batchadmin.ways_forward import GiveOption
 
 _ENOUGH = 20  # this many different proofs decide a choice beyond argument, and no more are looked for
 _FEW = 3  # fewer proofs than this, or than one for so many doubtful values, are thin evidence
 _OUTNUMBERED = 8  # doubtful dates for each proof, unless that many different dates are proofs
 _REMEMBERED = 20_000
-
-_DATE_ANSWERS = [
-    answer("date_order", "dmy", "if the day comes first"),
-    answer("date_order", "mdy", "if the month comes first"),
-]
-_MARK_ANSWERS = [
-    answer("decimal_mark", ".", "if numbers are written like 1,234.5"),
-    answer("decimal_mark", ",", "if they are written like 1.234,5"),
-]
 
 
 @dataclass(frozen=True)
@@ -46,13 +39,15 @@ class _Proof:
 class _Evidence:
     """What values say about one choice between two ways of writing them."""
 
-    def __init__(self, option: str, readings: Callable[[str], Mapping[str, Any]], answers: list[GiveOption]) -> None:
+    conditions: Mapping[str, str]  # for each choice, when it is right
+
+    def __init__(self, option: str, readings: Callable[[str], Mapping[str, Any]]) -> None:
         self.option = option
         self.readings = readings
-        self.answers = answers
         self.proofs: dict[str, dict[str, _Proof]] = defaultdict(dict)  # by choice and text
         self.proof_rows: Counter[str] = Counter()  # by choice
         self.doubt: str | None = None  # the first value that the choices read differently
+        self.doubtful_text = ""  # that value without its place
         self.doubtful_rows: Counter[int] = Counter()  # by column
 
     def is_proven(self, choice: str) -> bool:
@@ -90,13 +85,29 @@ class _Evidence:
         return choice
 
     def refusal(self, problem: str) -> UnreadableInput:
-        return UnreadableInput(f"{problem}.", self.answers)
+        """If a value can be read in both ways, each answer says what that value would be."""
+        readings = self.readings(self.doubtful_text) if self.doubtful_text else {}
+        answers = []
+        for choice, condition in self.conditions.items():
+            if choice in readings:
+                condition = f"if {self.doubtful_text} is {self.in_words(readings[choice])}"
+            answers.append(answer(self.option, choice, condition))
+        return UnreadableInput(f"{problem}.", answers)
+
+    def in_words(self, value: Any) -> str:
+        raise NotImplementedError
 
 
 class _DateEvidence(_Evidence):
+    conditions = {"dmy": "if the day comes first", "mdy": "if the month comes first"}
+
     def __init__(self) -> None:
-        super().__init__("date_order", date_readings, _DATE_ANSWERS)
+        super().__init__("date_order", date_readings)
         self._extremes: dict[str, tuple[date, date]] = {}  # by order, of the doubtful dates
+
+    def in_words(self, value: Any) -> str:
+        with translation.override(None):
+            return f"{value.day} {MONTHS[value.month]} {value.year}"
 
     def add_doubt(self, readings: Mapping[str, Any], position: int, rule: ValueRule) -> None:
         super().add_doubt(readings, position, rule)
@@ -136,12 +147,19 @@ def _days_spanned(days: Iterable[date]) -> int:
 
 
 class _MarkEvidence(_Evidence):
+    conditions = {".": "if numbers are written like 1,234.5", ",": "if numbers are written like 1.234,5"}
+
     def __init__(self) -> None:
-        super().__init__("decimal_mark", number_readings, _MARK_ANSWERS)
+        super().__init__("decimal_mark", number_readings)
         # By mark and column, how many values it reads as thousandths, which were more likely meant as thousands.
         self._thousandths: dict[str, Counter[int]] = defaultdict(Counter)
         self._cannot_keep_them: set[int] = set()
         self._may_round_unnoticed: set[int] = set()  # the columns with one such as 1.200, which passes for 1.20
+
+    def in_words(self, value: Any) -> str:
+        """Without a mark that could again be read in two ways."""
+        whole, _, fraction = format(value, "f").partition(".")
+        return f"{whole} and {int(fraction)} thousandths" if fraction else whole
 
     def add_doubt(self, readings: Mapping[str, Any], position: int, rule: ValueRule) -> None:
         super().add_doubt(readings, position, rule)
@@ -249,6 +267,7 @@ class DateAndDecimalSurvey:
         for index, cell in enumerate(column):
             readings = telling.get(cell, {})
             if len(readings) > 1:
+                evidence.doubtful_text = evidence.doubtful_text or cell.strip()
                 evidence.doubt = evidence.doubt or records.example(index, position)
                 evidence.add_doubt(readings, position, self._rules[position])
             elif readings:

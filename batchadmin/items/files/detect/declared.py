@@ -37,7 +37,7 @@ def locate(source: Source, options: Options, expected: Expected, feed: Feed, *, 
         if all(span_of(column.chosen) for column in expected.values() if column.required):
             raise UnreadableInput(
                 "Every column is chosen by its number, so nothing shows whether column names follow the header record.",
-                [answer("header_line", "0", "if they do not"), answer("header_line", "2", "if they do")],
+                [answer("header_line", "0", "if no names follow"), answer("header_line", "2", "if names follow")],
             )
         options = {**options, "header_line": 2}
     layout = source.format.locate(source.open, options, expected)

@@ -17,7 +17,7 @@ from batchadmin.items.files.records import MAX_COLUMNS, is_empty, too_many_colum
 from batchadmin.items.values.dates import date_readings
 from batchadmin.items.values.rules import DateRule, DecimalRule, NumberRule, ValueRule
 from batchadmin.text import quoted
-from batchadmin.ways_forward import ByHand
+from batchadmin.ways_forward import ByHand, ChooseColumns
 
 MAX_HEADER_LINE = 100
 
@@ -33,6 +33,7 @@ class ExpectedColumn:
     names: Sequence[Sequence[str]]  # groups of header names, the best group first
     chosen: str = ""  # its column, if the reader or the launch says which: "Payee", "#4" or "Credit - Debit"
     is_key: bool = False
+    is_tentative: bool = False  # a person will be asked, so it may be missing or in doubt
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,19 @@ def plain_header(header: str) -> str:
     return "".join(header_words(header))
 
 
+def are_same_headings(one: Sequence[str], other: Sequence[str]) -> bool:
+    """Once a column without a heading has been chosen, each such column goes by its number."""
+
+    def plain(header: Sequence[str]) -> str:
+        return "\n".join("" if span_of(each) else plain_header(each) for each in header).rstrip()
+
+    return plain(one) == plain(other)
+
+
+def _is_tentative(expected: Mapping[str, ExpectedColumn]) -> bool:
+    return any(column.is_tentative for column in expected.values())
+
+
 def named_width(header: list[str]) -> int:
     return max(position for position, cell in enumerate(header) if cell.strip()) + 1
 
@@ -107,7 +121,7 @@ def find_header(rows: Iterable[Row], expected: Mapping[str, ExpectedColumn], hea
         raise
     above = [row for row in filled if row.last_line < header.last_line]
     for row in above:
-        if header_line is None and _looks_like_a_record(row.cells, header, expected):
+        if header_line is None and not _is_tentative(expected) and _looks_like_a_record(row.cells, header, expected):
             raise UnreadableInput(
                 f"Line {row.last_line} looks like a record, but is above the header at line {header.last_line}.",
                 [
@@ -136,6 +150,8 @@ def _best_header(rows: list[Row], expected: Mapping[str, ExpectedColumn], header
         first_line = min(each.last_line for each in complete)
         contenders = [each for each in complete if each.last_line == first_line]
     header = max(contenders, key=lambda each: (len(each.matches), _width(each)))
+    if _is_tentative(expected):
+        return header
     absent = missing(header)
     if not absent and not header.matches:
         absent = list(expected)
@@ -144,7 +160,10 @@ def _best_header(rows: list[Row], expected: Mapping[str, ExpectedColumn], header
     if header.matches.keys() == header.by_number and header_line is None:
         raise UnreadableInput(
             "Every column is chosen by its number, so nothing shows whether the file has a header.",
-            [answer("header_line", "0", "if it has none"), answer("header_line", "1", "if its first line is one")],
+            [
+                answer("header_line", "0", "if it has no headings"),
+                answer("header_line", "1", "if its first line has the headings"),
+            ],
         )
     _refuse_doubt(header, expected)
     return header
@@ -161,19 +180,21 @@ def _no_column(absent: list[str], header: Header, expected: Mapping[str, Expecte
             [
                 answer("columns", f"{absent[0]}={credit} - {debit}", f"if {quoted(debit)} is negative"),
                 answer("columns", f"{absent[0]}={debit} - {credit}", f"if {quoted(credit)} is negative"),
+                ChooseColumns(absent[0]),
             ],
         )
-    return UnreadableInput(
-        f"{problem}; if it goes by another name, add columns='{absent[0]}=HEADER', or give its number, as in "
-        f"columns='{absent[0]}=#2'. For a file without a header, also add header_line=0."
-    )
+    by_name = "if it goes by another name, add {flag}, or give its number, as in columns='{field}=#2'"
+    ways = [ChooseColumns(absent[0], wording=by_name), answer("header_line", "0", "if the file has no headings")]
+    return UnreadableInput(f"{problem}.", ways if header.last_line == 1 else ways[:1])
 
 
 def _without_a_header(rows: list[Row], expected: Mapping[str, ExpectedColumn]) -> Header:
     matched = _matched(Row([], 0), expected, _plain_names(expected))
-    if unplaced := [name for name in expected if name not in matched.matches]:
+    unplaced = [name for name in expected if name not in matched.matches]
+    if unplaced and not _is_tentative(expected):
         raise InvalidJobParameters(
-            f"The file has no header, so give the number of each column, as in columns='{unplaced[0]}=#2'."
+            "The file has no header, so each field needs the number of its column.",
+            [ChooseColumns(unplaced[0], wording="give those as in columns='{field}=#2'")],
         )
     needed = len(matched.names)
     widths: dict[str, Counter[int]] = defaultdict(Counter)  # by separator, of the rows that are wide enough
@@ -285,8 +306,8 @@ def _refuse_doubt(header: Header, expected: Mapping[str, ExpectedColumn]) -> Non
     for (one, here), (other, there) in combinations(header.positions.items(), 2):
         if here == there:
             raise UnreadableInput(
-                f"{quoted(names[here])} cannot be both {one} and {other}; "
-                f"give each its own with columns='{one}=HEADER;{other}=HEADER'."
+                f"{quoted(names[here])} cannot be both {one} and {other}.",
+                [ChooseColumns(other, wording="give each its own, as with {flag}")],
             )
     used = {*header.positions.values(), *(position for _, position in header.second_columns.values())}
     unused = [cell for i, cell in enumerate(header.cells) if i not in used]

@@ -136,12 +136,12 @@ class NonRecords:
         problem = f"{self._layout.describe(first)} {why}, but it could also be a record."
         numbers = [first.number, *(line.number for line, _ in others)]
         if not others:
-            return UnreadableInput(problem, self._answers(numbers, "if it is a record", "if it is not"))
+            return UnreadableInput(problem, self._answers(numbers, "if it is a record", "if it is not a record"))
         if len(others) > _MOST_LINES_IN_A_SENTENCE:
             problem += f" The same doubt holds for {len(doubts) - 1:,} more lines."
         else:
             problem += f" The same doubt holds for {'line' if len(others) == 1 else 'lines'} {lines_text(numbers[1:])}."
-        ways = self._answers(numbers, "if they are all records", "if none of them is")
+        ways = self._answers(numbers, "if they are all records", "if none of them is a record")
         if len(doubts) > len(numbers):
             ways.append(answer("totals_rows", NONE, "if the file has no totals at all"))
         return UnreadableInput(problem, ways)

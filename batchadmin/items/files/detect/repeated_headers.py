@@ -83,7 +83,9 @@ class RepeatedHeaders:
             self.found += self._between_pages(self._lines_before(records, index))
             self.found.append(line)
         elif cells == self._header:
-            skip = answer("skip_lines", lines_text({*self._layout.left_out.get("skipped", ()), line.number}), "if not")
+            skip = answer(
+                "skip_lines", lines_text({*self._layout.left_out.get("skipped", ()), line.number}), "if it is a header"
+            )
             raise UnreadableInput(f"{self._layout.describe(line)} could be a record or a second header.", [keep, skip])
         elif 2 * sum(cell in self._names for cell in cells) > sum(map(bool, cells)):
             raise UnreadableInput(

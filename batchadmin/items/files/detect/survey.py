@@ -112,7 +112,10 @@ class _Scan:
                 raise UnreadableInput(
                     f"Line {records.lines[cells.index(_DATABASE_NULL)]:,} has {_DATABASE_NULL}, "
                     "which databases write for no value.",
-                    [answer("null_marker", _DATABASE_NULL, "if it means that"), answer("null_marker", NONE, "if not")],
+                    [
+                        answer("null_marker", _DATABASE_NULL, "if it means no value"),
+                        answer("null_marker", NONE, "if it is ordinary text"),
+                    ],
                 )
 
     def decide(self) -> Layout:

@@ -36,14 +36,24 @@ class CsvFormat(Format):
     name = "CSV"
     reads_any_text = True
     extra_file_options = {
-        "separator": CharacterField(("tab",), "The character between fields, or tab."),
-        "quote_char": CharacterField((NONE,), "The character around a field, or none if quotes are ordinary text."),
-        "escape_char": CharacterField((NONE,), "The character before a quote that is inside a field, such as \\."),
+        "separator": CharacterField(("tab",), "Separator", "Give the character between values, or the word tab."),
+        "quote_char": CharacterField(
+            (NONE,), "Quote character", "It stands around values. Give the word none if quotes are ordinary text."
+        ),
+        "escape_char": CharacterField(
+            (NONE,), "Escape character", "Some files write one, such as \\, before a quote that is inside a value."
+        ),
         "multiline_fields": forms.BooleanField(
-            required=False, help_text="Says that a quoted field is one value, even if its lines look like records."
+            required=False,
+            label="Values of several lines",
+            help_text="Quoted text is then one value, even if its lines look like records.",
         ),
         "field_count": forms.IntegerField(
-            required=False, min_value=1, max_value=MAX_COLUMNS, help_text="How many fields each record has."
+            required=False,
+            min_value=1,
+            max_value=MAX_COLUMNS,
+            label="Values in each record",
+            help_text="It is needed only if the records are wider than the headings.",
         ),
     }
 

@@ -17,6 +17,8 @@ from batchadmin.items.files.records import (
     joined,
     too_long,
 )
+from batchadmin.items.files.questions import answer
+from batchadmin.ways_forward import ByHand, WayForward
 
 _BLOCK = 65_536
 _NOT_LINE_ENDINGS = "\v\f\x1c\x1d\x1e\x85\u2028\u2029"
@@ -154,7 +156,10 @@ def first_lines(open_file: OpenFile, encoding: str, count: int) -> list[str]:
         start = binary.read(4)
         for mark, name in _MARKED_ENCODINGS.items():
             if start.startswith(mark) and not start.decode(encoding, "replace").startswith("\ufeff"):
-                raise UnreadableInput(f"The file says that it is {name} text, not {encoding}; add encoding={name}.")
+                raise UnreadableInput(
+                    f"The file says that it is {name} text, not {encoding}.",
+                    [answer("encoding", name, f"to read it as {name}")],
+                )
         binary.seek(0)
         head = []
         length = 0
@@ -168,7 +173,7 @@ def first_lines(open_file: OpenFile, encoding: str, count: int) -> list[str]:
 
 
 def wrong_encoding(place: str, encoding: str) -> UnreadableInput:
-    return UnreadableInput(
-        f"{place} is not {encoding} text; save the file as UTF-8, "
-        "or name its encoding, such as encoding=cp1252 or encoding=utf-16."
-    )
+    others = {"utf-8": "if it is UTF-8", "cp1252": "if it is Western European text from Windows"}
+    ways: list[WayForward] = [ByHand("save the file as UTF-8"), ByHand("name its encoding")]
+    ways += [answer("encoding", name, condition) for name, condition in others.items() if name != encoding]
+    return UnreadableInput(f"{place} is not {encoding} text.", ways)

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import takewhile
@@ -15,13 +15,16 @@ from batchadmin.items.files.detect.header import MAX_HEADER_LINE, ExpectedColumn
 from batchadmin.items.files.formats.base import Format
 from batchadmin.items.files.formats.xlsx_cells import CellRules, Cells, FirstCellRules
 from batchadmin.items.files.layout import LAYOUT_VERSION, Layout, OpenFile
+from batchadmin.items.files.questions import answer
 from batchadmin.items.files.records import MAX_BATCH_LENGTH, Records, RecordStream, checked_length, is_empty
 from batchadmin.text import quoted, storable
+from batchadmin.ways_forward import WayForward
 
 if TYPE_CHECKING:
     from batchadmin.items.files.formats.xlsx_workbook import Sheet, Workbook
 
 _MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)["']""")
+_MOST_SHEETS_OFFERED = 20
 _BLOCK_SIZE = 2**20
 _LONGEST_TAG = 200
 
@@ -51,7 +54,7 @@ class XlsxFormat(Format):
     default_decimal_mark = "."
     has_typed_cells = True
     extra_file_options = {
-        "sheet": forms.CharField(required=False, help_text="The sheet to read, if the workbook has more than one.")
+        "sheet": forms.CharField(required=False, help_text="Name the sheet to read, if the workbook has several.")
     }
 
     def recognises(self, head: bytes, encoding: str) -> bool:
@@ -90,9 +93,7 @@ def _sheet_of_records(book: "Workbook", name: str | None, expected: Mapping[str,
         chosen = [sheet for sheet in book.sheets if sheet.is_visible]
     if not chosen:
         titles = ", ".join(quoted(sheet.title) for sheet in book.sheets)
-        raise UnreadableInput(
-            f"No sheet is named {quoted(name)} among the sheets {titles}; choose one with sheet=NAME."
-        )
+        raise UnreadableInput(f"No sheet is named {quoted(name)} among the sheets {titles}.", _answers(book.sheets))
     for sheet in chosen:
         book.check(sheet)
     # A sheet that is wide enough may hold records, whatever its header says.
@@ -100,8 +101,12 @@ def _sheet_of_records(book: "Workbook", name: str | None, expected: Mapping[str,
     tables = [sheet for sheet in chosen if any(_count_filled(cells) >= needed for _, cells in _first_rows(book, sheet))]
     if len(tables) > 1:
         titles = ", ".join(quoted(sheet.title) for sheet in tables)
-        raise UnreadableInput(f"The records could be in any of the sheets {titles}; choose one with sheet=NAME.")
+        raise UnreadableInput(f"The records could be in any of the sheets {titles}.", _answers(tables))
     return tables[0] if tables else chosen[0]
+
+
+def _answers(sheets: Sequence["Sheet"]) -> list[WayForward]:
+    return [answer("sheet", sheet.title, f"to read {quoted(sheet.title)}") for sheet in sheets[:_MOST_SHEETS_OFFERED]]
 
 
 def _first_rows(book: "Workbook", sheet: "Sheet") -> Iterator[tuple[int, Cells]]:

@@ -1,0 +1,79 @@
+"""Previews or launches what a form asks for."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from batchadmin import operations
+from batchadmin.console.launch import file_look
+from batchadmin.console.launch.asked import Asked
+from batchadmin.console.launch.downloads import Downloads
+from batchadmin.console.launch.outcome import Outcome, Preview
+from batchadmin.console.previews import asks_to_amend, fingerprint_of
+from batchadmin.definition.job import Job
+from batchadmin.definition.parameter_types import to_text
+from batchadmin.engine.corrections import rules
+from batchadmin.engine.corrections.before_launch import Planning
+from batchadmin.engine.launch.admit import logging_refusals
+from batchadmin.engine.launch.validation import validate_launch
+from batchadmin.engine.request import LaunchRequest
+from batchadmin.errors import Refusal
+from batchadmin.repository import instances
+from batchadmin.repository.actions import Actor
+from batchadmin.ways_forward import OpenInstance
+
+
+def outcome_of(job: Job, asked: Asked, actor: Actor) -> Outcome:
+    outcome = Outcome()
+    if asked.errors:
+        return outcome
+    try:
+        if asked.launches and _is_as_confirmed(job, asked, actor):
+            return Outcome(launched=operations.launch_in_background(asked.confirming_request(job), actor))
+        outcome.has_changed_since = asked.launches
+        _add_preview(outcome, job, asked.request(job))
+    except Refusal as refusal:
+        outcome.refusal = _with_link_to_instance(refusal, job, asked)
+    with suppress(Refusal):  # then the refusal above says why the file cannot be read
+        file_look.add_columns(outcome, job, asked.request(job))
+    return outcome
+
+
+def _is_as_confirmed(job: Job, asked: Asked, actor: Actor) -> bool:
+    """Whether comparing the input with the stored rows still gives the figures that the operator saw."""
+    if not asked.fingerprint:
+        return True
+    request = replace(asked.confirming_request(job), amend=False)
+    with logging_refusals("launch", actor, request.note, str(request)):
+        valid = validate_launch(request, Planning(previews_records=False))
+    return fingerprint_of(valid.findings.effects) == asked.fingerprint
+
+
+def _add_preview(outcome: Outcome, job: Job, request: LaunchRequest) -> None:
+    with Downloads() as downloads:
+        # Every record of a plain load is a difference, and nobody needs that list.
+        on_difference = downloads.add_difference if request.corrects or job.syncs else None
+        valid = validate_launch(request, Planning(on_difference, downloads.add_bad_record))
+        outcome.downloads = downloads.save()
+    if any(map(asks_to_amend, valid.findings.obstacles)):
+        try:
+            rules.check_first_launch(replace(request, amend=True), rules.corrected_by(request))
+        except Refusal as refusal:
+            valid.findings.obstacles.append(refusal)
+    manifest = valid.manifest or valid.child_manifest
+    outcome.preview = Preview(
+        options={name: to_text(value) for name, value in valid.options.items()},
+        manifest=manifest,
+        findings=valid.findings,
+        same_as=str(manifest.same_as) if manifest and manifest.same_as else "",
+        superseded=[(each.pk, str(each)) for each in valid.superseded],
+        inherited_max_rejects=valid.inherited_max_rejects,
+    )
+
+
+def _with_link_to_instance(refusal: Refusal, job: Job, asked: Asked) -> Refusal:
+    """If one has these identifying parameters already."""
+    with suppress(Refusal):
+        existing = instances.find(job, asked.request(job).identity)
+        if existing and OpenInstance(existing.pk) not in refusal.ways_forward:
+            refusal.ways_forward += (OpenInstance(existing.pk),)
+    return refusal

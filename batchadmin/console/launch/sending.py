@@ -1,0 +1,55 @@
+"""Works out what a launch form asks for, from its fields, its button and the preview that it showed."""
+
+from dataclasses import replace
+
+from django.http import HttpRequest
+
+from batchadmin.console.launch import column_choices
+from batchadmin.console.launch.asked import Asked
+from batchadmin.console.launch.outcome import Outcome
+from batchadmin.console.parameter_form import ParameterForm
+from batchadmin.console.previews import asks_to_amend, fingerprint_of
+from batchadmin.items.files.option_fields import merged_columns
+
+_CHANGED_THE_FORM = "Nothing was launched, because you changed the form after the preview. This is the new preview."
+_PREVIEW_IS_GONE = "Nothing was launched, because that preview had expired. This is a new one."
+
+
+def asked_in(
+    request: HttpRequest, form: ParameterForm, corrects: str | None, shown: tuple[Asked, Outcome] | None
+) -> Asked:
+    """`shown` is what the page had when the form was sent."""
+    posted = request.POST
+    values = form.shown_values
+    earlier, outcome = shown or (None, Outcome())
+    if earlier and not form.has_upload and "columns" in values:  # another file has other columns
+        answers = column_choices.answers_in(posted.dict(), outcome.columns, is_confirming=":columns" in posted)
+        values["columns"] = merged_columns(values["columns"], answers) if answers else values["columns"]
+
+    is_unchanged = earlier is not None and values == earlier.values
+    missing = posted.get(":answer", earlier.missing if earlier and is_unchanged else "")
+    name, _, value = posted.get(":set", "").partition("=")  # from the button of a way forward
+    if name == "columns" and name in values:
+        values[name] = merged_columns(values[name], value)
+    elif name in values:
+        values[name] = value
+
+    asked = Asked(
+        values=values, errors=form.error_lists, corrects=corrects, missing=missing, note=posted.get(":note", "")
+    )
+    if ":launch" in posted:  # a correction is always previewed first
+        return replace(asked, launches=corrects is None)
+    if ":confirm" not in posted:
+        return asked
+    if outcome.preview is None:
+        return replace(asked, notice=_PREVIEW_IS_GONE)
+    if not is_unchanged:
+        return replace(asked, notice=_CHANGED_THE_FORM)
+    preview = outcome.preview
+    return replace(
+        asked,
+        launches=True,
+        sha256=preview.manifest.sha256 if preview.manifest else "",
+        fingerprint=fingerprint_of(preview.findings.effects) if preview.findings.effects else "",
+        amend=any(map(asks_to_amend, preview.findings.obstacles)),
+    )

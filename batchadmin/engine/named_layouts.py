@@ -1,0 +1,64 @@
+"""What the option `layout` means for a launch."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from batchadmin.definition.job import LAYOUT, Job
+from batchadmin.errors import InvalidJobParameters, UnreadableInput
+from batchadmin.items.files.detect.header import are_same_headings
+from batchadmin.items.files.option_fields import merged_columns
+from batchadmin.repository import saved_layouts
+from batchadmin.repository.models import Manifest, SavedLayout
+from batchadmin.text import quoted
+from batchadmin.ways_forward import GiveOption
+
+
+def _named_in(job: Job, params: Mapping[str, Any]) -> SavedLayout | None:
+    name = str(params.get(LAYOUT) or "").strip()
+    if not name or not job.takes_layout:
+        return None
+    return layout_named(job, name)
+
+
+def layout_named(job: Job, name: str) -> SavedLayout:
+    layout = saved_layouts.named(job, name)
+    if layout is None:
+        names = ", ".join(quoted(each.name) for each in saved_layouts.of_job(job)) or "none"
+        raise InvalidJobParameters(f"{job.name} has no saved layout {quoted(name)}; it has {names}.")
+    return layout
+
+
+def with_saved_options(job: Job, given: Mapping[str, Any]) -> Mapping[str, Any]:
+    """For a first launch. What the launch itself gives comes before the layout."""
+    layout = _named_in(job, given)
+    if layout is None:
+        return given
+    # A parent that lacks an option forwards the layout's name, and its child then finds the option there.
+    saved = {name: value for name, value in layout.options.items() if name in job.option_fields}
+    own = {name: value for name, value in given.items() if value not in (None, "")}
+    if "columns" in saved and "columns" in own:
+        own["columns"] = merged_columns(saved["columns"], own["columns"])
+    return {**saved, **own, LAYOUT: layout.name}
+
+
+def refuse_another_layout(job: Job, given: Mapping[str, Any], kept: Mapping[str, Any]) -> None:
+    """For a restart, which keeps the options that its first launch took."""
+    name = str(given.get(LAYOUT) or "").strip()
+    if name and job.takes_layout and name.casefold() != kept.get(LAYOUT, "").casefold():
+        raise InvalidJobParameters(
+            f"The instance did not begin with the layout {quoted(name)}, and a restart cannot change how its file is "
+            "read; leave the layout out."
+        )
+
+
+def refuse_other_headings(job: Job, params: Mapping[str, Any], manifest: Manifest) -> None:
+    """A column that the layout chooses by its number would be another one, and nothing else would show that."""
+    layout = _named_in(job, params)
+    if layout is None or not any("#" in layout.options.get(name, "") for name in ("columns", "sign_column")):
+        return
+    if not any(are_same_headings(each["header"], layout.headings) for each in manifest.layouts.values()):
+        raise UnreadableInput(
+            f"The layout {quoted(layout.name)} chooses a column by its number, and this file has other headings than "
+            "the one from which it was saved.",
+            [GiveOption(LAYOUT, "", "to choose the columns afresh", wording="leave the layout out")],
+        )

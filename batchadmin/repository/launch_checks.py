@@ -1,0 +1,57 @@
+"""The rows by which a page follows the checks of a launch, even when another process makes them."""
+
+import json
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from batchadmin import db
+from batchadmin.repository.models import LaunchCheck
+
+KEPT_FOR = timedelta(days=1)
+
+
+def create(job_name: str, actor: str, request: Mapping[str, Any]) -> LaunchCheck:
+    with db.writing():
+        return LaunchCheck.objects.create(job_name=job_name, actor=actor, request=request, activity="Starting")
+
+
+def find(check_id: int, job_name: str, actor: str) -> LaunchCheck | None:
+    return LaunchCheck.objects.filter(pk=check_id, job_name=job_name, actor=actor).first()
+
+
+def take(check_id: int) -> LaunchCheck | None:
+    """None if it has ended, or another process has it."""
+    with db.writing(patient=True):
+        if not _open(check_id).filter(is_taken=False).update(is_taken=True, heard_at=timezone.now()):
+            return None
+        return LaunchCheck.objects.get(pk=check_id)
+
+
+def note_progress(check_id: int, activity: str, fraction: float | None) -> None:
+    with db.writing():
+        _open(check_id).update(activity=activity, fraction=fraction, heard_at=timezone.now())
+
+
+def end(check_id: int, result: Mapping[str, Any]) -> None:
+    """The first result stands."""
+    with db.writing(patient=True):
+        _open(check_id).update(result_text=json.dumps(result))
+
+
+def _open(check_id: int) -> QuerySet[LaunchCheck]:
+    return LaunchCheck.objects.filter(pk=check_id, result_text="")
+
+
+def expired() -> list[LaunchCheck]:
+    old = LaunchCheck.objects.filter(created_at__lt=timezone.now() - KEPT_FOR)
+    return list(old.order_by("created_at")[:100])
+
+
+def delete(checks: list[LaunchCheck]) -> None:
+    if checks:
+        with db.writing():
+            LaunchCheck.objects.filter(pk__in=[each.pk for each in checks]).delete()
