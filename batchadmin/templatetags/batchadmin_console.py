@@ -1,11 +1,10 @@
-from batchadmin.items.files.options import FILE_OPTIONS
-from django.forms.utils import pretty_name
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
 from django import template
+from django.forms.utils import pretty_name
 from django.templatetags.static import static
 from django.urls import NoReverseMatch, reverse
 from django.utils import timezone, translation
@@ -16,6 +15,7 @@ from django.utils.timesince import timesince
 from batchadmin import conf, text
 from batchadmin.console.correction_form import correction_url
 from batchadmin.engine.stored_rows.effect import Effect, Total
+from batchadmin.items.files.options import FILE_OPTIONS
 from batchadmin.queries import (
     BEING_UNDONE,
     INPUT_CHANGED,

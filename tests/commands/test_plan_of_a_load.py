@@ -13,7 +13,7 @@ pytestmark = pytest.mark.django_db(transaction=True)
 def plan(manage):
     def plan(job, source, *more):
         code, found = manage("runjob", job, "manifest_id=P", f"source={source}", "--plan", "--json", *more)[:2]
-        assert code == 0, found
+        assert code == 0, found["error"]
         return found
 
     return plan
@@ -52,7 +52,7 @@ def test_a_writer_that_cannot_be_previewed_is_not_called_and_nor_is_its_processo
     calls = []
     step = ChunkStep(
         "load",
-        reader=FileReader(Receipt),
+        reader=FileReader(Receipt, fields=["receipt_id", "amount"]),
         processor=lambda item, run: calls.append(item),
         writer=lambda items, run: calls.append(items),
     )
@@ -66,7 +66,8 @@ def test_a_processor_leaves_no_write_and_its_error_is_only_a_warning(plan, csv_f
         Payment.objects.create(manifest_id="X", record=int(item["receipt_id"][1:]), amount=1)
         return item | {"note": run.job_context["note"]} if item["receipt_id"] == "R2" else item
 
-    step = ChunkStep("load", reader=FileReader(Receipt), processor=note, writer=ModelWriter(Receipt, key="receipt_id"))
+    writer = ModelWriter(Receipt, key="receipt_id", provenance="manifest_id")
+    step = ChunkStep("load", reader=FileReader(Receipt), processor=note, writer=writer)
     name = register(file_job(step)).name
     assert plan(name, csv_file(receipt(1)))["records"][0]["counts"]["new"] == 1
     assert "raised KeyError('note')" in plan(name, csv_file(receipt(1), receipt(2)))["warnings"][0]

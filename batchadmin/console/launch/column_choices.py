@@ -35,7 +35,9 @@ def choices_for(files: Sequence[FileColumns], *, suggests: bool) -> list[ColumnC
             none = "Choose a column" if field.is_required else "None: leave it empty"
             options = {"": none, **listed}
             options.setdefault(field.choice, field.choice)  # a sum of two columns
-            choices.setdefault(field.name, ColumnChoice(field, list(options.items()), field.suggestion if suggests else ""))
+            choices.setdefault(
+                field.name, ColumnChoice(field, list(options.items()), field.suggestion if suggests else "")
+            )
     return list(choices.values())
 
 

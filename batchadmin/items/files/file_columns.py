@@ -54,7 +54,9 @@ class FileColumns:
         return cls(data["headings"], columns, [FieldToFill(**each) for each in data["fields"]])
 
 
-def columns_of(source: Source, layout: Layout, expected: Mapping[str, ExpectedColumn], sought: Collection[str]) -> FileColumns:
+def columns_of(
+    source: Source, layout: Layout, expected: Mapping[str, ExpectedColumn], sought: Collection[str]
+) -> FileColumns:
     """`layout` need not have a position for each field. Those that are not `sought` were said to have no column."""
     samples = _samples(source, layout, expected)
     columns = [
@@ -130,8 +132,9 @@ def _stem(word: str) -> str:
 
 
 def _fits(rule: ValueRule, samples: Sequence[str]) -> bool:
+    """Most of them must, since a file may begin with a bad record."""
     if isinstance(rule, DateRule):
-        return bool(samples) and all(map(date_readings, samples))
+        return 2 * len(list(filter(date_readings, samples))) > len(samples)
     if isinstance(rule, NumberRule):
-        return bool(samples) and all(map(number_readings, samples))
+        return 2 * len(list(filter(number_readings, samples))) > len(samples)
     return True

@@ -212,7 +212,9 @@ class FileReader(Reader):
             layout = source.format.locate(source.open, options, tentative)
             layout = replace(layout, version=LAYOUT_VERSION, kinds=[""] * len(layout.header), unpacked_size=0)
         # A field that is said to have no column is not expected, but can be given one again.
-        return columns_of(source, layout, declaration.expected_columns(None, has_no_header=False) | expected, sought=expected)
+        return columns_of(
+            source, layout, declaration.expected_columns(None, has_no_header=False) | expected, sought=expected
+        )
 
     def refuse_if_unable_to_read(self, layout: Layout) -> None:
         reader_changes.pinned_format(self.formats, layout)

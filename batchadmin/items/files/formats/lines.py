@@ -8,6 +8,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from batchadmin.errors import UnreadableInput
 from batchadmin.items.files.layout import OpenFile
+from batchadmin.items.files.questions import answer
 from batchadmin.items.files.records import (
     MAX_BATCH_LENGTH,
     MAX_RECORD_LENGTH,
@@ -17,7 +18,6 @@ from batchadmin.items.files.records import (
     joined,
     too_long,
 )
-from batchadmin.items.files.questions import answer
 from batchadmin.ways_forward import ByHand, WayForward
 
 _BLOCK = 65_536
