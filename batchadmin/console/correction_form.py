@@ -21,8 +21,7 @@ from batchadmin.items.sync import MAX_MISSING
 from batchadmin.queries import CorrectedChild, InstanceDetail
 from batchadmin.repository import instances, manifests, parameters
 
-# Under the old encoding, a file in another one could be read without an error, and garbled.
-_OPTIONS_OF_THE_OLD_INPUT = ["encoding", *CLAIMS, *OPTIONS_OF_ONE_FILE, SAME_BYTES_AS, REJECT_RECORDS, MAX_MISSING]
+_OPTIONS_OF_THE_OLD_INPUT = [*CLAIMS, *OPTIONS_OF_ONE_FILE, SAME_BYTES_AS, REJECT_RECORDS, MAX_MISSING]
 _INHERITED = ["max_rejects"]  # left blank, so that the preview says what the correction inherits
 _NUMBERED = re.compile(r"(.*)-r(\d{1,6})")
 
@@ -40,6 +39,7 @@ def suggested_values(detail: InstanceDetail, corrects: str) -> dict[str, str]:
     job = detail.job
     assert job and detail.input
     options = dict(detail.attempts[0].options)
+    options.pop("encoding", None)  # under the old one, a file in another could be garbled without an error
     for corrected in detail.corrected_children:
         options = _with_corrected_file(job, options, corrected)
     stale = [*_OPTIONS_OF_THE_OLD_INPUT, *_INHERITED, *([LAYOUT] if job.takes_layout else [])]

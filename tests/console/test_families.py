@@ -22,6 +22,7 @@ from batchadmin.queries import instance_detail
 from batchadmin.testing import fail_at
 from jobs.batch import close_day, import_receipts
 from tests.browser import check_looks, press
+from tests.console.page import Page
 from tests.console.support import post
 from tests.support import deployed, make_job, receipt, status, task, wait_for
 
@@ -79,10 +80,9 @@ def suggested(console, instance):
 
 def follow_correct_button(console, instance, **typed):
     address = correct_button(console, instance)
-    preview = console.post(address, {**suggested(console, instance), **typed, ":preview": ""}).context
-    assert "confirmed" in preview, preview.get("refusal") or preview["form"].errors
-    assert not preview["rows"].amends
-    launched = int(console.post(address, preview["confirmed"]).url.split("/")[2])
+    preview = Page.at(console, address).press("Preview", **typed)
+    assert preview.confirm_label and "mend" not in preview.confirm_label, preview.text
+    launched = int(preview.confirm().path.split("/")[2])
     wait_for(lambda: status(launched) in ("COMPLETED", "FAILED"))
     assert status(launched) == "COMPLETED"
     return launched

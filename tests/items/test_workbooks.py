@@ -81,7 +81,7 @@ def test_a_row_that_spills_past_the_header_or_shows_another_currency_is_rejected
 
 def test_two_sheets_of_records_need_a_choice(tmp_path):
     content = workbook(tmp_path, January=[NAMES, CELLS[0]], February=[CELLS[1]])
-    with pytest.raises(UnreadableInput, match="'January', 'February'; choose one with sheet=NAME"):
+    with pytest.raises(UnreadableInput, match="'January', 'February'; to read 'January', add sheet=January, or"):
         load(tmp_path, content)
     assert (load(tmp_path, content, sheet="january").error, stored()) == (None, ROWS[:1])
 

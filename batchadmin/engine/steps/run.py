@@ -124,7 +124,7 @@ class Run:
 
     @property
     def is_dry_run(self) -> bool:
-        """Whether this only previews a correction, a sync or an undo. Its database writes will be rolled back."""
+        """Whether this only previews or judges the work. Its database writes will be rolled back."""
         return self.state.is_dry_run
 
     def open_source(self) -> BinaryIO:
