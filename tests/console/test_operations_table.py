@@ -13,6 +13,7 @@ from batchadmin.models import Action
 from batchadmin.operations.forms import OperationForm, TextField
 from batchadmin.operations.table import OPERATIONS, Bulk, Operation
 from batchadmin.repository import actions, instances
+from tests.console.page import Page
 from tests.console.support import post
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -79,7 +80,7 @@ def test_it_is_a_bulk_action_in_the_console(console, failed):
 
 def test_it_is_an_admin_action(console, failed):
     listing = "/admin/batchadmin/jobinstance/"
-    shown = console.get(listing).text
-    assert "Escalate selected instances" in shown and 'name="team"' in shown
-    post(console, listing, action="escalate", _selected_action=failed.instance, team="billing", wake_up="on")
+    assert "Escalate selected instances" in console.get(listing).text
+    asked = console.post(listing, {"action": "escalate", "_selected_action": failed.instance}, follow=True)
+    Page(console, asked).press(f"Escalate instance {failed.instance}", team="billing", wake_up="on")
     assert escalations() == [("admin", "Escalated to billing now.")]

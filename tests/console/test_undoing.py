@@ -222,7 +222,7 @@ def test_the_admin_leads_to_the_preview_of_one_instance(console, user_with, day)
     assert "Select one instance" in post(console, listing, action="undo", _selected_action=[day, day + 1])
     assert "It undoes 3 instances" in post(console, listing, action="undo", _selected_action=day) and undos() == []
     undo_id = undo(day, reason="x").instance
-    assert f"undone by {undo_id}" in console.get(listing).text
+    assert f"by instance {undo_id}" in console.get(listing).text
     console.force_login(user_with("view_jobinstance", is_staff=True))
     assert "Undo the selected" not in console.get(listing).text
 
