@@ -141,6 +141,7 @@ MIDDLEWARE = [
     "axes.middleware.AxesMiddleware",
 ]
 ROOT_URLCONF = "batchadmin.site.urls"
+CSRF_FAILURE_VIEW = "batchadmin.site.error_pages.stale_form"
 WSGI_APPLICATION = "batchadmin.site.wsgi.application"
 TEMPLATES = [
     {

@@ -41,6 +41,18 @@ def test_the_demo_has_real_runs_and_is_safe_to_repeat(tmp_path):
     assert instances().keys() - before.keys() == {"BACKLOG-2"}
     assert manage("batch", "restart", str(before["TILLS-12-24"]["id"]), "chunk_size=5000").startswith("COMPLETED")
 
+    adding = f"""
+from django.contrib.auth.models import Group, User
+from django.test import Client
+client = Client(SERVER_NAME="localhost")
+client.force_login(User.objects.get(username="demo-operator"))
+viewer = Group.objects.get(name="batchadmin Viewer")
+form = dict(username="colleague", password1="{password}", password2="{password}", groups=viewer.pk)
+client.post("/admin/auth/user/add/", form)
+print(User.objects.get(username="colleague").has_perm("batchadmin.view_jobinstance"))
+"""
+    assert manage("shell", "-v0", "-c", adding).split() == ["True"]
+
     key = home / "secret_key"
     shown = manage("shell", "-v0", "-c", "from django.conf import settings as s; print(s.DEBUG, s.SECRET_KEY)")
     assert shown.split() == ["False", key.read_text()]

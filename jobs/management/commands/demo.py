@@ -3,6 +3,7 @@ from typing import Any
 
 from django.contrib.auth.models import Permission, User
 from django.core.management.base import BaseCommand
+from django.db.models import Q
 
 from jobs import demo
 
@@ -26,5 +27,7 @@ def _reset_operator() -> str:
     operator, _ = User.objects.get_or_create(username=OPERATOR, defaults={"is_staff": True})
     operator.set_password(password)
     operator.save()
-    operator.user_permissions.set(Permission.objects.filter(content_type__app_label="batchadmin"))
+    to_operate = Q(content_type__app_label="batchadmin")
+    to_add_colleagues = Q(content_type__app_label="auth", codename__in=["add_user", "change_user", "view_group"])
+    operator.user_permissions.set(Permission.objects.filter(to_operate | to_add_colleagues))
     return password
