@@ -1,8 +1,6 @@
 from operator import attrgetter
 
-from django.http import Http404, HttpResponse, StreamingHttpResponse
-from django.utils.http import content_disposition_header
-from django.utils.text import slugify
+from django.http import HttpResponse
 
 from batchadmin import queries
 from batchadmin.console.access import VIEW, ConsoleRequest, console_view
@@ -11,7 +9,6 @@ from batchadmin.console.pages import PAGE_SIZE, page, paged
 from batchadmin.definition.registry import all_jobs
 from batchadmin.operations.table import audit_names
 from batchadmin.reconciliation import records
-from batchadmin.repository import instances
 
 
 @console_view(VIEW)
@@ -34,17 +31,6 @@ def manifest_list(request: ConsoleRequest) -> HttpResponse:
         fates=looked_up,
         most_fates=records.MAX_FOUND,
         **paged(found, lambda pair: pair[1].id),
-    )
-
-
-@console_view(VIEW)
-def download(request: ConsoleRequest, instance_id: int, listing: str) -> StreamingHttpResponse:
-    name = slugify(str(instances.get(instance_id)))
-    if listing not in records.LISTS:
-        raise Http404
-    disposition = content_disposition_header(as_attachment=True, filename=f"{name[:100]}-{instance_id}-{listing}.csv")
-    return StreamingHttpResponse(
-        records.download(instance_id, listing), "text/csv; charset=utf-8", headers={"Content-Disposition": disposition}
     )
 
 
