@@ -199,6 +199,14 @@ class Purged(Refusal):
     pass
 
 
+class NoSuchFile(Refusal):
+    exit_code = 2
+
+
+class FileUnavailable(Refusal):
+    """One of an instance's files is gone, cannot be read, or has other bytes than were recorded."""
+
+
 class PathNotAllowed(Refusal):
     pass
 

@@ -14,7 +14,7 @@ from django.conf import settings
 
 from batchadmin import ManifestMismatch, correction_chain, launch, undo
 from batchadmin.models import Manifest
-from jobs.batch import close_day, import_payments, import_receipts
+from jobs.batch import close_day, import_payments, import_receipts, report_day
 from jobs.models import Receipt
 from jobs.samples import write_receipts
 
@@ -32,6 +32,7 @@ def missing_scenes() -> Iterator[tuple[str, Callable[[], None]]]:
         "TILLS-12-23": _fail_in_a_child,
         "TILLS-12-24": _kill_midway,
         "TILLS-12-25": _fail_twice_on_a_record,
+        "TILLS-12-26": _report_the_day,
         "SPEND-11": _import_payments,
     }
     for manifest_id, scene in scenes.items():
@@ -91,6 +92,11 @@ def _correct_a_failure(manifest_id: str) -> None:
 
 def _close_the_day(manifest_id: str) -> None:
     _import(manifest_id, 14_000, (77, 9_120), job=close_day, target=_target(manifest_id), max_rejects=5)
+
+
+def _report_the_day(manifest_id: str) -> None:
+    _import(manifest_id, 2_500, keep_source=True)
+    launch(report_day, manifest_id=manifest_id, target=_target(manifest_id))
 
 
 def _fail_twice_on_a_record(manifest_id: str) -> None:

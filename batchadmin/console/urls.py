@@ -3,6 +3,7 @@ from django.urls import URLPattern, include, path
 from batchadmin.console.views import (
     actions,
     bulk,
+    files,
     instances,
     jobs,
     launching,
@@ -51,6 +52,7 @@ urlpatterns = [
     *(_operation_url(operation) for operation in OPERATIONS.values()),
     path("instances/<int:instance_id>/correct/", launching.correct, name="correct"),
     path("instances/<int:instance_id>/<slug:listing>.csv", record_lists.download, name="download"),
+    path("instances/<int:instance_id>/files/<slug:key>/", files.download, name="file"),
     path("manifests/", manifests_and_audit.manifest_list, name="manifests"),
     path("audit/", manifests_and_audit.audit, name="audit"),
     path("health/", monitoring.health, name="health"),

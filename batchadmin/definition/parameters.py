@@ -36,9 +36,11 @@ def named_source(kept_copy: str, file_name: str) -> str:
 
 
 def shown_source(source: str) -> str:
-    """For messages: a path, or the name of an upload."""
+    """For messages: a path, or the name of an upload. One whose name is not known gets the start of its digest."""
     found = _KEPT_SOURCE.fullmatch(source)
-    return (found and found["name"]) or source
+    if found is None:
+        return source
+    return found["name"] or f"upload-{source.removeprefix(KEPT)[:12]}"
 
 
 class PathField(forms.CharField):

@@ -3,6 +3,7 @@
 `table.py` lists what an operator can do to an instance.
 """
 
+from batchadmin.operations.downloading import open_file
 from batchadmin.operations.external_calls import settle
 from batchadmin.operations.launching import admit_here, hand_over, launch, launch_in_background, restart_in_background
 from batchadmin.operations.recovering import monitor, recover
@@ -16,6 +17,7 @@ __all__ = [
     "launch",
     "launch_in_background",
     "monitor",
+    "open_file",
     "preview_undo",
     "recover",
     "restart_in_background",

@@ -2,6 +2,7 @@
 
 from batchadmin.queries.attention import Attention, attention
 from batchadmin.queries.corrected_children import CorrectedChild, UndoneChild
+from batchadmin.queries.files import InstanceFile, files_of
 from batchadmin.queries.instance_detail import Attempt, InstanceDetail, instance_detail
 from batchadmin.queries.instance_list import (
     BEING_UNDONE,
@@ -40,6 +41,7 @@ __all__ = [
     "Attention",
     "CorrectedChild",
     "InstanceDetail",
+    "InstanceFile",
     "InstanceRow",
     "JobHistory",
     "JobRow",
@@ -51,6 +53,7 @@ __all__ = [
     "attention",
     "count_by_status",
     "effect_of_stop",
+    "files_of",
     "instance_detail",
     "instance_rows",
     "job_history",

@@ -1,7 +1,7 @@
 """What a purge may remove of finished instances.
 
 What launches and corrections read stays: the last execution with its parameters and context, links to children,
-outside calls, the digests of exports, and the keys of rows that manifests share.
+outside calls, the names and digests of outputs, and the keys of rows that manifests share.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -28,6 +28,7 @@ from batchadmin.repository.models import (
     JobExecutionParameter,
     LedgerPage,
     Manifest,
+    Output,
     Partition,
     Preparation,
     Reject,
@@ -191,11 +192,17 @@ def empty_partition_logs(ids: Sequence[int]) -> None:
 
 
 def kept_inputs(instances: Collection[int] | QuerySet[Any]) -> set[str]:
+    """With their attachments, since an input and an attachment that have the same bytes share one copy."""
     pinned = Manifest.objects.filter(pk__in=instances).values_list("kept", flat=True)
     given = JobExecutionParameter.objects.filter(
         job_execution__job_instance__in=instances, parameter_value__startswith=KEPT
     )
-    found = {*pinned.exclude(kept=""), *given.values_list("parameter_value", flat=True)}
+    attached = Output.objects.filter(instance__in=instances, location__startswith=KEPT)
+    found = {
+        *pinned.exclude(kept=""),
+        *given.values_list("parameter_value", flat=True),
+        *attached.values_list("location", flat=True),
+    }
     return {kept_copy_of(each or "") for each in found} - {""}
 
 

@@ -1,4 +1,4 @@
-from jobs.batch.exports import close_day, export_receipts
+from jobs.batch.exports import close_day, export_receipts, report_day
 from jobs.batch.imports import import_payments, import_receipts
 
-__all__ = ["close_day", "export_receipts", "import_payments", "import_receipts"]
+__all__ = ["close_day", "export_receipts", "import_payments", "import_receipts", "report_day"]

@@ -1,4 +1,6 @@
+from collections import Counter, defaultdict
 from datetime import timedelta
+from decimal import Decimal
 from pathlib import Path
 
 from django.db.models import QuerySet
@@ -13,6 +15,7 @@ from batchadmin import (
     QuerySetReader,
     Run,
     TargetField,
+    TaskStep,
     correction_chain,
     forward,
     register,
@@ -84,6 +87,32 @@ close_day = register(
                 on={"*REJECTS": list_rejects},
             ),
             JobStep("export", export_receipts, parameters=forward("manifest_id", "target", "chunk_size")),
+        ],
+    )
+)
+
+
+def attach_totals(run: Run) -> None:
+    """They are added up here, because SQLite would add them as floats."""
+    counts = Counter[str]()
+    sums = defaultdict[str, Decimal](Decimal)
+    imported = run.rows_of(import_receipts, run.params["manifest_id"])
+    for currency, amount in imported.values_list("currency", "amount").iterator():
+        counts[currency] += 1
+        sums[currency] += amount
+    lines = ["currency,receipts,amount", *(f"{each},{counts[each]},{sums[each]}" for each in sorted(counts))]
+    run.attach("".join(f"{line}\r\n" for line in lines).encode(), "totals.csv")
+
+
+report_day = register(
+    Job(
+        "report_day",
+        description="Exports the receipts of an import, and attaches their total in each currency.",
+        identity=import_receipts.identity,
+        options=export_receipts.options,
+        steps=[
+            JobStep("export", export_receipts, parameters=forward("manifest_id", "target")),
+            TaskStep("add_up", attach_totals),
         ],
     )
 )

@@ -3,9 +3,8 @@ from django.test import Client
 from django.urls import URLPattern, reverse
 
 from batchadmin.console.urls import urlpatterns
-from batchadmin.models import (
-    Action,
-)
+from batchadmin.manifests.files import keep_file
+from batchadmin.models import Action, Manifest
 from tests.console.support import HTMX, addresses
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -18,6 +17,7 @@ VIEWING = [
     "tabs",
     "instance",
     "download",
+    "file",
     "api-instances",
     "api-instance",
     "manifests",
@@ -47,6 +47,8 @@ def test_every_address_needs_a_login(client, failed, instance_url):
 
 
 def test_viewing_and_operating_are_separate_permissions(client, user_with, failed, instance_url):
+    keep_file(manifest := Manifest.objects.get())
+    manifest.save()
     everywhere = addresses(failed.instance)
     client.force_login(user_with("operate_jobinstance"))
     assert {client.get(address).status_code for address in everywhere.values()} == {403}

@@ -1,5 +1,6 @@
 from collections.abc import Sequence
 from operator import attrgetter
+from typing import Any
 
 from django.http import HttpResponse
 
@@ -18,6 +19,7 @@ from batchadmin.repository.models import Status
 from batchadmin.repository.read_once import reading_once
 
 SECONDS_TO_COUNT = 0.5
+SHOWN_FILES = 20
 
 
 @console_view(VIEW)
@@ -102,9 +104,17 @@ def instance_page(request: ConsoleRequest, instance_id: int) -> HttpResponse:
         has_changes=any(step.amended or step.row_changes for each in family for step in each.steps),
         effect_of_stop=queries.effect_of_stop(detail.tree.root) if row.live else "",
         drawing=_drawing(detail),
+        **_files(request, detail),
         log={"attempt": logged, "step": step, "lines": detail.log(logged, step)},
         timeline=timeline(detail.attempts, detail.actions),
     )
+
+
+def _files(request: ConsoleRequest, detail: queries.InstanceDetail) -> dict[str, Any]:
+    if request.GET.get("files") == "all":
+        return {"files": queries.files_of(detail.tree)}
+    found = queries.files_of(detail.tree, SHOWN_FILES + 1)
+    return {"files": found[:SHOWN_FILES], "has_more_files": len(found) > SHOWN_FILES}
 
 
 def _chain(balance: Balance | None) -> list[tuple[ChainLink, str]]:

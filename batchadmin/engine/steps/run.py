@@ -13,13 +13,14 @@ from batchadmin.definition.job import Job
 from batchadmin.definition.registry import get_job
 from batchadmin.definition.transitions import COMPLETED
 from batchadmin.engine.run_log import CapturedLog, RunLogger
+from batchadmin.engine.steps import outputs
 from batchadmin.errors import BatchError
 from batchadmin.items.protocols import Outcomes
 from batchadmin.manifests.files import pinned_file
 from batchadmin.manifests.rows import rows_of
 from batchadmin.repository import instances, manifests, step_history
 from batchadmin.repository.counts import Counts
-from batchadmin.repository.models import InstanceSummary, Manifest
+from batchadmin.repository.models import InstanceSummary, Manifest, Output
 from batchadmin.repository.results import ManifestResult, Result, result_of
 
 
@@ -52,6 +53,7 @@ class RunState:
     partition_name: str = ""  # of a partition that numbers its records by itself
     captured_log: CapturedLog | None = None
     chunk: OpenChunk | None = None
+    attachments: dict[str, Output] | None = None  # by name, while a task is being called
     reading_history: Callable[[], AbstractContextManager[None]] = nullcontext
 
 
@@ -157,6 +159,16 @@ class Run:
             raise BatchError(f"Step {step} has launched no child job.")
         with self.state.reading_history():
             return result_of(instances.get(history.child).last_execution_id)
+
+    def attach(self, file: outputs.Attachable, name: str | None = None) -> None:
+        """Keeps a copy of a path, of bytes or of a binary file, which the instance lists once the task has committed.
+
+        It replaces any file that this step has attached under that name.
+        """
+        if self.state.attachments is None:
+            raise BatchError("Only a task can attach a file; attach it in a TaskStep that comes after this step.")
+        output = outputs.attached(self.instance_id, self.step, file, name)
+        self.state.attachments[output.name] = output
 
     def reject(self, item: Any, reason: str | Exception) -> None:
         """Stores the record as a reject, with its chunk. It counts towards `max_rejects`."""

@@ -9,6 +9,7 @@ from django.db import Error, reset_queries, transaction
 
 from batchadmin import db, signals, typed_json
 from batchadmin.db import connecting, limits
+from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.flow import Node
 from batchadmin.definition.steps import AGAIN, Decision, TaskStep
 from batchadmin.definition.transitions import check_exit_code
@@ -18,10 +19,11 @@ from batchadmin.engine.steps.endings import Failed, RecordsAtFault
 from batchadmin.engine.steps.held_updates import HeldUpdates
 from batchadmin.engine.steps.hooks import commit_hooks
 from batchadmin.engine.steps.other_databases import refusing_writes_elsewhere
+from batchadmin.engine.steps.outputs import published
 from batchadmin.engine.steps.run import Run
 from batchadmin.errors import BatchError
-from batchadmin.repository import instances, partitions, step_history, steps
-from batchadmin.repository.models import StepExecution
+from batchadmin.repository import instances, outputs, partitions, step_history, steps
+from batchadmin.repository.models import Output, StepExecution
 
 _BETWEEN_STOP_CHECKS = 0.2
 
@@ -140,13 +142,23 @@ class StepRunner:
     def run_task(self, step: TaskStep) -> None:
         while True:
             with self.transaction(), refusing_writes_elsewhere(step):
-                finished = step.task(self.run) is not AGAIN
+                with self._collecting_attachments() as attachments:
+                    finished = step.task(self.run) is not AGAIN
                 self.record(steps.TASK_CALL, last=finished)
+                outputs.save(attachments.values())
             self.count_commit()
             if finished:
                 return
             reset_queries()
             self.raise_if_stopping()
+
+    @contextmanager
+    def _collecting_attachments(self) -> Iterator[dict[str, Output]]:
+        self.run.state.attachments = {}
+        try:
+            yield self.run.state.attachments
+        finally:
+            self.run.state.attachments = None
 
     def decide(self, step: Decision, node: Node) -> None:
         with self.transaction():
@@ -158,10 +170,14 @@ class StepRunner:
             self.record(steps.TASK_CALL, last=True)
 
     def complete(self, exit_code: str) -> None:
-        """For a step whose work has all been committed."""
+        """For a step whose work has all been committed, and whose file, if it writes one, has been published."""
         self.run.exit_code = exit_code
+        step = self.run.job.step_named(self.run.step)
         with self.owner.transaction():
             self.record(None, last=True)
+            if isinstance(step, ChunkStep) and step.chunk_writer.writes_a_file:
+                state = steps.get(self.row.pk).checkpoint.output
+                outputs.save([published(self.run.instance_id, step.name, state)])
 
     def fence(self) -> None:
         """After the work."""

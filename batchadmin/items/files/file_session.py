@@ -5,6 +5,7 @@ from typing import Any
 
 from batchadmin.items.files.partial_file import PartialFile
 from batchadmin.items.protocols import Outcomes, WholeFile, WriteSession
+from batchadmin.text import storable
 
 EXPORT_VERSION = 2
 
@@ -45,6 +46,7 @@ class FileSession(WriteSession):
 
     def whole_file(self) -> WholeFile:
         state = self.save([], is_last=True)  # a restart that had no chunk left has yet to flush its copy
+        state["target"] = storable(str(self._file.target))
         return WholeFile(sha256=state["sha256"], escapes_formulas=self._escapes_formulas, state=state)
 
     def finish(self) -> None:

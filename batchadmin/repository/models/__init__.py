@@ -1,4 +1,5 @@
 from batchadmin.repository.models.launching import LaunchCheck, SavedLayout
+from batchadmin.repository.models.outputs import Output
 from batchadmin.repository.models.records import Amendment, Export, Intent, LedgerPage, Manifest, Reject, SyncMark
 from batchadmin.repository.models.spring import (
     JobExecution,
@@ -47,6 +48,7 @@ __all__ = [
     "Lease",
     "LedgerPage",
     "Manifest",
+    "Output",
     "Partition",
     "PartitionLease",
     "Preparation",

@@ -1,0 +1,54 @@
+"""Opens one of an instance's files, with proof that it still has the bytes that were recorded."""
+
+import os
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from batchadmin.definition.parameters import is_kept
+from batchadmin.errors import FileUnavailable, Purged, SourceMissing, UnreadableInput
+from batchadmin.manifests.pinned_file import PinnedFile
+from batchadmin.queries.files import InstanceFile, find_file
+from batchadmin.ways_forward import ByHand, OpenInstance
+
+
+@dataclass(frozen=True)
+class Download:
+    name: str  # safe in a header, and as the name of a file
+    size: int
+    stream: BinaryIO  # it raises rather than give a byte that has changed since the check
+
+
+def open_file(instance_id: int, key: str) -> Download:
+    """Reads the whole file first, so that a refusal comes before any byte of it. The caller closes the stream."""
+    file = find_file(instance_id, key)
+    if file.is_purged:
+        raise Purged(f"{file.name} has been purged.", [OpenInstance(instance_id)])
+    if not file.location:
+        raise _unavailable(file, f"{file.name} cannot be found, because its job no longer says where it was written.")
+    place = "in the storage" if is_kept(file.location) else f"at {file.location}"
+    try:
+        found = _digested(file)
+        if found is None or found.sha256 != file.sha256:
+            raise _unavailable(
+                file, f"The file {place} is no longer the {file.name} that was recorded.", "put the original back"
+            )
+        return Download(_safe_name(file.name), file.size, found.open())
+    except (SourceMissing, FileNotFoundError):
+        raise _unavailable(file, f"{file.name} is no longer {place}.", "put it back there") from None
+    except (UnreadableInput, OSError) as error:
+        raise _unavailable(file, f"{file.name} cannot be read {place}: {error}") from None
+
+
+def _digested(file: InstanceFile) -> PinnedFile | None:
+    """None if the size is wrong already, since whatever has taken the file's place may be huge."""
+    if not is_kept(file.location) and os.stat(file.location).st_size != file.size:
+        return None
+    return PinnedFile.digest(file.location)
+
+
+def _unavailable(file: InstanceFile, cause: str, *by_hand: str) -> FileUnavailable:
+    return FileUnavailable(cause, [*map(ByHand, by_hand), OpenInstance(file.instance)])
+
+
+def _safe_name(name: str) -> str:
+    return "".join(each if each.isprintable() and each not in "/\\" else "_" for each in name)
