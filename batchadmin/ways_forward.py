@@ -56,7 +56,7 @@ class OpenInstance(WayForward):
 class ListInstances(WayForward):
     kind = "list"
     flag = "`manage.py batch list`"
-    job: str
+    job: str | None = None  # None means those of every job
 
 
 @dataclass(frozen=True)

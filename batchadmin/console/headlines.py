@@ -44,10 +44,12 @@ def headline(detail: InstanceDetail) -> str:
         return f"{sentences[0]} {since}"
     if state == QUEUED and row.error:
         sentences.append(row.error)
-    if state == Status.STOPPED:
-        last_stop = next((action for action in detail.actions if not action.refused and action.name == "stop"), None)
-        if last_stop and last_stop.channel == "transition":
-            sentences.append(last_stop.outcome)
+    if state == Status.STOPPED and detail.last_stop and detail.last_stop.channel == "transition":
+        sentences.append(detail.last_stop.outcome)
+    if detail.cause.later:
+        sentences.append(detail.cause.later.in_words)
+    if detail.cause.is_settled:
+        sentences.append("The call whose outcome was unknown has since been settled.")
     for progress in detail.progress:
         where = f" in {progress.step}" if len(detail.progress) > 1 else ""
         sentences.append(f"Committed{where}: {_records_done(progress)}.")
@@ -79,8 +81,8 @@ def _place(detail: InstanceDetail, state: str) -> str:
     place = ""
     if causes and not detail.as_undo and (detail.row.unfinished or state != SUPERSEDED):
         place = f" in {causes[-1].name}"
-    if state == Status.FAILED and latest.failure and latest.failure.blame:
-        place += f" at {latest.failure.blame['records'][0]['place']}"
+    if state == Status.FAILED and detail.cause.blame and not detail.cause.child:
+        place += f" at {detail.cause.blame['records'][0]['place']}"
     return place
 
 

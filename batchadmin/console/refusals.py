@@ -96,7 +96,9 @@ def _link(way: ways.WayForward, concerned: int | None) -> tuple[str, str] | None
     match way:
         case ways.OpenInstance(instance):
             return f"open instance {instance}", _url("instance", instance)
-        case ways.ListInstances(job):
+        case ways.ListInstances(None):
+            return "see the instances", reverse("batchadmin:instances")
+        case ways.ListInstances(str(job)):
             return f"see the instances of {job}", f"{reverse('batchadmin:instances')}?{urlencode({'job': job})}"
         case ways.Restart(instance):
             return f"restart instance {instance}…", _url("plan", instance)

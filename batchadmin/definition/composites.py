@@ -1,6 +1,6 @@
 """Steps that are made of other steps, or of another job."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -101,6 +101,10 @@ class JobStep(Step):
 
     def forwarding(self, name: str) -> str | None:
         return self.parameters.sources.get(name) if isinstance(self.parameters, Forward) else None
+
+    def forwards_all(self, names: Iterable[str]) -> bool:
+        """Whether the child gets each of these parameters from the parent's one of the same name."""
+        return all(self.forwarding(name) == name for name in names)
 
     def _check_forwarded(self, names: Mapping[str, str]) -> None:
         fields = {**self.job.identity_fields, **self.job.option_fields}

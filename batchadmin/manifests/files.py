@@ -153,6 +153,7 @@ def verify_file(manifest: Manifest, source: str, *, source_is_named: bool) -> No
     if not manifest.kept:
         _compare(manifest, source)
         manifest.source = source
+        manifest.kept = kept_copy_of(source)  # so that an upload of the original also serves a parent's restart
     elif source_is_named and kept_copy_of(source) != manifest.kept:
         with suppress(SourceMissing):
             _compare(manifest, source)

@@ -1,5 +1,6 @@
 """Checks an instance's input, and whether it could restart, without running anything."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 
 from django.db import OperationalError
@@ -15,14 +16,16 @@ from batchadmin.repository import actions, instances, manifests
 from batchadmin.repository.actions import Actor
 
 
-def check_restart(instance_id: int) -> Refusal | None:
-    """Returns the refusal that a restart with the same options would meet. It reads the whole input."""
+def check_restart(instance_id: int, changed_options: Mapping[str, str] | None = None) -> Refusal | None:
+    """Returns the refusal that a restart would meet. It reads the whole input."""
     try:
-        validate_launch(LaunchRequest.to_restart(instance_id, {}))
+        validate_launch(LaunchRequest.to_restart(instance_id, changed_options or {}))
     except Refusal as refusal:
         with suppress(OperationalError), db.brief_lock_wait():
             note_change(refusal)
         return refusal
+    if changed_options:  # they may name another copy, which says nothing of the input that was found changed
+        return None
     with suppress(OperationalError), db.brief_lock_wait():
         children = [step.child for step in instances.step_history(instance_id).values() if step.child]
         manifests.note_restored([instance_id, *children])

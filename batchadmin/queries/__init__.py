@@ -1,9 +1,10 @@
 """The read side of the console and the command line: plain values, so that neither writes a query."""
 
+from batchadmin.queries.attempts import Attempt
 from batchadmin.queries.attention import Attention, attention
 from batchadmin.queries.corrected_children import CorrectedChild, UndoneChild
 from batchadmin.queries.files import InstanceFile, files_of
-from batchadmin.queries.instance_detail import Attempt, InstanceDetail, instance_detail
+from batchadmin.queries.instance_detail import InstanceDetail, instance_detail
 from batchadmin.queries.instance_list import (
     BEING_UNDONE,
     COUNT_LIMIT,

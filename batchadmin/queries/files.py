@@ -97,7 +97,7 @@ def _exports_of_first_release(tree: InstanceTree) -> Iterator[InstanceFile]:
     for instance_id, history in sorted(tree.histories.items()):
         summary = tree.summaries[instance_id]
         for name, past in history.items():
-            state = past.last.checkpoint.output
+            state: Any = past.last.checkpoint.output
             if past.last.status == Status.COMPLETED and _is_whole_file_without_target(state):
                 target = _target_of(summary, past.last)
                 yield InstanceFile(

@@ -2,31 +2,29 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
-from datetime import datetime
 from functools import cached_property
 from itertools import zip_longest
 from typing import Any
 
 from batchadmin.definition.job import Job
-from batchadmin.definition.parameter_types import to_text
 from batchadmin.definition.registry import get_job
 from batchadmin.engine.execution.abandoning import UnfinishedChildren, unfinished_children
 from batchadmin.engine.launch import restart_refusals
 from batchadmin.engine.launch.restart_plan import Reach, StepPlan, preview, release_warning
 from batchadmin.engine.launch.restart_rules import Move
 from batchadmin.errors import JobNotRestartable, NoSuchJob, Refusal
+from batchadmin.queries.attempts import Attempt, TimelinePage, latest_attempts, timeline_page
 from batchadmin.queries.corrected_children import CorrectedChild, UndoneChild, corrected_children, undone_children
 from batchadmin.queries.instance_list import OUTCOME_UNKNOWN, InstanceRow, instance_rows, rows_from
+from batchadmin.queries.present_cause import PresentCause, present_cause
 from batchadmin.queries.progress import Progress, progress_in
 from batchadmin.queries.undos import UndoDetail, undo_detail
 from batchadmin.reconciliation.instance_tree import InstanceTree
-from batchadmin.repository import external_calls, parameters, run_logs, step_history
+from batchadmin.repository import external_calls, run_logs, step_history
 from batchadmin.repository.counts import Counts
 from batchadmin.repository.models import (
     Action,
     Checkpoint,
-    ExecutionRelease,
-    Failure,
     InstanceSummary,
     Intent,
     Manifest,
@@ -34,38 +32,10 @@ from batchadmin.repository.models import (
 )
 from batchadmin.repository.purging import HISTORY
 from batchadmin.repository.read_once import reading_once
-from batchadmin.repository.results import Result, StepResult, executions_with_steps, result_of
+from batchadmin.repository.results import Result, result_of
+from batchadmin.ways_forward import Abandon
 
 SHOWN_ROWS = 50
-SHOWN_ATTEMPTS = 20
-
-
-@dataclass(frozen=True)
-class Attempt:
-    number: int
-    execution: int
-    status: str
-    exit_code: str
-    created_at: datetime
-    ended_at: datetime | None
-    failure: Failure | None
-    steps: list[StepResult]
-    options: dict[str, str]
-    release: str | None
-
-    @property
-    def other_errors(self) -> list[StepResult]:
-        """Steps that failed in another way than the attempt did: given up, or in another branch."""
-        return [step for step in self.steps if step.error and not str(self.failure).startswith(step.error)]
-
-    @property
-    def fault(self) -> tuple[Any, ...] | None:
-        """The error, and where each step that it ended had got to."""
-        if not self.failure:
-            return None
-        places = [(step.name, step.position) for step in self.steps if step.error]
-        blame = self.failure.blame or {}
-        return str(self.failure), places, blame.get("records")
 
 
 @dataclass(frozen=True)
@@ -109,21 +79,24 @@ class InstanceDetail:
     purged: list[str]
 
     @cached_property
-    def _attempts_and_identity(self) -> tuple[list[Attempt], dict[str, str]]:
-        return _attempts(self.tree.root)
-
-    @property
     def attempts(self) -> list[Attempt]:
         """The latest ones, newest first."""
-        return self._attempts_and_identity[0]
+        return latest_attempts(self.tree.root)
 
     @property
     def identity(self) -> dict[str, str]:
-        return self._attempts_and_identity[1]
+        return self.attempts[0].identity
+
+    def timeline(self, before: int | None = None) -> TimelinePage:
+        return timeline_page(self.tree.root, self.attempts, before)
 
     @cached_property
-    def actions(self) -> list[Action]:
-        return list(Action.objects.filter(instance_id=self.row.id).order_by("-id")[:SHOWN_ROWS])
+    def last_stop(self) -> Action | None:
+        return Action.objects.filter(instance_id=self.row.id, name="stop", refused=False).order_by("id").last()
+
+    @cached_property
+    def cause(self) -> PresentCause:
+        return present_cause(self.tree.root, self.job, self.attempts[0].failure)
 
     @property
     def _is_waiting(self) -> bool:
@@ -159,7 +132,7 @@ class InstanceDetail:
         """Its undo is read later than its own row, so that may have completed in between."""
         if self.undo and not self.row.is_undone:
             return bool(self.undo.row.live or not self.undo.row.unfinished)
-        return bool(self.row.live)
+        return bool(self.row.live or (self.cause.later and self.cause.later.is_running))
 
     @property
     def correctable_id(self) -> int:
@@ -191,7 +164,8 @@ class InstanceDetail:
     @property
     def repeats_itself(self) -> bool:
         faults = [attempt.fault for attempt in self.attempts[:2]]
-        return len(faults) == 2 and faults[0] is not None and faults[0] == faults[1]
+        is_present = self.cause.failure is not None and self.cause.child is None
+        return is_present and len(faults) == 2 and faults[0] == faults[1]
 
     @property
     def result(self) -> Result:
@@ -306,32 +280,6 @@ def _totals(
     )
 
 
-def _as_text(values: Mapping[str, Any]) -> dict[str, str]:
-    return {name: to_text(value) for name, value in values.items()}
-
-
-def _attempts(summary: InstanceSummary) -> tuple[list[Attempt], dict[str, str]]:
-    executions = executions_with_steps(SHOWN_ATTEMPTS, job_instance_id=summary.pk, pk__lte=summary.last_execution_id)
-    given = parameters.load_many([execution.pk for execution in executions])
-    releases = dict(ExecutionRelease.objects.filter(pk__in=list(given)).values_list("pk", "name"))
-    attempts = [
-        Attempt(
-            number=summary.attempts - age,
-            execution=execution.pk,
-            status=str(execution.status),
-            exit_code=str(execution.exit_code),
-            created_at=execution.create_time,
-            ended_at=execution.end_time,
-            failure=getattr(execution, "failure", None),
-            steps=StepResult.of_execution(execution),
-            options=_as_text(given[execution.pk][1]),
-            release=releases.get(execution.pk),
-        )
-        for age, execution in enumerate(executions)
-    ]
-    return attempts, _as_text(given[summary.last_execution_id][0])
-
-
 def _restart_preview(
     summary: InstanceSummary, history: Mapping[str, step_history.StepHistory]
 ) -> tuple[list[StepPlan], Refusal | None]:
@@ -348,7 +296,7 @@ def _restart_preview(
         if first.refusal:
             cause = f"Step {first.name} is {first.outlook}: {first.refusal.cause}"
             return plans, JobNotRestartable(cause, first.refusal.ways_forward)
-        return plans, JobNotRestartable(f"Step {first.name} is {first.outlook}.")
+        return plans, JobNotRestartable(f"Step {first.name} is {first.outlook}.", [Abandon(summary.pk)])
     return plans, None
 
 

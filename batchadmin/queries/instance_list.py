@@ -8,13 +8,16 @@ from typing import NamedTuple
 from django.db.models import QuerySet
 
 from batchadmin.definition.undo import INSTANCE, UNDO_JOB
+from batchadmin.engine.external.unknown_outcomes import instances_blamed_in, is_settled
 from batchadmin.engine.launch.restart_refusals import calls_in_doubt
 from batchadmin.engine.leases.recovery import evidence_of_loss
+from batchadmin.queries.later_work import later_work
 from batchadmin.queries.search import EVERYTHING, UNDONE, Search, count_among, find_ids
 from batchadmin.repository import instances, leases, parameters
 from batchadmin.repository.models import InstanceSummary, Manifest, Status
 from batchadmin.repository.models.spring import FINISHED, RESUMABLE, RUNNING
 from batchadmin.repository.purging import HISTORY
+from batchadmin.repository.read_once import reading_once
 from batchadmin.text import quoted
 
 WORKER_LOST = "WORKER_LOST"
@@ -104,6 +107,7 @@ def rows_of(found: QuerySet[InstanceSummary]) -> list[InstanceRow]:
     return rows_from(list(found.defer("search_text", "step_names")))
 
 
+@reading_once()
 def rows_from(summaries: Sequence[InstanceSummary]) -> list[InstanceRow]:
     if not summaries:
         return []
@@ -113,7 +117,10 @@ def rows_from(summaries: Sequence[InstanceSummary]) -> list[InstanceRow]:
     links_to_children = [(parent, child) for parent, found in instances.child_ids(ids).items() for child in found]
     parents = instances.parent_ids(ids)
     with_changed_input = _with_changed_input(summaries, links_to_children)
-    calls = calls_in_doubt({*ids, *(child for _, child in links_to_children)})
+    errors = {summary.pk: summary.error for summary in summaries}
+    errors |= {parent: later.error for parent, later in later_work(summaries).items()}
+    blamed = [each for error in errors.values() for each in instances_blamed_in(error)]
+    calls = calls_in_doubt({*ids, *(child for _, child in links_to_children), *blamed})
     doubts = {instance_id: in_doubt[-1] for instance_id, in_doubt in calls.items() if in_doubt}
     doubts |= {parent: doubts[child] for parent, child in links_to_children if child in doubts}
     targets = _targets_of_undos(summaries)
@@ -134,7 +141,9 @@ def rows_from(summaries: Sequence[InstanceSummary]) -> list[InstanceRow]:
             return QUEUED, "No worker has picked it up; start one, or stop the run." if holder.expired else ""
         if summary.pk in with_changed_input:
             return INPUT_CHANGED, "The input is no longer the one that was pinned."
-        return summary.status, summary.error
+        if is_settled(errors[summary.pk], calls):
+            return summary.status, "The call whose outcome was unknown has been settled."
+        return summary.status, errors[summary.pk]
 
     def row(summary: InstanceSummary) -> InstanceRow:
         state, error = state_and_error(summary)

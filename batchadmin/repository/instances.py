@@ -29,6 +29,7 @@ from batchadmin.repository.models.spring import RESUMABLE, RUNNING, TEXT_LENGTH
 from batchadmin.repository.read_once import remembered, remembered_by_id
 from batchadmin.repository.step_history import StepHistory, histories, history
 from batchadmin.text import searchable, storable
+from batchadmin.ways_forward import ListInstances
 
 RESUME_LIMIT = 3
 
@@ -50,7 +51,7 @@ def get(instance_id: int) -> InstanceSummary:
     if 0 < instance_id < 2**63:  # the database refuses to compare with a larger number
         summary = get_many([instance_id]).get(instance_id)
     if summary is None:
-        raise NoSuchInstance(f"There is no instance {instance_id}; `manage.py batch list` shows their ids.")
+        raise NoSuchInstance(f"There is no instance {instance_id}.", [ListInstances(wording="{flag} shows their ids")])
     return summary
 
 

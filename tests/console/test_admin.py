@@ -13,6 +13,7 @@ from batchadmin.models import (
     JobExecutionParameter,
     LaunchCheck,
     Lease,
+    Output,
     PartitionLease,
     Preparation,
     SavedLayout,
@@ -48,6 +49,7 @@ def test_a_viewer_sees_and_searches_every_table_and_a_superuser_changes_none(adm
     Preparation.objects.get_or_create(step=StepExecution.objects.first())
     Export.objects.create(instance_id=completed.instance, sha256="0" * 64, escapes_formulas=True)
     SavedLayout.objects.create(job_name="import_receipts", name="bank", options={}, headings=[])
+    Output.objects.create(instance_id=completed.instance, name="totals.csv", size=0)
     SyncMark.objects.create(table="products", key="1")
     for model in set(apps.get_app_config("batchadmin").get_models()) - {JobExecutionParameter, LaunchCheck}:
         assert admin.site.is_registered(model)

@@ -110,7 +110,8 @@ def test_an_export_is_listed_once_and_only_when_it_is_published(console, tmp_pat
 
 
 def test_a_crash_just_after_publishing_leaves_the_listing_to_the_restart(console, tmp_path, monkeypatch):
-    monkeypatch.setattr(PartialFile, "publish", lambda file, publish=Faulty(PartialFile.publish): publish(file))
+    publish = Faulty(PartialFile.publish)
+    monkeypatch.setattr(PartialFile, "publish", lambda file: publish(file))
     job = export_job()
     instance = launch(job, target=tmp_path / "out.csv").instance
     assert ((tmp_path / "out.csv").exists(), names(instance)) == (True, [])
@@ -195,7 +196,7 @@ def test_a_long_list_can_be_shown_whole(open_page):
     page = open_page(f"/instances/{launch(make_job(TaskStep('attach', attach))).instance}/")
     last = f"Download part-{SHOWN_FILES + 1}.txt"
     assert last not in page.labels
-    assert open_page(f"{page.path}?files=all").download(last) == "x" and "Show all the files" in page.labels
+    assert page.press("Show all the files").download(last) == "x"
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,7 @@ def test_a_restart_that_cannot_get_anywhere_says_why_and_offers_abandon(console)
     handler = TaskStep("alert", lambda run: 1 / 0)
     result = launch(make_job(TaskStep("pay", Faulty(), start_limit=1, on={"FAILED": handler})))
     shown = console.get(f"/instances/{result.instance}/").text
-    assert "failed in pay." in shown and "<button disabled" in shown and "its start_limit is 1" in shown
+    assert "failed in pay." in shown and "<button disabled" in shown and "its start limit is 1" in shown
     assert "Abandon for good" in console.get(f"/instances/{result.instance}/plan/").text
     assert len(console.get("/instances/", {"q": "ZeroDivisionError"}).context["rows"]) == 1
 
@@ -75,7 +75,7 @@ def test_a_parent_and_its_child_link_to_each_other_and_the_plan_goes_inside(cons
     for text in ("Committed: 2 of 4 records.", "depends on a branch", "Reject this record and resume"):
         assert text in console.get(f"{pages[0]}plan/").text
 
-    post(console, f"{pages[0]}restart/", chunk_size=9, **{":reject": "", ":note": "Agreed"})
+    post(console, f"{pages[0]}restart/", chunk_size=9, **{":reject": parent.execution, ":note": "Agreed"})
     restart = Action.objects.filter(name="restart").earliest("pk")
     assert (restart.reason, restart.outcome) == ("Agreed", "Attempt 2 began with chunk_size=9 max_rejects=1.")
     wait_for(lambda: status(parent.instance) == "COMPLETED")

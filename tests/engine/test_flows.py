@@ -242,4 +242,4 @@ def test_the_plan_counts_starts_and_warns_before_the_last(manage):
     plans = [launch(job) and manage("runjob", job.name, "--plan")[1] for _ in range(3)]
     assert "validate  1 used, 2 left  run again from the beginning" in plans[0] and "Warning" not in plans[0]
     assert "Warning: validate runs on every attempt, and this is its last start" in plans[1]
-    assert "blocked: started 3 times, and its start_limit is 3" in plans[2] and "not reached" in plans[2]
+    assert "blocked: started 3 times, and its start limit is 3" in plans[2] and "not reached" in plans[2]

@@ -1253,7 +1253,7 @@ def test_the_records_that_a_failure_blames(client, operator):
     Failure.objects.update(blame={**blame, "records": [record]})
     client.force_login(operator)
     page = client.get(f"/instances/{result.instance}/plan/").text
-    for text in ["Record 41", "a stored reason", "a stored text", "reject_records=load:1"]:
+    for text in ["Record 41", "a stored reason", "a stored text", "allows 1 bad record in all"]:
         assert text in page
 
 

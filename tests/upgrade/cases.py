@@ -5,6 +5,7 @@ The cases share a database, so each keeps to its own manifest ids, regions and f
 """
 
 import json
+import re
 from datetime import date
 
 from openpyxl import Workbook
@@ -268,6 +269,19 @@ class CsvExport:
     def finish(self, today):
         today.runjob(*self.launch)
         assert {path.name: path.read_bytes() for path in self.outbox.iterdir()} == {"customers": b"".join(self.lines)}
+
+
+@case
+class FinishedExport:
+    def leave(self, released):
+        given = [add_customers(released, "finished-export", [1, 2]), f"target={released.folder / 'finished.csv'}"]
+        self.instance = released.runjob("export_csv", *given)["instance"]
+
+    def finish(self, today):
+        (page,) = today.pages(f"/instances/{self.instance}/")
+        (address,) = re.findall(r'href="([^"]*/files/[^"]*)"', page)
+        assert "finished.csv" in page
+        assert today.pages(address) == ["number,joined,fee\r\n1,2026-01-01,1.50\r\n2,2026-01-02,2.50\r\n"]
 
 
 @case

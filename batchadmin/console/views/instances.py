@@ -12,6 +12,7 @@ from batchadmin.console.headlines import headline, restart_label
 from batchadmin.console.pages import PAGE_SIZE, page, paged, timeline
 from batchadmin.console.refusals import refusal_html
 from batchadmin.console.repositories import source_of
+from batchadmin.console.shown_parameters import shown_parameters
 from batchadmin.console.views.bulk import offered_operations
 from batchadmin.definition.undo import UNDO_JOB
 from batchadmin.reconciliation.balance import Balance, ChainLink, balance_of_tree
@@ -79,7 +80,11 @@ def instance_page(request: ConsoleRequest, instance_id: int) -> HttpResponse:
     detail = queries.instance_detail(instance_id)
     row = detail.row
     step = request.GET.get("step", "")
-    logged = next((each for each in detail.attempts if str(each.number) == request.GET.get("log")), detail.attempts[0])
+    latest = detail.attempts[0]
+    before = request.GET.get("before", "")
+    history = detail.timeline(int(before[:18]) if before.isdecimal() else None)
+    attempts = [*detail.attempts, *history.attempts]
+    logged = next((each for each in attempts if str(each.number) == request.GET.get("log")), latest)
     balance = balance_of_tree(detail.tree, SECONDS_TO_COUNT)
     family = balance.with_descendants()
     shown = detail.manifest or detail.input
@@ -93,7 +98,9 @@ def instance_page(request: ConsoleRequest, instance_id: int) -> HttpResponse:
         "instances",
         detail=detail,
         row=row,
-        latest=detail.attempts[0],
+        latest=latest,
+        identity=shown_parameters(detail.job, detail.identity),
+        options=shown_parameters(detail.job, latest.options),
         headline=headline(detail),
         restart_label=restart_label(detail),
         restart_refusal=restart_refusal,
@@ -106,7 +113,11 @@ def instance_page(request: ConsoleRequest, instance_id: int) -> HttpResponse:
         drawing=_drawing(detail),
         **_files(request, detail),
         log={"attempt": logged, "step": step, "lines": detail.log(logged, step)},
-        timeline=timeline(detail.attempts, detail.actions),
+        timeline=[
+            (attempt, shown_parameters(detail.job, attempt.options) if attempt else [], action)
+            for attempt, action in timeline(history.attempts, history.actions)
+        ],
+        older=history.older,
     )
 
 

@@ -7,9 +7,11 @@ from typing import Any
 from django.http import HttpResponse
 from django.http.response import HttpResponseBase
 from django.shortcuts import redirect
+from django.urls import reverse
 
 from batchadmin import operations, queries
 from batchadmin.console.access import OPERATE, POST, READ, ConsoleRequest, actor_of, console_view
+from batchadmin.console.drafts import Draft, draft_in, show_again
 from batchadmin.console.pages import page
 from batchadmin.console.previews import CHANGED_SINCE, as_label, deeds_of, differences_response, fingerprint_of
 from batchadmin.console.results import add_message, outcome_of
@@ -27,7 +29,15 @@ from batchadmin.ways_forward import OpenInstance
 @console_view(OPERATE, READ + POST)
 def preview(request: ConsoleRequest, instance_id: int) -> HttpResponse:
     """A POST changes nothing. It brings the reason from the Abandon form."""
-    return _preview_page(request, instance_id)
+    if request.method == "POST":
+        return _back_to_preview(request, instances.get(instance_id).pk)
+    return _preview_page(request, instance_id, draft_in(request))
+
+
+def _back_to_preview(request: ConsoleRequest, instance_id: int, *, has_changed: bool = False) -> HttpResponse:
+    draft = {"reason": request.POST.get("reason", ""), "has_changed": has_changed}
+    path = reverse("batchadmin:undo-preview", args=[instance_id])
+    return show_again(request, path, draft, partial(_preview_page, request, instance_id))
 
 
 @console_view(OPERATE)
@@ -44,12 +54,12 @@ def undo(request: ConsoleRequest, instance_id: int) -> HttpResponse:
     if ":seen" in request.POST:
         with suppress(Refusal):  # the undo itself meets it again, and logs it
             if _fingerprint(_plan(instance_id)) != request.POST[":seen"]:
-                return _preview_page(request, instance_id, changed_since=CHANGED_SINCE)
+                return _back_to_preview(request, instance_id, has_changed=True)
     wanted = OperationRequest(instance_id, actor_of(request), seen_attempt(request))
     is_done, outcome = outcome_of(partial(OPERATIONS["undo"].perform, wanted, request.POST))
-    if not is_done and not instances.get(instance_id).undo_id:
-        return _preview_page(request, instance_id, not_done=outcome)
     add_message(request, outcome, is_done=is_done)
+    if not is_done and not instances.get(instance_id).undo_id:
+        return _back_to_preview(request, instance_id)
     return redirect("batchadmin:instance", instance_id)
 
 
@@ -81,8 +91,9 @@ def _confirm_label(plan: UndoPlan) -> str:
 
 
 @reading_once()
-def _preview_page(request: ConsoleRequest, instance_id: int, **context: Any) -> HttpResponse:
+def _preview_page(request: ConsoleRequest, instance_id: int, draft: Draft) -> HttpResponse:
     detail = queries.instance_detail(instance_id)
+    context: dict[str, Any] = {"changed_since": CHANGED_SINCE if draft.get("has_changed") else ""}
 
     def add_plan() -> str:
         plan = _plan(instance_id)
@@ -98,7 +109,7 @@ def _preview_page(request: ConsoleRequest, instance_id: int, **context: Any) -> 
         return ""
 
     _, refusal = outcome_of(add_plan)
-    reason = request.POST.get("reason", "")
+    reason = draft.get("reason", "")
     if not reason and detail.undo and detail.undo.launch:
         reason = detail.undo.launch.reason
     return page(request, "undo", "instances", detail=detail, row=detail.row, refusal=refusal, reason=reason, **context)

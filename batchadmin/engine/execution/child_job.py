@@ -10,7 +10,7 @@ from batchadmin.engine.launch.admit import ParentStep, admit, logging_refusals
 from batchadmin.engine.launch.child_request import child_request
 from batchadmin.engine.steps.endings import Failed, Stopped
 from batchadmin.engine.steps.run import Run
-from batchadmin.errors import BatchError, ChildJobFailed, JobChanged, JobExecutionAlreadyRunning
+from batchadmin.errors import ChildJobFailed, JobChanged, JobExecutionAlreadyRunning
 from batchadmin.repository import instances, manifests, step_history, steps
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Status
@@ -57,13 +57,14 @@ def run_child(step: JobStep, run: Run, parent: ParentStep, launched: int | None,
 def _failure_of_parent(step: JobStep, result: Result, ending: Failed | None) -> Failed:
     cause = f" {result.error.type}: {result.error.message}" if result.error else ""
     failed = f"{result.job} instance {result.instance} failed."
-    in_words = ending.error.without_flags if ending and isinstance(ending.error, BatchError) else None
+    failure = ending.as_failure() if ending else None
+    in_words = failure.message if failure and failure.with_flags else None
     error = ChildJobFailed(failed + cause, f"{failed} {in_words}" if in_words else None)
     if ending is None:
         return Failed(error, final=True)
     error.__cause__ = ending.error
     at_fault = ending.at_fault
-    if at_fault and any(step.forwarding(name) != name for name in at_fault.remedy or ()):
+    if at_fault and not step.forwards_all(at_fault.remedy or ()):
         at_fault = replace(at_fault, remedy=None)  # a restart of the parent could not hand those options on
     return Failed(error, final=ending.final, at_fault=at_fault)
 

@@ -21,7 +21,7 @@ from batchadmin.engine.external.unknown_outcomes import outcome_unknown
 from batchadmin.engine.steps.retry import Retrier
 from batchadmin.engine.steps.run import Run
 from batchadmin.engine.steps.runner import StepRunner
-from batchadmin.errors import BatchError, JobNotRestartable, OutcomeUnknown, OwnershipLost, RecordConflict
+from batchadmin.errors import BatchError, JobNotRestartable, OwnershipLost, RecordConflict
 from batchadmin.items.chunk import Chunk
 from batchadmin.items.keys import key_text
 from batchadmin.items.protocols import Outcomes, WriteSession
@@ -195,7 +195,7 @@ class ExternalRunner:
             if is_named and not doubt and not will_retry:
                 refusal = error
             elif not step.repeatable:
-                raise OutcomeUnknown(f"{outcome_unknown(intent)} {_cause(error, doubt)}") from error
+                raise outcome_unknown(intent, _cause(error, doubt)) from error
             elif doubt and not will_retry:
                 raise BatchError(f"A restart will repeat the {intent}. {_cause(error, doubt)}") from error
             else:

@@ -1,6 +1,7 @@
 """A call that may or may not have had its effect holds up its instance until a person has settled it."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 
 from batchadmin.errors import OutcomeUnknown
 from batchadmin.repository import external_calls
@@ -8,8 +9,10 @@ from batchadmin.repository.models import Intent
 from batchadmin.text import quoted
 from batchadmin.ways_forward import Settle
 
+_BLAMED_INSTANCE = re.compile(r" in instance (\d{1,18}) may or may not have had its effect")
 
-def outcome_unknown(intent: Intent) -> OutcomeUnknown:
+
+def outcome_unknown(intent: Intent, hint: str = "") -> OutcomeUnknown:
     settle = Settle(
         intent.instance_id,
         intent.idempotency_key,
@@ -21,7 +24,19 @@ def outcome_unknown(intent: Intent) -> OutcomeUnknown:
     return OutcomeUnknown(
         f"The call for {quoted(intent.key)} in instance {intent.instance_id} may or may not have had its effect.",
         [settle],
+        hint=hint,
     )
+
+
+def instances_blamed_in(error: str) -> set[int]:
+    """Those whose calls a stored error says are in doubt. Its type would not tell, since a parent only quotes it."""
+    return set(map(int, _BLAMED_INSTANCE.findall(error)))
+
+
+def is_settled(error: str, in_doubt: Mapping[int, Sequence[Intent]]) -> bool:
+    """Whether a stored error is about a call that has since been settled. `in_doubt` is by instance."""
+    blamed = instances_blamed_in(error)
+    return bool(blamed) and not any(in_doubt[each] for each in blamed)
 
 
 def refuse_if_outcome_unknown(instance_ids: Sequence[int]) -> None:

@@ -8,6 +8,7 @@ from django.db import IntegrityError, OperationalError
 
 from batchadmin import check_progress, db
 from batchadmin.definition.manifests import KEEP_SOURCE
+from batchadmin.definition.parameters import shown_source
 from batchadmin.definition.undo import INSTANCE, UNDO_JOB
 from batchadmin.engine.corrections.rules import corrected_by
 from batchadmin.engine.launch import restart_refusals, serial
@@ -155,7 +156,7 @@ def _audit_text(summary: InstanceSummary, valid: ValidLaunch) -> str:
         _, before = parameters.load(valid.summary.last_execution_id)
         changed = [name for name in {**before, **valid.options} if before.get(name) != valid.options.get(name)]
         if changed:
-            text += " with " + " ".join(f"{name}={valid.options.get(name, '')}" for name in changed)
+            text += " with " + " ".join(f"{name}={shown_source(str(valid.options.get(name, '')))}" for name in changed)
     text += "."
     if summary.corrects and summary.amend:
         text += f" It corrects {summary.corrects}, and may amend."

@@ -44,6 +44,7 @@ def refuse_if_abandoned(summary: InstanceSummary) -> None:
         raise JobInstanceAbandoned(
             f"{_name(summary)} was abandoned, which is final; a new identity starts over on top of what it committed, "
             "which for a manifest is safe as a correction.",
+            [OpenInstance(summary.pk)],
             caused_by_instance=summary.pk,
         )
 
@@ -51,7 +52,9 @@ def refuse_if_abandoned(summary: InstanceSummary) -> None:
 def refuse_if_complete(summary: InstanceSummary) -> None:
     if summary.status == Status.COMPLETED:
         raise JobInstanceAlreadyComplete(
-            f"{_name(summary)} is already complete; new work needs a new identity.", caused_by_instance=summary.pk
+            f"{_name(summary)} is already complete; new work needs a new identity.",
+            [OpenInstance(summary.pk)],
+            caused_by_instance=summary.pk,
         )
 
 

@@ -77,7 +77,7 @@ def describe_move(move: Move, node: Node, history: StepHistory | None) -> str:
     if move is Move.RERUN:
         return "run again from the beginning"
     if move is Move.BLOCKED:
-        return f"blocked: started {counted(history.starts, 'time')}, and its start_limit is {node.step.start_limit}"
+        return f"blocked: started {counted(history.starts, 'time')}, and its start limit is {node.step.start_limit}"
     if history.partitions:
         return f"resume {len(history.unfinished_partitions)} of {counted(len(history.partitions), 'partition')}"
     if history.records_before_resuming:

@@ -17,10 +17,11 @@ from batchadmin.engine.dispatch import queue
 from batchadmin.engine.dispatch.processes import helping_with
 from batchadmin.engine.leases.recovery import break_locks, evidence_of_loss
 from batchadmin.engine.leases.stop_signals import Interruption
+from batchadmin.engine.partitions import blame
 from batchadmin.engine.partitions.worker import PartitionWorker
 from batchadmin.engine.steps.endings import Failed, RecordsAtFault, Relayed, Stopped
 from batchadmin.engine.steps.runner import StepRunner
-from batchadmin.errors import JobNotRestartable, WorkerLost
+from batchadmin.errors import JobNotRestartable, SkipLimitExceeded, WorkerLost
 from batchadmin.repository import leases, partitions, step_history, steps
 from batchadmin.repository.models import Failure, PartitionLease, Status
 
@@ -164,12 +165,20 @@ class PartitionManager:
         if failures:
             step_id = (own_faults or list(failures))[0]
             failure = failures[step_id]
-            raise Failed(
-                self._worker.errors.get(step_id) or Relayed(failure),
-                # A fallback would also drop the work of partitions that were only interrupted.
-                final=len(own_faults) < len(unfinished),
-                at_fault=RecordsAtFault(**failure.blame) if failure.blame else None,
-            )
+            error = self._worker.errors.get(step_id) or Relayed(failure)
+            at_fault = RecordsAtFault(**failure.blame) if failure.blame else None
+            blamed = {
+                row.step_name: RecordsAtFault(**row.partition.failure["blame"])
+                for row in unfinished
+                if row.partition.failure and row.partition.failure.get("blame")
+            }
+            if at_fault and len(blamed) > 1:
+                allowed = max(self._runner.run.params["max_rejects"] or 0, history.totals.rejected)
+                at_fault = blame.joined(blamed, allowed, are_listed=self.are_listed)
+                if failure.error_type == SkipLimitExceeded.__name__:
+                    error = blame.limit_exceeded(at_fault, len(blamed))
+            # A fallback would also drop the work of partitions that were only interrupted.
+            raise Failed(error, final=len(own_faults) < len(unfinished), at_fault=at_fault)
         if unfinished:
             self._interrupted.is_unattended |= not self._interrupted.is_set()  # only a partition's process was told
             raise Stopped

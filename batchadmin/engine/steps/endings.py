@@ -9,13 +9,15 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from batchadmin.errors import BatchError
+from django.utils.text import capfirst
+
+from batchadmin.errors import BatchError, SkipLimitExceeded
 from batchadmin.repository.models import Failure, Reject
 from batchadmin.text import storable, text_of
 
 _LONGEST_ERROR = 100_000
 _LONGEST_TEXT = 1000
-_SHOWN_RECORDS = 20
+SHOWN_RECORDS = 20
 _SHOWN_FRAMES = 4
 _LIBRARIES = (str(Path(__file__).parents[2]) + "/", *(sysconfig.get_path(name) for name in ("stdlib", "purelib")), "<")
 
@@ -37,9 +39,18 @@ class RecordsAtFault:
                 "reason": f"{each.error_type}: {each.reason}"[:_LONGEST_TEXT],
                 "text": each.text[:_LONGEST_TEXT],
             }
-            for each in rejects[:_SHOWN_RECORDS]
+            for each in rejects[:SHOWN_RECORDS]
         ]
         return cls(step, len(rejects), records, remedy)
+
+    @property
+    def as_too_many(self) -> str:
+        """For pages, which have a button where the command line names an option."""
+        first = self.records[0]
+        reason = first["reason"].rstrip(".")
+        if self.count == 1:
+            return f"{capfirst(first['place'])} is one more bad record than is allowed. {reason}."
+        return f"There are {self.count:,} more bad records than are allowed. The first is {first['place']}. {reason}."
 
 
 class Stopped(Exception):
@@ -66,22 +77,27 @@ class Failed(Exception):
 
     def as_failure(self) -> Failure:
         error = self.error
+        blame = asdict(self.at_fault) if self.at_fault else None
         if isinstance(error, Relayed):
-            return copy(error.failure)
-        if isinstance(error, BatchError) and error.without_flags:  # a refusal, which needs no traceback
-            return Failure(
-                error_type=type(error).__name__,
-                message=text_of(error.without_flags, _LONGEST_ERROR),
-                with_flags=text_of(error, _LONGEST_ERROR),
-            )
-        trace = "".join(traceback.format_exception(error)) if error.__traceback__ else ""
-        return Failure(
-            error_type=type(error).__name__,
-            message=text_of(error, _LONGEST_ERROR),
-            traceback=storable(trace[:_LONGEST_ERROR]),
-            project_frames=storable(_project_frames(error)),
-            blame=asdict(self.at_fault) if self.at_fault else None,
-        )
+            failure = copy(error.failure)
+            failure.blame = blame
+            return failure
+        failure = Failure(error_type=type(error).__name__, message=text_of(error, _LONGEST_ERROR), blame=blame)
+        traced: BaseException | None = error
+        if in_words := self._without_flags():
+            failure.with_flags = failure.message
+            failure.message = text_of(in_words, _LONGEST_ERROR)
+            while isinstance(traced, BatchError):  # ours need no traceback, which would repeat their flags
+                traced = traced.__cause__
+        if traced is not None and traced.__traceback__:
+            failure.traceback = storable("".join(traceback.format_exception(traced))[:_LONGEST_ERROR])
+            failure.project_frames = storable(_project_frames(traced))
+        return failure
+
+    def _without_flags(self) -> str | None:
+        if isinstance(self.error, SkipLimitExceeded) and self.at_fault:
+            return self.at_fault.as_too_many
+        return self.error.without_flags if isinstance(self.error, BatchError) else None
 
 
 def _project_frames(error: BaseException) -> str:

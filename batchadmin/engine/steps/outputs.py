@@ -16,7 +16,7 @@ from batchadmin.text import quoted, storable
 Attachable = str | os.PathLike[str] | bytes | IO[bytes]
 
 
-def published(instance_id: int, step: str, state: dict[str, Any]) -> Output:
+def published(instance_id: int, step: str, state: Any) -> Output:
     """`state` is the last that a file writer committed."""
     target = state["target"]
     return Output(
