@@ -11,9 +11,9 @@ from playwright.sync_api import expect, sync_playwright
 from tests.missing import unavailable
 
 
-@pytest.fixture
-def visit(live_server, child_environment, monkeypatch):
-    """Logs a user in, in a real browser. Any error in its console, as from the security policy, fails the test."""
+@contextmanager
+def chromium(monkeypatch):
+    """Gives a function that opens a page. Any error in its console, as from the security policy, fails the test."""
     browser_path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if browser_path is None:
         unavailable("Chromium is not installed")
@@ -21,10 +21,24 @@ def visit(live_server, child_environment, monkeypatch):
     expect.set_options(timeout=60_000)
     errors = []
 
-    def log_in(user, **options):
-        page = browser.new_page(base_url=live_server.url, **options)
+    def new_page(**options):
+        page = browser.new_page(**options)
         page.on("console", lambda message: message.type == "error" and errors.append(message.text))
         page.on("pageerror", lambda error: errors.append(str(error)))
+        return page
+
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=browser_path) as browser:
+        yield new_page
+        connection.close()  # under the event loop, Django opened another one
+    assert errors == []
+
+
+@pytest.fixture
+def visit(live_server, child_environment, monkeypatch):
+    """Logs a user in, in a real browser."""
+
+    def log_in(user, **options):
+        page = new_page(base_url=live_server.url, **options)
         page.goto("/")
         page.get_by_label("Username").fill(user.username)
         page.get_by_label("Password").fill("a password")
@@ -32,10 +46,8 @@ def visit(live_server, child_environment, monkeypatch):
         expect(page.get_by_role("heading", name="Attention")).to_be_visible()
         return page
 
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=browser_path) as browser:
+    with chromium(monkeypatch) as new_page:
         yield log_in
-        connection.close()  # under the event loop, Django opened another one
-    assert errors == []
 
 
 @pytest.fixture
