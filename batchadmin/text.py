@@ -74,7 +74,10 @@ def counted(number: int, noun: str) -> str:
 
 
 def local_time(moment: datetime) -> str:
-    return f"{timezone.localtime(moment) if timezone.is_aware(moment) else moment:%Y-%m-%d %H:%M:%S}"
+    """With the name of its zone, since the reader may be in another."""
+    if timezone.is_naive(moment):
+        moment = timezone.make_aware(moment, timezone.get_default_timezone())
+    return f"{timezone.localtime(moment):%Y-%m-%d %H:%M:%S %Z}"
 
 
 def duration(length: timedelta) -> str:

@@ -77,6 +77,11 @@ def addresses(instances: dict[str, int], digest: str, last_id: int) -> dict[str,
         "audit, refusals": "/audit/?refused=on",
         "audit, one user (none)": "/audit/?actor=nobody",
         "audit, two filters (none)": "/audit/?name=restart&channel=parent+job",
+        "audit, part of a name": "/audit/?actor=O",
+        "audit, one job": "/audit/?job=close_day",
+        "audit, job and action (none)": "/audit/?job=close_day&name=restart",
+        "audit, one instance": f"/audit/?instance={instances['parent']}",
+        "audit, one day": f"/audit/?since={early}&until={early}",
         **GROWING,
     }
 

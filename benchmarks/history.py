@@ -26,7 +26,7 @@ _VARIED = {
     + _DIGEST.format("label")
     + ")",
     **{name: f"(n || '/')::bytea || {name}" for name in ("key_prefix", "lowest_key", "highest_key")},
-    **{name: f"{name} + n * interval '3 hours' - interval '8 years'" for name in ("created_at", "updated_at")},
+    **{name: f"{name} + n * interval '3 hours' - interval '8 years'" for name in ("created_at", "updated_at", "at")},
 }
 
 

@@ -5,19 +5,18 @@ from functools import partial, wraps
 from typing import Any
 
 from django.contrib.auth.decorators import login_not_required
-from django.contrib.auth.views import redirect_to_login
 from django.db import transaction
 from django.http import Http404, HttpRequest
 from django.http.response import HttpResponseBase
 from django.shortcuts import render
-from django.urls import reverse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_exempt, csrf_protect
 from django.views.decorators.http import require_http_methods
-from django_htmx.http import HttpResponseClientRedirect, HttpResponseClientRefresh
+from django_htmx.http import HttpResponseClientRefresh
 from django_htmx.middleware import HtmxDetails, HtmxMiddleware
 
 from batchadmin import conf
+from batchadmin.console.expired_login import reporting_unsent_form, to_login
 from batchadmin.errors import DatabaseUnavailable, NoSuchInstance, NoSuchJob, NoSuchRepository, Purged
 from batchadmin.repository.actions import Actor
 
@@ -37,12 +36,12 @@ class ConsoleRequest(HttpRequest):
 
 def console_view(permissions: tuple[str, ...], methods: tuple[str, ...] = READ) -> Callable[[View], View]:
     def decorate(view: View) -> View:
-        protected = csrf_protect(require_http_methods(list(methods))(view))
+        protected = csrf_protect(require_http_methods(list(methods))(reporting_unsent_form(view)))
 
         @wraps(view)
         def guarded(request: ConsoleRequest, **kwargs: Any) -> HttpResponseBase:
             if not request.user.is_authenticated:
-                return _to_login(request, kwargs)
+                return to_login(request)
             if not request.user.has_perms(permissions):
                 if request.htmx:
                     return HttpResponseClientRefresh()
@@ -56,6 +55,8 @@ def console_view(permissions: tuple[str, ...], methods: tuple[str, ...] = READ) 
             except (DatabaseUnavailable, Purged) as error:
                 status = 410 if isinstance(error, Purged) else 503
                 return render(request, "batchadmin/unavailable.html", {"error": error}, status=status)
+
+        guarded.console_methods = methods  # type: ignore[attr-defined]
 
         # The token is checked above instead of by the middleware, which would first take in any upload from anyone.
         # Operations commit by themselves, and on SQLite even a reading transaction would wait for a chunk.
@@ -79,25 +80,6 @@ def _with_htmx(view: View) -> View:
 def _content_length(request: HttpRequest) -> int:
     stated = request.headers.get("Content-Length", "")
     return int(stated[:19]) if stated.isdecimal() else 0
-
-
-def _to_login(request: ConsoleRequest, url_arguments: dict[str, Any]) -> HttpResponseBase:
-    if request.htmx:  # the whole page must go to the login, not just the polled region
-        current_page = request.htmx.current_url_abs_path or request.get_full_path()
-        return HttpResponseClientRedirect(redirect_to_login(current_page).url)
-    if request.method in READ:
-        return redirect_to_login(request.get_full_path())
-    return redirect_to_login(_page_of_action(url_arguments))
-
-
-def _page_of_action(url_arguments: dict[str, Any]) -> str:
-    """Where to go after the login, since an action's own URL may take only POST."""
-    instance_id = url_arguments.get("instance_id")
-    if instance_id is None:
-        return reverse("batchadmin:home")
-    if "repository" in url_arguments:
-        return reverse("batchadmin:spring-instance", args=[url_arguments["repository"], instance_id])
-    return reverse("batchadmin:instance", args=[instance_id])
 
 
 def actor_of(request: HttpRequest) -> Actor:

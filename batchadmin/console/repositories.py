@@ -28,10 +28,10 @@ class _Ours:
     job_history = staticmethod(queries.job_history)
 
     def tab_counts(self, search: Search, groups: Sequence[Sequence[str]]) -> list[TabCount]:
-        return [TabCount(number) for number in queries.count_by_status(search, groups)]
+        return [TabCount(number) for number in queries.count_by_status(queries.with_shown_errors(search), groups)]
 
     def listing(self, statuses: Sequence[str], search: Search, before: int | None, limit: int) -> Listing:
-        return Listing(queries.list_instances(statuses, search, before, limit))
+        return Listing(queries.list_instances(statuses, queries.with_shown_errors(search), before, limit))
 
 
 @contextmanager

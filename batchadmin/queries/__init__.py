@@ -22,10 +22,12 @@ from batchadmin.queries.instance_list import (
     list_instances,
 )
 from batchadmin.queries.jobs import AttachedJob, JobHistory, JobRow, job_history, job_rows
-from batchadmin.queries.manifests_and_audit import list_actions, list_manifests
+from batchadmin.queries.manifests_and_audit import ActionSearch, list_actions, list_manifests
 from batchadmin.queries.progress import Progress, progress_of
 from batchadmin.queries.search import UNDONE, Search
+from batchadmin.queries.shown_errors import with_shown_errors
 from batchadmin.queries.stopping import effect_of_stop
+from batchadmin.queries.stopping_records import find_stopping_records
 
 __all__ = [
     "BEING_UNDONE",
@@ -37,6 +39,7 @@ __all__ = [
     "UNDONE",
     "UNKNOWN",
     "WORKER_LOST",
+    "ActionSearch",
     "AttachedJob",
     "Attempt",
     "Attention",
@@ -55,6 +58,7 @@ __all__ = [
     "count_by_status",
     "effect_of_stop",
     "files_of",
+    "find_stopping_records",
     "instance_detail",
     "instance_rows",
     "job_history",
@@ -63,4 +67,5 @@ __all__ = [
     "list_instances",
     "list_manifests",
     "progress_of",
+    "with_shown_errors",
 ]

@@ -1,11 +1,27 @@
 """The lists of manifests and of actions, newest first."""
 
-from typing import Any
+from dataclasses import dataclass
+from datetime import datetime
 
+from batchadmin.queries.distinct import distinct_values
 from batchadmin.queries.instance_list import InstanceRow, rows_from
-from batchadmin.queries.search import Search, find_ids
-from batchadmin.repository import manifests
+from batchadmin.queries.search import Search, find_ids, made_between
+from batchadmin.repository import instances, manifests
+from batchadmin.repository.actions import CHANNELS_OF_PEOPLE
 from batchadmin.repository.models import Action, Manifest
+from batchadmin.repository.models.state import JOB_OF_ACTION
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActionSearch:
+    name: str = ""
+    actor: str = ""  # any part of a person's name, in any letter case
+    channel: str = ""
+    refused: bool = False  # only refusals
+    job: str = ""
+    instance: int | None = None  # with its children
+    since: datetime | None = None
+    until: datetime | None = None
 
 
 def list_manifests(search: Search, before: int | None, limit: int) -> list[tuple[Manifest, InstanceRow]]:
@@ -14,9 +30,23 @@ def list_manifests(search: Search, before: int | None, limit: int) -> list[tuple
     return list(zip(found, rows_from([each.instance.summary for each in found]), strict=True))
 
 
-def list_actions(before: int | None, limit: int, **filters: Any) -> list[Action]:
-    """`filters` are values of name, actor, channel or refused. Empty ones are left out."""
-    actions = Action.objects.filter(**{name: value for name, value in filters.items() if value}).order_by("-pk")
+def list_actions(search: ActionSearch, before: int | None, limit: int) -> list[Action]:
+    actions = Action.objects.alias(job=JOB_OF_ACTION).filter(made_between(Action, "at", search.since, search.until))
+    equal = {"name": search.name, "channel": search.channel, "refused": search.refused, "job": search.job}
+    actions = actions.filter(**{name: value for name, value in equal.items() if value})
+    if search.actor:
+        actions = actions.filter(actor__in=_actors_called(search.actor))
+    if search.instance:
+        actions = actions.filter(instance__in=[search.instance, *instances.below(search.instance)])
     if before:
         actions = actions.filter(pk__lt=before)
-    return list(actions[:limit])
+    return list(actions.order_by("-pk")[:limit])
+
+
+def _actors_called(text: str) -> list[str]:
+    """The people whose name has it. If there are none, it may be the exact name of something else, such as a job.
+
+    There are few people, so their names are compared here, where letter case is folded in every alphabet.
+    """
+    people = {name for channel in CHANNELS_OF_PEOPLE for name in distinct_values(Action, "actor", channel=channel)}
+    return sorted(name for name in people if text.casefold() in name.casefold()) or [text]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from django.db import connection
 
 from batchadmin.definition.registry import all_jobs
+from batchadmin.queries.distinct import distinct_values
 from batchadmin.queries.instance_list import QUEUED, WORKER_LOST, rows_of, successes
-from batchadmin.queries.job_names import job_names_in
 from batchadmin.queries.jobs import overdue_jobs
 from batchadmin.repository import alerts
 from batchadmin.repository.models import InstanceSummary, Status
@@ -44,7 +44,7 @@ def job_figures() -> list[JobFigures]:
             queued=states[name, QUEUED],
             is_overdue=name in overdue,
         )
-        for name in sorted({*(job.name for job in all_jobs()), *job_names_in(InstanceSummary)})
+        for name in sorted({*(job.name for job in all_jobs()), *distinct_values(InstanceSummary, "job_name")})
     ]
 
 

@@ -11,8 +11,8 @@ from django.db.models.lookups import GreaterThan
 
 from batchadmin import db
 from batchadmin.queries import search_index
-from batchadmin.queries.job_names import job_names_in
-from batchadmin.repository.models import InstanceSummary, Manifest
+from batchadmin.queries.distinct import distinct_values
+from batchadmin.repository.models import Action, InstanceSummary, Manifest
 from batchadmin.text import searchable
 
 UNDONE = "UNDONE"
@@ -29,6 +29,7 @@ class Search:
     since: datetime | None = None  # of the first launch
     until: datetime | None = None
     may_scan: bool = False  # an attached repository, for words that its indexes cannot find
+    also: tuple[int, ...] = ()  # instances that count as having the words
 
     @property
     def words(self) -> list[tuple[str, int | None]]:
@@ -71,7 +72,7 @@ def find_ids(
     if search.job:
         jobs = [search.job]
     elif with_manifest:
-        jobs = job_names_in(Manifest)
+        jobs = distinct_values(Manifest, "job_name")
     last_seen = newest[-1][0]
     first_id = InstanceSummary.objects.filter(_job_and_dates(Search(since=search.since))).earliest("pk").pk
     found += search_index.newest_matches(
@@ -82,7 +83,7 @@ def find_ids(
         statuses=statuses,
         jobs=jobs,
     )
-    numbers = [instance_id for _, instance_id in search.words if instance_id is not None]
+    numbers = [*search.also, *(instance_id for _, instance_id in search.words if instance_id is not None)]
     if numbers:  # the index has only the text
         by_id = search_index.with_answer(InstanceSummary.objects.filter(pk__in=numbers), filters & has_words)
         found += [instance_id for instance_id, is_match in by_id if is_match]
@@ -102,12 +103,19 @@ def _needs_search_index(search: Search, statuses: Sequence[str]) -> bool:
 
 def _job_and_dates(search: Search) -> Q:
     wanted = Q(job_name=search.job) if search.job else Q()
-    # Ids rise with time, so a range of ids finds the place without a sort.
-    ids = InstanceSummary.objects.values("pk")
-    if search.since:
-        wanted &= Q(pk__gte=ids.filter(created_at__gte=search.since).order_by("created_at")[:1])
-    if search.until:
-        wanted &= Q(pk__lte=ids.filter(created_at__lt=search.until).order_by("-created_at")[:1])
+    return wanted & made_between(InstanceSummary, "created_at", search.since, search.until)
+
+
+def made_between(
+    model: type[InstanceSummary | Action], column: str, since: datetime | None, until: datetime | None
+) -> Q:
+    """Ids rise with time, so a range of ids finds the place without a sort."""
+    ids = model.objects.values("pk")
+    wanted = Q()
+    if since:
+        wanted &= Q(pk__gte=ids.filter(**{f"{column}__gte": since}).order_by(column)[:1])
+    if until:
+        wanted &= Q(pk__lte=ids.filter(**{f"{column}__lt": until}).order_by(f"-{column}")[:1])
     return wanted
 
 
@@ -132,4 +140,6 @@ def _has_words(search: Search) -> Q:
             # Not `contains`, which ignores letter case on SQLite. Capitals stand for punctuation here.
             matches |= Q(GreaterThan(StrIndex("search_text", Value(searchable(word))), 0))
         wanted &= matches
+    if search.also:
+        wanted |= Q(pk__in=search.also)
     return wanted

@@ -7,11 +7,15 @@ import psutil
 from batchadmin.repository.models import Action, InstanceSummary
 from batchadmin.text import storable
 
+CHANNELS_OF_PEOPLE = ("console", "admin", "command line", "python")
+CHANNELS = (*CHANNELS_OF_PEOPLE, "parent job", "waiting job", "transition")
+
 
 @dataclass(frozen=True)
 class Actor:
     name: str
     channel: str
+    parent: str = ""  # the instance that acts for this person
 
     @classmethod
     def system_user(cls, channel: str) -> "Actor":
@@ -20,11 +24,22 @@ class Actor:
             name = f"user {name}"
         return cls(name, channel)
 
+    @classmethod
+    def behind_parent(cls, job_name: str, instance_id: int) -> "Actor":
+        """Whoever began a parent's attempt answers for what that does to its children."""
+        parent = f"{job_name} instance {instance_id}"
+        beginnings = Action.objects.filter(instance_id=instance_id, name__in=["launch", "restart"], refused=False)
+        # Sorted here, or the database might walk the whole log backwards for the first that matches.
+        _, name = max(beginnings.values_list("pk", "actor"), default=(0, parent))
+        return cls(name, "parent job", parent)
+
 
 def record(
     about: InstanceSummary | str, name: str, actor: Actor, outcome: str, reason: str = "", *, refused: bool = False
 ) -> None:
     """`about` is text if there is no instance."""
+    if actor.parent:
+        outcome = f"{outcome} Its parent, {actor.parent}, asked for this.".strip()
     Action.objects.create(
         instance_id=None if isinstance(about, str) else about.pk,
         subject=storable(str(about)),

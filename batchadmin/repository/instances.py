@@ -283,9 +283,10 @@ def add_execution(
 
 
 def _make_findable(summary: InstanceSummary, texts: Iterable[str]) -> None:
+    """Past the limit, each text takes the place of the one before it, so that the latest is always found."""
     for text in map(searchable, texts):
-        if text not in summary.search_text and len(summary.search_text) < _SEARCHED_LENGTH:
-            summary.search_text += " " + text
+        if text not in summary.search_text:
+            summary.search_text = f"{summary.search_text[:_SEARCHED_LENGTH]} {text}"
 
 
 @remembered
@@ -371,6 +372,7 @@ def close(
     if ending["exit_code"] == Status.COMPLETED and not steps.exists():
         ending["exit_code"] = "NOOP"
     _add_up(summary)
+    _make_findable(summary, [summary.error])  # as lists show it
     summary.turn = None
     summary.interrupted = interrupted and summary.status != Status.STOPPING  # a person's stop must hold
     _change(summary, status, **ending)

@@ -3,7 +3,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
-from django import template
+from django import forms, template
 from django.forms.utils import pretty_name
 from django.templatetags.static import static
 from django.urls import NoReverseMatch, reverse
@@ -138,13 +138,23 @@ def example_lists(effect: Effect) -> list[tuple[str, list[str], int]]:
 
 
 @register.filter
+def labelled(fields: Mapping[str, forms.Field]) -> list[tuple[str, str, forms.Field]]:
+    """Each parameter's name, its label and its field."""
+    return [(name, _label(name, field), field) for name, field in fields.items()]
+
+
+def _label(name: str, field: forms.Field) -> str:
+    return str(field.label or pretty_name(name))
+
+
+@register.filter
 def in_words(file_options: Mapping[str, str]) -> list[tuple[str, str]]:
     """Each option's label, with its value as the launch form shows it."""
     shown = []
     for name, value in file_options.items():
         field = FILE_OPTIONS[name]
         choices = {"True": "Yes", "False": "No", **dict(getattr(field, "choices", ()))}
-        shown.append((str(field.label or pretty_name(name)), choices.get(value, value)))
+        shown.append((_label(name, field), choices.get(value, value)))
     return shown
 
 
@@ -204,6 +214,11 @@ def share(part: Any, whole: Any) -> str:
 def pairs(mapping: Mapping[str, Any]) -> list[tuple[str, Any]]:
     """In a template, `mapping.items` would find a step or parameter named "items" first."""
     return list(mapping.items())
+
+
+@register.simple_tag
+def time_now() -> str:
+    return clock(timezone.now())
 
 
 @register.simple_tag

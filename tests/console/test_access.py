@@ -23,7 +23,7 @@ VIEWING = [
     "manifests",
     "audit",
 ]
-OPERATORS_PAGES = ["plan", "launch", "correct", "undo-preview", "undo-differences"]
+OPERATORS_PAGES = ["bulk", "plan", "launch", "correct", "undo-preview", "undo-differences"]
 
 
 def test_an_attached_repository_is_closed_too(client, user_with):
@@ -68,7 +68,7 @@ def test_actions_need_post_a_csrf_token_and_an_instance(console, operator, faile
     strict.force_login(operator)
     for name, address in addresses(failed.instance).items():
         if name not in VIEWING:
-            assert console.get(address).status_code == (200 if name in OPERATORS_PAGES else 405)
+            assert console.get(address, follow=True).status_code == (200 if name in OPERATORS_PAGES else 405)
             assert strict.post(address, {"reason": "x"}).status_code == 403
     for address in addresses(10**30).values():
         if str(10**30) in address:

@@ -7,6 +7,7 @@ from django.urls import reverse
 from batchadmin import ExternalStep, launch
 from batchadmin.console.pages import PAGE_SIZE
 from batchadmin.models import (
+    BulkReport,
     Export,
     JobContextVersion,
     JobExecution,
@@ -50,6 +51,7 @@ def test_a_viewer_sees_and_searches_every_table_and_a_superuser_changes_none(adm
     Export.objects.create(instance_id=completed.instance, sha256="0" * 64, escapes_formulas=True)
     SavedLayout.objects.create(job_name="import_receipts", name="bank", options={}, headings=[])
     Output.objects.create(instance_id=completed.instance, name="totals.csv", size=0)
+    BulkReport.objects.create(operation="restart", answers=[])
     SyncMark.objects.create(table="products", key="1")
     for model in set(apps.get_app_config("batchadmin").get_models()) - {JobExecutionParameter, LaunchCheck}:
         assert admin.site.is_registered(model)

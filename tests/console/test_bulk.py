@@ -13,7 +13,8 @@ pytestmark = pytest.mark.django_db(transaction=True)
 def test_bulk_actions_confirm_first_and_report_each_refusal(console, failed, gate):
     gate.fail("write-2")
     others = [launch("count", name=name, gate=gate.folder).instance for name in "ab"]
-    chosen = console.post("/instances/bulk/", {"action": "restart", "matching": "job=count"}).context["chosen"]
+    all_matches = {"action": "restart", "matching": "on", "filters": "job=count"}
+    chosen = console.post("/instances/bulk/", all_matches, follow=True).context["chosen"]
     assert ([row.id for row, _ in chosen], JobExecution.objects.count()) == (others, 3)
     launch("count", name="a")
     gate.open()

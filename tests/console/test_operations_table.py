@@ -64,7 +64,7 @@ def test_it_is_a_subcommand(manage, failed):
 
 def test_it_has_a_console_url_that_needs_the_permission(console, user_with, instance_url):
     assert "Escalated to billing tomorrow." in post(console, f"{instance_url}escalate/", team="billing")
-    assert "<option>escalate</option>" in console.get("/audit/").text
+    assert '<option value="escalate">Escalate</option>' in console.get("/audit/").text
     console.force_login(user_with("view_jobinstance"))
     assert console.post(f"{instance_url}escalate/", {"team": "billing"}).status_code == 403
     assert escalations() == [("console", "Escalated to billing tomorrow.")]

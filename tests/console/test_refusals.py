@@ -70,7 +70,7 @@ def test_changed_input_leads_to_a_correction_from_the_plan_a_flash_and_a_bulk_re
     for answer in (
         console.get(f"{instance_url}plan/"),
         console.post(f"{instance_url}restart/", follow=True),
-        console.post("/instances/bulk/", in_bulk),
+        console.post("/instances/bulk/", in_bulk, follow=True),
     ):
         assert links(answer.text) == [f"{instance_url}correct/"]
         assert "Restore the original file." in answer.text and "--corrects" not in answer.text

@@ -1,19 +1,30 @@
-"""One operation on the instances that were selected in the list."""
+"""One operation on the instances that were selected in the list.
+
+Every POST redirects, so the question and the result each have an address that can be reloaded or gone back to.
+"""
 
 import re
+from collections.abc import Mapping
 
 from django.contrib import messages
+from django.db import OperationalError
 from django.http import HttpResponse, QueryDict
 from django.shortcuts import redirect
+from django.urls import reverse
+from django.utils.html import conditional_escape
+from django.utils.http import urlencode
+from django.utils.safestring import mark_safe
 
 from batchadmin import queries
-from batchadmin.console.access import OPERATE, POST, ConsoleRequest, actor_of, console_view
+from batchadmin.console.access import OPERATE, POST, READ, ConsoleRequest, actor_of, console_view
 from batchadmin.console.filters import InstanceFilter
 from batchadmin.console.pages import page
-from batchadmin.console.results import outcome_in_bulk
+from batchadmin.console.results import add_message, outcome_in_bulk
 from batchadmin.engine.execution.abandoning import unfinished_children
+from batchadmin.errors import Refusal
 from batchadmin.operations.bulk import perform_in_bulk
 from batchadmin.operations.table import OPERATIONS, Operation
+from batchadmin.repository import bulk_reports
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING
 
 MAX_BULK = 100
@@ -25,60 +36,129 @@ def offered_operations() -> dict[str, Operation]:
     return {name: each for name, each in OPERATIONS.items() if each.bulk and not each.bulk.is_for_running}
 
 
-@console_view(OPERATE, POST)
+@console_view(OPERATE, READ + POST)
 def bulk(request: ConsoleRequest) -> HttpResponse:
-    """The first POST shows what was chosen. The second, with `confirmed`, acts on exactly that."""
-    operation = offered_operations().get(request.POST.get("action", ""))
-    seen_attempts = _selection(request)
-    rows = queries.instance_rows(seen_attempts).values()
+    """The list's POST leads to the question. Only a POST with `confirmed` acts, on exactly what that showed."""
+    given = request.POST if request.method == "POST" else request.GET
+    filters = QueryDict(given.get("filters", ""))  # of the list, to which every page here leads back
+    if "result" in request.GET:
+        return _result_page(request, filters)
+
+    operation = offered_operations().get(given.get("action", ""))
+    seen_attempts = _all_matching(given, filters) if "matching" in given else _attempts_in(given, "selected")
+    rows = list(queries.instance_rows(seen_attempts).values())
     if operation is None or not rows:
         messages.error(request, "Select at least one instance that has failed, stopped or lost its worker.")
-        return redirect("batchadmin:instances")
+        return redirect(_list_address(filters))
+    if request.method != "POST":
+        return _question_page(request, operation, rows, seen_attempts, filters)
 
-    if "confirmed" not in request.POST:
-        children = None
-        if operation.bulk and operation.bulk.abandons_children:
-            children = unfinished_children([row.id for row in rows if row.unfinished and not row.live])
-        return page(
-            request,
-            "bulk",
-            "instances",
-            operation=operation,
-            form=operation.form(auto_id=False),
-            chosen=[(row, seen_attempts[row.id]) for row in rows],
-            children=children,
-            is_capped=len(rows) == MAX_BULK,
-        )
+    if "confirmed" in given and _is_filled_in(request, operation):
+        return _perform(request, operation, seen_attempts, filters)
+    selected = " ".join(f"{row.id}:{seen_attempts[row.id]}" for row in rows)
+    return redirect(_address({"action": operation.name, "selected": selected}, filters))
 
-    results = perform_in_bulk(operation, seen_attempts, actor_of(request), request.POST)
-    refused = sum(1 for result in results if result.error)
+
+def _is_filled_in(request: ConsoleRequest, operation: Operation) -> bool:
+    """A mistake in the form is said once, and not for each instance."""
+    try:
+        operation.form(request.POST).arguments()
+    except Refusal as refusal:
+        messages.error(request, f"Nothing was done. {refusal.in_words}")
+        return False
+    return True
+
+
+def _perform(
+    request: ConsoleRequest, operation: Operation, seen_attempts: Mapping[int, int], filters: QueryDict
+) -> HttpResponse:
+    actor = actor_of(request)
+    answers = []
+    for result in perform_in_bulk(operation, seen_attempts, actor, request.POST):
+        is_done, text = outcome_in_bulk(result)
+        answers.append((result.row.id, is_done, conditional_escape(text)))
+    try:
+        report = bulk_reports.create(operation.name, actor.name, answers)
+    except OperationalError:  # on SQLite, a run that was just restarted can hold the lock
+        for _, is_done, html in answers:
+            add_message(request, html, is_done=is_done)
+        return redirect(_list_address(filters))
+    return redirect(_address({"result": str(report.pk)}, filters))
+
+
+def _question_page(
+    request: ConsoleRequest,
+    operation: Operation,
+    rows: list[queries.InstanceRow],
+    seen_attempts: Mapping[int, int],
+    filters: QueryDict,
+) -> HttpResponse:
+    children = None
+    if operation.bulk and operation.bulk.abandons_children:
+        children = unfinished_children([row.id for row in rows if row.unfinished and not row.live])
     return page(
         request,
         "bulk",
         "instances",
         operation=operation,
-        results=[(result.row, *outcome_in_bulk(result)) for result in results],
-        refused=refused,
-        done=len(results) - refused,
+        form=operation.form(auto_id=False),
+        chosen=[(row, seen_attempts[row.id]) for row in rows],
+        children=children,
+        is_capped=len(rows) == MAX_BULK,
+        list_address=_list_address(filters),
     )
 
 
-def _selection(request: ConsoleRequest) -> dict[int, int]:
-    """The id of each selected instance, with the attempt that the operator saw."""
-    if "matching" in request.POST:
-        form = InstanceFilter(QueryDict(request.POST["matching"]))
-        if form.is_valid():
-            return _all_matching(form)
-    selection = {}
-    for value in request.POST.getlist("selected")[:MAX_BULK]:
-        if match := _SELECTION.fullmatch(value):
-            selection[int(match["instance"])] = int(match["attempt"])
-    return selection
+def _result_page(request: ConsoleRequest, filters: QueryDict) -> HttpResponse:
+    given = request.GET["result"]
+    report = bulk_reports.find(int(given[:18])) if given.isdecimal() else None
+    if report is None or report.operation not in OPERATIONS:
+        messages.error(request, "That result is no longer kept. The audit log has what was done.")
+        return redirect("batchadmin:audit")
+    rows = queries.instance_rows(instance_id for instance_id, _, _ in report.answers)
+    # The text was escaped before it was stored.
+    results = [(rows[instance_id], is_done, mark_safe(html)) for instance_id, is_done, html in report.answers]
+    done = sum(is_done for _, is_done, _ in results)
+    return page(
+        request,
+        "bulk_result",
+        "instances",
+        report=report,
+        operation=OPERATIONS[report.operation],
+        results=results,
+        done=done,
+        refused=len(results) - done,
+        running=sum(row.live for row in rows.values()),
+        list_address=_list_address(filters),
+    )
 
 
-def _all_matching(form: InstanceFilter) -> dict[int, int]:
+def _address(query: dict[str, str], filters: QueryDict) -> str:
+    if filters:
+        query = {**query, "filters": filters.urlencode()}
+    return f"{reverse('batchadmin:bulk')}?{urlencode(query)}"
+
+
+def _list_address(filters: QueryDict) -> str:
+    return f"{reverse('batchadmin:instances')}?{filters.urlencode()}".removesuffix("?")
+
+
+def _attempts_in(given: QueryDict, name: str) -> dict[int, int]:
+    """The id of each instance in that field, with the attempt that the operator saw."""
+    matches = map(_SELECTION.fullmatch, " ".join(given.getlist(name)).split()[:MAX_BULK])
+    return {int(match["instance"]): int(match["attempt"]) for match in matches if match}
+
+
+def _all_matching(given: QueryDict, filters: QueryDict) -> dict[int, int]:
+    """Without the rows that were left unticked. If none is ticked, that is only because no script has ticked them."""
+    form = InstanceFilter(filters)
+    if not form.is_valid():
+        return {}
     statuses = [status for status in (*RESUMABLE, *RUNNING) if not form.statuses or status in form.statuses]
     if not statuses:
         return {}
-    rows = queries.list_instances(statuses, form.search, limit=MAX_BULK)
-    return {row.id: row.attempts for row in rows if not row.live}
+    ticked = _attempts_in(given, "selected")
+    unticked = _attempts_in(given, "listed").keys() - ticked.keys() if ticked else set()
+    rows = queries.list_instances(statuses, queries.with_shown_errors(form.search), limit=MAX_BULK + len(unticked))
+    waiting = [row for row in rows if not row.live and row.id not in unticked]
+    return {row.id: row.attempts for row in waiting[:MAX_BULK]}

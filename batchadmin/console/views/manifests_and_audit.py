@@ -1,14 +1,17 @@
+import heapq
 from operator import attrgetter
 
 from django.http import HttpResponse
 
 from batchadmin import queries
 from batchadmin.console.access import VIEW, ConsoleRequest, console_view
-from batchadmin.console.filters import CHANNELS, AuditFilter, ManifestFilter
+from batchadmin.console.filters import AuditFilter, ManifestFilter
 from batchadmin.console.pages import PAGE_SIZE, page, paged
 from batchadmin.definition.registry import all_jobs
+from batchadmin.definition.undo import UNDO_JOB
 from batchadmin.operations.table import audit_names
 from batchadmin.reconciliation import records
+from batchadmin.repository.actions import CHANNELS
 
 
 @console_view(VIEW)
@@ -20,7 +23,7 @@ def manifest_list(request: ConsoleRequest) -> HttpResponse:
         chosen = form.cleaned_data
         found = queries.list_manifests(form.search, chosen["before"], PAGE_SIZE + 1)
         if chosen["key"]:
-            looked_up = records.find(chosen["key"], chosen["job"])
+            looked_up = _look_up(chosen["key"], chosen["job"])
     return page(
         request,
         "manifests",
@@ -34,10 +37,22 @@ def manifest_list(request: ConsoleRequest) -> HttpResponse:
     )
 
 
+def _look_up(key: str, job: str) -> list[records.RecordOutcome]:
+    both = heapq.merge(records.find(key, job), queries.find_stopping_records(key, job), key=attrgetter("instance"))
+    return list(both)[: records.MAX_FOUND]
+
+
 @console_view(VIEW)
 def audit(request: ConsoleRequest) -> HttpResponse:
     form = AuditFilter(request.GET)
-    found = queries.list_actions(limit=PAGE_SIZE + 1, **form.cleaned_data) if form.is_valid() else []
+    found = queries.list_actions(form.search, form.cleaned_data["before"], PAGE_SIZE + 1) if form.is_valid() else []
     return page(
-        request, "audit", "audit", form=form, names=audit_names(), channels=CHANNELS, **paged(found, attrgetter("pk"))
+        request,
+        "audit",
+        "audit",
+        form=form,
+        jobs=[*all_jobs(), UNDO_JOB],
+        names=audit_names(),
+        channels=CHANNELS,
+        **paged(found, attrgetter("pk")),
     )

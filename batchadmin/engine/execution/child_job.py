@@ -22,7 +22,7 @@ RunExecution = Callable[[int], tuple[Result, Failed | Stopped | None]]
 
 
 def _as_actor(run: Run) -> Actor:
-    return Actor(f"{run.job.name} instance {run.instance_id}", "parent job")
+    return Actor.behind_parent(run.job.name, run.instance_id)
 
 
 def run_child(step: JobStep, run: Run, parent: ParentStep, launched: int | None, run_execution: RunExecution) -> str:
@@ -38,11 +38,12 @@ def run_child(step: JobStep, run: Run, parent: ParentStep, launched: int | None,
     if child and child.status == Status.COMPLETED:
         result = result_of(child.last_execution_id)
     else:
+        actor = _as_actor(run)
         try:
-            with logging_refusals("launch", _as_actor(run)):
+            with logging_refusals("launch", actor):
                 is_fetched = step_history.any_completed_under(parent.owner.lease_id)
                 request = child_request(step, run, launched, is_fetched=is_fetched)
-                execution_id = admit(request, _as_actor(run), parent)
+                execution_id = admit(request, actor, parent)
         except (JobExecutionAlreadyRunning, JobChanged) as refusal:  # a fallback would do its work a second time
             raise Failed(refusal, final=True) from None
         result, ending = run_execution(execution_id)

@@ -1,3 +1,4 @@
+from batchadmin.repository.models.bulk import BulkReport
 from batchadmin.repository.models.launching import LaunchCheck, SavedLayout
 from batchadmin.repository.models.outputs import Output
 from batchadmin.repository.models.records import Amendment, Export, Intent, LedgerPage, Manifest, Reject, SyncMark
@@ -32,6 +33,7 @@ __all__ = [
     "Alert",
     "Amendment",
     "BaseLease",
+    "BulkReport",
     "Checkpoint",
     "ChildLink",
     "ExecutionRelease",

@@ -3,6 +3,7 @@
 import uuid
 
 from django.db import models
+from django.db.models.functions import Concat, Left, StrIndex
 from django.utils import timezone
 
 from batchadmin.repository.models.base import RepositoryModel
@@ -247,6 +248,12 @@ class Alert(RepositoryModel):
         return f"{self.subject}: {self.kind}"
 
 
+# A subject begins with its job's name, which has no space, even if the action has no instance.
+JOB_OF_ACTION = Left(
+    "subject", StrIndex(Concat("subject", models.Value(" "), output_field=models.TextField()), models.Value(" ")) - 1
+)
+
+
 class Action(RepositoryModel):
     """The log of who asked for what. Rows are only ever added."""
 
@@ -262,12 +269,21 @@ class Action(RepositoryModel):
 
     class Meta(RepositoryModel.Meta):
         indexes = [
-            models.Index(fields=[name, "-id"], name=f"batchadmin_action_{name}")
-            for name in ("name", "actor", "channel", "refused")
-        ] + [
+            *(
+                models.Index(fields=[name, "-id"], name=f"batchadmin_action_{name}")
+                for name in ("name", "actor", "channel", "refused")
+            ),
+            models.Index(fields=["at"], name="batchadmin_action_at"),
+            models.Index(JOB_OF_ACTION, models.F("id").desc(), name="batchadmin_action_job"),
             # Two values can each be common, and yet never occur together.
-            models.Index(fields=[one, other, "-id"], name=f"batchadmin_act_{one}_{other}")
-            for one, other in (("name", "actor"), ("name", "channel"), ("actor", "channel"))
+            *(
+                models.Index(fields=[one, other, "-id"], name=f"batchadmin_act_{one}_{other}")
+                for one, other in (("name", "actor"), ("name", "channel"), ("channel", "actor"))
+            ),
+            *(
+                models.Index(JOB_OF_ACTION, other, models.F("id").desc(), name=f"batchadmin_act_job_{other}")
+                for other in ("name", "actor", "channel")
+            ),
         ]
 
     def __str__(self) -> str:
