@@ -34,13 +34,16 @@ def list_actions(search: ActionSearch, before: int | None, limit: int) -> list[A
     actions = Action.objects.alias(job=JOB_OF_ACTION).filter(made_between(Action, "at", search.since, search.until))
     equal = {"name": search.name, "channel": search.channel, "refused": search.refused, "job": search.job}
     actions = actions.filter(**{name: value for name, value in equal.items() if value})
-    if search.actor:
-        actions = actions.filter(actor__in=_actors_called(search.actor))
     if search.instance:
         actions = actions.filter(instance__in=[search.instance, *instances.below(search.instance)])
     if before:
         actions = actions.filter(pk__lt=before)
-    return list(actions.order_by("-pk")[:limit])
+    actions = actions.order_by("-pk")
+    if not search.actor:
+        return list(actions[:limit])
+    # One person at a time, since only then does an index give the entries in order.
+    found = [action for name in _actors_called(search.actor) for action in actions.filter(actor=name)[:limit]]
+    return sorted(found, key=lambda action: -action.pk)[:limit]
 
 
 def _actors_called(text: str) -> list[str]:
