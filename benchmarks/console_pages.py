@@ -36,6 +36,10 @@ def addresses(instances: dict[str, int], digest: str, last_id: int) -> dict[str,
     earlier_copy = last_id - 10 * max(instances.values())  # of the last load, with ten real histories after it
     early = date.today() - timedelta(days=8 * 365 - 1)
     return {
+        "admin: instances": "/admin/batchadmin/jobinstance/",
+        "admin: a parent": f"/admin/batchadmin/jobinstance/{instances['parent']}/change/",
+        "admin: executions, search (none)": "/admin/batchadmin/jobexecution/?q=zanzibar",
+        "admin: stopped steps (none)": "/admin/batchadmin/stepexecution/?status__exact=STOPPED",
         "attention": "/",
         "jobs": "/jobs/",
         "job": "/jobs/import_receipts/",

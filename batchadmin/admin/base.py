@@ -5,7 +5,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import BinaryField, CharField, F, Field, JSONField, Model, QuerySet, TextField
+from django.db.models import (
+    BinaryField,
+    CharField,
+    F,
+    Field,
+    JSONField,
+    Model,
+    OuterRef,
+    QuerySet,
+    Subquery,
+    TextField,
+    Value,
+)
+from django.db.models.functions import Concat
 from django.http import HttpRequest, HttpResponse
 from django.utils.text import capfirst
 
@@ -119,14 +132,20 @@ class HistoryAdmin(admin.ModelAdmin):
             names = [each.name for each in self._shown_fields if isinstance(each, CharField | TextField | JSONField)]
         if not self.instance_path:
             return list(names)
-        return [*names, f"{self.instance_path}__job_name", f"{self.instance_path}__summary__label"]
+        return [*names, "instance_name"]
 
     def get_search_results(self, request: HttpRequest, queryset: QuerySet, search_term: str) -> tuple[QuerySet, bool]:
         return queryset, False  # the list searches by itself, in a way that reads few rows
 
     def with_words(self, request: HttpRequest, queryset: QuerySet, text: str) -> QuerySet:
-        found, may_have_duplicates = super().get_search_results(request, queryset, text)
-        return found.distinct() if may_have_duplicates else found
+        if self.instance_path:
+            # With a join in place of this subquery, PostgreSQL would read all the instances to search a few rows.
+            summary = f"{self.instance_path}__summary"
+            name = Concat(f"{summary}__job_name", Value(" "), f"{summary}__label", output_field=TextField())
+            own_row = self.model.objects.filter(pk=OuterRef("pk"))
+            queryset = queryset.alias(instance_name=Subquery(own_row.values_list(name)))
+        found, _ = super().get_search_results(request, queryset, text)
+        return found
 
     def listed_rows(self, ids: Sequence[int]) -> list[Any]:
         large = (each.name for each in self.opts.fields if isinstance(each, BinaryField | JSONField | TextField))

@@ -31,7 +31,7 @@ def job_parameters(execution: models.JobExecution) -> str:
 class JobExecutionAdmin(HistoryAdmin):
     columns = ["status", "exit_code", "start_time", "end_time", "exit_message"]
     list_filter = ["status"]
-    searched = ["exit_message", "parameters__parameter_value"]
+    searched = ["exit_message"]
     is_on_index = True
     tables_below = [models.StepExecution]
 
@@ -104,6 +104,11 @@ class ExportAdmin(HistoryAdmin):
     is_on_index = True
 
 
+class OutputAdmin(HistoryAdmin):
+    columns = ["name", "step_name", "size", "sha256", "at"]
+    is_on_index = True
+
+
 class IntentAdmin(HistoryAdmin):
     columns = ["key", "state", "idempotency_key", "at"]
     list_filter = ["state"]
@@ -150,6 +155,7 @@ _ADMINS: dict[type[Model], type[HistoryAdmin]] = {
     models.Lease: LeaseAdmin,
     models.LedgerPage: LedgerPageAdmin,
     models.Manifest: ManifestAdmin,
+    models.Output: OutputAdmin,
     models.Partition: PartitionAdmin,
     models.PartitionLease: LeaseAdmin,
     models.Reject: RejectAdmin,
