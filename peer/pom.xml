@@ -7,9 +7,11 @@
   <description>
     Real Spring Batch, to compare and measure batchadmin against. `mvn -P5 compile` or `mvn -P6 compile` builds
     src/main with src/5 or src/6 into target/5 or target/6, and lists the jars in the file `classpath` there.
+    For another release, add `-Dbatch.version=6.0.1 -Dpeer.folder=6.0.1`.
   </description>
 
   <properties>
+    <peer.folder>${batch.major}</peer.folder>
     <maven.compiler.source>17</maven.compiler.source>
     <maven.compiler.target>17</maven.compiler.target>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
@@ -80,7 +82,7 @@
   </dependencies>
 
   <build>
-    <directory>${project.basedir}/target/${batch.major}</directory>
+    <directory>${project.basedir}/target/${peer.folder}</directory>
     <plugins>
       <plugin>
         <artifactId>maven-compiler-plugin</artifactId>

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from batchadmin.queries import UNKNOWN, InstanceRow
 from batchadmin.repository.counts import Counts
 from batchadmin.repository.models import Status
-from batchadmin.repository.models.spring import FINISHED, RESUMABLE
+from batchadmin.repository.models.spring import FINISHED, RESUMABLE, TEXT_LENGTH
 from batchadmin.spring import contexts
 from batchadmin.spring.repositories import Repository, Session
 
@@ -20,11 +20,23 @@ MOST_ATTEMPTS = 50  # Spring Batch 5 adds every run of a job without identifying
 
 ENDED = [*map(str, (*RESUMABLE, *FINISHED))]
 
+_CAUSED_BY = "Caused by: "
 _EXECUTIONS = """
     SELECT i.job_name, e.* FROM {instance} i, LATERAL (
         SELECT *, count(*) OVER () AS attempts, min(create_time) OVER () AS first_time FROM {execution}
         WHERE job_instance_id = i.job_instance_id ORDER BY job_execution_id DESC LIMIT %(most)s
     ) e WHERE i.job_instance_id = ANY(%(ids)s) ORDER BY job_execution_id
+"""
+# The columns are named, so that a table from before Spring Batch 5 is refused by the server.
+_STEPS = """
+    SELECT step_execution_id, job_execution_id, version, step_name, status, exit_code, exit_message,
+        create_time, start_time, end_time, last_updated, commit_count, rollback_count,
+        read_count, filter_count, write_count, read_skip_count, process_skip_count, write_skip_count
+    FROM {step} WHERE job_execution_id = ANY(%(ids)s) ORDER BY step_execution_id
+"""
+_CHECKPOINTS = """
+    SELECT md5(string_agg(coalesce(serialized_context, short_context), '' ORDER BY step_execution_id)) AS digest
+    FROM {step_context} WHERE step_execution_id = ANY(%(ids)s)
 """
 _CONTEXT = "SELECT {id} AS id, left(coalesce(serialized_context, short_context), %(most)s) AS text FROM {table}"
 
@@ -46,6 +58,7 @@ class Step:
     own_counts: Counts
     seconds: float
     updated_at: datetime
+    worked_until: datetime
     version: int
     lifetime: tuple[datetime, datetime]  # on the JVM's clock
     partitions: list["Step"] = field(default_factory=list)
@@ -64,7 +77,8 @@ class Attempt:
     exit_code: str
     message: str
     created_at: datetime
-    ended_at: datetime | None
+    started_at: datetime
+    end_time: datetime | None  # as it is stored
     own_update: datetime
     version: int
     parameters: list[Parameter]
@@ -80,6 +94,46 @@ class Attempt:
         return max([self.own_update, *(step.updated_at for step in self.all_steps)])
 
     @property
+    def worked_until(self) -> datetime:
+        """Stop and Abandon write to the job's own row, perhaps days later, and abandoning replaces its end time."""
+        if self.end_time and self.status != Status.ABANDONED:
+            return max(self.end_time, self.created_at)
+        return max([self.created_at, self.started_at, *(step.worked_until for step in self.all_steps)])
+
+    @property
+    def ended_at(self) -> datetime | None:
+        return self.worked_until if self.end_time else None
+
+    @property
+    def seconds(self) -> float:
+        return (self.worked_until - self.created_at).total_seconds()
+
+    @property
+    def failed_steps(self) -> list[Step]:
+        return [step for step in self.all_steps if step.message and step.status != Status.COMPLETED]
+
+    @property
+    def culprit(self) -> Step | None:
+        """The step that ended the attempt. For a partitioned one, it is the first partition that failed."""
+        ended_badly = [step for step in self.steps if step.message and step.status != Status.COMPLETED]
+        if not ended_badly:
+            return None
+        step = ended_badly[-1]
+        return next((each for each in step.partitions if each.message and each.status == Status.FAILED), step)
+
+    @property
+    def error(self) -> str:
+        """When a partition fails, the messages of its step and its job begin by saying only that."""
+        culprit = self.culprit
+        if culprit and (not self.message or culprit not in self.steps):
+            return _summary(culprit.message)
+        return _summary(self.message)
+
+    @property
+    def is_error_cut(self) -> bool:
+        return len(self.culprit.message if self.culprit else self.message) >= TEXT_LENGTH
+
+    @property
     def versions(self) -> int:
         return self.version + sum(step.version + 1 for step in self.all_steps)
 
@@ -89,12 +143,22 @@ class Attempt:
         return self.status not in ENDED or any(step.status not in ENDED for step in self.all_steps)
 
 
+def _summary(stack_trace: str) -> str:
+    """Its first line, and the innermost cause if that says more."""
+    first, *others = stack_trace.strip().splitlines() or [""]
+    causes = [line.removeprefix(_CAUSED_BY) for line in others if line.startswith(_CAUSED_BY)]
+    if causes and causes[-1] not in first:
+        return f"{first} {_CAUSED_BY}{causes[-1]}"
+    return first
+
+
 @dataclass
 class History:
     id: int
     job: str
     created_at: datetime
     attempts: list[Attempt]  # the latest ones, oldest first
+    checkpoints: str = ""  # a digest of its open steps' contexts, where that has been read
 
     @property
     def latest(self) -> Attempt:
@@ -102,8 +166,8 @@ class History:
 
     @property
     def activity(self) -> str:
-        """It changes with every commit."""
-        return f"{self.latest.id}:{sum(each.versions for each in self.attempts)}"
+        """It changes with every commit. Spring Batch 6.0.0 then writes only the step's context, and not its row."""
+        return f"{self.latest.id}:{sum(each.versions for each in self.attempts)}:{self.checkpoints}"
 
     @property
     def open_attempts(self) -> list[Attempt]:
@@ -123,7 +187,6 @@ class History:
     def row(self) -> InstanceRow:
         latest = self.latest
         steps = self.totals.values()
-        message = latest.message or next((step.message for step in latest.all_steps if step.message), "")
         return InstanceRow(
             id=self.id,
             job=self.job,
@@ -131,12 +194,12 @@ class History:
             status=latest.status,
             state=latest.status,
             attempts=latest.number,
-            error=message.strip().partition("\n")[0],
+            error=latest.error,
             created_at=self.created_at,
             updated_at=latest.last_activity,
             records=max((step.counts.read for step in steps), default=0),
             rejected=sum(step.counts.rejected for step in steps),
-            seconds=sum(max((each.last_activity - each.created_at).total_seconds(), 0) for each in self.attempts),
+            seconds=sum(each.seconds for each in self.attempts),
             parents=[],
             superseded_by=None,
         )
@@ -172,7 +235,8 @@ def histories(query: Session, instance_ids: Sequence[int]) -> dict[int, History]
             Attempt(
                 number=max(row.attempts - MOST_ATTEMPTS, 0) + len(attempts) + 1,
                 created_at=aware(row.create_time),
-                ended_at=aware(max(row.end_time, row.create_time)) if row.end_time else None,
+                started_at=aware(row.start_time or row.create_time),
+                end_time=aware(row.end_time) if row.end_time else None,
                 own_update=aware(row.last_updated or row.create_time),
                 parameters=parameters[row.job_execution_id],
                 steps=steps[row.job_execution_id],
@@ -189,9 +253,7 @@ def _common(row_id: int, row: Any) -> dict[str, Any]:
 
 
 def _steps(query: Session, execution_ids: list[int]) -> dict[int, list[Step]]:
-    rows = query(
-        "SELECT * FROM {step} WHERE job_execution_id = ANY(%(ids)s) ORDER BY step_execution_id", ids=execution_ids
-    )
+    rows = query(_STEPS, ids=execution_ids)
     # Nothing links a partition to its step but a colon in its name, which other steps may have too.
     with_colons = {row.job_execution_id for row in rows if ":" in row.step_name}
     candidates = [row for row in rows if row.job_execution_id in with_colons and ":" not in row.step_name]
@@ -237,14 +299,21 @@ def _step(repository: Repository, row: Any) -> Step:
         **skips,
     )
     updated, began = (repository.aware(each or row.create_time) for each in (row.last_updated, row.start_time))
+    worked_until = repository.aware(row.end_time) if row.end_time else updated
     return Step(
         name=row.step_name,
         own_counts=counts,
         lifetime=(row.create_time, row.end_time or datetime.max),
-        seconds=max(updated.timestamp() - began.timestamp(), 0),
+        seconds=max(worked_until.timestamp() - began.timestamp(), 0),
         updated_at=updated,
+        worked_until=worked_until,
         **_common(row.step_execution_id, row),
     )
+
+
+def checkpoint_digest(query: Session, history: History) -> str:
+    ids = [step.id for attempt in history.open_attempts for step in attempt.all_steps if step.status not in ENDED]
+    return str(query(_CHECKPOINTS, ids=ids)[0].digest or "") if ids else ""
 
 
 def step_contexts(query: Session, ids: list[int]) -> dict[int, str]:

@@ -27,18 +27,19 @@ from batchadmin.repository import actions
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Action, Status
 from batchadmin.repository.models.spring import RESUMABLE
-from batchadmin.spring import contexts
-from batchadmin.spring.histories import ENDED, Attempt, History, histories, job_context, step_contexts
+from batchadmin.spring import releases
+from batchadmin.spring.histories import ENDED, Attempt, History, checkpoint_digest, histories
 from batchadmin.spring.repositories import Repository, Session
 from batchadmin.text import quoted
 
 _IS_OPEN = "coalesce(status, '') <> ALL(%(ended)s)"
 _IS_STOPPABLE = "status IN ('STARTING', 'STARTED')"
 _IS_RESUMABLE = "status IN ('FAILED', 'STOPPED')"
-_ENDING = ", end_time = %(now)s"
+# An attempt ends when it last worked, however much later an operator closes it.
+_ENDING = ", end_time = coalesce(end_time, %(worked_until)s)"
 # The audit log has no field that tells this entry from other refusals, so these stored words must not change.
 _COMMAND_FAILED = "The restart command ended"
-_BY_ID = "give the repository a restart command that takes {execution}."
+_BY_ID = "ask an administrator for a restart command that takes {execution}."
 _OUR_VARIABLES = ("BATCHADMIN_", "DJANGO_", "DATABASE_URL")  # these may hold secrets, so the command does not get them
 _START_SECONDS = 15
 _STARTING_SECONDS = 120  # for this long after a restart, a second one is refused
@@ -49,7 +50,9 @@ def history_of(query: Session, instance_id: int) -> History:
     found = histories(query, [instance_id]) if 0 < instance_id < 2**63 else {}
     if not found:
         raise NoSuchInstance(f"The repository {query.repository.name} has no instance {instance_id} that has run.")
-    return found[instance_id]
+    history = found[instance_id]
+    history.checkpoints = checkpoint_digest(query, history)
+    return history
 
 
 def subject(repository: Repository, history: History) -> str:
@@ -98,16 +101,18 @@ class Operator:
         # Spring Batch looks at a status only when the version has moved.
         changes = "version = coalesce(version, 0) + 1, last_updated = %(now)s, status = %(status)s" + more
         statement = f"UPDATE {table} SET {changes} WHERE job_execution_id = %(id)s AND {where} RETURNING version"
-        now = self._repository.naive(timezone.now())
-        return bool(query(statement, now=now, status=str(status), id=attempt.id, ended=ENDED))
+        naive = self._repository.naive
+        times = {"now": naive(timezone.now()), "worked_until": naive(attempt.worked_until)}
+        return bool(query(statement, status=str(status), id=attempt.id, ended=ENDED, **times))
 
     def stop(self) -> str:
         with self._acting("stop") as (query, history):
             if not self._change(query, "{execution}", history.latest, _IS_STOPPABLE, Status.STOPPING):
                 raise JobNotRunning(f"Instance {history.id} is not running, or has been asked to stop already.")
-            return self._done(
-                "stop", f"Attempt {history.latest.number} will stop when its current chunk has committed."
-            )
+            when = "its current chunk has committed"
+            if release := releases.with_faulty_chunks(query, history.latest):
+                when = f"its current step has ended, since Spring Batch {release} does not stop between chunks"
+            return self._done("stop", f"Attempt {history.latest.number} will stop when {when}.")
 
     def abandon(self, reason: str) -> str:
         reason = checked_reason(reason)
@@ -205,6 +210,8 @@ def _newest_instance(query: Session, job: str) -> int:
 def restart_command(query: Session, history: History) -> list[str]:
     """Each stored value stays within one argument, and never begins one."""
     repository = query.repository
+    releases.refuse_if_migrated(history)
+    releases.refuse_if_chunk_is_lost(query, history.latest)
     if not repository.restart:
         raise JobNotRestartable(
             f"The repository {repository.name} has no restart command; an administrator can add one."
@@ -231,9 +238,7 @@ def _refuse_another_identity(query: Session, attempt: Attempt) -> None:
         schema=repository.schema,
         name=f"{repository.table_prefix.lower()}job_instance_seq",
     )
-    texts = [job_context(query, attempt.id), *step_contexts(query, [step.id for step in attempt.steps[:1]]).values()]
-    versions = (contexts.decode(text, repository.time_zone).entries.get("batch.version", "") for text in texts if text)
-    is_older = any(version.startswith("5.") for version in versions)
+    is_older = releases.release_of(query, attempt).startswith("5.")
     if is_6 and (is_older or any(each.name == "run.id" for each in attempt.parameters)):
         cause = "It ran under Spring Batch 5" if is_older else "Its job has an incrementer"
         raise JobNotRestartable(f"{cause}, so 6 would begin a new instance from its parameters; {_BY_ID}")

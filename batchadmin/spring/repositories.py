@@ -80,11 +80,21 @@ class Repository:
 
 def _explained(error: Any) -> str:
     if error.sqlstate == "57014":
-        return f"took over {_QUERY_SECONDS} s to answer; `manage.py batch indexes` prints the indexes that help."
-    if error.sqlstate in ("42P01", "42703"):
-        return "lacks the tables of Spring Batch 5 or 6; check its schema and table_prefix."
+        return (
+            f"took over {_QUERY_SECONDS} s to answer. Narrow the search to one job or a few days, "
+            "or ask an administrator to add the recommended indexes."
+        )
+    if error.sqlstate == "42P01":
+        return "lacks the tables of Spring Batch. Ask an administrator to check its schema and table prefix."
+    if error.sqlstate == "42703":
+        return (
+            "lacks columns that Spring Batch 5 added, so it probably belongs to version 4 or older. "
+            "It cannot be shown here until its owner has upgraded it."
+        )
+    if error.sqlstate:
+        return f"answered: {error.diag.message_primary}."
     # The text of a connection's error can quote its URL.
-    return f"answered: {error.diag.message_primary}." if error.sqlstate else "cannot be reached; check its url."
+    return "cannot be reached. Try again, or ask an administrator to check its database and its address."
 
 
 class Session:

@@ -19,6 +19,10 @@ PROJECT = Path(__file__).parents[2] / "peer"
 
 
 def _classpath(version):
+    """`version` is one of VERSIONS, or a release such as "6.0.1"."""
+    options = [f"-P{str(version).partition('.')[0]}"]
+    if version not in VERSIONS:
+        options += [f"-Dbatch.version={version}", f"-Dpeer.folder={version}"]
     for program in ("java", "mvn"):
         if not shutil.which(program):
             unavailable(f"{program} is not installed")
@@ -28,7 +32,7 @@ def _classpath(version):
         fcntl.flock(lock, fcntl.LOCK_EX)
         changed = max(path.stat().st_mtime for path in [pom, *(PROJECT / "src").rglob("*")])
         if not built.exists() or built.stat().st_mtime < changed:
-            subprocess.run(["mvn", "--batch-mode", "--quiet", "--file", pom, f"-P{version}", "compile"], check=True)
+            subprocess.run(["mvn", "--batch-mode", "--quiet", "--file", pom, *options, "compile"], check=True)
             built.touch()
     return [str(target / "classes"), *(target / "classpath").read_text().split(os.pathsep)]
 
@@ -54,10 +58,16 @@ def jdbc_url(database_url, schema):
     return f"jdbc:postgresql://{address}/{quote(parts['dbname'])}?{urlencode(options, safe='/$')}"
 
 
+def script(version, name):
+    """One of the SQL files in Spring Batch's jar."""
+    (jar,) = (path for path in _classpath(version) if Path(path).name.startswith("spring-batch-core-"))
+    with ZipFile(jar) as archive:
+        return archive.read(f"org/springframework/batch/core/{name}")
+
+
 def create_repository(version, database_url, schema):
     """A new schema, with the tables that the jar's own script makes, and `counted` for the jobs to write to."""
-    (jar,) = (path for path in _classpath(version) if Path(path).name.startswith("spring-batch-core-"))
-    with ZipFile(jar) as archive, psycopg.connect(database_url) as database:
+    with psycopg.connect(database_url) as database:
         database.execute(sql.SQL("CREATE SCHEMA {0}; SET LOCAL search_path = {0}").format(sql.Identifier(schema)))
-        database.execute(archive.read("org/springframework/batch/core/schema-postgresql.sql"))
+        database.execute(script(version, "schema-postgresql.sql"))
         database.execute("CREATE TABLE counted (name text, number bigint)")

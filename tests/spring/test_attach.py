@@ -1,9 +1,6 @@
 import base64
-import subprocess
 from datetime import timedelta
-from itertools import count
 
-import psycopg
 import pytest
 from django.utils import timezone
 from playwright.sync_api import expect
@@ -13,60 +10,10 @@ from batchadmin.models import Action
 from batchadmin.spring import contexts
 from batchadmin.spring.repositories import get_repository
 from tests.browser import check_looks, press
-from tests.spring import peer
+from tests.spring.jvm import SLOW, only_6, post
 from tests.support import wait_for
 
 pytestmark = pytest.mark.django_db(transaction=True)
-
-ZONE = "Asia/Kathmandu"
-_schemas = count()
-
-
-class Jvm:
-    """A new repository, attached as `java`, and the processes that work in it."""
-
-    def __init__(self, version, url):
-        self.url, self.schema, self.processes = url, f"spring_{next(_schemas)}", []
-        peer.create_repository(version, url, self.schema)
-        self.java = [*peer.java(version), f"-Duser.timezone={ZONE}", "-XX:TieredStopAtLevel=1"]
-        self.main = ["peer.Operated", peer.jdbc_url(url, self.schema)]
-        restart = [*self.java, *self.main, "{job}", "{parameters}"]
-        self.setting = {"url": url, "schema": self.schema, "time_zone": ZONE, "actions": True, "restart": restart}
-
-    def start(self, *arguments, flags=()):
-        self.processes.append(subprocess.Popen([*self.java, *flags, *self.main, *arguments], stderr=subprocess.DEVNULL))
-        return self.processes[-1]
-
-    def run(self, *arguments, flags=()):
-        return self.start(*arguments, flags=flags).wait(120)
-
-    def sql(self, statement, *values):
-        with psycopg.connect(self.url, options=f"-c search_path={self.schema},public", autocommit=True) as database:
-            cursor = database.execute(statement, values or None)
-            return [row[0] for row in cursor] if cursor.description else None
-
-    @property
-    def counted(self):
-        return self.sql("SELECT number FROM counted ORDER BY 1")
-
-
-@pytest.fixture(params=peer.VERSIONS)
-def jvm(request, database_url, settings):
-    jvm = Jvm(request.param, database_url)
-    settings.BATCHADMIN_SPRING = {"java": jvm.setting}
-    yield jvm
-    for process in jvm.processes:
-        process.kill(), process.wait()
-
-
-only_6 = pytest.mark.parametrize("jvm", [6], indirect=True)
-SLOW = ["count", "count=150,java.lang.Long,true", "pause=60,java.lang.Long,false"]
-
-
-def post(console, instance, action, **form):
-    page = f"/spring/java/instances/{instance}/"
-    seen = console.get(page).context["history"].activity
-    return console.post(f"{page}{action}/", {"seen": seen, **form}, follow=True).text
 
 
 def test_a_live_jvm_is_stopped_and_a_killed_one_is_recovered_and_restarted(jvm, page):
@@ -219,7 +166,7 @@ def test_two_steps_that_share_a_worker_keep_their_own_partitions_and_odd_rows_br
         ("again", 30, 3),
     ]
     jvm.sql("UPDATE batch_job_instance SET job_name = ''")
-    jvm.sql("UPDATE batch_job_execution SET create_time = '2026-03-29 01:55', last_updated = '2026-03-29 03:05'")
+    jvm.sql("UPDATE batch_job_execution SET create_time = '2026-03-29 01:55', end_time = '2026-03-29 03:05'")
     jvm.setting["time_zone"] = "Europe/Berlin"
     assert console.get("/spring/java/jobs/").context["rows"][0].recent[1].seconds == 600
 

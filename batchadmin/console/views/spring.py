@@ -13,10 +13,11 @@ from batchadmin.console.results import report_outcome
 from batchadmin.errors import Refusal
 from batchadmin.queries.instance_detail import SHOWN_ROWS
 from batchadmin.repository.models import Status
-from batchadmin.spring import contexts, histories, operations
+from batchadmin.spring import contexts, histories, operations, releases
 from batchadmin.spring.repositories import get_repository
 
 _MOST_CONTEXTS = 30
+_MOST_ERRORS = 30
 _MOST_STEP_ROWS = 500
 
 
@@ -34,6 +35,7 @@ def instance_page(request: ConsoleRequest, repository: str, instance_id: int) ->
         steps.sort(key=lambda step: step.status == Status.COMPLETED)
         stored = histories.step_contexts(query, [step.id for step in steps[:_MOST_CONTEXTS]])
         texts = [("The job", histories.job_context(query, history.latest.id) or "")]
+        faulty_release = releases.with_faulty_chunks(query, history.latest) if history.open_attempts else None
         try:
             operations.restart_command(query, history)
         except Refusal as refusal:
@@ -48,7 +50,7 @@ def instance_page(request: ConsoleRequest, repository: str, instance_id: int) ->
         history=history,
         row=history.row,
         latest=history.latest,
-        failed_steps=[step for step in history.latest.all_steps if step.message and step.status != "COMPLETED"],
+        failed_steps=history.latest.failed_steps[:_MOST_ERRORS],
         contexts=[(name, contexts.decode(text, attached.time_zone)) for name, text in shown if text],
         contexts_left_out=len(steps) + 1 - len(shown),
         with_steps=[attempt.id for attempt in with_steps],
@@ -57,6 +59,7 @@ def instance_page(request: ConsoleRequest, repository: str, instance_id: int) ->
         has_actions=attached.actions,
         may_act=attached.actions and request.user.has_perms(OPERATE),
         needs_recovery=bool(history.open_attempts),
+        faulty_release=faulty_release,
         restart_refusal=restart_refusal,
     )
 

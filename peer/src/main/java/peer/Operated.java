@@ -8,9 +8,10 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Properties;
-// Whole packages, because version 6 moved Job and Step from the first into the other two.
+// Whole packages, because version 6 moved classes from the first into the others.
 import org.springframework.batch.core.*;
 import org.springframework.batch.core.job.*;
+import org.springframework.batch.core.listener.*;
 import org.springframework.batch.core.step.*;
 import org.springframework.batch.core.converter.DefaultJobParametersConverter;
 import org.springframework.batch.core.job.builder.JobBuilder;
@@ -19,7 +20,8 @@ import org.springframework.batch.core.scope.context.StepSynchronizationManager;
 import org.springframework.batch.core.step.builder.StepBuilder;
 
 /**
- * `Operated JDBC_URL JOB [name=value,type,identifying ...]` launches or restarts `count`, `partitioned` or `failing`.
+ * `Operated JDBC_URL JOB [name=value,type,identifying ...]` launches or restarts one of the jobs below. With a
+ * parameter `bad`, a chunk step cannot write that number.
  * It exits with 0 if the job completed, and otherwise with 1. `-Dpeer.contexts=json` stores contexts through Jackson.
  */
 public class Operated {
@@ -57,6 +59,14 @@ public class Operated {
                     .next(task("fail", () -> {
                         throw new IllegalStateException("The ledger is closed.");
                     }))
+                    .build();
+            case "unready" -> job.listener(new JobExecutionListener() {
+                        @Override
+                        public void beforeJob(JobExecution execution) {
+                            throw new IllegalStateException("The rates have not arrived.");
+                        }
+                    })
+                    .start(counting("count", count))
                     .build();
             default -> throw new IllegalArgumentException("There is no job named " + name);
         };
@@ -96,6 +106,10 @@ public class Operated {
 
     private void write(List<? extends Long> numbers) {
         var name = running().getJobParameters().getString("name");
+        var bad = running().getJobParameters().getLong("bad", 0L);
+        if (numbers.contains(bad)) {
+            throw new IllegalArgumentException("Account " + bad + " is frozen.");
+        }
         numbers.forEach(number -> database.sql.update("INSERT INTO counted VALUES (?, ?)", name, number));
         fillContexts();
     }
