@@ -16,7 +16,7 @@ from batchadmin.console.filters import TABS, InstanceFilter, Paged
 from batchadmin.console.pages import PAGE_SIZE, paged
 from batchadmin.definition.registry import all_jobs
 from batchadmin.operations.table import audit_names
-from batchadmin.queries import Search
+from batchadmin.queries import Search, with_shown_errors
 from batchadmin.queries.search import find_ids
 from batchadmin.repository.models import Manifest
 
@@ -128,7 +128,8 @@ class InstanceList(HistoryList):
     def find_ids(self, request: HttpRequest, limit: int) -> list[int]:
         form = InstanceFilter(request.GET)
         before = _cleaned(form)["before"]
-        return find_ids(form.search, limit, form.statuses, before, with_manifest=self.model is Manifest)
+        search = with_shown_errors(form.search)
+        return find_ids(search, limit, form.statuses, before, with_manifest=self.model is Manifest)
 
 
 class _InstanceListFilter(admin.SimpleListFilter):

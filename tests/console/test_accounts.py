@@ -14,8 +14,7 @@ NEW = "a longer pass phrase"
 def test_a_user_who_is_not_staff_changes_their_password(visit, user_with):
     viewer = user_with("view_jobinstance")
     page = visit(viewer)
-    page.goto("/accounts/login/")
-    press(page, "choose a new password")
+    press(page, viewer.username), press(page, "Change password")
     for old in ("not the password", "a password"):
         page.get_by_label("Old password").fill(old)
         page.get_by_label("New password", exact=True).fill(NEW)
@@ -30,6 +29,7 @@ def test_a_user_who_is_not_staff_changes_their_password(visit, user_with):
 
 
 def test_the_password_page_needs_a_login_and_a_good_password(client, user_with):
+    assert 'href="/accounts/password/"' in client.get("/accounts/login/").text
     assert client.get("/accounts/password/").url == "/accounts/login/?next=/accounts/password/"
     client.force_login(user := user_with())
     form = {"old_password": "a password", "new_password1": "12345", "new_password2": "12345"}
