@@ -42,7 +42,9 @@ def list_actions(search: ActionSearch, before: int | None, limit: int) -> list[A
     if not search.actor:
         return list(actions[:limit])
     # One person at a time, since only then does an index give the entries in order.
-    found = [action for name in _actors_called(search.actor) for action in actions.filter(actor=name)[:limit]]
+    found: list[Action] = []
+    for name in _actors_called(search.actor):
+        found += actions.filter(actor=name)[:limit]
     return sorted(found, key=lambda action: -action.pk)[:limit]
 
 
