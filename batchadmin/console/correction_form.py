@@ -1,10 +1,11 @@
-"""The address of an instance's correction form, and the values that the form starts with."""
+"""The address of an instance's correction form, and the values that it and the form for mended rejects start with."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import count
+from itertools import chain, count
 
+from django import forms
 from django.urls import reverse
 from django.utils.http import urlencode
 
@@ -12,11 +13,11 @@ from batchadmin.definition.chunk_step import REJECT_RECORDS
 from batchadmin.definition.job import LAYOUT, Job
 from batchadmin.definition.manifests import CLAIMS, SAME_BYTES_AS
 from batchadmin.definition.parameter_types import to_text
-from batchadmin.definition.parameters import SourceField, TargetField
+from batchadmin.definition.parameters import PathField, SourceField, TargetField
 from batchadmin.definition.registry import all_jobs
 from batchadmin.engine.request import LaunchRequest
 from batchadmin.errors import Refusal
-from batchadmin.items.files.options import FILE_OPTIONS, OPTIONS_OF_ONE_FILE
+from batchadmin.items.files.options import FILE_OPTIONS, OPTIONS_OF_MENDED_REJECTS, OPTIONS_OF_ONE_FILE
 from batchadmin.items.sync import MAX_MISSING
 from batchadmin.queries import CorrectedChild, InstanceDetail
 from batchadmin.repository import instances, manifests, parameters
@@ -45,18 +46,35 @@ def suggested_values(detail: InstanceDetail, corrects: str) -> dict[str, str]:
     stale = [*_OPTIONS_OF_THE_OLD_INPUT, *_INHERITED, *([LAYOUT] if job.takes_layout else [])]
     if not detail.row.unfinished:  # the files that it wrote would be in the way of the new instance's
         stale += [name for name, each in job.option_fields.items() if isinstance(each, TargetField)]
-    identity = _free_identity(job, detail.identity, detail.input.manifest_id, corrects)
+    numbered = _NUMBERED.fullmatch(corrects)
+    stem, last_number = (numbered[1], int(numbered[2])) if numbered else (corrects, 1)
+    new_ids = (f"{stem}-r{number}" for number in count(last_number + 1))
+    identity = _free_identity(job, detail.identity, detail.input.manifest_id, new_ids)
     return identity | {name: value for name, value in options.items() if name not in stale}
 
 
-def _free_identity(job: Job, identity: Mapping[str, str], own_id: str, corrects: str) -> dict[str, str]:
+def options_for_mending(job: Job) -> dict[str, forms.Field]:
+    """Mended rejects are read as their import was."""
+    of_the_import = {*FILE_OPTIONS, *([LAYOUT] if job.takes_layout else [])} - set(OPTIONS_OF_MENDED_REJECTS)
+    options = {name: option for name, option in job.option_fields.items() if name not in of_the_import}
+    return options | {"encoding": FILE_OPTIONS["encoding"]}
+
+
+def suggested_for_mending(detail: InstanceDetail) -> dict[str, str]:
+    job = detail.job
+    assert job and detail.manifest
+    own_id = detail.manifest.manifest_id
+    new_ids = chain([f"{own_id}-mended"], (f"{own_id}-mended-{number}" for number in count(2)))
+    paths = [name for name, option in job.option_fields.items() if isinstance(option, PathField)]
+    stale = {*_OPTIONS_OF_THE_OLD_INPUT, *_INHERITED, *FILE_OPTIONS, *paths}
+    options = {name: value for name, value in detail.attempts[0].options.items() if name not in stale}
+    return _free_identity(job, detail.identity, own_id, new_ids) | options
+
+
+def _free_identity(job: Job, identity: Mapping[str, str], own_id: str, new_ids: Iterable[str]) -> dict[str, str]:
     """Parents hand their id to their children, so it must be free in every job that runs with this one."""
     relatives = {member for other in (job, *all_jobs()) if job in other.family for member in other.family}
-    numbered = _NUMBERED.fullmatch(corrects)
-    stem = numbered[1] if numbered else corrects
-    first_number = int(numbered[2]) + 1 if numbered else 2
-    for number in count(first_number):
-        new_id = f"{stem}-r{number}"
+    for new_id in new_ids:
         suggested = {name: new_id if value == own_id else value for name, value in identity.items()}
         if not any(_is_taken(each, new_id, suggested) for each in relatives):
             break

@@ -26,7 +26,7 @@ LAYOUT = "layout"
 _LAYOUT_FIELD = forms.CharField(
     required=False, label="Saved layout", help_text="The answers that were saved from an earlier file of this kind."
 )
-RESERVED = ("corrects", "amend", "missing", "accept_changes")  # by `launch`
+RESERVED = ("corrects", "mends", "amend", "missing", "accept_changes")  # by `launch`
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +39,7 @@ class Job:
     manifest: FileManifest | QueryManifest | None = None
     restartable: bool = True
     serial: bool = False
+    takes_mended_rejects: bool = False  # promises that every step is right for a file of only a few records, too
     description: str = ""
     expected_every: timedelta | None = None  # the console calls the job overdue after this long without a completion
     flow: Flow = field(init=False)

@@ -32,6 +32,7 @@ class LaunchRequest:
     after_attempt: int | None = None  # the attempt that the operator was looking at
     must_be_new: bool = False  # an instance that exists is refused, not restarted
     corrects: str | None = None
+    is_mend: bool = False  # the input has mended rejects of that manifest, and does not take its place
     amend: bool = False
     missing: str = ""
     names_source: bool = False  # whether a person named a file just now, rather than an earlier attempt
@@ -52,6 +53,7 @@ class LaunchRequest:
         *,
         next_run: bool = False,
         corrects: str | None = None,
+        mends: str | None = None,
         amend: bool = False,
         missing: str | None = None,
     ) -> "LaunchRequest":
@@ -62,6 +64,10 @@ class LaunchRequest:
                 raise InvalidJobParameters(f"This instance is named by {named_by}, so leave out --next.")
             given = {**given, RUN_ID: instances.next_run_id(job)}
         identity = parse_parameters(job.identity_fields, given, {})
+        if mends is not None:
+            if corrects is not None:
+                raise InvalidJobParameters("A file is either a correction or mended rejects; give --corrects or --mends.")
+            corrects = mends
         if corrects is not None:
             corrects = storable(str(corrects).strip())
         return cls(
@@ -69,6 +75,7 @@ class LaunchRequest:
             identity,
             given,
             corrects=corrects,
+            is_mend=mends is not None,
             amend=amend,
             missing=missing or "",
             names_source=_names_source(job, given),
@@ -81,15 +88,15 @@ class LaunchRequest:
         /,
         *,
         corrects: str | None = None,
+        mends: str | None = None,
         amend: bool = False,
         missing: str | None = None,
         accept_changes: bool = False,
         **given: Any,
     ) -> "LaunchRequest":
         job = get_job(job) if isinstance(job, str) else register(job)
-        return replace(
-            cls.to_launch(job, given, corrects=corrects, amend=amend, missing=missing), accept_changes=accept_changes
-        )
+        request = cls.to_launch(job, given, corrects=corrects, mends=mends, amend=amend, missing=missing)
+        return replace(request, accept_changes=accept_changes)
 
     @classmethod
     def to_restart(

@@ -87,6 +87,9 @@ def add_subcommands(parser: ArgumentParser) -> None:
     add("report", "Account for every record of an instance.", takes_id=True).add_argument(
         "--csv", choices=records.LISTS, help="Print these records instead."
     )
+    rejects = add("rejects", "Write the rejects that are left to mend to a new workbook.", takes_id=True)
+    rejects.add_argument("workbook", help="Where to write it, such as rejects.xlsx.")
+    rejects.add_argument("--step", help="It is needed only if several steps have rejects.")
     add("worker", "Run queued executions and partitions, as a Celery worker.").add_argument(
         "--concurrency", type=_count, help="How many at once; by default one for each core."
     )

@@ -13,6 +13,7 @@ from batchadmin.reconciliation.stored_counts import StoredCounts
 from batchadmin.reconciliation.table_counts import NotCounted, TableCount, count_table, writer_of
 from batchadmin.repository import external_calls, step_history
 from batchadmin.repository.counts import Counts
+from batchadmin.repository.mends import Mending
 from batchadmin.repository.models import Amendment, InstanceSummary, Manifest, Status
 from batchadmin.repository.purging import HISTORY, REJECTS
 from batchadmin.repository.results import ManifestResult
@@ -36,6 +37,7 @@ class StepBalance:
     unmarked: int
     restored: int
     gaps: list[str]
+    mended: int = 0  # of the rejected
     table: TableCount | None = None
     table_not_counted: str | None = None  # why not, for a step that may have written rows
 
@@ -66,6 +68,7 @@ class ChainLink:
     instance: int
     status: str
     undone: bool
+    has_mended_rejects: bool
 
 
 @dataclass(frozen=True)
@@ -123,10 +126,12 @@ def _balance(tree: InstanceTree, instance_id: int, stored: StoredCounts, seconds
     ]
     balances = [_with_table(each, summary, manifest, history, seconds_to_count) for each in balances]
     children = [_balance(tree, past.child, stored, seconds_to_count) for past in history.values() if past.child]
-    chain = [
-        ChainLink(each.manifest_id, each.pk, each.instance.summary.status, each.instance.summary.is_undone)
-        for each in tree.chain(instance_id)
-    ]
+    members = tree.chain(instance_id)
+    mends = [each for each in members if each.mends_id == instance_id]
+    if manifest and mends:
+        mending = Mending(manifest, mends)
+        balances = [replace(each, mended=mending.count_mended(each.name)) for each in balances]
+    chain = list(map(_link_of, members))
     standing = [link for link in chain if not link.undone]
     return Balance(
         job=summary.job_name,
@@ -143,6 +148,11 @@ def _balance(tree: InstanceTree, instance_id: int, stored: StoredCounts, seconds
         steps=balances,
         children=children,
     )
+
+
+def _link_of(manifest: Manifest) -> ChainLink:
+    summary = manifest.instance.summary
+    return ChainLink(manifest.manifest_id, manifest.pk, summary.status, summary.is_undone, bool(manifest.mends_id))
 
 
 def _with_table(

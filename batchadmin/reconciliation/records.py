@@ -14,6 +14,7 @@ from batchadmin.errors import Purged
 from batchadmin.items.files.writer import csv_text
 from batchadmin.items.tables.keyset import KeyedRows
 from batchadmin.repository import instances, ledger, manifests, step_history
+from batchadmin.repository.mends import Mending
 from batchadmin.repository.models import Amendment, InstanceSummary, JobExecution, Reject, StepExecution
 from batchadmin.repository.purging import HISTORY, REJECTS
 from batchadmin.text import storable
@@ -40,6 +41,7 @@ class RecordOutcome:
     after: str = ""
     table: str = ""  # for an undo
     undone_by: int | None = None
+    mended_by: int | None = None  # the instance that has since loaded a rejected record
 
 
 def _step_info(step_id: int) -> RecordOutcome:
@@ -111,7 +113,17 @@ def _with_outcome(outcomes: str) -> Callable[[RecordOutcome, int], Iterator[Reco
 
 
 def _rejected(step: RecordOutcome, step_id: int) -> Iterator[RecordOutcome]:
-    return (_from_reject(step, each) for each in _in_order(Reject.objects.filter(step_id=step_id)))
+    rejects = _in_order(Reject.objects.filter(step_id=step_id))
+    return _with_mends(step, (_from_reject(step, each) for each in rejects))
+
+
+def _with_mends(step: RecordOutcome, rejected: Iterable[RecordOutcome]) -> Iterator[RecordOutcome]:
+    manifest = manifests.light().filter(pk=step.instance).first()
+    mending = Mending.of(manifest) if manifest else None
+    for outcome in rejected:
+        assert outcome.record
+        mend = mending.mended_by(step.step.partition(":")[0], outcome.record, manifest) if mending else None
+        yield replace(outcome, mended_by=mend.pk) if mend else outcome
 
 
 def _changed(step: RecordOutcome, step_id: int) -> Iterator[RecordOutcome]:
@@ -143,8 +155,11 @@ def download(instance_id: int, name: str) -> Iterator[str]:
     more_columns = []
     if instances.get(instance_id).job_name == UNDO_JOB.name:
         more_columns.append("table")
-    if any(instances.get(each).is_undone for each in [instance_id, *instances.below(instance_id)]):
+    family = [instance_id, *instances.below(instance_id)]
+    if any(instances.get(each).is_undone for each in family):
         more_columns.append("undone_by")
+    if name == "rejected" and any(Mending.of(each).mends for each in manifests.light().filter(pk__in=family)):
+        more_columns.append("mended_by")
     return _pieces(name, step_ids, more_columns)
 
 
@@ -173,6 +188,8 @@ def find(key: str, job: str = "") -> list[RecordOutcome]:
             continue
         outcome = _from_ledger(_step_info(step_id), entry, index)
         reject = Reject.objects.filter(step_id=step_id, record=entry.first_record + index).first()
-        by_step.append((step_id, _from_reject(outcome, reject) if reject else outcome))
+        if reject:
+            (outcome,) = _with_mends(outcome, [_from_reject(outcome, reject)])
+        by_step.append((step_id, outcome))
     by_step.sort(key=lambda pair: pair[0])
     return [outcome for _, outcome in by_step[:MAX_FOUND]]

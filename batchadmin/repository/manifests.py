@@ -12,7 +12,7 @@ from batchadmin.repository.models import Manifest, Status
 
 def light() -> QuerySet[Manifest]:
     """Manifests with their instances' summaries, and without the large columns that only verifying needs."""
-    return Manifest.objects.defer("block_digests", "passage_sums").select_related("instance__summary")
+    return Manifest.objects.defer("block_digests", "passage_sums", "mended_records").select_related("instance__summary")
 
 
 def of_instance(instance_id: int) -> Manifest | None:
@@ -35,6 +35,12 @@ def with_bytes(job_name: str, sha256: str) -> list[Manifest]:
     return list(twins.exclude(record_count=0).order_by("-pk"))
 
 
+def with_digest_like(job_name: str, start: str) -> list[Manifest]:
+    """The newest standing one whose digest begins so, if there is any."""
+    found = light().filter(job_name=job_name, sha256__range=(start, start + "g"), same_as=None)
+    return standing(found.order_by("pk"))[-1:]
+
+
 def skipped_for(instance_id: int) -> list[Manifest]:
     """The standing manifests that imported nothing, because they have this one's bytes."""
     return standing(light().filter(same_as=instance_id).order_by("pk"))
@@ -54,8 +60,8 @@ def standing(manifests: Iterable[Manifest]) -> list[Manifest]:
 
 
 def last_standing(manifest: Manifest) -> Manifest:
-    """The last of its chain that has not been undone, or else itself."""
-    later = [each for each in standing(chain(manifest)) if each.pk >= manifest.pk]
+    """The last whole input of its chain that has not been undone, or else itself."""
+    later = [each for each in standing(chain(manifest)) if each.pk >= manifest.pk and not each.mends_id]
     return later[-1] if later else manifest
 
 

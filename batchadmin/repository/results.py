@@ -26,19 +26,20 @@ class ManifestResult:
     count: int | None
     sha256: str
     corrects: str | None
+    mends: str | None
     left_out: list[dict[str, Any]]
     unused_columns: list[str]
     controls: list[dict[str, str]]
 
     @classmethod
     def of(cls, manifest: Manifest) -> "ManifestResult":
-        corrects = manifest.corrects.manifest_id if manifest.corrects else None
         return cls(
             manifest.manifest_id,
             manifest.version,
             manifest.record_count,
             manifest.sha256,
-            corrects,
+            manifest.corrected.manifest_id if manifest.corrected else None,
+            manifest.mends.manifest_id if manifest.mends else None,
             manifest.left_out,
             manifest.unused_columns,
             manifest.controls,

@@ -53,6 +53,7 @@ import_receipts = register(
             ),
         },
         manifest=FileManifest(id="manifest_id", source="source"),
+        takes_mended_rejects=True,  # its tasks look only at the rows of their own manifest
         steps=[
             TaskStep("validate", check_stored_receipts, allow_start_if_complete=True),
             ChunkStep(

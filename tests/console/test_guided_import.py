@@ -14,6 +14,7 @@ from batchadmin.models import Action, JobInstance, LaunchCheck, Manifest, SavedL
 from tests.console.page import Page
 from tests.console.support import HTMX, amounts
 from tests.files.support import payments, workbook_of
+from tests.mending import Spreadsheet
 from tests.support import HEADER, receipt
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -105,8 +106,8 @@ def test_bad_records_are_grouped_by_cause_and_can_be_downloaded_or_allowed(open_
     preview = launch_page.press("Preview", manifest_id="M", **receipts_file(*lines))
     assert "1 new 1 already present 0 changed 4 bad" in preview.text and "Total amount 6.50" in preview.text
     assert "2 column amount: 'x'" in preview.text and "the first is record 3 (line 4)" in preview.text
-    listed = list(csv.reader(io.StringIO(preview.download("Download the bad records"))))
-    assert [row[-1] for row in listed[1:]] == [lines[at] for at in (1, 2, 3, 5)]
+    listed = Spreadsheet(b"".join(preview.send("Download the bad records").streaming_content))
+    assert [",".join(row[2:]) for row in listed.rows[1:]] == [lines[at] for at in (1, 2, 3, 5)]
 
     assert "the run would fail" in preview.text and preview.confirm_label == "Launch anyway"
     assert "Has rejects" in preview.press("Set them aside").confirm().text

@@ -9,6 +9,7 @@ from jobs.samples import write_receipts
 from tests.browser import check_looks, press
 from tests.console.test_guided_import import SPENDING
 from tests.files.support import paid
+from tests.mending import Spreadsheet
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -47,7 +48,7 @@ def test_a_supplier_s_file_is_answered_previewed_saved_and_launched_by_keyboard(
     check_looks(page, BOTH)
     with page.expect_download() as download:
         press(page, "Download the bad records")
-    assert "Cedar" in download.value.path().read_text()
+    assert Spreadsheet(download.value.path().read_bytes()).values(3) == [["73", "Cedar", "n/a", "04/02/2026"]]
     press(page, "Set them aside")
     expect(page.locator("#warnings")).to_have_count(0)
     page.reload()

@@ -15,6 +15,7 @@ from batchadmin.testing import run_job
 from jobs.models import Receipt
 from tests import shop
 from tests.conftest import ROOT
+from tests.mending import Spreadsheet
 from tests.shop.models import Book, OrderLine, Tag
 from tests.support import Faulty, counts, deployed, file_job, make_job, reader_of, receipt, status, task
 
@@ -61,6 +62,18 @@ def test_the_corrections_page(manage, csv_file, monkeypatch):
     monkeypatch.chdir(csv_file(receipt(1, "9.00"), name="resent.csv").parent)
     assert [manage(*line.split()[1:])[0] for line in blocks("docs/corrections.md", "console")[0].splitlines()] == [0, 0]
     assert Receipt.objects.get().amount == 9
+
+
+def test_the_page_on_mending_rejects(manage, csv_file, monkeypatch, tmp_path):
+    first = launch("import_receipts", manifest_id="M-47", source=csv_file(receipt(1), receipt(2, "x")), max_rejects=1)
+    monkeypatch.chdir(tmp_path)
+    download, load = [line.split()[1:] for line in blocks("docs/mending-rejects.md", "console")[0].splitlines()]
+    download[2] = first.instance
+    assert manage(*download)[0] == 0
+    Spreadsheet((tmp_path / "rejects.xlsx").read_bytes()).type(2, {"amount": "9"}).save(tmp_path / "rejects.xlsx")
+    assert "File exists" in manage(*download)[1]
+    assert "(mended rejects of M-47)" in manage(*load)[1]
+    assert Receipt.objects.get(pk="R2").amount == 9
 
 
 def test_the_page_on_writing_tables(monkeypatch):

@@ -24,6 +24,8 @@ class Load:
     records: list  # of (code, amount)
     corrects: "Load | None" = None
     missing: str | None = None
+    mends: "Load | None" = None
+    numbers: list = field(default_factory=list)  # that mended records had in their import
     instance: int = 0
     committed: int = 0  # records
     is_finished: bool = False
@@ -50,12 +52,16 @@ class Table:
         self.kind = kind
         self.rows = []
         self.accepted = {}  # by load, the codes of the records that it has stored or found
+        self.rejected = {}  # by load, the numbers of the records that nobody has mended
 
     def row(self, code):
         return next((row for row in self.rows if row.code == code), None)
 
     def begin(self, load):
         self.accepted[load.id] = set()
+        self.rejected[load.id] = set()
+        if load.mends:
+            return
         if not self.kind.keyed:
             self._replace_ancestors(load)
             return
@@ -88,18 +94,25 @@ class Table:
                 self.rows = [each for each in self.rows if each is not row]
 
     def store(self, load, start, stop):
-        for number, (code, amount) in enumerate(load.records[start:stop], start + 1):
-            if amount == BAD or number in load.unchanged:
-                continue
-            row = self.row(code) if self.kind.keyed else None
-            if row is None:
-                self.rows.append(Row(code, amount, (load.id, number), load.id))
-            elif row.amount != amount:
-                may_amend = self.kind.updates or (self.kind.provenance and row.manifest in load.ancestors)
-                if code in self.accepted[load.id] or not may_amend:
-                    continue
-                row.amount, row.manifest = amount, load.id
-            self.accepted[load.id].add(code)
+        rejected = self.rejected[(load.mends or load).id]
+        for position, (code, amount) in enumerate(load.records[start:stop], start):
+            number = load.numbers[position] if load.mends else position + 1
+            if amount != BAD and (number in load.unchanged or self._accepts(load, number, code, amount)):
+                rejected.discard(number)
+            else:
+                rejected.add(number)
+
+    def _accepts(self, load, number, code, amount):
+        row = self.row(code) if self.kind.keyed else None
+        if row is None:
+            self.rows.append(Row(code, amount, (load.id, number), load.id))
+        elif row.amount != amount:
+            is_corrected = self.kind.provenance and row.manifest in load.ancestors and not load.mends
+            if code in self.accepted[load.id] or not (self.kind.updates or is_corrected):
+                return False
+            row.amount, row.manifest = amount, load.id
+        self.accepted[load.id].add(code)
+        return True
 
     def edit(self, name, change):
         """`name` is a keyed row's code, or else the record that inserted it."""

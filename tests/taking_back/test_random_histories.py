@@ -1,4 +1,4 @@
-"""Plays seeded series of loads, failures, restarts, corrections, syncs, undos, purges and outside edits.
+"""Plays seeded series of loads, failures, restarts, corrections, mended rejects, syncs, undos, purges and outside edits.
 
 After each operation the table equals the reference's, or the operation was refused and changed nothing.
 """
@@ -20,6 +20,7 @@ from batchadmin.reconciliation.balance import balance_of
 from batchadmin.repository.purging import KINDS
 from batchadmin.retention import purge
 from batchadmin.testing import InjectedFault
+from tests.mending import Spreadsheet
 from tests.support import TESTER
 from tests.taking_back.books_with_lists import BooksWithLines, BooksWithTags
 from tests.taking_back.conftest import Books
@@ -28,7 +29,7 @@ from tests.taking_back.reference import BAD, Kind, Load, play
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.slow]
 
 SEEDS = int(os.environ.get("HISTORY_SEEDS", "4"))
-OPERATIONS = 25
+OPERATIONS = 30
 CODES = "abcde"
 KINDS_OF_BOOKS = {"": Books, "lines": BooksWithLines, "tags": BooksWithTags}
 TABLES = {
@@ -83,7 +84,7 @@ class History:
         return arguments
 
     def step(self):
-        operations = {self.load: 5, self.correct: 5, self.undo: 6, self.restart: 2, self.edit: 1, self.purge: 0.2}
+        operations = {self.load: 5, self.correct: 5, self.mend: 5, self.undo: 6, self.restart: 2, self.edit: 1, self.purge: 0.2}
         (operation,) = self.random.choices(list(operations), list(operations.values())) if self.loads else [self.load]
         before = self.books.everything(), InstanceSummary.objects.count()
         try:
@@ -128,21 +129,46 @@ class History:
 
     def correct(self):
         old = self.random.choice(self.loads)
-        last = old
-        while later := [each for each in self.loads if each.corrects is last]:
-            (last,) = later
+        last = self._last_of_chain(old)
         missing = self.random.choice(["remove", "remove", "remove", "keep", None])
         load = Load(f"M{len(self.log)}", self._records(old.records), last, missing)
         limit = self.random.choice([{}, {}, {}, {"max_rejects": 0}])
         self._launch(load, corrects=old.id, amend=self.kind.provenance, missing=missing, **limit)
-        while last:
-            last.is_finished, last = True, last.corrects
 
-    def _launch(self, load, **options):
-        self.log.append(f"{load.id} {load.records} {options}")
-        lines = [f"{code},{amount}" for code, amount in load.records]
+    def _last_of_chain(self, load):
+        while later := [each for each in self.loads if each.corrects is load]:
+            (load,) = later
+        return load
+
+    def mend(self):
+        rejected = play(self.kind, self.events).rejected
+        old = self.random.choice([each for each in self.loads if rejected.get(each.id)] or self.loads)
+        self.log.append(f"download the rejects of {old.id}")
+        sheet = Spreadsheet.of(old.instance)
+        if self.is_untouched and old.id in rejected and not old.mends:
+            assert set(sheet.numbers) == rejected[old.id]
+        load = Load(f"M{len(self.log)}", [], self._last_of_chain(old), mends=old)
+        for number in sheet.numbers:
+            if load.records and self.random.random() < 0.2:
+                sheet.delete(number)
+                continue
+            code = self.random.choice([sheet.values(number)[0][0], self.random.choice(CODES + "fg")])
+            amount = self.random.choice([1, 2, 3, BAD])
+            sheet.type(number, {"code": code, "amount": str(amount)})
+            load.records.append((code, amount))
+            load.numbers.append(number)
+        self._launch(load, sheet, mends=old.id)
+
+    def _launch(self, load, sheet=None, **options):
+        self.log.append(f"{load.id} {load.records} {load.numbers} {options}")
+        source = self.books.file(load.id, *(f"{code},{amount}" for code, amount in load.records))
+        if sheet:
+            sheet.save(source)
         with failing_at_commit(self.random.choice([0, 0, 0, 1, 2, 3, 4, 5])):
-            result = self.books.load(load.id, *lines, **options)
+            result = launch(self.books.job, manifest_id=load.id, source=source, **options)
+        replaced = load.corrects
+        while replaced:
+            replaced.is_finished, replaced = True, replaced.corrects
         load.instance = result.instance
         self.loads.append(load)
         self.events.append(("begin", load))
@@ -229,4 +255,4 @@ def test_the_table_holds_what_the_standing_inputs_would_have_left(make_model, cs
             error.add_note("\n".join([f"Seed {seed}:", *history.log]))
             raise
         tally += history.tally
-    assert all(tally[name] for name in ("load", "correct", "undo")), "refusing everything would be no proof"
+    assert all(tally[name] for name in ("load", "correct", "mend", "undo")), "refusing everything would be no proof"

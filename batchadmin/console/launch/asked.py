@@ -14,6 +14,7 @@ class Asked:
     values: dict[str, str]  # of each parameter as the form shows it, the blank ones too
     errors: dict[str, list[str]] = field(default_factory=dict)  # of the form. With any, nothing more is checked.
     corrects: str | None = None
+    mends: str | None = None
     missing: str = ""
     note: str = ""
     launches: bool = False  # otherwise it only previews
@@ -27,7 +28,7 @@ class Asked:
     def request(self, job: Job) -> LaunchRequest:
         """Without leave to amend, so that a preview finds out whether it is needed."""
         given = {name: value for name, value in self.values.items() if value}
-        request = LaunchRequest.to_launch(job, given, corrects=self.corrects, missing=self.missing)
+        request = LaunchRequest.to_launch(job, given, corrects=self.corrects, mends=self.mends, missing=self.missing)
         return replace(request, must_be_new=True, note=self.note)
 
     def confirming_request(self, job: Job) -> LaunchRequest:

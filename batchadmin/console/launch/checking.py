@@ -33,8 +33,9 @@ def outcome_of(job: Job, asked: Asked, actor: Actor) -> Outcome:
         _add_preview(outcome, job, asked.request(job))
     except Refusal as refusal:
         outcome.refusal = _with_link_to_instance(refusal, job, asked)
-    with suppress(Refusal):  # then the refusal above says why the file cannot be read
-        file_look.add_columns(outcome, job, asked.request(job))
+    if not asked.mends:  # those have the columns of their import
+        with suppress(Refusal):  # then the refusal above says why the file cannot be read
+            file_look.add_columns(outcome, job, asked.request(job))
     return outcome
 
 

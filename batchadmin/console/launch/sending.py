@@ -16,9 +16,9 @@ _PREVIEW_IS_GONE = "Nothing was launched, because that preview had expired. This
 
 
 def asked_in(
-    request: HttpRequest, form: ParameterForm, corrects: str | None, shown: tuple[Asked, Outcome] | None
+    request: HttpRequest, form: ParameterForm, subject: Asked, shown: tuple[Asked, Outcome] | None
 ) -> Asked:
-    """`shown` is what the page had when the form was sent."""
+    """`subject` says what the form corrects or mends. `shown` is what the page had when the form was sent."""
     posted = request.POST
     values = form.shown_values
     earlier, outcome = shown or (None, Outcome())
@@ -34,11 +34,11 @@ def asked_in(
     elif name in values:
         values[name] = value
 
-    asked = Asked(
-        values=values, errors=form.error_lists, corrects=corrects, missing=missing, note=posted.get(":note", "")
+    asked = replace(
+        subject, values=values, errors=form.error_lists, missing=missing, note=posted.get(":note", "")
     )
-    if ":launch" in posted:  # a correction is always previewed first
-        return replace(asked, launches=corrects is None)
+    if ":launch" in posted:  # corrections and mended rejects are always previewed first
+        return replace(asked, launches=not (asked.corrects or asked.mends))
     if ":confirm" not in posted:
         return asked
     if outcome.preview is None:

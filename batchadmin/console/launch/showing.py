@@ -5,7 +5,7 @@ from typing import Any
 
 from batchadmin.console.launch import column_choices
 from batchadmin.console.launch.asked import Asked
-from batchadmin.console.launch.downloads import BAD_RECORDS, DIFFERENCES
+from batchadmin.console.launch.downloads import DIFFERENCES, bad_records_of
 from batchadmin.console.launch.layouts import answers_of
 from batchadmin.console.launch.outcome import Outcome, Preview
 from batchadmin.console.previews import CHANGED_SINCE, RowsPreview
@@ -34,9 +34,8 @@ def outcome_context(job: Job, asked: Asked, outcome: Outcome, field_names: Seque
         context["is_question"] = any(isinstance(way, GiveOption | ChooseColumns) for way in refusal.ways_forward)
     if outcome.preview:
         context |= _preview_context(job, asked, outcome.preview, buttons)
-        context["has_bad_records"] = BAD_RECORDS in outcome.downloads
         context["has_no_differences"] = DIFFERENCES not in outcome.downloads
-        context["can_save_layout"] = job.takes_layout and bool(answers_of(outcome))
+        context["can_save_layout"] = job.takes_layout and not asked.mends and bool(answers_of(outcome))
         context["layout_name"] = asked.values.get(LAYOUT, "")
     return context
 
@@ -50,14 +49,20 @@ def _preview_context(job: Job, asked: Asked, preview: Preview, buttons: PreviewF
     rows = RowsPreview(findings.effects, findings.obstacles, asked.missing, bool(asked.corrects), buttons)
     params = {**asked.request(job).identity, **parse_parameters(job.option_fields, preview.options, {})}
     compared = {(effect.job, effect.step) for effect in findings.effects}
-    last_deed = "launch the correction" if asked.corrects else "launch"
+    last_deed = "launch"
+    if asked.corrects:
+        last_deed = "launch the correction"
+    elif asked.mends:
+        last_deed = "load the mended rejects"
     return {
         "preview": preview,
         "manifest": preview.manifest,
         "plan": plan_of(job, None, params),
         "rows": rows,
         # A step that is compared with stored rows shows those figures instead of its counts.
-        "records": [(each, (each.job, each.step) not in compared) for each in findings.previews],
+        "records": [
+            (each, (each.job, each.step) not in compared, bad_records_of(each.job, each.step)) for each in findings.previews
+        ],
         "warnings": [refusal_html(each, form=buttons) for each in findings.warnings],
         "confirm_label": rows.label(f"{last_deed} anyway" if findings.warnings else last_deed),
     }

@@ -1,4 +1,4 @@
-"""Forms that begin an instance: a launch, and a correction.
+"""Forms that begin an instance: a launch, a correction, and a load of mended rejects.
 
 Sending the form stores a check, and leads to the same address with `?check=`. So every state of the page can be
 reloaded, and a check that takes long can be followed.
@@ -20,10 +20,10 @@ from django_htmx.http import HttpResponseClientRedirect
 
 from batchadmin import queries
 from batchadmin.console.access import OPERATE, POST, READ, ConsoleRequest, actor_of, console_view
-from batchadmin.console.correction_form import suggested_values
+from batchadmin.console.correction_form import options_for_mending, suggested_for_mending, suggested_values
 from batchadmin.console.launch import background
 from batchadmin.console.launch.asked import Asked
-from batchadmin.console.launch.downloads import BAD_RECORDS, DIFFERENCES, download_response
+from batchadmin.console.launch.downloads import DIFFERENCES, download_response
 from batchadmin.console.launch.layouts import save_layout
 from batchadmin.console.launch.outcome import Outcome
 from batchadmin.console.launch.sending import asked_in
@@ -61,7 +61,16 @@ def correct(request: ConsoleRequest, instance_id: int) -> HttpResponseBase:
         raise Http404("This instance has no manifest to correct.")
     # The address names a later manifest once a child has been corrected without its parent.
     old_id = request.GET.get("manifest") or detail.input.manifest_id
-    return LaunchPage(request, detail.job, suggested_values(detail, old_id), old_id, detail.row).respond()
+    return LaunchPage(request, detail.job, suggested_values(detail, old_id), detail.row, corrects=old_id).respond()
+
+
+@console_view(OPERATE, READ + POST)
+def mend(request: ConsoleRequest, instance_id: int) -> HttpResponseBase:
+    detail = queries.instance_detail(instance_id)
+    if detail.job is None or detail.manifest is None or not detail.job.file_readers:
+        raise Http404("This instance has read no file, so it has no rejects to mend.")
+    suggested = suggested_for_mending(detail)
+    return LaunchPage(request, detail.job, suggested, detail.row, mends=detail.manifest.manifest_id).respond()
 
 
 class LaunchPage:
@@ -70,14 +79,16 @@ class LaunchPage:
         request: ConsoleRequest,
         job: Job,
         suggested: Mapping[str, str],
+        earlier: queries.InstanceRow | None = None,
+        *,
         corrects: str | None = None,
-        corrected: queries.InstanceRow | None = None,
+        mends: str | None = None,
     ) -> None:
         self._request = request
         self._job = job
         self._suggested = suggested
-        self._corrects = corrects
-        self._corrected = corrected
+        self._earlier = earlier
+        self._subject = Asked(values={}, corrects=corrects, mends=mends)
         self._actor = actor_of(request)
 
     def respond(self) -> HttpResponseBase:
@@ -102,21 +113,25 @@ class LaunchPage:
     def _check_in_address(self) -> LaunchCheck | None:
         given = self._request.GET.get("check", "")
         check = launch_checks.find(int(given[:18]), self._job.name, self._actor.name) if given.isdecimal() else None
-        return check if check and check.request["corrects"] == self._corrects else None
+        if check is None:
+            return None
+        asked = Asked(**check.request)
+        return check if (asked.corrects, asked.mends) == (self._subject.corrects, self._subject.mends) else None
 
     def _receive(self, check: LaunchCheck | None) -> HttpResponseBase:
         request = self._request
         shown = (Asked(**check.request), Outcome.from_data(check.result)) if check and check.result else None
         outcome = shown[1] if shown else Outcome()
-        for kind in (DIFFERENCES, BAD_RECORDS):
-            if f":{kind}" in request.POST:
-                return download_response(outcome.downloads, kind, self._job.name)
+        if ":differences" in request.POST:
+            return download_response(outcome.downloads, DIFFERENCES, self._job.name)
+        if ":bad-records" in request.POST:
+            return download_response(outcome.downloads, request.POST[":bad-records"], self._job.name)
         if ":save-layout" in request.POST:
             report_outcome(request, partial(save_layout, outcome, request.POST.get(":layout-name", ""), self._actor))
             return redirect(self._address(check))
 
         form = self._form(request.POST.dict(), request.FILES.dict())
-        asked = asked_in(request, form, self._corrects, shown)
+        asked = asked_in(request, form, self._subject, shown)
         if form.denied:  # the form shows the refusal, and the audit log gets it too
             with suppress(Refusal), logging_refusals("launch", self._actor, asked.note, self._job.name):
                 raise form.denied
@@ -125,8 +140,9 @@ class LaunchPage:
 
     def _form(self, posted: Mapping[str, Any] | None = None, files: Mapping[str, Any] | None = None) -> ParameterForm:
         job = self._job
-        form = ParameterForm({**job.identity_fields, **job.option_fields}, self._suggested, posted, files)
-        if job.takes_layout:
+        options = options_for_mending(job) if self._subject.mends else job.option_fields
+        form = ParameterForm({**job.identity_fields, **options}, self._suggested, posted, files)
+        if job.takes_layout and LAYOUT in options:
             form.offer(LAYOUT, [layout.name for layout in saved_layouts.of_job(job)])
         return form
 
@@ -151,8 +167,9 @@ class LaunchPage:
             "jobs",
             job=self._job,
             form=form,
-            corrects=self._corrects,
-            old=self._corrected,
+            corrects=self._subject.corrects,
+            mends=self._subject.mends,
+            old=self._earlier,
             blank_form=self._address(None),
             **context,
         )

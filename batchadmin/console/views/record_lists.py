@@ -1,9 +1,14 @@
-from django.http import Http404, StreamingHttpResponse
+from contextlib import ExitStack
+from tempfile import TemporaryFile
+
+from django.http import FileResponse, Http404, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 from django.utils.text import slugify
 
 from batchadmin.console.access import VIEW, ConsoleRequest, console_view
+from batchadmin.items.files.rejects_workbook import CONTENT_TYPE
 from batchadmin.reconciliation import records
+from batchadmin.reconciliation.rejects_to_mend import write_rejects
 from batchadmin.repository import instances
 
 
@@ -16,3 +21,14 @@ def download(request: ConsoleRequest, instance_id: int, listing: str) -> Streami
     return StreamingHttpResponse(
         records.download(instance_id, listing), "text/csv; charset=utf-8", headers={"Content-Disposition": disposition}
     )
+
+
+@console_view(VIEW)
+def rejects_to_mend(request: ConsoleRequest, instance_id: int) -> FileResponse:
+    name = slugify(str(instances.get(instance_id)))
+    with ExitStack() as unless_written:
+        workbook = unless_written.enter_context(TemporaryFile())
+        write_rejects(instance_id, request.GET.get("step"), workbook)
+        unless_written.pop_all()  # the response closes it
+    workbook.seek(0)
+    return FileResponse(workbook, as_attachment=True, filename=f"{name[:100]}-rejects.xlsx", content_type=CONTENT_TYPE)

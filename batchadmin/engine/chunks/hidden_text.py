@@ -7,7 +7,7 @@ from django.db import models
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.engine.steps.run import Run
 from batchadmin.items.chunk import Chunk
-from batchadmin.items.values.custom_fields import HIDDEN, hides_values
+from batchadmin.items.values.custom_fields import HIDDEN, TEXT_IS_NOT_KEPT, hides_values
 from batchadmin.items.values.model_fields import storable_fields
 from batchadmin.text import text_of
 
@@ -40,7 +40,7 @@ class HiddenFields:
         """The whole text goes, because a processor may make the value from any part of it."""
         fields = self.fields
         if fields:
-            return f"(The text is not kept, because {fields[0]} hides its values.)"
+            return f"{TEXT_IS_NOT_KEPT} {fields[0]} hides its values.)"
         return text_of(index, longest, chunk.text)
 
 

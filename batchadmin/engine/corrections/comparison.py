@@ -30,6 +30,12 @@ KINDS = [
 ]
 
 
+def reads_mended_rejects(step: ChunkStep, run: Run) -> bool:
+    """Such a step only adds to its import. A step that works on from the table is judged as in any correction."""
+    manifest = run.state.manifest
+    return manifest is not None and manifest.mends_id is not None and step.name in run.job.file_readers
+
+
 class Comparison(ExitStack):
     def __init__(self, step: ChunkStep, run: Run, on_difference: OnDifference | None) -> None:
         super().__init__()
@@ -52,12 +58,16 @@ class Comparison(ExitStack):
     def ancestors(self) -> list[InstanceSummary]:
         """The instances whose rows it corrects, oldest first."""
         manifest = self.run.state.manifest
-        standing = manifests.standing(manifests.ancestors(manifest)) if manifest else []
+        if manifest is None or reads_mended_rejects(self.step, self.run):
+            return []
+        standing = manifests.standing(manifests.ancestors(manifest))
         return [each.instance.summary for each in standing]
 
     @cached_property
     def ancestor_ids(self) -> list[str]:
-        return self.run.corrected if self.run.state.manifest else []
+        if self.run.state.manifest is None or reads_mended_rejects(self.step, self.run):
+            return []
+        return self.run.corrected
 
     @cached_property
     def chain(self) -> list[int]:

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 from batchadmin import check_progress
 from batchadmin.definition.chunk_step import ChunkStep
-from batchadmin.engine.corrections import keyed_rows, keyless_rows, related_rows, sync
-from batchadmin.engine.corrections.comparison import Comparison
+from batchadmin.engine.corrections import keyed_rows, keyless_rows, mends, related_rows, sync
+from batchadmin.engine.corrections.comparison import Comparison, reads_mended_rejects
 from batchadmin.engine.corrections.new_parents import may_find_its_parent
 from batchadmin.engine.corrections.records import count_records
 from batchadmin.engine.corrections.repeats import refuse_repeated_effects
@@ -51,7 +51,8 @@ def judge(
         elif comparison.ancestors:
             keyless_rows.find_replaced_rows(comparison)
         is_removing_its_own = bool(comparison.to_remove)
-        if writer.sync:
+        is_mend = reads_mended_rejects(step, run)
+        if writer.sync and not is_mend:
             sync.compare(comparison, writer.sync)
         raise_if_stopping()
 
@@ -61,6 +62,8 @@ def judge(
             keyed_rows.note_other_holders(comparison)
             if is_removing_its_own:
                 keyed_rows.refuse_unsafe_removal(comparison)
+        if is_mend:
+            mends.refuse_changing_newer_rows(comparison)
         _refuse_blind_removal(comparison)
         _refuse_broken_references(comparison)
         if comparison.ancestors:

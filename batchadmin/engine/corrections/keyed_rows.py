@@ -111,7 +111,7 @@ def _refuse_if_unknown(comparison: Comparison) -> None:
 
 
 def question_about_missing_rows(comparison: Comparison) -> tuple[str, list[WayForward]] | None:
-    """A mended file is usually whole, but a file of mended rejects is not, and nothing tells which this is."""
+    """A corrected file is usually whole, but some have only the changed records, and nothing tells which this is."""
     count = comparison.effect.count("missing")
     if comparison.run.state.missing or not count or comparison.may_lack_rows_by_design:
         return None

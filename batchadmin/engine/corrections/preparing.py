@@ -10,7 +10,7 @@ from functools import partial
 
 from batchadmin import plain_json
 from batchadmin.definition.chunk_step import ChunkStep
-from batchadmin.engine.corrections.comparison import Comparison
+from batchadmin.engine.corrections.comparison import Comparison, reads_mended_rejects
 from batchadmin.engine.corrections.judging import is_judged, judge
 from batchadmin.engine.corrections.sync import still_marked
 from batchadmin.engine.request import REMOVE
@@ -33,7 +33,7 @@ from batchadmin.spill import in_pages
 def amendable_manifests(step: ChunkStep, run: Run) -> Sequence[str]:
     """The ids of those whose rows a record may replace."""
     writer = step.chunk_writer
-    if writer.manifest_rows and writer.has_natural_key and run.may_amend:
+    if writer.manifest_rows and writer.has_natural_key and run.may_amend and not reads_mended_rejects(step, run):
         return run.corrected
     return []
 

@@ -22,7 +22,7 @@ from batchadmin.repository import ledger
 from batchadmin.repository.models import Reject
 from batchadmin.spill import DiskDict, in_pages
 
-OnBadRecord = Callable[[str, str, Reject], None]  # is given the job, the step, and the reject that would be stored
+OnBadRecord = Callable[[Run, Reject], None]  # is given the reject that would be stored
 
 
 class Previewer:
@@ -100,8 +100,9 @@ def _list_bad_records(step: ChunkStep, run: Run, bad_records: Iterable[BadRecord
                 index = number - position - 1
                 line = chunk.lines[index] if chunk.lines else None
                 text = hidden.text_of(chunk, index, MAX_RECORD_LENGTH)
-                reject = Reject(record=number, line=line, reason=found[str(number)], text=text)
-                on_bad_record(run.job.name, step.name, reject)
+                error_type = type(chunk.unreadable[index]).__name__ if index in chunk.unreadable else ""
+                reason = found[str(number)]
+                on_bad_record(run, Reject(record=number, line=line, error_type=error_type, reason=reason, text=text))
             position += chunk.size
 
 
@@ -126,12 +127,13 @@ def preview_by_reading(step: ChunkStep, run: Run, on_bad_record: OnBadRecord | N
             reject = Reject(
                 record=position + index + 1,
                 line=chunk.lines[index] if chunk.lines else None,
+                error_type=type(error).__name__,
                 reason=without_quoted_values(str(error)) if hidden_names else str(error),
                 text=hidden.text_of(chunk, index, MAX_RECORD_LENGTH),
             )
             causes.add(BadRecord(reject.record, reject.line, "", reject.reason))
             if on_bad_record:
-                on_bad_record(run.job.name, step.name, reject)
+                on_bad_record(run, reject)
         counts.update(readable=len(chunk.indexes), bad=len(chunk.unreadable))
     preview.counts = dict(counts)
     causes.add_to(preview)

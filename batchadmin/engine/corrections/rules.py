@@ -7,6 +7,7 @@ from typing import Any
 
 from batchadmin.definition.job import Job
 from batchadmin.definition.registry import all_jobs
+from batchadmin.engine.corrections import mends
 from batchadmin.engine.leases.recovery import refuse_if_live
 from batchadmin.engine.request import KEEP, REMOVE, UNASKED, LaunchRequest
 from batchadmin.errors import CorrectionRefused, InvalidJobParameters
@@ -16,6 +17,7 @@ from batchadmin.text import quoted
 from batchadmin.ways_forward import (
     Correct,
     ListInstances,
+    OpenInstance,
     Restart,
     Undo,
 )
@@ -28,6 +30,7 @@ class Corrected:
     manifest: Manifest | None = None  # of the job itself, not of a child
     instances: list[InstanceSummary] = field(default_factory=list)  # with those of children, and their parents
     replaces: int | None = None  # the latest of them that is of the job itself
+    mended: Manifest | None = None  # whose rejects it has, if it is not a correction
 
 
 def corrected_by(request: LaunchRequest) -> Corrected:
@@ -37,13 +40,19 @@ def corrected_by(request: LaunchRequest) -> Corrected:
         return Corrected()
     owners = manifests.with_id(job.family if request.replaces is None else [job], old_id)
     own = next((each for each in owners if each.job_name == job.name), None)
+    mended = own if request.is_mend else None
+    if request.is_mend and owners and not own:
+        raise InvalidJobParameters(
+            f"Manifest {owners[0]} belongs to {owners[0].job_name}, so launch that job with its mended rejects.",
+            [OpenInstance(owners[0].pk)],
+        )
     if own:  # a chain has no branches, so a new correction follows even those that were undone
         own = manifests.chain(own)[-1]
     is_unknown = not owners and not request.replaces
     lacks_its_own = job.manifest and not own
     if is_unknown or lacks_its_own:
         raise InvalidJobParameters(
-            f"{job.name} has no manifest {quoted(old_id)} to correct.",
+            f"{job.name} has no manifest {quoted(old_id)} to {'mend' if request.is_mend else 'correct'}.",
             [ListInstances(job.name, wording="{flag} shows the ids")],
         )
     names = [member.name for member in job.family]
@@ -54,13 +63,13 @@ def corrected_by(request: LaunchRequest) -> Corrected:
         ids.add(request.replaces)
     related = [instances.get(each) for each in sorted(ids)]
     replaces: int | None
-    if request.replaces:
-        replaces = request.replaces
-    elif own:
+    if own:
         replaces = own.pk
+    elif request.replaces:
+        replaces = request.replaces
     else:
         replaces = max((each.pk for each in related if each.job_name == job.name), default=None)
-    return Corrected(own, related, replaces)
+    return Corrected(own, related, replaces, mended)
 
 
 def check_first_launch(request: LaunchRequest, corrected: Corrected) -> None:
@@ -69,6 +78,8 @@ def check_first_launch(request: LaunchRequest, corrected: Corrected) -> None:
         if request.amend:
             raise InvalidJobParameters("--amend belongs to a correction; add --corrects MANIFEST_ID.")
         return
+    if corrected.mended:
+        mends.refuse_unless_mendable(request.job, corrected.mended)
     # A child that is no manifest's owner passes the question on to its own children.
     asked = request.job.family if request.replaces is None else [request.job]
     owners = [owner for job in asked for owner in manifests.with_id([job], request.corrects)]
@@ -77,6 +88,14 @@ def check_first_launch(request: LaunchRequest, corrected: Corrected) -> None:
             raise CorrectionRefused(
                 f"Manifest {owner} was skipped for having the bytes of {owner.same_as}.",
                 [Correct(owner.same_as.manifest_id, owner.same_as.pk, wording="correct that one instead")],
+            )
+        if owner.mends:
+            raise CorrectionRefused(
+                f"Manifest {owner} holds only the mended rejects of {owner.mends}.",
+                [
+                    Undo(owner.pk, wording="take it back with {flag}, and load them again"),
+                    Correct(owner.mends.manifest_id, owner.mends.pk, wording="give a whole file with {flag}"),
+                ],
             )
         latest = manifests.last_standing(owner)
         # The id means the first job's input. A later child, such as an export, goes on from its own last correction.
@@ -97,7 +116,7 @@ def check_first_launch(request: LaunchRequest, corrected: Corrected) -> None:
             )
         _refuse_renamed_calls(request.job, summary)
     for job in request.job.family:
-        _refuse_unsafe_writers(job)
+        _refuse_unsafe_writers(job, is_mend=request.is_mend and job is request.job)
     writers = [
         step.chunk_writer for job in request.job.family for step in job.chunk_steps if step.chunk_writer.can_preview
     ]
@@ -115,7 +134,8 @@ def inherited_max_rejects(request: LaunchRequest, corrected: Corrected, options:
     """A mended file often keeps the bad records that were set aside before. None if nothing is inherited."""
     if corrected.replaces is None or "max_rejects" not in options or request.given.get("max_rejects") not in (None, ""):
         return None
-    old: int | None = parameters.load_all(instances.get(corrected.replaces).last_execution_id).get("max_rejects")
+    whole_input = (corrected.manifest and corrected.manifest.mends_id) or corrected.replaces
+    old: int | None = parameters.load_all(instances.get(whole_input).last_execution_id).get("max_rejects")
     return None if old == options["max_rejects"] else old
 
 
@@ -169,9 +189,10 @@ def _refuse_renamed_calls(job: Job, corrected: InstanceSummary) -> None:
         )
 
 
-def _refuse_unsafe_writers(job: Job) -> None:
+def _refuse_unsafe_writers(job: Job, *, is_mend: bool) -> None:
     for step in job.chunk_steps:
-        if not step.can_be_replayed:
+        gets_only_rejects = is_mend and step.name in job.file_readers
+        if not step.can_be_replayed and not gets_only_rejects:
             raise CorrectionRefused(
                 f"Step {step.name} of {job.name} could store the same records twice, so it takes no correction; "
                 "give its ModelWriter a key or a provenance, or make its writer safe and declare replay_safe=True."

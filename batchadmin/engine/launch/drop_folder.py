@@ -233,6 +233,7 @@ def _refuse_if_sent_again(path: str, same_bytes: Manifest, chain: list[Manifest]
         each
         for each in chain
         if each.pk > same_bytes.pk
+        and not each.mends_id
         and each.instance.summary.status == Status.COMPLETED
         and not each.instance.summary.is_undone
     ]

@@ -21,7 +21,7 @@ from batchadmin.repository.purging import HISTORY
 from batchadmin.ways_forward import Abandon, ByHand, OpenInstance
 
 
-def pin(job: Job, params: Mapping[str, Any], corrects: Manifest | None) -> Manifest:
+def pin(job: Job, params: Mapping[str, Any], corrects: Manifest | None, mends: Manifest | None) -> Manifest:
     assert job.manifest
     manifest_id = to_text(params[job.manifest.id])
     if len(manifest_id) > Manifest.MAX_ID_LENGTH:
@@ -36,7 +36,7 @@ def pin(job: Job, params: Mapping[str, Any], corrects: Manifest | None) -> Manif
     origin_id = None
     if corrects:
         origin_id = corrects.origin_id or corrects.pk
-    manifest = Manifest(job_name=job.name, manifest_id=manifest_id, corrects=corrects, origin_id=origin_id, layouts={})
+    manifest = Manifest(job_name=job.name, manifest_id=manifest_id, corrects=corrects, mends=mends, origin_id=origin_id, layouts={})
     if isinstance(job.manifest, FileManifest):
         pin_file(job, job.manifest, manifest, params)
         refuse_other_headings(job, params, manifest)

@@ -29,6 +29,7 @@ from batchadmin.errors import (
     ManifestUndone,
     SourceMissing,
 )
+from batchadmin.items.files.options import DEFAULT_ENCODING
 from batchadmin.items.tables.writer_checks import blocks_launch
 from batchadmin.repository import instances, manifests, parameters
 from batchadmin.repository.models import InstanceSummary, Manifest, Status
@@ -146,12 +147,14 @@ def _validate_first(
     inherited = rules.inherited_max_rejects(request, corrected, options)
     if inherited is not None:
         options = {**options, "max_rejects": inherited}
+    if request.is_mend and not request.given.get("encoding"):  # what the reader declares is the supplier's encoding
+        options = {**options, "encoding": DEFAULT_ENCODING}
     params = {**request.identity, **options}
     refuse_misleading_names(Run.before_launch(job, "", params, RunState()), {})
     refuse_if_outcome_unknown([each.pk for each in corrected.instances])
     serial.refuse_if_busy(job)
     serial.refuse_if_overtaken(job, corrected.replaces)
-    manifest = pinning.pin(job, params, corrected.manifest) if job.manifest else None
+    manifest = pinning.pin(job, params, corrected.manifest, corrected.mended) if job.manifest else None
     state = RunState(manifest, request.corrects, corrected.replaces, request.amend, request.missing)
 
     findings = Findings()

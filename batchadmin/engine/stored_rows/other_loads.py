@@ -57,7 +57,7 @@ class OtherLoads:
             return None
         return next((each for each in self._purged() if (each.kept_facts or {}).get("changed_rows", True)), None)
 
-    def bringing(self, sought: DiskDict[Moment]) -> Iterator[Use]:
+    def bringing(self, sought: DiskDict[Moment], *, counts_rejects: bool = True) -> Iterator[Use]:
         """Each row is sought with the moment after which a record for it counts.
 
         A rejected record counts too, because without the row it might have been stored.
@@ -67,7 +67,7 @@ class OtherLoads:
             if not (needs_written or load.met_stored_rows):
                 continue
             corrections = [each.pk for each in instances.standing_corrections(summary.pk)]
-            outcomes = ledger.ACCEPTED if corrections else ledger.ACCEPTED + ledger.REJECTED
+            outcomes = ledger.ACCEPTED + ledger.REJECTED if counts_rejects and not corrections else ledger.ACCEPTED
             theirs = self._as_written_by(load)
             if theirs is None:
                 continue

@@ -87,10 +87,11 @@ def refuse_by_status(family: Family) -> None:
 
 
 def _refuse_if_needed_by_others(member: InstanceSummary, family: Family) -> None:
-    corrections = [each for each in instances.standing_corrections(member.pk) if each.pk not in family.ids]
-    if corrections:
-        last = corrections[-1]
-        raise built_upon(f"The correction {last}, instance {last.pk}, builds on {name_of(member)}.", last)
+    successors = [each for each in instances.standing_successors(member.pk) if each.pk not in family.ids]
+    if successors:
+        last = successors[-1]
+        kind = "correction" if last in instances.standing_corrections(member.pk) else "load of mended rejects"
+        raise built_upon(f"The {kind} {last}, instance {last.pk}, builds on {name_of(member)}.", last)
     for twin in manifests.skipped_for(member.pk):
         if twin.pk not in family.ids:
             summary = twin.instance.summary

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from django.db import models
 
-from batchadmin.errors import BadValue, RecordError
+from batchadmin.errors import BadValue, RecordError, UntrustedCell
 from batchadmin.items.chunk import CheckedColumns, Chunk, snapshot
 from batchadmin.items.files.detect.currencies import CURRENCY_FIELD, contradictions
 from batchadmin.items.files.detect.header import named_width
@@ -88,7 +88,7 @@ class Conversion:
         items, indexes, errors, readable_keys = self.convert(begun, later_errors)
         for name, values in (more or {}).items():
             items.columns[name] = picked(values, indexes)
-        keys = self._keys(items, {index: records.rows[index] for index in errors}, begun.done)
+        keys = self._keys(items, begun, sorted(errors))
         absent = _absent_values(records, items, indexes)
         return Chunk(
             items,
@@ -120,7 +120,7 @@ class Conversion:
         for index, error in (later_errors or {}).items():
             _add_error(errors, index, error)
         if self._record_number:
-            columns[self._record_number] = [begun.done + index + 1 for index in indexes]
+            columns[self._record_number] = self._record_numbers(begun, indexes)
         readable_keys = {}
         if errors:
             if self._key:
@@ -131,6 +131,12 @@ class Conversion:
             columns = {name: picked(values, good) for name, values in columns.items()}
             indexes = picked(indexes, good)
         return Converted(CheckedColumns(self._model, columns, len(indexes)), indexes, errors, readable_keys)
+
+    def _record_numbers(self, begun: Begun, indexes: Sequence[int]) -> list[int]:
+        """A mended reject keeps the number that it had in its import."""
+        if self._layout.number_heading:
+            return [int(begun.records.rows[index][0]) for index in indexes]
+        return [begun.done + index + 1 for index in indexes]
 
     def _convert_column(self, name: str, begun: Begun) -> tuple[Sequence[Any], dict[int, RecordError]]:
         rule = self.rules[name]
@@ -164,14 +170,14 @@ class Conversion:
             return self.fields.feeds_a_table and field not in self._key_fields
         return True
 
-    def _keys(self, items: CheckedColumns, unreadable: Mapping[int, list[str]], done: int) -> Sequence[str] | None:
+    def _keys(self, items: CheckedColumns, begun: Begun, unreadable: Sequence[int]) -> Sequence[str] | None:
         if not self._key:
             return None
         keys = stored_key_texts(self._key_fields, [items.columns.get(name, ()) for name in self._key])
         is_hidden = bool(unreadable) and any(map(hides_values, self._key_fields))
         # A record that could not be read still goes by the key that it gives.
-        for index, row in sorted(unreadable.items()):
-            given = [self._given_key_part(name, row, done + index + 1) for name in self._key]
+        for index, number in zip(unreadable, self._record_numbers(begun, unreadable), strict=True):
+            given = [self._given_key_part(name, begun.records.rows[index], number) for name in self._key]
             keys.insert(index, "" if is_hidden else key_text(given))
         return keys
 
@@ -217,7 +223,8 @@ def _absent_values(records: Records, items: CheckedColumns, indexes: Sequence[in
 
 def faulty_rows(records: Records, layout: Layout) -> dict[int, RecordError]:
     """The rows whose cells cannot be trusted."""
-    errors: dict[int, RecordError] = {index: BadValue(fault) for index, fault in records.faults.items()}
+    kind = UntrustedCell if layout.sheet else BadValue
+    errors: dict[int, RecordError] = {index: kind(fault) for index, fault in records.faults.items()}
     return errors | _misshapen_rows(records, layout)
 
 

@@ -67,7 +67,7 @@ class GroupConversion:
             if error is None and index != span.start and span.start not in errors:
                 error = self._disagreement(rows.rows[span.start], rows.rows[index])
             if error:
-                with_line = BadValue(f"line {rows.lines[index]:,}: {error}")
+                with_line = type(error)(f"line {rows.lines[index]:,}: {error}")
                 found.append(with_line.for_lack_of_parent(error.sought_parent) if error.lacks_parent else with_line)
         # The lack of a parent may pass, so any other fault says more.
         return min(found, key=lambda error: error.lacks_parent, default=None)

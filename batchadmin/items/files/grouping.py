@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
+from django.db import models
+
 from batchadmin.errors import BadValue, UnreadableInput
 from batchadmin.items.files.layout import Layout
 from batchadmin.items.files.record_queue import RecordQueue
 from batchadmin.items.files.records import MAX_RECORD_LENGTH, Records, too_long
+from batchadmin.items.values.field_rules import rule_for
 from batchadmin.items.values.rules import ValueRule
 
 MAX_LINES_IN_A_RECORD = 10_000
@@ -36,6 +39,8 @@ class Grouping:
     def __init__(self, layout: Layout, rules: Mapping[str, ValueRule]) -> None:
         self._input_format = layout.input_format
         self._key = [(layout.positions[name], rules[name]) for name in layout.group_by]
+        if layout.number_heading:  # a mended reject's lines share its number, whatever its key is
+            self._key = [(0, rule_for(models.BigIntegerField()))]
         self._child_type = layout.child_type
 
     def peek(self, queue: RecordQueue, count: int) -> Groups:

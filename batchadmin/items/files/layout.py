@@ -13,6 +13,7 @@ from batchadmin.text import quoted, storable
 OpenFile = Callable[[], AbstractContextManager[BinaryIO]]
 
 LAYOUT_VERSION = 2
+OWN_COLUMNS = 2  # a file of mended rejects begins with the record's number and the reason
 
 _MAX_EXAMPLES = 120  # more than a file can have titles
 _MAX_EXAMPLE_CELLS = 50
@@ -50,6 +51,7 @@ class Layout:
     kinds: list[str] = field(default_factory=list)  # of each column: "amount", "number", "text", "json" or ""
     hidden: list[int] = field(default_factory=list)  # the columns whose values must not be shown
     optional: list[str] = field(default_factory=list)  # the fields that a single record may leave out
+    number_heading: str = ""  # only a file of mended rejects has one, over the numbers of its records
 
     # What the reader and the launch said, as text. Reading follows only the other fields.
     declared: dict[str, str] = field(default_factory=dict)
@@ -110,7 +112,18 @@ class Layout:
         used = [*self.positions.values(), *(position for _, position in self.second_columns.values())]
         if self.sign_column is not None:
             used.append(self.sign_column)
+        if self.number_heading:
+            used += range(OWN_COLUMNS)
         return used
+
+    @property
+    def is_for_another_step(self) -> bool:
+        """A file of mended rejects has the records of one step."""
+        return bool(self.number_heading) and not self.positions
+
+    def with_values_as_written(self) -> "Layout":
+        """Without the options that say what the text of a value means."""
+        return replace(self, null_marker="", date_format="", date_columns=[], implied_decimals={}, second_columns={}, signed_fields=[])
 
     def number_text(self, number: Decimal, position: int) -> str:
         return self.number_texts([format(number, "f")], position)[0]

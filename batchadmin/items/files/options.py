@@ -35,6 +35,12 @@ OPTIONS_THAT_CHANGE_VALUES = {
     "own_export": "false",
 }
 
+# A spreadsheet may have saved mended rejects in its own way. The other options are those of their import.
+OPTIONS_OF_MENDED_REJECTS = (
+    *("encoding", "separator", "quote_char", "escape_char", "multiline_fields", "sheet", "header_line"),
+    *("date_order", "decimal_mark", EXPECTED_SUM),
+)
+
 # What is known about a file that one of our writers made, so that nothing in it need be asked about.
 OWN_EXPORT: Mapping[str, Any] = {
     "separator": ",",

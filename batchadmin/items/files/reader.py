@@ -25,6 +25,7 @@ from batchadmin.items.files.formats.fixed_width_format import FIXED_WIDTH
 from batchadmin.items.files.formats.jsonl_format import JSON_LINES
 from batchadmin.items.files.formats.xlsx_format import XLSX
 from batchadmin.items.files.layout import LAYOUT_VERSION, Layout, OpenFile
+from batchadmin.items.files.mended_survey import MendedFile
 from batchadmin.items.files.option_fields import parse_columns
 from batchadmin.items.files.options import (
     DEFAULT_ENCODING,
@@ -177,10 +178,22 @@ class FileReader(Reader):
             group_by=declaration.group_by(layout),
         )
         layout = survey(source, layout, options, expected, feed)
+        self._refuse_if_all_rejected(source, layout, can_look_up=can_look_up)
+        return layout
+
+    def survey_mended(self, file: MendedFile, original: Layout) -> tuple[Layout, list[int]]:
+        """Also returns the number that each record had in the file with the layout `original`."""
+        layout, numbers = file.survey(original, self._declaration)
+        self._refuse_if_all_rejected(file.source, layout, can_look_up=False)
+        return layout, numbers
+
+    def layout_without_records(self, file: MendedFile) -> Layout:
+        return file.without_records(self._declaration)
+
+    def _refuse_if_all_rejected(self, source: Source, layout: Layout, *, can_look_up: bool) -> None:
         with source.open() as binary:
             chunks = self._file_chunks(layout).for_checking(can_look_up=can_look_up)
             refuse_if_all_rejected(chunks.read(binary, None, size=100), layout.count)
-        return layout
 
     def _options_with(
         self, params: Mapping[str, Any], known: Mapping[str, Any]
@@ -241,6 +254,9 @@ class FileReader(Reader):
     @contextmanager
     def open(self, run: RunView, request: ReadRequest) -> Iterator[Iterator[Chunk]]:
         layout = request.pinned_layout()
+        if layout.is_for_another_step:
+            yield iter([Chunk([], [], cursor=beginning(layout), last=True, text=str)])
+            return
         with compression.unpacking(run.open_source, layout.compression)() as binary:
             chunks = self._file_chunks(layout)
             yield chunks.read(binary, request.cursor, size=request.size, read_ahead=request.read_ahead)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from batchadmin.errors import InvalidJobParameters, JobNotRestartable
 from batchadmin.items.files.detect.header import columns_in
 from batchadmin.items.files.formats.base import Format
-from batchadmin.items.files.formats.choice import format_names
+from batchadmin.items.files.formats.choice import FORMATS_OF_MENDED_REJECTS, format_names
 from batchadmin.items.files.layout import Layout
 from batchadmin.items.files.option_fields import parse_columns
 from batchadmin.items.files.options import FILE_OPTIONS
@@ -14,7 +14,7 @@ from batchadmin.items.files.reader_declaration import ReaderDeclaration
 
 def pinned_format(formats: Sequence[Format], layout: Layout) -> Format:
     """Only the format that a file was pinned with knows what its cursors mean."""
-    for file_format in formats:
+    for file_format in FORMATS_OF_MENDED_REJECTS if layout.number_heading else formats:
         if file_format.name == layout.format:
             return file_format
     raise JobNotRestartable(
@@ -46,6 +46,8 @@ def declared_differently(declaration: ReaderDeclaration, layout: Layout) -> list
 
 def fields_read_differently(declaration: ReaderDeclaration, layout: Layout, columns: str | None) -> list[str]:
     """The fields that the reader would not take from the columns that `layout` has for them."""
+    if layout.number_heading:  # its columns are those of its import, whatever the reader would look for
+        return []
     columns = declaration.own_options({"columns": columns or ""}).get("columns")
     try:
         expected = declaration.expected_columns(columns, has_no_header=not layout.has_header)

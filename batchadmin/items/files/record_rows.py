@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, BinaryIO
 
+from batchadmin.items.files import mended_rows
 from batchadmin.items.files.cells import CellRewriter
 from batchadmin.items.files.formats.base import Format
 from batchadmin.items.files.layout import Layout, OpenFile
@@ -18,6 +19,7 @@ BATCH_SIZE = 1000  # few enough to stay in the processor's cache
 
 class RecordRows(RecordStream):
     def __init__(self, file_format: Format, file: BinaryIO, layout: Layout, place: Mapping[str, Any]) -> None:
+        self._layout = layout
         self._stream = file_format.stream(file, layout, place)
         self._left_out = sorted(chain.from_iterable(layout.left_out.values()))
         self._types = RecordTypes.of(layout.record_types) if layout.record_types else None
@@ -31,6 +33,8 @@ class RecordRows(RecordStream):
         while records := self._stream.take(count):
             if self._left_out and (left_out := self._left_out_among(records.lines)):
                 records = records.only([index for index, line in enumerate(records.lines) if line not in left_out])
+            if self._layout.number_heading:
+                records = mended_rows.tidied(records, self._layout)
             if self._types:
                 records = self._types.select(records)
             if records:
@@ -68,14 +72,6 @@ class Source:
     def rows_as_written(self, layout: Layout) -> Generator[Records, None, None]:
         """Rows of every record type, and with no cell rewritten."""
         as_written = replace(
-            layout,
-            record_types={},
-            unwraps_text=False,
-            unescapes_formulas=False,
-            null_marker="",
-            date_format="",
-            implied_decimals={},
-            second_columns={},
-            signed_fields=[],
+            layout.with_values_as_written(), record_types={}, unwraps_text=False, unescapes_formulas=False
         )
         return (records for records, _ in self.batches(as_written))

@@ -1,5 +1,6 @@
 """What every file format gives the reader: rows of text, and a way to resume among them."""
 
+import re
 from bisect import bisect
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,6 +20,7 @@ MAX_RECORD_LENGTH = 1_000_000
 MAX_BATCH_LENGTH = 16_000_000  # characters: long records make short chunks, so that memory stays bounded
 _MOST_COLUMNS_TO_TURN = 200  # of more, few are read, and those are picked from the rows
 _NOT_SEARCHED = b'0123456789-./"'  # they are most of a file, and bytes can drop them quickly
+_NEEDS_QUOTES = re.compile(r'\A"|[\t\r\n]')
 
 
 class RowsByColumn(Sequence[list[str]]):
@@ -177,6 +179,11 @@ class RecordStream:
 
     def check_end(self, file_size: int) -> None:
         """Is called after the survey has taken every row, and may refuse the file."""
+
+
+def tab_separated(row: Sequence[str]) -> str:
+    """The text of a row that has none of its own. It has quotes where a spreadsheet would copy it with them."""
+    return "\t".join('"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES.search(cell) else cell for cell in row)
 
 
 def is_empty(row: list[str]) -> bool:

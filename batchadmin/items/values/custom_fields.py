@@ -9,6 +9,7 @@ from django.db import DEFAULT_DB_ALIAS, connections, models, router
 from batchadmin.text import quoted
 
 HIDDEN = "(hidden)"
+TEXT_IS_NOT_KEPT = "(The text is not kept, because"  # begins what a reject has in place of its text
 
 _SQL_METHODS = ("get_placeholder", "get_placeholder_sql")
 _DATABASE_METHODS = ("get_db_prep_value", "get_db_prep_save")

@@ -1,6 +1,9 @@
 from argparse import ArgumentParser
 from dataclasses import asdict
 from functools import partial
+from pathlib import Path
+from shutil import copyfileobj
+from tempfile import TemporaryFile
 from typing import Any
 
 from batchadmin import operations, queries
@@ -24,11 +27,13 @@ from batchadmin.operations.table import OPERATIONS, Operation, OperationRequest
 from batchadmin.operations.undoing import undo_request
 from batchadmin.reconciliation import records, table_counts
 from batchadmin.reconciliation.balance import balance_of
+from batchadmin.reconciliation.rejects_to_mend import write_rejects
 from batchadmin.repository import saved_layouts
 from batchadmin.repository.purging import KINDS
 from batchadmin.retention import purge
 from batchadmin.spring import indexes
 from batchadmin.spring.repositories import get_repository
+from batchadmin.text import counted
 
 
 class Command(BatchCommand):
@@ -82,6 +87,8 @@ class Command(BatchCommand):
                 return run_all(self, candidates, json_key="instances", in_order=False)
             case "report":
                 return self._reconcile(options["id"], options["csv"])
+            case "rejects":
+                self._write_rejects(options["id"], options["step"], Path(options["workbook"]))
             case "find":
                 self.emit(*record_reports.outcomes_report(records.find(options["key"], options["job"])))
             case "recover":
@@ -100,6 +107,22 @@ class Command(BatchCommand):
         if name_to_delete is not None:
             saved_layouts.delete(named_layouts.layout_named(job, name_to_delete), self.actor)
         self.emit(*reports.layouts_report(saved_layouts.of_job(job)))
+
+    def _write_rejects(self, instance_id: int, step: str | None, path: Path) -> None:
+        if path.suffix.lower() != ".xlsx":
+            raise InvalidJobParameters(f"The rejects are written as a workbook, so end {path.name} in .xlsx.")
+        with TemporaryFile() as workbook:
+            count = write_rejects(instance_id, step, workbook)
+            workbook.seek(0)
+            try:
+                with path.open("xb") as file:  # one that exists may hold a person's work
+                    copyfileobj(workbook, file)
+            except OSError as error:
+                raise InvalidJobParameters(f"{path} could not be written: {error.strerror}.") from None
+        self.emit(
+            {"workbook": str(path), "records": count},
+            f"Wrote {counted(count, 'reject')} to {path}. Mend them, and load that file with `runjob --mends`.",
+        )
 
     def _undo(self, options: dict[str, Any]) -> int:
         if self.wants_differences(options):

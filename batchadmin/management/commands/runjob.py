@@ -18,6 +18,7 @@ class Command(BatchCommand):
         add_launch_arguments(parser)
         parser.add_argument("--next", action="store_true", help="Start a new instance, with the next run_id.")
         parser.add_argument("--corrects", metavar="MANIFEST_ID", help="Launch as a correction of that manifest.")
+        parser.add_argument("--mends", metavar="MANIFEST_ID", help="The file has mended rejects of that manifest.")
         parser.add_argument("--each", metavar="PATTERN", help="Run for each matching file, with its name as the id.")
         readiness = parser.add_mutually_exclusive_group()
         readiness.add_argument(
@@ -41,18 +42,16 @@ class Command(BatchCommand):
             given,
             next_run=options["next"],
             corrects=options["corrects"],
+            mends=options["mends"],
             amend=options["amend"],
             missing=options["missing"],
         )
         return self.launch(request, options, "launch")
 
     def _run_each(self, job: Job, given: dict[str, str], options: dict[str, Any]) -> int:
-        if any(
-            options[flag] for flag in ("plan", "csv", "next", "corrects", "amend", "missing", "accept_changes", "queue")
-        ):
-            raise InvalidJobParameters(
-                "--each goes with none of --plan, --next, --corrects, --amend, --missing, --accept-changes and --queue."
-            )
+        for flag in ("plan", "csv", "next", "corrects", "mends", "amend", "missing", "accept_changes", "queue"):
+            if options[flag]:
+                raise InvalidJobParameters(f"--each does not go with --{flag.replace('_', '-')}.")
         settle = SETTLE_SECONDS if options["settle"] is None else options["settle"]
         if not 0 <= settle <= 86400:
             raise InvalidJobParameters("Give --settle from 0 to 86400 seconds.")

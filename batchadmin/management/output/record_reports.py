@@ -38,6 +38,7 @@ def _balance_text(balance: Balance) -> str:
     parts.append(table(["step", "status", *_TERMS], rows))
     listing = f"`batch report {balance.instance} --csv changes` lists them"
     parts += [f"{what}: {count:,}; {listing}." for step in balance.steps for what, count in step.row_changes]
+    parts += [f"Rejects of step {step.name} that have since been mended: {step.mended:,}." for step in balance.steps if step.mended]
     parts += [_table_text(step) for step in balance.steps]
     parts += [f"GAP in {step.name}: {gap}" for step in balance.steps for gap in step.gaps]
     return "\n\n".join([lines(*parts), *map(_balance_text, balance.children)])
@@ -119,7 +120,9 @@ def outcomes_report(found: list[RecordOutcome]) -> Report:
 
 
 def _outcome(outcome: RecordOutcome) -> str:
-    return f"{outcome.outcome}, then undone by {outcome.undone_by}" if outcome.undone_by else outcome.outcome
+    if outcome.undone_by:
+        return f"{outcome.outcome}, then undone by {outcome.undone_by}"
+    return f"{outcome.outcome}, then mended by {outcome.mended_by}" if outcome.mended_by else outcome.outcome
 
 
 def _place(outcome: RecordOutcome) -> str:

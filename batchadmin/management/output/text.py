@@ -52,7 +52,8 @@ def manifest_text(manifest: ManifestResult | None) -> str:
         return ""
     count = "" if manifest.count is None else f"{counted(manifest.count, 'record')}, "
     corrects = f" (corrects {manifest.corrects})" if manifest.corrects else ""
-    parts = [f"Manifest {manifest.id}{corrects}: {count}SHA-256 {manifest.sha256}"]
+    mends = f" (mended rejects of {manifest.mends})" if manifest.mends else ""
+    parts = [f"Manifest {manifest.id}{corrects}{mends}: {count}SHA-256 {manifest.sha256}"]
     parts += [_left_out_line(each) for each in manifest.left_out]
     if manifest.unused_columns:
         parts.append(f"Unused columns: {', '.join(map(quoted, manifest.unused_columns[:_MOST_COLUMNS]))}")

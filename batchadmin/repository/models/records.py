@@ -29,6 +29,8 @@ class Manifest(RepositoryModel):
     layouts = models.JSONField(help_text="The steps that read the records, and how each reads a file.")
     corrects = models.OneToOneField("self", models.PROTECT, null=True, related_name="correction")
     origin = models.ForeignKey("self", models.PROTECT, null=True, related_name="+", help_text="The first of its chain.")
+    mends = models.ForeignKey("self", models.PROTECT, null=True, related_name="+", help_text="Whose rejects it holds.")
+    mended_records = models.BinaryField(null=True, help_text="The number that each of its records has there.")
     same_as = models.ForeignKey("self", models.PROTECT, null=True, related_name="+", help_text="Why it was skipped.")
     exclusive_sha256 = models.CharField(max_length=80, null=True, help_text="Settles a race to import the same bytes.")
     source = models.TextField(help_text="Where the input was last verified.")
@@ -50,6 +52,13 @@ class Manifest(RepositoryModel):
     @property
     def is_file(self) -> bool:
         return self.size is not None
+
+    @property
+    def corrected(self) -> "Manifest | None":
+        """The input that it takes the place of. Mended rejects may stand between the two in their chain."""
+        if self.mends_id or self.corrects is None:
+            return None
+        return self.corrects.mends or self.corrects
 
     @property
     def shown_source(self) -> str:

@@ -1,7 +1,10 @@
 """What a file format must provide, and the defaults that make a table out of its rows."""
 
+import csv
+import io
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any, BinaryIO
 
@@ -12,7 +15,7 @@ from batchadmin.items.chunk import snapshot
 from batchadmin.items.files.detect.header import MAX_HEADER_LINE, ExpectedColumn, Row, find_header
 from batchadmin.items.files.formats.lines import wrong_encoding
 from batchadmin.items.files.layout import Layout, OpenFile
-from batchadmin.items.files.records import MAX_BATCH_LENGTH, Records, RecordStream, checked_length, is_empty
+from batchadmin.items.files.records import MAX_BATCH_LENGTH, Records, RecordStream, checked_length, is_empty, tab_separated
 
 
 class Format:
@@ -62,9 +65,23 @@ class Format:
         """`place` is the layout's start, or the place of an earlier stream."""
         return _RowStream(self, file, layout.encoding, place)
 
+    def records_in(self, text: str, layout: Layout) -> Records:
+        """The rows of one record, from the text that its stream gave for it."""
+        if layout.version == 1:  # that text has no quotes
+            return Records(lambda index: text, [text.split("\t")])
+        return Records(lambda index: text, list(csv.reader(io.StringIO(text, newline=""), delimiter="\t")))
+
     def _first_rows(self, open_file: OpenFile, encoding: str, place: Any, count: int) -> list[tuple[list[str], Any]]:
         with open_file() as file:
             return list(islice(_checked_rows(self, file, encoding, place), count))
+
+
+class TextFormat(Format):
+    """One whose records keep the text that they have in the file."""
+
+    def records_in(self, text: str, layout: Layout) -> Records:
+        file = io.BytesIO(text.encode())
+        return self.stream(file, replace(layout, encoding="utf-8"), {"offset": 0, "line": 1}).take(len(text))
 
 
 class _RowStream(RecordStream):
@@ -83,7 +100,7 @@ class _RowStream(RecordStream):
 
     def take(self, count: int) -> Records:
         rows: list[list[str]] = []
-        records = Records(lambda index: "\t".join(rows[index]), rows)
+        records = Records(lambda index: tab_separated(rows[index]), rows)
         length = 0
         for cells, place in self._rows:
             line = self._line

@@ -10,6 +10,7 @@ from batchadmin.items.files.formats.xlsx_format import XLSX
 from batchadmin.items.files.layout import OpenFile
 
 BUILT_IN_FORMATS: Sequence[Format] = (CSV, JSON_LINES, XLSX)
+FORMATS_OF_MENDED_REJECTS: Sequence[Format] = (XLSX, CSV)  # whatever the job reads otherwise
 
 _HEAD_SIZE = 4096
 _OTHER_SIGNATURES = {

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 from django import forms
 
 from batchadmin.items.files.detect.header import MAX_HEADER_LINE, ExpectedColumn, Row, find_header
-from batchadmin.items.files.formats.base import Format
+from batchadmin.items.files.formats.base import TextFormat
 from batchadmin.items.files.formats.csv_dialect import Dialect, dialects_allowed_by
 from batchadmin.items.files.formats.lines import TextStream, byte_length, first_lines
 from batchadmin.items.files.layout import Layout, OpenFile
@@ -32,7 +32,7 @@ _SIZE_OF_A_LINE = 64
 _SHORT_BATCH = 1_000_000  # characters. So few cannot hold too many cells, and counting those takes time.
 
 
-class CsvFormat(Format):
+class CsvFormat(TextFormat):
     name = "CSV"
     reads_any_text = True
     extra_file_options = {

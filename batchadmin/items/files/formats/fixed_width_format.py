@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from typing import Any, BinaryIO
 
 from batchadmin.items.files.detect.header import ExpectedColumn
-from batchadmin.items.files.formats.base import Format
+from batchadmin.items.files.formats.base import TextFormat
 from batchadmin.items.files.formats.lines import LineStream, byte_length, first_lines
 from batchadmin.items.files.layout import Layout, OpenFile
 from batchadmin.items.files.records import RecordStream
 
 
-class FixedWidthFormat(Format):
+class FixedWidthFormat(TextFormat):
     name = "fixed-width text"
     reads_any_text = True
     default_decimal_mark = "."

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 
 from batchadmin.errors import UnreadableInput
 from batchadmin.items.files.detect.header import ExpectedColumn, Row, find_header
-from batchadmin.items.files.formats.base import Format
+from batchadmin.items.files.formats.base import TextFormat
 from batchadmin.items.files.formats.lines import Lines, LineStream, first_lines
 from batchadmin.items.files.layout import Layout, OpenFile
 from batchadmin.items.files.records import (
@@ -96,7 +96,7 @@ def _keys_used(binary: BinaryIO, encoding: str) -> list[str]:
     return list(keys)
 
 
-class JsonLinesFormat(Format):
+class JsonLinesFormat(TextFormat):
     name = "JSON Lines"
     default_decimal_mark = "."
     has_typed_cells = True

@@ -16,7 +16,7 @@ from batchadmin.items.files.formats.base import Format
 from batchadmin.items.files.formats.xlsx_cells import CellRules, Cells, FirstCellRules
 from batchadmin.items.files.layout import LAYOUT_VERSION, Layout, OpenFile
 from batchadmin.items.files.questions import answer
-from batchadmin.items.files.records import MAX_BATCH_LENGTH, Records, RecordStream, checked_length, is_empty
+from batchadmin.items.files.records import MAX_BATCH_LENGTH, Records, RecordStream, checked_length, is_empty, tab_separated
 from batchadmin.text import quoted, storable
 from batchadmin.ways_forward import WayForward
 
@@ -165,7 +165,7 @@ class XlsxStream(RecordStream):
 
     def take(self, count: int) -> Records:
         rows: list[list[str]] = []
-        records = Records(lambda index: "\t".join(rows[index]), rows=rows)
+        records = Records(lambda index: tab_separated(rows[index]), rows=rows)
         length = 0
         with _refusing_damage():
             for line, cells in self._rows:

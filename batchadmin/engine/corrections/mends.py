@@ -1,0 +1,71 @@
+"""The rules for mended rejects. They add to their import, and leave every row that it stored as it is."""
+
+from batchadmin.definition.chunk_step import ChunkStep
+from batchadmin.definition.job import Job
+from batchadmin.engine.corrections.comparison import Comparison
+from batchadmin.engine.stored_rows.descriptions import name_of
+from batchadmin.engine.stored_rows.other_loads import OtherLoads
+from batchadmin.errors import CorrectionRefused
+from batchadmin.repository import manifests
+from batchadmin.repository.loads import Moment
+from batchadmin.repository.models import Manifest, Status
+from batchadmin.spill import DiskDict
+from batchadmin.text import quoted
+from batchadmin.ways_forward import ByHand, Correct, OpenInstance
+
+
+def refuse_unless_mendable(job: Job, manifest: Manifest) -> None:
+    summary = manifest.instance.summary
+    if manifest.mends:
+        raise CorrectionRefused(
+            f"Manifest {manifest} holds mended rejects itself. Those that it rejected again are still rejects of "
+            f"{manifest.mends}.",
+            [ByHand("mend them there"), OpenInstance(manifest.mends.pk)],
+        )
+    if summary.undo_id:
+        raise CorrectionRefused(f"Manifest {manifest} has been undone, so there is no import to add to.")
+    latest = manifests.last_standing(manifest)
+    if latest != manifest:
+        raise CorrectionRefused(
+            f"Manifest {manifest} has been corrected by {latest}.",
+            [ByHand("mend the rejects of that correction"), OpenInstance(latest.pk)],
+        )
+    if summary.status != Status.COMPLETED:
+        raise CorrectionRefused(
+            f"The import of {manifest} has not completed.", [ByHand("finish it first"), OpenInstance(manifest.pk)]
+        )
+    whole_file = Correct(manifest.manifest_id, manifest.pk, wording="mend the whole file, and give {flag}")
+    if not manifest.is_file or not job.file_readers:
+        raise CorrectionRefused(f"{job.name} has no file reader, so it cannot read mended rejects.", [whole_file])
+    for step in [] if job.takes_mended_rejects else job.all_steps:
+        only_stores_records = isinstance(step, ChunkStep) and step.chunk_writer.can_preview
+        if not (only_stores_records and step.name in job.file_readers):
+            raise CorrectionRefused(
+                f"Step {step.name} of {job.name} would run again, and may count on a whole file. The job's author "
+                "has not said that it takes mended rejects.",
+                [whole_file],
+                hint="If every step is right for a few records too, give the job takes_mended_rejects=True.",
+            )
+
+
+def refuse_changing_newer_rows(comparison: Comparison) -> None:
+    """An updating writer may change a row that is older than the import, as the record would have done then."""
+    manifest = comparison.run.state.manifest
+    assert manifest and manifest.mends
+    if comparison.table is None or not comparison.effect.count("changed"):
+        return
+    imported = manifest.mends.instance.summary
+    since = OtherLoads(comparison.table, [comparison.run.instance_id], imported.created_at)
+    if purged := since.with_purged_keys():
+        comparison.refuse(f"The history of {name_of(purged)} was purged, so nothing tells which rows are newer.")
+    with DiskDict[Moment]() as sought:
+        beginning = Moment.at_launch_of(imported)
+        for records in comparison.scan.records.pages():
+            sought.update({record.key: beginning for record in records if record.change})
+        for use in since.bringing(sought, counts_rejects=False):
+            comparison.refuse(
+                f"A mended record would change row {quoted(use.keys[0])}, which has its values from "
+                f"{name_of(use.summary)}.",
+                [ByHand("delete that record from the file")],
+            )
+            return
