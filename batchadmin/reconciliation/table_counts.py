@@ -79,7 +79,7 @@ def count_table(
         stored = past.last.checkpoint.table_count
         if stored and datetime.fromisoformat(stored["counted_at"]) >= summary.updated_at:
             return TableCount(**{**stored, "counted_at": datetime.fromisoformat(stored["counted_at"])})
-        raise NotCounted(f"that takes too long for a page; `manage.py batch report {summary.pk}` counts it") from None
+        raise NotCounted("that takes too long for a page; an index on the provenance field would help") from None
     except (Error, BatchError) as error:  # the table may be out of reach, or be waiting for a migration
         raise NotCounted(f"that raised {type(error).__name__}: {str(error).strip().splitlines()[0]}") from None
     return count

@@ -160,7 +160,7 @@ def test_a_page_with_no_time_to_count_shows_the_last_count_of_the_command(run, c
             sql("DROP VIEW jobs_receipt")
 
     try:
-        assert f"batch report {instance}` counts it" in page_with_a_slow_table()
+        assert "that takes too long for a page" in page_with_a_slow_table()
         assert table_of(instance).startswith("that raised")  # there is no such table at all
     finally:
         sql("ALTER TABLE jobs_receipt_rows RENAME TO jobs_receipt")

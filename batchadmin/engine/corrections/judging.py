@@ -88,9 +88,9 @@ def _refuse_too_many_rejects(comparison: Comparison, *, after_other_rows: bool) 
 def too_many_rejects(run: Run, count: int, example: str) -> tuple[str, list[WayForward]]:
     limit = run.params["max_rejects"] or 0
     set_aside = GiveOption("max_rejects", str(count), condition="to set them aside", wording="{condition}, add {flag}")
+    allowed = f"only {limit:,}" if limit else "none"
     return (
-        f"Step {run.step} would reject {counted(count, 'record')}, which is more than max_rejects={limit}. "
-        f"{example.rstrip('.')}.",
+        f"Step {run.step} would reject {counted(count, 'record')}, and may set {allowed} aside. {example.rstrip('.')}.",
         [ByHand("mend the input"), set_aside],
     )
 

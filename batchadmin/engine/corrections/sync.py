@@ -83,8 +83,8 @@ def _refuse_short_input(comparison: Comparison, sync: Sync, lacking: int, standi
     )
     comparison.obstacles.append(
         SyncRefused(
-            f"The input lacks {lacking:,} of the {standing:,} rows that it syncs, which is more than "
-            f"{MAX_MISSING}={sync.limit(comparison.run):g} allows: {examples}.",
+            f"The input lacks {lacking:,} of the {standing:,} rows that it syncs, which is more than the "
+            f"{100 * sync.limit(comparison.run):g}% that it may lack: {examples}.",
             [ByHand("check that it is whole"), raise_it],
         )
     )

@@ -54,7 +54,7 @@ class XlsxFormat(Format):
     default_decimal_mark = "."
     has_typed_cells = True
     extra_file_options = {
-        "sheet": forms.CharField(required=False, help_text="Name the sheet to read, if the workbook has several.")
+        "sheet": forms.CharField(required=False, label="Sheet", help_text="Name the sheet to read, if the workbook has several.")
     }
 
     def recognises(self, head: bytes, encoding: str) -> bool:
