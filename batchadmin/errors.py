@@ -275,6 +275,10 @@ class BadValue(RecordError):
     pass
 
 
+class UntrustedCell(BadValue):
+    """A workbook's cell whose text may not be its value, as after a formula's error."""
+
+
 class RecordConflict(RecordError, Refusal):
     """A key is already stored with other content. It rejects the record, or refuses a correction without amend."""
 

@@ -51,6 +51,8 @@ urlpatterns = [
     path("instances/<int:instance_id>/undo/differences.csv", undoing.differences, name="undo-differences"),
     *(_operation_url(operation) for operation in OPERATIONS.values()),
     path("instances/<int:instance_id>/correct/", launching.correct, name="correct"),
+    path("instances/<int:instance_id>/mend/", launching.mend, name="mend"),
+    path("instances/<int:instance_id>/rejects.xlsx", record_lists.rejects_to_mend, name="rejects"),
     path("instances/<int:instance_id>/<slug:listing>.csv", record_lists.download, name="download"),
     path("instances/<int:instance_id>/files/<slug:key>/", files.download, name="file"),
     path("manifests/", manifests_and_audit.manifest_list, name="manifests"),

@@ -66,7 +66,9 @@ class LaunchRequest:
         identity = parse_parameters(job.identity_fields, given, {})
         if mends is not None:
             if corrects is not None:
-                raise InvalidJobParameters("A file is either a correction or mended rejects; give --corrects or --mends.")
+                raise InvalidJobParameters(
+                    "A file is either a correction or mended rejects; give --corrects or --mends."
+                )
             corrects = mends
         if corrects is not None:
             corrects = storable(str(corrects).strip())

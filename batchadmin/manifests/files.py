@@ -18,6 +18,7 @@ from batchadmin.items.files.questions import answer
 from batchadmin.items.files.record_types import ANY_TYPE
 from batchadmin.manifests import storage
 from batchadmin.manifests.expected import check_expected_digest, correction_of
+from batchadmin.manifests.mended_files import refuse_mended_rejects, survey_mended
 from batchadmin.manifests.pinned_file import PinnedFile
 from batchadmin.repository import exports, manifests
 from batchadmin.repository.models import Manifest, Status
@@ -46,10 +47,15 @@ def pin_file(job: Job, declared: FileManifest, manifest: Manifest, params: Mappi
     check_expected_digest(manifest, params)
     if declared.same_bytes != "allow":
         _claim_bytes(declared, manifest, params.get(SAME_BYTES_AS))
-    if manifest.corrects:
-        _refuse_forgotten_options(job, manifest.corrects, params)
+    if manifest.corrected:
+        _refuse_forgotten_options(job, manifest.corrected, params)
     check_progress.begin("Finding out how the file is written")
-    layouts = _survey(job, file, params, is_correction=bool(manifest.corrects))
+    if manifest.mends:
+        layouts = survey_mended(job, manifest, file, params)
+    else:
+        layouts = _survey(job, file, params, is_correction=bool(manifest.corrects))
+        refuse_mended_rejects(job, layouts)
+    _add_claims(layouts, params)
     manifest.record_count = _count_of_records(layouts.values())
     manifest.file_options = {name: params.get(name) for name in FILE_OPTIONS} if layouts else {}
     manifest.layouts = {step: asdict(layout) for step, layout in layouts.items()}
@@ -73,10 +79,13 @@ def _survey(job: Job, file: PinnedFile, params: Mapping[str, Any], *, is_correct
     known = _options_of_export(file.sha256)
     # An earlier step may store the rows to which the file refers, and so may an earlier child in a parent's correction.
     first_step = None if is_correction else job.step_names[0]
-    layouts = {
+    return {
         step: reader.survey(file.open, params, known=known, can_look_up=step == first_step)
         for step, reader in job.file_readers.items()
     }
+
+
+def _add_claims(layouts: dict[str, Layout], params: Mapping[str, Any]) -> None:
     checked = {
         control["what"] for each in layouts.values() for control in each.controls if control["source"] == AT_LAUNCH
     }
@@ -87,7 +96,6 @@ def _survey(job: Job, file: PinnedFile, params: Mapping[str, Any], *, is_correct
     if layouts and params.get(EXPECTED_COUNT) is not None:  # check_claims refuses any other count
         step = next(iter(layouts))
         layouts[step] = layouts[step].with_control("number of records", params[EXPECTED_COUNT], AT_LAUNCH)
-    return layouts
 
 
 def _options_of_export(sha256: str) -> Mapping[str, Any]:
@@ -209,6 +217,8 @@ def pinned_file(manifest: Manifest) -> PinnedFile:
 def pinned_layout(job: Job, manifest: Manifest, step: str) -> Layout:
     if step in manifest.layouts:
         return Layout(**manifest.layouts[step])
+    if manifest.mends_id:  # the file has the records of one step, and this one was added since
+        return replace(Layout(**next(iter(manifest.layouts.values()))), positions={}, count=0)
     # A step that was added since: the same bytes and options always give the same layout.
     known = _options_of_export(manifest.sha256)
     return job.file_readers[step].survey(pinned_file(manifest).open, manifest.file_options, known=known)

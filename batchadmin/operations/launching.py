@@ -24,6 +24,7 @@ def launch(
     /,
     *,
     corrects: str | None = None,
+    mends: str | None = None,
     amend: bool = False,
     missing: str | None = None,
     accept_changes: bool = False,
@@ -34,7 +35,7 @@ def launch(
     A failed or stopped run is returned. A refusal, such as JobInstanceAlreadyComplete, is raised.
     """
     request = LaunchRequest.from_python(
-        job, corrects=corrects, amend=amend, missing=missing, accept_changes=accept_changes, **parameters
+        job, corrects=corrects, mends=mends, amend=amend, missing=missing, accept_changes=accept_changes, **parameters
     )
     return Worker(admit_here(request, Actor.system_user("python"))).run()
 

@@ -26,7 +26,7 @@ class ActionSearch:
 
 def list_manifests(search: Search, before: int | None, limit: int) -> list[tuple[Manifest, InstanceRow]]:
     ids = find_ids(search, limit, before=before, with_manifest=True)
-    found = list(manifests.light().filter(pk__in=ids).prefetch_related("corrects").order_by("-pk"))
+    found = list(manifests.light().filter(pk__in=ids).prefetch_related("corrects__mends", "mends").order_by("-pk"))
     return list(zip(found, rows_from([each.instance.summary for each in found]), strict=True))
 
 

@@ -175,12 +175,20 @@ def standing_correction(instance_id: int) -> InstanceSummary | None:
 
 def standing_corrections(instance_id: int) -> list[InstanceSummary]:
     """The instances that have replaced this one, or one of its corrections, and have not been undone. Oldest first."""
-    corrections: list[InstanceSummary] = []
+    successors = standing_successors(instance_id)
+    mends = Manifest.objects.filter(pk__in=[each.pk for each in successors], mends__isnull=False)
+    only_adding = set(mends.values_list("pk", flat=True))
+    return [each for each in successors if each.pk not in only_adding]
+
+
+def standing_successors(instance_id: int) -> list[InstanceSummary]:
+    """Its standing corrections, and the loads of mended rejects that build on it or on those."""
+    successors: list[InstanceSummary] = []
     replaced = [instance_id]
     while replaced:
         replaced = [each for found in replacement_ids(replaced).values() for each in found]
-        corrections += [each for each in get_many(replaced).values() if not each.is_undone]
-    return sorted(corrections, key=lambda each: each.pk)
+        successors += [each for each in get_many(replaced).values() if not each.is_undone]
+    return sorted(successors, key=lambda each: each.pk)
 
 
 @remembered_by_id

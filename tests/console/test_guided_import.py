@@ -1,7 +1,5 @@
 """An import with only a browser: the questions, the preview, saved layouts, and checks that take long."""
 
-import csv
-import io
 from datetime import timedelta
 
 import pytest

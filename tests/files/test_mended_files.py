@@ -40,7 +40,9 @@ class RoundTrip:
         )
 
     def load(self, content, reader=FileReader, declared=None, **options):
-        step = ChunkStep("load", reader=reader(self.model, **declared or {}), writer=ModelWriter(self.model, key="code"))
+        step = ChunkStep(
+            "load", reader=reader(self.model, **declared or {}), writer=ModelWriter(self.model, key="code")
+        )
         return self.load_with(step, content, **options)
 
     def load_with(self, step, content, **options):
@@ -89,7 +91,9 @@ def test_it_may_be_saved_as_csv_with_a_title_and_other_letter_case(trip, separat
     rows = load_german(trip).type(2, {"Betrag": "2,5"}).rows
     path = trip.folder / "saved.csv"
     with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file, delimiter=separator).writerows([["Mended"], [], [cell.upper() for cell in rows[0]], rows[1], []])
+        csv.writer(file, delimiter=separator).writerows(
+            [["Mended"], [], [cell.upper() for cell in rows[0]], rows[1], []]
+        )
     trip.mend(path.read_bytes())
     assert trip.row("007") == (Decimal("2.50"), date(2026, 2, 1), "=1+1\nMüller")
 
@@ -117,7 +121,11 @@ def test_a_doubt_that_the_import_did_not_settle_is_asked_about(trip):
         ("code,amount,side\na,1,C\nb,x,D\n", {"signs": "D=-;C=+"}, {"amount": "2.50"}),
         ("code,amount\na,1 Cr\nb,x\n", {"signs": "Dr=-;Cr=+"}, {"amount": "2.50 Dr"}),
         ("code,In,Out\na,1.00,\nb,,x\n", {"columns": "amount=In - Out"}, {"Out": "2.50"}),
-        ("code,amount,day\na,100,NULL\nb,x,NULL\n", {"implied_decimals": "2", "null_marker": "NULL"}, {"amount": "-250"}),
+        (
+            "code,amount,day\na,100,NULL\nb,x,NULL\n",
+            {"implied_decimals": "2", "null_marker": "NULL"},
+            {"amount": "-250"},
+        ),
         ("a,1.00\nb,x\n", {"header_line": 0, "columns": "code=#1;amount=#2"}, {"Column 2": "-2.50"}),
         (gzip.compress(b"code,amount\na,1.00\nb,x\n"), {}, {"amount": -2.5}),
     ],
@@ -202,4 +210,7 @@ def test_an_order_comes_with_all_its_lines(trip, has_types):
     heading = "lines.quantity" if has_types else "Quantity"
     result = trip.mend(sheet.type(2, {heading: "3"}, line=2 if has_types else 1))
     assert (result.written, result.rejected) == (1, 1)
-    assert sorted(OrderLine.objects.filter(order__number="2").values_list("sku", "quantity")) == [("BAG", 3), ("TEA", 1)]
+    assert sorted(OrderLine.objects.filter(order__number="2").values_list("sku", "quantity")) == [
+        ("BAG", 3),
+        ("TEA", 1),
+    ]

@@ -54,7 +54,7 @@ def test_a_correction_inherits_max_rejects_and_says_so(books, manage):
     assert "It would inherit max_rejects=1." in manage(*command, "--plan")[1]
     assert manage(*command, "max_rejects=0")[0] == 4
     assert manage(*command)[0] == 0
-    assert "It inherits max_rejects=1." in Action.objects.filter(refused=False).last().outcome
+    assert "it may set 1 bad record aside." in Action.objects.filter(refused=False).last().outcome
 
 
 @pytest.mark.parametrize("keyed", [True, False])

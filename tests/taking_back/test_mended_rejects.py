@@ -78,7 +78,7 @@ def test_the_look_up_the_list_and_the_audit_say_who_mended_a_record(books, mend,
     listed = manage("batch", "report", first.instance, "--csv", "rejected")[1].splitlines()
     assert [line.rpartition(",")[2] for line in listed] == ["mended_by", str(second.instance), str(third.instance)]
     assert "have since been mended: 2" in manage("batch", "report", first.instance)[1]
-    assert "It loads mended rejects of M." in Action.objects.filter(name="launch").last().detail
+    assert "It loads mended rejects of M." in Action.objects.filter(name="launch").last().outcome
 
 
 def test_a_record_keeps_its_number_in_a_table_that_is_keyed_by_it(csv_file, mend):
@@ -216,7 +216,7 @@ def test_a_job_with_other_steps_takes_them_only_if_its_author_says_so(books, men
     job = deployed(books.job, steps=[task("empty_the_table"), *books.job.steps])
     first = launch(job, manifest_id="M", source=books.file("M", "a,1", "b,x"), max_rejects=1)
     sheet = Spreadsheet.of(first.instance).type(2, {"amount": "2"})
-    with pytest.raises(CorrectionRefused, match="Step empty_the_table .* may count on a whole file"):
+    with pytest.raises(CorrectionRefused, match=r"Step empty_the_table .* may count on a whole file"):
         mend(job, sheet)
     assert mend(deployed(job, takes_mended_rejects=True), sheet).status == "COMPLETED"
 
@@ -233,7 +233,7 @@ def test_each_step_that_reads_the_file_has_its_own_rejects(books, mend):
     ]
     job = register(file_job(*steps))
     first = launch(job, manifest_id="M", source=books.__self__.file("M", "a,1", "b,-2", "c,x"), max_rejects=2)
-    with pytest.raises(InvalidJobParameters, match="step all of instance .* and step positive"):
+    with pytest.raises(InvalidJobParameters, match=r"step all of instance .* and step positive"):
         Spreadsheet.of(first.instance)
     second = mend(job, Spreadsheet.of(first.instance, "positive").type(2, {"amount": "2"}))
     assert [step.written for step in second.steps] == [0, 1] and balance_of(second.instance).balanced

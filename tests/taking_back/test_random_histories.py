@@ -1,4 +1,4 @@
-"""Plays seeded series of loads, failures, restarts, corrections, mended rejects, syncs, undos, purges and outside edits.
+"""Plays seeded series of loads, failures, restarts, corrections, mends, syncs, undos, purges and outside edits.
 
 After each operation the table equals the reference's, or the operation was refused and changed nothing.
 """
@@ -84,7 +84,15 @@ class History:
         return arguments
 
     def step(self):
-        operations = {self.load: 5, self.correct: 5, self.mend: 5, self.undo: 6, self.restart: 2, self.edit: 1, self.purge: 0.2}
+        operations = {
+            self.load: 5,
+            self.correct: 5,
+            self.mend: 5,
+            self.undo: 6,
+            self.restart: 2,
+            self.edit: 1,
+            self.purge: 0.2,
+        }
         (operation,) = self.random.choices(list(operations), list(operations.values())) if self.loads else [self.load]
         before = self.books.everything(), InstanceSummary.objects.count()
         try:

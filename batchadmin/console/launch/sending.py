@@ -15,9 +15,7 @@ _CHANGED_THE_FORM = "Nothing was launched, because you changed the form after th
 _PREVIEW_IS_GONE = "Nothing was launched, because that preview had expired. This is a new one."
 
 
-def asked_in(
-    request: HttpRequest, form: ParameterForm, subject: Asked, shown: tuple[Asked, Outcome] | None
-) -> Asked:
+def asked_in(request: HttpRequest, form: ParameterForm, subject: Asked, shown: tuple[Asked, Outcome] | None) -> Asked:
     """`subject` says what the form corrects or mends. `shown` is what the page had when the form was sent."""
     posted = request.POST
     values = form.shown_values
@@ -34,9 +32,7 @@ def asked_in(
     elif name in values:
         values[name] = value
 
-    asked = replace(
-        subject, values=values, errors=form.error_lists, missing=missing, note=posted.get(":note", "")
-    )
+    asked = replace(subject, values=values, errors=form.error_lists, missing=missing, note=posted.get(":note", ""))
     if ":launch" in posted:  # corrections and mended rejects are always previewed first
         return replace(asked, launches=not (asked.corrects or asked.mends))
     if ":confirm" not in posted:

@@ -61,7 +61,8 @@ def _preview_context(job: Job, asked: Asked, preview: Preview, buttons: PreviewF
         "rows": rows,
         # A step that is compared with stored rows shows those figures instead of its counts.
         "records": [
-            (each, (each.job, each.step) not in compared, bad_records_of(each.job, each.step)) for each in findings.previews
+            (each, (each.job, each.step) not in compared, bad_records_of(each.job, each.step))
+            for each in findings.previews
         ],
         "warnings": [refusal_html(each, form=buttons) for each in findings.warnings],
         "confirm_label": rows.label(f"{last_deed} anyway" if findings.warnings else last_deed),

@@ -15,6 +15,7 @@ from batchadmin.console.repositories import source_of
 from batchadmin.console.shown_parameters import shown_parameters
 from batchadmin.console.views.bulk import offered_operations
 from batchadmin.definition.undo import UNDO_JOB
+from batchadmin.queries.mend_offers import mend_offers
 from batchadmin.reconciliation.balance import Balance, ChainLink, balance_of_tree
 from batchadmin.repository.models import Status
 from batchadmin.repository.read_once import reading_once
@@ -112,6 +113,7 @@ def instance_page(request: ConsoleRequest, instance_id: int) -> HttpResponse:
         effect_of_stop=queries.effect_of_stop(detail.tree.root) if row.live else "",
         drawing=_drawing(detail),
         **_files(request, detail),
+        **_mending(detail),
         log={"attempt": logged, "step": step, "lines": detail.log(logged, step)},
         timeline=[
             (attempt, shown_parameters(detail.job, attempt.options) if attempt else [], action)
@@ -126,6 +128,14 @@ def _files(request: ConsoleRequest, detail: queries.InstanceDetail) -> dict[str,
         return {"files": queries.files_of(detail.tree)}
     found = queries.files_of(detail.tree, SHOWN_FILES + 1)
     return {"files": found[:SHOWN_FILES], "has_more_files": len(found) > SHOWN_FILES}
+
+
+def _mending(detail: queries.InstanceDetail) -> dict[str, Any]:
+    offers = mend_offers(detail.tree, detail.rejects) if detail.rejects else []
+    return {
+        "mend_offers": [(each, refusal_html(each.refusal) if each.refusal else None) for each in offers],
+        "mended_rejects": {reject for each in offers for reject in each.mended_rejects},
+    }
 
 
 def _chain(balance: Balance | None) -> list[tuple[ChainLink, str]]:

@@ -24,6 +24,7 @@ from batchadmin.repository import actions, instances, leases, manifests, paramet
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import InstanceSummary
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING
+from batchadmin.text import counted
 
 
 @dataclass(frozen=True)
@@ -158,14 +159,16 @@ def _audit_text(summary: InstanceSummary, valid: ValidLaunch) -> str:
         if changed:
             text += " with " + " ".join(f"{name}={shown_source(str(valid.options.get(name, '')))}" for name in changed)
     text += "."
-    if summary.corrects and summary.amend:
+    if valid.manifest and valid.manifest.mends_id:
+        text += f" It loads mended rejects of {summary.corrects}."
+    elif summary.corrects and summary.amend:
         text += f" It corrects {summary.corrects}, and may amend."
     elif summary.corrects:
         text += f" It corrects {summary.corrects}."
     if summary.missing in (KEEP, REMOVE):
         text += f" It is to {summary.missing} the rows that its input lacks."
     if valid.inherited_max_rejects is not None:
-        text += f" It inherits max_rejects={valid.inherited_max_rejects}."
+        text += f" Like the instance before it, it may set {counted(valid.inherited_max_rejects, 'bad record')} aside."
     if valid.changes:
         text += f" These changes were accepted: {' '.join(valid.changes)}"
     return text

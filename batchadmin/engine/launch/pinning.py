@@ -36,7 +36,9 @@ def pin(job: Job, params: Mapping[str, Any], corrects: Manifest | None, mends: M
     origin_id = None
     if corrects:
         origin_id = corrects.origin_id or corrects.pk
-    manifest = Manifest(job_name=job.name, manifest_id=manifest_id, corrects=corrects, mends=mends, origin_id=origin_id, layouts={})
+    manifest = Manifest(
+        job_name=job.name, manifest_id=manifest_id, corrects=corrects, mends=mends, origin_id=origin_id, layouts={}
+    )
     if isinstance(job.manifest, FileManifest):
         pin_file(job, job.manifest, manifest, params)
         refuse_other_headings(job, params, manifest)

@@ -123,7 +123,15 @@ class Layout:
 
     def with_values_as_written(self) -> "Layout":
         """Without the options that say what the text of a value means."""
-        return replace(self, null_marker="", date_format="", date_columns=[], implied_decimals={}, second_columns={}, signed_fields=[])
+        return replace(
+            self,
+            null_marker="",
+            date_format="",
+            date_columns=[],
+            implied_decimals={},
+            second_columns={},
+            signed_fields=[],
+        )
 
     def number_text(self, number: Decimal, position: int) -> str:
         return self.number_texts([format(number, "f")], position)[0]

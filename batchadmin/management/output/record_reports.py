@@ -38,7 +38,11 @@ def _balance_text(balance: Balance) -> str:
     parts.append(table(["step", "status", *_TERMS], rows))
     listing = f"`batch report {balance.instance} --csv changes` lists them"
     parts += [f"{what}: {count:,}; {listing}." for step in balance.steps for what, count in step.row_changes]
-    parts += [f"Rejects of step {step.name} that have since been mended: {step.mended:,}." for step in balance.steps if step.mended]
+    parts += [
+        f"Rejects of step {step.name} that have since been mended: {step.mended:,}."
+        for step in balance.steps
+        if step.mended
+    ]
     parts += [_table_text(step) for step in balance.steps]
     parts += [f"GAP in {step.name}: {gap}" for step in balance.steps for gap in step.gaps]
     return "\n\n".join([lines(*parts), *map(_balance_text, balance.children)])

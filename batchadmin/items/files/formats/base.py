@@ -15,7 +15,14 @@ from batchadmin.items.chunk import snapshot
 from batchadmin.items.files.detect.header import MAX_HEADER_LINE, ExpectedColumn, Row, find_header
 from batchadmin.items.files.formats.lines import wrong_encoding
 from batchadmin.items.files.layout import Layout, OpenFile
-from batchadmin.items.files.records import MAX_BATCH_LENGTH, Records, RecordStream, checked_length, is_empty, tab_separated
+from batchadmin.items.files.records import (
+    MAX_BATCH_LENGTH,
+    Records,
+    RecordStream,
+    checked_length,
+    is_empty,
+    tab_separated,
+)
 
 
 class Format:

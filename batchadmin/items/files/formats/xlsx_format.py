@@ -16,7 +16,14 @@ from batchadmin.items.files.formats.base import Format
 from batchadmin.items.files.formats.xlsx_cells import CellRules, Cells, FirstCellRules
 from batchadmin.items.files.layout import LAYOUT_VERSION, Layout, OpenFile
 from batchadmin.items.files.questions import answer
-from batchadmin.items.files.records import MAX_BATCH_LENGTH, Records, RecordStream, checked_length, is_empty, tab_separated
+from batchadmin.items.files.records import (
+    MAX_BATCH_LENGTH,
+    Records,
+    RecordStream,
+    checked_length,
+    is_empty,
+    tab_separated,
+)
 from batchadmin.text import quoted, storable
 from batchadmin.ways_forward import WayForward
 
@@ -54,7 +61,9 @@ class XlsxFormat(Format):
     default_decimal_mark = "."
     has_typed_cells = True
     extra_file_options = {
-        "sheet": forms.CharField(required=False, label="Sheet", help_text="Name the sheet to read, if the workbook has several.")
+        "sheet": forms.CharField(
+            required=False, label="Sheet", help_text="Name the sheet to read, if the workbook has several."
+        )
     }
 
     def recognises(self, head: bytes, encoding: str) -> bool:
