@@ -13,7 +13,7 @@ from batchadmin.definition.chunk_step import REJECT_RECORDS
 from batchadmin.definition.job import LAYOUT, Job
 from batchadmin.definition.manifests import CLAIMS, SAME_BYTES_AS
 from batchadmin.definition.parameter_types import to_text
-from batchadmin.definition.parameters import PathField, SourceField, TargetField
+from batchadmin.definition.parameters import SourceField, TargetField
 from batchadmin.definition.registry import all_jobs
 from batchadmin.engine.request import LaunchRequest
 from batchadmin.errors import Refusal
@@ -65,9 +65,7 @@ def suggested_for_mending(detail: InstanceDetail) -> dict[str, str]:
     assert job and detail.manifest
     own_id = detail.manifest.manifest_id
     new_ids = chain([f"{own_id}-mended"], (f"{own_id}-mended-{number}" for number in count(2)))
-    paths = [name for name, option in job.option_fields.items() if isinstance(option, PathField)]
-    stale = {*_OPTIONS_OF_THE_OLD_INPUT, *_INHERITED, *FILE_OPTIONS, *paths}
-    options = {name: value for name, value in detail.attempts[0].options.items() if name not in stale}
+    options = {name: value for name, value in detail.attempts[0].options.items() if name in job.own_settings}
     return _free_identity(job, detail.identity, own_id, new_ids) | options
 
 

@@ -85,6 +85,13 @@ class Job:
             pinned.add(LAYOUT)
         return {name: option for name, option in self.option_fields.items() if name not in pinned}
 
+    @cached_property
+    def own_settings(self) -> list[str]:
+        """The declared options that neither name a file nor describe one."""
+        of_one_input = {*FILE_OPTIONS, *CLAIMS, SAME_BYTES_AS}
+        declared = (name for name, option in self.options.items() if not isinstance(option, PathField))
+        return [name for name in declared if name not in of_one_input]
+
     @property
     def takes_layout(self) -> bool:
         """False also if the job has a parameter of its own by that name."""

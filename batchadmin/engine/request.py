@@ -14,7 +14,8 @@ from batchadmin.definition.parameters import SourceField, parse_parameters
 from batchadmin.definition.registry import get_job, register
 from batchadmin.engine import named_layouts
 from batchadmin.errors import InvalidJobParameters, Refusal
-from batchadmin.repository import instances, parameters
+from batchadmin.items.files.options import DEFAULT_ENCODING
+from batchadmin.repository import instances, manifests, parameters
 from batchadmin.repository.models import InstanceSummary
 from batchadmin.text import quoted, storable
 
@@ -127,10 +128,20 @@ class LaunchRequest:
 
     def options(self, summary: InstanceSummary | None) -> dict[str, Any]:
         if summary is None:
-            return parse_parameters(self.job.option_fields, named_layouts.with_saved_options(self.job, self.given), {})
+            given = named_layouts.with_saved_options(self.job, self.given)
+            return parse_parameters(self.job.option_fields, given, self._options_of_import() if self.is_mend else {})
         _, kept = parameters.load(summary.last_execution_id)
         named_layouts.refuse_another_layout(self.job, self.given, kept)
         return parse_parameters(self.job.option_fields, self.given, kept)
+
+    def _options_of_import(self) -> dict[str, Any]:
+        """Mended rejects are processed as they would have been then. A spreadsheet saves them in its own encoding."""
+        assert self.corrects is not None
+        kept: dict[str, Any] = {"encoding": DEFAULT_ENCODING}
+        for mended in manifests.with_id([self.job], self.corrects):
+            _, options = parameters.load(mended.instance.summary.last_execution_id)
+            kept |= {name: value for name, value in options.items() if name in self.job.own_settings}
+        return kept
 
 
 def _names_source(job: Job, given: Mapping[str, Any]) -> bool:

@@ -13,7 +13,7 @@ from django.db.models import Q
 
 from batchadmin.errors import Purged
 from batchadmin.repository import ledger, manifests, step_history
-from batchadmin.repository.models import Manifest, Reject, StepExecution
+from batchadmin.repository.models import Manifest, Reject, Status, StepExecution
 from batchadmin.repository.purging import HISTORY, REJECTS
 
 _PAGE = 2000
@@ -58,8 +58,9 @@ class Mending:
 
     def refuse_if_purged(self) -> None:
         for manifest in [self.original, *self.mends]:
-            purged = manifest.instance.summary.purged
-            if REJECTS in purged or (manifest.mends_id and HISTORY in purged):
+            summary = manifest.instance.summary
+            has_lost_its_outcomes = HISTORY in summary.purged and summary.status != Status.COMPLETED
+            if REJECTS in summary.purged or has_lost_its_outcomes:
                 raise Purged(
                     f"The detail of manifest {manifest} was purged, so nothing tells which rejects are left to mend."
                 )
@@ -113,6 +114,13 @@ class Mending:
 def _attempts_in(mend: Manifest, step: str) -> Iterator[Attempt]:
     with_partitions = Q(step_name=step) | Q(step_name__startswith=f"{step}:")
     rows = StepExecution.objects.filter(with_partitions, job_execution__job_instance=mend.pk)
+    summary = mend.instance.summary
+    if HISTORY in summary.purged:  # the ledger has gone, but a completed step took every record that it did not reject
+        if summary.status == Status.COMPLETED and REJECTS not in summary.purged and step in mend.layouts:
+            rejected = dict(Reject.objects.filter(step__in=rows).values_list("record", "step"))
+            for record in range(1, (mend.count_in(step) or 0) + 1):
+                yield Attempt(mend, rejected.get(record, 0), record, is_rejected=record in rejected)
+        return
     for step_id in rows.order_by("pk").values_list("pk", flat=True):
         for entry in ledger.entries(step_id):
             for record, outcome in enumerate(entry.outcomes, entry.first_record):

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import io
 import json
 from datetime import date
 from decimal import Decimal
@@ -100,8 +101,10 @@ def test_it_may_be_saved_as_csv_with_a_title_and_other_letter_case(trip, separat
 
 def test_moved_columns_and_other_reading_options_are_refused(trip):
     sheet = load_german(trip).type(2, {"Betrag": "1"})
-    with pytest.raises(InvalidJobParameters, match="leave out implied_decimals"):
+    with pytest.raises(InvalidJobParameters, match="leave out 'Implied decimals'"):
         trip.mend(sheet, implied_decimals="2")
+    with pytest.raises(InvalidJobParameters, match="date_order"):
+        trip.mend(sheet, date_order="mdy")
     sheet.sheet.delete_cols(4)
     with pytest.raises(UnreadableInput, match="Column 4 has the heading 'Betrag', but had the heading 'Filiale'"):
         trip.mend(sheet)
@@ -214,3 +217,50 @@ def test_an_order_comes_with_all_its_lines(trip, has_types):
         ("BAG", 3),
         ("TEA", 1),
     ]
+
+
+def as_csv(rows):
+    csv.writer(text := io.StringIO()).writerows(rows)
+    return text.getvalue().encode()
+
+
+def test_an_unquoted_comma_in_a_mended_csv_file_rejects_its_row(trip):
+    sheet = trip.load("code,amount,note,other\na,1.00,n,\nb,x,,\nc,y,n,\n")
+    trip.mend(as_csv(sheet.rows).replace(b",x,", b",1,234.50,").replace(b",y,", b",3.00,"))
+    assert sorted(trip.model.objects.values_list("code", flat=True)) == ["a", "c"]
+
+
+def test_exact_text_stays_exact_in_a_mended_csv_file(trip):
+    sheet = trip.load('code,amount,note\na,1,n\nb,x,"=""007"""\n', exact_text=True)
+    trip.mend(as_csv(sheet.type(2, {"amount": "1"}).rows))
+    assert trip.row("b")[2] == '="007"'
+
+
+def test_a_date_format_holds_even_for_text_that_looks_like_iso(trip):
+    sheet = trip.load("code,amount,day\na,1,2026-02-01\nb,x,2026-02-01\n", date_format="%Y-%d-%m")
+    trip.mend(sheet.type(2, {"amount": "1"}))
+    assert trip.row("a") == trip.row("b")
+
+
+def test_a_null_marker_that_is_a_rejects_number_leaves_it_alone(trip):
+    assert trip.mend(trip.load("code,amount\na,1\nb,x\n", null_marker="2").type(2, {"amount": "3"})).written == 1
+
+
+def test_another_currency_than_the_imports_is_refused(trip):
+    sheet = trip.load("code,amount\na,$1.00\nb,x\n")
+    with pytest.raises(UnreadableInput, match="different currencies"):
+        trip.mend(sheet.type(2, {"amount": "€2.00"}))
+
+
+def test_a_character_that_could_not_be_stored_is_not_loaded_as_its_escape(trip):
+    sheet = trip.load("code,amount,note\na,1,\nb,2,he\0llo\nc,x,\n")
+    assert trip.mend(sheet.type(3, {"amount": "3"})).rejected == 1
+
+
+def test_an_untrusted_cell_outweighs_the_other_faults_of_an_order(trip):
+    reader = FileReader(Order, children=Children("lines"))
+    step = ChunkStep("load", reader=reader, writer=ModelWriter(Order, key="number", children="lines"))
+    headings = ["Number", "Total", "SKU", "Quantity", "Price"]
+    rows = [headings, [1, 5, "MUG", 1, 5], [2, "x", "TEA", "x", 5], [None, None, 12345678901234567, 1, 3]]
+    sheet = trip.load_with(step, workbook_of(rows))
+    assert "keeps 15 digits" in sheet.rows[1][1] and sheet.rows[1][-1].startswith("Check this row")

@@ -4,6 +4,8 @@ from datetime import timedelta
 from decimal import Decimal
 
 import pytest
+from django import forms
+from django.db import models
 
 from batchadmin import (
     ChunkStep,
@@ -11,6 +13,7 @@ from batchadmin import (
     CsvReader,
     InvalidJobParameters,
     ModelWriter,
+    QuerySetReader,
     Sync,
     SyncRefused,
     UndoRefused,
@@ -122,7 +125,11 @@ def test_a_good_row_is_never_changed_or_removed(books, mend):
     books = books()
     first = books.load("M", "a,1", "b,x", "c,y", max_rejects=2)
     sheet = Spreadsheet.of(first.instance).type(2, {"code": "a", "amount": "9"}).type(3, {"amount": "3"})
-    assert mend(books.job, sheet, amend=True, missing="remove").steps[0].rejected == 1
+    with pytest.raises(InvalidJobParameters, match="leave out --amend"):
+        mend(books.job, sheet, amend=True)
+    with pytest.raises(InvalidJobParameters, match="give the mended rejects a new one"):
+        mend(books.job, sheet, "M")
+    assert mend(books.job, sheet).steps[0].rejected == 1
     assert books.rows() == [("a", 1), ("c", 3)]
 
 
@@ -249,8 +256,62 @@ def test_an_unfinished_or_purged_import_cannot_be_mended(books, mend):
     launch(books.job, manifest_id="M", max_rejects=2)
     mend(books.job, sheet)
     purge(dict.fromkeys(KINDS, timedelta(days=1)) | {HISTORY: timedelta(0)}, TESTER, delete=True)
+    with pytest.raises(CorrectionRefused, match="Record 2 has been mended already"):
+        mend(books.job, sheet, "O")
+    assert Spreadsheet.of(first.instance).numbers == [3]
+    purge(dict.fromkeys(KINDS, timedelta(0)), TESTER, delete=True)
     with pytest.raises(Purged):
         mend(books.job, sheet, "O")
+
+
+def test_they_have_the_options_and_the_identity_of_their_import(books, mend):
+    books = books(processor=lambda item, run: {**item, "amount": item["amount"] * run.params["rate"]})
+    job = deployed(
+        books.job,
+        identity={**books.job.identity, "store": forms.CharField(initial="Leeds")},
+        options={**books.job.options, "rate": forms.IntegerField(initial=1)},
+    )
+    first = launch(job, manifest_id="M", store="York", source=books.file("M", "a,1", "b,x"), rate=100, max_rejects=1)
+    sheet = Spreadsheet.of(first.instance).type(2, {"amount": "2"})
+    with pytest.raises(InvalidJobParameters, match="with 'York' as its store"):
+        mend(job, sheet)
+    mend(job, sheet, store="York")
+    assert books.rows() == [("a", 100), ("b", 200)]
+
+
+def test_a_later_step_that_copies_the_new_rows_keeps_those_of_the_import(books, mend, make_model):
+    books = books()
+    copies = make_model(code=models.CharField(max_length=9), manifest=models.CharField(max_length=9, editable=False))
+    own_rows = QuerySetReader(lambda run: books.model.objects.filter(manifest=run.manifest.id))
+    copy = ChunkStep("copy", reader=own_rows, processor=lambda row, run: {"code": row.code}, writer=ModelWriter(copies, provenance="manifest"))
+    job = deployed(books.job, steps=[*books.job.steps, copy], takes_mended_rejects=True)
+    first = launch(job, manifest_id="M", source=books.file("M", "a,1", "b,x"), max_rejects=1)
+    assert mend(job, Spreadsheet.of(first.instance).type(2, {"amount": "2"}), amend=True).status == "COMPLETED"
+    assert sorted(copies.objects.values_list("code", "manifest")) == [("a", "M"), ("b", "N")]
+
+
+def test_a_restart_does_not_overwrite_a_row_that_came_in_between(books, mend):
+    books = books(writer=lambda model: {"update": ["amount"]})
+    first = books.load("M", "a,1", "b,x", "c,x", "d,x", max_rejects=3)
+    sheet = Spreadsheet.of(first.instance)
+    for number in sheet.numbers:
+        sheet.type(number, {"amount": "2"})
+    with failing_at_commit(4):
+        mend(books.job, sheet)
+    later = books.load("LATER", "d,7")
+    assert "has its values from" in launch(books.job, manifest_id="N").error.message
+    undo(later.instance, reason="Too early.")
+    assert launch(books.job, manifest_id="N").status == "COMPLETED"
+    assert books.rows("amount") == [1, 2, 2, 2]
+
+
+def test_a_serial_job_takes_none_after_its_next_instance(books, mend):
+    books = books()
+    books.job = deployed(books.job, serial=True)
+    first = books.load("M", "a,1", "b,x", max_rejects=1)
+    books.load("LATER", "c,1")
+    with pytest.raises(CorrectionRefused, match="send the mended records with the next file"):
+        mend(books.job, Spreadsheet.of(first.instance).type(2, {"amount": "2"}))
 
 
 def test_a_full_workbook_leaves_the_other_rejects_for_the_next(books, mend, monkeypatch):

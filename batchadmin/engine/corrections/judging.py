@@ -63,7 +63,7 @@ def judge(
             if is_removing_its_own:
                 keyed_rows.refuse_unsafe_removal(comparison)
         if is_mend:
-            mends.refuse_changing_newer_rows(comparison)
+            mends.judge_stored_rows(comparison)
         _refuse_blind_removal(comparison)
         _refuse_broken_references(comparison)
         if comparison.ancestors:

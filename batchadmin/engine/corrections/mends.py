@@ -2,16 +2,34 @@
 
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.job import Job
+from batchadmin.definition.parameter_types import to_text
 from batchadmin.engine.corrections.comparison import Comparison
+from batchadmin.engine.request import LaunchRequest
 from batchadmin.engine.stored_rows.descriptions import name_of
 from batchadmin.engine.stored_rows.other_loads import OtherLoads
-from batchadmin.errors import CorrectionRefused
-from batchadmin.repository import manifests
+from batchadmin.errors import CorrectionRefused, InvalidJobParameters
+from batchadmin.repository import instances, manifests, parameters
 from batchadmin.repository.loads import Moment
 from batchadmin.repository.models import Manifest, Status
 from batchadmin.spill import DiskDict
 from batchadmin.text import quoted
 from batchadmin.ways_forward import ByHand, Correct, OpenInstance
+
+
+def check_first_launch(request: LaunchRequest, manifest: Manifest) -> None:
+    job = request.job
+    refuse_unless_mendable(job, manifest)
+    identity, _ = parameters.load(manifest.instance.summary.last_execution_id)
+    for name in job.identity:
+        is_its_id = name in identity and to_text(identity[name]) == manifest.manifest_id
+        if not is_its_id and request.identity.get(name) != identity.get(name):
+            raise InvalidJobParameters(
+                f"Manifest {manifest} was imported with {quoted(identity.get(name))} as its {name}, so its mended "
+                "rejects need the same."
+            )
+    has_later_tables = len(job.family) > 1 or any(step.name not in job.file_readers for step in job.chunk_steps)
+    if (request.amend or request.missing) and not has_later_tables:
+        raise InvalidJobParameters("Mended rejects change and remove no row, so leave out --amend and --missing.")
 
 
 def refuse_unless_mendable(job: Job, manifest: Manifest) -> None:
@@ -34,6 +52,11 @@ def refuse_unless_mendable(job: Job, manifest: Manifest) -> None:
         raise CorrectionRefused(
             f"The import of {manifest} has not completed.", [ByHand("finish it first"), OpenInstance(manifest.pk)]
         )
+    if job.serial and (later := instances.later_with_work(job.name, manifest.pk)):
+        raise CorrectionRefused(
+            f"{job.name} runs its instances in order, and {name_of(later)} has come after {manifest}.",
+            [ByHand("send the mended records with the next file")],
+        )
     whole_file = Correct(manifest.manifest_id, manifest.pk, wording="mend the whole file, and give {flag}")
     if not manifest.is_file or not job.file_readers:
         raise CorrectionRefused(f"{job.name} has no file reader, so it cannot read mended rejects.", [whole_file])
@@ -48,7 +71,16 @@ def refuse_unless_mendable(job: Job, manifest: Manifest) -> None:
             )
 
 
-def refuse_changing_newer_rows(comparison: Comparison) -> None:
+def judge_stored_rows(comparison: Comparison) -> None:
+    _refuse_changing_newer_rows(comparison)
+    if any(bad.is_conflict for bad in comparison.scan.bad):
+        comparison.effect.notes.append(
+            "A mended record cannot replace a stored row that has its key. To change that row, correct the import "
+            "with a whole file."
+        )
+
+
+def _refuse_changing_newer_rows(comparison: Comparison) -> None:
     """An updating writer may change a row that is older than the import, as the record would have done then."""
     manifest = comparison.run.state.manifest
     assert manifest and manifest.mends

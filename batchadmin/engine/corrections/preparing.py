@@ -55,7 +55,10 @@ def wait_for_table(step: ChunkStep, runner: StepRunner) -> None:
 def judged(step: ChunkStep, runner: StepRunner, history: step_history.StepHistory) -> Iterator[Comparison | None]:
     """None if there is nothing to prepare, or that has been done. An obstacle fails the step with no row changed."""
     run = runner.run
-    if not is_judged(step, run) or preparations.unchanged_records(history.series) is not None:
+    # Since the last attempt, another load may have brought a row that a mended record would update.
+    is_judged_at_each_start = reads_mended_rejects(step, run) and step.chunk_writer.updates_rows
+    is_to_prepare = is_judged(step, run) and preparations.unchanged_records(history.series) is None
+    if not is_to_prepare and not is_judged_at_each_start:
         yield None
         return
     with ExitStack() as stack:

@@ -79,7 +79,7 @@ def check_first_launch(request: LaunchRequest, corrected: Corrected) -> None:
             raise InvalidJobParameters("--amend belongs to a correction; add --corrects MANIFEST_ID.")
         return
     if corrected.mended:
-        mends.refuse_unless_mendable(request.job, corrected.mended)
+        mends.check_first_launch(request, corrected.mended)
     # A child that is no manifest's owner passes the question on to its own children.
     asked = request.job.family if request.replaces is None else [request.job]
     owners = [owner for job in asked for owner in manifests.with_id([job], request.corrects)]
@@ -140,6 +140,8 @@ def inherited_max_rejects(request: LaunchRequest, corrected: Corrected, options:
 
 
 def check_restart(request: LaunchRequest, summary: InstanceSummary) -> None:
+    if request.is_mend and request.corrects != summary.corrects:
+        raise InvalidJobParameters(f"Instance {summary.pk} ({summary}) has that id; give the mended rejects a new one.")
     if request.corrects not in (None, summary.corrects):
         began = f"as a correction of {summary.corrects}" if summary.corrects else "and not as a correction"
         raise InvalidJobParameters(

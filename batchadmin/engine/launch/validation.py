@@ -29,7 +29,6 @@ from batchadmin.errors import (
     ManifestUndone,
     SourceMissing,
 )
-from batchadmin.items.files.options import DEFAULT_ENCODING
 from batchadmin.items.tables.writer_checks import blocks_launch
 from batchadmin.repository import instances, manifests, parameters
 from batchadmin.repository.models import InstanceSummary, Manifest, Status
@@ -147,8 +146,6 @@ def _validate_first(
     inherited = rules.inherited_max_rejects(request, corrected, options)
     if inherited is not None:
         options = {**options, "max_rejects": inherited}
-    if request.is_mend and not request.given.get("encoding"):  # what the reader declares is the supplier's encoding
-        options = {**options, "encoding": DEFAULT_ENCODING}
     params = {**request.identity, **options}
     refuse_misleading_names(Run.before_launch(job, "", params, RunState()), {})
     refuse_if_outcome_unknown([each.pk for each in corrected.instances])

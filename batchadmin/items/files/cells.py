@@ -45,10 +45,11 @@ class CellRewriter:
         return records if rows is records.rows else records.with_rows(rows, faults)
 
     def _without_nulls(self, row: list[str]) -> list[str]:
-        """A minus can be both the null marker and a sign."""
+        """A minus can be both the null marker and a sign, and 9999 can be a reject's number."""
         layout = self._layout
+        exempt = (layout.sign_column, 0 if layout.number_heading else None)
         return [
-            "" if cell.strip() == layout.null_marker and position != layout.sign_column else cell
+            "" if cell.strip() == layout.null_marker and position not in exempt else cell
             for position, cell in enumerate(row)
         ]
 
@@ -70,7 +71,7 @@ class CellRewriter:
                     faults.setdefault(index, f"column {printable(layout.header[position])}: {value} {error}")
 
         for position in layout.date_columns:
-            rewrite(position, _date_reader(layout.date_format, takes_iso=bool(layout.sheet)))
+            rewrite(position, _date_reader(layout.date_format, takes_iso=layout.has_dates_of_a_workbook))
         for name, position in layout.positions.items():
             operator, second = layout.second_columns.get(name, (None, None))
             if name in layout.signed_fields and layout.sign_column is None:

@@ -192,8 +192,15 @@ class Conversion:
 
 def _add_error(errors: dict[int, RecordError], index: int, error: RecordError) -> None:
     earlier = errors.setdefault(index, error)
-    if earlier.lacks_parent:  # that may pass, so the other fault says more
+    if earlier.lacks_parent or weight_of(error) > weight_of(earlier):
         errors[index] = error
+
+
+def weight_of(error: RecordError) -> int:
+    """Of a record's errors, the weightiest is its reason. The lack of a parent may pass, so it says least."""
+    if isinstance(error, UntrustedCell):  # nothing else would show it
+        return 2
+    return 0 if error.lacks_parent else 1
 
 
 def _with_defaults(

@@ -6,7 +6,7 @@ from typing import Any
 
 from batchadmin.errors import BadValue, RecordError
 from batchadmin.items.chunk import Chunk
-from batchadmin.items.files.conversion import Conversion, faulty_rows
+from batchadmin.items.files.conversion import Conversion, faulty_rows, weight_of
 from batchadmin.items.files.grouping import Groups
 from batchadmin.items.files.layout import Layout
 from batchadmin.items.files.records import Records
@@ -69,8 +69,7 @@ class GroupConversion:
             if error:
                 with_line = type(error)(f"line {rows.lines[index]:,}: {error}")
                 found.append(with_line.for_lack_of_parent(error.sought_parent) if error.lacks_parent else with_line)
-        # The lack of a parent may pass, so any other fault says more.
-        return min(found, key=lambda error: error.lacks_parent, default=None)
+        return max(found, key=weight_of, default=None)
 
     def _disagreement(self, first: Sequence[str], row: Sequence[str]) -> RecordError | None:
         """A later line repeats the record's own values, or leaves them empty."""

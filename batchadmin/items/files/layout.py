@@ -52,6 +52,7 @@ class Layout:
     hidden: list[int] = field(default_factory=list)  # the columns whose values must not be shown
     optional: list[str] = field(default_factory=list)  # the fields that a single record may leave out
     number_heading: str = ""  # only a file of mended rejects has one, over the numbers of its records
+    mends_a_workbook: bool = False
 
     # What the reader and the launch said, as text. Reading follows only the other fields.
     declared: dict[str, str] = field(default_factory=dict)
@@ -88,6 +89,7 @@ class Layout:
     marks: list[dict[str, Any]] = field(default_factory=list)  # cursors spread over the file, to split it by
     controls: list[dict[str, str]] = field(default_factory=list)  # the counts and sums that the rows agreed with
     unused_columns: list[str] = field(default_factory=list)
+    currencies: dict[str, list[list[str]]] = field(default_factory=dict)  # by field, what each sign seen may stand for
 
     @property
     def input_format(self) -> InputFormat:
@@ -115,6 +117,11 @@ class Layout:
         if self.number_heading:
             used += range(OWN_COLUMNS)
         return used
+
+    @property
+    def has_dates_of_a_workbook(self) -> bool:
+        """Those come as ISO text, however they are shown. Mended rejects have the text that their import had."""
+        return self.mends_a_workbook if self.number_heading else bool(self.sheet)
 
     @property
     def is_for_another_step(self) -> bool:

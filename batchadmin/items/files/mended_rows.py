@@ -32,16 +32,16 @@ def start_of_digest_in(heading: str) -> str | None:
 
 def headings_for(layout: Layout, heading_of_numbers: str) -> list[str]:
     """Those of the file of rejects that comes from a file with this layout."""
-    if layout.number_heading:
-        return layout.header
     names = layout.header[: named_width(layout.header)]
+    if layout.number_heading:
+        return names
     own = [name if name and not span_of(name) else f"Column {number}" for number, name in enumerate(names, 1)]
     return [heading_of_numbers, _REASON_HEADING, *own]
 
 
 def tidied(records: Records, layout: Layout) -> Records:
     """Whatever stands beyond the last column marks a row that nobody has put in order yet."""
-    width = len(layout.header)
+    width = named_width(layout.header)
     rows = []
     faults = {}
     absent: dict[int, list[str]] = {}
@@ -50,6 +50,8 @@ def tidied(records: Records, layout: Layout) -> Records:
         beyond = [cell.strip() for cell in given[width:] if cell.strip()]
         if beyond:
             faults[index] = f"it still has {quoted(beyond[-1])} beyond its last column"
+        elif layout.separator and len(given) > len(layout.header):  # an unquoted 1,234.50 makes it so
+            faults[index] = f"it has {len(given)} fields, and the line of the headings has {len(layout.header)}"
         elif is_empty(row[OWN_COLUMNS:]):
             faults[index] = "it has no values"
         for name in layout.optional:

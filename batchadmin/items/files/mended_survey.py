@@ -55,7 +55,11 @@ class MendedFile:
         """Also returns the number that each of its records had in the import."""
         layout = self._like(original)
         numbers = self._numbers(layout)
-        options = _options_like(original) | self._given
+        options = _options_like(original)
+        for name, value in self._given.items():
+            if options.get(name) not in (None, value):
+                raise _read_as_the_import(name)
+            options[name] = value
         layout = survey(self.source, layout, options, _expected_columns(declaration, layout), Feed())
         if layout.count != len(numbers):
             raise UnreadableInput("Some rows of the file are not records; leave only the headings and the rejects.")
@@ -86,8 +90,11 @@ class MendedFile:
             self._located,
             version=LAYOUT_VERSION,
             number_heading=self.number_heading,
-            header=headings,
-            kinds=[""] * len(headings),
+            header=[*headings, *self._located.header[len(headings) :]],
+            kinds=[""] * len(self._located.header),
+            unwraps_text=False,  # that was done before the download
+            mends_a_workbook=bool(original.sheet),
+            currencies=original.currencies,
             positions={name: position + OWN_COLUMNS for name, position in original.positions.items()},
             second_columns=second_columns,
             signs=original.signs,
@@ -128,8 +135,14 @@ def _options_given(params: Mapping[str, Any]) -> dict[str, Any]:
     given = {name: params[name] for name in FILE_OPTIONS if params.get(name) not in (None, "")}
     for name in given:
         if name not in OPTIONS_OF_MENDED_REJECTS:
-            raise InvalidJobParameters(f"Mended rejects are read as their import was, so leave out {name}.")
+            raise _read_as_the_import(name)
     return {"encoding": DEFAULT_ENCODING, **given}
+
+
+def _read_as_the_import(option: str) -> InvalidJobParameters:
+    return InvalidJobParameters(
+        f"Mended rejects are read as their import was, so leave out {quoted(FILE_OPTIONS[option].label)} ({option})."
+    )
 
 
 def _options_like(original: Layout) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 It is a workbook of text cells, because a spreadsheet that opens a CSV file drops leading zeros and rewrites dates.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import IO, Protocol
@@ -30,6 +31,7 @@ CONTENT_TYPE = "application/vnd.openxmlformats-officedocument.spreadsheetml.shee
 _NOTE = "Check this row, then delete this note"
 _SEE_THE_NOTE = "Put each value right and under its heading, then delete the note at the end of the row."
 _EMPTY_CELL = WrittenCell(TEXT, "", "@", 0)  # so that what is typed there stays text too
+_ESCAPE_FOR_STORING = re.compile(r"\\x00|\\ud[89a-f]")  # see `storable`
 _FORMATS = {each.name: each for each in (*BUILT_IN_FORMATS, FIXED_WIDTH)}
 
 
@@ -94,7 +96,8 @@ def _rows_of(reject: Rejected, layout: Layout) -> tuple[list[list[str]], bool]:
     # The first release counted totals as records, and did not say which rejects had an untrusted cell.
     may_be_untrusted = layout.version == 1 and (bool(layout.sheet) or reject.record in layout.totals)
     is_untrusted = reject.error_type == UntrustedCell.__name__ or may_be_untrusted
-    return rows, is_untrusted or not records or bool(faulty_rows(records, layout))
+    has_escapes = _ESCAPE_FOR_STORING.search(reject.text) is not None
+    return rows, is_untrusted or has_escapes or not records or bool(faulty_rows(records, layout))
 
 
 def _records_in(text: str, layout: Layout) -> Records:

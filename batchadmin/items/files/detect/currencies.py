@@ -39,11 +39,17 @@ class CurrencySurvey:
         # By column, an example of each currency sign that has been seen in it.
         self._examples: dict[int, dict[frozenset[str], str]] = {}
         self._mixture: str | None = None
+        self._names = {position: name for name, position in layout.positions.items()}
         if any(name.rpartition(".")[2] == CURRENCY_FIELD for name in layout.positions):
             return
         for name, position in layout.positions.items():
             if isinstance(expected[name].rule, DecimalRule):
-                self._examples[position] = {}
+                of_the_import = map(frozenset, layout.currencies.get(name, ()))  # if these are its mended rejects
+                self._examples[position] = dict.fromkeys(of_the_import, "The amounts of the import")
+
+    @property
+    def seen(self) -> dict[str, list[list[str]]]:
+        return {self._names[at]: sorted(map(sorted, signs)) for at, signs in self._examples.items() if signs}
 
     def add(self, records: Records) -> None:
         for position, examples in self._examples.items():

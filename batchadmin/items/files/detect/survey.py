@@ -131,6 +131,7 @@ class _Scan:
             count=self._count,
             marks=_thinned(self._marks),
             width=width,
+            currencies=self._currencies.seen,
             unwraps_text=layout.unwraps_text and self._has_wrapped_text,
             unused_columns=list(unused_columns(layout).values()),
         )
