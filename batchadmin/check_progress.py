@@ -37,6 +37,12 @@ def advance(done: int = 0, total: int | None = None) -> None:
         progress.on_change()
 
 
+def go_on() -> None:
+    """For work between two advances that may take long."""
+    if progress := _current.get():
+        progress.on_change()
+
+
 def end() -> None:
     """The checks have passed. What follows writes, so it must not be cut short."""
     if progress := _current.get():

@@ -6,7 +6,7 @@ from typing import Any
 from batchadmin.definition.job import LAYOUT, Job
 from batchadmin.errors import InvalidJobParameters, UnreadableInput
 from batchadmin.items.files.detect.header import are_same_headings
-from batchadmin.items.files.option_fields import merged_columns
+from batchadmin.items.files.option_fields import merged_columns, parse_columns
 from batchadmin.repository import saved_layouts
 from batchadmin.repository.models import Manifest, SavedLayout
 from batchadmin.text import quoted
@@ -26,6 +26,11 @@ def layout_named(job: Job, name: str) -> SavedLayout:
         names = ", ".join(quoted(each.name) for each in saved_layouts.of_job(job)) or "none"
         raise InvalidJobParameters(f"{job.name} has no saved layout {quoted(name)}; it has {names}.")
     return layout
+
+
+def saved_options(job: Job, given: Mapping[str, Any]) -> dict[str, str]:
+    layout = _named_in(job, given)
+    return layout.options if layout else {}
 
 
 def with_saved_options(job: Job, given: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -52,13 +57,16 @@ def refuse_another_layout(job: Job, given: Mapping[str, Any], kept: Mapping[str,
 
 
 def refuse_other_headings(job: Job, params: Mapping[str, Any], manifest: Manifest) -> None:
-    """A column that the layout chooses by its number would be another one, and nothing else would show that."""
+    """A column that is chosen by its number would be another one, and a field that had none may have one now."""
     layout = _named_in(job, params)
-    if layout is None or not any("#" in layout.options.get(name, "") for name in ("columns", "sign_column")):
+    if layout is None:
         return
-    if not any(are_same_headings(each["header"], layout.headings) for each in manifest.layouts.values()):
+    chosen = list(parse_columns(layout.options.get("columns")).values())
+    has_numbers = any("#" in column for column in [*chosen, layout.options.get("sign_column", "")])
+    is_alike = any(are_same_headings(each["header"], layout.headings) for each in manifest.layouts.values())
+    if (has_numbers or "" in chosen) and not is_alike:
         raise UnreadableInput(
-            f"The layout {quoted(layout.name)} chooses a column by its number, and this file has other headings than "
-            "the one from which it was saved.",
+            f"The file has other headings than the one from which the layout {quoted(layout.name)} was saved, so its "
+            "choice of columns may not hold.",
             [GiveOption(LAYOUT, "", "to choose the columns afresh", wording="leave the layout out")],
         )

@@ -263,6 +263,11 @@ class Writer:
         return None
 
     @property
+    def target_rows(self) -> TableRows | None:
+        """Those of its table, even if nothing tells which of them it wrote."""
+        return self.table_rows
+
+    @property
     def has_natural_key(self) -> bool:
         """Whether a record is known again when another manifest brings it."""
         return self.manifest_rows is not None and self.manifest_rows.has_natural_key

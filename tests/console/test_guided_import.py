@@ -165,13 +165,27 @@ class TestSavedLayouts:
         other = open_page(PAYMENTS).press("Preview", manifest_id="MAR", **upload(self.MARCH.replace("Ref", "Id")))
         assert "Use the layout Council" not in other.labels
 
-    def test_it_is_offered_even_if_the_headings_need_its_encoding(self, open_page):
-        def asked(manifest_id):
-            content = f"Supplier,Amount\nMüller {manifest_id},1".encode("cp1252")
-            return open_page(PAYMENTS).press("Preview", manifest_id=manifest_id, **upload(content))
+    def test_it_is_offered_for_a_file_without_headings_only_if_that_is_as_wide(self, open_page):
+        by_number = {"header_line": "0", "columns": "supplier=#1;amount=#2"}
+        preview = open_page(PAYMENTS).press("Preview", manifest_id="A", **by_number, **upload("Ash,1.00\nElm,2.00"))
+        preview.press("Save the layout", **{":layout-name": "Bare"})
+        for content, is_offered in [("Oak,5.00", True), ("Oak,7001,5.00", False)]:
+            asked = open_page(PAYMENTS).press("Preview", manifest_id="B", **upload(content))
+            assert ("Use the layout Bare" in asked.labels) == is_offered
 
-        asked("A").press("It is Western European text from Windows").press("Save the layout", **{":layout-name": "Win"})
-        assert "Müller B" in asked("B").press("Use the layout Win").text
+    def test_it_keeps_no_answer_that_could_silently_misread_the_next_file(self, open_page):
+        given = {"encoding": "cp1252", "footer_lines": "1", "totals_rows": "none", "date_order": "dmy"}
+        preview = open_page(PAYMENTS).press("Preview", manifest_id="A", **given, **upload("Supplier,Amount\nA,1\nEnd"))
+        preview.press("Save the layout", **{":layout-name": "Win"})
+        assert SavedLayout.objects.get(name="Win").options == {"date_order": "dmy"}
+
+    def test_it_comes_before_a_suggestion_and_is_not_launched_once_it_has_been_replaced(self, open_page):
+        SavedLayout.objects.update(options={"columns": "supplier=Beneficiary;amount=Ref", "date_order": "dmy"})
+        asked = open_page(PAYMENTS).press("Preview", manifest_id="MAR", **upload(self.MARCH))
+        preview = asked.press("Use the layout Council")
+        assert "Total amount 143" in preview.text
+        SavedLayout.objects.update(options={"columns": "supplier=Beneficiary;amount=Net Amount", "date_order": "dmy"})
+        assert "Nothing was done" in preview.confirm().text and not JobInstance.objects.exists()
 
     def test_a_launch_can_name_it_and_pins_its_options(self, tmp_path, manage):
         (source := tmp_path / "march.csv").write_text(self.MARCH + "73,Fir,x,04/03/2026\n")
@@ -192,8 +206,9 @@ class TestSavedLayouts:
         launch("import_payments", manifest_id="M", source=source, layout="Council", columns="supplier=Ref")
         assert payments("supplier") == ["71", "72"]
 
-    def test_columns_by_number_need_the_same_headings(self, tmp_path):
-        SavedLayout.objects.update(options={"columns": "supplier=#2;amount=Net Amount;paid_on="})
+    @pytest.mark.parametrize("columns", ["supplier=#2;paid_on=When", "supplier=Beneficiary;paid_on="])
+    def test_columns_by_number_or_left_out_need_the_same_headings(self, tmp_path, columns):
+        SavedLayout.objects.update(options={"columns": f"{columns};amount=Net Amount", "date_order": "dmy"})
         (source := tmp_path / "march.csv").write_text(self.MARCH.replace("Ref,Beneficiary", "Beneficiary,Ref"))
         with pytest.raises(UnreadableInput, match="other headings"):
             launch("import_payments", manifest_id="M", source=source, layout="Council")

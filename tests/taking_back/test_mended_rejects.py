@@ -283,7 +283,12 @@ def test_a_later_step_that_copies_the_new_rows_keeps_those_of_the_import(books, 
     books = books()
     copies = make_model(code=models.CharField(max_length=9), manifest=models.CharField(max_length=9, editable=False))
     own_rows = QuerySetReader(lambda run: books.model.objects.filter(manifest=run.manifest.id))
-    copy = ChunkStep("copy", reader=own_rows, processor=lambda row, run: {"code": row.code}, writer=ModelWriter(copies, provenance="manifest"))
+    copy = ChunkStep(
+        "copy",
+        reader=own_rows,
+        processor=lambda row, run: {"code": row.code},
+        writer=ModelWriter(copies, provenance="manifest"),
+    )
     job = deployed(books.job, steps=[*books.job.steps, copy], takes_mended_rejects=True)
     first = launch(job, manifest_id="M", source=books.file("M", "a,1", "b,x"), max_rejects=1)
     assert mend(job, Spreadsheet.of(first.instance).type(2, {"amount": "2"}), amend=True).status == "COMPLETED"

@@ -22,6 +22,7 @@ class Asked:
 
     # What the preview showed, if the launch confirms one.
     sha256: str = ""
+    layout_options: dict[str, str] = field(default_factory=dict)
     fingerprint: str = ""
     amend: bool = False
 

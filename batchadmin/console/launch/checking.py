@@ -11,6 +11,7 @@ from batchadmin.console.launch.outcome import Outcome, Preview
 from batchadmin.console.previews import asks_to_amend, fingerprint_of
 from batchadmin.definition.job import Job
 from batchadmin.definition.parameter_types import to_text
+from batchadmin.engine import named_layouts
 from batchadmin.engine.corrections import rules
 from batchadmin.engine.corrections.before_launch import Planning
 from batchadmin.engine.launch.admit import logging_refusals
@@ -40,16 +41,22 @@ def outcome_of(job: Job, asked: Asked, actor: Actor) -> Outcome:
 
 
 def _is_as_confirmed(job: Job, asked: Asked, actor: Actor) -> bool:
-    """Whether comparing the input with the stored rows still gives the figures that the operator saw."""
-    if not asked.fingerprint:
+    """Whether the layout, the input and what it would do to the stored rows are still as the operator saw them."""
+    if asked.sha256 and asked.layout_options != named_layouts.saved_options(job, asked.values):
+        return False
+    is_pinned_by_a_child = bool(asked.sha256) and job.manifest is None  # which may not be told the digest
+    if not asked.fingerprint and not is_pinned_by_a_child:
         return True
     request = replace(asked.confirming_request(job), amend=False)
     with logging_refusals("launch", actor, request.note, str(request)):
         valid = validate_launch(request, Planning(previews_records=False))
-    return fingerprint_of(valid.findings.effects) == asked.fingerprint
+    if valid.child_manifest and is_pinned_by_a_child and valid.child_manifest.sha256 != asked.sha256:
+        return False
+    return not asked.fingerprint or fingerprint_of(valid.findings.effects) == asked.fingerprint
 
 
 def _add_preview(outcome: Outcome, job: Job, request: LaunchRequest) -> None:
+    layout_options = named_layouts.saved_options(job, request.given)
     with Downloads() as downloads:
         # Every record of a plain load is a difference, and nobody needs that list.
         on_difference = downloads.add_difference if request.corrects or job.syncs else None
@@ -65,6 +72,7 @@ def _add_preview(outcome: Outcome, job: Job, request: LaunchRequest) -> None:
         options={name: to_text(value) for name, value in valid.options.items()},
         manifest=manifest,
         findings=valid.findings,
+        layout_options=layout_options,
         same_as=str(manifest.same_as) if manifest and manifest.same_as else "",
         superseded=[(each.pk, str(each)) for each in valid.superseded],
         inherited_max_rejects=valid.inherited_max_rejects,

@@ -57,15 +57,20 @@ def unused_columns(files: Sequence[FileColumns], choices: Sequence[ColumnChoice]
     return [_text(each) for each in columns if each.choice not in read | suggested and (each.heading or each.samples)]
 
 
-def answers_in(posted: Mapping[str, str], files: Sequence[FileColumns], *, is_confirming: bool) -> str:
+def answers_in(
+    posted: Mapping[str, str], files: Sequence[FileColumns], *, is_confirming: bool, had_suggestions: bool
+) -> str:
     """As the option `columns`, the lists whose choice differs from how the file was read.
 
     With `is_confirming`, the operator was asked about the columns, so a field that is left without one has none.
+    Without it, a suggestion does not count.
     """
     answers = {}
     for choice in choices_for(files, suggests=False):
         field = choice.field
         answer = posted.get(choice.input_name, field.choice)
+        if had_suggestions and not is_confirming and answer == field.suggestion:
+            continue
         says_none = is_confirming and not answer and not field.is_required
         if answer in dict(choice.options) and (answer != field.choice or says_none):
             answers[field.name] = answer

@@ -17,7 +17,7 @@ from batchadmin.manifests.pinned_file import open_source
 from batchadmin.repository import saved_layouts
 
 # Without the right values for these, not even the headings can be read.
-_TO_FIND_HEADINGS = ("encoding", "separator", "quote_char", "sheet", "header_line")
+_TO_FIND_HEADINGS = ("separator", "quote_char", "sheet", "header_line", "columns")
 
 
 def reading_job(job: Job) -> Job | None:
@@ -42,10 +42,11 @@ def _columns(job: Job, params: Mapping[str, Any], layouts: Mapping[str, Any]) ->
     member = reading_job(job)
     assert member and job.file_parameters
     open_file = partial(open_source, params[job.file_parameters[1]])
-    found = (
-        reader.columns_of(open_file, params, Layout(**layouts[step]) if step in layouts else None)
-        for step, reader in member.file_readers.items()
-    )
+    shows_samples = not any(reader.hides_values for reader in member.file_readers.values())
+    found = []
+    for step, reader in member.file_readers.items():
+        layout = Layout(**layouts[step]) if step in layouts else None
+        found.append(reader.columns_of(open_file, params, layout, shows_samples=shows_samples))
     return list(filter(None, found))
 
 

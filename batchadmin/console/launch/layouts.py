@@ -10,6 +10,9 @@ from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import SavedLayout
 from batchadmin.text import quoted
 
+# If the next file differed in one of these, it would be garbled, or lose or gain a record, with no sign of that.
+_NOT_SAVED = (*OPTIONS_OF_ONE_FILE, "encoding", "footer_lines", "totals_rows")
+
 
 def answers_of(outcome: Outcome) -> dict[str, str]:
     """The file options that were given, and that would hold for the supplier's next file too."""
@@ -20,7 +23,7 @@ def answers_of(outcome: Outcome) -> dict[str, str]:
     return {
         name: to_text(value)
         for name, value in manifest.file_options.items()
-        if value not in (None, "") and name not in OPTIONS_OF_ONE_FILE and value != fields[name].initial
+        if value not in (None, "") and name not in _NOT_SAVED and value != fields[name].initial
     }
 
 

@@ -19,6 +19,7 @@ class Preview:
     options: dict[str, str]  # as the instance would have them
     manifest: Manifest | None  # it is not stored, and may be a child's
     findings: Findings
+    layout_options: dict[str, str] = field(default_factory=dict)  # of the saved layout that it names
     same_as: str = ""  # the manifest for whose bytes it would be skipped
     superseded: list[tuple[int, str]] = field(default_factory=list)
     inherited_max_rejects: int | None = None

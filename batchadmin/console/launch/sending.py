@@ -15,23 +15,30 @@ _CHANGED_THE_FORM = "Nothing was launched, because you changed the form after th
 _PREVIEW_IS_GONE = "Nothing was launched, because that preview had expired. This is a new one."
 
 
+def posted_values(request: HttpRequest) -> dict[str, str]:
+    """With the value that the button of a way forward sets, so that the form checks it like any other."""
+    posted: dict[str, str] = {name: request.POST.get(name, "") for name in request.POST}
+    name, _, value = posted.get(":set", "").partition("=")
+    if name:
+        posted[name] = merged_columns(posted.get(name, ""), value) if name == "columns" else value
+    return posted
+
+
 def asked_in(request: HttpRequest, form: ParameterForm, subject: Asked, shown: tuple[Asked, Outcome] | None) -> Asked:
     """`subject` says what the form corrects or mends. `shown` is what the page had when the form was sent."""
     posted = request.POST
     values = form.shown_values
     earlier, outcome = shown or (None, Outcome())
     if earlier and not form.has_upload and "columns" in values:  # another file has other columns
-        answers = column_choices.answers_in(posted.dict(), outcome.columns, is_confirming=":columns" in posted)
+        answers = column_choices.answers_in(
+            posted.dict(), outcome.columns, is_confirming=":columns" in posted, had_suggestions=not outcome.preview
+        )
         values["columns"] = merged_columns(values["columns"], answers) if answers else values["columns"]
 
-    is_unchanged = earlier is not None and values == earlier.values
-    missing = posted.get(":answer", earlier.missing if earlier and is_unchanged else "")
-    name, _, value = posted.get(":set", "").partition("=")  # from the button of a way forward
-    if name == "columns" and name in values:
-        values[name] = merged_columns(values[name], value)
-    elif name in values:
-        values[name] = value
-
+    changed = {name for name in values if not earlier or values[name] != earlier.values.get(name)}
+    is_unchanged = earlier is not None and not changed
+    set_by_a_button = {posted.get(":set", "").partition("=")[0]}
+    missing = posted.get(":answer", earlier.missing if earlier and changed <= set_by_a_button else "")
     asked = replace(subject, values=values, errors=form.error_lists, missing=missing, note=posted.get(":note", ""))
     if ":launch" in posted:  # corrections and mended rejects are always previewed first
         return replace(asked, launches=not (asked.corrects or asked.mends))
@@ -46,6 +53,7 @@ def asked_in(request: HttpRequest, form: ParameterForm, subject: Asked, shown: t
         asked,
         launches=True,
         sha256=preview.manifest.sha256 if preview.manifest else "",
+        layout_options=preview.layout_options,
         fingerprint=fingerprint_of(preview.findings.effects) if preview.findings.effects else "",
         amend=any(map(asks_to_amend, preview.findings.obstacles)),
     )

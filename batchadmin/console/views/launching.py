@@ -26,7 +26,7 @@ from batchadmin.console.launch.asked import Asked
 from batchadmin.console.launch.downloads import DIFFERENCES, download_response
 from batchadmin.console.launch.layouts import save_layout
 from batchadmin.console.launch.outcome import Outcome
-from batchadmin.console.launch.sending import asked_in
+from batchadmin.console.launch.sending import asked_in, posted_values
 from batchadmin.console.launch.showing import outcome_context
 from batchadmin.console.pages import page
 from batchadmin.console.parameter_form import ParameterForm
@@ -130,7 +130,7 @@ class LaunchPage:
             report_outcome(request, partial(save_layout, outcome, request.POST.get(":layout-name", ""), self._actor))
             return redirect(self._address(check))
 
-        form = self._form(request.POST.dict(), request.FILES.dict())
+        form = self._form(posted_values(request), request.FILES.dict())
         asked = asked_in(request, form, self._subject, shown)
         if form.denied:  # the form shows the refusal, and the audit log gets it too
             with suppress(Refusal), logging_refusals("launch", self._actor, asked.note, self._job.name):

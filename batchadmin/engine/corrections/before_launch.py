@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from django.db import Error
+
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.job import Job
 from batchadmin.engine.corrections.judging import is_judged, judge, too_many_rejects
@@ -17,6 +19,7 @@ from batchadmin.engine.stored_rows.effect import Effect, OnDifference
 from batchadmin.engine.stored_rows.records_preview import RecordsPreview
 from batchadmin.errors import InvalidJobParameters, Refusal
 from batchadmin.repository import instances
+from batchadmin.text import quoted
 
 
 @dataclass(frozen=True)
@@ -106,6 +109,10 @@ def _preview_plain_load(step: ChunkStep, run: Run, planning: Planning, *, after_
             found = _judge(step, run, planning, after_other_rows=after_other_rows)
     except InvalidJobParameters as refusal:  # its code may count on the steps before it
         return Findings(warnings=[refusal])
+    except Error as error:  # so may its SQL
+        if not step.has_own_code:
+            raise
+        return Findings(warnings=[Refusal(f"A dry run of step {step.name} raised {quoted(repr(error), 300)}.")])
     return Findings(previews=found.previews, warnings=found.obstacles)
 
 

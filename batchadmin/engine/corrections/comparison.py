@@ -44,7 +44,9 @@ class Comparison(ExitStack):
         self.table = step.chunk_writer.table_rows
         self.rows: ManifestRows | None = self.table or step.chunk_writer.manifest_rows
         self.scan = self.enter_context(InputScan(step, run))
-        self.effect = Effect(run.job.name, step.name, self.table, on_difference, dict.fromkeys(KINDS, 0))
+        self.effect = Effect(
+            run.job.name, step.name, step.chunk_writer.target_rows, on_difference, dict.fromkeys(KINDS, 0)
+        )
         self.obstacles: list[Refusal] = []
 
         # What is to be done before the records are loaded, by each row's key.

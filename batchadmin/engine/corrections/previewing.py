@@ -17,7 +17,6 @@ from batchadmin.engine.stored_rows.effect import Effect
 from batchadmin.engine.stored_rows.records_preview import Causes, RecordsPreview
 from batchadmin.engine.stored_rows.scan import BadRecord
 from batchadmin.items.files.records import MAX_RECORD_LENGTH
-from batchadmin.items.values.custom_fields import HIDDEN
 from batchadmin.repository import ledger
 from batchadmin.repository.models import Reject
 from batchadmin.spill import DiskDict, in_pages
@@ -31,7 +30,7 @@ class Previewer:
     def __init__(self, step: ChunkStep, run: Run, *, is_plain_load: bool) -> None:
         """A correction or a sync has totals of its own, and is meant to repeat earlier records."""
         self._preview = RecordsPreview(run.job.name, step.name)
-        self._effect = Effect(run.job.name, step.name, step.chunk_writer.table_rows)
+        self._effect = Effect(run.job.name, step.name, step.chunk_writer.target_rows)
         self._is_plain_load = is_plain_load
         self._sums: dict[str, Decimal] = {}
         self._repeats = RepeatedInput(step, run)
@@ -111,24 +110,22 @@ def preview_by_reading(step: ChunkStep, run: Run, on_bad_record: OnBadRecord | N
     preview = RecordsPreview(run.job.name, step.name)
     preview.notes.append("The step's writer cannot be previewed, so these are the records as they are read.")
     hidden = HiddenFields(step, run)
-    hidden_names = {field.attname: HIDDEN for field in hidden.fields}
+    hides_values = run.job.file_readers[step.name].hides_values
     causes = Causes()
     counts = Counter(readable=0, bad=0)
     check_progress.begin("Reading the records")
     for chunk in all_chunks(run, step):
         position = counts.total()
         for at, index in enumerate(chunk.indexes):
-            if not preview.wants_rows:
+            if not preview.wants_rows or hides_values:
                 break
-            preview.add_row(
-                position + index + 1, chunk.lines[index] if chunk.lines else None, chunk.items[at], hidden_names
-            )
+            preview.add_row(position + index + 1, chunk.lines[index] if chunk.lines else None, chunk.items[at], {})
         for index, error in sorted(chunk.unreadable.items()):
             reject = Reject(
                 record=position + index + 1,
                 line=chunk.lines[index] if chunk.lines else None,
                 error_type=type(error).__name__,
-                reason=without_quoted_values(str(error)) if hidden_names else str(error),
+                reason=without_quoted_values(str(error)) if hides_values else str(error),
                 text=hidden.text_of(chunk, index, MAX_RECORD_LENGTH),
             )
             causes.add(BadRecord(reject.record, reject.line, "", reject.reason))

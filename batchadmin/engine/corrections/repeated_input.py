@@ -24,7 +24,7 @@ class RepeatedInput:
     """Without a natural key nothing else would notice, so it looks for a sample of the records by their values."""
 
     def __init__(self, step: ChunkStep, run: Run) -> None:
-        self._table = step.chunk_writer.table_rows
+        self._table = step.chunk_writer.target_rows
         self._record_number_field = step.chunk_reader.record_number_field
         count = run.state.manifest.count_in(step.name) if run.state.manifest else None
         self._spacing = max((count or 0) // _SAMPLE_SIZE, 1)

@@ -30,6 +30,12 @@ class DryChunk:
     wrote_for_filtered: bool
 
 
+class _DryOutcomes(ChunkOutcomes):
+    def processed(self, index: int, output: Any) -> Any:
+        check_progress.go_on()  # a slow processor must not hold a web request for a whole chunk
+        return super().processed(index, output)
+
+
 def dry_run(run: Run, step: ChunkStep, amendable: Sequence[str], seen: AcceptedKeys) -> Generator[DryChunk, None, None]:
     assert run.is_dry_run
     hidden = HiddenFields(step, run)
@@ -44,7 +50,7 @@ def dry_run(run: Run, step: ChunkStep, amendable: Sequence[str], seen: AcceptedK
         closing(all_chunks(run, step, read_ahead)) as chunks,
     ):
         for chunk in chunks:
-            outcomes = ChunkOutcomes(chunk, session, hidden, rejects_left=math.inf, seen=seen)
+            outcomes = _DryOutcomes(chunk, session, hidden, rejects_left=math.inf, seen=seen)
             processor = ChunkProcessor(step, run, outcomes, position=position, rejects_left=math.inf)
             with _rolled_back(step) if step.has_own_code or step.skip else nullcontext():
                 try:

@@ -13,6 +13,7 @@ from batchadmin.items.files.lookup import LinkLookup, Lookup
 from batchadmin.items.files.options import Column, column_text
 from batchadmin.items.files.questions import answer
 from batchadmin.items.tables.writer import ModelWriter
+from batchadmin.items.values.custom_fields import hides_values
 from batchadmin.items.values.field_rules import rule_for
 from batchadmin.items.values.model_fields import field_among, needs_a_value, storable_fields, unbound_fields
 from batchadmin.items.values.rules import ValueRule
@@ -88,6 +89,10 @@ class FieldsToRead:
     @property
     def has_amounts(self) -> bool:
         return any(isinstance(field, models.DecimalField) for field in self._fields)
+
+    @property
+    def hides_values(self) -> bool:
+        return any(hides_values(self.rule(field).typed_by) for field in self._fields)
 
     @property
     def may_query(self) -> bool:

@@ -11,7 +11,6 @@ from batchadmin.items.files.detect.header import ExpectedColumn, column_named, h
 from batchadmin.items.files.layout import Layout
 from batchadmin.items.files.record_rows import Source
 from batchadmin.items.files.record_types import span_of
-from batchadmin.items.values.custom_fields import hides_values
 from batchadmin.items.values.dates import date_readings
 from batchadmin.items.values.numbers import number_readings
 from batchadmin.items.values.rules import DateRule, DecimalRule, NumberRule, ValueRule
@@ -55,10 +54,15 @@ class FileColumns:
 
 
 def columns_of(
-    source: Source, layout: Layout, expected: Mapping[str, ExpectedColumn], sought: Collection[str]
+    source: Source,
+    layout: Layout,
+    expected: Mapping[str, ExpectedColumn],
+    sought: Collection[str],
+    *,
+    shows_samples: bool,
 ) -> FileColumns:
     """`layout` need not have a position for each field. Those that are not `sought` were said to have no column."""
-    samples = _samples(source, layout, expected)
+    samples = _samples(source, layout) if shows_samples else [[] for _ in layout.header]
     columns = [
         FileColumn(
             storable(heading[:_LONGEST_TEXT]),
@@ -97,11 +101,8 @@ def _choice(header: Sequence[str], position: int) -> str:
     return f"#{position + 1}"
 
 
-def _samples(source: Source, layout: Layout, expected: Mapping[str, ExpectedColumn]) -> list[list[str]]:
-    """Until the columns are settled, any of them may hold the values that a field hides."""
+def _samples(source: Source, layout: Layout) -> list[list[str]]:
     samples: list[list[str]] = [[] for _ in layout.header]
-    if any(hides_values(column.rule.typed_by) for column in expected.values()):
-        return samples
     with closing(source.rows_as_written(layout)) as batches:
         records = next(batches, None)
     for position in range(min(len(samples), MOST_COLUMNS)) if records else ():

@@ -40,6 +40,8 @@ from batchadmin.items.files.reader_declaration import ReaderDeclaration
 from batchadmin.items.files.record_rows import Source
 from batchadmin.items.protocols import Reader, ReadRequest, RunView, Writer
 from batchadmin.items.tables.writer import ModelWriter
+from batchadmin.items.values.custom_fields import hides_values
+from batchadmin.items.values.model_fields import storable_fields
 
 
 class FileReader(Reader):
@@ -129,6 +131,12 @@ class FileReader(Reader):
         """Unless the launch gives another."""
         return str(self._declaration.options.get("encoding", DEFAULT_ENCODING))
 
+    @property
+    def hides_values(self) -> bool:
+        """Whether its step reads or stores an encrypted field. Any column of the file may hold those values."""
+        stored = (field for model in self._models_stored for field in storable_fields(model))
+        return any(each.hides_values for each in self._declaration.all_fields) or any(map(hides_values, stored))
+
     def models_read(self, run: RunView) -> list[type[models.Model]]:
         return [each.model for each in self._declaration.all_fields if each.model]
 
@@ -210,13 +218,18 @@ class FileReader(Reader):
             options = declaration.with_header_line(options)
         return given, options
 
-    def columns_of(self, open_file: OpenFile, params: Mapping[str, Any], layout: Layout | None) -> FileColumns | None:
+    def columns_of(
+        self, open_file: OpenFile, params: Mapping[str, Any], layout: Layout | None, *, shows_samples: bool
+    ) -> FileColumns | None:
         """`layout` is the survey's, if it has passed. None for a feed, whose columns only its reader can declare."""
         declaration = self._declaration
         if declaration.feed.all_types or declaration.feed.is_fixed_width:
             return None
         _, options = self._options_with(params, {})
-        open_unpacked = compression.unpacking(open_file, compression.compression_of(open_file))
+        packed_with = compression.compression_of(open_file)
+        if packed_with and layout is None:
+            compression.unpacked_size(open_file, packed_with)  # which refuses a damaged file
+        open_unpacked = compression.unpacking(open_file, packed_with)
         source = Source(choose_format(open_unpacked, options["encoding"], self.formats), open_unpacked)
         has_no_header = options.get("header_line") == 0
         expected = declaration.expected_columns(options.get("columns"), has_no_header=has_no_header)
@@ -225,9 +238,8 @@ class FileReader(Reader):
             layout = source.format.locate(source.open, options, tentative)
             layout = replace(layout, version=LAYOUT_VERSION, kinds=[""] * len(layout.header), unpacked_size=0)
         # A field that is said to have no column is not expected, but can be given one again.
-        return columns_of(
-            source, layout, declaration.expected_columns(None, has_no_header=False) | expected, sought=expected
-        )
+        listed = declaration.expected_columns(None, has_no_header=False) | expected
+        return columns_of(source, layout, listed, sought=expected, shows_samples=shows_samples)
 
     def refuse_if_unable_to_read(self, layout: Layout) -> None:
         reader_changes.pinned_format(self.formats, layout)

@@ -70,8 +70,12 @@ class ModelWriter(Writer):
     @property
     def table_rows(self) -> TableRows | None:
         if self.table.provenance or self.table.has_natural_key:
-            return TableRows(self.table, self.save)
+            return self.target_rows
         return None
+
+    @property
+    def target_rows(self) -> TableRows:
+        return TableRows(self.table, self.save)
 
     @property
     def has_natural_key(self) -> bool:

@@ -95,6 +95,8 @@ def are_same_headings(one: Sequence[str], other: Sequence[str]) -> bool:
     def plain(header: Sequence[str]) -> str:
         return "\n".join("" if span_of(each) else plain_header(each) for each in header).rstrip()
 
+    if not plain(one) and not plain(other):  # neither has headings
+        return len(one) == len(other)
     return plain(one) == plain(other)
 
 

@@ -1,0 +1,91 @@
+"""A preview shows nothing that it should not, and nothing is launched that it did not show."""
+
+import gzip
+
+import pytest
+from django.db import connection, models
+
+from batchadmin import ChunkStep, CsvReader, JobStep, ModelWriter, SourceField, forward, register
+from batchadmin.console.launch import background
+from batchadmin.models import JobInstance, LaunchCheck
+from jobs.batch import import_receipts
+from tests.console.test_guided_import import PAYMENTS, upload
+from tests.sandbox.models import Entry, StockMovement
+from tests.support import file_job, load_step, make_job, receipt, task
+from tests.tables import ScrambledField
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+
+@pytest.fixture
+def preview_of(open_page):
+    def preview(content, *steps):
+        return open_page(f"/jobs/{register(file_job(*steps)).name}/launch/").press("Preview", **upload(content))
+
+    return preview
+
+
+def test_the_button_of_a_way_forward_cannot_leave_the_consoles_folders(open_page, console, csv_file, tmp_path_factory):
+    outside = tmp_path_factory.mktemp("outside")
+    (outside / "pay.csv").write_text("Supplier,Amount\nSECRET,1\n")
+    form = {"manifest_id": "M", "source": csv_file(receipt(1)), "target": "out.csv"}
+    assert "SECRET" not in console.post(PAYMENTS, form | {":set": f"source={outside}/pay.csv"}, follow=True).text
+    console.post("/jobs/close_day/launch/", form | {":set": f"target={outside}/out.csv", ":launch": ""})
+    assert not JobInstance.objects.exists()
+
+
+def test_a_parent_does_not_launch_a_server_file_that_has_changed(open_page, csv_file):
+    step = JobStep("import", import_receipts, parameters=forward("manifest_id", "source"))
+    job = register(make_job(step, identity=import_receipts.identity, options={"source": SourceField()}))
+    preview = open_page(f"/jobs/{job.name}/launch/").press("Preview", manifest_id="M", source=csv_file(receipt(1)))
+    csv_file(receipt(1, "999.00"))
+    again = preview.confirm()
+    assert "Total amount 999.00" in again.text and not JobInstance.objects.exists()
+    assert "Attempt 1 completed" in again.confirm().text
+
+
+@pytest.mark.parametrize("hidden_by", ["the model", "the writer", "another step", "the reader"])
+def test_encrypted_values_are_neither_shown_nor_stored(preview_of, make_model, hidden_by):
+    model = make_model(number=models.IntegerField(), iban=ScrambledField())
+    plain = CsvReader(fields={"number": models.IntegerField(), "iban": models.TextField()})
+    scrambled = CsvReader(fields={"number": models.IntegerField(), "iban": ScrambledField()})
+    steps = {
+        "the model": [load_step(model)],
+        "the writer": [ChunkStep("load", reader=plain, writer=ModelWriter(model))],
+        "another step": [ChunkStep("first", reader=CsvReader(Entry), writer=ModelWriter(Entry)), load_step(model)],
+        "the reader": [ChunkStep("load", reader=scrambled, writer=lambda items, run: None)],
+    }
+    preview = preview_of("number,iban\n1,SECRET\n", *steps[hidden_by])
+    assert "Preview nothing has been stored" in preview.text
+    assert "SECRET" not in preview.text + LaunchCheck.objects.get().result_text
+
+
+def test_a_table_with_neither_key_nor_provenance_has_totals_and_a_warning_of_repeats(preview_of):
+    StockMovement.objects.create(sku="A", price=1, manifest_id="")
+    step = ChunkStep(
+        "load", reader=CsvReader(StockMovement, fields=["sku", "price"]), writer=ModelWriter(StockMovement)
+    )
+    preview = preview_of("sku,price\nA,1\n", step)
+    assert "Total price 1" in preview.text and "stored a second time" in preview.text
+
+
+def test_a_damaged_archive_is_refused_in_words(open_page):
+    packed = gzip.compress("\n".join(["Supplier,Amount", *(f"S{n * 7919},{n}" for n in range(500))]).encode())
+    assert "cut short" in open_page(PAYMENTS).press("Preview", manifest_id="M", **upload(packed[:1000])).text
+
+
+def test_sql_that_needs_an_earlier_step_is_a_warning(preview_of):
+    def look_up(item, run):
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT * FROM made_by_the_first_step")
+
+    preview = preview_of("number\n1\n", task("stage"), load_step(Entry, processor=look_up))
+    assert "made_by_the_first_step" in preview.text and preview.confirm_label == "Launch anyway"
+
+
+def test_a_slow_processor_leaves_the_request_within_its_first_chunk(preview_of, monkeypatch):
+    processed = []
+    monkeypatch.setattr(background, "start_detached", lambda *arguments, **options: None)
+    monkeypatch.setattr(background, "time", type("Clock", (), {"monotonic": lambda: len(processed)}))
+    preview = preview_of("number\n" + "1\n" * 50, load_step(Entry, processor=lambda item, run: processed.append(item)))
+    assert "Checking the input" in preview.text and len(processed) == background.SECONDS_IN_A_REQUEST + 1
