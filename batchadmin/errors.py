@@ -231,13 +231,7 @@ class StartLimitExceeded(BatchError):
     pass
 
 
-class SkipLimitExceeded(BatchError):
-    pass
-
-
-class ChildJobFailed(BatchError):
-    """Its `__cause__` is what failed the child."""
-
+class _WordedForPages(BatchError):
     def __init__(self, message: str = "", without_flags: str | None = None) -> None:
         super().__init__(message)
         self._without_flags = without_flags
@@ -245,6 +239,14 @@ class ChildJobFailed(BatchError):
     @property
     def without_flags(self) -> str | None:
         return self._without_flags
+
+
+class SkipLimitExceeded(_WordedForPages):
+    pass
+
+
+class ChildJobFailed(_WordedForPages):
+    """Its `__cause__` is what failed the child."""
 
 
 class FlowFailed(BatchError):

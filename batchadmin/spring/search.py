@@ -17,6 +17,7 @@ from batchadmin.spring.repositories import Session
 
 # For each row that is wanted, this many of the newest instances are tried before listing all that have a word.
 _NEWEST_PER_ROW = 120
+_MOST_TO_READ = 3120  # as many as for a page of the list, so that its tab counts agree with it
 # How many executions are few enough to look at each.
 _MOST_WITH_A_WORD = 3000
 _MOST_FILTERED = 1000
@@ -68,7 +69,14 @@ class Finder:
 
     @property
     def _recent(self) -> range:
-        return self._possible[-self._limit * _NEWEST_PER_ROW :]
+        count = self._limit * _NEWEST_PER_ROW
+        if not self._words_with_trigrams:  # then each of them has to be read
+            count = min(count, _MOST_TO_READ)
+        return self._possible[-count:]
+
+    @cached_property
+    def _words_with_trigrams(self) -> set[str]:
+        return {row.word for row in self._ask(sql.WITH_TRIGRAMS, words=list(self._words.values()))}
 
     @cached_property
     def _bounds_of_recent(self) -> dict[str, int]:
@@ -78,7 +86,7 @@ class Finder:
     @cached_property
     def _indexed_words(self) -> list[str]:
         """Their names. The longest word comes first, since it is likely to be the rarest."""
-        with_trigrams = {row.word for row in self._ask(sql.WITH_TRIGRAMS, words=list(self._words.values()))}
+        with_trigrams = self._words_with_trigrams
         names = [name for name, word in self._words.items() if word in with_trigrams and not self._names_busy_job(name)]
         return sorted(names, key=lambda name: -len(self._words[name]))
 

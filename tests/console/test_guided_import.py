@@ -180,7 +180,9 @@ class TestSavedLayouts:
         assert SavedLayout.objects.get(name="Win").options == {"date_order": "dmy"}
 
     def test_it_comes_before_a_suggestion_and_is_not_launched_once_it_has_been_replaced(self, open_page):
-        SavedLayout.objects.update(options={"columns": "supplier=Beneficiary;amount=Ref", "date_order": "dmy"})
+        SavedLayout.objects.update(
+            options={"columns": "supplier=Beneficiary;amount=Ref;paid_on=When", "date_order": "dmy"}
+        )
         asked = open_page(PAYMENTS).press("Preview", manifest_id="MAR", **upload(self.MARCH))
         preview = asked.press("Use the layout Council")
         assert "Total amount 143" in preview.text

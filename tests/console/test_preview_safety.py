@@ -10,7 +10,7 @@ from batchadmin.console.launch import background
 from batchadmin.models import JobInstance, LaunchCheck
 from jobs.batch import import_receipts
 from tests.console.test_guided_import import PAYMENTS, upload
-from tests.sandbox.models import Entry, StockMovement
+from tests.sandbox.models import Entry
 from tests.support import file_job, load_step, make_job, receipt, task
 from tests.tables import ScrambledField
 
@@ -60,12 +60,10 @@ def test_encrypted_values_are_neither_shown_nor_stored(preview_of, make_model, h
     assert "SECRET" not in preview.text + LaunchCheck.objects.get().result_text
 
 
-def test_a_table_with_neither_key_nor_provenance_has_totals_and_a_warning_of_repeats(preview_of):
-    StockMovement.objects.create(sku="A", price=1, manifest_id="")
-    step = ChunkStep(
-        "load", reader=CsvReader(StockMovement, fields=["sku", "price"]), writer=ModelWriter(StockMovement)
-    )
-    preview = preview_of("sku,price\nA,1\n", step)
+def test_a_table_with_neither_key_nor_provenance_has_totals_and_a_warning_of_repeats(preview_of, make_model):
+    model = make_model(sku=models.CharField(max_length=9), price=models.DecimalField(max_digits=9, decimal_places=2))
+    model.objects.create(sku="A", price=1)
+    preview = preview_of("sku,price\nA,1\n", load_step(model))
     assert "Total price 1" in preview.text and "stored a second time" in preview.text
 
 
@@ -85,7 +83,8 @@ def test_sql_that_needs_an_earlier_step_is_a_warning(preview_of):
 
 def test_a_slow_processor_leaves_the_request_within_its_first_chunk(preview_of, monkeypatch):
     processed = []
+    monkeypatch.setattr(background, "SECONDS_IN_A_REQUEST", 2)
     monkeypatch.setattr(background, "start_detached", lambda *arguments, **options: None)
     monkeypatch.setattr(background, "time", type("Clock", (), {"monotonic": lambda: len(processed)}))
     preview = preview_of("number\n" + "1\n" * 50, load_step(Entry, processor=lambda item, run: processed.append(item)))
-    assert "Checking the input" in preview.text and len(processed) == background.SECONDS_IN_A_REQUEST + 1
+    assert "Checking the input" in preview.text and len(processed) == 3

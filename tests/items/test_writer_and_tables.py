@@ -100,7 +100,7 @@ def test_a_value_too_large_for_its_index_is_a_reject(make_model, save):
     model = make_model(value=models.TextField(db_index=True))
     large = "".join(hashlib.sha256(bytes([number])).hexdigest() for number in range(100))
     items = [{"value": value} for value in ("a", large, "b")]
-    assert write(model, items, save=save).error.message.startswith("Record 2 would pass the limit")
+    assert write(model, items, save=save).error.message.startswith("Record 2 is bad")
     assert (rejects(write(model, items, save=save, max_rejects=1)), column(model)) == ([2], ["a", "b"])
 
 
@@ -140,7 +140,7 @@ def test_looking_for_bad_records_ends_once_the_limit_is_passed(save, limit):
     items = [{"reference": str(number), "amount": -1} for number in range(3000)]
     with CaptureQueriesContext(connection) as queries:
         result = write(Sale, items, key="reference", save=save, max_rejects=limit)
-    assert result.error.message.startswith(f"Record {limit + 1} would pass the limit")
+    assert result.error.message.startswith(f"Record {limit + 1} is bad")
     assert len(queries) < 300 and not Sale.objects.exists()
 
 

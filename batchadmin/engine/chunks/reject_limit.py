@@ -35,11 +35,13 @@ class RejectLimit:
             return
         first = too_many[0]
         needed = self.limit_that_allows(len(progress.rejects))
-        error = SkipLimitExceeded(
-            f"{str(first).capitalize()} would pass the limit of max_rejects={self.limit}. "
-            f"{first.error_type}: {first.reason.rstrip('.')}. To set it aside and carry on, "
-            f"restart with max_rejects={needed} or more."
+        allowed = f"only {self.limit:,}" if self.limit else "none"
+        cause = (
+            f"{str(first).capitalize()} is bad, and the step may set {allowed} aside. "
+            f"{first.error_type}: {first.reason.rstrip('.')}."
         )
+        advice = f"To set it aside and carry on, restart with max_rejects={needed} or more."
+        error = SkipLimitExceeded(f"{cause} {advice}", without_flags=cause)
         self.runner.blame(error, RecordsAtFault.of(self.step.name, too_many, {"max_rejects": needed}))
         raise error
 

@@ -32,7 +32,8 @@ def limit_exceeded(at_fault: RecordsAtFault, partitions: int) -> SkipLimitExceed
         f"{name}={value!r}" if " " in str(value) else f"{name}={value}"
         for name, value in (at_fault.remedy or {}).items()
     )
-    return SkipLimitExceeded(
+    cause = (
         f"{at_fault.count:,} bad records stopped {partitions} partitions. The first is {first['place']}. "
-        f"{first['reason'].rstrip('.')}. To set them aside and carry on, restart with {options}."
+        f"{first['reason'].rstrip('.')}."
     )
+    return SkipLimitExceeded(f"{cause} To set them aside and carry on, restart with {options}.", without_flags=cause)
