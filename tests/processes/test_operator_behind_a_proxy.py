@@ -13,7 +13,8 @@ from batchadmin.models import LaunchCheck, Lease, SavedLayout
 from jobs.models import Receipt
 from jobs.samples import write_receipts
 from tests.browser import check_looks
-from tests.files.support import payments
+from tests.files.support import paid, payments
+from tests.mending import Spreadsheet
 from tests.processes.deployment import holding
 from tests.support import receipt, wait_for
 
@@ -58,7 +59,7 @@ def held_at_receipt(number):
     return holding("INSERT INTO jobs_receipt VALUES (%s, '', '2026-01-01', 0, 'EUR', '', '')", f"R-{number:010}")
 
 
-def test_a_supplier_s_file_is_answered_previewed_and_imported(keyboard, tmp_path):
+def test_a_supplier_s_file_is_answered_previewed_imported_and_mended(keyboard, tmp_path):
     page = keyboard.page
     check_looks(page)
     (source := tmp_path / "february.csv").write_text(SPENDING)
@@ -72,8 +73,8 @@ def test_a_supplier_s_file_is_answered_previewed_and_imported(keyboard, tmp_path
     keyboard.press("01/02/2026 is 1 February 2026")
 
     shows(page, ".figures li", ["2 new", "0 already present", "0 changed", "1 bad"])
-    (bad,) = rows_of(keyboard.download("Download the bad records"))
-    assert "Cedar" in bad["text"]
+    bad_records = Spreadsheet(keyboard.download("Download the bad records").path().read_bytes())
+    assert bad_records.values(3) == [["73", "Cedar", "n/a", "04/02/2026"]]
     keyboard.press("Set them aside")
     expect(page.locator("#confirm.primary")).to_be_visible()
     keyboard.press("Save these answers")
@@ -87,6 +88,17 @@ def test_a_supplier_s_file_is_answered_previewed_and_imported(keyboard, tmp_path
     assert payments("supplier", "paid_on") == [("Ash", date(2026, 2, 1)), ("Beech", date(2026, 2, 3))]
     kept = keyboard.download("february.csv", within="#files")
     assert (kept.suggested_filename, kept.path().read_text()) == ("february.csv", SPENDING)
+
+    rejects = Spreadsheet(keyboard.download("Download 1 reject to mend").path().read_bytes())
+    mended = rejects.type(3, {"Net Amount": "12.25"}).save(tmp_path / "mended.xlsx")
+    keyboard.press("Load mended rejects…")
+    shows(page, "h1", "Load mended rejects of FEB")
+    keyboard.choose_file("Upload the file", mended)
+    keyboard.press("Preview")
+    shows(page, "#preview", "12.25")
+    confirm(keyboard)
+    shows(page, ".headline", "Attempt 1 completed. Read: 1 record.")
+    assert (paid(), payments("paid_on")[-1]) == ((3, "187.75"), date(2026, 2, 4))
 
 
 def test_a_large_file_is_checked_in_the_background_fails_and_is_restarted(keyboard, deployment, tmp_path):
