@@ -41,6 +41,7 @@ def console_view(permissions: tuple[str, ...], methods: tuple[str, ...] = READ) 
         @wraps(view)
         def guarded(request: ConsoleRequest, **kwargs: Any) -> HttpResponseBase:
             if not request.user.is_authenticated:
+                _discard_body(request)
                 return to_login(request)
             if not request.user.has_perms(permissions):
                 if request.htmx:
@@ -75,6 +76,13 @@ def _with_htmx(view: View) -> View:
         return middleware(request)
 
     return with_htmx
+
+
+def _discard_body(request: HttpRequest) -> None:
+    """If the server hung up on an upload, a proxy would show an error of its own instead of our answer."""
+    if _content_length(request) <= conf.max_upload_size():
+        while request.read(2**20):
+            pass
 
 
 def _content_length(request: HttpRequest) -> int:

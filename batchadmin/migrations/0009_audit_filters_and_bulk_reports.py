@@ -23,7 +23,7 @@ def make_errors_findable(apps: Any, schema_editor: Any) -> None:
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("batchadmin", "0007_outputs"),
+        ("batchadmin", "0008_mended_rejects"),
     ]
 
     operations = [

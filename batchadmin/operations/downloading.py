@@ -5,9 +5,13 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 from batchadmin.definition.parameters import is_kept
+from batchadmin.definition.registry import get_job
+from batchadmin.engine.chunks.hidden_text import HiddenFields
+from batchadmin.engine.stored_rows.other_loads import run_of
 from batchadmin.errors import FileUnavailable, Purged, SourceMissing, UnreadableInput
 from batchadmin.manifests.pinned_file import PinnedFile
 from batchadmin.queries.files import InstanceFile, find_file
+from batchadmin.repository import instances
 from batchadmin.ways_forward import ByHand, OpenInstance
 
 
@@ -37,6 +41,18 @@ def open_file(instance_id: int, key: str) -> Download:
         raise _unavailable(file, f"{file.name} is no longer {place}.", "put it back there") from None
     except (UnreadableInput, OSError) as error:
         raise _unavailable(file, f"{file.name} cannot be read {place}: {error}") from None
+
+
+def may_have_hidden_values(instance_id: int) -> bool:
+    """Whether its files may hold, as plain text, what a table encrypts. If the job cannot tell, they may."""
+    summary = instances.get(instance_id)
+    try:
+        job = get_job(summary.job_name)
+        if any(reader.hides_values for reader in job.file_readers.values()):
+            return True
+        return any(HiddenFields(step, run_of(summary, step.name)).fields for step in job.chunk_steps)
+    except Exception:  # the job's own queryset function may fail by now
+        return True
 
 
 def _digested(file: InstanceFile) -> PinnedFile | None:

@@ -27,7 +27,7 @@ from batchadmin.queries.progress import Progress, progress_of
 from batchadmin.queries.search import UNDONE, Search
 from batchadmin.queries.shown_errors import with_shown_errors
 from batchadmin.queries.stopping import effect_of_stop
-from batchadmin.queries.stopping_records import find_stopping_records
+from batchadmin.queries.stopping_records import look_up_record
 
 __all__ = [
     "BEING_UNDONE",
@@ -58,7 +58,6 @@ __all__ = [
     "count_by_status",
     "effect_of_stop",
     "files_of",
-    "find_stopping_records",
     "instance_detail",
     "instance_rows",
     "job_history",
@@ -66,6 +65,7 @@ __all__ = [
     "list_actions",
     "list_instances",
     "list_manifests",
+    "look_up_record",
     "progress_of",
     "with_shown_errors",
 ]

@@ -1,9 +1,12 @@
 """Looks up the records that stopped a run. Their chunk was rolled back, so only the failure knows of them."""
 
+import heapq
 import re
+from operator import attrgetter
 from typing import Any
 
 from batchadmin.errors import ChildJobFailed
+from batchadmin.reconciliation import records
 from batchadmin.reconciliation.records import RecordOutcome
 from batchadmin.repository import manifests
 from batchadmin.repository.models import Failure, InstanceSummary, Status
@@ -13,7 +16,13 @@ STOPPED_THE_RUN = "stopped the run"
 _LATEST = 500  # instances of each status, since failures have no index of their records
 
 
-def find_stopping_records(key: str, job: str = "") -> list[RecordOutcome]:
+def look_up_record(key: str, job: str = "") -> list[RecordOutcome]:
+    """What became of the records with this key, with those that stopped a run."""
+    both = heapq.merge(records.find(key, job), _stopping_records(key, job), key=attrgetter("instance"))
+    return list(both)[: records.MAX_FOUND]
+
+
+def _stopping_records(key: str, job: str = "") -> list[RecordOutcome]:
     """Oldest first. A failure has a record's text and not its key, so any whole value in that text counts."""
     whole_value = re.compile(rf"(?<![\w.-]){re.escape(key.strip())}(?![\w.-])")
     found = [

@@ -17,7 +17,10 @@ launchForm?.addEventListener("submit", (event) => {
   };
   request.upload.onload = () => {
     bar.removeAttribute("value");
-    status.textContent = "The server is looking at it.";
+    status.textContent = "The server has it, and is looking at it.";
+    // It is too late to cancel, so the page must stay to show what came of it.
+    uploading.querySelector("button").textContent = "Close";
+    uploading.onclose = null;
   };
   request.onloadend = () => {
     launchForm.ariaBusy = null;
@@ -29,6 +32,7 @@ launchForm?.addEventListener("submit", (event) => {
       status.textContent = "The upload failed. Close this, and send the form again.";
     }
   };
+  uploading.querySelector("button").textContent = "Cancel";
   uploading.querySelector("button").onclick = () => uploading.close();
   uploading.onclose = () => request.abort();
 

@@ -18,12 +18,13 @@ VIEWING = [
     "instance",
     "download",
     "file",
+    "rejects",
     "api-instances",
     "api-instance",
     "manifests",
     "audit",
 ]
-OPERATORS_PAGES = ["bulk", "plan", "launch", "correct", "undo-preview", "undo-differences"]
+OPERATORS_PAGES = ["bulk", "plan", "launch", "correct", "mend", "undo-preview", "undo-differences"]
 
 
 def test_an_attached_repository_is_closed_too(client, user_with):
@@ -57,7 +58,8 @@ def test_viewing_and_operating_are_separate_permissions(client, user_with, faile
     client.force_login(user_with("view_jobinstance"))
     for name, address in everywhere.items():
         expected = (200, 405) if name in VIEWING else (403, 403)
-        assert (client.get(address).status_code, client.post(address, {"reason": "x"}).status_code) == expected
+        answers = client.get(address, follow=True), client.post(address, {"reason": "x"})
+        assert tuple(answer.status_code for answer in answers) == expected
     shown = client.get(instance_url).text
     assert "need the operate permission" in shown and shown.count('method="post"') == 1  # to log out
     assert Action.objects.count() == 1

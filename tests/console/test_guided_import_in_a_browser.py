@@ -9,19 +9,12 @@ from jobs.samples import write_receipts
 from tests.browser import check_looks, press
 from tests.console.test_guided_import import SPENDING
 from tests.files.support import paid
+from tests.keyboard import Keyboard
 from tests.mending import Spreadsheet
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
 BOTH = ("dark", "light")
-
-
-def tab_to(page, control):
-    for _ in range(60):
-        page.keyboard.press("Tab")
-        if control.evaluate("element => element === document.activeElement"):
-            return
-    pytest.fail(f"The keyboard does not reach {control}.")
 
 
 def test_a_supplier_s_file_is_answered_previewed_saved_and_launched_by_keyboard(page, tmp_path):
@@ -33,15 +26,15 @@ def test_a_supplier_s_file_is_answered_previewed_saved_and_launched_by_keyboard(
 
     expect(page.get_by_role("heading", name="Which column holds each field?")).to_be_visible()
     check_looks(page, BOTH)
-    tab_to(page, page.locator("#columns").get_by_label("Supplier"))
+    Keyboard(page).go_to(page.locator("#columns").get_by_label("Supplier"))
     page.keyboard.type("Ben")
-    tab_to(page, page.get_by_role("button", name="Preview with these columns"))
+    Keyboard(page).go_to(page.get_by_role("button", name="Preview with these columns"))
     page.keyboard.press("Enter")
 
     answer = page.get_by_role("button", name="01/02/2026 is 1 February 2026")
     expect(answer).to_be_visible()
     check_looks(page, BOTH)
-    tab_to(page, answer)
+    Keyboard(page).go_to(answer)
     page.keyboard.press("Enter")
 
     expect(page.locator(".figures li")).to_have_text(["2 new", "0 already present", "0 changed", "1 bad"])

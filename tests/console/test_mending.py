@@ -8,7 +8,8 @@ from jobs.batch import import_receipts
 from tests.browser import check_looks
 from tests.console.support import amounts
 from tests.console.test_guided_import import RECEIPTS, receipts_file, upload
-from tests.console.test_guided_import_in_a_browser import BOTH, tab_to
+from tests.console.test_guided_import_in_a_browser import BOTH
+from tests.keyboard import Keyboard
 from tests.mending import Spreadsheet
 from tests.support import deployed, receipt
 
@@ -62,7 +63,7 @@ def test_a_job_that_takes_none_offers_a_correction(open_page, with_rejects):
 
 def test_the_round_trip_by_keyboard(page, with_rejects, tmp_path):
     page.goto(f"/instances/{with_rejects.instance}/")
-    tab_to(page, page.get_by_role("link", name="Download 2 rejects to mend"))
+    Keyboard(page).go_to(page.get_by_role("link", name="Download 2 rejects to mend"))
     with page.expect_download() as download:
         page.keyboard.press("Enter")
     assert download.value.suggested_filename.endswith("-rejects.xlsx")

@@ -60,6 +60,15 @@ def test_encrypted_values_are_neither_shown_nor_stored(preview_of, make_model, h
     assert "SECRET" not in preview.text + LaunchCheck.objects.get().result_text
 
 
+def test_only_an_operator_downloads_the_input_of_an_encrypted_field(preview_of, make_model, client, user_with):
+    model = make_model(number=models.IntegerField(), iban=ScrambledField())
+    preview_of("number,iban\n1,SECRET\n", load_step(model)).confirm()
+    address = f"/instances/{JobInstance.objects.get().pk}/files/input/"
+    assert b"SECRET" in b"".join(client.get(address).streaming_content)
+    client.force_login(user_with("view_jobinstance"))
+    assert client.get(address).status_code == 403
+
+
 def test_a_table_with_neither_key_nor_provenance_has_totals_and_a_warning_of_repeats(preview_of, make_model):
     model = make_model(sku=models.CharField(max_length=9), price=models.DecimalField(max_digits=9, decimal_places=2))
     model.objects.create(sku="A", price=1)

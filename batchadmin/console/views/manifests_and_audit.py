@@ -1,4 +1,3 @@
-import heapq
 from operator import attrgetter
 
 from django.http import HttpResponse
@@ -23,7 +22,7 @@ def manifest_list(request: ConsoleRequest) -> HttpResponse:
         chosen = form.cleaned_data
         found = queries.list_manifests(form.search, chosen["before"], PAGE_SIZE + 1)
         if chosen["key"]:
-            looked_up = _look_up(chosen["key"], chosen["job"])
+            looked_up = queries.look_up_record(chosen["key"], chosen["job"])
     return page(
         request,
         "manifests",
@@ -35,11 +34,6 @@ def manifest_list(request: ConsoleRequest) -> HttpResponse:
         most_fates=records.MAX_FOUND,
         **paged(found, lambda pair: pair[1].id),
     )
-
-
-def _look_up(key: str, job: str) -> list[records.RecordOutcome]:
-    both = heapq.merge(records.find(key, job), queries.find_stopping_records(key, job), key=attrgetter("instance"))
-    return list(both)[: records.MAX_FOUND]
 
 
 @console_view(VIEW)

@@ -90,7 +90,7 @@ class Command(BatchCommand):
             case "rejects":
                 self._write_rejects(options["id"], options["step"], Path(options["workbook"]))
             case "find":
-                self.emit(*record_reports.outcomes_report(records.find(options["key"], options["job"])))
+                self.emit(*record_reports.outcomes_report(queries.look_up_record(options["key"], options["job"])))
             case "recover":
                 recovered = operations.recover(self.actor)
                 lines = [f"Instance {each} lost its worker, and can now be restarted." for each in recovered]
