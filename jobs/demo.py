@@ -40,6 +40,16 @@ def missing_scenes() -> Iterator[tuple[str, Callable[[], None]]]:
             yield manifest_id, partial(scene, manifest_id)
 
 
+def write_file_to_try() -> Path:
+    """Its headings are unknown, its dates can be read in two ways, and two of its records are bad."""
+    rows = [f"{700 + number},Supplier {number},{number * 137}.50,{number % 12 + 1:02}/12/2026" for number in range(40)]
+    rows[7] = "707,Supplier 7,n/a,03/12/2026"
+    rows[21] = "721,,12.00,04/12/2026"
+    path = _path("SPEND-12")
+    path.write_text("\n".join(["Spending in December", "Ref,Beneficiary,Net Amount,When", *rows]), encoding="utf-8")
+    return path
+
+
 def start_slow_import() -> int:
     """One record to a transaction makes it last. Returns its process id."""
     manifest_id = f"BACKLOG-{Manifest.objects.filter(manifest_id__startswith='BACKLOG-').count() + 1}"

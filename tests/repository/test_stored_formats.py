@@ -74,7 +74,7 @@ from batchadmin.models import (
 from batchadmin.testing import fail_at
 from jobs.models import Payment, Receipt
 from tests.conftest import ROOT
-from tests.processes.test_celery import (
+from tests.processes.conftest import (
     redis,  # noqa: F401
     worker,  # noqa: F401
 )

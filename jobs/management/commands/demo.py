@@ -17,6 +17,7 @@ class Command(BaseCommand):
         for title, scene in demo.missing_scenes():
             self.stdout.write(f"Running {title}")
             scene()
+        self.stdout.write(f"To try the guided import, launch import_payments with {demo.write_file_to_try()}")
         worker = demo.start_slow_import()
         self.stdout.write(f"Process {worker} goes on importing for some minutes; the console can stop it.")
         self.stdout.write(f"\nLogin:    {OPERATOR}\nPassword: {_reset_operator()}")
