@@ -66,7 +66,10 @@ def suggested_for_mending(detail: InstanceDetail) -> dict[str, str]:
     own_id = detail.manifest.manifest_id
     new_ids = chain([f"{own_id}-mended"], (f"{own_id}-mended-{number}" for number in count(2)))
     options = {name: value for name, value in detail.attempts[0].options.items() if name in job.own_settings}
-    return _free_identity(job, detail.identity, own_id, new_ids) | options
+    assert job.file_parameters
+    id_name, source_name = job.file_parameters
+    new_id = _free_identity(job, {id_name: own_id}, own_id, new_ids)
+    return {name: value for name, value in detail.identity.items() if name != source_name} | new_id | options
 
 
 def _free_identity(job: Job, identity: Mapping[str, str], own_id: str, new_ids: Iterable[str]) -> dict[str, str]:

@@ -7,6 +7,7 @@ from typing import NoReturn, cast
 
 from django import forms
 from django.core.checks import CheckMessage
+from django.db import models
 
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.flow import Flow
@@ -87,9 +88,9 @@ class Job:
 
     @cached_property
     def own_settings(self) -> list[str]:
-        """The declared options that neither name a file nor describe one."""
-        of_one_input = {*FILE_OPTIONS, *CLAIMS, SAME_BYTES_AS}
-        declared = (name for name, option in self.options.items() if not isinstance(option, PathField))
+        """The declared options, without the input, those that describe it, and the files that the job writes."""
+        of_one_input = {*(self.file_parameters or ()), *FILE_OPTIONS, *CLAIMS, SAME_BYTES_AS}
+        declared = (name for name, option in self.options.items() if not isinstance(option, TargetField))
         return [name for name in declared if name not in of_one_input]
 
     @property
@@ -120,6 +121,11 @@ class Job:
             if step.chunk_reader.reads_pinned_file
         }
         return {name: reader.beside(readers.values()) for name, reader in readers.items()}
+
+    @cached_property
+    def hidden_in_file(self) -> list[models.Field]:
+        """The encrypted fields that any step fills from the manifest's file. Any column may hold their values."""
+        return [field for reader in self.file_readers.values() for field in reader.hidden_fields]
 
     @cached_property
     def manifest_steps(self) -> list[str]:

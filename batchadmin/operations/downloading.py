@@ -48,8 +48,6 @@ def may_have_hidden_values(instance_id: int) -> bool:
     summary = instances.get(instance_id)
     try:
         job = get_job(summary.job_name)
-        if any(reader.hides_values for reader in job.file_readers.values()):
-            return True
         return any(HiddenFields(step, run_of(summary, step.name)).fields for step in job.chunk_steps)
     except Exception:  # the job's own queryset function may fail by now
         return True

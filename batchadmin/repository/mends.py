@@ -58,9 +58,7 @@ class Mending:
 
     def refuse_if_purged(self) -> None:
         for manifest in [self.original, *self.mends]:
-            summary = manifest.instance.summary
-            has_lost_its_outcomes = HISTORY in summary.purged and summary.status != Status.COMPLETED
-            if REJECTS in summary.purged or has_lost_its_outcomes:
+            if REJECTS in manifest.instance.summary.purged or (manifest.mends_id and _has_lost_its_outcomes(manifest)):
                 raise Purged(
                     f"The detail of manifest {manifest} was purged, so nothing tells which rejects are left to mend."
                 )
@@ -111,12 +109,25 @@ class Mending:
         return self._attempts[step]
 
 
+def committed_records(mend: Manifest, step: str) -> set[int]:
+    return {attempt.record for attempt in _attempts_in(mend, step)}
+
+
+def _has_lost_its_outcomes(mend: Manifest) -> bool:
+    """A purge takes the ledger, but a step that is known to have completed took each record that it did not reject."""
+    purged = mend.instance.summary.purged
+    if HISTORY not in purged:
+        return False
+    steps = [step for step in mend.layouts if mend.count_in(step)]
+    completed = StepExecution.objects.filter(job_execution__job_instance=mend.pk, status=Status.COMPLETED)
+    return REJECTS in purged or not completed.filter(step_name__in=steps).exists()
+
+
 def _attempts_in(mend: Manifest, step: str) -> Iterator[Attempt]:
     with_partitions = Q(step_name=step) | Q(step_name__startswith=f"{step}:")
     rows = StepExecution.objects.filter(with_partitions, job_execution__job_instance=mend.pk)
-    summary = mend.instance.summary
-    if HISTORY in summary.purged:  # the ledger has gone, but a completed step took every record that it did not reject
-        if summary.status == Status.COMPLETED and REJECTS not in summary.purged and step in mend.layouts:
+    if HISTORY in mend.instance.summary.purged:
+        if step in mend.layouts and not _has_lost_its_outcomes(mend):
             rejected = dict(Reject.objects.filter(step__in=rows).values_list("record", "step"))
             for record in range(1, (mend.count_in(step) or 0) + 1):
                 yield Attempt(mend, rejected.get(record, 0), record, is_rejected=record in rejected)

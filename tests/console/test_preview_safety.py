@@ -7,7 +7,7 @@ from django.db import connection, models
 
 from batchadmin import ChunkStep, CsvReader, JobStep, ModelWriter, SourceField, forward, register
 from batchadmin.console.launch import background
-from batchadmin.models import JobInstance, LaunchCheck
+from batchadmin.models import JobInstance, LaunchCheck, Reject
 from jobs.batch import import_receipts
 from tests.console.test_guided_import import PAYMENTS, upload
 from tests.sandbox.models import Entry
@@ -55,9 +55,11 @@ def test_encrypted_values_are_neither_shown_nor_stored(preview_of, make_model, h
         "another step": [ChunkStep("first", reader=CsvReader(Entry), writer=ModelWriter(Entry)), load_step(model)],
         "the reader": [ChunkStep("load", reader=scrambled, writer=lambda items, run: None)],
     }
-    preview = preview_of("number,iban\n1,SECRET\n", *steps[hidden_by])
+    preview = preview_of("number,iban\n1,SECRET\nx,SECRET\n", *steps[hidden_by])
     assert "Preview nothing has been stored" in preview.text
     assert "SECRET" not in preview.text + LaunchCheck.objects.get().result_text
+    preview.confirm(max_rejects="1").confirm()
+    assert Reject.objects.exists() and not Reject.objects.filter(text__contains="SECRET").exists()
 
 
 def test_only_an_operator_downloads_the_input_of_an_encrypted_field(preview_of, make_model, client, user_with):
@@ -74,6 +76,11 @@ def test_a_table_with_neither_key_nor_provenance_has_totals_and_a_warning_of_rep
     model.objects.create(sku="A", price=1)
     preview = preview_of("sku,price\nA,1\n", load_step(model))
     assert "Total price 1" in preview.text and "stored a second time" in preview.text
+
+
+def test_a_column_can_be_left_out_while_a_doubt_is_open(open_page):
+    asked = open_page(PAYMENTS).press("Preview", manifest_id="M", **upload("Supplier,Amount,Date\nAsh,1,01/02/2026"))
+    assert "Unused columns Date" in asked.press("Preview", **{":column:paid_on": ""}).text
 
 
 def test_a_damaged_archive_is_refused_in_words(open_page):

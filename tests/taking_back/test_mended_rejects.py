@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 from django import forms
@@ -11,9 +12,11 @@ from batchadmin import (
     ChunkStep,
     CorrectionRefused,
     CsvReader,
+    GiveUp,
     InvalidJobParameters,
     ModelWriter,
     QuerySetReader,
+    SourceField,
     Sync,
     SyncRefused,
     UndoRefused,
@@ -264,35 +267,51 @@ def test_an_unfinished_or_purged_import_cannot_be_mended(books, mend):
         mend(books.job, sheet, "O")
 
 
-def test_they_have_the_options_and_the_identity_of_their_import(books, mend):
-    books = books(processor=lambda item, run: {**item, "amount": item["amount"] * run.params["rate"]})
+def test_a_step_that_was_given_up_has_mended_nothing_after_a_purge(books, mend):
+    books = books(on={"FAILED": GiveUp()})
+    first = books.load("M", "a,1", "b,x", max_rejects=1)
+    with failing_at_commit(2):
+        assert mend(books.job, Spreadsheet.of(first.instance).type(2, {"amount": "2"})).status == "COMPLETED"
+    purge(dict.fromkeys(KINDS, timedelta(days=1)) | {HISTORY: timedelta(0)}, TESTER, delete=True)
+    with pytest.raises(Purged):
+        Spreadsheet.of(first.instance)
+
+
+def test_they_have_the_options_and_the_identity_of_their_import(books, mend, tmp_path):
+    def rate_of(run):
+        return run.params["rate"] * (int(Path(run.params["factor"]).read_text()) if run.params["factor"] else 1)
+
+    (factor := tmp_path / "factor.txt").write_text("10")
+    books = books(processor=lambda item, run: {**item, "amount": item["amount"] * rate_of(run)})
     job = deployed(
         books.job,
         identity={**books.job.identity, "store": forms.CharField(initial="Leeds")},
-        options={**books.job.options, "rate": forms.IntegerField(initial=1)},
+        options={**books.job.options, "rate": forms.IntegerField(initial=1), "factor": SourceField(required=False)},
     )
-    first = launch(job, manifest_id="M", store="York", source=books.file("M", "a,1", "b,x"), rate=100, max_rejects=1)
+    source = books.file("M", "a,1", "b,x")
+    first = launch(job, manifest_id="M", store="M", source=source, rate=10, factor=factor, max_rejects=1)
     sheet = Spreadsheet.of(first.instance).type(2, {"amount": "2"})
-    with pytest.raises(InvalidJobParameters, match="with 'York' as its store"):
+    with pytest.raises(InvalidJobParameters, match="with 'M' as its store"):
         mend(job, sheet)
-    mend(job, sheet, store="York")
+    mend(job, sheet, store="M")
     assert books.rows() == [("a", 100), ("b", 200)]
 
 
-def test_a_later_step_that_copies_the_new_rows_keeps_those_of_the_import(books, mend, make_model):
+@pytest.mark.parametrize(("reads_all", "expected"), [(False, "M"), (True, "N")])
+def test_a_later_step_neither_loses_nor_doubles_its_earlier_rows(books, mend, make_model, reads_all, expected):
     books = books()
     copies = make_model(code=models.CharField(max_length=9), manifest=models.CharField(max_length=9, editable=False))
-    own_rows = QuerySetReader(lambda run: books.model.objects.filter(manifest=run.manifest.id))
+    rows = books.model.objects.all()
     copy = ChunkStep(
         "copy",
-        reader=own_rows,
+        reader=QuerySetReader(lambda run: rows.all() if reads_all else rows.filter(manifest=run.manifest.id)),
         processor=lambda row, run: {"code": row.code},
         writer=ModelWriter(copies, provenance="manifest"),
     )
     job = deployed(books.job, steps=[*books.job.steps, copy], takes_mended_rejects=True)
     first = launch(job, manifest_id="M", source=books.file("M", "a,1", "b,x"), max_rejects=1)
     assert mend(job, Spreadsheet.of(first.instance).type(2, {"amount": "2"}), amend=True).status == "COMPLETED"
-    assert sorted(copies.objects.values_list("code", "manifest")) == [("a", "M"), ("b", "N")]
+    assert sorted(copies.objects.values_list("code", "manifest")) == [("a", expected), ("b", "N")]
 
 
 def test_a_restart_does_not_overwrite_a_row_that_came_in_between(books, mend):
@@ -303,11 +322,12 @@ def test_a_restart_does_not_overwrite_a_row_that_came_in_between(books, mend):
         sheet.type(number, {"amount": "2"})
     with failing_at_commit(4):
         mend(books.job, sheet)
+    books.load("BETWEEN", "b,5")  # the mended record for that row has been committed
     later = books.load("LATER", "d,7")
     assert "has its values from" in launch(books.job, manifest_id="N").error.message
     undo(later.instance, reason="Too early.")
     assert launch(books.job, manifest_id="N").status == "COMPLETED"
-    assert books.rows("amount") == [1, 2, 2, 2]
+    assert books.rows("amount") == [1, 5, 2, 2]
 
 
 def test_a_serial_job_takes_none_after_its_next_instance(books, mend):

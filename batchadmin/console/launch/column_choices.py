@@ -66,10 +66,10 @@ def answers_in(
     Without it, a suggestion does not count.
     """
     answers = {}
-    for choice in choices_for(files, suggests=False):
+    for choice in choices_for(files, suggests=had_suggestions):
         field = choice.field
         answer = posted.get(choice.input_name, field.choice)
-        if had_suggestions and not is_confirming and answer == field.suggestion:
+        if choice.suggestion and answer == choice.suggestion and not is_confirming:
             continue
         says_none = is_confirming and not answer and not field.is_required
         if answer in dict(choice.options) and (answer != field.choice or says_none):

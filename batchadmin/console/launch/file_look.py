@@ -42,7 +42,7 @@ def _columns(job: Job, params: Mapping[str, Any], layouts: Mapping[str, Any]) ->
     member = reading_job(job)
     assert member and job.file_parameters
     open_file = partial(open_source, params[job.file_parameters[1]])
-    shows_samples = not any(reader.hides_values for reader in member.file_readers.values())
+    shows_samples = not member.hidden_in_file
     found = []
     for step, reader in member.file_readers.items():
         layout = Layout(**layouts[step]) if step in layouts else None

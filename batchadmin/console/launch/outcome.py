@@ -10,6 +10,7 @@ from batchadmin.engine.stored_rows.records_preview import RecordsPreview
 from batchadmin.errors import Refusal
 from batchadmin.items.files.file_columns import FileColumns
 from batchadmin.repository.models import Manifest
+from batchadmin.ways_forward import ChooseColumns
 
 _OF_A_MANIFEST = ("job_name", "record_count", "sha256", "size", "source", "file_options", "layouts")
 
@@ -59,6 +60,11 @@ class Outcome:
     columns: list[FileColumns] = field(default_factory=list)  # for each step that reads the file
     offered_layouts: list[str] = field(default_factory=list)  # those that were saved from the same headings
     downloads: dict[str, str] = field(default_factory=dict)  # by kind, the name in the storage
+
+    @property
+    def asks_for_columns(self) -> bool:
+        ways = self.refusal.ways_forward if self.refusal else ()
+        return bool(self.columns) and any(isinstance(way, ChooseColumns) for way in ways)
 
     def as_data(self) -> dict[str, Any]:
         return vars(self) | {

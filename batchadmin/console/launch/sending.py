@@ -31,7 +31,7 @@ def asked_in(request: HttpRequest, form: ParameterForm, subject: Asked, shown: t
     earlier, outcome = shown or (None, Outcome())
     if earlier and not form.has_upload and "columns" in values:  # another file has other columns
         answers = column_choices.answers_in(
-            posted.dict(), outcome.columns, is_confirming=":columns" in posted, had_suggestions=not outcome.preview
+            posted.dict(), outcome.columns, is_confirming=":columns" in posted, had_suggestions=outcome.asks_for_columns
         )
         values["columns"] = merged_columns(values["columns"], answers) if answers else values["columns"]
 

@@ -13,20 +13,18 @@ from batchadmin.console.refusals import PreviewForm, refusal_html
 from batchadmin.definition.job import LAYOUT, Job
 from batchadmin.definition.parameters import parse_parameters
 from batchadmin.engine.launch.restart_plan import preview as plan_of
-from batchadmin.errors import Refusal
 from batchadmin.ways_forward import ChooseColumns, GiveOption
 
 
 def outcome_context(job: Job, asked: Asked, outcome: Outcome, field_names: Sequence[str]) -> dict[str, Any]:
     buttons = PreviewForm("launch", field_names)
     refusal = outcome.refusal
-    asks_for_columns = bool(outcome.columns and refusal and _is_about_columns(refusal))
-    choices = column_choices.choices_for(outcome.columns, suggests=asks_for_columns)
+    choices = column_choices.choices_for(outcome.columns, suggests=outcome.asks_for_columns)
     context: dict[str, Any] = {
         "outcome": outcome,
         "notice": CHANGED_SINCE if outcome.has_changed_since else asked.notice,
         "column_choices": choices,
-        "asks_for_columns": asks_for_columns,
+        "asks_for_columns": outcome.asks_for_columns,
         "unused_columns": column_choices.unused_columns(outcome.columns, choices),
     }
     if refusal:
@@ -38,10 +36,6 @@ def outcome_context(job: Job, asked: Asked, outcome: Outcome, field_names: Seque
         context["can_save_layout"] = job.takes_layout and not asked.mends and bool(answers_of(outcome))
         context["layout_name"] = asked.values.get(LAYOUT, "")
     return context
-
-
-def _is_about_columns(refusal: Refusal) -> bool:
-    return any(isinstance(way, ChooseColumns) for way in refusal.ways_forward)
 
 
 def _preview_context(job: Job, asked: Asked, preview: Preview, buttons: PreviewForm) -> dict[str, Any]:

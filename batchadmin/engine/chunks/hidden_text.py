@@ -15,7 +15,7 @@ _QUOTED = re.compile(r"""(?<!\w)['"].*['"]""", re.DOTALL)
 
 
 class HiddenFields:
-    """The fields that hide their values, in the models that a step reads or writes."""
+    """The fields that hide their values, in the models that a step reads or writes, or that its file is for."""
 
     def __init__(self, step: ChunkStep, run: Run) -> None:
         self._step = step
@@ -34,7 +34,8 @@ class HiddenFields:
                 *self._step.chunk_writer.models_written(),
             ]
         every_model = [*self._models_of_step, *self._models_written]
-        return [field for model in every_model for field in storable_fields(model) if hides_values(field)]
+        own = [field for model in every_model for field in storable_fields(model) if hides_values(field)]
+        return own + self._run.job.hidden_in_file if self._step.chunk_reader.reads_pinned_file else own
 
     def text_of(self, chunk: Chunk, index: int, longest: int) -> str:
         """The whole text goes, because a processor may make the value from any part of it."""

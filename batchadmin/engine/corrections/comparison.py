@@ -58,11 +58,9 @@ class Comparison(ExitStack):
 
     @cached_property
     def ancestors(self) -> list[InstanceSummary]:
-        """The instances whose rows it corrects, oldest first. After the scan."""
+        """The instances whose rows it corrects, oldest first."""
         manifest = self.run.state.manifest
         if manifest is None or reads_mended_rejects(self.step, self.run):
-            return []
-        if manifest.mends_id and self.may_lack_rows_by_design:  # it was given only the mended records' rows
             return []
         standing = manifests.standing(manifests.ancestors(manifest))
         return [each.instance.summary for each in standing]

@@ -2,6 +2,7 @@
 
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.external import ExternalStep
+from batchadmin.engine.corrections import mends
 from batchadmin.engine.corrections.comparison import Comparison
 from batchadmin.engine.stored_rows.by_content import ContentMatcher
 from batchadmin.items.tables.table_rows import TableRows
@@ -13,6 +14,8 @@ from batchadmin.repository.purging import HISTORY
 def find_replaced_rows(comparison: Comparison) -> None:
     rows = comparison.rows
     if rows is None or comparison.step.chunk_writer.manifest_rows is None:
+        return
+    if mends.reads_only_mended_rows(comparison):
         return
     if comparison.table is None or comparison.table.lists or not _can_match(comparison):
         for page in rows.pages(comparison.ancestor_ids):

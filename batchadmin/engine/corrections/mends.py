@@ -2,7 +2,6 @@
 
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.job import Job
-from batchadmin.definition.parameter_types import to_text
 from batchadmin.engine.corrections.comparison import Comparison
 from batchadmin.engine.request import LaunchRequest
 from batchadmin.engine.stored_rows.descriptions import name_of
@@ -10,6 +9,7 @@ from batchadmin.engine.stored_rows.other_loads import OtherLoads
 from batchadmin.errors import CorrectionRefused, InvalidJobParameters
 from batchadmin.repository import instances, manifests, parameters
 from batchadmin.repository.loads import Moment
+from batchadmin.repository.mends import committed_records
 from batchadmin.repository.models import Manifest, Status
 from batchadmin.spill import DiskDict
 from batchadmin.text import quoted
@@ -21,8 +21,7 @@ def check_first_launch(request: LaunchRequest, manifest: Manifest) -> None:
     refuse_unless_mendable(job, manifest)
     identity, _ = parameters.load(manifest.instance.summary.last_execution_id)
     for name in job.identity:
-        is_its_id = name in identity and to_text(identity[name]) == manifest.manifest_id
-        if not is_its_id and request.identity.get(name) != identity.get(name):
+        if name not in (job.file_parameters or ()) and request.identity.get(name) != identity.get(name):
             raise InvalidJobParameters(
                 f"Manifest {manifest} was imported with {quoted(identity.get(name))} as its {name}, so its mended "
                 "rejects need the same."
@@ -71,6 +70,18 @@ def refuse_unless_mendable(job: Job, manifest: Manifest) -> None:
             )
 
 
+def reads_only_mended_rows(comparison: Comparison) -> bool:
+    """Whether a later step is given only the rows that mended rejects wrote, so that it adds to its earlier work."""
+    run = comparison.run
+    if not run.manifest.mends or not comparison.may_lack_rows_by_design:
+        return False
+    queryset = comparison.step.chunk_reader.queryset(run)
+    for rows in (step.chunk_writer.table_rows for step in run.job.chunk_steps):
+        if queryset is not None and rows and rows.target.provenance and rows.model is queryset.model:
+            return not queryset.exclude(rows.stamped_by([run.manifest.id])).exists()
+    return False
+
+
 def judge_stored_rows(comparison: Comparison) -> None:
     _refuse_changing_newer_rows(comparison)
     if any(bad.is_conflict for bad in comparison.scan.bad):
@@ -92,12 +103,13 @@ def _refuse_changing_newer_rows(comparison: Comparison) -> None:
         comparison.refuse(f"The history of {name_of(purged)} was purged, so nothing tells which rows are newer.")
     with DiskDict[Moment]() as sought:
         beginning = Moment.at_launch_of(imported)
+        committed = committed_records(manifest, comparison.step.name) if comparison.run.instance_id else set()
         for records in comparison.scan.records.pages():
-            sought.update({record.key: beginning for record in records if record.change})
+            sought.update({each.key: beginning for each in records if each.change and each.number not in committed})
         for use in since.bringing(sought, counts_rejects=False):
             comparison.refuse(
                 f"A mended record would change row {quoted(use.keys[0])}, which has its values from "
                 f"{name_of(use.summary)}.",
-                [ByHand("delete that record from the file")],
+                [ByHand("load the rejects that are left, without that record"), OpenInstance(imported.pk)],
             )
             return

@@ -110,7 +110,7 @@ def preview_by_reading(step: ChunkStep, run: Run, on_bad_record: OnBadRecord | N
     preview = RecordsPreview(run.job.name, step.name)
     preview.notes.append("The step's writer cannot be previewed, so these are the records as they are read.")
     hidden = HiddenFields(step, run)
-    hides_values = run.job.file_readers[step.name].hides_values
+    hides_values = bool(hidden.fields)
     causes = Causes()
     counts = Counter(readable=0, bad=0)
     check_progress.begin("Reading the records")

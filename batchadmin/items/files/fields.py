@@ -91,8 +91,8 @@ class FieldsToRead:
         return any(isinstance(field, models.DecimalField) for field in self._fields)
 
     @property
-    def hides_values(self) -> bool:
-        return any(hides_values(self.rule(field).typed_by) for field in self._fields)
+    def hidden_fields(self) -> list[models.Field]:
+        return [field for field in self._fields if hides_values(self.rule(field).typed_by)]
 
     @property
     def may_query(self) -> bool:

@@ -132,10 +132,12 @@ class FileReader(Reader):
         return str(self._declaration.options.get("encoding", DEFAULT_ENCODING))
 
     @property
-    def hides_values(self) -> bool:
-        """Whether its step reads or stores an encrypted field. Any column of the file may hold those values."""
-        stored = (field for model in self._models_stored for field in storable_fields(model))
-        return any(each.hides_values for each in self._declaration.all_fields) or any(map(hides_values, stored))
+    def hidden_fields(self) -> list[models.Field]:
+        """The encrypted fields that its step reads or stores."""
+        read = [field for each in self._declaration.all_fields for field in each.hidden_fields]
+        return read + [
+            field for model in self._models_stored for field in storable_fields(model) if hides_values(field)
+        ]
 
     def models_read(self, run: RunView) -> list[type[models.Model]]:
         return [each.model for each in self._declaration.all_fields if each.model]
