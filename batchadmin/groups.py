@@ -3,7 +3,7 @@ from typing import Any
 from django.contrib.auth.management import create_permissions
 from django.db import router
 
-_GROUPS = {
+GROUPS = {
     "batchadmin Viewer": ["view_jobinstance"],
     "batchadmin Operator": ["view_jobinstance", "operate_jobinstance"],
 }
@@ -20,7 +20,7 @@ def create_groups(app_config: Any, using: str, apps: Any = None, **kwargs: Any) 
     create_permissions(app_config, verbosity=0, using=using, apps=apps)
     if not router.allow_migrate_model(using, group_model):
         return
-    for name, codenames in _GROUPS.items():
+    for name, codenames in GROUPS.items():
         group, is_new = group_model.objects.using(using).get_or_create(name=name)
         if is_new:
             ours = permission_model.objects.using(using).filter(content_type__app_label="batchadmin")

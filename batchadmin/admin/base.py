@@ -114,6 +114,10 @@ class HistoryAdmin(admin.ModelAdmin):
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
 
+    def lookup_allowed(self, lookup: str, value: Any, request: HttpRequest) -> bool:
+        """Django would let an address filter by any field, and so spell out one that is hidden."""
+        return lookup.partition("__")[0] not in self.hidden_fields and super().lookup_allowed(lookup, value, request)
+
     def get_model_perms(self, request: HttpRequest) -> dict[str, bool]:
         return super().get_model_perms(request) if self.is_on_index else {}
 

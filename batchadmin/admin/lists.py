@@ -127,6 +127,8 @@ class InstanceList(HistoryList):
 
     def find_ids(self, request: HttpRequest, limit: int) -> list[int]:
         form = InstanceFilter(request.GET)
+        if any(self.place[name] for name in OWNERS) or self.get_filters_params().keys() - form.fields.keys():
+            raise IncorrectLookupParameters  # or the list would seem to be filtered, above its actions
         before = _cleaned(form)["before"]
         search = with_shown_errors(form.search)
         return find_ids(search, limit, form.statuses, before, with_manifest=self.model is Manifest)

@@ -100,7 +100,7 @@ def operate(request: HttpRequest, model_admin: admin.ModelAdmin, name: str) -> H
     seen_attempts = {row.id: row.attempts for row in rows}
     mistake = ""
     if request.method == "POST":
-        seen_attempts = {row.id: next(iter(_numbers(request.POST.getlist(f":attempt-{row.id}"))), 0) for row in rows}
+        seen_attempts = {row.id: _attempt_shown(request, row) for row in rows}
         try:
             form.arguments()
         except InvalidJobParameters as refusal:
@@ -124,6 +124,12 @@ def operate(request: HttpRequest, model_admin: admin.ModelAdmin, name: str) -> H
         **_children_concerned(operation, rows),
     }
     return TemplateResponse(request, "batchadmin/admin/operate.html", context)
+
+
+def _attempt_shown(request: HttpRequest, row: InstanceRow) -> int:
+    """0 if the form does not say, which makes the request a stale one."""
+    given = _numbers(request.POST.getlist(f":attempt-{row.id}"))
+    return given[0] if given else 0
 
 
 def _numbers(texts: list[str]) -> list[int]:

@@ -4,6 +4,7 @@ What was typed travels in the address and not in the session, whose write would 
 """
 
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any
 
 from django.core import signing
@@ -14,6 +15,7 @@ from django.utils.http import urlencode
 Draft = dict[str, Any]
 
 _LONGEST_ADDRESS = 3000  # gunicorn refuses a request line of over 4,094 bytes
+_KEPT_FOR = timedelta(days=1)
 
 
 def show_again(request: HttpRequest, path: str, draft: Draft, render: Callable[[Draft], HttpResponse]) -> HttpResponse:
@@ -26,7 +28,7 @@ def show_again(request: HttpRequest, path: str, draft: Draft, render: Callable[[
 def draft_in(request: HttpRequest) -> Draft:
     """Empty unless this user sent it for this page, so that no link can fill in someone else's form."""
     try:
-        return dict(signing.loads(request.GET.get("draft", ""), salt=_salt(request, request.path)))
+        return dict(signing.loads(request.GET.get("draft", ""), salt=_salt(request, request.path), max_age=_KEPT_FOR))
     except signing.BadSignature:
         return {}
 

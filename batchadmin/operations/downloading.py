@@ -45,12 +45,25 @@ def open_file(instance_id: int, key: str) -> Download:
 
 def may_have_hidden_values(instance_id: int) -> bool:
     """Whether its files may hold, as plain text, what a table encrypts. If the job cannot tell, they may."""
-    summary = instances.get(instance_id)
     try:
-        job = get_job(summary.job_name)
-        return any(HiddenFields(step, run_of(summary, step.name)).fields for step in job.chunk_steps)
+        return any(map(_has_hidden_fields, _relatives(instance_id)))
     except Exception:  # the job's own queryset function may fail by now
         return True
+
+
+def _relatives(instance_id: int) -> set[int]:
+    """A parent and its children hand files to each other."""
+    return {instance_id, *instances.below(instance_id)}.union(
+        *(_relatives(each.pk) for each in instances.parents(instance_id))
+    )
+
+
+def _has_hidden_fields(instance_id: int) -> bool:
+    summary = instances.get(instance_id)
+    job = get_job(summary.job_name)
+    if any(member.hidden_in_file for member in job.family):  # some may not have run yet
+        return True
+    return any(HiddenFields(step, run_of(summary, step.name)).fields for step in job.chunk_steps)
 
 
 def _digested(file: InstanceFile) -> PinnedFile | None:

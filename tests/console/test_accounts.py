@@ -46,3 +46,15 @@ def test_a_colleague_is_added_together_with_a_role(client, user_with):
     client.logout()
     assert client.post("/accounts/login/", {"username": "new", "password": NEW}, follow=True).status_code == 200
     assert client.get("/instances/").status_code == 200
+
+
+def test_adding_colleagues_gives_no_further_rights(client, user_with):
+    client.force_login(user_with("add_user", "change_user", is_staff=True))
+    others, _ = Group.objects.get_or_create(name="Payroll")
+    plain = User.objects.create(username="plain")
+    form = {"username": "plain", "date_joined_0": "2026-01-01", "date_joined_1": "00:00", "is_superuser": "on"}
+    assert client.post(f"/admin/auth/user/{plain.pk}/change/", form | {"groups": others.pk}).status_code == 200
+    assert client.post(f"/admin/auth/user/{plain.pk}/change/", form).status_code == 302
+    assert not User.objects.filter(is_superuser=True).exists() and not plain.groups.exists()
+    boss = User.objects.create(username="boss", is_superuser=True)
+    assert client.post(f"/admin/auth/user/{boss.pk}/password/", {"password1": NEW, "password2": NEW}).status_code == 403

@@ -121,3 +121,9 @@ def test_a_mistyped_address_leads_back_to_the_list(console, failed):
             assert console.get(f"{ADMIN}/{table}/?{query}", follow=True).status_code == 200
         for row in ("x", "9" * 30, "999999"):
             assert "exist" in console.get(f"{ADMIN}/{table}/{row}/change/", follow=True).text
+
+
+def test_an_address_filters_by_no_hidden_field_and_is_not_silently_ignored(console, failed):
+    assert console.get("/admin/batchadmin/lease/", {"token__startswith": "a"}).status_code == 400
+    for query in ({"instance": failed.instance + 1}, {"job_name": "other"}):
+        assert console.get("/admin/batchadmin/jobinstance/", query).url.endswith("?e=1")

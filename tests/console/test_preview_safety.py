@@ -5,7 +5,7 @@ import gzip
 import pytest
 from django.db import connection, models
 
-from batchadmin import ChunkStep, CsvReader, JobStep, ModelWriter, SourceField, forward, register
+from batchadmin import ChunkStep, CsvReader, JobStep, ModelWriter, SourceField, forward, launch, register
 from batchadmin.console.launch import background
 from batchadmin.models import JobInstance, LaunchCheck, Reject
 from jobs.batch import import_receipts
@@ -69,6 +69,14 @@ def test_only_an_operator_downloads_the_input_of_an_encrypted_field(preview_of, 
     assert b"SECRET" in b"".join(client.get(address).streaming_content)
     client.force_login(user_with("view_jobinstance"))
     assert client.get(address).status_code == 403
+
+
+def test_nor_does_a_viewer_get_it_through_a_parent(make_model, csv_file, client, user_with):
+    child = register(file_job(load_step(make_model(number=models.IntegerField(), iban=ScrambledField()))))
+    parent = file_job(JobStep("load", child, parameters=forward("manifest_id", "source")))
+    result = launch(parent, source=csv_file("1,SECRET", header="number,iban"), keep_source=True)
+    client.force_login(user_with("view_jobinstance"))
+    assert client.get(f"/instances/{result.instance}/files/input/").status_code == 403
 
 
 def test_a_table_with_neither_key_nor_provenance_has_totals_and_a_warning_of_repeats(preview_of, make_model):

@@ -1,16 +1,18 @@
 """The launch that a JobStep asks for."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from batchadmin.definition.chunk_step import CHUNK_OPTIONS
 from batchadmin.definition.composites import JobStep
+from batchadmin.definition.parameters import named_source, shown_source
 from batchadmin.engine.corrections.children import child_to_correct
 from batchadmin.engine.request import KEEP, LaunchRequest
 from batchadmin.engine.steps.run import Run
 from batchadmin.errors import InvalidJobParameters, JobNotRestartable
-from batchadmin.repository import instances
+from batchadmin.repository import instances, manifests, step_history
 from batchadmin.text import quoted
 from batchadmin.ways_forward import Abandon, ByHand
 
@@ -33,8 +35,34 @@ def child_request(step: JobStep, run: Run, launched: int | None = None, *, is_fe
 
 def _to_launch(step: JobStep, run: Run, given: Mapping[str, Any]) -> LaunchRequest:
     corrects, replaces = child_to_correct(step, run)
+    given = {**given, **_copy_kept_by_a_sibling(step, run)}
     request = LaunchRequest.to_launch(step.job, given, corrects=corrects, amend=run.may_amend and corrects is not None)
     return replace(request, replaces=replaces, missing=_missing_for(step, run, is_correction=corrects is not None))
+
+
+def _copy_kept_by_a_sibling(step: JobStep, run: Run) -> dict[str, str]:
+    """Children that are handed one path must read one file, even if the path holds another by now.
+
+    A step of another kind between them may have fetched a new file on purpose.
+    """
+    source = _forwarded_source(step)
+    if source is None or not run.params.get(source) or not run.instance_id or step.job.file_parameters is None:
+        return {}
+    name = step.job.file_parameters[1]
+    history = step_history.history(run.instance_id)
+    for earlier in reversed(run.job.all_steps[: run.job.step_names.index(step.name)]):
+        if not isinstance(earlier, JobStep) or name in step.job.identity:
+            break
+        child = history[earlier.name].child if earlier.name in history else None
+        if child and _forwarded_source(earlier) == source:
+            kept = manifests.light().filter(pk=child).values_list("kept", flat=True).first()
+            return {name: named_source(kept, os.path.basename(shown_source(str(run.params[source]))))} if kept else {}
+    return {}
+
+
+def _forwarded_source(step: JobStep) -> str | None:
+    """The parent's parameter that names the child's file."""
+    return step.forwarding(step.job.file_parameters[1]) if step.job.file_parameters else None
 
 
 def _to_restart(step: JobStep, run: Run, given: Mapping[str, Any], launched: int) -> LaunchRequest:
