@@ -64,7 +64,7 @@ def test_a_rerun_step_starts_from_zero_and_its_reruns_use_up_its_start_limit():
 
     fourth = launch(job)
     assert (fourth.status, fourth.error.type, fourth.steps) == ("FAILED", "StartLimitExceeded", [])
-    assert "validate" in fourth.error.message and "start_limit is 3" in fourth.error.message
+    assert "validate" in fourth.error.message and "start limit is 3" in fourth.error.message
     assert started(launch(job, name="B")) == ["validate", "load"]
 
 

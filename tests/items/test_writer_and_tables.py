@@ -282,7 +282,7 @@ def test_json_past_the_nesting_limit_is_a_clear_reject(make_model, csv_file, dep
 def test_a_column_for_a_field_that_is_not_editable_is_asked_about(make_model, csv_file):
     model = make_model(id=models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False), code=code())
     job, given = importer(model), uuid.UUID(int=1)
-    with pytest.raises(UnreadableInput, match=r"column 'ID'.* not editable; add columns='id=HEADER'"):
+    with pytest.raises(UnreadableInput, match=r"column 'ID'.* not editable; to read it, add columns=id=ID"):
         launch(job, source=csv_file(f"{given},a", header="ID,code"))
 
     launch(job, source=csv_file(f"{given},a", header="ID,code"), columns="id=ID")

@@ -208,7 +208,7 @@ def test_a_run_whose_process_cannot_start_fails_and_says_where_to_look(unsteady,
     worker()
     gate.fail("start")
     instance = manage("runjob", "count", "--queue", "--json")[1]["instance"]
-    assert ends(instance) == "FAILED" and "see the output of `batch worker`" in InstanceSummary.objects.get().error
+    assert ends(instance) == "FAILED" and "see the Celery worker's log" in InstanceSummary.objects.get().error
     assert "half deployed" in (gate.folder.parent / "workers.log").read_text()
 
 

@@ -66,7 +66,7 @@ def serve(concurrency: int | None) -> None:
         connections.close_all()  # the run may take hours
         try:
             code = children.run(str(execution_id))
-            cause = f"It ended with code {code}; see the output of `batch worker` on {socket.gethostname()}."
+            cause = f"It ended with code {code}; see the Celery worker's log on {socket.gethostname()}."
         except OSError as error:
             cause = f"{error}."
         if not children.is_shutting_down:
