@@ -97,7 +97,8 @@ def test_a_list_is_paged_by_id_and_never_counted(console, days, table):
     older = follow(newest, "Older")
     assert listed(newest) + listed(older) == ids and "Older" not in older.labels
     assert listed(follow(older, "Newest")) == listed(newest)
-    assert "before" not in older.response.text.partition('id="changelist-filter"')[2]
+    filters = re.search(r'id="changelist-filter".*?</(nav|search)>', older.response.text, re.DOTALL)[0]
+    assert "?status" in filters.replace("&amp;", "?") and "before" not in filters
     assert not any("COUNT(" in each for each in statements) and len(statements) < len(listed(newest))
 
 
