@@ -110,7 +110,7 @@ def test_a_large_file_is_checked_in_the_background_fails_and_is_restarted(keyboa
         with held_at_receipt(1) as waiting_at_the_start:
             with holding(f"LOCK TABLE {LaunchCheck._meta.db_table}"):
                 keyboard.press("Preview")
-                shows(page, "#uploading", "The server is looking at it.")
+                shows(page, "#uploading", "The server has it, and is looking at it.")
             wait_for(waiting_at_the_start)
             page.wait_for_timeout(SECONDS_IN_A_REQUEST * 1000)  # in case the web request has got this far in time
         wait_for(waiting_half_way)
