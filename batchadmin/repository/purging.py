@@ -140,7 +140,8 @@ def removable(ids: Sequence[int], kinds: Collection[str], key_steps: Collection[
     executions = JobExecution.objects.filter(job_instance__in=ids)
     if REJECTS not in kinds:
         with_rejects = Reject.objects.filter(step__job_execution__job_instance=OuterRef("job_instance"))
-        executions = executions.exclude(Exists(with_rejects))
+        mends = Manifest.objects.filter(pk__in=ids, mends__isnull=False)  # their steps say which rejects are mended
+        executions = executions.exclude(Exists(with_rejects)).exclude(job_instance__in=mends.values("pk"))
     steps = StepExecution.objects.filter(job_execution__in=executions)
     is_held = Exists(Intent.objects.filter(step=OuterRef("pk"))) | Q(child_link__isnull=False)
     with_keys = StepExecution.objects.filter(pk__in=key_steps).values("job_execution__job_instance")

@@ -33,9 +33,11 @@ def refuse_if_chunk_is_lost(query: Session, attempt: Attempt) -> None:
     """A step that was recovered has no message. It has lost nothing, since its last chunk saved nothing."""
     failed = [step for step in attempt.failed_steps if step.status == Status.FAILED]
     release = with_faulty_chunks(query, attempt) if failed else None
-    if release and any(
-        each.get("batch.stepType", "").endswith(".ChunkOrientedStep") for each in _entries(query, failed)
-    ):
+    if release is None:
+        return
+    readable = [each for each in _entries(query, failed) if each]
+    are_chunk_steps = (each.get("batch.stepType", "").endswith(".ChunkOrientedStep") for each in readable)
+    if any(are_chunk_steps) or len(readable) < len(failed):  # one whose context cannot be read may be such a step
         raise JobNotRestartable(
             f"Spring Batch {release} has saved a place after the chunk that failed, so a restart would leave out its "
             "records. Ask the job's owner to load those, to restart it, and to upgrade to 6.0.2 or later."

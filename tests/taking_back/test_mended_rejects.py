@@ -30,7 +30,7 @@ from batchadmin.items.files import rejects_workbook
 from batchadmin.models import Action
 from batchadmin.reconciliation import records
 from batchadmin.reconciliation.balance import balance_of
-from batchadmin.repository.purging import HISTORY, KINDS
+from batchadmin.repository.purging import HISTORY, KINDS, REJECTS
 from batchadmin.retention import purge
 from jobs.models import Payment, Receipt
 from tests.mending import Spreadsheet
@@ -258,7 +258,7 @@ def test_an_unfinished_or_purged_import_cannot_be_mended(books, mend):
         mend(books.job, sheet)
     launch(books.job, manifest_id="M", max_rejects=2)
     mend(books.job, sheet)
-    purge(dict.fromkeys(KINDS, timedelta(days=1)) | {HISTORY: timedelta(0)}, TESTER, delete=True)
+    purge(dict.fromkeys(KINDS, timedelta(0)) | {REJECTS: timedelta(days=1)}, TESTER, delete=True)
     with pytest.raises(CorrectionRefused, match="Record 2 has been mended already"):
         mend(books.job, sheet, "O")
     assert Spreadsheet.of(first.instance).numbers == [3]
@@ -297,21 +297,26 @@ def test_they_have_the_options_and_the_identity_of_their_import(books, mend, tmp
     assert books.rows() == [("a", 100), ("b", 200)]
 
 
-@pytest.mark.parametrize(("reads_all", "expected"), [(False, "M"), (True, "N")])
-def test_a_later_step_neither_loses_nor_doubles_its_earlier_rows(books, mend, make_model, reads_all, expected):
+@pytest.mark.parametrize(("reads", "expected"), [("its own", ["aM", "bN"]), ("rows_of", ["aN", "bN"]), ("all", ["aM"])])
+def test_a_later_step_neither_loses_nor_doubles_its_earlier_rows(books, mend, make_model, reads, expected):
     books = books()
     copies = make_model(code=models.CharField(max_length=9), manifest=models.CharField(max_length=9, editable=False))
-    rows = books.model.objects.all()
+    readers = {
+        "its own": lambda run: books.model.objects.filter(manifest=run.manifest.id),
+        "rows_of": lambda run: run.rows_of(run.job, run.manifest.id, "load"),
+        "all": lambda run: books.model.objects.all(),
+    }
     copy = ChunkStep(
         "copy",
-        reader=QuerySetReader(lambda run: rows.all() if reads_all else rows.filter(manifest=run.manifest.id)),
+        reader=QuerySetReader(readers[reads]),
         processor=lambda row, run: {"code": row.code},
         writer=ModelWriter(copies, provenance="manifest"),
     )
     job = deployed(books.job, steps=[*books.job.steps, copy], takes_mended_rejects=True)
     first = launch(job, manifest_id="M", source=books.file("M", "a,1", "b,x"), max_rejects=1)
-    assert mend(job, Spreadsheet.of(first.instance).type(2, {"amount": "2"}), amend=True).status == "COMPLETED"
-    assert sorted(copies.objects.values_list("code", "manifest")) == [("a", expected), ("b", "N")]
+    result = mend(job, Spreadsheet.of(first.instance).type(2, {"amount": "2"}), amend=True)
+    assert result.status == ("FAILED" if reads == "all" else "COMPLETED")
+    assert sorted(map("".join, copies.objects.values_list("code", "manifest"))) == expected
 
 
 def test_a_restart_does_not_overwrite_a_row_that_came_in_between(books, mend):

@@ -15,7 +15,8 @@ def find_replaced_rows(comparison: Comparison) -> None:
     rows = comparison.rows
     if rows is None or comparison.step.chunk_writer.manifest_rows is None:
         return
-    if mends.reads_only_mended_rows(comparison):
+    if comparison.run.manifest.mends and comparison.may_lack_rows_by_design:
+        mends.refuse_unless_it_reads_only_mended_rows(comparison)
         return
     if comparison.table is None or comparison.table.lists or not _can_match(comparison):
         for page in rows.pages(comparison.ancestor_ids):

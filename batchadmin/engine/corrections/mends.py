@@ -13,7 +13,7 @@ from batchadmin.repository.mends import committed_records
 from batchadmin.repository.models import Manifest, Status
 from batchadmin.spill import DiskDict
 from batchadmin.text import quoted
-from batchadmin.ways_forward import ByHand, Correct, OpenInstance
+from batchadmin.ways_forward import ByHand, Correct, OpenInstance, Undo
 
 
 def check_first_launch(request: LaunchRequest, manifest: Manifest) -> None:
@@ -70,16 +70,22 @@ def refuse_unless_mendable(job: Job, manifest: Manifest) -> None:
             )
 
 
-def reads_only_mended_rows(comparison: Comparison) -> bool:
-    """Whether a later step is given only the rows that mended rejects wrote, so that it adds to its earlier work."""
+def refuse_unless_it_reads_only_mended_rows(comparison: Comparison) -> None:
+    """For a later step without a key. Adding could double its earlier rows, and replacing them could lose them."""
     run = comparison.run
-    if not run.manifest.mends or not comparison.may_lack_rows_by_design:
-        return False
     queryset = comparison.step.chunk_reader.queryset(run)
     for rows in (step.chunk_writer.table_rows for step in run.job.chunk_steps):
-        if queryset is not None and rows and rows.target.provenance and rows.model is queryset.model:
-            return not queryset.exclude(rows.stamped_by([run.manifest.id])).exists()
-    return False
+        if queryset is None or rows is None or rows.model is not queryset.model or not rows.target.provenance:
+            continue
+        if not queryset.exclude(rows.stamped_by([run.manifest.id])).exists():
+            return
+    ways = [
+        ByHand("have that step read its rows with run.rows_of"),
+        Undo(run.instance_id, wording="take this load back with {flag}"),
+    ]
+    comparison.refuse(
+        f"Nothing tells whether step {comparison.step.name} is given the import's earlier rows again.", ways
+    )
 
 
 def judge_stored_rows(comparison: Comparison) -> None:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +12,10 @@ from batchadmin.definition.parameters import named_source, shown_source
 from batchadmin.engine.corrections.children import child_to_correct
 from batchadmin.engine.request import KEEP, LaunchRequest
 from batchadmin.engine.steps.run import Run
-from batchadmin.errors import InvalidJobParameters, JobNotRestartable
+from batchadmin.errors import InvalidJobParameters, JobNotRestartable, UnreadableInput
+from batchadmin.manifests.pinned_file import PinnedFile
 from batchadmin.repository import instances, manifests, step_history
+from batchadmin.repository.models import Manifest
 from batchadmin.text import quoted
 from batchadmin.ways_forward import Abandon, ByHand
 
@@ -41,23 +44,28 @@ def _to_launch(step: JobStep, run: Run, given: Mapping[str, Any]) -> LaunchReque
 
 
 def _copy_kept_by_a_sibling(step: JobStep, run: Run) -> dict[str, str]:
-    """Children that are handed one path must read one file, even if the path holds another by now.
-
-    A step of another kind between them may have fetched a new file on purpose.
-    """
+    """Children that are handed one path must read one file, even if the path holds another by now."""
     source = _forwarded_source(step)
-    if source is None or not run.params.get(source) or not run.instance_id or step.job.file_parameters is None:
+    if source is None or not run.params.get(source) or step.job.file_parameters is None:
         return {}
     name = step.job.file_parameters[1]
-    history = step_history.history(run.instance_id)
-    for earlier in reversed(run.job.all_steps[: run.job.step_names.index(step.name)]):
-        if not isinstance(earlier, JobStep) or name in step.job.identity:
-            break
-        child = history[earlier.name].child if earlier.name in history else None
-        if child and _forwarded_source(earlier) == source:
-            kept = manifests.light().filter(pk=child).values_list("kept", flat=True).first()
-            return {name: named_source(kept, os.path.basename(shown_source(str(run.params[source]))))} if kept else {}
-    return {}
+    path = str(run.params[source])
+    pinned = _manifest_of_sibling(step, run, source)
+    if pinned is None or not pinned.kept or name in step.job.identity:
+        return {}
+    with suppress(UnreadableInput):
+        if PinnedFile.digest(path).sha256 == pinned.sha256:  # the child's own code may need the path
+            return {}
+    return {name: named_source(pinned.kept, os.path.basename(shown_source(path)))}
+
+
+def _manifest_of_sibling(step: JobStep, run: Run, source: str) -> Manifest | None:
+    """That of the step just before, if it was handed the same file. Any other step may have fetched a new one."""
+    before = [each for each in run.job.all_steps[: run.job.step_names.index(step.name)] if not each.flows]
+    if not before or not isinstance(before[-1], JobStep) or _forwarded_source(before[-1]) != source:
+        return None
+    past = step_history.history(run.instance_id).get(before[-1].name)
+    return manifests.light().filter(pk=past.child).first() if past and past.child else None
 
 
 def _forwarded_source(step: JobStep) -> str | None:
