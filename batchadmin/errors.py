@@ -231,7 +231,13 @@ class StartLimitExceeded(BatchError):
     pass
 
 
-class _WordedForPages(BatchError):
+class SkipLimitExceeded(BatchError):
+    pass
+
+
+class ChildJobFailed(BatchError):
+    """Its `__cause__` is what failed the child."""
+
     def __init__(self, message: str = "", without_flags: str | None = None) -> None:
         super().__init__(message)
         self._without_flags = without_flags
@@ -239,14 +245,6 @@ class _WordedForPages(BatchError):
     @property
     def without_flags(self) -> str | None:
         return self._without_flags
-
-
-class SkipLimitExceeded(_WordedForPages):
-    pass
-
-
-class ChildJobFailed(_WordedForPages):
-    """Its `__cause__` is what failed the child."""
 
 
 class FlowFailed(BatchError):

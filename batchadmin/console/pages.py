@@ -25,6 +25,11 @@ def page(request: ConsoleRequest, template: str, section: str, **context: Any) -
     return render(request, f"batchadmin/{template}.html", shared | context)
 
 
+def id_in_address(request: ConsoleRequest, name: str) -> int | None:
+    given = request.GET.get(name, "")
+    return int(given[:18]) if given.isdecimal() else None  # more digits would overflow a bigint
+
+
 def paged(found: Sequence[Any], id_of: Callable[[Any], int]) -> dict[str, Any]:
     """`found` has one more than a page, if there is a next one."""
     older = id_of(found[PAGE_SIZE - 1]) if len(found) > PAGE_SIZE else None

@@ -18,7 +18,7 @@ from django.utils.safestring import mark_safe
 from batchadmin import queries
 from batchadmin.console.access import OPERATE, POST, READ, ConsoleRequest, actor_of, console_view
 from batchadmin.console.filters import InstanceFilter
-from batchadmin.console.pages import page
+from batchadmin.console.pages import id_in_address, page
 from batchadmin.console.results import add_message, outcome_in_bulk
 from batchadmin.engine.execution.abandoning import unfinished_children
 from batchadmin.errors import Refusal
@@ -110,8 +110,8 @@ def _question_page(
 
 
 def _result_page(request: ConsoleRequest, filters: QueryDict) -> HttpResponse:
-    given = request.GET["result"]
-    report = bulk_reports.find(int(given[:18])) if given.isdecimal() else None
+    report_id = id_in_address(request, "result")
+    report = None if report_id is None else bulk_reports.find(report_id)
     if report is None or report.operation not in OPERATIONS:
         messages.error(request, "That result is no longer kept. The audit log has what was done.")
         return redirect("batchadmin:audit")

@@ -9,7 +9,7 @@ from batchadmin.console import flow_graph
 from batchadmin.console.access import OPERATE, VIEW, ConsoleRequest, console_view
 from batchadmin.console.filters import TABS, InstanceFilter
 from batchadmin.console.headlines import headline, restart_label
-from batchadmin.console.pages import PAGE_SIZE, page, paged, timeline
+from batchadmin.console.pages import PAGE_SIZE, id_in_address, page, paged, timeline
 from batchadmin.console.refusals import refusal_html
 from batchadmin.console.repositories import source_of
 from batchadmin.console.shown_parameters import shown_parameters
@@ -82,8 +82,7 @@ def instance_page(request: ConsoleRequest, instance_id: int) -> HttpResponse:
     row = detail.row
     step = request.GET.get("step", "")
     latest = detail.attempts[0]
-    before = request.GET.get("before", "")
-    history = detail.timeline(int(before[:18]) if before.isdecimal() else None)
+    history = detail.timeline(id_in_address(request, "before"))
     attempts = [*detail.attempts, *history.attempts]
     logged = next((each for each in attempts if str(each.number) == request.GET.get("log")), latest)
     balance = balance_of_tree(detail.tree, SECONDS_TO_COUNT)

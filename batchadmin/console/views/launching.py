@@ -28,7 +28,7 @@ from batchadmin.console.launch.layouts import save_layout
 from batchadmin.console.launch.outcome import Outcome
 from batchadmin.console.launch.sending import asked_in, posted_values
 from batchadmin.console.launch.showing import outcome_context
-from batchadmin.console.pages import page
+from batchadmin.console.pages import id_in_address, page
 from batchadmin.console.parameter_form import ParameterForm
 from batchadmin.console.results import report_outcome
 from batchadmin.definition.job import LAYOUT, RUN_ID, Job
@@ -111,8 +111,8 @@ class LaunchPage:
         return self._page(form, note=asked.note, **outcome_context(self._job, asked, outcome, list(form.fields)))
 
     def _check_in_address(self) -> LaunchCheck | None:
-        given = self._request.GET.get("check", "")
-        check = launch_checks.find(int(given[:18]), self._job.name, self._actor.name) if given.isdecimal() else None
+        check_id = id_in_address(self._request, "check")
+        check = None if check_id is None else launch_checks.find(check_id, self._job.name, self._actor.name)
         if check is None:
             return None
         asked = Asked(**check.request)

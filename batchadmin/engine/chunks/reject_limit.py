@@ -41,7 +41,7 @@ class RejectLimit:
             f"{first.error_type}: {first.reason.rstrip('.')}."
         )
         advice = f"To set it aside and carry on, restart with max_rejects={needed} or more."
-        error = SkipLimitExceeded(f"{cause} {advice}", without_flags=cause)
+        error = SkipLimitExceeded(f"{cause} {advice}")
         self.runner.blame(error, RecordsAtFault.of(self.step.name, too_many, {"max_rejects": needed}))
         raise error
 

@@ -36,4 +36,4 @@ def limit_exceeded(at_fault: RecordsAtFault, partitions: int) -> SkipLimitExceed
         f"{at_fault.count:,} bad records stopped {partitions} partitions. The first is {first['place']}. "
         f"{first['reason'].rstrip('.')}."
     )
-    return SkipLimitExceeded(f"{cause} To set them aside and carry on, restart with {options}.", without_flags=cause)
+    return SkipLimitExceeded(f"{cause} To set them aside and carry on, restart with {options}.")
