@@ -14,7 +14,7 @@ from batchadmin.admin.base import ByInstanceAdmin
 from batchadmin.admin.columns import Column, badge, first_words
 from batchadmin.admin.links import instance_link, row_link
 from batchadmin.console.access import OPERATE
-from batchadmin.repository import instances
+from batchadmin.repository import relatives
 from batchadmin.repository.models import Action, JobExecution, JobInstance, StepExecution
 from batchadmin.templatetags.batchadmin_console import moment
 from batchadmin.text import duration
@@ -80,7 +80,7 @@ def parents(instance: Any) -> str:
 
 @admin.display(description="Children")
 def children(instance: Any) -> str:
-    return _family(instances.child_ids([instance.pk])[instance.pk])
+    return _family(relatives.child_ids([instance.pk])[instance.pk])
 
 
 def _family(instance_ids: list[int]) -> str:

@@ -9,7 +9,7 @@ from django.db import OperationalError
 from batchadmin.errors import Refusal
 from batchadmin.operations.table import Operation, OperationRequest
 from batchadmin.queries import InstanceRow, instance_rows
-from batchadmin.repository import instances
+from batchadmin.repository import instances, relatives
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Status
 
@@ -52,7 +52,7 @@ def perform_in_bulk(
 def _was_abandoned_with(row: InstanceRow, done: set[int]) -> bool:
     if not row.parents or not row.unfinished or instances.get(row.id).status != Status.ABANDONED:
         return False
-    return any(each.pk == row.id for each in instances.descendants(done))
+    return any(each.pk == row.id for each in relatives.descendants(done))
 
 
 def _depth(row: InstanceRow, selected: Mapping[int, InstanceRow]) -> int:

@@ -11,7 +11,7 @@ from batchadmin.engine.stored_rows.other_loads import run_of
 from batchadmin.errors import FileUnavailable, Purged, SourceMissing, UnreadableInput
 from batchadmin.manifests.pinned_file import PinnedFile
 from batchadmin.queries.files import InstanceFile, find_file
-from batchadmin.repository import instances
+from batchadmin.repository import instances, relatives
 from batchadmin.ways_forward import ByHand, OpenInstance
 
 
@@ -53,8 +53,8 @@ def may_have_hidden_values(instance_id: int) -> bool:
 
 def _relatives(instance_id: int) -> set[int]:
     """A parent and its children hand files to each other."""
-    return {instance_id, *instances.below(instance_id)}.union(
-        *(_relatives(each.pk) for each in instances.parents(instance_id))
+    return {instance_id, *relatives.below(instance_id)}.union(
+        *(_relatives(each.pk) for each in relatives.parents(instance_id))
     )
 
 

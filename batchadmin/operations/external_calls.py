@@ -5,7 +5,7 @@ from batchadmin.engine.launch.admit import logging_refusals
 from batchadmin.engine.leases.recovery import recover_if_lost, refuse_if_live
 from batchadmin.engine.request import tag_refusals
 from batchadmin.errors import StaleRequest
-from batchadmin.repository import actions, external_calls, instances
+from batchadmin.repository import actions, external_calls, instance_state, instances
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Intent
 from batchadmin.repository.models.spring import RUNNING
@@ -28,7 +28,7 @@ def settle(instance_id: int, key: str, actor: Actor, *, happened: bool, result: 
     recover_if_lost(summary, actor)
     with logging_refusals("settle", actor, reason), tag_refusals(summary):
         refuse_if_live(instances.get(instance_id))
-        with instances.locked(instance_id):
+        with instance_state.locked(instance_id):
             unknown = external_calls.pending([instance_id]).exclude(step__status__in=RUNNING)
             calls = [call for call in unknown if key in (call.key, call.idempotency_key)]
             if len(calls) != 1 or not external_calls.resolve(calls[0].idempotency_key, state, stored_result):

@@ -1,11 +1,11 @@
 """Notes on an instance's timeline."""
 
-from batchadmin.repository import actions, instances
+from batchadmin.repository import actions, instance_state
 from batchadmin.repository.actions import Actor
 
 
 def add_note(instance_id: int, note: str, actor: Actor) -> str:
-    with instances.locked(instance_id) as summary:
+    with instance_state.locked(instance_id) as summary:
         if not actions.repeats_last(instance_id, actor, note):  # a second click adds nothing
             actions.record(summary, "note", actor, outcome="", reason=note)
     return "The note was added."

@@ -44,7 +44,7 @@ def _unfinished_steps(
     request: LaunchRequest, summary: InstanceSummary
 ) -> Iterator[tuple[Run, step_history.StepHistory]]:
     params = {**request.identity, **request.options(summary)}
-    for name, past in instances.step_history(summary.pk).items():
+    for name, past in step_history.history(summary.pk).items():
         if past.is_unfinished and name in request.job.step_names:
             run = Run.of(request.job, name, summary, params, past.last.context.decode())
             amend = request.amend or summary.amend

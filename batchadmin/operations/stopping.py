@@ -9,7 +9,7 @@ from batchadmin.engine.leases.recovery import already_running, is_live, recover_
 from batchadmin.engine.request import tag_refusals
 from batchadmin.errors import JobExecutionAlreadyRunning, JobNotRunning, StaleRequest, UndoRefused
 from batchadmin.queries import effect_of_stop
-from batchadmin.repository import actions, instances, leases, step_history
+from batchadmin.repository import actions, instance_state, instances, leases, relatives, step_history
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import InstanceSummary, Status
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING
@@ -19,11 +19,11 @@ from batchadmin.ways_forward import ByHand, OpenInstance, Restart, Stop
 def stop(instance_id: int, actor: Actor, after_attempt: int | None = None) -> str:
     seen = instances.get(instance_id)
     was_lost = recover_if_lost(seen, actor)
-    with logging_refusals("stop", actor), tag_refusals(seen), instances.locked(instance_id) as summary:
+    with logging_refusals("stop", actor), tag_refusals(seen), instance_state.locked(instance_id) as summary:
         restart_refusals.refuse_if_complete(summary)
         if summary.interrupted and summary.status in RESUMABLE:
-            for each in {instance_id, *instances.above([instance_id], [job.name for job in all_jobs()])}:
-                instances.hold(instances.get(each))
+            for each in {instance_id, *relatives.above([instance_id], [job.name for job in all_jobs()])}:
+                instance_state.hold(instances.get(each))
             actions.record(summary, "stop", actor, "It had been interrupted, and will not be resumed unattended.")
             ended = "had lost its worker, so its attempt was closed as failed" if was_lost else "had been interrupted"
             return f"Instance {instance_id} {ended}. It stays so until someone restarts it."
@@ -39,14 +39,14 @@ def stop(instance_id: int, actor: Actor, after_attempt: int | None = None) -> st
     if _withdraw_if_queued(summary.lease_id, instance_id):
         return f"Instance {instance_id} was stopped before a worker took it."
     for relative_id in instances.running(summary.lease_id):  # its parents and children
-        with instances.locked(relative_id) as relative:
+        with instance_state.locked(relative_id) as relative:
             if relative.lease_id == summary.lease_id:
                 _ask_to_stop(relative, actor)
     return f"Instance {instance_id} {effect_of_stop(summary)}"
 
 
 def _withdraw_if_queued(lease_id: int, instance_id: int) -> bool:
-    with instances.bookkeeping():
+    with instance_state.bookkeeping():
         # Look without a lock first, because a frozen worker may hold it.
         holder = leases.holder(lease_id)
         if holder is None or not holder.queued:
@@ -55,13 +55,13 @@ def _withdraw_if_queued(lease_id: int, instance_id: int) -> bool:
         if holder is None or not holder.queued:
             return False
         leases.release(lease_id)
-        instances.close(instances.lock(instance_id), Status.STOPPED)
+        instance_state.close(instance_state.lock(instance_id), Status.STOPPED)
     return True
 
 
 def _ask_to_stop(summary: InstanceSummary, actor: Actor) -> None:
     if summary.status in (Status.STARTING, Status.STARTED):
-        instances.mark_stopping(summary)
+        instance_state.mark_stopping(summary)
         actions.record(summary, "stop", actor, f"Attempt {summary.attempts} was asked to stop.")
 
 
@@ -79,8 +79,8 @@ def abandon(instance_id: int, reason: str, actor: Actor, after_attempt: int | No
             recover_if_lost(child, actor)
             if is_live(instances.get(child.pk)):
                 raise _child_is_running(child)
-        with instances.bookkeeping():
-            summary = instances.lock_all({instance_id, *expected.ids})[instance_id]
+        with instance_state.bookkeeping():
+            summary = instance_state.lock_all({instance_id, *expected.ids})[instance_id]
             if summary.status in RUNNING:
                 raise already_running(summary)
             _refuse_if_finished(summary)
@@ -105,7 +105,7 @@ def _call_off(undo: InstanceSummary) -> None:
             f"Instance {undo.pk} has taken some rows back already, and would leave a load half undone.",
             [Restart(undo.pk, wording="restart it instead")],
         )
-    instances.call_off_undo(undo)
+    instance_state.call_off_undo(undo)
 
 
 def _refuse_if_finished(summary: InstanceSummary) -> None:
@@ -117,9 +117,9 @@ def _abandon_with_children(summary: InstanceSummary, children: UnfinishedChildre
     for child in children.to_abandon:
         if child.status in RUNNING:
             raise _child_is_running(child)
-    instances.abandon(summary, actor, reason, _what_became_of(children))
+    instance_state.abandon(summary, actor, reason, _what_became_of(children))
     for child in children.to_abandon:
-        instances.abandon(child, actor, reason, f"It was abandoned with instance {summary.pk} ({summary}).")
+        instance_state.abandon(child, actor, reason, f"It was abandoned with instance {summary.pk} ({summary}).")
 
 
 def _child_is_running(child: InstanceSummary) -> JobExecutionAlreadyRunning:

@@ -12,7 +12,7 @@ from batchadmin.engine.launch.validation import validate_launch
 from batchadmin.engine.leases.recovery import refuse_if_live
 from batchadmin.engine.request import LaunchRequest, tag_refusals
 from batchadmin.errors import InvalidJobParameters, Refusal
-from batchadmin.repository import actions, instances, manifests
+from batchadmin.repository import actions, instance_state, instances, manifests, step_history
 from batchadmin.repository.actions import Actor
 
 
@@ -27,7 +27,7 @@ def check_restart(instance_id: int, changed_options: Mapping[str, str] | None = 
     if changed_options:  # they may name another copy, which says nothing of the input that was found changed
         return None
     with suppress(OperationalError), db.brief_lock_wait():
-        children = [step.child for step in instances.step_history(instance_id).values() if step.child]
+        children = [step.child for step in step_history.history(instance_id).values() if step.child]
         manifests.note_restored([instance_id, *children])
     return None
 
@@ -41,7 +41,7 @@ def verify_input(instance_id: int, actor: Actor) -> str:
         if manifest is None or request.job.manifest is None:
             raise InvalidJobParameters(f"{request.job.name} has no manifest, so there is nothing to verify.")
     outcome = f"The input of manifest {manifest} is as it was pinned."
-    with instances.bookkeeping():
+    with instance_state.bookkeeping():
         manifests.note_verified(manifest)
         actions.record(summary, "verify", actor, outcome)
     return outcome

@@ -13,7 +13,7 @@ from batchadmin.engine.launch.restart_refusals import calls_in_doubt
 from batchadmin.engine.leases.recovery import evidence_of_loss
 from batchadmin.queries.later_work import later_work
 from batchadmin.queries.search import EVERYTHING, UNDONE, Search, count_among, find_ids
-from batchadmin.repository import instances, leases, parameters
+from batchadmin.repository import instances, leases, parameters, relatives
 from batchadmin.repository.models import InstanceSummary, Manifest, Status
 from batchadmin.repository.models.spring import FINISHED, RESUMABLE, RUNNING
 from batchadmin.repository.purging import HISTORY
@@ -114,8 +114,8 @@ def rows_from(summaries: Sequence[InstanceSummary]) -> list[InstanceRow]:
     ids = [summary.pk for summary in summaries]
     lease_ids = [summary.lease_id for summary in summaries if summary.status in RUNNING]
     holders = leases.holders(lease_ids) if lease_ids else {}
-    links_to_children = [(parent, child) for parent, found in instances.child_ids(ids).items() for child in found]
-    parents = instances.parent_ids(ids)
+    links_to_children = [(parent, child) for parent, found in relatives.child_ids(ids).items() for child in found]
+    parents = relatives.parent_ids(ids)
     with_changed_input = _with_changed_input(summaries, links_to_children)
     errors = {summary.pk: summary.error for summary in summaries}
     errors |= {parent: later.error for parent, later in later_work(summaries).items()}

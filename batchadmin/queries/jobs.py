@@ -66,7 +66,7 @@ def job_history(name: str, before: int | None, limit: int) -> JobHistory:
     job = get_job(name)
     found = list_instances(search=Search(job.name), before=before, limit=limit + 1)
     rows = found[:limit][::-1]
-    histories = step_history.histories(row.id for row in rows)
+    histories = step_history.histories([row.id for row in rows])
 
     def status(row: InstanceRow, step: str) -> str | None:
         if row.is_purged:

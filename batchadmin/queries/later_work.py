@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from batchadmin.repository import instances
+from batchadmin.repository import instances, relatives, step_history
 from batchadmin.repository.models import InstanceSummary, Status
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING
 from batchadmin.repository.read_once import reading_once
@@ -56,14 +56,14 @@ def later_work(summaries: Sequence[InstanceSummary]) -> dict[int, LaterWork]:
     below = _ever_below([each.pk for each in waiting])
     children = instances.get_many(set().union(*below.values()))
     parents = [each for each in waiting if any(_has_moved_on(children[child], each) for child in below[each.pk])]
-    instances.step_histories({each for parent in parents for each in (parent.pk, *below[parent.pk])})  # in one query
+    step_history.histories({each for parent in parents for each in (parent.pk, *below[parent.pk])})  # in one query
     return {parent.pk: found for parent in parents if (found := _later_work_of(parent))}
 
 
 def _ever_below(instance_ids: Collection[int]) -> dict[int, set[int]]:
     if not instance_ids:
         return {}
-    children = instances.child_ids(instance_ids)
+    children = relatives.child_ids(instance_ids)
     deeper = _ever_below({child for found in children.values() for child in found})
     return {parent: set(found).union(*(deeper[child] for child in found)) for parent, found in children.items()}
 
@@ -85,7 +85,7 @@ def _later_work_of(parent: InstanceSummary) -> LaterWork | None:
 
 
 def _waited_for(parent: InstanceSummary) -> Iterator[tuple[StepHistory, InstanceSummary]]:
-    for past in instances.step_history(parent.pk).values():
+    for past in step_history.history(parent.pk).values():
         if past.child and past.is_unfinished:
             yield past, instances.get(past.child)
 

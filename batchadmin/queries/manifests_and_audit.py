@@ -6,7 +6,7 @@ from datetime import datetime
 from batchadmin.queries.distinct import distinct_values
 from batchadmin.queries.instance_list import InstanceRow, rows_from
 from batchadmin.queries.search import Search, find_ids, made_between
-from batchadmin.repository import instances, manifests
+from batchadmin.repository import manifests, relatives
 from batchadmin.repository.actions import CHANNELS_OF_PEOPLE
 from batchadmin.repository.models import Action, Manifest
 from batchadmin.repository.models.state import JOB_OF_ACTION
@@ -35,7 +35,7 @@ def list_actions(search: ActionSearch, before: int | None, limit: int) -> list[A
     equal = {"name": search.name, "channel": search.channel, "refused": search.refused, "job": search.job}
     actions = actions.filter(**{name: value for name, value in equal.items() if value})
     if search.instance:
-        actions = actions.filter(instance__in=[search.instance, *instances.below(search.instance)])
+        actions = actions.filter(instance__in=[search.instance, *relatives.below(search.instance)])
     if before:
         actions = actions.filter(pk__lt=before)
     actions = actions.order_by("-pk")

@@ -6,7 +6,7 @@ from batchadmin.definition.registry import get_job
 from batchadmin.engine.corrections.mends import refuse_unless_mendable
 from batchadmin.errors import Refusal
 from batchadmin.reconciliation.instance_tree import InstanceTree
-from batchadmin.repository import instances
+from batchadmin.repository import step_history
 from batchadmin.repository.mends import Mending
 from batchadmin.repository.models import Manifest, Reject
 
@@ -29,7 +29,7 @@ def mend_offers(tree: InstanceTree, shown: list[Reject]) -> list[MendOffer]:
 def _offer(tree: InstanceTree, manifest: Manifest, shown: list[Reject]) -> MendOffer:
     original = manifest.mends or manifest
     mending = Mending(original, [each for each in tree.chain(manifest.pk) if each.mends_id == original.pk])
-    history = tree.histories.get(original.pk) or instances.step_history(original.pk)
+    history = tree.histories.get(original.pk) or step_history.history(original.pk)
     mended = {step: mending.count_mended(step) for step in original.layouts if step in history}
     left = {step: history[step].totals.rejected - count for step, count in mended.items()}
     refusal = None

@@ -5,7 +5,7 @@ from dataclasses import replace
 from batchadmin.queries.attention import MOST_RUNNING, SHOWN
 from batchadmin.queries.instance_list import instance_rows
 from batchadmin.queries.search import Search
-from batchadmin.repository import external_calls, instances
+from batchadmin.repository import external_calls, relatives
 from batchadmin.repository.models import InstanceSummary, Manifest
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING
 from batchadmin.text import searchable
@@ -32,4 +32,4 @@ def _candidates() -> set[int]:
         found.update(latest[:SHOWN])
         changed = Manifest.objects.filter(pk__in=latest[:_LATEST]).exclude(changed_sha256="")
         found.update(changed.values_list("pk", flat=True))
-    return found.union(*instances.parent_ids(found).values())
+    return found.union(*relatives.parent_ids(found).values())

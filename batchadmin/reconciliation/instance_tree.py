@@ -2,7 +2,7 @@
 
 from django.db.models import Q
 
-from batchadmin.repository import instances, manifests, step_history
+from batchadmin.repository import instances, manifests, relatives, step_history
 from batchadmin.repository.models import InstanceSummary, Manifest
 
 
@@ -15,7 +15,7 @@ class InstanceTree:
         self.histories: dict[int, dict[str, step_history.StepHistory]] = {}
         generation = {root_id}
         while generation:
-            found = instances.step_histories(generation)
+            found = step_history.histories(generation)
             self.histories |= found
             children = {past.child for history in found.values() for past in history.values() if past.child}
             generation = children - self.summaries.keys()
@@ -29,7 +29,7 @@ class InstanceTree:
         for manifest in self.manifests.values():
             manifest.instance.summary = self.summaries[manifest.pk]
         self._origins = {each.origin_id for each in with_corrections}
-        self._replaced = {each for each, found in instances.replacement_ids(ids).items() if found}
+        self._replaced = {each for each, found in relatives.replacement_ids(ids).items() if found}
 
     @property
     def descendant_ids(self) -> list[int]:
@@ -40,7 +40,7 @@ class InstanceTree:
         return self if instance_id in self.summaries else InstanceTree(instance_id)
 
     def standing_correction(self, instance_id: int) -> InstanceSummary | None:
-        return instances.standing_correction(instance_id) if instance_id in self._replaced else None
+        return relatives.standing_correction(instance_id) if instance_id in self._replaced else None
 
     def chain(self, instance_id: int) -> list[Manifest]:
         """Its manifest's chain of corrections, or nothing if it has no manifest."""

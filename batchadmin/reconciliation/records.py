@@ -13,7 +13,7 @@ from batchadmin.engine.stored_rows.descriptions import describe_change
 from batchadmin.errors import Purged
 from batchadmin.items.files.writer import csv_text
 from batchadmin.items.tables.keyset import KeyedRows
-from batchadmin.repository import instances, ledger, manifests, step_history
+from batchadmin.repository import instances, ledger, manifests, relatives, step_history
 from batchadmin.repository.mends import Mending
 from batchadmin.repository.models import Amendment, InstanceSummary, JobExecution, Reject, StepExecution
 from batchadmin.repository.purging import HISTORY, REJECTS
@@ -155,7 +155,7 @@ def download(instance_id: int, name: str) -> Iterator[str]:
     more_columns = []
     if instances.get(instance_id).job_name == UNDO_JOB.name:
         more_columns.append("table")
-    family = [instance_id, *instances.below(instance_id)]
+    family = [instance_id, *relatives.below(instance_id)]
     if any(instances.get(each).is_undone for each in family):
         more_columns.append("undone_by")
     if name == "rejected" and any(Mending.of(each).mends for each in manifests.light().filter(pk__in=family)):

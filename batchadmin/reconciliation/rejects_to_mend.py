@@ -6,7 +6,7 @@ from batchadmin.errors import InvalidJobParameters
 from batchadmin.items.files.layout import Layout
 from batchadmin.items.files.mended_rows import number_heading
 from batchadmin.items.files.rejects_workbook import RejectsWorkbook
-from batchadmin.repository import instances, manifests
+from batchadmin.repository import instances, manifests, relatives
 from batchadmin.repository.mends import Mending
 
 
@@ -30,7 +30,7 @@ def _chosen(instance_id: int, wanted: str | None) -> tuple[Mending, str]:
     summary = instances.get(instance_id)
     own = manifests.light().filter(pk=instance_id, size__isnull=False)
     found = []
-    for manifest in own or manifests.light().filter(pk__in=instances.below(instance_id), size__isnull=False):
+    for manifest in own or manifests.light().filter(pk__in=relatives.below(instance_id), size__isnull=False):
         mending = Mending.of(manifest)
         mending.refuse_if_purged()
         steps = [step for step in mending.original.layouts if wanted in (None, step)]

@@ -6,7 +6,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from batchadmin import db
-from batchadmin.repository import instances
+from batchadmin.repository import relatives
 from batchadmin.repository.models import Intent, Status
 from batchadmin.repository.models.spring import RUNNING
 
@@ -62,7 +62,7 @@ def unrecorded() -> QuerySet[Intent]:
 
 def unrecorded_in(instance_id: int, step: str) -> QuerySet[Intent]:
     """Includes the calls of the instances that this one corrects."""
-    return unrecorded().filter(step__step_name=step, instance__in=instances.lineage(instance_id))
+    return unrecorded().filter(step__step_name=step, instance__in=relatives.lineage(instance_id))
 
 
 def count_unrecorded(instance_id: int, step: str) -> int:

@@ -1,13 +1,15 @@
 """Reads what an instance's steps have done across its attempts."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from django.db.models import F
 
+from batchadmin.repository import read_once
 from batchadmin.repository.counts import Counts
 from batchadmin.repository.models import Amendment, InstanceSummary, Partition, Status, StepExecution
 from batchadmin.repository.models.spring import FINISHED, RUNNING
+from batchadmin.repository.read_once import remembered_by_id
 
 
 @dataclass(frozen=True)
@@ -64,11 +66,21 @@ class StepHistory:
         return self.has_a_place and self.is_unfinished
 
 
-def history(instance_id: int, *, with_contexts: bool = False) -> dict[str, StepHistory]:
-    return histories([instance_id], with_contexts=with_contexts)[instance_id]
+def history(instance_id: int) -> dict[str, StepHistory]:
+    return histories([instance_id])[instance_id]
 
 
-def histories(instance_ids: Iterable[int], *, with_contexts: bool = False) -> dict[int, dict[str, StepHistory]]:
+@remembered_by_id
+def histories(instance_ids: Collection[int]) -> dict[int, dict[str, StepHistory]]:
+    """Those that are to be shared come with their contexts, which a page shows."""
+    return _read(instance_ids, with_contexts=read_once.is_active())
+
+
+def history_with_contexts(instance_id: int) -> dict[str, StepHistory]:
+    return _read([instance_id], with_contexts=True)[instance_id]
+
+
+def _read(instance_ids: Collection[int], *, with_contexts: bool) -> dict[int, dict[str, StepHistory]]:
     found: dict[int, dict[str, StepHistory]] = {instance_id: {} for instance_id in instance_ids}
     rows = StepExecution.objects.filter(job_execution__job_instance__in=list(found)).order_by("id")
     rows = rows.select_related("checkpoint", "child_link", "partition").defer("partition__log")

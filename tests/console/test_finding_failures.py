@@ -8,7 +8,7 @@ from django.db import connection
 
 from batchadmin import ChunkStep, TaskStep, launch, register
 from batchadmin.models import InstanceSummary
-from batchadmin.repository import instances
+from batchadmin.repository import instance_state
 from tests.console.support import post
 from tests.support import make_job, reader_of, receipt, write_entries
 
@@ -53,7 +53,7 @@ def test_a_lost_worker(console, held_at):
 
 
 def test_the_last_of_many_long_errors(console, monkeypatch):
-    monkeypatch.setattr(instances, "_SEARCHED_LENGTH", 100)
+    monkeypatch.setattr(instance_state, "_SEARCHED_LENGTH", 100)
     causes = iter(["apples", "pears", "quinces"])
 
     def fail(run):

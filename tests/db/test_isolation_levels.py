@@ -14,7 +14,7 @@ from batchadmin.engine.request import LaunchRequest
 from batchadmin.models import JobContextVersion, JobExecutionContext, Lease, Reject
 from batchadmin.processes import Process
 from batchadmin.reconciliation.balance import balance_of
-from batchadmin.repository import instances, leases
+from batchadmin.repository import instance_state, leases
 from tests import host_database
 from tests.host_database import elsewhere, query
 from tests.sandbox.models import Entry
@@ -174,7 +174,7 @@ def test_overlapping_branches_cannot_overwrite_one_key():
 
 
 def recover_now(execution_id):
-    with instances.bookkeeping():
+    with instance_state.bookkeeping():
         recovery.close_lease(execution_id, "It seemed to be lost.")
 
 
@@ -309,7 +309,7 @@ def test_an_operation_that_waited_for_an_instance_sees_its_new_state(gate):
     instance = launch("count", gate=gate.folder).instance
 
     def status_under_lock():
-        with instances.locked(instance) as summary:
+        with instance_state.locked(instance) as summary:
             return summary.status
 
     assert blocked_by(lambda: operations.abandon(instance, "Not needed.", TESTER), status_under_lock) == "ABANDONED"

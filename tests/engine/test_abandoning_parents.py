@@ -19,7 +19,7 @@ from batchadmin.models import Action, InstanceSummary
 from batchadmin.operations import stopping
 from batchadmin.operations.bulk import perform_in_bulk
 from batchadmin.operations.table import OPERATIONS
-from batchadmin.repository import instances
+from batchadmin.repository import instance_state
 from batchadmin.testing import fail_at
 from tests.support import TESTER, Faulty, make_job, receipt, status, task, wait_for
 
@@ -66,7 +66,9 @@ def test_every_depth_is_abandoned_and_completed_children_stay(manage):
 
 
 def test_all_are_abandoned_or_none(day, monkeypatch):
-    monkeypatch.setattr(instances, "abandon", Faulty(instances.abandon, lambda each, *_: each.pk != day.instance))
+    monkeypatch.setattr(
+        instance_state, "abandon", Faulty(instance_state.abandon, lambda each, *_: each.pk != day.instance)
+    )
     with pytest.raises(RuntimeError):
         operations.abandon(day.instance, "void", TESTER)
     assert (statuses(), Action.objects.filter(name="abandon").count()) == (["FAILED", "FAILED"], 0)
@@ -170,7 +172,7 @@ def test_an_older_child_is_locked_before_its_parent_as_a_launch_would():
             return cursor.fetchone()
 
     thread = threading.Thread(target=abandon)
-    with instances.locked(child):
+    with instance_state.locked(child):
         thread.start()
         wait_for(lambda: is_waiting() or not thread.is_alive())
         InstanceSummary.objects.select_for_update(nowait=True).get(pk=parent)

@@ -4,7 +4,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from batchadmin.models import Failure, Status, StepExecution
-from batchadmin.repository import instances, partitions, steps
+from batchadmin.repository import instance_state, partitions, steps
 from batchadmin.repository.statuses import IllegalStatusChange
 from tests.support import TESTER, make_job, status, task
 
@@ -12,20 +12,20 @@ pytestmark = pytest.mark.django_db
 
 JOB = make_job(task("a"))
 WRITES = {
-    "start": lambda summary: instances.mark_started(summary, "a release"),
-    "ask to stop": instances.mark_stopping,
-    "stop": lambda summary: instances.close(summary, Status.STOPPED),
-    "fail": lambda summary: instances.close(summary, Status.FAILED, Failure(error_type="Error", message="no")),
-    "complete": lambda summary: instances.close(summary, Status.COMPLETED),
-    "abandon": lambda summary: instances.abandon(summary, TESTER, "no longer wanted"),
-    "supersede": lambda summary: instances.supersede(summary, summary, TESTER),
-    "restart": lambda summary: instances.add_execution(summary, JOB, {}, {}, None),
+    "start": lambda summary: instance_state.mark_started(summary, "a release"),
+    "ask to stop": instance_state.mark_stopping,
+    "stop": lambda summary: instance_state.close(summary, Status.STOPPED),
+    "fail": lambda summary: instance_state.close(summary, Status.FAILED, Failure(error_type="Error", message="no")),
+    "complete": lambda summary: instance_state.close(summary, Status.COMPLETED),
+    "abandon": lambda summary: instance_state.abandon(summary, TESTER, "no longer wanted"),
+    "supersede": lambda summary: instance_state.supersede(summary, summary, TESTER),
+    "restart": lambda summary: instance_state.add_execution(summary, JOB, {}, {}, None),
 }
 
 
 def instance_after(*writes):
-    summary = instances.create(JOB, {}, None)
-    instances.add_execution(summary, JOB, {}, {}, None)
+    summary = instance_state.create(JOB, {}, None)
+    instance_state.add_execution(summary, JOB, {}, {}, None)
     for write in writes:
         WRITES[write](summary)
     return summary

@@ -10,7 +10,7 @@ from django.db import models
 from batchadmin import ChunkStep, JobStep, ModelWriter, Sync, UndoRefused, launch, register, undo
 from batchadmin.definition import registry
 from batchadmin.models import SyncMark
-from batchadmin.repository import instances
+from batchadmin.repository import instance_state
 from batchadmin.repository.purging import KINDS
 from batchadmin.retention import purge
 from batchadmin.testing import fail_at
@@ -111,7 +111,7 @@ def test_an_interrupted_undo_is_not_stopped_by_a_released_row_that_it_removed_it
     launch(parent)
     books.load("B2", "b,2", corrects="B", missing="remove")
     result = launch(parent)
-    monkeypatch.setattr(instances, "mark_undone", Faulty(instances.mark_undone))
+    monkeypatch.setattr(instance_state, "mark_undone", Faulty(instance_state.mark_undone))
     assert undo(result.instance, reason="Wrong.").status == "FAILED"
     take_back(result)
     assert books.rows() == []

@@ -4,7 +4,7 @@ from batchadmin.definition.composites import JobStep
 from batchadmin.definition.external import ExternalStep
 from batchadmin.engine.steps.run import Run
 from batchadmin.errors import CorrectionRefused
-from batchadmin.repository import instances, manifests, step_history
+from batchadmin.repository import instances, manifests, relatives, step_history
 from batchadmin.repository.models import Manifest
 
 
@@ -48,7 +48,7 @@ def _launched_alone(step: JobStep, run: Run, ids: list[str]) -> str | None:
         ]
         if len(rivals) == 1:
             return manifests.chain(found)[-1].manifest_id
-        if not instances.above([found.pk], [job.name for job in run.job.family]):
+        if not relatives.above([found.pk], [job.name for job in run.job.family]):
             raise CorrectionRefused(
                 f"Steps {' and '.join(rivals)} could each correct manifest {found}; correct {found.job_name} alone."
             )

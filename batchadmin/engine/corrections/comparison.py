@@ -10,7 +10,7 @@ from batchadmin.engine.stored_rows.effect import Effect, OnDifference
 from batchadmin.engine.stored_rows.scan import InputScan
 from batchadmin.errors import CorrectionRefused, Refusal, SyncRefused
 from batchadmin.items.stored_rows import ManifestRows, StoredRow
-from batchadmin.repository import instances, manifests
+from batchadmin.repository import manifests, relatives
 from batchadmin.repository.models import Amendment, InstanceSummary, SyncMark
 from batchadmin.repository.preparations import RecordNumbers
 from batchadmin.spill import DiskDict, DiskList
@@ -75,7 +75,7 @@ class Comparison(ExitStack):
     def chain(self) -> list[int]:
         """Its own instance, if that exists yet, and those that it replaces. The first is the newest."""
         newest = self.run.instance_id or self.run.state.replaces
-        return instances.lineage(newest) if newest else []
+        return relatives.lineage(newest) if newest else []
 
     def refuse(self, cause: str, ways_forward: Sequence[WayForward] = ()) -> None:
         kind = CorrectionRefused if self.run.is_correction else SyncRefused

@@ -7,7 +7,7 @@ from batchadmin.engine.request import LaunchRequest
 from batchadmin.engine.stored_rows.descriptions import name_of
 from batchadmin.engine.stored_rows.other_loads import OtherLoads
 from batchadmin.errors import CorrectionRefused, InvalidJobParameters
-from batchadmin.repository import instances, manifests, parameters
+from batchadmin.repository import manifests, parameters, relatives
 from batchadmin.repository.loads import Moment
 from batchadmin.repository.mends import committed_records
 from batchadmin.repository.models import Manifest, Status
@@ -51,7 +51,7 @@ def refuse_unless_mendable(job: Job, manifest: Manifest) -> None:
         raise CorrectionRefused(
             f"The import of {manifest} has not completed.", [ByHand("finish it first"), OpenInstance(manifest.pk)]
         )
-    if job.serial and (later := instances.later_with_work(job.name, manifest.pk)):
+    if job.serial and (later := relatives.later_with_work(job.name, manifest.pk)):
         raise CorrectionRefused(
             f"{job.name} runs its instances in order, and {name_of(later)} has come after {manifest}.",
             [ByHand("send the mended records with the next file")],

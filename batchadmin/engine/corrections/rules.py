@@ -11,7 +11,7 @@ from batchadmin.engine.corrections import mends
 from batchadmin.engine.leases.recovery import refuse_if_live
 from batchadmin.engine.request import KEEP, REMOVE, UNASKED, LaunchRequest
 from batchadmin.errors import CorrectionRefused, InvalidJobParameters
-from batchadmin.repository import external_calls, instances, manifests, parameters, preparations
+from batchadmin.repository import external_calls, instances, manifests, parameters, preparations, relatives
 from batchadmin.repository.models import InstanceSummary, Manifest
 from batchadmin.text import quoted
 from batchadmin.ways_forward import (
@@ -58,7 +58,7 @@ def corrected_by(request: LaunchRequest) -> Corrected:
     names = [member.name for member in job.family]
     chains = [each.pk for owner in owners for each in manifests.chain(owner)]
     # A parent that set out to correct the same manifest, but has not reached its child, is replaced too.
-    ids = {*chains, *instances.above(chains, names), *instances.correcting(job.name, old_id)}
+    ids = {*chains, *relatives.above(chains, names), *instances.correcting(job.name, old_id)}
     if request.replaces:
         ids.add(request.replaces)
     related = [instances.get(each) for each in sorted(ids)]
@@ -152,7 +152,7 @@ def check_restart(request: LaunchRequest, summary: InstanceSummary) -> None:
         raise InvalidJobParameters(f"Instance {summary.pk} ({summary}) is not a correction, so leave out --amend.")
     _check_missing(request, is_correction=bool(summary.corrects))
     if request.missing not in ("", summary.missing) and summary.missing in (KEEP, REMOVE):
-        family = [summary.pk, *instances.below(summary.pk)]
+        family = [summary.pk, *relatives.below(summary.pk)]
         if any(map(preparations.exists_for, family)):
             raise InvalidJobParameters(
                 f"Instance {summary.pk} ({summary}) has dealt with the missing rows already, as it was told to "

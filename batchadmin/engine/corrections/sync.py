@@ -22,7 +22,7 @@ from batchadmin.items.tables import restoring
 from batchadmin.items.tables.fetch import any_of
 from batchadmin.items.tables.marking import Marking
 from batchadmin.items.tables.table_rows import TableRows
-from batchadmin.repository import instances, ledger, loads, sync_marks
+from batchadmin.repository import instances, ledger, loads, relatives, sync_marks
 from batchadmin.repository.models import Amendment, SyncMark
 from batchadmin.text import quoted
 from batchadmin.ways_forward import ByHand, GiveOption, Undo
@@ -178,10 +178,10 @@ def refuse_if_overtaken(step: ChunkStep, run: Run) -> None:
     newest = run.instance_id or run.state.replaces
     if not (sync and table and newest):
         return
-    chain = instances.lineage(newest)
+    chain = relatives.lineage(newest)
     original = instances.get(chain[-1])
     for summary, _ in OtherLoads(table, chain, original.created_at).syncing(sync.rows(run)):
-        if instances.lineage(summary.pk)[-1] > original.pk:
+        if relatives.lineage(summary.pk)[-1] > original.pk:
             raise SyncRefused(
                 f"The same rows have since been synced by {name_of(summary)}, which older input must not overwrite.",
                 [ByHand("correct or undo that instance instead")],

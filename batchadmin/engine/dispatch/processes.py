@@ -19,7 +19,7 @@ from batchadmin import conf
 from batchadmin.engine.dispatch import queue
 from batchadmin.engine.leases.recovery import close_lease
 from batchadmin.errors import BrokerUnavailable, WorkerLost
-from batchadmin.repository import instances, leases
+from batchadmin.repository import instance_state, leases
 from batchadmin.text import storable
 
 _PLAIN_DJANGO = ("-m", "django")
@@ -76,7 +76,7 @@ def fail_if_waiting(execution_id: int, cause: str) -> None:
 
 
 def _close_unless_taken(execution_id: int, cause: str, error: type[Exception]) -> None:
-    with instances.bookkeeping():
+    with instance_state.bookkeeping():
         holder = leases.holder(execution_id, lock=True)
         if holder and not holder.process:
             close_lease(execution_id, cause, error)

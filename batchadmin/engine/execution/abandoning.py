@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from batchadmin.repository import instances, step_history
+from batchadmin.repository import relatives, step_history
 from batchadmin.repository.models import InstanceSummary
 from batchadmin.repository.models.spring import FINISHED
 
@@ -26,7 +26,7 @@ class UnfinishedChildren:
 
 def unfinished_children(parent_ids: Collection[int], step_names: Collection[str] | None = None) -> UnfinishedChildren:
     """At any depth, below all the parents' steps or only those named. Nothing is locked or changed."""
-    below = instances.descendants(parent_ids, step_names)
+    below = relatives.descendants(parent_ids, step_names)
     ending = {each.pk: each for each in below if each.status not in FINISHED and each.pk not in parent_ids}
     waiting_parents = {child_id: _parents_waiting_for(child_id) for child_id in ending}
     left_alone = []
@@ -38,7 +38,7 @@ def unfinished_children(parent_ids: Collection[int], step_names: Collection[str]
 
 
 def _parents_waiting_for(child_id: int) -> set[int]:
-    unfinished = [each.pk for each in instances.parents(child_id) if each.status not in FINISHED]
+    unfinished = [each.pk for each in relatives.parents(child_id) if each.status not in FINISHED]
     return {
         parent_id
         for parent_id, history in step_history.histories(unfinished).items()
@@ -63,7 +63,7 @@ def _unfinished_corrections(below: list[InstanceSummary]) -> list[LeftAlone]:
     own = {each.pk for each in below}
     found = {}
     for child in below:
-        correction = instances.standing_correction(child.pk)
+        correction = relatives.standing_correction(child.pk)
         if correction and correction.status not in FINISHED and correction.pk not in own:
             found[correction.pk] = LeftAlone(correction, "it is a correction that was launched separately")
     return list(found.values())

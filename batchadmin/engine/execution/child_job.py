@@ -11,7 +11,7 @@ from batchadmin.engine.launch.child_request import child_request
 from batchadmin.engine.steps.endings import Failed, Stopped
 from batchadmin.engine.steps.run import Run
 from batchadmin.errors import ChildJobFailed, JobChanged, JobExecutionAlreadyRunning
-from batchadmin.repository import instances, manifests, step_history, steps
+from batchadmin.repository import instance_state, instances, manifests, step_history, steps
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Status
 from batchadmin.repository.models.spring import RESUMABLE
@@ -72,8 +72,8 @@ def _failure_of_parent(step: JobStep, result: Result, ending: Failed | None) -> 
 
 def abandon_children(instance_id: int, step_names: Collection[str], run: Run) -> None:
     """The work of a step that was given up must not be restarted from below, either."""
-    instances.lock_all(unfinished_children([instance_id], step_names).ids)
+    instance_state.lock_all(unfinished_children([instance_id], step_names).ids)
     for seen in unfinished_children([instance_id], step_names).to_abandon:  # again, now that they cannot change
-        child = instances.lock(seen.pk)
+        child = instance_state.lock(seen.pk)
         if child.status in RESUMABLE:
-            instances.abandon(child, _as_actor(run), f"Step {run.step} was given up.")
+            instance_state.abandon(child, _as_actor(run), f"Step {run.step} was given up.")

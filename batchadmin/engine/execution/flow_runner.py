@@ -35,7 +35,16 @@ from batchadmin.engine.steps.run import Run, pinned_manifest
 from batchadmin.engine.steps.runner import StepRunner
 from batchadmin.engine.undo.running import run_undo
 from batchadmin.errors import BatchError, FlowFailed, StartLimitExceeded
-from batchadmin.repository import external_calls, instances, manifests, parameters, partitions, step_history, steps
+from batchadmin.repository import (
+    external_calls,
+    instance_state,
+    instances,
+    manifests,
+    parameters,
+    partitions,
+    step_history,
+    steps,
+)
 from batchadmin.repository.models import InstanceSummary, Status
 
 SKIPPED = "SKIPPED"
@@ -81,7 +90,7 @@ class FlowRunner:
         refuse_unless_accepted(changes, self._summary.accepted_changes or [])
         if self._summary.step_names != self._job.step_names:  # the next restart is compared with what really ran
             with self._owner.fenced():
-                instances.note_step_names(self._summary, self._job.step_names)
+                instance_state.note_step_names(self._summary, self._job.step_names)
 
     def _run_flow(self, flow: Flow) -> str:
         pauses_taken = self._summary.pauses_taken

@@ -18,7 +18,7 @@ from batchadmin.engine.steps.endings import Failed, Stopped
 from batchadmin.errors import JobExecutionAlreadyRunning, NoSuchJob, OwnershipLost, WorkerLost
 from batchadmin.processes import Process
 from batchadmin.release import current_release
-from batchadmin.repository import actions, instances, leases, run_logs
+from batchadmin.repository import actions, instance_state, instances, leases, run_logs
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Failure, Status
 from batchadmin.repository.results import Result, result_of
@@ -32,7 +32,7 @@ def take_execution(execution_id: int) -> None:
         get_job(instances.of_execution(execution_id).job_name)
     except NoSuchJob as error:
         cause = f"The worker, {Process.current()}, does not have this job; deploy the same code to all workers."
-        with instances.bookkeeping():
+        with instance_state.bookkeeping():
             close_lease(execution_id, f"{cause} {error}", NoSuchJob)
         raise
 
@@ -85,8 +85,8 @@ class Worker:
     def _run_flow(self) -> str:
         release = current_release()
         with self._owner.fenced():
-            summary = instances.lock(self._instance_id)
-            instances.mark_started(summary, release)
+            summary = instance_state.lock(self._instance_id)
+            instance_state.mark_started(summary, release)
         signals.job_started.send_robust(self._job, instance_id=self._instance_id, execution_id=self._execution_id)
         return FlowRunner(self._job, summary, self._owner, self._interrupted, self._run_child, self._captured).run_job()
 
@@ -106,7 +106,7 @@ class Worker:
         self._owner.logs.remove(self._captured)
         with suppress(OwnershipLost), self._owner.fenced():  # else recovery has closed the execution already
             for instance_id, key in pauses:
-                instances.note_pause(instances.lock(instance_id), key)
+                instance_state.note_pause(instance_state.lock(instance_id), key)
                 cause = f"The job's flow stops at {key}. A restart goes on from there."
                 self._log.info("%s", cause)
                 actions.record(instances.get(self._instance_id), "stop", Actor(self._job.name, "transition"), cause)
@@ -114,8 +114,8 @@ class Worker:
                 note_change(self.ending.error)
             was_shut_down = status == Status.STOPPED and self._interrupted.is_unattended and not pauses
             lost_a_partition = failure is not None and failure.error_type == WorkerLost.__name__
-            summary = instances.lock(self._instance_id)
-            instances.close(summary, status, failure, exit_code, interrupted=was_shut_down or lost_a_partition)
+            summary = instance_state.lock(self._instance_id)
+            instance_state.close(summary, status, failure, exit_code, interrupted=was_shut_down or lost_a_partition)
             alerts.note_ending(summary, failure)
             if self._is_root:
                 close_lease(self._execution_id, "Its parent ended before its own end was recorded.")

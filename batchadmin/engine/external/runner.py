@@ -25,7 +25,7 @@ from batchadmin.errors import BatchError, JobNotRestartable, OwnershipLost, Reco
 from batchadmin.items.chunk import Chunk
 from batchadmin.items.keys import key_text
 from batchadmin.items.protocols import Outcomes, WriteSession
-from batchadmin.repository import external_calls, instances, step_history
+from batchadmin.repository import external_calls, instances, relatives, step_history
 from batchadmin.repository.models import Intent
 from batchadmin.text import quoted, storable, text_of
 
@@ -65,7 +65,7 @@ class ExternalRunner:
         self._run = runner.run
         self._retrier = retrier
         self._history = step_history.history(self._run.instance_id)[step.name]
-        self._lineage = instances.lineage(self._run.instance_id)
+        self._lineage = relatives.lineage(self._run.instance_id)
         # Of the instance that the corrections go back to, so that they all share its keys.
         self._scope = [self._run.job.name, instances.get(self._lineage[-1]).instance.job_key, step.name]
         self._unrecorded = list(external_calls.unrecorded_in(self._run.instance_id, step.name))

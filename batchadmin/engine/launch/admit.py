@@ -20,7 +20,7 @@ from batchadmin.engine.undo.family import Family
 from batchadmin.errors import InvalidJobParameters, JobExecutionAlreadyRunning, ManifestMismatch, Refusal
 from batchadmin.manifests.files import keep_file
 from batchadmin.processes import Process
-from batchadmin.repository import actions, instances, leases, manifests, parameters, steps
+from batchadmin.repository import actions, instance_state, instances, leases, manifests, parameters, steps
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import InstanceSummary
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING
@@ -101,9 +101,9 @@ def _create_execution(
     """Returns None if the instance, or one that it corrects, has changed since it was validated."""
     job = request.job
     parent = worker if isinstance(worker, ParentStep) else None
-    transaction = parent.owner.fenced() if parent else instances.bookkeeping()
+    transaction = parent.owner.fenced() if parent else instance_state.bookkeeping()
     with transaction:
-        locked = instances.lock_all(each.pk for each in [*valid.corrected, *valid.to_undo])
+        locked = instance_state.lock_all(each.pk for each in [*valid.corrected, *valid.to_undo])
         for seen in [*valid.corrected, *valid.to_undo]:
             now = locked[seen.pk]
             if (now.attempts, now.status, now.undo_id) != (seen.attempts, seen.status, seen.undo_id):
@@ -112,14 +112,14 @@ def _create_execution(
                 return None
         if valid.summary:
             action = "restart"
-            summary = instances.lock(valid.summary.pk)
+            summary = instance_state.lock(valid.summary.pk)
             if summary.attempts != valid.summary.attempts or summary.status not in RESUMABLE:
                 return None
             if valid.manifest:
                 manifests.note_verified(valid.manifest)
         else:
             action = "launch"
-            summary = instances.create(job, request.identity, valid.manifest)
+            summary = instance_state.create(job, request.identity, valid.manifest)
             summary.corrects = request.corrects
             summary.replaces_id = valid.replaces
         restart_refusals.refuse_if_not_to_resume(summary, request.resume_limit)
@@ -130,7 +130,7 @@ def _create_execution(
         _add_accepted_changes(summary, valid.changes)
         summary.resumes = 0 if request.resume_limit is None else summary.resumes + 1
         lease_id = parent.owner.lease_id if parent else None
-        execution_id = instances.add_execution(summary, job, request.identity, valid.options, lease_id)
+        execution_id = instance_state.add_execution(summary, job, request.identity, valid.options, lease_id)
         serial.refuse_if_overtaken(job, summary.pk)  # again, now that no other instance can run
         if isinstance(worker, ParentStep):
             steps.link_child(worker.step_id, summary.pk, execution_id)
@@ -138,9 +138,9 @@ def _create_execution(
             leases.grant(execution_id, worker)
         for each in locked.values():
             if job is UNDO_JOB and each.undo_id is None:
-                instances.begin_undo(each, summary, actor, request.note)
+                instance_state.begin_undo(each, summary, actor, request.note)
             elif each.status in RESUMABLE:
-                instances.supersede(each, summary, actor)
+                instance_state.supersede(each, summary, actor)
         actions.record(summary, action, actor, _audit_text(summary, valid), request.note)
     return execution_id
 

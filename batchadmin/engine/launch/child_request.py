@@ -14,7 +14,7 @@ from batchadmin.engine.request import KEEP, LaunchRequest
 from batchadmin.engine.steps.run import Run
 from batchadmin.errors import InvalidJobParameters, JobNotRestartable, UnreadableInput
 from batchadmin.manifests.pinned_file import PinnedFile
-from batchadmin.repository import instances, manifests, step_history
+from batchadmin.repository import instances, manifests, relatives, step_history
 from batchadmin.repository.models import Manifest
 from batchadmin.text import quoted
 from batchadmin.ways_forward import Abandon, ByHand
@@ -83,7 +83,7 @@ def _to_restart(step: JobStep, run: Run, given: Mapping[str, Any], launched: int
         )
     options = {name: value for name, value in given.items() if name not in step.job.identity_fields}
     # A correction that this parent did not launch has its own input, which ours must not replace.
-    is_ours = child.corrects is None or instances.was_begun_by(launched, run.instance_id)
+    is_ours = child.corrects is None or relatives.was_begun_by(launched, run.instance_id)
     if not is_ours:
         options = {name: value for name, value in options.items() if name in CHUNK_OPTIONS}
     is_our_correction = is_ours and bool(child.corrects)

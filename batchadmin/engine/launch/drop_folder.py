@@ -27,7 +27,7 @@ from batchadmin.errors import (
     WorkerLost,
 )
 from batchadmin.manifests.pinned_file import PinnedFile
-from batchadmin.repository import instances, manifests, parameters
+from batchadmin.repository import instances, manifests, parameters, relatives
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Failure, InstanceSummary, Manifest, Status
 from batchadmin.repository.models.spring import FINISHED
@@ -183,7 +183,7 @@ class DropFolder:
                 loaded_as = same_bytes[-1].instance.summary
         # The job's child may have been corrected alone.
         for instance_id in [summary.pk, *(each.pk for each in chain[:1])]:
-            correction = instances.standing_correction(instance_id)
+            correction = relatives.standing_correction(instance_id)
             if correction and is_live(correction):
                 return Candidate(path, outcome=f"left alone: its correction, instance {correction.pk}, is running")
             if correction and correction.status not in FINISHED:

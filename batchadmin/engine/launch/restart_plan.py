@@ -17,7 +17,7 @@ from batchadmin.engine.leases.recovery import refuse_if_live
 from batchadmin.engine.steps.run import Run, RunState
 from batchadmin.errors import Refusal
 from batchadmin.release import current_release
-from batchadmin.repository import instances, manifests, parameters
+from batchadmin.repository import instances, manifests, parameters, step_history
 from batchadmin.repository.models import InstanceSummary, Status
 
 
@@ -94,7 +94,7 @@ class _Preview:
         self._summary = summary
         self._params = params
         self._plans = plans
-        self._history = instances.step_history(summary.pk) if summary else {}
+        self._history = step_history.history(summary.pk) if summary else {}
         self._pauses_taken = summary.pauses_taken if summary else []
 
     def add_flow(self, flow: Flow, reach: Reach, depth: int) -> Reach:
@@ -192,7 +192,7 @@ class _Preview:
             refuse_if_live(child)
             restart_refusals.refuse_if_abandoned(child)
             restart_refusals.refuse_if_complete(child)
-            restart_refusals.refuse_if_not_restartable(step.job, child, instances.step_history(child.pk))
+            restart_refusals.refuse_if_not_restartable(step.job, child, step_history.history(child.pk))
         return _Preview(step.job, child, params, self._plans).add_flow(step.job.flow, reach, depth)
 
     def _run_of(self, step: JobStep) -> Run:

@@ -3,7 +3,7 @@
 from batchadmin.definition.job import Job
 from batchadmin.engine.leases.recovery import is_live
 from batchadmin.errors import JobExecutionAlreadyRunning, JobNotRestartable
-from batchadmin.repository import instances
+from batchadmin.repository import instances, relatives
 from batchadmin.ways_forward import Abandon, ByHand, OpenInstance
 
 
@@ -23,7 +23,7 @@ def refuse_if_overtaken(job: Job, instance_id: int | None) -> None:
     """`instance_id` is the one to restart, or the one that a new correction replaces."""
     if not job.serial or instance_id is None:
         return
-    if later := instances.later_with_work(job.name, instance_id):
+    if later := relatives.later_with_work(job.name, instance_id):
         raise JobNotRestartable(
             f"Instance {later.pk} ({later}) came after instance {instance_id} and has committed work, which older "
             "input must not overwrite.",

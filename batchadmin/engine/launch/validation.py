@@ -30,7 +30,7 @@ from batchadmin.errors import (
     SourceMissing,
 )
 from batchadmin.items.tables.writer_checks import blocks_launch
-from batchadmin.repository import instances, manifests, parameters
+from batchadmin.repository import instances, manifests, parameters, step_history
 from batchadmin.repository.models import InstanceSummary, Manifest, Status
 from batchadmin.repository.models.spring import FINISHED
 from batchadmin.repository.purging import INPUTS
@@ -95,7 +95,7 @@ def _validate(request: LaunchRequest, planning: Planning | None, *, after_other_
         restart_refusals.refuse_if_abandoned(summary)
         if INPUTS in summary.purged and not request.names_source:  # its path may hold another file by now
             restart_refusals.refuse_if_complete(summary)
-        history = instances.step_history(summary.pk)
+        history = step_history.history(summary.pk)
         changes = job_changes.changes_to_accept(job, summary, params, history)  # first, since verifying uses cursors
         try:
             manifest = pinning.verify(request, summary, params)
@@ -251,7 +251,7 @@ def _verify_children(
 def _changes_of_family(instance_id: int) -> Iterator[str]:
     """For an instance whose launch cannot be checked any further, and its unfinished children."""
     summary = instances.get(instance_id)
-    history = instances.step_history(instance_id)
+    history = step_history.history(instance_id)
     params = parameters.load_all(summary.last_execution_id)
     yield from job_changes.changes_to_accept(get_job(summary.job_name), summary, params, history)
     for past in history.values():

@@ -4,7 +4,7 @@ from batchadmin import db
 from batchadmin.engine import alerts
 from batchadmin.errors import JobExecutionAlreadyRunning, WorkerLost
 from batchadmin.processes import Liveness
-from batchadmin.repository import actions, instances, leases
+from batchadmin.repository import actions, instance_state, instances, leases
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Failure, InstanceSummary, Status
 from batchadmin.repository.models.spring import RUNNING
@@ -41,7 +41,7 @@ def recover_if_lost(summary: InstanceSummary, actor: Actor) -> list[int]:
     if holder is None or not evidence_of_loss(holder):
         return []
     break_locks(holder, *leases.under(holder.id))
-    with instances.bookkeeping():
+    with instance_state.bookkeeping():
         evidence = evidence_of_loss(leases.holder(holder.id, lock=True))
         if evidence is None:  # it woke in time, or someone else recovered it
             return []
@@ -67,8 +67,8 @@ def close_lease(lease_id: int, cause: str, error: type[Exception] = WorkerLost) 
     running = instances.running(lease_id)
     for instance_id in running:
         failure = Failure(error_type=error.__name__, message=cause)
-        summary = instances.lock(instance_id)
-        instances.close(summary, Status.FAILED, failure, interrupted=True)
+        summary = instance_state.lock(instance_id)
+        instance_state.close(summary, Status.FAILED, failure, interrupted=True)
         alerts.note_ending(summary, failure)
     return running
 

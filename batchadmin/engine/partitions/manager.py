@@ -79,16 +79,13 @@ class PartitionManager:
             raise Failed(error, final=True) from None
         with self._runner.owner.fenced():
             partitions.add_up(self._row.pk)  # a partition may have been lost just after its last commit
-        history = self._history()
+        history = step_history.history(self._runner.run.instance_id)[self._step.name]
         self._raise_the_worst(history)
         custom_codes = [past.exit_code for past in history.partitions.values() if past.exit_code != COMPLETED]
         self._runner.run.exit_code = custom_codes[0] if custom_codes else COMPLETED
 
-    def _history(self, *, with_contexts: bool = False) -> step_history.StepHistory:
-        return step_history.history(self._runner.run.instance_id, with_contexts=with_contexts)[self._step.name]
-
     def _start_partitions(self) -> None:
-        history = self._history(with_contexts=True)
+        history = step_history.history_with_contexts(self._runner.run.instance_id)[self._step.name]
         lease_id = self._runner.owner.lease_id
         ranges = [] if history.partitions else partition_ranges(self._runner.run, self._step, self._wanted)
         # After a retry, this attempt may have made their rows already.

@@ -12,7 +12,7 @@ from batchadmin.definition.registry import get_job
 from batchadmin.engine.steps.run import Run
 from batchadmin.items.tables.related.lists import RelatedList, is_list_label, list_labelled
 from batchadmin.items.tables.table_rows import TableRows
-from batchadmin.repository import instances, ledger, loads, parameters
+from batchadmin.repository import ledger, loads, parameters, relatives
 from batchadmin.repository.loads import Load, Moment
 from batchadmin.repository.models import Amendment, InstanceSummary
 from batchadmin.spill import DiskDict, in_pages
@@ -66,7 +66,7 @@ class OtherLoads:
         for summary, load in self._loads(loads.ANY_LOAD if needs_written else loads.MET_STORED_ROWS):
             if not (needs_written or load.met_stored_rows):
                 continue
-            corrections = [each.pk for each in instances.standing_corrections(summary.pk)]
+            corrections = [each.pk for each in relatives.standing_corrections(summary.pk)]
             outcomes = ledger.ACCEPTED + ledger.REJECTED if counts_rejects and not corrections else ledger.ACCEPTED
             theirs = self._as_written_by(load)
             if theirs is None:

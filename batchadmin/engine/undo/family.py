@@ -14,7 +14,7 @@ from batchadmin.engine.stored_rows.descriptions import name_of
 from batchadmin.engine.stored_rows.other_loads import run_of
 from batchadmin.errors import UndoRefused
 from batchadmin.items.tables.table_rows import TableRows
-from batchadmin.repository import external_calls, instances, loads, manifests, step_history
+from batchadmin.repository import external_calls, instances, loads, manifests, relatives, step_history
 from batchadmin.repository.models import InstanceSummary, Manifest
 from batchadmin.repository.purging import HISTORY
 from batchadmin.text import counted
@@ -83,7 +83,7 @@ class WrittenTable:
 class Family:
     def __init__(self, instance_id: int) -> None:
         self.root = instances.get(instance_id)
-        children = (instances.get(each) for each in instances.below(instance_id))
+        children = (instances.get(each) for each in relatives.below(instance_id))
         self.members = [self.root, *(child for child in children if not child.is_undone)]
         self.ids = [member.pk for member in self.members]
 
@@ -114,7 +114,7 @@ class Family:
         """Of a purged instance, any step may have run."""
         found = []
         for summary in sorted(self.members, key=lambda each: each.pk):
-            history = instances.step_history(summary.pk)
+            history = step_history.history(summary.pk)
             for step in get_job(summary.job_name).chunk_steps:
                 if step.name in history or HISTORY in summary.purged:
                     began = history[step.name].first.create_time if step.name in history else summary.created_at
@@ -130,7 +130,7 @@ class Family:
     def what_stays(self) -> Iterator[str]:
         """Sentences about the work that cannot be taken back."""
         for summary in self.members:
-            history = instances.step_history(summary.pk)
+            history = step_history.history(summary.pk)
             for step in get_job(summary.job_name).all_steps:
                 past = history.get(step.name)
                 has_run = bool(past and past.has_work) or (HISTORY in summary.purged and summary.has_worked)
@@ -155,7 +155,7 @@ def _steps_that_stored_records(summary: InstanceSummary) -> list[str]:
     if HISTORY in summary.purged:
         return [step.name for step in get_job(summary.job_name).chunk_steps if summary.records]
     names = []
-    for name, past in instances.step_history(summary.pk).items():
+    for name, past in step_history.history(summary.pk).items():
         runs = [past]
         while runs[-1].earlier_run:
             runs.append(runs[-1].earlier_run)
@@ -180,7 +180,7 @@ def _refuse_unless_it_can_undo(summary: InstanceSummary, name: str, step: ChunkS
         refuse(problem, "take its work back in your own code")
     if len(step.databases) > 1:
         refuse("writes to another database, where a crash could lose the archive", "change those rows there")
-    past = instances.step_history(summary.pk).get(name)
+    past = step_history.history(summary.pk).get(name)
     recorded = (past.last.checkpoint.definition if past else None) or {}
     for fact, value in rows.definition.items():
         if recorded.get(f"writer_{fact}", value) != value:

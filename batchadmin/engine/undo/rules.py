@@ -10,7 +10,7 @@ from batchadmin.engine.undo.family import Family
 from batchadmin.engine.undo.judging import UndoJudgement
 from batchadmin.engine.undo.later_loads import built_upon
 from batchadmin.errors import InvalidJobParameters, JobInstanceAlreadyComplete, UndoRefused
-from batchadmin.repository import instances, manifests
+from batchadmin.repository import instances, manifests, relatives
 from batchadmin.repository.models import InstanceSummary, Status
 from batchadmin.repository.models.spring import FINISHED
 from batchadmin.ways_forward import AcceptUnchecked, ByHand, OpenInstance, Restart, Undo
@@ -87,16 +87,16 @@ def refuse_by_status(family: Family) -> None:
 
 
 def _refuse_if_needed_by_others(member: InstanceSummary, family: Family) -> None:
-    successors = [each for each in instances.standing_successors(member.pk) if each.pk not in family.ids]
+    successors = [each for each in relatives.standing_successors(member.pk) if each.pk not in family.ids]
     if successors:
         last = successors[-1]
-        kind = "correction" if last in instances.standing_corrections(member.pk) else "load of mended rejects"
+        kind = "correction" if last in relatives.standing_corrections(member.pk) else "load of mended rejects"
         raise built_upon(f"The {kind} {last}, instance {last.pk}, builds on {name_of(member)}.", last)
     for twin in manifests.skipped_for(member.pk):
         if twin.pk not in family.ids:
             summary = twin.instance.summary
             raise built_upon(f"The same bytes were also brought by {name_of(summary)}, which was skipped.", summary)
-    for parent in instances.parents(member.pk):
+    for parent in relatives.parents(member.pk):
         if parent.pk in family.ids or parent.is_undone:
             continue
         if member != family.root and parent.status == Status.COMPLETED:

@@ -24,7 +24,7 @@ from batchadmin.items.tables.comparable import digest_of
 from batchadmin.items.tables.fetch import Key, Row
 from batchadmin.items.tables.related.lists import without_lists
 from batchadmin.items.tables.table_rows import TableRows
-from batchadmin.repository import instances, sync_marks
+from batchadmin.repository import instance_state, sync_marks
 from batchadmin.repository.models import Amendment
 from batchadmin.spill import PAGE_SIZE
 from batchadmin.text import quoted
@@ -48,7 +48,7 @@ def run_undo(runner: StepRunner) -> None:
     with runner.transaction():
         runner.record(None, last=True)
         for member_id in sorted(family.ids):
-            instances.mark_undone(instances.lock(member_id))
+            instance_state.mark_undone(instance_state.lock(member_id))
 
 
 def _take_back(undo: TableUndo, archiver: Archiver, size: int) -> None:
