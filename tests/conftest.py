@@ -13,7 +13,7 @@ from django.test import TransactionTestCase
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
-from batchadmin.console.launch import background
+from batchadmin.console import background
 from batchadmin.definition import registry
 from tests.missing import unavailable
 from tests.orders import orders  # noqa: F401

@@ -6,14 +6,17 @@ from dataclasses import dataclass
 from hashlib import sha256
 
 from django.http import FileResponse, HttpRequest
+from django.urls import reverse
 from django.utils.safestring import SafeString
 from django.utils.text import capfirst, slugify
 
+from batchadmin.console.launch.downloads import DIFFERENCES
 from batchadmin.console.refusals import PreviewForm, refusal_html
 from batchadmin.engine.request import KEEP, REMOVE
 from batchadmin.engine.stored_rows.effect import Effect, OnDifference
 from batchadmin.errors import RecordConflict, Refusal
 from batchadmin.operations.differences import differences_file
+from batchadmin.repository.models import LaunchCheck
 from batchadmin.text import counted
 from batchadmin.ways_forward import AnswerMissing
 
@@ -121,3 +124,10 @@ def differences_response(subject: str, preview: Callable[[OnDifference], object]
         filename=f"{slugify(subject)[:100]}-differences.csv",
         content_type="text/csv; charset=utf-8",
     )
+
+
+def differences_address(instance_id: int, check: LaunchCheck | None) -> str | None:
+    """A preview that took long has stored its differences, so that a download need not find them again."""
+    if check is None or DIFFERENCES not in (check.result or {}).get("downloads", {}):
+        return None
+    return f"{reverse('batchadmin:check', args=[instance_id, check.pk])}?{DIFFERENCES}"

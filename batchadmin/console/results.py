@@ -7,36 +7,44 @@ from django.db import OperationalError
 from django.http import HttpRequest
 
 from batchadmin import errors
-from batchadmin.console.refusals import PreviewForm, refusal_html
+from batchadmin.console.background import Result
+from batchadmin.console.instance_work import refusal_in
+from batchadmin.console.refusals import refusal_html
 from batchadmin.operations.bulk import BulkResult
-
-
-def outcome_of(operation: Callable[[], str], form: PreviewForm | None = None) -> tuple[bool, str]:
-    """Whether it was done, and what to say."""
-    try:
-        return True, operation()
-    except errors.NoSuchInstance:
-        raise
-    except (errors.Refusal, OperationalError) as error:
-        return False, _why_not(error, form)
 
 
 def outcome_in_bulk(result: BulkResult) -> tuple[bool, str]:
     """Whether it was done, and what to say."""
     if result.error:
-        return False, _why_not(result.error)
+        return False, refusal_html(refusal_for(result.error))
     return True, result.message
 
 
-def _why_not(error: errors.Refusal | OperationalError, form: PreviewForm | None = None) -> str:
+def refusal_for(error: errors.Refusal | OperationalError) -> errors.Refusal:
     if isinstance(error, errors.Refusal):
-        return refusal_html(error, form=form)
-    return "The database is busy or out of reach. Check the instance, then try again."
+        return error
+    return errors.Refusal("The database is busy or out of reach. Check the instance, then try again.")
+
+
+def result_of(operation: Callable[[], str]) -> Result:
+    try:
+        return {"message": operation()}
+    except errors.NoSuchInstance:
+        raise
+    except (errors.Refusal, OperationalError) as error:
+        return {"refusal": refusal_for(error).as_data()}
+
+
+def report_result(request: HttpRequest, result: Result) -> None:
+    refusal = refusal_in(result)
+    if refusal:
+        messages.error(request, refusal_html(refusal))
+    else:
+        messages.success(request, result["message"])
 
 
 def report_outcome(request: HttpRequest, operation: Callable[[], str]) -> None:
-    is_done, text = outcome_of(operation)
-    add_message(request, text, is_done=is_done)
+    report_result(request, result_of(operation))
 
 
 def add_message(request: HttpRequest, text: str, *, is_done: bool) -> None:

@@ -10,9 +10,11 @@ from batchadmin.console.views import (
     manifests_and_audit,
     monitoring,
     record_lists,
+    restart_plan,
     restarting,
     spring,
     undoing,
+    waiting,
 )
 from batchadmin.operations.table import OPERATIONS, Operation
 
@@ -46,7 +48,8 @@ urlpatterns = [
     path("instances/tabs/", instances.tabs, name="tabs"),
     path("instances/bulk/", bulk.bulk, name="bulk"),
     path("instances/<int:instance_id>/", instances.instance_page, name="instance"),
-    path("instances/<int:instance_id>/plan/", restarting.plan, name="plan"),
+    path("instances/<int:instance_id>/plan/", restart_plan.plan, name="plan"),
+    path("instances/<int:instance_id>/checks/<int:check_id>/", waiting.check, name="check"),
     path("instances/<int:instance_id>/undo/preview/", undoing.preview, name="undo-preview"),
     path("instances/<int:instance_id>/undo/differences.csv", undoing.differences, name="undo-differences"),
     *(_operation_url(operation) for operation in OPERATIONS.values()),

@@ -1,4 +1,4 @@
-"""The rows by which a page follows the checks of a launch, even when another process makes them."""
+"""The rows by which a page follows the checks of a launch, a restart or an undo, even in another process."""
 
 import json
 from collections.abc import Mapping
@@ -21,6 +21,12 @@ def create(job_name: str, actor: str, request: Mapping[str, Any]) -> LaunchCheck
 
 def find(check_id: int, job_name: str, actor: str) -> LaunchCheck | None:
     return LaunchCheck.objects.filter(pk=check_id, job_name=job_name, actor=actor).first()
+
+
+def find_open(job_name: str, actor: str, request: Mapping[str, Any]) -> LaunchCheck | None:
+    """The latest that asks for the same, and has not ended."""
+    checks = LaunchCheck.objects.filter(job_name=job_name, actor=actor, result_text="").order_by("-pk")
+    return next((each for each in checks if each.request == request), None)
 
 
 def take(check_id: int) -> LaunchCheck | None:

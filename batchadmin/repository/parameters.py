@@ -1,10 +1,11 @@
 """The parameters of executions, stored as Spring Batch stores them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from batchadmin.definition.parameter_types import BY_JAVA_NAME, java_type, to_text
 from batchadmin.repository.models import JobExecutionParameter
+from batchadmin.repository.read_once import remembered_by_id
 
 IdentityAndOptions = tuple[dict[str, Any], dict[str, Any]]
 
@@ -31,7 +32,8 @@ def load_all(execution_id: int) -> dict[str, Any]:
     return identity | options
 
 
-def load_many(execution_ids: Sequence[int]) -> dict[int, IdentityAndOptions]:
+@remembered_by_id
+def load_many(execution_ids: Collection[int]) -> dict[int, IdentityAndOptions]:
     loaded: dict[int, IdentityAndOptions] = {execution_id: ({}, {}) for execution_id in execution_ids}
     for row in JobExecutionParameter.objects.filter(job_execution_id__in=execution_ids).order_by("parameter_name"):
         identity, options = loaded[row.job_execution_id]

@@ -24,7 +24,7 @@ VIEWING = [
     "manifests",
     "audit",
 ]
-OPERATORS_PAGES = ["bulk", "plan", "launch", "correct", "mend", "undo-preview", "undo-differences"]
+OPERATORS_PAGES = ["bulk", "plan", "launch", "correct", "mend", "undo-preview", "undo-differences", "check"]
 
 
 def test_an_attached_repository_is_closed_too(client, user_with):

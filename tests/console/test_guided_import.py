@@ -7,7 +7,8 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.utils import timezone
 
 from batchadmin import InvalidJobParameters, UnreadableInput, conf, launch
-from batchadmin.console.launch import background
+from batchadmin.console import background
+from batchadmin.console.views import waiting as waiting_view
 from batchadmin.models import Action, JobInstance, LaunchCheck, Manifest, SavedLayout
 from tests.console.page import Page
 from tests.console.support import HTMX, amounts
@@ -230,8 +231,8 @@ class TestCheckThatTakesLong:
             assert "Checking the input" in page.text
             check = LaunchCheck.objects.latest("pk").pk
             assert "HX-Redirect" not in console.get(RECEIPTS, {"check": check}, headers=HTMX)
-            background.carry_out(check)
-            background.carry_out(check)  # a second process finds nothing to do
+            waiting_view.carry_out(check)
+            waiting_view.carry_out(check)  # a second process finds nothing to do
             return Page.at(console, console.get(RECEIPTS, {"check": check}, headers=HTMX)["HX-Redirect"])
 
         preview = wait(open_page(RECEIPTS).press("Preview", manifest_id="M", **receipts_file(receipt(1))))

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from batchadmin.console.launch import background
+from batchadmin.console import background
 from jobs.models import Receipt
 from jobs.samples import write_receipts
 from tests.browser import check_looks, press
@@ -74,3 +74,11 @@ def test_a_large_file_shows_progress_while_it_is_uploaded_and_checked(page, tmp_
     page.locator("#confirm").click()
     expect(page).to_have_title("Completed: LARGE · batchadmin")
     assert Receipt.objects.count() == 20_000
+
+    press(page, "Undo…")
+    expect(page.get_by_role("heading", name="Checking the input and the stored rows")).to_be_visible()
+    page.get_by_label("Reason").fill("Wrong file")
+    page.locator("#confirm").click()
+    expect(page.get_by_text("is being undone by")).to_be_visible()
+    expect(page).to_have_title("Undone: LARGE · batchadmin")
+    assert not Receipt.objects.exists()

@@ -6,7 +6,7 @@ import pytest
 from django.db import connection, models
 
 from batchadmin import ChunkStep, CsvReader, JobStep, ModelWriter, SourceField, forward, launch, register
-from batchadmin.console.launch import background
+from batchadmin.console import background
 from batchadmin.models import JobInstance, LaunchCheck, Reject
 from jobs.batch import import_receipts
 from tests.console.test_guided_import import PAYMENTS, upload

@@ -42,20 +42,20 @@ def test_more_children_and_steps_take_no_more_queries(console, children, steps):
     assert count_queries(console, f"/api/instances/{parent.instance}/") == 16
 
 
-@pytest.mark.parametrize(("attempts", "steps"), [(1, 1), (5, 4)])
+@pytest.mark.parametrize(("attempts", "steps"), [(2, 1), (5, 4)])
 def test_more_attempts_and_steps_take_no_more_queries(console, attempts, steps):
     job = make_job(*reading_steps(steps), TaskStep("fail", lambda run: 1 / 0), identity={"name": forms.CharField()})
     for _ in range(attempts):
         failed = launch(job, name="same")
     assert count_queries(console, f"/instances/{failed.instance}/") == 19
-    assert count_queries(console, f"/instances/{failed.instance}/plan/") == 20
+    assert count_queries(console, f"/instances/{failed.instance}/plan/") == 17
 
 
 def test_the_pages_of_a_failed_parent_read_each_instance_once(console, failed_family):
     """The engine plans a restart child by child, so these grow with the family."""
     parent = failed_family[0]
-    assert count_queries(console, f"/instances/{parent}/") == 31
-    assert count_queries(console, f"/instances/{parent}/plan/") == 36
+    assert count_queries(console, f"/instances/{parent}/") == 29
+    assert count_queries(console, f"/instances/{parent}/plan/") == 30
 
 
 def load_receipts(folder, day):
@@ -66,9 +66,9 @@ def load_receipts(folder, day):
 def test_later_loads_of_other_rows_add_no_queries_to_the_preview_of_an_undo(console, tmp_path, monkeypatch):
     monkeypatch.setattr(loads, "_INSTANCES_AT_ONCE", 2)
     preview = f"/instances/{load_receipts(tmp_path, 0)}/undo/preview/"
-    assert "confirm_label" in console.get(preview).context
+    assert "confirm_label" in console.get(preview).context["plan"]
     alone = count_queries(console, preview)
-    assert alone == 24
+    assert alone == 23
     for days in ([1], range(2, 8)):
         for day in days:
             load_receipts(tmp_path, day)

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from batchadmin import launch
-from batchadmin.console.launch.background import SECONDS_IN_A_REQUEST
+from batchadmin.console.background import SECONDS_IN_A_REQUEST
 from batchadmin.models import LaunchCheck, Lease, SavedLayout
 from jobs.models import Receipt
 from jobs.samples import write_receipts

@@ -1,9 +1,11 @@
 """Previews or launches what a form asks for."""
 
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from batchadmin import operations
+from batchadmin.console.background import Result, Work
 from batchadmin.console.launch import file_look
 from batchadmin.console.launch.asked import Asked
 from batchadmin.console.launch.downloads import Downloads
@@ -11,6 +13,7 @@ from batchadmin.console.launch.outcome import Outcome, Preview
 from batchadmin.console.previews import asks_to_amend, fingerprint_of
 from batchadmin.definition.job import Job
 from batchadmin.definition.parameter_types import to_text
+from batchadmin.definition.registry import get_job
 from batchadmin.engine import named_layouts
 from batchadmin.engine.corrections import rules
 from batchadmin.engine.corrections.before_launch import Planning
@@ -21,6 +24,21 @@ from batchadmin.errors import Refusal
 from batchadmin.repository import instances
 from batchadmin.repository.actions import Actor
 from batchadmin.ways_forward import OpenInstance
+
+
+@dataclass(frozen=True, kw_only=True)
+class LaunchWork(Work):
+    kind = "launch"
+
+    job_name: str
+    asked: Asked
+
+    def do(self, actor: Actor, *, is_in_request: bool) -> Result:
+        return outcome_of(get_job(self.job_name), self.asked, actor).as_data()
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> Self:
+        return cls(job_name=fields["job_name"], asked=Asked(**fields["asked"]))
 
 
 def outcome_of(job: Job, asked: Asked, actor: Actor) -> Outcome:

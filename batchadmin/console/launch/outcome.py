@@ -31,7 +31,7 @@ class Preview:
         return vars(self) | {
             "manifest": manifest,
             "findings": {
-                "effects": [{**each.as_data(), "table": each.table} for each in findings.effects],
+                "effects": [each.for_storing() for each in findings.effects],
                 "obstacles": [each.as_data() for each in findings.obstacles],
                 "previews": [asdict(each) for each in findings.previews],
                 "warnings": [each.as_data() for each in findings.warnings],
@@ -76,8 +76,8 @@ class Outcome:
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> "Outcome":
         parts = {
-            "preview": Preview.from_data(data["preview"]) if data["preview"] else None,
+            "preview": Preview.from_data(data["preview"]) if data.get("preview") else None,
             "refusal": Refusal.from_data(data["refusal"]) if data["refusal"] else None,
-            "columns": list(map(FileColumns.from_data, data["columns"])),
+            "columns": list(map(FileColumns.from_data, data.get("columns", []))),
         }
         return cls(**{**data, **parts})

@@ -1,20 +1,47 @@
 """The view that the operations on one instance share."""
 
+from dataclasses import dataclass
 from functools import partial
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from batchadmin.console.access import OPERATE, POST, actor_of, console_view
-from batchadmin.console.results import report_outcome
-from batchadmin.operations.table import Operation, OperationRequest
+from batchadmin.console.access import OPERATE, POST, ConsoleRequest, console_view
+from batchadmin.console.background import Result
+from batchadmin.console.instance_work import InstanceWork
+from batchadmin.console.results import report_result, result_of
+from batchadmin.operations.table import OPERATIONS, Operation, OperationRequest
+from batchadmin.repository.actions import Actor
+from batchadmin.repository.models import LaunchCheck
+
+
+@dataclass(frozen=True, kw_only=True)
+class OperationWork(InstanceWork):
+    kind = "operation"
+    is_preview = False
+
+    name: str
+    posted: dict[str, str]
+    attempt: int | None
+
+    def do(self, actor: Actor, *, is_in_request: bool) -> Result:
+        wanted = OperationRequest(self.instance_id, actor, self.attempt)
+        return result_of(partial(OPERATIONS[self.name].perform, wanted, self.posted))
+
+    def respond(self, request: ConsoleRequest, result: Result, check: LaunchCheck | None) -> HttpResponse:
+        report_result(request, result)
+        return redirect("batchadmin:instance", self.instance_id)
 
 
 @console_view(OPERATE, POST)
-def perform(request: HttpRequest, instance_id: int, operation: Operation) -> HttpResponse:
-    wanted = OperationRequest(instance_id, actor_of(request), seen_attempt(request))
-    report_outcome(request, partial(operation.perform, wanted, request.POST))
-    return redirect("batchadmin:instance", instance_id)
+def perform(request: ConsoleRequest, instance_id: int, operation: Operation) -> HttpResponse:
+    posted = posted_for(operation, request)
+    work = OperationWork(instance_id=instance_id, name=operation.name, posted=posted, attempt=seen_attempt(request))
+    return work.run(request)
+
+
+def posted_for(operation: Operation, request: HttpRequest) -> dict[str, str]:
+    return {name: request.POST[name] for name in operation.form.base_fields if name in request.POST}
 
 
 def seen_attempt(request: HttpRequest) -> int | None:

@@ -6,7 +6,6 @@ reloaded, and a check that takes long can be followed.
 
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import timedelta
 from functools import partial
 from typing import Any
 
@@ -15,14 +14,14 @@ from django.http import Http404, HttpResponse
 from django.http.response import HttpResponseBase
 from django.shortcuts import redirect
 from django.urls import reverse
-from django.utils import timezone
 from django_htmx.http import HttpResponseClientRedirect
 
 from batchadmin import queries
+from batchadmin.console import background
 from batchadmin.console.access import OPERATE, POST, READ, ConsoleRequest, actor_of, console_view
 from batchadmin.console.correction_form import options_for_mending, suggested_for_mending, suggested_values
-from batchadmin.console.launch import background
 from batchadmin.console.launch.asked import Asked
+from batchadmin.console.launch.checking import LaunchWork
 from batchadmin.console.launch.downloads import DIFFERENCES, download_response
 from batchadmin.console.launch.layouts import save_layout
 from batchadmin.console.launch.outcome import Outcome
@@ -39,8 +38,6 @@ from batchadmin.engine.launch.admit import logging_refusals
 from batchadmin.errors import Refusal
 from batchadmin.repository import instances, launch_checks, saved_layouts
 from batchadmin.repository.models import LaunchCheck
-
-_SILENCE = timedelta(minutes=1)  # after which a check may have died with its machine
 
 
 @console_view(OPERATE, READ + POST)
@@ -73,6 +70,10 @@ def mend(request: ConsoleRequest, instance_id: int) -> HttpResponseBase:
     return LaunchPage(request, detail.job, suggested, detail.row, mends=detail.manifest.manifest_id).respond()
 
 
+def _asked_in_check(check: LaunchCheck) -> Asked:
+    return LaunchWork.from_fields(check.request["fields"]).asked
+
+
 class LaunchPage:
     def __init__(
         self,
@@ -100,9 +101,9 @@ class LaunchPage:
                 messages.error(self._request, "That preview has expired, or is someone else's. Fill the form in again.")
                 return redirect(self._address(None))
             return self._page(self._form())
+        asked = _asked_in_check(check)
         if check.result is None:
-            return self._page(None, check=check, is_silent=timezone.now() - check.heard_at > _SILENCE)
-        asked = Asked(**check.request)
+            return self._page(None, check=check, launches=asked.launches, is_silent=background.is_silent(check))
         outcome = Outcome.from_data(check.result)
         if self._request.htmx:  # the poll has seen it end
             return HttpResponseClientRedirect(self._address_after(check))
@@ -113,14 +114,14 @@ class LaunchPage:
     def _check_in_address(self) -> LaunchCheck | None:
         check_id = id_in_address(self._request, "check")
         check = None if check_id is None else launch_checks.find(check_id, self._job.name, self._actor.name)
-        if check is None:
+        if check is None or check.request["kind"] != LaunchWork.kind:
             return None
-        asked = Asked(**check.request)
+        asked = _asked_in_check(check)
         return check if (asked.corrects, asked.mends) == (self._subject.corrects, self._subject.mends) else None
 
     def _receive(self, check: LaunchCheck | None) -> HttpResponseBase:
         request = self._request
-        shown = (Asked(**check.request), Outcome.from_data(check.result)) if check and check.result else None
+        shown = (_asked_in_check(check), Outcome.from_data(check.result)) if check and check.result else None
         outcome = shown[1] if shown else Outcome()
         if ":differences" in request.POST:
             return download_response(outcome.downloads, DIFFERENCES, self._job.name)
@@ -135,8 +136,19 @@ class LaunchPage:
         if form.denied:  # the form shows the refusal, and the audit log gets it too
             with suppress(Refusal), logging_refusals("launch", self._actor, asked.note, self._job.name):
                 raise form.denied
-        address = self._address_after(background.begin(self._job, asked, self._actor))
+        address = self._address_after(self._begin(asked))
         return HttpResponseClientRedirect(address) if request.htmx else redirect(address)
+
+    def _begin(self, asked: Asked) -> LaunchCheck:
+        """The check that it returns has its result, unless that will take a while."""
+        work = LaunchWork(job_name=self._job.name, asked=asked)
+        check = background.store(work, self._job.name, self._actor)
+        check.result = background.do_if_quick(work, self._actor)
+        if check.result is None:
+            background.start_process(check)
+        else:
+            launch_checks.end(check.pk, check.result)
+        return check
 
     def _form(self, posted: Mapping[str, Any] | None = None, files: Mapping[str, Any] | None = None) -> ParameterForm:
         job = self._job

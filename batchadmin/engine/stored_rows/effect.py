@@ -172,9 +172,12 @@ class Effect:
             "notes": self.notes,
         }
 
+    def for_storing(self) -> dict[str, Any]:
+        return {**self.as_data(), "table": self.table}
+
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> "Effect":
-        """For showing it again. `data` is that of `as_data`, with the table's name."""
+        """For showing it again. `data` is that of `for_storing`."""
         counts = {kind: data[kind] for kind in data["examples"]}
         examples = {kind: texts for kind, texts in data["examples"].items() if texts}
         effect = cls(data["job"], data["step"], counts=counts, examples=examples, notes=data["notes"])

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from batchadmin import check_progress
 from batchadmin.engine.undo.family import WrittenTable
 from batchadmin.items.tables import restoring
 from batchadmin.items.tables.table_rows import TableRows
@@ -80,6 +81,7 @@ def fold(table: WrittenTable, reversals: DiskDict[Reversal]) -> None:
 
 
 def _add_insertions(reversals: DiskDict[Reversal], labels: Mapping[str, str], moment: Moment, step: int | None) -> None:
+    check_progress.go_on()
     later = reversals.among(labels)
     reversals.update(
         {
@@ -90,6 +92,7 @@ def _add_insertions(reversals: DiskDict[Reversal], labels: Mapping[str, str], mo
 
 
 def _add_changes(rows: TableRows, reversals: DiskDict[Reversal], load: Load, changes: Sequence[Amendment]) -> None:
+    check_progress.go_on()
     _refuse_unconverted(rows, load, changes)
     keys = _keys_of(rows, changes)
     folded = reversals.among(keys)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from batchadmin import check_progress
 from batchadmin.definition.undo import UNDO_JOB
 from batchadmin.engine.leases.recovery import refuse_if_live
 from batchadmin.engine.stored_rows.descriptions import name_of
@@ -50,7 +51,8 @@ def plan_undo(instance_id: int, on_difference: OnDifference | None = None) -> Un
         # The undo's worker was lost after its last commit. A restart has only to close it.
         return UndoPlan(family.members, [], [], [])
     refuse_by_status(family)
-    with UndoJudgement(family, on_difference) as judgement:
+    check_progress.begin("Comparing the stored rows with what was loaded")
+    with UndoJudgement(family, on_difference, check_progress.go_on) as judgement:
         judgement.judge()
         effects = [table.effect for table in judgement.tables]
         return UndoPlan(family.members, effects, list(family.what_stays()), judgement.unchecked)

@@ -3,7 +3,7 @@ from argparse import ArgumentParser
 from contextlib import suppress
 from typing import Any
 
-from batchadmin.console.launch import background
+from batchadmin.console.views import waiting
 from batchadmin.engine.execution.worker import take_execution
 from batchadmin.engine.leases.stop_signals import Interruption, ctrl_c_as_sigterm, stop_signals
 from batchadmin.engine.partitions.worker import PartitionWorker
@@ -19,7 +19,7 @@ class Command(BatchCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("id", type=int, help="An execution's.")
         parser.add_argument("--partitions-of", action="store_true", help="The id is a step execution's.")
-        parser.add_argument("--launch-check", action="store_true", help="The id is that of a launch form's check.")
+        parser.add_argument("--launch-check", action="store_true", help="The id is that of a console page's check.")
 
     @ctrl_c_as_sigterm()
     def act(self, options: dict[str, Any]) -> int:
@@ -27,7 +27,7 @@ class Command(BatchCommand):
         # A web server's threads often block every signal. This process inherits that, and would never see SIGTERM.
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         if options["launch_check"]:
-            background.carry_out(options["id"])
+            waiting.carry_out(options["id"])
             return 0
         if not options["partitions_of"]:
             take_execution(options["id"])

@@ -1,0 +1,129 @@
+"""Does a page's slow work within its web request if it turns out quick, and otherwise in a process of its own.
+
+That process is a local one even if there is a broker, whose workers may all be busy for hours.
+"""
+
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from datetime import timedelta
+from functools import partial
+from typing import Any, ClassVar, Self
+
+from django.db import Error, connections
+from django.utils import timezone
+
+from batchadmin import check_progress
+from batchadmin.check_progress import CheckProgress
+from batchadmin.console.launch import downloads
+from batchadmin.engine.dispatch.processes import start_detached
+from batchadmin.errors import Refusal
+from batchadmin.repository import launch_checks
+from batchadmin.repository.actions import Actor
+from batchadmin.repository.models import LaunchCheck
+
+SECONDS_IN_A_REQUEST = 2
+_SECONDS_BETWEEN_NOTES = 0.5
+_SILENCE = timedelta(minutes=1)  # after which a check may have died with its machine
+
+# As JSON. If the other process failed, it has only "refusal". Lists that were stored are named under "downloads".
+Result = dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Work:
+    """Its fields are plain data, so that another process can take it up."""
+
+    kind: ClassVar[str]
+
+    def do(self, actor: Actor, *, is_in_request: bool) -> Result:
+        """It may be cut short and begun afresh, until it calls `check_progress.end`."""
+        raise NotImplementedError
+
+    def as_data(self) -> dict[str, Any]:
+        return {"kind": self.kind, "fields": asdict(self)}
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> Self:
+        return cls(**fields)
+
+    @classmethod
+    def stored_in(cls, check: LaunchCheck, kinds: Iterable[type[Self]]) -> Self | None:
+        """None if it is of another kind."""
+        for each in kinds:
+            if each.kind == check.request["kind"]:
+                return each.from_fields(check.request["fields"])
+        return None
+
+
+class _TakesLong(BaseException):
+    """Not an Exception, so that nothing takes it for an error of the job's code."""
+
+
+def do_if_quick(work: Work, actor: Actor) -> Result | None:
+    """None if it takes long. Nothing has been written then, so another process can begin afresh."""
+    deadline = time.monotonic() + SECONDS_IN_A_REQUEST
+
+    def give_up_if_late() -> None:
+        if time.monotonic() > deadline:
+            raise _TakesLong
+
+    try:
+        with check_progress.following(CheckProgress(give_up_if_late)):
+            return work.do(actor, is_in_request=True)
+    except _TakesLong:
+        return None
+
+
+def store(work: Work, job_name: str, actor: Actor) -> LaunchCheck:
+    _remove_expired()
+    return launch_checks.create(job_name, actor.name, work.as_data())
+
+
+def start_process(check: LaunchCheck) -> None:
+    start_detached("--launch-check", str(check.pk), log_name=f"check-{check.pk}", on_failure=partial(_fail, check.pk))
+
+
+def _fail(check_id: int, cause: str) -> None:
+    launch_checks.end(check_id, {"refusal": Refusal(f"The check could not be made. {cause}").as_data()})
+
+
+def is_silent(check: LaunchCheck) -> bool:
+    return timezone.now() - check.heard_at > _SILENCE
+
+
+def carry_out(check_id: int, kinds: Iterable[type[Work]]) -> None:
+    """In the process of its own."""
+    check = launch_checks.take(check_id)
+    if check is None:
+        return
+    work = Work.stored_in(check, kinds)
+    assert work
+    progress = CheckProgress()
+    has_ended = threading.Event()
+    reporter = threading.Thread(target=_report, args=[check_id, progress, has_ended], name="batchadmin-progress")
+    reporter.start()
+    try:
+        with check_progress.following(progress):
+            result = work.do(Actor(check.actor, "console"), is_in_request=False)
+    finally:
+        has_ended.set()
+        reporter.join()
+    launch_checks.end(check_id, result)
+
+
+def _report(check_id: int, progress: CheckProgress, has_ended: threading.Event) -> None:
+    """On a thread with its own connection, since a dry run's transactions are rolled back."""
+    while not has_ended.wait(_SECONDS_BETWEEN_NOTES):
+        with suppress(Error):  # on SQLite a job may be writing, and the check matters more than its progress
+            launch_checks.note_progress(check_id, progress.activity, progress.fraction)
+    connections.close_all()
+
+
+def _remove_expired() -> None:
+    expired = launch_checks.expired()
+    for check in expired:
+        downloads.remove((check.result or {}).get("downloads", {}))
+    launch_checks.delete(expired)
