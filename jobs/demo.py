@@ -45,8 +45,18 @@ def write_file_to_try() -> Path:
     rows = [f"{700 + number},Supplier {number},{number * 137}.50,{number % 12 + 1:02}/12/2026" for number in range(40)]
     rows[7] = "707,Supplier 7,n/a,03/12/2026"
     rows[21] = "721,,12.00,04/12/2026"
-    path = _path("SPEND-12")
-    path.write_text("\n".join(["Spending in December", "Ref,Beneficiary,Net Amount,When", *rows]), encoding="utf-8")
+    return _write_spending("SPEND-12", "December", rows)
+
+
+def write_next_file() -> Path:
+    """It has the headings of the file to try, so a layout that was saved for that one is offered."""
+    rows = [f"{800 + number},Supplier {number},{number * 91}.25,{number % 12 + 1:02}/01/2027" for number in range(30)]
+    return _write_spending("SPEND-01", "January", rows)
+
+
+def _write_spending(manifest_id: str, month: str, rows: list[str]) -> Path:
+    path = _path(manifest_id)
+    path.write_text("\n".join([f"Spending in {month}", "Ref,Beneficiary,Net Amount,When", *rows]), encoding="utf-8")
     return path
 
 

@@ -37,6 +37,8 @@ def test_the_demo_has_real_runs_and_is_safe_to_repeat(tmp_path):
     (running, password), before = demo(), instances()
     states = {"COMPLETED", "SUPERSEDED", "STOPPED", "INPUT_CHANGED", "FAILED", "WORKER_LOST", "UNDONE"}
     assert (running, {row["state"] for row in before.values()} - {"STARTED"}) == (["BACKLOG-1"], states)
+    first, second = ((home / "inbox" / name).read_text().splitlines() for name in ("spend-12.csv", "spend-01.csv"))
+    assert first[1] == second[1], "a layout is offered only for the same headings"
     assert demo()[1] != password
     assert instances().keys() - before.keys() == {"BACKLOG-2"}
     assert manage("batch", "restart", str(before["TILLS-12-24"]["id"]), "chunk_size=5000").startswith("COMPLETED")

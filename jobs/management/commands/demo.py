@@ -8,6 +8,17 @@ from django.db.models import Q
 from jobs import demo
 
 OPERATOR = "demo-operator"
+THINGS_TO_TRY = """
+Things to try:
+  A guided import   Under Jobs, launch import_payments with {first}
+  A saved layout    Save the answers in that preview, then launch it with {second}
+  Mending rejects   Open TILLS-12-20, download its rejects, mend the amounts and load them
+  Downloads         TILLS-12-26 has a kept input, an export and an attachment
+  An undo           Open TILLS-12-19-r2 and press Undo
+  A bulk restart    Under Instances, tick "All matches that wait" and press Restart
+  Django admin      It is in the menu under your user name
+
+"""
 
 
 class Command(BaseCommand):
@@ -17,8 +28,8 @@ class Command(BaseCommand):
         for title, scene in demo.missing_scenes():
             self.stdout.write(f"Running {title}")
             scene()
-        self.stdout.write(f"To try the guided import, launch import_payments with {demo.write_file_to_try()}")
         worker = demo.start_slow_import()
+        self.stdout.write(THINGS_TO_TRY.format(first=demo.write_file_to_try(), second=demo.write_next_file()))
         self.stdout.write(f"Process {worker} goes on importing for some minutes; the console can stop it.")
         self.stdout.write(f"\nLogin:    {OPERATOR}\nPassword: {_reset_operator()}")
 
