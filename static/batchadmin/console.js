@@ -33,7 +33,13 @@ function fitTables() {
   for (const table of all(".scrolls > table:has(thead)")) {
     const region = table.parentElement;
     const headings = all("thead th", table).map((heading) => heading.textContent);
-    for (const cell of all("tbody td", table)) cell.dataset.label = headings[cell.cellIndex];
+    for (const row of all("tbody tr", table)) {
+      let column = 0;
+      for (const cell of row.cells) {
+        cell.dataset.label = headings[column];
+        column += cell.colSpan;
+      }
+    }
     const mayStack = table.querySelector(".number") || matchMedia("(max-width: 35em)").matches;
     table.classList.remove("stacked");
     if (mayStack && region.scrollWidth > region.clientWidth) table.classList.add("stacked");

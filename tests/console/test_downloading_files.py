@@ -84,7 +84,7 @@ def test_a_parent_lists_its_own_files_its_childrens_and_the_kept_input(open_page
         "out.csv": (tmp_path / "out.csv").read_bytes(),
     }
     page = open_page(f"/instances/{parent}/")
-    assert "Export of export_receipts step write" in page.text and listed(parent)[-1].sha256 in page.text
+    assert "Export from the step “write” of export_receipts" in page.text and listed(parent)[-1].sha256 in page.text
     assert page.download("Download out.csv").startswith("receipt_id,store")
 
 

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from batchadmin import launch
 from batchadmin.models import InstanceSummary, StepExecution
-from tests.browser import press
+from tests.browser import phone, press
 from tests.console.support import addresses
 from tests.support import receipt
 
@@ -103,3 +103,21 @@ def test_previews_of_large_sums_and_a_bulk_result(page, faults_of, failed, insta
     expect(page.locator("#results")).to_contain_text("Refused")
     faults += faults_of()
     assert not faults, "\n".join(map(str, faults))
+
+
+def test_the_time_of_a_step_that_runs_a_child_is_listed_under_its_own_heading(page, failed_family):
+    page.goto(f"/instances/{failed_family[0]}/")
+    with phone(page):
+        expect(page.locator("#totals table")).to_have_class("stacked")
+        cells = page.locator("#totals tbody tr").first.locator("td:visible")
+        assert [cell.get_attribute("data-label") for cell in cells.all()] == ["Status", "Time"]
+
+
+def test_on_a_phone_a_link_leads_to_the_files(page, csv_file):
+    done = launch("import_receipts", manifest_id="M", source=csv_file(receipt(1)), keep_source=True)
+    page.goto(f"/instances/{done.instance}/")
+    expect(page.get_by_role("link", name="Go to its files")).to_be_hidden()
+    with phone(page):
+        expect(page.locator("#files")).not_to_be_in_viewport()
+        press(page, "Go to its files")
+        expect(page.locator("#files")).to_be_in_viewport()
