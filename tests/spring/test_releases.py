@@ -1,7 +1,10 @@
 """The releases of Spring Batch 6 whose chunk steps are faulty, and the first in which they are mended."""
 
+import json
+
 import pytest
 
+from batchadmin.spring import contexts
 from tests.spring.jvm import SLOW, post
 from tests.support import wait_for
 
@@ -38,3 +41,16 @@ def test_a_restart_that_would_leave_out_the_failed_chunk_is_refused(jvm, is_faul
 
     assert jvm.run(*launch, "bad=0,java.lang.Long,false") == 0
     assert sorted(set(range(1, 21)) - set(jvm.counted)) == ([6, 7, 8, 9, 10] if is_faulty else [])
+
+
+def test_a_failed_step_whose_context_cannot_be_read_may_have_lost_a_chunk(jvm, is_faulty, console):
+    jvm.run("count", "count=20,java.lang.Long,true", "bad=7,java.lang.Long,false")
+
+    def is_refused(context):
+        jvm.sql("UPDATE batch_step_execution_context SET short_context = '', serialized_context = %s", context)
+        return "would leave out its records" in (console.get(PAGE).context["restart_refusal"] or "")
+
+    tasklet = {"batch.stepType": "org.springframework.batch.core.step.tasklet.TaskletStep"}
+    assert not is_refused(json.dumps(tasklet))
+    too_long = json.dumps(tasklet | {"ids": "1" * contexts.MAX_LENGTH})
+    assert [is_refused(context) for context in (too_long, "damaged", None)] == [is_faulty] * 3
