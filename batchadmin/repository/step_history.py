@@ -29,6 +29,11 @@ class StepHistory:
         return self.rows[0]
 
     @property
+    def earliest(self) -> StepExecution:
+        """Its very first row, even if it has started from zero since."""
+        return self.earlier_run.earliest if self.earlier_run else self.first
+
+    @property
     def series(self) -> list[int]:
         """The ids of `rows`, and of its partitions' rows, which hold the records."""
         return [row.pk for past in (self, *self.partitions.values()) for row in past.rows]

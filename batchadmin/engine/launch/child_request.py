@@ -1,21 +1,17 @@
 """The launch that a JobStep asks for."""
 
-import os
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from batchadmin.definition.chunk_step import CHUNK_OPTIONS
 from batchadmin.definition.composites import JobStep
-from batchadmin.definition.parameters import named_source, shown_source
 from batchadmin.engine.corrections.children import child_to_correct
+from batchadmin.engine.launch.sibling_files import file_of_sibling
 from batchadmin.engine.request import KEEP, LaunchRequest
 from batchadmin.engine.steps.run import Run
-from batchadmin.errors import InvalidJobParameters, JobNotRestartable, UnreadableInput
-from batchadmin.manifests.pinned_file import PinnedFile
-from batchadmin.repository import instances, manifests, relatives, step_history
-from batchadmin.repository.models import Manifest
+from batchadmin.errors import InvalidJobParameters, JobNotRestartable
+from batchadmin.repository import instances, relatives
 from batchadmin.text import quoted
 from batchadmin.ways_forward import Abandon, ByHand
 
@@ -38,39 +34,9 @@ def child_request(step: JobStep, run: Run, launched: int | None = None, *, is_fe
 
 def _to_launch(step: JobStep, run: Run, given: Mapping[str, Any]) -> LaunchRequest:
     corrects, replaces = child_to_correct(step, run)
-    given = {**given, **_copy_kept_by_a_sibling(step, run)}
+    given = {**given, **file_of_sibling(step, run)}
     request = LaunchRequest.to_launch(step.job, given, corrects=corrects, amend=run.may_amend and corrects is not None)
     return replace(request, replaces=replaces, missing=_missing_for(step, run, is_correction=corrects is not None))
-
-
-def _copy_kept_by_a_sibling(step: JobStep, run: Run) -> dict[str, str]:
-    """Children that are handed one path must read one file, even if the path holds another by now."""
-    source = _forwarded_source(step)
-    if source is None or not run.params.get(source) or step.job.file_parameters is None:
-        return {}
-    name = step.job.file_parameters[1]
-    path = str(run.params[source])
-    pinned = _manifest_of_sibling(step, run, source)
-    if pinned is None or not pinned.kept or name in step.job.identity:
-        return {}
-    with suppress(UnreadableInput):
-        if PinnedFile.digest(path).sha256 == pinned.sha256:  # the child's own code may need the path
-            return {}
-    return {name: named_source(pinned.kept, os.path.basename(shown_source(path)))}
-
-
-def _manifest_of_sibling(step: JobStep, run: Run, source: str) -> Manifest | None:
-    """That of the step just before, if it was handed the same file. Any other step may have fetched a new one."""
-    before = [each for each in run.job.all_steps[: run.job.step_names.index(step.name)] if not each.flows]
-    if not before or not isinstance(before[-1], JobStep) or _forwarded_source(before[-1]) != source:
-        return None
-    past = step_history.history(run.instance_id).get(before[-1].name)
-    return manifests.light().filter(pk=past.child).first() if past and past.child else None
-
-
-def _forwarded_source(step: JobStep) -> str | None:
-    """The parent's parameter that names the child's file."""
-    return step.forwarding(step.job.file_parameters[1]) if step.job.file_parameters else None
 
 
 def _to_restart(step: JobStep, run: Run, given: Mapping[str, Any], launched: int) -> LaunchRequest:
