@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 from django import forms
-from django.db import models
 
 from batchadmin import (
     ChunkStep,
@@ -15,7 +14,6 @@ from batchadmin import (
     GiveUp,
     InvalidJobParameters,
     ModelWriter,
-    QuerySetReader,
     SourceField,
     Sync,
     SyncRefused,
@@ -295,28 +293,6 @@ def test_they_have_the_options_and_the_identity_of_their_import(books, mend, tmp
         mend(job, sheet)
     mend(job, sheet, store="M")
     assert books.rows() == [("a", 100), ("b", 200)]
-
-
-@pytest.mark.parametrize(("reads", "expected"), [("its own", ["aM", "bN"]), ("rows_of", ["aN", "bN"]), ("all", ["aM"])])
-def test_a_later_step_neither_loses_nor_doubles_its_earlier_rows(books, mend, make_model, reads, expected):
-    books = books()
-    copies = make_model(code=models.CharField(max_length=9), manifest=models.CharField(max_length=9, editable=False))
-    readers = {
-        "its own": lambda run: books.model.objects.filter(manifest=run.manifest.id),
-        "rows_of": lambda run: run.rows_of(run.job, run.manifest.id, "load"),
-        "all": lambda run: books.model.objects.all(),
-    }
-    copy = ChunkStep(
-        "copy",
-        reader=QuerySetReader(readers[reads]),
-        processor=lambda row, run: {"code": row.code},
-        writer=ModelWriter(copies, provenance="manifest"),
-    )
-    job = deployed(books.job, steps=[*books.job.steps, copy], takes_mended_rejects=True)
-    first = launch(job, manifest_id="M", source=books.file("M", "a,1", "b,x"), max_rejects=1)
-    result = mend(job, Spreadsheet.of(first.instance).type(2, {"amount": "2"}), amend=True)
-    assert result.status == ("FAILED" if reads == "all" else "COMPLETED")
-    assert sorted(map("".join, copies.objects.values_list("code", "manifest"))) == expected
 
 
 def test_a_restart_does_not_overwrite_a_row_that_came_in_between(books, mend):

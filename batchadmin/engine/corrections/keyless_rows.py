@@ -2,7 +2,7 @@
 
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.external import ExternalStep
-from batchadmin.engine.corrections import mends
+from batchadmin.engine.corrections import after_mends
 from batchadmin.engine.corrections.comparison import Comparison
 from batchadmin.engine.stored_rows.by_content import ContentMatcher
 from batchadmin.items.tables.table_rows import TableRows
@@ -15,8 +15,8 @@ def find_replaced_rows(comparison: Comparison) -> None:
     rows = comparison.rows
     if rows is None or comparison.step.chunk_writer.manifest_rows is None:
         return
-    if comparison.run.manifest.mends and comparison.may_lack_rows_by_design:
-        mends.refuse_unless_it_reads_only_mended_rows(comparison)
+    reads_a_table = comparison.step.chunk_reader.reads_rows and not comparison.reads_pinned_input
+    if comparison.run.manifest.mends and reads_a_table and not after_mends.replaces_earlier_rows(comparison):
         return
     if comparison.table is None or comparison.table.lists or not _can_match(comparison):
         for page in rows.pages(comparison.ancestor_ids):

@@ -13,7 +13,7 @@ from batchadmin.repository.mends import committed_records
 from batchadmin.repository.models import Manifest, Status
 from batchadmin.spill import DiskDict
 from batchadmin.text import quoted
-from batchadmin.ways_forward import ByHand, Correct, OpenInstance, Undo
+from batchadmin.ways_forward import ByHand, Correct, OpenInstance
 
 
 def check_first_launch(request: LaunchRequest, manifest: Manifest) -> None:
@@ -68,24 +68,6 @@ def refuse_unless_mendable(job: Job, manifest: Manifest) -> None:
                 [whole_file],
                 hint="If every step is right for a few records too, give the job takes_mended_rejects=True.",
             )
-
-
-def refuse_unless_it_reads_only_mended_rows(comparison: Comparison) -> None:
-    """For a later step without a key. Adding could double its earlier rows, and replacing them could lose them."""
-    run = comparison.run
-    queryset = comparison.step.chunk_reader.queryset(run)
-    for rows in (step.chunk_writer.table_rows for step in run.job.chunk_steps):
-        if queryset is None or rows is None or rows.model is not queryset.model or not rows.target.provenance:
-            continue
-        if not queryset.exclude(rows.stamped_by([run.manifest.id])).exists():
-            return
-    ways = [
-        ByHand("have that step read its rows with run.rows_of"),
-        Undo(run.instance_id, wording="take this load back with {flag}"),
-    ]
-    comparison.refuse(
-        f"Nothing tells whether step {comparison.step.name} is given the import's earlier rows again.", ways
-    )
 
 
 def judge_stored_rows(comparison: Comparison) -> None:

@@ -1,0 +1,96 @@
+"""Whether a later step without a key adds to its earlier rows or replaces them, in a load of mended rejects.
+
+Adding doubles them if it is given the import's rows again, and replacing loses them if it is not.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from django.db.models import QuerySet
+
+from batchadmin.definition.chunk_step import ChunkStep
+from batchadmin.engine.corrections.comparison import Comparison
+from batchadmin.engine.steps.run import Run
+from batchadmin.items.tables.table_rows import TableRows
+from batchadmin.manifests.rows import rows_of
+from batchadmin.repository import step_history
+from batchadmin.ways_forward import ByHand, Undo
+
+Writers = Mapping[str, TableRows]  # of one table, by step name
+
+
+def replaces_earlier_rows(comparison: Comparison) -> bool:
+    """False if it adds to them, and also if it is refused."""
+    assert comparison.rows
+    run = comparison.run.as_dry_run()  # a processor's use of rows_of says nothing about what the step is given
+    given = _querysets(comparison.step, run)
+    if given is not None and not any(queryset.exists() for queryset in given):
+        return False
+    writers = _writers_of(given or [], run)
+    if given and _have_only_the_new_id(given, writers, run):
+        # A later step may stamp the import's rows with the new id too.
+        if writers.keys() <= run.job.file_readers.keys() or not any(comparison.rows.pages(comparison.ancestor_ids)):
+            return False
+        if not _have_replaced_all_their_rows(writers, run):
+            return _refuse(comparison)
+    if run.state.has_used_rows_of or (given and _are_the_rows_of_the_chain(given, writers, run)):
+        return True
+    return _refuse(comparison)
+
+
+def _querysets(step: ChunkStep, run: Run) -> list[QuerySet] | None:
+    """One for each listed partition. None if the reader does not tell."""
+    partitions = step.partitions_in(run)
+    querysets = []
+    for value in partitions if isinstance(partitions, list) else [None]:
+        run.partition = value
+        queryset = step.chunk_reader.queryset(run)
+        if queryset is None:
+            return None
+        querysets.append(queryset)
+    return querysets
+
+
+def _writers_of(given: Sequence[QuerySet], run: Run) -> Writers:
+    """Empty unless the querysets are all of one table."""
+    tables = {queryset.model._meta.db_table for queryset in given}
+    written = {step.name: step.chunk_writer.table_rows for step in run.job.chunk_steps}
+    return {name: rows for name, rows in written.items() if rows and tables == {rows.table}}
+
+
+def _have_only_the_new_id(given: Sequence[QuerySet], writers: Writers, run: Run) -> bool:
+    stamps = (rows.stamped_by([run.manifest.id]) for rows in writers.values() if rows.target.provenance)
+    return any(not any(queryset.exclude(stamp).exists() for queryset in given) for stamp in stamps)
+
+
+def _have_replaced_all_their_rows(writers: Writers, run: Run) -> bool:
+    """That the earlier rows are gone does not prove it, since a task may have emptied the table."""
+    return all(
+        rows.target.provenance
+        and not rows.count(run.corrected)
+        and step_history.has_changed_rows(run.instance_id, name)
+        for name, rows in writers.items()
+    )
+
+
+def _are_the_rows_of_the_chain(given: Sequence[QuerySet], writers: Writers, run: Run) -> bool:
+    """All of them and no others, since another import's rows may have been worked on already."""
+    name = next((name for name, rows in writers.items() if rows.target.provenance), None)
+    if name is None:
+        return False
+    left_out = chain = rows_of(run.job, [run.manifest.id], name, with_shared=True)
+    for queryset in (each.using(chain.db) for each in given):
+        if queryset.exclude(pk__in=chain.values("pk")).exists():
+            return False
+        left_out = left_out.exclude(pk__in=queryset.values("pk"))
+    return not left_out.exists()
+
+
+def _refuse(comparison: Comparison) -> bool:
+    ways = [
+        ByHand("have that step read all its rows with run.rows_of"),
+        Undo(comparison.run.instance_id, wording="take this load back with {flag}"),
+    ]
+    comparison.refuse(
+        f"Nothing tells whether step {comparison.step.name} is given the import's earlier rows again.", ways
+    )
+    return False
