@@ -105,3 +105,8 @@ def test_a_result_that_cannot_be_stored_is_still_told(console, three, monkeypatc
     monkeypatch.setattr(bulk_reports, "create", locked)
     shown = post(console, BULK, action="abandon", selected=f"{three[0]}:1", confirmed="", reason="x")
     assert 'notice completed" role="alert"' in shown and status(three[0]) == "ABANDONED"
+
+
+def test_the_result_counts_the_runs_that_have_failed_again(console, open_page, failed):
+    answer = console.post(BULK, {"action": "restart", "selected": [f"{failed.instance}:1"], "confirmed": ""})
+    assert "1 restarted, 0 refused None is running. 1 has failed since." in open_page(answer.url).text

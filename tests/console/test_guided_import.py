@@ -70,6 +70,12 @@ def test_so_is_a_doubt_about_the_decimal_mark(open_page):
     assert "Total amount 1,200.00" in asked.press("1,200 is 1200").text
 
 
+def test_an_optional_field_can_give_its_column_back(answered):
+    assert answered.text.count("None: leave it empty") == 1
+    answered.press("Preview again", **{":column:paid_on": ""}).confirm()
+    assert list(payments("paid_on")) == [None, None]
+
+
 def test_the_answers_add_up_and_are_what_is_stored(answered):
     answered.confirm()
     assert [tuple(map(str, row)) for row in payments("supplier", "amount", "paid_on")] == [

@@ -25,6 +25,7 @@ from batchadmin.errors import Refusal
 from batchadmin.operations.bulk import perform_in_bulk
 from batchadmin.operations.table import OPERATIONS, Operation
 from batchadmin.repository import bulk_reports
+from batchadmin.repository.models import Status
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING
 
 MAX_BULK = 100
@@ -129,6 +130,7 @@ def _result_page(request: ConsoleRequest, filters: QueryDict) -> HttpResponse:
         done=done,
         refused=len(results) - done,
         running=sum(row.live for row in rows.values()),
+        failed_again=sum(is_done and row.status == Status.FAILED for row, is_done, _ in results),
         list_address=_list_address(filters),
     )
 

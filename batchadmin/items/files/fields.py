@@ -165,6 +165,7 @@ class FieldsToRead:
                 required=required or bool(column),
                 names=names,
                 chosen=column or "",
+                is_optional_field=not required,
                 is_key=field in self.key,
             )
         return expected

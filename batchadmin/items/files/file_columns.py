@@ -86,7 +86,8 @@ def columns_of(
         owner, dot, _ = key.rpartition(".")
         field = column.rule.field
         label = capfirst(f"{owner} {field.verbose_name}".strip())
-        fields.append(FieldToFill(owner + dot + field.name, label, column.required, choice, suggestion))
+        is_required = column.required and not column.is_optional_field
+        fields.append(FieldToFill(owner + dot + field.name, label, is_required, choice, suggestion))
     return FileColumns(list(map(storable, layout.header)), columns, fields)
 
 

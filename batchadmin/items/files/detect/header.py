@@ -32,6 +32,7 @@ class ExpectedColumn:
     required: bool
     names: Sequence[Sequence[str]]  # groups of header names, the best group first
     chosen: str = ""  # its column, if the reader or the launch says which: "Payee", "#4" or "Credit - Debit"
+    is_optional_field: bool = False  # it is required only because a column was chosen
     is_key: bool = False
     is_tentative: bool = False  # a person will be asked, so it may be missing or in doubt
 
