@@ -13,6 +13,7 @@ _FORMULA_STARTS = r"=+\-@\t\r"
 _FORMULA = re.compile(rf"'*+(?!-\d+\Z)[{_FORMULA_STARTS}]")  # with any apostrophes before it
 _POSSIBLE_FORMULA = re.compile(rf"\0['{_FORMULA_STARTS}]")
 _PARTICULARS = re.compile(r"'(?:[^'\\]|\\.)*'|\"(?:[^\"\\]|\\.)*\"|\d+")
+_MOST_DIGITS = 18  # a longer number may not fit in an id column
 
 
 def quoted(value: Any, limit: int = 60) -> str:
@@ -67,6 +68,11 @@ def from_spreadsheet_text(text: str) -> str:
 def searchable(text: str) -> str:
     """A trigram index ignores punctuation, which would make day-1-23 look like day-23-1. Capitals stand in for it."""
     return text.lower().translate(_PUNCTUATION_AS_LETTERS)
+
+
+def as_id(text: str) -> int | None:
+    """None if no row could have it as its id."""
+    return int(text) if text.isdecimal() and len(text) <= _MOST_DIGITS else None
 
 
 def counted(number: int, noun: str) -> str:

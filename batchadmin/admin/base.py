@@ -27,6 +27,7 @@ from batchadmin.admin.columns import Column, field_column
 from batchadmin.admin.links import OWNERS, console_url, instance_link, list_url, owner_paths, row_link
 from batchadmin.admin.lists import HistoryList, InstanceList, JobFilter, SinceFilter, StatusFilter
 from batchadmin.console.access import VIEW
+from batchadmin.text import as_id
 
 _ROWS_BELOW = 10
 
@@ -157,10 +158,11 @@ class HistoryAdmin(admin.ModelAdmin):
         return self._with_instances(self.model.objects.filter(pk__in=ids).defer(*unlisted).order_by("-pk"))
 
     def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Any:
-        if not object_id.isdecimal() or len(object_id) > 18:
+        pk = as_id(object_id)
+        if pk is None:
             return None
         binary = [each.name for each in self.opts.fields if isinstance(each, BinaryField)]
-        return next(iter(self._with_instances(self.model.objects.filter(pk=int(object_id)).defer(*binary))), None)
+        return next(iter(self._with_instances(self.model.objects.filter(pk=pk).defer(*binary))), None)
 
     def _with_instances(self, found: QuerySet) -> list[Any]:
         if not self.instance_path:

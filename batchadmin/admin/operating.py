@@ -26,6 +26,7 @@ from batchadmin.operations.table import OPERATIONS, Operation
 from batchadmin.queries import InstanceRow
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import JobInstance
+from batchadmin.text import as_id
 
 AdminAction = Callable[[admin.ModelAdmin, HttpRequest, QuerySet], HttpResponse | None]
 
@@ -133,7 +134,7 @@ def _attempt_shown(request: HttpRequest, row: InstanceRow) -> int:
 
 
 def _numbers(texts: list[str]) -> list[int]:
-    return [int(text) for text in texts[:MAX_BULK] if text.isdecimal() and len(text) <= 18]
+    return [number for number in map(as_id, texts[:MAX_BULK]) if number is not None]
 
 
 def _way_back(request: HttpRequest, rows: list[InstanceRow]) -> str:

@@ -7,6 +7,7 @@ from django.shortcuts import render
 from batchadmin import conf
 from batchadmin.console.access import OPERATE, ConsoleRequest
 from batchadmin.repository.models import Action
+from batchadmin.text import as_id
 
 PAGE_SIZE = 25
 
@@ -26,8 +27,7 @@ def page(request: ConsoleRequest, template: str, section: str, **context: Any) -
 
 
 def id_in_address(request: ConsoleRequest, name: str) -> int | None:
-    given = request.GET.get(name, "")
-    return int(given[:18]) if given.isdecimal() else None  # more digits would overflow a bigint
+    return as_id(request.GET.get(name, ""))
 
 
 def paged(found: Sequence[Any], id_of: Callable[[Any], int]) -> dict[str, Any]:

@@ -8,8 +8,7 @@ from typing import NamedTuple
 from django.db.models import QuerySet
 
 from batchadmin.definition.undo import INSTANCE, UNDO_JOB
-from batchadmin.engine.external.unknown_outcomes import instances_blamed_in, is_settled
-from batchadmin.engine.launch.restart_refusals import calls_in_doubt
+from batchadmin.engine.external.unknown_outcomes import calls_in_doubt, instances_blamed_in, is_settled
 from batchadmin.engine.leases.recovery import evidence_of_loss
 from batchadmin.queries.later_work import later_work
 from batchadmin.queries.search import EVERYTHING, UNDONE, Search, count_among, find_ids

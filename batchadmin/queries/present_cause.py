@@ -6,8 +6,7 @@ from typing import Any
 
 from batchadmin.definition.composites import JobStep
 from batchadmin.definition.job import Job
-from batchadmin.engine.external.unknown_outcomes import instances_blamed_in, is_settled
-from batchadmin.engine.launch.restart_refusals import calls_in_doubt
+from batchadmin.engine.external.unknown_outcomes import calls_in_doubt, instances_blamed_in, is_settled
 from batchadmin.queries.later_work import LaterWork, later_work
 from batchadmin.repository.models import Failure, InstanceSummary
 

@@ -13,12 +13,11 @@ from batchadmin import db
 from batchadmin.queries import search_index
 from batchadmin.queries.distinct import distinct_values
 from batchadmin.repository.models import Action, InstanceSummary, Manifest
-from batchadmin.text import searchable
+from batchadmin.text import as_id, searchable
 
 UNDONE = "UNDONE"
 
 _MOST_WORDS = 8
-_MOST_DIGITS = 18  # a longer number may not fit in an id column
 _NEWEST = 500  # instances, among which a common word is found sooner than through the index
 
 
@@ -36,13 +35,13 @@ class Search:
         """Each word as text to find, and as an id if it can be one. A word such as #47 is only an id."""
         words: list[tuple[str, int | None]] = []
         for word in self.text.split()[:_MOST_WORDS]:
-            digits = word.removeprefix("#")
-            if not digits.isdecimal() or len(digits) > _MOST_DIGITS:
+            number = as_id(word.removeprefix("#"))
+            if number is None:
                 words.append((word, None))
             elif word.startswith("#"):
-                words.append(("", int(digits)))
+                words.append(("", number))
             else:
-                words.append((word, int(digits)))
+                words.append((word, number))
         return words
 
 

@@ -13,6 +13,11 @@ from batchadmin.repository import step_history, steps
 from batchadmin.repository.models import Reject
 
 
+def may_set_aside(limit: int | None) -> str:
+    """A step's limit, as the end of a sentence about the step."""
+    return f"may set only {limit:,} aside" if limit else "may set none aside"
+
+
 class RejectLimit:
     def __init__(self, step: ChunkStep, runner: StepRunner, history: step_history.StepHistory) -> None:
         self.step = step
@@ -35,9 +40,8 @@ class RejectLimit:
             return
         first = too_many[0]
         needed = self.limit_that_allows(len(progress.rejects))
-        allowed = f"only {self.limit:,}" if self.limit else "none"
         cause = (
-            f"{str(first).capitalize()} is bad, and the step may set {allowed} aside. "
+            f"{str(first).capitalize()} is bad, and the step {may_set_aside(self.limit)}. "
             f"{first.error_type}: {first.reason.rstrip('.')}."
         )
         advice = f"To set it aside and carry on, restart with max_rejects={needed} or more."

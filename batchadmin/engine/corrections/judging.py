@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from batchadmin import check_progress
 from batchadmin.definition.chunk_step import ChunkStep
+from batchadmin.engine.chunks.reject_limit import may_set_aside
 from batchadmin.engine.corrections import keyed_rows, keyless_rows, mends, related_rows, sync
 from batchadmin.engine.corrections.comparison import Comparison, reads_mended_rejects
 from batchadmin.engine.corrections.new_parents import may_find_its_parent
@@ -86,11 +87,10 @@ def _refuse_too_many_rejects(comparison: Comparison, *, after_other_rows: bool) 
 
 
 def too_many_rejects(run: Run, count: int, example: str) -> tuple[str, list[WayForward]]:
-    limit = run.params["max_rejects"] or 0
+    allowance = may_set_aside(run.params["max_rejects"])
     set_aside = GiveOption("max_rejects", str(count), condition="to set them aside", wording="{condition}, add {flag}")
-    allowed = f"only {limit:,}" if limit else "none"
     return (
-        f"Step {run.step} would reject {counted(count, 'record')}, and may set {allowed} aside. {example.rstrip('.')}.",
+        f"Step {run.step} would reject {counted(count, 'record')}, and {allowance}. {example.rstrip('.')}.",
         [ByHand("mend the input"), set_aside],
     )
 

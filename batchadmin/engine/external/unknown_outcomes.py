@@ -1,11 +1,12 @@
 """A call that may or may not have had its effect holds up its instance until a person has settled it."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from batchadmin.errors import OutcomeUnknown
 from batchadmin.repository import external_calls
 from batchadmin.repository.models import Intent
+from batchadmin.repository.read_once import remembered_by_id
 from batchadmin.text import quoted
 from batchadmin.ways_forward import Settle
 
@@ -28,6 +29,15 @@ def outcome_unknown(intent: Intent, hint: str = "") -> OutcomeUnknown:
     )
 
 
+@remembered_by_id
+def calls_in_doubt(instance_ids: Collection[int]) -> dict[int, list[Intent]]:
+    """For each instance, oldest first."""
+    found: dict[int, list[Intent]] = {each: [] for each in instance_ids}
+    for intent in external_calls.in_doubt(instance_ids):
+        found[intent.instance_id].append(intent)
+    return found
+
+
 def instances_blamed_in(error: str) -> set[int]:
     """Those whose calls a stored error says are in doubt. Its type would not tell, since a parent only quotes it."""
     return set(map(int, _BLAMED_INSTANCE.findall(error)))
@@ -41,5 +51,6 @@ def is_settled(error: str, in_doubt: Mapping[int, Sequence[Intent]]) -> bool:
 
 def refuse_if_outcome_unknown(instance_ids: Sequence[int]) -> None:
     """For instances that are not live."""
-    if intent := external_calls.in_doubt(instance_ids).first():
-        raise outcome_unknown(intent)
+    for in_doubt in calls_in_doubt(instance_ids).values():
+        if in_doubt:
+            raise outcome_unknown(in_doubt[0])

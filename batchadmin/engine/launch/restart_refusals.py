@@ -1,9 +1,9 @@
 """The reasons why an instance that exists may not run again."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from batchadmin.definition.job import Job
-from batchadmin.engine.external.unknown_outcomes import outcome_unknown
+from batchadmin.engine.external.unknown_outcomes import refuse_if_outcome_unknown
 from batchadmin.engine.launch import serial
 from batchadmin.errors import (
     JobInstanceAbandoned,
@@ -11,9 +11,7 @@ from batchadmin.errors import (
     JobNotRestartable,
     StaleRequest,
 )
-from batchadmin.repository import external_calls
-from batchadmin.repository.models import InstanceSummary, Intent, Status
-from batchadmin.repository.read_once import remembered_by_id
+from batchadmin.repository.models import InstanceSummary, Status
 from batchadmin.repository.step_history import StepHistory
 from batchadmin.text import counted
 from batchadmin.ways_forward import Abandon, ByHand, OpenInstance, Restart
@@ -86,19 +84,8 @@ def refuse_if_stale(summary: InstanceSummary, after_attempt: int | None) -> None
         )
 
 
-@remembered_by_id
-def calls_in_doubt(instance_ids: Collection[int]) -> dict[int, list[Intent]]:
-    """For each instance, oldest first."""
-    found: dict[int, list[Intent]] = {each: [] for each in instance_ids}
-    for intent in external_calls.in_doubt(instance_ids):
-        found[intent.instance_id].append(intent)
-    return found
-
-
 def refuse_if_not_restartable(job: Job, summary: InstanceSummary, history: Mapping[str, StepHistory]) -> None:
-    in_doubt = calls_in_doubt([summary.pk])[summary.pk]
-    if in_doubt:
-        raise outcome_unknown(in_doubt[0])
+    refuse_if_outcome_unknown([summary.pk])
     serial.refuse_if_overtaken(job, summary.pk)
     if not job.restartable:
         raise JobNotRestartable(

@@ -12,7 +12,7 @@ from batchadmin.errors import SkipLimitExceeded
 def joined(by_partition: Mapping[str, RecordsAtFault], allowed: int, *, are_listed: bool) -> RecordsAtFault:
     """Each partition's remedy adds its own rejects to `allowed`, the step's limit as it stands."""
     all_of_them = list(by_partition.values())
-    remedies = [each.remedy or {} for each in all_of_them]
+    remedies = [each.remedy for each in all_of_them if each.remedy]
     remedy: dict[str, Any] = {"max_rejects": allowed + sum(each["max_rejects"] - allowed for each in remedies)}
     listed = [name for each in remedies for name in each.get(REJECT_RECORDS, "").split()]
     if listed:

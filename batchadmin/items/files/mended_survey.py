@@ -30,12 +30,11 @@ class MendedFile:
 
     def __init__(self, open_file: OpenFile, params: Mapping[str, Any], number_headings: Collection[str]) -> None:
         self._given = _options_given(params)
-        packed_with = compression.compression_of(open_file)
-        unpacked_size = compression.unpacked_size(open_file, packed_with) if packed_with else None
-        open_unpacked = compression.unpacking(open_file, packed_with)
-        file_format = choose_format(open_unpacked, self._given["encoding"], FORMATS_OF_MENDED_REJECTS)
-        self.source = Source(file_format, open_unpacked)
-        self._located = replace(self._locate(number_headings), compression=packed_with, unpacked_size=unpacked_size)
+        unpacked = compression.unpack(open_file)
+        file_format = choose_format(unpacked.open, self._given["encoding"], FORMATS_OF_MENDED_REJECTS)
+        self.source = Source(file_format, unpacked.open)
+        located = self._locate(number_headings)
+        self._located = replace(located, compression=unpacked.compression, unpacked_size=unpacked.size)
         found = plain_header(self._located.header[self._located.positions["number"]])
         self.number_heading = next(each for each in number_headings if plain_header(each) == found)
 

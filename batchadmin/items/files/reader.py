@@ -168,10 +168,8 @@ class FileReader(Reader):
         declaration = self._declaration
         feed = declaration.feed
         given, options = self._options_with(params, known or {})
-        packed_with = compression.compression_of(open_file)
-        unpacked_size = compression.unpacked_size(open_file, packed_with) if packed_with else None
-        open_unpacked = compression.unpacking(open_file, packed_with)
-        source = Source(choose_format(open_unpacked, options["encoding"], self.formats), open_unpacked)
+        unpacked = compression.unpack(open_file)
+        source = Source(choose_format(unpacked.open, options["encoding"], self.formats), unpacked.open)
 
         has_no_header = options.get("header_line") == 0 or feed.is_fixed_width
         expected = declaration.expected_columns(options.get("columns"), has_no_header=has_no_header)
@@ -180,8 +178,8 @@ class FileReader(Reader):
             fields.refuse_unread_columns(layout, parse_columns(options.get("columns")))
         layout = replace(
             layout,
-            compression=packed_with,
-            unpacked_size=unpacked_size,
+            compression=unpacked.compression,
+            unpacked_size=unpacked.size,
             declared=declaration.as_text(),
             given={name: str(value) for name, value in {**(known or {}), **given}.items() if name in FILE_OPTIONS},
             children=declaration.name_of_children,
@@ -228,11 +226,8 @@ class FileReader(Reader):
         if declaration.feed.all_types or declaration.feed.is_fixed_width:
             return None
         _, options = self._options_with(params, {})
-        packed_with = compression.compression_of(open_file)
-        if packed_with and layout is None:
-            compression.unpacked_size(open_file, packed_with)  # which refuses a damaged file
-        open_unpacked = compression.unpacking(open_file, packed_with)
-        source = Source(choose_format(open_unpacked, options["encoding"], self.formats), open_unpacked)
+        unpacked = compression.unpack(open_file, layout)
+        source = Source(choose_format(unpacked.open, options["encoding"], self.formats), unpacked.open)
         has_no_header = options.get("header_line") == 0
         expected = declaration.expected_columns(options.get("columns"), has_no_header=has_no_header)
         if layout is None:
