@@ -1,6 +1,6 @@
 """Lists of instances. Each query follows an index and stops at a limit, however long the history is."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -8,12 +8,12 @@ from typing import NamedTuple
 from django.db.models import QuerySet
 
 from batchadmin.definition.undo import INSTANCE, UNDO_JOB
-from batchadmin.engine.external.unknown_outcomes import calls_in_doubt, instances_blamed_in, is_settled
+from batchadmin.engine.external.unknown_outcomes import calls_in_doubt, is_settled
 from batchadmin.engine.leases.recovery import evidence_of_loss
-from batchadmin.queries.later_work import later_work
+from batchadmin.queries.later_work import LaterWork, later_work
 from batchadmin.queries.search import EVERYTHING, UNDONE, Search, count_among, find_ids
 from batchadmin.repository import instances, leases, parameters, relatives
-from batchadmin.repository.models import InstanceSummary, Manifest, Status
+from batchadmin.repository.models import Failure, InstanceSummary, Manifest, Status
 from batchadmin.repository.models.spring import FINISHED, RESUMABLE, RUNNING
 from batchadmin.repository.purging import HISTORY
 from batchadmin.repository.read_once import reading_once
@@ -117,9 +117,10 @@ def rows_from(summaries: Sequence[InstanceSummary]) -> list[InstanceRow]:
     parents = relatives.parent_ids(ids)
     with_changed_input = _with_changed_input(summaries, links_to_children)
     errors = {summary.pk: summary.error for summary in summaries}
-    errors |= {parent: later.error for parent, later in later_work(summaries).items()}
-    blamed = [each for error in errors.values() for each in instances_blamed_in(error)]
-    calls = calls_in_doubt({*ids, *(child for _, child in links_to_children), *blamed})
+    later = later_work(summaries)
+    errors |= {parent: work.error for parent, work in later.items()}
+    doubtful = _doubtful_instances(summaries, later)
+    calls = calls_in_doubt({*ids, *(child for _, child in links_to_children), *doubtful.values()})
     doubts = {instance_id: in_doubt[-1] for instance_id, in_doubt in calls.items() if in_doubt}
     doubts |= {parent: doubts[child] for parent, child in links_to_children if child in doubts}
     targets = _targets_of_undos(summaries)
@@ -140,7 +141,7 @@ def rows_from(summaries: Sequence[InstanceSummary]) -> list[InstanceRow]:
             return QUEUED, "No worker has picked it up; start one, or stop the run." if holder.expired else ""
         if summary.pk in with_changed_input:
             return INPUT_CHANGED, "The input is no longer the one that was pinned."
-        if is_settled(errors[summary.pk], calls):
+        if is_settled(doubtful.get(summary.pk)):
             return summary.status, "The call whose outcome was unknown has been settled."
         return summary.status, errors[summary.pk]
 
@@ -171,6 +172,14 @@ def rows_from(summaries: Sequence[InstanceSummary]) -> list[InstanceRow]:
         )
 
     return list(map(row, summaries))
+
+
+def _doubtful_instances(summaries: Sequence[InstanceSummary], later: Mapping[int, LaterWork]) -> dict[int, int]:
+    """For each row that shows a failure over an unknown outcome, the instance that made the call."""
+    shown = {each.pk: each.last_execution_id for each in summaries if each.error and each.pk not in later}
+    shown |= {parent: work.failed.summary.last_execution_id for parent, work in later.items() if work.failed}
+    stored = dict(Failure.objects.filter(pk__in=shown.values()).values_list("pk", "doubtful_instance_id"))
+    return {row: doubtful for row, execution in shown.items() if (doubtful := stored.get(execution))}
 
 
 def _with_changed_input(summaries: Sequence[InstanceSummary], links_to_children: Sequence[tuple[int, int]]) -> set[int]:

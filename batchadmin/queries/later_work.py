@@ -26,7 +26,7 @@ class FailedChild:
 @dataclass(frozen=True)
 class LaterWork:
     children: list[InstanceSummary]  # at any depth, those that have moved on without the parent
-    outdated_errors: list[str]  # with which the parent's steps ended, for those children
+    outdated_steps: list[int]  # the parent's step executions that waited for those children
     failed: FailedChild | None  # the one whose failure holds the parent up now
 
     @property
@@ -75,13 +75,13 @@ def _has_moved_on(child: InstanceSummary, parent: InstanceSummary) -> bool:
 
 def _later_work_of(parent: InstanceSummary) -> LaterWork | None:
     children = []
-    outdated_errors = []
+    outdated_steps = []
     for past, child in _waited_for(parent):
         moved = list(_moved_on(child, parent))
         children += moved
-        if moved and past.last.exit_message:
-            outdated_errors.append(past.last.exit_message)
-    return LaterWork(children, outdated_errors, _failed_below(parent)) if children else None
+        if moved:
+            outdated_steps.append(past.last.pk)
+    return LaterWork(children, outdated_steps, _failed_below(parent)) if children else None
 
 
 def _waited_for(parent: InstanceSummary) -> Iterator[tuple[StepHistory, InstanceSummary]]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from batchadmin.definition.composites import JobStep
 from batchadmin.definition.job import Job
-from batchadmin.engine.external.unknown_outcomes import calls_in_doubt, instances_blamed_in, is_settled
+from batchadmin.engine.external.unknown_outcomes import is_settled
 from batchadmin.queries.later_work import LaterWork, later_work
 from batchadmin.repository.models import Failure, InstanceSummary
 
@@ -25,7 +25,7 @@ def present_cause(summary: InstanceSummary, job: Job | None, own: Failure | None
     failure = own
     child = None
     path: Sequence[str] = ()
-    if later and (own is None or str(own).startswith(tuple(later.outdated_errors))):
+    if later and (own is None or own.failed_step_id in later.outdated_steps):
         if later.failed is None:
             return PresentCause(later=later)
         child = later.failed.summary
@@ -33,7 +33,7 @@ def present_cause(summary: InstanceSummary, job: Job | None, own: Failure | None
         failure = Failure.objects.filter(pk=child.last_execution_id).first()
     if failure is None:
         return PresentCause(later=later)
-    if is_settled(failure.message, calls_in_doubt(instances_blamed_in(failure.message))):
+    if is_settled(failure.doubtful_instance_id):
         return PresentCause(later=later, is_settled=True)
     blame = failure.blame
     if blame and not _hands_down(job, path, blame["remedy"] or {}):

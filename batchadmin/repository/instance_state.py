@@ -181,6 +181,8 @@ def close(
     job_contexts.keep_last_version(summary.last_execution_id)
     ending = {"end_time": timezone.now(), "exit_code": exit_code or status.value, "exit_message": ""}
     if failure:
+        if failure.failed_step_id is None:  # a lost worker names no step, but may have been running a child
+            failure.failed_step_id = open_steps.filter(child_link__isnull=False).values_list("pk", flat=True).first()
         ending["exit_message"] = _record_failure(summary, failure)
     if ending["exit_code"] == Status.COMPLETED and not steps.exists():
         ending["exit_code"] = "NOOP"

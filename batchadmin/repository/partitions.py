@@ -69,7 +69,8 @@ def end(step_id: int, status: Status, failure: Failure | None = None, *, rolled_
     mark_started(step_id)
     was_open = steps.close(step_id, status, str(failure or ""), rolled_back=rolled_back)
     if was_open and failure:
-        Partition.objects.filter(pk=step_id).update(failure=model_to_dict(failure, exclude=["execution"]))
+        stored = model_to_dict(failure, exclude=["execution", "failed_step_id", "doubtful_instance_id"])
+        Partition.objects.filter(pk=step_id).update(failure=stored)
 
 
 def take_turn(whole_id: int) -> None:

@@ -6,6 +6,8 @@ import pytest
 from django import forms
 
 from batchadmin import ExternalStep, JobStep, Split, Stop, TaskStep, forward, launch
+from batchadmin.errors import ChildJobFailed
+from batchadmin.models import Failure
 from batchadmin.operations.notes import add_note
 from batchadmin.queries import instance_rows
 from jobs.batch import import_receipts
@@ -100,6 +102,56 @@ def test_a_settled_call_no_longer_reads_as_unsettled(open_page, has_parent):
     for text in (above_timeline(open_page(page.path)), plan.text, listed_error(instance)):
         assert "been settled" in text and "may or may not" not in text
     assert "Attempt 2 completed" in plan.confirm().text
+
+
+def test_a_call_of_a_grandchild_reads_as_settled_at_the_top(open_page):
+    child = make_job(JobStep("child", make_job(ExternalStep("send", reader=reader_of("a"), key=str, call=Faulty()))))
+    top = launch(make_job(JobStep("child", child)))
+    open_page(f"/instances/{top.steps[0].child}/").press("Call again at the restart", reason="It is not in their list")
+    for text in (above_timeline(open_page(f"/instances/{top.instance}/")), listed_error(top.instance)):
+        assert "been settled" in text and "may or may not" not in text
+
+
+def test_a_record_that_imitates_an_unknown_outcome_stays_the_cause(open_page, csv_file):
+    imitation = " in instance 1 may or may not have had its effect"
+    instance = launch(
+        import_receipts, manifest_id="M", source=csv_file(receipt(1), receipt(2, f"x{imitation}"))
+    ).instance
+    for text in (above_timeline(open_page(f"/instances/{instance}/")), listed_error(instance)):
+        assert imitation in text and "been settled" not in text
+
+
+def test_a_failure_that_imitates_that_of_a_child_stays(open_page):
+    def imitate(run):
+        raise ChildJobFailed("Another branch failed.")
+
+    child = make_job(TaskStep("work", Faulty()))
+    parent = launch(make_job(Split("both", [TaskStep("own", imitate), JobStep("child", child)])))
+    of_child = next(step.error for step in parent.steps if step.name == "child")
+    Failure.objects.filter(pk=parent.execution).update(message=of_child.removeprefix("ChildJobFailed: ") + " Or not.")
+    launch(child)
+    shown = above_timeline(open_page(f"/instances/{parent.instance}/"))
+    assert "has since completed" in shown and "Or not." in shown
+
+
+def test_a_childs_failure_is_outdated_inside_a_split_too(open_page):
+    child = make_job(TaskStep("work", Faulty()))
+    parent = launch(make_job(Split("both", [task("own"), JobStep("child", child)]))).instance
+    launch(child)
+    shown = above_timeline(open_page(f"/instances/{parent}/"))
+    assert "has since completed" in shown and "a passing fault" not in shown
+
+
+def test_a_failure_without_ids_is_shown_as_it_was_stored(open_page):
+    child = make_job(ExternalStep("send", reader=reader_of("a"), key=str, call=Faulty()))
+    parent = launch(make_job(JobStep("child", child))).instance
+    Failure.objects.update(failed_step_id=None, doubtful_instance_id=None)  # as the first release left them
+    open_page(f"/instances/{parent}/").press("Call again at the restart", reason="It is not in their list")
+    assert "may or may not" in listed_error(parent)
+    launch(child)
+    shown = above_timeline(open_page(f"/instances/{parent}/"))
+    assert "has since completed" in shown and "may or may not" in shown
+    assert "Attempt 2 completed" in open_page(f"/instances/{parent}/plan/").confirm().text
 
 
 @pytest.mark.parametrize(

@@ -193,6 +193,7 @@ class FlowRunner:
     def _fail(self, node: Node, runner: StepRunner, error: BaseException, session: object) -> BaseException:
         """Records the step's failure, and returns what to raise."""
         failed = runner.failed_with(error)
+        failed.step_id = failed.step_id or runner.row.pk
         limits.explain(failed.error)
         failure = failed.as_failure()
         if not isinstance(error, Failed | BatchError):  # ours say all there is to say

@@ -1,7 +1,6 @@
 """A call that may or may not have had its effect holds up its instance until a person has settled it."""
 
-import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 from batchadmin.errors import OutcomeUnknown
 from batchadmin.repository import external_calls
@@ -9,8 +8,6 @@ from batchadmin.repository.models import Intent
 from batchadmin.repository.read_once import remembered_by_id
 from batchadmin.text import quoted
 from batchadmin.ways_forward import Settle
-
-_BLAMED_INSTANCE = re.compile(r" in instance (\d{1,18}) may or may not have had its effect")
 
 
 def outcome_unknown(intent: Intent, hint: str = "") -> OutcomeUnknown:
@@ -38,15 +35,9 @@ def calls_in_doubt(instance_ids: Collection[int]) -> dict[int, list[Intent]]:
     return found
 
 
-def instances_blamed_in(error: str) -> set[int]:
-    """Those whose calls a stored error says are in doubt. Its type would not tell, since a parent only quotes it."""
-    return set(map(int, _BLAMED_INSTANCE.findall(error)))
-
-
-def is_settled(error: str, in_doubt: Mapping[int, Sequence[Intent]]) -> bool:
-    """Whether a stored error is about a call that has since been settled. `in_doubt` is by instance."""
-    blamed = instances_blamed_in(error)
-    return bool(blamed) and not any(in_doubt[each] for each in blamed)
+def is_settled(doubtful_instance_id: int | None) -> bool:
+    """Whether a failure with this `doubtful_instance_id` is about a call that has since been settled."""
+    return doubtful_instance_id is not None and not calls_in_doubt([doubtful_instance_id])[doubtful_instance_id]
 
 
 def refuse_if_outcome_unknown(instance_ids: Sequence[int]) -> None:

@@ -11,9 +11,10 @@ from typing import Any
 
 from django.utils.text import capfirst
 
-from batchadmin.errors import BatchError, SkipLimitExceeded
+from batchadmin.errors import BatchError, ChildJobFailed, OutcomeUnknown, SkipLimitExceeded
 from batchadmin.repository.models import Failure, Reject
 from batchadmin.text import storable, text_of
+from batchadmin.ways_forward import Settle
 
 _LONGEST_ERROR = 100_000
 _LONGEST_TEXT = 1000
@@ -71,9 +72,12 @@ class Failed(Exception):
         self.error = error
         self.final = final  # no transition may handle it
         self.at_fault = at_fault
+        self.step_id: int | None = None  # the innermost of this job's steps that it has failed
 
     def passed_on(self, *, final: bool) -> "Failed":
-        return Failed(self.error, final=final, at_fault=self.at_fault)
+        failed = Failed(self.error, final=final, at_fault=self.at_fault)
+        failed.step_id = self.step_id
+        return failed
 
     def as_failure(self) -> Failure:
         error = self.error
@@ -81,8 +85,11 @@ class Failed(Exception):
         if isinstance(error, Relayed):
             failure = copy(error.failure)
             failure.blame = blame
+            failure.failed_step_id = self.step_id
             return failure
         failure = Failure(error_type=type(error).__name__, message=text_of(error, _LONGEST_ERROR), blame=blame)
+        failure.failed_step_id = self.step_id
+        failure.doubtful_instance_id = _doubtful_instance(error)
         traced: BaseException | None = error
         if in_words := self._without_flags():
             failure.with_flags = failure.message
@@ -98,6 +105,15 @@ class Failed(Exception):
         if isinstance(self.error, SkipLimitExceeded) and self.at_fault:
             return self.at_fault.as_too_many
         return self.error.without_flags if isinstance(self.error, BatchError) else None
+
+
+def _doubtful_instance(error: BaseException | None) -> int | None:
+    """The instance whose call the error says is in doubt, which may be a child at any depth."""
+    while isinstance(error, ChildJobFailed):
+        error = error.__cause__
+    if not isinstance(error, OutcomeUnknown):
+        return None
+    return next((way.instance for way in error.ways_forward if isinstance(way, Settle)), None)
 
 
 def _project_frames(error: BaseException) -> str:

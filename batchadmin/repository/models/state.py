@@ -210,6 +210,8 @@ class Failure(RepositoryModel):
     traceback = models.TextField()
     project_frames = models.TextField(help_text="The part of the traceback that is in the job's own code.")
     blame = models.JSONField(null=True, help_text="The records at fault, and the options that would set them aside.")
+    failed_step_id = models.BigIntegerField(null=True, help_text="The step execution in which the error arose.")
+    doubtful_instance_id = models.BigIntegerField(null=True, help_text="Whose call had an unknown outcome.")
 
     def __str__(self) -> str:
         return f"{self.error_type}: {self.message}"
