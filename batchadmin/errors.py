@@ -27,11 +27,14 @@ class Refusal(BatchError):
     """A request that was turned down before it changed anything.
 
     `cause` is a sentence that says why, and `ways_forward` are the alternatives that the operator has. `str()` joins
-    them for the command line, with `hint` last.
+    them for the command line, with `hint` last. Pages call an option by its label, so a cause or a hint that mentions
+    one is also given with the option's name, as `command_line_cause` or `command_line_hint`.
     """
 
     exit_code = 4
     instance_id: int | None = None  # the instance that was asked for, which tag_refusals() fills in
+    command_line_cause = ""
+    command_line_hint = ""
 
     def __init__(
         self,
@@ -40,19 +43,24 @@ class Refusal(BatchError):
         *,
         hint: str = "",
         caused_by_instance: int | None = None,
+        command_line_cause: str = "",
+        command_line_hint: str = "",
     ) -> None:
         self.cause = cause
         self.ways_forward = tuple(ways_forward)
         self.hint = hint
         self.caused_by_instance = caused_by_instance  # whose status is in the way; it may be a child
+        self.command_line_cause = command_line_cause
+        self.command_line_hint = command_line_hint
         super().__init__(self._for_command_line())
 
     def _for_command_line(self) -> str:
-        text = self.cause
+        text = self.command_line_cause or self.cause
+        hint = self.command_line_hint or self.hint
         advice = ", or ".join(filter(None, map(str, self.ways_forward)))
         if advice:
             text = f"{text.removesuffix('.')}; {advice}."
-        return f"{text} {self.hint}" if self.hint else text
+        return f"{text} {hint}" if hint else text
 
     def as_data(self) -> dict[str, Any]:
         return {
@@ -87,7 +95,8 @@ class Refusal(BatchError):
 
     @property
     def without_flags(self) -> str | None:
-        return self.in_words if any(way.flag and way.wording for way in self.ways_forward) else None
+        has_flags = any(way.flag and way.wording for way in self.ways_forward)
+        return self.in_words if has_flags or self.command_line_cause or self.command_line_hint else None
 
 
 class InvalidJobDefinition(Refusal):
@@ -174,8 +183,9 @@ class ManifestMismatch(Refusal):
         *,
         hint: str = "",
         changed: tuple[int, str] | None = None,
+        command_line_cause: str = "",
     ) -> None:
-        super().__init__(cause, ways_forward, hint=hint)
+        super().__init__(cause, ways_forward, hint=hint, command_line_cause=command_line_cause)
         self.changed = changed  # when the manifest's own input has changed: its instance, and the new digest
 
 

@@ -7,7 +7,6 @@ from decimal import Decimal
 from typing import Any
 
 from django import forms
-from django.forms.utils import pretty_name
 
 from batchadmin import conf
 from batchadmin.console.paths import confined, folders_for
@@ -18,11 +17,13 @@ from batchadmin.definition.parameters import (
     PathField,
     SourceField,
     is_kept,
+    label_of,
     named_source,
     parse_parameters,
     shown_source,
 )
 from batchadmin.errors import InvalidJobParameters, PathNotAllowed, Refusal
+from batchadmin.items.files.option_fields import ColumnsField, columns_in_words
 from batchadmin.items.files.options import EXPECTED_SUM, FILE_OPTIONS
 from batchadmin.manifests.storage import digest_of, keep
 from batchadmin.text import storable
@@ -45,6 +46,7 @@ class Row:
     upload: forms.BoundField | None
     is_required: bool
     uploaded: str  # the name of the kept file that it has
+    chosen_columns: str  # in words, if it is the field for those
 
 
 class ParameterForm(forms.Form):
@@ -66,7 +68,7 @@ class ParameterForm(forms.Form):
             self.fields[name] = forms.CharField(
                 required=False,
                 strip=False,
-                label=_label(name, parameter),
+                label=label_of(name, parameter),
                 widget=_widget(parameter),
                 help_text=_help(parameter),
             )
@@ -74,7 +76,7 @@ class ParameterForm(forms.Form):
                 self.fields[f"{name}:upload"] = forms.FileField(
                     required=False,
                     allow_empty_file=True,
-                    label=f"Upload the {_label(name, parameter).lower()}",
+                    label=f"Upload the {label_of(name, parameter).lower()}",
                     widget=forms.FileInput({"data-limit": conf.max_upload_size()}),
                 )
 
@@ -149,6 +151,9 @@ class ParameterForm(forms.Form):
                 self[f"{name}:upload"] if isinstance(parameter, SourceField) else None,
                 is_required=_is_required(parameter),
                 uploaded=shown_source(self[name].value()) if is_kept(self[name].value() or "") else "",
+                chosen_columns=columns_in_words(self[name].value() or "")
+                if isinstance(parameter, ColumnsField)
+                else "",
             )
             for name, parameter in self._parameters.items()
             if not self[name].is_hidden
@@ -177,10 +182,6 @@ def _group_of(name: str) -> str:
     if name in (*CLAIMS, EXPECTED_SUM, SAME_BYTES_AS):
         return _WHAT_TO_EXPECT
     return _HOW_IT_IS_READ if name in (*FILE_OPTIONS, LAYOUT) else _HOW_IT_RUNS
-
-
-def _label(name: str, parameter: forms.Field) -> str:
-    return str(parameter.label or pretty_name(name))
 
 
 def _is_required(parameter: forms.Field) -> bool:

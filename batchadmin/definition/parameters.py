@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from django import forms
+from django.forms.utils import pretty_name
 
 from batchadmin.definition.parameter_types import to_text, type_of_field
 from batchadmin.errors import InvalidJobParameters
+from batchadmin.items.files.option_fields import ColumnsField, OneOfField, columns_in_words
 from batchadmin.text import quoted
 
 MAX_VALUE_LENGTH = 2500
@@ -43,6 +45,32 @@ def shown_source(source: str) -> str:
     return found["name"] or f"upload-{source.removeprefix(KEPT)[:12]}"
 
 
+def label_of(name: str, field: forms.Field | None) -> str:
+    """What pages call a parameter. It has no `field` if its job has since dropped it."""
+    return str(field.label) if field and field.label else pretty_name(name)
+
+
+def shown_value(field: forms.Field | None, text: str) -> str:
+    """A parameter's value as pages word it."""
+    if isinstance(field, ColumnsField):
+        return columns_in_words(text)
+    if isinstance(field, OneOfField):
+        return field.labels.get(text, text)
+    if isinstance(field, forms.BooleanField):
+        return {"true": "Yes", "false": "No"}.get(text.lower(), text)
+    return shown_source(text)
+
+
+def options_in_words(fields: Mapping[str, forms.Field], values: Mapping[str, Any]) -> str:
+    """For a line of the audit log. None stands for an option that was cleared."""
+    parts = []
+    for name, value in values.items():
+        field = fields.get(name)
+        shown = "left empty" if value is None else shown_value(field, to_text(value))
+        parts.append(f"{label_of(name, field)}: {shown}")
+    return " · ".join(parts)
+
+
 class PathField(forms.CharField):
     """Made absolute, so that a restart finds it from any directory."""
 
@@ -73,12 +101,18 @@ def parse_parameters(
             raw = field.initial() if callable(field.initial) else field.initial
         if _is_empty(raw):
             if field.required:
-                raise InvalidJobParameters(f"The parameter {name} is required; add {name}=VALUE.")
+                raise InvalidJobParameters(
+                    f"{quoted(label_of(name, field))} is required.",
+                    command_line_cause=f"The parameter {name} is required; add {name}=VALUE.",
+                )
             continue
         try:
             values[name] = _parse(field, raw)
         except forms.ValidationError as error:
-            raise InvalidJobParameters(f"{name}={quoted(raw)} is not valid: {' '.join(error.messages)}") from None
+            problem = f"{quoted(raw)} is not valid: {' '.join(error.messages)}"
+            raise InvalidJobParameters(
+                f"{label_of(name, field)} {problem}", command_line_cause=f"{name}={problem}"
+            ) from None
     return values
 
 

@@ -13,11 +13,17 @@ from batchadmin.errors import DuplicateInput, InvalidJobParameters, ManifestMism
 from batchadmin.items.files.detect.controls import AT_LAUNCH
 from batchadmin.items.files.layout import Layout
 from batchadmin.items.files.option_fields import parse_sums
-from batchadmin.items.files.options import ESCAPES_FORMULAS, EXPECTED_SUM, FILE_OPTIONS, OPTIONS_THAT_CHANGE_VALUES
+from batchadmin.items.files.options import (
+    ESCAPES_FORMULAS,
+    EXPECTED_SUM,
+    FILE_OPTIONS,
+    OPTIONS_THAT_CHANGE_VALUES,
+    quoted_label,
+)
 from batchadmin.items.files.questions import answer
 from batchadmin.items.files.record_types import ANY_TYPE
 from batchadmin.manifests import storage
-from batchadmin.manifests.expected import check_expected_digest, correction_of
+from batchadmin.manifests.expected import check_expected_digest, correction_of, not_pinned_with
 from batchadmin.manifests.mended_files import refuse_mended_rejects, survey_mended
 from batchadmin.manifests.pinned_file import PinnedFile
 from batchadmin.repository import exports, manifests
@@ -69,9 +75,11 @@ def _refuse_forgotten_options(job: Job, corrected: Manifest, params: Mapping[str
         before = (corrected.file_options or {}).get(name)
         if before and before != off and params.get(name) is None and name in job.option_fields:
             value = "true" if before is True else before
+            problem = f"Manifest {corrected.manifest_id} was read with"
             raise UnreadableInput(
-                f"Manifest {corrected.manifest_id} was read with {name}, and its correction does not say.",
+                f"{problem} {quoted_label(name)}, and its correction does not say.",
                 [answer(name, value, "to read this file in the same way"), answer(name, off, "to read it without")],
+                command_line_cause=f"{problem} {name}, and its correction does not say.",
             )
 
 
@@ -92,7 +100,10 @@ def _add_claims(layouts: dict[str, Layout], params: Mapping[str, Any]) -> None:
     for name in parse_sums(params.get(EXPECTED_SUM)) if layouts else ():
         if not checked or (name and f"sum of {name}" not in checked):
             problem = f"{quoted(name)}, which is not a number" if name else "no field, and there is no decimal field"
-            raise InvalidJobParameters(f"{EXPECTED_SUM} names {problem} that the file gives.")
+            raise InvalidJobParameters(
+                f"{quoted_label(EXPECTED_SUM)} names {problem} that the file gives.",
+                command_line_cause=f"{EXPECTED_SUM} names {problem} that the file gives.",
+            )
     if layouts and params.get(EXPECTED_COUNT) is not None:  # check_claims refuses any other count
         step = next(iter(layouts))
         layouts[step] = layouts[step].with_control("number of records", params[EXPECTED_COUNT], AT_LAUNCH)
@@ -193,11 +204,7 @@ def verify_reading(manifest: Manifest, params: Mapping[str, Any]) -> None:
         pinned = manifest.file_options.get(name)
         detected = [layout.get(name) for layout in manifest.layouts.values()]
         if params.get(name) not in (None, pinned, *detected):
-            raise ManifestMismatch(
-                f"Manifest {manifest.manifest_id} was not pinned with {name}={quoted(params[name])}, and a "
-                "restart cannot change that.",
-                [ByHand("leave it out"), correction_of(manifest)],
-            )
+            raise not_pinned_with(manifest, name, FILE_OPTIONS[name], params[name])
 
 
 def keep_file(manifest: Manifest) -> None:

@@ -6,6 +6,7 @@ from django.utils import timezone
 
 from batchadmin import db
 from batchadmin.definition.job import Job
+from batchadmin.definition.parameters import options_in_words
 from batchadmin.repository import actions
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import SavedLayout
@@ -23,11 +24,13 @@ def named(job: Job, name: str) -> SavedLayout | None:
 def save(job: Job, name: str, options: Mapping[str, str], headings: Sequence[str], actor: Actor) -> None:
     """It replaces the layout that has that name."""
     values = {"options": options, "headings": headings, "saved_by": actor.name, "saved_at": timezone.now()}
-    text = " ".join(f"{option}={value}" for option, value in options.items())
+    text = options_in_words(job.option_fields, options)
     with db.writing():
         earlier = named(job, name)
         SavedLayout.objects.update_or_create(job_name=job.name, name=earlier.name if earlier else name, defaults=values)
-        actions.record(job.name, "layout", actor, f"The layout {name} was {'replaced' if earlier else 'saved'}: {text}")
+        actions.record(
+            job.name, "layout", actor, f"The layout {name} was {'replaced' if earlier else 'saved'} with {text}."
+        )
 
 
 def delete(layout: SavedLayout, actor: Actor) -> None:

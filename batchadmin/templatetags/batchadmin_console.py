@@ -4,7 +4,6 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django import forms, template
-from django.forms.utils import pretty_name
 from django.templatetags.static import static
 from django.urls import NoReverseMatch, reverse
 from django.utils import timezone, translation
@@ -14,6 +13,7 @@ from django.utils.timesince import timesince
 
 from batchadmin import conf, text
 from batchadmin.console.correction_form import correction_url
+from batchadmin.definition.parameters import label_of, shown_value
 from batchadmin.engine.stored_rows.effect import Effect, Total
 from batchadmin.items.files.options import FILE_OPTIONS
 from batchadmin.queries import (
@@ -140,11 +140,7 @@ def example_lists(effect: Effect) -> list[tuple[str, list[str], int]]:
 @register.filter
 def labelled(fields: Mapping[str, forms.Field]) -> list[tuple[str, str, forms.Field]]:
     """Each parameter's name, its label and its field."""
-    return [(name, _label(name, field), field) for name, field in fields.items()]
-
-
-def _label(name: str, field: forms.Field) -> str:
-    return str(field.label or pretty_name(name))
+    return [(name, label_of(name, field), field) for name, field in fields.items()]
 
 
 @register.filter
@@ -153,8 +149,7 @@ def in_words(file_options: Mapping[str, str]) -> list[tuple[str, str]]:
     shown = []
     for name, value in file_options.items():
         field = FILE_OPTIONS[name]
-        choices = {"True": "Yes", "False": "No", **dict(getattr(field, "choices", ()))}
-        shown.append((_label(name, field), choices.get(value, value)))
+        shown.append((label_of(name, field), shown_value(field, value)))
     return shown
 
 

@@ -51,7 +51,9 @@ def test_restart_confines_a_new_path_and_shows_changed_input(console, instance_u
     bad_third.write_text("changed")
     assert "The console may not read" in post(console, f"{instance_url}restart/", source=copy)
     assert "The input has changed" in post(console, f"{instance_url}restart/", source=bad_third)
-    assert "max_rejects=&#x27;many&#x27; is not valid" in post(console, f"{instance_url}restart/", max_rejects="many")
+    assert "Bad records allowed &#x27;many&#x27; is not valid" in post(
+        console, f"{instance_url}restart/", max_rejects="many"
+    )
     assert JobExecution.objects.count() == 1
     with copy.open("rb") as original:
         post(console, f"{instance_url}restart/", max_rejects=1, **{"source:upload": original})
@@ -77,6 +79,9 @@ def test_a_parent_and_its_child_link_to_each_other_and_the_plan_goes_inside(cons
 
     post(console, f"{pages[0]}restart/", chunk_size=9, **{":reject": parent.execution, ":note": "Agreed"})
     restart = Action.objects.filter(name="restart").earliest("pk")
-    assert (restart.reason, restart.outcome) == ("Agreed", "Attempt 2 began with chunk_size=9 max_rejects=1.")
+    assert (restart.reason, restart.outcome) == (
+        "Agreed",
+        "Attempt 2 began with Chunk size: 9 · Bad records allowed: 1.",
+    )
     wait_for(lambda: status(parent.instance) == "COMPLETED")
     assert "COMPLETED WITH REJECTS" in console.get(pages[0]).text

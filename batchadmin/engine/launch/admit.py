@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from django.db import IntegrityError, OperationalError
 
 from batchadmin import check_progress, db
+from batchadmin.definition.job import Job
 from batchadmin.definition.manifests import KEEP_SOURCE
-from batchadmin.definition.parameters import shown_source
+from batchadmin.definition.parameters import options_in_words
 from batchadmin.definition.undo import INSTANCE, UNDO_JOB
 from batchadmin.engine.corrections.rules import corrected_by
 from batchadmin.engine.launch import restart_refusals, serial
@@ -141,7 +142,7 @@ def _create_execution(
                 instance_state.begin_undo(each, summary, actor, request.note)
             elif each.status in RESUMABLE:
                 instance_state.supersede(each, summary, actor)
-        actions.record(summary, action, actor, _audit_text(summary, valid), request.note)
+        actions.record(summary, action, actor, _audit_text(job, summary, valid), request.note)
     return execution_id
 
 
@@ -151,13 +152,13 @@ def _add_accepted_changes(summary: InstanceSummary, changes: Sequence[str]) -> N
         summary.accepted_changes = list(dict.fromkeys([*earlier, *changes]))
 
 
-def _audit_text(summary: InstanceSummary, valid: ValidLaunch) -> str:
+def _audit_text(job: Job, summary: InstanceSummary, valid: ValidLaunch) -> str:
     text = f"Attempt {summary.attempts} began"
     if valid.summary:
         _, before = parameters.load(valid.summary.last_execution_id)
         changed = [name for name in {**before, **valid.options} if before.get(name) != valid.options.get(name)]
         if changed:
-            text += " with " + " ".join(f"{name}={shown_source(str(valid.options.get(name, '')))}" for name in changed)
+            text += " with " + options_in_words(job.option_fields, {name: valid.options.get(name) for name in changed})
     text += "."
     if valid.manifest and valid.manifest.mends_id:
         text += f" It loads mended rejects of {summary.corrects}."

@@ -15,7 +15,7 @@ from batchadmin.items.files.formats.choice import FORMATS_OF_MENDED_REJECTS, cho
 from batchadmin.items.files.layout import LAYOUT_VERSION, OWN_COLUMNS, Layout, OpenFile
 from batchadmin.items.files.mended_rows import headings_for
 from batchadmin.items.files.option_fields import NONE
-from batchadmin.items.files.options import DEFAULT_ENCODING, FILE_OPTIONS, OPTIONS_OF_MENDED_REJECTS
+from batchadmin.items.files.options import DEFAULT_ENCODING, FILE_OPTIONS, OPTIONS_OF_MENDED_REJECTS, quoted_label
 from batchadmin.items.files.reader_declaration import ReaderDeclaration
 from batchadmin.items.files.record_rows import Source
 from batchadmin.items.values.field_rules import rule_for
@@ -139,9 +139,8 @@ def _options_given(params: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _read_as_the_import(option: str) -> InvalidJobParameters:
-    return InvalidJobParameters(
-        f"Mended rejects are read as their import was, so leave out {quoted(FILE_OPTIONS[option].label)} ({option})."
-    )
+    cause = f"Mended rejects are read as their import was, so leave out {quoted_label(option)}"
+    return InvalidJobParameters(f"{cause}.", command_line_cause=f"{cause} ({option}).")
 
 
 def _options_like(original: Layout) -> dict[str, Any]:

@@ -9,6 +9,9 @@ from decimal import Decimal
 from typing import Any
 
 from django import forms
+from django.forms.utils import pretty_name
+
+from batchadmin.text import quoted
 
 NONE = "none"  # as an option's value, says that the file has no such thing
 BLANK = "blank"  # stands for no marker, in `signs`
@@ -40,6 +43,7 @@ class OneOfField(forms.ChoiceField):
             help_text=help_text,
             error_messages={"invalid_choice": f"Enter {' or '.join(map(repr, choices))}."},
         )
+        self.labels = choices
 
     def to_python(self, value: Any) -> str:
         return str(value).strip().lower()
@@ -84,6 +88,31 @@ def _pairs(text: str | None, notation: str) -> dict[str, str]:
 def parse_columns(text: str | None) -> dict[str, str]:
     """`amount=Line Value;paid_on=` names the header of amount, and says that paid_on has none."""
     return _pairs(text, "FIELD=HEADER once for each field")
+
+
+class ColumnsField(forms.CharField):
+    def validate(self, value: str) -> None:
+        super().validate(value)
+        parse_columns(value)
+
+
+def columns_in_words(text: str) -> str:
+    """A value that has a mistake stays as it was typed."""
+    try:
+        pairs = parse_columns(text)
+    except forms.ValidationError:
+        return text
+    return ", ".join(
+        f"{pretty_name(name.replace('.', ' '))} from {_column_in_words(column)}" for name, column in pairs.items()
+    )
+
+
+def _column_in_words(column: str) -> str:
+    if not column:
+        return "no column"
+    if re.fullmatch(r"#[0-9]+", column):
+        return f"column {column.removeprefix('#')}"
+    return quoted(column)
 
 
 def merged_columns(earlier: str, later: str) -> str:

@@ -10,6 +10,7 @@ from batchadmin.items.files.formats.base import Format
 from batchadmin.items.files.formats.choice import BUILT_IN_FORMATS
 from batchadmin.items.files.option_fields import (
     NONE,
+    ColumnsField,
     EncodingField,
     OneOfField,
     check_date_format,
@@ -20,6 +21,7 @@ from batchadmin.items.files.option_fields import (
     parse_sums,
     text_field,
 )
+from batchadmin.text import quoted
 
 DEFAULT_ENCODING = "utf-8"
 EXPECTED_SUM = "expected_sum"
@@ -97,11 +99,11 @@ FILE_OPTIONS: Mapping[str, forms.Field] = {
         "Decimal mark",
         "It is needed only if the file's own numbers do not show it.",
     ),
-    "columns": text_field(
-        parse_columns,
-        "Chosen columns",
-        "The preview lets you choose them from lists. You can also type amount=Line Value;paid_on=#4, or add two "
-        "columns up with amount=Credit - Debit.",
+    "columns": ColumnsField(
+        required=False,
+        label="Chosen columns",
+        help_text="The preview lets you choose them from lists. You can also type amount=Line Value;paid_on=#4, or "
+        "add two columns up with amount=Credit - Debit.",
     ),
     **_extra_options(BUILT_IN_FORMATS),
     "header_line": _number("Line of the headings", "Give 0 if the file has no headings."),
@@ -125,6 +127,11 @@ FILE_OPTIONS: Mapping[str, forms.Field] = {
     "own_export": _switch("Exported by batchadmin", "Say so if this site did not export the file, but another did."),
     EXPECTED_SUM: text_field(parse_sums, "Expected total", "The file is refused if its amounts have another sum."),
 }
+
+
+def quoted_label(option: str) -> str:
+    """What a message on a page calls a file option."""
+    return quoted(FILE_OPTIONS[option].label)
 
 
 def options_for(formats: Sequence[Format]) -> dict[str, forms.Field]:

@@ -10,7 +10,7 @@ from batchadmin.items.files.detect.header import ExpectedColumn
 from batchadmin.items.files.fields import FieldsToRead
 from batchadmin.items.files.layout import Layout
 from batchadmin.items.files.option_fields import parse_columns
-from batchadmin.items.files.options import without_fields
+from batchadmin.items.files.options import quoted_label, without_fields
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,10 +58,11 @@ class ReaderDeclaration:
         for fields in self.all_fields:
             expected |= fields.expected_columns(given, in_order=has_no_header)
         if given:
-            raise InvalidJobParameters(
-                f"columns names {', '.join(map(repr, given))}, which this job does not read; "
+            problem = (
+                f"names {', '.join(map(repr, given))}, which this job does not read; "
                 f"write FIELD=HEADER for any of {', '.join(names)}."
             )
+            raise InvalidJobParameters(f"{quoted_label('columns')} {problem}", command_line_cause=f"columns {problem}")
         return expected
 
     def group_by(self, layout: Layout) -> list[str]:

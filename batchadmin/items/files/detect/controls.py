@@ -10,7 +10,7 @@ from batchadmin.items.files.declarations import Feed
 from batchadmin.items.files.detect.control_records import ControlLines
 from batchadmin.items.files.detect.sums import number_in, numbers_in
 from batchadmin.items.files.layout import Layout
-from batchadmin.items.files.options import EXPECTED_SUM
+from batchadmin.items.files.options import EXPECTED_SUM, quoted_label
 from batchadmin.items.files.records import Records
 from batchadmin.items.files.signs import split_marker
 from batchadmin.items.values.rules import DecimalRule, NumberRule, ValueRule
@@ -79,8 +79,11 @@ def controls_of_launch(sums: Mapping[str, Decimal], rules: Mapping[str, ValueRul
         ]
     amounts = [name for name, rule in rules.items() if isinstance(rule, DecimalRule)]
     if len(amounts) > 1:
+        problem = "Several amounts are read, so say which is meant"
+        example = f"{amounts[0]}={sums['']}"
         raise InvalidJobParameters(
-            f"Several amounts are read, so say which is meant, as in {EXPECTED_SUM}={amounts[0]}={sums['']}."
+            f"{problem} in {quoted_label(EXPECTED_SUM)}, as in {example}.",
+            command_line_cause=f"{problem}, as in {EXPECTED_SUM}={example}.",
         )
     return [Control("sum", name, sums[""], AT_LAUNCH) for name in amounts]
 

@@ -13,6 +13,7 @@ from django.utils.dates import MONTHS
 from batchadmin.errors import UnreadableInput
 from batchadmin.items.files.detect.row_check import RowCheck
 from batchadmin.items.files.layout import Layout
+from batchadmin.items.files.options import quoted_label
 from batchadmin.items.files.questions import answer
 from batchadmin.items.files.records import Records
 from batchadmin.items.values.dates import date_readings, may_begin_with_its_year, without_clocks
@@ -237,7 +238,8 @@ class DateAndDecimalSurvey:
                     answer("date_order", "dmy", "if it is day, month, year"),
                     answer("date_order", "mdy", "if it is month, day, year"),
                 ],
-                hint="If the year comes first, give a date_format, such as %y/%m/%d.",
+                hint=f"If the year comes first, fill in {quoted_label('date_format')}, as with %y/%m/%d.",
+                command_line_hint="If the year comes first, give a date_format, such as %y/%m/%d.",
             )
         return self._layout.date_order or self._order.decide()
 

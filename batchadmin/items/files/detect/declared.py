@@ -11,7 +11,7 @@ from batchadmin.items.files.declarations import Feed
 from batchadmin.items.files.detect.header import ExpectedColumn, column_named, ways_to_split
 from batchadmin.items.files.layout import LAYOUT_VERSION, Layout, Line
 from batchadmin.items.files.option_fields import BLANK, NONE, parse_lines, parse_places, parse_signs
-from batchadmin.items.files.options import ESCAPES_FORMULAS, column_text
+from batchadmin.items.files.options import ESCAPES_FORMULAS, column_text, quoted_label
 from batchadmin.items.files.questions import answer
 from batchadmin.items.files.record_rows import Source
 from batchadmin.items.files.record_types import ANY_TYPE, CutColumn, RecordTypes, span_of
@@ -73,8 +73,10 @@ def _with_declared_columns(source: Source, options: Options, expected: Expected,
         span = span_of(text)
         if not span or (span[0] != span[1] and not feed.is_fixed_width):
             example = "#2-11" if feed.is_fixed_width else "#2"
+            problem = f"The file has no header, so say where {name} stands in a line"
             raise InvalidJobParameters(
-                f"The file has no header, so say where {name} stands in a line, as in columns='{name}={example}'."
+                f"{problem}, as with {name}={example} in {quoted_label('columns')}.",
+                command_line_cause=f"{problem}, as in columns='{name}={example}'.",
             )
         header.append(name)
         columns.append(CutColumn(record_type, span, is_text))
@@ -97,7 +99,10 @@ def _with_declared_columns(source: Source, options: Options, expected: Expected,
             columns[positions[name]] = columns[positions[name]]._replace(span=None)
     if options.get("sign_column", NONE) != NONE:
         if not span_of(options["sign_column"]):
-            raise InvalidJobParameters("The file has no header, so give sign_column as a number, such as #24.")
+            raise InvalidJobParameters(
+                f"The file has no header, so give {quoted_label('sign_column')} as a number, such as #24.",
+                command_line_cause="The file has no header, so give sign_column as a number, such as #24.",
+            )
         signed = _signed_fields(options, {name: expected[name].rule for name in positions})
         add_column("sign", columns[positions[signed[0]]].record_type, options["sign_column"], is_text=True)
         header[-1] = options["sign_column"]
@@ -163,7 +168,8 @@ def for_amounts(option: str, by_field: Mapping[str, Any], rules: Mapping[str, Va
         return {name: by_field[""] for name, rule in rules.items() if isinstance(rule, DecimalRule)}
     for name in by_field:
         if not isinstance(rules.get(name), NumberRule):
-            raise InvalidJobParameters(f"{option} names {quoted(name)}, which is not a number that the file gives.")
+            problem = f"names {quoted(name)}, which is not a number that the file gives."
+            raise InvalidJobParameters(f"{quoted_label(option)} {problem}", command_line_cause=f"{option} {problem}")
     return dict(by_field)
 
 
@@ -171,7 +177,11 @@ def _without_skipped_lines(source: Source, layout: Layout, options: Options) -> 
     listed = parse_lines(options.get("skip_lines"))
     footer_lines = options.get("footer_lines") or 0
     if both := listed & parse_lines(options.get("keep_lines")):
-        raise InvalidJobParameters(f"Line {min(both):,} is in both skip_lines and keep_lines; take it out of one.")
+        raise InvalidJobParameters(
+            f"Line {min(both):,} is in both {quoted_label('skip_lines')} and {quoted_label('keep_lines')}; "
+            "take it out of one.",
+            command_line_cause=f"Line {min(both):,} is in both skip_lines and keep_lines; take it out of one.",
+        )
     if not listed and not footer_lines:
         return layout
     skipped = []
@@ -189,19 +199,27 @@ def _with_signs(source: Source, layout: Layout, options: Options, rules: Mapping
     signs = parse_signs(options.get("signs"))
     if not signs:
         if options.get("sign_column") and not options.get("signs"):
-            raise InvalidJobParameters("sign_column needs the sign of each marker; add signs, as in signs='D=-;C=+'.")
+            raise InvalidJobParameters(
+                f"{quoted_label('sign_column')} needs the sign of each marker; "
+                f"fill in {quoted_label('signs')}, as with D=-;C=+.",
+                command_line_cause="sign_column needs the sign of each marker; add signs, as in signs='D=-;C=+'.",
+            )
         return layout
     column = None
     if options.get("sign_column", NONE) != NONE:
         column = column_named(layout.header, options["sign_column"])
         if column is None or column >= len(layout.header):
-            raise UnreadableInput(f"The file has no one column {quoted(options['sign_column'])}; check sign_column.")
+            problem = f"The file has no one column {quoted(options['sign_column'])}"
+            raise UnreadableInput(
+                f"{problem}; check {quoted_label('sign_column')}.", command_line_cause=f"{problem}; check sign_column."
+            )
     elif "sign_column" not in options and not layout.record_types.get("columns"):
         column = _column_of_markers(source, layout, set(signs) - {""}, in_whole_file="" in signs)
     elif "sign_column" not in options and "" in signs:
+        problem = f"If the markers are in a column that is not read, every amount would get the sign of {BLANK}"
         raise InvalidJobParameters(
-            f"If the markers are in a column that is not read, every amount would get the sign of {BLANK}; give "
-            f"sign_column, or sign_column={NONE} if they stand beside the amounts."
+            f"{problem}; fill in {quoted_label('sign_column')}, with the word {NONE} if they stand beside the amounts.",
+            command_line_cause=f"{problem}; give sign_column, or sign_column={NONE} if they stand beside the amounts.",
         )
     return replace(layout, signs=signs, sign_column=column, signed_fields=_signed_fields(options, rules))
 
@@ -210,7 +228,10 @@ def _signed_fields(options: Options, rules: Mapping[str, ValueRule]) -> list[str
     named = (options.get("signed_fields") or "").replace(",", " ").split()
     fields = list(for_amounts("signed_fields", dict.fromkeys(named or [""]), rules))
     if not fields:
-        raise InvalidJobParameters("No decimal field is read; say which field gets the sign with signed_fields=FIELD.")
+        problem = "No decimal field is read; say which field gets the sign"
+        raise InvalidJobParameters(
+            f"{problem} in {quoted_label('signed_fields')}.", command_line_cause=f"{problem} with signed_fields=FIELD."
+        )
     if len(fields) > 1 and not named:
         ways = [answer("signed_fields", name, f"if it is only {name}") for name in fields]
         ways.append(answer("signed_fields", ",".join(fields), "if it is all of them"))
@@ -229,7 +250,7 @@ def _column_of_markers(source: Source, layout: Layout, markers: set[str], *, in_
     found = found.difference(layout.used_positions) or found
     if len(found) > 1:
         raise UnreadableInput(
-            "More than one column has the markers that signs names.",
+            "More than one column has the debit and credit markers.",
             [answer("sign_column", f"#{at + 1}", f"if it is {quoted(layout.header[at])}") for at in sorted(found)],
         )
     return found.pop() if found else None

@@ -8,6 +8,7 @@ from batchadmin.errors import UnreadableInput
 from batchadmin.items.files.conversion import faulty_rows
 from batchadmin.items.files.grouping import Grouping, Groups
 from batchadmin.items.files.layout import Layout
+from batchadmin.items.files.options import quoted_label
 from batchadmin.items.files.record_queue import RecordQueue
 from batchadmin.items.files.record_rows import BATCH_SIZE, RecordRows, Source
 from batchadmin.items.keys import key_text
@@ -42,9 +43,11 @@ def refuse_lines_of_skipped_records(source: Source, layout: Layout, rules: Mappi
             for span in groups.spans:
                 first = next((index for index in span if lines[index] not in skipped), span.start)
                 if first != span.start and (layout.child_type or grouping.key_of(groups.rows.rows[first]) is None):
+                    problem = f"Line {lines[first]:,} belongs to the record at line {lines[span.start]:,}"
+                    advice = "list all the lines of that record, or none."
                     raise UnreadableInput(
-                        f"Line {lines[first]:,} belongs to the record at line {lines[span.start]:,}, which skip_lines "
-                        "leaves out; list all the lines of that record, or none."
+                        f"{problem}, which is in {quoted_label('skip_lines')}; {advice}",
+                        command_line_cause=f"{problem}, which skip_lines leaves out; {advice}",
                     )
             queue.advance(len(groups.rows))
 
@@ -57,9 +60,13 @@ def _refuse_stray_lines(groups: Groups, grouping: Grouping, layout: Layout) -> N
         row = groups.rows.rows[index]
         may_have_slipped = len(row) < layout.width or (len(row) > layout.width and not key_comes_first)
         if fault := faulty[index] if may_have_slipped else grouping.fault_in_key(row):
-            raise UnreadableInput(
+            problem = (
                 f"{layout.describe(groups.rows.line(index))} cannot be read ({fault}), so nothing shows which record "
-                "it belongs to; mend that line, or list it in skip_lines if it belongs to none."
+                "it belongs to; mend that line"
+            )
+            raise UnreadableInput(
+                f"{problem}, or list it in {quoted_label('skip_lines')} if it belongs to none.",
+                command_line_cause=f"{problem}, or list it in skip_lines if it belongs to none.",
             )
 
 

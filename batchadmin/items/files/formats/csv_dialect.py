@@ -74,5 +74,8 @@ def dialects_allowed_by(options: Mapping[str, Any]) -> list[Dialect]:
     separators = [character_of(options["separator"])] if options.get("separator") else SEPARATORS
     dialects = [Dialect(each, quote_char, escape_char) for each in separators if each not in (quote_char, escape_char)]
     if not dialects:
-        raise InvalidJobParameters("The separator must differ from quote_char and escape_char.")
+        raise InvalidJobParameters(
+            "The separator must differ from the quote character and the escape character.",
+            command_line_cause="The separator must differ from quote_char and escape_char.",
+        )
     return dialects
