@@ -80,5 +80,10 @@ def alert_recipients() -> list[str]:
     return _setting("ALERT_TO", [])
 
 
+def team_settings(team: str) -> Mapping[str, Any]:
+    teams: Mapping[str, Mapping[str, Any]] = _setting("TEAMS", {})
+    return teams.get(team, {})
+
+
 def metrics_token() -> str:
     return _setting("METRICS_TOKEN", "")

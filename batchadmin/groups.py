@@ -3,10 +3,26 @@ from typing import Any
 from django.contrib.auth.management import create_permissions
 from django.db import router
 
-GROUPS = {
-    "batchadmin Viewer": ["view_jobinstance"],
-    "batchadmin Operator": ["view_jobinstance", "operate_jobinstance"],
+from batchadmin.definition.registry import all_jobs
+from batchadmin.teams import NO_TEAM, Right, codename
+
+_RIGHTS_BY_ROLE = {
+    "Viewer": [Right.VIEW],
+    "Operator": [Right.VIEW, Right.OPERATE],
+    "Approver": [Right.VIEW, Right.APPROVE],
 }
+
+
+def group_name(role: str, team: str) -> str:
+    return f"batchadmin {team} {role}" if team else f"batchadmin {role}"
+
+
+def group_names() -> list[str]:
+    return [group_name(role, team) for team in _teams() for role in _RIGHTS_BY_ROLE]
+
+
+def _teams() -> list[str]:
+    return sorted({NO_TEAM, *(job.team for job in all_jobs())})
 
 
 def create_groups(app_config: Any, using: str, apps: Any = None, **kwargs: Any) -> None:
@@ -20,8 +36,20 @@ def create_groups(app_config: Any, using: str, apps: Any = None, **kwargs: Any) 
     create_permissions(app_config, verbosity=0, using=using, apps=apps)
     if not router.allow_migrate_model(using, group_model):
         return
-    for name, codenames in GROUPS.items():
-        group, is_new = group_model.objects.using(using).get_or_create(name=name)
-        if is_new:
-            ours = permission_model.objects.using(using).filter(content_type__app_label="batchadmin")
-            group.permissions.set(ours.filter(codename__in=codenames))
+    ours = permission_model.objects.using(using).filter(content_type__app_label="batchadmin")
+    of_instances = ours.filter(codename=codename(Right.VIEW, NO_TEAM)).first()
+    if of_instances is None:  # our tables have not been migrated
+        return
+    for team in _teams():
+        for right in Right if team else ():
+            defaults = {"name": f"Can {right} the jobs of team {team}"}
+            ours.get_or_create(
+                content_type_id=of_instances.content_type_id, codename=codename(right, team), defaults=defaults
+            )
+        for role, rights in _RIGHTS_BY_ROLE.items():
+            granted = ours.filter(codename__in=[codename(right, team) for right in rights])
+            if len(granted) < len(rights):  # a later migration brings the others
+                continue
+            group, is_new = group_model.objects.using(using).get_or_create(name=group_name(role, team))
+            if is_new:
+                group.permissions.set(granted)

@@ -1,3 +1,4 @@
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -20,6 +21,7 @@ from batchadmin.errors import InvalidJobDefinition
 from batchadmin.items.files.options import FILE_OPTIONS
 from batchadmin.items.files.reader import FileReader
 from batchadmin.items.stored_rows import ManifestRows
+from batchadmin.teams import MAX_TEAM_LENGTH, NO_TEAM
 
 RUN_ID = "run_id"
 _RUN_ID_HELP = "A new number makes a new instance, which does the work again."
@@ -41,6 +43,7 @@ class Job:
     restartable: bool = True
     serial: bool = False
     takes_mended_rejects: bool = False  # promises that every step is right for a file of only a few records, too
+    team: str = NO_TEAM  # only its groups can see and operate the job
     description: str = ""
     expected_every: timedelta | None = None  # the console calls the job overdue after this long without a completion
     flow: Flow = field(init=False)
@@ -52,6 +55,7 @@ class Job:
         self._check_parameters()
         self._check_forwarded_paths()
         self._check_manifest()
+        self._check_team()
         if self.expected_every is not None and not isinstance(self.expected_every, timedelta):
             self._refuse("make expected_every a timedelta")
 
@@ -179,6 +183,13 @@ class Job:
         for step in self.chunk_steps:
             if step.chunk_writer.target_parameter:
                 self._require(step.chunk_writer.target_parameter, f"the target of step {step.name}", TargetField)
+
+    def _check_team(self) -> None:
+        if not isinstance(self.team, str) or not re.fullmatch(f"[a-z0-9_-]{{0,{MAX_TEAM_LENGTH}}}", self.team):
+            self._refuse(f"name its team with up to {MAX_TEAM_LENGTH} lower-case letters, digits, '_' and '-'")
+        for member in self.family:
+            if member.team not in (NO_TEAM, self.team):  # a parent runs its children, and shows their errors
+                self._refuse(f"its child {member.name} belongs to team {member.team}, so give it that team too")
 
     def _check_forwarded_paths(self) -> None:
         for step in self.all_steps:

@@ -1,3 +1,5 @@
+from collections.abc import Sequence
+
 from batchadmin.definition.job import Job
 from batchadmin.definition.undo import UNDO_JOB
 from batchadmin.errors import InvalidJobDefinition, NoSuchJob
@@ -19,12 +21,19 @@ def all_jobs() -> list[Job]:
     return [_jobs[name] for name in sorted(_jobs)]
 
 
+def find_job(name: str) -> Job | None:
+    return UNDO_JOB if name == UNDO_JOB.name else _jobs.get(name)
+
+
 def get_job(name: str) -> Job:
-    if name == UNDO_JOB.name:
-        return UNDO_JOB
-    if name not in _jobs:
-        raise NoSuchJob(
-            f"No job named {quoted(name)} is registered in an installed app's batch.py; "
-            f"the jobs are: {', '.join(sorted(_jobs)) or 'none yet'}."
-        )
-    return _jobs[name]
+    job = find_job(name)
+    if job is None:
+        raise no_such_job(name, all_jobs())
+    return job
+
+
+def no_such_job(name: str, known: Sequence[Job]) -> NoSuchJob:
+    return NoSuchJob(
+        f"No job named {quoted(name)} is registered in an installed app's batch.py; "
+        f"the jobs are: {', '.join(job.name for job in known) or 'none yet'}."
+    )

@@ -52,6 +52,11 @@ def note_ending(summary: InstanceSummary, failure: Failure | None) -> None:
     if kind == FAILED:
         # An unattended restart that fails in the same way, with nothing more done, is the same incident.
         occasion = sha256(f"{summary.records} {message}".encode()).hexdigest()
+    note(summary, kind, message, occasion)
+
+
+def note(summary: InstanceSummary, kind: str, message: str, occasion: str) -> None:
+    """Call it in the transaction that records the incident. An instance has one alert for each `occasion`."""
     alert = Alert(
         incident=f"instance {summary.pk} {occasion}",
         kind=kind,

@@ -12,8 +12,9 @@ from batchadmin import operations
 from batchadmin.operations.forms import AbandonForm, NoteForm, OperationForm, RestartForm, SettleForm, UndoForm
 from batchadmin.operations.notes import add_note
 from batchadmin.operations.verifying import verify_input
-from batchadmin.repository import instances
+from batchadmin.repository import permitted
 from batchadmin.repository.actions import Actor
+from batchadmin.teams import Right
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,10 @@ class Operation:
     function: Callable[..., str]
     form: type[OperationForm] = OperationForm
     bulk: Bulk | None = None
+    right: Right = Right.OPERATE
 
     def perform(self, request: OperationRequest, data: Mapping[str, Any]) -> str:
-        instances.get(request.instance_id)  # an unknown instance is reported before any mistake in the form
+        permitted.instance(request.instance_id, self.right)  # this is reported before any mistake in the form
         return self.function(request, **self.form(data).arguments())
 
 

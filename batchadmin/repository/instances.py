@@ -40,8 +40,12 @@ def get(instance_id: int) -> InstanceSummary:
     if 0 < instance_id < 2**63:  # the database refuses to compare with a larger number
         summary = get_many([instance_id]).get(instance_id)
     if summary is None:
-        raise NoSuchInstance(f"There is no instance {instance_id}.", [ListInstances(wording="{flag} shows their ids")])
+        raise no_such_instance(instance_id)
     return summary
+
+
+def no_such_instance(instance_id: int) -> NoSuchInstance:
+    return NoSuchInstance(f"There is no instance {instance_id}.", [ListInstances(wording="{flag} shows their ids")])
 
 
 @remembered_by_id

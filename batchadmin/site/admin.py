@@ -7,7 +7,7 @@ from django.contrib.auth.admin import UserAdmin
 from django.contrib.auth.models import Group, User
 from django.http import HttpRequest
 
-from batchadmin.groups import GROUPS
+from batchadmin.groups import group_names
 
 _ROLES = "A batchadmin Viewer can see everything in the console, and a batchadmin Operator can also act."
 
@@ -26,13 +26,13 @@ class ColleagueAdmin(UserAdmin):
         if obj is None or request.user.is_superuser:
             return is_allowed
         has_more_than_a_role = (
-            obj.is_superuser or obj.user_permissions.exists() or obj.groups.exclude(name__in=GROUPS).exists()
+            obj.is_superuser or obj.user_permissions.exists() or obj.groups.exclude(name__in=group_names()).exists()
         )
         return is_allowed and not has_more_than_a_role
 
     def formfield_for_manytomany(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
         if db_field.name == "groups" and not request.user.is_superuser:
-            kwargs["queryset"] = Group.objects.filter(name__in=GROUPS)
+            kwargs["queryset"] = Group.objects.filter(name__in=group_names())
         return super().formfield_for_manytomany(db_field, request, **kwargs)
 
 

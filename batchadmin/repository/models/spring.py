@@ -35,7 +35,10 @@ class JobInstance(RepositoryModel):
     class Meta(RepositoryModel.Meta):
         db_table = "batch_job_instance"
         constraints = [models.UniqueConstraint(fields=["job_name", "job_key"], name="job_inst_un")]
-        permissions = [("operate_jobinstance", "Can launch, restart, stop and abandon job instances")]
+        permissions = [
+            ("operate_jobinstance", "Can launch, restart, stop and abandon job instances"),
+            ("approve_jobinstance", "Can approve and decline what waits for approval"),
+        ]
 
     def __str__(self) -> str:
         return f"{self.job_name} instance {self.pk}"

@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from batchadmin.repository.models.base import RepositoryModel
 from batchadmin.repository.models.spring import JobExecution, JobInstance, Status, StepExecution
+from batchadmin.teams import MAX_TEAM_LENGTH, NO_TEAM
 
 
 class InstanceSummary(RepositoryModel):
@@ -15,6 +16,7 @@ class InstanceSummary(RepositoryModel):
 
     instance = models.OneToOneField(JobInstance, models.PROTECT, primary_key=True, related_name="summary")
     job_name = models.CharField(max_length=100)
+    team = models.CharField(max_length=MAX_TEAM_LENGTH, default=NO_TEAM, help_text="Its job's, or its parent's.")
     label = models.TextField(help_text="The identifying parameters.")
     run_id = models.BigIntegerField(null=True)
     status = models.CharField(max_length=10, choices=Status)
