@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from batchadmin.definition.approval import Approval
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.composites import FlowStep, JobStep, Split, forward
 from batchadmin.definition.external import ExternalStep
@@ -14,6 +15,7 @@ from batchadmin.definition.retry import Retry
 from batchadmin.definition.steps import AGAIN, Decision, TaskStep
 from batchadmin.definition.transitions import End, Fail, GiveUp, Stop
 from batchadmin.errors import (
+    AwaitingApproval,
     BatchError,
     BrokerUnavailable,
     ChildJobFailed,
@@ -57,6 +59,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AGAIN",
+    "Approval",
+    "AwaitingApproval",
     "BatchError",
     "BrokerUnavailable",
     "ChildJobFailed",

@@ -43,8 +43,12 @@ def go_on() -> None:
         progress.on_change()
 
 
-def end() -> None:
-    """The checks have passed. What follows writes, so it must not be cut short."""
+def never_cut_short() -> None:
     if progress := _current.get():
         progress.on_change = lambda: None
+
+
+def end() -> None:
+    """The checks have passed. What follows writes."""
+    never_cut_short()
     begin("Launching")

@@ -217,6 +217,14 @@ class FileUnavailable(Refusal):
     """One of an instance's files is gone, cannot be read, or has other bytes than were recorded."""
 
 
+class AwaitingApproval(Refusal):
+    pass
+
+
+class ApprovalRefused(Refusal):
+    pass
+
+
 class NotPermitted(Refusal):
     """The user may see the job, but not do this to it."""
 

@@ -7,7 +7,7 @@ from datetime import timedelta
 from django.utils import timezone
 
 from batchadmin.manifests import storage
-from batchadmin.repository import actions, kept_facts, purging
+from batchadmin.repository import actions, approvals, kept_facts, purging
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import InstanceSummary
 from batchadmin.repository.purging import HISTORY, INPUTS, KINDS, LOGS
@@ -71,6 +71,8 @@ class _Purge:
             self._counts[f"their {name}"] += purging.remove(rows) if self._deleting else rows.count()
         if self._deleting:
             purging.empty_archive(key_steps)
+        if self._deleting and HISTORY in kinds:
+            approvals.forget_figures(ids)
         if self._deleting and LOGS in kinds:
             purging.empty_partition_logs(ids)
         if self._deleting and kinds == KINDS and all_inputs_gone:

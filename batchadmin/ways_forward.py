@@ -128,6 +128,13 @@ class Settle(WayForward):
 
 
 @dataclass(frozen=True)
+class Approve(WayForward):
+    kind = "approve"
+    flag = "`batch approve {instance}`"
+    instance: int
+
+
+@dataclass(frozen=True)
 class GiveOption(WayForward):
     kind = "give_option"
     flag = "{name}={value}"

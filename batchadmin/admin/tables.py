@@ -132,6 +132,12 @@ class AlertAdmin(HistoryAdmin):
     is_on_index = True
 
 
+class ApprovalRequestAdmin(HistoryAdmin):
+    columns = ["asked_at", "step", "decision", "decided_by"]
+    hidden_fields = ["shown_text"]
+    is_on_index = True
+
+
 class ActionAdmin(HistoryAdmin):
     columns = ["at", "name", "actor", "channel", "refused", "reason", "outcome"]
     list_filter = [ActionFilter, "refused"]
@@ -144,6 +150,7 @@ _ADMINS: dict[type[Model], type[HistoryAdmin]] = {
     models.Action: ActionAdmin,
     models.Alert: AlertAdmin,
     models.Amendment: AmendmentAdmin,
+    models.ApprovalRequest: ApprovalRequestAdmin,
     models.Checkpoint: CheckpointAdmin,
     models.Export: ExportAdmin,
     models.Failure: FailureAdmin,

@@ -3,6 +3,7 @@
 from batchadmin.engine.launch.restart_plan import Reach
 from batchadmin.engine.launch.restart_rules import Move
 from batchadmin.queries import (
+    AWAITING_APPROVAL,
     BEING_UNDONE,
     INPUT_CHANGED,
     OUTCOME_UNKNOWN,
@@ -23,6 +24,7 @@ _WHAT_HAPPENED: dict[str, str] = {
     Status.STARTED: "is running",
     Status.STOPPING: "will stop after the current chunk or task",
     Status.STOPPED: "was stopped",
+    AWAITING_APPROVAL: "is waiting for approval",
     Status.FAILED: "failed",
     Status.COMPLETED: "completed",
     Status.ABANDONED: "was abandoned",

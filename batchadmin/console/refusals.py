@@ -112,6 +112,8 @@ def _link(way: ways.WayForward, concerned: int | None) -> tuple[str, str] | None
             return f"submit a correction of {manifest}…", _correction_url(manifest, instance)
         case ways.AcceptChanges() if concerned:
             return "review the changes…", _url("plan", concerned) + "#changes"
+        case ways.Approve(instance):
+            return "see the request…", _url("instance", instance) + "#approval"
         case ways.Settle(instance):
             return "settle the call…", _url("instance", instance) + "#no-restart"
         case ways.GiveOption(name, _, condition) if concerned:

@@ -10,6 +10,7 @@ from django import forms
 from django.core.checks import CheckMessage
 from django.db import models
 
+from batchadmin.definition.approval import Approval
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.flow import Flow
 from batchadmin.definition.manifests import CLAIMS, SAME_BYTES_AS, FileManifest, QueryManifest
@@ -44,6 +45,7 @@ class Job:
     serial: bool = False
     takes_mended_rejects: bool = False  # promises that every step is right for a file of only a few records, too
     team: str = NO_TEAM  # only its groups can see and operate the job
+    approve_changes: bool = False  # a second person must approve whenever an operator changes or removes stored rows
     description: str = ""
     expected_every: timedelta | None = None  # the console calls the job overdue after this long without a completion
     flow: Flow = field(init=False)
@@ -56,6 +58,7 @@ class Job:
         self._check_forwarded_paths()
         self._check_manifest()
         self._check_team()
+        self._check_approvals()
         if self.expected_every is not None and not isinstance(self.expected_every, timedelta):
             self._refuse("make expected_every a timedelta")
 
@@ -190,6 +193,20 @@ class Job:
         for member in self.family:
             if member.team not in (NO_TEAM, self.team):  # a parent runs its children, and shows their errors
                 self._refuse(f"its child {member.name} belongs to team {member.team}, so give it that team too")
+
+    def _check_approvals(self) -> None:
+        gates = [node for node in self.flow.walk() if isinstance(node.step, Approval)]
+        always_run = {node.step.name for node in self.flow.walk(handlers=False)}
+        for node in gates:
+            if node.step.name not in always_run:
+                self._refuse(f"step {node.step.name} cannot wait for approval in a failure's handler")
+        needs_approval = any(
+            member.approve_changes or any(isinstance(step, Approval) for step in member.all_steps)
+            for member in self.family
+        )
+        for member in self.family if needs_approval else ():
+            if not member.restartable:
+                self._refuse(f"an approved run goes on by a restart, so {member.name} must be restartable")
 
     def _check_forwarded_paths(self) -> None:
         for step in self.all_steps:

@@ -22,6 +22,8 @@ from batchadmin.text import counted, duration, printable
 FAILED = "failed"
 WORKER_LOST = "worker lost"
 INTERRUPTED = "interrupted"
+AWAITING_APPROVAL = "awaiting approval"
+PAUSED = "paused"
 OVERDUE = "overdue"
 WITH_REJECTS = "completed with rejects"
 

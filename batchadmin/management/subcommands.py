@@ -19,6 +19,7 @@ from batchadmin.reconciliation import records
 from batchadmin.repository import instances
 from batchadmin.repository.models import Status
 from batchadmin.repository.purging import INPUTS, LOGS, REJECTS
+from batchadmin.teams import Right
 from batchadmin.text import storable
 
 
@@ -80,6 +81,10 @@ def add_subcommands(parser: ArgumentParser) -> None:
             add_run_arguments(subcommand)
         else:
             _add_form_arguments(subcommand, operation.form())
+        if operation.right is Right.APPROVE:
+            subcommand.add_argument("--user", required=True, help="The Django user who answers.")
+            subcommand.add_argument("--attempt", type=_count, help="Refuse unless it still waits in that attempt.")
+            subcommand.add_argument("--queue", action="store_true", help="Leave the run that follows to a worker.")
     add("recover", "Close every execution whose worker is lost.")
     resuming = add("resume", "Restart, in this process, what SIGTERM or a lost worker interrupted.")
     resuming.add_argument("--job", type=storable)

@@ -12,6 +12,7 @@ MAX_TEXT_LENGTH = 2000
 _TOO_LONG = f"Keep the note to {MAX_TEXT_LENGTH:,} characters."
 _NO_REASON_TO_ABANDON = f"Give a reason for abandoning, of at most {MAX_TEXT_LENGTH:,} characters."
 _NO_REASON_TO_UNDO = f"Give a reason for the undo, of at most {MAX_TEXT_LENGTH:,} characters."
+_NO_REASON_FOR_ANSWER = f"Give a reason for your answer, of at most {MAX_TEXT_LENGTH:,} characters."
 _NO_OUTCOME = "Say whether the call happened or not."
 
 
@@ -75,6 +76,12 @@ class SettleForm(OperationForm):
         ("reason", "required"): "Give a reason: say what you found at the other end.",
         ("reason", "max_length"): _TOO_LONG,
     }
+
+
+class AnswerForm(OperationForm):
+    reason = TextField()
+
+    messages = {("reason", "required"): _NO_REASON_FOR_ANSWER, ("reason", "max_length"): _NO_REASON_FOR_ANSWER}
 
 
 class NoteForm(OperationForm):

@@ -9,7 +9,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from batchadmin import operations
-from batchadmin.operations.forms import AbandonForm, NoteForm, OperationForm, RestartForm, SettleForm, UndoForm
+from batchadmin.operations import approving
+from batchadmin.operations.forms import (
+    AbandonForm,
+    AnswerForm,
+    NoteForm,
+    OperationForm,
+    RestartForm,
+    SettleForm,
+    UndoForm,
+)
 from batchadmin.operations.notes import add_note
 from batchadmin.operations.verifying import verify_input
 from batchadmin.repository import permitted
@@ -77,6 +86,18 @@ def _settle(request: OperationRequest, *, key: str, outcome: str, result: str, r
     )
 
 
+def _approve(request: OperationRequest, *, reason: str) -> str:
+    return approving.approve(
+        request.instance_id, reason, request.actor, request.after_attempt
+    ).follow_up_in_background()
+
+
+def _decline(request: OperationRequest, *, reason: str) -> str:
+    return approving.decline(
+        request.instance_id, reason, request.actor, request.after_attempt
+    ).follow_up_in_background()
+
+
 def _verify(request: OperationRequest) -> str:
     return verify_input(request.instance_id, request.actor)
 
@@ -122,6 +143,20 @@ _ALL = [
     Operation(name="undo", help="Take back the rows of an instance and its children.", form=UndoForm, function=_undo),
     Operation(
         name="settle", help="Say what became of a call whose outcome is unknown.", form=SettleForm, function=_settle
+    ),
+    Operation(
+        name="approve",
+        help="Approve what an instance waits for, and resume it.",
+        form=AnswerForm,
+        function=_approve,
+        right=Right.APPROVE,
+    ),
+    Operation(
+        name="decline",
+        help="Decline what an instance waits for, and abandon it.",
+        form=AnswerForm,
+        function=_decline,
+        right=Right.APPROVE,
     ),
     Operation(name="verify", help="Check that an instance's input is still the one that was pinned.", function=_verify),
     Operation(name="note", help="Add a note to an instance's timeline.", form=NoteForm, function=_note),

@@ -6,6 +6,7 @@ from batchadmin.queries.corrected_children import CorrectedChild, UndoneChild
 from batchadmin.queries.files import InstanceFile, files_of
 from batchadmin.queries.instance_detail import InstanceDetail, instance_detail
 from batchadmin.queries.instance_list import (
+    AWAITING_APPROVAL,
     BEING_UNDONE,
     COUNT_LIMIT,
     INPUT_CHANGED,
@@ -30,6 +31,7 @@ from batchadmin.queries.stopping import effect_of_stop
 from batchadmin.queries.stopping_records import look_up_record
 
 __all__ = [
+    "AWAITING_APPROVAL",
     "BEING_UNDONE",
     "COUNT_LIMIT",
     "INPUT_CHANGED",

@@ -3,6 +3,7 @@ from datetime import datetime
 
 from batchadmin.definition.undo import UNDO_JOB
 from batchadmin.queries.instance_list import (
+    AWAITING_APPROVAL,
     INPUT_CHANGED,
     OUTCOME_UNKNOWN,
     QUEUED,
@@ -13,14 +14,22 @@ from batchadmin.queries.instance_list import (
 )
 from batchadmin.queries.jobs import JobRow, overdue_jobs
 from batchadmin.queries.progress import Progress, progress_of
-from batchadmin.repository import external_calls
+from batchadmin.repository import approvals, external_calls
 from batchadmin.repository.models import InstanceSummary, Status
-from batchadmin.repository.models.spring import RUNNING
+from batchadmin.repository.models.spring import RESUMABLE, RUNNING
 
 SHOWN = 25
 RECENT = 10
 MOST_RUNNING = 500
-_URGENCY: list[str] = [OUTCOME_UNKNOWN, WORKER_LOST, Status.FAILED, INPUT_CHANGED, QUEUED, Status.STOPPED]
+_URGENCY: list[str] = [
+    OUTCOME_UNKNOWN,
+    WORKER_LOST,
+    Status.FAILED,
+    INPUT_CHANGED,
+    AWAITING_APPROVAL,
+    QUEUED,
+    Status.STOPPED,
+]
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,9 @@ def attention() -> Attention:
     # A call stays in doubt even if its instance was abandoned.
     doubtful = InstanceSummary.objects.filter(pk__in=external_calls.unknown().values("instance"))
     unfinished += rows_of(doubtful.exclude(pk__in=[row.id for row in unfinished]).order_by("pk")[:SHOWN])
+    # However old a request is, and however many runs have been stopped since.
+    asking = InstanceSummary.objects.filter(pk__in=approvals.all_waiting().values("top"), status__in=RESUMABLE)
+    unfinished += rows_of(asking.exclude(pk__in=[row.id for row in unfinished]).order_by("pk")[:SHOWN])
     # A child is left out if its parent is listed, because restarting the parent resumes both.
     listed = {(row.id, row.live) for row in unfinished}
     top_level = [row for row in unfinished if not any((parent, row.live) in listed for parent in row.parents)]

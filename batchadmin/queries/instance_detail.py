@@ -13,6 +13,7 @@ from batchadmin.engine.launch import restart_refusals
 from batchadmin.engine.launch.restart_plan import Reach, StepPlan, preview, release_warning
 from batchadmin.engine.launch.restart_rules import Move
 from batchadmin.errors import JobNotRestartable, NoSuchJob, Refusal
+from batchadmin.queries.approvals import WaitingApproval, waiting_approvals
 from batchadmin.queries.attempts import Attempt, TimelinePage, latest_attempts, timeline_page
 from batchadmin.queries.corrected_children import CorrectedChild, UndoneChild, corrected_children, undone_children
 from batchadmin.queries.instance_list import OUTCOME_UNKNOWN, InstanceRow, instance_rows, rows_from
@@ -124,6 +125,14 @@ class InstanceDetail:
         return self._restart[1]
 
     @cached_property
+    def approvals(self) -> list[WaitingApproval]:
+        return waiting_approvals(self.row.id) if self._is_waiting else []
+
+    @cached_property
+    def plan_if_approved(self) -> list[StepPlan]:
+        return preview(self.job, self.tree.root, if_approved=True) if self.job and not self.as_undo else []
+
+    @cached_property
     def release_warning(self) -> str | None:
         return release_warning(self.tree.root) if self.restart_plan else None
 
@@ -183,6 +192,7 @@ class InstanceDetail:
                 {"instance": each.instance_id, "key": each.key, "idempotency_key": each.idempotency_key, "at": each.at}
                 for each in self.unknown_outcomes
             ],
+            "approvals": [each.as_data() for each in self.approvals],
             "purged": self.purged,
             "parents": [parent.id for parent in self.parents],
             "children": {step: child.id for step, child in self.children.items()},

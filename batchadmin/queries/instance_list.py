@@ -12,7 +12,7 @@ from batchadmin.engine.external.unknown_outcomes import calls_in_doubt, is_settl
 from batchadmin.engine.leases.recovery import evidence_of_loss
 from batchadmin.queries.later_work import LaterWork, later_work
 from batchadmin.queries.search import EVERYTHING, UNDONE, Search, count_among, find_ids
-from batchadmin.repository import instances, leases, parameters, relatives
+from batchadmin.repository import approvals, instances, leases, parameters, relatives
 from batchadmin.repository.models import Failure, InstanceSummary, Manifest, Status
 from batchadmin.repository.models.spring import FINISHED, RESUMABLE, RUNNING
 from batchadmin.repository.purging import HISTORY
@@ -23,6 +23,7 @@ WORKER_LOST = "WORKER_LOST"
 INPUT_CHANGED = "INPUT_CHANGED"
 SUPERSEDED = "SUPERSEDED"
 OUTCOME_UNKNOWN = "OUTCOME_UNKNOWN"
+AWAITING_APPROVAL = "AWAITING_APPROVAL"
 QUEUED = "QUEUED"
 BEING_UNDONE = "BEING_UNDONE"
 UNKNOWN = "UNKNOWN"  # a status that only Spring Batch gives
@@ -124,6 +125,7 @@ def rows_from(summaries: Sequence[InstanceSummary]) -> list[InstanceRow]:
     doubts = {instance_id: in_doubt[-1] for instance_id, in_doubt in calls.items() if in_doubt}
     doubts |= {parent: doubts[child] for parent, child in links_to_children if child in doubts}
     targets = _targets_of_undos(summaries)
+    asked = approvals.waiting([summary.pk for summary in summaries if summary.status in RESUMABLE])
 
     def state_and_error(summary: InstanceSummary) -> tuple[str, str]:
         holder = holders.get(summary.lease_id)
@@ -139,6 +141,8 @@ def rows_from(summaries: Sequence[InstanceSummary]) -> list[InstanceRow]:
             return WORKER_LOST, loss
         if summary.status == Status.STARTING and holder and holder.queued:
             return QUEUED, "No worker has picked it up; start one, or stop the run." if holder.expired else ""
+        if asked.get(summary.pk):
+            return AWAITING_APPROVAL, asked[summary.pk][0].question
         if summary.pk in with_changed_input:
             return INPUT_CHANGED, "The input is no longer the one that was pinned."
         if is_settled(doubtful.get(summary.pk)):

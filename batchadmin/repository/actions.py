@@ -8,7 +8,8 @@ from batchadmin.repository.models import Action, InstanceSummary
 from batchadmin.text import storable
 
 CHANNELS_OF_PEOPLE = ("console", "admin", "command line", "python")
-CHANNELS = (*CHANNELS_OF_PEOPLE, "parent job", "waiting job", "transition")
+APPROVAL_CHANNEL = "approval"  # of what follows from an approver's answer
+CHANNELS = (*CHANNELS_OF_PEOPLE, APPROVAL_CHANNEL, "parent job", "waiting job", "transition")
 
 
 @dataclass(frozen=True)

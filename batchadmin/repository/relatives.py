@@ -30,6 +30,12 @@ def parents(instance_id: int) -> list[InstanceSummary]:
     return list(instances.get_many(parent_ids([instance_id])[instance_id]).values())
 
 
+def ancestors(instance_id: int) -> set[int]:
+    """Its parents, and theirs."""
+    found = parent_ids([instance_id])[instance_id]
+    return set(found).union(*map(ancestors, found))
+
+
 @remembered_by_id
 def parent_ids(instance_ids: Collection[int]) -> dict[int, list[int]]:
     """For each, the instances that have ever run it as a child. In order of id."""

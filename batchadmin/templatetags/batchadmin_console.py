@@ -17,6 +17,7 @@ from batchadmin.definition.parameters import label_of, shown_value
 from batchadmin.engine.stored_rows.effect import Effect, Total
 from batchadmin.items.files.options import FILE_OPTIONS
 from batchadmin.queries import (
+    AWAITING_APPROVAL,
     BEING_UNDONE,
     INPUT_CHANGED,
     OUTCOME_UNKNOWN,
@@ -47,6 +48,7 @@ _LOOKS: dict[str | None, tuple[str, str, str]] = {
     WORKER_LOST: ("failed", "alert", "Worker lost"),
     INPUT_CHANGED: ("blocked", "changed", "Input changed"),
     OUTCOME_UNKNOWN: ("failed", "alert", "Outcome unknown"),
+    AWAITING_APPROVAL: ("blocked", "clock", "Needs approval"),
     UNKNOWN: ("failed", "alert", "Unknown"),
     SUPERSEDED: ("quiet", "onward", "Superseded"),
     BEING_UNDONE: ("warning", "undo", "Being undone"),

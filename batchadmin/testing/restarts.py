@@ -18,7 +18,7 @@ from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Status
 from batchadmin.repository.results import Result
 from batchadmin.repository.steps import Progress
-from batchadmin.testing.running import run_job
+from batchadmin.testing.running import approve_requests, run_job
 from batchadmin.testing.snapshot import MAY_VARY, Outcome, outcome_of
 
 _SHOWN = 5
@@ -123,8 +123,8 @@ def _settle_all(settle: Callable[[str], str | None]) -> None:
 
 
 def _to_the_end(job: Job, parameters: Mapping[str, Any]) -> Result:
-    while (result := run_job(job, **parameters)).status == Status.STOPPED:  # at a Stop transition
-        pass
+    while (result := run_job(job, **parameters)).status == Status.STOPPED:  # at a Stop transition or an Approval
+        approve_requests(result)
     return result
 
 

@@ -14,7 +14,9 @@ from batchadmin.engine.steps.hooks import before_each_commit
 from batchadmin.engine.steps.run import Run
 from batchadmin.errors import BatchError, ChildJobFailed
 from batchadmin.processes import Process
+from batchadmin.repository import approvals
 from batchadmin.repository.actions import Actor
+from batchadmin.repository.models import ApprovalRequest
 from batchadmin.repository.results import Result
 from batchadmin.repository.steps import Progress
 
@@ -42,6 +44,14 @@ def run_job(job: Job | str, /, **parameters: Any) -> Result:
     if db.backend().CHECKS_FOREIGN_KEYS_ONLY_AT_COMMIT:  # and here nothing really commits
         connection.check_constraints()
     return result
+
+
+def approve_requests(result: Result) -> bool:
+    """Approves what that run waits for, if anything, and says whether it did. `run_job` then carries on."""
+    assert result.instance
+    requests = approvals.waiting([result.instance])[result.instance]
+    approvals.decide(requests, ApprovalRequest.Decision.APPROVED, "a test")
+    return bool(requests)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from typing import Any
 
 from django.http import HttpResponse
 
-from batchadmin import queries
+from batchadmin import queries, teams
 from batchadmin.console import flow_graph
 from batchadmin.console.access import OPERATE, VIEW, ConsoleRequest, console_view
 from batchadmin.console.filters import TABS, InstanceFilter
@@ -14,11 +14,14 @@ from batchadmin.console.refusals import refusal_html
 from batchadmin.console.repositories import source_of
 from batchadmin.console.shown_parameters import shown_parameters
 from batchadmin.console.views.bulk import offered_operations
+from batchadmin.definition.registry import find_job
 from batchadmin.definition.undo import UNDO_JOB
 from batchadmin.queries.mend_offers import mend_offers
 from batchadmin.reconciliation.balance import Balance, ChainLink, balance_of_tree
+from batchadmin.repository import approvals, permitted
 from batchadmin.repository.models import Status
 from batchadmin.repository.read_once import reading_once
+from batchadmin.teams import Right
 
 SECONDS_TO_COUNT = 0.5
 SHOWN_FILES = 20
@@ -113,6 +116,7 @@ def instance_page(request: ConsoleRequest, instance_id: int) -> HttpResponse:
         drawing=_drawing(detail),
         **_files(request, detail),
         **_mending(detail),
+        **_approving(request, detail),
         log={"attempt": logged, "step": step, "lines": detail.log(logged, step)},
         timeline=[
             (attempt, shown_parameters(detail.job, attempt.options) if attempt else [], action)
@@ -134,6 +138,19 @@ def _mending(detail: queries.InstanceDetail) -> dict[str, Any]:
     return {
         "mend_offers": [(each, refusal_html(each.refusal) if each.refusal else None) for each in offers],
         "mended_rejects": {reject for each in offers for reject in each.mended_rejects},
+    }
+
+
+def _approving(request: ConsoleRequest, detail: queries.InstanceDetail) -> dict[str, Any]:
+    shown = []
+    for asked in detail.approvals:
+        job = find_job(asked.instance.job_name)
+        shown.append((asked, shown_parameters(job, asked.parameters), shown_parameters(job, asked.files)))
+    askers = [name for asked in detail.approvals for name in asked.asked_by]
+    return {
+        "approvals": shown,
+        "can_approve": teams.may(Right.APPROVE, permitted.team_of(detail.tree.root)),
+        "is_asker": approvals.is_asker(request.user.get_username(), askers),
     }
 
 

@@ -83,6 +83,15 @@ def judge_steps(
     return findings
 
 
+def foresee_step(step: ChunkStep, run: Run, *, after_other_rows: bool) -> Findings:
+    """What a plan would say of one step of an instance that exists. `run` is a dry one."""
+    if is_judged(step, run):
+        return _judge(step, run, Planning(previews_records=False), after_other_rows=after_other_rows)
+    if step.name in run.job.file_readers:
+        return _preview_plain_load(step, run, Planning(), after_other_rows=after_other_rows)
+    return Findings()
+
+
 def _judge(step: ChunkStep, run: Run, planning: Planning | None, *, after_other_rows: bool) -> Findings:
     previewer = None
     if planning and planning.previews_records:

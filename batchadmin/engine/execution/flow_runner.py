@@ -4,6 +4,7 @@ from functools import partial
 
 from batchadmin import db, signals
 from batchadmin.db import limits
+from batchadmin.definition.approval import Approval
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.composites import FlowStep, JobStep, Split
 from batchadmin.definition.external import ExternalStep
@@ -12,6 +13,7 @@ from batchadmin.definition.job import Job
 from batchadmin.definition.steps import Decision, TaskStep
 from batchadmin.definition.transitions import COMPLETED, FAILED, End, Fail
 from batchadmin.definition.undo import UndoStep
+from batchadmin.engine.approvals.gate import Gate
 from batchadmin.engine.chunks.step_definitions import refuse_unless_accepted
 from batchadmin.engine.execution.child_job import RunExecution, abandon_children, run_child
 from batchadmin.engine.execution.chunk_step import run_chunk_step
@@ -67,6 +69,7 @@ class FlowRunner:
         self._interrupted = interrupted
         self._run_execution = run_execution
         self._params = parameters.load_all(summary.last_execution_id)
+        self._gate = Gate(job, summary, self._params, owner, self.log())
 
     def log(self, step: str = "") -> RunLogger:
         where = {"instance": self._summary.pk, "execution": self._summary.last_execution_id}
@@ -80,6 +83,7 @@ class FlowRunner:
             self.log().info("%s is skipped: it has the same bytes as %s", self._summary, manifest.same_as)
             return SKIPPED
         self._refuse_later_changes()
+        self._gate.before_the_steps()
         return self._run_flow(self._job.flow)
 
     def _refuse_later_changes(self) -> None:
@@ -131,6 +135,8 @@ class FlowRunner:
         move = next_move(node, history)
         if move is not Move.SKIP:
             self._raise_if_stopping()
+            if isinstance(node.step, JobStep):  # its child is about to pin a file
+                self._gate.check_passed_steps()
         description = describe_move(move, node, history)
         self.log(name).info("%s step %s: %s", self._job.name, name, description)
         if history and move is Move.SKIP:
@@ -179,6 +185,9 @@ class FlowRunner:
                 Retrier(step.retry, runner).run(partial(runner.run_task, step))
             case UndoStep():
                 run_undo(runner)
+            case Approval():
+                self._gate.at_step(step)
+                runner.complete(COMPLETED)
             case Decision():
                 runner.decide(step, node)
             case FlowStep():

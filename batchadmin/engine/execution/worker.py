@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
+from hashlib import sha256
 
 from batchadmin import db, signals
 from batchadmin.db import connecting
@@ -18,9 +19,9 @@ from batchadmin.engine.steps.endings import Failed, Stopped
 from batchadmin.errors import JobExecutionAlreadyRunning, NoSuchJob, OwnershipLost, WorkerLost
 from batchadmin.processes import Process
 from batchadmin.release import current_release
-from batchadmin.repository import actions, instance_state, instances, leases, run_logs
+from batchadmin.repository import actions, approvals, instance_state, instances, leases, run_logs
 from batchadmin.repository.actions import Actor
-from batchadmin.repository.models import Failure, Status
+from batchadmin.repository.models import Failure, InstanceSummary, Status
 from batchadmin.repository.results import Result, result_of
 
 
@@ -107,7 +108,7 @@ class Worker:
         with suppress(OwnershipLost), self._owner.fenced():  # else recovery has closed the execution already
             for instance_id, key in pauses:
                 instance_state.note_pause(instance_state.lock(instance_id), key)
-                cause = f"The job's flow stops at {key}. A restart goes on from there."
+                cause = _pause_in_words(key)
                 self._log.info("%s", cause)
                 actions.record(instances.get(self._instance_id), "stop", Actor(self._job.name, "transition"), cause)
             if isinstance(self.ending, Failed):
@@ -117,8 +118,24 @@ class Worker:
             summary = instance_state.lock(self._instance_id)
             instance_state.close(summary, status, failure, exit_code, interrupted=was_shut_down or lost_a_partition)
             alerts.note_ending(summary, failure)
+            if self._is_root and status != Status.COMPLETED:
+                _note_waiting(summary, pauses)
             if self._is_root:
                 close_lease(self._execution_id, "Its parent ended before its own end was recorded.")
         result = result_of(self._execution_id)
         signals.job_finished.send_robust(self._job, result=result)
         return result
+
+
+def _note_waiting(summary: InstanceSummary, pauses: Sequence[tuple[int, str]]) -> None:
+    """A run that waits for a person is an incident, or nobody might ever come."""
+    for instance_id, key in pauses:
+        occasion = f"paused {instance_id} {sha256(key.encode()).hexdigest()}"
+        alerts.note(summary, alerts.PAUSED, _pause_in_words(key), occasion)
+    for request in approvals.waiting([summary.pk])[summary.pk]:
+        message = f"{request.question} It was asked for by {', '.join(approvals.askers([request]))}."
+        alerts.note(summary, alerts.AWAITING_APPROVAL, message, f"approval {request.pk}")
+
+
+def _pause_in_words(key: str) -> str:
+    return f"The job's flow stops at {key}. A restart goes on from there."

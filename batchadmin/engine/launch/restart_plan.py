@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
+from batchadmin.definition.approval import Approval
 from batchadmin.definition.composites import Forward, JobStep
 from batchadmin.definition.flow import Flow, Node, Pause, Target, past_pauses
 from batchadmin.definition.job import Job
@@ -17,7 +18,7 @@ from batchadmin.engine.leases.recovery import refuse_if_live
 from batchadmin.engine.steps.run import Run, RunState
 from batchadmin.errors import Refusal
 from batchadmin.release import current_release
-from batchadmin.repository import instances, manifests, parameters, step_history
+from batchadmin.repository import approvals, instances, manifests, parameters, step_history
 from batchadmin.repository.models import InstanceSummary, Status
 
 
@@ -66,13 +67,15 @@ class StepPlan:
         }
 
 
-def preview(job: Job, summary: InstanceSummary | None, params: Mapping[str, Any] | None = None) -> list[StepPlan]:
+def preview(
+    job: Job, summary: InstanceSummary | None, params: Mapping[str, Any] | None = None, *, if_approved: bool = False
+) -> list[StepPlan]:
     """In the order of the job's definition, with inner steps after the step that holds them.
 
     Without `params`, those of the last attempt apply.
     """
     plans: list[StepPlan] = []
-    _Preview(job, summary, params, plans).add_flow(job.flow, Reach.SURELY, 0)
+    _Preview(job, summary, params, plans, if_approved=if_approved).add_flow(job.flow, Reach.SURELY, 0)
     return plans
 
 
@@ -88,8 +91,15 @@ def release_warning(summary: InstanceSummary | None) -> str | None:
 
 class _Preview:
     def __init__(
-        self, job: Job, summary: InstanceSummary | None, params: Mapping[str, Any] | None, plans: list[StepPlan]
+        self,
+        job: Job,
+        summary: InstanceSummary | None,
+        params: Mapping[str, Any] | None,
+        plans: list[StepPlan],
+        *,
+        if_approved: bool,
     ) -> None:
+        self._if_approved = if_approved
         self._job = job
         self._summary = summary
         self._params = params
@@ -136,6 +146,8 @@ class _Preview:
         history = self._history.get(step.name)
         move = restart_rules.next_move(node, history)
         outlook = restart_rules.describe_move(move, node, history)
+        if isinstance(step, Approval) and move is not Move.SKIP:
+            outlook = self._outlook_of_approval(step, move)
         row = len(self._plans)  # its own plan goes before those of its inner steps
         refusal = None
         passes = Reach.SURELY
@@ -173,6 +185,13 @@ class _Preview:
         self._plans.insert(row, self._step_plan(node, move, reach, outlook, refusal, depth))
         return on_success, on_failure
 
+    def _outlook_of_approval(self, step: Approval, move: Move) -> str:
+        if move is Move.RESUME and self._if_approved:
+            return "go on"
+        if move is Move.RESUME:
+            return "go on if it has been approved as it stands, or else ask"
+        return "wait for approval, if its condition holds" if step.when else "wait for approval"
+
     def _earlier_steps_run(self, row: int) -> bool:
         earlier = (each for each in self._plans[:row] if each.job == self._job.name)
         return any(each.reached and each.action is not Move.SKIP for each in earlier)
@@ -188,12 +207,15 @@ class _Preview:
                 params = dict(request.given)
         if child and launched and child.status == Status.COMPLETED:
             return Reach.SURELY
-        if child:
+        is_asking = self._if_approved and child is not None and bool(approvals.waiting([child.pk])[child.pk])
+        if child and not is_asking:
             refuse_if_live(child)
             restart_refusals.refuse_if_abandoned(child)
             restart_refusals.refuse_if_complete(child)
             restart_refusals.refuse_if_not_restartable(step.job, child, step_history.history(child.pk))
-        return _Preview(step.job, child, params, self._plans).add_flow(step.job.flow, reach, depth)
+        return _Preview(step.job, child, params, self._plans, if_approved=self._if_approved).add_flow(
+            step.job.flow, reach, depth
+        )
 
     def _run_of(self, step: JobStep) -> Run:
         if self._summary is None:

@@ -6,15 +6,17 @@ from batchadmin.definition.job import Job
 from batchadmin.engine.external.unknown_outcomes import refuse_if_outcome_unknown
 from batchadmin.engine.launch import serial
 from batchadmin.errors import (
+    AwaitingApproval,
     JobInstanceAbandoned,
     JobInstanceAlreadyComplete,
     JobNotRestartable,
     StaleRequest,
 )
+from batchadmin.repository import approvals
 from batchadmin.repository.models import InstanceSummary, Status
 from batchadmin.repository.step_history import StepHistory
 from batchadmin.text import counted
-from batchadmin.ways_forward import Abandon, ByHand, OpenInstance, Restart
+from batchadmin.ways_forward import Abandon, Approve, ByHand, OpenInstance, Restart
 
 
 def _name(summary: InstanceSummary) -> str:
@@ -86,6 +88,7 @@ def refuse_if_stale(summary: InstanceSummary, after_attempt: int | None) -> None
 
 def refuse_if_not_restartable(job: Job, summary: InstanceSummary, history: Mapping[str, StepHistory]) -> None:
     refuse_if_outcome_unknown([summary.pk])
+    _refuse_if_awaiting_approval(summary)
     serial.refuse_if_overtaken(job, summary.pk)
     if not job.restartable:
         raise JobNotRestartable(
@@ -93,6 +96,15 @@ def refuse_if_not_restartable(job: Job, summary: InstanceSummary, history: Mappi
             [Abandon(summary.pk, wording="abandon it, and launch under a new identity")],
         )
     refuse_if_steps_were_replaced(job, summary, history)
+
+
+def _refuse_if_awaiting_approval(summary: InstanceSummary) -> None:
+    waiting = approvals.waiting([summary.pk])[summary.pk]
+    if waiting:
+        raise AwaitingApproval(
+            f"{_name(summary)} is waiting for a second person. {waiting[0].question}",
+            [Approve(summary.pk, wording="have them answer in the console, or with {flag}")],
+        )
 
 
 def refuse_if_steps_were_replaced(job: Job, summary: InstanceSummary, history: Mapping[str, StepHistory]) -> None:

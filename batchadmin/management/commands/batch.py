@@ -13,6 +13,7 @@ from batchadmin.engine import named_layouts
 from batchadmin.engine.execution import celery_worker
 from batchadmin.engine.request import LaunchRequest
 from batchadmin.errors import InvalidJobParameters
+from batchadmin.management import approving
 from batchadmin.management.base import (
     EXIT_FAILED,
     BatchCommand,
@@ -54,6 +55,8 @@ class Command(BatchCommand):
                 return self.launch(request, options, "restart")
             case "undo":
                 return self._undo(options)
+            case "approve" | "decline" as name:
+                return approving.answer(self, name, options)
             case "worker":
                 celery_worker.serve(options["concurrency"])
             case "indexes":

@@ -12,6 +12,7 @@ from batchadmin.engine.request import LaunchRequest
 from batchadmin.management.output.record_reports import effect_text, records_text
 from batchadmin.management.output.text import Report, lines, manifest_text, table
 from batchadmin.queries import BEING_UNDONE, UNDONE, InstanceDetail, InstanceRow
+from batchadmin.queries.approvals import WaitingApproval
 from batchadmin.release import current_release
 from batchadmin.repository import instances
 from batchadmin.repository.models import SavedLayout, Status
@@ -125,6 +126,7 @@ def instance_report(detail: InstanceDetail) -> Report:
                 for step, child in detail.children.items()
             ),
         ),
+        *map(_approval_text, detail.approvals),
         _corrected_children_text(detail),
         table(
             ["instance", "outcome unknown for", "idempotency key"],
@@ -144,6 +146,20 @@ def _state_text(detail: InstanceDetail) -> str:
     if row.state in (row.status, UNDONE, BEING_UNDONE):  # the last two are explained with the undo
         return ""
     return f"{row.state}: {row.error}"
+
+
+def _approval_text(asked: WaitingApproval) -> str:
+    figures = asked.figures
+    return lines(
+        f"Instance {asked.instance.pk} waits in attempt {asked.instance.attempts}. {asked.question}",
+        f"Asked for by {', '.join(asked.asked_by)}.",
+        *figures.notes,
+        *(f"{label}: {value}" for label, value in figures.totals),
+        *(records_text(each, with_counts=True) for each in figures.previews),
+        *map(effect_text, figures.effects),
+        *(f"SHA-256 of {name}: {digest or 'no file yet'}" for name, digest in asked.files.items()),
+        "An approval holds for " + " ".join(f"{name}={value}" for name, value in asked.parameters.items()),
+    )
 
 
 def _undo_text(detail: InstanceDetail) -> str:

@@ -1,3 +1,4 @@
+from batchadmin.repository.models.approvals import ApprovalRequest
 from batchadmin.repository.models.bulk import BulkReport
 from batchadmin.repository.models.launching import LaunchCheck, SavedLayout
 from batchadmin.repository.models.outputs import Output
@@ -32,6 +33,7 @@ __all__ = [
     "Action",
     "Alert",
     "Amendment",
+    "ApprovalRequest",
     "BaseLease",
     "BulkReport",
     "Checkpoint",

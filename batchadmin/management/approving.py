@@ -1,0 +1,41 @@
+"""`batch approve` and `batch decline`, which act for a Django user."""
+
+from typing import Any
+
+from django.contrib.auth import get_user_model
+
+from batchadmin import teams
+from batchadmin.errors import InvalidJobParameters
+from batchadmin.management.base import BatchCommand
+from batchadmin.operations import admit_here, approving
+from batchadmin.operations.table import OPERATIONS
+from batchadmin.queries import instance_detail
+from batchadmin.repository import permitted
+from batchadmin.repository.actions import Actor
+from batchadmin.teams import Right
+from batchadmin.text import quoted, storable
+
+ANSWERS = {"approve": approving.approve, "decline": approving.decline}
+
+
+def answer(command: BatchCommand, name: str, options: dict[str, Any]) -> int:
+    """What follows from the answer runs in the foreground, as a restart does."""
+    user = user_named(options["user"])
+    with teams.acting_for(user):
+        permitted.instance(options["id"], Right.APPROVE)
+    reason = OPERATIONS[name].form(options).arguments()["reason"]
+    answered = ANSWERS[name](options["id"], reason, Actor(user.get_username(), "command line"), options["attempt"])
+    if answered.follow_up is None or options["queue"]:
+        message = answered.follow_up_in_background()
+        command.emit(instance_detail(options["id"]).as_data(), message)
+        return 0
+    command.stderr.write(answered.message, style_func=str)
+    return command.run_execution(admit_here(answered.follow_up, answered.actor, answered.action))
+
+
+def user_named(username: str) -> Any:
+    model = get_user_model()
+    try:
+        return model._default_manager.get_by_natural_key(storable(username))
+    except model.DoesNotExist:
+        raise InvalidJobParameters(f"There is no user named {quoted(username)}.") from None

@@ -1,0 +1,116 @@
+"""Answers a request for approval."""
+
+from dataclasses import dataclass, replace
+
+from batchadmin import check_progress, teams
+from batchadmin.definition.undo import UNDO_JOB
+from batchadmin.engine.approvals.reasons import has_begun_work
+from batchadmin.engine.launch.admit import logging_refusals
+from batchadmin.engine.launch.restart_refusals import refuse_if_stale
+from batchadmin.engine.leases.recovery import already_running, recover_if_lost, refuse_if_live
+from batchadmin.engine.request import LaunchRequest, tag_refusals
+from batchadmin.errors import ApprovalRefused, Refusal
+from batchadmin.operations.launching import hand_over
+from batchadmin.operations.stopping import abandon
+from batchadmin.operations.undoing import undo_request
+from batchadmin.repository import actions, approvals, instance_state, instances
+from batchadmin.repository.actions import APPROVAL_CHANNEL, Actor
+from batchadmin.repository.models import ApprovalRequest, InstanceSummary
+from batchadmin.repository.models.spring import FINISHED, RUNNING
+from batchadmin.ways_forward import ByHand
+
+APPROVED = ApprovalRequest.Decision.APPROVED
+DECLINED = ApprovalRequest.Decision.DECLINED
+_ACTIONS = {APPROVED: "approve", DECLINED: "decline"}
+
+
+@dataclass(frozen=True)
+class Answered:
+    message: str
+    actor: Actor  # of what follows. An approver does not become one of those who asked.
+    follow_up: LaunchRequest | None = None  # the run that the answer calls for
+    action: str = "restart"
+
+    def follow_up_in_background(self) -> str:
+        if self.follow_up is None:
+            return self.message
+        with teams.acting_for(None):  # an approver need not be an operator
+            check_progress.never_cut_short()  # the answer has been stored, and cannot be given twice
+            try:
+                hand_over(self.follow_up, self.actor, self.action)
+            except Refusal as refusal:
+                return f"{self.message} But its {self.action} was refused. {refusal.in_words}"
+        return self.message
+
+
+def approve(instance_id: int, reason: str, actor: Actor, after_attempt: int | None = None) -> Answered:
+    top = _decide(instance_id, APPROVED, reason, actor, after_attempt)
+    behind = replace(actor, channel=APPROVAL_CHANNEL)
+    if approvals.waiting([top.pk])[top.pk]:
+        return Answered(f"Instance {instance_id} was approved. Instance {top.pk} waits for another approval.", behind)
+    with teams.acting_for(None):
+        restart = LaunchRequest.to_restart(top.pk, {}, top.attempts)
+    return Answered(f"Instance {instance_id} was approved.", behind, restart)
+
+
+def decline(instance_id: int, reason: str, actor: Actor, after_attempt: int | None = None) -> Answered:
+    """If this is cut off before the instance is abandoned, a restart only asks again."""
+    top = _decide(instance_id, DECLINED, reason, actor, after_attempt)
+    behind = replace(actor, channel=APPROVAL_CHANNEL)
+    declined = f"Instance {instance_id} was declined."
+    with teams.acting_for(None):
+        try:
+            abandoned = abandon(top.pk, reason, behind, top.attempts)
+        except Refusal as refusal:
+            return Answered(
+                f"{declined} It could not be abandoned, so a restart would ask again. {refusal.cause}", behind
+            )
+        if top.job_name == UNDO_JOB.name or has_begun_work(top):
+            return Answered(f"{declined} {abandoned}", behind)
+        # Otherwise it would stand as the latest correction, and its bytes would count as imported.
+        undo = undo_request(top.pk, reason, accept_unchecked=False)
+    return Answered(f"{declined} It had changed nothing, and is being withdrawn.", behind, undo, "undo")
+
+
+def _decide(
+    instance_id: int, decision: ApprovalRequest.Decision, reason: str, actor: Actor, after_attempt: int | None
+) -> InstanceSummary:
+    """Returns the instance whose restart would carry the work on."""
+    action = _ACTIONS[decision]
+    seen = instances.get(instance_id)
+    recover_if_lost(seen, actor)
+    with logging_refusals(action, actor, reason), tag_refusals(seen):
+        refuse_if_live(instances.get(instance_id))
+        expected = _waiting_or_refuse(instance_id)
+        concerned = {instance_id, *(each for request in expected for each in (request.instance_id, request.top_id))}
+        with instance_state.bookkeeping():
+            locked = instance_state.lock_all(concerned)
+            refuse_if_stale(locked[instance_id], after_attempt)
+            requests = _waiting_or_refuse(instance_id)
+            for summary in locked.values():
+                if summary.status in RUNNING:
+                    raise already_running(summary)
+            if requests != expected:
+                raise ApprovalRefused(f"What instance {instance_id} asks for has just changed. Look at it again.")
+            _refuse_own_request(requests, actor)
+            approvals.decide(requests, decision, actor.name)
+            for request in requests:
+                for each in {request.instance_id, request.top_id}:
+                    actions.record(locked[each], action, actor, f"{request.question} It was {decision}.", reason)
+    top = locked[requests[0].top_id]
+    return locked[requests[0].instance_id] if top.status in FINISHED else top
+
+
+def _waiting_or_refuse(instance_id: int) -> list[ApprovalRequest]:
+    requests = approvals.waiting([instance_id])[instance_id]
+    if not requests or instances.get(instance_id).status in FINISHED:
+        raise ApprovalRefused(f"Instance {instance_id} is not waiting for approval.")
+    return requests
+
+
+def _refuse_own_request(requests: list[ApprovalRequest], actor: Actor) -> None:
+    if approvals.is_asker(actor.name, approvals.askers(requests)):
+        raise ApprovalRefused(
+            f"{actor.name} launched or restarted this run, and so cannot answer its request.",
+            [ByHand("ask another approver")],
+        )

@@ -1,0 +1,74 @@
+"""Requests for approval, and their answers."""
+
+from collections.abc import Collection, Sequence
+
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from batchadmin import db
+from batchadmin.repository import relatives
+from batchadmin.repository.actions import CHANNELS_OF_PEOPLE
+from batchadmin.repository.models import Action, ApprovalRequest
+from batchadmin.repository.models.spring import FINISHED
+from batchadmin.repository.read_once import remembered_by_id
+from batchadmin.text import storable
+
+
+def all_waiting() -> QuerySet[ApprovalRequest]:
+    """Abandoning an instance withdraws its request."""
+    return ApprovalRequest.objects.filter(decision="").exclude(instance__summary__status__in=FINISHED).order_by("pk")
+
+
+@remembered_by_id
+def waiting(instance_ids: Collection[int]) -> dict[int, list[ApprovalRequest]]:
+    """For each, its own and those of the children that it ran as their top parent."""
+    found: dict[int, list[ApprovalRequest]] = {each: [] for each in instance_ids}
+    for request in all_waiting().filter(Q(instance__in=instance_ids) | Q(top__in=instance_ids)):
+        for each in {request.instance_id, request.top_id} & found.keys():
+            found[each].append(request)
+    return found
+
+
+def latest(instance_id: int, step: str) -> ApprovalRequest | None:
+    return ApprovalRequest.objects.filter(instance=instance_id, step=step).order_by("pk").last()
+
+
+def any_used_by(instance_ids: Collection[int]) -> bool:
+    return ApprovalRequest.objects.filter(instance__in=instance_ids, is_used=True).exists()
+
+
+def add(request: ApprovalRequest) -> None:
+    ApprovalRequest.objects.bulk_create([request])
+
+
+def mark_used(request: ApprovalRequest) -> None:
+    ApprovalRequest.objects.filter(pk=request.pk).update(is_used=True)
+
+
+def decide(requests: Sequence[ApprovalRequest], decision: str, name: str) -> None:
+    """It needs the lock of each request's instance."""
+    ApprovalRequest.objects.filter(pk__in=[each.pk for each in requests]).update(
+        decision=decision, decided_by=storable(name), decided_at=timezone.now()
+    )
+
+
+def askers(requests: Sequence[ApprovalRequest]) -> list[str]:
+    """All who have launched or restarted those instances or their parents, since any of them may have set an option."""
+    instance_ids = {
+        each for request in requests for each in (request.instance_id, *relatives.ancestors(request.instance_id))
+    }
+    beginnings = Action.objects.filter(
+        instance__in=instance_ids, name__in=["launch", "restart"], channel__in=CHANNELS_OF_PEOPLE, refused=False
+    )
+    return sorted(set(beginnings.values_list("actor", flat=True)))
+
+
+def is_asker(name: str, names: Sequence[str]) -> bool:
+    """A system user and a Django user of the same name are taken for one person."""
+    return name.casefold() in map(str.casefold, names)
+
+
+def forget_figures(instance_ids: Sequence[int]) -> None:
+    """They can quote records."""
+    with db.writing(patient=True):
+        ApprovalRequest.objects.filter(instance__in=instance_ids).update(shown_text="")
