@@ -4,7 +4,7 @@ from django.contrib import admin
 from django.test import Client
 from django.urls import reverse
 
-from batchadmin import ExternalStep, launch
+from batchadmin import Approval, ExternalStep, launch
 from batchadmin.console.pages import PAGE_SIZE
 from batchadmin.models import (
     BulkReport,
@@ -41,6 +41,7 @@ def test_a_viewer_sees_and_searches_every_table_and_a_superuser_changes_none(adm
         missing="keep",
     )
     launch("parent")
+    launch(make_job(Approval("release")))
     launch(make_job(ExternalStep("send", reader=reader_of("a"), key=str, call=lambda *arguments: None)))
     run_job("shared_out")
     expiry = JobExecution.objects.first().create_time

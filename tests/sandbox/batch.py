@@ -10,6 +10,7 @@ from django import forms
 from django.dispatch import receiver
 
 from batchadmin import (
+    Approval,
     ChunkStep,
     CsvReader,
     CsvWriter,
@@ -25,6 +26,7 @@ from batchadmin import (
     signals,
 )
 from batchadmin.repository import parameters
+from jobs.models import Receipt
 from tests.sandbox.models import Entry
 
 
@@ -167,5 +169,20 @@ partitioned = register(
         options={"source": SourceField()},
         manifest=FileManifest("manifest_id", "source"),
         steps=[ChunkStep("load", reader=CsvReader(Entry), writer=ModelWriter(Entry), pause=0.25, partitions=3)],
+    )
+)
+
+pay_out = register(
+    Job(
+        "pay_out",
+        identity={"manifest_id": forms.CharField()},
+        options={"source": SourceField()},
+        manifest=FileManifest("manifest_id", "source"),
+        approve_changes=True,
+        steps=[
+            ChunkStep("load", reader=CsvReader(Receipt), writer=ModelWriter(Receipt, provenance="manifest_id")),
+            Approval("release"),
+            TaskStep("pay", lambda run: Entry.objects.create(number=run.totals("load").read)),
+        ],
     )
 )
