@@ -43,6 +43,8 @@ def headline(detail: InstanceDetail) -> str:
         sentences.append(detail.as_undo.outcome)
     if row.undo:
         since = "It has since been undone." if row.is_undone else "It is now being undone."
+        if detail.undo and detail.undo.row.state == AWAITING_APPROVAL:
+            since = "Its undo is waiting for approval."
         return f"{sentences[0]} {since}"
     if state == QUEUED and row.error:
         sentences.append(row.error)

@@ -71,7 +71,7 @@ def test_two_people_in_a_browser(visit, user_with, approver, csv_file):  # noqa:
     first = visit(user_with("view_jobinstance", "operate_jobinstance", "approve_jobinstance"))
     first.goto("/jobs/pay_out/launch/")
     first.get_by_label("Manifest id").fill("MAY")
-    first.get_by_label("Upload").set_input_files(csv_file(receipt(1), receipt(2)))
+    first.get_by_label("Upload the source").set_input_files(csv_file(receipt(1), receipt(2)))
     press(first, "Launch without a preview")
     expect(first.get_by_role("heading", name="Waiting for approval")).to_be_visible()
     first.get_by_label("Reason for approving").fill("It is mine")

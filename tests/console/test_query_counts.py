@@ -47,15 +47,15 @@ def test_more_attempts_and_steps_take_no_more_queries(console, attempts, steps):
     job = make_job(*reading_steps(steps), TaskStep("fail", lambda run: 1 / 0), identity={"name": forms.CharField()})
     for _ in range(attempts):
         failed = launch(job, name="same")
-    assert count_queries(console, f"/instances/{failed.instance}/") == 20
-    assert count_queries(console, f"/instances/{failed.instance}/plan/") == 18
+    assert count_queries(console, f"/instances/{failed.instance}/") == 21
+    assert count_queries(console, f"/instances/{failed.instance}/plan/") == 19
 
 
 def test_the_pages_of_a_failed_parent_read_each_instance_once(console, failed_family):
     """The engine plans a restart child by child, so these grow with the family."""
     parent = failed_family[0]
-    assert count_queries(console, f"/instances/{parent}/") == 30
-    assert count_queries(console, f"/instances/{parent}/plan/") == 31
+    assert count_queries(console, f"/instances/{parent}/") == 31
+    assert count_queries(console, f"/instances/{parent}/plan/") == 33
 
 
 def load_receipts(folder, day):
