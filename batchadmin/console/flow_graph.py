@@ -6,6 +6,7 @@ from graphlib import TopologicalSorter
 from itertools import pairwise
 from statistics import fmean
 
+from batchadmin.definition.approval import Approval
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.composites import FlowStep, JobStep, Split
 from batchadmin.definition.external import ExternalStep
@@ -24,6 +25,7 @@ _KINDS = {
     ExternalStep: "outside calls",
     ChunkStep: "chunks",
     Decision: "decision",
+    Approval: "approval",
     FlowStep: "flow",
     Split: "in parallel",
 }

@@ -59,6 +59,16 @@ def test_an_approval_whose_restart_is_refused_says_so(open_page, console, approv
     assert "was approved. But its restart was refused." in page.text and entries() == []
 
 
+def test_previews_say_that_a_change_will_wait(open_page, manage, waiting, answer, csv_file):
+    answer(waiting)
+    assert "approval to take stored rows back" in open_page(f"/instances/{waiting.instance}/undo/preview/").text
+    mended = csv_file(receipt(1, "9.00"), receipt(2), name="mended.csv")
+    preview = open_page(f"/instances/{waiting.instance}/correct/").press("Preview", source=mended)
+    assert "approval to amend stored rows" in preview.text
+    plan = ["runjob", "pay_out", "manifest_id=N", f"source={mended}", "--corrects", "M", "--amend", "--plan"]
+    assert "approval to amend stored rows" in manage(*plan)[1]
+
+
 def test_figures_and_parameters_stay_text(console):
     markup = "<img src=x onerror=alert(1)>"
     job = make_job(Approval("release", show=lambda run: {markup: markup}), options={"memo": forms.CharField()})

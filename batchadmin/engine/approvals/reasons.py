@@ -22,7 +22,7 @@ TO_DIFFER = "run with other options than its approved parent gave it"
 
 
 def reasons_for(job: Job, summary: InstanceSummary, params: Mapping[str, Any], top_id: int) -> list[str]:
-    reasons = _changes_asked_for(job, summary, params)
+    reasons = changes_to_approve(job, params, amend=summary.amend, missing=summary.missing)
     if _was_given_options_alone(summary):
         if approvals.any_used_by(relatives.ancestors(summary.pk)):
             reasons.append(TO_DIFFER)
@@ -34,16 +34,16 @@ def reasons_for(job: Job, summary: InstanceSummary, params: Mapping[str, Any], t
     return reasons
 
 
-def _changes_asked_for(job: Job, summary: InstanceSummary, params: Mapping[str, Any]) -> list[str]:
+def changes_to_approve(job: Job, params: Mapping[str, Any], *, amend: bool = False, missing: str = "") -> list[str]:
     if job is UNDO_JOB:
         target = instances.get(params[INSTANCE])
         return [TO_UNDO] if _is_guarded(find_job(target.job_name)) and has_begun_work(target) else []
     if not _is_guarded(job):
         return []
     reasons = []
-    if summary.amend:
+    if amend:
         reasons.append(TO_AMEND)
-    if summary.missing == REMOVE:
+    if missing == REMOVE:
         reasons.append(TO_REMOVE)
     if _raises_max_missing(job, params):
         reasons.append(TO_MISS_MORE)

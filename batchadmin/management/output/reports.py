@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from django import forms
 
 from batchadmin.definition.job import Job
+from batchadmin.engine.approvals.reasons import changes_to_approve
 from batchadmin.engine.launch.restart_plan import preview, release_warning
 from batchadmin.engine.launch.validation import ValidLaunch
 from batchadmin.engine.request import LaunchRequest
@@ -52,6 +53,8 @@ def plan_report(request: LaunchRequest, plan: ValidLaunch) -> Report:
     superseded = [each.pk for each in plan.superseded]
     manifest = ManifestResult.of(plan.manifest) if plan.manifest else None
     other_release = release_warning(plan.summary)
+    params = {**request.identity, **plan.options}
+    to_approve = changes_to_approve(request.job, params, amend=request.amend, missing=request.missing)
     data = {
         "job": request.job.name,
         "instance": plan.summary.pk if plan.summary else None,
@@ -70,6 +73,7 @@ def plan_report(request: LaunchRequest, plan: ValidLaunch) -> Report:
         "warnings": [str(warning) for warning in plan.findings.warnings],
         "inherited_max_rejects": plan.inherited_max_rejects,
         "changes_to_accept": plan.changes,
+        "needs_approval_to": to_approve,
         "release": current_release(),
         "last_release": instances.last_release(plan.summary.pk) if plan.summary else None,
     }
@@ -94,6 +98,8 @@ def plan_report(request: LaunchRequest, plan: ValidLaunch) -> Report:
     parts += map(effect_text, plan.findings.effects)
     parts += [f"As things stand, the run would fail: {warning}" for warning in plan.findings.warnings]
     parts += [f"The launch would be refused: {refusal}" for refusal in plan.findings.obstacles]
+    if to_approve:
+        parts.append(f"It needs a second person's approval to {' and to '.join(to_approve)}.")
     if other_release:
         parts.append(other_release)
     parts += [f"Warning: {change}" for change in plan.changes]
