@@ -3,6 +3,7 @@
 That process is a local one even if there is a broker, whose workers may all be busy for hours.
 """
 
+import json
 import threading
 import time
 from collections.abc import Iterable
@@ -43,7 +44,7 @@ class Work:
         raise NotImplementedError
 
     def as_data(self) -> dict[str, Any]:
-        return {"kind": self.kind, "fields": asdict(self)}
+        return {"kind": self.kind, "fields": json.dumps(asdict(self))}  # as text, since a JSON column takes no NUL
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> Self:
@@ -54,7 +55,7 @@ class Work:
         """None if it is of another kind."""
         for each in kinds:
             if each.kind == check.request["kind"]:
-                return each.from_fields(check.request["fields"])
+                return each.from_fields(json.loads(check.request["fields"]))
         return None
 
 

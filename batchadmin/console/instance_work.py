@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from django.db import OperationalError
 from django.http import HttpResponse
 from django.shortcuts import redirect
 
@@ -12,6 +13,8 @@ from batchadmin.console.background import Result, Work
 from batchadmin.errors import Refusal
 from batchadmin.repository import instances, launch_checks
 from batchadmin.repository.models import LaunchCheck
+
+DATABASE_IS_BUSY = "The database is busy or out of reach. Check the instance, then try again."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +35,10 @@ class InstanceWork(Work):
         job_name = instances.get(self.instance_id).job_name
         check = launch_checks.find_open(job_name, actor.name, self.as_data())  # Reload must not add a process
         if check is None or background.is_silent(check):
-            check = background.store(self, job_name, actor)
+            try:
+                check = background.store(self, job_name, actor)
+            except OperationalError:
+                return self.respond(request, {"refusal": Refusal(DATABASE_IS_BUSY).as_data()}, None)
             background.start_process(check)
         return redirect("batchadmin:check", self.instance_id, check.pk)
 

@@ -8,7 +8,7 @@ from django.http import HttpRequest
 
 from batchadmin import errors
 from batchadmin.console.background import Result
-from batchadmin.console.instance_work import refusal_in
+from batchadmin.console.instance_work import DATABASE_IS_BUSY, refusal_in
 from batchadmin.console.refusals import refusal_html
 from batchadmin.operations.bulk import BulkResult
 
@@ -23,7 +23,7 @@ def outcome_in_bulk(result: BulkResult) -> tuple[bool, str]:
 def refusal_for(error: errors.Refusal | OperationalError) -> errors.Refusal:
     if isinstance(error, errors.Refusal):
         return error
-    return errors.Refusal("The database is busy or out of reach. Check the instance, then try again.")
+    return errors.Refusal(DATABASE_IS_BUSY)
 
 
 def result_of(operation: Callable[[], str]) -> Result:

@@ -16,9 +16,10 @@ from batchadmin.engine.launch.validation import validate_launch
 from batchadmin.engine.request import LaunchRequest, refusing_errors
 from batchadmin.engine.steps.run import Run
 from batchadmin.engine.stored_rows.effect import Effect, OnDifference
-from batchadmin.errors import Refusal
-from batchadmin.repository import instances, manifests, preparations, step_history
+from batchadmin.errors import JobNotRestartable, Refusal
+from batchadmin.repository import instances, manifests, preparations, relatives, step_history
 from batchadmin.repository.models import InstanceSummary
+from batchadmin.ways_forward import Restart
 
 Preview = tuple[list[Effect], list[Refusal]]
 
@@ -64,6 +65,11 @@ def _judge(run: Run, past: step_history.StepHistory, on_difference: OnDifference
 
 def _judge_child(step: JobStep, run: Run, launched: int | None, on_difference: OnDifference | None) -> Preview:
     if launched:
-        return preview_restart(child_request(step, run, manifests.latest_correction(launched)), on_difference)
+        child = instances.get(manifests.latest_correction(launched))
+        effects, obstacles = preview_restart(child_request(step, run, child.pk), on_difference)
+        if obstacles and child.corrects and not relatives.was_begun_by(child.pk, run.instance_id):
+            # This parent cannot hand an answer to a correction that it did not launch.
+            return effects, [JobNotRestartable(each.cause, [Restart(child.pk)]) for each in obstacles]
+        return effects, obstacles
     valid = validate_launch(child_request(step, run), Planning(on_difference, previews_records=False))
     return valid.findings.effects, valid.findings.obstacles

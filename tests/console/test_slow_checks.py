@@ -3,11 +3,13 @@
 import csv
 
 import pytest
+from django.db import OperationalError
 
 from batchadmin import launch
 from batchadmin.console import background
 from batchadmin.console.views import waiting
 from batchadmin.models import Action, InstanceSummary, LaunchCheck
+from batchadmin.repository import launch_checks
 from jobs.models import Receipt
 from tests.console.page import Page
 from tests.console.support import HTMX, amounts
@@ -98,3 +100,17 @@ def test_a_check_opens_only_for_its_user_and_its_instance(open_page, console, fa
     assert "someone else's" in Page.at(console, f"/instances/{other}/checks/{check}/").text
     LaunchCheck.objects.update(actor="another user")
     assert "someone else's" in Page.at(console, page.path).text
+
+
+def test_a_reason_may_hold_what_a_database_refuses(open_page, loaded):
+    after_waiting(after_waiting(open_page(f"/instances/{loaded}/undo/preview/")).confirm(reason="a\0b"))
+    assert Action.objects.get(name="undo").reason == "a\\x00b"
+
+
+@pytest.mark.parametrize("address", ["plan/", "undo/preview/"])
+def test_a_busy_database_is_named_as_that(open_page, failed, monkeypatch, address):
+    def locked(*arguments):
+        raise OperationalError("database is locked")
+
+    monkeypatch.setattr(launch_checks, "create", locked)
+    assert "The database is busy" in open_page(f"/instances/{failed.instance}/{address}").text

@@ -4,7 +4,19 @@ import pytest
 from django import forms
 from django.db import models
 
-from batchadmin import ChunkStep, CsvReader, FlowStep, JobStep, SourceField, Split, Stop, forward, launch, register
+from batchadmin import (
+    ChunkStep,
+    CsvReader,
+    FlowStep,
+    JobStep,
+    SourceField,
+    Split,
+    Stop,
+    TaskStep,
+    forward,
+    launch,
+    register,
+)
 from jobs.batch import import_receipts
 from tests.support import Faulty, file_job, make_job, task
 
@@ -113,3 +125,12 @@ def test_the_copy_is_handed_on_by_a_child_that_was_given_the_path(family):
 def test_a_later_child_is_restarted_from_the_copy(family, file):
     assert family.begin(family.child("second", Faulty()), max_rejects=1) == "FAILED"
     assert [receipt for receipt, _ in family.finish(file)] == ["R1"]
+
+
+def test_a_child_after_a_split_reads_the_file_that_another_branch_fetched(family):
+    def fetch(run):
+        family.path.write_bytes(family.path.read_bytes().replace(b"R1,", b"R9,"))
+
+    branches = [TaskStep("fetch", fetch), family.child("second")]
+    assert family.begin(Split("all", branches), family.child("third"), max_rejects=1) == "COMPLETED"
+    assert family.seen[-1] == NEW_BY_PATH

@@ -1,11 +1,25 @@
 """In a load of mended rejects, a later step without a key neither loses nor doubles its earlier rows."""
 
 import pytest
+from django import forms
 from django.db import models
 
-from batchadmin import ChunkStep, CorrectionRefused, ModelWriter, QuerySetReader, TaskStep, launch, undo
+from batchadmin import (
+    ChunkStep,
+    CorrectionRefused,
+    JobStep,
+    ModelWriter,
+    QuerySetReader,
+    SourceField,
+    Sync,
+    TaskStep,
+    forward,
+    launch,
+    undo,
+)
+from tests.console.conftest import open_page  # noqa: F401
 from tests.mending import Spreadsheet
-from tests.support import deployed
+from tests.support import Faulty, deployed, make_job
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -158,3 +172,63 @@ def test_one_without_a_provenance_is_refused_at_the_launch(case):
     with pytest.raises(CorrectionRefused, match="could store the same records twice"):
         case.mend()
     assert rows(case.one) == ["a"]
+
+
+def marked(name, queryset, table, **others):
+    """Its rows begin with its name, so that two steps can share a table."""
+    return ChunkStep(
+        name,
+        reader=QuerySetReader(queryset),
+        processor=lambda row, run: {"code": name + row.code, **others},
+        writer=ModelWriter(table, provenance="manifest"),
+    )
+
+
+def test_a_step_cannot_replace_its_rows_in_a_table_to_which_another_step_adds(case):
+    case.load(marked("x", lambda run: own(case.model.objects, run), case.one), marked("y", rows_of, case.one))
+    assert "another step has rows in that table" in case.mend().error.message
+    assert rows(case.one) == ["xaM", "xbN", "yaM"]
+
+
+def test_nor_in_the_table_of_the_import(books, make_model, tmp_path):
+    case = Import(books(keyed=False), make_model, tmp_path)
+    case.load(marked("fee", lambda run: rows_of(run).exclude(code__startswith="fee"), case.model, amount=1))
+    assert "another step has rows in that table" in case.mend().error.message
+    assert rows(case.model) == ["aM", "bN", "feeaM"]
+
+
+def test_rows_of_another_table_are_refused_even_if_rows_of_selects_them(case):
+    def joined(run):
+        return case.two.objects.filter(code__in=own(rows_of(run), run).values("code"))
+
+    case.two.objects.bulk_create([case.two(code="a"), case.two(code="b")])
+    case.load(copy("one", joined, case.one))
+    assert is_refused(case.mend()) and rows(case.one) == REFUSED
+
+
+def test_rows_of_counts_only_in_the_reader_and_not_in_the_list_of_partitions(case):
+    def amounts(run):
+        return sorted({int(each) for each in rows_of(run).values_list("amount", flat=True)})
+
+    def still_open(run):
+        return case.model.objects.filter(amount=run.partition, active=True)
+
+    case.load(copy("one", still_open, case.one, partitions=amounts))
+    case.model.objects.update(active=False)
+    case.model.objects.create(code="z", amount=1, manifest="OTHER")
+    assert is_refused(case.mend()) and rows(case.one) == REFUSED
+
+
+def test_a_parent_s_plan_leaves_the_questions_of_another_correction_to_that_one(books, make_model, tmp_path, open_page):  # noqa: F811
+    syncing = books(writer=lambda model: {"sync": Sync(model.objects.all(), delete=True), "update": ["amount"]})
+    case = Import(syncing, make_model, tmp_path)
+    case.deploy(copy("one", rows_of, case.one), TaskStep("end", Faulty()))
+    parent = make_job(
+        JobStep("child", case.job, parameters=forward("manifest_id", "source")),
+        identity={"manifest_id": forms.CharField()},
+        options={"source": SourceField()},
+    )
+    failed = launch(parent, manifest_id="M", source=syncing.file("M", "a,1"))
+    correction = launch(case.job, manifest_id="N", source=syncing.file("N", "a,1", "b,2"), corrects="M")
+    plan = open_page(f"/instances/{failed.instance}/plan/")
+    assert plan.confirm_label == "Restart anyway" and f"Restart instance {correction.instance}…" in plan.labels

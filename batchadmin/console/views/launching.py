@@ -71,7 +71,9 @@ def mend(request: ConsoleRequest, instance_id: int) -> HttpResponseBase:
 
 
 def _asked_in_check(check: LaunchCheck) -> Asked:
-    return LaunchWork.from_fields(check.request["fields"]).asked
+    work = LaunchWork.stored_in(check, [LaunchWork])
+    assert work
+    return work.asked
 
 
 class LaunchPage:

@@ -23,23 +23,34 @@ def replaces_earlier_rows(comparison: Comparison) -> bool:
     assert comparison.rows
     run = comparison.run.as_dry_run()  # a processor's use of rows_of says nothing about what the step is given
     given = _querysets(comparison.step, run)
-    if given is not None and not any(queryset.exists() for queryset in given):
+    if given is None:
+        return _refuse(comparison)
+    if not any(queryset.exists() for queryset in given):
         return False
-    writers = _writers_of(given or [], run)
-    if given and _have_only_the_new_id(given, writers, run):
+    writers = _writers_of(given, run)
+    if not writers:  # nothing tells the import's rows from the mended ones in that table
+        return _refuse(comparison)
+    if _have_only_the_new_id(given, writers, run):
         # A later step may stamp the import's rows with the new id too.
         if writers.keys() <= run.job.file_readers.keys() or not any(comparison.rows.pages(comparison.ancestor_ids)):
             return False
         if not _have_replaced_all_their_rows(writers, run):
             return _refuse(comparison)
-    if run.state.has_used_rows_of or (given and _are_the_rows_of_the_chain(given, writers, run)):
-        return True
-    return _refuse(comparison)
+    if not run.state.has_used_rows_of and not _are_the_rows_of_the_chain(given, writers, run):
+        return _refuse(comparison)
+    if comparison.table_has_other_steps:
+        cause = (
+            f"Step {comparison.step.name} would replace its earlier rows, but another step has rows in that table too."
+        )
+        comparison.refuse(cause, [_undo(comparison)])
+        return False
+    return True
 
 
 def _querysets(step: ChunkStep, run: Run) -> list[QuerySet] | None:
     """One for each listed partition. None if the reader does not tell."""
     partitions = step.partitions_in(run)
+    run.state.has_used_rows_of = False  # only the reader's use of it counts
     querysets = []
     for value in partitions if isinstance(partitions, list) else [None]:
         run.partition = value
@@ -88,9 +99,13 @@ def _are_the_rows_of_the_chain(given: Sequence[QuerySet], writers: Writers, run:
 def _refuse(comparison: Comparison) -> bool:
     ways = [
         ByHand("have that step read all its rows with run.rows_of"),
-        Undo(comparison.run.instance_id, wording="take this load back with {flag}"),
+        _undo(comparison),
     ]
     comparison.refuse(
         f"Nothing tells whether step {comparison.step.name} is given the import's earlier rows again.", ways
     )
     return False
+
+
+def _undo(comparison: Comparison) -> Undo:
+    return Undo(comparison.run.instance_id, wording="take this load back with {flag}")

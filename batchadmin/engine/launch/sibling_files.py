@@ -40,16 +40,17 @@ def _manifest_of_sibling(step: JobStep, run: Run, source: str) -> Manifest | Non
     history = step_history.history(run.instance_id)  # in the order in which the steps first started
     readers = {each.name for each in run.job.all_steps if _forwarded_source(each) == source}
     before = takewhile(lambda name: name != step.name, history)
-    siblings = [history[name] for name in before if name in readers and history[name].child]
+    siblings = [name for name in before if name in readers and history[name].child]
     if not siblings:
         return None
-    sibling, own = siblings[-1], history.get(step.name)
+    sibling, own = history[siblings[-1]], history.get(step.name)
+    beside_sibling = _steps_beside(run.job.step_named(siblings[-1]), run.job)
     harmless = readers | {each.name for each in run.job.all_steps if each.flows} | _steps_beside(step, run.job)
     for name, past in history.items():
         # A restart may rerun a step that comes before both children. They must still read one file.
         is_after_sibling = past.earliest.pk > sibling.earliest.pk and past.last.pk > sibling.last.pk
         is_before_own = own is None or past.earliest.pk < own.last.pk
-        if name not in harmless and is_after_sibling and is_before_own:
+        if name not in harmless and (is_after_sibling or name in beside_sibling) and is_before_own:
             return None
     return manifests.light().filter(pk=sibling.child).first()
 
