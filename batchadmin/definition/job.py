@@ -12,7 +12,7 @@ from django.db import models
 
 from batchadmin.definition.approval import Approval
 from batchadmin.definition.chunk_step import ChunkStep
-from batchadmin.definition.flow import Flow
+from batchadmin.definition.flow import Flow, Node
 from batchadmin.definition.manifests import CLAIMS, SAME_BYTES_AS, FileManifest, QueryManifest
 from batchadmin.definition.names import check_name
 from batchadmin.definition.parameter_types import type_of_field
@@ -200,13 +200,13 @@ class Job:
         for node in gates:
             if node.step.name not in always_run:
                 self._refuse(f"step {node.step.name} cannot wait for approval in a failure's handler")
-        needs_approval = any(
-            member.approve_changes or any(isinstance(step, Approval) for step in member.all_steps)
-            for member in self.family
-        )
-        for member in self.family if needs_approval else ():
-            if not member.restartable:
-                self._refuse(f"an approved run goes on by a restart, so {member.name} must be restartable")
+        for node in self.flow.walk():
+            if node.step.start_limit and _holds_an_approval(node):
+                self._refuse(f"waiting for approval uses up a start, so step {node.step.name} can have no start_limit")
+        if any(member.approve_changes for member in self.family) or any(map(_holds_an_approval, self.flow.nodes)):
+            for member in self.family:
+                if not member.restartable:
+                    self._refuse(f"an approved run goes on by a restart, so {member.name} must be restartable")
 
     def _check_forwarded_paths(self) -> None:
         for step in self.all_steps:
@@ -266,3 +266,9 @@ class Job:
 
     def _refuse(self, problem: str) -> NoReturn:
         raise InvalidJobDefinition(f"Job {self.name}: {problem}.")
+
+
+def _holds_an_approval(node: Node) -> bool:
+    own = [inner.step for inner in node.walk()]
+    of_children = [each for step in own for child in step.child_jobs for job in child.family for each in job.all_steps]
+    return any(isinstance(step, Approval) for step in [*own, *of_children])

@@ -30,7 +30,9 @@ class Migration(migrations.Migration):
                 (
                     "decision",
                     models.CharField(
-                        choices=[("approved", "Approved"), ("declined", "Declined")], default="", max_length=10
+                        choices=[("approved", "Approved"), ("declined", "Declined"), ("not needed", "Not Needed")],
+                        default="",
+                        max_length=10,
                     ),
                 ),
                 ("decided_by", models.TextField(default="")),

@@ -1,19 +1,21 @@
 """Answers a request for approval."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from batchadmin import check_progress, teams
+from batchadmin.definition.registry import get_job
 from batchadmin.definition.undo import UNDO_JOB
 from batchadmin.engine.approvals.reasons import has_begun_work
 from batchadmin.engine.launch.admit import logging_refusals
-from batchadmin.engine.launch.restart_refusals import refuse_if_stale
+from batchadmin.engine.launch.restart_refusals import refuse_if_not_restartable, refuse_if_stale
 from batchadmin.engine.leases.recovery import already_running, recover_if_lost, refuse_if_live
 from batchadmin.engine.request import LaunchRequest, tag_refusals
-from batchadmin.errors import ApprovalRefused, Refusal
+from batchadmin.errors import ApprovalRefused, AwaitingApproval, Refusal
 from batchadmin.operations.launching import hand_over
 from batchadmin.operations.stopping import abandon
 from batchadmin.operations.undoing import undo_request
-from batchadmin.repository import actions, approvals, instance_state, instances
+from batchadmin.repository import actions, approvals, instance_state, instances, step_history
 from batchadmin.repository.actions import APPROVAL_CHANNEL, Actor
 from batchadmin.repository.models import ApprovalRequest, InstanceSummary
 from batchadmin.repository.models.spring import FINISHED, RUNNING
@@ -82,6 +84,10 @@ def _decide(
     with logging_refusals(action, actor, reason), tag_refusals(seen):
         refuse_if_live(instances.get(instance_id))
         expected = _waiting_or_refuse(instance_id)
+        top = _to_carry_on(expected[0])
+        if decision == APPROVED:
+            with suppress(AwaitingApproval):
+                refuse_if_not_restartable(get_job(top.job_name), top, step_history.history(top.pk))
         concerned = {instance_id, *(each for request in expected for each in (request.instance_id, request.top_id))}
         with instance_state.bookkeeping():
             locked = instance_state.lock_all(concerned)
@@ -97,8 +103,15 @@ def _decide(
             for request in requests:
                 for each in {request.instance_id, request.top_id}:
                     actions.record(locked[each], action, actor, f"{request.question} It was {decision}.", reason)
-    top = locked[requests[0].top_id]
-    return locked[requests[0].instance_id] if top.status in FINISHED else top
+            if decision == APPROVED and not approvals.waiting([top.pk])[top.pk]:
+                instance_state.let_resume(top)  # in case this process dies before it has restarted it
+    return locked[top.pk]
+
+
+def _to_carry_on(request: ApprovalRequest) -> InstanceSummary:
+    """A child that two parents share outlives the one that was abandoned."""
+    top = instances.get(request.top_id)
+    return instances.get(request.instance_id) if top.status in FINISHED else top
 
 
 def _waiting_or_refuse(instance_id: int) -> list[ApprovalRequest]:

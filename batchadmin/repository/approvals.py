@@ -53,10 +53,13 @@ def decide(requests: Sequence[ApprovalRequest], decision: str, name: str) -> Non
 
 
 def askers(requests: Sequence[ApprovalRequest]) -> list[str]:
-    """All who have launched or restarted those instances or their parents, since any of them may have set an option."""
-    instance_ids = {
-        each for request in requests for each in (request.instance_id, *relatives.ancestors(request.instance_id))
-    }
+    """All who have launched or restarted any part of the work, since each may have chosen a file or an option."""
+    instance_ids: set[int] = set()
+    for request in requests:
+        own = request.instance_id
+        instance_ids.update(
+            {own}, relatives.ancestors(own), relatives.below(own), relatives.later_work_on_children(own)
+        )
     beginnings = Action.objects.filter(
         instance__in=instance_ids, name__in=["launch", "restart"], channel__in=CHANNELS_OF_PEOPLE, refused=False
     )

@@ -37,6 +37,11 @@ from batchadmin.text import searchable, storable
 _SEARCHED_LENGTH = 10_000
 
 
+def let_resume(summary: InstanceSummary) -> None:
+    """Unattended commands may then resume it."""
+    InstanceSummary.objects.filter(pk=summary.pk).update(interrupted=True)
+
+
 def hold(summary: InstanceSummary) -> None:
     """Keeps unattended commands from resuming it."""
     InstanceSummary.objects.filter(pk=summary.pk).update(interrupted=False)

@@ -78,6 +78,13 @@ def below(instance_id: int) -> list[int]:
     return sorted(children.union(*map(below, children)))
 
 
+def later_work_on_children(instance_id: int) -> set[int]:
+    """The corrections, loads of mended rejects and undos that its children have had without it."""
+    children = instances.get_many(below(instance_id)).values()
+    successors = {each.pk for child in children for each in standing_successors(child.pk)}
+    return successors | {child.undo_id for child in children if child.undo_id}
+
+
 def was_begun_by(instance_id: int, parent_id: int) -> bool:
     first = JobExecution.objects.filter(job_instance=instance_id).order_by("pk").values("pk")[:1]
     return ChildLink.objects.filter(execution=first, step__job_execution__job_instance=parent_id).exists()

@@ -281,6 +281,7 @@ def test_a_stop_transition_raises_an_incident():
         (lambda: make_job(Approval("release"), restartable=False), "must be restartable"),
         (lambda: make_job(JobStep("run", make_job(Approval("release"))), restartable=False), "must be restartable"),
         (lambda: make_job(task("work", on={"FAILED": Approval("release")})), "failure's handler"),
+        (lambda: make_job(JobStep("run", make_job(Approval("release")), start_limit=1)), "no start_limit"),
         (lambda: Approval("release", when=True), "condition"),
     ],
 )

@@ -12,7 +12,7 @@ from batchadmin.console.previews import CHANGED_SINCE, RowsPreview
 from batchadmin.console.refusals import PreviewForm, refusal_html
 from batchadmin.definition.job import LAYOUT, Job
 from batchadmin.definition.parameters import parse_parameters
-from batchadmin.engine.approvals.reasons import changes_to_approve
+from batchadmin.engine.approvals.reasons import Reason, changes_to_approve
 from batchadmin.engine.launch.restart_plan import preview as plan_of
 from batchadmin.ways_forward import ChooseColumns, GiveOption
 
@@ -54,7 +54,7 @@ def _preview_context(job: Job, asked: Asked, preview: Preview, buttons: PreviewF
         "manifest": preview.manifest,
         "plan": plan_of(job, None, params),
         "rows": rows,
-        "to_approve": changes_to_approve(job, params, amend=rows.amends, missing=asked.missing),
+        "to_approve": Reason.in_words(changes_to_approve(job, params, amend=rows.amends, missing=asked.missing)),
         # A step that is compared with stored rows shows those figures instead of its counts.
         "records": [
             (each, (each.job, each.step) not in compared, bad_records_of(each.job, each.step))

@@ -30,7 +30,7 @@ from batchadmin.console.refusals import refusal_html
 from batchadmin.console.results import refusal_for, report_result
 from batchadmin.console.views.actions import OperationWork, posted_for, seen_attempt
 from batchadmin.definition.undo import INSTANCE, UNDO_JOB
-from batchadmin.engine.approvals.reasons import changes_to_approve
+from batchadmin.engine.approvals.reasons import Reason, changes_to_approve
 from batchadmin.engine.leases.recovery import is_live
 from batchadmin.engine.stored_rows.effect import Effect, OnDifference
 from batchadmin.engine.undo.rules import UndoPlan
@@ -179,7 +179,7 @@ def _preview_page(
             plan=result,
             members=[rows[each] for each in result["members"]],
             effects=effects,
-            to_approve=changes_to_approve(UNDO_JOB, {INSTANCE: instance_id}),
+            to_approve=Reason.in_words(changes_to_approve(UNDO_JOB, {INSTANCE: instance_id})),
             changes_rows=any(effect.changes_rows for effect in effects),
             stored_differences=differences_address(instance_id, check),
         )

@@ -11,6 +11,7 @@ from batchadmin.definition.composites import Forward, JobStep
 from batchadmin.definition.job import Job
 from batchadmin.definition.undo import INSTANCE, UNDO_JOB
 from batchadmin.engine.corrections.before_launch import Findings, Planning, foresee_step
+from batchadmin.engine.launch import restart_plan
 from batchadmin.engine.launch.child_request import child_request
 from batchadmin.engine.launch.validation import validate_launch
 from batchadmin.engine.request import refusing_errors
@@ -20,7 +21,7 @@ from batchadmin.engine.stored_rows.records_preview import RecordsPreview
 from batchadmin.engine.undo.rules import plan_undo
 from batchadmin.errors import Refusal
 from batchadmin.items.tables.table_rows import TableRows
-from batchadmin.repository import instances, manifests, preparations, step_history
+from batchadmin.repository import instances, manifests, step_history
 from batchadmin.repository.models import InstanceSummary, Manifest, Status
 from batchadmin.repository.step_history import StepHistory
 
@@ -84,10 +85,13 @@ def _add_instance(figures: Figures, job: Job, summary: InstanceSummary, params: 
     if manifest:
         figures.add_input(manifest)
     history = step_history.history(summary.pk)
+    plans = restart_plan.preview(job, summary, params, if_approved=True)
+    never_reached = {each.name for each in plans if each.job == job.name and not each.reached} - history.keys()
     for node in job.flow.walk(handlers=False):
         step = node.step
         past = history.get(step.name)
-        if not isinstance(step, ChunkStep | JobStep) or (past and past.last.status == Status.ABANDONED):
+        was_given_up = past is not None and past.last.status == Status.ABANDONED
+        if not isinstance(step, ChunkStep | JobStep) or was_given_up or step.name in never_reached:
             continue
         run = Run.of(job, step.name, summary, params, {})
         try:
@@ -114,13 +118,17 @@ def _add_child(figures: Figures, step: JobStep, run: Run, past: StepHistory | No
         if manifest and manifest.is_file:  # the rows of a query may be the work of the steps before it
             figures.add_input(manifest)
         figures.add_findings(valid.findings)
+    else:
+        figures.notes.append(f"Step {step.name} works out its child's input when it starts, so this does not cover it.")
 
 
 def _add_chunk_step(figures: Figures, step: ChunkStep, run: Run, past: StepHistory | None) -> None:
     if past and past.has_work:
         _add_work_done(figures, step, run, past)
-    if past and (not past.is_unfinished or past.totals.read or preparations.unchanged_records(past.series) is not None):
+    if past and not past.is_unfinished:
         return
+    if past and past.has_work:
+        figures.notes.append(f"Step {step.name} is partly done. Its preview is of its whole input.")
     figures.add_findings(foresee_step(step, run, after_other_rows=bool(figures.previews or figures.effects)))
 
 
@@ -133,20 +141,21 @@ def _add_work_done(figures: Figures, step: ChunkStep, run: Run, past: StepHistor
     if rows is None or run.state.manifest is None:
         return
     if rows.target.provenance:
-        figures.totals += _totals_in_table(rows, run.state.manifest, step.name)
+        figures.totals += _totals_in_table(rows, run)
     elif step.name in run.job.file_readers:  # nothing tells its rows from others, so its records are added up
         for preview in foresee_step(step, run, after_other_rows=False).previews:
             figures.totals += [
-                (f"Total {name} in the file of {place}", total) for name, total in preview.totals.items()
+                (f"Total {name} of the records that {place} accepted", total) for name, total in preview.totals.items()
             ]
 
 
-def _totals_in_table(rows: TableRows, manifest: Manifest, step: str) -> list[tuple[str, str]]:
-    """With the rows that a correction has left as they were."""
+def _totals_in_table(rows: TableRows, run: Run) -> list[tuple[str, str]]:
+    """Of the rows that a later step would get from `rows_of`, so also of those that were already present."""
+    manifest = run.manifest.id
     if rows.target.children:
         rows = rows.including([rows.target.children.label])
-    standing = Effect(manifest.job_name, step, rows)
-    for page in rows.pages([each.manifest_id for each in (*manifests.ancestors(manifest), manifest)]):
+    standing = Effect(run.job.name, run.step, rows)
+    for page in rows.pages_of(run.rows_of(run.job, manifest, run.step)):
         standing.add_standing([row.values for row in page])
     count, *money = standing.totals
     return [

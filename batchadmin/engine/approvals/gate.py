@@ -1,13 +1,18 @@
-"""Lets a run go on only as far as it has been approved, and otherwise stores a request and stops it."""
+"""Lets a run go on only as far as it has been approved, and otherwise stores a request and stops it.
+
+A request is for an Approval step, or else for changes to stored rows, which are asked about before the first step.
+"""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
 from batchadmin.definition.approval import Approval
 from batchadmin.definition.job import Job
+from batchadmin.definition.registry import get_job
+from batchadmin.definition.steps import Step
 from batchadmin.engine.approvals.figures import Figures, figures_of
 from batchadmin.engine.approvals.reasons import reasons_for
 from batchadmin.engine.approvals.terms import terms_of
@@ -16,12 +21,14 @@ from batchadmin.engine.run_log import RunLogger
 from batchadmin.engine.steps.endings import Failed, Stopped
 from batchadmin.engine.steps.run import Run
 from batchadmin.errors import BatchError
-from batchadmin.repository import approvals, instances, parameters, step_history
+from batchadmin.repository import approvals, instances, step_history
 from batchadmin.repository.models import ApprovalRequest, InstanceSummary, Status
 from batchadmin.text import quoted, text_of
 
 _LONGEST_FIGURE = 500
 _MOST_FIGURES = 100
+
+Decision = ApprovalRequest.Decision
 
 
 class Gate:
@@ -33,84 +40,109 @@ class Gate:
         self._params = params
         self._owner = owner
         self._log = log
+        self._reasons: Sequence[str] = ()
+
+    def before_the_steps(self) -> None:
+        with _never_handled():
+            self._reasons = reasons_for(self._job, self._summary, self._params, self._top_id)
+            if self._reasons:
+                self._check(None)
+
+    def at_step(self, step: Approval) -> None:
+        with _never_handled():
+            self._check(step, may_have_other_figures=True)
+
+    def on_skipping(self, steps: Iterable[Step]) -> None:
+        """A restart skips a completed Approval, but may have other options, or have run the steps before it again."""
+        with _never_handled():
+            for step in self._passed(steps):
+                self._check(step, may_have_other_figures=self._follows_a_rerun(step))
+
+    def before_a_child(self) -> None:
+        """It is about to pin a file, which may have changed since it was shown."""
+        with _never_handled():
+            if self._reasons:
+                self._check(None)
+            for step in self._passed(self._job.all_steps):
+                self._check(step)
 
     @cached_property
     def _top_id(self) -> int:
         is_child = self._owner.lease_id != self._summary.last_execution_id
         return instances.of_execution(self._owner.lease_id).pk if is_child else self._summary.pk
 
-    def before_the_steps(self) -> None:
-        reasons = reasons_for(self._job, self._summary, self._params, self._top_id)
-        if reasons:
-            self._pass_or_ask(None, reasons)
-        self.check_passed_steps()
-
-    def at_step(self, step: Approval) -> None:
-        if approvals.latest(self._summary.pk, step.name) or self._is_needed(step):
-            self._pass_or_ask(step)
-
-    def check_passed_steps(self) -> None:
-        """A restart skips a completed step, but may have other options. A file that is not pinned yet may change."""
-        gates = [step for step in self._job.all_steps if isinstance(step, Approval)]
+    def _passed(self, steps: Iterable[Step]) -> list[Approval]:
+        gates = [step for step in steps if isinstance(step, Approval)]
         history = step_history.history(self._summary.pk) if gates else {}
-        for step in gates:
-            past = history.get(step.name)
-            if past is None or past.last.status != Status.COMPLETED:
-                continue
-            has_other_options = parameters.load_all(past.last.job_execution_id) != self._params
-            if has_other_options or approvals.latest(self._summary.pk, step.name):
-                self.at_step(step)
+        completed = {name for name, past in history.items() if past.last.status == Status.COMPLETED}
+        return [step for step in gates if step.name in completed]
 
-    def _pass_or_ask(self, step: Approval | None, reasons: Sequence[str] = ()) -> None:
-        name = step.name if step else ""
-        terms = terms_of(self._job, self._summary.pk, self._params)
-        last = approvals.latest(self._summary.pk, name)
-        if last and not last.decision:
-            raise Stopped
-        granted = last if last and last.decision == ApprovalRequest.Decision.APPROVED else None
-        has_same_terms = granted is not None and granted.terms == terms and granted.reasons == list(reasons)
-        if granted and has_same_terms and granted.is_used:  # the work since then has changed the figures
-            return
-        figures = self._figures(step)
-        if granted and has_same_terms and granted.fingerprint == figures.fingerprint:
-            with self._owner.fenced():
-                approvals.mark_used(granted)
-            return
-        if granted:
-            what = "figures" if has_same_terms else "input or the parameters"
-            figures.notes.insert(0, f"{granted.decided_by} approved this before, but the {what} have changed since.")
+    def _follows_a_rerun(self, step: Approval) -> bool:
+        history = step_history.history(self._summary.pk)
+        before = self._job.all_steps[: self._job.step_names.index(step.name)]
+        rows = [history[each.name].last for each in before if not each.flows and each.name in history]
+        return any(row.job_execution_id == self._summary.last_execution_id for row in rows)
+
+    def _check(self, step: Approval | None, *, may_have_other_figures: bool = False) -> None:
+        """Returns if the run may go on."""
         request = ApprovalRequest(
             instance_id=self._summary.pk,
             top_id=self._top_id,
-            step=name,
-            reasons=list(reasons),
-            terms=terms,
-            shown_text=json.dumps(figures.as_data()),
-            fingerprint=figures.fingerprint,
+            step=step.name if step else ApprovalRequest.FOR_CHANGES,
+            reasons=[] if step else list(self._reasons),
+            terms=terms_of(self._job, self._summary.pk, self._params),
         )
-        with self._owner.fenced():
-            approvals.add(request)
+        last = approvals.latest(self._summary.pk, request.step)
+        if last and last.is_waiting:
+            raise Stopped
+        # Once the run has gone on, its own work changes the figures.
+        if last and last.is_used and last.has_terms_of(request) and not may_have_other_figures:
+            return
+        was_never_asked = last is None or last.decision == Decision.NOT_NEEDED
+        if step and was_never_asked and not self._is_needed(step):
+            request.decision = Decision.NOT_NEEDED
+            request.is_used = True
+            self._store(request)
+            return
+        self._pass_or_ask(request, self._figures(step), last)
+
+    def _pass_or_ask(self, request: ApprovalRequest, figures: Figures, last: ApprovalRequest | None) -> None:
+        if last and last.decision == Decision.APPROVED:
+            if last.has_terms_of(request) and last.fingerprint == figures.fingerprint:
+                with self._owner.fenced():
+                    approvals.mark_used(last)
+                return
+            what = "figures" if last.has_terms_of(request) else "input or the parameters"
+            figures.notes.insert(0, f"{last.decided_by} approved this before, but the {what} have changed since.")
+        top = get_job(instances.get(self._top_id).job_name)
+        if not top.restartable:
+            raise BatchError(f"{request.question} But {top.name} is not restartable, so it could never go on.")
+        request.shown_text = json.dumps(figures.as_data())
+        request.fingerprint = figures.fingerprint
+        self._store(request)
         self._log.info("%s: %s", self._summary, request.question)
         raise Stopped
+
+    def _store(self, request: ApprovalRequest) -> None:
+        with self._owner.fenced():
+            approvals.add(request)
 
     def _is_needed(self, step: Approval) -> bool:
         if step.when is None:
             return True
-        with _never_handled():
-            answer = step.when(self._run_of(step))
-            if not isinstance(answer, bool):  # a function without `return` must not pass for a no
-                raise BatchError(f"The condition of step {step.name} gave {quoted(answer)}; return True or False.")
+        answer = step.when(self._run_of(step))
+        if not isinstance(answer, bool):  # a function without `return` must not pass for a no
+            raise BatchError(f"The condition of step {step.name} gave {quoted(answer)}; return True or False.")
         return answer
 
     def _figures(self, step: Approval | None) -> Figures:
-        with _never_handled():
-            figures = figures_of(self._job, self._summary, self._params)
-            if step is None or step.show is None:
-                return figures
-            own = step.show(self._run_of(step))
-            if not isinstance(own, Mapping) or len(own) > _MOST_FIGURES:
-                raise BatchError(f"Have `show` of step {step.name} return a dict of up to {_MOST_FIGURES} figures.")
-            shown = [(text_of(label, _LONGEST_FIGURE), text_of(value, _LONGEST_FIGURE)) for label, value in own.items()]
+        figures = figures_of(self._job, self._summary, self._params)
+        if step is None or step.show is None:
+            return figures
+        own = step.show(self._run_of(step))
+        if not isinstance(own, Mapping) or len(own) > _MOST_FIGURES:
+            raise BatchError(f"Have `show` of step {step.name} return a dict of up to {_MOST_FIGURES} figures.")
+        shown = [(text_of(label, _LONGEST_FIGURE), text_of(value, _LONGEST_FIGURE)) for label, value in own.items()]
         figures.totals = [*shown, *figures.totals]
         return figures
 
@@ -123,5 +155,7 @@ def _never_handled() -> Iterator[None]:
     """A transition that gave the step up would lead past the approval."""
     try:
         yield
+    except Stopped:
+        raise
     except Exception as error:
         raise Failed(error, final=True) from None

@@ -4,49 +4,53 @@ from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
 
+from batchadmin.definition.approval import Approval
 from batchadmin.definition.job import Job
 from batchadmin.definition.registry import all_jobs, find_job
 from batchadmin.definition.undo import INSTANCE, UNDO_JOB
+from batchadmin.engine.approvals.figures import Figures
 from batchadmin.engine.request import REMOVE
 from batchadmin.items.sync import MAX_MISSING
-from batchadmin.repository import approvals, instances, parameters, relatives, step_history
-from batchadmin.repository.models import InstanceSummary, JobExecution
+from batchadmin.repository import approvals, instances, manifests, parameters, relatives, step_history
+from batchadmin.repository.models import ApprovalRequest, InstanceSummary, JobExecution
 from batchadmin.repository.purging import HISTORY
 
-# They are stored, and complete the sentence "It needs approval to ...".
-TO_AMEND = "amend stored rows"
-TO_REMOVE = "remove the rows that its input lacks"
-TO_MISS_MORE = "let more rows be missing than the job allows"
-TO_UNDO = "take stored rows back"
-TO_DIFFER = "run with other options than its approved parent gave it"
+Reason = ApprovalRequest.Reason
 
 
 def reasons_for(job: Job, summary: InstanceSummary, params: Mapping[str, Any], top_id: int) -> list[str]:
     reasons = changes_to_approve(job, params, amend=summary.amend, missing=summary.missing)
     if _was_given_options_alone(summary):
         if approvals.any_used_by(relatives.ancestors(summary.pk)):
-            reasons.append(TO_DIFFER)
+            reasons.append(Reason.OPTIONS)
         return reasons
     if reasons and top_id != summary.pk:
-        granted = approvals.latest(top_id, "")
-        if granted and granted.is_used:
+        granted = approvals.latest(top_id, ApprovalRequest.FOR_CHANGES)
+        if granted and granted.is_used and _was_input_shown(summary, granted):
             return [reason for reason in reasons if reason not in granted.reasons]
     return reasons
+
+
+def _was_input_shown(child: InstanceSummary, granted: ApprovalRequest) -> bool:
+    manifest = manifests.light().filter(pk=child.pk).first()
+    if manifest is None or not manifest.is_file:
+        return True
+    return any(digest == manifest.sha256 for _, digest in Figures.from_data(granted.shown).inputs)
 
 
 def changes_to_approve(job: Job, params: Mapping[str, Any], *, amend: bool = False, missing: str = "") -> list[str]:
     if job is UNDO_JOB:
         target = instances.get(params[INSTANCE])
-        return [TO_UNDO] if _is_guarded(find_job(target.job_name)) and has_begun_work(target) else []
+        return [Reason.UNDO] if _is_guarded(find_job(target.job_name)) and has_begun_work(target) else []
     if not _is_guarded(job):
         return []
-    reasons = []
+    reasons: list[str] = []
     if amend:
-        reasons.append(TO_AMEND)
+        reasons.append(Reason.AMEND)
     if missing == REMOVE:
-        reasons.append(TO_REMOVE)
+        reasons.append(Reason.REMOVE)
     if _raises_max_missing(job, params):
-        reasons.append(TO_MISS_MORE)
+        reasons.append(Reason.MAX_MISSING)
     return reasons
 
 
@@ -58,7 +62,8 @@ def _is_guarded(job: Job | None) -> bool:
 
 
 def has_begun_work(summary: InstanceSummary) -> bool:
-    return HISTORY in summary.purged or bool(step_history.history(summary.pk))
+    kinds = {past.last.checkpoint.kind for past in step_history.history(summary.pk).values()}
+    return HISTORY in summary.purged or bool(kinds - {Approval.stored_name})
 
 
 def _raises_max_missing(job: Job, params: Mapping[str, Any]) -> bool:
@@ -74,4 +79,8 @@ def _was_given_options_alone(summary: InstanceSummary) -> bool:
     executions = JobExecution.objects.filter(job_instance=summary.pk).order_by("pk")
     parent_links = dict(executions.values_list("pk", "parent_link"))
     given = parameters.load_many(list(parent_links))
-    return any(parent_links[this] is None and given[this] != given[before] for before, this in pairwise(parent_links))
+    for before, this in pairwise(parent_links):
+        was_restarted_alone = parent_links[this] is None
+        if was_restarted_alone and given[this] != given[before]:
+            return True
+    return False

@@ -14,13 +14,14 @@ from batchadmin.repository import manifests, relatives
 NO_FILE = ""
 
 
-def terms_of(job: Job, instance_id: int, params: Mapping[str, Any]) -> dict[str, dict[str, str]]:
+def terms_of(job: Job, instance_id: int, params: Mapping[str, Any]) -> dict[str, Any]:
     """A file counts by its bytes, so that a restart may be given another copy of it."""
     fields = {**job.identity, **job.options}
     sources = [name for name in params if isinstance(fields.get(name), SourceField)]
     return {
         "parameters": {name: to_text(value) for name, value in params.items() if name not in sources},
         "files": {name: _digest_of(job, instance_id, name, params[name]) for name in sources},
+        "later_work": sorted(relatives.later_work_on_children(instance_id)),
     }
 
 

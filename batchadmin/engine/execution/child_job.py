@@ -10,7 +10,7 @@ from batchadmin.engine.launch.admit import ParentStep, admit, logging_refusals
 from batchadmin.engine.launch.child_request import child_request
 from batchadmin.engine.steps.endings import Failed, Stopped
 from batchadmin.engine.steps.run import Run
-from batchadmin.errors import ChildJobFailed, JobChanged, JobExecutionAlreadyRunning
+from batchadmin.errors import AwaitingApproval, ChildJobFailed, JobChanged, JobExecutionAlreadyRunning
 from batchadmin.repository import instance_state, instances, manifests, step_history, steps
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Status
@@ -44,8 +44,8 @@ def run_child(step: JobStep, run: Run, parent: ParentStep, launched: int | None,
                 is_fetched = step_history.any_completed_under(parent.owner.lease_id)
                 request = child_request(step, run, launched, is_fetched=is_fetched)
                 execution_id = admit(request, actor, parent)
-        except (JobExecutionAlreadyRunning, JobChanged) as refusal:  # a fallback would do its work a second time
-            raise Failed(refusal, final=True) from None
+        except (JobExecutionAlreadyRunning, JobChanged, AwaitingApproval) as refusal:
+            raise Failed(refusal, final=True) from None  # a fallback would do its work a second time
         result, ending = run_execution(execution_id)
     if isinstance(ending, Stopped):
         raise ending

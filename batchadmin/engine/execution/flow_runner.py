@@ -135,11 +135,12 @@ class FlowRunner:
         move = next_move(node, history)
         if move is not Move.SKIP:
             self._raise_if_stopping()
-            if isinstance(node.step, JobStep):  # its child is about to pin a file
-                self._gate.check_passed_steps()
+            if isinstance(node.step, JobStep):
+                self._gate.before_a_child()
         description = describe_move(move, node, history)
         self.log(name).info("%s step %s: %s", self._job.name, name, description)
         if history and move is Move.SKIP:
+            self._gate.on_skipping(inner.step for inner in node.walk())
             return history.exit_code
         if move is Move.BLOCKED:
             advice = "raise that limit, or abandon the instance"

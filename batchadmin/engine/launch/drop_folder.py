@@ -27,7 +27,7 @@ from batchadmin.errors import (
     WorkerLost,
 )
 from batchadmin.manifests.pinned_file import PinnedFile
-from batchadmin.repository import instances, manifests, parameters, relatives
+from batchadmin.repository import approvals, instances, manifests, parameters, relatives
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Failure, InstanceSummary, Manifest, Status
 from batchadmin.repository.models.spring import FINISHED
@@ -152,6 +152,8 @@ class DropFolder:
             return self._judge_finished(path, request, summary)
         recover_if_lost(summary, self._actor)
         summary = instances.get(summary.pk)
+        if approvals.waiting([summary.pk])[summary.pk]:
+            return Candidate(path, outcome=f"left alone: instance {summary.pk} is waiting for approval")
         if summary.interrupted:
             return Candidate(
                 path, replace(request, after_attempt=summary.attempts, resume_limit=instances.RESUME_LIMIT)

@@ -88,7 +88,6 @@ def refuse_if_stale(summary: InstanceSummary, after_attempt: int | None) -> None
 
 def refuse_if_not_restartable(job: Job, summary: InstanceSummary, history: Mapping[str, StepHistory]) -> None:
     refuse_if_outcome_unknown([summary.pk])
-    _refuse_if_awaiting_approval(summary)
     serial.refuse_if_overtaken(job, summary.pk)
     if not job.restartable:
         raise JobNotRestartable(
@@ -96,6 +95,7 @@ def refuse_if_not_restartable(job: Job, summary: InstanceSummary, history: Mappi
             [Abandon(summary.pk, wording="abandon it, and launch under a new identity")],
         )
     refuse_if_steps_were_replaced(job, summary, history)
+    _refuse_if_awaiting_approval(summary)  # last, so that nobody is asked to approve what can never go on
 
 
 def _refuse_if_awaiting_approval(summary: InstanceSummary) -> None:

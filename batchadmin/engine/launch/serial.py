@@ -1,10 +1,14 @@
 """The rules of a job whose instances must run one at a time, and in order."""
 
+from collections.abc import Collection
+
+from django.db.models import Q
+
 from batchadmin.definition.job import Job
 from batchadmin.engine.leases.recovery import is_live
-from batchadmin.errors import JobExecutionAlreadyRunning, JobNotRestartable
-from batchadmin.repository import instances, relatives
-from batchadmin.ways_forward import Abandon, ByHand, OpenInstance
+from batchadmin.errors import AwaitingApproval, JobExecutionAlreadyRunning, JobNotRestartable
+from batchadmin.repository import approvals, instances, relatives
+from batchadmin.ways_forward import Abandon, Approve, ByHand, OpenInstance
 
 
 def refuse_if_busy(job: Job) -> None:
@@ -16,6 +20,19 @@ def refuse_if_busy(job: Job) -> None:
             f"{job.name} runs one instance at a time, and instance {holder.pk} ({holder}) is running.",
             [ByHand("wait for it"), OpenInstance(holder.pk)],
             caused_by_instance=holder.pk,
+        )
+
+
+def refuse_if_one_awaits_approval(job: Job, corrected: Collection[int]) -> None:
+    """A new instance would overtake it, and it could then never finish."""
+    if not job.serial:
+        return
+    of_job = approvals.all_waiting().filter(Q(instance__job_name=job.name) | Q(top__job_name=job.name))
+    waiting = of_job.exclude(instance__in=corrected).exclude(top__in=corrected).first()
+    if waiting:
+        raise AwaitingApproval(
+            f"{job.name} runs its instances in order, and instance {waiting.top_id} is waiting for approval.",
+            [Approve(waiting.top_id, wording="have that answered first, in the console or with {flag}")],
         )
 
 

@@ -93,8 +93,10 @@ class TableRows(ManifestRows):
 
     def pages(self, manifest_ids: Sequence[str]) -> Iterator[list[StoredRow]]:
         """In the order of the primary key."""
-        stamped = self.all_rows().filter(self.stamped_by(manifest_ids))
-        return self.pages_chosen(stamped, (), lambda keys, columns: repeat(True))
+        return self.pages_of(self.all_rows().filter(self.stamped_by(manifest_ids)))
+
+    def pages_of(self, queryset: QuerySet) -> Iterator[list[StoredRow]]:
+        return self.pages_chosen(queryset, (), lambda keys, columns: repeat(True))
 
     def pages_chosen(
         self, queryset: QuerySet, names: Sequence[str], choose: Callable[[list[str], Columns], Iterable[bool]]

@@ -6,8 +6,8 @@ from dataclasses import asdict, replace
 from django import forms
 
 from batchadmin.definition.job import Job
-from batchadmin.engine.approvals.reasons import changes_to_approve
-from batchadmin.engine.launch.restart_plan import preview, release_warning
+from batchadmin.engine.approvals.reasons import Reason, changes_to_approve
+from batchadmin.engine.launch.restart_plan import StepPlan, preview, release_warning
 from batchadmin.engine.launch.validation import ValidLaunch
 from batchadmin.engine.request import LaunchRequest
 from batchadmin.management.output.record_reports import effect_text, records_text
@@ -85,8 +85,7 @@ def plan_report(request: LaunchRequest, plan: ValidLaunch) -> Report:
     parts.append(manifest_text(manifest))
     if plan.manifest and plan.manifest.reading:
         parts.append("Read with " + " ".join(f"{name}={value}" for name, value in plan.manifest.reading.items()))
-    rows = (["  " * step.depth + step.name, step.starts_text, step.description] for step in steps)
-    parts.append(table(["step", "starts", "plan"], rows))
+    parts.append(_plan_table(steps))
     if same_as:
         parts.append(f"It would be skipped, since it has the same bytes as manifest {same_as}.")
     parts += [f"Instance {each} would be abandoned as superseded." for each in superseded]
@@ -99,7 +98,7 @@ def plan_report(request: LaunchRequest, plan: ValidLaunch) -> Report:
     parts += [f"As things stand, the run would fail: {warning}" for warning in plan.findings.warnings]
     parts += [f"The launch would be refused: {refusal}" for refusal in plan.findings.obstacles]
     if to_approve:
-        parts.append(f"It needs a second person's approval to {' and to '.join(to_approve)}.")
+        parts.append(f"It needs a second person's approval to {Reason.in_words(to_approve)}.")
     if other_release:
         parts.append(other_release)
     parts += [f"Warning: {change}" for change in plan.changes]
@@ -107,6 +106,11 @@ def plan_report(request: LaunchRequest, plan: ValidLaunch) -> Report:
         parts.append("The restart needs --accept-changes.")
     parts += [f"Warning: {step.warning}" for step in steps if step.warning]
     return data, lines(*parts)
+
+
+def _plan_table(steps: list[StepPlan]) -> str:
+    rows = (["  " * step.depth + step.name, step.starts_text, step.description] for step in steps)
+    return table(["step", "starts", "plan"], rows)
 
 
 def instance_report(detail: InstanceDetail) -> Report:
@@ -133,6 +137,7 @@ def instance_report(detail: InstanceDetail) -> Report:
             ),
         ),
         *map(_approval_text, detail.approvals),
+        _plan_table(detail.plan_if_approved) if detail.approvals else "",
         _corrected_children_text(detail),
         table(
             ["instance", "outcome unknown for", "idempotency key"],

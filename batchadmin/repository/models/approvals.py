@@ -1,4 +1,5 @@
 import json
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,9 +13,25 @@ from batchadmin.repository.models.spring import JobInstance
 class ApprovalRequest(RepositoryModel):
     """What a run has stopped to ask a second person, and their answer."""
 
+    FOR_CHANGES = ""  # in place of a step's name
+
+    class Reason(models.TextChoices):
+        """Each label completes the sentence "It needs approval to ..."."""
+
+        AMEND = "amend", "amend stored rows"
+        REMOVE = "remove", "remove the rows that its input lacks"
+        MAX_MISSING = "max_missing", "let more rows be missing than the job allows"
+        UNDO = "undo", "take stored rows back"
+        OPTIONS = "options", "run with other options than its parent's approval covered"
+
+        @classmethod
+        def in_words(cls, reasons: Sequence[str]) -> str:
+            return " and to ".join(cls(reason).label for reason in reasons)
+
     class Decision(models.TextChoices):
         APPROVED = "approved"
         DECLINED = "declined"
+        NOT_NEEDED = "not needed"  # the step's condition did not hold, for these terms
 
     instance = models.ForeignKey(JobInstance, models.PROTECT, related_name="approval_requests")
     top = models.ForeignKey(
@@ -43,7 +60,14 @@ class ApprovalRequest(RepositoryModel):
         return dict(json.loads(self.shown_text or "{}"))
 
     @property
+    def is_waiting(self) -> bool:
+        return not self.decision
+
+    def has_terms_of(self, other: "ApprovalRequest") -> bool:
+        return bool(self.terms == other.terms and self.reasons == other.reasons)
+
+    @property
     def question(self) -> str:
-        if self.step:
+        if self.step != self.FOR_CHANGES:
             return f"Step {self.step} needs approval."
-        return f"It needs approval to {' and to '.join(self.reasons)}."
+        return f"It needs approval to {self.Reason.in_words(self.reasons)}."
