@@ -11,10 +11,12 @@ class BatchAdminConfig(AppConfig):
 
     def ready(self) -> None:
         from batchadmin.checks import CHECKS
+        from batchadmin.team_setup import set_up_teams
 
         autodiscover_modules("batch")
         for check in CHECKS:
             checks.register(check, "batchadmin")
+        post_migrate.connect(set_up_teams, sender=self)
         if apps.is_installed("django.contrib.auth"):
             from batchadmin.groups import create_groups
 

@@ -24,6 +24,7 @@ from batchadmin.errors import BrokerUnavailable
 from batchadmin.repository.models import InstanceSummary
 from batchadmin.repository.models.spring import FINISHED
 from batchadmin.spring.repositories import attached
+from batchadmin.teams import NO_TEAM, TEAM_NAME_RULE, is_team_name
 from batchadmin.text import counted
 
 CHECKS: list[Callable[..., list[CheckMessage]]] = []
@@ -33,8 +34,9 @@ _TYPES: dict[str, tuple[tuple[type, ...], list[str]]] = {
     "a list": ((list, tuple), ["READ_FOLDERS", "WRITE_FOLDERS", "ALERT_TO"]),
     "a number": ((int, float), ["LEASE_SECONDS", "MAX_UPLOAD_MB", "MAX_CONTEXT_MB", "PARTITION_PROCESSES"]),
     "text": ((str,), ["URL", "ENVIRONMENT", "RELEASE", "BROKER_URL", "METRICS_TOKEN"]),
-    "a dict": ((dict,), ["SPRING"]),
+    "a dict": ((dict,), ["SPRING", "TEAMS"]),
 }
+_TEAM_KEYS = ["READ_FOLDERS", "WRITE_FOLDERS", "ALERT_TO", "WEBHOOKS"]
 _CONSOLE_APPS = ["django_htmx", *(f"django.contrib.{name}" for name in ("auth", "messages", "staticfiles"))]
 _CONSOLE_MIDDLEWARE = [
     "django.contrib.sessions.middleware.SessionMiddleware",
@@ -69,6 +71,26 @@ def _types() -> Iterator[CheckMessage]:
         for name in names:
             if not isinstance(getattr(settings, f"BATCHADMIN_{name}", None), (*kinds, type(None))):
                 yield _error(16, f"BATCHADMIN_{name} has the wrong type.", f"Make it {wanted}.")
+    given = getattr(settings, "BATCHADMIN_TEAMS", None)
+    for team, own in given.items() if isinstance(given, dict) else ():
+        for fix in _fixes_for_team(team, own):
+            yield _error(24, f"BATCHADMIN_TEAMS has a mistake under {team!r}.", fix)
+
+
+def _fixes_for_team(team: Any, own: Any) -> Iterator[str]:
+    if not team or not is_team_name(team):
+        yield f"Name a team with {TEAM_NAME_RULE}."
+    if not isinstance(own, dict) or not set(own) <= set(_TEAM_KEYS):
+        yield f"Make it a dict with any of the keys {', '.join(_TEAM_KEYS)}."
+        return
+    for key in ("READ_FOLDERS", "WRITE_FOLDERS"):
+        folders = own.get(key, [])
+        if not isinstance(folders, list | tuple) or not all(map(_is_whole_path, folders)):
+            yield f"Make {key} a list of absolute paths."
+
+
+def _is_whole_path(folder: Any) -> bool:
+    return isinstance(folder, str | Path) and Path(folder).is_absolute()
 
 
 CHECKS.append(lambda **kwargs: list(_types()))
@@ -169,13 +191,31 @@ def _folders() -> Iterator[CheckMessage]:
     private = [home.resolve()]
     if base_dir := getattr(settings, "BASE_DIR", None):
         private.append(Path(base_dir))
-    for folder in {*conf.read_folders(), *conf.write_folders()}:
+    for folder in _teams_by_folder():
         if any(each.resolve().is_relative_to(folder) for each in private):
             yield _error(
                 17,
                 f"Console users could reach the site's own files through {folder}.",
-                "Give BATCHADMIN_READ_FOLDERS and BATCHADMIN_WRITE_FOLDERS folders of their own.",
+                "Give BATCHADMIN_READ_FOLDERS, BATCHADMIN_WRITE_FOLDERS and each team folders of their own.",
             )
+
+
+def _teams_by_folder() -> dict[Path, set[str]]:
+    found: dict[Path, set[str]] = {}
+    for team in {NO_TEAM, *(job.team for job in all_jobs()), *conf.teams_with_settings()}:
+        for folder in (*conf.read_folders(team), *conf.write_folders(team)):
+            found.setdefault(folder, set()).add(team)
+    return found
+
+
+@_check
+def _teams() -> Iterator[CheckMessage]:
+    for folder, owners in _teams_by_folder().items():
+        if len(owners) > 1:
+            names = " and ".join(f"team {team}" if team else "jobs without a team" for team in sorted(owners))
+            yield _error(25, f"{folder} is a folder of both {names}.", "Give each team folders of its own.")
+    for team in sorted({*conf.teams_with_settings()} - {job.team for job in all_jobs()}):
+        yield _warning(15, f"BATCHADMIN_TEAMS names {team}, which is no job's team.", "Check its spelling.")
 
 
 @_check

@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 from django.conf import settings
 from django.core.files.storage import FileSystemStorage, Storage, storages
 
+from batchadmin.teams import NO_TEAM
+
 _Value = TypeVar("_Value")
 
 
@@ -33,13 +35,21 @@ def storage() -> Storage:
     return FileSystemStorage(home() / "inputs", file_permissions_mode=0o600, directory_permissions_mode=0o700)
 
 
-def read_folders() -> list[Path]:
-    """Where a console user may name a file to read."""
-    return [Path(each).resolve() for each in _setting("READ_FOLDERS", [home() / "inbox"])]
+def read_folders(team: str = NO_TEAM) -> list[Path]:
+    """Where a console user may name a file for that team's jobs to read."""
+    return _folders("READ_FOLDERS", "inbox", team)
 
 
-def write_folders() -> list[Path]:
-    return [Path(each).resolve() for each in _setting("WRITE_FOLDERS", [home() / "outbox"])]
+def write_folders(team: str = NO_TEAM) -> list[Path]:
+    return _folders("WRITE_FOLDERS", "outbox", team)
+
+
+def _folders(name: str, default: str, team: str) -> list[Path]:
+    if team == NO_TEAM:
+        folders = _setting(name, [home() / default])
+    else:
+        folders = team_settings(team).get(name, [home() / "teams" / team / default])
+    return [Path(each).resolve() for each in folders]
 
 
 def max_upload_size() -> int:
@@ -71,6 +81,11 @@ def spring_repositories() -> Mapping[str, Mapping[str, Any]]:
     return _setting("SPRING", {})
 
 
+def spring_teams() -> dict[str, str]:
+    """By the name of each attached repository."""
+    return {name: given.get("TEAM", NO_TEAM) for name, given in spring_repositories().items()}
+
+
 def site_url() -> str:
     """For the links in alerts."""
     return _setting("URL", "")
@@ -78,6 +93,10 @@ def site_url() -> str:
 
 def alert_recipients() -> list[str]:
     return _setting("ALERT_TO", [])
+
+
+def teams_with_settings() -> list[str]:
+    return list(_setting("TEAMS", {}))
 
 
 def team_settings(team: str) -> Mapping[str, Any]:

@@ -33,6 +33,7 @@ class Refusal(BatchError):
 
     exit_code = 4
     instance_id: int | None = None  # the instance that was asked for, which tag_refusals() fills in
+    team: str | None = None  # of the launch that was refused, which tag_team() fills in
     command_line_cause = ""
     command_line_hint = ""
 

@@ -3,7 +3,7 @@ from typing import Any
 from django.contrib.auth.management import create_permissions
 from django.db import router
 
-from batchadmin.definition.registry import all_jobs
+from batchadmin.repository.permitted import declared_teams
 from batchadmin.teams import NO_TEAM, Right, codename
 
 _RIGHTS_BY_ROLE = {
@@ -15,14 +15,6 @@ _RIGHTS_BY_ROLE = {
 
 def group_name(role: str, team: str) -> str:
     return f"batchadmin {team} {role}" if team else f"batchadmin {role}"
-
-
-def group_names() -> list[str]:
-    return [group_name(role, team) for team in _teams() for role in _RIGHTS_BY_ROLE]
-
-
-def _teams() -> list[str]:
-    return sorted({NO_TEAM, *(job.team for job in all_jobs())})
 
 
 def create_groups(app_config: Any, using: str, apps: Any = None, **kwargs: Any) -> None:
@@ -40,7 +32,7 @@ def create_groups(app_config: Any, using: str, apps: Any = None, **kwargs: Any) 
     of_instances = ours.filter(codename=codename(Right.VIEW, NO_TEAM)).first()
     if of_instances is None:  # our tables have not been migrated
         return
-    for team in _teams():
+    for team in declared_teams():
         for right in Right if team else ():
             defaults = {"name": f"Can {right} the jobs of team {team}"}
             ours.get_or_create(

@@ -20,13 +20,15 @@ from django.db.models import (
 )
 from django.db.models.functions import Concat
 from django.http import HttpRequest, HttpResponse
+from django.urls import URLPattern
 from django.utils.text import capfirst
 
-from batchadmin import queries
+from batchadmin import queries, teams
+from batchadmin.admin.access import acting_for_user, may_anywhere, visible_rows
 from batchadmin.admin.columns import Column, field_column
 from batchadmin.admin.links import OWNERS, console_url, instance_link, list_url, owner_paths, row_link
 from batchadmin.admin.lists import HistoryList, InstanceList, JobFilter, SinceFilter, StatusFilter
-from batchadmin.console.access import VIEW
+from batchadmin.teams import Right
 from batchadmin.text import as_id
 
 _ROWS_BELOW = 10
@@ -100,11 +102,21 @@ class HistoryAdmin(admin.ModelAdmin):
         fields = (each for each in self.opts.fields if not isinstance(each, BinaryField))
         return [each for each in fields if each.name not in self.hidden_fields]
 
+    def get_urls(self) -> list[URLPattern]:
+        patterns = super().get_urls()
+        for pattern in patterns:
+            pattern.callback = acting_for_user(pattern.callback)
+        return patterns
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet:
+        with teams.acting_for(request.user):  # Django's autocomplete calls it from outside our views
+            return super().get_queryset(request).filter(visible_rows(self.model, self.instance_path))
+
     def has_module_permission(self, request: HttpRequest) -> bool:
         return self.has_view_permission(request)
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return request.user.has_perms(VIEW)
+        return may_anywhere(request, Right.VIEW)
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False
@@ -162,13 +174,13 @@ class HistoryAdmin(admin.ModelAdmin):
         if pk is None:
             return None
         binary = [each.name for each in self.opts.fields if isinstance(each, BinaryField)]
-        return next(iter(self._with_instances(self.model.objects.filter(pk=pk).defer(*binary))), None)
+        return next(iter(self._with_instances(self.get_queryset(request).filter(pk=pk).defer(*binary))), None)
 
     def _with_instances(self, found: QuerySet) -> list[Any]:
         if not self.instance_path:
             return list(found)
         rows = list(found.annotate(owning_instance=F(self.instance_path)))
-        instances = queries.instance_rows({row.owning_instance for row in rows} - {None})
+        instances = queries.rows_of_relatives({row.owning_instance for row in rows} - {None})
         for row in rows:
             row.instance_row = instances.get(row.owning_instance)
         return rows

@@ -8,14 +8,15 @@ from django.http import HttpRequest
 from django.urls import URLPattern, path
 from django.utils.html import format_html, format_html_join
 
-from batchadmin import queries
+from batchadmin import queries, teams
 from batchadmin.admin import operating
+from batchadmin.admin.access import acting_for_user, may_anywhere
 from batchadmin.admin.base import ByInstanceAdmin
 from batchadmin.admin.columns import Column, badge, first_words
 from batchadmin.admin.links import instance_link, row_link
-from batchadmin.console.access import OPERATE
 from batchadmin.repository import relatives
 from batchadmin.repository.models import Action, JobExecution, JobInstance, StepExecution
+from batchadmin.teams import Right
 from batchadmin.templatetags.batchadmin_console import moment
 from batchadmin.text import duration
 
@@ -106,14 +107,14 @@ class JobInstanceAdmin(ByInstanceAdmin):
         return ["job_name", identity, status, error, *figures, parents, children, "job_key"]
 
     def has_operate_permission(self, request: HttpRequest) -> bool:
-        return request.user.has_perms(OPERATE)
+        return may_anywhere(request, Right.OPERATE)
 
     def tools(self, request: HttpRequest, row: Any) -> list[tuple[str, str]]:
-        buttons = operating.buttons_for(row.instance_row) if self.has_operate_permission(request) else []
+        buttons = operating.buttons_for(row.instance_row) if teams.may(Right.OPERATE, row.instance_row.team) else []
         return [*buttons, *super().tools(request, row)]
 
     def get_urls(self) -> list[URLPattern]:
         # Operations commit by themselves, so ATOMIC_REQUESTS must not wrap them.
-        view = transaction.non_atomic_requests(self.admin_site.admin_view(operating.operate))
+        view = transaction.non_atomic_requests(self.admin_site.admin_view(acting_for_user(operating.operate)))
         operate = path("operate/<slug:name>/", view, {"model_admin": self}, name="batchadmin_jobinstance_operate")
         return [operate, *super().get_urls()]

@@ -14,10 +14,10 @@ from django.utils import timezone
 from batchadmin.admin.links import OWNERS, owner_paths, row_link
 from batchadmin.console.filters import TABS, InstanceFilter, Paged
 from batchadmin.console.pages import PAGE_SIZE, paged
-from batchadmin.definition.registry import all_jobs
 from batchadmin.operations.table import audit_names
 from batchadmin.queries import Search, with_shown_errors
 from batchadmin.queries.search import find_ids
+from batchadmin.repository import permitted
 from batchadmin.repository.models import Manifest
 
 SEARCHED_AT_ONCE = 2000  # rows, where no index can answer
@@ -152,7 +152,7 @@ class JobFilter(_InstanceListFilter):
     title = parameter_name = "job"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        return [(job.name, job.name) for job in all_jobs()]
+        return [(job.name, job.name) for job in permitted.jobs()]
 
 
 class SinceFilter(_InstanceListFilter):

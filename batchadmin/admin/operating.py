@@ -13,10 +13,9 @@ from django.urls import reverse
 from django.utils.html import format_html
 from django.utils.http import urlencode
 
-from batchadmin import queries
+from batchadmin import queries, teams
 from batchadmin.admin.columns import badge
 from batchadmin.admin.links import console_url, instance_link, list_url, row_link
-from batchadmin.console.access import OPERATE
 from batchadmin.console.results import add_message, outcome_in_bulk
 from batchadmin.console.views.bulk import MAX_BULK
 from batchadmin.engine.execution.abandoning import unfinished_children
@@ -24,8 +23,10 @@ from batchadmin.errors import InvalidJobParameters
 from batchadmin.operations.bulk import perform_in_bulk
 from batchadmin.operations.table import OPERATIONS, Operation
 from batchadmin.queries import InstanceRow
+from batchadmin.repository import visible
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import JobInstance
+from batchadmin.teams import Right
 from batchadmin.text import as_id
 
 AdminAction = Callable[[admin.ModelAdmin, HttpRequest, QuerySet], HttpResponse | None]
@@ -90,12 +91,14 @@ def undo(model_admin: admin.ModelAdmin, request: HttpRequest, instances: QuerySe
 
 def operate(request: HttpRequest, model_admin: admin.ModelAdmin, name: str) -> HttpResponse:
     """Shows the instances and asks. The answer acts on the attempts that were shown, so a stale tab changes nothing."""
-    if not request.user.has_perms(OPERATE):
+    if not visible.may_anywhere(Right.OPERATE):
         raise PermissionDenied
     operation = _bulk_operations().get(name)
     rows = list(queries.instance_rows(_numbers(request.GET.getlist("id"))).values())
     if operation is None or not rows:
         raise Http404
+    if not any(teams.may(operation.right, row.team) for row in rows):  # the others are refused one by one
+        raise PermissionDenied
     back = _way_back(request, rows)
     form = operation.form(request.POST if request.method == "POST" else None)
     seen_attempts = {row.id: row.attempts for row in rows}

@@ -13,10 +13,11 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, ClassVar, Self
 
-from django.db import Error, connections
+from django.contrib.auth import get_user_model
+from django.db import Error, connections, router
 from django.utils import timezone
 
-from batchadmin import check_progress
+from batchadmin import check_progress, teams
 from batchadmin.check_progress import CheckProgress
 from batchadmin.console.launch import downloads
 from batchadmin.engine.dispatch.processes import start_detached
@@ -41,6 +42,10 @@ class Work:
 
     def do(self, actor: Actor, *, is_in_request: bool) -> Result:
         """It may be cut short and begun afresh, until it calls `check_progress.end`."""
+        raise NotImplementedError
+
+    def require_permission(self) -> None:
+        """Raises a refusal unless the acting user may ask for it."""
         raise NotImplementedError
 
     def as_data(self) -> dict[str, Any]:
@@ -107,12 +112,29 @@ def carry_out(check_id: int, kinds: Iterable[type[Work]]) -> None:
     reporter = threading.Thread(target=_report, args=[check_id, progress, has_ended], name="batchadmin-progress")
     reporter.start()
     try:
-        with check_progress.following(progress):
-            result = work.do(Actor(check.actor, "console"), is_in_request=False)
+        with check_progress.following(progress), teams.acting_for(_user_called(check.actor)):
+            result = _do_if_permitted(work, Actor(check.actor, "console"))
     finally:
         has_ended.set()
         reporter.join()
     launch_checks.end(check_id, result)
+
+
+def _user_called(name: str) -> Any:
+    """With the permissions that they have now. One who has been deleted has none."""
+    from django.contrib.auth.models import AnonymousUser  # a project without the console may lack that app
+
+    model = get_user_model()
+    users = model._default_manager.db_manager(router.db_for_write(model))  # a replica may be behind
+    return users.filter(**{model.USERNAME_FIELD: name}).first() or AnonymousUser()
+
+
+def _do_if_permitted(work: Work, actor: Actor) -> Result:
+    try:
+        work.require_permission()
+    except Refusal as refusal:
+        return {"refusal": refusal.as_data()}
+    return work.do(actor, is_in_request=False)
 
 
 def _report(check_id: int, progress: CheckProgress, has_ended: threading.Event) -> None:

@@ -14,6 +14,7 @@ from batchadmin.queries import (
     InstanceDetail,
     Progress,
 )
+from batchadmin.repository import permitted
 from batchadmin.repository.models import Status
 from batchadmin.repository.models.spring import FINISHED, RUNNING
 from batchadmin.text import counted
@@ -64,7 +65,8 @@ def headline(detail: InstanceDetail) -> str:
     if given_up := [step.name for step in detail.totals if step.status == Status.ABANDONED]:
         sentences.append(f"Given up: {', '.join(given_up)}.")
     if detail.manifest and detail.manifest.same_as:
-        sentences.append(f"It was skipped, since it has the same bytes as {detail.manifest.same_as}.")
+        twin = permitted.manifest_name_for(detail.row.team, detail.manifest.same_as)
+        sentences.append(f"It was skipped, since it has the same bytes as {twin}.")
     return " ".join(sentences)
 
 

@@ -11,8 +11,9 @@ from batchadmin.console import background
 from batchadmin.console.access import ConsoleRequest, actor_of
 from batchadmin.console.background import Result, Work
 from batchadmin.errors import Refusal
-from batchadmin.repository import instances, launch_checks
+from batchadmin.repository import instances, launch_checks, permitted
 from batchadmin.repository.models import LaunchCheck
+from batchadmin.teams import Right
 
 DATABASE_IS_BUSY = "The database is busy or out of reach. Check the instance, then try again."
 
@@ -22,6 +23,13 @@ class InstanceWork(Work):
     is_preview: ClassVar[bool]  # it changes nothing
 
     instance_id: int
+
+    @property
+    def right(self) -> Right:
+        return Right.OPERATE
+
+    def require_permission(self) -> None:
+        permitted.instance(self.instance_id, self.right)
 
     def respond(self, request: ConsoleRequest, result: Result, check: LaunchCheck | None) -> HttpResponse:
         """`check` is given if the result came from another process."""

@@ -4,8 +4,8 @@ from typing import Any
 from django.http import HttpResponse
 from django.shortcuts import render
 
-from batchadmin import conf
-from batchadmin.console.access import OPERATE, ConsoleRequest
+from batchadmin import conf, teams
+from batchadmin.console.access import OPERATE, VIEW, ConsoleRequest, may_here
 from batchadmin.repository.models import Action
 from batchadmin.text import as_id
 
@@ -19,9 +19,9 @@ def page(request: ConsoleRequest, template: str, section: str, **context: Any) -
     shared = {
         "frame": frame,
         "section": section,
-        "can_operate": request.user.has_perms(OPERATE) and not repository,
+        "can_operate": may_here(request, OPERATE) and not repository,
         "repository": repository,
-        "repositories": list(conf.spring_repositories()),
+        "repositories": [name for name, team in conf.spring_teams().items() if teams.may(VIEW, team)],
     }
     return render(request, f"batchadmin/{template}.html", shared | context)
 

@@ -9,7 +9,7 @@ from typing import Any
 from django import forms
 
 from batchadmin import conf
-from batchadmin.console.paths import confined, folders_for
+from batchadmin.console.paths import confined, folders_for, keep_upload
 from batchadmin.definition.job import LAYOUT
 from batchadmin.definition.manifests import CLAIMS, SAME_BYTES_AS
 from batchadmin.definition.parameter_types import to_text, type_of_field
@@ -18,14 +18,12 @@ from batchadmin.definition.parameters import (
     SourceField,
     is_kept,
     label_of,
-    named_source,
     parse_parameters,
     shown_source,
 )
 from batchadmin.errors import InvalidJobParameters, PathNotAllowed, Refusal
 from batchadmin.items.files.option_fields import ColumnsField, columns_in_words
 from batchadmin.items.files.options import EXPECTED_SUM, FILE_OPTIONS
-from batchadmin.manifests.storage import digest_of, keep
 from batchadmin.text import storable
 
 _HOW_IT_IS_READ = "How the file is read"
@@ -50,11 +48,12 @@ class Row:
 
 
 class ParameterForm(forms.Form):
-    """`stored` has values that an earlier attempt ran with. Their paths need not be in the console's folders."""
+    """`stored` has values that an earlier attempt ran with. Their paths need not be in the team's folders."""
 
     def __init__(
         self,
         parameters: Mapping[str, forms.Field],
+        team: str,
         stored: Mapping[str, str],
         posted: Mapping[str, Any] | None = None,
         files: Any = None,
@@ -62,6 +61,7 @@ class ParameterForm(forms.Form):
         data = None if posted is None else {name: posted.get(name, stored.get(name, "")) for name in parameters}
         super().__init__(data, files, initial=dict(stored), use_required_attribute=False)
         self._parameters = parameters
+        self._team = team
         self._stored = stored
         self.denied: PathNotAllowed | None = None
         for name, parameter in parameters.items():
@@ -70,7 +70,7 @@ class ParameterForm(forms.Form):
                 strip=False,
                 label=label_of(name, parameter),
                 widget=_widget(parameter),
-                help_text=_help(parameter),
+                help_text=_help(parameter, team),
             )
             if isinstance(parameter, SourceField):
                 self.fields[f"{name}:upload"] = forms.FileField(
@@ -112,9 +112,9 @@ class ParameterForm(forms.Form):
             text = text.strip()
         if (upload := self.cleaned_data.get(f"{name}:upload")) is not None:
             # Shown again with the form, so that a mistake elsewhere does not cost a second upload.
-            text = self.data[name] = named_source(keep(upload, digest_of(upload)), upload.name)  # type: ignore[index]
+            text = self.data[name] = keep_upload(upload, self._team)  # type: ignore[index]
         if text and text != stored and isinstance(parameter, PathField):
-            text = confined(parameter, text)
+            text = confined(parameter, text, self._team)
         if _is_required(parameter) and not text.strip():
             raise InvalidJobParameters("This is required.")
         parse_parameters({name: parameter}, {name: text}, {})
@@ -213,9 +213,9 @@ def _default_text(parameter: forms.Field) -> str:
     return to_text(parameter.initial)
 
 
-def _help(parameter: forms.Field) -> str:
+def _help(parameter: forms.Field, team: str) -> str:
     if not isinstance(parameter, PathField):
         return str(parameter.help_text)
-    folders = " or ".join(map(str, folders_for(parameter)))
+    folders = " or ".join(map(str, folders_for(parameter, team)))
     where = f"A file in {folders}." if folders else "No server folder is open to the console."
     return f"{parameter.help_text} {where}".strip()

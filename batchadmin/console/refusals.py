@@ -13,7 +13,7 @@ from django.utils.text import capfirst
 from batchadmin import errors, queries
 from batchadmin import ways_forward as ways
 from batchadmin.console.correction_form import correction_url
-from batchadmin.repository import actions
+from batchadmin.repository import actions, instances, permitted, visible
 from batchadmin.text import local_time
 
 _OF_A_LOST_RACE = (
@@ -65,6 +65,8 @@ def _last_action(refusal: errors.Refusal) -> str:
 def _control(way: ways.WayForward, refusal: errors.Refusal, form: PreviewForm | None) -> SafeString | None:
     if form and isinstance(way, ways.Amend | ways.AnswerMissing | ways.GiveOption):
         return _button(way, form)
+    if not _may_be_opened(getattr(way, "instance", None)):
+        return None
     try:
         link = _link(way, refusal.instance_id)
     except NoReverseMatch:  # a project may use the admin without the console
@@ -73,6 +75,12 @@ def _control(way: ways.WayForward, refusal: errors.Refusal, form: PreviewForm | 
         return None
     label, url = link
     return format_html('<a class="button" href="{}">{}</a>', url, capfirst(label))
+
+
+def _may_be_opened(instance_id: int | None) -> bool:
+    if instance_id is None or visible.own_teams() is None:
+        return True
+    return all(map(permitted.may_see, instances.get_many([instance_id]).values()))
 
 
 def _button(way: ways.WayForward, form: PreviewForm) -> SafeString | None:

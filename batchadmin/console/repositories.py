@@ -6,8 +6,8 @@ from typing import Protocol
 
 from batchadmin import queries
 from batchadmin.definition.job import Job
-from batchadmin.definition.registry import all_jobs
 from batchadmin.queries import AttachedJob, Attention, JobHistory, JobRow, Listing, Search, TabCount
+from batchadmin.repository import permitted
 from batchadmin.spring.overview import SpringOverview
 from batchadmin.spring.repositories import get_repository
 
@@ -22,7 +22,7 @@ class Source(Protocol):
 
 
 class _Ours:
-    jobs = staticmethod(all_jobs)
+    jobs = staticmethod(permitted.jobs)
     attention = staticmethod(queries.attention)
     job_rows = staticmethod(queries.job_rows)
     job_history = staticmethod(queries.job_history)

@@ -1,5 +1,6 @@
 from django.urls import URLPattern, include, path
 
+from batchadmin.console.access import POST, console_view
 from batchadmin.console.views import (
     actions,
     bulk,
@@ -25,7 +26,9 @@ def _operation_url(operation: Operation) -> URLPattern:
         return path(route, restarting.restart, name=operation.name)
     if operation.name == "undo":  # it goes back to its preview if that is out of date
         return path(route, undoing.undo, name=operation.name)
-    return path(route, actions.perform, {"operation": operation}, name=operation.name)
+    return path(
+        route, console_view(operation.right, POST)(actions.perform), {"operation": operation}, name=operation.name
+    )
 
 
 _SPRING = [

@@ -1,4 +1,3 @@
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -22,7 +21,7 @@ from batchadmin.errors import InvalidJobDefinition
 from batchadmin.items.files.options import FILE_OPTIONS
 from batchadmin.items.files.reader import FileReader
 from batchadmin.items.stored_rows import ManifestRows
-from batchadmin.teams import MAX_TEAM_LENGTH, NO_TEAM
+from batchadmin.teams import NO_TEAM, TEAM_NAME_RULE, is_team_name
 
 RUN_ID = "run_id"
 _RUN_ID_HELP = "A new number makes a new instance, which does the work again."
@@ -188,8 +187,8 @@ class Job:
                 self._require(step.chunk_writer.target_parameter, f"the target of step {step.name}", TargetField)
 
     def _check_team(self) -> None:
-        if not isinstance(self.team, str) or not re.fullmatch(f"[a-z0-9_-]{{0,{MAX_TEAM_LENGTH}}}", self.team):
-            self._refuse(f"name its team with up to {MAX_TEAM_LENGTH} lower-case letters, digits, '_' and '-'")
+        if not is_team_name(self.team):
+            self._refuse(f"name its team with {TEAM_NAME_RULE}")
         for member in self.family:
             if member.team not in (NO_TEAM, self.team):  # a parent runs its children, and shows their errors
                 self._refuse(f"its child {member.name} belongs to team {member.team}, so give it that team too")

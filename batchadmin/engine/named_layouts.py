@@ -13,29 +13,29 @@ from batchadmin.text import quoted
 from batchadmin.ways_forward import GiveOption
 
 
-def _named_in(job: Job, params: Mapping[str, Any]) -> SavedLayout | None:
+def _named_in(job: Job, team: str, params: Mapping[str, Any]) -> SavedLayout | None:
     name = str(params.get(LAYOUT) or "").strip()
     if not name or not job.takes_layout:
         return None
-    return layout_named(job, name)
+    return layout_named(job, team, name)
 
 
-def layout_named(job: Job, name: str) -> SavedLayout:
-    layout = saved_layouts.named(job, name)
+def layout_named(job: Job, team: str, name: str) -> SavedLayout:
+    layout = saved_layouts.named(job, team, name)
     if layout is None:
-        names = ", ".join(quoted(each.name) for each in saved_layouts.of_job(job)) or "none"
+        names = ", ".join(quoted(each.name) for each in saved_layouts.of_job(job, team)) or "none"
         raise InvalidJobParameters(f"{job.name} has no saved layout {quoted(name)}; it has {names}.")
     return layout
 
 
-def saved_options(job: Job, given: Mapping[str, Any]) -> dict[str, str]:
-    layout = _named_in(job, given)
+def saved_options(job: Job, team: str, given: Mapping[str, Any]) -> dict[str, str]:
+    layout = _named_in(job, team, given)
     return layout.options if layout else {}
 
 
-def with_saved_options(job: Job, given: Mapping[str, Any]) -> Mapping[str, Any]:
+def with_saved_options(job: Job, team: str, given: Mapping[str, Any]) -> Mapping[str, Any]:
     """For a first launch. What the launch itself gives comes before the layout."""
-    layout = _named_in(job, given)
+    layout = _named_in(job, team, given)
     if layout is None:
         return given
     # A parent that lacks an option forwards the layout's name, and its child then finds the option there.
@@ -56,9 +56,9 @@ def refuse_another_layout(job: Job, given: Mapping[str, Any], kept: Mapping[str,
         )
 
 
-def refuse_other_headings(job: Job, params: Mapping[str, Any], manifest: Manifest) -> None:
+def refuse_other_headings(job: Job, team: str, params: Mapping[str, Any], manifest: Manifest) -> None:
     """A column that is chosen by its number would be another one, and a field that had none may have one now."""
-    layout = _named_in(job, params)
+    layout = _named_in(job, team, params)
     if layout is None:
         return
     chosen = list(parse_columns(layout.options.get("columns")).values())

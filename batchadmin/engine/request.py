@@ -17,6 +17,7 @@ from batchadmin.errors import InvalidJobParameters, Refusal
 from batchadmin.items.files.options import DEFAULT_ENCODING
 from batchadmin.repository import instances, manifests, parameters
 from batchadmin.repository.models import InstanceSummary
+from batchadmin.teams import NO_TEAM
 from batchadmin.text import quoted, storable
 
 # The answers about the rows that an input lacks.
@@ -42,6 +43,7 @@ class LaunchRequest:
     note: str = ""  # for the action log
     accept_changes: bool = False  # all that the job and its children have had since the last attempt
     accepted_changes: Sequence[str] = ()  # or only these, which an operator has seen
+    team: str | None = None  # that it must have, as its parent's or its form's. Validation fills it in.
 
     def __str__(self) -> str:
         return f"{self.job.name} {describe(self.identity)}".strip()
@@ -126,9 +128,13 @@ class LaunchRequest:
             names_source=_names_source(job, given),
         )
 
+    @property
+    def expected_team(self) -> str:
+        return self.job.team or self.team or NO_TEAM
+
     def options(self, summary: InstanceSummary | None) -> dict[str, Any]:
         if summary is None:
-            given = named_layouts.with_saved_options(self.job, self.given)
+            given = named_layouts.with_saved_options(self.job, self.expected_team, self.given)
             return parse_parameters(self.job.option_fields, given, self._options_of_import() if self.is_mend else {})
         _, kept = parameters.load(summary.last_execution_id)
         named_layouts.refuse_another_layout(self.job, self.given, kept)
@@ -166,6 +172,17 @@ def tag_refusals(summary: InstanceSummary | None) -> Iterator[None]:
     except Refusal as refusal:
         if summary:
             refusal.instance_id = summary.pk
+        raise
+
+
+@contextmanager
+def tag_team(team: str | None) -> Iterator[None]:
+    """Notes on a refusal who may read it in the audit log, in case it concerns no instance."""
+    try:
+        yield
+    except Refusal as refusal:
+        if refusal.team is None:
+            refusal.team = team
         raise
 
 

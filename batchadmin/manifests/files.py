@@ -26,7 +26,7 @@ from batchadmin.manifests import storage
 from batchadmin.manifests.expected import check_expected_digest, correction_of, not_pinned_with
 from batchadmin.manifests.mended_files import refuse_mended_rejects, survey_mended
 from batchadmin.manifests.pinned_file import PinnedFile
-from batchadmin.repository import exports, manifests
+from batchadmin.repository import exports, manifests, permitted
 from batchadmin.repository.models import Manifest, Status
 from batchadmin.repository.models.spring import FINISHED
 from batchadmin.text import quoted
@@ -40,7 +40,7 @@ from batchadmin.ways_forward import (
 )
 
 
-def pin_file(job: Job, declared: FileManifest, manifest: Manifest, params: Mapping[str, Any]) -> None:
+def pin_file(job: Job, team: str, declared: FileManifest, manifest: Manifest, params: Mapping[str, Any]) -> None:
     check_progress.begin("Taking the file's digest")
     file = PinnedFile.digest(params[declared.source])
     file = replace(file, passage_sums=file.sum_passages())
@@ -52,7 +52,7 @@ def pin_file(job: Job, declared: FileManifest, manifest: Manifest, params: Mappi
     manifest.kept = kept_copy_of(file.path)
     check_expected_digest(manifest, params)
     if declared.same_bytes != "allow":
-        _claim_bytes(declared, manifest, params.get(SAME_BYTES_AS))
+        _claim_bytes(declared, team, manifest, params.get(SAME_BYTES_AS))
     if manifest.corrected:
         _refuse_forgotten_options(job, manifest.corrected, params)
     check_progress.begin("Finding out how the file is written")
@@ -124,7 +124,7 @@ def _count_of_records(layouts: Iterable[Layout]) -> int | None:
     return by_type.get(ANY_TYPE, sum(by_type.values()))
 
 
-def _claim_bytes(declared: FileManifest, manifest: Manifest, replaced_id: str | None) -> None:
+def _claim_bytes(declared: FileManifest, team: str, manifest: Manifest, replaced_id: str | None) -> None:
     twins = manifests.with_bytes(manifest.job_name, manifest.sha256)
     manifest.exclusive_sha256 = f"{manifest.sha256} {len(twins)}"  # the same for all who race with this launch
     standing = manifests.standing(twins)
@@ -136,10 +136,17 @@ def _claim_bytes(declared: FileManifest, manifest: Manifest, replaced_id: str | 
         return
     latest = manifests.last_standing(twin)
     status = latest.instance.summary.status
-    same = f"{manifest.shown_source} has the same bytes as manifest {twin}"
-    if status == Status.COMPLETED and latest.sha256 != manifest.sha256:
-        if replaced_id == twin.manifest_id:
-            return
+    is_replaced = status == Status.COMPLETED and latest.sha256 != manifest.sha256
+    if is_replaced and replaced_id == twin.manifest_id:
+        return
+    if declared.same_bytes == "skip" and status == Status.COMPLETED and not is_replaced and not manifest.corrects:
+        manifest.same_as = twin
+        manifest.exclusive_sha256 = None
+        return
+    same = f"{manifest.shown_source} has the same bytes as manifest {permitted.manifest_name_for(team, twin)}"
+    if permitted.team_of(twin.instance.summary) != team:
+        raise DuplicateInput(f"{same}, so it would be imported twice.", [ByHand("ask that team about it")])
+    if is_replaced:
         raise DuplicateInput(
             f"{same}, which {latest} has since replaced.",
             [
@@ -152,10 +159,6 @@ def _claim_bytes(declared: FileManifest, manifest: Manifest, replaced_id: str | 
                 OpenInstance(twin.pk),
             ],
         )
-    if declared.same_bytes == "skip" and status == Status.COMPLETED and not manifest.corrects:
-        manifest.same_as = twin
-        manifest.exclusive_sha256 = None
-        return
     ways: list[WayForward] = []
     if status in FINISHED:
         ways.append(OpenInstance(latest.pk))

@@ -35,16 +35,17 @@ def open_kept(source: str) -> BinaryIO:
         raise UnreadableInput(f"The storage could not open {shown_source(source)}: {error}") from None
 
 
-def keep(file: IO[bytes], sha256: str) -> str:
+def keep(file: IO[bytes], sha256: str, suffix: str = "") -> str:
     """Returns the source that names the copy. Nothing stored is ever replaced."""
+    name = sha256 + suffix
     storage = conf.storage()
     try:
-        if storage.exists(sha256):
-            with storage.open(sha256) as stored:
-                if digest_of(stored) == sha256:  # else an earlier save was cut short, and this one gets a suffix
-                    _touch(sha256)
-                    return KEPT + sha256
-        return KEPT + storage.save(sha256, File(file))
+        if storage.exists(name):
+            with storage.open(name) as stored:
+                if digest_of(stored) == sha256:  # else an earlier save was cut short, and this one gets a longer name
+                    _touch(name)
+                    return KEPT + name
+        return KEPT + storage.save(name, File(file))
     except Refusal:
         raise
     except Exception as error:

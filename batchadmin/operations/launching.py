@@ -10,7 +10,7 @@ from batchadmin.engine.dispatch import queue
 from batchadmin.engine.dispatch.processes import start_worker
 from batchadmin.engine.execution.worker import Worker
 from batchadmin.engine.launch.admit import admit, logging_refusals
-from batchadmin.engine.request import LaunchRequest
+from batchadmin.engine.request import LaunchRequest, tag_team
 from batchadmin.errors import InsideTransaction
 from batchadmin.operations.forms import checked_note
 from batchadmin.processes import Process
@@ -51,13 +51,13 @@ def _admit(request: LaunchRequest, actor: Actor, worker: Process | None) -> int:
 
 def admit_here(request: LaunchRequest, actor: Actor, action: str = "launch") -> int:
     """Creates an execution that this process must then run."""
-    with logging_refusals(action, actor, request.note, str(request)):
+    with logging_refusals(action, actor, request.note, str(request)), tag_team(request.team):
         return _admit(request, actor, Process.current())
 
 
 def hand_over(request: LaunchRequest, actor: Actor, action: str, subject: str = "") -> int:
     """Creates an execution that another process will run."""
-    with logging_refusals(action, actor, request.note, subject):
+    with logging_refusals(action, actor, request.note, subject), tag_team(request.team):
         if conf.broker_url():
             queue.check_broker()
         execution_id = _admit(request, actor, None)

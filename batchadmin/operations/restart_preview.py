@@ -17,8 +17,9 @@ from batchadmin.engine.request import LaunchRequest, refusing_errors
 from batchadmin.engine.steps.run import Run
 from batchadmin.engine.stored_rows.effect import Effect, OnDifference
 from batchadmin.errors import JobNotRestartable, Refusal
-from batchadmin.repository import instances, manifests, preparations, relatives, step_history
+from batchadmin.repository import instances, manifests, permitted, preparations, relatives, step_history
 from batchadmin.repository.models import InstanceSummary
+from batchadmin.teams import Right
 from batchadmin.ways_forward import Restart
 
 Preview = tuple[list[Effect], list[Refusal]]
@@ -28,6 +29,7 @@ def preview_restart(request: LaunchRequest, on_difference: OnDifference | None =
     """The effects and obstacles of the steps that were begun, but have yet to deal with the stored rows."""
     summary = instances.find(request.job, request.identity)
     assert summary
+    permitted.instance(summary.pk, Right.OPERATE)
     rules.check_restart(request, summary)
     effects: list[Effect] = []
     obstacles: list[Refusal] = []

@@ -11,9 +11,10 @@ from batchadmin.engine.stored_rows.effect import OnDifference
 from batchadmin.engine.undo import rules
 from batchadmin.operations.forms import UndoForm
 from batchadmin.operations.launching import admit_here, hand_over
-from batchadmin.repository import instances
+from batchadmin.repository import instances, permitted
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.results import Result
+from batchadmin.teams import Right
 
 
 def undo(instance_id: int, *, reason: str, accept_unchecked: bool = False) -> Result:
@@ -50,5 +51,5 @@ def undo_request(instance_id: int, reason: str, *, accept_unchecked: bool) -> La
 
 def preview_undo(instance_id: int, on_difference: OnDifference | None = None) -> rules.UndoPlan:
     """Raises the refusal that the undo would meet, except for what the operator can accept."""
-    with tag_refusals(instances.get(instance_id)):
+    with tag_refusals(permitted.instance(instance_id, Right.OPERATE)):
         return rules.plan_undo(instance_id, on_difference)

@@ -21,6 +21,7 @@ from batchadmin.queries.instance_list import (
     count_by_status,
     instance_rows,
     list_instances,
+    rows_of_relatives,
 )
 from batchadmin.queries.jobs import AttachedJob, JobHistory, JobRow, job_history, job_rows
 from batchadmin.queries.manifests_and_audit import ActionSearch, list_actions, list_manifests
@@ -69,5 +70,6 @@ __all__ = [
     "list_manifests",
     "look_up_record",
     "progress_of",
+    "rows_of_relatives",
     "with_shown_errors",
 ]

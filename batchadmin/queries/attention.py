@@ -12,9 +12,9 @@ from batchadmin.queries.instance_list import (
     rows_of,
     successes,
 )
-from batchadmin.queries.jobs import JobRow, overdue_jobs
+from batchadmin.queries.jobs import JobRow, overdue_jobs, time_of_first
 from batchadmin.queries.progress import Progress, progress_of
-from batchadmin.repository import approvals, external_calls
+from batchadmin.repository import approvals, external_calls, visible
 from batchadmin.repository.models import InstanceSummary, Status
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING
 
@@ -43,16 +43,20 @@ class Attention:
 
 
 def attention() -> Attention:
+    summaries = InstanceSummary.objects.filter(visible.condition(InstanceSummary))
     latest = InstanceSummary.objects.order_by("-updated_at")
-    ended = {status: rows_of(latest.filter(status=status)[: SHOWN + 1]) for status in (Status.FAILED, Status.STOPPED)}
-    running = rows_of(InstanceSummary.objects.filter(status__in=RUNNING).order_by("pk")[:MOST_RUNNING])
-    recent = rows_of(successes()[:RECENT])
+    ended = {
+        status: rows_of(visible.first(latest.filter(status=status), SHOWN + 1))
+        for status in (Status.FAILED, Status.STOPPED)
+    }
+    running = rows_of(summaries.filter(status__in=RUNNING).order_by("pk")[:MOST_RUNNING])
+    recent = rows_of(visible.first(successes(), RECENT))
     unfinished = [*running, *(row for rows in ended.values() for row in rows[:SHOWN])]
     # A call stays in doubt even if its instance was abandoned.
-    doubtful = InstanceSummary.objects.filter(pk__in=external_calls.unknown().values("instance"))
+    doubtful = summaries.filter(pk__in=external_calls.unknown().values("instance"))
     unfinished += rows_of(doubtful.exclude(pk__in=[row.id for row in unfinished]).order_by("pk")[:SHOWN])
     # However old a request is, and however many runs have been stopped since.
-    asking = InstanceSummary.objects.filter(pk__in=approvals.all_waiting().values("top"), status__in=RESUMABLE)
+    asking = summaries.filter(pk__in=approvals.all_waiting().values("top"), status__in=RESUMABLE)
     unfinished += rows_of(asking.exclude(pk__in=[row.id for row in unfinished]).order_by("pk")[:SHOWN])
     # A child is left out if its parent is listed, because restarting the parent resumes both.
     listed = {(row.id, row.live) for row in unfinished}
@@ -65,5 +69,5 @@ def attention() -> Attention:
         overdue=overdue_jobs(),
         running=[(row, progress[row.id]) for row in top_level if row not in waiting],
         recent=recent,
-        last_success=successes().exclude(job_name=UNDO_JOB.name).values_list("updated_at", flat=True).first(),
+        last_success=time_of_first(successes().exclude(job_name=UNDO_JOB.name)),
     )

@@ -13,7 +13,7 @@ from batchadmin.definition.registry import get_job
 from batchadmin.engine.steps.run import Run
 from batchadmin.errors import NoSuchFile
 from batchadmin.reconciliation.instance_tree import InstanceTree
-from batchadmin.repository import outputs, parameters
+from batchadmin.repository import outputs, parameters, permitted
 from batchadmin.repository.models import InstanceSummary, Output, Status, StepExecution
 from batchadmin.repository.purging import INPUTS
 from batchadmin.text import quoted
@@ -52,6 +52,7 @@ def files_of(tree: InstanceTree, most_outputs: int | None = None) -> list[Instan
 
 def find_file(instance_id: int, key: str) -> InstanceFile:
     """One of the instance's own files. The key only picks among those, so a request can never name a path."""
+    permitted.instance(instance_id)
     for file in files_of(InstanceTree(instance_id)):
         if (file.instance, file.key) == (instance_id, key):
             return file

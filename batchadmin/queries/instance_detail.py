@@ -21,7 +21,7 @@ from batchadmin.queries.present_cause import PresentCause, present_cause
 from batchadmin.queries.progress import Progress, progress_in
 from batchadmin.queries.undos import UndoDetail, undo_detail
 from batchadmin.reconciliation.instance_tree import InstanceTree
-from batchadmin.repository import external_calls, run_logs, step_history
+from batchadmin.repository import external_calls, permitted, run_logs, step_history
 from batchadmin.repository.counts import Counts
 from batchadmin.repository.models import (
     Action,
@@ -213,6 +213,7 @@ class InstanceDetail:
 
 @reading_once()
 def instance_detail(instance_id: int) -> InstanceDetail:
+    permitted.instance(instance_id)
     tree = InstanceTree(instance_id)
     summary = tree.root
     history = tree.histories[instance_id]

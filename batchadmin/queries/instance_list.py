@@ -7,16 +7,18 @@ from typing import NamedTuple
 
 from django.db.models import QuerySet
 
+from batchadmin import teams
 from batchadmin.definition.undo import INSTANCE, UNDO_JOB
 from batchadmin.engine.external.unknown_outcomes import calls_in_doubt, is_settled
 from batchadmin.engine.leases.recovery import evidence_of_loss
 from batchadmin.queries.later_work import LaterWork, later_work
 from batchadmin.queries.search import EVERYTHING, UNDONE, Search, count_among, find_ids
-from batchadmin.repository import approvals, instances, leases, parameters, relatives
+from batchadmin.repository import approvals, instances, leases, parameters, permitted, relatives
 from batchadmin.repository.models import Failure, InstanceSummary, Manifest, Status
 from batchadmin.repository.models.spring import FINISHED, RESUMABLE, RUNNING
 from batchadmin.repository.purging import HISTORY
 from batchadmin.repository.read_once import reading_once
+from batchadmin.teams import NO_TEAM, Right
 from batchadmin.text import quoted
 
 WORKER_LOST = "WORKER_LOST"
@@ -50,6 +52,7 @@ class InstanceRow:
     undo: int | None = None  # the instance that takes it back, once that has begun
     is_undone: bool = False  # whether that has completed
     undoes: int | None = None  # if it is an undo, the instance that it was asked to take back
+    team: str = NO_TEAM
 
     @property
     def name(self) -> str:
@@ -100,6 +103,12 @@ def successes() -> QuerySet[InstanceSummary]:
 
 
 def instance_rows(ids: Iterable[int]) -> dict[int, InstanceRow]:
+    """Without those that the acting user may not see."""
+    return {each: row for each, row in rows_of_relatives(ids).items() if teams.may(Right.VIEW, row.team)}
+
+
+def rows_of_relatives(ids: Iterable[int]) -> dict[int, InstanceRow]:
+    """For the children, corrections and undos of an instance that the user may see. They have its team."""
     return {row.id: row for row in rows_of(InstanceSummary.objects.filter(pk__in=list(ids)).order_by("pk"))}
 
 
@@ -173,6 +182,7 @@ def rows_from(summaries: Sequence[InstanceSummary]) -> list[InstanceRow]:
             undo=summary.undo_id,
             is_undone=summary.is_undone,
             undoes=target.pk if target else None,
+            team=permitted.team_of(target or summary),
         )
 
     return list(map(row, summaries))

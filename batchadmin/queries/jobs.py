@@ -2,14 +2,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from batchadmin.definition.job import Job
-from batchadmin.definition.registry import all_jobs, get_job
 from batchadmin.queries.instance_list import InstanceRow, instance_rows, list_instances, successes
 from batchadmin.queries.search import Search, find_ids
-from batchadmin.repository import step_history
-from batchadmin.repository.models import Status
+from batchadmin.repository import permitted, step_history, visible
+from batchadmin.repository.models import InstanceSummary, Status
 
 IN_A_STRIP = 12
 
@@ -42,28 +42,33 @@ class JobHistory:
     older: int | None  # the cursor of the next page
 
 
+def time_of_first(found: QuerySet[InstanceSummary], job: str = "") -> datetime | None:
+    return next(iter(visible.first(found, 1, job=job).values_list("updated_at", flat=True)), None)
+
+
 def last_successes(jobs: Sequence[Job]) -> dict[str, datetime | None]:
-    times = successes().values_list("updated_at", flat=True)
-    return {job.name: times.filter(job_name=job.name).first() for job in jobs}
+    return {job.name: time_of_first(successes().filter(job_name=job.name), job.name) for job in jobs}
 
 
 def overdue_jobs() -> list[JobRow]:
-    expected = [job for job in all_jobs() if job.expected_every]
+    expected = [job for job in permitted.jobs() if job.expected_every]
     latest = last_successes(expected)
     rows = [JobRow(job, latest[job.name], recent=[]) for job in expected]
     return [row for row in rows if row.is_overdue]
 
 
 def job_rows() -> list[JobRow]:
-    jobs = all_jobs()
+    jobs = permitted.jobs()
     recent = {job: find_ids(Search(job.name), IN_A_STRIP) for job in jobs}
     rows = instance_rows(each for ids in recent.values() for each in ids)
     latest = last_successes(jobs)
-    return [JobRow(job, latest[job.name], [rows[each] for each in reversed(recent[job])]) for job in jobs]
+    return [
+        JobRow(job, latest[job.name], [rows[each] for each in reversed(recent[job]) if each in rows]) for job in jobs
+    ]
 
 
 def job_history(name: str, before: int | None, limit: int) -> JobHistory:
-    job = get_job(name)
+    job = permitted.job(name)
     found = list_instances(search=Search(job.name), before=before, limit=limit + 1)
     rows = found[:limit][::-1]
     histories = step_history.histories([row.id for row in rows])

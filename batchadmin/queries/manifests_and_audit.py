@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from batchadmin.queries.distinct import distinct_values
 from batchadmin.queries.instance_list import InstanceRow, rows_from
 from batchadmin.queries.search import Search, find_ids, made_between
-from batchadmin.repository import manifests, relatives
+from batchadmin.repository import manifests, relatives, visible
 from batchadmin.repository.actions import CHANNELS_OF_PEOPLE
+from batchadmin.repository.distinct import distinct_values
 from batchadmin.repository.models import Action, Manifest
 from batchadmin.repository.models.state import JOB_OF_ACTION
 
@@ -40,18 +40,20 @@ def list_actions(search: ActionSearch, before: int | None, limit: int) -> list[A
         actions = actions.filter(pk__lt=before)
     actions = actions.order_by("-pk")
     if not search.actor:
-        return list(actions[:limit])
+        return list(visible.first(actions, limit, job=search.job))
     # One person at a time, since only then does an index give the entries in order.
     found: list[Action] = []
     for name in _actors_called(search.actor):
-        found += actions.filter(actor=name)[:limit]
+        found += visible.first(actions.filter(actor=name), limit, job=search.job)
+    if not found:  # it may be the exact name of something else, such as a job
+        found += visible.first(actions.filter(actor=search.actor), limit, job=search.job)
     return sorted(found, key=lambda action: -action.pk)[:limit]
 
 
 def _actors_called(text: str) -> list[str]:
-    """The people whose name has it. If there are none, it may be the exact name of something else, such as a job.
+    """The people whose name has it.
 
     There are few people, so their names are compared here, where letter case is folded in every alphabet.
     """
     people = {name for channel in CHANNELS_OF_PEOPLE for name in distinct_values(Action, "actor", channel=channel)}
-    return sorted(name for name in people if text.casefold() in name.casefold()) or [text]
+    return sorted(name for name in people if text.casefold() in name.casefold())

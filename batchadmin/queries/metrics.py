@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from django.db import connection
 
 from batchadmin.definition.registry import all_jobs
-from batchadmin.queries.distinct import distinct_values
 from batchadmin.queries.instance_list import QUEUED, WORKER_LOST, rows_of, successes
 from batchadmin.queries.jobs import overdue_jobs
 from batchadmin.repository import alerts
+from batchadmin.repository.distinct import distinct_values
 from batchadmin.repository.models import InstanceSummary, Status
 from batchadmin.repository.models.spring import RUNNING
 

@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from django.db import connection
-from django.db.models import Exists, OuterRef, Q, Value
+from django.db.models import Exists, OuterRef, Q, QuerySet, Value
 from django.db.models.functions import StrIndex
 from django.db.models.lookups import GreaterThan
 
 from batchadmin import db
 from batchadmin.queries import search_index
-from batchadmin.queries.distinct import distinct_values
+from batchadmin.repository import visible
+from batchadmin.repository.distinct import distinct_values
 from batchadmin.repository.models import Action, InstanceSummary, Manifest
+from batchadmin.teams import Right
 from batchadmin.text import as_id, searchable
 
 UNDONE = "UNDONE"
@@ -29,6 +31,7 @@ class Search:
     until: datetime | None = None
     may_scan: bool = False  # an attached repository, for words that its indexes cannot find
     also: tuple[int, ...] = ()  # instances that count as having the words
+    right: Right = Right.VIEW  # that the acting user must have to them
 
     @property
     def words(self) -> list[tuple[str, int | None]]:
@@ -60,18 +63,14 @@ def find_ids(
     has_words = _has_words(search)
     filtered = InstanceSummary.objects.filter(filters).order_by("-pk")
     if not _needs_search_index(search, statuses):
-        return list(filtered.filter(has_words).values_list("pk", flat=True)[:limit])
+        return list(_first(filtered.filter(has_words), search, limit).values_list("pk", flat=True))
 
-    newest = list(search_index.with_answer(filtered, has_words)[:_NEWEST])
+    newest = list(search_index.with_answer(_first(filtered, search, _NEWEST), has_words))
     found = [instance_id for instance_id, is_match in newest if is_match]
     if len(found) >= limit or len(newest) < _NEWEST:
         return found[:limit]
 
-    jobs = []
-    if search.job:
-        jobs = [search.job]
-    elif with_manifest:
-        jobs = distinct_values(Manifest, "job_name")
+    filters &= visible.condition(InstanceSummary, search.right)
     last_seen = newest[-1][0]
     first_id = InstanceSummary.objects.filter(_job_and_dates(Search(since=search.since))).earliest("pk").pk
     found += search_index.newest_matches(
@@ -80,13 +79,24 @@ def find_ids(
         limit - len(found),
         words=[searchable(word) for word, _ in search.words],
         statuses=statuses,
-        jobs=jobs,
+        jobs=_jobs_to_look_in(search, with_manifest=with_manifest),
     )
     numbers = [*search.also, *(instance_id for _, instance_id in search.words if instance_id is not None)]
     if numbers:  # the index has only the text
         by_id = search_index.with_answer(InstanceSummary.objects.filter(pk__in=numbers), filters & has_words)
         found += [instance_id for instance_id, is_match in by_id if is_match]
     return sorted(set(found), reverse=True)[:limit]
+
+
+def _first(found: QuerySet[InstanceSummary], search: Search, limit: int) -> QuerySet[InstanceSummary]:
+    return visible.first(found, limit, job=search.job, right=search.right)
+
+
+def _jobs_to_look_in(search: Search, *, with_manifest: bool) -> list[str]:
+    """Empty means all. The search index has no teams, but a team's jobs narrow it as well."""
+    if search.job:
+        return [search.job]
+    return visible.job_names() or (distinct_values(Manifest, "job_name") if with_manifest else [])
 
 
 def count_among(ids: Sequence[int], statuses: Sequence[str]) -> int:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from batchadmin.queries.attention import MOST_RUNNING, SHOWN
 from batchadmin.queries.instance_list import instance_rows
 from batchadmin.queries.search import Search
-from batchadmin.repository import external_calls, relatives
+from batchadmin.repository import external_calls, relatives, visible
 from batchadmin.repository.models import InstanceSummary, Manifest
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING
 from batchadmin.text import searchable
@@ -24,12 +24,17 @@ def with_shown_errors(search: Search) -> Search:
 
 def _candidates() -> set[int]:
     """Those that are running, are under Attention, or have a call in doubt or changed input, and their parents."""
-    ids = InstanceSummary.objects.values_list("pk", flat=True)
-    found = {*ids.filter(status__in=RUNNING).order_by("pk")[:MOST_RUNNING]}
-    found.update(external_calls.unknown().values_list("instance", flat=True)[:MOST_RUNNING])
+    running = InstanceSummary.objects.filter(visible.condition(InstanceSummary), status__in=RUNNING)
+    found = {*running.order_by("pk").values_list("pk", flat=True)[:MOST_RUNNING]}
+    found.update(
+        external_calls.unknown()
+        .filter(visible.by_instance("instance"))
+        .values_list("instance", flat=True)[:MOST_RUNNING]
+    )
     for status in RESUMABLE:
-        latest = ids.filter(status=status).order_by("-updated_at")
+        waiting = InstanceSummary.objects.filter(status=status).order_by("-updated_at")
+        latest = visible.first(waiting, _LATEST).values_list("pk", flat=True)
         found.update(latest[:SHOWN])
-        changed = Manifest.objects.filter(pk__in=latest[:_LATEST]).exclude(changed_sha256="")
+        changed = Manifest.objects.filter(pk__in=latest).exclude(changed_sha256="")
         found.update(changed.values_list("pk", flat=True))
     return found.union(*relatives.parent_ids(found).values())

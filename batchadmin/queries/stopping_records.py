@@ -8,7 +8,7 @@ from typing import Any
 from batchadmin.errors import ChildJobFailed
 from batchadmin.reconciliation import records
 from batchadmin.reconciliation.records import RecordOutcome
-from batchadmin.repository import manifests
+from batchadmin.repository import manifests, visible
 from batchadmin.repository.models import Failure, InstanceSummary, Status
 
 STOPPED_THE_RUN = "stopped the run"
@@ -64,5 +64,6 @@ def _last_failures(status: Status, job: str) -> list[tuple[int, Any]]:
     latest = InstanceSummary.objects.filter(status=status).order_by("-updated_at")
     if job:
         latest = latest.filter(job_name=job)
-    failures = Failure.objects.filter(execution__in=latest.values("last_execution")[:_LATEST], blame__isnull=False)
+    executions = visible.first(latest, _LATEST, job=job).values("last_execution")
+    failures = Failure.objects.filter(execution__in=executions, blame__isnull=False)
     return list(failures.exclude(error_type=ChildJobFailed.__name__).values_list("execution", "blame"))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from batchadmin.queries.instance_list import InstanceRow, instance_rows
+from batchadmin.queries.instance_list import InstanceRow, rows_of_relatives
 from batchadmin.reconciliation.balance import balance_of
 from batchadmin.repository.models import Action, InstanceSummary
 from batchadmin.text import counted
@@ -39,9 +39,11 @@ class UndoDetail:
 
 
 def undo_detail(undo_id: int) -> UndoDetail:
-    row = instance_rows([undo_id])[undo_id]
+    row = rows_of_relatives([undo_id])[undo_id]
     assert row.undoes
-    covered = instance_rows([row.undoes, *InstanceSummary.objects.filter(undo=undo_id).values_list("pk", flat=True)])
+    covered = rows_of_relatives(
+        [row.undoes, *InstanceSummary.objects.filter(undo=undo_id).values_list("pk", flat=True)]
+    )
     balances = balance_of(undo_id).steps
     return UndoDetail(
         row=row,

@@ -11,7 +11,7 @@ from batchadmin.definition.undo import UndoStep
 from batchadmin.reconciliation.instance_tree import InstanceTree
 from batchadmin.reconciliation.stored_counts import StoredCounts
 from batchadmin.reconciliation.table_counts import NotCounted, TableCount, count_table, writer_of
-from batchadmin.repository import external_calls, step_history
+from batchadmin.repository import external_calls, permitted, step_history
 from batchadmin.repository.counts import Counts
 from batchadmin.repository.mends import Mending
 from batchadmin.repository.models import Amendment, InstanceSummary, Manifest, Status
@@ -109,6 +109,12 @@ def balance_of_tree(tree: InstanceTree, seconds_to_count: float | None = None) -
     return _balance(tree, tree.root.pk, stored, seconds_to_count)
 
 
+def _same_as(summary: InstanceSummary, manifest: Manifest | None) -> str | None:
+    if manifest is None or manifest.same_as is None:
+        return None
+    return permitted.manifest_name_for(permitted.team_of(summary), manifest.same_as)
+
+
 def _balance(tree: InstanceTree, instance_id: int, stored: StoredCounts, seconds_to_count: float | None) -> Balance:
     summary = tree.summaries[instance_id]
     history = tree.histories[instance_id]
@@ -141,7 +147,7 @@ def _balance(tree: InstanceTree, instance_id: int, stored: StoredCounts, seconds
         undone=summary.is_undone,
         balanced=not any(step.gaps for step in balances) and all(child.balanced for child in children),
         manifest=ManifestResult.of(manifest) if manifest else None,
-        same_as=manifest.same_as.manifest_id if manifest and manifest.same_as else None,
+        same_as=_same_as(summary, manifest),
         chain=chain,
         chain_complete=not standing or standing[-1].status == Status.COMPLETED,
         purged=summary.purged,

@@ -13,7 +13,7 @@ from batchadmin.engine.stored_rows.descriptions import describe_change
 from batchadmin.errors import Purged
 from batchadmin.items.files.writer import csv_text
 from batchadmin.items.tables.keyset import KeyedRows
-from batchadmin.repository import instances, ledger, manifests, relatives, step_history
+from batchadmin.repository import instances, ledger, manifests, relatives, step_history, visible
 from batchadmin.repository.mends import Mending
 from batchadmin.repository.models import Amendment, InstanceSummary, JobExecution, Reject, StepExecution
 from batchadmin.repository.purging import HISTORY, REJECTS
@@ -175,7 +175,8 @@ def _pieces(name: str, step_ids: list[int], more_columns: list[str]) -> Iterator
 def find(key: str, job: str = "") -> list[RecordOutcome]:
     """The first MAX_FOUND things that became of records with this key, oldest first."""
     key = storable(key.strip())
-    changes = Amendment.objects.filter(key=key).order_by("pk")
+    is_visible = visible.by_instance("step__job_execution__job_instance")
+    changes = Amendment.objects.filter(is_visible, key=key).order_by("pk")
     if job:
         undos = InstanceSummary.objects.filter(job_name=job, undo__isnull=False).values("undo")
         of_job = Q(step__job_execution__job_instance__job_name=job) | Q(step__job_execution__job_instance__in=undos)
@@ -183,7 +184,7 @@ def find(key: str, job: str = "") -> list[RecordOutcome]:
     # These come first within a step, since it removes its ancestors' rows before it writes its own.
     by_step = [(each.step_id, _from_amendment(_step_info(each.step_id), each)) for each in changes[:MAX_FOUND]]
 
-    for step_id, entry, index in islice(ledger.find(key, job), MAX_FOUND):
+    for step_id, entry, index in islice(ledger.find(key, job, is_visible), MAX_FOUND):
         if entry.outcomes[index] == ledger.AMENDED:  # it is among the changes
             continue
         outcome = _from_ledger(_step_info(step_id), entry, index)

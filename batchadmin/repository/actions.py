@@ -4,7 +4,10 @@ from dataclasses import dataclass
 
 import psutil
 
+from batchadmin.definition.registry import find_job
+from batchadmin.repository import permitted
 from batchadmin.repository.models import Action, InstanceSummary
+from batchadmin.teams import NO_TEAM
 from batchadmin.text import storable
 
 CHANNELS_OF_PEOPLE = ("console", "admin", "command line", "python")
@@ -35,15 +38,28 @@ class Actor:
         return cls(name, "parent job", parent)
 
 
+def spring_subject(repository: str) -> str:
+    """How the subjects of an attached repository's entries begin."""
+    return f"Spring Batch {repository}: "
+
+
 def record(
-    about: InstanceSummary | str, name: str, actor: Actor, outcome: str, reason: str = "", *, refused: bool = False
+    about: InstanceSummary | str,
+    name: str,
+    actor: Actor,
+    outcome: str,
+    reason: str = "",
+    *,
+    refused: bool = False,
+    team: str | None = None,
 ) -> None:
-    """`about` is text if there is no instance."""
+    """`about` is text if there is no instance. The entry then has `team`, or that of the job it begins with."""
     if actor.parent:
         outcome = f"{outcome} Its parent, {actor.parent}, asked for this.".strip()
     Action.objects.create(
         instance_id=None if isinstance(about, str) else about.pk,
         subject=storable(str(about)),
+        team=_team_of(about, team),
         name=name,
         actor=storable(actor.name),
         channel=actor.channel,
@@ -51,6 +67,15 @@ def record(
         refused=refused,
         outcome=storable(outcome),
     )
+
+
+def _team_of(about: InstanceSummary | str, given: str | None) -> str:
+    if isinstance(about, InstanceSummary):
+        return permitted.team_of(about)
+    if given is not None:
+        return given
+    job = find_job(about.partition(" ")[0])
+    return job.team if job else NO_TEAM
 
 
 def last_accepted(instance_id: int) -> Action | None:

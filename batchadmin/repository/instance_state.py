@@ -71,7 +71,7 @@ def locked(instance_id: int) -> Iterator[InstanceSummary]:
         yield lock(instance_id)
 
 
-def create(job: Job, identity: Mapping[str, Any], manifest: Manifest | None) -> InstanceSummary:
+def create(job: Job, identity: Mapping[str, Any], manifest: Manifest | None, team: str) -> InstanceSummary:
     """Raises IntegrityError if the instance exists. `add_execution` saves the summary."""
     instance = JobInstance.objects.create(job_name=job.name, job_key=job_key(identity))
     if manifest:
@@ -82,6 +82,7 @@ def create(job: Job, identity: Mapping[str, Any], manifest: Manifest | None) -> 
         search_text=searchable(f"{job.name} {manifest.sha256 if manifest else ''}"),
         instance=instance,
         job_name=job.name,
+        team=team,
         label=describe(identity),
         run_id=run_id if type(run_id) is int else None,
         attempts=0,

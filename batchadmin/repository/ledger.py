@@ -8,7 +8,7 @@ from operator import add, sub
 from os.path import commonprefix
 from typing import Any
 
-from django.db.models import Max, QuerySet
+from django.db.models import Max, Q, QuerySet
 
 from batchadmin import db
 from batchadmin.repository.models import LedgerPage
@@ -87,11 +87,13 @@ def entries_after(page_id: int, step_ids: Sequence[int]) -> tuple[int, Iterator[
     return last, (entry for _, entry in _unpacked(pages.filter(pk__lte=last)))
 
 
-def find(key: str, job: str = "") -> Iterator[tuple[int, Entry, int]]:
+def find(key: str, job: str = "", among: Q | None = None) -> Iterator[tuple[int, Entry, int]]:
     """Each record with this key: its step execution, its entry and its index there."""
     sought = _sortable(key)
     prefixes = [sought[:length] for length in range(min(len(sought), _LONGEST_PREFIX) + 1)]
     pages = LedgerPage.objects.filter(key_prefix__in=prefixes, lowest_key__lte=sought, highest_key__gte=sought)
+    if among:
+        pages = pages.filter(among)
     if job:
         pages = pages.filter(step__job_execution__job_instance__job_name=job)
     for step_id, entry in _unpacked(pages, json.dumps(key).encode()):

@@ -4,16 +4,40 @@ from typing import Any
 
 from django.contrib import admin
 from django.contrib.auth.admin import UserAdmin
-from django.contrib.auth.models import Group, User
+from django.contrib.auth.models import Group, Permission, User
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 
-from batchadmin.groups import group_names
+from batchadmin.groups import group_name
+from batchadmin.teams import NO_TEAM, Right, codename
 
-_ROLES = "A batchadmin Viewer can see everything in the console, and a batchadmin Operator can also act."
+_ROLES = (
+    "A batchadmin Viewer can see the jobs that have no team, and a batchadmin Operator can also act on them. "
+    "Only a superuser can give an Approver's role or a team's."
+)
+
+
+def _open_roles() -> QuerySet[Group]:
+    """Unless the site has added a team's or an approver's permission to one."""
+    guarded = Permission.objects.filter(
+        Q(codename__contains="_team_") | Q(codename=codename(Right.APPROVE, NO_TEAM)),
+        content_type__app_label="batchadmin",
+    )
+    names = [group_name(role, NO_TEAM) for role in ("Viewer", "Operator")]
+    return Group.objects.filter(name__in=names).exclude(permissions__in=guarded)
+
+
+def _may_manage(request: HttpRequest, user: Any) -> bool:
+    """Setting a user's password would give all that they may do."""
+    if user is None or request.user.is_superuser:
+        return True
+    return not (
+        user.is_superuser or user.user_permissions.exists() or user.groups.exclude(pk__in=_open_roles()).exists()
+    )
 
 
 class ColleagueAdmin(UserAdmin):
-    """Someone who may add colleagues can hand out the console's roles, and no more than that."""
+    """Someone who may add colleagues can hand out two of the console's roles, and no more than that."""
 
     add_fieldsets = (*UserAdmin.add_fieldsets, ("Role", {"fields": ["groups", "is_staff"], "description": _ROLES}))
 
@@ -21,18 +45,14 @@ class ColleagueAdmin(UserAdmin):
         return [] if request.user.is_superuser else ["is_superuser", "user_permissions"]
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        """Setting a user's password would give all that they may do."""
-        is_allowed = super().has_change_permission(request, obj)
-        if obj is None or request.user.is_superuser:
-            return is_allowed
-        has_more_than_a_role = (
-            obj.is_superuser or obj.user_permissions.exists() or obj.groups.exclude(name__in=group_names()).exists()
-        )
-        return is_allowed and not has_more_than_a_role
+        return super().has_change_permission(request, obj) and _may_manage(request, obj)
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return super().has_delete_permission(request, obj) and _may_manage(request, obj)
 
     def formfield_for_manytomany(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
         if db_field.name == "groups" and not request.user.is_superuser:
-            kwargs["queryset"] = Group.objects.filter(name__in=group_names())
+            kwargs["queryset"] = _open_roles()
         return super().formfield_for_manytomany(db_field, request, **kwargs)
 
 

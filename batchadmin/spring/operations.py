@@ -23,13 +23,14 @@ from batchadmin.errors import (
     StaleRequest,
 )
 from batchadmin.operations.forms import checked_note, checked_reason
-from batchadmin.repository import actions
+from batchadmin.repository import actions, permitted
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Action, Status
 from batchadmin.repository.models.spring import RESUMABLE
 from batchadmin.spring import releases
 from batchadmin.spring.histories import ENDED, Attempt, History, checkpoint_digest, histories
 from batchadmin.spring.repositories import Repository, Session
+from batchadmin.teams import Right
 from batchadmin.text import quoted
 
 _IS_OPEN = "coalesce(status, '') <> ALL(%(ended)s)"
@@ -56,7 +57,7 @@ def history_of(query: Session, instance_id: int) -> History:
 
 
 def subject(repository: Repository, history: History) -> str:
-    return f"Spring Batch {repository.name}: {history.job} instance {history.id}"
+    return f"{actions.spring_subject(repository.name)}{history.job} instance {history.id}"
 
 
 def actions_on(repository: Repository, history: History, limit: int) -> list[Action]:
@@ -76,6 +77,7 @@ class Operator:
     @contextmanager
     def _acting(self, name: str, reason: str = "") -> Iterator[tuple[Session, History]]:
         """The instance's row is locked, which makes two operators take turns, and holds up no JVM."""
+        permitted.require(Right.OPERATE, self._repository.team)
         with self._repository.session() as query:
             self._subject = subject(self._repository, history_of(query, self._instance_id))
         try:
@@ -90,11 +92,13 @@ class Operator:
                     )
                 yield query, history
         except Refusal as refusal:
-            actions.record(self._subject, name, self._actor, str(refusal), reason, refused=True)
+            actions.record(
+                self._subject, name, self._actor, str(refusal), reason, refused=True, team=self._repository.team
+            )
             raise
 
     def _done(self, name: str, outcome: str, reason: str = "") -> str:
-        actions.record(self._subject, name, self._actor, outcome, reason)
+        actions.record(self._subject, name, self._actor, outcome, reason, team=self._repository.team)
         return outcome
 
     def _change(self, query: Session, table: str, attempt: Attempt, where: str, status: str, more: str = "") -> bool:
@@ -177,7 +181,7 @@ class Operator:
             else:
                 time.sleep(0.25)
                 continue
-            actions.record(self._subject, "restart", self._actor, problem, refused=True)
+            actions.record(self._subject, "restart", self._actor, problem, refused=True, team=self._repository.team)
             raise JobNotRestartable(problem)
 
     def _start(self, command: list[str], attempt: Attempt) -> tuple[subprocess.Popen[bytes], str]:

@@ -11,8 +11,9 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.text import slugify
 
-from batchadmin import conf
+from batchadmin import conf, teams
 from batchadmin.errors import DatabaseUnavailable, NoSuchRepository
+from batchadmin.teams import NO_TEAM, Right
 
 _TABLES = {
     "instance": "job_instance",
@@ -35,11 +36,14 @@ class Repository:
     table_prefix: str = "BATCH_"
     actions: bool = False
     restart: Sequence[str] = ()
+    team: str = NO_TEAM
 
     def __post_init__(self) -> None:
         ZoneInfo(self.time_zone)
         if slugify(self.name) != self.name:
             raise ValueError("give it a name of small letters, digits, - and _")
+        if not teams.is_team_name(self.team):
+            raise ValueError(f"name its team with {teams.TEAM_NAME_RULE}")
         if type(self.actions) is not bool:
             raise ValueError("make actions true or false")
         if not isinstance(self.restart, list | tuple) or not all(isinstance(each, str) for each in self.restart):
@@ -110,14 +114,18 @@ def attached() -> dict[str, Repository]:
     found = {}
     for name, given in conf.spring_repositories().items():
         try:
-            found[name] = Repository(name=name, **given)
-        except (TypeError, ValueError, KeyError) as error:
+            if "team" in given:
+                raise ValueError("write the key team as TEAM")
+            others = {key: value for key, value in dict(given).items() if key != "TEAM"}
+            found[name] = Repository(name=name, team=given.get("TEAM", NO_TEAM), **others)
+        except (TypeError, ValueError, KeyError, AttributeError) as error:
             raise ImproperlyConfigured(f"BATCHADMIN_SPRING has a mistake under {name!r}: {error}.") from None
     return found
 
 
 def get_repository(name: str) -> Repository:
-    found = attached()
+    """One that the acting user may not see is answered as if it were not attached."""
+    found = {each.name: each for each in attached().values() if teams.may(Right.VIEW, each.team)}
     if name not in found:
         raise NoSuchRepository(
             f"No repository {name!r} is attached; BATCHADMIN_SPRING has {', '.join(found) or 'none'}."

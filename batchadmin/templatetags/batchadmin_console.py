@@ -11,7 +11,7 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 from django.utils.timesince import timesince
 
-from batchadmin import conf, text
+from batchadmin import conf, teams, text
 from batchadmin.console.correction_form import correction_url
 from batchadmin.definition.parameters import label_of, shown_value
 from batchadmin.engine.stored_rows.effect import Effect, Total
@@ -99,6 +99,12 @@ def badge(state: State) -> SafeString:
 def tile(state: State) -> SafeString:
     colour, symbol, name = _look(state)
     return format_html('<span class="tile {}" role="img" aria-label="{}">{}</span>', colour, name, icon(symbol))
+
+
+@register.filter
+def is_operated(team: str) -> bool:
+    """Whether the user is an operator of that team."""
+    return teams.may(teams.Right.OPERATE, team)
 
 
 @register.filter

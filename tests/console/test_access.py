@@ -1,4 +1,5 @@
 import pytest
+from django.contrib.auth.models import Permission
 from django.test import Client
 from django.urls import URLPattern, reverse
 
@@ -66,6 +67,7 @@ def test_viewing_and_operating_are_separate_permissions(client, user_with, faile
 
 
 def test_actions_need_post_a_csrf_token_and_an_instance(console, operator, failed):
+    operator.user_permissions.add(Permission.objects.get(codename="approve_jobinstance"))
     strict = Client(enforce_csrf_checks=True)
     strict.force_login(operator)
     for name, address in addresses(failed.instance).items():

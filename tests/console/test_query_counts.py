@@ -38,8 +38,8 @@ def parent_of(children, steps):
 def test_more_children_and_steps_take_no_more_queries(console, children, steps):
     parent = launch(parent_of(children, steps))
     assert parent.status == "COMPLETED"
-    assert count_queries(console, f"/instances/{parent.instance}/") == 23
-    assert count_queries(console, f"/api/instances/{parent.instance}/") == 16
+    assert count_queries(console, f"/instances/{parent.instance}/") == 24
+    assert count_queries(console, f"/api/instances/{parent.instance}/") == 17
 
 
 @pytest.mark.parametrize(("attempts", "steps"), [(2, 1), (5, 4)])
@@ -47,15 +47,15 @@ def test_more_attempts_and_steps_take_no_more_queries(console, attempts, steps):
     job = make_job(*reading_steps(steps), TaskStep("fail", lambda run: 1 / 0), identity={"name": forms.CharField()})
     for _ in range(attempts):
         failed = launch(job, name="same")
-    assert count_queries(console, f"/instances/{failed.instance}/") == 21
-    assert count_queries(console, f"/instances/{failed.instance}/plan/") == 19
+    assert count_queries(console, f"/instances/{failed.instance}/") == 22
+    assert count_queries(console, f"/instances/{failed.instance}/plan/") == 20
 
 
 def test_the_pages_of_a_failed_parent_read_each_instance_once(console, failed_family):
     """The engine plans a restart child by child, so these grow with the family."""
     parent = failed_family[0]
-    assert count_queries(console, f"/instances/{parent}/") == 31
-    assert count_queries(console, f"/instances/{parent}/plan/") == 33
+    assert count_queries(console, f"/instances/{parent}/") == 32
+    assert count_queries(console, f"/instances/{parent}/plan/") == 34
 
 
 def load_receipts(folder, day):
@@ -68,7 +68,7 @@ def test_later_loads_of_other_rows_add_no_queries_to_the_preview_of_an_undo(cons
     preview = f"/instances/{load_receipts(tmp_path, 0)}/undo/preview/"
     assert "confirm_label" in console.get(preview).context["plan"]
     alone = count_queries(console, preview)
-    assert alone == 23
+    assert alone == 24
     for days in ([1], range(2, 8)):
         for day in days:
             load_receipts(tmp_path, day)

@@ -13,6 +13,7 @@ class Asked:
 
     values: dict[str, str]  # of each parameter as the form shows it, the blank ones too
     errors: dict[str, list[str]] = field(default_factory=dict)  # of the form. With any, nothing more is checked.
+    team: str | None = None  # to whose folders the form was confined
     corrects: str | None = None
     mends: str | None = None
     missing: str = ""
@@ -30,7 +31,7 @@ class Asked:
         """Without leave to amend, so that a preview finds out whether it is needed."""
         given = {name: value for name, value in self.values.items() if value}
         request = LaunchRequest.to_launch(job, given, corrects=self.corrects, mends=self.mends, missing=self.missing)
-        return replace(request, must_be_new=True, note=self.note)
+        return replace(request, must_be_new=True, note=self.note, team=self.team)
 
     def confirming_request(self, job: Job) -> LaunchRequest:
         """It is refused unless the input has the bytes that were previewed."""

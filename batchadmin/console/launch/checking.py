@@ -21,8 +21,9 @@ from batchadmin.engine.launch.admit import logging_refusals
 from batchadmin.engine.launch.validation import validate_launch
 from batchadmin.engine.request import LaunchRequest
 from batchadmin.errors import Refusal
-from batchadmin.repository import instances
+from batchadmin.repository import instances, permitted
 from batchadmin.repository.actions import Actor
+from batchadmin.teams import NO_TEAM, Right
 from batchadmin.ways_forward import OpenInstance
 
 
@@ -35,6 +36,9 @@ class LaunchWork(Work):
 
     def do(self, actor: Actor, *, is_in_request: bool) -> Result:
         return outcome_of(get_job(self.job_name), self.asked, actor).as_data()
+
+    def require_permission(self) -> None:
+        permitted.require(Right.OPERATE, get_job(self.job_name).team or self.asked.team or NO_TEAM)
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> Self:
@@ -60,7 +64,7 @@ def outcome_of(job: Job, asked: Asked, actor: Actor) -> Outcome:
 
 def _is_as_confirmed(job: Job, asked: Asked, actor: Actor) -> bool:
     """Whether the layout, the input and what it would do to the stored rows are still as the operator saw them."""
-    if asked.sha256 and asked.layout_options != named_layouts.saved_options(job, asked.values):
+    if asked.sha256 and asked.layout_options != named_layouts.saved_options(job, asked.team or job.team, asked.values):
         return False
     is_pinned_by_a_child = bool(asked.sha256) and job.manifest is None  # which may not be told the digest
     if not asked.fingerprint and not is_pinned_by_a_child:
@@ -74,7 +78,7 @@ def _is_as_confirmed(job: Job, asked: Asked, actor: Actor) -> bool:
 
 
 def _add_preview(outcome: Outcome, job: Job, request: LaunchRequest) -> None:
-    layout_options = named_layouts.saved_options(job, request.given)
+    layout_options = named_layouts.saved_options(job, request.expected_team, request.given)
     with Downloads() as downloads:
         # Every record of a plain load is a difference, and nobody needs that list.
         on_difference = downloads.add_difference if request.corrects or job.syncs else None
@@ -91,7 +95,7 @@ def _add_preview(outcome: Outcome, job: Job, request: LaunchRequest) -> None:
         manifest=manifest,
         findings=valid.findings,
         layout_options=layout_options,
-        same_as=str(manifest.same_as) if manifest and manifest.same_as else "",
+        same_as=permitted.manifest_name_for(valid.team, manifest.same_as) if manifest and manifest.same_as else "",
         superseded=[(each.pk, str(each)) for each in valid.superseded],
         inherited_max_rejects=valid.inherited_max_rejects,
     )
@@ -101,6 +105,6 @@ def _with_link_to_instance(refusal: Refusal, job: Job, asked: Asked) -> Refusal:
     """If one has these identifying parameters already."""
     with suppress(Refusal):
         existing = instances.find(job, asked.request(job).identity)
-        if existing and OpenInstance(existing.pk) not in refusal.ways_forward:
+        if existing and permitted.may_see(existing) and OpenInstance(existing.pk) not in refusal.ways_forward:
             refusal.ways_forward += (OpenInstance(existing.pk),)
     return refusal

@@ -35,7 +35,7 @@ def add_columns(outcome: Outcome, job: Job, request: LaunchRequest) -> None:
     with suppress(Refusal):
         outcome.columns = _columns(job, params, manifest.layouts if manifest else {})
     if job.takes_layout and not params.get(LAYOUT):
-        outcome.offered_layouts = _suitable_layouts(job, params, outcome.columns)
+        outcome.offered_layouts = _suitable_layouts(job, request.expected_team, params, outcome.columns)
 
 
 def _columns(job: Job, params: Mapping[str, Any], layouts: Mapping[str, Any]) -> list[FileColumns]:
@@ -50,10 +50,10 @@ def _columns(job: Job, params: Mapping[str, Any], layouts: Mapping[str, Any]) ->
     return list(filter(None, found))
 
 
-def _suitable_layouts(job: Job, params: Mapping[str, Any], as_it_is: list[FileColumns]) -> list[str]:
+def _suitable_layouts(job: Job, team: str, params: Mapping[str, Any], as_it_is: list[FileColumns]) -> list[str]:
     looks = {"{}": as_it_is}  # by the options with which the file was opened
     suitable = []
-    for layout in saved_layouts.of_job(job):
+    for layout in saved_layouts.of_job(job, team):
         needed = {name: value for name, value in layout.options.items() if name in _TO_FIND_HEADINGS}
         if str(needed) not in looks:
             looks[str(needed)] = []

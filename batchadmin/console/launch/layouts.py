@@ -27,7 +27,7 @@ def answers_of(outcome: Outcome) -> dict[str, str]:
     }
 
 
-def save_layout(outcome: Outcome, name: str, actor: Actor) -> str:
+def save_layout(outcome: Outcome, team: str, name: str, actor: Actor) -> str:
     name = name.strip()
     if not name or len(name) > SavedLayout.MAX_NAME_LENGTH or not name.isprintable():
         raise InvalidJobParameters(f"Give the layout a name of at most {SavedLayout.MAX_NAME_LENGTH} characters.")
@@ -37,5 +37,5 @@ def save_layout(outcome: Outcome, name: str, actor: Actor) -> str:
     assert outcome.preview and outcome.preview.manifest
     manifest = outcome.preview.manifest
     headings = next(iter(manifest.layouts.values()))["header"]
-    saved_layouts.save(get_job(manifest.job_name), name, options, headings, actor)
+    saved_layouts.save(get_job(manifest.job_name), team, name, options, headings, actor)
     return f"The layout {quoted(name)} was saved. It is offered whenever a file has these headings."

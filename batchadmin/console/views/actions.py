@@ -6,13 +6,14 @@ from functools import partial
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from batchadmin.console.access import OPERATE, POST, ConsoleRequest, console_view
+from batchadmin.console.access import ConsoleRequest
 from batchadmin.console.background import Result
 from batchadmin.console.instance_work import InstanceWork
 from batchadmin.console.results import report_result, result_of
 from batchadmin.operations.table import OPERATIONS, Operation, OperationRequest
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import LaunchCheck
+from batchadmin.teams import Right
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +25,10 @@ class OperationWork(InstanceWork):
     posted: dict[str, str]
     attempt: int | None
 
+    @property
+    def right(self) -> Right:
+        return OPERATIONS[self.name].right
+
     def do(self, actor: Actor, *, is_in_request: bool) -> Result:
         wanted = OperationRequest(self.instance_id, actor, self.attempt)
         return result_of(partial(OPERATIONS[self.name].perform, wanted, self.posted))
@@ -33,8 +38,8 @@ class OperationWork(InstanceWork):
         return redirect("batchadmin:instance", self.instance_id)
 
 
-@console_view(OPERATE, POST)
 def perform(request: ConsoleRequest, instance_id: int, operation: Operation) -> HttpResponse:
+    """Its address wraps it in `console_view`, with the right that the operation needs."""
     posted = posted_for(operation, request)
     work = OperationWork(instance_id=instance_id, name=operation.name, posted=posted, attempt=seen_attempt(request))
     return work.run(request)

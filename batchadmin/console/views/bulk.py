@@ -5,6 +5,7 @@ Every POST redirects, so the question and the result each have an address that c
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 
 from django.contrib import messages
 from django.db import OperationalError
@@ -15,7 +16,7 @@ from django.utils.html import conditional_escape
 from django.utils.http import urlencode
 from django.utils.safestring import mark_safe
 
-from batchadmin import queries
+from batchadmin import queries, teams
 from batchadmin.console.access import OPERATE, POST, READ, ConsoleRequest, actor_of, console_view
 from batchadmin.console.filters import InstanceFilter
 from batchadmin.console.pages import id_in_address, page
@@ -47,7 +48,7 @@ def bulk(request: ConsoleRequest) -> HttpResponse:
 
     operation = offered_operations().get(given.get("action", ""))
     seen_attempts = _all_matching(given, filters) if "matching" in given else _attempts_in(given, "selected")
-    rows = list(queries.instance_rows(seen_attempts).values())
+    rows = [row for row in queries.instance_rows(seen_attempts).values() if teams.may(OPERATE, row.team)]
     if operation is None or not rows:
         messages.error(request, "Select at least one instance that has failed, stopped or lost its worker.")
         return redirect(_list_address(filters))
@@ -55,7 +56,7 @@ def bulk(request: ConsoleRequest) -> HttpResponse:
         return _question_page(request, operation, rows, seen_attempts, filters)
 
     if "confirmed" in given and _is_filled_in(request, operation):
-        return _perform(request, operation, seen_attempts, filters)
+        return _perform(request, operation, {row.id: seen_attempts[row.id] for row in rows}, filters)
     selected = " ".join(f"{row.id}:{seen_attempts[row.id]}" for row in rows)
     return redirect(_address({"action": operation.name, "selected": selected}, filters))
 
@@ -113,12 +114,16 @@ def _question_page(
 def _result_page(request: ConsoleRequest, filters: QueryDict) -> HttpResponse:
     report_id = id_in_address(request, "result")
     report = None if report_id is None else bulk_reports.find(report_id)
-    if report is None or report.operation not in OPERATIONS:
+    rows = queries.instance_rows(instance_id for instance_id, _, _ in report.answers) if report else {}
+    if report is None or report.operation not in OPERATIONS or not rows:
         messages.error(request, "That result is no longer kept. The audit log has what was done.")
         return redirect("batchadmin:audit")
-    rows = queries.instance_rows(instance_id for instance_id, _, _ in report.answers)
     # The text was escaped before it was stored.
-    results = [(rows[instance_id], is_done, mark_safe(html)) for instance_id, is_done, html in report.answers]
+    results = [
+        (rows[instance_id], is_done, mark_safe(html))
+        for instance_id, is_done, html in report.answers
+        if instance_id in rows
+    ]
     done = sum(is_done for _, is_done, _ in results)
     return page(
         request,
@@ -161,6 +166,7 @@ def _all_matching(given: QueryDict, filters: QueryDict) -> dict[int, int]:
         return {}
     ticked = _attempts_in(given, "selected")
     unticked = _attempts_in(given, "listed").keys() - ticked.keys() if ticked else set()
-    rows = queries.list_instances(statuses, queries.with_shown_errors(form.search), limit=MAX_BULK + len(unticked))
+    search = queries.with_shown_errors(replace(form.search, right=OPERATE))
+    rows = queries.list_instances(statuses, search, limit=MAX_BULK + len(unticked))
     waiting = [row for row in rows if not row.live and row.id not in unticked]
     return {row.id: row.attempts for row in waiting[:MAX_BULK]}

@@ -2,7 +2,7 @@ from django.http import FileResponse
 from django.http.response import HttpResponseBase
 
 from batchadmin import operations
-from batchadmin.console.access import OPERATE, VIEW, ConsoleRequest, console_view
+from batchadmin.console.access import OPERATE, VIEW, ConsoleRequest, console_view, may_here
 from batchadmin.console.pages import page
 from batchadmin.console.refusals import refusal_html
 from batchadmin.errors import FileUnavailable, NoSuchFile, Purged
@@ -17,7 +17,7 @@ class _CheckedFileResponse(FileResponse):
 
 @console_view(VIEW)
 def download(request: ConsoleRequest, instance_id: int, key: str) -> HttpResponseBase:
-    if not request.user.has_perms(OPERATE) and may_have_hidden_values(instance_id):
+    if not may_here(request, OPERATE) and may_have_hidden_values(instance_id):
         return _refused(request, "It may hold values that are stored encrypted, so only an operator can have it.", 403)
     try:
         file = operations.open_file(instance_id, key)

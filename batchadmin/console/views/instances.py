@@ -6,7 +6,7 @@ from django.http import HttpResponse
 
 from batchadmin import queries, teams
 from batchadmin.console import flow_graph
-from batchadmin.console.access import OPERATE, VIEW, ConsoleRequest, console_view
+from batchadmin.console.access import OPERATE, VIEW, ConsoleRequest, console_view, may_here
 from batchadmin.console.filters import TABS, InstanceFilter
 from batchadmin.console.headlines import headline, restart_label
 from batchadmin.console.pages import PAGE_SIZE, id_in_address, page, paged, timeline
@@ -18,7 +18,7 @@ from batchadmin.definition.registry import find_job
 from batchadmin.definition.undo import UNDO_JOB
 from batchadmin.queries.mend_offers import mend_offers
 from batchadmin.reconciliation.balance import Balance, ChainLink, balance_of_tree
-from batchadmin.repository import approvals, permitted
+from batchadmin.repository import approvals
 from batchadmin.repository.models import Status
 from batchadmin.repository.read_once import reading_once
 from batchadmin.teams import Right
@@ -55,7 +55,7 @@ def instance_list(request: ConsoleRequest, repository: str | None = None) -> Htt
         bulk_operations=offered_operations().values(),
         filtered=not form.is_valid() or any(form.cleaned_data.values()),
         any_live=any(row.live for row in found[:PAGE_SIZE]),
-        any_waiting=any(row.unfinished and not row.live for row in found[:PAGE_SIZE]),
+        any_waiting=any(row.unfinished and not row.live and teams.may(OPERATE, row.team) for row in found[:PAGE_SIZE]),
         **paged(found, attrgetter("id")),
     )
 
@@ -94,7 +94,7 @@ def instance_page(request: ConsoleRequest, instance_id: int) -> HttpResponse:
     input_balance = next((each for each in family if shown and each.instance == shown.pk), None)
     restart_refusal = None
     if detail.restart_refusal:
-        restart_refusal = refusal_html(detail.restart_refusal, with_links=request.user.has_perms(OPERATE))
+        restart_refusal = refusal_html(detail.restart_refusal, with_links=may_here(request, OPERATE))
     return page(
         request,
         "instance",
@@ -149,7 +149,7 @@ def _approving(request: ConsoleRequest, detail: queries.InstanceDetail) -> dict[
     askers = [name for asked in detail.approvals for name in asked.asked_by]
     return {
         "approvals": shown,
-        "can_approve": teams.may(Right.APPROVE, permitted.team_of(detail.tree.root)),
+        "can_approve": may_here(request, Right.APPROVE),
         "is_asker": approvals.is_asker(request.user.get_username(), askers),
     }
 
@@ -158,7 +158,7 @@ def _chain(balance: Balance | None) -> list[tuple[ChainLink, str]]:
     """Each manifest of a chain of corrections, with its status unless it has an undo."""
     if balance is None or len(balance.chain) < 2:
         return []
-    rows = queries.instance_rows(link.instance for link in balance.chain)
+    rows = queries.rows_of_relatives(link.instance for link in balance.chain)
     return [(link, rows[link.instance].state if rows[link.instance].undo else link.status) for link in balance.chain]
 
 

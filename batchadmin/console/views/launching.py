@@ -91,7 +91,8 @@ class LaunchPage:
         self._job = job
         self._suggested = suggested
         self._earlier = earlier
-        self._subject = Asked(values={}, corrects=corrects, mends=mends)
+        self._team = earlier.team if earlier else job.team
+        self._subject = Asked(values={}, team=self._team, corrects=corrects, mends=mends)
         self._actor = actor_of(request)
 
     def respond(self) -> HttpResponseBase:
@@ -119,7 +120,8 @@ class LaunchPage:
         if check is None or check.request["kind"] != LaunchWork.kind:
             return None
         asked = _asked_in_check(check)
-        return check if (asked.corrects, asked.mends) == (self._subject.corrects, self._subject.mends) else None
+        is_about_the_same = (asked.corrects, asked.mends) == (self._subject.corrects, self._subject.mends)
+        return check if is_about_the_same and asked.team in (None, self._team) else None
 
     def _receive(self, check: LaunchCheck | None) -> HttpResponseBase:
         request = self._request
@@ -130,12 +132,15 @@ class LaunchPage:
         if ":bad-records" in request.POST:
             return download_response(outcome.downloads, request.POST[":bad-records"], self._job.name)
         if ":save-layout" in request.POST:
-            report_outcome(request, partial(save_layout, outcome, request.POST.get(":layout-name", ""), self._actor))
+            report_outcome(
+                request, partial(save_layout, outcome, self._team, request.POST.get(":layout-name", ""), self._actor)
+            )
             return redirect(self._address(check))
 
         form = self._form(posted_values(request), request.FILES.dict())
         asked = asked_in(request, form, self._subject, shown)
         if form.denied:  # the form shows the refusal, and the audit log gets it too
+            form.denied.team = self._team
             with suppress(Refusal), logging_refusals("launch", self._actor, asked.note, self._job.name):
                 raise form.denied
         address = self._address_after(self._begin(asked))
@@ -155,9 +160,9 @@ class LaunchPage:
     def _form(self, posted: Mapping[str, Any] | None = None, files: Mapping[str, Any] | None = None) -> ParameterForm:
         job = self._job
         options = options_for_mending(job) if self._subject.mends else job.option_fields
-        form = ParameterForm({**job.identity_fields, **options}, self._suggested, posted, files)
+        form = ParameterForm({**job.identity_fields, **options}, self._team, self._suggested, posted, files)
         if job.takes_layout and LAYOUT in options:
-            form.offer(LAYOUT, [layout.name for layout in saved_layouts.of_job(job)])
+            form.offer(LAYOUT, [layout.name for layout in saved_layouts.of_job(job, self._team)])
         return form
 
     def _address(self, check: LaunchCheck | None) -> str:

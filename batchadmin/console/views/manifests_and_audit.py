@@ -6,10 +6,10 @@ from batchadmin import queries
 from batchadmin.console.access import VIEW, ConsoleRequest, console_view
 from batchadmin.console.filters import AuditFilter, ManifestFilter
 from batchadmin.console.pages import PAGE_SIZE, page, paged
-from batchadmin.definition.registry import all_jobs
 from batchadmin.definition.undo import UNDO_JOB
 from batchadmin.operations.table import audit_names
 from batchadmin.reconciliation import records
+from batchadmin.repository import permitted
 from batchadmin.repository.actions import CHANNELS
 
 
@@ -28,8 +28,8 @@ def manifest_list(request: ConsoleRequest) -> HttpResponse:
         "manifests",
         "manifests",
         form=form,
-        jobs=[job for job in all_jobs() if job.manifest],
-        syncing=[job.name for job in all_jobs() if job.syncs],
+        jobs=[job for job in permitted.jobs() if job.manifest],
+        syncing=[job.name for job in permitted.jobs() if job.syncs],
         fates=looked_up,
         most_fates=records.MAX_FOUND,
         **paged(found, lambda pair: pair[1].id),
@@ -45,7 +45,7 @@ def audit(request: ConsoleRequest) -> HttpResponse:
         "audit",
         "audit",
         form=form,
-        jobs=[*all_jobs(), UNDO_JOB],
+        jobs=[*permitted.jobs(), UNDO_JOB],
         names=audit_names(),
         channels=CHANNELS,
         **paged(found, attrgetter("pk")),

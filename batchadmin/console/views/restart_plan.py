@@ -35,7 +35,7 @@ from batchadmin.engine.stored_rows.effect import Effect, OnDifference
 from batchadmin.errors import InvalidJobParameters, JobChanged, ManifestMismatch, NoSuchJob, Refusal, UnreadableInput
 from batchadmin.operations.restart_preview import Preview, preview_restart
 from batchadmin.operations.verifying import check_restart
-from batchadmin.repository import instances, parameters
+from batchadmin.repository import instances, parameters, permitted
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import InstanceSummary, LaunchCheck
 from batchadmin.repository.read_once import reading_once
@@ -52,7 +52,8 @@ def _options_form(summary: InstanceSummary, values: dict[str, Any] | None, files
     with suppress(NoSuchJob):
         fields = get_job(summary.job_name).restart_options
     _, stored = parameters.load(summary.last_execution_id)
-    return ParameterForm(fields, {name: to_text(value) for name, value in stored.items()}, values, files)
+    texts = {name: to_text(value) for name, value in stored.items()}
+    return ParameterForm(fields, permitted.team_of(summary), texts, values, files)
 
 
 def _drafted_form(instance_id: int, draft: Draft) -> ParameterForm:

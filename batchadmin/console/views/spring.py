@@ -7,7 +7,7 @@ from typing import Any
 from django.http import Http404, HttpResponse
 from django.shortcuts import redirect
 
-from batchadmin.console.access import OPERATE, POST, VIEW, ConsoleRequest, actor_of, console_view
+from batchadmin.console.access import OPERATE, POST, VIEW, ConsoleRequest, actor_of, console_view, may_here
 from batchadmin.console.pages import page, timeline
 from batchadmin.console.results import report_outcome
 from batchadmin.errors import Refusal
@@ -57,7 +57,7 @@ def instance_page(request: ConsoleRequest, repository: str, instance_id: int) ->
         totals=list(history.totals.values()),
         timeline=timeline(history.attempts, operations.actions_on(attached, history, SHOWN_ROWS)),
         has_actions=attached.actions,
-        may_act=attached.actions and request.user.has_perms(OPERATE),
+        may_act=attached.actions and may_here(request, OPERATE),
         needs_recovery=bool(history.open_attempts),
         faulty_release=faulty_release,
         restart_refusal=restart_refusal,

@@ -173,7 +173,7 @@ def _preview_page(
         context["refusal"] = refusal_html(refusal)
     else:
         rows = {row.id: row for row in (detail.row, *detail.descendants)}
-        rows |= queries.instance_rows(each for each in result["members"] if each not in rows)  # replaced children
+        rows |= queries.rows_of_relatives(each for each in result["members"] if each not in rows)  # replaced children
         effects = list(map(Effect.from_data, result["effects"]))
         context.update(
             plan=result,

@@ -18,6 +18,7 @@ from batchadmin.console.views.restart_plan import RestartPlanWork
 from batchadmin.console.views.restarting import RestartWork
 from batchadmin.console.views.undoing import UndoPreviewWork, UndoWork
 from batchadmin.repository import instances, launch_checks
+from batchadmin.teams import Right
 
 _OF_AN_INSTANCE: list[type[InstanceWork]] = [OperationWork, RestartPlanWork, RestartWork, UndoPreviewWork, UndoWork]
 
@@ -27,7 +28,7 @@ def carry_out(check_id: int) -> None:
     background.carry_out(check_id, [LaunchWork, *_OF_AN_INSTANCE])
 
 
-@console_view(OPERATE)
+@console_view(OPERATE, or_else=Right.APPROVE)
 def check(request: ConsoleRequest, instance_id: int, check_id: int) -> HttpResponseBase:
     summary = instances.get(instance_id)
     found = launch_checks.find(check_id, summary.job_name, actor_of(request).name)
@@ -35,6 +36,7 @@ def check(request: ConsoleRequest, instance_id: int, check_id: int) -> HttpRespo
     if found is None or work is None or work.instance_id != instance_id:
         messages.error(request, "That check has expired, or is someone else's.")
         return redirect("batchadmin:instance", instance_id)
+    work.require_permission()
     if found.result is None:
         return _waiting_page(request, work, check=found, is_silent=background.is_silent(found))
     if request.htmx:  # the poll has seen it end

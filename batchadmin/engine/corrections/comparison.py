@@ -12,6 +12,7 @@ from batchadmin.errors import CorrectionRefused, Refusal, SyncRefused
 from batchadmin.items.stored_rows import ManifestRows, StoredRow
 from batchadmin.repository import manifests, relatives
 from batchadmin.repository.models import Amendment, InstanceSummary, SyncMark
+from batchadmin.repository.permitted import name_for
 from batchadmin.repository.preparations import RecordNumbers
 from batchadmin.spill import DiskDict, DiskList
 from batchadmin.ways_forward import WayForward
@@ -76,6 +77,9 @@ class Comparison(ExitStack):
         """Its own instance, if that exists yet, and those that it replaces. The first is the newest."""
         newest = self.run.instance_id or self.run.state.replaces
         return relatives.lineage(newest) if newest else []
+
+    def name_of(self, other: InstanceSummary) -> str:
+        return name_for(self.run.state.team, other)
 
     def refuse(self, cause: str, ways_forward: Sequence[WayForward] = ()) -> None:
         kind = CorrectionRefused if self.run.is_correction else SyncRefused

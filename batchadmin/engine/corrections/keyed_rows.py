@@ -135,7 +135,8 @@ def refuse_unsafe_removal(comparison: Comparison) -> None:
     purged = others.with_purged_keys()
     if purged:
         comparison.refuse(
-            f"The history of {name_of(purged)} was purged, so nothing tells whether it brought the missing rows too.",
+            f"The history of {comparison.name_of(purged)} was purged, so nothing tells whether it brought the "
+            "missing rows too.",
             [KEEP_THEM],
         )
     with DiskDict[Moment]() as sought:
@@ -143,7 +144,7 @@ def refuse_unsafe_removal(comparison: Comparison) -> None:
             sought.update(dict.fromkeys(keys, _beginning(comparison)))
         for use in others.bringing(sought):
             comparison.refuse(
-                f"Row {quoted(use.keys[0])} would be removed, but {name_of(use.summary)} brought it too.",
+                f"Row {quoted(use.keys[0])} would be removed, but {comparison.name_of(use.summary)} brought it too.",
                 [ByHand("correct or undo that instance first"), KEEP_THEM],
             )
             return
@@ -159,7 +160,7 @@ def note_other_holders(comparison: Comparison) -> None:
         for records in comparison.scan.records.pages():
             sought.update({record.key: beginning for record in records if record.change})
         for use in _other_loads(comparison).bringing(sought):
-            holders.setdefault(name_of(use.summary), use.keys[0])
+            holders.setdefault(comparison.name_of(use.summary), use.keys[0])
     for holder, key in list(holders.items())[:3]:
         comparison.effect.notes.append(f"Row {quoted(key)} would change, and {holder} also holds it.")
 

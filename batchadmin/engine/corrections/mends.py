@@ -4,10 +4,9 @@ from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.job import Job
 from batchadmin.engine.corrections.comparison import Comparison
 from batchadmin.engine.request import LaunchRequest
-from batchadmin.engine.stored_rows.descriptions import name_of
 from batchadmin.engine.stored_rows.other_loads import OtherLoads
 from batchadmin.errors import CorrectionRefused, InvalidJobParameters
-from batchadmin.repository import manifests, parameters, relatives
+from batchadmin.repository import manifests, parameters, permitted, relatives
 from batchadmin.repository.loads import Moment
 from batchadmin.repository.mends import committed_records
 from batchadmin.repository.models import Manifest, Status
@@ -52,8 +51,9 @@ def refuse_unless_mendable(job: Job, manifest: Manifest) -> None:
             f"The import of {manifest} has not completed.", [ByHand("finish it first"), OpenInstance(manifest.pk)]
         )
     if job.serial and (later := relatives.later_with_work(job.name, manifest.pk)):
+        name = permitted.name_for(permitted.team_of(summary), later)
         raise CorrectionRefused(
-            f"{job.name} runs its instances in order, and {name_of(later)} has come after {manifest}.",
+            f"{job.name} runs its instances in order, and {name} has come after {manifest}.",
             [ByHand("send the mended records with the next file")],
         )
     whole_file = Correct(manifest.manifest_id, manifest.pk, wording="mend the whole file, and give {flag}")
@@ -88,7 +88,9 @@ def _refuse_changing_newer_rows(comparison: Comparison) -> None:
     imported = manifest.mends.instance.summary
     since = OtherLoads(comparison.table, [comparison.run.instance_id], imported.created_at)
     if purged := since.with_purged_keys():
-        comparison.refuse(f"The history of {name_of(purged)} was purged, so nothing tells which rows are newer.")
+        comparison.refuse(
+            f"The history of {comparison.name_of(purged)} was purged, so nothing tells which rows are newer."
+        )
     with DiskDict[Moment]() as sought:
         beginning = Moment.at_launch_of(imported)
         committed = committed_records(manifest, comparison.step.name) if comparison.run.instance_id else set()
@@ -97,7 +99,7 @@ def _refuse_changing_newer_rows(comparison: Comparison) -> None:
         for use in since.bringing(sought, counts_rejects=False):
             comparison.refuse(
                 f"A mended record would change row {quoted(use.keys[0])}, which has its values from "
-                f"{name_of(use.summary)}.",
+                f"{comparison.name_of(use.summary)}.",
                 [ByHand("load the rejects that are left, without that record"), OpenInstance(imported.pk)],
             )
             return

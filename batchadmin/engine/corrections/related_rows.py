@@ -7,7 +7,6 @@ from typing import Any
 from django.db import models
 
 from batchadmin.engine.corrections.comparison import Comparison
-from batchadmin.engine.stored_rows.descriptions import name_of
 from batchadmin.engine.stored_rows.other_loads import OtherLoads, other_writer_of, recorded_names
 from batchadmin.engine.stored_rows.scan import Record
 from batchadmin.engine.stored_rows.side_effects import OutsideCalls
@@ -44,8 +43,8 @@ def refuse_if_others_rely_on_lists(comparison: Comparison) -> None:
         user = OtherLoads(table, comparison.chain, since).with_rows_in_lists()
         if user:
             comparison.refuse(
-                f"The correction would change rows of {table.table}, which {name_of(user)} has since met as child "
-                "rows or links.",
+                f"The correction would change rows of {table.table}, which {comparison.name_of(user)} has since "
+                "met as child rows or links.",
                 [Undo(user.pk, wording="undo that first, with {flag}")],
             )
     for related in table.lists:
@@ -54,7 +53,8 @@ def refuse_if_others_rely_on_lists(comparison: Comparison) -> None:
         other = other_writer_of(related, since)
         if other:
             comparison.refuse(
-                f"The correction would remove rows of {related.table}, which {name_of(other)} has written too.",
+                f"The correction would remove rows of {related.table}, which {comparison.name_of(other)} has "
+                "written too.",
                 [Undo(other.pk, wording="undo that first, with {flag}"), ByHand("leave those records as they were")],
             )
         _refuse_second_calls(comparison, related)

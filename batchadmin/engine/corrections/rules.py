@@ -11,7 +11,7 @@ from batchadmin.engine.corrections import mends
 from batchadmin.engine.leases.recovery import refuse_if_live
 from batchadmin.engine.request import KEEP, REMOVE, UNASKED, LaunchRequest
 from batchadmin.errors import CorrectionRefused, InvalidJobParameters
-from batchadmin.repository import external_calls, instances, manifests, parameters, preparations, relatives
+from batchadmin.repository import external_calls, instances, manifests, parameters, permitted, preparations, relatives
 from batchadmin.repository.models import InstanceSummary, Manifest
 from batchadmin.text import quoted
 from batchadmin.ways_forward import (
@@ -51,10 +51,7 @@ def corrected_by(request: LaunchRequest) -> Corrected:
     is_unknown = not owners and not request.replaces
     lacks_its_own = job.manifest and not own
     if is_unknown or lacks_its_own:
-        raise InvalidJobParameters(
-            f"{job.name} has no manifest {quoted(old_id)} to {'mend' if request.is_mend else 'correct'}.",
-            [ListInstances(job.name, wording="{flag} shows the ids")],
-        )
+        raise no_such_manifest(request)
     names = [member.name for member in job.family]
     chains = [each.pk for owner in owners for each in manifests.chain(owner)]
     # A parent that set out to correct the same manifest, but has not reached its child, is replaced too.
@@ -70,6 +67,14 @@ def corrected_by(request: LaunchRequest) -> Corrected:
     else:
         replaces = max((each.pk for each in related if each.job_name == job.name), default=None)
     return Corrected(own, related, replaces, mended)
+
+
+def no_such_manifest(request: LaunchRequest) -> InvalidJobParameters:
+    job = request.job
+    return InvalidJobParameters(
+        f"{job.name} has no manifest {quoted(request.corrects)} to {'mend' if request.is_mend else 'correct'}.",
+        [ListInstances(job.name, wording="{flag} shows the ids")],
+    )
 
 
 def check_first_launch(request: LaunchRequest, corrected: Corrected) -> None:
@@ -127,7 +132,9 @@ def check_first_launch(request: LaunchRequest, corrected: Corrected) -> None:
         )
     _refuse_amending_elsewhere(request)
     if corrected.manifest:
-        _refuse_shared_provenance(request.job, [each.manifest_id for each in manifests.chain(corrected.manifest)])
+        _refuse_shared_provenance(
+            request.job, request.expected_team, [each.manifest_id for each in manifests.chain(corrected.manifest)]
+        )
 
 
 def inherited_max_rejects(request: LaunchRequest, corrected: Corrected, options: Mapping[str, Any]) -> int | None:
@@ -201,14 +208,16 @@ def _refuse_unsafe_writers(job: Job, *, is_mend: bool) -> None:
             )
 
 
-def _refuse_shared_provenance(job: Job, ancestors: list[str]) -> None:
+def _refuse_shared_provenance(job: Job, team: str, ancestors: list[str]) -> None:
     """Ids are unique within a job, so in a table that two jobs fill, one id can mean two manifests."""
     rivals = [each for each in all_jobs() if each is not job and _may_share_rows(each, job)]
     for manifest_id in ancestors:
         twins = manifests.with_id(rivals, manifest_id)
         if twins:
+            is_own = permitted.team_of(twins[0].instance.summary) == team
+            rival = twins[0].job_name if is_own else "A job of another team"
             raise CorrectionRefused(
-                f"{twins[0].job_name} may also mark rows of that table as {quoted(manifest_id)}, so nothing tells "
+                f"{rival} may also mark rows of that table as {quoted(manifest_id)}, so nothing tells "
                 f"which are {job.name}'s to correct; give each job a provenance field of its own, and set `table` "
                 "and `column` on any ManifestRows of yours."
             )

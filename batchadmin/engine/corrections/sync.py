@@ -12,7 +12,7 @@ from batchadmin.engine.corrections.lacking_rows import LackingRows
 from batchadmin.engine.corrections.new_parents import keys_that_may_be_accepted
 from batchadmin.engine.request import KEEP
 from batchadmin.engine.steps.run import Run
-from batchadmin.engine.stored_rows.descriptions import describe_values, name_of, some_of
+from batchadmin.engine.stored_rows.descriptions import describe_values, some_of
 from batchadmin.engine.stored_rows.other_loads import OtherLoads
 from batchadmin.errors import InvalidJobDefinition, SyncRefused
 from batchadmin.items.keys import key_text
@@ -24,6 +24,7 @@ from batchadmin.items.tables.marking import Marking
 from batchadmin.items.tables.table_rows import TableRows
 from batchadmin.repository import instances, ledger, loads, relatives, sync_marks
 from batchadmin.repository.models import Amendment, SyncMark
+from batchadmin.repository.permitted import name_for
 from batchadmin.text import quoted
 from batchadmin.ways_forward import ByHand, GiveOption, Undo
 
@@ -183,6 +184,7 @@ def refuse_if_overtaken(step: ChunkStep, run: Run) -> None:
     for summary, _ in OtherLoads(table, chain, original.created_at).syncing(sync.rows(run)):
         if relatives.lineage(summary.pk)[-1] > original.pk:
             raise SyncRefused(
-                f"The same rows have since been synced by {name_of(summary)}, which older input must not overwrite.",
+                f"The same rows have since been synced by {name_for(run.state.team, summary)}, which older "
+                "input must not overwrite.",
                 [ByHand("correct or undo that instance instead")],
             )

@@ -44,6 +44,7 @@ from batchadmin.repository import (
     manifests,
     parameters,
     partitions,
+    permitted,
     step_history,
     steps,
 )
@@ -80,7 +81,8 @@ class FlowRunner:
         self.log().info("%s: instance %s, attempt %s started", self._summary, self._summary.pk, self._summary.attempts)
         manifest = manifests.light().filter(pk=self._summary.pk).first()
         if manifest and manifest.same_as:
-            self.log().info("%s is skipped: it has the same bytes as %s", self._summary, manifest.same_as)
+            twin = permitted.manifest_name_for(permitted.team_of(self._summary), manifest.same_as)
+            self.log().info("%s is skipped: it has the same bytes as %s", self._summary, twin)
             return SKIPPED
         self._refuse_later_changes()
         self._gate.before_the_steps()

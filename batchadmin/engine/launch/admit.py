@@ -13,6 +13,7 @@ from batchadmin.definition.parameters import options_in_words
 from batchadmin.definition.undo import INSTANCE, UNDO_JOB
 from batchadmin.engine.corrections.rules import corrected_by
 from batchadmin.engine.launch import restart_refusals, serial
+from batchadmin.engine.launch.team_rules import team_of_launch
 from batchadmin.engine.launch.validation import ValidLaunch, validate_launch
 from batchadmin.engine.leases.ownership import Ownership
 from batchadmin.engine.leases.recovery import recover_if_lost
@@ -47,7 +48,7 @@ def logging_refusals(action: str, actor: Actor, reason: str = "", subject: str =
             # The refusal matters more than its record, which a busy SQLite may not take in time.
             with suppress(OperationalError), db.brief_lock_wait():
                 concerns = instances.get(refusal.instance_id) if refusal.instance_id else subject
-                actions.record(concerns, action, actor, refusal.in_words, reason, refused=True)
+                actions.record(concerns, action, actor, refusal.in_words, reason, refused=True, team=refusal.team)
                 note_change(refusal)
         raise
 
@@ -60,6 +61,7 @@ def note_change(error: BaseException) -> None:
 def admit(request: LaunchRequest, actor: Actor, worker: Process | ParentStep | None) -> int:
     """Creates the execution. With no `worker`, its lease goes to whichever process claims it."""
     existing = instances.find(request.job, request.identity)
+    team_of_launch(request, existing)  # first, so that a launch that may not touch an instance does not recover it
     _recover_lost_workers(request, existing, actor)
     valid = validate_launch(request)
     check_progress.end()
@@ -120,7 +122,7 @@ def _create_execution(
                 manifests.note_verified(valid.manifest)
         else:
             action = "launch"
-            summary = instance_state.create(job, request.identity, valid.manifest)
+            summary = instance_state.create(job, request.identity, valid.manifest, valid.team)
             summary.corrects = request.corrects
             summary.replaces_id = valid.replaces
         restart_refusals.refuse_if_not_to_resume(summary, request.resume_limit)

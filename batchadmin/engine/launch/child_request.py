@@ -36,7 +36,8 @@ def _to_launch(step: JobStep, run: Run, given: Mapping[str, Any]) -> LaunchReque
     corrects, replaces = child_to_correct(step, run)
     given = {**given, **file_of_sibling(step, run)}
     request = LaunchRequest.to_launch(step.job, given, corrects=corrects, amend=run.may_amend and corrects is not None)
-    return replace(request, replaces=replaces, missing=_missing_for(step, run, is_correction=corrects is not None))
+    missing = _missing_for(step, run, is_correction=corrects is not None)
+    return replace(request, replaces=replaces, missing=missing, team=run.state.team)
 
 
 def _to_restart(step: JobStep, run: Run, given: Mapping[str, Any], launched: int) -> LaunchRequest:

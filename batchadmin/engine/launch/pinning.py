@@ -21,7 +21,7 @@ from batchadmin.repository.purging import HISTORY
 from batchadmin.ways_forward import Abandon, ByHand, OpenInstance
 
 
-def pin(job: Job, params: Mapping[str, Any], corrects: Manifest | None, mends: Manifest | None) -> Manifest:
+def pin(job: Job, team: str, params: Mapping[str, Any], corrects: Manifest | None, mends: Manifest | None) -> Manifest:
     assert job.manifest
     manifest_id = to_text(params[job.manifest.id])
     if len(manifest_id) > Manifest.MAX_ID_LENGTH:
@@ -40,8 +40,8 @@ def pin(job: Job, params: Mapping[str, Any], corrects: Manifest | None, mends: M
         job_name=job.name, manifest_id=manifest_id, corrects=corrects, mends=mends, origin_id=origin_id, layouts={}
     )
     if isinstance(job.manifest, FileManifest):
-        pin_file(job, job.manifest, manifest, params)
-        refuse_other_headings(job, params, manifest)
+        pin_file(job, team, job.manifest, manifest, params)
+        refuse_other_headings(job, team, params, manifest)
     else:
         with refusing_errors("The manifest's queryset"):
             run = Run.before_launch(job, job.manifest_steps[0], params, RunState(manifest))

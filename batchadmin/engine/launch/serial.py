@@ -3,21 +3,22 @@
 from collections.abc import Collection
 
 from django.db.models import Q
+from django.utils.text import capfirst
 
 from batchadmin.definition.job import Job
 from batchadmin.engine.leases.recovery import is_live
 from batchadmin.errors import AwaitingApproval, JobExecutionAlreadyRunning, JobNotRestartable
-from batchadmin.repository import approvals, instances, relatives
+from batchadmin.repository import approvals, instances, permitted, relatives
 from batchadmin.ways_forward import Abandon, Approve, ByHand, OpenInstance
 
 
-def refuse_if_busy(job: Job) -> None:
+def refuse_if_busy(job: Job, team: str) -> None:
     if not job.serial:
         return
     holder = instances.holding_turn(job.name)
     if holder and is_live(holder):
         raise JobExecutionAlreadyRunning(
-            f"{job.name} runs one instance at a time, and instance {holder.pk} ({holder}) is running.",
+            f"{job.name} runs one instance at a time, and {permitted.name_for(team, holder)} is running.",
             [ByHand("wait for it"), OpenInstance(holder.pk)],
             caused_by_instance=holder.pk,
         )
@@ -41,8 +42,9 @@ def refuse_if_overtaken(job: Job, instance_id: int | None) -> None:
     if not job.serial or instance_id is None:
         return
     if later := relatives.later_with_work(job.name, instance_id):
+        name = permitted.name_for(permitted.team_of(instances.get(instance_id)), later)
         raise JobNotRestartable(
-            f"Instance {later.pk} ({later}) came after instance {instance_id} and has committed work, which older "
+            f"{capfirst(name)} came after instance {instance_id} and has committed work, which older "
             "input must not overwrite.",
             [Abandon(instance_id, wording="abandon instance {instance}"), ByHand("launch its input as a new instance")],
         )

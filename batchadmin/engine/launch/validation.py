@@ -17,8 +17,9 @@ from batchadmin.engine.external.unknown_outcomes import refuse_if_outcome_unknow
 from batchadmin.engine.launch import job_changes, pinning, restart_refusals, serial
 from batchadmin.engine.launch.child_request import child_request
 from batchadmin.engine.launch.targets import refuse_misleading_names, target_in_the_way
+from batchadmin.engine.launch.team_rules import team_of_launch
 from batchadmin.engine.leases.recovery import refuse_if_live
-from batchadmin.engine.request import LaunchRequest, refusing_errors, tag_refusals
+from batchadmin.engine.request import LaunchRequest, refusing_errors, tag_refusals, tag_team
 from batchadmin.engine.steps.run import Run, RunState
 from batchadmin.engine.undo import rules as undo_rules
 from batchadmin.errors import (
@@ -43,6 +44,7 @@ class ValidLaunch:
     summary: InstanceSummary | None  # None for a first launch
     options: Mapping[str, Any]
     manifest: Manifest | None
+    team: str
     corrected: list[InstanceSummary] = field(default_factory=list)
     findings: Findings = field(default_factory=Findings)  # its children's included
     inherited_max_rejects: int | None = None
@@ -84,7 +86,9 @@ def _validate(request: LaunchRequest, planning: Planning | None, *, after_other_
     job = request.job
     _refuse_if_checks_fail(job)
     summary = instances.find(job, request.identity)
-    with tag_refusals(summary):
+    team = team_of_launch(request, summary)
+    request = replace(request, team=team)
+    with tag_refusals(summary), tag_team(team):
         options = request.options(summary)
         params = {**request.identity, **options}
         if summary is None:
@@ -110,10 +114,10 @@ def _validate(request: LaunchRequest, planning: Planning | None, *, after_other_
         restart_refusals.refuse_if_stale(summary, request.after_attempt)
         restart_refusals.refuse_if_not_to_resume(summary, request.resume_limit)
         restart_refusals.refuse_if_not_restartable(job, summary, history)
-        serial.refuse_if_busy(job)
+        serial.refuse_if_busy(job, team)
         _refuse_overtaken_syncs(job, summary, params, history)
         refuse_misleading_names(Run.before_launch(job, "", params, RunState()), history)
-        return ValidLaunch(summary, options, manifest, changes=changes)
+        return ValidLaunch(summary, options, manifest, team, changes=changes)
 
 
 def _refuse_if_checks_fail(job: Job) -> None:
@@ -141,6 +145,7 @@ def _validate_first(
     request: LaunchRequest, options: Mapping[str, Any], planning: Planning | None, *, after_other_rows: bool
 ) -> ValidLaunch:
     job = request.job
+    team = request.expected_team
     corrected = rules.corrected_by(request)
     rules.check_first_launch(request, corrected)
     inherited = rules.inherited_max_rejects(request, corrected, options)
@@ -149,11 +154,11 @@ def _validate_first(
     params = {**request.identity, **options}
     refuse_misleading_names(Run.before_launch(job, "", params, RunState()), {})
     refuse_if_outcome_unknown([each.pk for each in corrected.instances])
-    serial.refuse_if_busy(job)
+    serial.refuse_if_busy(job, team)
     serial.refuse_if_one_awaits_approval(job, [each.pk for each in corrected.instances])
     serial.refuse_if_overtaken(job, corrected.replaces)
-    manifest = pinning.pin(job, params, corrected.manifest, corrected.mended) if job.manifest else None
-    state = RunState(manifest, request.corrects, corrected.replaces, request.amend, request.missing)
+    manifest = pinning.pin(job, team, params, corrected.manifest, corrected.mended) if job.manifest else None
+    state = RunState(manifest, request.corrects, corrected.replaces, request.amend, request.missing, team=team)
 
     findings = Findings()
     if manifest and not manifest.same_as:
@@ -169,6 +174,7 @@ def _validate_first(
         None,
         options,
         manifest,
+        team,
         corrected=corrected.instances,
         findings=findings,
         inherited_max_rejects=inherited,

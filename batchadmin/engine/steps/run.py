@@ -18,10 +18,11 @@ from batchadmin.errors import BatchError
 from batchadmin.items.protocols import Outcomes
 from batchadmin.manifests.files import pinned_file
 from batchadmin.manifests.rows import rows_of
-from batchadmin.repository import instances, manifests, step_history
+from batchadmin.repository import instances, manifests, permitted, step_history
 from batchadmin.repository.counts import Counts
 from batchadmin.repository.models import InstanceSummary, Manifest, Output
 from batchadmin.repository.results import ManifestResult, Result, result_of
+from batchadmin.teams import NO_TEAM
 
 
 class OpenChunk(Protocol):
@@ -45,6 +46,7 @@ class RunState:
     amend: bool = False
     missing: str = ""
     accepted_changes: Sequence[str] = ()
+    team: str = NO_TEAM
 
     is_dry_run: bool = False
     has_opened_source: bool = False
@@ -83,6 +85,7 @@ class Run:
             amend=summary.amend,
             missing=summary.missing,
             accepted_changes=summary.accepted_changes or (),
+            team=permitted.team_of(summary),
         )
         job_context = instances.job_context(summary.last_execution_id).decode()
         all_params = _with_optional_params(job, params)

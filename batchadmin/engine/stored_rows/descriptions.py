@@ -44,4 +44,5 @@ def some_of(examples: Sequence[str], count: int) -> str:
 
 
 def name_of(summary: InstanceSummary) -> str:
+    """For an instance of the same family. Any other may be another team's, and needs `permitted.name_for`."""
     return f"instance {summary.pk} ({summary})"

@@ -10,6 +10,7 @@ from django.db.models import F
 
 from batchadmin.engine.leases.recovery import recover_if_lost
 from batchadmin.engine.steps.runner import StepRunner
+from batchadmin.repository import permitted
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Checkpoint, InstanceSummary, Status
 from batchadmin.repository.models.spring import RUNNING
@@ -26,7 +27,8 @@ def lock_tables(runner: StepRunner, tables: list[str], *, exclusive: bool) -> No
         _note(runner, None)
         recover_if_lost(holder, Actor(f"{runner.run.job.name} instance {runner.run.instance_id}", "waiting job"))
         if holder.pk != announced:
-            runner.run.log.info("Waiting for instance %s (%s), which is using the same table.", holder.pk, holder)
+            name = permitted.name_for(runner.run.state.team, holder)
+            runner.run.log.info("Waiting for %s, which is using the same table.", name)
             announced = holder.pk
         runner.wait(random.uniform(0.2, 1))
 

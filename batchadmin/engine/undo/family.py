@@ -14,7 +14,7 @@ from batchadmin.engine.stored_rows.descriptions import name_of
 from batchadmin.engine.stored_rows.other_loads import run_of
 from batchadmin.errors import UndoRefused
 from batchadmin.items.tables.table_rows import TableRows
-from batchadmin.repository import external_calls, instances, loads, manifests, relatives, step_history
+from batchadmin.repository import external_calls, instances, loads, manifests, permitted, relatives, step_history
 from batchadmin.repository.models import InstanceSummary, Manifest
 from batchadmin.repository.purging import HISTORY
 from batchadmin.text import counted
@@ -63,6 +63,9 @@ class WrittenTable:
     def position_of(self, load: loads.Load) -> int:
         assert load.step
         return [(summary.pk, step) for summary, step in self.steps].index((load.instance_id, load.step))
+
+    def name_of(self, other: InstanceSummary) -> str:
+        return permitted.name_for(permitted.team_of(self.summaries[0]), other)
 
     def namesake(self, manifest_ids: list[str]) -> InstanceSummary | None:
         """A standing instance of another job, whose rows in this table have one of these as their provenance too."""

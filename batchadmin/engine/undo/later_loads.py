@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from django.utils.text import capfirst
 
-from batchadmin.engine.stored_rows.descriptions import EXAMPLES_IN_A_REFUSAL, name_of
+from batchadmin.engine.stored_rows.descriptions import EXAMPLES_IN_A_REFUSAL
 from batchadmin.engine.stored_rows.other_loads import OtherLoads, Use, other_writer_of, run_of
 from batchadmin.engine.undo.family import Family, WrittenTable
 from batchadmin.engine.undo.reversals import Reversal
@@ -30,8 +30,8 @@ def refuse_if_rows_cannot_be_told(table: WrittenTable) -> None:
     namesake = table.namesake(table.manifests_without_ledger)
     if namesake:
         raise UndoRefused(
-            f"The rows of {name_of(namesake)} have the same provenance in {table.rows.table}, so nothing tells which "
-            "are whose.",
+            f"The rows of {table.name_of(namesake)} have the same provenance in {table.rows.table}, so nothing "
+            "tells which are whose.",
             [ByHand("give each job a provenance field of its own")],
         )
     for summary in table.summaries:
@@ -45,7 +45,8 @@ def refuse_if_rows_cannot_be_told(table: WrittenTable) -> None:
             may_have_changed_rows = summary.kept_facts["changed_rows"]
         if may_have_changed_rows or (summary.records and table.rows.target.provenance is None):
             raise UndoRefused(
-                f"The history of {name_of(summary)} was purged, so nothing tells what it did to {table.rows.table}."
+                f"The history of {table.name_of(summary)} was purged, so nothing tells what it did to "
+                f"{table.rows.table}."
             )
 
 
@@ -56,7 +57,9 @@ def refuse_if_built_upon(family: Family, table: WrittenTable, reversals: DiskDic
         _refuse_if_released_rows_are_gone(table, reversals)
     user = others.with_rows_in_lists()
     if user:
-        raise built_upon(f"{capfirst(name_of(user))} has since met rows of {rows.table} as child rows or links.", user)
+        raise built_upon(
+            f"{capfirst(table.name_of(user))} has since met rows of {rows.table} as child rows or links.", user
+        )
     if not others.may_exist:
         return
     with DiskDict[Moment]() as touched, DiskDict[Moment]() as restored:
@@ -65,19 +68,21 @@ def refuse_if_built_upon(family: Family, table: WrittenTable, reversals: DiskDic
             restored.update({key: each.moment for key, each in page.items() if each.before is not None})
 
         changes = others.changing(touched, table.manifests_without_ledger, Amendment.CHANGING_A_ROW)
-        _refuse_first(changes, "has since changed or removed")
+        _refuse_first(table, changes, "has since changed or removed")
         if not rows.has_natural_key:
             return
         purged = others.with_purged_updates() if table.manifests_without_ledger else None
         if touched:
-            _refuse_first(others.bringing(touched), "also brought", ByHand("correct it so that it no longer has them"))
+            _refuse_first(
+                table, others.bringing(touched), "also brought", ByHand("correct it so that it no longer has them")
+            )
             purged = purged or others.with_purged_keys()
         if purged:
             raise UndoRefused(
-                f"The history of {name_of(purged)} was purged, so nothing tells whether it brought the same rows."
+                f"The history of {table.name_of(purged)} was purged, so nothing tells whether it brought the same rows."
             )
         if restored:
-            _refuse_first(others.changing(restored, [], [Kind.RELEASED]), "has since withdrawn")
+            _refuse_first(table, others.changing(restored, [], [Kind.RELEASED]), "has since withdrawn")
             _refuse_if_synced_since(table, others)
 
 
@@ -87,19 +92,18 @@ def refuse_if_lists_are_shared(family: Family, table: WrittenTable) -> None:
         other = other_writer_of(related, table.summaries[0].created_at)
         if other is None:
             continue
-        cause = (
-            f"{capfirst(name_of(other))} has also loaded rows straight into {related.table}, beside the {related.name}."
-        )
+        name = capfirst(table.name_of(other))
+        cause = f"{name} has also loaded rows straight into {related.table}, beside the {related.name}."
         if other.pk in family.ids:
             raise UndoRefused(cause, [ByHand("take their work back in your own code, or undo each child alone")])
         raise built_upon(cause, other)
 
 
-def _refuse_first(uses: Iterator[Use], what_it_did: str, *other_ways: WayForward) -> None:
+def _refuse_first(table: WrittenTable, uses: Iterator[Use], what_it_did: str, *other_ways: WayForward) -> None:
     use = next(uses, None)
     if use:
         examples = ", ".join(map(quoted, use.keys[:EXAMPLES_IN_A_REFUSAL]))
-        cause = f"{capfirst(name_of(use.summary))} {what_it_did} some of the same rows, such as {examples}."
+        cause = f"{capfirst(table.name_of(use.summary))} {what_it_did} some of the same rows, such as {examples}."
         raise built_upon(cause, use.summary, *other_ways)
 
 
@@ -113,7 +117,7 @@ def _refuse_if_synced_since(table: WrittenTable, others: OtherLoads) -> None:
         scope = sync.rows(run_of(summaries[load.instance_id], load.step.name)) if sync else None
         for summary, later in others.syncing(scope):
             if later.came_after(load.began):
-                raise built_upon(f"The same rows have since been synced by {name_of(summary)}.", summary)
+                raise built_upon(f"The same rows have since been synced by {table.name_of(summary)}.", summary)
 
 
 def _refuse_if_released_rows_are_gone(table: WrittenTable, reversals: DiskDict[Reversal]) -> None:

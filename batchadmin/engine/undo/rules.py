@@ -11,7 +11,7 @@ from batchadmin.engine.undo.family import Family
 from batchadmin.engine.undo.judging import UndoJudgement
 from batchadmin.engine.undo.later_loads import built_upon
 from batchadmin.errors import InvalidJobParameters, JobInstanceAlreadyComplete, UndoRefused
-from batchadmin.repository import instances, manifests, relatives
+from batchadmin.repository import instances, manifests, permitted, relatives
 from batchadmin.repository.models import InstanceSummary, Status
 from batchadmin.repository.models.spring import FINISHED
 from batchadmin.ways_forward import AcceptUnchecked, ByHand, OpenInstance, Restart, Undo
@@ -89,6 +89,7 @@ def refuse_by_status(family: Family) -> None:
 
 
 def _refuse_if_needed_by_others(member: InstanceSummary, family: Family) -> None:
+    team = permitted.team_of(family.root)
     successors = [each for each in relatives.standing_successors(member.pk) if each.pk not in family.ids]
     if successors:
         last = successors[-1]
@@ -97,17 +98,20 @@ def _refuse_if_needed_by_others(member: InstanceSummary, family: Family) -> None
     for twin in manifests.skipped_for(member.pk):
         if twin.pk not in family.ids:
             summary = twin.instance.summary
-            raise built_upon(f"The same bytes were also brought by {name_of(summary)}, which was skipped.", summary)
+            raise built_upon(
+                f"The same bytes were also brought by {permitted.name_for(team, summary)}, which was skipped.", summary
+            )
     for parent in relatives.parents(member.pk):
         if parent.pk in family.ids or parent.is_undone:
             continue
+        other = permitted.name_for(team, parent)
         if member != family.root and parent.status == Status.COMPLETED:
             raise UndoRefused(
-                f"Its child, {name_of(member)}, is also a child of {name_of(parent)}, which has completed.",
+                f"Its child, {name_of(member)}, is also a child of {other}, which has completed.",
                 [Undo(member.pk, wording="if neither needs it, undo the child alone first, with {flag}")],
             )
         if parent.status not in FINISHED:
             raise UndoRefused(
-                f"The unfinished {name_of(parent)} has run {name_of(member)}, and would go on without its rows.",
+                f"The unfinished {other} has run {name_of(member)}, and would go on without its rows.",
                 [Undo(parent.pk, wording="undo that parent with {flag}"), ByHand("finish or abandon it first")],
             )

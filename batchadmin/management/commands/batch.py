@@ -108,8 +108,8 @@ class Command(BatchCommand):
 
     def _layouts(self, job: Job, name_to_delete: str | None) -> None:
         if name_to_delete is not None:
-            saved_layouts.delete(named_layouts.layout_named(job, name_to_delete), self.actor)
-        self.emit(*reports.layouts_report(saved_layouts.of_job(job)))
+            saved_layouts.delete(named_layouts.layout_named(job, job.team, name_to_delete), self.actor)
+        self.emit(*reports.layouts_report(saved_layouts.of_job(job, job.team)))
 
     def _write_rejects(self, instance_id: int, step: str | None, path: Path) -> None:
         if path.suffix.lower() != ".xlsx":

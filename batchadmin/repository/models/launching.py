@@ -8,6 +8,7 @@ from django.db import models
 from django.utils import timezone
 
 from batchadmin.repository.models.base import RepositoryModel
+from batchadmin.teams import MAX_TEAM_LENGTH, NO_TEAM
 
 
 class SavedLayout(RepositoryModel):
@@ -16,6 +17,7 @@ class SavedLayout(RepositoryModel):
     MAX_NAME_LENGTH = 60
 
     job_name = models.CharField(max_length=100, help_text="The job that reads the file, and not a parent of it.")
+    team = models.CharField(max_length=MAX_TEAM_LENGTH, default=NO_TEAM, help_text="Of the launch that saved it.")
     name = models.CharField(max_length=MAX_NAME_LENGTH)
     options = models.JSONField(help_text="As text, by name.")
     headings = models.JSONField(help_text="Of the file from which it was saved.")
@@ -24,7 +26,9 @@ class SavedLayout(RepositoryModel):
 
     class Meta(RepositoryModel.Meta):
         db_table = "batchadmin_saved_layout"
-        constraints = [models.UniqueConstraint(fields=["job_name", "name"], name="batchadmin_saved_layout_name")]
+        constraints = [
+            models.UniqueConstraint(fields=["job_name", "team", "name"], name="batchadmin_saved_layout_name")
+        ]
 
     def __str__(self) -> str:
         return self.name

@@ -57,6 +57,10 @@ class InstanceSummary(RepositoryModel):
             models.Index(fields=["job_name", "-instance"], name="batchadmin_summary_job"),
             models.Index(fields=["job_name", "status", "-instance"], name="batchadmin_summary_job_status"),
             models.Index(fields=["job_name", "status", "-updated_at"], name="batchadmin_summary_job_latest"),
+            models.Index(fields=["team", "-instance"], name="batchadmin_summary_team"),
+            models.Index(fields=["team", "status", "-instance"], name="batchadmin_summary_team_status"),
+            models.Index(fields=["team", "status", "-updated_at"], name="batchadmin_summary_team_latest"),
+            models.Index(fields=["team", "job_name", "-instance"], name="batchadmin_summary_team_job"),
             models.Index(fields=["created_at"], name="batchadmin_summary_created"),
             models.Index(fields=["job_name", "run_id"], name="batchadmin_summary_run_id"),
             models.Index(
@@ -263,6 +267,7 @@ class Action(RepositoryModel):
 
     instance = models.ForeignKey(JobInstance, models.PROTECT, null=True, related_name="actions")
     subject = models.TextField(help_text="The job and identity. A refused first launch has no instance.")
+    team = models.CharField(max_length=MAX_TEAM_LENGTH, default=NO_TEAM, help_text="Whose members can read it.")
     at = models.DateTimeField(default=timezone.now)
     name = models.CharField(max_length=20)
     actor = models.TextField(help_text="A name, not a link, so that it outlasts the account.")
@@ -275,7 +280,7 @@ class Action(RepositoryModel):
         indexes = [
             *(
                 models.Index(fields=[name, "-id"], name=f"batchadmin_action_{name}")
-                for name in ("name", "actor", "channel", "refused")
+                for name in ("name", "actor", "channel", "refused", "team")
             ),
             models.Index(fields=["at"], name="batchadmin_action_at"),
             models.Index(JOB_OF_ACTION, models.F("id").desc(), name="batchadmin_action_job"),
@@ -286,6 +291,10 @@ class Action(RepositoryModel):
             ),
             *(
                 models.Index(JOB_OF_ACTION, other, models.F("id").desc(), name=f"batchadmin_act_job_{other}")
+                for other in ("name", "actor", "channel")
+            ),
+            *(
+                models.Index(fields=["team", other, "-id"], name=f"batchadmin_act_team_{other}")
                 for other in ("name", "actor", "channel")
             ),
         ]

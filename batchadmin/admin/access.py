@@ -1,0 +1,62 @@
+"""Which rows of the admin's tables a user may see."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from django.db.models import Model, Q
+from django.http import HttpRequest
+from django.template.response import SimpleTemplateResponse
+
+from batchadmin import teams
+from batchadmin.definition.registry import all_jobs
+from batchadmin.repository import permitted, visible
+from batchadmin.repository.models import Action, Alert, SavedLayout, SyncMark
+from batchadmin.teams import Right
+
+
+def acting_for_user(view: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(view)
+    def acting(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        with teams.acting_for(request.user):
+            response = view(request, *args, **kwargs)
+            if isinstance(response, SimpleTemplateResponse):  # its columns make queries of their own
+                response.render()
+            return response
+
+    return acting
+
+
+def may_anywhere(request: HttpRequest, right: Right) -> bool:
+    """Django also asks from outside our views, as for the index."""
+    if not teams.acts_for_nobody():
+        return visible.may_anywhere(right)
+    with teams.acting_for(request.user):
+        return visible.may_anywhere(right)
+
+
+def visible_rows(model: type[Model], instance_path: str | None) -> Q:
+    """A table whose rows lead to no team is open only to those who see every team."""
+    if visible.own_teams() is None:
+        return Q()
+    if model in (Action, SavedLayout):
+        return visible.condition(model)
+    if model is SyncMark:
+        return Q(table__in=_tables_synced_by_own_jobs_alone())
+    if instance_path is None:
+        return Q(pk__in=[])
+    wanted = visible.by_instance(instance_path)
+    if model is Alert:  # that of an overdue job has no instance
+        wanted |= Q(instance=None, job_name__in=[job.name for job in permitted.jobs()])
+    return wanted
+
+
+def _tables_synced_by_own_jobs_alone() -> set[str]:
+    """A mark does not say which instance made it."""
+    own: set[str] = set()
+    others: set[str] = set()
+    for job in all_jobs():
+        writers = [step.chunk_writer for member in job.family for step in member.chunk_steps]
+        tables = {writer.table_rows.table for writer in writers if writer.sync and writer.table_rows}
+        (own if teams.may(Right.VIEW, job.team) else others).update(tables)
+    return own - others

@@ -1,0 +1,91 @@
+"""Narrows a query to the rows that the acting user may see. The engine's rules never do, since they need every row."""
+
+from typing import TypeVar
+
+from django.db.models import F, Model, Q, QuerySet
+from django.db.models.lookups import In
+
+from batchadmin import conf, teams
+from batchadmin.definition.registry import all_jobs, find_job
+from batchadmin.repository import permitted
+from batchadmin.repository.actions import spring_subject
+from batchadmin.repository.distinct import distinct_values
+from batchadmin.repository.models import Action, InstanceSummary
+from batchadmin.repository.models.state import JOB_OF_ACTION
+from batchadmin.teams import Right
+
+_Model = TypeVar("_Model", bound=Model)
+
+_MOST_ASKED_APART = 6  # teams
+
+
+@teams.once_for_each_user
+def all_teams() -> list[str]:
+    """With those that only the history still has."""
+    stored = [*distinct_values(InstanceSummary, "team"), *distinct_values(Action, "team")]
+    return sorted({*permitted.declared_teams(), *stored})
+
+
+def may_anywhere(right: Right) -> bool:
+    return teams.may(right, teams.NO_TEAM) or any(teams.may(right, team) for team in all_teams())
+
+
+def own_teams(right: Right = Right.VIEW) -> list[str] | None:
+    """None if they are all that there are, so that nothing needs a filter."""
+    if teams.acts_for_nobody():
+        return None
+    own = [team for team in all_teams() if teams.may(right, team)]
+    return None if own == all_teams() else own
+
+
+def condition(model: type[Model], right: Right = Right.VIEW) -> Q:
+    """For a table that has a team."""
+    own = own_teams(right)
+    return Q() if own is None else Q(team__in=own) & _not_given_away(model, right)
+
+
+def by_instance(path: str) -> Q:
+    """For a table in which this lookup leads to the instance."""
+    own = own_teams()
+    if own is None:
+        return Q()
+    summary = "summary" if path == "pk" else f"{path}__summary"
+    return Q(**{f"{summary}__team__in": own}) & ~Q(**{f"{summary}__job_name__in": _closed_jobs(Right.VIEW)})
+
+
+def first(found: QuerySet[_Model], limit: int, *, job: str = "", right: Right = Right.VIEW) -> QuerySet[_Model]:
+    """The first rows of an ordered query, in a table that has a team. `job` is the one to which it is narrowed."""
+    model = found.model
+    defined = find_job(job)
+    if defined and defined.team:
+        return found[:limit] if teams.may(right, defined.team) else found.none()
+    own = own_teams(right)
+    if own is None or job or not 1 < len(own) <= _MOST_ASKED_APART:
+        return found.filter(condition(model, right))[:limit]
+    # One team at a time, since only then does an index give a small team's rows in order.
+    candidates = found.filter(_not_given_away(model, right)).values_list("pk", flat=True)
+    ids = [pk for team in own for pk in candidates.filter(team=team)[:limit]]
+    return model._default_manager.filter(pk__in=ids).order_by(*found.query.order_by)[:limit]
+
+
+def job_names() -> list[str] | None:
+    """Those that the user's instances have. None if there is nothing to gain from knowing them."""
+    own = own_teams()
+    if own is None or len(own) > _MOST_ASKED_APART:
+        return None
+    return sorted({name for team in own for name in distinct_values(InstanceSummary, "job_name", team=team)})
+
+
+def _closed_jobs(right: Right) -> list[str]:
+    return [job.name for job in all_jobs() if job.team and not teams.may(right, job.team)]
+
+
+def _not_given_away(model: type[Model], right: Right) -> Q:
+    """Until `migrate` has run, the rows of a job or a repository that was given a team still have their old one."""
+    closed = _closed_jobs(right)
+    wanted = ~Q(In(JOB_OF_ACTION if model is Action else F("job_name"), closed)) if closed else Q()
+    if model is Action:
+        for name, team in conf.spring_teams().items():
+            if team and not teams.may(right, team):
+                wanted &= ~Q(subject__startswith=spring_subject(name))
+    return wanted

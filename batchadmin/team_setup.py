@@ -1,0 +1,36 @@
+"""What `migrate` does for teams, besides making their groups."""
+
+from contextlib import suppress
+from typing import Any
+
+from django.db import DEFAULT_DB_ALIAS, connection
+from django.db.migrations.executor import MigrationExecutor
+
+from batchadmin import conf
+from batchadmin.definition.registry import all_jobs
+from batchadmin.repository.permitted import declared_teams
+from batchadmin.repository.team_changes import move_history
+from batchadmin.teams import NO_TEAM
+
+
+def set_up_teams(using: str, **kwargs: Any) -> None:
+    if using != DEFAULT_DB_ALIAS or declared_teams() == [NO_TEAM]:
+        return
+    for team in {job.team for job in all_jobs()} - {NO_TEAM}:
+        _make_default_folders(team)
+    if _is_fully_migrated():
+        move_history()
+
+
+def _make_default_folders(team: str) -> None:
+    for folder in (*conf.read_folders(team), *conf.write_folders(team)):
+        if folder.parent == (conf.home() / "teams" / team).resolve():
+            with suppress(OSError):  # `migrate` may run on a machine that has no such files
+                conf.home().mkdir(mode=0o700, parents=True, exist_ok=True)
+                folder.mkdir(parents=True, exist_ok=True)
+
+
+def _is_fully_migrated() -> bool:
+    """`migrate` also signals after it has run another app's migrations, or has gone back."""
+    executor = MigrationExecutor(connection)
+    return not executor.migration_plan(executor.loader.graph.leaf_nodes("batchadmin"))
