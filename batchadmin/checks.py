@@ -19,6 +19,9 @@ from django.utils.module_loading import import_string
 
 from batchadmin import conf, db
 from batchadmin.definition.registry import all_jobs
+from batchadmin.engine.delivery.channel import Channel
+from batchadmin.engine.delivery.routing import channels_of
+from batchadmin.engine.delivery.webhooks import Webhook
 from batchadmin.engine.dispatch import queue
 from batchadmin.errors import BrokerUnavailable
 from batchadmin.repository.models import InstanceSummary
@@ -31,7 +34,7 @@ CHECKS: list[Callable[..., list[CheckMessage]]] = []
 
 _SHORTEST_TOKEN = 20
 _TYPES: dict[str, tuple[tuple[type, ...], list[str]]] = {
-    "a list": ((list, tuple), ["READ_FOLDERS", "WRITE_FOLDERS", "ALERT_TO"]),
+    "a list": ((list, tuple), ["READ_FOLDERS", "WRITE_FOLDERS", "ALERT_TO", "WEBHOOKS"]),
     "a number": ((int, float), ["LEASE_SECONDS", "MAX_UPLOAD_MB", "MAX_CONTEXT_MB", "PARTITION_PROCESSES"]),
     "text": ((str,), ["URL", "ENVIRONMENT", "RELEASE", "BROKER_URL", "METRICS_TOKEN"]),
     "a dict": ((dict,), ["SPRING", "TEAMS"]),
@@ -226,10 +229,38 @@ def _services() -> Iterator[CheckMessage]:
         yield _error(19, "The metrics token can be guessed.", f"Give it {_SHORTEST_TOKEN} random characters or more.")
     if conf.site_url() and not conf.site_url().startswith(("http://", "https://")):
         yield _error(23, "BATCHADMIN_URL is not a whole address.", "Begin it with https://.")
-    if conf.alert_recipients() and not conf.site_url():
-        yield _warning(12, "Alerts will have no usable link.", "Set BATCHADMIN_URL, as in https://example.com.")
     try:
         if attached() and not (find_spec("javaobj") and find_spec("psycopg")):
             yield _error(21, "Attaching Spring Batch needs more packages.", "Install batchadmin[spring].")
     except ImproperlyConfigured as error:
         yield _error(22, str(error), "Each needs a url and the JVM's time_zone, such as Europe/Berlin.")
+
+
+@_check
+def _alerts() -> Iterator[CheckMessage]:
+    channels = {team: channels_of(team) for team in sorted({NO_TEAM, *(job.team for job in all_jobs())})}
+    if not any(channels.values()):
+        return
+    if not conf.site_url():
+        yield _warning(12, "Alerts will have no usable link.", "Set BATCHADMIN_URL, as in https://example.com.")
+    for team, own in channels.items():
+        if team and not own:
+            yield _warning(
+                30,
+                f"Team {team} has no channel for its alerts, and the general channels get none of their detail.",
+                f"Give BATCHADMIN_TEAMS[{team!r}] an ALERT_TO or WEBHOOKS.",
+            )
+        yield from _malformed_channels(team, own)
+
+
+def _malformed_channels(team: str, channels: Sequence[Channel]) -> Iterator[CheckMessage]:
+    whose = f"team {team}" if team else "jobs without a team"
+    recipients = conf.alert_recipients(team)
+    if not isinstance(recipients, list | tuple) or not all(isinstance(each, str) for each in recipients):
+        yield _error(30, f"The ALERT_TO for {whose} is malformed.", "Make it a list of mail addresses.")
+    if not isinstance(conf.webhooks(team), list | tuple):
+        yield _error(31, f"The WEBHOOKS for {whose} has the wrong type.", "Make it a list.")
+        return
+    for channel in channels:
+        if isinstance(channel, Webhook) and (fix := channel.fix()):
+            yield _error(31, f"The setting of {channel.name} for {whose} is malformed.", fix)

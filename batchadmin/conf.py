@@ -91,8 +91,20 @@ def site_url() -> str:
     return _setting("URL", "")
 
 
-def alert_recipients() -> list[str]:
-    return _setting("ALERT_TO", [])
+def alert_recipients(team: str) -> Any:
+    """A list, once the system checks have passed. So are the webhooks."""
+    return _alert_setting(team, "ALERT_TO") if team else _setting("ALERT_TO", [])
+
+
+def webhooks(team: str) -> Any:
+    return _alert_setting(team, "WEBHOOKS") if team else _setting("WEBHOOKS", [])
+
+
+def _alert_setting(team: str, name: str) -> Any:
+    try:
+        return team_settings(team).get(name) or []
+    except AttributeError:  # it is read as a job ends, and a malformed BATCHADMIN_TEAMS must not undo that
+        return []
 
 
 def teams_with_settings() -> list[str]:

@@ -7,4 +7,4 @@ job_finished = Signal()  # result
 step_started = Signal()  # run, position
 chunk_committed = Signal()  # run, position, total
 step_finished = Signal()  # run, status
-incident = Signal()  # kind, instance_id, subject, message, url
+incident = Signal()  # kind, instance_id, subject, message, url, team; a receiver that fails is called again later

@@ -15,6 +15,7 @@ from hypothesis import settings as hypothesis_settings
 
 from batchadmin.console import background
 from batchadmin.definition import registry
+from batchadmin.testing import wait_for_alerts
 from tests.missing import unavailable
 from tests.orders import orders  # noqa: F401
 from tests.support import HEADER, SHORT_LEASE, receipt, wait_for
@@ -48,6 +49,7 @@ def pytest_collection_finish():
 
 def _empty_tables(cls):
     """Django's own flush truncates, then makes every permission again, which takes longer than most tests."""
+    wait_for_alerts()
     tables = set(connection.introspection.table_names()) - {
         "auth_permission",
         "django_content_type",

@@ -14,6 +14,7 @@ from batchadmin.admin.lists import ActionFilter
 
 _LEFT_OUT = (
     models.JobExecutionParameter,  # admin cannot show a table with a composite key, so its execution does
+    models.Delivery,  # Attention and `batch monitor` show those that matter
     models.LaunchCheck,  # only the user who sent a launch form may open it
 )
 
@@ -128,7 +129,7 @@ class FailureAdmin(HistoryAdmin):
 
 
 class AlertAdmin(HistoryAdmin):
-    columns = ["at", "kind", "subject", "tries", "due_at"]
+    columns = ["at", "kind", "subject"]
     is_on_index = True
 
 

@@ -14,6 +14,7 @@ from batchadmin.console.views import (
     restart_plan,
     restarting,
     spring,
+    undelivered,
     undoing,
     waiting,
 )
@@ -61,6 +62,8 @@ urlpatterns = [
     path("instances/<int:instance_id>/rejects.xlsx", record_lists.rejects_to_mend, name="rejects"),
     path("instances/<int:instance_id>/<slug:listing>.csv", record_lists.download, name="download"),
     path("instances/<int:instance_id>/files/<slug:key>/", files.download, name="file"),
+    path("alerts/<int:delivery_id>/resend/", undelivered.resend, name="resend-alerts"),
+    path("alerts/<int:delivery_id>/dismiss/", undelivered.dismiss, name="dismiss-alerts"),
     path("manifests/", manifests_and_audit.manifest_list, name="manifests"),
     path("audit/", manifests_and_audit.audit, name="audit"),
     path("health/", monitoring.health, name="health"),

@@ -47,6 +47,7 @@ class Job:
     approve_changes: bool = False  # a second person must approve whenever an operator changes or removes stored rows
     description: str = ""
     expected_every: timedelta | None = None  # the console calls the job overdue after this long without a completion
+    announce_completion: bool = False  # each completion sends an alert, with the counts
     flow: Flow = field(init=False)
 
     def __post_init__(self) -> None:

@@ -1,23 +1,21 @@
-"""One alert for each incident, by signal and by mail. Nothing here can fail a job."""
+"""One alert for each incident. `delivery/` sends it, and nothing there can fail or delay a job."""
 
-import logging
-from contextlib import suppress
+from datetime import timedelta
 from functools import partial
 from hashlib import sha256
-from typing import Any
-from urllib.parse import urljoin, urlsplit
 
-from django.core import mail
 from django.db import transaction
-from django.urls import NoReverseMatch, reverse
+from django.utils.text import Truncator
 
-from batchadmin import conf, signals
+from batchadmin import db
 from batchadmin.definition.job import Job
-from batchadmin.definition.registry import get_job
-from batchadmin.errors import NoSuchJob, WorkerLost
-from batchadmin.repository import alerts
+from batchadmin.definition.registry import find_job
+from batchadmin.engine.delivery import sending
+from batchadmin.engine.delivery.routing import routes_of
+from batchadmin.errors import WorkerLost
+from batchadmin.repository import alerts, permitted, steps
 from batchadmin.repository.models import Alert, Failure, InstanceSummary, Status
-from batchadmin.text import counted, duration, printable
+from batchadmin.text import counted, duration
 
 FAILED = "failed"
 WORKER_LOST = "worker lost"
@@ -26,11 +24,17 @@ AWAITING_APPROVAL = "awaiting approval"
 PAUSED = "paused"
 OVERDUE = "overdue"
 WITH_REJECTS = "completed with rejects"
+COMPLETED = "completed"
 
-_MAIL_SECONDS = 10
+# How a subject goes on after the instance, where the kind itself would not make a sentence.
+_WHAT_HAPPENED = {
+    WORKER_LOST: "lost its worker",
+    INTERRUPTED: "was interrupted",
+    AWAITING_APPROVAL: "is awaiting approval",
+    PAUSED: "has paused",
+}
+_LONGEST_NAME = 150
 _LONGEST_MESSAGE = 1000
-
-logger = logging.getLogger("batchadmin")
 
 
 def note_ending(summary: InstanceSummary, failure: Failure | None) -> None:
@@ -46,7 +50,10 @@ def note_ending(summary: InstanceSummary, failure: Failure | None) -> None:
         message = "It was stopped by SIGTERM. `batch resume` or a restart carries on."
     elif summary.status == Status.COMPLETED and summary.rejected:
         kind = WITH_REJECTS
-        message = f"It rejected {counted(summary.rejected, 'record')}."
+        message = _work_done(summary)
+    elif summary.status == Status.COMPLETED and _announces_completion(summary):
+        kind = COMPLETED
+        message = _work_done(summary)
     else:
         return
 
@@ -54,84 +61,55 @@ def note_ending(summary: InstanceSummary, failure: Failure | None) -> None:
     if kind == FAILED:
         # An unattended restart that fails in the same way, with nothing more done, is the same incident.
         occasion = sha256(f"{summary.records} {message}".encode()).hexdigest()
-    note(summary, kind, message, occasion)
+    step = steps.name_of(failure.failed_step_id) if failure and failure.failed_step_id else None
+    note(summary, kind, message, occasion, step=step)
 
 
-def note(summary: InstanceSummary, kind: str, message: str, occasion: str) -> None:
+def _announces_completion(summary: InstanceSummary) -> bool:
+    job = find_job(summary.job_name)
+    return job is not None and job.announce_completion
+
+
+def _work_done(summary: InstanceSummary) -> str:
+    took = duration(timedelta(seconds=summary.seconds))
+    if not summary.records and not summary.rejected:
+        return f"It took {took}."
+    return f"It read {counted(summary.records, 'record')} and rejected {summary.rejected:,}, in {took}."
+
+
+def note(summary: InstanceSummary, kind: str, message: str, occasion: str, *, step: str | None = None) -> None:
     """Call it in the transaction that records the incident. An instance has one alert for each `occasion`."""
+    subject = f"{Truncator(str(summary)).chars(_LONGEST_NAME, '...')} {_WHAT_HAPPENED.get(kind, kind)}"
+    if step:
+        subject += f" in step {step}"
     alert = Alert(
         incident=f"instance {summary.pk} {occasion}",
         kind=kind,
-        message=message[:_LONGEST_MESSAGE],
         job_name=summary.job_name,
+        team=permitted.team_of(summary),
         instance_id=summary.pk,
-        subject=str(summary),
+        subject=subject,
+        message=message[:_LONGEST_MESSAGE],
+        counts={"records": summary.records, "rejected": summary.rejected},
     )
-    alerts.add(alert)
-    transaction.on_commit(partial(send_due, alert.incident))
+    if alert_id := _add(alert):
+        transaction.on_commit(partial(sending.start, [alert_id]))
 
 
 def note_overdue(job: Job, last_success: object) -> None:
-    """It is the same incident until the job next completes."""
+    """It is the same incident until the job next completes. The caller starts the sending."""
     assert job.expected_every
-    message = f"It should complete every {duration(job.expected_every)}. Check what launches it."
-    incident = f"{job.name} overdue since {last_success or 'ever'}"
-    alerts.add(Alert(incident=incident, kind=OVERDUE, job_name=job.name, subject=job.name, message=message))
+    alert = Alert(
+        incident=f"{job.name} overdue since {last_success or 'ever'}",
+        kind=OVERDUE,
+        job_name=job.name,
+        team=job.team,
+        subject=f"{job.name} is overdue",
+        message=f"It should complete every {duration(job.expected_every)}. Check what launches it.",
+    )
+    with db.writing():
+        _add(alert)
 
 
-def send_due(incident: str | None = None) -> None:
-    """Sends the alerts that are due. It stops at one whose mail fails a second time, since the server may be down."""
-    try:
-        for alert in alerts.due(incident):
-            if not alerts.claim(alert):
-                continue
-            if not alert.tries:
-                _signal(alert)
-            try:
-                _mail(alert)
-            except Exception as error:
-                logger.error("The alert for %s could not be mailed; `batch monitor` tries again. %r", alert, error)
-                if alert.tries:
-                    break
-            else:
-                alerts.mark_sent(alert)
-    except Exception:
-        logger.exception("Alerts could not be sent; `batch monitor` tries again.")
-
-
-def _link(alert: Alert) -> str:
-    try:
-        if alert.instance_id:
-            path = reverse("batchadmin:instance", args=[alert.instance_id])
-        else:
-            path = reverse("batchadmin:job", args=[alert.job_name])
-        site = conf.site_url().rstrip("/")
-    except (NoReverseMatch, AttributeError):  # a project need not have the console, or any URLs
-        return ""
-    if path.startswith(f"{urlsplit(site).path}/"):  # in a request, the path has the site's prefix already
-        return urljoin(site, path)
-    return site + path
-
-
-def _signal(alert: Alert) -> None:
-    job = None
-    with suppress(NoSuchJob):
-        job = get_job(alert.job_name)
-    details = {"kind": alert.kind, "instance_id": alert.instance_id, "subject": alert.subject, "message": alert.message}
-    signals.incident.send_robust(job, url=_link(alert), **details)
-
-
-def _mail(alert: Alert) -> None:
-    if recipients := conf.alert_recipients():
-        site = " ".join(filter(None, ["batchadmin", conf.environment_name()]))
-        subject = " ".join(printable(f"[{site}] {alert.kind.capitalize()}: {alert.subject[:150]}").split())
-        body = printable(f"{alert.subject}\n\n{alert.message}\n\n{_link(alert)}\n")
-        _mailer().send_messages([mail.EmailMessage(subject, body, to=recipients)])
-
-
-def _mailer() -> Any:
-    """The project's default one. Django 6.1 brought `mailers`, which follows either style of settings."""
-    mailer: Any = mail.mailers.default if hasattr(mail, "mailers") else mail.get_connection()
-    if hasattr(mailer, "timeout") and mailer.timeout is None:  # a silent server would hold the worker for ever
-        mailer.timeout = _MAIL_SECONDS
-    return mailer
+def _add(alert: Alert) -> int | None:
+    return alerts.add(alert, {key: route.name for key, route in routes_of(alert).items()})

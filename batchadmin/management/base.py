@@ -5,7 +5,7 @@ import json
 import sys
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from django.core.serializers.json import DjangoJSONEncoder
 from django.db import Error
 
 from batchadmin.engine.corrections.before_launch import Planning
+from batchadmin.engine.delivery.sending import wait_for_alerts
 from batchadmin.engine.dispatch import queue
 from batchadmin.engine.launch.validation import validate_launch
 from batchadmin.engine.request import KEEP, REMOVE, LaunchRequest
@@ -103,7 +104,13 @@ class BatchCommand(BaseCommand):
         # each chunk's rows many times.
         gc.freeze()
         gc.set_threshold(50_000)
-        super().run_from_argv(argv)
+        try:
+            super().run_from_argv(argv)
+        finally:
+            # Python would wait too, but by then it refuses the thread pools that a receiver may need.
+            with suppress(OSError):
+                sys.stdout.flush()
+            wait_for_alerts()
 
     def act(self, options: dict[str, Any]) -> int:
         """Does the command's work, and returns its exit code."""

@@ -99,7 +99,10 @@ def add_subcommands(parser: ArgumentParser) -> None:
         "--concurrency", type=_count, help="How many at once; by default one for each core."
     )
     add("indexes", "Print the indexes that an attached Spring Batch repository should have.").add_argument("repository")
-    add("monitor", "Recover lost workers, notice overdue jobs, and send the alerts that are due.")
+    monitoring = add("monitor", "Recover lost workers, notice overdue jobs, and send the alerts that are due.")
+    undelivered = monitoring.add_mutually_exclusive_group()
+    undelivered.add_argument("--resend", action="store_true", help="Try all undelivered alerts for another day.")
+    undelivered.add_argument("--dismiss", action="store_true", help="Give up on all undelivered alerts.")
     purging = add("purge", "Remove the detail of old, finished instances. Without --delete, only count it.")
     purging.add_argument("--older-than", type=_age, required=True, metavar="AGE", help="As 90d, 12w or 36h.")
     for kind in (LOGS, REJECTS, INPUTS):

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from batchadmin.definition.job import Job
 from batchadmin.engine import alerts
+from batchadmin.engine.delivery import sending
 from batchadmin.engine.launch.drop_folder import Candidate
 from batchadmin.engine.leases.recovery import recover_if_lost
 from batchadmin.engine.request import LaunchRequest
@@ -12,8 +13,8 @@ from batchadmin.errors import Refusal
 from batchadmin.queries.jobs import overdue_jobs
 from batchadmin.repository import instances
 from batchadmin.repository.actions import Actor
-from batchadmin.repository.alerts import unsent
-from batchadmin.repository.models import Alert
+from batchadmin.repository.alerts import outstanding
+from batchadmin.repository.models import Delivery
 
 
 def recover(actor: Actor) -> list[int]:
@@ -24,14 +25,15 @@ def recover(actor: Actor) -> list[int]:
     return sorted(closed)
 
 
-def monitor(actor: Actor) -> list[Alert]:
-    """Finds the incidents that no worker is there to report, and sends what is unsent. Returns what is left."""
+def monitor(actor: Actor) -> list[Delivery]:
+    """Finds the incidents that no worker is there to report, and sends what is due. Returns what is outstanding."""
     recover(actor)
     for late in overdue_jobs():
         assert isinstance(late.job, Job)
         alerts.note_overdue(late.job, late.last_success)
-    alerts.send_due()
-    return list(unsent())
+    sending.start()
+    sending.wait_for_alerts()
+    return list(outstanding().select_related("alert").order_by("pk"))
 
 
 def to_resume(actor: Actor, job_name: str | None, limit: int) -> Iterator[Candidate]:

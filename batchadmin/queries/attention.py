@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -14,6 +15,7 @@ from batchadmin.queries.instance_list import (
 )
 from batchadmin.queries.jobs import JobRow, overdue_jobs, time_of_first
 from batchadmin.queries.progress import Progress, progress_of
+from batchadmin.queries.undelivered import Undelivered, undelivered
 from batchadmin.repository import approvals, external_calls, visible
 from batchadmin.repository.models import InstanceSummary, Status
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING
@@ -40,6 +42,7 @@ class Attention:
     running: list[tuple[InstanceRow, list[Progress]]]
     recent: list[InstanceRow]
     last_success: datetime | None
+    undelivered: Sequence[Undelivered] = ()
 
 
 def attention() -> Attention:
@@ -70,4 +73,5 @@ def attention() -> Attention:
         running=[(row, progress[row.id]) for row in top_level if row not in waiting],
         recent=recent,
         last_success=time_of_first(successes().exclude(job_name=UNDO_JOB.name)),
+        undelivered=undelivered(),
     )

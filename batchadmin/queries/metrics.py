@@ -10,7 +10,7 @@ from batchadmin.queries.instance_list import QUEUED, WORKER_LOST, rows_of, succe
 from batchadmin.queries.jobs import overdue_jobs
 from batchadmin.repository import alerts
 from batchadmin.repository.distinct import distinct_values
-from batchadmin.repository.models import InstanceSummary, Status
+from batchadmin.repository.models import Delivery, InstanceSummary, Status
 from batchadmin.repository.models.spring import RUNNING
 
 # Nearly all instances have completed. Counting a job's instances with no look at their status takes under half as long,
@@ -60,7 +60,15 @@ def _count_by_status(job_name: str) -> dict[str, int]:
 
 
 def count_unsent_alerts() -> int:
-    return alerts.unsent().count()
+    return _count_alerts(Delivery.State.WAITING)
+
+
+def count_undelivered_alerts() -> int:
+    return _count_alerts(Delivery.State.UNDELIVERED)
+
+
+def _count_alerts(state: Delivery.State) -> int:
+    return alerts.in_state(state).order_by().values("alert").distinct().count()
 
 
 def check_database() -> None:

@@ -6,7 +6,7 @@ from batchadmin.definition.registry import all_jobs, find_job, no_such_job
 from batchadmin.definition.undo import UNDO_JOB
 from batchadmin.errors import NotPermitted
 from batchadmin.repository import instances
-from batchadmin.repository.models import InstanceSummary, Manifest
+from batchadmin.repository.models import Alert, InstanceSummary, Manifest
 from batchadmin.teams import NO_TEAM, Right
 
 
@@ -15,7 +15,7 @@ def declared_teams() -> list[str]:
     return sorted({NO_TEAM, *(each.team for each in all_jobs()), *conf.spring_teams().values()})
 
 
-def team_of(summary: InstanceSummary) -> str:
+def team_of(summary: InstanceSummary | Alert) -> str:
     """A job that has been given a team takes its earlier instances along."""
     defined = find_job(summary.job_name)
     return defined.team if defined and defined.team else summary.team

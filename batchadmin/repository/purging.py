@@ -13,12 +13,13 @@ from django.db.models import Exists, Model, OuterRef, Q, QuerySet
 
 from batchadmin import db
 from batchadmin.definition.parameters import KEPT, kept_copy_of
-from batchadmin.repository import external_calls
+from batchadmin.repository import alerts, external_calls
 from batchadmin.repository.models import (
     Alert,
     Amendment,
     Checkpoint,
     ChildLink,
+    Delivery,
     ExecutionRelease,
     Failure,
     InstanceSummary,
@@ -113,8 +114,10 @@ def save_kept_facts(summaries: Sequence[InstanceSummary]) -> None:
 
 
 def mark_ended(instance_ids: Sequence[int]) -> None:
+    """An alert that was outstanding is left to a later purge."""
+    with_alerts = Alert.objects.filter(instance__in=instance_ids).values("instance")
     with db.writing(patient=True):
-        InstanceSummary.objects.filter(pk__in=instance_ids).update(purge_ended=True)
+        InstanceSummary.objects.filter(pk__in=instance_ids).exclude(pk__in=with_alerts).update(purge_ended=True)
 
 
 def removable(ids: Sequence[int], kinds: Collection[str], key_steps: Collection[int]) -> dict[str, QuerySet[Any]]:
@@ -132,7 +135,7 @@ def removable(ids: Sequence[int], kinds: Collection[str], key_steps: Collection[
             step__in=key_steps, kind__in=Amendment.GIVING_UP
         ),
         "tracebacks": Failure.objects.filter(execution__job_instance__in=ids),
-        "alerts": Alert.objects.filter(instance__in=ids, due_at=None),
+        "alerts": Alert.objects.filter(instance__in=ids).exclude(pk__in=alerts.outstanding().values("alert")),
     }
     # Logs and rejects make sense only with all the attempts and steps that they belong to.
     if LOGS not in kinds:
@@ -152,6 +155,7 @@ def removable(ids: Sequence[int], kinds: Collection[str], key_steps: Collection[
 
 
 _PARTS: dict[type[Model], list[tuple[type[Model], str]]] = {
+    Alert: [(Delivery, "alert")],
     StepExecution: [
         (Partition, "step"),
         (Preparation, "step"),

@@ -223,3 +223,7 @@ def _update(step_id: int, add: Mapping[str, int] | None = None, **columns: Any) 
     """Returns False, and changes nothing, unless the step is STARTED."""
     open_step = {"pk": step_id, "status": Status.STARTED}
     return db.update(StepExecution, open_step, {"version": 1, **(add or {})}, last_updated=timezone.now(), **columns)
+
+
+def name_of(step_id: int) -> str | None:
+    return StepExecution.objects.filter(pk=step_id).values_list("step_name", flat=True).first()

@@ -64,6 +64,9 @@ SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
 
 BATCHADMIN_METRICS_TOKEN = os.environ.get("BATCHADMIN_METRICS_TOKEN", "")
 BATCHADMIN_ALERT_TO = _listed("BATCHADMIN_ALERT_TO")
+BATCHADMIN_WEBHOOKS = _parsed("BATCHADMIN_WEBHOOKS", json.loads, [])
+BATCHADMIN_TEAMS = _parsed("BATCHADMIN_TEAMS", json.loads, {})
+DEFAULT_EXCEPTION_REPORTER_FILTER = "batchadmin.error_reports.HideWebhooks"
 DEFAULT_FROM_EMAIL = os.environ.get("BATCHADMIN_EMAIL_FROM") or f"batchadmin@{urlsplit(BATCHADMIN_URL).hostname}"
 
 

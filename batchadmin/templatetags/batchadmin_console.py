@@ -56,6 +56,7 @@ _LOOKS: dict[str | None, tuple[str, str, str]] = {
     _WITH_REJECTS: ("warning", "done", "Has rejects"),
     "PURGED": ("idle", "clock", "Purged"),
     "OVERDUE": ("warning", "clock", "Overdue"),
+    "UNDELIVERED": ("warning", "alert", "Undelivered"),
     "REFUSED": ("warning", "abandoned", "Refused"),
 }
 State = InstanceRow | str | None

@@ -24,7 +24,7 @@ class Inbox:
         self.encrypted, self.logins = [], []
 
     async def handle_DATA(self, server, session, envelope):
-        assert b"Overdue: close_day" in envelope.content
+        assert b"close_day is overdue" in envelope.content
         self.encrypted.append(server.transport.get_extra_info("ssl_object") is not None)
         return "250 OK"
 

@@ -21,6 +21,7 @@ def amounts():
 def addresses(instance):
     """Every pattern of the console's URLs, so that a new view cannot be left out."""
     values = {"instance_id": instance, "name": "import_receipts", "listing": "rejected", "key": "input", "check_id": 1}
+    values["delivery_id"] = 1
     return {
         each.name: reverse(f"batchadmin:{each.name}", kwargs={name: values[name] for name in each.pattern.converters})
         for each in urlpatterns

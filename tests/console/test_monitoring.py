@@ -4,7 +4,6 @@ from datetime import timedelta
 
 import pytest
 from django import forms
-from django.core.mail.backends.locmem import EmailBackend
 from django.db import OperationalError
 from django.utils import timezone
 from prometheus_client.parser import text_string_to_metric_families
@@ -14,7 +13,8 @@ from batchadmin.definition import registry
 from batchadmin.models import Alert, InstanceSummary
 from batchadmin.queries import metrics
 from batchadmin.repository.models import Status
-from tests.support import TESTER, Faulty, make_job, receipt, task
+from batchadmin.testing import wait_for_alerts
+from tests.support import TESTER, Faulty, make_job, task
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -39,11 +39,12 @@ def test_a_failure_and_rejects_each_alert_once_with_a_link_and_a_parent_stands_f
     given = {"manifest_id": "M", "source": bad_third, "target": tmp_path / "out.csv"}
     instance = launch(close_day, **given).instance
     launch(close_day, **given)
+    wait_for_alerts()
     launch(close_day, **given, max_rejects=1), launch(make_job(task("fine")))
     assert (manage("batch", "monitor")[0], incidents) == (0, ["failed", "completed with rejects"])
     assert [mail.subject for mail in mailoutbox] == [
-        "[batchadmin] Failed: close_day M",
-        "[batchadmin] Completed with rejects: close_day M",
+        "[batchadmin] close_day M failed in step import",
+        "[batchadmin] close_day M completed with rejects",
     ]
     assert f"https://example.com/batch/instances/{instance}/" in mailoutbox[0].body and "line 4" in mailoutbox[0].body
 
@@ -68,25 +69,6 @@ def test_a_job_is_overdue_once_until_it_has_completed_again(manage, incidents, m
     InstanceSummary.objects.update(updated_at=timezone.now() - timedelta(hours=2))
     manage("batch", "monitor")
     assert incidents == ["overdue"] * 2
-
-
-def test_an_alert_that_cannot_be_sent_fails_nothing_and_is_mailed_later(
-    csv_file, monkeypatch, manage, incidents, mailoutbox
-):
-    def refuse(backend, messages):
-        raise ConnectionRefusedError
-
-    working = EmailBackend.send_messages
-    monkeypatch.setattr(EmailBackend, "send_messages", refuse)
-    signals.incident.connect(broken := Faulty(), weak=False)
-    result = launch(
-        "import_receipts", manifest_id="M\nBcc: x", source=csv_file(receipt(1, "x"), receipt(2)), max_rejects=1
-    )
-    signals.incident.disconnect(broken)
-    assert (result.status, manage("batch", "monitor")[0]) == ("COMPLETED", 1)
-    monkeypatch.setattr(EmailBackend, "send_messages", working)
-    Alert.objects.update(due_at=timezone.now())
-    assert (manage("batch", "monitor")[0], len(mailoutbox), len(incidents)) == (0, 1, 1)
 
 
 def test_metrics_need_the_token_and_count_what_there_is(client, settings, bad_third, held_at):

@@ -620,3 +620,27 @@ class KilledInALoad:
         assert has_lease(today, self.instance)
         today.batch("resume", "--job=load_and_die")
         assert line_numbers(today, "killed-load") == list(range(1, 8))
+
+
+# Alerts
+
+
+@case
+class UnsentAlerts:
+    """The release had sent one, had failed to mail one, and was killed before it tried the third."""
+
+    def leave(self, released):
+        for number, (name, tries) in enumerate({"alert-sent": None, "alert-tried": 1, "alert-untried": 0}.items()):
+            source = write_lines(released, name, [9100 + number, 9200], bad=9200)
+            result = released.runjob("load_csv", f"manifest_id={name}", source, "max_rejects=1")
+            if tries is not None:
+                where = {"instance": result["instance"]}
+                released.update("batchadmin.Alert", where, tries=tries, due_at="2026-01-01T00:00:00Z")
+
+    def finish(self, today):
+        assert today.batch("monitor") == {"unsent": [], "undelivered": []}
+        mail = "".join(path.read_text() for path in (today.folder / "mail").iterdir())
+        assert sorted(re.findall(r"Subject: \[batchadmin\] load_csv (alert-.*)", mail)) == [
+            "alert-tried: completed with rejects",
+            "alert-untried: completed with rejects",
+        ]

@@ -32,7 +32,8 @@ def home(request: ConsoleRequest, repository: str | None = None) -> HttpResponse
     with source_of(repository) as source:
         found = source.attention()
         jobs = source.jobs()
-    return page(request, "attention", "home", found=found, count=len(found.waiting) + len(found.overdue), jobs=jobs)
+    count = len(found.waiting) + len(found.overdue) + len(found.undelivered)
+    return page(request, "attention", "home", found=found, count=count, jobs=jobs)
 
 
 @console_view(VIEW)

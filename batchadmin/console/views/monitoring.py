@@ -64,7 +64,10 @@ class _Figures(Collector):
                 if (value := value_of(job)) is not None:
                     gauge.add_metric([job.name], value)
             yield gauge
-        yield GaugeMetricFamily("batchadmin_unsent_alerts", "Alerts not yet mailed.", figures.count_unsent_alerts())
+        yield GaugeMetricFamily("batchadmin_unsent_alerts", "Alerts still being tried.", figures.count_unsent_alerts())
+        yield GaugeMetricFamily(
+            "batchadmin_undelivered_alerts", "Alerts that are no longer tried.", figures.count_undelivered_alerts()
+        )
 
 
 @_without_login

@@ -23,6 +23,7 @@ from batchadmin.management.base import (
 from batchadmin.management.output import record_reports, reports
 from batchadmin.management.run_many import run_all
 from batchadmin.management.subcommands import add_subcommands
+from batchadmin.operations import undelivered
 from batchadmin.operations.recovering import to_resume
 from batchadmin.operations.table import OPERATIONS, Operation, OperationRequest
 from batchadmin.operations.undoing import undo_request
@@ -63,11 +64,7 @@ class Command(BatchCommand):
                 statements = indexes.recommended(get_repository(options["repository"]))
                 self.emit({"statements": statements}, "\n".join(statements))
             case "monitor":
-                unsent = [str(each) for each in operations.monitor(self.actor)]
-                self.emit(
-                    {"unsent": unsent}, "\n".join(f"Not yet mailed: {each}" for each in unsent) or "No alert waits."
-                )
-                return EXIT_FAILED if unsent else 0
+                return self._monitor(options)
             case "purge":
                 ages = {kind: options.get(f"{kind}_older_than") or options["older_than"] for kind in KINDS}
                 counts = purge(ages, self.actor, delete=options["delete"])
@@ -105,6 +102,15 @@ class Command(BatchCommand):
     def _perform(self, operation: Operation, options: dict[str, Any]) -> None:
         outcome = operation.perform(OperationRequest(options["id"], self.actor), options)
         self.emit(queries.instance_detail(options["id"]).as_data(), outcome)
+
+    def _monitor(self, options: dict[str, Any]) -> int:
+        if options["resend"]:
+            self.stderr.write(undelivered.resend(self.actor))
+        if options["dismiss"]:
+            self.stderr.write(undelivered.dismiss(self.actor))
+        outstanding = operations.monitor(self.actor)
+        self.emit(*reports.alerts_report(outstanding))
+        return EXIT_FAILED if outstanding else 0
 
     def _layouts(self, job: Job, name_to_delete: str | None) -> None:
         if name_to_delete is not None:

@@ -1,6 +1,6 @@
 """What the commands print. A report is its JSON data and its text."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 
 from django import forms
@@ -16,7 +16,7 @@ from batchadmin.queries import BEING_UNDONE, UNDONE, InstanceDetail, InstanceRow
 from batchadmin.queries.approvals import WaitingApproval
 from batchadmin.release import current_release
 from batchadmin.repository import instances
-from batchadmin.repository.models import SavedLayout, Status
+from batchadmin.repository.models import Delivery, SavedLayout, Status
 from batchadmin.repository.results import ManifestResult, Result
 from batchadmin.ways_forward import Amend, AnswerMissing
 
@@ -263,3 +263,14 @@ def purge_report(counts: Mapping[str, int], *, is_done: bool) -> Report:
     ending = "That detail was removed." if is_done else "Nothing was changed; add --delete to remove that detail."
     text = lines(table(["what", "count"], ([name, count] for name, count in counts.items())), ending)
     return {"deleted": is_done, "counts": dict(counts)}, text if counts else "Nothing is that old."
+
+
+def alerts_report(outstanding: Sequence[Delivery]) -> Report:
+    waiting = [each for each in outstanding if each.state == Delivery.State.WAITING]
+    undelivered = [each for each in outstanding if each.state == Delivery.State.UNDELIVERED]
+    lines = [f"Not yet sent: {each}. {each.error}".strip() for each in waiting]
+    lines += [f"Undelivered: {each}. {each.error}" for each in undelivered]
+    if undelivered:
+        lines.append("Undelivered alerts are no longer tried. Use `batch monitor --resend` or `--dismiss`.")
+    data = {"unsent": [str(each) for each in waiting], "undelivered": [str(each) for each in undelivered]}
+    return data, "\n".join(lines) or "No alert waits."

@@ -1,3 +1,4 @@
+from batchadmin.repository.models.alerts import Alert, Delivery
 from batchadmin.repository.models.approvals import ApprovalRequest
 from batchadmin.repository.models.bulk import BulkReport
 from batchadmin.repository.models.launching import LaunchCheck, SavedLayout
@@ -14,7 +15,6 @@ from batchadmin.repository.models.spring import (
 )
 from batchadmin.repository.models.state import (
     Action,
-    Alert,
     BaseLease,
     Checkpoint,
     ChildLink,
@@ -38,6 +38,7 @@ __all__ = [
     "BulkReport",
     "Checkpoint",
     "ChildLink",
+    "Delivery",
     "ExecutionRelease",
     "Export",
     "Failure",

@@ -234,28 +234,6 @@ class RunLog(RepositoryModel):
         return f"log of execution {self.pk}"
 
 
-class Alert(RepositoryModel):
-    """Commits with its incident, so that a crash or a mail server that is down only delays it."""
-
-    incident = models.CharField(max_length=200, unique=True)
-    kind = models.CharField(max_length=30)
-    job_name = models.CharField(max_length=100)
-    instance = models.ForeignKey(JobInstance, models.PROTECT, null=True, related_name="alerts")
-    subject = models.TextField()
-    message = models.TextField()
-    at = models.DateTimeField(default=timezone.now)
-    tries = models.PositiveIntegerField(default=0)
-    due_at = models.DateTimeField(null=True, default=timezone.now, help_text="Empty once it has been sent.")
-
-    class Meta(RepositoryModel.Meta):
-        indexes = [
-            models.Index(fields=["due_at"], condition=models.Q(due_at__isnull=False), name="batchadmin_alert_due")
-        ]
-
-    def __str__(self) -> str:
-        return f"{self.subject}: {self.kind}"
-
-
 # A subject begins with its job's name, which has no space, even if the action has no instance.
 JOB_OF_ACTION = Left(
     "subject", StrIndex(Concat("subject", models.Value(" "), output_field=models.TextField()), models.Value(" ")) - 1

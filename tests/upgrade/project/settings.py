@@ -13,3 +13,8 @@ if Path(batchadmin.__file__).resolve().parents[1] != Path(os.environ["UPGRADE_CO
 
 INSTALLED_APPS = [*INSTALLED_APPS, "books"]
 BEFORE_UPGRADE = os.environ["UPGRADE_SIDE"] == "released"
+
+if not BEFORE_UPGRADE:
+    BATCHADMIN_ALERT_TO = ["ops@example.com"]
+    EMAIL_BACKEND = "django.core.mail.backends.filebased.EmailBackend"
+    EMAIL_FILE_PATH = "mail"

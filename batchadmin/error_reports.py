@@ -1,0 +1,12 @@
+"""Django's debug pages and error mails list the settings, and would not take a webhook's URL for a secret."""
+
+import re
+
+from django.views.debug import SafeExceptionReporterFilter
+
+
+class HideWebhooks(SafeExceptionReporterFilter):
+    # As an environment variable, BATCHADMIN_TEAMS is one text with the teams' webhooks in it.
+    hidden_settings = re.compile(
+        f"{SafeExceptionReporterFilter.hidden_settings.pattern}|WEBHOOKS|BATCHADMIN_TEAMS", re.IGNORECASE
+    )

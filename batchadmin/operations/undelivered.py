@@ -1,0 +1,55 @@
+"""What a person can do about undelivered alerts."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from batchadmin import db
+from batchadmin.engine.delivery import sending
+from batchadmin.queries.undelivered import undelivered
+from batchadmin.repository import actions, alerts, permitted
+from batchadmin.repository.actions import Actor
+from batchadmin.repository.models import Delivery
+from batchadmin.teams import Right
+from batchadmin.text import counted
+
+
+def resend(actor: Actor, newest_id: int | None = None) -> str:
+    """Takes the undelivered alerts of one channel, up to the newest delivery that the person saw, or else all."""
+    changed = _change(alerts.try_again, "resend alerts", actor, newest_id)
+    if not changed:
+        return "No undelivered alert was left to send."
+    sending.start([each.alert_id for each in changed])
+    return f"{counted(len(changed), 'alert')} will be tried now, and for another day if need be."
+
+
+def dismiss(actor: Actor, newest_id: int | None = None) -> str:
+    """It chooses them as `resend` does."""
+    changed = _change(alerts.dismiss, "dismiss alerts", actor, newest_id)
+    if not changed:
+        return "No undelivered alert was left to dismiss."
+    return f"{counted(len(changed), 'alert')} will not be sent."
+
+
+def _change(change: Callable[[Delivery], bool], action: str, actor: Actor, newest_id: int | None) -> list[Delivery]:
+    chosen = _chosen(newest_id)
+    if not chosen:
+        return []
+    with db.writing():
+        changed = [each for each in chosen if change(each)]
+        _audit(changed, action, actor)
+    return changed
+
+
+def _chosen(newest_id: int | None) -> list[Delivery]:
+    chosen = []
+    for group in undelivered():
+        if newest_id is None or any(each.pk == newest_id for each in group.deliveries):
+            permitted.require(Right.OPERATE, group.team)
+            chosen += [each for each in group.deliveries if newest_id is None or each.pk <= newest_id]
+    return chosen
+
+
+def _audit(deliveries: Sequence[Delivery], action: str, actor: Actor) -> None:
+    counts = Counter((each.alert.job_name, each.channel_name) for each in deliveries)
+    for (job_name, channel_name), count in counts.items():
+        actions.record(job_name, action, actor, f"{counted(count, 'undelivered alert')}, for {channel_name}.")
