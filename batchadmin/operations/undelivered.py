@@ -50,6 +50,7 @@ def _chosen(newest_id: int | None) -> list[Delivery]:
 
 
 def _audit(deliveries: Sequence[Delivery], action: str, actor: Actor) -> None:
-    counts = Counter((each.alert.job_name, each.channel_name) for each in deliveries)
-    for (job_name, channel_name), count in counts.items():
-        actions.record(job_name, action, actor, f"{counted(count, 'undelivered alert')}, for {channel_name}.")
+    counts = Counter((each.alert.job_name, permitted.team_of(each.alert), each.channel_name) for each in deliveries)
+    for (job_name, team, channel_name), count in counts.items():
+        outcome = f"{counted(count, 'undelivered alert')}, for {channel_name}."
+        actions.record(job_name, action, actor, outcome, team=team)

@@ -23,9 +23,11 @@ is_genuine = run_examples("docs/alerts.md")["is_genuine"]
 class Hook(ThreadingHTTPServer):
     """`answer` is a status, or "hang", "drip", "echo" or "endless". Hanging ends with `release`."""
 
-    def __init__(self):
+    def __init__(self, tls):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}{PATH}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}{PATH}"
         self.as_json = {"URL": self.url, "SECRET": SECRET}
         self.as_slack = {"URL": self.url, "FORMAT": "slack"}
         self.answer = 200
@@ -77,8 +79,8 @@ def new_hook(monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
     hooks = []
 
-    def start():
-        hooks.append(Hook())
+    def start(tls=None):
+        hooks.append(Hook(tls))
         threading.Thread(target=hooks[-1].serve_forever, args=[0.01], daemon=True).start()
         return hooks[-1]
 

@@ -37,6 +37,22 @@ def test_a_channel_that_hangs_holds_up_neither_a_launch_nor_another_channel(new_
     assert [len(each) for each in (slow.requests, quick.requests, mailoutbox)] == [1, 1, 1]
 
 
+@pytest.mark.postgres_only
+def test_a_try_holds_no_database_connection_while_it_waits(hook):
+    def connections():
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND usename = user")
+            return set(cursor.fetchall())
+
+    before = connections()
+    hook.answer = "hang"
+    launch(failing_job())
+    wait_for(lambda: hook.requests and connections() <= before)
+    hook.release.set()
+    wait_for_alerts()
+    assert states() == {"webhook 1": "sent"}
+
+
 def test_only_the_receivers_and_mail_that_failed_are_tried_again(connect, settings, monkeypatch, retry, mailoutbox):
     settings.BATCHADMIN_ALERT_TO = ["ops@example.com"]
     working = EmailBackend.send_messages

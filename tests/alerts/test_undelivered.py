@@ -86,6 +86,7 @@ def test_only_its_team_sees_an_undelivered_alert_and_only_its_operators_act(
             operations.dismiss(TESTER, newest)
     with teams.acting_for(user_with("view_team_payroll", "operate_team_payroll")):
         assert operations.dismiss(TESTER, newest) == "1 alert will not be sent."
+    assert Action.objects.get(name="dismiss alerts").team == "payroll"
 
 
 def test_an_operator_sends_them_again_in_a_browser(leave_undelivered, hook, page):

@@ -1,5 +1,7 @@
 import json
 import os
+import ssl
+import subprocess
 from base64 import b64decode
 from datetime import timedelta
 
@@ -77,6 +79,21 @@ def test_a_try_has_a_total_time_limit(hook, monkeypatch, retry, answer):
         assert answer == "hang" or hook.was_cut_off.wait(60)
     hook.answer = 200
     assert retry()[0] == 0
+
+
+def test_https_needs_a_trusted_certificate(new_hook, settings, tmp_path, monkeypatch, retry):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    command = ["openssl", "req", "-x509", "-nodes", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
+    command += ["-subj", "/CN=hook", "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    subprocess.run(command, check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    hook = new_hook(tls)
+    settings.BATCHADMIN_WEBHOOKS = [hook.as_json]
+    launch_and_send(failing_job())
+    assert (Delivery.objects.get().error, hook.requests) == ("The server's certificate was not accepted.", [])
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    assert (retry()[0], len(hook.subjects())) == (0, 1)
 
 
 def test_a_reply_is_not_read_to_its_end(hook):

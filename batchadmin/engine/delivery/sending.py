@@ -9,6 +9,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 
+from django.db import connection
+
 from batchadmin import db
 from batchadmin.db import connecting
 from batchadmin.engine.delivery import channel
@@ -124,6 +126,7 @@ def _within_time_limit(send: Callable[[], None]) -> None:
         else:
             outcome.set_result(None)
 
+    connection.close()  # many short runs and a channel that hangs would use up the connections that jobs need
     threading.Thread(target=run, name="batchadmin-alert-try", daemon=True).start()
     try:
         outcome.result(channel.SECONDS_FOR_A_TRY)
