@@ -53,7 +53,7 @@ from batchadmin.items.tables.writer import ModelWriter
 
 if TYPE_CHECKING:
     from batchadmin.engine.steps.run import Run
-    from batchadmin.operations import launch, undo
+    from batchadmin.operations import enqueue, launch, undo
     from batchadmin.repository.manifests import correction_chain
     from batchadmin.repository.results import Result
 
@@ -125,6 +125,7 @@ __all__ = [
     "XlsxReader",
     "XlsxWriter",
     "correction_chain",
+    "enqueue",
     "forward",
     "launch",
     "register",
@@ -133,6 +134,7 @@ __all__ = [
 
 # Django imports this package before models may be imported.
 _NEEDS_MODELS = {
+    "enqueue": "operations",
     "launch": "operations",
     "undo": "operations",
     "Run": "engine.steps.run",

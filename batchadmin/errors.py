@@ -226,6 +226,14 @@ class ApprovalRefused(Refusal):
     pass
 
 
+class NotAuthenticated(Refusal):
+    """A request to the HTTP API has no token that is valid."""
+
+
+class IdempotencyKeyReused(Refusal):
+    pass
+
+
 class NotPermitted(Refusal):
     """The user may see the job, but not do this to it."""
 

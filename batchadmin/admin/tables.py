@@ -16,6 +16,8 @@ _LEFT_OUT = (
     models.JobExecutionParameter,  # admin cannot show a table with a composite key, so its execution does
     models.Delivery,  # Attention and `batch monitor` show those that matter
     models.LaunchCheck,  # only the user who sent a launch form may open it
+    models.ApiToken,  # `batch token list` shows these
+    models.KeyedRequest,
 )
 
 

@@ -54,14 +54,14 @@ def console_view(
             request.team = _team_in_address(kwargs)
             if not any(may_here(request, each) for each in rights):
                 return _forbidden(request, right, request.team or NO_TEAM)
-            if _content_length(request) > conf.max_upload_size():
+            if content_length(request) > conf.max_upload_size():
                 return render(request, "batchadmin/too_large.html", {"limit": conf.max_upload_size()}, status=413)
             return protected(request, **kwargs)
 
         @wraps(view)
         def guarded(request: ConsoleRequest, **kwargs: Any) -> HttpResponseBase:
             if not request.user.is_authenticated:
-                _discard_body(request)
+                discard_body(request)
                 return to_login(request)
             try:
                 with teams.acting_for(request.user):
@@ -117,14 +117,14 @@ def _with_htmx(view: View) -> View:
     return with_htmx
 
 
-def _discard_body(request: HttpRequest) -> None:
+def discard_body(request: HttpRequest) -> None:
     """If the server hung up on an upload, a proxy would show an error of its own instead of our answer."""
-    if _content_length(request) <= conf.max_upload_size():
+    if content_length(request) <= conf.max_upload_size():
         while request.read(2**20):
             pass
 
 
-def _content_length(request: HttpRequest) -> int:
+def content_length(request: HttpRequest) -> int:
     stated = request.headers.get("Content-Length", "")
     return int(stated[:19]) if stated.isdecimal() else 0
 

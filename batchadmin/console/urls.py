@@ -68,7 +68,6 @@ urlpatterns = [
     path("audit/", manifests_and_audit.audit, name="audit"),
     path("health/", monitoring.health, name="health"),
     path("metrics/", monitoring.metrics, name="metrics"),
-    path("api/instances/", monitoring.instance_list, name="api-instances"),
-    path("api/instances/<int:instance_id>/", monitoring.instance, name="api-instance"),
+    path("api/", include("batchadmin.console.api.urls")),
     path("spring/<slug:repository>/", include(_SPRING)),
 ]

@@ -34,7 +34,8 @@ def writing(
     On SQLite this process's threads take turns and leave gaps, and a patient one never times out.
     """
     begin = partial(durable, DEFAULT_DB_ALIAS, keeps_isolation=keeps_isolation, settings=settings)
-    with backend().write_turn(begin, patient=patient):
+    # An open transaction may hold the lock for which the thread that has the turn is waiting.
+    with begin() if in_outer_transaction() else backend().write_turn(begin, patient=patient):
         yield
 
 

@@ -16,6 +16,7 @@ from batchadmin.engine import named_layouts
 from batchadmin.errors import InvalidJobParameters, Refusal
 from batchadmin.items.files.options import DEFAULT_ENCODING
 from batchadmin.repository import instances, manifests, parameters
+from batchadmin.repository.keyed_requests import RequestKey
 from batchadmin.repository.models import InstanceSummary
 from batchadmin.teams import NO_TEAM
 from batchadmin.text import quoted, storable
@@ -44,6 +45,7 @@ class LaunchRequest:
     accept_changes: bool = False  # all that the job and its children have had since the last attempt
     accepted_changes: Sequence[str] = ()  # or only these, which an operator has seen
     team: str | None = None  # that it must have, as its parent's or its form's. Validation fills it in.
+    key: RequestKey | None = None  # stored with a new instance, so that a retry of the request finds that
 
     def __str__(self) -> str:
         return f"{self.job.name} {describe(self.identity)}".strip()
@@ -64,13 +66,17 @@ class LaunchRequest:
         if next_run:
             if job.manifest or RUN_ID in given:
                 named_by = job.manifest.id if job.manifest else RUN_ID
-                raise InvalidJobParameters(f"This instance is named by {named_by}, so leave out --next.")
+                raise InvalidJobParameters(
+                    f"This instance is named by {named_by}, so it cannot take the next run number.",
+                    command_line_cause=f"This instance is named by {named_by}, so leave out --next.",
+                )
             given = {**given, RUN_ID: instances.next_run_id(job)}
         identity = parse_parameters(job.identity_fields, given, {})
         if mends is not None:
             if corrects is not None:
                 raise InvalidJobParameters(
-                    "A file is either a correction or mended rejects; give --corrects or --mends."
+                    "A file is either a correction or mended rejects, and cannot be both.",
+                    command_line_cause="A file is either a correction or mended rejects; give --corrects or --mends.",
                 )
             corrects = mends
         if corrects is not None:

@@ -24,6 +24,7 @@ from batchadmin.management.foreground import run_in_foreground
 from batchadmin.management.output import reports
 from batchadmin.operations import admit_here, hand_over
 from batchadmin.operations.differences import differences_file
+from batchadmin.operations.planning import plan_launch
 from batchadmin.repository import instances
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Status
@@ -141,7 +142,7 @@ class BatchCommand(BaseCommand):
             self.print_differences(lambda on_difference: validate_launch(request, Planning(on_difference)))
             return 0
         if options["plan"]:
-            self.emit(*reports.plan_report(request, validate_launch(request, Planning())))
+            self.emit(*reports.plan_report(plan_launch(request)))
             return 0
         return self.start(request, options, action)
 

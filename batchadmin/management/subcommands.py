@@ -3,6 +3,7 @@
 import re
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from django import forms
@@ -52,17 +53,28 @@ def _add_form_arguments(parser: ArgumentParser, form: OperationForm, *, requires
             parser.add_argument(flag, required=field.required and requires_flags, **options)
 
 
+def _add_subcommand(subcommands: Any, name: str, summary: str, *, takes_id: bool = False) -> ArgumentParser:
+    subcommand: ArgumentParser = subcommands.add_parser(name, help=summary, description=summary)
+    if takes_id:
+        subcommand.add_argument("id", type=int, help="An instance's id.")
+    add_json_argument(subcommand)
+    subcommand.add_argument("-v", "--verbosity", type=int, default=SUPPRESS, help="0 silences the log.")
+    return subcommand
+
+
+def _add_token_subcommands(parser: ArgumentParser) -> None:
+    add = partial(_add_subcommand, parser.add_subparsers(dest="verb", required=True))
+    creating = add("create", "Make a token that acts as this user, and print it once.")
+    creating.add_argument("username")
+    creating.add_argument("--name", default="", help="What it is for.")
+    creating.add_argument("--expires-in", type=_age, metavar="AGE", help="As 90d, 12w or 36h. By default, never.")
+    add("list", "List the tokens.")
+    add("revoke", "Refuse a token from now on.").add_argument("id", type=_count, help="The token's id.")
+
+
 def add_subcommands(parser: ArgumentParser) -> None:
     subcommands = parser.add_subparsers(dest="subcommand", required=True)
-
-    def add(name: str, summary: str, *, takes_id: bool = False) -> ArgumentParser:
-        subcommand = subcommands.add_parser(name, help=summary, description=summary)
-        if takes_id:
-            subcommand.add_argument("id", type=int, help="An instance's id.")
-        add_json_argument(subcommand)
-        subcommand.add_argument("-v", "--verbosity", type=int, default=SUPPRESS, help="0 silences the log.")
-        return subcommand
-
+    add = partial(_add_subcommand, subcommands)
     add("jobs", "List the jobs and their parameters.")
     layouts = add("layouts", "List a job's saved layouts, which a launch can name with layout=NAME.")
     layouts.add_argument("job")
@@ -108,6 +120,7 @@ def add_subcommands(parser: ArgumentParser) -> None:
     for kind in (LOGS, REJECTS, INPUTS):
         purging.add_argument(f"--{kind}-older-than", type=_age, metavar="AGE", help=f"Another age for {kind}.")
     purging.add_argument("--delete", action="store_true")
+    _add_token_subcommands(subcommands.add_parser("token", help="Create, list or revoke tokens for the HTTP API."))
     finding = add("find", "Say what became of the records with a key.")
     finding.add_argument("key", help="Commas join the parts of a composite key.")
     finding.add_argument("--job", type=storable)

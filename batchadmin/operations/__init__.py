@@ -4,6 +4,7 @@
 """
 
 from batchadmin.operations.downloading import open_file
+from batchadmin.operations.enqueuing import enqueue
 from batchadmin.operations.external_calls import settle
 from batchadmin.operations.launching import admit_here, hand_over, launch, launch_in_background, restart_in_background
 from batchadmin.operations.recovering import monitor, recover
@@ -13,6 +14,7 @@ from batchadmin.operations.undoing import preview_undo, undo, undo_in_background
 __all__ = [
     "abandon",
     "admit_here",
+    "enqueue",
     "hand_over",
     "launch",
     "launch_in_background",

@@ -43,8 +43,8 @@ def launch(
 def _admit(request: LaunchRequest, actor: Actor, worker: Process | None) -> int:
     if db.in_outer_transaction():
         raise InsideTransaction(
-            "A job commits as it goes, so it cannot start inside a transaction. Use transaction.on_commit(), "
-            "a JobStep, or in a test, batchadmin.testing.run_job()."
+            "A job commits as it goes, so it cannot start inside a transaction. Use enqueue(), "
+            "transaction.on_commit(), a JobStep, or in a test, batchadmin.testing.run_job()."
         )
     return admit(request, actor, worker)
 
@@ -81,10 +81,11 @@ def restart_in_background(
     *,
     amend: bool = False,
     missing: str = "",
+    accept_changes: bool = False,
 ) -> str:
     note = checked_note(note)
     with logging_refusals("restart", actor, note):
         request = LaunchRequest.to_restart(instance_id, options, after_attempt, amend=amend, missing=missing)
-    request = replace(request, note=note, accepted_changes=accepted_changes)
+    request = replace(request, note=note, accepted_changes=accepted_changes, accept_changes=accept_changes)
     hand_over(request, actor, "restart")
     return f"Instance {instance_id} was restarted."

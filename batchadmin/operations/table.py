@@ -166,4 +166,4 @@ OPERATIONS = {operation.name: operation for operation in _ALL}
 
 def audit_names() -> list[str]:
     """Every name that an audit entry can have."""
-    return ["launch", *OPERATIONS, "recover", "purge", "layout"]
+    return ["launch", *OPERATIONS, "recover", "purge", "layout", "token"]

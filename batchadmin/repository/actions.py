@@ -10,7 +10,7 @@ from batchadmin.repository.models import Action, InstanceSummary
 from batchadmin.teams import NO_TEAM
 from batchadmin.text import storable
 
-CHANNELS_OF_PEOPLE = ("console", "admin", "command line", "python")
+CHANNELS_OF_PEOPLE = ("console", "admin", "command line", "python", "api")
 APPROVAL_CHANNEL = "approval"  # of what follows from an approver's answer
 CHANNELS = (*CHANNELS_OF_PEOPLE, APPROVAL_CHANNEL, "parent job", "waiting job", "transition")
 

@@ -1,7 +1,7 @@
 import pytest
 from django.contrib.auth.models import Permission
 from django.test import Client
-from django.urls import URLPattern, reverse
+from django.urls import reverse
 
 from batchadmin.console.urls import urlpatterns
 from batchadmin.manifests.files import keep_file
@@ -20,8 +20,6 @@ VIEWING = [
     "download",
     "file",
     "rejects",
-    "api-instances",
-    "api-instance",
     "manifests",
     "audit",
 ]
@@ -29,7 +27,7 @@ OPERATORS_PAGES = ["bulk", "plan", "launch", "correct", "mend", "undo-preview", 
 
 
 def test_an_attached_repository_is_closed_too(client, user_with):
-    (attached,) = (each for each in urlpatterns if not isinstance(each, URLPattern))
+    (attached,) = (each for each in urlpatterns if str(each.pattern).startswith("spring/"))
     values = {"instance_id": 1, "name": "job", "action": "stop"}
     for each in attached.url_patterns:
         address = reverse(f"batchadmin:{each.name}", args=["java", *map(values.get, each.pattern.converters)])

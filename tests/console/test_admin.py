@@ -7,12 +7,14 @@ from django.urls import reverse
 from batchadmin import Approval, ExternalStep, launch
 from batchadmin.console.pages import PAGE_SIZE
 from batchadmin.models import (
+    ApiToken,
     BulkReport,
     Delivery,
     Export,
     JobContextVersion,
     JobExecution,
     JobExecutionParameter,
+    KeyedRequest,
     LaunchCheck,
     Lease,
     Output,
@@ -55,7 +57,8 @@ def test_a_viewer_sees_and_searches_every_table_and_a_superuser_changes_none(adm
     Output.objects.create(instance_id=completed.instance, name="totals.csv", size=0)
     BulkReport.objects.create(operation="restart", answers=[])
     SyncMark.objects.create(table="products", key="1")
-    for model in set(apps.get_app_config("batchadmin").get_models()) - {Delivery, JobExecutionParameter, LaunchCheck}:
+    left_out = {ApiToken, Delivery, JobExecutionParameter, KeyedRequest, LaunchCheck}
+    for model in set(apps.get_app_config("batchadmin").get_models()) - left_out:
         assert admin.site.is_registered(model)
         listing = reverse(f"admin:batchadmin_{model._meta.model_name}_changelist")
         row = f"{listing}{model.objects.first().pk}/"

@@ -1,13 +1,12 @@
-"""What programs read: health, Prometheus metrics, and instances as JSON."""
+"""What programs read: health, and Prometheus metrics."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
 from operator import attrgetter
 from typing import Any
 
 from django.contrib.auth.decorators import login_not_required
 from django.db import Error, transaction
-from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
+from django.http import Http404, HttpRequest, HttpResponse
 from django.utils.crypto import constant_time_compare
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
@@ -15,10 +14,8 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from batchadmin import conf, queries
-from batchadmin.console.access import VIEW, View, console_view
-from batchadmin.console.filters import InstanceFilter
-from batchadmin.console.pages import PAGE_SIZE, paged
+from batchadmin import conf
+from batchadmin.console.access import View
 from batchadmin.queries import metrics as figures
 from batchadmin.queries.metrics import JobFigures
 
@@ -79,18 +76,3 @@ def metrics(request: HttpRequest) -> HttpResponse:
     registry = CollectorRegistry()
     registry.register(_Figures())
     return HttpResponse(generate_latest(registry), "text/plain; version=0.0.4; charset=utf-8")
-
-
-@console_view(VIEW)
-def instance_list(request: HttpRequest) -> JsonResponse:
-    form = InstanceFilter(request.GET)
-    if not form.is_valid():
-        return JsonResponse({"errors": form.errors}, status=400)
-    found = queries.list_instances(form.statuses, form.search, form.cleaned_data["before"], PAGE_SIZE + 1)
-    page = paged(found, attrgetter("id"))
-    return JsonResponse({"instances": list(map(asdict, page["rows"])), "before": page["older"]})
-
-
-@console_view(VIEW)
-def instance(request: HttpRequest, instance_id: int) -> JsonResponse:
-    return JsonResponse(queries.instance_detail(instance_id).as_data())

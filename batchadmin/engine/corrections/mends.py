@@ -27,7 +27,10 @@ def check_first_launch(request: LaunchRequest, manifest: Manifest) -> None:
             )
     has_later_tables = len(job.family) > 1 or any(step.name not in job.file_readers for step in job.chunk_steps)
     if (request.amend or request.missing) and not has_later_tables:
-        raise InvalidJobParameters("Mended rejects change and remove no row, so leave out --amend and --missing.")
+        raise InvalidJobParameters(
+            "Mended rejects change and remove no row, so they cannot amend, and no row is missing.",
+            command_line_cause="Mended rejects change and remove no row, so leave out --amend and --missing.",
+        )
 
 
 def refuse_unless_mendable(job: Job, manifest: Manifest) -> None:

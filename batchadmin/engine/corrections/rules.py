@@ -81,7 +81,10 @@ def check_first_launch(request: LaunchRequest, corrected: Corrected) -> None:
     _check_missing(request, is_correction=request.corrects is not None)
     if request.corrects is None:
         if request.amend:
-            raise InvalidJobParameters("--amend belongs to a correction; add --corrects MANIFEST_ID.")
+            raise InvalidJobParameters(
+                "Only a correction can amend; name the manifest that it corrects.",
+                command_line_cause="--amend belongs to a correction; add --corrects MANIFEST_ID.",
+            )
         return
     if corrected.mended:
         mends.check_first_launch(request, corrected.mended)
@@ -156,7 +159,10 @@ def check_restart(request: LaunchRequest, summary: InstanceSummary) -> None:
             "A parent that keeps its identity follows its child: correct the child, then restart the parent."
         )
     if request.amend and not summary.corrects:
-        raise InvalidJobParameters(f"Instance {summary.pk} ({summary}) is not a correction, so leave out --amend.")
+        raise InvalidJobParameters(
+            f"Instance {summary.pk} ({summary}) is not a correction, so it cannot amend.",
+            command_line_cause=f"Instance {summary.pk} ({summary}) is not a correction, so leave out --amend.",
+        )
     _check_missing(request, is_correction=bool(summary.corrects))
     if request.missing not in ("", summary.missing) and summary.missing in (KEEP, REMOVE):
         family = [summary.pk, *relatives.below(summary.pk)]
@@ -172,7 +178,10 @@ def _check_missing(request: LaunchRequest, *, is_correction: bool) -> None:
     if request.missing not in ("", KEEP, REMOVE, UNASKED):
         raise InvalidJobParameters(f"Make missing {REMOVE!r} or {KEEP!r}, not {quoted(request.missing)}.")
     if request.missing and not is_correction and not (request.missing == KEEP and request.job.syncs):
-        raise InvalidJobParameters("--missing belongs to a correction; add --corrects MANIFEST_ID.")
+        raise InvalidJobParameters(
+            "Only a correction takes that answer about missing rows; name the manifest that it corrects.",
+            command_line_cause="--missing belongs to a correction; add --corrects MANIFEST_ID.",
+        )
 
 
 def _refuse_amending_elsewhere(request: LaunchRequest) -> None:

@@ -1,5 +1,6 @@
 """Hands work to other processes: Celery's if there is a broker, or else new ones on this machine."""
 
+import logging
 import os
 import subprocess
 import sys
@@ -21,6 +22,8 @@ from batchadmin.engine.leases.recovery import close_lease
 from batchadmin.errors import BrokerUnavailable, WorkerLost
 from batchadmin.repository import instance_state, leases
 from batchadmin.text import storable
+
+logger = logging.getLogger("batchadmin")
 
 _PLAIN_DJANGO = ("-m", "django")
 _STANDARD_ERROR = 2
@@ -80,6 +83,7 @@ def _close_unless_taken(execution_id: int, cause: str, error: type[Exception]) -
         holder = leases.holder(execution_id, lock=True)
         if holder and not holder.process:
             close_lease(execution_id, cause, error)
+            logger.error("Execution %s failed before it began. %s", execution_id, cause)
 
 
 def _enqueue(execution_id: int) -> None:

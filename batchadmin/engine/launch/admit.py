@@ -22,7 +22,16 @@ from batchadmin.engine.undo.family import Family
 from batchadmin.errors import InvalidJobParameters, JobExecutionAlreadyRunning, ManifestMismatch, Refusal
 from batchadmin.manifests.files import keep_file
 from batchadmin.processes import Process
-from batchadmin.repository import actions, instance_state, instances, leases, manifests, parameters, steps
+from batchadmin.repository import (
+    actions,
+    instance_state,
+    instances,
+    keyed_requests,
+    leases,
+    manifests,
+    parameters,
+    steps,
+)
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import InstanceSummary
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING
@@ -125,6 +134,8 @@ def _create_execution(
             summary = instance_state.create(job, request.identity, valid.manifest, valid.team)
             summary.corrects = request.corrects
             summary.replaces_id = valid.replaces
+            if request.key:
+                keyed_requests.add_launch(request.key, summary.pk)
         restart_refusals.refuse_if_not_to_resume(summary, request.resume_limit)
         summary.amend |= request.amend
         summary.missing = request.missing or summary.missing

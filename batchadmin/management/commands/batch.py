@@ -23,6 +23,7 @@ from batchadmin.management.base import (
 from batchadmin.management.output import record_reports, reports
 from batchadmin.management.run_many import run_all
 from batchadmin.management.subcommands import add_subcommands
+from batchadmin.management.tokens import token_command
 from batchadmin.operations import undelivered
 from batchadmin.operations.recovering import to_resume
 from batchadmin.operations.table import OPERATIONS, Operation, OperationRequest
@@ -69,6 +70,8 @@ class Command(BatchCommand):
                 ages = {kind: options.get(f"{kind}_older_than") or options["older_than"] for kind in KINDS}
                 counts = purge(ages, self.actor, delete=options["delete"])
                 self.emit(*reports.purge_report(counts, is_done=options["delete"]))
+            case "token":
+                self.emit(*token_command(options, self.actor))
             case "jobs":
                 self.emit(*reports.jobs_report(all_jobs()))
             case "layouts":

@@ -1,24 +1,20 @@
 """What the commands print. A report is its JSON data and its text."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from django import forms
 
 from batchadmin.definition.job import Job
-from batchadmin.engine.approvals.reasons import Reason, changes_to_approve
-from batchadmin.engine.launch.restart_plan import StepPlan, preview, release_warning
-from batchadmin.engine.launch.validation import ValidLaunch
-from batchadmin.engine.request import LaunchRequest
+from batchadmin.engine.approvals.reasons import Reason
+from batchadmin.engine.launch.restart_plan import StepPlan, release_warning
 from batchadmin.management.output.record_reports import effect_text, records_text
 from batchadmin.management.output.text import Report, lines, manifest_text, table
+from batchadmin.operations.planning import Plan
 from batchadmin.queries import BEING_UNDONE, UNDONE, InstanceDetail, InstanceRow
 from batchadmin.queries.approvals import WaitingApproval
-from batchadmin.release import current_release
-from batchadmin.repository import instances
 from batchadmin.repository.models import Delivery, SavedLayout, Status
 from batchadmin.repository.results import ManifestResult, Result
-from batchadmin.ways_forward import Amend, AnswerMissing
 
 _COUNTS = ["read", "written", "present", "amended", "filtered", "rejected", "commits", "rollbacks"]
 
@@ -46,37 +42,13 @@ def result_text(result: Result) -> str:
     )
 
 
-def plan_report(request: LaunchRequest, plan: ValidLaunch) -> Report:
+def plan_report(planned: Plan) -> Report:
+    request = planned.request
+    plan = planned.valid
+    steps = planned.steps
     same_as = plan.manifest.same_as if plan.manifest else None
-    steps = [] if same_as else preview(request.job, plan.summary, {**request.identity, **plan.options})
-    ways = [way for refusal in plan.findings.obstacles for way in refusal.ways_forward]
-    superseded = [each.pk for each in plan.superseded]
     manifest = ManifestResult.of(plan.manifest) if plan.manifest else None
     other_release = release_warning(plan.summary)
-    params = {**request.identity, **plan.options}
-    to_approve = changes_to_approve(request.job, params, amend=request.amend, missing=request.missing)
-    data = {
-        "job": request.job.name,
-        "instance": plan.summary.pk if plan.summary else None,
-        "execution": None,
-        "status": "PLANNED",
-        "error": None,
-        "manifest": asdict(manifest) if manifest else None,
-        "steps": [],
-        "plan": [step.as_data() for step in steps],
-        "supersedes": superseded,
-        "correction": [effect.as_data() for effect in plan.findings.effects],
-        "needs_amend": not request.amend and any(isinstance(way, Amend) for way in ways),
-        "needs_missing": not request.missing and any(isinstance(way, AnswerMissing) for way in ways),
-        "refusals": [str(refusal) for refusal in plan.findings.obstacles],
-        "records": [asdict(each) for each in plan.findings.previews],
-        "warnings": [str(warning) for warning in plan.findings.warnings],
-        "inherited_max_rejects": plan.inherited_max_rejects,
-        "changes_to_accept": plan.changes,
-        "needs_approval_to": to_approve,
-        "release": current_release(),
-        "last_release": instances.last_release(plan.summary.pk) if plan.summary else None,
-    }
     if plan.summary:
         attempt = plan.summary.attempts + 1
         parts = [f"This would restart instance {plan.summary.pk} ({plan.summary}) as attempt {attempt}."]
@@ -88,7 +60,7 @@ def plan_report(request: LaunchRequest, plan: ValidLaunch) -> Report:
     parts.append(_plan_table(steps))
     if same_as:
         parts.append(f"It would be skipped, since it has the same bytes as manifest {same_as}.")
-    parts += [f"Instance {each} would be abandoned as superseded." for each in superseded]
+    parts += [f"Instance {each.pk} would be abandoned as superseded." for each in plan.superseded]
     if plan.inherited_max_rejects is not None:
         parts.append(f"It would inherit max_rejects={plan.inherited_max_rejects}.")
     compared = {(effect.job, effect.step) for effect in plan.findings.effects}
@@ -97,7 +69,7 @@ def plan_report(request: LaunchRequest, plan: ValidLaunch) -> Report:
     parts += map(effect_text, plan.findings.effects)
     parts += [f"As things stand, the run would fail: {warning}" for warning in plan.findings.warnings]
     parts += [f"The launch would be refused: {refusal}" for refusal in plan.findings.obstacles]
-    if to_approve:
+    if to_approve := planned.needs_approval_to:
         parts.append(f"It needs a second person's approval to {Reason.in_words(to_approve)}.")
     if other_release:
         parts.append(other_release)
@@ -105,7 +77,7 @@ def plan_report(request: LaunchRequest, plan: ValidLaunch) -> Report:
     if plan.changes and not request.accept_changes:
         parts.append("The restart needs --accept-changes.")
     parts += [f"Warning: {step.warning}" for step in steps if step.warning]
-    return data, lines(*parts)
+    return planned.as_data(), lines(*parts)
 
 
 def _plan_table(steps: list[StepPlan]) -> str:

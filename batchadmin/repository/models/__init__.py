@@ -1,4 +1,5 @@
 from batchadmin.repository.models.alerts import Alert, Delivery
+from batchadmin.repository.models.api import ApiToken, KeyedRequest
 from batchadmin.repository.models.approvals import ApprovalRequest
 from batchadmin.repository.models.bulk import BulkReport
 from batchadmin.repository.models.launching import LaunchCheck, SavedLayout
@@ -33,6 +34,7 @@ __all__ = [
     "Action",
     "Alert",
     "Amendment",
+    "ApiToken",
     "ApprovalRequest",
     "BaseLease",
     "BulkReport",
@@ -49,6 +51,7 @@ __all__ = [
     "JobExecutionContext",
     "JobExecutionParameter",
     "JobInstance",
+    "KeyedRequest",
     "LaunchCheck",
     "Lease",
     "LedgerPage",
