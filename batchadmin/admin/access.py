@@ -10,7 +10,7 @@ from django.template.response import SimpleTemplateResponse
 
 from batchadmin import teams
 from batchadmin.definition.registry import all_jobs
-from batchadmin.repository import permitted, visible
+from batchadmin.repository import visible
 from batchadmin.repository.models import Action, Alert, SavedLayout, SyncMark
 from batchadmin.teams import Right
 
@@ -39,16 +39,13 @@ def visible_rows(model: type[Model], instance_path: str | None) -> Q:
     """A table whose rows lead to no team is open only to those who see every team."""
     if visible.own_teams() is None:
         return Q()
-    if model in (Action, SavedLayout):
+    if model in (Action, Alert, SavedLayout):
         return visible.condition(model)
     if model is SyncMark:
         return Q(table__in=_tables_synced_by_own_jobs_alone())
     if instance_path is None:
         return Q(pk__in=[])
-    wanted = visible.by_instance(instance_path)
-    if model is Alert:  # that of an overdue job has no instance
-        wanted |= Q(instance=None, job_name__in=[job.name for job in permitted.jobs()])
-    return wanted
+    return visible.by_instance(instance_path)
 
 
 def _tables_synced_by_own_jobs_alone() -> set[str]:

@@ -66,6 +66,7 @@ class HistoryAdmin(admin.ModelAdmin):
     tables_below: Sequence[type[Model]] = ()
 
     actions: Any = None
+    ordering = ["-pk"]
     sortable_by = ()
     show_facets = admin.ShowFacets.NEVER
     show_full_result_count = False

@@ -9,7 +9,7 @@ from batchadmin.definition.registry import all_jobs
 from batchadmin.definition.undo import INSTANCE, UNDO_JOB
 from batchadmin.repository import parameters
 from batchadmin.repository.actions import spring_subject
-from batchadmin.repository.models import Action, ChildLink, InstanceSummary, SavedLayout
+from batchadmin.repository.models import Action, Alert, ChildLink, InstanceSummary, SavedLayout
 from batchadmin.repository.models.state import JOB_OF_ACTION
 from batchadmin.spill import in_pages
 from batchadmin.teams import NO_TEAM
@@ -31,9 +31,7 @@ def move_history() -> None:
         for team, names in sorted(jobs_by_team.items()):
             _move_relatives(team, with_own_team)
             _move_layouts(team, names)
-            of_jobs = Action.objects.alias(job=JOB_OF_ACTION).filter(job__in=names)
-            for found in (of_jobs, Action.objects.filter(instance__summary__team=team)):
-                found.exclude(team=team).update(team=team)
+            _move_entries(team, names)
         for name, team in conf.spring_teams().items():
             if team:
                 found = Action.objects.filter(instance=None, subject__startswith=spring_subject(name))
@@ -67,6 +65,17 @@ def _undos_of(targets: QuerySet[InstanceSummary]) -> list[int]:
         wanted = set(targets.filter(pk__in=target_ids.values()).values_list("pk", flat=True))
         found += [undos[each] for each, target_id in target_ids.items() if target_id in wanted]
     return found
+
+
+def _move_entries(team: str, job_names: list[str]) -> None:
+    """Those of the audit log, and the alerts. Some of each have no instance."""
+    for found in (
+        Action.objects.filter(instance__summary__team=team),
+        Action.objects.alias(job=JOB_OF_ACTION).filter(job__in=job_names),
+        Alert.objects.filter(instance__summary__team=team),
+        Alert.objects.filter(job_name__in=job_names),
+    ):
+        found.exclude(team=team).update(team=team)
 
 
 def _move_layouts(team: str, job_names: list[str]) -> None:
