@@ -41,8 +41,9 @@ def codename(right: Right, team: str) -> str:
 @contextmanager
 def acting_for(user: Any) -> Iterator[None]:
     """`user` is a Django user, or None for nobody."""
+    is_nested = user is not None and user is _user.get()
     user_token = _user.set(user)
-    answers_token = _answers.set({})
+    answers_token = _answers.set(_answers.get() if is_nested else {})
     try:
         yield
     finally:

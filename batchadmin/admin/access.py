@@ -29,8 +29,6 @@ def acting_for_user(view: Callable[..., Any]) -> Callable[..., Any]:
 
 def may_anywhere(request: HttpRequest, right: Right) -> bool:
     """Django also asks from outside our views, as for the index."""
-    if not teams.acts_for_nobody():
-        return visible.may_anywhere(right)
     with teams.acting_for(request.user):
         return visible.may_anywhere(right)
 

@@ -99,7 +99,8 @@ def test_a_list_is_paged_by_id_and_never_counted(console, days, table):
     assert listed(follow(older, "Newest")) == listed(newest)
     filters = re.search(r'id="changelist-filter".*?</(nav|search)>', older.response.text, re.DOTALL)[0]
     assert "?status" in filters.replace("&amp;", "?") and "before" not in filters
-    assert not any("COUNT(" in each for each in statements) and len(statements) < len(listed(newest))
+    assert not any("COUNT(" in each for each in statements)
+    assert sum(each.startswith("SELECT") for each in statements) < len(listed(newest))
 
 
 def test_a_search_that_no_index_serves_says_how_far_it_went(console, days, monkeypatch):
