@@ -5,6 +5,7 @@ import os
 import statistics
 import sys
 import tempfile
+from collections import defaultdict
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -30,6 +31,23 @@ GROWING = {
     "manifests, common word (none)": "/manifests/?q=close_day",
     "metrics": "/metrics/",
 }
+
+# These are also requested by a member of a small team, and by someone who sees everything but that team.
+OF_TEAMS = [
+    "attention",
+    "jobs",
+    "instances",
+    "failed",
+    "search: error",
+    "search: no match",
+    "tab counts",
+    "manifests",
+    "record look-up",
+    "audit",
+    "audit, refusals",
+    "admin: instances",
+    "admin: stopped steps (none)",
+]
 
 
 def addresses(instances: dict[str, int], digest: str, last_id: int) -> dict[str, str]:
@@ -106,12 +124,12 @@ def main() -> None:
         short, long = measure(url, Path(folder), [SHORT, options.executions], options.rounds)
 
     print(f"Milliseconds over {options.rounds} requests, at {options.executions:,} executions and at {SHORT:,}")
-    print(f"{'page':<34}{'median':>8}{'95th':>8}{'95th, short':>13}{'ratio':>7}")
+    print(f"{'page':<42}{'median':>8}{'95th':>8}{'95th, short':>13}{'ratio':>7}")
     ratios = {}
-    for page, times in long.items():
+    for page, times in sorted(long.items()):
         at_long, at_short = percentile_95(times), percentile_95(short[page])
         ratios[page] = at_long / at_short
-        print(f"{page:<34}{statistics.median(times):>8.1f}{at_long:>8.1f}{at_short:>13.1f}{ratios[page]:>7.2f}")
+        print(f"{page:<42}{statistics.median(times):>8.1f}{at_long:>8.1f}{at_short:>13.1f}{ratios[page]:>7.2f}")
     stays_flat = all(ratio <= TARGET_RATIO for page, ratio in ratios.items() if page not in GROWING)
     print(
         f"Target of at most {TARGET_RATIO} times, common words and metrics aside: {'met' if stays_flat else 'MISSED'}"
@@ -122,22 +140,35 @@ def main() -> None:
 
 def measure(url: str, folder: Path, sizes: list[int], rounds: int) -> list[dict[str, list[float]]]:
     """For each size of history, each page's milliseconds."""
-    from django.contrib.auth.models import User
+    from django.contrib.auth.models import Permission, User
     from django.core.management import call_command
     from django.db import connection
 
+    from batchadmin.console import background
     from batchadmin.models import JobExecution, JobInstance, Manifest
+    from batchadmin.teams import NO_TEAM, Right, codename
     from benchmarks import history
 
     def use(database: str) -> None:
         connection.close()
         connection.settings_dict["NAME"] = database
 
+    def viewer_of(team: str) -> Client:
+        of_instances = Permission.objects.get(codename=codename(Right.VIEW, NO_TEAM)).content_type
+        user = User.objects.create_user(f"viewer {team}", is_staff=True)
+        permission, _ = Permission.objects.get_or_create(codename=codename(Right.VIEW, team), content_type=of_instances)
+        user.user_permissions.add(permission)
+        viewer = Client(SERVER_NAME="localhost")
+        viewer.force_login(user)
+        return viewer
+
+    background.SECONDS_IN_A_REQUEST = 3600  # a slow preview is to be timed, and not handed to another process
     call_command("migrate", verbosity=0)
     instances = history.run_real_jobs(folder)
     client = Client(SERVER_NAME="localhost", headers={"Authorization": f"Bearer {METRICS_TOKEN}"})
     digest = Manifest.objects.get(pk=instances["completed"]).sha256
     client.force_login(User.objects.create_superuser("bench"))
+    viewers = {"small team": viewer_of(history.SMALL_TEAM), "no team": viewer_of(NO_TEAM)}
     pages = {}
     for size in sizes:
         use(f"history_{size}")
@@ -149,12 +180,15 @@ def measure(url: str, folder: Path, sizes: list[int], rounds: int) -> list[dict[
             sys.exit(f"The history has {found:,} executions, not {size:,}.")
         pages[size] = addresses(instances, digest, JobInstance.objects.latest("pk").pk)
 
-    times: dict[int, dict[str, list[float]]] = {size: {page: [] for page in pages[size]} for size in sizes}
+    times: dict[int, dict[str, list[float]]] = {size: defaultdict(list) for size in sizes}
     for _ in range(rounds):
         for size in sizes:
             use(f"history_{size}")
             for page, milliseconds in time_each(client, pages[size]):
                 times[size][page].append(milliseconds)
+            for name, viewer in viewers.items():
+                for page, milliseconds in time_each(viewer, {page: pages[size][page] for page in OF_TEAMS}):
+                    times[size][f"{name}: {page}"].append(milliseconds)
     return [times[size] for size in sizes]
 
 

@@ -12,12 +12,14 @@ from batchadmin.models import JobExecution, JobInstance
 from jobs.samples import write_receipts
 
 EXECUTIONS = 50
+SMALL_TEAM = "payroll"  # it has one copy in a thousand
 
 # What must differ between copies, as SQL in terms of the copy's number, n.
 _DIGEST = "encode(sha256(({} || n)::bytea), 'hex')"
 _VARIED = {
     "job_key": "md5(job_key || n)",
     "label": "label || '-' || n",
+    "team": f"CASE WHEN mod(n, 1000) = 7 THEN '{SMALL_TEAM}' ELSE '' END",
     "incident": "incident || '-' || n",
     "manifest_id": "manifest_id || '-' || n",
     "sha256": _DIGEST.format("sha256"),
