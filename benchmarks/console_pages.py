@@ -165,7 +165,8 @@ def measure(url: str, folder: Path, sizes: list[int], rounds: int) -> list[dict[
     background.SECONDS_IN_A_REQUEST = 3600  # a slow preview is to be timed, and not handed to another process
     call_command("migrate", verbosity=0)
     instances = history.run_real_jobs(folder)
-    client = Client(SERVER_NAME="localhost", headers={"Authorization": f"Bearer {METRICS_TOKEN}"})
+    client = Client(SERVER_NAME="localhost")
+    scraper = Client(SERVER_NAME="localhost", headers={"Authorization": f"Bearer {METRICS_TOKEN}"})
     digest = Manifest.objects.get(pk=instances["completed"]).sha256
     client.force_login(User.objects.create_superuser("bench"))
     viewers = {"small team": viewer_of(history.SMALL_TEAM), "no team": viewer_of(NO_TEAM)}
@@ -184,7 +185,8 @@ def measure(url: str, folder: Path, sizes: list[int], rounds: int) -> list[dict[
     for _ in range(rounds):
         for size in sizes:
             use(f"history_{size}")
-            for page, milliseconds in time_each(client, pages[size]):
+            with_login = {page: address for page, address in pages[size].items() if page != "metrics"}
+            for page, milliseconds in [*time_each(client, with_login), *time_each(scraper, {"metrics": "/metrics/"})]:
                 times[size][page].append(milliseconds)
             for name, viewer in viewers.items():
                 for page, milliseconds in time_each(viewer, {page: pages[size][page] for page in OF_TEAMS}):

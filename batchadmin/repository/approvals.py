@@ -8,7 +8,7 @@ from django.utils import timezone
 from batchadmin import db
 from batchadmin.repository import relatives
 from batchadmin.repository.actions import CHANNELS_OF_PEOPLE
-from batchadmin.repository.models import Action, ApprovalRequest
+from batchadmin.repository.models import Action, ApprovalRequest, Status
 from batchadmin.repository.models.spring import FINISHED
 from batchadmin.repository.read_once import remembered_by_id
 from batchadmin.text import storable
@@ -37,6 +37,18 @@ def any_used_by(instance_ids: Collection[int]) -> bool:
     return ApprovalRequest.objects.filter(instance__in=instance_ids, is_used=True).exists()
 
 
+def any_under(top_ids: Collection[int]) -> bool:
+    """Whether those instances, or children that they ran, have ever come to an approval."""
+    return ApprovalRequest.objects.filter(Q(instance__in=top_ids) | Q(top__in=top_ids)).exists()
+
+
+def holding_up(job_name: str) -> QuerySet[ApprovalRequest]:
+    """Those of the job's instances that wait for an answer, or have been approved and have yet to go on."""
+    has_yet_to_go_on = Q(decision=ApprovalRequest.Decision.APPROVED, is_used=False, top__summary__status=Status.STOPPED)
+    of_job = Q(instance__job_name=job_name) | Q(top__job_name=job_name)
+    return ApprovalRequest.objects.filter(of_job, Q(pk__in=all_waiting()) | has_yet_to_go_on).order_by("pk")
+
+
 def add(request: ApprovalRequest) -> None:
     ApprovalRequest.objects.bulk_create([request])
 
@@ -54,12 +66,8 @@ def decide(requests: Sequence[ApprovalRequest], decision: str, name: str) -> Non
 
 def askers(requests: Sequence[ApprovalRequest]) -> list[str]:
     """All who have launched or restarted any part of the work, since each may have chosen a file or an option."""
-    instance_ids: set[int] = set()
-    for request in requests:
-        own = request.instance_id
-        instance_ids.update(
-            {own}, relatives.ancestors(own), relatives.below(own), relatives.later_work_on_children(own)
-        )
+    family = {each for request in requests for each in relatives.family(request.instance_id)}
+    instance_ids = family | relatives.later_work_on(family)
     beginnings = Action.objects.filter(
         instance__in=instance_ids, name__in=["launch", "restart"], channel__in=CHANNELS_OF_PEOPLE, refused=False
     )

@@ -78,11 +78,17 @@ def below(instance_id: int) -> list[int]:
     return sorted(children.union(*map(below, children)))
 
 
-def later_work_on_children(instance_id: int) -> set[int]:
-    """The corrections, loads of mended rejects and undos that its children have had without it."""
-    children = instances.get_many(below(instance_id)).values()
-    successors = {each.pk for child in children for each in standing_successors(child.pk)}
-    return successors | {child.undo_id for child in children if child.undo_id}
+def family(instance_id: int) -> set[int]:
+    """Itself, its ancestors, and every child that any of them has run."""
+    above_and_itself = {instance_id, *ancestors(instance_id)}
+    return above_and_itself.union(*map(below, above_and_itself))
+
+
+def later_work_on(instance_ids: Collection[int]) -> set[int]:
+    """Their corrections, loads of mended rejects and undos."""
+    summaries = instances.get_many(instance_ids).values()
+    successors = {each.pk for summary in summaries for each in standing_successors(summary.pk)}
+    return successors | {summary.undo_id for summary in summaries if summary.undo_id}
 
 
 def was_begun_by(instance_id: int, parent_id: int) -> bool:

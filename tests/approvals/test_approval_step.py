@@ -236,14 +236,14 @@ class TestFamilies:
     def test_declining_abandons_them_all(self, answer, family):
         top = launch(family)
         answer(replace(top, instance=top.instance + 2), "decline")
-        assert set(InstanceSummary.objects.values_list("status", flat=True)) == {"ABANDONED"}
+        assert [status(top.instance + generation) for generation in range(3)] == ["ABANDONED"] * 3
 
     def test_a_child_of_an_approved_parent_asks_before_it_runs_with_other_options(self, answer, paid):
         child = make_job(paid.step(failures=1), options=AMOUNT)
         parent = make_job(Approval("release"), JobStep("run", child, parameters=forward("amount")), options=AMOUNT)
         assert answer(launch(parent, amount=5)) == 1
         alone = launch(child, amount=5000)
-        assert "other options" in asked(alone).question and paid == []
+        assert "without its parent" in asked(alone).question and paid == []
         assert answer(alone) == 0 and paid == [5000]
 
 

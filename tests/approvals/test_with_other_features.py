@@ -14,11 +14,14 @@ from batchadmin import (
     ChunkStep,
     CsvReader,
     Decision,
+    FileManifest,
+    FlowStep,
     GiveUp,
     JobStep,
     ModelWriter,
     Refusal,
     SourceField,
+    TargetField,
     TaskStep,
     forward,
     launch,
@@ -28,6 +31,7 @@ from batchadmin import (
 from batchadmin.models import Action
 from batchadmin.operations import approving
 from batchadmin.repository.actions import Actor
+from jobs.batch.exports import export_receipts
 from jobs.models import Receipt
 from tests.approvals.support import asked, state
 from tests.console.support import amounts
@@ -169,6 +173,55 @@ class TestChildren:
         assert "does not cover it" in asked(launch(make_job(Approval("release"), step))).figures.notes[0]
 
 
+class TestPayingChild:
+    """It comes after a child that imports, and fails once."""
+
+    @pytest.fixture(params=["in the parent", "in the child"])
+    def family(self, request, child):
+        paid = []
+        release = Approval("release", show=lambda run: {"To pay": total_of(child)(run)})
+        own, of_parent = ([], [release]) if request.param == "in the parent" else ([release], [])
+        payer = make_job(*own, paying(paid, total_of(child), 1), identity=FILE["identity"])
+        payout = JobStep("payout", payer, parameters=forward("manifest_id"))
+        return make_job(importing(child), *of_parent, payout, **FILE), payer, paid
+
+    def test_restarted_alone_it_asks(self, answer, family, child, original, larger):
+        parent, payer, paid = family
+        assert answer(launch(parent, source=original)) == 1
+        launch(child, manifest_id="N", source=larger, corrects="M")
+        assert "without its parent" in asked(launch(payer)).question and paid == []
+
+    def test_whoever_corrected_its_sibling_cannot_answer(self, answer, approver, family, child, original, larger):
+        result = launch(family[0], source=original)
+        correction = launch(child, manifest_id="N", source=larger, corrects="M")
+        Action.objects.filter(instance=correction.instance).update(actor=approver.username)
+        assert answer(result) == 4 and Action.objects.get(name="approve").refused
+
+    @pytest.mark.parametrize("is_in_parent", [True, False])
+    def test_a_step_of_the_parent_that_runs_again_may_not_change_the_amount(self, answer, is_in_parent):
+        paid, owed, table = [], [5], {}
+        add_up = TaskStep("add_up", lambda run: table.update(total=owed[0]), allow_start_if_complete=True)
+        release = Approval("release", show=lambda run: table)
+        own, of_parent = ([], [release]) if is_in_parent else ([release], [])
+        payer = make_job(*own, paying(paid, lambda run: table["total"], 1))
+        parent = make_job(add_up, *of_parent, JobStep("payout", payer))
+        assert answer(launch(parent)) == 1
+        owed[0] = 5000
+        assert launch(parent).status == "STOPPED"
+        with pytest.raises(AwaitingApproval):
+            launch(payer)
+        assert paid == []
+
+    def test_rows_that_it_has_yet_to_pin_are_covered_while_the_parent_waits(self, answer, original, tmp_path):
+        launch("import_receipts", manifest_id="M", source=original)
+        export = JobStep("export", export_receipts, parameters=forward("manifest_id", "target"))
+        parent = make_job(Approval("release"), export, identity=FILE["identity"], options={"target": TargetField()})
+        result = launch(parent, target=tmp_path / "out.csv")
+        assert "would now select 2 rows" in asked(result).figures.notes[0]
+        Receipt.objects.filter(pk="R1").update(amount=900)
+        assert answer(result) == 5
+
+
 class TestRestarts:
     def test_the_condition_is_asked_again_when_a_file_that_is_not_pinned_changes(self, child, original, csv_file):
         release = Approval("release", when=lambda run: os.path.getsize(run.params["source"]) > 500)
@@ -208,6 +261,19 @@ class TestRestarts:
         steps = [Approval("release"), importing(child), archive, JobStep("next", make_job(task("work")))]
         assert answer(launch(make_job(*steps, **FILE), source=original)) == 0
 
+    def test_the_next_file_may_take_the_path_of_one_that_a_child_has_kept(self, answer, original, csv_file):
+        keeping = file_job(load(), manifest=FileManifest(id="manifest_id", source="source", keep=True))
+        result = launch(make_job(importing(keeping), Approval("release"), **FILE), source=original)
+        csv_file(receipt(7))
+        assert answer(result) == 0
+
+    def test_an_approved_serial_instance_is_not_overtaken_before_it_resumes(self, original, larger):
+        job = file_job(load(), Approval("release"), serial=True)
+        approving.approve(launch(job, source=original).instance, "Checked", Actor("approver", "console"))
+        with pytest.raises(AwaitingApproval):
+            launch(job, manifest_id="N", source=larger)
+        assert launch(job).status == "COMPLETED"
+
     def test_batch_resume_carries_on_if_the_approver_s_process_died(self, manage):
         result = launch(make_job(Approval("release"), task("pay")))
         approving.approve(result.instance, "Checked", Actor("approver", "console"))
@@ -235,8 +301,9 @@ def test_a_file_that_cannot_be_read_does_not_give_the_approval_up(tmp_path):
     assert (launch(job, extra=tmp_path).status, paid) == ("FAILED", [])
 
 
-def test_a_file_that_is_declined_before_it_is_loaded_can_be_sent_again(answer, original):
-    job = file_job(Approval("release"), load())
+@pytest.mark.parametrize("wrap", [list, lambda steps: [FlowStep("inner", steps)]])
+def test_a_file_that_is_declined_before_it_is_loaded_can_be_sent_again(answer, original, wrap):
+    job = file_job(*wrap([Approval("release"), load()]))
     declined = launch(job, source=original)
     assert answer(declined, "decline") == 0 and state(declined) == "UNDONE"
     assert answer(launch(job, manifest_id="N", source=original)) == 0

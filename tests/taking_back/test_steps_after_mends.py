@@ -1,5 +1,7 @@
 """In a load of mended rejects, a later step without a key neither loses nor doubles its earlier rows."""
 
+from dataclasses import replace
+
 import pytest
 from django import forms
 from django.db import models
@@ -203,6 +205,23 @@ def test_rows_of_another_table_are_refused_even_if_rows_of_selects_them(case):
 
     case.two.objects.bulk_create([case.two(code="a"), case.two(code="b")])
     case.load(copy("one", joined, case.one))
+    assert is_refused(case.mend()) and rows(case.one) == REFUSED
+
+
+@pytest.mark.parametrize("provenance", [None, "manifest"])
+def test_so_are_those_of_a_keyed_table_that_the_job_writes(case, make_model, provenance):
+    accounts = make_model(
+        code=models.CharField(max_length=9, unique=True),
+        manifest=models.CharField(max_length=9, editable=False, default=""),
+    )
+    accounts.objects.bulk_create([accounts(code="a", manifest="OLD"), accounts(code="b", manifest="OLD")])
+    ensure = replace(
+        copy("accounts", rows_of, accounts), writer=ModelWriter(accounts, key="code", provenance=provenance)
+    )
+    case.load(
+        ensure,
+        copy("one", lambda run: accounts.objects.filter(code__in=own(rows_of(run), run).values("code")), case.one),
+    )
     assert is_refused(case.mend()) and rows(case.one) == REFUSED
 
 

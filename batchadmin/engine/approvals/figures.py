@@ -24,6 +24,7 @@ from batchadmin.items.tables.table_rows import TableRows
 from batchadmin.repository import instances, manifests, step_history
 from batchadmin.repository.models import InstanceSummary, Manifest, Status
 from batchadmin.repository.step_history import StepHistory
+from batchadmin.text import counted
 
 
 @dataclass
@@ -115,8 +116,13 @@ def _add_child(figures: Figures, step: JobStep, run: Run, past: StepHistory | No
     elif isinstance(step.parameters, Forward) or run.is_correction:  # as in a plan: other functions may have effects
         valid = validate_launch(child_request(step, run), Planning(), after_other_rows=bool(figures.previews))
         manifest = valid.manifest or valid.child_manifest
-        if manifest and manifest.is_file:  # the rows of a query may be the work of the steps before it
+        if manifest:
             figures.add_input(manifest)
+        if manifest and not manifest.is_file:
+            figures.notes.append(
+                f"Step {step.name} pins its rows only when it starts. It would now select "
+                f"{counted(manifest.record_count or 0, 'row')}, but the steps before it may change that."
+            )
         figures.add_findings(valid.findings)
     else:
         figures.notes.append(f"Step {step.name} works out its child's input when it starts, so this does not cover it.")

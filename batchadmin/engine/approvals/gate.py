@@ -14,14 +14,14 @@ from batchadmin.definition.job import Job
 from batchadmin.definition.registry import get_job
 from batchadmin.definition.steps import Step
 from batchadmin.engine.approvals.figures import Figures, figures_of
-from batchadmin.engine.approvals.reasons import reasons_for
+from batchadmin.engine.approvals.reasons import Reason, reasons_for
 from batchadmin.engine.approvals.terms import terms_of
 from batchadmin.engine.leases.ownership import Ownership
 from batchadmin.engine.run_log import RunLogger
 from batchadmin.engine.steps.endings import Failed, Stopped
 from batchadmin.engine.steps.run import Run
 from batchadmin.errors import BatchError
-from batchadmin.repository import approvals, instances, step_history
+from batchadmin.repository import approvals, instances, relatives, step_history
 from batchadmin.repository.models import ApprovalRequest, InstanceSummary, Status
 from batchadmin.text import quoted, text_of
 
@@ -56,7 +56,7 @@ class Gate:
         """A restart skips a completed Approval, but may have other options, or have run the steps before it again."""
         with _never_handled():
             for step in self._passed(steps):
-                self._check(step, may_have_other_figures=self._follows_a_rerun(step))
+                self._check(step, may_have_other_figures=self._may_have_other_work())
 
     def before_a_child(self) -> None:
         """It is about to pin a file, which may have changed since it was shown."""
@@ -77,11 +77,9 @@ class Gate:
         completed = {name for name, past in history.items() if past.last.status == Status.COMPLETED}
         return [step for step in gates if step.name in completed]
 
-    def _follows_a_rerun(self, step: Approval) -> bool:
-        history = step_history.history(self._summary.pk)
-        before = self._job.all_steps[: self._job.step_names.index(step.name)]
-        rows = [history[each.name].last for each in before if not each.flows and each.name in history]
-        return any(row.job_execution_id == self._summary.last_execution_id for row in rows)
+    def _may_have_other_work(self) -> bool:
+        """Whether a step has run in this attempt, here or in a parent, or may have run in an attempt of its parent."""
+        return Reason.ALONE in self._reasons or step_history.any_completed_under(self._owner.lease_id)
 
     def _check(self, step: Approval | None, *, may_have_other_figures: bool = False) -> None:
         """Returns if the run may go on."""
@@ -92,6 +90,9 @@ class Gate:
             reasons=[] if step else list(self._reasons),
             terms=terms_of(self._job, self._summary.pk, self._params),
         )
+        if Reason.ALONE in request.reasons:  # a parent that runs again may change what this child works on
+            parents = instances.get_many(relatives.ancestors(self._summary.pk))
+            request.terms["attempts_of_parents"] = sum(each.attempts for each in parents.values())
         last = approvals.latest(self._summary.pk, request.step)
         if last and last.is_waiting:
             raise Stopped

@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 from batchadmin.definition.approval import Approval
+from batchadmin.definition.composites import FlowStep, JobStep, Split
 from batchadmin.definition.job import Job
 from batchadmin.definition.registry import all_jobs, find_job
 from batchadmin.definition.undo import INSTANCE, UNDO_JOB
@@ -13,6 +14,7 @@ from batchadmin.engine.request import REMOVE
 from batchadmin.items.sync import MAX_MISSING
 from batchadmin.repository import approvals, instances, manifests, parameters, relatives, step_history
 from batchadmin.repository.models import ApprovalRequest, InstanceSummary, JobExecution
+from batchadmin.repository.models.spring import FINISHED
 from batchadmin.repository.purging import HISTORY
 
 Reason = ApprovalRequest.Reason
@@ -20,6 +22,8 @@ Reason = ApprovalRequest.Reason
 
 def reasons_for(job: Job, summary: InstanceSummary, params: Mapping[str, Any], top_id: int) -> list[str]:
     reasons = changes_to_approve(job, params, amend=summary.amend, missing=summary.missing)
+    if top_id == summary.pk and _has_a_parent_under_approval(summary):
+        return [*reasons, Reason.ALONE]
     if _was_given_options_alone(summary):
         if approvals.any_used_by(relatives.ancestors(summary.pk)):
             reasons.append(Reason.OPTIONS)
@@ -29,6 +33,15 @@ def reasons_for(job: Job, summary: InstanceSummary, params: Mapping[str, Any], t
         if granted and granted.is_used and _was_input_shown(summary, granted):
             return [reason for reason in reasons if reason not in granted.reasons]
     return reasons
+
+
+def _has_a_parent_under_approval(summary: InstanceSummary) -> bool:
+    """By itself it would go past the checks that its parent makes before it."""
+    if summary.attempts == 1:
+        return False
+    parents = instances.get_many(relatives.ancestors(summary.pk)).values()
+    unfinished = [each.pk for each in parents if each.status not in FINISHED]
+    return bool(unfinished) and approvals.any_under(unfinished)
 
 
 def _was_input_shown(child: InstanceSummary, granted: ApprovalRequest) -> bool:
@@ -62,8 +75,13 @@ def _is_guarded(job: Job | None) -> bool:
 
 
 def has_begun_work(summary: InstanceSummary) -> bool:
-    kinds = {past.last.checkpoint.kind for past in step_history.history(summary.pk).values()}
-    return HISTORY in summary.purged or bool(kinds - {Approval.stored_name})
+    """Steps that only wait, or only hold others, do none."""
+    members = [summary.pk, *relatives.below(summary.pk)]
+    kinds = {
+        past.last.checkpoint.kind for history in step_history.histories(members).values() for past in history.values()
+    }
+    without_work = {each.stored_name for each in (Approval, FlowStep, Split, JobStep)}
+    return HISTORY in summary.purged or bool(kinds - without_work)
 
 
 def _raises_max_missing(job: Job, params: Mapping[str, Any]) -> bool:

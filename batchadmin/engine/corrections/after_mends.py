@@ -10,6 +10,7 @@ from django.db.models import QuerySet
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.engine.corrections.comparison import Comparison
 from batchadmin.engine.steps.run import Run
+from batchadmin.engine.stored_rows.by_content import ContentMatcher
 from batchadmin.items.tables.table_rows import TableRows
 from batchadmin.manifests.rows import rows_of
 from batchadmin.repository import step_history
@@ -44,7 +45,20 @@ def replaces_earlier_rows(comparison: Comparison) -> bool:
         )
         comparison.refuse(cause, [_undo(comparison)])
         return False
-    return True
+    return _gives_every_earlier_row_again(comparison) or _refuse(comparison)
+
+
+def _gives_every_earlier_row_again(comparison: Comparison) -> bool:
+    """Nothing else proves that a filter on rows_of has not left the import's records out."""
+    if comparison.table is None:
+        return False
+    number_field = comparison.step.chunk_reader.record_number_field
+    with ContentMatcher(comparison.table, comparison.scan.names, number_field) as matcher:
+        for page in comparison.table.pages(comparison.ancestor_ids):
+            matcher.count_rows(page)
+        for records in comparison.scan.records.pages():
+            matcher.matched(records)
+        return not any(matcher.unmatched())
 
 
 def _querysets(step: ChunkStep, run: Run) -> list[QuerySet] | None:

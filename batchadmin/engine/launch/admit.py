@@ -73,6 +73,9 @@ def admit(request: LaunchRequest, actor: Actor, worker: Process | ParentStep | N
     team_of_launch(request, existing)  # first, so that a launch that may not touch an instance does not recover it
     _recover_lost_workers(request, existing, actor)
     valid = validate_launch(request)
+    if existing and not isinstance(worker, ParentStep):
+        with tag_refusals(existing):
+            restart_refusals.refuse_if_a_parent_awaits_approval(existing)
     check_progress.end()
     if valid.manifest and valid.options.get(KEEP_SOURCE):
         with tag_refusals(existing):

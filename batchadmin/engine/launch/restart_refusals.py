@@ -12,8 +12,9 @@ from batchadmin.errors import (
     JobNotRestartable,
     StaleRequest,
 )
-from batchadmin.repository import approvals
+from batchadmin.repository import approvals, instances, relatives
 from batchadmin.repository.models import InstanceSummary, Status
+from batchadmin.repository.models.spring import FINISHED
 from batchadmin.repository.step_history import StepHistory
 from batchadmin.text import counted
 from batchadmin.ways_forward import Abandon, Approve, ByHand, OpenInstance, Restart
@@ -96,6 +97,13 @@ def refuse_if_not_restartable(job: Job, summary: InstanceSummary, history: Mappi
         )
     refuse_if_steps_were_replaced(job, summary, history)
     _refuse_if_awaiting_approval(summary)  # last, so that nobody is asked to approve what can never go on
+
+
+def refuse_if_a_parent_awaits_approval(summary: InstanceSummary) -> None:
+    """For a child that is restarted by itself."""
+    for parent in instances.get_many(relatives.ancestors(summary.pk)).values():
+        if parent.status not in FINISHED:
+            _refuse_if_awaiting_approval(parent)
 
 
 def _refuse_if_awaiting_approval(summary: InstanceSummary) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 
-from django.db.models import Q
 from django.utils.text import capfirst
 
 from batchadmin.definition.job import Job
@@ -24,16 +23,16 @@ def refuse_if_busy(job: Job, team: str) -> None:
         )
 
 
-def refuse_if_one_awaits_approval(job: Job, corrected: Collection[int]) -> None:
+def refuse_if_one_awaits_approval(job: Job, team: str, corrected: Collection[int]) -> None:
     """A new instance would overtake it, and it could then never finish."""
     if not job.serial:
         return
-    of_job = approvals.all_waiting().filter(Q(instance__job_name=job.name) | Q(top__job_name=job.name))
-    waiting = of_job.exclude(instance__in=corrected).exclude(top__in=corrected).first()
+    waiting = approvals.holding_up(job.name).exclude(instance__in=corrected).exclude(top__in=corrected).first()
     if waiting:
+        waiting_name = permitted.name_for(team, instances.get(waiting.top_id))
         raise AwaitingApproval(
-            f"{job.name} runs its instances in order, and instance {waiting.top_id} is waiting for approval.",
-            [Approve(waiting.top_id, wording="have that answered first, in the console or with {flag}")],
+            f"{job.name} runs its instances in order, and {waiting_name} has stopped for approval.",
+            [Approve(waiting.top_id, wording="have that answered and finished first, in the console or with {flag}")],
         )
 
 

@@ -155,7 +155,7 @@ def _validate_first(
     refuse_misleading_names(Run.before_launch(job, "", params, RunState()), {})
     refuse_if_outcome_unknown([each.pk for each in corrected.instances])
     serial.refuse_if_busy(job, team)
-    serial.refuse_if_one_awaits_approval(job, [each.pk for each in corrected.instances])
+    serial.refuse_if_one_awaits_approval(job, team, [each.pk for each in corrected.instances])
     serial.refuse_if_overtaken(job, corrected.replaces)
     manifest = pinning.pin(job, team, params, corrected.manifest, corrected.mended) if job.manifest else None
     state = RunState(manifest, request.corrects, corrected.replaces, request.amend, request.missing, team=team)

@@ -22,6 +22,7 @@ class ApprovalRequest(RepositoryModel):
         REMOVE = "remove", "remove the rows that its input lacks"
         MAX_MISSING = "max_missing", "let more rows be missing than the job allows"
         UNDO = "undo", "take stored rows back"
+        ALONE = "alone", "run without its parent, which has come to an approval"
         OPTIONS = "options", "run with other options than its parent's approval covered"
 
         @classmethod
