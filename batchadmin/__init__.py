@@ -52,6 +52,7 @@ from batchadmin.items.tables.reader import QuerySetReader
 from batchadmin.items.tables.writer import ModelWriter
 
 if TYPE_CHECKING:
+    from batchadmin.engine.delivery.senders import wait_for_alerts
     from batchadmin.engine.steps.run import Run
     from batchadmin.operations import enqueue, launch, undo
     from batchadmin.repository.manifests import correction_chain
@@ -130,6 +131,7 @@ __all__ = [
     "launch",
     "register",
     "undo",
+    "wait_for_alerts",
 ]
 
 # Django imports this package before models may be imported.
@@ -137,6 +139,7 @@ _NEEDS_MODELS = {
     "enqueue": "operations",
     "launch": "operations",
     "undo": "operations",
+    "wait_for_alerts": "engine.delivery.senders",
     "Run": "engine.steps.run",
     "Result": "repository.results",
     "correction_chain": "repository.manifests",

@@ -243,6 +243,12 @@ def _alerts() -> Iterator[CheckMessage]:
         return
     if not conf.site_url():
         yield _warning(12, "Alerts will have no usable link.", "Set BATCHADMIN_URL, as in https://example.com.")
+    if _reports_show_a_webhook([each for own in channels.values() for each in own]):
+        yield _warning(
+            31,
+            "Django's debug pages or error mails would show the address of a webhook.",
+            'Set DEFAULT_EXCEPTION_REPORTER_FILTER = "batchadmin.error_reports.HideWebhooks".',
+        )
     for team, own in channels.items():
         if team and not own:
             yield _warning(
@@ -251,6 +257,15 @@ def _alerts() -> Iterator[CheckMessage]:
                 f"Give BATCHADMIN_TEAMS[{team!r}] an ALERT_TO or WEBHOOKS.",
             )
         yield from _malformed_channels(team, own)
+
+
+def _reports_show_a_webhook(channels: Sequence[Channel]) -> bool:
+    urls = [each.url for each in channels if isinstance(each, Webhook) and each.url]
+    if not urls or not (settings.DEBUG or settings.ADMINS):
+        return False
+    safe = import_string(settings.DEFAULT_EXCEPTION_REPORTER_FILTER)().get_safe_settings()
+    shown = repr([safe.get("BATCHADMIN_WEBHOOKS"), safe.get("BATCHADMIN_TEAMS")])
+    return any(url in shown for url in urls)
 
 
 def _malformed_channels(team: str, channels: Sequence[Channel]) -> Iterator[CheckMessage]:

@@ -14,9 +14,10 @@ from django.core.serializers.json import DjangoJSONEncoder
 from django.db import Error
 
 from batchadmin.engine.corrections.before_launch import Planning
-from batchadmin.engine.delivery.sending import wait_for_alerts
+from batchadmin.engine.delivery import senders
 from batchadmin.engine.dispatch import queue
 from batchadmin.engine.launch.validation import validate_launch
+from batchadmin.engine.leases.stop_signals import until_a_signal
 from batchadmin.engine.request import KEEP, REMOVE, LaunchRequest
 from batchadmin.engine.stored_rows.effect import OnDifference
 from batchadmin.errors import BrokerUnavailable, DatabaseUnavailable, InvalidJobParameters, Refusal
@@ -108,10 +109,12 @@ class BatchCommand(BaseCommand):
         try:
             super().run_from_argv(argv)
         finally:
-            # Python would wait too, but by then it refuses the thread pools that a receiver may need.
-            with suppress(OSError):
-                sys.stdout.flush()
-            wait_for_alerts()
+            # At exit, Python refuses the thread pools that a receiver may need, and a signal would spoil the exit code.
+            senders.do_not_wait_at_exit()
+            with until_a_signal():
+                with suppress(OSError):
+                    sys.stdout.flush()
+                senders.wait_for_alerts()
 
     def act(self, options: dict[str, Any]) -> int:
         """Does the command's work, and returns its exit code."""

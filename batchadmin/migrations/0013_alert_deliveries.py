@@ -5,6 +5,8 @@ import django.utils.timezone
 from django.db import migrations, models
 from django.db.backends.base.schema import BaseDatabaseSchemaEditor
 
+from batchadmin.signals import incident
+
 
 def keep_unsent_alerts(apps: Any, schema_editor: BaseDatabaseSchemaEditor) -> None:
     """The first release sent the signal with the first try, so after that only the mail is owed."""
@@ -13,10 +15,12 @@ def keep_unsent_alerts(apps: Any, schema_editor: BaseDatabaseSchemaEditor) -> No
     for alert in apps.get_model("batchadmin", "Alert")._base_manager.using(alias).filter(due_at__isnull=False):
         alert.subject = f"{alert.subject[:150]}: {alert.kind}"
         alert.save(using=alias, update_fields=["subject"])
-        if alert.tries:
-            deliveries.create(alert=alert, channel="mail", channel_name="mail")
-        else:
-            deliveries.create(alert=alert, channel="*", channel_name="every channel")
+        deliveries.create(alert=alert, channel="mail", channel_name="mail")
+        if not alert.tries and incident.receivers:
+            error = "It was raised before the upgrade. Resend gives it to the channels that have not had it."
+            deliveries.create(
+                alert=alert, channel="signal", channel_name="the signal's receivers", state="undelivered", error=error
+            )
 
 
 class Migration(migrations.Migration):

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from batchadmin.definition.job import Job
-from batchadmin.engine import alerts
-from batchadmin.engine.delivery import sending
+from batchadmin.engine import incidents
+from batchadmin.engine.delivery import senders, sending
 from batchadmin.engine.launch.drop_folder import Candidate
 from batchadmin.engine.leases.recovery import recover_if_lost
 from batchadmin.engine.request import LaunchRequest
@@ -30,9 +30,9 @@ def monitor(actor: Actor) -> list[Delivery]:
     recover(actor)
     for late in overdue_jobs():
         assert isinstance(late.job, Job)
-        alerts.note_overdue(late.job, late.last_success)
+        incidents.note_overdue(late.job, late.last_success)
     sending.start()
-    sending.wait_for_alerts()
+    senders.wait_for_alerts()
     return list(outstanding().select_related("alert").order_by("pk"))
 
 

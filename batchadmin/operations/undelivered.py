@@ -15,10 +15,13 @@ from batchadmin.text import counted
 
 def resend(actor: Actor, newest_id: int | None = None) -> str:
     """Takes the undelivered alerts of one channel, up to the newest delivery that the person saw, or else all."""
-    changed = _change(alerts.try_again, "resend alerts", actor, newest_id)
+    changed = _change(sending.resend, "resend alerts", actor, newest_id)
     if not changed:
         return "No undelivered alert was left to send."
-    sending.start([each.alert_id for each in changed])
+    alert_ids = [each.alert_id for each in changed]
+    if not alerts.outstanding().filter(alert__in=alert_ids).exists():
+        return "Nothing was sent, because every present channel has had these alerts."
+    sending.start(alert_ids)
     return f"{counted(len(changed), 'alert')} will be tried now, and for another day if need be."
 
 

@@ -1,4 +1,4 @@
-"""The alerts that a channel did not take within a day."""
+"""The alerts that a channel did not take within a day, or whose channel was removed."""
 
 from collections import defaultdict
 from dataclasses import dataclass

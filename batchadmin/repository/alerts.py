@@ -13,28 +13,24 @@ from batchadmin.text import storable
 State = Delivery.State
 
 _TRIED_FOR = timedelta(days=1)
+_FEWEST_TRIES = 7  # an hour of them, even if `batch monitor` was down for the whole day
 _MINUTES_AFTER_EACH_TRY = (1, 2, 4, 8, 15, 30, 60)  # the last is repeated; the first outlasts a try
 
 
 def add(alert: Alert, channels: Mapping[str, str]) -> int | None:
     """Call it in a transaction. `channels` has names by key. Returns the id, or None if the incident has an alert."""
-    fields = ("kind", "job_name", "team", "instance_id", "subject", "message", "counts")
-    stored, is_new = Alert.objects.get_or_create(
-        incident=alert.incident, defaults={name: getattr(alert, name) for name in fields}
-    )
+    values = {each.attname: getattr(alert, each.attname) for each in Alert._meta.concrete_fields}
+    stored, is_new = Alert.objects.get_or_create(incident=alert.incident, defaults=values)
     if not is_new:
         return None
-    _add_deliveries(stored.pk, channels)
+    add_deliveries(stored.pk, channels)
     return stored.pk
 
 
-def _add_deliveries(alert_id: int, channels: Mapping[str, str]) -> None:
+def add_deliveries(alert_id: int, channels: Mapping[str, str]) -> None:
+    """It skips the channels that have one already."""
     rows = [Delivery(alert_id=alert_id, channel=key, channel_name=name) for key, name in channels.items()]
     Delivery.objects.bulk_create(rows, ignore_conflicts=True)
-
-
-def deliveries_of(alert: Alert) -> list[Delivery]:
-    return list(Delivery.objects.filter(alert=alert))
 
 
 def in_state(state: State) -> QuerySet[Delivery]:
@@ -54,13 +50,6 @@ def due(alert_ids: Sequence[int] | None = None) -> list[Delivery]:
 
 
 @db.writing()
-def replace(delivery: Delivery, channels: Mapping[str, str]) -> None:
-    deleted, _ = Delivery.objects.filter(pk=delivery.pk, state=State.WAITING).delete()
-    if deleted:
-        _add_deliveries(delivery.alert_id, channels)
-
-
-@db.writing()
 def claim(delivery: Delivery) -> bool:
     """Only one process gets each try. The next is set now, so that it also follows a crash."""
     minutes = _MINUTES_AFTER_EACH_TRY[min(delivery.tries, len(_MINUTES_AFTER_EACH_TRY) - 1)]
@@ -68,15 +57,26 @@ def claim(delivery: Delivery) -> bool:
     return bool(unclaimed.update(tries=F("tries") + 1, due_at=timezone.now() + timedelta(minutes=minutes)))
 
 
-@db.writing()
+@db.writing(patient=True)
 def mark_sent(delivery: Delivery) -> None:
+    """Whatever its state, since a success can come late. To give up on the lock would send the alert again."""
     Delivery.objects.filter(pk=delivery.pk).update(state=State.SENT, error="")
 
 
 @db.writing()
 def mark_failed(delivery: Delivery, error: str) -> None:
-    state = State.UNDELIVERED if timezone.now() - delivery.since >= _TRIED_FOR else State.WAITING
-    Delivery.objects.filter(pk=delivery.pk, state=State.WAITING).update(state=state, error=storable(error))
+    waiting = Delivery.objects.filter(pk=delivery.pk, state=State.WAITING)
+    waiting.update(error=storable(error))
+    waiting.filter(since__lte=timezone.now() - _TRIED_FOR, tries__gte=_FEWEST_TRIES).update(state=State.UNDELIVERED)
+
+
+@db.writing()
+def mark_undelivered(delivery: Delivery, error: str) -> None:
+    Delivery.objects.filter(pk=delivery.pk, state=State.WAITING).update(state=State.UNDELIVERED, error=error)
+
+
+def remove(delivery: Delivery) -> None:
+    Delivery.objects.filter(pk=delivery.pk).delete()
 
 
 def try_again(delivery: Delivery) -> bool:

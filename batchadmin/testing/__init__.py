@@ -1,6 +1,6 @@
 """Helpers for testing jobs. They need database access, as from pytest-django's `db`, and no real commits."""
 
-from batchadmin.engine.delivery.sending import wait_for_alerts
+from batchadmin.engine.delivery.senders import wait_for_alerts
 from batchadmin.testing.restarts import assert_restartable
 from batchadmin.testing.running import InjectedFault, approve_requests, fail_at, run_job
 

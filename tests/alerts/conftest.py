@@ -7,10 +7,9 @@ from types import SimpleNamespace
 import pytest
 from django.utils import timezone
 
-from batchadmin import TaskStep, launch, signals
+from batchadmin import TaskStep, launch, signals, wait_for_alerts
 from batchadmin.definition import registry
 from batchadmin.models import Delivery
-from batchadmin.testing import wait_for_alerts
 from tests.docs.test_examples import run_examples
 from tests.support import make_job
 
@@ -125,6 +124,10 @@ def retry(manage):
         return manage("batch", "monitor", *flags)
 
     return run
+
+
+def states():
+    return dict(Delivery.objects.values_list("channel_name", "state"))
 
 
 def failing_job(error="It broke.", **arguments):

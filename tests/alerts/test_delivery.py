@@ -1,6 +1,9 @@
 import json
+import sqlite3
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import timedelta
 from types import SimpleNamespace
 
@@ -9,19 +12,15 @@ from django.core.mail.backends.locmem import EmailBackend
 from django.db import connection, transaction
 from django.utils import timezone
 
-from batchadmin import launch, operations, register
-from batchadmin.engine.delivery import channel, sending
+from batchadmin import launch, operations, register, signals
+from batchadmin.engine.delivery import senders, sending
 from batchadmin.models import Alert, Delivery, InstanceSummary, Lease
 from batchadmin.repository import alerts
 from batchadmin.testing import run_job, wait_for_alerts
-from tests.alerts.conftest import failing_job, launch_and_send
+from tests.alerts.conftest import failing_job, launch_and_send, states
 from tests.support import TESTER, Faulty, make_job, task, wait_for
 
 pytestmark = pytest.mark.django_db(transaction=True)
-
-
-def states():
-    return dict(Delivery.objects.values_list("channel_name", "state"))
 
 
 def test_a_channel_that_hangs_holds_up_neither_a_launch_nor_another_channel(new_hook, settings, mailoutbox):
@@ -75,13 +74,83 @@ def test_only_the_receivers_and_mail_that_failed_are_tried_again(connect, settin
     assert (retry()[0], [name for name, _ in calls], len(mailoutbox)) == (0, ["unsteady"], 1)
 
 
-def test_a_receiver_that_hangs_is_left_behind(connect, monkeypatch):
-    monkeypatch.setattr(channel, "SECONDS_FOR_A_TRY", 0.1)
+def test_a_receiver_that_hangs_is_left_behind_and_its_late_success_counts(connect, monkeypatch):
+    monkeypatch.setattr(senders, "_SECONDS_FOR_AN_ANSWER", 0.1)
     release = threading.Event()
     connect(lambda **details: release.wait())
     launch_and_send(failing_job())
+    left_behind = Delivery.objects.values_list("state", "error").get()
     release.set()
-    assert Delivery.objects.get().error == "It did not answer within 0.1 seconds."
+    assert left_behind == ("waiting", "It did not answer within 0.1 seconds.")
+    wait_for(lambda: Delivery.objects.get().state == "sent")
+
+
+def test_a_burst_has_one_thread_for_each_channel(new_hook, settings):
+    hooks = [new_hook(), new_hook()]
+    for each in hooks:
+        each.answer = "hang"
+    settings.BATCHADMIN_WEBHOOKS = [each.as_json for each in hooks]
+    for _ in range(4):
+        launch(failing_job())
+    wait_for(lambda: all(each.requests for each in hooks))
+    assert sum(each.name == "batchadmin-alerts" for each in threading.enumerate()) == 2
+    for each in hooks:
+        each.release.set()
+    wait_for_alerts()
+    assert [len(each.requests) for each in hooks] == [4, 4]
+
+
+def test_what_has_queued_for_too_long_is_left_to_the_monitor(hook, monkeypatch, manage):
+    with monkeypatch.context() as patched:
+        patched.setattr(senders, "_SECONDS_IN_A_QUEUE", -1)
+        launch_and_send(failing_job())
+    assert hook.requests == []
+    assert (manage("batch", "monitor")[0], len(hook.requests)) == (0, 1)
+
+
+def test_a_test_finds_the_mail_as_soon_as_the_launch_returns(settings, mailoutbox, monkeypatch):
+    settings.BATCHADMIN_ALERT_TO = ["ops@example.com"]
+    monkeypatch.delattr(senders, "queue_try")
+    launch(failing_job())
+    assert (len(mailoutbox), states()) == (1, {"mail": "sent"})
+
+
+def test_a_receiver_that_the_monitor_lacks_keeps_waiting_when_another_appears(connect, retry):
+    def pager(**details):
+        raise OSError
+
+    connect(pager)
+    launch_and_send(failing_job())
+    signals.incident.disconnect(pager)
+    connect(lambda **details: None)
+    code, output = retry()
+    assert (code, list(states().values())) == (1, ["waiting"]) and "does not have this receiver" in output
+
+
+def test_a_monitor_that_was_down_for_two_days_still_tries_seven_times(hook, retry):
+    hook.answer = 503
+    launch_and_send(failing_job())
+    Delivery.objects.update(since=timezone.now() - timedelta(days=2))
+    for _ in range(8):
+        retry()
+    assert (len(hook.requests), states()) == (7, {"webhook 1": "undelivered"})
+
+
+@pytest.mark.sqlite_only
+def test_a_success_is_recorded_although_another_process_has_a_chunk_open(hook, monkeypatch):
+    monkeypatch.setitem(connection.settings_dict["OPTIONS"], "timeout", 0.01)
+    hook.answer = "hang"
+    with monkeypatch.context() as patched:
+        patched.setattr(sending, "start", lambda alert_ids: None)
+        launch(failing_job())
+    sending.start()
+    wait_for(lambda: hook.requests)
+    with closing(sqlite3.connect(connection.settings_dict["NAME"])) as other:
+        other.execute("BEGIN IMMEDIATE")
+        hook.release.set()
+        time.sleep(0.3)
+    wait_for_alerts()
+    assert states() == {"webhook 1": "sent"}
 
 
 def test_the_pauses_grow_and_the_tries_end_after_a_day(hook, monkeypatch):
@@ -150,7 +219,6 @@ def test_two_monitors_that_race_send_each_alert_once(hook, monkeypatch):
     register(late)
     monkeypatch.setattr(alerts, "add", in_step(alerts.add))
     monkeypatch.setattr(alerts, "due", in_step(alerts.due))
-    monkeypatch.setattr(alerts, "claim", in_step(alerts.claim))
     with ThreadPoolExecutor() as pool:
         for each in [pool.submit(monitor), pool.submit(monitor)]:
             each.result()

@@ -28,7 +28,7 @@ def leave_undelivered(hook, retry):
         job = register(make_job(task("a"), announce_completion=True, **arguments))
         for number in range(count):
             launch_and_send(job, run_id=number + 1)
-        Delivery.objects.update(since=timezone.now() - timedelta(days=1))
+        Delivery.objects.update(since=timezone.now() - timedelta(days=1), tries=29)
         retry()
         hook.answer, hook.requests = 200, []
         return Delivery.objects.latest("pk").pk

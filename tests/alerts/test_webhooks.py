@@ -11,10 +11,10 @@ from django.core import checks, serializers
 from django.views.debug import get_default_exception_reporter_filter
 
 from batchadmin import JobStep, register
-from batchadmin.engine.delivery import channel
+from batchadmin.engine.delivery import posting
 from batchadmin.engine.delivery.webhooks import signature_headers
 from batchadmin.models import Alert, Delivery
-from tests.alerts.conftest import PATH, SECRET, failing_job, is_genuine, launch_and_send
+from tests.alerts.conftest import PATH, SECRET, failing_job, is_genuine, launch_and_send, states
 from tests.docs.test_examples import blocks, run_examples
 from tests.support import deployed, make_job, task
 
@@ -73,7 +73,7 @@ def test_a_failure_is_told_without_secrets_and_tried_again_with_the_same_id(hook
 def test_a_try_has_a_total_time_limit(hook, monkeypatch, retry, answer):
     hook.answer = answer
     with monkeypatch.context() as patched:
-        patched.setattr(channel, "SECONDS_FOR_A_TRY", 0.3)
+        patched.setattr(posting, "_SECONDS_FOR_A_POST", 0.3)
         launch_and_send(failing_job())
         assert Delivery.objects.values_list("state", "tries").get() == ("waiting", 1)
         assert answer == "hang" or hook.was_cut_off.wait(60)
@@ -102,16 +102,33 @@ def test_a_reply_is_not_read_to_its_end(hook):
     assert Delivery.objects.get().state == "sent" and hook.was_cut_off.wait(60)
 
 
-def test_what_waits_follows_a_corrected_address_and_is_not_repeated_to_a_moved_one(new_hook, settings, retry):
+def test_what_waited_for_a_replaced_address_is_undelivered_until_it_is_resent(new_hook, settings, retry):
     wrong, steady, right = new_hook(), new_hook(), new_hook()
     wrong.answer = 404
     settings.BATCHADMIN_WEBHOOKS = [wrong.as_json, steady.as_json]
     launch_and_send(failing_job())
-    settings.BATCHADMIN_WEBHOOKS = [steady.as_json]
-    assert "does not have this channel" in retry()[1]
     settings.BATCHADMIN_WEBHOOKS = [steady.as_json, right.as_json]
-    assert retry()[0] == 0
+    assert "no longer a channel" in retry()[1] and right.requests == []
+    assert retry("--resend")[0] == 0
     assert [len(each.requests) for each in (wrong, steady, right)] == [1, 1, 1]
+
+
+def test_replacing_two_addresses_repeats_nothing(new_hook, settings, retry):
+    pager, slack = new_hook(), new_hook()
+    pager.answer = 500
+    settings.BATCHADMIN_WEBHOOKS = [pager.as_json, slack.as_slack]
+    launch_and_send(failing_job())
+    settings.BATCHADMIN_WEBHOOKS = [{**each, "URL": each["URL"] + "2"} for each in settings.BATCHADMIN_WEBHOOKS]
+    retry()
+    assert (len(slack.requests), states()) == (1, {"webhook 1": "undelivered", "Slack webhook 2": "sent"})
+
+
+def test_resending_with_no_channel_left_loses_nothing(hook, settings, retry):
+    hook.answer = 500
+    launch_and_send(failing_job())
+    settings.BATCHADMIN_WEBHOOKS = []
+    retry()
+    assert (retry("--resend")[0], states()) == (1, {"webhook 1": "undelivered"})
 
 
 def test_only_a_top_level_job_that_asks_for_it_announces_its_completion(hook):
@@ -139,10 +156,10 @@ def test_users_text_stays_text_in_slack_and_in_mail(hook, settings, mailoutbox):
     assert mail.subject.endswith("y... failed in step load")
 
 
-def test_the_slack_how_to(new_hook, settings, monkeypatch):
+def test_the_slack_how_to(new_hook, settings, monkeypatch, rf):
     ops, payroll = new_hook(), new_hook()
-    monkeypatch.setitem(os.environ, "SLACK_OPS_URL", ops.url)
-    monkeypatch.setitem(os.environ, "SLACK_PAYROLL_URL", payroll.url)
+    monkeypatch.setitem(os.environ, "SLACK_OPS_SECRET", ops.url)
+    monkeypatch.setitem(os.environ, "SLACK_PAYROLL_SECRET", payroll.url)
     names = run_examples("docs/how-to/slack.md")
     for name in filter(str.isupper, names):
         setattr(settings, name, names[name])
@@ -150,6 +167,22 @@ def test_the_slack_how_to(new_hook, settings, monkeypatch):
     assert [each.json["text"] for each in ops.requests] == ["[batchadmin] say_hello completed"]
     assert payroll.requests == []
     assert PATH not in repr(get_default_exception_reporter_filter().get_safe_settings())
+    request = rf.get("/", SLACK_OPS_SECRET=ops.url)  # runserver copies the environment into each request
+    assert PATH not in repr(get_default_exception_reporter_filter().get_safe_request_meta(request))
+
+
+@pytest.mark.parametrize("reports", [{"DEBUG": True}, {"ADMINS": [("Ops", "ops@example.com")]}, {}])
+def test_a_check_warns_where_an_error_report_would_show_an_address(hook, settings, reports):
+    def warns():
+        return any(each.id == "batchadmin.W031" for each in problems())
+
+    for name, value in reports.items():
+        setattr(settings, name, value)
+    assert not warns()
+    settings.DEFAULT_EXCEPTION_REPORTER_FILTER = "django.views.debug.SafeExceptionReporterFilter"
+    assert warns() == bool(reports)
+    settings.BATCHADMIN_WEBHOOKS, settings.BATCHADMIN_ALERT_TO = [], ["ops@example.com"]
+    assert not warns()
 
 
 def test_a_teams_alerts_go_only_to_its_own_channels(hook, new_hook, settings, mailoutbox, manage):
@@ -174,13 +207,14 @@ def test_the_general_channels_get_only_a_notice_for_a_team_without_any(hook, set
     assert any(each.id == "batchadmin.W030" and "payroll" in each.msg for each in problems())
 
 
-def test_what_waits_follows_its_job_into_a_team(hook, new_hook, settings, retry):
+@pytest.mark.parametrize(("flag", "mails"), [("--resend", 1), ("--dismiss", 0)])
+def test_what_waited_when_its_job_joined_a_team_can_be_resent_there(hook, settings, retry, mailoutbox, flag, mails):
     hook.answer = 500
     launch_and_send(job := failing_job())
-    own = new_hook()
-    settings.BATCHADMIN_TEAMS = {"payroll": {"WEBHOOKS": [own.as_json]}}
+    settings.BATCHADMIN_TEAMS = {"payroll": {"ALERT_TO": ["payroll@example.com"]}}
     deployed(job, team="payroll")
-    assert (retry()[0], len(hook.requests), len(own.subjects())) == (0, 1, 1)
+    assert (retry()[0], states()) == (1, {"webhook 1": "undelivered"})
+    assert (retry(flag)[0], len(hook.requests), len(mailoutbox)) == (0, 1, mails)
 
 
 @pytest.mark.parametrize(

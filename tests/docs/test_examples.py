@@ -135,6 +135,8 @@ def test_the_api_page_has_every_public_name():
 def test_every_link_between_the_pages_leads_somewhere():
     for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
         for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+            if name.startswith(("http://", "https://")):
+                continue
             target = page.parent / name if name else page
             assert target.exists(), (page, name)
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else []

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from django.core import mail
+from django.core.mail.backends import locmem
 
 from batchadmin.engine.delivery.channel import Channel, NotSent
 from batchadmin.engine.delivery.message import Message
@@ -18,6 +19,13 @@ class Mail(Channel):
 
     def __init__(self, recipients: Sequence[str]) -> None:
         self._recipients = recipients
+
+    def is_instant(self) -> bool:
+        """So a test finds the mail in `mail.outbox` as soon as `launch` returns."""
+        try:
+            return type(_mailer()) is locmem.EmailBackend
+        except Exception:  # `send` reports it
+            return False
 
     def send(self, message: Message) -> None:
         subject = message.headline.replace("=?", "= ?")  # a mail program would decode what follows "=?"

@@ -13,12 +13,14 @@ from batchadmin.definition.job import Job
 from batchadmin.engine.delivery.channel import Channel, NotSent
 from batchadmin.engine.delivery.message import Message
 
+_PREFIX = "receiver "
+
 logger = logging.getLogger("batchadmin")
 
 
 class Receiver(Channel):
     def __init__(self, name: str, function: Callable[..., Any], job: Job | None) -> None:
-        self.key = self.name = f"receiver {name}"
+        self.key = self.name = _PREFIX + name
         self._function = function
         self._job = job
 
@@ -38,6 +40,10 @@ class Receiver(Channel):
             logger.exception("The %s failed.", self.name)
             # Its text may quote an address or a key that the receiver uses.
             raise NotSent(f"It raised {type(error).__name__}. The log has the traceback.") from error
+
+
+def is_receiver(key: str) -> bool:
+    return key.startswith(_PREFIX)
 
 
 def receivers_for(job: Job | None) -> list[Receiver]:

@@ -1,5 +1,6 @@
 """Which channels an alert goes to. It is asked again for each try, so it follows the present settings and team."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +35,10 @@ def routes_of(alert: Alert) -> dict[str, Route]:
         routes = [Route(each, each.name, is_for_outsiders=True) for each in channels_of(NO_TEAM)]
     routes += [Route(each, each.name) for each in receivers_for(find_job(alert.job_name))]
     return {each.channel.key: each for each in routes}
+
+
+def channel_names(routes: Mapping[str, Route]) -> dict[str, str]:
+    return {key: route.name for key, route in routes.items()}
 
 
 def channels_of(team: str) -> list[Channel]:

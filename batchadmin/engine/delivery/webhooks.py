@@ -33,11 +33,17 @@ class Webhook(Channel):
         self.key = "webhook " + sha256(ascii([self._format, self._setting.get("URL")]).encode()).hexdigest()[:16]
         self.name = f"Slack webhook {number}" if self._format == SLACK else f"webhook {number}"
 
+    @property
+    def url(self) -> str:
+        """A secret. It is empty if the setting has no usable one."""
+        url = self._setting.get("URL")
+        return str(url) if _is_address(url) else ""
+
     def fix(self) -> str | None:
         """What to do about its setting, if that is malformed. It quotes no value."""
         if not self._setting or not set(self._setting) <= {"URL", "SECRET", "FORMAT"}:
             return "Make it a dict with no other keys than URL, SECRET and FORMAT."
-        if not _is_address(self._setting.get("URL")):
+        if not self.url:
             return "Give it a URL that begins with https:// or http://, in ASCII, with no space, user or password."
         if self._format not in (JSON, SLACK):
             return f'Make its FORMAT "{JSON}" or "{SLACK}".'
@@ -54,7 +60,7 @@ class Webhook(Channel):
         else:
             body = json.dumps(_json_body(message)).encode()
             headers |= signature_headers(self._signing_key(), message.id, int(time.time()), body)
-        post(self._setting["URL"], body, headers)
+        post(self.url, body, headers)
 
     def _signing_key(self) -> bytes:
         secret = self._setting.get("SECRET")

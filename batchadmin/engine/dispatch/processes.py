@@ -134,6 +134,7 @@ def spawn(
     output: IO[bytes] | int | None,
     detached: bool = True,
     environment: Mapping[str, str] = os.environ,
+    pass_fds: Sequence[int] = (),
 ) -> subprocess.Popen[bytes]:
     """Starts `batchworker`. A detached one gets none of the signals that are sent to this process's group."""
     additions = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "PYTHONUNBUFFERED": "1"}
@@ -147,6 +148,7 @@ def spawn(
         stdout=output,
         stderr=output,
         close_fds=True,  # a run that held the web server's socket would keep the server from starting again
+        pass_fds=pass_fds,
         start_new_session=detached,
     )
 

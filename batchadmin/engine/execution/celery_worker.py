@@ -1,14 +1,16 @@
-"""The Celery side of the queue. A task only starts a `batchworker` process and waits for it.
+"""The Celery side of the queue. A task only starts a `batchworker` process and waits for its run.
 
 So a job never runs inside Celery, which would change its current app, its logging and its right to have children.
 """
 
 import logging
 import os
+import select
 import socket
 import subprocess
 import sys
-from typing import Any
+import threading
+from typing import IO, Any
 
 from django.db import connections
 
@@ -29,12 +31,28 @@ class _Children:
         self._entry = processes.entry_point()
 
     def run(self, *arguments: str) -> int:
-        """Returns the exit code."""
-        process = processes.spawn(self._entry, *arguments, output=None, detached=False, environment=self._environment)
-        self._running.add(process)
-        if self.is_shutting_down:  # the shutdown began before it was listed
-            process.terminate()
-        code = process.wait()
+        """Returns 0 when the work has ended, though the process may still be sending alerts, or else its exit code."""
+        reading, writing = os.pipe()
+        with open(reading, "rb", buffering=0) as end_pipe:
+            with open(writing, "wb"):
+                process = processes.spawn(
+                    self._entry,
+                    *arguments,
+                    f"--end-pipe={writing}",
+                    output=None,
+                    detached=False,
+                    environment=self._environment,
+                    pass_fds=[writing],
+                )
+            self._running.add(process)
+            if self.is_shutting_down:  # the shutdown began before it was listed
+                process.terminate()
+            if _work_has_ended(process, end_pipe):
+                # Not a daemon, so that a worker that shuts down waits for the alerts.
+                threading.Thread(target=process.wait, name="batchadmin-reaper", daemon=False).start()
+                code = 0
+            else:
+                code = process.wait()
         self._running.remove(process)
         return code
 
@@ -42,6 +60,14 @@ class _Children:
         self.is_shutting_down = True
         for process in list(self._running):
             process.terminate()
+
+
+def _work_has_ended(process: subprocess.Popen[bytes], end_pipe: IO[bytes]) -> bool:
+    """Waits for the process to say so, or to die. A fork that the job made can keep the pipe open after that."""
+    while process.poll() is None:
+        if select.select([end_pipe], [], [], 1)[0]:
+            return bool(end_pipe.read(1))
+    return False
 
 
 def serve(concurrency: int | None) -> None:

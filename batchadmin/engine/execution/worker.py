@@ -8,7 +8,7 @@ from hashlib import sha256
 from batchadmin import db, signals
 from batchadmin.db import connecting
 from batchadmin.definition.registry import get_job
-from batchadmin.engine import alerts
+from batchadmin.engine import incidents
 from batchadmin.engine.execution.flow_runner import FlowRunner
 from batchadmin.engine.launch.admit import note_change
 from batchadmin.engine.leases.ownership import Ownership
@@ -117,7 +117,7 @@ class Worker:
             lost_a_partition = failure is not None and failure.error_type == WorkerLost.__name__
             summary = instance_state.lock(self._instance_id)
             instance_state.close(summary, status, failure, exit_code, interrupted=was_shut_down or lost_a_partition)
-            alerts.note_ending(summary, failure)
+            incidents.note_ending(summary, failure)
             if self._is_root and status != Status.COMPLETED:
                 _note_waiting(summary, pauses)
             if self._is_root:
@@ -131,10 +131,10 @@ def _note_waiting(summary: InstanceSummary, pauses: Sequence[tuple[int, str]]) -
     """A run that waits for a person is an incident, or nobody might ever come."""
     for instance_id, key in pauses:
         occasion = f"paused {instance_id} {sha256(key.encode()).hexdigest()}"
-        alerts.note(summary, alerts.PAUSED, _pause_in_words(key), occasion)
+        incidents.note(summary, incidents.PAUSED, _pause_in_words(key), occasion)
     for request in approvals.waiting([summary.pk])[summary.pk]:
         message = f"{request.question} It was asked for by {', '.join(approvals.askers([request]))}."
-        alerts.note(summary, alerts.AWAITING_APPROVAL, message, f"approval {request.pk}")
+        incidents.note(summary, incidents.AWAITING_APPROVAL, message, f"approval {request.pk}")
 
 
 def _pause_in_words(key: str) -> str:

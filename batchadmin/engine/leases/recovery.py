@@ -1,7 +1,7 @@
 """Notices a lost worker, fences it out, and closes its execution."""
 
 from batchadmin import db
-from batchadmin.engine import alerts
+from batchadmin.engine import incidents
 from batchadmin.errors import JobExecutionAlreadyRunning, WorkerLost
 from batchadmin.processes import Liveness
 from batchadmin.repository import actions, instance_state, instances, leases
@@ -69,7 +69,7 @@ def close_lease(lease_id: int, cause: str, error: type[Exception] = WorkerLost) 
         failure = Failure(error_type=error.__name__, message=cause)
         summary = instance_state.lock(instance_id)
         instance_state.close(summary, Status.FAILED, failure, interrupted=True)
-        alerts.note_ending(summary, failure)
+        incidents.note_ending(summary, failure)
     return running
 
 

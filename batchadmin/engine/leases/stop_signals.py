@@ -3,7 +3,7 @@
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 
@@ -35,6 +35,13 @@ def stop_signals(interrupted: Interruption) -> Iterator[Interruption]:
 def ctrl_c_as_sigterm() -> Iterator[None]:
     """For a process that a worker has started. Ctrl-C reaches it too, but is meant to end the worker, not the work."""
     with _handling([signal.SIGINT], _raise_sigterm):
+        yield
+
+
+@contextmanager
+def until_a_signal() -> Iterator[None]:
+    """SIGTERM or Ctrl-C ends the block, and nothing more."""
+    with suppress(KeyboardInterrupt), _handling([signal.SIGINT, signal.SIGTERM], signal.default_int_handler):
         yield
 
 

@@ -1,3 +1,4 @@
+import os
 import signal
 from argparse import ArgumentParser
 from contextlib import suppress
@@ -20,9 +21,19 @@ class Command(BatchCommand):
         parser.add_argument("id", type=int, help="An execution's.")
         parser.add_argument("--partitions-of", action="store_true", help="The id is a step execution's.")
         parser.add_argument("--launch-check", action="store_true", help="The id is that of a console page's check.")
+        parser.add_argument(
+            "--end-pipe", type=int, help="A file descriptor, which gets a byte when the work has ended."
+        )
 
     @ctrl_c_as_sigterm()
     def act(self, options: dict[str, Any]) -> int:
+        code = self._work(options)
+        if options["end_pipe"] is not None:
+            with suppress(OSError):  # the Celery worker may have been killed
+                os.write(options["end_pipe"], b".")
+        return code
+
+    def _work(self, options: dict[str, Any]) -> int:
         refuse_unless_unix()
         # A web server's threads often block every signal. This process inherits that, and would never see SIGTERM.
         signal.pthread_sigmask(signal.SIG_SETMASK, [])

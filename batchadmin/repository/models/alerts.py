@@ -26,8 +26,6 @@ class Alert(RepositoryModel):
 
 
 class Delivery(RepositoryModel):
-    EVERY_CHANNEL = "*"  # for an alert that the first release stored and never tried to send
-
     class State(models.TextChoices):
         WAITING = "waiting"
         SENT = "sent"

@@ -11,7 +11,7 @@ from batchadmin import db
 from batchadmin.definition.job import Job
 from batchadmin.definition.registry import find_job
 from batchadmin.engine.delivery import sending
-from batchadmin.engine.delivery.routing import routes_of
+from batchadmin.engine.delivery.routing import channel_names, routes_of
 from batchadmin.errors import WorkerLost
 from batchadmin.repository import alerts, permitted, steps
 from batchadmin.repository.models import Alert, Failure, InstanceSummary, Status
@@ -112,4 +112,4 @@ def note_overdue(job: Job, last_success: object) -> None:
 
 
 def _add(alert: Alert) -> int | None:
-    return alerts.add(alert, {key: route.name for key, route in routes_of(alert).items()})
+    return alerts.add(alert, channel_names(routes_of(alert)))
