@@ -179,6 +179,11 @@ class Job:
         found = {step.name: step.chunk_writer.manifest_rows for step in self.chunk_steps}
         return {name: rows for name, rows in found.items() if rows is not None}
 
+    @property
+    def uses_approvals(self) -> bool:
+        """Whether it or a child can wait for one."""
+        return any(member.approve_changes for member in self.family) or any(map(_holds_an_approval, self.flow.nodes))
+
     def _check_steps(self) -> None:
         for name, uses in Counter(self.step_names).items():
             if uses > 1:
@@ -203,7 +208,7 @@ class Job:
         for node in self.flow.walk():
             if node.step.start_limit and _holds_an_approval(node):
                 self._refuse(f"waiting for approval uses up a start, so step {node.step.name} can have no start_limit")
-        if any(member.approve_changes for member in self.family) or any(map(_holds_an_approval, self.flow.nodes)):
+        if self.uses_approvals:
             for member in self.family:
                 if not member.restartable:
                     self._refuse(f"an approved run goes on by a restart, so {member.name} must be restartable")

@@ -15,8 +15,6 @@ from batchadmin.repository.actions import Actor
 from batchadmin.teams import Right
 from batchadmin.text import quoted, storable
 
-ANSWERS = {"approve": approving.approve, "decline": approving.decline}
-
 
 def answer(command: BatchCommand, name: str, options: dict[str, Any]) -> int:
     """What follows from the answer runs in the foreground, as a restart does."""
@@ -24,10 +22,14 @@ def answer(command: BatchCommand, name: str, options: dict[str, Any]) -> int:
     with teams.acting_for(user):
         permitted.instance(options["id"], Right.APPROVE)
     reason = OPERATIONS[name].form(options).arguments()["reason"]
-    answered = ANSWERS[name](options["id"], reason, Actor(user.get_username(), "command line"), options["attempt"])
-    if answered.follow_up is None or options["queue"]:
-        message = answered.follow_up_in_background()
-        command.emit(instance_detail(options["id"]).as_data(), message)
+    actor = Actor(user.get_username(), "command line")
+    if options["queue"]:
+        outcome = approving.answer_in_background(name, options["id"], reason, actor, options["attempt"])
+        command.emit(instance_detail(options["id"]).as_data(), outcome.message)
+        return 0
+    answered = approving.ANSWERS[name](options["id"], reason, actor, options["attempt"])
+    if answered.follow_up is None:
+        command.emit(instance_detail(options["id"]).as_data(), answered.message)
         return 0
     command.stderr.write(answered.message, style_func=str)
     return command.run_execution(admit_here(answered.follow_up, answered.actor, answered.action))

@@ -12,7 +12,8 @@ from batchadmin.engine.launch.restart_refusals import refuse_if_not_restartable,
 from batchadmin.engine.leases.recovery import already_running, recover_if_lost, refuse_if_live
 from batchadmin.engine.request import LaunchRequest, tag_refusals
 from batchadmin.errors import ApprovalRefused, AwaitingApproval, Refusal
-from batchadmin.operations.launching import hand_over
+from batchadmin.operations.launching import hand_over, refuse_if_broker_is_down
+from batchadmin.operations.outcome import Outcome
 from batchadmin.operations.stopping import abandon
 from batchadmin.operations.undoing import undo_request
 from batchadmin.repository import actions, approvals, instance_state, instances, step_history
@@ -32,17 +33,18 @@ class Answered:
     actor: Actor  # of what follows. An approver does not become one of those who asked.
     follow_up: LaunchRequest | None = None  # the run that the answer calls for
     action: str = "restart"
+    refusal: Refusal | None = None  # of abandoning what was declined
 
-    def follow_up_in_background(self) -> str:
+    def follow_up_in_background(self) -> Outcome:
         if self.follow_up is None:
-            return self.message
+            return Outcome(self.message, self.refusal)
         with teams.acting_for(None):  # an approver need not be an operator
             check_progress.never_cut_short()  # the answer has been stored, and cannot be given twice
             try:
                 hand_over(self.follow_up, self.actor, self.action)
             except Refusal as refusal:
-                return f"{self.message} But its {self.action} was refused. {refusal.in_words}"
-        return self.message
+                return Outcome(f"{self.message} But its {self.action} was refused. {refusal.in_words}", refusal)
+        return Outcome(self.message)
 
 
 def approve(instance_id: int, reason: str, actor: Actor, after_attempt: int | None = None) -> Answered:
@@ -65,13 +67,27 @@ def decline(instance_id: int, reason: str, actor: Actor, after_attempt: int | No
             abandoned = abandon(top.pk, reason, behind, top.attempts)
         except Refusal as refusal:
             return Answered(
-                f"{declined} It could not be abandoned, so a restart would ask again. {refusal.cause}", behind
+                f"{declined} It could not be abandoned, so a restart would ask again. {refusal.cause}",
+                behind,
+                refusal=refusal,
             )
         if top.job_name == UNDO_JOB.name or has_begun_work(top):
             return Answered(f"{declined} {abandoned}", behind)
         # Otherwise it would stand as the latest correction, and its bytes would count as imported.
         undo = undo_request(top.pk, reason, accept_unchecked=False)
     return Answered(f"{declined} It had changed nothing, and is being withdrawn.", behind, undo, "undo")
+
+
+ANSWERS = {"approve": approve, "decline": decline}
+
+
+def answer_in_background(
+    action: str, instance_id: int, reason: str, actor: Actor, after_attempt: int | None = None
+) -> Outcome:
+    """The broker is checked first, because an answer that has been stored cannot be given again."""
+    with logging_refusals(action, actor, reason), tag_refusals(instances.get(instance_id)):
+        refuse_if_broker_is_down()
+    return ANSWERS[action](instance_id, reason, actor, after_attempt).follow_up_in_background()
 
 
 def _decide(

@@ -6,13 +6,13 @@ from typing import Any
 
 from django.db import transaction
 
-from batchadmin import conf
+from batchadmin import db
 from batchadmin.definition.job import Job
-from batchadmin.engine.dispatch import queue
+from batchadmin.definition.registry import all_jobs
 from batchadmin.engine.dispatch.processes import start_worker
-from batchadmin.engine.launch.admit import admit, logging_refusals
 from batchadmin.engine.request import LaunchRequest
 from batchadmin.errors import InvalidJobParameters
+from batchadmin.operations.launching import admit_for_worker
 from batchadmin.repository import instances, leases
 from batchadmin.repository.actions import Actor
 
@@ -33,7 +33,8 @@ def enqueue(
     """Creates a new instance and returns its id. Another process runs it once the current transaction has committed.
 
     The instance commits or rolls back with the caller's own rows, so no crash can leave one without the other.
-    Every refusal is raised here. `actor` is a Django user or a name, for the audit log. No permission is checked.
+    Every refusal is raised here. `actor` is a Django user or a name, who then cannot approve the run.
+    No permission is checked.
     """
     request = LaunchRequest.from_python(job, corrects=corrects, mends=mends, amend=amend, missing=missing, **parameters)
     if "actor" in {**request.job.identity_fields, **request.job.option_fields}:
@@ -41,13 +42,21 @@ def enqueue(
             f"{request.job.name} has a parameter named actor, which enqueue() takes for who is asking; "
             "rename the parameter, or use launch()."
         )
-    asker = _as_actor(actor)
-    with logging_refusals("launch", asker, subject=str(request)):
-        if conf.broker_url():
-            queue.check_broker()
-        execution_id = admit(replace(request, must_be_new=True), asker, None)
+    if actor is None and _may_need_approval(request.job):
+        raise InvalidJobParameters(
+            f"{request.job.name} can ask for approval, which whoever launched it must not give; "
+            "pass that person to enqueue(), as in actor=request.user."
+        )
+    execution_id = admit_for_worker(replace(request, must_be_new=True), _as_actor(actor), "launch", str(request))
+    if db.in_outer_transaction():
+        leases.clear_expiry(execution_id)
     transaction.on_commit(lambda: _start(execution_id))
     return instances.of_execution(execution_id).pk
+
+
+def _may_need_approval(job: Job) -> bool:
+    """Whoever launches a child cannot approve its parent either."""
+    return any(each.uses_approvals for each in all_jobs() if job in each.family)
 
 
 def _as_actor(actor: Any) -> Actor:
@@ -62,7 +71,7 @@ def _as_actor(actor: Any) -> Actor:
 def _start(execution_id: int) -> None:
     """It raises nothing, since that would cancel the caller's later on_commit hooks."""
     try:
-        if leases.renew(execution_id):  # the transaction may have outlasted the lease
+        if leases.renew(execution_id):  # its time counts from the commit
             start_worker(execution_id)
     except Exception:
         logger.exception("Execution %s was not handed to a worker. `batch resume` will restart it.", execution_id)

@@ -40,27 +40,37 @@ def launch(
     return Worker(admit_here(request, Actor.system_user("python"))).run()
 
 
-def _admit(request: LaunchRequest, actor: Actor, worker: Process | None) -> int:
+def _refuse_inside_transaction() -> None:
     if db.in_outer_transaction():
         raise InsideTransaction(
             "A job commits as it goes, so it cannot start inside a transaction. Use enqueue(), "
             "transaction.on_commit(), a JobStep, or in a test, batchadmin.testing.run_job()."
         )
-    return admit(request, actor, worker)
+
+
+def refuse_if_broker_is_down() -> None:
+    if conf.broker_url():
+        queue.check_broker()
 
 
 def admit_here(request: LaunchRequest, actor: Actor, action: str = "launch") -> int:
     """Creates an execution that this process must then run."""
     with logging_refusals(action, actor, request.note, str(request)), tag_team(request.team):
-        return _admit(request, actor, Process.current())
+        _refuse_inside_transaction()
+        return admit(request, actor, Process.current())
+
+
+def admit_for_worker(request: LaunchRequest, actor: Actor, action: str, subject: str = "") -> int:
+    """Creates an execution, for which the caller must then start a worker."""
+    with logging_refusals(action, actor, request.note, subject), tag_team(request.team):
+        refuse_if_broker_is_down()
+        return admit(request, actor, None)
 
 
 def hand_over(request: LaunchRequest, actor: Actor, action: str, subject: str = "") -> int:
     """Creates an execution that another process will run."""
-    with logging_refusals(action, actor, request.note, subject), tag_team(request.team):
-        if conf.broker_url():
-            queue.check_broker()
-        execution_id = _admit(request, actor, None)
+    _refuse_inside_transaction()
+    execution_id = admit_for_worker(request, actor, action, subject)
     start_worker(execution_id)
     return execution_id
 

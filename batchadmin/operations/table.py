@@ -20,6 +20,7 @@ from batchadmin.operations.forms import (
     UndoForm,
 )
 from batchadmin.operations.notes import add_note
+from batchadmin.operations.outcome import Outcome
 from batchadmin.operations.verifying import verify_input
 from batchadmin.repository import permitted
 from batchadmin.repository.actions import Actor
@@ -50,15 +51,22 @@ class Operation:
     name: str
     help: str
     # It is called with an OperationRequest, and with the form's cleaned data as keywords. It writes its own audit
-    # entry, and returns a sentence for the operator or raises a Refusal.
-    function: Callable[..., str]
+    # entry, and returns a sentence for the operator or an Outcome, or raises a Refusal.
+    function: Callable[..., str | Outcome]
     form: type[OperationForm] = OperationForm
     bulk: Bulk | None = None
     right: Right = Right.OPERATE
+    begins_an_attempt: bool = False  # so a blind retry could begin another
+    goes_on_in_background: bool = False  # its work may be unfinished when it returns
 
     def perform(self, request: OperationRequest, data: Mapping[str, Any]) -> str:
         permitted.instance(request.instance_id, self.right)  # this is reported before any mistake in the form
-        return self.function(request, **self.form(data).arguments())
+        return self.carry_out(request, self.form(data).arguments()).message
+
+    def carry_out(self, request: OperationRequest, arguments: Mapping[str, Any]) -> Outcome:
+        """For a caller that has checked the permission and the form."""
+        outcome = self.function(request, **arguments)
+        return Outcome(outcome) if isinstance(outcome, str) else outcome
 
 
 def _restart(request: OperationRequest, *, reason: str) -> str:
@@ -86,16 +94,12 @@ def _settle(request: OperationRequest, *, key: str, outcome: str, result: str, r
     )
 
 
-def _approve(request: OperationRequest, *, reason: str) -> str:
-    return approving.approve(
-        request.instance_id, reason, request.actor, request.after_attempt
-    ).follow_up_in_background()
+def _approve(request: OperationRequest, *, reason: str) -> Outcome:
+    return approving.answer_in_background("approve", request.instance_id, reason, request.actor, request.after_attempt)
 
 
-def _decline(request: OperationRequest, *, reason: str) -> str:
-    return approving.decline(
-        request.instance_id, reason, request.actor, request.after_attempt
-    ).follow_up_in_background()
+def _decline(request: OperationRequest, *, reason: str) -> Outcome:
+    return approving.answer_in_background("decline", request.instance_id, reason, request.actor, request.after_attempt)
 
 
 def _verify(request: OperationRequest) -> str:
@@ -112,6 +116,8 @@ _ALL = [
         help="Restart an instance.",
         form=RestartForm,
         function=_restart,
+        begins_an_attempt=True,
+        goes_on_in_background=True,
         bulk=Bulk(
             past_tense="restarted",
             explanation=(
@@ -124,6 +130,7 @@ _ALL = [
         name="stop",
         help="Ask a running instance to stop after its current chunk.",
         function=_stop,
+        goes_on_in_background=True,
         bulk=Bulk(past_tense="stopped", is_for_running=True),
     ),
     Operation(
@@ -140,7 +147,13 @@ _ALL = [
             abandons_children=True,
         ),
     ),
-    Operation(name="undo", help="Take back the rows of an instance and its children.", form=UndoForm, function=_undo),
+    Operation(
+        name="undo",
+        help="Take back the rows of an instance and its children.",
+        form=UndoForm,
+        function=_undo,
+        goes_on_in_background=True,
+    ),
     Operation(
         name="settle", help="Say what became of a call whose outcome is unknown.", form=SettleForm, function=_settle
     ),
@@ -149,6 +162,8 @@ _ALL = [
         help="Approve what an instance waits for, and resume it.",
         form=AnswerForm,
         function=_approve,
+        begins_an_attempt=True,
+        goes_on_in_background=True,
         right=Right.APPROVE,
     ),
     Operation(
@@ -156,6 +171,7 @@ _ALL = [
         help="Decline what an instance waits for, and abandon it.",
         form=AnswerForm,
         function=_decline,
+        goes_on_in_background=True,
         right=Right.APPROVE,
     ),
     Operation(name="verify", help="Check that an instance's input is still the one that was pinned.", function=_verify),

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from django.db import IntegrityError, OperationalError
 
@@ -46,7 +47,9 @@ def begin_operation(key: RequestKey, instance_id: int, attempt: int) -> KeyedReq
     return winner
 
 
-def end_operation(request: KeyedRequest, outcome: str) -> None:
+def end_operation(request: KeyedRequest, outcome: str, follow_up_refusal: dict[str, Any] | None) -> None:
     """If this is lost, a retry is judged by its attempt. On SQLite, the run that has just begun may hold the lock."""
     with suppress(OperationalError), db.writing():
-        KeyedRequest.objects.filter(pk=request.pk, outcome="").update(outcome=storable(outcome))
+        KeyedRequest.objects.filter(pk=request.pk, outcome="").update(
+            outcome=storable(outcome), follow_up_refusal=follow_up_refusal
+        )

@@ -22,6 +22,7 @@ class Holder:
     process: Process | None
     expired: bool
     queued: bool
+    has_expiry: bool = True
 
 
 def _expiry() -> Expression:
@@ -32,6 +33,16 @@ def grant(execution_id: int, process: Process | None) -> None:
     """Without a process, the lease waits for a worker to claim it."""
     process_columns = asdict(process) if process else {}
     Lease.objects.create(execution_id=execution_id, expires_at=_expiry(), **process_columns)
+
+
+def clear_expiry(execution_id: int) -> None:
+    """For a lease in a transaction that may stay open for any length of time. No worker can claim it until then."""
+    Lease.objects.filter(pk=execution_id).update(expires_at=None)
+
+
+@db.read_committed()
+def start_expiry(execution_id: int) -> None:
+    Lease.objects.filter(pk=execution_id, expires_at=None).update(expires_at=_expiry())
 
 
 def grant_to_partition(step_id: int, under: int) -> None:
@@ -86,7 +97,14 @@ def of_partitions(whole_id: int) -> list[Holder]:
 
 def _holders(leases: QuerySet[Any]) -> dict[int, Holder]:
     return {
-        each.pk: Holder(each.pk, f"batchadmin {each.pk} {each.token.hex}", _process(each), each.expired, each.queued)
+        each.pk: Holder(
+            each.pk,
+            f"batchadmin {each.pk} {each.token.hex}",
+            _process(each),
+            bool(each.expired),
+            each.queued,
+            has_expiry=each.expires_at is not None,
+        )
         for each in leases.annotate(expired=Q(expires_at__lt=Now()))
     }
 

@@ -130,7 +130,9 @@ def test_another_teams_run_of_a_shared_job_is_not_named(api):
 def test_a_team_has_only_its_own_folders_and_uploads(api, api_as, user_with, bad_third):
     job = register(replace(import_receipts, name="import_wages", team="payroll"))
     member = api_as(user_with(is_superuser=True))
-    theirs = member.launch(job, {"manifest_id": "M"}, files={"source": bad_third}, plan=True).json()["parameters"]
+    theirs = member.launch(job, {"manifest_id": "M"}, files={"source": bad_third}, plan=True).json()["body"][
+        "parameters"
+    ]
     assert refusal(api.launch(import_receipts, theirs)) == (403, "PathNotAllowed")
     assert refusal(member.launch(job, theirs | {"source": str(bad_third)})) == (403, "PathNotAllowed")
     assert member.launch(job, theirs).status_code == 202

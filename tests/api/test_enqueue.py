@@ -8,13 +8,27 @@ from django.contrib.auth.models import AnonymousUser
 from django.db import connection, transaction
 from django.utils import timezone
 
-from batchadmin import BrokerUnavailable, InvalidJobParameters, Refusal, TaskStep, db, enqueue, launch
+from batchadmin import (
+    Approval,
+    BrokerUnavailable,
+    InvalidJobParameters,
+    JobExecutionAlreadyRunning,
+    JobStep,
+    ManifestMismatch,
+    Refusal,
+    TaskStep,
+    db,
+    enqueue,
+    launch,
+    operations,
+    register,
+)
 from batchadmin.engine.dispatch import queue
-from batchadmin.models import Action, Alert, JobInstance, Lease
+from batchadmin.models import Action, Alert, JobInstance, Lease, Manifest
 from batchadmin.operations import enqueuing
 from jobs.models import Receipt
 from tests.sandbox.models import Entry
-from tests.support import TEN, Faulty, entries, make_job, receipt, status, task, wait_for
+from tests.support import TEN, TESTER, Faulty, entries, make_job, receipt, status, task, wait_for
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -113,3 +127,69 @@ def test_it_does_not_wait_for_a_thread_that_waits_for_the_callers_lock(workers):
         enqueue("count")
     other.join()
     assert entries() == [1, 2]
+
+
+@pytest.mark.parametrize("second_day", ["1", "2"])
+def test_a_long_transaction_does_not_take_its_own_run_for_lost(workers, settings, second_day):
+    settings.BATCHADMIN_LEASE_SECONDS = 1
+    job = register(make_job(task("a"), identity={"day": forms.CharField()}, serial=True))
+    with transaction.atomic():
+        first = enqueue(job, day="1")
+        time.sleep(1.2)
+        with pytest.raises(JobExecutionAlreadyRunning):
+            enqueue(job, day=second_day)
+    assert (status(first), len(workers.waiting)) == ("STARTING", 1)
+
+
+def test_recovery_just_after_a_long_transaction_leaves_the_run_alone(workers, settings):
+    settings.BATCHADMIN_LEASE_SECONDS = 1
+    with transaction.atomic():
+        transaction.on_commit(lambda: operations.recover(TESTER))
+        instance = enqueue("count")
+        time.sleep(1.2)
+    assert (status(instance), len(workers.waiting)) == ("STARTING", 1)
+
+
+def test_a_run_that_an_earlier_hook_kept_from_starting_is_resumed(workers, manage, settings):
+    settings.BATCHADMIN_LEASE_SECONDS = 1
+    with pytest.raises(ZeroDivisionError), transaction.atomic():
+        transaction.on_commit(lambda: 1 / 0)
+        instance = enqueue("count")
+    assert (status(instance), workers.waiting) == ("STARTING", [])
+    wait_for(lambda: operations.recover(TESTER))
+    assert (manage("batch", "resume")[0], entries()) == (0, TEN)
+
+
+def test_another_file_at_the_same_path_does_not_mark_the_running_instance(workers, csv_file):
+    enqueue("import_receipts", manifest_id="M", source=csv_file(receipt(1)))
+    pinned = Manifest.objects.values().get()
+    with pytest.raises(ManifestMismatch):
+        enqueue("import_receipts", manifest_id="M", source=csv_file(receipt(2)))
+    assert Manifest.objects.values().get() == pinned
+
+
+def test_a_job_that_can_ask_for_approval_needs_an_actor(workers):
+    child = make_job(task("a"))
+    parent = register(make_job(JobStep("child", child), Approval("release")))
+    for job in (parent, child, make_job(task("a"), approve_changes=True)):
+        with pytest.raises(InvalidJobParameters, match="can ask for approval"):
+            enqueue(job)
+
+
+def test_whoever_enqueued_a_run_cannot_approve_it(api_as, user_with, workers):
+    user = user_with("view_jobinstance", "approve_jobinstance")
+    instance = enqueue(make_job(Approval("release"), task("pay")), actor=user)
+    workers.finish()
+    reply = api_as(user).post(f"/api/instances/{instance}/approve/", attempt=1, reason="Mine")
+    assert reply.json()["error"]["type"] == "ApprovalRefused"
+
+
+def test_two_corrections_share_a_transaction(workers, csv_file):
+    for number in (1, 2):
+        launch("import_receipts", manifest_id=f"M{number}", source=csv_file(receipt(number), name=f"{number}.csv"))
+    with transaction.atomic():
+        for number in (1, 2):
+            resent = csv_file(receipt(number, "9.00"), name=f"resent-{number}.csv")
+            enqueue("import_receipts", manifest_id=f"N{number}", source=resent, corrects=f"M{number}", amend=True)
+    workers.finish()
+    assert [each.amount for each in Receipt.objects.all()] == [9, 9]

@@ -15,13 +15,15 @@ pytestmark = pytest.mark.django_db(transaction=True)
 def test_launching_from_a_view(workers, operator, csv_file, settings, tmp_path):
     view = run_examples("docs/how-to/launch-from-a-view.md")["upload_receipts"]
     settings.RECEIPTS_FOLDER = tmp_path
-    content = csv_file(receipt(1)).read_bytes()
     replies = []
-    for _ in range(2):
-        request = RequestFactory().post("/", {"day": "2026-03-01", "file": SimpleUploadedFile("day.csv", content)})
+    for number in (1, 1, 2):
+        file = SimpleUploadedFile("day.csv", csv_file(receipt(number)).read_bytes())
+        request = RequestFactory().post("/", {"day": "2026-03-01", "file": file})
         request.user = operator
         replies.append(view(request))
-    assert [each.url for each in replies] == [f"/instances/{JobInstance.objects.get().pk}/"] * 2
+    first, second_click, another_file = replies
+    assert first.url == second_click.url == f"/instances/{JobInstance.objects.get().pk}/"
+    assert another_file.status_code == 409
     workers.finish()
     assert Receipt.objects.count() == 1 and Action.objects.get(refused=False).actor == operator.username
 

@@ -1,4 +1,5 @@
 import hashlib
+import io
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
@@ -8,18 +9,22 @@ from uuid import uuid4
 
 import pytest
 from django import forms
+from django.core.handlers.asgi import ASGIRequest
 
-from batchadmin import TaskStep, launch, register
+from batchadmin import ChunkStep, CsvReader, JobStep, ModelWriter, SourceField, TaskStep, forward, launch, register
+from batchadmin.console.api import launching
 from batchadmin.models import Action, JobExecution, JobInstance, KeyedRequest
 from batchadmin.repository import actions
 from jobs.models import Receipt
-from tests.api.client import refusal
+from tests.api.client import refusal, token_of
 from tests.mending import Spreadsheet
-from tests.support import make_job, receipt, task
+from tests.sandbox.models import Entry, StockMovement
+from tests.support import file_job, load_step, make_job, receipt, task
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
 JSON = {"Content-Type": "application/json"}
+LAUNCH_RECEIPTS = "/api/jobs/import_receipts/launch/"
 
 
 def test_an_upload_is_loaded_and_its_rejects_are_mended(api, workers, operator, bad_third, tmp_path):
@@ -75,9 +80,9 @@ def test_a_correction_is_planned_and_then_confirmed_without_a_second_upload(api,
     assert plan["needs_amend"] and {"kind": "amend"} in plan["refusals"][0]["ways_forward"]
     assert "--" not in str(plan["refusals"]) and JobInstance.objects.count() == 1
     assert plan["manifest"]["sha256"] == hashlib.sha256(resent.read_bytes()).hexdigest()
-    unconfirmed = api.launch("import_receipts", plan["parameters"], corrects="M")
+    unconfirmed = api.post(LAUNCH_RECEIPTS, **plan["body"])
     assert (refusal(unconfirmed), unconfirmed.json()["address"]) == ((409, "RecordConflict"), None)
-    assert api.launch("import_receipts", plan["parameters"], corrects="M", amend=True).status_code == 202
+    assert api.post(LAUNCH_RECEIPTS, **plan["body"], amend=True).status_code == 202
     workers.finish()
     assert Receipt.objects.get().amount == 9
 
@@ -212,3 +217,80 @@ def test_a_body_that_does_not_arrive_whole_launches_nothing(api):
     assert send_and_hang_up(api, address, "Content-Type: application/json\r\nContent-Length: 500", "") == 400
     assert send_and_hang_up(api, address, "Content-Type: application/json\r\nTransfer-Encoding: chunked", "") == 411
     assert not JobInstance.objects.exists()
+
+
+def test_the_body_of_a_planned_correction_that_only_adds_doubles_no_row(api, workers, csv_file):
+    writer = ModelWriter(StockMovement, provenance="manifest_id")
+    job = register(file_job(ChunkStep("load", reader=CsvReader(StockMovement), writer=writer)))
+    launch(job, manifest_id="M", source=csv_file("A,1.00", header="sku,price"))
+    resent = csv_file("A,1.00", "B,2.00", header="sku,price", name="resent.csv")
+    plan = api.launch(job, {"manifest_id": "N", "max_rejects": 1}, files={"source": resent}, corrects="M", plan=True)
+    assert api.post(f"/api/jobs/{job.name}/launch/", **plan.json()["body"]).status_code == 202
+    workers.finish()
+    assert sorted(StockMovement.objects.values_list("sku", flat=True)) == ["A", "B"]
+
+
+def test_the_body_of_a_plan_is_refused_once_the_file_has_changed(api, csv_file):
+    plan = api.launch("import_receipts", {"manifest_id": "M", "source": csv_file(receipt(1)).name}, plan=True).json()
+    csv_file(receipt(2))
+    assert refusal(api.post(LAUNCH_RECEIPTS, **plan["body"])) == (409, "ManifestMismatch")
+
+
+def test_the_body_of_a_plan_names_the_run_that_was_next(api):
+    body = api.launch("count", next=True, plan=True).json()["body"]
+    assert [api.post("/api/jobs/count/launch/", **body).status_code for _ in range(2)] == [202, 409]
+
+
+@pytest.mark.parametrize("pinned_by", ["the job", "a child"])
+def test_another_file_is_told_from_a_repeat_while_the_first_is_starting(api, csv_file, pinned_by):
+    def send(number):
+        return api.launch(job, {"manifest_id": "M"}, files={"source": csv_file(number, header="number")})
+
+    job = register(file_job(load_step(Entry)))
+    if pinned_by == "a child":
+        identity = {"manifest_id": forms.CharField()}
+        step = JobStep("load", job, parameters=forward("manifest_id", "source"))
+        job = register(make_job(step, identity=identity, options={"source": SourceField()}))
+    address = send("1").json()["address"]
+    assert refusal(send("1")) == (409, "JobExecutionAlreadyRunning")
+    assert refusal(send("2")) == (409, "ManifestMismatch")
+    assert api.get(address).json()["state"] == "STARTING"
+
+
+def test_a_decimal_may_have_an_exponent(api, workers):
+    seen = []
+    step = TaskStep("a", lambda run: seen.append(run.params["rate"]))
+    job = register(make_job(step, options={"rate": forms.DecimalField()}))
+    assert api.launch(job, {"rate": 1e-05}).status_code == 202
+    workers.finish()
+    assert seen == [Decimal("0.00001")]
+
+
+@pytest.mark.parametrize("file_name", [None, "blob"])
+def test_a_part_with_parameters_must_be_utf8_and_may_have_a_file_name(api, workers, file_name):
+    def send(encoding):
+        part = (file_name, '{"payee": "Müller"}'.encode(encoding), "application/json")
+        return api.unchecked("POST", f"/api/jobs/{job.name}/launch/", files={"parameters": part})
+
+    seen = []
+    step = TaskStep("a", lambda run: seen.append(run.params["payee"]))
+    job = register(make_job(step, options={"payee": forms.CharField()}))
+    assert refusal(send("latin-1")) == (400, "BadRequest")
+    assert send("utf-8").status_code == 202
+    workers.finish()
+    assert seen == ["Müller"]
+
+
+@pytest.mark.parametrize(("charset", "expected"), [("hex", 400), ("UTF-8", 202), ("ISO-8859-1", 202)])
+def test_the_charset_of_a_multipart_body(api, charset, expected):
+    headers = {"Content-Type": f"multipart/form-data; boundary=b; charset={charset}"}
+    body = '--b\r\nContent-Disposition: form-data; name="note"\r\n\r\nhello\r\n--b--\r\n'
+    assert api.unchecked("POST", "/api/jobs/count/launch/", headers, data=body).status_code == expected
+
+
+@pytest.mark.parametrize(("body", "expected"), [(b'{"plan": true}', (411, 0)), (b"", (202, 1))])
+def test_under_asgi_a_body_without_a_length_is_not_taken_for_empty(operator, workers, body, expected):
+    headers = [(b"authorization", f"Bearer {token_of(operator)}".encode()), (b"content-type", b"application/json")]
+    scope = {"type": "http", "method": "POST", "path": "/api/jobs/count/launch/", "headers": headers}
+    reply = launching.launch(ASGIRequest(scope, io.BytesIO(body)), name="count")
+    assert (reply.status_code, JobInstance.objects.count()) == expected

@@ -1,10 +1,12 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from django.utils import timezone
 
-from batchadmin import Approval, TaskStep, launch, register
-from batchadmin.models import Action, InstanceSummary, JobExecution
-from batchadmin.operations import undoing
+from batchadmin import Approval, BrokerUnavailable, Refusal, TaskStep, launch, register
+from batchadmin.engine.dispatch import queue
+from batchadmin.models import Action, InstanceSummary, JobExecution, Lease
+from batchadmin.operations import approving, undoing
 from batchadmin.repository import keyed_requests
 from batchadmin.testing import fail_at
 from jobs.models import Receipt
@@ -125,3 +127,83 @@ def test_an_export_is_downloaded_only_while_it_has_its_bytes(api, workers, tmp_p
     assert refusal(api.get(address + "files/input/")) == (404, "NoSuchFile")
     assert refusal(api.get(address + "other.csv")) == (404, "NoSuchAddress")
     assert refusal(api.get(address + "rejects.xlsx")) == (400, "InvalidJobParameters")
+
+
+def test_the_body_of_a_planned_restart_begins_one_attempt(api, failed):
+    body = api.post(failed + "restart/", plan=True, parameters={"max_rejects": 1}).json()["body"]
+    assert body == {"attempt": 1, "parameters": {"max_rejects": 1}}
+    assert [api.post(failed + "restart/", **body).status_code for _ in range(2)] == [202, 409]
+
+
+def test_a_retried_undo_begins_no_attempt_after_its_worker_is_lost(api, workers, csv_file):
+    undo = address_of(launch("import_receipts", manifest_id="M", source=csv_file(receipt(1)))) + "undo/"
+    api.post(undo, reason="Wrong file")
+    assert refusal(api.post(undo, reason="Wrong file")) == (409, "JobExecutionAlreadyRunning")
+    Lease.objects.update(expires_at=timezone.now())
+    assert refusal(api.post(undo, reason="Wrong file")) == (409, "StaleRequest")
+    assert len(workers.waiting) == 1
+
+
+@pytest.fixture
+def waiting():
+    return launch(register(make_job(Approval("release"), task("pay"))))
+
+
+@pytest.fixture
+def approver(user_with):
+    return user_with("view_jobinstance", "approve_jobinstance")
+
+
+@pytest.fixture
+def broker_is_down(settings, monkeypatch):
+    def check_broker():
+        raise BrokerUnavailable("The broker is down.")
+
+    settings.BATCHADMIN_BROKER_URL = "memory://"
+    monkeypatch.setattr(queue, "check_broker", check_broker)
+
+
+@pytest.mark.parametrize("answer", ["approve/", "decline/"])
+def test_no_answer_is_stored_while_the_broker_is_down(
+    api_as, approver, workers, waiting, broker_is_down, settings, answer
+):
+    api = api_as(approver)
+    address = address_of(waiting)
+    assert refusal(api.post(address + answer, key="k", reason="Seen")) == (503, "BrokerUnavailable")
+    assert api.get(address).json()["state"] == "AWAITING_APPROVAL"
+    settings.BATCHADMIN_BROKER_URL = ""
+    again = api.post(address + answer, key="k", reason="Seen")
+    assert (again.status_code, again.json()["follow_up_refusal"], len(workers.waiting)) == (202, None, 1)
+
+
+def test_only_a_queued_answer_on_the_command_line_needs_the_broker(approver, waiting, broker_is_down, manage):
+    command = ["batch", "approve", waiting.instance, "--user", approver.username, "--reason", "Seen"]
+    assert manage(*command, "--queue")[0] == BrokerUnavailable.exit_code
+    assert (manage(*command)[0], status(waiting.instance)) == (0, "COMPLETED")
+
+
+def test_a_refusal_of_the_restart_after_an_approval_is_a_field(api_as, approver, waiting, monkeypatch):
+    def refuse(*arguments):
+        raise Refusal("The input has changed.")
+
+    monkeypatch.setattr(approving, "hand_over", refuse)
+    api = api_as(approver)
+    first, again = (api.post(address_of(waiting) + "approve/", key="k", reason="Seen").json() for _ in range(2))
+    assert first["follow_up_refusal"]["message"] == "The input has changed." and again == first
+
+
+def test_requests_beyond_the_limits_are_bad_requests(api, failed):
+    assert refusal(api.post(failed + "note/", key="k", note="Hi", attempt=2**31)) == (400, "BadRequest")
+    assert refusal(api.unchecked("GET", "/api/instances/?" + "a=1&" * 1001)) == (400, "BadRequest")
+
+
+def test_the_description_requires_what_the_server_does(api):
+    def schema_of(path):
+        body = description["paths"][path]["post"]["requestBody"]
+        assert body["required"]
+        return body["content"]["application/json"]["schema"]
+
+    description = api.get("/api/openapi.json").json()
+    assert schema_of("/api/instances/{instance_id}/abandon/")["required"] == ["reason"]
+    assert schema_of("/api/jobs/import_receipts/launch/")["properties"]["parameters"]["required"] == ["manifest_id"]
+    assert "errors" in description["components"]["schemas"]["Error"]["properties"]

@@ -48,7 +48,7 @@ def test_a_second_click_does_not_approve_the_next_request(open_page, console, ap
     console.force_login(approver)
     page = open_page(f"/instances/{result.instance}/")
     page.press("Approve and resume", reason="Checked")
-    assert "since this page was loaded" in page.press("Approve and resume", reason="Checked").text
+    assert "but the latest is attempt" in page.press("Approve and resume", reason="Checked").text
     assert list(ApprovalRequest.objects.order_by("pk").values_list("decision", flat=True)) == ["approved", ""]
 
 

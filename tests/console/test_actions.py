@@ -26,7 +26,7 @@ def test_a_stop_before_the_worker_starts_is_kept(console, gate, manage, monkeypa
 def test_a_stale_tab_changes_nothing(console, failed, instance_url):
     launch("import_receipts", manifest_id="M")
     for action in ("restart", "abandon"):
-        assert "Attempt 2 has started since" in post(console, f"{instance_url}{action}/", reason="x", **{":attempt": 1})
+        assert "but the latest is attempt 2" in post(console, f"{instance_url}{action}/", reason="x", **{":attempt": 1})
     launch("import_receipts", manifest_id="M", max_rejects=1)
     for action in ("restart", "stop", "abandon"):
         assert "already complete" in post(console, f"{instance_url}{action}/", reason="x", **{":attempt": 1})

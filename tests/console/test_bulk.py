@@ -22,7 +22,7 @@ def test_bulk_actions_confirm_first_and_report_each_refusal(console, failed, gat
     selected = [f"{instance}:1" for instance in others]
     shown = post(console, "/instances/bulk/", action="restart", selected=selected, confirmed="")
     assert (
-        "1 restarted, 1 refused" in shown and "Attempt 2 has started since" in shown and "The last action was" in shown
+        "1 restarted, 1 refused" in shown and "but the latest is attempt 2" in shown and "The last action was" in shown
     )
     wait_for(lambda: status(others[1]) == "COMPLETED")
     shown = post(

@@ -153,3 +153,12 @@ def test_a_branching_flow_is_drawn_with_every_step_and_nothing_overlapping():
     assert all(
         0 <= x <= drawing.width and 0 <= y <= drawing.height for arrow in drawing.arrows for x, y in arrow.points
     )
+
+
+def test_another_file_is_not_taken_for_a_second_click(console):
+    def send(number):
+        return send_launch(console, LAUNCH, {"manifest_id": "M", **upload(receipt(number))}).text
+
+    send(1)
+    assert "already running" in send(1)
+    assert "is running with another file" in send(2)

@@ -6,11 +6,12 @@ import os
 import signal
 
 import pytest
+from django.db import transaction
 from django.db.models.functions import Now
 from kombu import Connection
 from redis import Redis
 
-from batchadmin import operations, queries
+from batchadmin import enqueue, operations, queries
 from batchadmin.engine.dispatch import queue
 from batchadmin.models import InstanceSummary, JobExecution, Lease, PartitionLease, StepExecution
 from tests.conftest import ROOT
@@ -81,6 +82,15 @@ def test_a_message_that_comes_again_does_nothing_and_a_shutdown_stops_the_run(wo
     gate.open()
     assert (ends(execution.job_instance_id), first.wait(30), StepExecution.objects.count()) == ("STOPPED", 0, 1)
     assert (manage("batch", "resume")[0], entries(), second.poll()) == (0, TEN, None)
+
+
+def test_enqueue_sends_its_message_after_the_commit_and_a_worker_runs_it(redis, worker):
+    with transaction.atomic():
+        instance = enqueue("count")
+        assert queued_arguments(redis, 0, queue.NAME) == []
+    assert queued_arguments(redis, 0, queue.NAME) == [JobExecution.objects.get().pk]
+    worker()
+    assert (ends(instance), entries()) == ("COMPLETED", TEN)
 
 
 def test_a_run_that_nobody_picks_up_says_so_and_can_be_stopped(redis, manage, console):

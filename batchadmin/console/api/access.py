@@ -7,6 +7,7 @@ from functools import wraps
 from typing import Any
 
 from django.contrib.auth.decorators import login_not_required
+from django.core.exceptions import TooManyFieldsSent
 from django.core.signals import got_request_exception
 from django.db import InterfaceError, OperationalError, transaction
 from django.http import HttpRequest, UnreadablePostError
@@ -17,7 +18,7 @@ from django.views.decorators.csrf import csrf_exempt
 
 from batchadmin import teams
 from batchadmin.console.access import READ, View, discard_body
-from batchadmin.console.api.errors import MethodNotAllowed, ServerError, error_response
+from batchadmin.console.api.errors import BadRequest, MethodNotAllowed, ServerError, error_response
 from batchadmin.errors import DatabaseUnavailable, NotAuthenticated, NotPermitted, Refusal
 from batchadmin.repository import api_tokens, visible
 from batchadmin.repository.actions import Actor
@@ -50,6 +51,8 @@ def api_view(methods: tuple[str, ...] | None = READ) -> Callable[[View], View]:
                 return for_caller(request, **kwargs)
             except Refusal as refusal:
                 return error_response(refusal)
+            except TooManyFieldsSent:
+                return error_response(BadRequest("The address has too many query fields."))
             except (OperationalError, InterfaceError) as error:
                 logger.warning("The database did not serve a request to the API: %s", error)
                 return error_response(DatabaseUnavailable("The database is down or busy. Send the request again."))

@@ -1,5 +1,7 @@
 """Addresses in replies. They have no scheme or host, which the server may not know behind a proxy."""
 
+from typing import Any
+
 from django.http import JsonResponse
 from django.urls import reverse
 
@@ -12,8 +14,10 @@ def instance_address(instance_id: int) -> str:
     return address("instance", instance_id)
 
 
-def outcome_response(instance_id: int, message: str, status: int) -> JsonResponse:
+def outcome_response(
+    instance_id: int, message: str, status: int, follow_up_refusal: dict[str, Any] | None = None
+) -> JsonResponse:
     """The reply to a launch or an operation."""
     where = instance_address(instance_id)
-    data = {"instance": instance_id, "address": where, "message": message}
+    data = {"instance": instance_id, "address": where, "message": message, "follow_up_refusal": follow_up_refusal}
     return JsonResponse(data, status=status, headers={"Location": where})

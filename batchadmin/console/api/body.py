@@ -1,9 +1,12 @@
 """Reads the body of a request, which is JSON or else multipart with the same fields."""
 
+import codecs
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 from django.core.exceptions import RequestDataTooBig, SuspiciousOperation
@@ -25,6 +28,9 @@ MAX_JSON_SIZE = 2**20
 Schema = dict[str, Any]  # JSON Schema. A field's is both published, and used here to check its type.
 
 _CUT_SHORT = "The body is shorter than its Content-Length. Send the request again."
+# Some clients name one of the others by default. Text is read as UTF-8 all the same, and refused if it is not.
+_CHARSETS = ("utf-8", "ascii", "iso8859-1")
+_WITH_EXPONENT = re.compile(r".+[eE][-+]?\d{1,3}")
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,7 @@ class _Number(str):
 @contextmanager
 def reading_body(request: HttpRequest, schemas: Mapping[str, Schema]) -> Iterator[Body]:
     """Its files are closed at the end."""
-    if "Transfer-Encoding" in request.headers and not content_length(request):
+    if not content_length(request) and ("Transfer-Encoding" in request.headers or request.read(1)):
         # Django would take it for an empty body, and a job would be launched with its defaults.
         raise LengthRequired("Send the body with a Content-Length.")
     with ExitStack() as open_files:
@@ -90,10 +96,26 @@ def _read_multipart(
         if len(values) > 1:
             raise BadRequest(f"The body has {quoted(name)} twice.")
     sent: dict[str, Any] = texts.dict()
+    uploaded = files.dict()
+    for name, text in sent.items():
+        if "\N{REPLACEMENT CHARACTER}" in text:  # which Django puts in place of bytes that it cannot decode
+            raise BadRequest(f"The part {quoted(name)} is not UTF-8.")
+    if "parameters" in uploaded:  # a browser gives a file name to a Blob
+        if "parameters" in sent:
+            raise BadRequest("The body has 'parameters' twice.")
+        sent["parameters"] = _text_of(uploaded.pop("parameters"))
     for name, text in sent.items():
         if name in schemas and schemas[name]["type"] != "string":
             sent[name] = _parse(text, f"The part {quoted(name)}")
-    return sent, files.dict()
+    return sent, uploaded
+
+
+def _text_of(part: Any) -> str:
+    _refuse_if_longer(part.size, MAX_JSON_SIZE, "The part 'parameters'")
+    try:
+        return str(part.read(), "utf-8")
+    except UnicodeDecodeError:
+        raise BadRequest("The part 'parameters' is not UTF-8.") from None
 
 
 class _CountingStream:
@@ -110,8 +132,11 @@ class _CountingStream:
 
 
 def _parts(request: HttpRequest, stream: Any) -> tuple[QueryDict, MultiValueDict]:
+    if request.encoding and codecs.lookup(request.encoding).name not in _CHARSETS:
+        raise BadRequest(f"Send the body's text as UTF-8, not {quoted(request.encoding)}.")
     if hasattr(request, "_files"):  # a middleware of the project's has read them
         return request.POST, request.FILES
+    request.encoding = "utf-8"
     try:
         return request.parse_file_upload(request.META, stream)
     except RequestDataTooBig:
@@ -167,6 +192,8 @@ def _checked(name: str, value: Any, schema: Schema) -> Any:
     if kind == "boolean" and isinstance(value, bool):
         return value
     if kind == "integer" and isinstance(value, _Number) and as_id(value) is not None:
+        if not schema["minimum"] <= int(value) <= schema["maximum"]:
+            raise BadRequest(f"Make {name} a number from {schema['minimum']} to {schema['maximum']}.")
         return int(value)
     if kind == "object" and isinstance(value, dict):
         return {parameter: _as_text(parameter, each) for parameter, each in value.items()}
@@ -179,6 +206,8 @@ def _as_text(parameter: str, value: Any) -> str:
         return ""
     if isinstance(value, bool):
         return "true" if value else "false"
+    if isinstance(value, _Number) and _WITH_EXPONENT.fullmatch(value):  # as JSON libraries write 0.00001
+        return format(Decimal(value), "f")
     if isinstance(value, str):
         return str(value)
     raise BadRequest(f"Make the parameter {quoted(parameter)} a string, a number, a boolean or null.")

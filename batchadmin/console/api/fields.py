@@ -17,7 +17,9 @@ def _field(kind: str, description: str, **more: Any) -> Schema:
 _AMEND = _field("boolean", "Let a correction replace its ancestors' rows.")
 _MISSING = _field("string", "What to do with the rows that a correction lacks.", enum=[REMOVE, KEEP])
 _PLAN = _field("boolean", "Say what would happen, and change nothing.")
-_ATTEMPT = _field("integer", "The instance's `attempts`, as last read. Any other is refused as stale.", minimum=1)
+_ATTEMPT = _field(
+    "integer", "The instance's `attempts`, as last read. Any other is refused as stale.", minimum=1, maximum=2**31 - 1
+)
 _ANY_VALUE = {"type": ["string", "number", "boolean", "null"]}
 
 LAUNCH_FIELDS = {
@@ -45,6 +47,10 @@ _BEYOND_THE_FORM = {
 def fields_of(operation: Operation) -> dict[str, Schema]:
     of_form = {name: _of_form_field(field) for name, field in operation.form.base_fields.items()}
     return {**of_form, "attempt": _ATTEMPT, **_BEYOND_THE_FORM.get(operation.name, {})}
+
+
+def required_by(operation: Operation) -> list[str]:
+    return [name for name, field in operation.form.base_fields.items() if field.required]
 
 
 def _of_form_field(field: forms.Field) -> Schema:

@@ -53,7 +53,7 @@ class _Launch:
             wanted = self._request(given)
             try:
                 if self._fields.get("plan"):
-                    return plan_response(wanted)
+                    return plan_response(wanted, self._fields)
                 return _launched(operations.launch_in_background(wanted, self._actor))
             except Refusal as refusal:
                 if reply := self._earlier_reply():  # a request with the same key has just come first

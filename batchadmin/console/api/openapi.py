@@ -9,9 +9,9 @@ from django.urls import reverse
 from batchadmin.console.api import request_keys
 from batchadmin.console.api.access import api_view
 from batchadmin.console.api.body import JSON, MULTIPART, Schema
-from batchadmin.console.api.fields import LAUNCH_FIELDS, fields_of
+from batchadmin.console.api.fields import LAUNCH_FIELDS, fields_of, required_by
 from batchadmin.console.api.job_schemas import parameters_schema
-from batchadmin.console.api.operating import NEED_AN_ATTEMPT, success_status
+from batchadmin.console.api.operating import success_status
 from batchadmin.console.api.reply_schemas import SCHEMAS, reference
 from batchadmin.console.filters import TABS
 from batchadmin.definition.job import Job
@@ -111,7 +111,9 @@ def _launch(job: Job) -> Description:
     uploads = {name: _BYTES for name, field in fields.items() if isinstance(field, SourceField)}
     replies = {"200": _json("With `plan`, what would happen.", "Plan"), "202": _outcome("It has been launched.")}
     method = _method(f"launch_{job.name}", f"Launch {job.name}. {job.description}".strip(), replies, [_KEY])
-    body = _body(LAUNCH_FIELDS | {"parameters": parameters_schema(job)}, uploads)
+    parameters = parameters_schema(job)
+    required = {"required": ["parameters"]} if parameters["required"] else {}
+    body = _body(LAUNCH_FIELDS | {"parameters": parameters}, uploads, required)
     return {"post": method | {"requestBody": body}}
 
 
@@ -121,13 +123,17 @@ def _operation(operation: Operation) -> Description:
     if "plan" in fields:
         replies["200"] = _json("With `plan`, what would happen.", "UndoPlan" if operation.name == "undo" else "Plan")
     summary = operation.help
-    if operation.name in NEED_AN_ATTEMPT:
+    if operation.begins_an_attempt:
         summary += f" It needs `attempt` or an {request_keys.HEADER}."
     uploads = {}
     if "parameters" in fields:
         options = (each for job in permitted.jobs() for each in job.restart_options.items())
         uploads = {name: _BYTES for name, field in options if isinstance(field, SourceField)}
-    return {"post": _method(operation.name, summary, replies, [_ID, _KEY]) | {"requestBody": _body(fields, uploads)}}
+    required: Schema = {"required": required_by(operation)} if required_by(operation) else {}
+    if required and "plan" in fields:
+        required = {"anyOf": [required, {"required": ["plan"]}]}
+    body = _body(fields, uploads, required)
+    return {"post": _method(operation.name, summary, replies, [_ID, _KEY]) | {"requestBody": body}}
 
 
 def _method(name: str, summary: str, replies: Description, parameters: Sequence[Description]) -> Description:
@@ -135,15 +141,15 @@ def _method(name: str, summary: str, replies: Description, parameters: Sequence[
     return {"operationId": name, "summary": summary, "parameters": parameters, "responses": replies | errors}
 
 
-def _body(fields: Mapping[str, Schema], uploads: Mapping[str, Schema]) -> Description:
-    schema = {"type": "object", "properties": fields, "additionalProperties": False}
+def _body(fields: Mapping[str, Schema], uploads: Mapping[str, Schema], required: Schema) -> Description:
+    schema = {"type": "object", "properties": fields, "additionalProperties": False, **required}
     content: Description = {JSON: {"schema": schema}}
     if uploads:
         content[MULTIPART] = {
             "schema": schema | {"properties": {**uploads, **fields}},
             "encoding": {name: {"contentType": JSON} for name, field in fields.items() if field["type"] != "string"},
         }
-    return {"content": content}
+    return {"content": content, "required": bool(required)}
 
 
 def _reply(meaning: str, media_type: str, schema: Schema | None = None) -> Description:

@@ -19,8 +19,8 @@ def reference(name: str) -> Schema:
     return {"$ref": f"#/components/schemas/{name}"}
 
 
-def _object(**properties: Schema) -> Schema:
-    return {"type": "object", "properties": properties, "required": list(properties)}
+def _object(optional: Schema | None = None, /, **required: Schema) -> Schema:
+    return {"type": "object", "properties": required | (optional or {}), "required": list(required)}
 
 
 def _list(item: Schema) -> Schema:
@@ -36,7 +36,10 @@ def _or_null(schema: Schema) -> Schema:
 
 
 _COUNTS = dict.fromkeys(["read", "written", "present", "amended", "filtered", "rejected"], _INTEGER)
-_STATE = {"type": "string", "description": "The status, or what matters more, such as WORKER_LOST or QUEUED."}
+_STATE = {
+    "type": "string",
+    "description": "The status, or what matters more, such as WORKER_LOST or AWAITING_APPROVAL.",
+}
 
 SCHEMAS: dict[str, Any] = {
     "Refusal": _object(
@@ -44,8 +47,15 @@ SCHEMAS: dict[str, Any] = {
         message=_TEXT,
         ways_forward=_list(_object(kind={"enum": [way.kind for way in WayForward.__subclasses__()]})),
     ),
-    "Error": _object(error=reference("Refusal"), instance=_or_null(_INTEGER), address=_or_null(_ADDRESS)),
-    "Outcome": _object(instance=_INTEGER, address=_ADDRESS, message=_TEXT),
+    "Error": _object(
+        {"errors": _map(_list(_TEXT))},
+        error=reference("Refusal"),
+        instance=_or_null(_INTEGER),
+        address=_or_null(_ADDRESS),
+    ),
+    "Outcome": _object(
+        instance=_INTEGER, address=_ADDRESS, message=_TEXT, follow_up_refusal=_or_null(reference("Refusal"))
+    ),
     "Job": _object(
         name=_TEXT,
         description=_TEXT,
@@ -122,7 +132,7 @@ SCHEMAS: dict[str, Any] = {
         status={"const": "PLANNED"},
         job=_TEXT,
         instance=_or_null(_INTEGER),
-        parameters=_OBJECT,
+        body=_OBJECT | {"description": "Post this to the same address to carry the plan out."},
         manifest=_or_null(reference("Manifest")),
         plan=_list(_object(job=_TEXT, name=_TEXT, action=_TEXT, description=_TEXT)),
         records=_list(_OBJECT),

@@ -82,7 +82,7 @@ def already_exists(summary: InstanceSummary) -> StaleRequest:
 def refuse_if_stale(summary: InstanceSummary, after_attempt: int | None) -> None:
     if after_attempt not in (None, summary.attempts):
         raise StaleRequest(
-            f"Attempt {summary.attempts} has started since this page was loaded.",
+            f"This was asked for attempt {after_attempt}, but the latest is attempt {summary.attempts}.",
             [OpenInstance(summary.pk, wording="look at it first")],
         )
 

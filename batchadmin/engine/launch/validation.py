@@ -18,7 +18,7 @@ from batchadmin.engine.launch import job_changes, pinning, restart_refusals, ser
 from batchadmin.engine.launch.child_request import child_request
 from batchadmin.engine.launch.targets import refuse_misleading_names, target_in_the_way
 from batchadmin.engine.launch.team_rules import team_of_launch
-from batchadmin.engine.leases.recovery import refuse_if_live
+from batchadmin.engine.leases.recovery import already_running, is_live
 from batchadmin.engine.request import LaunchRequest, refusing_errors, tag_refusals, tag_team
 from batchadmin.engine.steps.run import Run, RunState
 from batchadmin.engine.undo import rules as undo_rules
@@ -94,7 +94,10 @@ def _validate(request: LaunchRequest, planning: Planning | None, *, after_other_
         if summary is None:
             return _validate_first(request, options, planning, after_other_rows=after_other_rows)
         rules.check_restart(request, summary)
-        refuse_if_live(summary)
+        if is_live(summary):
+            if request.must_be_new:
+                pinning.refuse_another_file(request, summary, params)
+            raise already_running(summary)
         restart_refusals.refuse_if_undone(summary)
         restart_refusals.refuse_if_abandoned(summary)
         if INPUTS in summary.purged and not request.names_source:  # its path may hold another file by now

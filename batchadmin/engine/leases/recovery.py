@@ -38,6 +38,8 @@ def recover_if_lost(summary: InstanceSummary, actor: Actor) -> list[int]:
     if summary.status not in RUNNING:
         return []
     holder = leases.holder(summary.lease_id)
+    if holder and not holder.has_expiry and not db.in_outer_transaction():
+        leases.start_expiry(holder.id)  # it has committed, and whoever enqueued it may have died since
     if holder is None or not evidence_of_loss(holder):
         return []
     break_locks(holder, *leases.under(holder.id))

@@ -48,6 +48,7 @@ class KeyedRequest(RepositoryModel):
     instance = models.ForeignKey(JobInstance, models.PROTECT, related_name="+")
     attempt = models.IntegerField(null=True, help_text="For an operation, the instance's latest when it first came.")
     outcome = models.TextField(help_text="For an operation, its sentence, once it has been carried out.")
+    follow_up_refusal = models.JSONField(null=True, help_text="As in the reply, if the operation had one.")
 
     class Meta(RepositoryModel.Meta):
         db_table = "batchadmin_keyed_request"

@@ -91,6 +91,9 @@ class Lease(BaseLease):
     """Exists while an execution runs, and covers its children."""
 
     execution = models.OneToOneField(JobExecution, models.PROTECT, primary_key=True, related_name="lease")
+    expires_at = models.DateTimeField(  # type: ignore[assignment]
+        null=True, help_text="Empty until the transaction that enqueued it is known to have committed."
+    )
 
     def __str__(self) -> str:
         return f"lease of execution {self.pk}"
