@@ -26,7 +26,9 @@ from batchadmin.engine.dispatch import queue
 from batchadmin.errors import BrokerUnavailable
 from batchadmin.repository.models import InstanceSummary
 from batchadmin.repository.models.spring import FINISHED
+from batchadmin.repository.team_changes import jobs_left_to_move
 from batchadmin.spring.repositories import attached
+from batchadmin.team_setup import is_fully_migrated
 from batchadmin.teams import NO_TEAM, TEAM_NAME_RULE, is_team_name
 from batchadmin.text import counted
 
@@ -213,12 +215,38 @@ def _teams_by_folder() -> dict[Path, set[str]]:
 
 @_check
 def _teams() -> Iterator[CheckMessage]:
-    for folder, owners in _teams_by_folder().items():
+    teams_by_folder = _teams_by_folder()
+    for folder, owners in teams_by_folder.items():
         if len(owners) > 1:
             names = " and ".join(f"team {team}" if team else "jobs without a team" for team in sorted(owners))
             yield _error(25, f"{folder} is a folder of both {names}.", "Give each team folders of its own.")
+        if NO_TEAM not in owners:
+            continue
+        for outer in folder.parents:
+            for team in sorted(teams_by_folder.get(outer, set()) - {NO_TEAM}):
+                yield _error(
+                    25,
+                    f"{folder} is for jobs without a team, but is inside {outer}, so only team {team} can use it.",
+                    "Move it out of the team's folder.",
+                )
     for team in sorted({*conf.teams_with_settings()} - {job.team for job in all_jobs()}):
         yield _warning(15, f"BATCHADMIN_TEAMS names {team}, which is no job's team.", "Check its spelling.")
+
+
+@register(Tags.database)
+def _history_left_to_move(databases: Sequence[str] | None = None, **kwargs: Any) -> list[CheckMessage]:
+    if connection.alias not in (databases or []) or not any(job.team for job in all_jobs()):
+        return []
+    if not is_fully_migrated():  # the column may still be to come
+        return []
+    return [
+        _warning(
+            16,
+            f"The history of {name} has not moved to its team, so outsiders can find its children and undos.",
+            "`manage.py migrate` moves it.",
+        )
+        for name in jobs_left_to_move()
+    ]
 
 
 @_check

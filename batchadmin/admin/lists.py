@@ -152,7 +152,7 @@ class JobFilter(_InstanceListFilter):
     title = parameter_name = "job"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        return [(job.name, job.name) for job in permitted.jobs()]
+        return [(job.name, job.name) for job in permitted.jobs_with_children()]
 
 
 class SinceFilter(_InstanceListFilter):

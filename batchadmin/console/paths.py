@@ -11,8 +11,8 @@ from batchadmin import conf
 from batchadmin.definition.parameters import KEPT, SourceField, is_kept, kept_copy_of, named_source
 from batchadmin.errors import PathNotAllowed
 from batchadmin.manifests.storage import digest_of, keep
-from batchadmin.repository import visible
-from batchadmin.repository.models import Manifest, Output
+from batchadmin.repository import permitted, visible
+from batchadmin.repository.models import InstanceSummary, Manifest, Output
 from batchadmin.teams import NO_TEAM
 from batchadmin.text import quoted
 
@@ -56,7 +56,11 @@ def _is_another_teams(path: Path, team: str, own_folders: list[Path]) -> bool:
 
 def keep_upload(upload: UploadedFile, team: str) -> str:
     """Returns the source that names it. `confined` accepts that for the same team, before any instance has it."""
-    copy = keep(upload, digest_of(upload), _mark_of(team) if _has_teams() else "")
+    digest = digest_of(upload)
+    mark = _mark_of(team) if _has_teams() else ""
+    while mark and not _is_own_copy(f"{KEPT}{digest}{mark}", team):  # the earlier copy has moved with its job
+        mark += "_again"
+    copy = keep(upload, digest, mark)
     return named_source(copy, upload.name or "")
 
 
@@ -70,9 +74,12 @@ def _mark_of(team: str) -> str:
 
 
 def _is_own_copy(copy: str, team: str) -> bool:
-    if not _has_teams() or _mark_of(team) in copy:
+    """The mark of an upload counts only until an instance has pinned it, since that may move to another team."""
+    if not _has_teams():
         return True
     pinned = Manifest.objects.filter(sha256=copy.removeprefix(KEPT)[:64], kept=copy)
+    if _mark_of(team) in copy and not pinned.exists():
+        return True
     attached = Output.objects.filter(location=copy)
-    of_team = visible.by_instance("instance")
-    return any(found.filter(of_team, instance__summary__team=team).exists() for found in (pinned, attached))
+    ids = pinned.values_list("instance", flat=True).union(attached.values_list("instance", flat=True))
+    return any(permitted.team_of(each) == team for each in InstanceSummary.objects.filter(pk__in=ids))

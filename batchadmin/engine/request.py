@@ -18,7 +18,6 @@ from batchadmin.items.files.options import DEFAULT_ENCODING
 from batchadmin.repository import instances, manifests, parameters
 from batchadmin.repository.keyed_requests import RequestKey
 from batchadmin.repository.models import InstanceSummary
-from batchadmin.teams import NO_TEAM
 from batchadmin.text import quoted, storable
 
 # The answers about the rows that an input lacks.
@@ -44,7 +43,7 @@ class LaunchRequest:
     note: str = ""  # for the action log
     accept_changes: bool = False  # all that the job and its children have had since the last attempt
     accepted_changes: Sequence[str] = ()  # or only these, which an operator has seen
-    team: str | None = None  # that it must have, as its parent's or its form's. Validation fills it in.
+    team: str | None = None  # that it must have, as its parent's or its form's. See team_rules.py.
     key: RequestKey | None = None  # stored with a new instance, so that a retry of the request finds that
 
     def __str__(self) -> str:
@@ -134,14 +133,12 @@ class LaunchRequest:
             names_source=_names_source(job, given),
         )
 
-    @property
-    def expected_team(self) -> str:
-        return self.job.team or self.team or NO_TEAM
+    def first_options(self, team: str) -> dict[str, Any]:
+        """For a new instance, which may use that team's saved layouts."""
+        given = named_layouts.with_saved_options(self.job, team, self.given)
+        return parse_parameters(self.job.option_fields, given, self._options_of_import() if self.is_mend else {})
 
-    def options(self, summary: InstanceSummary | None) -> dict[str, Any]:
-        if summary is None:
-            given = named_layouts.with_saved_options(self.job, self.expected_team, self.given)
-            return parse_parameters(self.job.option_fields, given, self._options_of_import() if self.is_mend else {})
+    def options(self, summary: InstanceSummary) -> dict[str, Any]:
         _, kept = parameters.load(summary.last_execution_id)
         named_layouts.refuse_another_layout(self.job, self.given, kept)
         return parse_parameters(self.job.option_fields, self.given, kept)

@@ -108,7 +108,10 @@ def instance_rows(ids: Iterable[int]) -> dict[int, InstanceRow]:
 
 
 def rows_of_relatives(ids: Iterable[int]) -> dict[int, InstanceRow]:
-    """For the children, corrections and undos of an instance that the user may see. They have its team."""
+    """For the children, corrections and undos of an instance that the user may see.
+
+    None is left out, although a child that parents of two teams had both run has only one of those teams.
+    """
     return {row.id: row for row in rows_of(InstanceSummary.objects.filter(pk__in=list(ids)).order_by("pk"))}
 
 

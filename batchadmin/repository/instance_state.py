@@ -106,7 +106,6 @@ def add_execution(
     JobExecutionContext.objects.create(job_execution=execution, **JobExecutionContext.columns(inherited))
     summary.last_execution = execution
     summary.lease_id = parent_lease or execution.pk
-    summary.team = job.team or summary.team
     summary.attempts += 1
     summary.step_names = job.step_names
     summary.error = ""

@@ -3,9 +3,9 @@
 from batchadmin import conf, teams
 from batchadmin.definition.job import Job
 from batchadmin.definition.registry import all_jobs, find_job, no_such_job
-from batchadmin.definition.undo import UNDO_JOB
+from batchadmin.definition.undo import INSTANCE, UNDO_JOB
 from batchadmin.errors import NotPermitted
-from batchadmin.repository import instances
+from batchadmin.repository import instances, parameters, relatives
 from batchadmin.repository.models import Alert, InstanceSummary, Manifest
 from batchadmin.teams import NO_TEAM, Right
 
@@ -16,9 +16,30 @@ def declared_teams() -> list[str]:
 
 
 def team_of(summary: InstanceSummary | Alert) -> str:
-    """A job that has been given a team takes its earlier instances along."""
-    defined = find_job(summary.job_name)
-    return defined.team if defined and defined.team else summary.team
+    """A job that has been given a team takes its earlier instances along, even before `migrate` has stored that."""
+    team = team_of_job(summary.job_name) or summary.team
+    if team == NO_TEAM and isinstance(summary, InstanceSummary):
+        inherited = [team_of(instances.get(each)) for each in _could_take_a_team_from(summary)]
+        return max(inherited, default=NO_TEAM)  # of several, `migrate` also chooses the last by name
+    return team
+
+
+def team_of_job(name: str) -> str:
+    """If it has one, that overrides the team that is stored on its rows."""
+    defined = find_job(name)
+    return defined.team if defined else NO_TEAM
+
+
+def _could_take_a_team_from(summary: InstanceSummary) -> list[int]:
+    """Its parents, and what it corrects or undoes. Only an undo, or a child of a team's job, costs a query."""
+    with_team = [each for each in all_jobs() if each.team]
+    if with_team and summary.job_name == UNDO_JOB.name:
+        identity, _ = parameters.load(summary.last_execution_id)
+        return [identity[INSTANCE]]
+    if not any(member.name == summary.job_name for each in with_team for member in each.family):
+        return []
+    parents = relatives.parent_ids([summary.pk])[summary.pk]
+    return [*parents, summary.replaces_id] if summary.replaces_id else parents
 
 
 def may_see(summary: InstanceSummary) -> bool:
@@ -50,14 +71,30 @@ def jobs() -> list[Job]:
     return [each for each in all_jobs() if teams.may(Right.VIEW, each.team)]
 
 
+def jobs_with_children(right: Right = Right.VIEW) -> list[Job]:
+    """A team has instances of its jobs' children too, although a child without a team is not one of its jobs."""
+    names = {member.name for each in all_jobs() if teams.may(right, each.team) for member in each.family}
+    return [each for each in all_jobs() if each.name in names]
+
+
+def may_see_job(job: Job) -> bool:
+    return job is UNDO_JOB or teams.may(Right.VIEW, job.team)
+
+
 def job(name: str, right: Right = Right.VIEW) -> Job:
     found = find_job(name)
-    if found is UNDO_JOB:  # each undo has the team of what it takes back
-        return found
-    if found is None or not teams.may(Right.VIEW, found.team):
+    if found is None or not may_see_job(found):
         raise no_such_job(name, jobs())
-    require(right, found.team)
+    if found is not UNDO_JOB:  # each undo has the team of what it takes back
+        require(right, found.team)
     return found
+
+
+def job_or_child(name: str, right: Right) -> Job:
+    for each in jobs_with_children(right):
+        if each.name == name:
+            return each
+    return job(name, right)
 
 
 def require(right: Right, team: str) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
 from batchadmin import conf, db
 from batchadmin.definition.registry import all_jobs
@@ -36,6 +36,22 @@ def move_history() -> None:
             if team:
                 found = Action.objects.filter(instance=None, subject__startswith=spring_subject(name))
                 found.exclude(team=team).update(team=team)
+
+
+def jobs_left_to_move() -> list[str]:
+    """Those that have a team, and an instance on which `move_history` has yet to store it."""
+    return [
+        job.name
+        for job in all_jobs()
+        if job.team and InstanceSummary.objects.filter(job_name=job.name).exclude(team=job.team).exists()
+    ]
+
+
+def children_of_two_teams() -> list[tuple[int, str, int, str]]:
+    """The id and the team of each such child, and those of a parent whose team did not get it."""
+    parents_team = f"{_PARENT}__summary__team"
+    links = ChildLink.objects.alias(theirs=F(parents_team)).exclude(theirs=F("instance__summary__team"))
+    return sorted(set(links.values_list("instance", "instance__summary__team", _PARENT, parents_team)))
 
 
 def _move_relatives(team: str, jobs_with_own_team: list[str]) -> None:

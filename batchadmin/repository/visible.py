@@ -2,11 +2,11 @@
 
 from typing import TypeVar
 
-from django.db.models import F, Model, Q, QuerySet
+from django.db.models import Expression, F, Model, Q, QuerySet
 from django.db.models.lookups import In
 
 from batchadmin import conf, teams
-from batchadmin.definition.registry import all_jobs, find_job
+from batchadmin.definition.registry import all_jobs
 from batchadmin.repository import permitted
 from batchadmin.repository.actions import spring_subject
 from batchadmin.repository.distinct import distinct_values
@@ -50,15 +50,14 @@ def by_instance(path: str) -> Q:
     if own is None:
         return Q()
     summary = "summary" if path == "pk" else f"{path}__summary"
-    return Q(**{f"{summary}__team__in": own}) & ~Q(**{f"{summary}__job_name__in": _closed_jobs(Right.VIEW)})
+    return Q(**{f"{summary}__team__in": own}) & _of_open_job(F(f"{summary}__job_name"), Right.VIEW)
 
 
 def first(found: QuerySet[_Model], limit: int, *, job: str = "", right: Right = Right.VIEW) -> QuerySet[_Model]:
     """The first rows of an ordered query, in a table that has a team. `job` is the one to which it is narrowed."""
     model = found.model
-    defined = find_job(job)
-    if defined and defined.team:
-        return found[:limit] if teams.may(right, defined.team) else found.none()
+    if team_of_job := permitted.team_of_job(job):  # with no condition on the team, the job's own index is used
+        return found[:limit] if teams.may(right, team_of_job) else found.none()
     own = own_teams(right)
     if own is None or job or not 1 < len(own) <= _MOST_ASKED_APART:
         return found.filter(condition(model, right))[:limit]
@@ -76,14 +75,15 @@ def job_names() -> list[str] | None:
     return sorted({name for team in own for name in distinct_values(InstanceSummary, "job_name", team=team)})
 
 
-def _closed_jobs(right: Right) -> list[str]:
-    return [job.name for job in all_jobs() if job.team and not teams.may(right, job.team)]
+def _of_open_job(job_name: F | Expression, right: Right) -> Q:
+    """`permitted.team_of_job`, as a condition."""
+    closed = [job.name for job in all_jobs() if job.team and not teams.may(right, job.team)]
+    return ~Q(In(job_name, closed)) if closed else Q()
 
 
 def _not_given_away(model: type[Model], right: Right) -> Q:
     """Until `migrate` has run, the rows of a job or a repository that was given a team still have their old one."""
-    closed = _closed_jobs(right)
-    wanted = ~Q(In(JOB_OF_ACTION if model is Action else F("job_name"), closed)) if closed else Q()
+    wanted = _of_open_job(JOB_OF_ACTION if model is Action else F("job_name"), right)
     if model is Action:
         for name, team in conf.spring_teams().items():
             if team and not teams.may(right, team):

@@ -13,6 +13,7 @@ from django.utils.timesince import timesince
 
 from batchadmin import conf, teams, text
 from batchadmin.console.correction_form import correction_url
+from batchadmin.definition.job import Job
 from batchadmin.definition.parameters import label_of, shown_value
 from batchadmin.engine.stored_rows.effect import Effect, Total
 from batchadmin.items.files.options import FILE_OPTIONS
@@ -28,6 +29,7 @@ from batchadmin.queries import (
     WORKER_LOST,
     InstanceRow,
 )
+from batchadmin.repository import permitted
 from batchadmin.repository.models import Status
 
 register = template.Library()
@@ -106,6 +108,12 @@ def tile(state: State) -> SafeString:
 def is_operated(team: str) -> bool:
     """Whether the user is an operator of that team."""
     return teams.may(teams.Right.OPERATE, team)
+
+
+@register.filter
+def has_page(job: Job | None) -> bool:
+    """A team sees its own instances of a child job without a team, but not that job's page."""
+    return job is not None and permitted.may_see_job(job)
 
 
 @register.filter

@@ -2,8 +2,9 @@ from django import forms
 
 from batchadmin import ChunkStep, FileReader, Job, JobStep, ModelWriter, SourceField, forward, register
 from batchadmin.models import InstanceSummary
+from batchadmin.repository import api_tokens
 from jobs.models import Receipt
-from tests.support import BY_ID
+from tests.support import BY_ID, TESTER
 
 
 def importer(name, *later_steps, manifest=BY_ID, **arguments):
@@ -23,6 +24,12 @@ def importer(name, *later_steps, manifest=BY_ID, **arguments):
 def parent_of(child, name, **arguments):
     step = JobStep("import", child, parameters=forward("manifest_id", *child.option_fields))
     return register(Job(name, identity=child.identity, options=child.option_fields, steps=[step], **arguments))
+
+
+def with_token(client):
+    _, secret = api_tokens.create(client.user.username, "", None, TESTER)
+    client.defaults["HTTP_AUTHORIZATION"] = f"Bearer {secret}"
+    return client
 
 
 def team(instance_id):

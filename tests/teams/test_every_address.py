@@ -15,20 +15,22 @@ from django.db import connection
 from django.urls import URLResolver, get_resolver, reverse
 from django.utils import timezone
 
-from batchadmin import Approval, ExternalStep, Job, TaskStep, launch, models, operations
+from batchadmin import Approval, ExternalStep, Job, TaskStep, conf, launch, models, operations
+from batchadmin.console.api import reading
 from batchadmin.console.views.undoing import UndoPreviewWork
 from batchadmin.definition.registry import get_job
 from batchadmin.engine.delivery import sending
-from batchadmin.repository import actions, api_tokens, bulk_reports, launch_checks, saved_layouts
+from batchadmin.repository import actions, bulk_reports, launch_checks, saved_layouts
 from batchadmin.testing import run_job
 from jobs.models import Receipt
-from tests.support import TESTER, reader_of, receipt
-from tests.teams.support import importer, parent_of
+from tests.support import BY_ID, TESTER, reader_of, receipt
+from tests.teams.support import importer, parent_of, with_token
 
 MARKER = "zq7secret"  # in the name of the team and its jobs, and in its ids, records, errors, notes and files
 JOB = f"{MARKER}_import"
 SOUGHT = MARKER[:3]  # pages repeat what was typed, so a search is for less than the marker
 KEY = "R2"
+REPOSITORY = "zq8ledger"  # an insider has it at the top of every page, so it cannot be the marker
 
 # These show no job's data to anyone.
 WITHOUT_DATA = {
@@ -57,8 +59,8 @@ def our_patterns():
     found = {}
     for namespace, pattern, arguments in patterns_in(get_resolver()):
         name = pattern.name or ""
-        if namespace == "batchadmin":
-            assert name or not arguments, f"name {pattern}, so that it can be walked"
+        if namespace == "batchadmin" and pattern.callback is not reading.unknown:
+            assert name, f"name {pattern}, so that it can be walked"
         is_of_admin = name.startswith("batchadmin_") or name in ("index", "app_list", "autocomplete")
         if (namespace == "batchadmin" and name) or (namespace == "admin" and is_of_admin):
             found[f"{namespace}:{name}"] = arguments
@@ -92,7 +94,7 @@ def make_history(csv_file):
 
     saved_layouts.save(shared_child, MARKER, MARKER, {"separator": ";"}, [MARKER], TESTER)
     actions.record(f"{JOB} {MARKER}", "launch", actions.Actor(MARKER, "console"), MARKER, refused=True)
-    actions.record(f"{actions.spring_subject(MARKER)}job instance 1", "stop", TESTER, MARKER, team=MARKER)
+    actions.record(f"{actions.spring_subject(REPOSITORY)}job instance 1", "stop", TESTER, MARKER, team=MARKER)
     models.Delivery.objects.create(alert=models.Alert.objects.first(), channel="gone", state="undelivered")
     models.SyncMark.objects.create(table=MARKER, key=MARKER)
     step = models.StepExecution.objects.filter(job_execution=loaded.execution).first()
@@ -141,14 +143,13 @@ def every_row():
 @pytest.mark.usefixtures("no_workers")
 def test_an_outsider_finds_nothing_and_changes_nothing(member, csv_file, settings, tmp_path, monkeypatch, admin_client):
     monkeypatch.setattr(sending, "start", lambda *arguments: None)
-    settings.BATCHADMIN_SPRING = {MARKER: {"url": repository_url(tmp_path), "time_zone": "UTC", "TEAM": MARKER}}
+    settings.BATCHADMIN_SPRING = {REPOSITORY: {"url": repository_url(tmp_path), "time_zone": "UTC", "TEAM": MARKER}}
     failed, loaded = make_history(csv_file)
     importer("sales_import", team="sales")
     outsider = member("Operator", "Approver", "sales Operator", "sales Approver")
     insider = member(f"{MARKER} Operator", f"{MARKER} Approver")
     for client in (outsider, insider):
-        _, secret = api_tokens.create(client.user.username, "", None, TESTER)
-        client.defaults["HTTP_AUTHORIZATION"] = f"Bearer {secret}"
+        with_token(client)
     models.Action.objects.filter(name="token").delete()  # so that every row that is left is the team's
     report = bulk_reports.create("restart", MARKER, [(failed, False, MARKER)])
     check = launch_checks.create(JOB, insider.user.username, UndoPreviewWork(instance_id=loaded, draft={}).as_data())
@@ -159,7 +160,7 @@ def test_an_outsider_finds_nothing_and_changes_nothing(member, csv_file, setting
         "key": ["input", str(models.Output.objects.first().pk)],
         "check_id": [check.pk],
         "delivery_id": [models.Delivery.objects.get().pk],
-        "repository": [MARKER],
+        "repository": [REPOSITORY],
         "action": ["stop"],
         "app_label": ["batchadmin"],
     }
@@ -201,7 +202,8 @@ def test_an_outsider_finds_nothing_and_changes_nothing(member, csv_file, setting
                 if {"instance_id", "name", "repository"} & set(patterns[name]) and "admin" not in address:
                     assert status in (404, 405), f"{method} {address}"
                     text = text.replace(f"named '{JOB}'", "")  # an answer may repeat the name that was asked for
-                assert MARKER not in text and not link.search(text), f"{method} {address}"
+                    text = text.replace(f"named '{REPOSITORY}'", "")
+                assert MARKER not in text and REPOSITORY not in text and not link.search(text), f"{method} {address}"
     assert every_row() == before
 
     # A table whose rows lead to no team is shown only to those who see every team.
@@ -215,9 +217,67 @@ def test_an_outsider_finds_nothing_and_changes_nothing(member, csv_file, setting
             needs_marker = method == "GET" or not name.startswith("batchadmin:api-")
             answers = [text for _, status, text in texts(client, name, method) if status not in (401, 403, 404, 405)]
             has_rows = name.endswith("_changelist") and any(map(link.search, answers))  # some show only ids
-            if has_rows or any(MARKER in text or not needs_marker for text in answers):
+            marker = REPOSITORY if "repository" in patterns[name] else MARKER
+            if has_rows or any(marker in text or not needs_marker for text in answers):
                 unproven.remove(name)
     assert not unproven, f"give an insider something to find at {unproven}"
+
+
+def make_neighbours(run, bad_third):
+    """Instances without a team that each meet one of the team's. They share a table, so no record has the marker."""
+    skipping = importer("skipping", manifest=replace(BY_ID, same_bytes="skip"))
+    in_turn = importer("in_turn", serial=True)
+    for child in (skipping, in_turn):
+        parent_of(child, f"{MARKER}_{child.name}", team=MARKER)
+    overtaken = launch(in_turn, manifest_id="overtaken", source=bad_third).instance
+    run(f"{MARKER}_in_turn", f"{MARKER}-a", 11)
+    built_upon = run(skipping, "built-upon", 21).instance
+    run(f"{MARKER}_skipping", f"{MARKER}-b", 21, 22)
+    skipped = run(skipping, "skipped", 21, 22).instance
+    return overtaken, built_upon, skipped
+
+
+@pytest.mark.usefixtures("no_workers")
+def test_an_outsiders_own_instances_do_not_name_the_teams_that_they_meet(member, run, bad_third, csv_file):
+    overtaken, built_upon, skipped = own = make_neighbours(run, bad_third)
+    outsider = with_token(member("Operator"))
+    source = conf.read_folders()[0] / "new.csv"
+    source.parent.mkdir(parents=True, exist_ok=True)
+    source.write_bytes(csv_file(receipt(31), name="new.csv").read_bytes())
+    form = {"manifest_id": "new", "source": str(source), "reason": "x"}
+    values = {"instance_id": own, "listing": ["accepted", "rejected"], "key": ["input"], "check_id": [1]}
+    patterns = our_patterns()
+    of_instances = [
+        address
+        for name, arguments in patterns.items()
+        if "instance_id" in arguments and "repository" not in arguments
+        for address in addresses_of(name, arguments, values)
+    ]
+    of_admin = [f"/admin/batchadmin/{table}/{each}/change/" for table in ("jobinstance", "manifest") for each in own]
+    lists = [reverse(name) for name, arguments in patterns.items() if not arguments]
+
+    seen = [(address, text_of(outsider.get(address, follow=True))) for address in [*of_instances, *of_admin]]
+    for earlier in ("overtaken", "built-upon", "skipped"):
+        address = f"/api/jobs/{'in_turn' if earlier == 'overtaken' else 'skipping'}/launch/"
+        body = {"parameters": {"manifest_id": "new", "source": str(source)}, "corrects": earlier, "plan": True}
+        seen.append((address, text_of(outsider.post(address, body, "application/json"))))
+    for address in sorted(of_instances, key=lambda each: "abandon" in each):  # that would end the other refusals
+        if address.startswith("/api/"):
+            response = outsider.post(address, {"reason": "x"} if "undo" in address else {}, "application/json")
+        else:
+            response = outsider.post(address, form, follow=True)
+        seen.append((address, text_of(response)))
+    seen += [(address, text_of(outsider.get(address, follow=True))) for address in lists]
+
+    assert [address for address, text in seen if MARKER in text] == []
+    assert {address for address, text in seen if "of another team" in text} >= {
+        f"/instances/{overtaken}/plan/",
+        f"/instances/{built_upon}/undo/preview/",
+        f"/instances/{skipped}/",
+        f"/instances/{skipped}/correct/",
+        "/api/jobs/skipping/launch/",
+        "/audit/",
+    }
 
 
 def admin_tables():

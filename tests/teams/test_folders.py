@@ -6,10 +6,11 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 
 from batchadmin import SourceField, TargetField, conf, launch
 from batchadmin.console.paths import confined, keep_upload
+from batchadmin.definition.registry import get_job
 from batchadmin.errors import PathNotAllowed
 from batchadmin.models import Manifest
 from tests.console.page import Page
-from tests.support import receipt
+from tests.support import deployed, receipt
 from tests.teams.support import importer
 
 
@@ -79,6 +80,26 @@ def test_an_upload_outlasts_a_preview_and_cannot_be_borrowed(member, open_page, 
     assert "Attempt 1 completed" in preview.confirm().text
 
 
+def test_an_upload_goes_with_its_job_to_the_new_team(migrate, csv_file):
+    content = csv_file(receipt(1)).read_bytes()
+    uploaded = keep_upload(SimpleUploadedFile("a.csv", content), "sales")
+    launch("sell", manifest_id="A", source=uploaded)
+    assert teams_that_reach(SourceField(), uploaded) == ["sales"]
+    deployed(get_job("sell"), team="payroll")
+    assert teams_that_reach(SourceField(), uploaded) == ["payroll"]
+    migrate()
+    assert teams_that_reach(SourceField(), uploaded) == ["payroll"]
+    uploaded_again = keep_upload(SimpleUploadedFile("a.csv", content), "sales")
+    assert teams_that_reach(SourceField(), uploaded_again) == ["sales"]
+
+
+def test_a_general_folder_inside_a_teams_is_reported(settings, tmp_path):
+    settings.BATCHADMIN_TEAMS = {"payroll": {"READ_FOLDERS": [tmp_path / "in"]}}
+    settings.BATCHADMIN_READ_FOLDERS = [tmp_path / "in" / "general"]
+    [error] = run_checks(tags=["batchadmin"])
+    assert error.id == "batchadmin.E025" and "only team payroll can use it" in error.msg
+
+
 @pytest.mark.parametrize(
     ("value", "expected"),
     [
@@ -92,7 +113,7 @@ def test_an_upload_outlasts_a_preview_and_cannot_be_borrowed(member, open_page, 
         ({"payroll": {"READ_FOLDERS": ["in"]}}, ["E024"]),
         ({"payroll": {"WRITE_FOLDERS": [None]}}, ["E024"]),
         ({"payroll": {"READ_FOLDERS": ["/srv/in"]}, "sales": {"WRITE_FOLDERS": ["/srv/in"]}}, ["E025"]),
-        ({"payroll": {"READ_FOLDERS": ["/"]}}, ["E017"]),
+        ({"payroll": {"READ_FOLDERS": ["/"]}}, ["E017", "E025", "E025"]),
         ({"payrol": {}}, ["W015"]),
     ],
 )

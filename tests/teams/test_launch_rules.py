@@ -26,14 +26,6 @@ from tests.teams.support import importer, parent_of, team
 
 
 @pytest.fixture
-def run(csv_file):
-    def start(job, name, *numbers, **options):
-        return launch(job, manifest_id=name, source=csv_file(*map(receipt, numbers), name=f"{name}.csv"), **options)
-
-    return start
-
-
-@pytest.fixture
 def shared():
     """A job without a team, which payroll runs as a child."""
     child = importer("shared")
@@ -83,7 +75,11 @@ def test_an_outsider_cannot_restart_correct_mend_or_undo_through_a_shared_job(me
 def test_a_parent_does_not_adopt_another_teams_instance(shared, bad_third, owner):
     parent_of(shared, "sell", team="sales")
     launch(owner, manifest_id="A", source=bad_third)
-    adopting = launch("pay", manifest_id="A", source=bad_third, max_rejects=1)
+    with pytest.raises(NotPermitted, match="belongs to another team"):
+        launch("pay", manifest_id="A", source=bad_third, max_rejects=1)
+    steps = [task("prepare"), JobStep("import", shared, parameters=forward("manifest_id", "source"))]
+    later = Job("later", identity=shared.identity, options=shared.options, steps=steps, team="payroll")
+    adopting = launch(later, manifest_id="A", source=bad_third)
     assert adopting.status == "FAILED" and "belongs to another team" in adopting.error.message
     assert InstanceSummary.objects.get(job_name="shared").attempts == 1
 

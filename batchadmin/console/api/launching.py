@@ -17,7 +17,8 @@ from batchadmin.console.api.request_keys import HEADER, key_of
 from batchadmin.definition.job import RUN_ID, Job
 from batchadmin.definition.undo import UNDO_JOB
 from batchadmin.engine.launch.admit import logging_refusals
-from batchadmin.engine.request import LaunchRequest
+from batchadmin.engine.launch.team_rules import team_of_form
+from batchadmin.engine.request import LaunchRequest, tag_team
 from batchadmin.errors import PathNotAllowed, Refusal
 from batchadmin.repository import instances, keyed_requests, permitted
 from batchadmin.repository.actions import Actor
@@ -27,7 +28,7 @@ from batchadmin.teams import Right
 
 @api_view(POST)
 def launch(request: HttpRequest, name: str) -> JsonResponse:
-    job = permitted.job(name, Right.OPERATE)
+    job = permitted.job_or_child(name, Right.OPERATE)
     if job is UNDO_JOB:
         raise NoSuchAddress("An undo is asked of the instance that it takes back.")
     with reading_body(request, LAUNCH_FIELDS) as body:
@@ -42,6 +43,7 @@ class _Launch:
         self._fields = body.fields
         self._key = key
         self._actor = actor
+        self._team = team_of_form(job, body.fields.get("corrects"), body.fields.get("mends"))
 
     def respond(self) -> JsonResponse:
         if reply := self._earlier_reply():
@@ -73,9 +75,9 @@ class _Launch:
             filled_in += job.own_settings
         required = [name for name, field in fields.items() if field.required and name not in filled_in]
         try:
-            form = checked_form(self._body, fields, job.team, {}, required)
+            form = checked_form(self._body, fields, self._team, {}, required)
         except PathNotAllowed:
-            with logging_refusals("launch", self._actor, subject=job.name):
+            with logging_refusals("launch", self._actor, subject=job.name), tag_team(self._team):
                 raise
         return {name: text for name, text in form.values.items() if text.strip()}
 
@@ -97,7 +99,7 @@ class _Launch:
             amend=fields.get("amend", False),
             missing=fields.get("missing"),
         )
-        return replace(wanted, must_be_new=True, note=fields.get("note", ""), key=self._key, team=self._job.team)
+        return replace(wanted, must_be_new=True, note=fields.get("note", ""), key=self._key, team=self._team)
 
     def _lost_its_number(self, wanted: LaunchRequest) -> bool:
         """Whether another launch has just taken the run_id that was the next."""

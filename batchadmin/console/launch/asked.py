@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from batchadmin.definition.job import Job
 from batchadmin.definition.manifests import EXPECTED_SHA256
 from batchadmin.engine.request import LaunchRequest
+from batchadmin.teams import NO_TEAM
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,7 +14,7 @@ class Asked:
 
     values: dict[str, str]  # of each parameter as the form shows it, the blank ones too
     errors: dict[str, list[str]] = field(default_factory=dict)  # of the form. With any, nothing more is checked.
-    team: str | None = None  # to whose folders the form was confined
+    team: str = NO_TEAM  # to whose folders the form was confined
     corrects: str | None = None
     mends: str | None = None
     missing: str = ""

@@ -23,7 +23,7 @@ from batchadmin.engine.request import LaunchRequest
 from batchadmin.errors import Refusal
 from batchadmin.repository import instances, permitted
 from batchadmin.repository.actions import Actor
-from batchadmin.teams import NO_TEAM, Right
+from batchadmin.teams import Right
 from batchadmin.ways_forward import OpenInstance
 
 
@@ -38,7 +38,7 @@ class LaunchWork(Work):
         return outcome_of(get_job(self.job_name), self.asked, actor).as_data()
 
     def require_permission(self) -> None:
-        permitted.require(Right.OPERATE, get_job(self.job_name).team or self.asked.team or NO_TEAM)
+        permitted.require(Right.OPERATE, self.asked.team)
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> Self:
@@ -53,18 +53,18 @@ def outcome_of(job: Job, asked: Asked, actor: Actor) -> Outcome:
         if asked.launches and _is_as_confirmed(job, asked, actor):
             return Outcome(launched=operations.launch_in_background(asked.confirming_request(job), actor))
         outcome.has_changed_since = asked.launches
-        _add_preview(outcome, job, asked.request(job))
+        _add_preview(outcome, job, asked.request(job), asked.team)
     except Refusal as refusal:
         outcome.refusal = _with_link_to_instance(refusal, job, asked)
     if not asked.mends:  # those have the columns of their import
         with suppress(Refusal):  # then the refusal above says why the file cannot be read
-            file_look.add_columns(outcome, job, asked.request(job))
+            file_look.add_columns(outcome, job, asked.request(job), asked.team)
     return outcome
 
 
 def _is_as_confirmed(job: Job, asked: Asked, actor: Actor) -> bool:
     """Whether the layout, the input and what it would do to the stored rows are still as the operator saw them."""
-    if asked.sha256 and asked.layout_options != named_layouts.saved_options(job, asked.team or job.team, asked.values):
+    if asked.sha256 and asked.layout_options != named_layouts.saved_options(job, asked.team, asked.values):
         return False
     is_pinned_by_a_child = bool(asked.sha256) and job.manifest is None  # which may not be told the digest
     if not asked.fingerprint and not is_pinned_by_a_child:
@@ -77,8 +77,8 @@ def _is_as_confirmed(job: Job, asked: Asked, actor: Actor) -> bool:
     return not asked.fingerprint or fingerprint_of(valid.findings.effects) == asked.fingerprint
 
 
-def _add_preview(outcome: Outcome, job: Job, request: LaunchRequest) -> None:
-    layout_options = named_layouts.saved_options(job, request.expected_team, request.given)
+def _add_preview(outcome: Outcome, job: Job, request: LaunchRequest, team: str) -> None:
+    layout_options = named_layouts.saved_options(job, team, request.given)
     with Downloads() as downloads:
         # Every record of a plain load is a difference, and nobody needs that list.
         on_difference = downloads.add_difference if request.corrects or job.syncs else None
@@ -86,7 +86,7 @@ def _add_preview(outcome: Outcome, job: Job, request: LaunchRequest) -> None:
         outcome.downloads = downloads.save()
     if any(map(asks_to_amend, valid.findings.obstacles)):
         try:
-            rules.check_first_launch(replace(request, amend=True), rules.corrected_by(request))
+            rules.check_first_launch(replace(request, amend=True), rules.corrected_by(request), valid.team)
         except Refusal as refusal:
             valid.findings.obstacles.append(refusal)
     manifest = valid.manifest or valid.child_manifest

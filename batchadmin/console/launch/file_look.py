@@ -27,15 +27,15 @@ def reading_job(job: Job) -> Job | None:
     return next((member for member in job.family if member.file_readers), None)
 
 
-def add_columns(outcome: Outcome, job: Job, request: LaunchRequest) -> None:
+def add_columns(outcome: Outcome, job: Job, request: LaunchRequest, team: str) -> None:
     if reading_job(job) is None:
         return
-    params = {**request.identity, **request.options(None)}
+    params = {**request.identity, **request.first_options(team)}
     manifest = outcome.preview.manifest if outcome.preview else None
     with suppress(Refusal):
         outcome.columns = _columns(job, params, manifest.layouts if manifest else {})
     if job.takes_layout and not params.get(LAYOUT):
-        outcome.offered_layouts = _suitable_layouts(job, request.expected_team, params, outcome.columns)
+        outcome.offered_layouts = _suitable_layouts(job, team, params, outcome.columns)
 
 
 def _columns(job: Job, params: Mapping[str, Any], layouts: Mapping[str, Any]) -> list[FileColumns]:

@@ -18,7 +18,7 @@ from batchadmin.definition.registry import find_job
 from batchadmin.definition.undo import UNDO_JOB
 from batchadmin.queries.mend_offers import mend_offers
 from batchadmin.reconciliation.balance import Balance, ChainLink, balance_of_tree
-from batchadmin.repository import approvals
+from batchadmin.repository import approvals, permitted
 from batchadmin.repository.models import Status
 from batchadmin.repository.read_once import reading_once
 from batchadmin.teams import Right
@@ -42,7 +42,7 @@ def instance_list(request: ConsoleRequest, repository: str | None = None) -> Htt
     found: list[queries.InstanceRow] = []
     searched = None
     with source_of(repository) as source:
-        jobs = source.jobs() if repository else [*source.jobs(), UNDO_JOB]
+        jobs = source.jobs() if repository else [*permitted.jobs_with_children(), UNDO_JOB]
         if form.is_valid():
             found, searched = source.listing(form.statuses, form.search, form.cleaned_data["before"], PAGE_SIZE + 1)
     return page(

@@ -35,7 +35,8 @@ from batchadmin.definition.parameter_types import to_text
 from batchadmin.definition.registry import get_job
 from batchadmin.definition.undo import UNDO_JOB
 from batchadmin.engine.launch.admit import logging_refusals
-from batchadmin.errors import Refusal
+from batchadmin.engine.launch.team_rules import team_of_form
+from batchadmin.errors import InvalidJobParameters, Refusal
 from batchadmin.repository import instances, launch_checks, saved_layouts
 from batchadmin.repository.models import LaunchCheck
 
@@ -91,7 +92,10 @@ class LaunchPage:
         self._job = job
         self._suggested = suggested
         self._earlier = earlier
-        self._team = earlier.team if earlier else job.team
+        try:
+            self._team = team_of_form(job, corrects, mends)
+        except InvalidJobParameters as refusal:
+            raise Http404(refusal) from None
         self._subject = Asked(values={}, team=self._team, corrects=corrects, mends=mends)
         self._actor = actor_of(request)
 
@@ -121,7 +125,7 @@ class LaunchPage:
             return None
         asked = _asked_in_check(check)
         is_about_the_same = (asked.corrects, asked.mends) == (self._subject.corrects, self._subject.mends)
-        return check if is_about_the_same and asked.team in (None, self._team) else None
+        return check if is_about_the_same and asked.team == self._team else None
 
     def _receive(self, check: LaunchCheck | None) -> HttpResponseBase:
         request = self._request

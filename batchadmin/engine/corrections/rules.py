@@ -15,6 +15,7 @@ from batchadmin.repository import external_calls, instances, manifests, paramete
 from batchadmin.repository.models import InstanceSummary, Manifest
 from batchadmin.text import quoted
 from batchadmin.ways_forward import (
+    ByHand,
     Correct,
     ListInstances,
     OpenInstance,
@@ -42,6 +43,8 @@ def corrected_by(request: LaunchRequest) -> Corrected:
     own = next((each for each in owners if each.job_name == job.name), None)
     mended = own if request.is_mend else None
     if request.is_mend and owners and not own:
+        if not permitted.may_see(owners[0].instance.summary):
+            raise no_such_manifest(request)
         raise InvalidJobParameters(
             f"Manifest {owners[0]} belongs to {owners[0].job_name}, so launch that job with its mended rejects.",
             [OpenInstance(owners[0].pk)],
@@ -77,7 +80,7 @@ def no_such_manifest(request: LaunchRequest) -> InvalidJobParameters:
     )
 
 
-def check_first_launch(request: LaunchRequest, corrected: Corrected) -> None:
+def check_first_launch(request: LaunchRequest, corrected: Corrected, team: str) -> None:
     _check_missing(request, is_correction=request.corrects is not None)
     if request.corrects is None:
         if request.amend:
@@ -93,10 +96,7 @@ def check_first_launch(request: LaunchRequest, corrected: Corrected) -> None:
     owners = [owner for job in asked for owner in manifests.with_id([job], request.corrects)]
     for owner in owners:
         if owner.same_as:
-            raise CorrectionRefused(
-                f"Manifest {owner} was skipped for having the bytes of {owner.same_as}.",
-                [Correct(owner.same_as.manifest_id, owner.same_as.pk, wording="correct that one instead")],
-            )
+            raise _was_skipped(owner, owner.same_as, team)
         if owner.mends:
             raise CorrectionRefused(
                 f"Manifest {owner} holds only the mended rejects of {owner.mends}.",
@@ -135,9 +135,14 @@ def check_first_launch(request: LaunchRequest, corrected: Corrected) -> None:
         )
     _refuse_amending_elsewhere(request)
     if corrected.manifest:
-        _refuse_shared_provenance(
-            request.job, request.expected_team, [each.manifest_id for each in manifests.chain(corrected.manifest)]
-        )
+        _refuse_shared_provenance(request.job, team, [each.manifest_id for each in manifests.chain(corrected.manifest)])
+
+
+def _was_skipped(skipped: Manifest, twin: Manifest, team: str) -> CorrectionRefused:
+    cause = f"Manifest {skipped} was skipped for having the bytes of {permitted.manifest_name_for(team, twin)}."
+    if permitted.team_of(twin.instance.summary) != team:
+        return CorrectionRefused(cause, [ByHand("launch the new file under a new id")])
+    return CorrectionRefused(cause, [Correct(twin.manifest_id, twin.pk, wording="correct that one instead")])
 
 
 def inherited_max_rejects(request: LaunchRequest, corrected: Corrected, options: Mapping[str, Any]) -> int | None:

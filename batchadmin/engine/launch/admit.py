@@ -130,6 +130,7 @@ def _create_execution(
             summary = instance_state.lock(valid.summary.pk)
             if summary.attempts != valid.summary.attempts or summary.status not in RESUMABLE:
                 return None
+            summary.team = valid.team
             if valid.manifest:
                 manifests.note_verified(valid.manifest)
         else:

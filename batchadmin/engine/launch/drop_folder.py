@@ -27,7 +27,7 @@ from batchadmin.errors import (
     WorkerLost,
 )
 from batchadmin.manifests.pinned_file import PinnedFile
-from batchadmin.repository import approvals, instances, manifests, parameters, relatives
+from batchadmin.repository import approvals, instances, manifests, parameters, permitted, relatives
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Failure, InstanceSummary, Manifest, Status
 from batchadmin.repository.models.spring import FINISHED
@@ -91,7 +91,7 @@ class DropFolder:
         given[id_parameter] = name
         given[source_parameter] = path
         request = LaunchRequest.to_launch(self._job, given)
-        request.options(None)  # refuses options that are not valid
+        request.first_options(self._job.team)  # refuses options that are not valid
         return request
 
     def candidates(self) -> Iterator[Candidate]:
@@ -136,8 +136,9 @@ class DropFolder:
         name = os.path.basename(path)
         for other in manifests.latest_ids(list(self._job.family)):
             if fnmatchcase(other, os.path.basename(self._pattern)) and _in_order(other) > _in_order(name):
+                later = permitted.manifest_name_for(self._job.team, manifests.with_id(self._job.family, other)[-1])
                 raise JobNotRestartable(
-                    f"{name} comes before {other}, which has run already and must not be overwritten by older input; "
+                    f"{name} comes before {later}, which has run already and must not be overwritten by older input; "
                     "move it away, or launch it yourself."
                 )
 

@@ -87,12 +87,11 @@ def _validate(request: LaunchRequest, planning: Planning | None, *, after_other_
     _refuse_if_checks_fail(job)
     summary = instances.find(job, request.identity)
     team = team_of_launch(request, summary)
-    request = replace(request, team=team)
     with tag_refusals(summary), tag_team(team):
+        if summary is None:
+            return _validate_first(request, team, planning, after_other_rows=after_other_rows)
         options = request.options(summary)
         params = {**request.identity, **options}
-        if summary is None:
-            return _validate_first(request, options, planning, after_other_rows=after_other_rows)
         rules.check_restart(request, summary)
         if is_live(summary):
             if request.must_be_new:
@@ -145,12 +144,12 @@ def _refuse_overtaken_syncs(
 
 
 def _validate_first(
-    request: LaunchRequest, options: Mapping[str, Any], planning: Planning | None, *, after_other_rows: bool
+    request: LaunchRequest, team: str, planning: Planning | None, *, after_other_rows: bool
 ) -> ValidLaunch:
     job = request.job
-    team = request.expected_team
+    options = request.first_options(team)
     corrected = rules.corrected_by(request)
-    rules.check_first_launch(request, corrected)
+    rules.check_first_launch(request, corrected, team)
     inherited = rules.inherited_max_rejects(request, corrected, options)
     if inherited is not None:
         options = {**options, "max_rejects": inherited}
@@ -162,6 +161,7 @@ def _validate_first(
     serial.refuse_if_overtaken(job, corrected.replaces)
     manifest = pinning.pin(job, team, params, corrected.manifest, corrected.mended) if job.manifest else None
     state = RunState(manifest, request.corrects, corrected.replaces, request.amend, request.missing, team=team)
+    _refuse_first_child_of_another_team(request, params, state)
 
     findings = Findings()
     if manifest and not manifest.same_as:
@@ -197,6 +197,16 @@ def _check_targets(run: Run, findings: Findings, *, is_plan: bool) -> None:
     if str(in_the_way) not in map(str, findings.obstacles):  # a child may have found it too
         findings.warnings = [each for each in findings.warnings if str(each) != str(in_the_way)]
         (findings.obstacles if is_refused else findings.warnings).append(in_the_way)
+
+
+def _refuse_first_child_of_another_team(request: LaunchRequest, params: Mapping[str, Any], state: RunState) -> None:
+    """Otherwise the parent would be created, only to fail at that step on every attempt."""
+    step = next(iter(request.job.flow.walk(handlers=False))).step
+    if not isinstance(step, JobStep) or not isinstance(step.parameters, Forward):
+        return
+    with suppress(InvalidJobParameters):  # the child's own launch is refused for that
+        child = _child_request(request, step, Run.before_launch(request.job, step.name, params, state), None)
+        team_of_launch(child, instances.find(step.job, child.identity))
 
 
 def _validate_new_children(
