@@ -38,7 +38,7 @@ def test_a_refused_request_has_a_page(console):
     assert shown(console.get("/", headers={"Host": "not a name"})) == (400, "The request cannot be read")
 
 
-def test_a_stale_login_tab_leads_to_the_page_that_was_wanted(operator):
+def test_a_stale_login_tab_leads_to_the_page_that_was_wanted(operator, instance_url):
     browser = Client(enforce_csrf_checks=True)
     login = "/accounts/login/?next=/audit/"
     token = re.search('name="csrfmiddlewaretoken" value="(.*?)"', browser.get(login).text)[1]
@@ -48,18 +48,18 @@ def test_a_stale_login_tab_leads_to_the_page_that_was_wanted(operator):
     assert shown(stale) == (403, "That page was out of date") and way_back(stale) == "/audit/"
     assert way_back(browser.post("/accounts/login/?next=//elsewhere.invalid/", form)) == "/"
 
-    action = browser.post("/instances/1/stop/", form, headers={"Referer": "/instances/1/"})
-    assert shown(action) == (403, "That page was out of date") and way_back(action) == "/instances/1/"
+    action = browser.post(f"{instance_url}stop/", form, headers={"Referer": instance_url})
+    assert shown(action) == (403, "That page was out of date") and way_back(action) == instance_url
 
 
-def test_a_server_error_has_a_page_that_keeps_its_details_for_the_log(console, monkeypatch, caplog):
+def test_a_server_error_has_a_page_that_keeps_its_details_for_the_log(console, instance_url, monkeypatch, caplog):
     def fail(*arguments, **options):
         raise RuntimeError("a private detail")
 
     monkeypatch.setattr(queries, "instance_detail", fail)
     console.raise_request_exception = False
-    response = console.get("/instances/1/?a=1")
-    assert shown(response) == (500, "Something went wrong") and way_back(response) == "/instances/1/?a=1"
+    response = console.get(f"{instance_url}?a=1")
+    assert shown(response) == (500, "Something went wrong") and way_back(response) == f"{instance_url}?a=1"
     assert "a private detail" in caplog.text and "a private detail" not in response.text
 
 

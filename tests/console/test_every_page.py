@@ -52,7 +52,8 @@ def test_no_page_takes_more_queries_as_the_history_grows(console, csv_file, tmp_
 
     def queries(instance):
         counts = {}
-        for name, address in addresses(instance).items():
+        of_api = {"api list": "/api/instances/", "api instance": f"/api/instances/{instance}/"}
+        for name, address in (addresses(instance) | of_api).items():
             if name.startswith("undo"):  # an undo has to look at each later load of its tables
                 continue
             with CaptureQueriesContext(connection) as captured:

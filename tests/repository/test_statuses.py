@@ -24,7 +24,7 @@ WRITES = {
 
 
 def instance_after(*writes):
-    summary = instance_state.create(JOB, {}, None)
+    summary = instance_state.create(JOB, {}, None, JOB.team)
     instance_state.add_execution(summary, JOB, {}, {}, None)
     for write in writes:
         WRITES[write](summary)

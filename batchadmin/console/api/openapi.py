@@ -62,7 +62,7 @@ _FILTERS = [
 def description(request: HttpRequest) -> JsonResponse:
     paths = {
         **_reading_paths(),
-        **{f"/api/jobs/{job.name}/launch/": _launch(job) for job in permitted.jobs()},
+        **{f"/api/jobs/{job.name}/launch/": _launch(job) for job in permitted.jobs_with_children()},
         **{f"/api/instances/{{instance_id}}/{each.name}/": _operation(each) for each in OPERATIONS.values()},
     }
     return JsonResponse(
@@ -127,7 +127,7 @@ def _operation(operation: Operation) -> Description:
         summary += f" It needs `attempt` or an {request_keys.HEADER}."
     uploads = {}
     if "parameters" in fields:
-        options = (each for job in permitted.jobs() for each in job.restart_options.items())
+        options = (each for job in permitted.jobs_with_children() for each in job.restart_options.items())
         uploads = {name: _BYTES for name, field in options if isinstance(field, SourceField)}
     required: Schema = {"required": required_by(operation)} if required_by(operation) else {}
     if required and "plan" in fields:
