@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from django.contrib.auth import get_user_model
-
 from batchadmin import teams
 from batchadmin.errors import InvalidJobParameters
 from batchadmin.management.base import BatchCommand
@@ -12,13 +10,16 @@ from batchadmin.operations.table import OPERATIONS
 from batchadmin.queries import instance_detail
 from batchadmin.repository import permitted
 from batchadmin.repository.actions import Actor
+from batchadmin.repository.users import user_named
 from batchadmin.teams import Right
 from batchadmin.text import quoted, storable
 
 
 def answer(command: BatchCommand, name: str, options: dict[str, Any]) -> int:
     """What follows from the answer runs in the foreground, as a restart does."""
-    user = user_named(options["user"])
+    user = user_named(storable(options["user"]))
+    if user is None:
+        raise InvalidJobParameters(f"There is no user named {quoted(options['user'])}.")
     with teams.acting_for(user):
         permitted.instance(options["id"], Right.APPROVE)
     reason = OPERATIONS[name].form(options).arguments()["reason"]
@@ -33,11 +34,3 @@ def answer(command: BatchCommand, name: str, options: dict[str, Any]) -> int:
         return 0
     command.stderr.write(answered.message, style_func=str)
     return command.run_execution(admit_here(answered.follow_up, answered.actor, answered.action))
-
-
-def user_named(username: str) -> Any:
-    model = get_user_model()
-    try:
-        return model._default_manager.get_by_natural_key(storable(username))
-    except model.DoesNotExist:
-        raise InvalidJobParameters(f"There is no user named {quoted(username)}.") from None

@@ -6,8 +6,6 @@ from datetime import datetime, timedelta
 from hashlib import sha256
 from typing import Any
 
-from django.contrib.auth import get_user_model
-from django.core.exceptions import ObjectDoesNotExist
 from django.db import OperationalError
 from django.utils import timezone
 
@@ -16,6 +14,7 @@ from batchadmin.errors import InvalidJobParameters, NotAuthenticated
 from batchadmin.repository import actions
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import ApiToken
+from batchadmin.repository.users import user_named
 from batchadmin.text import local_time, quoted, storable
 
 _PREFIX = "batchadmin_"  # so that a secret scanner can know one
@@ -26,7 +25,7 @@ _last_tries: dict[str, datetime] = {}  # of this process to note each token's us
 
 def create(username: str, name: str, lifetime: timedelta | None, actor: Actor) -> tuple[ApiToken, str]:
     """Returns its row, and the token itself, which cannot be had again."""
-    user = _user_named(storable(username))
+    user = user_named(storable(username))
     if user is None or not user.is_active:
         raise InvalidJobParameters(f"There is no active user named {quoted(username)}.")
     name = storable(name)
@@ -66,19 +65,11 @@ def authenticate(secret: str) -> Any:
         raise NotAuthenticated("The token is not known.")
     if token.state != "active":
         raise NotAuthenticated(f"The token is {token.state}.")
-    user = _user_named(token.username)
+    user = user_named(token.username)
     if user is None or str(user.pk) != token.user_pk or not user.is_active:
         raise NotAuthenticated("The token's user is inactive, or has been renamed or deleted.")
     _note_use(token)
     return user
-
-
-def _user_named(username: str) -> Any:
-    users: Any = get_user_model()._default_manager
-    try:
-        return users.get_by_natural_key(username)
-    except ObjectDoesNotExist:
-        return None
 
 
 def _digest(secret: str) -> str:

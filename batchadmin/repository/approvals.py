@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from batchadmin import db
@@ -45,6 +45,8 @@ def any_under(top_ids: Collection[int]) -> bool:
 def holding_up(job_name: str) -> QuerySet[ApprovalRequest]:
     """Those of the job's instances that wait for an answer, or have been approved and have yet to go on."""
     has_yet_to_go_on = Q(decision=ApprovalRequest.Decision.APPROVED, is_used=False, top__summary__status=Status.STOPPED)
+    later = ApprovalRequest.objects.filter(instance=OuterRef("instance"), step=OuterRef("step"), pk__gt=OuterRef("pk"))
+    has_yet_to_go_on &= ~Q(Exists(later))
     of_job = Q(instance__job_name=job_name) | Q(top__job_name=job_name)
     return ApprovalRequest.objects.filter(of_job, Q(pk__in=all_waiting()) | has_yet_to_go_on).order_by("pk")
 

@@ -3,6 +3,7 @@
 import os
 import threading
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from django import forms
@@ -21,6 +22,7 @@ from batchadmin import (
     ModelWriter,
     Refusal,
     SourceField,
+    Stop,
     TargetField,
     TaskStep,
     forward,
@@ -261,11 +263,21 @@ class TestRestarts:
         steps = [Approval("release"), importing(child), archive, JobStep("next", make_job(task("work")))]
         assert answer(launch(make_job(*steps, **FILE), source=original)) == 0
 
-    def test_the_next_file_may_take_the_path_of_one_that_a_child_has_kept(self, answer, original, csv_file):
+    def test_another_file_at_the_path_asks_again_even_if_a_child_has_kept_the_first(self, answer, original, csv_file):
         keeping = file_job(load(), manifest=FileManifest(id="manifest_id", source="source", keep=True))
-        result = launch(make_job(importing(keeping), Approval("release"), **FILE), source=original)
+        sent = []
+        send = paying(sent, lambda run: Path(run.params["source"]).read_text())
+        result = launch(make_job(importing(keeping), Approval("release"), send, **FILE), source=original)
         csv_file(receipt(7))
-        assert answer(result) == 0
+        assert (answer(result), sent) == (5, [])
+
+    def test_an_approval_that_was_asked_for_again_holds_no_serial_job_up(self, answer, original, larger):
+        job = file_job(load(), Approval("release", on={"*": Stop()}), task("pay"), serial=True)
+        result = launch(job, source=original)
+        Receipt.objects.update(amount=1)
+        assert (answer(result), answer(result), state(result)) == (5, 5, "STOPPED")
+        Receipt.objects.all().delete()
+        assert asked(launch(job, manifest_id="N", source=larger)).step == "release"
 
     def test_an_approved_serial_instance_is_not_overtaken_before_it_resumes(self, original, larger):
         job = file_job(load(), Approval("release"), serial=True)

@@ -9,7 +9,7 @@ from batchadmin.definition.parameter_types import to_text
 from batchadmin.definition.parameters import SourceField
 from batchadmin.errors import SourceMissing
 from batchadmin.manifests.pinned_file import PinnedFile
-from batchadmin.repository import manifests, relatives, step_history
+from batchadmin.repository import manifests, relatives
 
 NO_FILE = ""
 
@@ -28,17 +28,8 @@ def terms_of(job: Job, instance_id: int, params: Mapping[str, Any]) -> dict[str,
 def _digest_of(job: Job, instance_id: int, name: str, path: str) -> str:
     if isinstance(job.manifest, FileManifest) and name == job.manifest.source:
         return manifests.light().get(pk=instance_id).sha256
-    pinned = manifests.light().filter(pk__in=relatives.below(instance_id), source=path).order_by("pk").last()
-    if pinned and _has_begun_every_child(job, instance_id):  # so the path is free for the next file
-        return pinned.sha256
     try:
-        return PinnedFile.digest(path).sha256
+        return PinnedFile.digest(path).sha256  # even if a child has pinned it, since any later step may read the path
     except SourceMissing:  # a step may have yet to fetch it, or may have archived it after a child's import
+        pinned = manifests.light().filter(pk__in=relatives.below(instance_id), source=path).order_by("pk").last()
         return pinned.sha256 if pinned else NO_FILE
-
-
-def _has_begun_every_child(job: Job, instance_id: int) -> bool:
-    """Of those that read a file."""
-    history = step_history.history(instance_id)
-    reading = [step.name for step in job.all_steps if any(child.file_parameters for child in step.child_jobs)]
-    return all(name in history and history[name].child for name in reading)

@@ -45,7 +45,17 @@ def replaces_earlier_rows(comparison: Comparison) -> bool:
         )
         comparison.refuse(cause, [_undo(comparison)])
         return False
-    return _gives_every_earlier_row_again(comparison) or _refuse(comparison)
+    if not _gives_every_earlier_row_again(comparison):
+        cause = (
+            f"Nothing tells whether step {comparison.step.name} would make each of its earlier rows again with the "
+            "same values, so it cannot replace them. The import needs a correction with a whole file instead."
+        )
+        comparison.refuse(
+            cause,
+            [_undo(comparison)],
+        )
+        return False
+    return True
 
 
 def _gives_every_earlier_row_again(comparison: Comparison) -> bool:
