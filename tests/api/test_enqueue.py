@@ -13,9 +13,11 @@ from batchadmin import (
     BrokerUnavailable,
     InvalidJobParameters,
     JobExecutionAlreadyRunning,
+    JobInstanceAlreadyComplete,
     JobStep,
     ManifestMismatch,
     Refusal,
+    SourceField,
     TaskStep,
     db,
     enqueue,
@@ -193,3 +195,14 @@ def test_two_corrections_share_a_transaction(workers, csv_file):
             enqueue("import_receipts", manifest_id=f"N{number}", source=resent, corrects=f"M{number}", amend=True)
     workers.finish()
     assert [each.amount for each in Receipt.objects.all()] == [9, 9]
+
+
+def test_another_file_is_told_from_a_repeat_after_a_job_without_a_manifest_has_ended(workers, csv_file):
+    job = register(make_job(task("work"), identity={"day": forms.CharField()}, options={"source": SourceField()}))
+    first = csv_file("1", name="first.csv")
+    enqueue(job, day="1", source=first)
+    workers.finish()
+    with pytest.raises(JobInstanceAlreadyComplete):
+        enqueue(job, day="1", source=first)
+    with pytest.raises(ManifestMismatch):
+        enqueue(job, day="1", source=csv_file("2", name="second.csv"))

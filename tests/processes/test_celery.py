@@ -4,6 +4,8 @@ import base64
 import json
 import os
 import signal
+import subprocess
+import sys
 
 import pytest
 from django.db import transaction
@@ -13,6 +15,7 @@ from redis import Redis
 
 from batchadmin import enqueue, operations, queries
 from batchadmin.engine.dispatch import queue
+from batchadmin.engine.execution import celery_worker
 from batchadmin.models import InstanceSummary, JobExecution, Lease, PartitionLease, StepExecution
 from tests.conftest import ROOT
 from tests.support import TEN, TESTER, entries, status, wait_for
@@ -227,3 +230,10 @@ def test_a_broker_other_than_redis_is_refused(manage, settings, command):
     settings.BATCHADMIN_BROKER_URL = "memory://"
     code, output = manage(*command)
     assert (code, InstanceSummary.objects.count()) == (2, 0) and "must be Redis" in output
+
+
+def test_a_process_that_outlives_its_run_is_ended(monkeypatch):
+    monkeypatch.setattr(celery_worker, "SECONDS_FOR_ALERTS", 0.01)
+    process = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+    celery_worker.end_in_time(process)
+    assert process.returncode == -signal.SIGKILL

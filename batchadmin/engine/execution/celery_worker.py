@@ -18,6 +18,8 @@ from batchadmin.engine.dispatch import processes, queue
 from batchadmin.processes import refuse_unless_unix
 from batchadmin.repository import leases
 
+SECONDS_FOR_ALERTS = 60.0
+
 logger = logging.getLogger("batchadmin")
 
 
@@ -49,7 +51,7 @@ class _Children:
                 process.terminate()
             if _work_has_ended(process, end_pipe):
                 # Not a daemon, so that a worker that shuts down waits for the alerts.
-                threading.Thread(target=process.wait, name="batchadmin-reaper", daemon=False).start()
+                threading.Thread(target=end_in_time, args=[process], name="batchadmin-reaper", daemon=False).start()
                 code = 0
             else:
                 code = process.wait()
@@ -60,6 +62,15 @@ class _Children:
         self.is_shutting_down = True
         for process in list(self._running):
             process.terminate()
+
+
+def end_in_time(process: subprocess.Popen[bytes]) -> None:
+    """Its run has ended, so only alerts are left. A thread that the job forgot would keep it alive for ever."""
+    try:
+        process.wait(SECONDS_FOR_ALERTS)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()
 
 
 def _work_has_ended(process: subprocess.Popen[bytes], end_pipe: IO[bytes]) -> bool:

@@ -72,21 +72,21 @@ def verify(request: LaunchRequest, summary: InstanceSummary, params: Mapping[str
     return manifest
 
 
-def refuse_another_file(request: LaunchRequest, running: InstanceSummary, params: Mapping[str, Any]) -> None:
+def refuse_another_file(request: LaunchRequest, existing: InstanceSummary, params: Mapping[str, Any]) -> None:
     """Tells a new file from a repeat of the launch. It marks no input as changed, which the run itself judges."""
     for name, field in request.job.option_fields.items():
         if not isinstance(field, SourceField) or name not in params:
             continue
         with suppress(SourceMissing):
-            first = _digest_given_to(request.job, running, name)
+            first = _digest_given_to(request.job, existing, name)
             found = PinnedFile.digest(params[name]).sha256
             if found != first:
                 raise ManifestMismatch(
-                    f"{shown_source(params[name])} has SHA-256 {found}, but instance {running.pk} ({running}) is "
-                    "running with another file.",
+                    f"{shown_source(params[name])} has SHA-256 {found}, but instance {existing.pk} ({existing}) was "
+                    "launched with another file.",
                     [
                         ByHand("give this one a new identity, as a correction if it replaces that file"),
-                        OpenInstance(running.pk),
+                        OpenInstance(existing.pk),
                     ],
                 )
 

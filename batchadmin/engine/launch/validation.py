@@ -110,6 +110,8 @@ def _validate(request: LaunchRequest, planning: Planning | None, *, after_other_
                 restart_refusals.refuse_if_complete(summary)
             raise
         changes += _verify_children(request, summary, params, history)
+        if request.must_be_new and not isinstance(job.manifest, FileManifest):  # that has been verified
+            pinning.refuse_another_file(request, summary, params)
         restart_refusals.refuse_if_complete(summary)
         if request.must_be_new:
             raise restart_refusals.already_exists(summary)
