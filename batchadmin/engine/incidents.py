@@ -10,10 +10,11 @@ from django.utils.text import Truncator
 from batchadmin import db
 from batchadmin.definition.job import Job
 from batchadmin.definition.registry import find_job
+from batchadmin.definition.undo import INSTANCE, UNDO_JOB
 from batchadmin.engine.delivery import sending
 from batchadmin.engine.delivery.routing import channel_names, routes_of
 from batchadmin.errors import WorkerLost
-from batchadmin.repository import alerts, permitted, steps
+from batchadmin.repository import alerts, instances, parameters, permitted, steps
 from batchadmin.repository.models import Alert, Failure, InstanceSummary, Status
 from batchadmin.text import counted, duration
 
@@ -79,7 +80,7 @@ def _work_done(summary: InstanceSummary) -> str:
 
 def note(summary: InstanceSummary, kind: str, message: str, occasion: str, *, step: str | None = None) -> None:
     """Call it in the transaction that records the incident. An instance has one alert for each `occasion`."""
-    subject = f"{Truncator(str(summary)).chars(_LONGEST_NAME, '...')} {_WHAT_HAPPENED.get(kind, kind)}"
+    subject = f"{Truncator(_name_of(summary)).chars(_LONGEST_NAME, '...')} {_WHAT_HAPPENED.get(kind, kind)}"
     if step:
         subject += f" in step {step}"
     alert = Alert(
@@ -94,6 +95,13 @@ def note(summary: InstanceSummary, kind: str, message: str, occasion: str, *, st
     )
     if alert_id := _add(alert):
         transaction.on_commit(partial(sending.start, [alert_id]))
+
+
+def _name_of(summary: InstanceSummary) -> str:
+    if summary.job_name != UNDO_JOB.name:
+        return str(summary)
+    identity, _ = parameters.load(summary.last_execution_id)
+    return f"The undo of {instances.get(identity[INSTANCE])}"
 
 
 def note_overdue(job: Job, last_success: object) -> None:

@@ -18,7 +18,7 @@ from batchadmin import (
     register,
     undo,
 )
-from batchadmin.models import ApprovalRequest
+from batchadmin.models import Alert, ApprovalRequest
 from jobs.models import Receipt
 from tests.approvals.support import asked, state
 from tests.console.support import amounts
@@ -132,6 +132,12 @@ def test_an_undo_waits(loaded, answer):
     with pytest.raises(AwaitingApproval):
         undo(loaded.instance, reason="Wrong file")
     assert answer(result) == 0 and amounts() == {}
+
+
+def test_the_command_and_the_alert_say_what_waits(manage, job, loaded):
+    code, text = manage("batch", "undo", loaded.instance, "--reason", "Wrong file")
+    assert code == 5 and f"`batch approve {loaded.instance + 1}`" in text
+    assert Alert.objects.get().subject == f"The undo of {job.name} M is awaiting approval"
 
 
 def test_a_declined_undo_is_called_off(loaded, answer):

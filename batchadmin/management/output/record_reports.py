@@ -8,6 +8,7 @@ from batchadmin.engine.undo.rules import UndoPlan
 from batchadmin.management.output.text import Report, lines, manifest_text, table
 from batchadmin.reconciliation.balance import Balance, StepBalance, balance_of
 from batchadmin.reconciliation.records import MAX_FOUND, RecordOutcome
+from batchadmin.repository import approvals
 from batchadmin.repository.models import Status
 from batchadmin.repository.purging import HISTORY
 from batchadmin.repository.results import Result
@@ -95,10 +96,22 @@ def undo_plan_report(plan: UndoPlan) -> Report:
     return {"status": "PLANNED", **plan.as_data()}, lines(*parts)
 
 
+def waiting_text(result: Result) -> str:
+    """Empty unless that run has stopped for approval."""
+    if (
+        result.status != Status.STOPPED
+        or not result.instance
+        or not approvals.waiting([result.instance])[result.instance]
+    ):
+        return ""
+    return f"It waits for a second person, who can answer in the console or with `batch approve {result.instance}`."
+
+
 def undo_text(instance_id: int, result: Result) -> str:
     if result.status != Status.COMPLETED or result.instance is None:
+        what_next = waiting_text(result) or "The same command goes on with it."
         return lines(
-            f"{result.status}: the undo of instance {instance_id} has not ended. The same command goes on with it.",
+            f"{result.status}: the undo of instance {instance_id} has not ended. {what_next}",
             f"{result.error.type}: {result.error.message}" if result.error else "",
         )
     changes = [f"{what}: {count:,}." for step in balance_of(result.instance).steps for what, count in step.row_changes]

@@ -8,7 +8,7 @@ from django import forms
 from batchadmin.definition.job import Job
 from batchadmin.engine.approvals.reasons import Reason
 from batchadmin.engine.launch.restart_plan import StepPlan, release_warning
-from batchadmin.management.output.record_reports import effect_text, records_text
+from batchadmin.management.output.record_reports import effect_text, records_text, waiting_text
 from batchadmin.management.output.text import Report, lines, manifest_text, table
 from batchadmin.operations.planning import Plan
 from batchadmin.queries import BEING_UNDONE, UNDONE, InstanceDetail, InstanceRow
@@ -39,6 +39,7 @@ def result_text(result: Result) -> str:
             if step.status == Status.ABANDONED
         ),
         f"{result.error.type}: {result.error.message}" if result.error else "",
+        waiting_text(result),
     )
 
 

@@ -1,0 +1,81 @@
+"""Who could reach what, through a folder or a history that has not moved to its team."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+from django.core.checks import CheckMessage, Tags, register
+from django.db import connection
+
+from batchadmin import conf
+from batchadmin.checks.base import error, warning, with_valid_types
+from batchadmin.definition.registry import all_jobs
+from batchadmin.repository.team_changes import jobs_left_to_move
+from batchadmin.team_setup import is_fully_migrated
+from batchadmin.teams import NO_TEAM
+
+
+@with_valid_types
+def _folders() -> Iterator[CheckMessage]:
+    home = conf.home()
+    if not home.is_absolute():
+        yield error(14, f"The home folder, {home}, moves with the working directory.", "Set BATCHADMIN_HOME in full.")
+    for name in ("MEDIA_ROOT", "STATIC_ROOT"):
+        root = getattr(settings, name)
+        if root and home.resolve().is_relative_to(Path(root).resolve()):
+            yield error(15, f"Kept inputs would be served from {name}.", "Move BATCHADMIN_HOME out of it.")
+    private = [home.resolve()]
+    if base_dir := getattr(settings, "BASE_DIR", None):
+        private.append(Path(base_dir))
+    for folder in _teams_by_folder():
+        if any(each.resolve().is_relative_to(folder) for each in private):
+            yield error(
+                17,
+                f"Console users could reach the site's own files through {folder}.",
+                "Give BATCHADMIN_READ_FOLDERS, BATCHADMIN_WRITE_FOLDERS and each team folders of their own.",
+            )
+
+
+def _teams_by_folder() -> dict[Path, set[str]]:
+    found: dict[Path, set[str]] = {}
+    for team in {NO_TEAM, *(job.team for job in all_jobs()), *conf.teams_with_settings()}:
+        for folder in (*conf.read_folders(team), *conf.write_folders(team)):
+            found.setdefault(folder, set()).add(team)
+    return found
+
+
+@with_valid_types
+def _teams() -> Iterator[CheckMessage]:
+    teams_by_folder = _teams_by_folder()
+    for folder, owners in teams_by_folder.items():
+        if len(owners) > 1:
+            names = " and ".join(f"team {team}" if team else "jobs without a team" for team in sorted(owners))
+            yield error(25, f"{folder} is a folder of both {names}.", "Give each team folders of its own.")
+        if NO_TEAM not in owners:
+            continue
+        for outer in folder.parents:
+            for team in sorted(teams_by_folder.get(outer, set()) - {NO_TEAM}):
+                yield error(
+                    25,
+                    f"{folder} is for jobs without a team, but is inside {outer}, so only team {team} can use it.",
+                    "Move it out of the team's folder.",
+                )
+    for team in sorted({*conf.teams_with_settings()} - {job.team for job in all_jobs()}):
+        yield warning(15, f"BATCHADMIN_TEAMS names {team}, which is no job's team.", "Check its spelling.")
+
+
+@register(Tags.database)
+def _history_left_to_move(databases: Sequence[str] | None = None, **kwargs: Any) -> list[CheckMessage]:
+    if connection.alias not in (databases or []) or not any(job.team for job in all_jobs()):
+        return []
+    if not is_fully_migrated():  # the column may still be to come
+        return []
+    return [
+        warning(
+            16,
+            f"The history of {name} has not moved to its team, so outsiders can find its children and undos.",
+            "`manage.py migrate` moves it.",
+        )
+        for name in jobs_left_to_move()
+    ]
