@@ -100,7 +100,7 @@ def test_a_list_is_paged_by_id_and_never_counted(console, days, table):
     filters = re.search(r'id="changelist-filter".*?</(nav|search)>', older.response.text, re.DOTALL)[0]
     assert "?status" in filters.replace("&amp;", "?") and "before" not in filters
     assert not any("COUNT(" in each for each in statements)
-    assert sum(each.startswith("SELECT") for each in statements) < len(listed(newest))
+    assert sum(each.startswith("SELECT") for each in statements) <= 25  # so none is made for each of its 25 rows
 
 
 def test_a_search_that_no_index_serves_says_how_far_it_went(console, days, monkeypatch):

@@ -119,7 +119,7 @@ def test_a_general_folder_inside_a_teams_is_reported(settings, tmp_path):
 )
 def test_mistakes_in_the_setting_are_named(settings, value, expected):
     settings.BATCHADMIN_TEAMS = value
-    assert [each.id.removeprefix("batchadmin.") for each in run_checks(tags=["batchadmin"])] == expected
+    assert sorted(each.id.removeprefix("batchadmin.") for each in run_checks(tags=["batchadmin"])) == expected
 
 
 @pytest.mark.parametrize("given", [{"TEAM": "Pay roll"}, {"TEAM": None}, {"team": "payroll"}])
