@@ -3,7 +3,7 @@ PORT ?= 8000
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all test-rest test-spring test-install test-upgrade lint chaos bench bench-scale bench-undo bench-console
+.PHONY: demo test test-all test-slow test-postgres test-spring test-install test-upgrade lint chaos bench bench-scale bench-undo bench-console
 
 demo: $(VENV)/requirements.installed
 	DATABASE_URL= $(BIN)/python manage.py migrate --verbosity 0
@@ -16,10 +16,12 @@ test: $(VENV)/requirements-dev.installed
 	DATABASE_URL= $(BIN)/pytest -n 3 --dist worksteal -m "not slow"
 	$(BIN)/python -m tests.postgres --or-skip $(BIN)/pytest -n 2 --dist worksteal -m "postgres_only and not slow"
 
-test-all: test test-rest
+test-all: test test-slow test-postgres
 
-test-rest: $(VENV)/requirements-dev.installed
+test-slow: $(VENV)/requirements-dev.installed
 	DATABASE_URL= $(BIN)/pytest -n 2 --dist worksteal -m slow
+
+test-postgres: $(VENV)/requirements-dev.installed
 	$(BIN)/python -m tests.postgres --or-skip $(BIN)/pytest -n 2 --dist worksteal -m "django_db and (slow or not postgres_only)"
 
 test-spring: $(VENV)/requirements-dev.installed
