@@ -50,7 +50,7 @@ class Answered:
 def approve(instance_id: int, reason: str, actor: Actor, after_attempt: int | None = None) -> Answered:
     top = _decide(instance_id, APPROVED, reason, actor, after_attempt)
     behind = replace(actor, channel=APPROVAL_CHANNEL)
-    if approvals.waiting([top.pk])[top.pk]:
+    if approvals.waiting_for(top.pk):
         return Answered(f"Instance {instance_id} was approved. Instance {top.pk} waits for another approval.", behind)
     with teams.acting_for(None):
         restart = LaunchRequest.to_restart(top.pk, {}, top.attempts)
@@ -119,7 +119,7 @@ def _decide(
             for request in requests:
                 for each in {request.instance_id, request.top_id}:
                     actions.record(locked[each], action, actor, f"{request.question} It was {decision}.", reason)
-            if decision == APPROVED and not approvals.waiting([top.pk])[top.pk]:
+            if decision == APPROVED and not approvals.waiting_for(top.pk):
                 instance_state.let_resume(top)  # in case this process dies before it has restarted it
     return locked[top.pk]
 
@@ -131,7 +131,7 @@ def _to_carry_on(request: ApprovalRequest) -> InstanceSummary:
 
 
 def _waiting_or_refuse(instance_id: int) -> list[ApprovalRequest]:
-    requests = approvals.waiting([instance_id])[instance_id]
+    requests = approvals.waiting_for(instance_id)
     if not requests or instances.get(instance_id).status in FINISHED:
         raise ApprovalRefused(f"Instance {instance_id} is not waiting for approval.")
     return requests

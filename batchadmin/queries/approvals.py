@@ -36,5 +36,5 @@ def waiting_approvals(instance_id: int) -> list[WaitingApproval]:
             files=request.terms["files"],
             figures=Figures.from_data(request.shown),
         )
-        for request in approvals.waiting([instance_id])[instance_id]
+        for request in approvals.waiting_for(instance_id)
     ]

@@ -4,10 +4,8 @@ from dataclasses import dataclass
 
 import psutil
 
-from batchadmin.definition.registry import find_job
 from batchadmin.repository import permitted
 from batchadmin.repository.models import Action, InstanceSummary
-from batchadmin.teams import NO_TEAM
 from batchadmin.text import storable
 
 CHANNELS_OF_PEOPLE = ("console", "admin", "command line", "python", "api")
@@ -74,8 +72,7 @@ def _team_of(about: InstanceSummary | str, given: str | None) -> str:
         return permitted.team_of(about)
     if given is not None:
         return given
-    job = find_job(about.partition(" ")[0])
-    return job.team if job else NO_TEAM
+    return permitted.team_of_job(about.partition(" ")[0])
 
 
 def last_accepted(instance_id: int) -> Action | None:

@@ -29,6 +29,10 @@ def waiting(instance_ids: Collection[int]) -> dict[int, list[ApprovalRequest]]:
     return found
 
 
+def waiting_for(instance_id: int) -> list[ApprovalRequest]:
+    return waiting([instance_id])[instance_id]
+
+
 def latest(instance_id: int, step: str) -> ApprovalRequest | None:
     return ApprovalRequest.objects.filter(instance=instance_id, step=step).order_by("pk").last()
 

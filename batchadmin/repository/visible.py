@@ -41,7 +41,7 @@ def own_teams(right: Right = Right.VIEW) -> list[str] | None:
 def condition(model: type[Model], right: Right = Right.VIEW) -> Q:
     """For a table that has a team."""
     own = own_teams(right)
-    return Q() if own is None else Q(team__in=own) & _not_given_away(model, right)
+    return Q() if own is None else Q(team__in=own) & _not_moved_to_another_team(model, right)
 
 
 def by_instance(path: str) -> Q:
@@ -62,7 +62,7 @@ def first(found: QuerySet[_Model], limit: int, *, job: str = "", right: Right = 
     if own is None or job or not 1 < len(own) <= _MOST_ASKED_APART:
         return found.filter(condition(model, right))[:limit]
     # One team at a time, since only then does an index give a small team's rows in order.
-    candidates = found.filter(_not_given_away(model, right)).values_list("pk", flat=True)
+    candidates = found.filter(_not_moved_to_another_team(model, right)).values_list("pk", flat=True)
     ids = [pk for team in own for pk in candidates.filter(team=team)[:limit]]
     return model._default_manager.filter(pk__in=ids).order_by(*found.query.order_by)[:limit]
 
@@ -81,7 +81,7 @@ def _of_open_job(job_name: F | Expression, right: Right) -> Q:
     return ~Q(In(job_name, closed)) if closed else Q()
 
 
-def _not_given_away(model: type[Model], right: Right) -> Q:
+def _not_moved_to_another_team(model: type[Model], right: Right) -> Q:
     """Until `migrate` has run, the rows of a job or a repository that was given a team still have their old one."""
     wanted = _of_open_job(JOB_OF_ACTION if model is Action else F("job_name"), right)
     if model is Action:

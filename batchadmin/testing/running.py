@@ -49,7 +49,7 @@ def run_job(job: Job | str, /, **parameters: Any) -> Result:
 def approve_requests(result: Result) -> bool:
     """Approves what that run waits for, if anything, and says whether it did. `run_job` then carries on."""
     assert result.instance
-    requests = approvals.waiting([result.instance])[result.instance]
+    requests = approvals.waiting_for(result.instance)
     approvals.decide(requests, ApprovalRequest.Decision.APPROVED, "a test")
     return bool(requests)
 

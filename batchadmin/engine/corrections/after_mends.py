@@ -50,10 +50,7 @@ def replaces_earlier_rows(comparison: Comparison) -> bool:
             f"Nothing tells whether step {comparison.step.name} would make each of its earlier rows again with the "
             "same values, so it cannot replace them. The import needs a correction with a whole file instead."
         )
-        comparison.refuse(
-            cause,
-            [_undo(comparison)],
-        )
+        comparison.refuse(cause, [_undo(comparison)])
         return False
     return True
 

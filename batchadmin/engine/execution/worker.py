@@ -132,7 +132,7 @@ def _note_waiting(summary: InstanceSummary, pauses: Sequence[tuple[int, str]]) -
     for instance_id, key in pauses:
         occasion = f"paused {instance_id} {sha256(key.encode()).hexdigest()}"
         incidents.note(summary, incidents.PAUSED, _pause_in_words(key), occasion)
-    for request in approvals.waiting([summary.pk])[summary.pk]:
+    for request in approvals.waiting_for(summary.pk):
         message = f"{request.question} It was asked for by {', '.join(approvals.askers([request]))}."
         incidents.note(summary, incidents.AWAITING_APPROVAL, message, f"approval {request.pk}")
 

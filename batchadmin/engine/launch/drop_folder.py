@@ -153,7 +153,7 @@ class DropFolder:
             return self._judge_finished(path, request, summary)
         recover_if_lost(summary, self._actor)
         summary = instances.get(summary.pk)
-        if approvals.waiting([summary.pk])[summary.pk]:
+        if approvals.waiting_for(summary.pk):
             return Candidate(path, outcome=f"left alone: instance {summary.pk} is waiting for approval")
         if summary.interrupted:
             return Candidate(

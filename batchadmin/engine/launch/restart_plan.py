@@ -207,8 +207,8 @@ class _Preview:
                 params = dict(request.given)
         if child and launched and child.status == Status.COMPLETED:
             return Reach.SURELY
-        is_asking = self._if_approved and child is not None and bool(approvals.waiting([child.pk])[child.pk])
-        if child and not is_asking:
+        child_waits_for_approval = self._if_approved and child is not None and bool(approvals.waiting_for(child.pk))
+        if child and not child_waits_for_approval:
             refuse_if_live(child)
             restart_refusals.refuse_if_abandoned(child)
             restart_refusals.refuse_if_complete(child)

@@ -107,7 +107,7 @@ def refuse_if_a_parent_awaits_approval(summary: InstanceSummary) -> None:
 
 
 def _refuse_if_awaiting_approval(summary: InstanceSummary) -> None:
-    waiting = approvals.waiting([summary.pk])[summary.pk]
+    waiting = approvals.waiting_for(summary.pk)
     if waiting:
         raise AwaitingApproval(
             f"{_name(summary)} is waiting for a second person. {waiting[0].question}",

@@ -98,11 +98,7 @@ def undo_plan_report(plan: UndoPlan) -> Report:
 
 def waiting_text(result: Result) -> str:
     """Empty unless that run has stopped for approval."""
-    if (
-        result.status != Status.STOPPED
-        or not result.instance
-        or not approvals.waiting([result.instance])[result.instance]
-    ):
+    if result.status != Status.STOPPED or not result.instance or not approvals.waiting_for(result.instance):
         return ""
     return f"It waits for a second person, who can answer in the console or with `batch approve {result.instance}`."
 
