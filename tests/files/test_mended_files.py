@@ -130,7 +130,7 @@ def test_a_doubt_that_the_import_did_not_settle_is_asked_about(trip):
             {"amount": "-250"},
         ),
         ("a,1.00\nb,x\n", {"header_line": 0, "columns": "code=#1;amount=#2"}, {"Column 2": "-2.50"}),
-        (gzip.compress(b"code,amount\na,1.00\nb,x\n"), {}, {"amount": -2.5}),
+        (gzip.compress(b"code,amount\na,1.00\nb,x\n", mtime=0), {}, {"amount": -2.5}),
     ],
 )
 def test_the_options_of_the_import_hold_for_its_mended_rejects(trip, content, options, typed):
