@@ -16,9 +16,10 @@ from batchadmin import (
     forward,
     launch,
     register,
+    signals,
 )
 from jobs.batch import import_receipts
-from tests.support import Faulty, file_job, make_job, task
+from tests.support import Faulty, file_job, make_job, task, wait_for
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -127,10 +128,28 @@ def test_a_later_child_is_restarted_from_the_copy(family, file):
     assert [receipt for receipt, _ in family.finish(file)] == ["R1"]
 
 
-def test_a_child_after_a_split_reads_the_file_that_another_branch_fetched(family):
+def test_a_child_after_a_split_reads_the_file_that_another_branch_fetched(family, request):
+    """The fetch starts first, so only the split tells that it may have ended after the child beside it."""
+    started, finished = set(), set()
+
     def fetch(run):
         family.path.write_bytes(family.path.read_bytes().replace(b"R1,", b"R9,"))
 
-    branches = [TaskStep("fetch", fetch), family.child("second")]
+    def take_turns(run, **_):  # not in the task, which would hold SQLite's write lock while it waits
+        started.add(run.step)
+        if run.step == "reading":
+            wait_for(lambda: "fetch" in started)
+        if run.step == "fetch":
+            wait_for(lambda: "second" in finished)
+
+    def note_finished(run, **_):
+        finished.add(run.step)
+
+    signals.step_started.connect(take_turns)
+    request.addfinalizer(lambda: signals.step_started.disconnect(take_turns))
+    signals.step_finished.connect(note_finished)
+    request.addfinalizer(lambda: signals.step_finished.disconnect(note_finished))
+
+    branches = [TaskStep("fetch", fetch), FlowStep("reading", [family.child("second")])]
     assert family.begin(Split("all", branches), family.child("third"), max_rejects=1) == "COMPLETED"
-    assert family.seen[-1] == NEW_BY_PATH
+    assert family.seen == [OLD_BY_PATH, NEW_BY_PATH]
