@@ -29,7 +29,7 @@ def _report_children_of_two_teams(stdout: TextIO) -> None:
     for child, team, parent, parents_team in children_of_two_teams():
         stdout.write(
             f"Instance {child} belongs to team {team}, but is also a child of instance {parent}, of team "
-            f"{parents_team}, whose page and downloads still show its records.\n"
+            f"{parents_team}, which only a superuser or a member of both teams can now open.\n"
         )
 
 

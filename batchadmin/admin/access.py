@@ -10,8 +10,9 @@ from django.template.response import SimpleTemplateResponse
 
 from batchadmin import teams
 from batchadmin.definition.registry import all_jobs
-from batchadmin.repository import visible
+from batchadmin.repository import permitted, visible
 from batchadmin.repository.models import Action, Alert, SavedLayout, SyncMark
+from batchadmin.repository.team_changes import move_history_if_left
 from batchadmin.teams import Right
 
 
@@ -19,6 +20,7 @@ def acting_for_user(view: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(view)
     def acting(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
         with teams.acting_for(request.user):
+            move_history_if_left()
             response = view(request, *args, **kwargs)
             if isinstance(response, SimpleTemplateResponse):  # its columns make queries of their own
                 response.render()
@@ -35,7 +37,7 @@ def may_anywhere(request: HttpRequest, right: Right) -> bool:
 
 def visible_rows(model: type[Model], instance_path: str | None) -> Q:
     """A table whose rows lead to no team is open only to those who see every team."""
-    if visible.own_teams() is None:
+    if permitted.own_teams() is None:
         return Q()
     if model in (Action, Alert, SavedLayout):
         return visible.condition(model)

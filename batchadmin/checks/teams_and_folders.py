@@ -1,18 +1,14 @@
-"""Who could reach what, through a folder or a history that has not moved to its team."""
+"""Who could reach what through a folder."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from django.conf import settings
-from django.core.checks import CheckMessage, Tags, register
-from django.db import connection
+from django.core.checks import CheckMessage
 
 from batchadmin import conf
 from batchadmin.checks.base import error, warning, with_valid_types
 from batchadmin.definition.registry import all_jobs
-from batchadmin.repository.team_changes import jobs_left_to_move
-from batchadmin.team_setup import is_fully_migrated
 from batchadmin.teams import NO_TEAM
 
 
@@ -63,19 +59,3 @@ def _teams() -> Iterator[CheckMessage]:
                 )
     for team in sorted({*conf.teams_with_settings()} - {job.team for job in all_jobs()}):
         yield warning(15, f"BATCHADMIN_TEAMS names {team}, which is no job's team.", "Check its spelling.")
-
-
-@register(Tags.database)
-def _history_left_to_move(databases: Sequence[str] | None = None, **kwargs: Any) -> list[CheckMessage]:
-    if connection.alias not in (databases or []) or not any(job.team for job in all_jobs()):
-        return []
-    if not is_fully_migrated():  # the column may still be to come
-        return []
-    return [
-        warning(
-            16,
-            f"The history of {name} has not moved to its team, so outsiders can find its children and undos.",
-            "`manage.py migrate` moves it.",
-        )
-        for name in jobs_left_to_move()
-    ]

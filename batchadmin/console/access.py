@@ -21,6 +21,7 @@ from batchadmin.definition.undo import UNDO_JOB
 from batchadmin.errors import DatabaseUnavailable, NoSuchInstance, NoSuchJob, NoSuchRepository, NotPermitted, Purged
 from batchadmin.repository import permitted, visible
 from batchadmin.repository.actions import Actor
+from batchadmin.repository.team_changes import move_history_if_left
 from batchadmin.spring.repositories import get_repository
 from batchadmin.teams import NO_TEAM, Right
 
@@ -65,6 +66,7 @@ def console_view(
                 return to_login(request)
             try:
                 with teams.acting_for(request.user):
+                    move_history_if_left()
                     return if_permitted(request, **kwargs)
             except (NoSuchInstance, NoSuchJob, NoSuchRepository) as error:
                 raise Http404(error) from None

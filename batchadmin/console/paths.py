@@ -11,7 +11,7 @@ from batchadmin import conf
 from batchadmin.definition.parameters import KEPT, SourceField, is_kept, kept_copy_of, named_source
 from batchadmin.errors import PathNotAllowed
 from batchadmin.manifests.storage import digest_of, keep
-from batchadmin.repository import permitted, visible
+from batchadmin.repository import permitted
 from batchadmin.repository.models import InstanceSummary, Manifest, Output
 from batchadmin.teams import NO_TEAM
 from batchadmin.text import quoted
@@ -47,7 +47,7 @@ def confined(field: forms.Field, text: str, team: str) -> str:
 def _is_another_teams(path: Path, team: str, own_folders: list[Path]) -> bool:
     """Where the folders of two teams nest, the inner one counts. A job without a team gives way to any."""
     depth = max(len(folder.parts) for folder in own_folders) if team else 0
-    for other in {*visible.all_teams(), *conf.teams_with_settings()} - {team, NO_TEAM}:
+    for other in {*permitted.all_teams(), *conf.teams_with_settings()} - {team, NO_TEAM}:
         for folder in (*conf.read_folders(other), *conf.write_folders(other)):
             if path.is_relative_to(folder) and len(folder.parts) >= depth:
                 return True
@@ -65,7 +65,7 @@ def keep_upload(upload: UploadedFile, team: str) -> str:
 
 
 def _has_teams() -> bool:
-    return visible.all_teams() != [NO_TEAM]
+    return permitted.all_teams() != [NO_TEAM]
 
 
 def _mark_of(team: str) -> str:

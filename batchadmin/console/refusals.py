@@ -13,7 +13,7 @@ from django.utils.text import capfirst
 from batchadmin import errors, queries
 from batchadmin import ways_forward as ways
 from batchadmin.console.correction_form import correction_url
-from batchadmin.repository import actions, instances, permitted, visible
+from batchadmin.repository import actions, instances, permitted
 from batchadmin.text import local_time
 
 _OF_A_LOST_RACE = (
@@ -78,7 +78,7 @@ def _control(way: ways.WayForward, refusal: errors.Refusal, form: PreviewForm | 
 
 
 def _may_be_opened(instance_id: int | None) -> bool:
-    if instance_id is None or visible.own_teams() is None:
+    if instance_id is None or permitted.own_teams() is None:
         return True
     return all(map(permitted.may_see, instances.get_many([instance_id]).values()))
 

@@ -10,11 +10,11 @@ from django.utils.text import Truncator
 from batchadmin import db
 from batchadmin.definition.job import Job
 from batchadmin.definition.registry import find_job
-from batchadmin.definition.undo import INSTANCE, UNDO_JOB
+from batchadmin.definition.undo import UNDO_JOB
 from batchadmin.engine.delivery import sending
 from batchadmin.engine.delivery.routing import channel_names, routes_of
 from batchadmin.errors import WorkerLost
-from batchadmin.repository import alerts, instances, parameters, permitted, steps
+from batchadmin.repository import alerts, instances, permitted, relatives, steps
 from batchadmin.repository.models import Alert, Failure, InstanceSummary, Status
 from batchadmin.text import counted, duration
 
@@ -100,8 +100,8 @@ def note(summary: InstanceSummary, kind: str, message: str, occasion: str, *, st
 def _name_of(summary: InstanceSummary) -> str:
     if summary.job_name != UNDO_JOB.name:
         return str(summary)
-    identity, _ = parameters.load(summary.last_execution_id)
-    return f"The undo of {instances.get(identity[INSTANCE])}"
+    target_id = relatives.undo_target_ids([summary])[summary.pk]
+    return f"The undo of {instances.get(target_id)}"
 
 
 def note_overdue(job: Job, last_success: object) -> None:

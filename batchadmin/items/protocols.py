@@ -53,6 +53,8 @@ class RunView(Protocol):
 
     def outcomes_for(self, items: Sequence[Any]) -> "Outcomes": ...
 
+    def shares_with_another_team(self, table: str) -> bool: ...
+
 
 @dataclass(frozen=True)
 class Fact:

@@ -10,6 +10,7 @@ from batchadmin.operations.table import OPERATIONS
 from batchadmin.queries import instance_detail
 from batchadmin.repository import permitted
 from batchadmin.repository.actions import Actor
+from batchadmin.repository.team_changes import move_history_if_left
 from batchadmin.repository.users import user_named
 from batchadmin.teams import Right
 from batchadmin.text import quoted, storable
@@ -21,6 +22,7 @@ def answer(command: BatchCommand, name: str, options: dict[str, Any]) -> int:
     if user is None:
         raise InvalidJobParameters(f"There is no user named {quoted(options['user'])}.")
     with teams.acting_for(user):
+        move_history_if_left()
         permitted.instance(options["id"], Right.APPROVE)
     reason = OPERATIONS[name].form(options).arguments()["reason"]
     actor = Actor(user.get_username(), "command line")

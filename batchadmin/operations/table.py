@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from batchadmin import operations
-from batchadmin.operations import approving
+from batchadmin.operations import approving, undelivered
 from batchadmin.operations.forms import (
     AbandonForm,
     AnswerForm,
@@ -182,4 +182,4 @@ OPERATIONS = {operation.name: operation for operation in _ALL}
 
 def audit_names() -> list[str]:
     """Every name that an audit entry can have."""
-    return ["launch", *OPERATIONS, "recover", "purge", "layout", "token"]
+    return ["launch", *OPERATIONS, "recover", "purge", "layout", "token", undelivered.RESEND, undelivered.DISMISS]

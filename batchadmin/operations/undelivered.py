@@ -12,10 +12,14 @@ from batchadmin.repository.models import Delivery
 from batchadmin.teams import Right
 from batchadmin.text import counted
 
+# Their names in the audit log.
+RESEND = "resend alerts"
+DISMISS = "dismiss alerts"
+
 
 def resend(actor: Actor, newest_id: int | None = None) -> str:
     """Takes the undelivered alerts of one channel, up to the newest delivery that the person saw, or else all."""
-    changed = _change(sending.resend, "resend alerts", actor, newest_id)
+    changed = _change(sending.resend, RESEND, actor, newest_id)
     if not changed:
         return "No undelivered alert was left to send."
     alert_ids = [each.alert_id for each in changed]
@@ -27,7 +31,7 @@ def resend(actor: Actor, newest_id: int | None = None) -> str:
 
 def dismiss(actor: Actor, newest_id: int | None = None) -> str:
     """It chooses them as `resend` does."""
-    changed = _change(alerts.dismiss, "dismiss alerts", actor, newest_id)
+    changed = _change(alerts.dismiss, DISMISS, actor, newest_id)
     if not changed:
         return "No undelivered alert was left to dismiss."
     return f"{counted(len(changed), 'alert')} will not be sent."

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from django.db.models import QuerySet
 
 from batchadmin import teams
-from batchadmin.definition.undo import INSTANCE, UNDO_JOB
+from batchadmin.definition.undo import UNDO_JOB
 from batchadmin.engine.external.unknown_outcomes import calls_in_doubt, is_settled
 from batchadmin.engine.leases.recovery import evidence_of_loss
 from batchadmin.queries.later_work import LaterWork, later_work
 from batchadmin.queries.search import EVERYTHING, UNDONE, Search, count_among, find_ids
-from batchadmin.repository import approvals, instances, leases, parameters, permitted, relatives
+from batchadmin.repository import approvals, instances, leases, permitted, relatives
 from batchadmin.repository.models import Failure, InstanceSummary, Manifest, Status
 from batchadmin.repository.models.spring import FINISHED, RESUMABLE, RUNNING
 from batchadmin.repository.purging import HISTORY
@@ -212,11 +212,10 @@ def _with_changed_input(summaries: Sequence[InstanceSummary], links_to_children:
 
 
 def _targets_of_undos(summaries: Sequence[InstanceSummary]) -> dict[int, InstanceSummary]:
-    """By the id of each undo among them. Its parameters still name the target after it has been called off."""
+    """By the id of each undo among them."""
     undos = [each for each in summaries if each.job_name == UNDO_JOB.name]
     if not undos:
         return {}
-    given = parameters.load_many([each.last_execution_id for each in undos])
-    target_ids = {each.pk: given[each.last_execution_id][0][INSTANCE] for each in undos}
+    target_ids = relatives.undo_target_ids(undos)
     targets = InstanceSummary.objects.in_bulk(target_ids.values())
     return {undo_id: targets[target_id] for undo_id, target_id in target_ids.items()}

@@ -9,11 +9,11 @@ from typing import Any
 from django.db import OperationalError
 from django.utils import timezone
 
-from batchadmin import db
+from batchadmin import db, teams
 from batchadmin.errors import InvalidJobParameters, NotAuthenticated
-from batchadmin.repository import actions
+from batchadmin.repository import actions, permitted
 from batchadmin.repository.actions import Actor
-from batchadmin.repository.models import ApiToken
+from batchadmin.repository.models import Action, ApiToken
 from batchadmin.repository.users import user_named
 from batchadmin.text import local_time, quoted, storable
 
@@ -38,7 +38,7 @@ def create(username: str, name: str, lifetime: timedelta | None, actor: Actor) -
         token = ApiToken.objects.create(
             sha256=_digest(secret), user_pk=str(user.pk), username=user.get_username(), name=name, expires_at=expires_at
         )
-        actions.record(str(token), "token", actor, f"It was created, and {expiry}.", name)
+        _audit(token, actor, f"It was created, and {expiry}.")
     return token, secret
 
 
@@ -54,8 +54,23 @@ def revoke(token_id: int, actor: Actor) -> ApiToken:
         if token.revoked_at is None:
             token.revoked_at = timezone.now()
             token.save(update_fields=["revoked_at"])
-            actions.record(str(token), "token", actor, "It was revoked.", token.name)
+            _audit(token, actor, "It was revoked.")
     return token
+
+
+def _audit(token: ApiToken, actor: Actor, outcome: str) -> None:
+    """In the log of each team whose jobs the token opens."""
+    opened = []
+    if user := user_named(token.username):
+        with teams.acting_for(user):
+            opened = [team for team in permitted.all_teams() if teams.may(teams.Right.VIEW, team)]
+    for team in opened or _teams_told_of(token) or [teams.NO_TEAM]:
+        actions.record(str(token), "token", actor, outcome, token.name, team=team)
+
+
+def _teams_told_of(token: ApiToken) -> list[str]:
+    """For a user who has since been deleted, or has lost every role."""
+    return sorted(set(Action.objects.filter(name="token", subject=str(token)).values_list("team", flat=True)))
 
 
 def authenticate(secret: str) -> Any:

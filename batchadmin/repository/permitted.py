@@ -3,10 +3,11 @@
 from batchadmin import conf, teams
 from batchadmin.definition.job import Job
 from batchadmin.definition.registry import all_jobs, find_job, no_such_job
-from batchadmin.definition.undo import INSTANCE, UNDO_JOB
+from batchadmin.definition.undo import UNDO_JOB
 from batchadmin.errors import NotPermitted
-from batchadmin.repository import instances, parameters, relatives
-from batchadmin.repository.models import Alert, InstanceSummary, Manifest
+from batchadmin.repository import instances, relatives
+from batchadmin.repository.distinct import distinct_values
+from batchadmin.repository.models import Action, Alert, InstanceSummary, Manifest
 from batchadmin.teams import NO_TEAM, Right
 
 
@@ -15,31 +16,41 @@ def declared_teams() -> list[str]:
     return sorted({NO_TEAM, *(each.team for each in all_jobs()), *conf.spring_teams().values()})
 
 
+@teams.once_for_each_user
+def all_teams() -> list[str]:
+    """With those that only the history still has."""
+    stored = [*distinct_values(InstanceSummary, "team"), *distinct_values(Action, "team")]
+    return sorted({*declared_teams(), *stored})
+
+
+def own_teams(right: Right = Right.VIEW) -> list[str] | None:
+    """None if they are all that there are, so that nothing needs a filter."""
+    if teams.acts_for_nobody():
+        return None
+    own = [team for team in all_teams() if teams.may(right, team)]
+    return None if own == all_teams() else own
+
+
+def job_names_of(team: str) -> list[str]:
+    """Those that the team's instances have, as they are stored."""
+    return distinct_values(InstanceSummary, "job_name", team=team)
+
+
+def job_names_outside(team: str) -> set[str]:
+    """Those that the instances of every other team have."""
+    others = [each for each in distinct_values(InstanceSummary, "team") if each != team]
+    return {name for other in others for name in job_names_of(other)}
+
+
 def team_of(summary: InstanceSummary | Alert) -> str:
-    """A job that has been given a team takes its earlier instances along, even before `migrate` has stored that."""
-    team = team_of_job(summary.job_name) or summary.team
-    if team == NO_TEAM and isinstance(summary, InstanceSummary):
-        inherited = [team_of(instances.get(each)) for each in _could_take_a_team_from(summary)]
-        return max(inherited, default=NO_TEAM)  # of several, `migrate` also chooses the last by name
-    return team
+    """A job that has been given a team takes its earlier instances along, even before that has been stored."""
+    return team_of_job(summary.job_name) or summary.team
 
 
 def team_of_job(name: str) -> str:
     """If it has one, that overrides the team that is stored on its rows."""
     defined = find_job(name)
     return defined.team if defined else NO_TEAM
-
-
-def _could_take_a_team_from(summary: InstanceSummary) -> list[int]:
-    """Its parents, and what it corrects or undoes. Only an undo, or a child of a team's job, costs a query."""
-    with_team = [each for each in all_jobs() if each.team]
-    if with_team and summary.job_name == UNDO_JOB.name:
-        identity, _ = parameters.load(summary.last_execution_id)
-        return [identity[INSTANCE]]
-    if not any(member.name == summary.job_name for each in with_team for member in each.family):
-        return []
-    parents = relatives.parent_ids([summary.pk])[summary.pk]
-    return [*parents, summary.replaces_id] if summary.replaces_id else parents
 
 
 def may_see(summary: InstanceSummary) -> bool:
@@ -64,7 +75,20 @@ def instance(instance_id: int, right: Right = Right.VIEW) -> InstanceSummary:
     if not teams.may(Right.VIEW, team):
         raise instances.no_such_instance(instance_id)
     require(right, team)
+    _refuse_if_a_child_is_hidden(instance_id)
     return summary
+
+
+def _refuse_if_a_child_is_hidden(instance_id: int) -> None:
+    """A parent shows its children's records. Two parents may have run one child before they were given their teams."""
+    if own_teams() is None:
+        return
+    for child in instances.get_many(relatives.below(instance_id)).values():
+        if not may_see(child):
+            raise NotPermitted(
+                f"Instance {instance_id} has run a child that now belongs to another team. Only a superuser or a "
+                "member of both teams can open it."
+            )
 
 
 def jobs() -> list[Job]:

@@ -4,7 +4,8 @@ from collections.abc import Collection, Sequence
 
 from django.db.models import Q
 
-from batchadmin.repository import instances, step_history
+from batchadmin.definition.undo import INSTANCE
+from batchadmin.repository import instances, parameters, step_history
 from batchadmin.repository.models import (
     ChildLink,
     InstanceSummary,
@@ -89,6 +90,16 @@ def later_work_on(instance_ids: Collection[int]) -> set[int]:
     summaries = instances.get_many(instance_ids).values()
     successors = {each.pk for summary in summaries for each in standing_successors(summary.pk)}
     return successors | {summary.undo_id for summary in summaries if summary.undo_id}
+
+
+def undo_target_ids(undos: Sequence[InstanceSummary]) -> dict[int, int]:
+    """By the id of each undo. They come from its parameters, since an instance forgets an undo that was called off."""
+    given = parameters.load_many([each.last_execution_id for each in undos])
+    targets = {}
+    for undo in undos:
+        identity, _ = given[undo.last_execution_id]
+        targets[undo.pk] = identity[INSTANCE]
+    return targets
 
 
 def was_begun_by(instance_id: int, parent_id: int) -> bool:

@@ -6,13 +6,14 @@ from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
 from batchadmin import conf, db
 from batchadmin.definition.registry import all_jobs
-from batchadmin.definition.undo import INSTANCE, UNDO_JOB
-from batchadmin.repository import parameters
+from batchadmin.definition.undo import UNDO_JOB
+from batchadmin.repository import permitted, relatives
 from batchadmin.repository.actions import spring_subject
+from batchadmin.repository.distinct import distinct_values
 from batchadmin.repository.models import Action, Alert, ChildLink, InstanceSummary, SavedLayout
 from batchadmin.repository.models.state import JOB_OF_ACTION
 from batchadmin.spill import in_pages
-from batchadmin.teams import NO_TEAM
+from batchadmin.teams import NO_TEAM, once_for_each_user
 
 _PARENT = "step__job_execution__job_instance"
 _AT_ONCE = 900
@@ -38,13 +39,16 @@ def move_history() -> None:
                 found.exclude(team=team).update(team=team)
 
 
-def jobs_left_to_move() -> list[str]:
-    """Those that have a team, and an instance on which `move_history` has yet to store it."""
-    return [
-        job.name
-        for job in all_jobs()
-        if job.team and InstanceSummary.objects.filter(job_name=job.name).exclude(team=job.team).exists()
-    ]
+@once_for_each_user
+def move_history_if_left() -> None:
+    """A deploy may not have run `migrate`, or workers with the earlier code may have launched more since it did."""
+    if not any(job.team for job in all_jobs()):
+        return
+    for stored_team in distinct_values(InstanceSummary, "team"):
+        declared = {permitted.team_of_job(name) for name in permitted.job_names_of(stored_team)}
+        if declared - {NO_TEAM, stored_team}:
+            move_history()
+            return
 
 
 def children_of_two_teams() -> list[tuple[int, str, int, str]]:
@@ -73,13 +77,12 @@ def _relatives(team: str) -> Iterator[Q]:
 
 
 def _undos_of(targets: QuerySet[InstanceSummary]) -> list[int]:
-    """By their parameters, since an instance forgets an undo that was called off."""
-    undos = dict(InstanceSummary.objects.filter(job_name=UNDO_JOB.name).values_list("last_execution", "pk"))
+    undos = InstanceSummary.objects.filter(job_name=UNDO_JOB.name).only("last_execution")
     found = []
-    for executions in in_pages(list(undos), _AT_ONCE):
-        target_ids = {each: identity[INSTANCE] for each, (identity, _) in parameters.load_many(executions).items()}
+    for page in in_pages(list(undos), _AT_ONCE):
+        target_ids = relatives.undo_target_ids(page)
         wanted = set(targets.filter(pk__in=target_ids.values()).values_list("pk", flat=True))
-        found += [undos[each] for each, target_id in target_ids.items() if target_id in wanted]
+        found += [undo_id for undo_id, target_id in target_ids.items() if target_id in wanted]
     return found
 
 

@@ -9,8 +9,7 @@ from batchadmin import conf, teams
 from batchadmin.definition.registry import all_jobs
 from batchadmin.repository import permitted
 from batchadmin.repository.actions import spring_subject
-from batchadmin.repository.distinct import distinct_values
-from batchadmin.repository.models import Action, InstanceSummary
+from batchadmin.repository.models import Action
 from batchadmin.repository.models.state import JOB_OF_ACTION
 from batchadmin.teams import Right
 
@@ -19,34 +18,19 @@ _Model = TypeVar("_Model", bound=Model)
 _MOST_ASKED_APART = 6  # teams
 
 
-@teams.once_for_each_user
-def all_teams() -> list[str]:
-    """With those that only the history still has."""
-    stored = [*distinct_values(InstanceSummary, "team"), *distinct_values(Action, "team")]
-    return sorted({*permitted.declared_teams(), *stored})
-
-
 def may_anywhere(right: Right) -> bool:
-    return teams.may(right, teams.NO_TEAM) or any(teams.may(right, team) for team in all_teams())
-
-
-def own_teams(right: Right = Right.VIEW) -> list[str] | None:
-    """None if they are all that there are, so that nothing needs a filter."""
-    if teams.acts_for_nobody():
-        return None
-    own = [team for team in all_teams() if teams.may(right, team)]
-    return None if own == all_teams() else own
+    return teams.may(right, teams.NO_TEAM) or any(teams.may(right, team) for team in permitted.all_teams())
 
 
 def condition(model: type[Model], right: Right = Right.VIEW) -> Q:
     """For a table that has a team."""
-    own = own_teams(right)
+    own = permitted.own_teams(right)
     return Q() if own is None else Q(team__in=own) & _not_moved_to_another_team(model, right)
 
 
 def by_instance(path: str) -> Q:
     """For a table in which this lookup leads to the instance."""
-    own = own_teams()
+    own = permitted.own_teams()
     if own is None:
         return Q()
     summary = "summary" if path == "pk" else f"{path}__summary"
@@ -58,7 +42,7 @@ def first(found: QuerySet[_Model], limit: int, *, job: str = "", right: Right = 
     model = found.model
     if team_of_job := permitted.team_of_job(job):  # with no condition on the team, the job's own index is used
         return found[:limit] if teams.may(right, team_of_job) else found.none()
-    own = own_teams(right)
+    own = permitted.own_teams(right)
     if own is None or job or not 1 < len(own) <= _MOST_ASKED_APART:
         return found.filter(condition(model, right))[:limit]
     # One team at a time, since only then does an index give a small team's rows in order.
@@ -69,10 +53,10 @@ def first(found: QuerySet[_Model], limit: int, *, job: str = "", right: Right = 
 
 def job_names() -> list[str] | None:
     """Those that the user's instances have. None if there is nothing to gain from knowing them."""
-    own = own_teams()
+    own = permitted.own_teams()
     if own is None or len(own) > _MOST_ASKED_APART:
         return None
-    return sorted({name for team in own for name in distinct_values(InstanceSummary, "job_name", team=team)})
+    return sorted({name for team in own for name in permitted.job_names_of(team)})
 
 
 def _of_open_job(job_name: F | Expression, right: Right) -> Q:
@@ -82,7 +66,7 @@ def _of_open_job(job_name: F | Expression, right: Right) -> Q:
 
 
 def _not_moved_to_another_team(model: type[Model], right: Right) -> Q:
-    """Until `migrate` has run, the rows of a job or a repository that was given a team still have their old one."""
+    """An entry or an alert that has no instance keeps its old team until `migrate` has run."""
     wanted = _of_open_job(JOB_OF_ACTION if model is Action else F("job_name"), right)
     if model is Action:
         for name, team in conf.spring_teams().items():

@@ -27,6 +27,12 @@ def _open_roles() -> QuerySet[Group]:
     return Group.objects.filter(name__in=names).exclude(permissions__in=guarded)
 
 
+def _could_approve_own_run(request: HttpRequest) -> bool:
+    """An approver who chose an operator's password could launch as that operator."""
+    approve = f"batchadmin.{codename(Right.APPROVE, NO_TEAM)}"
+    return not request.user.is_superuser and request.user.has_perm(approve)
+
+
 def _may_manage(request: HttpRequest, user: Any) -> bool:
     """Setting a user's password would give all that they may do."""
     if user is None or request.user.is_superuser:
@@ -44,7 +50,12 @@ class ColleagueAdmin(UserAdmin):
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
         return [] if request.user.is_superuser else ["is_superuser", "user_permissions"]
 
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return super().has_add_permission(request) and not _could_approve_own_run(request)
+
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        if _could_approve_own_run(request):
+            return False
         return super().has_change_permission(request, obj) and _may_manage(request, obj)
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:

@@ -175,6 +175,16 @@ def test_only_a_superuser_gives_or_takes_over_a_teams_role_or_an_approvers(membe
     assert list(group.user_set.all()) == [holder]
 
 
+def test_an_approver_cannot_make_or_take_over_an_operator(member, user_with, client):
+    operator = member("Operator").user
+    client.force_login(user_with("add_user", "change_user", "view_jobinstance", "approve_jobinstance", is_staff=True))
+    group = Group.objects.get(name="batchadmin Operator")
+    assert client.post("/admin/auth/user/add/", {"username": "new", "groups": group.pk, **NEW}).status_code == 403
+    for page in ("password", "change"):
+        assert client.post(f"/admin/auth/user/{operator.pk}/{page}/", NEW).status_code == 403
+    assert list(group.user_set.all()) == [operator]
+
+
 def test_nor_can_such_a_right_be_given_through_an_ordinary_role(member, user_with, client):
     holder = member("Operator").user
     client.force_login(user_with("change_user", is_staff=True))

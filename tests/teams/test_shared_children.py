@@ -7,11 +7,10 @@ from html import unescape
 
 import openpyxl
 import pytest
-from django.core.checks import run_checks
 
 from batchadmin import Approval, Job, JobStep, conf, forward, launch, operations, register
 from batchadmin.errors import CorrectionRefused, NotPermitted, Refusal
-from batchadmin.models import Action, InstanceSummary, SavedLayout
+from batchadmin.models import Action, InstanceSummary, Reject, SavedLayout
 from batchadmin.repository import api_tokens
 from tests.console.page import Page
 from tests.support import BY_ID, TESTER, deployed, receipt, task
@@ -132,27 +131,53 @@ def test_a_member_can_filter_by_the_child(member):
     assert "?job=shared" in client.get("/admin/batchadmin/jobinstance/").text
 
 
-def test_before_migrate_the_pages_of_children_and_undos_are_closed_and_a_check_warns(member, migrate, run):
-    def warnings():
-        return [each.id for each in run_checks(tags=["database"], databases=["default"])]
+@pytest.fixture
+def given_a_team(member, run):
+    """Gives a child, its correction and that one's undo, after a deploy that has not run `migrate`."""
 
-    importer("other", team="payroll")
-    parent = parent_of(importer("shared"), "pay")
-    child = run(parent, "A", 1).steps[0].child
-    correction = run("shared", "B", 1, 2, corrects="A").instance
-    undo = operations.undo(correction, reason="Wrong file").instance
-    alone = run("shared", "C", 3).instance
-    outsider, insider = member("Operator"), member("payroll Operator")
+    def deploy(earlier_team):
+        importer("other", team="payroll"), importer("another", team="sales")
+        parent = parent_of(importer("shared"), "pay", team=earlier_team)
+        child = run(parent, "SECRET", 1).steps[0].child
+        correction = run("shared", "SECRET-2", 1, 2, corrects="SECRET").instance
+        undo = operations.undo(correction, reason="SECRET").instance
+        run("shared", "OPEN", 3)
+        outsider, insider = with_token(member("Operator", "sales Operator")), member("payroll Operator")
+        deployed(parent, team="payroll")
+        return [child, correction, undo], outsider, insider
+
+    return deploy
+
+
+@pytest.mark.parametrize("earlier_team", ["", "sales"])
+@pytest.mark.parametrize(
+    "first_address",
+    ["/instances/", "/audit/", "/manifests/?key=R1", "/api/instances/", "/admin/batchadmin/jobexecution/"],
+)
+def test_the_first_request_after_a_deploy_moves_the_history(given_a_team, earlier_team, first_address):
+    moved, outsider, insider = given_a_team(earlier_team)
+    response = outsider.get(first_address)
+    assert response.status_code == 200 and "SECRET" not in response.text
+    assert [outsider.get(f"/instances/{each}/").status_code for each in moved] == [404] * 3
+    assert [insider.get(f"/instances/{each}/").status_code for each in moved] == [200] * 3
+    assert "OPEN" in outsider.get("/instances/").text
+
+
+def test_so_does_the_first_launch(given_a_team, run):
+    moved, _, _ = given_a_team("")
+    assert team(run("shared", "NEW", 1, 4, corrects="SECRET").instance) == "payroll"
+    assert [team(each) for each in moved] == ["payroll"] * 3
+
+
+def test_what_the_earlier_code_launches_after_migrate_is_moved_too(member, run):
+    parent = parent_of(importer("shared"), "pay", team="payroll")
+    run("pay", "A", 1)
+    outsider = member("Viewer")
+    deployed(parent, team="")
+    run("pay", "SECRET", 2)
+    assert "SECRET" in outsider.get("/instances/").text
     deployed(parent, team="payroll")
-
-    addresses = [f"/instances/{each}/" for each in (child, correction, undo)]
-    addresses += [f"/instances/{child}/{page}" for page in ("accepted.csv", "undo/preview/")]
-    assert [outsider.get(address).status_code for address in addresses] == [404] * 5
-    assert [insider.get(address).status_code for address in addresses] == [200] * 5
-    assert outsider.get(f"/instances/{alone}/").status_code == 200
-    assert warnings() == ["batchadmin.W016"]
-    migrate()
-    assert warnings() == []
+    assert "SECRET" not in outsider.get("/instances/").text
 
 
 def test_migrate_names_a_child_of_two_teams_which_only_one_can_restart(member, bad_third, capsys):
@@ -164,7 +189,7 @@ def test_migrate_names_a_child_of_two_teams_which_only_one_can_restart(member, b
     client = with_token(member("payroll Operator"))
     assert capsys.readouterr().out == (
         f"Instance {child} belongs to team sales, but is also a child of instance {parent}, of team payroll, "
-        "whose page and downloads still show its records.\n"
+        "which only a superuser or a member of both teams can now open.\n"
     )
     assert team(child) == "sales" and client.get(f"/instances/{child}/").status_code == 404
     body = {"parameters": {"max_rejects": 1}}
@@ -172,15 +197,43 @@ def test_migrate_names_a_child_of_two_teams_which_only_one_can_restart(member, b
     assert reply.status_code == 403
 
 
-def test_the_other_parents_downloads_still_include_that_child(member, bad_third):
+@pytest.mark.parametrize("is_grandchild", [False, True])
+def test_the_other_parent_opens_only_for_a_member_of_both_teams(member, bad_third, is_grandchild):
     shared = importer("shared")
-    pay, sell = parent_of(shared, "pay"), parent_of(shared, "sell")
-    first = launch(pay, manifest_id="A", source=bad_third)
-    launch(sell, manifest_id="A", source=bad_third, max_rejects=1)
+    pay = parent_of(parent_of(shared, "between") if is_grandchild else shared, "pay")
+    sell = parent_of(shared, "SECRET")
+    parent = launch(pay, manifest_id="A", source=bad_third).instance
+    child = launch(sell, manifest_id="A", source=bad_third, max_rejects=1).steps[0].child
     deployed(pay, team="payroll"), deployed(sell, team="sales")
-    client = member("payroll Viewer")
-    assert team(first.steps[0].child) == "sales"
-    assert b"R3" in client.get(f"/instances/{first.instance}/rejected.csv").getvalue()
+    of_one, of_both = member("payroll Viewer"), member("payroll Viewer", "sales Viewer")
+    assert team(child) == "sales"
+    for address in (f"/instances/{parent}/", f"/instances/{parent}/rejected.csv", f"/api/instances/{parent}/"):
+        refused = of_one.get(address)
+        assert refused.status_code == 403 and "a member of both teams" in refused.text
+        assert of_both.get(address).status_code == 200
+    for address in ("/", "/instances/", "/manifests/?key=R1", "/audit/"):
+        shown = of_one.get(address)
+        assert shown.status_code == 200 and f"/instances/{child}/" not in shown.text and "SECRET" not in shown.text
+
+
+def test_a_conflict_does_not_quote_a_row_of_a_table_that_another_team_loads(member, csv_file):
+    importer("pay", team="payroll"), importer("sell", team="sales")
+
+    def reason(job, name, *lines):
+        source = csv_file(*lines, name=f"{name}.csv")
+        launch(job, manifest_id=name, source=source, max_rejects=1)
+        return Reject.objects.latest("pk").reason
+
+    launch("pay", manifest_id="SECRET", source=csv_file(receipt(1, "4321.00")))
+    own = reason("pay", "B", receipt(1, "5.00"))
+    assert "4321.00" in own and "manifest 'SECRET' holds" in own
+    assert reason("sell", "C", receipt(1, "6.00")) == "receipt_id 'R1' already has another amount"
+    assert "amount '7.00', not '8.00'" in reason("sell", "D", receipt(2, "7.00"), receipt(2, "8.00"))
+    body = {"parameters": {"manifest_id": "E", "source": "E.csv"}, "plan": True}
+    client = with_token(member("sales Operator"))
+    (conf.read_folders("sales")[0] / "E.csv").write_bytes(csv_file(receipt(1, "9.00")).read_bytes())
+    preview = client.post("/api/jobs/sell/launch/", body, "application/json").text
+    assert "another amount" in preview and "4321" not in preview and "SECRET" not in preview
 
 
 @pytest.mark.usefixtures("open_page")
@@ -196,7 +249,11 @@ def test_a_layout_that_a_parent_saved_stays_with_the_child(member, migrate, csv_
     assert "Bureau" in member("payroll Operator").get("/jobs/pay/launch/").text
 
 
-def test_the_audit_entry_of_a_members_token_has_no_team(member):
+def test_a_token_is_audited_only_for_the_teams_of_its_user(member):
     importer("pay", team="payroll")
-    api_tokens.create(member("payroll Operator").user.username, "bureau feed", None, TESTER)
-    assert "bureau feed" in member("Viewer").get("/audit/").text
+    user = member("payroll Operator").user
+    token, _ = api_tokens.create(user.username, "bureau feed", None, TESTER)
+    user.delete()
+    api_tokens.revoke(token.pk, TESTER)
+    assert "bureau feed" not in member("Viewer").get("/audit/").text
+    assert member("payroll Viewer").get("/audit/").text.count("bureau feed") == 2

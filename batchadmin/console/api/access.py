@@ -22,6 +22,7 @@ from batchadmin.console.api.errors import BadRequest, MethodNotAllowed, ServerEr
 from batchadmin.errors import DatabaseUnavailable, NotAuthenticated, NotPermitted, Refusal
 from batchadmin.repository import api_tokens, visible
 from batchadmin.repository.actions import Actor
+from batchadmin.repository.team_changes import move_history_if_left
 
 logger = logging.getLogger("batchadmin")
 
@@ -38,6 +39,7 @@ def api_view(methods: tuple[str, ...] | None = READ) -> Callable[[View], View]:
                     response["Allow"] = ", ".join(methods)
                     return response
                 with teams.acting_for(request.user):
+                    move_history_if_left()
                     if not visible.may_anywhere(teams.Right.VIEW):
                         raise NotPermitted("This needs the permission to view jobs.")
                     return view(request, **kwargs)

@@ -35,6 +35,7 @@ from batchadmin.repository import (
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import InstanceSummary
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING
+from batchadmin.repository.team_changes import move_history_if_left
 from batchadmin.text import counted
 
 
@@ -69,6 +70,7 @@ def note_change(error: BaseException) -> None:
 
 def admit(request: LaunchRequest, actor: Actor, worker: Process | ParentStep | None) -> int:
     """Creates the execution. With no `worker`, its lease goes to whichever process claims it."""
+    move_history_if_left()
     existing = instances.find(request.job, request.identity)
     team_of_launch(request, existing)  # first, so that a launch that may not touch an instance does not recover it
     _recover_lost_workers(request, existing, actor)

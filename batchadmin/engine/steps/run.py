@@ -18,7 +18,7 @@ from batchadmin.errors import BatchError
 from batchadmin.items.protocols import Outcomes
 from batchadmin.manifests.files import pinned_file
 from batchadmin.manifests.rows import rows_of
-from batchadmin.repository import instances, manifests, permitted, step_history
+from batchadmin.repository import instances, loads, manifests, permitted, step_history
 from batchadmin.repository.counts import Counts
 from batchadmin.repository.models import InstanceSummary, Manifest, Output
 from batchadmin.repository.results import ManifestResult, Result, result_of
@@ -184,6 +184,14 @@ class Run:
     def outcomes_for(self, items: Sequence[Any]) -> Outcomes:
         """For a writer that the job's own code calls, with some of the chunk's items."""
         return self._open_chunk().of_items(items)
+
+    def shares_with_another_team(self, table: str) -> bool:
+        """For a writer, whose messages must then not quote that table's rows."""
+        if permitted.declared_teams() == [NO_TEAM]:
+            return False
+        writing = {job_name for job_name, _ in loads.steps_writing(table)} | {self.job.name}
+        with self.state.reading_history():
+            return not writing.isdisjoint(permitted.job_names_outside(self.state.team))
 
     def _history(self, step: str) -> step_history.StepHistory | None:
         if step not in self.job.step_names:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from django.db import models
@@ -42,10 +43,12 @@ class Matcher:
         key: Sequence[models.Field],
         provenance: models.Field | None,
         amending: Amending | None,
+        is_shared_with_another_team: Callable[[], bool],
     ) -> None:
         self.model = model
         self.key = key
         self.amending = amending
+        self._is_shared_with_another_team = cache(is_shared_with_another_team)  # only a conflict needs the queries
         self.key_names = [field.attname for field in key]
         self.provenance = provenance.attname if provenance else None
         self.accepted: set[Key] = set()  # the keys of this call's records so far, as their columns hold them
@@ -93,19 +96,26 @@ class Matcher:
 
     def conflict(self, stored: Mapping[str, Any], record: Mapping[str, Any], differing: list[str]) -> RecordConflict:
         key = ", ".join(f"{field.attname} {shown(field, record[field.attname])}" for field in self.key)
+        is_own_row = self._has_same_provenance(stored, record)
+        may_quote_row = is_own_row or not self._is_shared_with_another_team()
         differences = []
         for name in differing:
             if name not in record:  # a list of child rows or links
                 differences.append(f"other {name}")
-            elif name in self._converting:
+            elif name in self._converting or not may_quote_row:
                 differences.append(f"another {name}")
             else:
                 differences.append(f"{name} {quoted(stored[name])}, not {quoted(record[name])}")
         conflict = f"{key} already has {'; '.join(differences)}"
         holder = stored.get(self.provenance) if self.provenance else None
-        if self.provenance and holder and not self._is_same(self.provenance, holder, record[self.provenance]):
+        if holder and may_quote_row and not is_own_row:
             conflict += f"; manifest {quoted(holder)} holds that row"
         return RecordConflict(conflict)
+
+    def _has_same_provenance(self, stored: Mapping[str, Any], record: Mapping[str, Any]) -> bool:
+        if self.provenance is None or self.provenance not in stored:
+            return False
+        return self._is_same(self.provenance, stored[self.provenance], record[self.provenance])
 
     def converts_any(self, names: Collection[str]) -> bool:
         return not self._converting.keys().isdisjoint(names)

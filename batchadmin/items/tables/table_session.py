@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from django.db import models
@@ -40,7 +41,8 @@ class TableSession(WriteSession):
 
     def write(self, items: Sequence[Any], outcomes: Outcomes) -> None:
         table = self._table
-        matcher = Matcher(table.model, table.key, table.provenance, self._amending)
+        is_shared = partial(self._run.shares_with_another_team, table.model._meta.db_table)
+        matcher = Matcher(table.model, table.key, table.provenance, self._amending, is_shared)
         traits = db.table_traits(table.model)
         batches = ItemBatches(table.model, self._required_fields, outcomes.rejected, table.list_named)
         for positions, batch in batches.of(items, outcomes.absent):
