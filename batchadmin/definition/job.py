@@ -154,6 +154,18 @@ class Job:
         return None
 
     @cached_property
+    def sources(self) -> list[str]:
+        """The names of the parameters that give it a file."""
+        declared = {**self.identity, **self.options}
+        return [name for name, parameter in declared.items() if isinstance(parameter, SourceField)]
+
+    @cached_property
+    def unpinned_sources(self) -> list[str]:
+        """Without that of its own manifest."""
+        pinned = self.manifest.source if isinstance(self.manifest, FileManifest) else None
+        return [name for name in self.sources if name != pinned]
+
+    @cached_property
     def family(self) -> list["Job"]:
         """This job, its children, and theirs."""
         below = (member for step in self.all_steps for child in step.child_jobs for member in child.family)

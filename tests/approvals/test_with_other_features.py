@@ -358,3 +358,37 @@ def test_of_two_answers_at_once_one_stands():
     for thread in threads:
         thread.join()
     assert sorted(outcomes) == ["refused", "stands"]
+
+
+KEPT = FileManifest(id="manifest_id", source="source", keep=True)
+
+
+def test_a_kept_copy_does_not_vouch_for_the_path_that_a_child_is_handed(answer, original, csv_file, child):
+    job = file_job(Approval("release"), TaskStep("prepare", Faulty()), importing(child), manifest=KEPT)
+    waiting = launch(job, source=original)
+    answer(waiting)
+    csv_file(receipt(7, "9000.00"))
+    assert launch(job).status == "STOPPED"
+    assert asked(waiting).figures.previews[0].totals == {"amount": "9,000.00"} and not Receipt.objects.exists()
+
+
+def test_nor_for_the_path_that_a_task_reads(answer, original, csv_file):
+    sent = []
+    send = paying(sent, lambda run: Path(run.params["source"]).read_text())
+    waiting = launch(file_job(load(), Approval("release"), send, manifest=KEPT), source=original)
+    csv_file(receipt(7, "9000.00"))
+    answer(waiting)
+    assert sent == [] and "the input or the parameters have changed" in asked(waiting).figures.notes[0]
+
+
+def test_the_next_file_does_not_hold_up_a_child_that_takes_none(answer, original, csv_file, child):
+    def archive(run):
+        original.rename(original.with_suffix(".done"))
+        csv_file(receipt(7))
+
+    last = JobStep("last", make_job(task("work")))
+    waiting = launch(
+        make_job(Approval("release"), importing(child), TaskStep("archive", archive), last, **FILE), source=original
+    )
+    answer(waiting)
+    assert state(waiting) == "COMPLETED"

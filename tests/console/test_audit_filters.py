@@ -70,3 +70,7 @@ def test_the_index_has_the_job_as_the_filter_spells_it():
     with db.writing(), db.finding_rows_by_index(), connection.cursor() as cursor:
         cursor.execute("EXPLAIN " + captured[-1]["sql"].partition(" ORDER BY")[0])
         assert any("Index Cond" in line and "subject" in line for (line,) in cursor)
+
+
+def test_what_was_done_about_undelivered_alerts_can_be_chosen(console):
+    assert {"resend alerts", "dismiss alerts"} <= set(console.get("/audit/").context["names"])

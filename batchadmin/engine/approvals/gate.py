@@ -58,13 +58,14 @@ class Gate:
             for step in self._passed(steps):
                 self._check(step, may_have_other_figures=self._may_have_other_work())
 
-    def before_a_child(self) -> None:
-        """It is about to pin a file, which may have changed since it was shown."""
+    def before_a_child(self, child: Job) -> None:
+        """It is about to pin its input, which may have changed since it was shown."""
+        takes_a_file = any(member.sources for member in child.family)
         with _never_handled():
             if self._reasons:
-                self._check(None)
+                self._check(None, compares_files=takes_a_file)
             for step in self._passed(self._job.all_steps):
-                self._check(step)
+                self._check(step, compares_files=takes_a_file)
 
     @cached_property
     def _top_id(self) -> int:
@@ -81,7 +82,9 @@ class Gate:
         """Whether a step has run in this attempt, here or in a parent, or may have run in an attempt of its parent."""
         return Reason.ALONE in self._reasons or step_history.any_completed_under(self._owner.lease_id)
 
-    def _check(self, step: Approval | None, *, may_have_other_figures: bool = False) -> None:
+    def _check(
+        self, step: Approval | None, *, may_have_other_figures: bool = False, compares_files: bool = True
+    ) -> None:
         """Returns if the run may go on."""
         request = ApprovalRequest(
             instance_id=self._summary.pk,
@@ -96,6 +99,8 @@ class Gate:
         last = approvals.latest(self._summary.pk, request.step)
         if last and last.is_waiting:
             raise Stopped
+        if last and last.is_used and not compares_files:  # tomorrow's file may have come, after today's was archived
+            request.terms["files"] = last.terms["files"]
         # Once the run has gone on, its own work changes the figures.
         if last and last.is_used and last.has_terms_of(request) and not may_have_other_figures:
             return

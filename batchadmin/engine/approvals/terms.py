@@ -4,20 +4,18 @@ from collections.abc import Mapping
 from typing import Any
 
 from batchadmin.definition.job import Job
-from batchadmin.definition.manifests import FileManifest
 from batchadmin.definition.parameter_types import to_text
-from batchadmin.definition.parameters import SourceField
+from batchadmin.engine.launch.given_files import pinned_digests
 from batchadmin.errors import SourceMissing
 from batchadmin.manifests.pinned_file import PinnedFile
-from batchadmin.repository import manifests, relatives
+from batchadmin.repository import relatives
 
 NO_FILE = ""
 
 
 def terms_of(job: Job, instance_id: int, params: Mapping[str, Any]) -> dict[str, Any]:
     """A file counts by its bytes, so that a restart may be given another copy of it."""
-    fields = {**job.identity, **job.options}
-    sources = [name for name in params if isinstance(fields.get(name), SourceField)]
+    sources = [name for name in job.sources if name in params]
     return {
         "parameters": {name: to_text(value) for name, value in params.items() if name not in sources},
         "files": {name: _digest_of(job, instance_id, name, params[name]) for name in sources},
@@ -26,10 +24,9 @@ def terms_of(job: Job, instance_id: int, params: Mapping[str, Any]) -> dict[str,
 
 
 def _digest_of(job: Job, instance_id: int, name: str, path: str) -> str:
-    if isinstance(job.manifest, FileManifest) and name == job.manifest.source:
-        return manifests.light().get(pk=instance_id).sha256
+    """Of the file as it is now, even if a manifest has kept a copy, since any later step may read the path."""
     try:
-        return PinnedFile.digest(path).sha256  # even if a child has pinned it, since any later step may read the path
-    except SourceMissing:  # a step may have yet to fetch it, or may have archived it after a child's import
-        pinned = manifests.light().filter(pk__in=relatives.below(instance_id), source=path).order_by("pk").last()
-        return pinned.sha256 if pinned else NO_FILE
+        return PinnedFile.digest(path).sha256
+    except SourceMissing:  # a step may have yet to fetch it, or may have archived it after its import
+        pinned = pinned_digests(job, instance_id, name, path)
+        return pinned[-1] if pinned else NO_FILE

@@ -69,6 +69,7 @@ def end_in_time(process: subprocess.Popen[bytes]) -> None:
     try:
         process.wait(SECONDS_FOR_ALERTS)
     except subprocess.TimeoutExpired:
+        logger.warning("Process %s is still running after its job has ended, and is being killed.", process.pid)
         process.kill()
         process.wait()
 

@@ -138,7 +138,7 @@ class FlowRunner:
         if move is not Move.SKIP:
             self._raise_if_stopping()
             if isinstance(node.step, JobStep):
-                self._gate.before_a_child()
+                self._gate.before_a_child(node.step.job)
         description = describe_move(move, node, history)
         self.log(name).info("%s step %s: %s", self._job.name, name, description)
         if history and move is Move.SKIP:

@@ -12,7 +12,7 @@ from batchadmin.definition.manifests import KEEP_SOURCE
 from batchadmin.definition.parameters import options_in_words
 from batchadmin.definition.undo import INSTANCE, UNDO_JOB
 from batchadmin.engine.corrections.rules import corrected_by
-from batchadmin.engine.launch import restart_refusals, serial
+from batchadmin.engine.launch import given_files, restart_refusals, serial
 from batchadmin.engine.launch.team_rules import team_of_launch
 from batchadmin.engine.launch.validation import ValidLaunch, validate_launch
 from batchadmin.engine.leases.ownership import Ownership
@@ -78,12 +78,14 @@ def admit(request: LaunchRequest, actor: Actor, worker: Process | ParentStep | N
     if existing and not isinstance(worker, ParentStep):
         with tag_refusals(existing):
             restart_refusals.refuse_if_a_parent_awaits_approval(existing)
+    named = {name: value for name, value in valid.options.items() if not existing or name in request.given}
+    digests = given_files.digests_of(request.job, {**request.identity, **named}, valid.child_manifest)
     check_progress.end()
     if valid.manifest and valid.options.get(KEEP_SOURCE):
         with tag_refusals(existing):
             keep_file(valid.manifest)
     try:
-        if execution_id := _create_execution(request, valid, actor, worker):
+        if execution_id := _create_execution(request, valid, digests, actor, worker):
             return execution_id
     except IntegrityError:
         pass
@@ -113,7 +115,11 @@ def _recover_lost_workers(request: LaunchRequest, existing: InstanceSummary | No
 
 
 def _create_execution(
-    request: LaunchRequest, valid: ValidLaunch, actor: Actor, worker: Process | ParentStep | None
+    request: LaunchRequest,
+    valid: ValidLaunch,
+    digests: dict[str, str],
+    actor: Actor,
+    worker: Process | ParentStep | None,
 ) -> int | None:
     """Returns None if the instance, or one that it corrects, has changed since it was validated."""
     job = request.job
@@ -143,6 +149,8 @@ def _create_execution(
             if request.key:
                 keyed_requests.add_launch(request.key, summary.pk)
         restart_refusals.refuse_if_not_to_resume(summary, request.resume_limit)
+        if digests:
+            summary.given_files = (summary.given_files or {}) | digests
         summary.amend |= request.amend
         summary.missing = request.missing or summary.missing
         if parent:  # what was accepted for the parent holds for its children

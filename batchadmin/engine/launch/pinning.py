@@ -1,23 +1,20 @@
 """Pins or verifies whichever kind of input a job has."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from batchadmin import typed_json
 from batchadmin.definition.job import Job
 from batchadmin.definition.manifests import SOURCE_VERSION, FileManifest, QueryManifest
 from batchadmin.definition.parameter_types import to_text
-from batchadmin.definition.parameters import SourceField, shown_source
 from batchadmin.engine.named_layouts import refuse_other_headings
 from batchadmin.engine.request import LaunchRequest, refusing_errors
 from batchadmin.engine.steps.run import Run, RunState
-from batchadmin.errors import InvalidJobParameters, ManifestMismatch, SourceMissing
+from batchadmin.errors import InvalidJobParameters, ManifestMismatch
 from batchadmin.manifests.expected import check_claims
 from batchadmin.manifests.files import pin_file, verify_file, verify_reading
-from batchadmin.manifests.pinned_file import PinnedFile
 from batchadmin.manifests.querysets import Selection, pin_rows, verify_rows
-from batchadmin.repository import manifests, parameters, relatives, step_history
+from batchadmin.repository import manifests, step_history
 from batchadmin.repository.models import InstanceSummary, Manifest, Status
 from batchadmin.repository.models.spring import FINISHED
 from batchadmin.repository.purging import HISTORY
@@ -70,37 +67,6 @@ def verify(request: LaunchRequest, summary: InstanceSummary, params: Mapping[str
             [ByHand("undo that"), Abandon(summary.pk, wording="abandon it")],
         )
     return manifest
-
-
-def refuse_another_file(request: LaunchRequest, existing: InstanceSummary, params: Mapping[str, Any]) -> None:
-    """Tells a new file from a repeat of the launch. It marks no input as changed, which the run itself judges."""
-    for name, field in request.job.option_fields.items():
-        if not isinstance(field, SourceField) or name not in params:
-            continue
-        with suppress(SourceMissing):
-            first = _digest_given_to(request.job, existing, name)
-            found = PinnedFile.digest(params[name]).sha256
-            if found != first:
-                raise ManifestMismatch(
-                    f"{shown_source(params[name])} has SHA-256 {found}, but instance {existing.pk} ({existing}) was "
-                    "launched with another file.",
-                    [
-                        ByHand("give this one a new identity, as a correction if it replaces that file"),
-                        OpenInstance(existing.pk),
-                    ],
-                )
-
-
-def _digest_given_to(job: Job, summary: InstanceSummary, name: str) -> str | None:
-    """As it or a child has pinned the file, or else as the file is now."""
-    own = manifests.of_instance(summary.pk)
-    if own and isinstance(job.manifest, FileManifest) and job.manifest.source == name:
-        return own.sha256
-    source = parameters.load_all(summary.last_execution_id).get(name)
-    if source is None:
-        return None
-    of_child = manifests.light().filter(pk__in=relatives.below(summary.pk), source=source).first()
-    return of_child.sha256 if of_child else PinnedFile.digest(source).sha256
 
 
 def _verify_query(

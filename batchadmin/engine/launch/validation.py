@@ -14,7 +14,7 @@ from batchadmin.engine.chunks.step_definitions import refuse_unless_accepted
 from batchadmin.engine.corrections import rules, sync
 from batchadmin.engine.corrections.before_launch import Findings, Planning, judge_steps
 from batchadmin.engine.external.unknown_outcomes import refuse_if_outcome_unknown
-from batchadmin.engine.launch import job_changes, pinning, restart_refusals, serial
+from batchadmin.engine.launch import given_files, job_changes, pinning, restart_refusals, serial
 from batchadmin.engine.launch.child_request import child_request
 from batchadmin.engine.launch.targets import refuse_misleading_names, target_in_the_way
 from batchadmin.engine.launch.team_rules import team_of_launch
@@ -95,7 +95,7 @@ def _validate(request: LaunchRequest, planning: Planning | None, *, after_other_
         rules.check_restart(request, summary)
         if is_live(summary):
             if request.must_be_new:
-                pinning.refuse_another_file(request, summary, params)
+                given_files.refuse_another_file(request, summary, params)
             raise already_running(summary)
         restart_refusals.refuse_if_undone(summary)
         restart_refusals.refuse_if_abandoned(summary)
@@ -110,8 +110,8 @@ def _validate(request: LaunchRequest, planning: Planning | None, *, after_other_
                 restart_refusals.refuse_if_complete(summary)
             raise
         changes += _verify_children(request, summary, params, history)
-        if request.must_be_new and not isinstance(job.manifest, FileManifest):  # that has been verified
-            pinning.refuse_another_file(request, summary, params)
+        if request.must_be_new and job.unpinned_sources:
+            given_files.refuse_another_file(request, summary, params)
         restart_refusals.refuse_if_complete(summary)
         if request.must_be_new:
             raise restart_refusals.already_exists(summary)

@@ -32,6 +32,7 @@ class InstanceSummary(RepositoryModel):
     undo = models.ForeignKey(JobInstance, models.PROTECT, null=True, related_name="+", help_text="Once it has begun.")
     is_undone = models.BooleanField(default=False, help_text="Whether that undo has completed.")
     accepted_changes = models.JSONField(null=True, help_text="Changes to its job, or a child's, that were accepted.")
+    given_files = models.JSONField(null=True, help_text="By parameter, the digests of files that it does not pin.")
     superseded_by = models.ForeignKey(JobInstance, models.PROTECT, null=True, related_name="+")
     error = models.TextField()
     turn = models.CharField(max_length=100, null=True, unique=True, help_text="A serial job's name, while it runs.")

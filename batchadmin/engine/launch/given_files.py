@@ -1,0 +1,68 @@
+"""Tells a new file from a repeat of a launch, also where no manifest pins the file."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from batchadmin.definition.job import Job
+from batchadmin.definition.parameters import shown_source
+from batchadmin.engine.request import LaunchRequest
+from batchadmin.errors import ManifestMismatch, SourceMissing, UnreadableInput
+from batchadmin.manifests.pinned_file import PinnedFile
+from batchadmin.repository import manifests, parameters, relatives
+from batchadmin.repository.models import InstanceSummary, Manifest
+from batchadmin.repository.models.spring import RESUMABLE
+from batchadmin.ways_forward import ByHand, OpenInstance, Restart, WayForward
+
+
+def digests_of(job: Job, params: Mapping[str, Any], of_child: Manifest | None) -> dict[str, str]:
+    """Of the files that the job does not pin, whose paths may later hold others. `of_child` spares a second reading."""
+    digests = {}
+    for name in job.unpinned_sources:
+        if name not in params:
+            continue
+        if of_child and of_child.source == params[name]:
+            digests[name] = of_child.sha256
+            continue
+        with suppress(UnreadableInput):  # a step may have yet to fetch it
+            digests[name] = PinnedFile.digest(params[name]).sha256
+    return digests
+
+
+def refuse_another_file(request: LaunchRequest, existing: InstanceSummary, params: Mapping[str, Any]) -> None:
+    """It marks no input as changed, which the run itself judges."""
+    job = request.job
+    earlier_params = parameters.load_all(existing.last_execution_id)
+    for name in job.sources:
+        if name not in params:
+            continue
+        source = params[name]
+        pinned = pinned_digests(job, existing.pk, name, earlier_params.get(name))
+        known = {*pinned, (existing.given_files or {}).get(name)} - {None}
+        if not known and source == earlier_params.get(name):
+            continue
+        with suppress(SourceMissing):
+            found = PinnedFile.digest(source).sha256
+            if found not in known:
+                raise ManifestMismatch(
+                    f"{shown_source(source)} has SHA-256 {found}, but instance {existing.pk} ({existing}) was not "
+                    "launched with that file.",
+                    [_way_forward(existing, is_pinned=bool(pinned)), OpenInstance(existing.pk)],
+                )
+
+
+def pinned_digests(job: Job, instance_id: int, name: str, source: str | None) -> list[str]:
+    """Its own manifest's, or those of the children that it handed the path. Oldest first."""
+    if name not in job.unpinned_sources:
+        found = manifests.light().filter(pk=instance_id)
+    else:
+        found = manifests.light().filter(pk__in=relatives.below(instance_id), source=source)
+    return list(found.order_by("pk").values_list("sha256", flat=True))
+
+
+def _way_forward(existing: InstanceSummary, *, is_pinned: bool) -> WayForward:
+    if is_pinned:
+        return ByHand("give this one a new identity, as a correction if it replaces that file")
+    if existing.status in RESUMABLE:  # under a new identity, the steps that have completed would run again
+        return Restart(existing.pk, wording="restart instance {instance} with this file, if it replaces that one")
+    return ByHand("give this one a new identity, if it is new work")
