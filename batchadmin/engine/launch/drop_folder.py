@@ -3,17 +3,17 @@
 import glob
 import os
 import re
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from fnmatch import fnmatchcase
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 from batchadmin.definition.job import Job
 from batchadmin.definition.parameters import TargetField
 from batchadmin.engine.launch.admit import note_change
+from batchadmin.engine.launch.arrivals import Readiness, Sighting, state_of
 from batchadmin.engine.launch.validation import validate_launch
 from batchadmin.engine.leases.recovery import is_live, recover_if_lost
 from batchadmin.engine.request import LaunchRequest
@@ -33,8 +33,6 @@ from batchadmin.repository.models import Failure, InstanceSummary, Manifest, Sta
 from batchadmin.repository.models.spring import FINISHED
 from batchadmin.ways_forward import Abandon, ByHand, Correct, Restart
 
-SETTLE_SECONDS = 30
-
 
 @dataclass(frozen=True)
 class Candidate:
@@ -47,19 +45,8 @@ class Candidate:
     is_finished: bool = False  # nothing is left to do for this file
 
 
-class _FileState(NamedTuple):
-    size: int
-    modified_ns: int
-
-    @property
-    def age_in_seconds(self) -> float:
-        return time.time() - self.modified_ns / 1e9
-
-
 class DropFolder:
-    def __init__(
-        self, job: Job, pattern: str, given: Mapping[str, str], quiet_seconds: float, marker: str | None, actor: Actor
-    ) -> None:
+    def __init__(self, job: Job, pattern: str, given: Mapping[str, str], readiness: Readiness, actor: Actor) -> None:
         names = job.file_parameters
         if names is None:
             raise InvalidJobParameters(
@@ -73,8 +60,8 @@ class DropFolder:
         self._actor = actor
         self.is_serial = any(member.serial for member in job.family)
         self._pattern = os.path.expanduser(pattern)
-        self._quiet_seconds = quiet_seconds
-        self._marker = marker
+        self._readiness = readiness
+        self._marker = readiness.marker
         self._request("example")  # mistakes in the other parameters show even while the folder is empty
         folder = os.path.dirname(self._pattern) or "."
         if not glob.has_magic(folder) and not os.path.isdir(folder):
@@ -98,10 +85,10 @@ class DropFolder:
         """Files that have an instance come first. Each is judged only when its turn comes."""
         found = (os.path.abspath(each) for each in glob.glob(self._pattern, recursive=True) if os.path.isfile(each))
         paths = [path for path in found if not (self._marker and path.endswith(self._marker))]
-        began = {path: (_state(path), time.monotonic()) for path in paths}
+        began = {path: Sighting.of(path) for path in paths}
         for path in sorted(paths, key=lambda path: (not self._has_instance(path), _in_order(os.path.basename(path)))):
             try:
-                if self._is_whole(path, *began[path]) or self._outlasted_its_marker(path):
+                if self._readiness.is_whole(began[path]) or self._outlasted_its_marker(path):
                     yield self._judge(path, self._request(path))
                 else:
                     yield Candidate(path, outcome="left alone: it may still be being written")
@@ -113,22 +100,10 @@ class DropFolder:
             return instances.find(self._job, self._request(path).identity) is not None
         return False
 
-    def _is_whole(self, path: str, first_seen: _FileState | None, seen_at: float) -> bool:
-        state = _state(path)
-        if state is None:
-            return False
-        if self._marker:
-            marker = _state(path + self._marker)
-            return marker is not None and marker.modified_ns >= state.modified_ns
-        quiet_for = max(state.age_in_seconds, time.monotonic() - seen_at)
-        if state == first_seen and quiet_for < self._quiet_seconds:
-            time.sleep(self._quiet_seconds - quiet_for)
-        return _state(path) == first_seen
-
     def _outlasted_its_marker(self, path: str) -> bool:
         """A file that was resent without a new marker would otherwise never be looked at again."""
-        state = _state(path) if self._marker else None
-        return state is not None and state.age_in_seconds >= self._quiet_seconds and self._has_instance(path)
+        state = state_of(path) if self._marker else None
+        return state is not None and state.age_in_seconds >= self._readiness.quiet_seconds and self._has_instance(path)
 
     def _refuse_if_late(self, path: str) -> None:
         if not self.is_serial:
@@ -266,10 +241,3 @@ def _in_order(name: str) -> list[str | int]:
     """9.csv comes before 10.csv."""
     parts = re.split("([0-9]+)", name)  # text and numbers take turns, and text comes first
     return [int(part) if index % 2 == 1 else part for index, part in enumerate(parts)]
-
-
-def _state(path: str) -> _FileState | None:
-    with suppress(OSError):
-        found = os.stat(path)
-        return _FileState(found.st_size, found.st_mtime_ns)
-    return None

@@ -3,7 +3,8 @@ from typing import Any
 
 from batchadmin.definition.job import Job
 from batchadmin.definition.registry import get_job
-from batchadmin.engine.launch.drop_folder import SETTLE_SECONDS, DropFolder
+from batchadmin.engine.launch.arrivals import SETTLE_SECONDS, Readiness
+from batchadmin.engine.launch.drop_folder import DropFolder
 from batchadmin.engine.request import LaunchRequest
 from batchadmin.errors import InvalidJobParameters
 from batchadmin.management.base import BatchCommand, add_json_argument, add_launch_arguments, parse_assignments
@@ -55,5 +56,5 @@ class Command(BatchCommand):
         settle = SETTLE_SECONDS if options["settle"] is None else options["settle"]
         if not 0 <= settle <= 86400:
             raise InvalidJobParameters("Give --settle from 0 to 86400 seconds.")
-        folder = DropFolder(job, options["each"], given, settle, options["marker"], self.actor)
+        folder = DropFolder(job, options["each"], given, Readiness(settle, options["marker"]), self.actor)
         return run_all(self, folder.candidates(), json_key="files", in_order=folder.is_serial)
