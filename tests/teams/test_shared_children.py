@@ -228,7 +228,7 @@ def test_a_conflict_does_not_quote_a_row_of_a_table_that_another_team_loads(memb
     own = reason("pay", "B", receipt(1, "5.00"))
     assert "4321.00" in own and "manifest 'SECRET' holds" in own
     assert reason("sell", "C", receipt(1, "6.00")) == "receipt_id 'R1' already has another amount"
-    assert "amount '7.00', not '8.00'" in reason("sell", "D", receipt(2, "7.00"), receipt(2, "8.00"))
+    assert reason("sell", "SECRET", receipt(1, "7.00")) == "receipt_id 'R1' already has another amount"
     body = {"parameters": {"manifest_id": "E", "source": "E.csv"}, "plan": True}
     client = with_token(member("sales Operator"))
     (conf.read_folders("sales")[0] / "E.csv").write_bytes(csv_file(receipt(1, "9.00")).read_bytes())

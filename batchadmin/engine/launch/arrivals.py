@@ -37,7 +37,7 @@ class Readiness:
 
     quiet_seconds: float
     marker: str | None = None
-    sleep: Callable[[float], object] = time.sleep
+    sleep: Callable[[float], object] | None = None  # in place of time.sleep
 
     def is_whole(self, first: Sighting) -> bool:
         """It waits out the quiet time of a fresh file."""
@@ -49,7 +49,8 @@ class Readiness:
             return marker is not None and marker.modified_ns >= state.modified_ns
         quiet_for = max(state.age_in_seconds, time.monotonic() - first.at)
         if state == first.state and quiet_for < self.quiet_seconds:
-            self.sleep(self.quiet_seconds - quiet_for)
+            sleep = self.sleep or time.sleep
+            sleep(self.quiet_seconds - quiet_for)
         return state_of(first.path) == first.state
 
 

@@ -96,8 +96,7 @@ class Matcher:
 
     def conflict(self, stored: Mapping[str, Any], record: Mapping[str, Any], differing: list[str]) -> RecordConflict:
         key = ", ".join(f"{field.attname} {shown(field, record[field.attname])}" for field in self.key)
-        is_own_row = self._has_same_provenance(stored, record)
-        may_quote_row = is_own_row or not self._is_shared_with_another_team()
+        may_quote_row = not self._is_shared_with_another_team()  # even its provenance may be the same as ours
         differences = []
         for name in differing:
             if name not in record:  # a list of child rows or links
@@ -108,14 +107,10 @@ class Matcher:
                 differences.append(f"{name} {quoted(stored[name])}, not {quoted(record[name])}")
         conflict = f"{key} already has {'; '.join(differences)}"
         holder = stored.get(self.provenance) if self.provenance else None
-        if holder and may_quote_row and not is_own_row:
+        is_another = self.provenance and holder and not self._is_same(self.provenance, holder, record[self.provenance])
+        if is_another and may_quote_row:
             conflict += f"; manifest {quoted(holder)} holds that row"
         return RecordConflict(conflict)
-
-    def _has_same_provenance(self, stored: Mapping[str, Any], record: Mapping[str, Any]) -> bool:
-        if self.provenance is None or self.provenance not in stored:
-            return False
-        return self._is_same(self.provenance, stored[self.provenance], record[self.provenance])
 
     def converts_any(self, names: Collection[str]) -> bool:
         return not self._converting.keys().isdisjoint(names)
