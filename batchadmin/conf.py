@@ -11,6 +11,8 @@ from django.core.files.storage import FileSystemStorage, Storage, storages
 
 from batchadmin.teams import NO_TEAM
 
+KEPT_INPUTS_ALIAS = "batchadmin"  # in STORAGES
+
 _Value = TypeVar("_Value")
 
 
@@ -30,8 +32,8 @@ def home() -> Path:
 
 def storage() -> Storage:
     """Where kept inputs go. Never the default storage, which is often served to the public."""
-    if "batchadmin" in settings.STORAGES:
-        return storages["batchadmin"]
+    if KEPT_INPUTS_ALIAS in settings.STORAGES:
+        return storages[KEPT_INPUTS_ALIAS]
     return FileSystemStorage(home() / "inputs", file_permissions_mode=0o600, directory_permissions_mode=0o700)
 
 

@@ -132,6 +132,12 @@ class DatabaseUnavailable(Refusal):
     exit_code = 2
 
 
+class StorageUnavailable(Refusal):
+    """A storage cannot be reached, or denies access. That says nothing about a file, so it is no UnreadableInput."""
+
+    exit_code = 2
+
+
 class InsideTransaction(Refusal):
     exit_code = 2
 

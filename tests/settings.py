@@ -1,4 +1,5 @@
 import atexit
+import json
 import os
 import shutil
 import tempfile
@@ -17,3 +18,5 @@ DATABASES["other"] = {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"
 DATABASE_ROUTERS = ["tests.sandbox.routers.Router"]
 if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
     DATABASES["default"]["TEST"] = {"NAME": str(BATCHADMIN_HOME / "test.sqlite3")}  # a file, which processes share
+if "BATCHADMIN_TEST_STORAGES" in os.environ:  # those of the test that started this process
+    STORAGES = json.loads(os.environ["BATCHADMIN_TEST_STORAGES"])

@@ -11,6 +11,7 @@ from django.forms.utils import pretty_name
 from batchadmin.definition.parameter_types import to_text, type_of_field
 from batchadmin.errors import InvalidJobParameters
 from batchadmin.items.files.option_fields import ColumnsField, OneOfField, columns_in_words
+from batchadmin.storages.addresses import file_address, is_url, without_secrets
 from batchadmin.text import quoted
 
 MAX_VALUE_LENGTH = 2500
@@ -72,10 +73,12 @@ def options_in_words(fields: Mapping[str, forms.Field], values: Mapping[str, Any
 
 
 class PathField(forms.CharField):
-    """Made absolute, so that a restart finds it from any directory."""
+    """`storage://ALIAS/NAME`, or a path, which is made absolute so that a restart finds it from any directory."""
 
     def to_python(self, value: Any) -> str:
-        path = super().to_python(value)
+        path = super().to_python(value) or ""
+        if is_url(path):
+            return str(file_address(path))
         return os.path.abspath(os.path.expanduser(path)) if path else ""
 
 
@@ -109,7 +112,8 @@ def parse_parameters(
         try:
             values[name] = _parse(field, raw)
         except forms.ValidationError as error:
-            problem = f"{quoted(raw)} is not valid: {' '.join(error.messages)}"
+            shown = without_secrets(str(raw).strip()) if isinstance(field, PathField) else raw
+            problem = f"{quoted(shown)} is not valid: {' '.join(error.messages)}"
             raise InvalidJobParameters(
                 f"{label_of(name, field)} {problem}", command_line_cause=f"{name}={problem}"
             ) from None

@@ -50,7 +50,7 @@ _REFUSALS_BY_STATUS: dict[int, tuple[type[Refusal], ...]] = {
     411: (LengthRequired,),
     413: (TooLarge,),
     500: (ServerError,),
-    503: (errors.DatabaseUnavailable, errors.BrokerUnavailable),
+    503: (errors.DatabaseUnavailable, errors.BrokerUnavailable, errors.StorageUnavailable),
 }
 
 
