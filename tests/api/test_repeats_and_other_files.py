@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from django import forms
 
-from batchadmin import ChunkStep, CsvReader, ModelWriter, SourceField, TaskStep, register
+from batchadmin import ChunkStep, CsvReader, ModelWriter, SourceField, TaskStep, launch, register
 from jobs.models import Receipt
 from tests.support import BY_ID, make_job, receipt, task
 
@@ -48,3 +48,12 @@ def test_a_second_file_is_compared_too(api, workers, csv_file):
     assert send("1").status_code == 202
     workers.finish()
     assert [send(rates).json()["error"]["type"] for rates in "12"] == ["JobInstanceAlreadyComplete", "ManifestMismatch"]
+
+
+def test_a_restart_takes_note_of_the_file_that_it_finds(api, csv_file):
+    job = register(make_job(TaskStep("check", lambda run: int(Path(run.params["source"]).read_text())), **DAY))
+    launch(job, day="1", source=csv_file("one", header=None))
+    csv_file("1", header=None)
+    assert launch(job, day="1").status == "COMPLETED"
+    replies = [api.launch(job, {"day": "1"}, files={"source": csv_file(text, header=None)}) for text in ("1", "one")]
+    assert [reply.json()["error"]["type"] for reply in replies] == ["JobInstanceAlreadyComplete", "ManifestMismatch"]

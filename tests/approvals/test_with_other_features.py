@@ -379,6 +379,34 @@ def test_nor_for_the_path_that_a_task_reads(answer, original, csv_file):
     csv_file(receipt(7, "9000.00"))
     answer(waiting)
     assert sent == [] and "the input or the parameters have changed" in asked(waiting).figures.notes[0]
+    assert f"{original} now holds another file" in asked(waiting).figures.notes[1]
+
+
+def test_a_condition_cannot_wave_through_a_file_that_it_has_not_seen(original, csv_file):
+    sent = []
+    send = paying(sent, lambda run: Path(run.params["source"]).read_text(), failures=1)
+    job = file_job(load(), Approval("release", when=lambda run: False), send, manifest=KEPT)
+    assert launch(job, source=original).status == "FAILED"
+    csv_file(receipt(7, "9000.00"))
+    assert launch(job).status == "STOPPED" and sent == []
+
+
+def test_a_kept_copy_serves_when_its_path_cannot_be_read(answer, original):
+    waiting = launch(file_job(Approval("release"), load(), manifest=KEPT), source=original)
+    original.unlink()
+    original.mkdir()
+    answer(waiting)
+    assert state(waiting) == "COMPLETED"
+
+
+def test_a_child_that_takes_the_path_as_text_gets_no_other_file(answer, original, csv_file):
+    sent = []
+    send = paying(sent, lambda run: Path(run.params["source"]).read_text())
+    child = make_job(send, identity=FILE["identity"], options={"source": forms.CharField()})
+    swap = TaskStep("slow", lambda run: csv_file(receipt(7, "9000.00")) and None)
+    waiting = launch(make_job(Approval("release"), swap, importing(child), **FILE), source=original)
+    answer(waiting)
+    assert sent == [] and asked(waiting)
 
 
 def test_the_next_file_does_not_hold_up_a_child_that_takes_none(answer, original, csv_file, child):

@@ -8,7 +8,8 @@ from html import unescape
 import openpyxl
 import pytest
 
-from batchadmin import Approval, Job, JobStep, conf, forward, launch, operations, register
+from batchadmin import Approval, Job, JobStep, TaskStep, conf, forward, launch, operations, register
+from batchadmin.definition import registry
 from batchadmin.errors import CorrectionRefused, NotPermitted, Refusal
 from batchadmin.models import Action, InstanceSummary, Reject, SavedLayout
 from batchadmin.repository import api_tokens
@@ -178,6 +179,26 @@ def test_what_the_earlier_code_launches_after_migrate_is_moved_too(member, run):
     assert "SECRET" in outsider.get("/instances/").text
     deployed(parent, team="payroll")
     assert "SECRET" not in outsider.get("/instances/").text
+
+
+def test_a_parent_that_is_given_a_team_while_it_runs_passes_that_to_its_next_child(migrate, run):
+    def deploy(run):
+        deployed(parent, team="payroll")
+        migrate()
+        deployed(parent, team="")  # as this worker still has it
+
+    child = importer("shared")
+    steps = [TaskStep("slow", deploy), JobStep("import", child, parameters=forward("manifest_id", "source"))]
+    parent = register(Job("pay", identity=child.identity, options=child.option_fields, steps=steps))
+    assert team(run("pay", "A", 1).steps[1].child) == "payroll"
+
+
+def test_a_conflict_does_not_quote_the_rows_of_another_teams_job_that_was_renamed(run, csv_file):
+    importer("pay", team="payroll"), importer("sell", team="sales")
+    run("pay", "SECRET", 1)
+    del registry._jobs["pay"]
+    launch("sell", manifest_id="B", source=csv_file(receipt(1, "6.00")), max_rejects=1)
+    assert Reject.objects.get().reason == "receipt_id 'R1' already has another amount"
 
 
 def test_migrate_names_a_child_of_two_teams_which_only_one_can_restart(member, bad_third, capsys):

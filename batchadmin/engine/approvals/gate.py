@@ -10,12 +10,13 @@ from functools import cached_property
 from typing import Any
 
 from batchadmin.definition.approval import Approval
+from batchadmin.definition.composites import Forward, JobStep
 from batchadmin.definition.job import Job
 from batchadmin.definition.registry import get_job
 from batchadmin.definition.steps import Step
 from batchadmin.engine.approvals.figures import Figures, figures_of
 from batchadmin.engine.approvals.reasons import Reason, reasons_for
-from batchadmin.engine.approvals.terms import terms_of
+from batchadmin.engine.approvals.terms import replaced_paths, terms_of
 from batchadmin.engine.leases.ownership import Ownership
 from batchadmin.engine.run_log import RunLogger
 from batchadmin.engine.steps.endings import Failed, Stopped
@@ -58,14 +59,20 @@ class Gate:
             for step in self._passed(steps):
                 self._check(step, may_have_other_figures=self._may_have_other_work())
 
-    def before_a_child(self, child: Job) -> None:
+    def before_a_child(self, child: JobStep) -> None:
         """It is about to pin its input, which may have changed since it was shown."""
-        takes_a_file = any(member.sources for member in child.family)
+        takes_a_file = self._may_hand_over_a_file(child)
         with _never_handled():
             if self._reasons:
                 self._check(None, compares_files=takes_a_file)
             for step in self._passed(self._job.all_steps):
                 self._check(step, compares_files=takes_a_file)
+
+    def _may_hand_over_a_file(self, step: JobStep) -> bool:
+        if not isinstance(step.parameters, Forward) or any(member.sources for member in step.job.family):
+            return True
+        # A value from a context may be a path too.
+        return any(name in self._job.sources or name not in self._params for name in step.parameters.sources.values())
 
     @cached_property
     def _top_id(self) -> int:
@@ -105,12 +112,21 @@ class Gate:
         if last and last.is_used and last.has_terms_of(request) and not may_have_other_figures:
             return
         was_never_asked = last is None or last.decision == Decision.NOT_NEEDED
-        if step and was_never_asked and not self._is_needed(step):
+        replaced = replaced_paths(self._job, self._summary.pk, self._params, request.terms)
+        # The step's condition would judge the file that was loaded, and not the one that is there now.
+        has_unjudged_file = replaced and last and last.terms["files"] != request.terms["files"]
+        if step and was_never_asked and not has_unjudged_file and not self._is_needed(step):
             request.decision = Decision.NOT_NEEDED
             request.is_used = True
             self._store(request)
             return
-        self._pass_or_ask(request, self._figures(step), last)
+        figures = self._figures(step)
+        for path in replaced:
+            figures.notes.append(
+                f"{path} now holds another file than the one that was pinned from it. The figures of the pinned "
+                "input are not of that file, which a later step would get if it read the path."
+            )
+        self._pass_or_ask(request, figures, last)
 
     def _pass_or_ask(self, request: ApprovalRequest, figures: Figures, last: ApprovalRequest | None) -> None:
         if last and last.decision == Decision.APPROVED:

@@ -6,7 +6,7 @@ from typing import Any
 from batchadmin.definition.job import Job
 from batchadmin.definition.parameter_types import to_text
 from batchadmin.engine.launch.given_files import pinned_digests
-from batchadmin.errors import SourceMissing
+from batchadmin.errors import SourceMissing, UnreadableInput
 from batchadmin.manifests.pinned_file import PinnedFile
 from batchadmin.repository import relatives
 
@@ -27,6 +27,19 @@ def _digest_of(job: Job, instance_id: int, name: str, path: str) -> str:
     """Of the file as it is now, even if a manifest has kept a copy, since any later step may read the path."""
     try:
         return PinnedFile.digest(path).sha256
-    except SourceMissing:  # a step may have yet to fetch it, or may have archived it after its import
-        pinned = pinned_digests(job, instance_id, name, path)
-        return pinned[-1] if pinned else NO_FILE
+    except UnreadableInput as error:
+        if pinned := pinned_digests(job, instance_id, name, path):  # a step may have archived it after its import
+            return pinned[-1]
+        if isinstance(error, SourceMissing):  # a step may have yet to fetch it
+            return NO_FILE
+        raise
+
+
+def replaced_paths(job: Job, instance_id: int, params: Mapping[str, Any], terms: Mapping[str, Any]) -> list[str]:
+    """Those that hold another file than the one that was pinned from them."""
+    replaced = []
+    for name, digest in terms["files"].items():
+        pinned = pinned_digests(job, instance_id, name, params[name])
+        if pinned and digest not in pinned:
+            replaced.append(params[name])
+    return replaced

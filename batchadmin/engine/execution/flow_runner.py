@@ -138,7 +138,7 @@ class FlowRunner:
         if move is not Move.SKIP:
             self._raise_if_stopping()
             if isinstance(node.step, JobStep):
-                self._gate.before_a_child(node.step.job)
+                self._gate.before_a_child(node.step)
         description = describe_move(move, node, history)
         self.log(name).info("%s step %s: %s", self._job.name, name, description)
         if history and move is Move.SKIP:
@@ -199,7 +199,7 @@ class FlowRunner:
                 run_branches(step.flows, self._run_flow, self._interrupted)
                 runner.complete(COMPLETED)
             case JobStep():
-                parent = ParentStep(self._owner, runner.row.pk)
+                parent = ParentStep(self._owner, runner.row.pk, self._summary.pk)
                 runner.complete(run_child(step, runner.run, parent, launched, self._run_execution))
 
     def _fail(self, node: Node, runner: StepRunner, error: BaseException, session: object) -> BaseException:

@@ -45,6 +45,7 @@ class ParentStep:
 
     owner: Ownership
     step_id: int
+    instance_id: int
 
 
 @contextmanager
@@ -78,8 +79,7 @@ def admit(request: LaunchRequest, actor: Actor, worker: Process | ParentStep | N
     if existing and not isinstance(worker, ParentStep):
         with tag_refusals(existing):
             restart_refusals.refuse_if_a_parent_awaits_approval(existing)
-    named = {name: value for name, value in valid.options.items() if not existing or name in request.given}
-    digests = given_files.digests_of(request.job, {**request.identity, **named}, valid.child_manifest)
+    digests = given_files.digests_of(request.job, {**request.identity, **valid.options}, valid.child_manifest)
     check_progress.end()
     if valid.manifest and valid.options.get(KEEP_SOURCE):
         with tag_refusals(existing):
@@ -126,6 +126,9 @@ def _create_execution(
     parent = worker if isinstance(worker, ParentStep) else None
     transaction = parent.owner.fenced() if parent else instance_state.bookkeeping()
     with transaction:
+        team = valid.team
+        if parent and not job.team:  # a deploy may have given the parent a team since its worker began
+            team = instance_state.lock(parent.instance_id).team or team
         locked = instance_state.lock_all(each.pk for each in [*valid.corrected, *valid.to_undo])
         for seen in [*valid.corrected, *valid.to_undo]:
             now = locked[seen.pk]
@@ -138,12 +141,12 @@ def _create_execution(
             summary = instance_state.lock(valid.summary.pk)
             if summary.attempts != valid.summary.attempts or summary.status not in RESUMABLE:
                 return None
-            summary.team = valid.team
+            summary.team = team
             if valid.manifest:
                 manifests.note_verified(valid.manifest)
         else:
             action = "launch"
-            summary = instance_state.create(job, request.identity, valid.manifest, valid.team)
+            summary = instance_state.create(job, request.identity, valid.manifest, team)
             summary.corrects = request.corrects
             summary.replaces_id = valid.replaces
             if request.key:

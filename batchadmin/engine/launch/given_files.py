@@ -38,17 +38,21 @@ def refuse_another_file(request: LaunchRequest, existing: InstanceSummary, param
             continue
         source = params[name]
         pinned = pinned_digests(job, existing.pk, name, earlier_params.get(name))
-        known = {*pinned, (existing.given_files or {}).get(name)} - {None}
-        if not known and source == earlier_params.get(name):
-            continue
         with suppress(SourceMissing):
             found = PinnedFile.digest(source).sha256
-            if found not in known:
+            if found not in (pinned or _unpinned_digests(existing, name, earlier_params.get(name))):
                 raise ManifestMismatch(
                     f"{shown_source(source)} has SHA-256 {found}, but instance {existing.pk} ({existing}) was not "
                     "launched with that file.",
                     [_way_forward(existing, is_pinned=bool(pinned)), OpenInstance(existing.pk)],
                 )
+
+
+def _unpinned_digests(summary: InstanceSummary, name: str, source: str | None) -> list[str]:
+    """As its last attempt began. If the file was not there then, as it is now."""
+    if summary.given_files and name in summary.given_files:
+        return [summary.given_files[name]]
+    return [PinnedFile.digest(source).sha256] if source else []
 
 
 def pinned_digests(job: Job, instance_id: int, name: str, source: str | None) -> list[str]:

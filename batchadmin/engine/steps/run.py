@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, Protocol
 from django.db.models import QuerySet
 
 from batchadmin.definition.job import Job
-from batchadmin.definition.registry import get_job
+from batchadmin.definition.registry import find_job, get_job
 from batchadmin.definition.transitions import COMPLETED
 from batchadmin.engine.run_log import CapturedLog, RunLogger
 from batchadmin.engine.steps import outputs
@@ -191,7 +191,8 @@ class Run:
             return False
         writing = {job_name for job_name, _ in loads.steps_writing(table)} | {self.job.name}
         with self.state.reading_history():
-            return not writing.isdisjoint(permitted.job_names_outside(self.state.team))
+            others = permitted.job_names_outside(self.state.team)
+        return any(name in writing or find_job(name) is None for name in others)  # one may have been renamed
 
     def _history(self, step: str) -> step_history.StepHistory | None:
         if step not in self.job.step_names:
