@@ -1,5 +1,4 @@
 import threading
-import time
 
 import pytest
 from django.db import IntegrityError, OperationalError, ProgrammingError, connection, connections, transaction
@@ -21,8 +20,9 @@ from batchadmin.engine.steps.hooks import before_each_commit
 from batchadmin.models import Failure, JobInstance, Reject
 from batchadmin.queries import instance_detail
 from batchadmin.repository import step_history
+from tests.host_database import query
 from tests.sandbox.models import Archived, Entry, Sale, Seat, Shop, Specimen
-from tests.support import TEN, TESTER, Faulty, counts, entries, make_job, reader_of, write_entries
+from tests.support import TEN, TESTER, Faulty, counts, entries, make_job, reader_of, wait_for, write_entries
 
 pytestmark = pytest.mark.django_db(transaction=True)
 two_databases = pytest.mark.django_db(transaction=True, databases=["default", "other"])
@@ -342,7 +342,8 @@ def test_a_real_deadlock_is_retried_by_default():
             lock = "UPDATE sandbox_specimen SET flag = true WHERE key = "
             rival.cursor().execute(f"BEGIN; SET LOCAL deadlock_timeout = '60s'; {lock}2")
             threading.Thread(target=rival.cursor().execute, args=[f"{lock}1; COMMIT"]).start()
-            time.sleep(0.2)
+            waiting = "SELECT 1 FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY(pg_blocking_pids(pid))"
+            wait_for(lambda: query(waiting))
         Specimen.objects.filter(key=2).update(text="ours")
 
     try:

@@ -104,7 +104,8 @@ def test_a_split_that_is_interrupted_in_both_branches_loses_nothing(held_at, gat
         operations.stop(InstanceSummary.objects.get(job_name="count").pk, TESTER)
     else:
         getattr(worker, ending)()
-    time.sleep(0.2)  # the main thread takes the signal while the branches wait
+    if ending == "terminate":
+        time.sleep(2)  # nothing shows when the main thread has taken the signal, and the branches must wait for that
     gate.open()
     assert worker.wait(60) == (-9 if ending == "kill" else 5)
     assert entries() == [-6, -5, -4, -3, -2, -1, 1, 2, 3]
