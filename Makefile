@@ -2,6 +2,11 @@ PYTHON ?= python3
 PORT ?= 8000
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest --dist worksteal $(if $(HALF),--half $(HALF))
+ON_POSTGRES := $(BIN)/python -m tests.postgres --no-fsync
+
+# Or each test worker, and each process that a test starts, would compile the project again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-all test-slow test-postgres test-spring test-install test-upgrade lint chaos bench bench-scale bench-undo bench-console
 
@@ -13,25 +18,25 @@ demo: $(VENV)/requirements.installed
 
 # Many tests wait for other processes, so three workers keep two cores busy.
 test: $(VENV)/requirements-dev.installed
-	DATABASE_URL= $(BIN)/pytest -n 3 --dist worksteal -m "not slow"
-	$(BIN)/python -m tests.postgres --or-skip $(BIN)/pytest -n 2 --dist worksteal -m "postgres_only and not slow"
+	DATABASE_URL= $(PYTEST) -n 3 -m "not slow"
+	$(ON_POSTGRES) --or-skip $(PYTEST) -n 2 -m "postgres_only and not slow"
 
 test-all: test test-slow test-postgres
 
 test-slow: $(VENV)/requirements-dev.installed
-	DATABASE_URL= $(BIN)/pytest -n 2 --dist worksteal -m slow
+	DATABASE_URL= $(PYTEST) -n 2 -m slow
 
 test-postgres: $(VENV)/requirements-dev.installed
-	$(BIN)/python -m tests.postgres --or-skip $(BIN)/pytest -n 2 --dist worksteal -m "django_db and (slow or not postgres_only)"
+	$(ON_POSTGRES) --or-skip $(PYTEST) -n 2 -m "database and (slow or not postgres_only)"
 
 test-spring: $(VENV)/requirements-dev.installed
-	$(BIN)/python -m tests.postgres $(BIN)/pytest -n 2 --dist loadfile tests/spring
+	$(ON_POSTGRES) $(BIN)/pytest -n 2 --dist loadfile tests/spring
 
 test-install: $(VENV)/requirements-dev.installed
 	DATABASE_URL= $(BIN)/pytest -n 2 tests/install
 
 test-upgrade: $(VENV)/requirements-dev.installed
-	DATABASE_URL= $(BIN)/pytest tests/upgrade
+	DATABASE_URL= $(BIN)/pytest -n 2 --dist loadgroup tests/upgrade
 
 chaos: $(VENV)/requirements-dev.installed
 	$(BIN)/python -m tests.chaos $(CHAOS)

@@ -2,6 +2,7 @@ import gc
 import json
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 from urllib.parse import quote
 
@@ -32,13 +33,36 @@ hypothesis_settings.register_profile(
 hypothesis_settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--half",
+        type=int,
+        choices=[1, 2],
+        help="Of the tests that run on both databases, leave half to the other database. 2 swaps the halves of 1.",
+    )
+
+
 @pytest.hookimpl(tryfirst=True)  # before -m picks by marker
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     for item in items:
+        if item.get_closest_marker("django_db") or {"db", "transactional_db"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.database)
         if {"visit", "spawn"} & set(item.fixturenames):  # it drives a browser, or real workers
             item.add_marker(pytest.mark.slow)
     elsewhere = "postgres_only" if connection.vendor == "sqlite" else "sqlite_only"
     items[:] = [item for item in items if not item.get_closest_marker(elsewhere)]
+    if half := config.getoption("half"):
+        items[:] = [item for item in items if _is_in_half(item, half)]
+
+
+def _is_in_half(item, half):
+    markers = {marker.name for marker in item.iter_markers()}
+    if "database" not in markers or markers & {"postgres_only", "sqlite_only", "cases_differ"}:
+        return True
+    # Without its parameters, whose ids may differ between the databases and between versions of Django.
+    function = item.nodeid.partition("[")[0]
+    half_on_sqlite = 1 + zlib.crc32(function.encode()) % 2
+    return (half == half_on_sqlite) == (connection.vendor == "sqlite")
 
 
 def pytest_collection_finish():
@@ -72,6 +96,12 @@ def own_registry(monkeypatch):
 def checks_in_the_request(monkeypatch):
     """On a busy machine a launch form would hand over to another process, which lacks the jobs that a test defines."""
     monkeypatch.setattr(background, "SECONDS_IN_A_REQUEST", 3600)
+
+
+@pytest.fixture(autouse=True)
+def time_to_count(monkeypatch):
+    """On a busy machine an instance's page would give up counting the rows of its table."""
+    monkeypatch.setattr("batchadmin.console.views.instances.SECONDS_TO_COUNT", 60)
 
 
 @pytest.fixture

@@ -1,8 +1,10 @@
 """Runs a command with DATABASE_URL set to a throwaway PostgreSQL: `python -m tests.postgres COMMAND...`.
 
 With `--or-skip`, a machine without PostgreSQL is told so and passes, except in CI.
+With `--no-fsync`, commits do not wait for the disk, which suits tests and would flatter a benchmark.
 """
 
+import argparse
 import os
 import shutil
 import subprocess
@@ -34,8 +36,8 @@ def socket_url(folder):
 class Server:
     """It listens only on a socket in a private folder, so it needs no port and no password."""
 
-    def __init__(self, programs, folder):
-        self.programs, self.folder, self.url = programs, folder, socket_url(folder)
+    def __init__(self, programs, folder, fsync=True):
+        self.programs, self.folder, self.url, self.fsync = programs, folder, socket_url(folder), fsync
 
     def run(self, program, *arguments):
         if run_as_owner(self.folder, self.programs / program, "-D", f"{self.folder}/data", *arguments).wait():
@@ -43,6 +45,8 @@ class Server:
 
     def start(self):
         options = f"-c listen_addresses='' -c unix_socket_directories={self.folder} -c max_connections=200"
+        if not self.fsync:
+            options += " -c fsync=off"
         self.run("pg_ctl", "start", "--wait", "--log", f"{self.folder}/log", "--options", options)
 
     def crash(self):
@@ -50,9 +54,9 @@ class Server:
 
 
 @contextmanager
-def throwaway_postgres(programs):
+def throwaway_postgres(programs, fsync=True):
     with tempfile.TemporaryDirectory(prefix="batchadmin-pg-") as folder:
-        server = Server(programs, folder)
+        server = Server(programs, folder, fsync)
         server.run("initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
         server.start()
         try:
@@ -62,15 +66,19 @@ def throwaway_postgres(programs):
 
 
 def main(arguments):
-    may_skip = arguments[0] == "--or-skip"
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--or-skip", action="store_true")
+    parser.add_argument("--no-fsync", action="store_true")
+    parser.add_argument("command", nargs=argparse.REMAINDER)
+    options = parser.parse_args(arguments)
     programs = find_programs()
     if programs is None:
-        if may_skip and not os.environ.get("CI"):
+        if options.or_skip and not os.environ.get("CI"):
             print("SKIPPED: the PostgreSQL run of the tests, because initdb is not installed.")
             return 0
         return "PostgreSQL is needed, and initdb is not installed."
-    with throwaway_postgres(programs) as server:
-        return subprocess.call(arguments[may_skip:], env={**os.environ, "DATABASE_URL": server.url})
+    with throwaway_postgres(programs, fsync=not options.no_fsync) as server:
+        return subprocess.call(options.command, env={**os.environ, "DATABASE_URL": server.url})
 
 
 if __name__ == "__main__":

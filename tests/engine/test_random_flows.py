@@ -167,6 +167,7 @@ def check_nothing_was_lost_or_doubled(random_job, completed):
 @pytest.mark.parametrize(
     "seed", range(int(os.environ.get("RANDOM_FLOWS", 60 if connection.vendor == "sqlite" else 15)))
 )
+@pytest.mark.cases_differ
 def test_a_random_job_follows_its_plans_and_repeats_no_work(seed):
     random_job, last_row = RandomJob(seed), 0
     for _ in range(40):

@@ -100,6 +100,7 @@ def comes_back(model):
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
+@pytest.mark.cases_differ
 def test_every_field_comes_back_after_a_deletion_and_after_a_change(twins, case):
     if isinstance(case.field, tables.PgcryptoField):
         sql("CREATE EXTENSION IF NOT EXISTS pgcrypto")
@@ -203,6 +204,7 @@ if ON_POSTGRESQL:
 
 
 @pytest.mark.parametrize(("field", "archived", "reason"), REFUSED)
+@pytest.mark.cases_differ
 def test_a_value_that_does_not_fit_the_field_is_refused(make_model, field, archived, reason):
     with pytest.raises(NotRestorable, match=f"^the old value of value, .*{reason}"):
         decoded(make_model(value=field), {"value": archived})

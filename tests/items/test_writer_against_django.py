@@ -210,6 +210,7 @@ def test_every_field_of_djangos_has_a_case():
 
 @every_case
 @both_ways
+@pytest.mark.cases_differ
 def test_a_field_is_stored_known_again_and_updated_as_django_does_it(twins, case, save):
     ours, djangos = twins(case.field)
     items = numbered([*case.good, *case.bad, *case.altered])
@@ -230,6 +231,7 @@ def test_a_field_is_stored_known_again_and_updated_as_django_does_it(twins, case
 
 @pytest.mark.parametrize("case", [each for each in every_case.args[1] if each.in_files], ids=str)
 @pytest.mark.parametrize("file_format", ["csv", "jsonl"])
+@pytest.mark.cases_differ
 def test_a_value_in_a_file_is_stored_as_django_stores_what_it_means(twins, tmp_path, case, file_format):
     ours, djangos = twins(case.field)
     ((as_json, meant),) = case.in_files.items()

@@ -15,6 +15,9 @@ from tests.upgrade.driver import ALREADY_COMPLETE, NEEDS_A_PERSON, Site
 
 RELEASE = "8533d46a7d8645fee74f3963858a7a0825ad990b"
 
+# One worker takes all the tests of a database, so that the released code leaves its work there only once.
+DATABASES = [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in ("sqlite", "postgresql")]
+
 COUNTS = ["count", "written", "present", "amended", "filtered", "rejected", "pending", "removed", "missing"]
 LISTS = ["accepted", "rejected", "filtered", "changes"]
 LIST_COLUMNS = ["key", "record", "line", "attempt", "outcome"]
@@ -39,7 +42,7 @@ def released_code(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+@pytest.fixture(scope="module", params=DATABASES)
 def database_url(request):
     if request.param == "sqlite":
         yield ""
@@ -47,7 +50,7 @@ def database_url(request):
     programs = find_programs()
     if programs is None:
         unavailable("PostgreSQL is not installed")
-    with throwaway_postgres(programs) as server:
+    with throwaway_postgres(programs, fsync=False) as server:
         yield server.url
 
 
