@@ -12,6 +12,7 @@ from batchadmin.definition.manifests import FileManifest, QueryManifest
 from batchadmin.definition.parameters import SourceField, TargetField
 from batchadmin.definition.registry import register
 from batchadmin.definition.retry import Retry
+from batchadmin.definition.schedule import Schedule
 from batchadmin.definition.steps import AGAIN, Decision, TaskStep
 from batchadmin.definition.transitions import End, Fail, GiveUp, Stop
 from batchadmin.errors import (
@@ -108,6 +109,7 @@ __all__ = [
     "Result",
     "Retry",
     "Run",
+    "Schedule",
     "SkipLimitExceeded",
     "SourceField",
     "SourceMissing",

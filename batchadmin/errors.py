@@ -172,6 +172,10 @@ class JobChanged(JobNotRestartable):
         return f"{self.cause} If that is safe, {accept}. If it is not, {put_back}, or {abandon}."
 
 
+class Overtaken(JobNotRestartable):
+    """A later slot of a serial job has been written."""
+
+
 class JobNotRunning(Refusal):
     pass
 

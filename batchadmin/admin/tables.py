@@ -18,6 +18,9 @@ _LEFT_OUT = (
     models.LaunchCheck,  # only the user who sent a launch form may open it
     models.ApiToken,  # `batch token list` shows these
     models.KeyedRequest,
+    models.ScheduleState,  # a job's page shows these two
+    models.Slot,
+    models.SchedulerHeartbeat,
 )
 
 

@@ -16,7 +16,10 @@ from batchadmin.definition.manifests import CLAIMS, SAME_BYTES_AS, FileManifest,
 from batchadmin.definition.names import check_name
 from batchadmin.definition.parameter_types import type_of_field
 from batchadmin.definition.parameters import PathField, SourceField, TargetField
+from batchadmin.definition.schedule import Schedule
+from batchadmin.definition.schedule_checks import problem_with_schedule
 from batchadmin.definition.steps import Step
+from batchadmin.definition.timetable import Timetable
 from batchadmin.errors import InvalidJobDefinition
 from batchadmin.items.files.options import FILE_OPTIONS
 from batchadmin.items.files.reader import FileReader
@@ -41,7 +44,8 @@ class Job:
     options: Mapping[str, forms.Field] = field(default_factory=dict)
     manifest: FileManifest | QueryManifest | None = None
     restartable: bool = True
-    serial: bool = False
+    serial: bool | None = None  # see `is_serial`
+    schedule: Schedule | None = None
     takes_mended_rejects: bool = False  # promises that every step is right for a file of only a few records, too
     team: str = NO_TEAM  # only its groups can see and operate the job
     approve_changes: bool = False  # a second person must approve whenever an operator changes or removes stored rows
@@ -59,6 +63,7 @@ class Job:
         self._check_manifest()
         self._check_team()
         self._check_approvals()
+        self._check_schedule()
         if self.expected_every is not None and not isinstance(self.expected_every, timedelta):
             self._refuse("make expected_every a timedelta")
 
@@ -185,6 +190,34 @@ class Job:
         """Whether it, or a child, has a writer with a sync."""
         return any(step.chunk_writer.sync for job in self.family for step in job.chunk_steps)
 
+    @cached_property
+    def is_serial(self) -> bool:
+        """Unless it says otherwise, a scheduled job is serial if a late slot could overwrite a later one."""
+        if self.serial is not None or self.schedule is None:
+            return bool(self.serial)
+        updates_rows = any(step.chunk_writer.updates_rows for job in self.family for step in job.chunk_steps)
+        return self.syncs or updates_rows or any(member.serial for member in self.family)
+
+    @property
+    def waits_for_failed(self) -> bool:
+        """Whether its schedule launches nothing later while an instance is unfinished."""
+        assert self.schedule
+        return self.is_serial if self.schedule.wait_for_failed is None else self.schedule.wait_for_failed
+
+    @property
+    def timetable(self) -> Timetable:
+        assert self.schedule
+        return Timetable(
+            self.schedule, is_by_day=isinstance(self.identity.get(self.schedule.parameter or ""), forms.DateField)
+        )
+
+    @property
+    def manifest_id_parameter(self) -> str | None:
+        """That of its own manifest, or the one that it forwards to a child's."""
+        if self.manifest:
+            return self.manifest.id
+        return self.file_parameters[0] if self.file_parameters else None
+
     @property
     def manifest_rows(self) -> dict[str, ManifestRows]:
         """By step name, for each writer that can tell which rows a manifest wrote."""
@@ -224,6 +257,14 @@ class Job:
             for member in self.family:
                 if not member.restartable:
                     self._refuse(f"an approved run goes on by a restart, so {member.name} must be restartable")
+
+    def _check_schedule(self) -> None:
+        if self.schedule is None:
+            return
+        if not isinstance(self.schedule, Schedule):
+            self._refuse('write its schedule as Schedule("0 2 * * *", parameter="day")')
+        if problem := problem_with_schedule(self, self.schedule):
+            self._refuse(problem)
 
     def _check_forwarded_paths(self) -> None:
         for step in self.all_steps:

@@ -16,7 +16,7 @@ from batchadmin.engine.delivery.routing import channel_names, routes_of
 from batchadmin.errors import WorkerLost
 from batchadmin.repository import alerts, instances, permitted, relatives, steps
 from batchadmin.repository.models import Alert, Failure, InstanceSummary, Status
-from batchadmin.text import counted, duration
+from batchadmin.text import counted, duration, storable
 
 FAILED = "failed"
 WORKER_LOST = "worker lost"
@@ -26,6 +26,11 @@ PAUSED = "paused"
 OVERDUE = "overdue"
 WITH_REJECTS = "completed with rejects"
 COMPLETED = "completed"
+LATE = "late"
+NOT_LAUNCHED = "not launched"
+NOT_RESTARTED = "not restarted"
+PASSED_OVER = "passed over"
+HELD_UP = "held up"
 
 # How a subject goes on after the instance, where the kind itself would not make a sentence.
 _WHAT_HAPPENED = {
@@ -33,6 +38,7 @@ _WHAT_HAPPENED = {
     INTERRUPTED: "was interrupted",
     AWAITING_APPROVAL: "is awaiting approval",
     PAUSED: "has paused",
+    NOT_RESTARTED: "could not be restarted",
 }
 _LONGEST_NAME = 150
 _LONGEST_MESSAGE = 1000
@@ -78,8 +84,8 @@ def _work_done(summary: InstanceSummary) -> str:
     return f"It read {counted(summary.records, 'record')} and rejected {summary.rejected:,}, in {took}."
 
 
-def note(summary: InstanceSummary, kind: str, message: str, occasion: str, *, step: str | None = None) -> None:
-    """Call it in the transaction that records the incident. An instance has one alert for each `occasion`."""
+def note(summary: InstanceSummary, kind: str, message: str, occasion: str, *, step: str | None = None) -> bool:
+    """Call it in the transaction that records the incident. False if the instance has an alert for that `occasion`."""
     subject = f"{Truncator(_name_of(summary)).chars(_LONGEST_NAME, '...')} {_WHAT_HAPPENED.get(kind, kind)}"
     if step:
         subject += f" in step {step}"
@@ -95,6 +101,7 @@ def note(summary: InstanceSummary, kind: str, message: str, occasion: str, *, st
     )
     if alert_id := _add(alert):
         transaction.on_commit(partial(sending.start, [alert_id]))
+    return alert_id is not None
 
 
 def _name_of(summary: InstanceSummary) -> str:
@@ -117,6 +124,22 @@ def note_overdue(job: Job, last_success: object) -> None:
     )
     with db.writing():
         _add(alert)
+
+
+def note_for_job(job: Job, kind: str, what_happened: str, message: str, occasion: str) -> bool:
+    """For an incident that has no instance. False if the job has had an alert for that `occasion`."""
+    alert = Alert(
+        incident=f"{job.name} {kind} {sha256(storable(occasion).encode()).hexdigest()}",
+        kind=kind,
+        job_name=job.name,
+        team=job.team,
+        subject=storable(f"{job.name} {what_happened}"),
+        message=storable(message)[:_LONGEST_MESSAGE],
+    )
+    if alerts.exists_for(alert.incident):  # without a lock, since the scheduler asks again and again
+        return False
+    with db.writing():
+        return _add(alert) is not None
 
 
 def _add(alert: Alert) -> int | None:

@@ -14,12 +14,15 @@ from batchadmin.management.base import (
     add_run_arguments,
 )
 from batchadmin.operations.forms import OperationForm
+from batchadmin.operations.schedule_forms import RangeForm
+from batchadmin.operations.schedules import SCHEDULE_OPERATIONS
 from batchadmin.operations.table import OPERATIONS
 from batchadmin.queries import UNDONE
 from batchadmin.reconciliation import records
 from batchadmin.repository import instances
 from batchadmin.repository.models import Status
 from batchadmin.repository.purging import INPUTS, LOGS, REJECTS
+from batchadmin.scheduler.loop import SECONDS_BETWEEN_ROUNDS
 from batchadmin.teams import Right
 from batchadmin.text import storable
 
@@ -44,13 +47,13 @@ def _add_form_arguments(parser: ArgumentParser, form: OperationForm, *, requires
         if isinstance(field, forms.ChoiceField):
             choices: Any = field.choices
             options["choices"] = [str(value) for value, _ in choices]
-        flag = "--" + name.replace("_", "-")
+        flag = form.flags.get(name, "--" + name.replace("_", "-"))
         if name in form.positional:
             parser.add_argument(name, **options)
         elif isinstance(field, forms.BooleanField):
             parser.add_argument(flag, action="store_true", **options)
         else:
-            parser.add_argument(flag, required=field.required and requires_flags, **options)
+            parser.add_argument(flag, dest=name, required=field.required and requires_flags, **options)
 
 
 def _add_subcommand(subcommands: Any, name: str, summary: str, *, takes_id: bool = False) -> ArgumentParser:
@@ -70,6 +73,33 @@ def _add_token_subcommands(parser: ArgumentParser) -> None:
     creating.add_argument("--expires-in", type=_age, metavar="AGE", help="As 90d, 12w or 36h. By default, never.")
     add("list", "List the tokens.")
     add("revoke", "Refuse a token from now on.").add_argument("id", type=_count, help="The token's id.")
+
+
+def _seconds(text: str) -> float:
+    if not 0 < float(text) <= 60:
+        raise ArgumentTypeError("give more than 0 seconds, and at most 60")
+    return float(text)
+
+
+def _add_schedule_subcommands(subcommands: Any) -> None:
+    add = partial(_add_subcommand, subcommands)
+    scheduler = add("scheduler", "Launch what is due, and do the work of `batch monitor` and `batch resume`.")
+    scheduler.add_argument("--once", action="store_true", help="End when nothing more can be launched, as for cron.")
+    scheduler.add_argument(
+        "--concurrency", type=_count, help="How many runs at once, without a broker; by default one for each core."
+    )
+    scheduler.add_argument(
+        "--interval", type=_seconds, default=SECONDS_BETWEEN_ROUNDS, metavar="SECONDS", help="Between its rounds."
+    )
+    listing = add("schedules", "List the schedules, or show one with its latest slots.")
+    listing.add_argument("job", nargs="?")
+    _add_form_arguments(listing, RangeForm(), requires_flags=False)
+    for operation in SCHEDULE_OPERATIONS.values():
+        subcommand = add(operation.name, operation.help)
+        subcommand.add_argument("job")
+        _add_form_arguments(subcommand, operation.form())
+        if operation.name == "backfill":
+            subcommand.add_argument("--plan", action="store_true", help="Print what would run, and change nothing.")
 
 
 def add_subcommands(parser: ArgumentParser) -> None:
@@ -97,6 +127,7 @@ def add_subcommands(parser: ArgumentParser) -> None:
             subcommand.add_argument("--user", required=True, help="The Django user who answers.")
             subcommand.add_argument("--attempt", type=_count, help="Refuse unless it still waits in that attempt.")
             subcommand.add_argument("--queue", action="store_true", help="Leave the run that follows to a worker.")
+    _add_schedule_subcommands(subcommands)
     add("recover", "Close every execution whose worker is lost.")
     resuming = add("resume", "Restart, in this process, what SIGTERM or a lost worker interrupted.")
     resuming.add_argument("--job", type=storable)

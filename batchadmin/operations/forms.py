@@ -29,6 +29,7 @@ class OperationForm(forms.Form):
 
     # The fields that follow the id on the command line. Each other field is a flag.
     positional: tuple[str, ...] = ()
+    flags: dict[str, str] = {}  # by field name, those that are not named after their field
     # Whole sentences to use in place of Django's messages, by field name and error code.
     messages: dict[tuple[str, str | None], str] = {}
 

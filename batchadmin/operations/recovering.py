@@ -25,13 +25,18 @@ def recover(actor: Actor) -> list[int]:
     return sorted(closed)
 
 
-def monitor(actor: Actor) -> list[Delivery]:
-    """Finds the incidents that no worker is there to report, and sends what is due. Returns what is outstanding."""
+def notice_incidents(actor: Actor) -> None:
+    """Finds those that no worker is there to report, and starts to send the alerts that are due."""
     recover(actor)
     for late in overdue_jobs():
         assert isinstance(late.job, Job)
         incidents.note_overdue(late.job, late.last_success)
     sending.start()
+
+
+def monitor(actor: Actor) -> list[Delivery]:
+    """Returns the deliveries that are still outstanding."""
+    notice_incidents(actor)
     senders.wait_for_alerts()
     return list(outstanding().select_related("alert").order_by("pk"))
 

@@ -21,6 +21,7 @@ from batchadmin.operations.forms import (
 )
 from batchadmin.operations.notes import add_note
 from batchadmin.operations.outcome import Outcome
+from batchadmin.operations.schedules import SCHEDULE_OPERATIONS
 from batchadmin.operations.verifying import verify_input
 from batchadmin.repository import permitted
 from batchadmin.repository.actions import Actor
@@ -182,4 +183,6 @@ OPERATIONS = {operation.name: operation for operation in _ALL}
 
 def audit_names() -> list[str]:
     """Every name that an audit entry can have."""
-    return ["launch", *OPERATIONS, "recover", "purge", "layout", "token", undelivered.RESEND, undelivered.DISMISS]
+    of_schedules = [*SCHEDULE_OPERATIONS, "catch up"]
+    of_alerts = [undelivered.RESEND, undelivered.DISMISS]
+    return ["launch", *OPERATIONS, *of_schedules, "recover", "purge", "layout", "token", *of_alerts]

@@ -8,9 +8,11 @@ from batchadmin.repository import permitted
 from batchadmin.repository.models import Action, InstanceSummary
 from batchadmin.text import storable
 
-CHANNELS_OF_PEOPLE = ("console", "admin", "command line", "python", "api")
+BACKFILL_CHANNEL = "backfill"  # of a launch that the scheduler makes because a person has asked for its slot
+SCHEDULER_CHANNEL = "scheduler"
+CHANNELS_OF_PEOPLE = ("console", "admin", "command line", "python", "api", BACKFILL_CHANNEL)
 APPROVAL_CHANNEL = "approval"  # of what follows from an approver's answer
-CHANNELS = (*CHANNELS_OF_PEOPLE, APPROVAL_CHANNEL, "parent job", "waiting job", "transition")
+CHANNELS = (*CHANNELS_OF_PEOPLE, APPROVAL_CHANNEL, SCHEDULER_CHANNEL, "parent job", "waiting job", "transition")
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,10 @@ def add(alert: Alert, channels: Mapping[str, str]) -> int | None:
     return stored.pk
 
 
+def exists_for(incident: str) -> bool:
+    return Alert.objects.filter(incident=incident).exists()
+
+
 def add_deliveries(alert_id: int, channels: Mapping[str, str]) -> None:
     """It skips the channels that have one already."""
     rows = [Delivery(alert_id=alert_id, channel=key, channel_name=name) for key, name in channels.items()]

@@ -1,6 +1,7 @@
 """Requests for approval, and their answers."""
 
 from collections.abc import Collection, Sequence
+from datetime import timedelta
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
@@ -12,6 +13,8 @@ from batchadmin.repository.models import Action, ApprovalRequest, Status
 from batchadmin.repository.models.spring import FINISHED
 from batchadmin.repository.read_once import remembered_by_id
 from batchadmin.text import storable
+
+_TIME_TO_GO_ON = timedelta(minutes=5)
 
 
 def all_waiting() -> QuerySet[ApprovalRequest]:
@@ -35,6 +38,11 @@ def waiting_for(instance_id: int) -> list[ApprovalRequest]:
 
 def latest(instance_id: int, step: str) -> ApprovalRequest | None:
     return ApprovalRequest.objects.filter(instance=instance_id, step=step).order_by("pk").last()
+
+
+def was_just_approved(top_id: int) -> bool:
+    recent = ApprovalRequest.objects.filter(decided_at__gt=timezone.now() - _TIME_TO_GO_ON, is_used=False)
+    return recent.filter(Q(instance=top_id) | Q(top=top_id)).exists()
 
 
 def any_used_by(instance_ids: Collection[int]) -> bool:

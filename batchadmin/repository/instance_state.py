@@ -17,6 +17,7 @@ from batchadmin.repository import (
     job_contexts,
     parameters,
     partitions,
+    preparations,
     statuses,
     step_history,
 )
@@ -110,7 +111,7 @@ def add_execution(
     summary.step_names = job.step_names
     summary.error = ""
     summary.interrupted = False
-    summary.turn = job.name if job.serial else None
+    summary.turn = job.name if job.is_serial else None
     _make_findable(summary, (f"{name}={to_text(value)}" for name, value in {**identity, **options}.items()))
     _summarise(summary, Status.STARTING)
     return execution.pk
@@ -228,6 +229,8 @@ def _add_up(summary: InstanceSummary) -> None:
     ran_a_task = any(step.totals.commits for step in steps if step.last.checkpoint.kind == "TaskStep")  # it may write
     if summary.records or ran_a_task or any(child.has_worked for child in children):
         summary.has_worked = True
+    elif not summary.has_worked:  # a sync or a correction removes rows before it loads any
+        summary.has_worked = preparations.exists_for(summary.pk)
 
     # Time counts up to the last commit, so that a lost worker's silence is left out.
     this_attempt = [step.last for step in steps if step.last.job_execution_id == summary.last_execution_id]

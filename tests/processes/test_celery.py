@@ -14,8 +14,7 @@ from kombu import Connection
 from redis import Redis
 
 from batchadmin import enqueue, operations, queries
-from batchadmin.engine.dispatch import queue
-from batchadmin.engine.execution import celery_worker
+from batchadmin.engine.dispatch import children, queue
 from batchadmin.models import InstanceSummary, JobExecution, Lease, PartitionLease, StepExecution
 from tests.conftest import ROOT
 from tests.support import TEN, TESTER, entries, status, wait_for
@@ -221,7 +220,7 @@ def test_a_run_whose_process_cannot_start_fails_and_says_where_to_look(unsteady,
     worker()
     gate.fail("start")
     instance = manage("runjob", "count", "--queue", "--json")[1]["instance"]
-    assert ends(instance) == "FAILED" and "see the Celery worker's log" in InstanceSummary.objects.get().error
+    assert ends(instance) == "FAILED" and "see the log of process" in InstanceSummary.objects.get().error
     assert "half deployed" in (gate.folder.parent / "workers.log").read_text()
 
 
@@ -233,7 +232,7 @@ def test_a_broker_other_than_redis_is_refused(manage, settings, command):
 
 
 def test_a_process_that_outlives_its_run_is_ended(monkeypatch):
-    monkeypatch.setattr(celery_worker, "SECONDS_FOR_ALERTS", 0.01)
+    monkeypatch.setattr(children, "SECONDS_FOR_ALERTS", 0.01)
     process = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
-    celery_worker.end_in_time(process)
+    children.end_in_time(process)
     assert process.returncode == -signal.SIGKILL

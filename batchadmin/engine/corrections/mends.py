@@ -53,7 +53,7 @@ def refuse_unless_mendable(job: Job, manifest: Manifest) -> None:
         raise CorrectionRefused(
             f"The import of {manifest} has not completed.", [ByHand("finish it first"), OpenInstance(manifest.pk)]
         )
-    if job.serial and (later := relatives.later_with_work(job.name, manifest.pk)):
+    if job.is_serial and (later := relatives.later_with_work(job.name, manifest.pk)):
         name = permitted.name_for(permitted.team_of(summary), later)
         raise CorrectionRefused(
             f"{job.name} runs its instances in order, and {name} has come after {manifest}.",

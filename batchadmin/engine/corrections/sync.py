@@ -182,7 +182,7 @@ def refuse_if_overtaken(step: ChunkStep, run: Run) -> None:
     chain = relatives.lineage(newest)
     original = instances.get(chain[-1])
     for summary, _ in OtherLoads(table, chain, original.created_at).syncing(sync.rows(run)):
-        if relatives.lineage(summary.pk)[-1] > original.pk:
+        if relatives.came_after(summary, original):
             raise SyncRefused(
                 f"The same rows have since been synced by {name_for(run.state.team, summary)}, which older "
                 "input must not overwrite.",

@@ -26,7 +26,7 @@ from batchadmin.text import storable
 logger = logging.getLogger("batchadmin")
 
 _PLAIN_DJANGO = ("-m", "django")
-_STANDARD_ERROR = 2
+STANDARD_ERROR = 2
 _QUOTED_LINES = 3
 _QUOTED_CHARACTERS = 1000
 
@@ -101,7 +101,7 @@ def helping_with(whole_id: int, processes: int) -> Iterator[None]:
     with ExitStack() as stack:
         for _ in range(processes):
             with suppress(OSError):  # the step then takes more of them itself
-                process = spawn(entry_point(), "--partitions-of", str(whole_id), output=_STANDARD_ERROR)
+                process = spawn(entry_point(), "--partitions-of", str(whole_id), output=STANDARD_ERROR)
                 stack.enter_context(process)
                 stack.callback(process.kill)
         yield

@@ -12,7 +12,7 @@ from batchadmin.definition.manifests import KEEP_SOURCE
 from batchadmin.definition.parameters import options_in_words
 from batchadmin.definition.undo import INSTANCE, UNDO_JOB
 from batchadmin.engine.corrections.rules import corrected_by
-from batchadmin.engine.launch import given_files, restart_refusals, serial
+from batchadmin.engine.launch import given_files, restart_refusals, serial, slots
 from batchadmin.engine.launch.team_rules import team_of_launch
 from batchadmin.engine.launch.validation import ValidLaunch, validate_launch
 from batchadmin.engine.leases.ownership import Ownership
@@ -108,7 +108,7 @@ def _recover_lost_workers(request: LaunchRequest, existing: InstanceSummary | No
     if request.job is UNDO_JOB:
         for member in Family(request.identity[INSTANCE]).members:
             recover_if_lost(member, actor)
-    if request.job.serial:
+    if request.job.is_serial:
         holder = instances.holding_turn(request.job.name)
         if holder:
             recover_if_lost(holder, actor)
@@ -149,6 +149,8 @@ def _create_execution(
             summary = instance_state.create(job, request.identity, valid.manifest, team)
             summary.corrects = request.corrects
             summary.replaces_id = valid.replaces
+            summary.slot = request.slot
+            slots.take_slot(request)
             if request.key:
                 keyed_requests.add_launch(request.key, summary.pk)
         restart_refusals.refuse_if_not_to_resume(summary, request.resume_limit)

@@ -2,12 +2,10 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
-
-SETTLE_SECONDS = 30
 
 
 class FileState(NamedTuple):
@@ -38,6 +36,15 @@ class Readiness:
     quiet_seconds: float
     marker: str | None = None
     sleep: Callable[[float], object] | None = None  # in place of time.sleep
+
+    def first_missing(self, files: Sequence[Sighting]) -> str | None:
+        """The path of a file that has not come, or of a marker that has not."""
+        for file in files:
+            if file.state is None:
+                return file.path
+            if self.marker and not self.is_whole(file):
+                return file.path + self.marker
+        return None
 
     def is_whole(self, first: Sighting) -> bool:
         """It waits out the quiet time of a fresh file."""

@@ -58,7 +58,7 @@ class DropFolder:
         self._names = names
         self._given = given
         self._actor = actor
-        self.is_serial = any(member.serial for member in job.family)
+        self.is_serial = any(member.is_serial for member in job.family)
         self._pattern = os.path.expanduser(pattern)
         self._readiness = readiness
         self._marker = readiness.marker

@@ -6,13 +6,13 @@ from django.utils.text import capfirst
 
 from batchadmin.definition.job import Job
 from batchadmin.engine.leases.recovery import is_live
-from batchadmin.errors import AwaitingApproval, JobExecutionAlreadyRunning, JobNotRestartable
+from batchadmin.errors import AwaitingApproval, JobExecutionAlreadyRunning, JobNotRestartable, Overtaken
 from batchadmin.repository import approvals, instances, permitted, relatives
 from batchadmin.ways_forward import Abandon, Approve, ByHand, OpenInstance
 
 
 def refuse_if_busy(job: Job, team: str) -> None:
-    if not job.serial:
+    if not job.is_serial:
         return
     holder = instances.holding_turn(job.name)
     if holder and is_live(holder):
@@ -25,7 +25,7 @@ def refuse_if_busy(job: Job, team: str) -> None:
 
 def refuse_if_one_awaits_approval(job: Job, team: str, corrected: Collection[int]) -> None:
     """A new instance would overtake it, and it could then never finish."""
-    if not job.serial:
+    if not job.is_serial:
         return
     waiting = approvals.holding_up(job.name).exclude(instance__in=corrected).exclude(top__in=corrected).first()
     if waiting:
@@ -38,12 +38,28 @@ def refuse_if_one_awaits_approval(job: Job, team: str, corrected: Collection[int
 
 def refuse_if_overtaken(job: Job, instance_id: int | None) -> None:
     """`instance_id` is the one to restart, or the one that a new correction replaces."""
-    if not job.serial or instance_id is None:
+    if not job.is_serial or instance_id is None:
         return
+    summary = instances.get(instance_id)
+    team = permitted.team_of(summary)
+    refuse_if_a_later_slot_has_worked(job, summary.slot, team, relatives.lineage(instance_id))
     if later := relatives.later_with_work(job.name, instance_id):
-        name = permitted.name_for(permitted.team_of(instances.get(instance_id)), later)
+        name = permitted.name_for(team, later)
         raise JobNotRestartable(
             f"{capfirst(name)} came after instance {instance_id} and has committed work, which older "
             "input must not overwrite.",
             [Abandon(instance_id, wording="abandon instance {instance}"), ByHand("launch its input as a new instance")],
+        )
+
+
+def refuse_if_a_later_slot_has_worked(job: Job, key: str | None, team: str, own_ids: Collection[int]) -> None:
+    """A scheduled job's instances are in the order of their slots, whenever each was launched."""
+    if not job.is_serial or key is None or not job.schedule or not job.schedule.parameter:
+        return
+    slot = job.timetable.slot_of(key)
+    if later := relatives.later_slot_with_work(job.name, key, slot.due, own_ids):
+        raise Overtaken(
+            f"{capfirst(permitted.name_for(team, later))} comes after {slot} and has committed work, which older "
+            "input must not overwrite.",
+            [ByHand("leave this input out, or undo the later instances first"), OpenInstance(later.pk)],
         )

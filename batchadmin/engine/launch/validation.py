@@ -14,7 +14,7 @@ from batchadmin.engine.chunks.step_definitions import refuse_unless_accepted
 from batchadmin.engine.corrections import rules, sync
 from batchadmin.engine.corrections.before_launch import Findings, Planning, judge_steps
 from batchadmin.engine.external.unknown_outcomes import refuse_if_outcome_unknown
-from batchadmin.engine.launch import given_files, job_changes, pinning, restart_refusals, serial
+from batchadmin.engine.launch import given_files, job_changes, pinning, restart_refusals, serial, slots
 from batchadmin.engine.launch.child_request import child_request
 from batchadmin.engine.launch.targets import refuse_misleading_names, target_in_the_way
 from batchadmin.engine.launch.team_rules import team_of_launch
@@ -152,6 +152,7 @@ def _validate_first(
     options = request.first_options(team)
     corrected = rules.corrected_by(request)
     rules.check_first_launch(request, corrected, team)
+    slots.refuse_correction_of_another_slot(request, corrected.replaces)
     inherited = rules.inherited_max_rejects(request, corrected, options)
     if inherited is not None:
         options = {**options, "max_rejects": inherited}
@@ -161,6 +162,7 @@ def _validate_first(
     serial.refuse_if_busy(job, team)
     serial.refuse_if_one_awaits_approval(job, team, [each.pk for each in corrected.instances])
     serial.refuse_if_overtaken(job, corrected.replaces)
+    serial.refuse_if_a_later_slot_has_worked(job, request.slot, team, [each.pk for each in corrected.instances])
     manifest = pinning.pin(job, team, params, corrected.manifest, corrected.mended) if job.manifest else None
     state = RunState(manifest, request.corrects, corrected.replaces, request.amend, request.missing, team=team)
     _refuse_first_child_of_another_team(request, params, state)

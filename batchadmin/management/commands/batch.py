@@ -13,7 +13,7 @@ from batchadmin.engine import named_layouts
 from batchadmin.engine.execution import celery_worker
 from batchadmin.engine.request import LaunchRequest
 from batchadmin.errors import InvalidJobParameters
-from batchadmin.management import approving
+from batchadmin.management import approving, scheduling
 from batchadmin.management.base import (
     EXIT_FAILED,
     BatchCommand,
@@ -26,6 +26,7 @@ from batchadmin.management.subcommands import add_subcommands
 from batchadmin.management.tokens import token_command
 from batchadmin.operations import undelivered
 from batchadmin.operations.recovering import to_resume
+from batchadmin.operations.schedules import SCHEDULE_OPERATIONS
 from batchadmin.operations.table import OPERATIONS, Operation, OperationRequest
 from batchadmin.operations.undoing import undo_request
 from batchadmin.reconciliation import records, table_counts
@@ -59,6 +60,12 @@ class Command(BatchCommand):
                 return self._undo(options)
             case "approve" | "decline" as name:
                 return approving.answer(self, name, options)
+            case "scheduler":
+                return scheduling.run_scheduler(self, options)
+            case "schedules":
+                self.emit(*scheduling.schedules_report(options))
+            case name if name in SCHEDULE_OPERATIONS:
+                scheduling.operate(self, name, options)
             case "worker":
                 celery_worker.serve(options["concurrency"])
             case "indexes":

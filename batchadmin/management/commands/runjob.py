@@ -3,7 +3,8 @@ from typing import Any
 
 from batchadmin.definition.job import Job
 from batchadmin.definition.registry import get_job
-from batchadmin.engine.launch.arrivals import SETTLE_SECONDS, Readiness
+from batchadmin.definition.schedule import MOST_SETTLE_SECONDS, SETTLE_SECONDS
+from batchadmin.engine.launch.arrivals import Readiness
 from batchadmin.engine.launch.drop_folder import DropFolder
 from batchadmin.engine.request import LaunchRequest
 from batchadmin.errors import InvalidJobParameters
@@ -54,7 +55,7 @@ class Command(BatchCommand):
             if options[flag]:
                 raise InvalidJobParameters(f"--each does not go with --{flag.replace('_', '-')}.")
         settle = SETTLE_SECONDS if options["settle"] is None else options["settle"]
-        if not 0 <= settle <= 86400:
-            raise InvalidJobParameters("Give --settle from 0 to 86400 seconds.")
+        if not 0 <= settle <= MOST_SETTLE_SECONDS:
+            raise InvalidJobParameters(f"Give --settle from 0 to {MOST_SETTLE_SECONDS} seconds.")
         folder = DropFolder(job, options["each"], given, Readiness(settle, options["marker"]), self.actor)
         return run_all(self, folder.candidates(), json_key="files", in_order=folder.is_serial)

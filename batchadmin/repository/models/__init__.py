@@ -5,6 +5,7 @@ from batchadmin.repository.models.bulk import BulkReport
 from batchadmin.repository.models.launching import LaunchCheck, SavedLayout
 from batchadmin.repository.models.outputs import Output
 from batchadmin.repository.models.records import Amendment, Export, Intent, LedgerPage, Manifest, Reject, SyncMark
+from batchadmin.repository.models.schedules import SchedulerHeartbeat, ScheduleState, Slot
 from batchadmin.repository.models.spring import (
     JobExecution,
     JobExecutionContext,
@@ -63,6 +64,9 @@ __all__ = [
     "Reject",
     "RunLog",
     "SavedLayout",
+    "ScheduleState",
+    "SchedulerHeartbeat",
+    "Slot",
     "Status",
     "StepExecution",
     "StepExecutionContext",

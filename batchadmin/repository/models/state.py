@@ -7,6 +7,7 @@ from django.db.models.functions import Concat, Left, StrIndex
 from django.utils import timezone
 
 from batchadmin.repository.models.base import RepositoryModel
+from batchadmin.repository.models.schedules import MAX_SLOT_KEY_LENGTH
 from batchadmin.repository.models.spring import JobExecution, JobInstance, Status, StepExecution
 from batchadmin.teams import MAX_TEAM_LENGTH, NO_TEAM
 
@@ -19,6 +20,7 @@ class InstanceSummary(RepositoryModel):
     team = models.CharField(max_length=MAX_TEAM_LENGTH, default=NO_TEAM, help_text="Its job's, or its parent's.")
     label = models.TextField(help_text="The identifying parameters.")
     run_id = models.BigIntegerField(null=True)
+    slot = models.CharField(max_length=MAX_SLOT_KEY_LENGTH, null=True, help_text="Its key, if its job has a schedule.")
     status = models.CharField(max_length=10, choices=Status)
     attempts = models.PositiveIntegerField()
     last_execution = models.OneToOneField(JobExecution, models.PROTECT, related_name="+")
@@ -64,6 +66,9 @@ class InstanceSummary(RepositoryModel):
             models.Index(fields=["team", "job_name", "-instance"], name="batchadmin_summary_team_job"),
             models.Index(fields=["created_at"], name="batchadmin_summary_created"),
             models.Index(fields=["job_name", "run_id"], name="batchadmin_summary_run_id"),
+            models.Index(
+                fields=["job_name", "slot"], condition=models.Q(slot__isnull=False), name="batchadmin_summary_slot"
+            ),
             models.Index(
                 fields=["corrects"], condition=models.Q(corrects__isnull=False), name="batchadmin_summary_corrects"
             ),

@@ -1,0 +1,82 @@
+"""The launch that a slot asks for, and the rules for the instances of a job that has a schedule."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from batchadmin.definition.job import Job
+from batchadmin.definition.manifests import FileManifest
+from batchadmin.definition.steps import TaskStep
+from batchadmin.definition.timetable import SlotTime
+from batchadmin.engine.request import LaunchRequest, refusing_errors
+from batchadmin.errors import CorrectionRefused, InvalidJobParameters, StaleRequest
+from batchadmin.repository import instances, schedules
+from batchadmin.text import quoted
+from batchadmin.ways_forward import ByHand
+
+
+def is_left_out(job: Job, slot: SlotTime) -> bool:
+    assert job.schedule
+    if job.schedule.leave_out is None:
+        return False
+    with refusing_errors(f"The schedule's leave_out, for {slot},"):
+        answer = job.schedule.leave_out(slot.value)
+    if not isinstance(answer, bool):  # a function without `return` must not pass for a no
+        raise InvalidJobParameters(f"The schedule's leave_out gave {quoted(answer)} for {slot}; return True or False.")
+    return answer
+
+
+def request_for(job: Job, slot: SlotTime) -> LaunchRequest:
+    schedule = job.schedule
+    assert schedule and schedule.parameter
+    given = schedule.parameters
+    if callable(given):
+        with refusing_errors(f"The schedule's parameters, for {slot},"):
+            given = given(slot.value)
+    if not isinstance(given, Mapping) or schedule.parameter in given:
+        raise InvalidJobParameters(
+            f"The schedule's parameters gave {quoted(given)} for {slot}; return a dict without {schedule.parameter}."
+        )
+    manifest_id = {job.manifest_id_parameter: slot.key} if job.manifest_id_parameter else {}
+    request = LaunchRequest.to_launch(job, {**manifest_id, **given, schedule.parameter: slot.value})
+    return replace(request, must_be_new=True, is_for_open_slot=True)
+
+
+def awaited_files(request: LaunchRequest) -> list[str]:
+    """Those that must be there before the slot is launched."""
+    job = request.job
+    assert job.schedule
+    may_fetch_them = isinstance(job.steps[0], TaskStep) and not isinstance(job.manifest, FileManifest)
+    if may_fetch_them and job.schedule.deadline is None and not job.schedule.marker:
+        return []
+    params = {**request.identity, **request.first_options(job.team)}
+    return [params[name] for name in job.sources if name in params]
+
+
+def refuse_correction_of_another_slot(request: LaunchRequest, replaces: int | None) -> None:
+    """It would take that slot's place, whose own file would then never be loaded."""
+    job = request.job
+    if replaces is None or not job.schedule or not job.schedule.parameter:
+        return
+    original = instances.get(replaces).slot
+    if original is None or original == request.slot:
+        return
+    parameter = job.schedule.parameter
+    if parameter == job.manifest_id_parameter:
+        way = f"add an identifying parameter such as manifest_id to {job.name}, and make that the manifest's id"
+    else:
+        way = f"give it {parameter} {original} too, and a new {job.manifest_id_parameter or 'identity'}"
+    raise CorrectionRefused(
+        f"Instance {replaces} is for {original}, so what builds on it cannot be for {request.slot}.",
+        [ByHand(way)],
+    )
+
+
+def take_slot(request: LaunchRequest) -> None:
+    """In the transaction that creates the instance."""
+    job = request.job
+    key = request.slot
+    if key is None:
+        return
+    if not schedules.is_open(job.name, key) and request.is_for_open_slot:
+        raise StaleRequest(f"Slot {key} of {job.name} has just been launched, skipped or paused.")
+    schedules.note_launch(job.name, key)

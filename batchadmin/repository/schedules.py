@@ -1,0 +1,125 @@
+"""Stores the state of schedules and their slots. Conditional updates settle the races between schedulers."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any
+
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from batchadmin import db
+from batchadmin.repository import instance_state
+from batchadmin.repository.models import InstanceSummary, ScheduleState, Slot
+from batchadmin.spill import in_pages
+from batchadmin.text import storable
+
+_AT_ONCE = 500
+
+
+def find(job_name: str) -> ScheduleState | None:
+    return ScheduleState.objects.filter(pk=job_name).first()
+
+
+@contextmanager
+def locked(job_name: str) -> Iterator[ScheduleState]:
+    """A schedule that is new starts from now."""
+    with instance_state.bookkeeping():
+        ScheduleState.objects.bulk_create([ScheduleState(job_name=job_name)], ignore_conflicts=True)
+        yield ScheduleState.objects.select_for_update().get(pk=job_name)
+
+
+def started(job_name: str) -> ScheduleState:
+    if state := find(job_name):
+        return state
+    with locked(job_name) as state:
+        return state
+
+
+@db.writing()
+def move_on(job_name: str, until: datetime) -> None:
+    ScheduleState.objects.filter(pk=job_name, planned_until__lt=until).update(planned_until=until)
+
+
+def note_problem(state: ScheduleState, problem: str) -> None:
+    """An empty one says that all is well."""
+    if state.problem != storable(problem):
+        with db.writing():
+            ScheduleState.objects.filter(pk=state.pk).update(problem=storable(problem))
+
+
+def slots_of(job_name: str) -> QuerySet[Slot]:
+    return Slot.objects.filter(job_name=job_name).order_by("key")
+
+
+def open_slots(job_name: str) -> list[Slot]:
+    return list(slots_of(job_name).filter(state__in=Slot.OPEN))
+
+
+def needing_a_person() -> QuerySet[Slot]:
+    return Slot.objects.filter(Q(state__in=Slot.NEEDING_A_PERSON) | Q(state=Slot.State.WAITING, is_late=True))
+
+
+def instances_of_slots(job_name: str, first_key: str, last_key: str) -> QuerySet[InstanceSummary]:
+    return InstanceSummary.objects.filter(job_name=job_name, slot__range=(first_key, last_key)).order_by("pk")
+
+
+def put(slots: Iterable[Slot]) -> None:
+    """It needs the schedule's lock. Each takes the place of any that has its key."""
+    changing = ["state", "note", "asked_by", "opened_at", "is_late", "refused_with"]
+    Slot.objects.bulk_create(
+        slots, _AT_ONCE, update_conflicts=True, unique_fields=["job_name", "key"], update_fields=changing
+    )
+
+
+def reopen(job_name: str, keys: Iterable[str], asked_by: str) -> None:
+    """It needs the schedule's lock."""
+    put(Slot(job_name=job_name, key=key, state=Slot.State.WAITING, asked_by=storable(asked_by)) for key in keys)
+
+
+def forget(job_name: str, keys: Sequence[str]) -> None:
+    for page in in_pages(keys, _AT_ONCE):
+        slots_of(job_name).filter(key__in=page).delete()
+
+
+def change(slot: Slot, **columns: Any) -> bool:
+    """False if it has those values already, or if someone else has launched, skipped or changed it meanwhile."""
+    if all(getattr(slot, name) == value for name, value in columns.items()):
+        return False
+    as_seen = Slot.objects.filter(pk=slot.pk, state=slot.state, is_late=slot.is_late, refused_with=slot.refused_with)
+    with db.writing():
+        if not as_seen.update(**columns):
+            return False
+    for name, value in columns.items():
+        setattr(slot, name, value)
+    return True
+
+
+def is_open(job_name: str, key: str) -> bool:
+    """Within a launch's transaction. Until that ends, nobody can pause the schedule or skip the slot."""
+    with locked(job_name) as state:
+        return state.paused_at is None and slots_of(job_name).filter(key=key, state__in=Slot.OPEN).exists()
+
+
+def note_launch(job_name: str, key: str) -> None:
+    """Whoever has launched its instance, and even if the slot has yet to come due."""
+    launched = Slot(job_name=job_name, key=key, state=Slot.State.LAUNCHED)
+    Slot.objects.bulk_create(
+        [launched], update_conflicts=True, unique_fields=["job_name", "key"], update_fields=["state", "note"]
+    )
+
+
+@db.writing()
+def adopt(summary: InstanceSummary, key: str) -> None:
+    """For an instance from before its job had a schedule."""
+    InstanceSummary.objects.filter(pk=summary.pk, slot=None).update(slot=key)
+    note_launch(summary.job_name, key)
+
+
+def pause(state: ScheduleState, name: str, reason: str) -> None:
+    paused = {"paused_at": timezone.now(), "paused_by": storable(name), "pause_reason": storable(reason)}
+    ScheduleState.objects.filter(pk=state.pk).update(**paused)
+
+
+def unpause(state: ScheduleState) -> None:
+    ScheduleState.objects.filter(pk=state.pk).update(paused_at=None, paused_by="", pause_reason="")

@@ -1,0 +1,188 @@
+"""Launches a job's slots in order, once their files have come. Waiting leaves no attempt and no audit entry."""
+
+import time
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from hashlib import sha256
+
+from django.utils import timezone
+
+from batchadmin.definition.job import Job
+from batchadmin.definition.parameters import shown_source
+from batchadmin.engine import incidents
+from batchadmin.engine.launch import slots
+from batchadmin.engine.launch.arrivals import Sighting
+from batchadmin.engine.request import LaunchRequest
+from batchadmin.errors import Overtaken, Refusal, SourceMissing, StaleRequest
+from batchadmin.release import current_release
+from batchadmin.repository import instances, schedules
+from batchadmin.repository.actions import BACKFILL_CHANNEL, Actor
+from batchadmin.repository.models import Slot
+from batchadmin.scheduler.holds import Hold, holds_by_instances
+from batchadmin.scheduler.launcher import PASSING_REFUSALS, SCHEDULER, Event, Launcher
+from batchadmin.text import storable
+
+LOOKED_FOR = timedelta(days=31)  # how long after its deadline a file is still looked for
+_PATIENCE_WITH_TROUBLE = timedelta(minutes=15)  # such as an outage, before it raises an alert
+_PATIENCE_WITH_A_RUN = timedelta(hours=1)
+_SECONDS_BETWEEN_LOOKS = 15
+_REST_FOR_EACH_SECOND_OF_LOOKING = 10  # so that many missing files do not take up all of the scheduler's time
+
+_NO_ROOM = Hold("It waits until the scheduler has room for another run.")
+_JUST_LAUNCHED = Hold("It waits for the slot before it.")
+
+
+class DueSlots:
+    def __init__(self, job: Job, launcher: Launcher) -> None:
+        self._job = job
+        self._launcher = launcher
+        self._last_situation: object = None
+        self._rests_until = 0.0
+
+    def run_round(self) -> None:
+        """Unless something has changed, files are looked for less often than in every round."""
+        # In this order, since a slot that another scheduler launches in between is then found to be running.
+        open_slots = schedules.open_slots(self._job.name)
+        if not open_slots:
+            return
+        holds = holds_by_instances(self._job)
+        if not self._launcher.workers.has_room:
+            holds.append(_NO_ROOM)
+        situation = ([(slot.key, slot.state, slot.opened_at) for slot in open_slots], list(holds))
+        if situation == self._last_situation and time.monotonic() < self._rests_until:
+            return
+        self._last_situation = situation
+        began = time.monotonic()
+        try:
+            for slot in open_slots:
+                hold = next((each for each in holds if each.holds_up(slot.key)), None)
+                if new_hold := _DueSlot(self._job, slot, self._launcher).attend(hold):
+                    holds.append(new_hold)
+        finally:
+            looked_for = time.monotonic() - began
+            rest = max(_SECONDS_BETWEEN_LOOKS, looked_for * _REST_FOR_EACH_SECOND_OF_LOOKING)
+            self._rests_until = time.monotonic() + min(rest, 3600)
+
+
+class _DueSlot:
+    """Its methods return the hold that it puts on the slots after it, if any."""
+
+    def __init__(self, job: Job, slot: Slot, launcher: Launcher) -> None:
+        assert job.schedule
+        self._job = job
+        self._slot = slot
+        self._launcher = launcher
+        self._readiness = launcher.readiness(job.schedule)
+        self._time = job.timetable.slot_of(slot.key)
+        self._deadline = job.timetable.deadline_of(self._time)
+
+    def attend(self, hold: Hold | None) -> Hold | None:
+        request = slots.request_for(self._job, self._time)
+        existing = instances.find(self._job, request.identity)
+        if existing and existing.slot is None:
+            schedules.adopt(existing, self._slot.key)
+            return _JUST_LAUNCHED
+        files = slots.awaited_files(request)
+        try:
+            return self._launch_if_ready(request, [Sighting.of(path) for path in files], hold)
+        except PASSING_REFUSALS as refusal:
+            return self._wait_out(refusal.in_words)
+
+    def _launch_if_ready(self, request: LaunchRequest, files: Sequence[Sighting], hold: Hold | None) -> Hold | None:
+        missing = self._readiness.first_missing(files)
+        fingerprint = _fingerprint(request, files)
+        if self._slot.state == Slot.State.REFUSED and (missing or fingerprint == self._slot.refused_with):
+            return self._hold_of_refused()
+        if missing:
+            return self._wait_for_file(f"{shown_source(missing)} has not come.")
+        if hold:
+            self._wait_behind(hold)
+            return None
+        for file in files:
+            if not self._readiness.is_whole(file):
+                return self._wait_out(f"{shown_source(file.path)} is still being written.")
+        actor = Actor(self._slot.asked_by, BACKFILL_CHANNEL) if self._slot.asked_by else SCHEDULER
+        try:
+            self._launcher.start(request, actor)
+        except PASSING_REFUSALS:
+            raise
+        except StaleRequest as refusal:  # as a rule, another scheduler or a person has come first
+            return self._wait_out(refusal.cause)
+        except SourceMissing as refusal:
+            return self._wait_for_file(refusal.cause)
+        except Refusal as refusal:
+            return self._note_refusal(request, refusal, fingerprint)
+        return _JUST_LAUNCHED
+
+    def _wait_for_file(self, note: str) -> Hold | None:
+        if self._has_waited(LOOKED_FOR):
+            given_up = f"{note} It was looked for until {LOOKED_FOR.days} days after its deadline."
+            schedules.change(self._slot, state=Slot.State.GIVEN_UP, note=storable(given_up))
+            return None
+        is_late = _now() >= self._deadline
+        self._note_waiting(note, is_late=is_late)
+        if self._job.is_serial and not is_late:  # a later slot would overtake it
+            return Hold(f"It waits for the file of {self._time}.")
+        return None
+
+    def _wait_out(self, note: str) -> Hold:
+        """Its file may well be there, so no later slot goes first."""
+        self._note_waiting(note, is_late=self._is_overdue(_PATIENCE_WITH_TROUBLE))
+        return Hold(f"It waits for {self._time}.")
+
+    def _note_waiting(self, note: str, *, is_late: bool) -> None:
+        if self._slot.state != Slot.State.WAITING:
+            return
+        if not is_late or self._slot.is_late:
+            schedules.change(self._slot, note=storable(note))
+            return
+        with schedules.locked(self._job.name):
+            if schedules.change(self._slot, note=storable(note), is_late=True):
+                message = f"{note} The scheduler goes on trying."
+                self._alert(incidents.LATE, f"is late for {self._time}", message, f"{self._slot.key} {self._opened_at}")
+
+    def _wait_behind(self, hold: Hold) -> None:
+        if self._slot.state == Slot.State.WAITING:
+            schedules.change(self._slot, note=storable(hold.reason))
+        if hold.needs_a_person or self._is_overdue(_PATIENCE_WITH_A_RUN):
+            self._alert(incidents.HELD_UP, f"is held up, from {self._time} on", hold.reason, hold.reason)
+
+    def _note_refusal(self, request: LaunchRequest, refusal: Refusal, fingerprint: str) -> Hold | None:
+        state = Slot.State.OVERTAKEN if isinstance(refusal, Overtaken) else Slot.State.REFUSED
+        with schedules.locked(self._job.name):
+            if not schedules.change(self._slot, state=state, note=storable(refusal.in_words), refused_with=fingerprint):
+                return _JUST_LAUNCHED  # by someone else, whose instance was in the way
+            occasion = f"{self._slot.key} {self._opened_at} {refusal.cause}"
+            self._alert(incidents.NOT_LAUNCHED, f"was not launched for {self._time}", refusal.in_words, occasion)
+        self._launcher.audit(refusal, "launch", str(request))
+        return self._hold_of_refused() if state == Slot.State.REFUSED else None
+
+    def _hold_of_refused(self) -> Hold | None:
+        if not self._job.waits_for_failed:
+            return None
+        return Hold(f"It waits until {self._time}, which was refused, has run or been skipped.", needs_a_person=True)
+
+    def _alert(self, kind: str, what_happened: str, message: str, occasion: str) -> None:
+        if incidents.note_for_job(self._job, kind, what_happened, message, occasion):
+            self._launcher.report(Event(self._job.name, kind, f"{self._job.name} {what_happened}. {message}"))
+
+    @property
+    def _opened_at(self) -> datetime:
+        return self._slot.opened_at.astimezone(UTC)
+
+    def _is_overdue(self, patience: timedelta) -> bool:
+        """A slot that is caught up or backfilled is past its deadline from the start."""
+        return _now() >= max(self._deadline, self._opened_at + patience)
+
+    def _has_waited(self, length: timedelta) -> bool:
+        return _now() >= max(self._deadline, self._opened_at) + length
+
+
+def _fingerprint(request: LaunchRequest, files: Sequence[Sighting]) -> str:
+    """A refused slot is tried again once its files, its parameters or the release have changed."""
+    parameters = sorted((name, str(value)) for name, value in request.given.items())
+    return sha256(repr([parameters, [file.state for file in files], current_release()]).encode()).hexdigest()
+
+
+def _now() -> datetime:
+    return timezone.now().astimezone(UTC)

@@ -1,0 +1,80 @@
+"""Starts the scheduler's executions. It asks again and again, so it audits a refusal only when told that it is news."""
+
+import logging
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from batchadmin.definition.schedule import Schedule
+from batchadmin.engine.launch.admit import admit, logging_refusals
+from batchadmin.engine.launch.arrivals import Readiness
+from batchadmin.engine.request import LaunchRequest
+from batchadmin.errors import (
+    AwaitingApproval,
+    BrokerUnavailable,
+    DatabaseUnavailable,
+    JobExecutionAlreadyRunning,
+    Refusal,
+    StorageUnavailable,
+)
+from batchadmin.operations.launching import refuse_if_broker_is_down
+from batchadmin.repository import instances
+from batchadmin.repository.actions import SCHEDULER_CHANNEL, Actor
+from batchadmin.scheduler.workers import Workers
+from batchadmin.text import printable
+
+SCHEDULER = Actor("scheduler", SCHEDULER_CHANNEL)
+
+OUTAGES = (BrokerUnavailable, DatabaseUnavailable, StorageUnavailable)
+# These say nothing against the launch itself, which is simply tried again.
+PASSING_REFUSALS = (*OUTAGES, AwaitingApproval, JobExecutionAlreadyRunning)
+
+logger = logging.getLogger("batchadmin")
+
+
+class ShuttingDown(BaseException):
+    """It is no Exception, so that it is not taken for a fault of the job that was being looked at."""
+
+
+@dataclass(frozen=True)
+class Event:
+    """Something that the scheduler did, or found."""
+
+    job: str
+    kind: str
+    text: str
+    instance: int | None = None
+
+
+@dataclass
+class Launcher:
+    workers: Workers
+    stopping: threading.Event
+    events: list[Event] = field(default_factory=list)  # of the current round
+
+    def start(self, request: LaunchRequest, actor: Actor = SCHEDULER) -> int:
+        """Returns the instance's id."""
+        if self.stopping.is_set():
+            raise ShuttingDown
+        refuse_if_broker_is_down()
+        execution_id = admit(request, actor, None)
+        self.workers.start(execution_id)
+        instance_id = instances.of_execution(execution_id).pk
+        kind = "restarted" if request.after_attempt else "launched"
+        self.report(Event(request.job.name, kind, f"Instance {instance_id} ({request}) was {kind}.", instance_id))
+        return instance_id
+
+    def report(self, event: Event) -> None:
+        logger.info("%s", printable(event.text))
+        self.events.append(event)
+
+    def audit(self, refusal: Refusal, action: str, subject: str = "") -> None:
+        with suppress(Refusal), logging_refusals(action, SCHEDULER, subject=subject):
+            raise refusal
+
+    def readiness(self, schedule: Schedule) -> Readiness:
+        return Readiness(schedule.settle, schedule.marker, sleep=self._sleep)
+
+    def _sleep(self, seconds: float) -> None:
+        if self.stopping.wait(seconds):
+            raise ShuttingDown

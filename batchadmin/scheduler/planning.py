@@ -1,0 +1,82 @@
+"""Stores the slots that have come due. After an outage, only the latest of them are left to run."""
+
+from datetime import UTC, datetime, timedelta
+
+from batchadmin.definition.job import Job
+from batchadmin.definition.timetable import SlotTime
+from batchadmin.engine import incidents
+from batchadmin.engine.launch.slots import is_left_out
+from batchadmin.repository import actions, schedules
+from batchadmin.repository.models import ScheduleState, Slot, Status
+from batchadmin.repository.moments import as_stored
+from batchadmin.scheduler.launcher import SCHEDULER, Event, Launcher
+from batchadmin.text import counted
+
+# A deploy may change the cron expression. Its new slots then count only from about that time.
+_MOST_BEHIND = timedelta(minutes=1)
+
+
+def plan(job: Job, seen: ScheduleState, now: datetime, launcher: Launcher) -> None:
+    assert job.schedule
+    new = _new_slots(job, seen, now)
+    if not new:
+        if now - seen.planned_until.astimezone(UTC) > _MOST_BEHIND:
+            schedules.move_on(job.name, as_stored(now))
+        return
+    # The job's own function is called before the lock is taken.
+    left_out = {slot.key for slot in new if is_left_out(job, slot)}
+    with schedules.locked(job.name) as state:
+        if state.paused_at:
+            return
+        still_new = {slot.key for slot in _new_slots(job, state, now)}
+        new = [slot for slot in new if slot.key in still_new]
+        wanted = [slot for slot in new if slot.key not in left_out]
+        passed_over = wanted[: -job.schedule.catch_up]
+        states = dict.fromkeys(left_out, Slot.State.LEFT_OUT)
+        states |= {slot.key: Slot.State.PASSED_OVER for slot in passed_over}
+        schedules.put(
+            Slot(job_name=job.name, key=slot.key, state=states.get(slot.key, Slot.State.WAITING)) for slot in new
+        )
+        schedules.move_on(job.name, as_stored(now))
+        if passed_over:
+            _report(job, passed_over, launcher)
+
+
+def _new_slots(job: Job, state: ScheduleState, now: datetime) -> list[SlotTime]:
+    timetable = job.timetable
+    planned_until = state.planned_until.astimezone(UTC)
+    since = planned_until
+    if timetable.is_by_day:  # a deploy may have moved today's slot to a time that had passed already
+        start_of_day = timetable.start_of(planned_until.astimezone(timetable.schedule.zone).date())
+        since = max(start_of_day, state.started_at.astimezone(UTC))
+    due = list(timetable.between(since, now))
+    if not due:
+        return []
+    keys = (due[0].key, due[-1].key)
+    stored = dict(schedules.slots_of(job.name).filter(key__range=keys).values_list("key", "state"))
+    new = []
+    for slot in due:
+        was_launched_early = stored.get(slot.key) == Slot.State.LAUNCHED and slot.due > planned_until
+        if slot.key not in stored or (was_launched_early and _was_taken_back(job, slot)):
+            new.append(slot)
+    return new
+
+
+def _was_taken_back(job: Job, slot: SlotTime) -> bool:
+    """Someone may have launched it by a slip in the date. It must not then go by in silence."""
+    standing = schedules.instances_of_slots(job.name, slot.key, slot.key).filter(is_undone=False)
+    return not standing.exclude(status=Status.ABANDONED).exists()
+
+
+def _report(job: Job, passed_over: list[SlotTime], launcher: Launcher) -> None:
+    assert job.schedule
+    first, last = passed_over[0], passed_over[-1]
+    which = str(first) if first == last else f"{first} to {last}"
+    what_happened = f"passed over {counted(len(passed_over), 'slot')}"
+    message = (
+        f"It catches up at most {counted(job.schedule.catch_up, 'slot')}, and so did not launch {which}. "
+        "Backfill or skip them."
+    )
+    actions.record(job.name, "catch up", SCHEDULER, message)
+    incidents.note_for_job(job, incidents.PASSED_OVER, what_happened, message, f"{first.key} {last.key}")
+    launcher.report(Event(job.name, incidents.PASSED_OVER, f"{job.name} {what_happened}. {message}"))

@@ -1,0 +1,95 @@
+"""Looks into a job's drop folder at each slot, and launches the files that are new."""
+
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime, timedelta
+
+from batchadmin.definition.job import Job
+from batchadmin.definition.parameter_types import to_text
+from batchadmin.engine import incidents
+from batchadmin.engine.launch.drop_folder import Candidate, DropFolder
+from batchadmin.engine.launch.slots import is_left_out
+from batchadmin.errors import JobInstanceAlreadyComplete, Refusal, StaleRequest
+from batchadmin.repository import instances, schedules
+from batchadmin.repository.models import ScheduleState
+from batchadmin.repository.models.spring import FINISHED, RUNNING
+from batchadmin.repository.moments import as_stored
+from batchadmin.scheduler.launcher import OUTAGES, PASSING_REFUSALS, SCHEDULER, Event, Launcher
+
+_MOST_PROBLEMS_SHOWN = 10
+
+
+class ScheduledFolder:
+    """One look may take many rounds, since it goes on only while there is room for another run."""
+
+    def __init__(self, job: Job, launcher: Launcher) -> None:
+        self._job = job
+        self._launcher = launcher
+        self._look: Iterator[None] | None = None
+
+    def run_round(self, state: ScheduleState, now: datetime) -> None:
+        if self._look is None and self._is_due(state, now):
+            self._look = self._look_at_each_file(now)
+        if self._look is None:
+            return
+        try:
+            next(self._look)
+        except StopIteration:
+            self._look = None
+
+    def _is_due(self, state: ScheduleState, now: datetime) -> bool:
+        """One look makes up for all that were missed."""
+        since = state.planned_until.astimezone(UTC) + timedelta(microseconds=1)
+        return any(not is_left_out(self._job, slot) for slot in self._job.timetable.between(since, now))
+
+    def _look_at_each_file(self, began: datetime) -> Iterator[None]:
+        """It yields whenever it must wait for a later round."""
+        schedule = self._job.schedule
+        assert schedule and schedule.each and isinstance(schedule.parameters, Mapping)
+        given = {name: to_text(value) for name, value in schedule.parameters.items()}
+        folder = DropFolder(self._job, schedule.each, given, self._launcher.readiness(schedule), SCHEDULER)
+        is_one_at_a_time = folder.is_serial or self._job.waits_for_failed
+        problems = []
+        for candidate in folder.candidates():
+            while _is_new(candidate) and not self._launcher.workers.has_room:
+                yield
+            try:
+                instance_id = self._launch_if_new(candidate)
+            except OUTAGES:
+                raise
+            except (*PASSING_REFUSALS, JobInstanceAlreadyComplete, StaleRequest):  # another launch has come first
+                if is_one_at_a_time:
+                    return  # the look stays due
+                continue
+            except Refusal as refusal:
+                problems.append(self._note_problem(candidate, refusal))
+                instance_id = None
+            while is_one_at_a_time and instance_id and instances.get(instance_id).status in RUNNING:
+                yield
+            if self._holds_up_later_files(candidate, instance_id):
+                break
+        schedules.move_on(self._job.name, as_stored(began))
+        schedules.note_problem(schedules.started(self._job.name), "\n".join(problems[:_MOST_PROBLEMS_SHOWN]))
+
+    def _launch_if_new(self, candidate: Candidate) -> int | None:
+        """An instance that has failed or was interrupted is left to the rules for every instance."""
+        if candidate.problem:
+            raise candidate.problem
+        if candidate.request and _is_new(candidate):
+            return self._launcher.start(candidate.request)
+        return None
+
+    def _holds_up_later_files(self, candidate: Candidate, launched_id: int | None) -> bool:
+        if candidate.is_finished or not self._job.waits_for_failed:
+            return False
+        return launched_id is None or instances.get(launched_id).status not in FINISHED
+
+    def _note_problem(self, candidate: Candidate, refusal: Refusal) -> str:
+        problem = f"{candidate.name}: {refusal.in_words}"
+        if incidents.note_for_job(self._job, incidents.NOT_LAUNCHED, "was not launched for a file", problem, problem):
+            self._launcher.report(Event(self._job.name, incidents.NOT_LAUNCHED, problem))
+            self._launcher.audit(refusal, "launch", str(candidate.request or self._job.name))
+        return problem
+
+
+def _is_new(candidate: Candidate) -> bool:
+    return candidate.request is not None and candidate.request.must_be_new

@@ -1,0 +1,240 @@
+"""A slot waits quietly for its file, and a late file never overwrites a later day."""
+
+from datetime import time, timedelta
+
+import pytest
+from django import forms
+
+from batchadmin import (
+    Approval,
+    ChunkStep,
+    CorrectionRefused,
+    CsvReader,
+    FileManifest,
+    Job,
+    JobNotRestartable,
+    JobStep,
+    ModelWriter,
+    Schedule,
+    SourceField,
+    Sync,
+    TaskStep,
+    forward,
+    launch,
+    register,
+)
+from batchadmin.engine.launch import arrivals
+from batchadmin.errors import StorageUnavailable
+from batchadmin.models import Action, Alert, InstanceSummary, Slot
+from jobs.models import Receipt
+from tests.console.support import amounts
+from tests.schedules.support import alerts, june, states
+from tests.support import Faulty, deployed, file_job, receipt
+
+SIX = time(6)
+
+
+def test_a_late_file_raises_one_alert_and_is_loaded_when_it_comes(tick, feed, deliver):
+    job = feed(deadline=SIX)
+    tick("2026-06-01 12:00"), tick("2026-06-02 02:00"), tick("2026-06-02 05:59")
+    assert states(job, 2, 2) == ["waiting"] and alerts() == []
+    tick("2026-06-02 06:00"), tick("2026-06-02 07:00")
+    assert states(job, 2, 2) == ["missing"] and not Action.objects.exists() and not InstanceSummary.objects.exists()
+    alert = Alert.objects.get()
+    assert alert.subject == "feed is late for 2026-06-02" and "2026-06-02.csv has not come" in alert.message
+    deliver(june(2), receipt(1))
+    tick("2026-06-02 09:00")
+    assert states(job, 2, 2) == ["late"] and Receipt.objects.get().manifest_id == "2026-06-02"
+    assert alerts() == ["late"]
+
+
+def test_a_missing_day_holds_up_no_later_one_and_is_loaded_after_it(tick, feed, deliver):
+    job = feed(deadline=SIX)
+    tick("2026-06-01 12:00")
+    deliver(june(3), receipt(3))
+    tick("2026-06-03 02:00")
+    deliver(june(2), receipt(2))
+    tick("2026-06-03 09:00")
+    assert states(job, 2, 3) == ["late", "done"]
+
+
+def test_unless_it_would_overwrite_that_day(tick, feed, deliver):
+    job = feed(deadline=SIX, update=["amount"])
+    tick("2026-06-01 12:00")
+    deliver(june(3), receipt(1, "3.00"))
+    tick("2026-06-03 02:00")
+    late = deliver(june(2), receipt(1, "2.00"))
+    assert tick("2026-06-03 09:00") == ["not launched"] and tick("2026-06-03 09:01") == []
+    assert states(job, 2, 3) == ["overtaken", "done"]
+    with pytest.raises(JobNotRestartable, match="comes after 2026-06-02 and has committed work"):
+        launch(job, day=june(2), manifest_id="by hand", source=late)
+    assert str(Receipt.objects.get().amount) == "3.00"
+
+
+def test_a_job_can_say_that_its_days_do_not_overwrite_each_other(tick, feed, deliver):
+    job = feed(update=["amount"], job={"serial": False})
+    tick("2026-06-01 12:00")
+    deliver(june(3), receipt(3)), tick("2026-06-03 02:00")
+    deliver(june(2), receipt(2)), tick("2026-06-03 09:00")
+    assert states(job, 2, 3) == ["late", "done"]
+
+
+def test_a_later_slot_of_a_serial_job_waits_for_an_earlier_ones_deadline(tick, feed, deliver):
+    job = feed(deadline=timedelta(hours=30), update=["amount"])
+    tick("2026-06-01 12:00")
+    deliver(june(3), receipt(1, "3.00")), tick("2026-06-03 02:00")
+    assert states(job, 2, 3) == ["waiting", "waiting"]
+    deliver(june(2), receipt(1, "2.00")), tick("2026-06-03 03:00")
+    assert states(job, 2, 3) == ["done", "done"] and str(Receipt.objects.get().amount) == "3.00"
+
+
+@pytest.fixture(params=["itself", "as a child"])
+def syncing(request, tmp_path, only_own_jobs):
+    def define(processor=None, before=None):
+        sync = Sync(Receipt.objects.all(), delete=True, max_missing=1.0)
+        writer = ModelWriter(Receipt, key="receipt_id", provenance="manifest_id", update=["amount"], sync=sync)
+        load = ChunkStep("load", reader=CsvReader(Receipt), processor=processor, writer=writer)
+        job = file_job(*filter(None, [before, load]), serial=True)
+        is_parent = request.param == "as a child"
+        return register(
+            Job(
+                "prices",
+                identity={"day": forms.DateField(), "manifest_id": forms.CharField()},
+                options=job.options,
+                manifest=None if is_parent else job.manifest,
+                steps=[JobStep("import", job, parameters=forward("manifest_id", "source"))] if is_parent else job.steps,
+                schedule=Schedule(
+                    "0 2 * * *", parameter="day", parameters=lambda day: {"source": tmp_path / f"{day}.csv"}
+                ),
+            )
+        )
+
+    return define
+
+
+def test_a_late_day_goes_before_a_later_one_that_failed_with_nothing_written(tick, deliver, syncing):
+    job = syncing(before=TaskStep("check", Faulty()))
+    tick("2026-06-01 12:00")
+    deliver(june(3), receipt(1, "3.00")), tick("2026-06-03 12:00")
+    deliver(june(2), receipt(1, "2.00"), receipt(2)), tick("2026-06-03 13:00")
+    assert states(job, 2, 3) == ["late", "failed"]
+    assert launch(job, day=june(3), manifest_id="2026-06-03").status == "COMPLETED"
+    assert amounts() == {"R1": "3.00"}
+
+
+def test_but_not_before_one_that_has_dealt_with_its_missing_rows(tick, deliver, syncing):
+    job = syncing(processor=Faulty(lambda item, run: item, when=lambda item, run: not run.is_dry_run))
+    tick("2026-06-01 12:00")
+    deliver(june(3), receipt(1, "3.00")), tick("2026-06-03 12:00")
+    deliver(june(2), receipt(1, "2.00"), receipt(2)), tick("2026-06-03 13:00")
+    assert states(job, 2, 3) == ["overtaken", "failed"]
+
+
+def test_a_day_from_before_the_schedule_is_not_overwritten_either(clock, feed, deliver, transactional_db):
+    job = feed(update=["amount"])
+    clock("2026-06-03 02:30")
+    launch(deployed(job, schedule=None), day=june(3), manifest_id="3", source=deliver(3, receipt(1, "3.00")))
+    with pytest.raises(JobNotRestartable, match="comes after 2026-06-02"):
+        launch(deployed(job), day=june(2), manifest_id="2", source=deliver(2, receipt(1, "2.00")))
+
+
+def test_an_outage_is_no_missing_file_and_lets_no_later_day_go_first(tick, feed, deliver, monkeypatch):
+    def state_of(path):
+        if path.endswith("06-02.csv"):
+            raise StorageUnavailable("The storage bank does not answer.")
+        return usual(path)
+
+    job, usual = feed(update=["amount"]), arrivals.state_of
+    tick("2026-06-01 12:00")
+    deliver(june(2), receipt(1, "2.00")), deliver(june(3), receipt(1, "3.00"))
+    with monkeypatch.context() as patch:
+        patch.setattr(arrivals, "state_of", state_of)
+        assert tick("2026-06-03 12:00") == [] and tick("2026-06-03 12:15") == ["late"]
+    assert "does not answer" in Alert.objects.get().message and not Action.objects.exists()
+    tick("2026-06-03 12:16")
+    assert states(job, 2, 3) == ["late", "done"]
+
+
+def test_a_file_is_taken_only_with_its_marker(tick, feed, deliver):
+    job = feed(deadline=SIX, marker=".done")
+    tick("2026-06-01 12:00")
+    path = deliver(june(2), receipt(1))
+    tick("2026-06-02 02:00")
+    assert Slot.objects.get().note == f"{path}.done has not come."
+    path.with_suffix(".csv.done").touch()
+    tick("2026-06-02 02:01")
+    assert states(job, 2, 2) == ["done"]
+
+
+def test_a_file_that_is_still_growing_is_left_alone(tick, feed, csv_file, monkeypatch):
+    job = feed(deadline=SIX)
+    tick("2026-06-01 12:00")
+    csv_file(receipt(1), name="2026-06-02.csv")
+    grow = lambda launcher, seconds: csv_file(receipt(1), receipt(2), name="2026-06-02.csv")  # noqa: E731
+    monkeypatch.setattr("batchadmin.scheduler.launcher.Launcher._sleep", grow)
+    tick("2026-06-02 02:00")
+    assert states(job, 2, 2) == ["waiting"] and "still being written" in Slot.objects.get().note
+
+
+def test_a_refused_file_is_reported_once_and_tried_again_when_it_is_resent(tick, feed, deliver):
+    job = feed(wait_for_failed=True)
+    tick("2026-06-01 12:00")
+    deliver(june(2), receipt(1)), deliver(june(3), receipt(1)), deliver(june(4), receipt(4))
+    for minute in range(3):
+        tick(f"2026-06-04 12:0{minute}")
+    assert states(job, 2, 4) == ["done", "refused", "waiting"] and alerts() == ["not launched", "held up"]
+    assert "the same bytes" in Action.objects.get(refused=True).outcome
+    deliver(june(3), receipt(3), receipt(33))
+    tick("2026-06-04 13:00")
+    assert states(job, 2, 4) == ["done", "done", "done"]
+
+
+def test_a_file_is_not_looked_for_for_ever(tick, feed, deliver):
+    job = feed(cron="0 2 2 6 *")
+    tick("2026-06-01 12:00"), tick("2026-06-02 12:00"), tick("2026-07-04 12:00")
+    deliver(june(2), receipt(1))
+    assert tick("2026-07-05 12:00") == [] and states(job, 2, 2) == ["missing"]
+
+
+def test_a_job_that_begins_with_a_task_may_fetch_its_own_file(tick, deliver, tmp_path):
+    child = file_job(
+        ChunkStep("load", reader=CsvReader(Receipt), writer=ModelWriter(Receipt, provenance="manifest_id"))
+    )
+    fetch = TaskStep("fetch", lambda run: deliver("today", receipt(1)) and None)
+    register(
+        Job(
+            "fetching",
+            identity={"day": forms.DateField(), "manifest_id": forms.CharField()},
+            options={"source": SourceField()},
+            steps=[fetch, JobStep("import", child, parameters=forward("manifest_id", "source"))],
+            schedule=Schedule("0 2 * * *", parameter="day", parameters={"source": tmp_path / "today.csv"}),
+        )
+    )
+    tick("2026-06-01 12:00"), tick("2026-06-02 12:00")
+    assert Receipt.objects.get().manifest_id == "2026-06-02"
+
+
+def test_a_correction_keeps_its_day(tick, feed, deliver):
+    job = feed()
+    tick("2026-06-01 12:00"), deliver(june(2), receipt(1, "1.00")), tick("2026-06-02 12:00")
+    mended = {"source": deliver("mended", receipt(1, "2.00")), "corrects": "2026-06-02", "amend": True}
+    with pytest.raises(CorrectionRefused, match="give it day 2026-06-02 too, and a new manifest_id"):
+        launch(job, day=june(3), manifest_id="B", **mended)
+    assert launch(job, day=june(2), manifest_id="B", **mended).status == "COMPLETED"
+    assert states(job, 2, 3) == ["done", "upcoming"]
+
+
+def test_the_day_can_be_the_manifests_id_but_then_no_correction_can_take_another(tick, feed, deliver):
+    job = deployed(feed(), identity={"day": forms.DateField()}, manifest=FileManifest(id="day", source="source"))
+    tick("2026-06-01 12:00"), deliver(june(2), receipt(1, "1.00")), tick("2026-06-02 12:00")
+    assert Receipt.objects.get().manifest_id == "2026-06-02"
+    with pytest.raises(CorrectionRefused, match="add an identifying parameter such as manifest_id"):
+        launch(job, day=june(3), source=deliver("mended", receipt(1, "2.00")), corrects="2026-06-02")
+
+
+def test_the_scheduler_never_passes_an_approval(tick, feed, deliver):
+    job = feed(Approval("release"), retries=3, job={"serial": True}, wait_for_failed=False)
+    tick("2026-06-01 12:00")
+    deliver(june(2), receipt(2)), deliver(june(3), receipt(3))
+    tick("2026-06-03 12:00"), tick("2026-06-03 12:10")
+    assert states(job, 2, 3) == ["stopped", "waiting"] and not Action.objects.filter(refused=True).exists()
