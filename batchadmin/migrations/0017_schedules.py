@@ -3,6 +3,8 @@ import uuid
 import django.utils.timezone
 from django.db import migrations, models
 
+import batchadmin.repository.fields
+
 
 class Migration(migrations.Migration):
     dependencies = [
@@ -31,13 +33,13 @@ class Migration(migrations.Migration):
                 ("job_name", models.CharField(max_length=100, primary_key=True, serialize=False)),
                 (
                     "started_at",
-                    models.DateTimeField(
+                    batchadmin.repository.fields.UtcTimestampField(
                         default=django.utils.timezone.now, help_text="Earlier slots run only in a backfill."
                     ),
                 ),
                 (
                     "planned_until",
-                    models.DateTimeField(
+                    batchadmin.repository.fields.UtcTimestampField(
                         default=django.utils.timezone.now, help_text="The slots up to then have been stored."
                     ),
                 ),

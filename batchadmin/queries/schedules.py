@@ -162,7 +162,7 @@ def _state_of_stored(slot: Slot) -> str:
 
 def _state_of_unstored(job: Job, time: SlotTime, state: ScheduleState | None, now: datetime) -> str:
     is_past = time.due <= now
-    if is_past and (state is None or time.due < state.planned_until.astimezone(UTC)):
+    if is_past and (state is None or time.due < state.planned_until):
         return NOT_SCHEDULED
     if _will_be_left_out(job, time):
         return Slot.State.LEFT_OUT.value

@@ -3,7 +3,9 @@
 from collections.abc import Collection, Sequence
 from datetime import datetime
 
+from django.conf import settings
 from django.db.models import Q, QuerySet
+from django.utils import timezone
 
 from batchadmin.definition.registry import all_jobs
 from batchadmin.definition.undo import INSTANCE
@@ -15,7 +17,6 @@ from batchadmin.repository.models import (
     Manifest,
     Status,
 )
-from batchadmin.repository.moments import as_stored
 from batchadmin.repository.read_once import remembered_by_id
 
 
@@ -145,9 +146,11 @@ def later_with_work(job_name: str, instance_id: int) -> InstanceSummary | None:
 
 def later_slot_with_work(job_name: str, key: str, due: datetime, own_ids: Collection[int]) -> InstanceSummary | None:
     """An instance that has no slot, as from before the schedule, counts by the time of its launch."""
+    if not settings.USE_TZ:
+        due = timezone.make_naive(due, timezone.get_default_timezone())
     others = _with_work(job_name).exclude(pk__in=own_ids)
     of_later_slot = others.filter(slot__gt=key).order_by("slot").first()
-    return of_later_slot or others.filter(slot=None, created_at__gt=as_stored(due)).order_by("created_at").first()
+    return of_later_slot or others.filter(slot=None, created_at__gt=due).order_by("created_at").first()
 
 
 def _with_work(job_name: str) -> QuerySet[InstanceSummary]:

@@ -74,7 +74,8 @@ def put(slots: Iterable[Slot]) -> None:
 
 def reopen(job_name: str, keys: Iterable[str], asked_by: str) -> None:
     """It needs the schedule's lock."""
-    put(Slot(job_name=job_name, key=key, state=Slot.State.WAITING, asked_by=storable(asked_by)) for key in keys)
+    asked = {"asked_by": storable(asked_by), "opened_at": timezone.now()}
+    put(Slot(job_name=job_name, key=key, state=Slot.State.WAITING, **asked) for key in keys)
 
 
 def forget(job_name: str, keys: Sequence[str]) -> None:
@@ -93,6 +94,13 @@ def change(slot: Slot, **columns: Any) -> bool:
     for name, value in columns.items():
         setattr(slot, name, value)
     return True
+
+
+def note_all(slots: Sequence[Slot], note: str) -> None:
+    """Of those that are still waiting."""
+    for page in in_pages([slot.pk for slot in slots], _AT_ONCE):
+        with db.writing():
+            Slot.objects.filter(pk__in=page, state=Slot.State.WAITING, is_late=False).update(note=storable(note))
 
 
 def is_open(job_name: str, key: str) -> bool:

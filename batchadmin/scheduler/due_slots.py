@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 
@@ -18,18 +19,17 @@ from batchadmin.release import current_release
 from batchadmin.repository import instances, schedules
 from batchadmin.repository.actions import BACKFILL_CHANNEL, Actor
 from batchadmin.repository.models import Slot
-from batchadmin.scheduler.holds import Hold, holds_by_instances
-from batchadmin.scheduler.launcher import PASSING_REFUSALS, SCHEDULER, Event, Launcher
+from batchadmin.scheduler.holds import BEHIND_A_RUN, Hold, holds_by_instances
+from batchadmin.scheduler.launcher import PASSING_REFUSALS, SCHEDULER, Launcher
 from batchadmin.text import storable
 
 LOOKED_FOR = timedelta(days=31)  # how long after its deadline a file is still looked for
 _PATIENCE_WITH_TROUBLE = timedelta(minutes=15)  # such as an outage, before it raises an alert
-_PATIENCE_WITH_A_RUN = timedelta(hours=1)
-_SECONDS_BETWEEN_LOOKS = 15
+_SHORTEST_REST = 15  # seconds
+_LONGEST_REST = 600
 _REST_FOR_EACH_SECOND_OF_LOOKING = 10  # so that many missing files do not take up all of the scheduler's time
 
 _NO_ROOM = Hold("It waits until the scheduler has room for another run.")
-_JUST_LAUNCHED = Hold("It waits for the slot before it.")
 
 
 class DueSlots:
@@ -38,6 +38,7 @@ class DueSlots:
         self._launcher = launcher
         self._last_situation: object = None
         self._rests_until = 0.0
+        self._last_launched_key = ""
 
     def run_round(self) -> None:
         """Unless something has changed, files are looked for less often than in every round."""
@@ -49,19 +50,39 @@ class DueSlots:
         if not self._launcher.workers.has_room:
             holds.append(_NO_ROOM)
         situation = ([(slot.key, slot.state, slot.opened_at) for slot in open_slots], list(holds))
-        if situation == self._last_situation and time.monotonic() < self._rests_until:
+        began = time.monotonic()
+        has_rested = began >= self._rests_until
+        if situation == self._last_situation and not has_rested:
             return
         self._last_situation = situation
-        began = time.monotonic()
-        try:
-            for slot in open_slots:
-                hold = next((each for each in holds if each.holds_up(slot.key)), None)
-                if new_hold := _DueSlot(self._job, slot, self._launcher).attend(hold):
-                    holds.append(new_hold)
-        finally:
-            looked_for = time.monotonic() - began
-            rest = max(_SECONDS_BETWEEN_LOOKS, looked_for * _REST_FOR_EACH_SECOND_OF_LOOKING)
-            self._rests_until = time.monotonic() + min(rest, 3600)
+        if not has_rested:  # in a long backfill, each launch would otherwise look for all the files that it has passed
+            open_slots = [slot for slot in open_slots if not slot.is_late or slot.key > self._last_launched_key]
+        self._go_through(open_slots, holds)
+        if has_rested:
+            rest = (time.monotonic() - began) * _REST_FOR_EACH_SECOND_OF_LOOKING
+            self._rests_until = time.monotonic() + min(max(rest, _SHORTEST_REST), _LONGEST_REST)
+
+    def _go_through(self, open_slots: Sequence[Slot], holds: list[Hold]) -> None:
+        for position, slot in enumerate(open_slots):
+            if hold := next((each for each in holds if each.holds_up(slot.key)), None):
+                self._hold_up(open_slots[position:], hold)
+                return
+            new_hold = _DueSlot(self._job, slot, self._launcher).launch_if_ready()
+            if new_hold == BEHIND_A_RUN:
+                self._last_launched_key = slot.key
+            if new_hold:
+                holds.append(new_hold)
+
+    def _hold_up(self, held: Sequence[Slot], hold: Hold) -> None:
+        on_time = [slot for slot in held if slot.state == Slot.State.WAITING and not slot.is_late]
+        schedules.note_all([slot for slot in on_time if slot.note != hold.note], hold.note)
+        if hold.alert:
+            first = self._job.timetable.slot_of(held[0].key)
+            what_happened = f"is held up, from {first} on"
+            self._launcher.alert(self._job, incidents.HELD_UP, what_happened, hold.alert, occasion=hold.alert)
+        for slot in on_time:
+            if not slot.asked_by:
+                _DueSlot(self._job, slot, self._launcher).report_if_file_is_late()
 
 
 class _DueSlot:
@@ -76,28 +97,32 @@ class _DueSlot:
         self._time = job.timetable.slot_of(slot.key)
         self._deadline = job.timetable.deadline_of(self._time)
 
-    def attend(self, hold: Hold | None) -> Hold | None:
+    def launch_if_ready(self) -> Hold | None:
         request = slots.request_for(self._job, self._time)
         existing = instances.find(self._job, request.identity)
         if existing and existing.slot is None:
             schedules.adopt(existing, self._slot.key)
-            return _JUST_LAUNCHED
-        files = slots.awaited_files(request)
+            return BEHIND_A_RUN
         try:
-            return self._launch_if_ready(request, [Sighting.of(path) for path in files], hold)
+            return self._launch_if_files_are_ready(request, _sightings(request))
         except PASSING_REFUSALS as refusal:
             return self._wait_out(refusal.in_words)
 
-    def _launch_if_ready(self, request: LaunchRequest, files: Sequence[Sighting], hold: Hold | None) -> Hold | None:
+    def report_if_file_is_late(self) -> None:
+        """For a slot that is held up. Its sender should hear of a missing file now, and not when its turn comes."""
+        if self._job.timetable.schedule.deadline is None or _now() < self._deadline:
+            return
+        with suppress(*PASSING_REFUSALS):
+            if missing := self._readiness.first_missing(_sightings(slots.request_for(self._job, self._time))):
+                self._note_waiting(f"{shown_source(missing)} has not come.", is_late=True)
+
+    def _launch_if_files_are_ready(self, request: LaunchRequest, files: Sequence[Sighting]) -> Hold | None:
         missing = self._readiness.first_missing(files)
         fingerprint = _fingerprint(request, files)
         if self._slot.state == Slot.State.REFUSED and (missing or fingerprint == self._slot.refused_with):
             return self._hold_of_refused()
         if missing:
             return self._wait_for_file(f"{shown_source(missing)} has not come.")
-        if hold:
-            self._wait_behind(hold)
-            return None
         for file in files:
             if not self._readiness.is_whole(file):
                 return self._wait_out(f"{shown_source(file.path)} is still being written.")
@@ -112,7 +137,7 @@ class _DueSlot:
             return self._wait_for_file(refusal.cause)
         except Refusal as refusal:
             return self._note_refusal(request, refusal, fingerprint)
-        return _JUST_LAUNCHED
+        return BEHIND_A_RUN
 
     def _wait_for_file(self, note: str) -> Hold | None:
         if self._has_waited(LOOKED_FOR):
@@ -139,32 +164,29 @@ class _DueSlot:
         with schedules.locked(self._job.name):
             if schedules.change(self._slot, note=storable(note), is_late=True):
                 message = f"{note} The scheduler goes on trying."
-                self._alert(incidents.LATE, f"is late for {self._time}", message, f"{self._slot.key} {self._opened_at}")
-
-    def _wait_behind(self, hold: Hold) -> None:
-        if self._slot.state == Slot.State.WAITING:
-            schedules.change(self._slot, note=storable(hold.reason))
-        if hold.needs_a_person or self._is_overdue(_PATIENCE_WITH_A_RUN):
-            self._alert(incidents.HELD_UP, f"is held up, from {self._time} on", hold.reason, hold.reason)
+                self._alert(incidents.LATE, f"is late for {self._time}", message)
 
     def _note_refusal(self, request: LaunchRequest, refusal: Refusal, fingerprint: str) -> Hold | None:
         state = Slot.State.OVERTAKEN if isinstance(refusal, Overtaken) else Slot.State.REFUSED
         with schedules.locked(self._job.name):
             if not schedules.change(self._slot, state=state, note=storable(refusal.in_words), refused_with=fingerprint):
-                return _JUST_LAUNCHED  # by someone else, whose instance was in the way
-            occasion = f"{self._slot.key} {self._opened_at} {refusal.cause}"
-            self._alert(incidents.NOT_LAUNCHED, f"was not launched for {self._time}", refusal.in_words, occasion)
+                return BEHIND_A_RUN  # by someone else, whose instance was in the way
+            self._alert(incidents.NOT_LAUNCHED, f"was not launched for {self._time}", refusal.in_words, refusal.cause)
         self._launcher.audit(refusal, "launch", str(request))
         return self._hold_of_refused() if state == Slot.State.REFUSED else None
 
     def _hold_of_refused(self) -> Hold | None:
         if not self._job.waits_for_failed:
             return None
-        return Hold(f"It waits until {self._time}, which was refused, has run or been skipped.", needs_a_person=True)
+        reason = f"It waits until {self._time}, which was refused, has run or been skipped."
+        return Hold(reason, alert=reason)
 
-    def _alert(self, kind: str, what_happened: str, message: str, occasion: str) -> None:
-        if incidents.note_for_job(self._job, kind, what_happened, message, occasion):
-            self._launcher.report(Event(self._job.name, kind, f"{self._job.name} {what_happened}. {message}"))
+    def _alert(self, kind: str, what_happened: str, message: str, cause: str = "") -> None:
+        occasion = f"{self._slot.key} {self._opened_at} {cause}"
+        if self._slot.asked_by:  # a backfill of a thousand slots has one alert of each kind
+            occasion = f"backfill {self._opened_at}"
+            message += " Other slots of this backfill get no such alert; the job's page shows them."
+        self._launcher.alert(self._job, kind, what_happened, message, occasion=occasion)
 
     @property
     def _opened_at(self) -> datetime:
@@ -176,6 +198,10 @@ class _DueSlot:
 
     def _has_waited(self, length: timedelta) -> bool:
         return _now() >= max(self._deadline, self._opened_at) + length
+
+
+def _sightings(request: LaunchRequest) -> list[Sighting]:
+    return [Sighting.of(path) for path in slots.awaited_files(request)]
 
 
 def _fingerprint(request: LaunchRequest, files: Sequence[Sighting]) -> str:

@@ -5,7 +5,9 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from batchadmin.definition.job import Job
 from batchadmin.definition.schedule import Schedule
+from batchadmin.engine import incidents
 from batchadmin.engine.launch.admit import admit, logging_refusals
 from batchadmin.engine.launch.arrivals import Readiness
 from batchadmin.engine.request import LaunchRequest
@@ -67,6 +69,13 @@ class Launcher:
     def report(self, event: Event) -> None:
         logger.info("%s", printable(event.text))
         self.events.append(event)
+
+    def alert(self, job: Job, kind: str, what_happened: str, message: str, *, occasion: str) -> bool:
+        """False if that is no news."""
+        is_news = incidents.note_for_job(job, kind, what_happened, message, occasion)
+        if is_news:
+            self.report(Event(job.name, kind, f"{job.name} {what_happened}. {message}"))
+        return is_news
 
     def audit(self, refusal: Refusal, action: str, subject: str = "") -> None:
         with suppress(Refusal), logging_refusals(action, SCHEDULER, subject=subject):

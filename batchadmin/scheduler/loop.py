@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
-from django.db import Error, connections, reset_queries
+from django.db import Error, InterfaceError, OperationalError, connections, reset_queries
 from django.utils import timezone
 
 from batchadmin.definition.job import Job
@@ -124,8 +124,10 @@ class _ScheduledJob:
                 planning.plan(self._job, state, now, self._launcher)
                 self._slots.run_round()
                 schedules.note_problem(state, "")
-        except Error:
-            raise
+        except (OperationalError, InterfaceError) as error:  # it is down or busy, or the job's own query took too long
+            logger.error("The database did not serve the schedule of %s: %s", self._job.name, error)
+            connections.close_all()
+            self._launcher.events.append(Event(self._job.name, PROBLEM, f"The database answered: {error}"))
         except Exception as error:
             self._rests_until = time.monotonic() + _SECONDS_AFTER_A_PROBLEM
             self._note_problem(state, error, now)

@@ -1,6 +1,6 @@
 """Stores the slots that have come due. After an outage, only the latest of them are left to run."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 from batchadmin.definition.job import Job
 from batchadmin.definition.timetable import SlotTime
@@ -8,8 +8,7 @@ from batchadmin.engine import incidents
 from batchadmin.engine.launch.slots import is_left_out
 from batchadmin.repository import actions, schedules
 from batchadmin.repository.models import ScheduleState, Slot, Status
-from batchadmin.repository.moments import as_stored
-from batchadmin.scheduler.launcher import SCHEDULER, Event, Launcher
+from batchadmin.scheduler.launcher import SCHEDULER, Launcher
 from batchadmin.text import counted
 
 # A deploy may change the cron expression. Its new slots then count only from about that time.
@@ -20,8 +19,8 @@ def plan(job: Job, seen: ScheduleState, now: datetime, launcher: Launcher) -> No
     assert job.schedule
     new = _new_slots(job, seen, now)
     if not new:
-        if now - seen.planned_until.astimezone(UTC) > _MOST_BEHIND:
-            schedules.move_on(job.name, as_stored(now))
+        if now - seen.planned_until > _MOST_BEHIND:
+            schedules.move_on(job.name, now)
         return
     # The job's own function is called before the lock is taken.
     left_out = {slot.key for slot in new if is_left_out(job, slot)}
@@ -37,18 +36,18 @@ def plan(job: Job, seen: ScheduleState, now: datetime, launcher: Launcher) -> No
         schedules.put(
             Slot(job_name=job.name, key=slot.key, state=states.get(slot.key, Slot.State.WAITING)) for slot in new
         )
-        schedules.move_on(job.name, as_stored(now))
+        schedules.move_on(job.name, now)
         if passed_over:
             _report(job, passed_over, launcher)
 
 
 def _new_slots(job: Job, state: ScheduleState, now: datetime) -> list[SlotTime]:
     timetable = job.timetable
-    planned_until = state.planned_until.astimezone(UTC)
+    planned_until = state.planned_until
     since = planned_until
     if timetable.is_by_day:  # a deploy may have moved today's slot to a time that had passed already
         start_of_day = timetable.start_of(planned_until.astimezone(timetable.schedule.zone).date())
-        since = max(start_of_day, state.started_at.astimezone(UTC))
+        since = max(start_of_day, state.started_at)
     due = list(timetable.between(since, now))
     if not due:
         return []
@@ -78,5 +77,4 @@ def _report(job: Job, passed_over: list[SlotTime], launcher: Launcher) -> None:
         "Backfill or skip them."
     )
     actions.record(job.name, "catch up", SCHEDULER, message)
-    incidents.note_for_job(job, incidents.PASSED_OVER, what_happened, message, f"{first.key} {last.key}")
-    launcher.report(Event(job.name, incidents.PASSED_OVER, f"{job.name} {what_happened}. {message}"))
+    launcher.alert(job, incidents.PASSED_OVER, what_happened, message, occasion=f"{first.key} {last.key}")

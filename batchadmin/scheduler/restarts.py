@@ -12,7 +12,7 @@ from batchadmin import db
 from batchadmin.definition.job import Job
 from batchadmin.engine import incidents
 from batchadmin.engine.launch.restart_refusals import refuse_if_not_to_resume
-from batchadmin.engine.request import LaunchRequest
+from batchadmin.engine.request import LaunchRequest, refusing_errors
 from batchadmin.errors import JobInstanceAlreadyComplete, Refusal, StaleRequest, WorkerLost
 from batchadmin.repository import actions, approvals, instances
 from batchadmin.repository.actions import BACKFILL_CHANNEL, SCHEDULER_CHANNEL
@@ -45,8 +45,9 @@ class Restarts:
         try:
             if resume_limit:
                 refuse_if_not_to_resume(summary, resume_limit)  # before the input is read for nothing
-            request = LaunchRequest.to_restart(summary.pk, {}, after_attempt=summary.attempts)
-            self._launcher.start(replace(request, resume_limit=resume_limit, note=note))
+            with refusing_errors("The job's own code"):  # which must not end the scheduler
+                request = LaunchRequest.to_restart(summary.pk, {}, after_attempt=summary.attempts)
+                self._launcher.start(replace(request, resume_limit=resume_limit, note=note))
         except OUTAGES:
             self._next_tries[summary.last_execution_id] = time.monotonic() + _SECONDS_AFTER_AN_OUTAGE
         except (*PASSING_REFUSALS, JobInstanceAlreadyComplete, StaleRequest):

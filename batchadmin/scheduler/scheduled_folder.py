@@ -1,7 +1,7 @@
 """Looks into a job's drop folder at each slot, and launches the files that are new."""
 
 from collections.abc import Iterator, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 from batchadmin.definition.job import Job
 from batchadmin.definition.parameter_types import to_text
@@ -11,9 +11,9 @@ from batchadmin.engine.launch.slots import is_left_out
 from batchadmin.errors import JobInstanceAlreadyComplete, Refusal, StaleRequest
 from batchadmin.repository import instances, schedules
 from batchadmin.repository.models import ScheduleState
-from batchadmin.repository.models.spring import FINISHED, RUNNING
-from batchadmin.repository.moments import as_stored
-from batchadmin.scheduler.launcher import OUTAGES, PASSING_REFUSALS, SCHEDULER, Event, Launcher
+from batchadmin.repository.models.spring import FINISHED
+from batchadmin.scheduler.holds import running_instance
+from batchadmin.scheduler.launcher import OUTAGES, PASSING_REFUSALS, SCHEDULER, Launcher
 
 _MOST_PROBLEMS_SHOWN = 10
 
@@ -38,7 +38,7 @@ class ScheduledFolder:
 
     def _is_due(self, state: ScheduleState, now: datetime) -> bool:
         """One look makes up for all that were missed."""
-        since = state.planned_until.astimezone(UTC) + timedelta(microseconds=1)
+        since = state.planned_until + timedelta(microseconds=1)
         return any(not is_left_out(self._job, slot) for slot in self._job.timetable.between(since, now))
 
     def _look_at_each_file(self, began: datetime) -> Iterator[None]:
@@ -48,6 +48,8 @@ class ScheduledFolder:
         given = {name: to_text(value) for name, value in schedule.parameters.items()}
         folder = DropFolder(self._job, schedule.each, given, self._launcher.readiness(schedule), SCHEDULER)
         is_one_at_a_time = folder.is_serial or self._job.waits_for_failed
+        while is_one_at_a_time and self._is_running():
+            yield
         problems = []
         for candidate in folder.candidates():
             while _is_new(candidate) and not self._launcher.workers.has_room:
@@ -63,12 +65,17 @@ class ScheduledFolder:
             except Refusal as refusal:
                 problems.append(self._note_problem(candidate, refusal))
                 instance_id = None
-            while is_one_at_a_time and instance_id and instances.get(instance_id).status in RUNNING:
+            if is_one_at_a_time and not instance_id and self._is_running():
+                return  # another scheduler has launched a file, and may not live to launch the next
+            while is_one_at_a_time and self._is_running():
                 yield
             if self._holds_up_later_files(candidate, instance_id):
                 break
-        schedules.move_on(self._job.name, as_stored(began))
+        schedules.move_on(self._job.name, began)
         schedules.note_problem(schedules.started(self._job.name), "\n".join(problems[:_MOST_PROBLEMS_SHOWN]))
+
+    def _is_running(self) -> bool:
+        return running_instance(self._job) is not None
 
     def _launch_if_new(self, candidate: Candidate) -> int | None:
         """An instance that has failed or was interrupted is left to the rules for every instance."""
@@ -85,8 +92,9 @@ class ScheduledFolder:
 
     def _note_problem(self, candidate: Candidate, refusal: Refusal) -> str:
         problem = f"{candidate.name}: {refusal.in_words}"
-        if incidents.note_for_job(self._job, incidents.NOT_LAUNCHED, "was not launched for a file", problem, problem):
-            self._launcher.report(Event(self._job.name, incidents.NOT_LAUNCHED, problem))
+        if self._launcher.alert(
+            self._job, incidents.NOT_LAUNCHED, "was not launched for a file", problem, occasion=problem
+        ):
             self._launcher.audit(refusal, "launch", str(candidate.request or self._job.name))
         return problem
 

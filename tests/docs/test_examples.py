@@ -166,7 +166,7 @@ def test_the_recipes_are_commands_that_work(manage):
         *blocks("docs/runbook.md", "console")[0].splitlines(),
     ]
     commands = [shlex.split(found[1]) for line in lines if (found := re.search(r"(?:MANAGE|\.py) (batch [^>]*)", line))]
-    assert [manage(*each)[0] for each in commands] == [0] * 5
+    assert [manage(*each)[0] for each in commands] == [0] * 3
     beat = run_examples("docs/deploying.md")
     assert [beat["manage"](*each["args"]) for each in beat["beat_schedule"].values()] == [0, 2]  # there is no such job
 

@@ -5,12 +5,13 @@ from datetime import time
 import pytest
 
 from batchadmin import Approval, teams
-from batchadmin.engine.launch import admit
+from batchadmin.engine.launch import admit, arrivals
 from batchadmin.errors import NoSuchJob, NotPermitted
 from batchadmin.models import Action, ApprovalRequest
 from batchadmin.operations.schedules import SCHEDULE_OPERATIONS
 from batchadmin.repository import approvals
 from batchadmin.repository.actions import Actor
+from batchadmin.scheduler import due_slots
 from tests.schedules.support import alerts, daily, june, states
 from tests.support import TESTER, receipt
 
@@ -76,6 +77,20 @@ def test_a_backfill_is_previewed_and_then_run_in_order(tick, manage, feed, deliv
     assert code == 0 and "3 slots, from 2026-06-02 to 2026-06-05, will be launched" in output
     tick("2026-06-07 12:02")
     assert states(job, 2, 7) == ["done", "missing", "not scheduled", "done", "skipped", "done"]
+
+
+def test_a_long_backfill_looks_for_each_file_a_few_times_and_sends_one_alert(tick, manage, feed, deliver, monkeypatch):
+    looks, usual = [], arrivals.state_of
+    monkeypatch.setattr(arrivals, "state_of", lambda path: looks.append(path) or usual(path))
+    monkeypatch.setattr(due_slots, "_SHORTEST_REST", 600)
+    job = feed(deadline=time(6))
+    for day in range(2, 21, 2):
+        deliver(june(day), receipt(day))
+    tick("2026-06-30 12:00")
+    manage("batch", "backfill", "feed", "--from", "2026-06-01", "--to", "2026-06-20")
+    tick("2026-06-30 12:01")
+    assert states(job, 1, 20) == ["missing", "done"] * 10 and alerts() == ["late"]
+    assert max(map(looks.count, looks)) <= 3
 
 
 def test_a_backfill_does_not_overwrite_later_days(tick, manage, feed, deliver):

@@ -8,7 +8,8 @@ from django import forms
 from batchadmin import launch, operations, undo
 from batchadmin.models import Action, Alert, InstanceSummary, ScheduleState
 from batchadmin.queries.schedules import schedule_rows
-from batchadmin.repository import instance_state
+from batchadmin.repository import instance_state, leases
+from batchadmin.scheduler.workers import Workers
 from tests.schedules.support import alerts, daily, june, states
 from tests.support import TESTER, Faulty, deployed
 
@@ -147,6 +148,15 @@ def test_a_fault_in_a_schedule_is_reported_once_holds_up_no_other_and_loses_no_s
     daily(ran.append)
     tick("2026-06-02 12:02")
     assert ran == [june(2)] and ScheduleState.objects.get(pk="daily").problem == ""
+
+
+def test_a_run_that_goes_on_and_on_is_reported_once_when_a_slot_waits_for_it(tick, monkeypatch):
+    job = daily(print)
+    monkeypatch.setattr(Workers, "start", lambda workers, execution_id: leases.mark_queued(execution_id))
+    tick("2026-06-01 12:00"), tick("2026-06-03 12:00"), tick("2026-06-03 12:59")
+    assert alerts() == []
+    tick("2026-06-03 13:01"), tick("2026-06-04 13:00")
+    assert states(job, 2, 4) == ["running", "waiting", "waiting"] and alerts() == ["held up"]
 
 
 def test_it_notices_an_overdue_job(tick):

@@ -189,6 +189,12 @@ def test_a_refused_file_is_reported_once_and_tried_again_when_it_is_resent(tick,
     assert states(job, 2, 4) == ["done", "done", "done"]
 
 
+def test_a_file_is_reported_late_even_while_its_slot_is_held_up(tick, feed, deliver):
+    job = feed(TaskStep("then", Faulty()), deadline=SIX, wait_for_failed=True)
+    tick("2026-06-01 12:00"), deliver(june(2), receipt(2)), tick("2026-06-02 02:00"), tick("2026-06-03 06:00")
+    assert states(job, 2, 3) == ["failed", "missing"] and alerts() == ["failed", "held up", "late"]
+
+
 def test_a_file_is_not_looked_for_for_ever(tick, feed, deliver):
     job = feed(cron="0 2 2 6 *")
     tick("2026-06-01 12:00"), tick("2026-06-02 12:00"), tick("2026-07-04 12:00")

@@ -5,6 +5,7 @@ import uuid
 from django.db import models
 from django.utils import timezone
 
+from batchadmin.repository.fields import UtcTimestampField
 from batchadmin.repository.models.base import RepositoryModel
 
 MAX_SLOT_KEY_LENGTH = 40
@@ -14,8 +15,9 @@ class ScheduleState(RepositoryModel):
     """It is made when a scheduler or an operator first meets the schedule. Changes to slots lock it first."""
 
     job_name = models.CharField(max_length=100, primary_key=True)
-    started_at = models.DateTimeField(default=timezone.now, help_text="Earlier slots run only in a backfill.")
-    planned_until = models.DateTimeField(default=timezone.now, help_text="The slots up to then have been stored.")
+    # In UTC even without USE_TZ, since a local time in the hour that the clocks repeat could lose a slot.
+    started_at = UtcTimestampField(default=timezone.now, help_text="Earlier slots run only in a backfill.")
+    planned_until = UtcTimestampField(default=timezone.now, help_text="The slots up to then have been stored.")
     paused_at = models.DateTimeField(null=True)
     paused_by = models.TextField(default="")
     pause_reason = models.TextField(default="")
