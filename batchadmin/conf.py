@@ -37,21 +37,25 @@ def storage() -> Storage:
     return FileSystemStorage(home() / "inputs", file_permissions_mode=0o600, directory_permissions_mode=0o700)
 
 
-def read_folders(team: str = NO_TEAM) -> list[Path]:
-    """Where a console user may name a file for that team's jobs to read."""
+def log_folder() -> Path:
+    return home() / "logs"
+
+
+def read_folders(team: str = NO_TEAM) -> list[Path | str]:
+    """Where a console user may name a file for that team's jobs to read: paths, or `storage://ALIAS/FOLDER`."""
     return _folders("READ_FOLDERS", "inbox", team)
 
 
-def write_folders(team: str = NO_TEAM) -> list[Path]:
+def write_folders(team: str = NO_TEAM) -> list[Path | str]:
     return _folders("WRITE_FOLDERS", "outbox", team)
 
 
-def _folders(name: str, default: str, team: str) -> list[Path]:
+def _folders(name: str, default: str, team: str) -> list[Path | str]:
     if team == NO_TEAM:
         folders = _setting(name, [home() / default])
     else:
         folders = team_settings(team).get(name, [home() / "teams" / team / default])
-    return [Path(each).resolve() for each in folders]
+    return [each if ":/" in str(each) else Path(each).resolve() for each in folders]
 
 
 def max_upload_size() -> int:

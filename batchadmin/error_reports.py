@@ -7,6 +7,8 @@ from django.views.debug import SafeExceptionReporterFilter
 
 class HideWebhooks(SafeExceptionReporterFilter):
     # As an environment variable, BATCHADMIN_TEAMS is one text with the teams' webhooks in it.
+    # BATCHADMIN_STORAGES is one too, with the storages' keys.
     hidden_settings = re.compile(
-        f"{SafeExceptionReporterFilter.hidden_settings.pattern}|WEBHOOKS|BATCHADMIN_TEAMS", re.IGNORECASE
+        f"{SafeExceptionReporterFilter.hidden_settings.pattern}|WEBHOOKS|BATCHADMIN_TEAMS|BATCHADMIN_STORAGES",
+        re.IGNORECASE,
     )

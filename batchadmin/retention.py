@@ -1,16 +1,22 @@
-"""Removes the detail of old, finished instances. It holds no long transaction, and can be cut off anywhere."""
+"""Removes the detail of old, finished instances, and files that nothing needs.
+
+It holds no long transaction, and can be cut off anywhere.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
+from pathlib import Path
 
 from django.utils import timezone
 
+from batchadmin import leftovers
 from batchadmin.manifests import storage
-from batchadmin.repository import actions, approvals, kept_facts, purging
+from batchadmin.repository import actions, approvals, kept_facts, launch_checks, purging
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import InstanceSummary
 from batchadmin.repository.purging import HISTORY, INPUTS, KINDS, LOGS
+from batchadmin.storages.stores import store_of_kept_inputs
 
 _OLD = "finished instances that are old enough"
 _UNFINISHED = "old instances left whole: unfinished"
@@ -19,15 +25,19 @@ _NEEDED = "old instances left whole: needed by other work, or with an unrecorded
 
 def purge(ages: Mapping[str, timedelta], actor: Actor, *, delete: bool) -> dict[str, int]:
     """Returns how much it removed. Without `delete`, it only counts."""
+    work = _Purge(ages, deleting=delete)
     if delete:
         given = ", ".join(f"{kind} {age / timedelta(days=1):g}" for kind, age in ages.items())
         actions.record("Old instances", "purge", actor, f"A purge began, with these ages in days: {given}.")
-    return _Purge(ages, deleting=delete).run()
+    return work.run()
 
 
 class _Purge:
     def __init__(self, ages: Mapping[str, timedelta], *, deleting: bool) -> None:
+        # First, so that in an outage of the storage nothing at all is removed.
+        self._copies = storage.all_copies(should_have_some=purging.has_kept_inputs())
         now = timezone.now()
+        self._oldest_open_form = now - launch_checks.KEPT_FOR
         self._cutoffs = {kind: now - age for kind, age in ages.items()}
         self._deleting = deleting
         self._counts = Counter[str]()
@@ -40,6 +50,9 @@ class _Purge:
         self._counts[_UNFINISHED] = purging.count_unfinished_before(latest)
         for batch in purging.finished_before(latest):
             self._purge_batch(batch)
+        self._remove_unused_uploads()
+        self._remove_expired_previews()
+        self._remove_files("worker logs", leftovers.old_worker_logs(self._cutoffs[LOGS]))
         # The counts of instances come first, then those of their rows.
         names = sorted(self._counts, key=lambda name: name not in (_OLD, _UNFINISHED, _NEEDED))
         return {name: self._counts[name] for name in names if self._counts[name]}
@@ -62,6 +75,8 @@ class _Purge:
         key_steps = self._keep_facts(summaries) if HISTORY in kinds else []
         if self._deleting:
             purging.mark(summaries, kinds)
+        if HISTORY in kinds:  # before the checkpoints that say where they are
+            self._remove_files("their drafts of exports", leftovers.export_drafts(ids))
         all_inputs_gone = True
         if INPUTS in kinds:  # first, because the parameters that name the inputs are removed next
             for source in purging.kept_inputs(ids):
@@ -91,8 +106,10 @@ class _Purge:
         """Returns False if the input must stay for now."""
         if source in self._gone_inputs:
             return True
-        # A launch that began after this purge has touched the file.
-        if source in self._needed_inputs or storage.was_used_since(source, self._cutoffs[INPUTS]):
+        if source in self._needed_inputs:
+            return False
+        last_use = storage.last_use(source)  # a launch that began after this purge has touched the file
+        if last_use and last_use.timestamp() >= self._cutoffs[INPUTS].timestamp():
             return False
         self._gone_inputs.add(source)
         if storage.exists(source):
@@ -101,3 +118,32 @@ class _Purge:
             storage.remove(source)
             purging.forget_input(source)
         return True
+
+    def _remove_unused_uploads(self) -> None:
+        """Also attachments whose step never committed, and saves that were cut short."""
+        cutoff = min(self._cutoffs[INPUTS], self._oldest_open_form)
+        accounted_for = self._needed_inputs | self._gone_inputs | purging.inputs_not_yet_purged()
+        for source in self._copies:
+            last_use = None if source in accounted_for else storage.last_use(source)
+            if last_use and last_use.timestamp() < cutoff.timestamp():
+                self._counts["uploads that were never launched"] += 1
+                if self._deleting:
+                    storage.remove(source)
+
+    def _remove_expired_previews(self) -> None:
+        for name in leftovers.expired_preview_lists():
+            self._counts["lists of expired previews"] += 1
+            if self._deleting:
+                store_of_kept_inputs().delete(name)
+        forms = launch_checks.all_expired()
+        self._counts["expired launch forms"] = purging.remove(forms) if self._deleting else forms.count()
+
+    def _remove_files(self, what: str, paths: Iterable[Path]) -> None:
+        for path in paths:
+            try:
+                if self._deleting:
+                    path.unlink(missing_ok=True)
+            except OSError:
+                self._counts[f"{what} that could not be removed"] += 1
+            else:
+                self._counts[what] += 1

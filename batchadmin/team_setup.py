@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TextIO
 
 from django.db import DEFAULT_DB_ALIAS, connection
@@ -35,7 +36,7 @@ def _report_children_of_two_teams(stdout: TextIO) -> None:
 
 def _make_default_folders(team: str) -> None:
     for folder in (*conf.read_folders(team), *conf.write_folders(team)):
-        if folder.parent == (conf.home() / "teams" / team).resolve():
+        if isinstance(folder, Path) and folder.parent == (conf.home() / "teams" / team).resolve():
             with suppress(OSError):  # `migrate` may run on a machine that has no such files
                 conf.home().mkdir(mode=0o700, parents=True, exist_ok=True)
                 folder.mkdir(parents=True, exist_ok=True)

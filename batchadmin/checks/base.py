@@ -7,6 +7,7 @@ from typing import Any
 from django.conf import settings
 from django.core.checks import CheckMessage, Error, Warning
 
+from batchadmin.storages.addresses import is_url
 from batchadmin.teams import TEAM_NAME_RULE, is_team_name
 
 CHECKS: list[Callable[..., list[CheckMessage]]] = []
@@ -58,11 +59,11 @@ def _fixes_for_team(team: Any, own: Any) -> Iterator[str]:
     for key in ("READ_FOLDERS", "WRITE_FOLDERS"):
         folders = own.get(key, [])
         if not isinstance(folders, list | tuple) or not all(map(_is_whole_path, folders)):
-            yield f"Make {key} a list of absolute paths."
+            yield f"Make {key} a list of absolute paths, or of storage://ALIAS/FOLDER."
 
 
 def _is_whole_path(folder: Any) -> bool:
-    return isinstance(folder, str | Path) and Path(folder).is_absolute()
+    return isinstance(folder, str | Path) and (Path(folder).is_absolute() or is_url(str(folder)))
 
 
 CHECKS.append(lambda **kwargs: list(_types()))

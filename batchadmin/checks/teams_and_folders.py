@@ -1,6 +1,7 @@
 """Who could reach what through a folder."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from django.conf import settings
@@ -9,6 +10,9 @@ from django.core.checks import CheckMessage
 from batchadmin import conf
 from batchadmin.checks.base import error, warning, with_valid_types
 from batchadmin.definition.registry import all_jobs
+from batchadmin.errors import Refusal
+from batchadmin.storages.folders import Folder
+from batchadmin.storages.stores import store_of_kept_inputs
 from batchadmin.teams import NO_TEAM
 
 
@@ -25,7 +29,7 @@ def _folders() -> Iterator[CheckMessage]:
     if base_dir := getattr(settings, "BASE_DIR", None):
         private.append(Path(base_dir))
     for folder in _teams_by_folder():
-        if any(each.resolve().is_relative_to(folder) for each in private):
+        if any(each.resolve().is_relative_to(folder.place) for each in private):
             yield error(
                 17,
                 f"Console users could reach the site's own files through {folder}.",
@@ -33,11 +37,39 @@ def _folders() -> Iterator[CheckMessage]:
             )
 
 
-def _teams_by_folder() -> dict[Path, set[str]]:
-    found: dict[Path, set[str]] = {}
-    for team in {NO_TEAM, *(job.team for job in all_jobs()), *conf.teams_with_settings()}:
-        for folder in (*conf.read_folders(team), *conf.write_folders(team)):
-            found.setdefault(folder, set()).add(team)
+@with_valid_types
+def _storages() -> Iterator[CheckMessage]:
+    """None of this turns to a storage's server."""
+    for _, given in _given_folders():
+        try:
+            Folder.named(given)
+        except Refusal as refusal:
+            yield error(40, f"A folder of the console cannot be used. {refusal.in_words}", "Mend it, or STORAGES.")
+    try:
+        kept = store_of_kept_inputs().place("")
+    except Refusal as refusal:
+        yield error(40, f"Inputs cannot be kept. {refusal.in_words}", "Mend STORAGES.")
+        return
+    for folder in _teams_by_folder():
+        if kept.is_relative_to(folder.place) and not conf.home().resolve().is_relative_to(folder.place):  # else E017
+            yield error(
+                41,
+                f"Console users could reach every team's kept inputs through {folder}.",
+                "Give the storage batchadmin a bucket or a location outside that folder.",
+            )
+
+
+def _given_folders() -> Iterator[tuple[str, Path | str]]:
+    for team in sorted({NO_TEAM, *(job.team for job in all_jobs()), *conf.teams_with_settings()}):
+        for given in (*conf.read_folders(team), *conf.write_folders(team)):
+            yield team, given
+
+
+def _teams_by_folder() -> dict[Folder, set[str]]:
+    found: dict[Folder, set[str]] = {}
+    for team, given in _given_folders():
+        with suppress(Refusal):  # `_storages` reports it
+            found.setdefault(Folder.named(given), set()).add(team)
     return found
 
 
@@ -50,8 +82,10 @@ def _teams() -> Iterator[CheckMessage]:
             yield error(25, f"{folder} is a folder of both {names}.", "Give each team folders of its own.")
         if NO_TEAM not in owners:
             continue
-        for outer in folder.parents:
-            for team in sorted(teams_by_folder.get(outer, set()) - {NO_TEAM}):
+        for outer, teams in teams_by_folder.items():
+            if outer.place not in folder.place.parents:
+                continue
+            for team in sorted(teams - {NO_TEAM}):
                 yield error(
                     25,
                     f"{folder} is for jobs without a team, but is inside {outer}, so only team {team} can use it.",

@@ -18,11 +18,20 @@ from django_htmx.middleware import HtmxDetails, HtmxMiddleware
 from batchadmin import conf, teams
 from batchadmin.console.expired_login import reporting_unsent_form, to_login
 from batchadmin.definition.undo import UNDO_JOB
-from batchadmin.errors import DatabaseUnavailable, NoSuchInstance, NoSuchJob, NoSuchRepository, NotPermitted, Purged
+from batchadmin.errors import (
+    DatabaseUnavailable,
+    NoSuchInstance,
+    NoSuchJob,
+    NoSuchRepository,
+    NotPermitted,
+    Purged,
+    StorageUnavailable,
+)
 from batchadmin.repository import permitted, visible
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.team_changes import move_history_if_left
 from batchadmin.spring.repositories import get_repository
+from batchadmin.storages import local_copies
 from batchadmin.teams import NO_TEAM, Right
 
 VIEW = Right.VIEW
@@ -65,14 +74,14 @@ def console_view(
                 discard_body(request)
                 return to_login(request)
             try:
-                with teams.acting_for(request.user):
+                with teams.acting_for(request.user), local_copies.reusing():
                     move_history_if_left()
                     return if_permitted(request, **kwargs)
             except (NoSuchInstance, NoSuchJob, NoSuchRepository) as error:
                 raise Http404(error) from None
             except NotPermitted as error:
                 return render(request, "batchadmin/forbidden.html", {"error": error}, status=403)
-            except (DatabaseUnavailable, Purged) as error:
+            except (DatabaseUnavailable, StorageUnavailable, Purged) as error:
                 status = 410 if isinstance(error, Purged) else 503
                 return render(request, "batchadmin/unavailable.html", {"error": error}, status=status)
 

@@ -21,7 +21,7 @@ from batchadmin import check_progress, teams
 from batchadmin.check_progress import CheckProgress
 from batchadmin.console.launch import downloads
 from batchadmin.engine.dispatch.processes import start_detached
-from batchadmin.errors import Refusal
+from batchadmin.errors import Refusal, StorageUnavailable
 from batchadmin.repository import launch_checks
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import LaunchCheck
@@ -147,6 +147,7 @@ def _report(check_id: int, progress: CheckProgress, has_ended: threading.Event) 
 
 def _remove_expired() -> None:
     expired = launch_checks.expired()
-    for check in expired:
-        downloads.remove((check.result or {}).get("downloads", {}))
-    launch_checks.delete(expired)
+    with suppress(StorageUnavailable):  # they can wait, and this request may not need the storage
+        for check in expired:
+            downloads.remove((check.result or {}).get("downloads", {}))
+        launch_checks.delete(expired)

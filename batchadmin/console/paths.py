@@ -2,29 +2,33 @@
 
 import hashlib
 import os
-from pathlib import Path
+from pathlib import PurePath
 
 from django import forms
 from django.core.files.uploadedfile import UploadedFile
 
 from batchadmin import conf
 from batchadmin.definition.parameters import KEPT, SourceField, is_kept, kept_copy_of, named_source
-from batchadmin.errors import PathNotAllowed
+from batchadmin.errors import InvalidJobParameters, PathNotAllowed
 from batchadmin.manifests.storage import digest_of, keep
 from batchadmin.repository import permitted
 from batchadmin.repository.models import InstanceSummary, Manifest, Output
+from batchadmin.storages.addresses import Address, is_address, is_url
+from batchadmin.storages.folders import Folder
+from batchadmin.storages.stores import place_of
 from batchadmin.teams import NO_TEAM
 from batchadmin.text import quoted
 
 
-def folders_for(field: forms.Field, team: str) -> list[Path]:
-    return conf.read_folders(team) if isinstance(field, SourceField) else conf.write_folders(team)
+def folders_for(field: forms.Field, team: str) -> list[Folder]:
+    given = conf.read_folders(team) if isinstance(field, SourceField) else conf.write_folders(team)
+    return [Folder.named(each) for each in given]
 
 
 def confined(field: forms.Field, text: str, team: str) -> str:
-    """Returns the real path, with links followed. A relative path is taken to be in the first folder.
+    """Returns the address, or the real path with links followed. A relative path is taken to be in the first folder.
 
-    The refusal is the same whether or not the file exists, so it tells nothing about the rest of the server.
+    The refusal is the same whether or not the file or the storage exists, so it tells nothing about the server.
     """
     folders = folders_for(field, team)
     is_source = isinstance(field, SourceField)
@@ -32,11 +36,12 @@ def confined(field: forms.Field, text: str, team: str) -> str:
         if not _is_own_copy(kept_copy_of(text), team):
             raise PathNotAllowed(f"The console may not read {quoted(text, 200)}; upload the file.")
         return text
+    if is_url(text) and not is_address(text):
+        Address.parse(text)  # its refusal says what to give instead
     if folders:
-        path = Path(os.path.realpath(folders[0] / text))
-        around = [folder for folder in folders if folder in path.parents]
-        if around and not path.name.startswith(".batchadmin-") and not _is_another_teams(path, team, around):
-            return str(path)
+        whole = text if is_address(text) else os.path.join(folders[0].text, text)
+        if allowed_path := _if_allowed(whole, folders, team):
+            return allowed_path
     verb = "read" if is_source else "write"
     key = "READ_FOLDERS" if is_source else "WRITE_FOLDERS"
     setting = f"{key} of {team} in BATCHADMIN_TEAMS" if team else f"BATCHADMIN_{key}"
@@ -44,12 +49,27 @@ def confined(field: forms.Field, text: str, team: str) -> str:
     raise PathNotAllowed(f"The console may not {verb} {quoted(text, 200)}; it may do so {allowed} ({setting}).")
 
 
-def _is_another_teams(path: Path, team: str, own_folders: list[Path]) -> bool:
+def _if_allowed(path: str, folders: list[Folder], team: str) -> str | None:
+    try:
+        alias = Address.parse(path).alias if is_address(path) else None
+    except InvalidJobParameters:
+        return None
+    candidates = [folder for folder in folders if folder.alias == alias]
+    if not candidates:
+        return None
+    place = place_of(path)
+    around = [folder for folder in candidates if folder.place in place.parents]
+    if not around or place.name.startswith(".batchadmin-") or _is_another_teams(place, team, around):
+        return None
+    return path if alias else str(place)
+
+
+def _is_another_teams(place: PurePath, team: str, own_folders: list[Folder]) -> bool:
     """Where the folders of two teams nest, the inner one counts. A job without a team gives way to any."""
-    depth = max(len(folder.parts) for folder in own_folders) if team else 0
+    depth = max(len(folder.place.parts) for folder in own_folders) if team else 0
     for other in {*permitted.all_teams(), *conf.teams_with_settings()} - {team, NO_TEAM}:
-        for folder in (*conf.read_folders(other), *conf.write_folders(other)):
-            if path.is_relative_to(folder) and len(folder.parts) >= depth:
+        for folder in map(Folder.named, (*conf.read_folders(other), *conf.write_folders(other))):
+            if place.is_relative_to(folder.place) and len(folder.place.parts) >= depth:
                 return True
     return False
 

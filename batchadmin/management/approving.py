@@ -12,10 +12,12 @@ from batchadmin.repository import permitted
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.team_changes import move_history_if_left
 from batchadmin.repository.users import user_named
+from batchadmin.storages import local_copies
 from batchadmin.teams import Right
 from batchadmin.text import quoted, storable
 
 
+@local_copies.reusing()
 def answer(command: BatchCommand, name: str, options: dict[str, Any]) -> int:
     """What follows from the answer runs in the foreground, as a restart does."""
     user = user_named(storable(options["user"]))

@@ -30,6 +30,7 @@ from batchadmin.repository import instances
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Status
 from batchadmin.repository.results import ErrorResult, Result, manifest_result, result_of
+from batchadmin.storages import local_copies
 from batchadmin.text import printable, quoted
 
 EXIT_FAILED = 1
@@ -139,6 +140,7 @@ class BatchCommand(BaseCommand):
     def emit(self, data: Any, text: str) -> None:
         self.stdout.write(json.dumps(data, cls=DjangoJSONEncoder) if self.as_json else printable(text))
 
+    @local_copies.reusing()
     def launch(self, request: LaunchRequest, options: dict[str, Any], action: str) -> int:
         request = replace(request, accept_changes=options["accept_changes"])
         if self.wants_differences(options):
@@ -166,6 +168,7 @@ class BatchCommand(BaseCommand):
                 piece = printable(piece.replace("\r\n", "\n"))
             self.stdout.write(piece, ending="")
 
+    @local_copies.reusing()
     def start(self, request: LaunchRequest, options: dict[str, Any], action: str) -> int:
         if options["queue"]:
             queue.celery_app()

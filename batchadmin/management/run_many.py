@@ -15,6 +15,7 @@ from batchadmin.errors import (
 from batchadmin.management.base import EXIT_FAILED, EXIT_STOPPED, BatchCommand, RefusalResult, exit_code_of
 from batchadmin.operations import admit_here
 from batchadmin.repository.results import ErrorResult, Result
+from batchadmin.storages import local_copies
 from batchadmin.text import printable
 
 _WORST_FIRST = (EXIT_STOPPED, EXIT_FAILED, Refusal.exit_code, InvalidJobParameters.exit_code)
@@ -68,6 +69,7 @@ def _print(command: BatchCommand, entries: list[_Entry], json_key: str) -> None:
         command.emit({json_key: [entry.as_data() for entry in entries]}, "\n".join(lines) or "Nothing to do.")
 
 
+@local_copies.reusing()
 def _run(command: BatchCommand, candidate: Candidate) -> _Entry:
     if not candidate.request:
         if candidate.problem:

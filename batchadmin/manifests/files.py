@@ -47,6 +47,7 @@ def pin_file(job: Job, team: str, declared: FileManifest, manifest: Manifest, pa
     manifest.sha256 = file.sha256
     manifest.size = file.size
     manifest.source = file.path
+    manifest.remote_version = file.remote_version or None
     manifest.block_digests = file.block_digests
     manifest.passage_sums = file.passage_sums
     manifest.kept = kept_copy_of(file.path)

@@ -13,6 +13,9 @@ from batchadmin import check_progress
 from batchadmin.definition.parameters import is_kept, shown_source
 from batchadmin.errors import ManifestMismatch, SourceMissing, UnreadableInput
 from batchadmin.manifests.storage import open_kept
+from batchadmin.storages.addresses import is_address
+from batchadmin.storages.reading import OpenFile, open_in
+from batchadmin.storages.stores import locate
 from batchadmin.ways_forward import ByHand
 
 # Part of the stored format: digests and sums mean nothing under other sizes.
@@ -23,15 +26,33 @@ _LONGEST_LINE = 1 << 16
 _DIGEST_SIZE = hashlib.sha256().digest_size
 
 
-def open_source(path: str) -> BinaryIO:
+def open_source(path: str, sha256: str = "") -> BinaryIO:
+    """With `sha256`, a download that has those bytes serves, whatever has become of the remote file."""
+    return _open(path, sha256).stream
+
+
+def _open(path: str, sha256: str = "") -> OpenFile:
     if is_kept(path):
-        return open_kept(path)
+        return OpenFile(open_kept(path, sha256))
+    if not is_address(path):
+        return OpenFile(_open_path(path))
+    found = open_in(*locate(path), sha256)
+    if found is None:
+        raise _missing(path)
+    return found
+
+
+def _missing(path: str) -> SourceMissing:
+    return SourceMissing(f"There is no file at {path}; put it there, or give the path where it is.")
+
+
+def _open_path(path: str) -> BinaryIO:
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise UnreadableInput(f"{path} is not a regular file; give the path of a saved file.")
         return open(path, "rb")
     except FileNotFoundError:
-        raise SourceMissing(f"There is no file at {path}; put it there, or give the path where it is.") from None
+        raise _missing(path) from None
     except OSError as error:
         raise UnreadableInput(f"{path} cannot be opened: {error.strerror}.") from None
 
@@ -44,22 +65,24 @@ class PinnedFile:
     block_digests: bytes
     passage_sums: bytes = b""  # of runs of whole lines: they prove nothing, but show where a change begins
     instance_id: int | None = None
+    remote_version: str = ""
 
     @classmethod
     def digest(cls, path: str) -> "PinnedFile":
         whole = hashlib.sha256()
         blocks = bytearray()
         size = 0
-        with open_source(path) as file:
+        found = _open(path)
+        with found.stream as file:
             while block := file.read(BLOCK_SIZE):
                 whole.update(block)
                 blocks += hashlib.sha256(block).digest()
                 size += len(block)
                 check_progress.advance()
-        return cls(path, whole.hexdigest(), size, bytes(blocks))
+        return cls(path, whole.hexdigest(), size, bytes(blocks), remote_version=found.version)
 
     def sum_passages(self) -> bytes:
-        with open_source(self.path) as file:
+        with open_source(self.path, self.sha256) as file:
             return b"".join(map(_sum, self._passages(file)))
 
     def _passages(self, file: BinaryIO) -> Iterator[bytes]:
@@ -86,7 +109,7 @@ class PinnedFile:
 
     def open(self) -> BinaryIO:
         """A stream that raises ManifestMismatch instead of giving a changed byte."""
-        return io.BufferedReader(_VerifiedStream(self, open_source(self.path)))
+        return io.BufferedReader(_VerifiedStream(self, open_source(self.path, self.sha256)))
 
 
 def _sum(passage: bytes) -> bytes:

@@ -1,69 +1,93 @@
 """Inputs that are kept in a Django storage, under their digest."""
 
 import hashlib
+import io
 import os
 from contextlib import suppress
-from datetime import datetime
-from typing import IO, BinaryIO, cast
+from datetime import UTC, datetime
+from typing import IO, BinaryIO
 
 from django.core.files import File
 
-from batchadmin import conf
-from batchadmin.definition.parameters import KEPT, kept_copy_of, shown_source
-from batchadmin.errors import Refusal, SourceMissing, UnreadableInput
+from batchadmin.definition.parameters import KEPT, is_kept, kept_copy_of, shown_source
+from batchadmin.errors import SourceMissing, StorageUnavailable
+from batchadmin.storages import local_copies
+from batchadmin.storages.base import Store
+from batchadmin.storages.reading import open_in
+from batchadmin.storages.stores import store_of_kept_inputs
+
+_LAST_USES = "used/"  # a remote file's time cannot be set, so an empty file of the same name here stands for it
 
 
 def _stored_name(source: str) -> str:
     return kept_copy_of(source).removeprefix(KEPT)
 
 
-def _touch(name: str) -> None:
+def _touch(store: Store, name: str) -> None:
     """So that a purge leaves it to the launch that is under way."""
-    with suppress(NotImplementedError, OSError):
-        os.utime(conf.storage().path(name))
+    path = store.local_path(name)
+    if path is not None:
+        with suppress(OSError):
+            os.utime(path)
+        return
+    mark = _LAST_USES + name
+    saved_as = store.save(mark, io.BytesIO())
+    if saved_as != mark:  # this storage replaces no file
+        store.delete(saved_as)
+        store.delete(mark)
+        store.save(mark, io.BytesIO())
 
 
-def open_kept(source: str) -> BinaryIO:
-    try:
-        _touch(_stored_name(source))
-        return cast(BinaryIO, conf.storage().open(_stored_name(source)))
-    except FileNotFoundError:
-        raise SourceMissing(
-            f"The storage no longer has {shown_source(source)}; give that file again as the source."
-        ) from None
-    except Exception as error:  # each storage has errors of its own
-        raise UnreadableInput(f"The storage could not open {shown_source(source)}: {error}") from None
+def open_kept(source: str, sha256: str = "") -> BinaryIO:
+    """`sha256` is given by a manifest, which itself keeps the copy from a purge."""
+    store, name = store_of_kept_inputs(), _stored_name(source)
+    if not sha256 and not local_copies.has_copy_of(store, name) and store.state(name):
+        with suppress(StorageUnavailable):  # a worker may be allowed only to read
+            _touch(store, name)
+    found = open_in(store, name, sha256)
+    if found is None:
+        raise SourceMissing(f"The storage no longer has {shown_source(source)}; give that file again as the source.")
+    return found.stream
 
 
 def keep(file: IO[bytes], sha256: str, suffix: str = "") -> str:
-    """Returns the source that names the copy. Nothing stored is ever replaced."""
-    name = sha256 + suffix
-    storage = conf.storage()
-    try:
-        if storage.exists(name):
-            with storage.open(name) as stored:
-                if digest_of(stored) == sha256:  # else an earlier save was cut short, and this one gets a longer name
-                    _touch(name)
+    """Returns the source that names the copy. A copy that is whole is never replaced."""
+    store, name = store_of_kept_inputs(), sha256 + suffix
+    if store.state(name, needs_root=False):  # the first save creates that folder
+        _touch(store, name)  # first, since a purge may be about to delete it
+        if found := open_in(store, name):
+            with found.stream:
+                if digest_of(found.stream) == sha256:  # else an earlier save was cut short
                     return KEPT + name
-        return KEPT + storage.save(name, File(file))
-    except Refusal:
-        raise
-    except Exception as error:
-        raise UnreadableInput(f"The storage could not keep the file: {error}") from None
+    return KEPT + store.save(name, file)
 
 
 def exists(source: str) -> bool:
-    return conf.storage().exists(_stored_name(source))
+    return store_of_kept_inputs().state(_stored_name(source)) is not None
 
 
-def was_used_since(source: str, moment: datetime) -> bool:
-    with suppress(NotImplementedError):
-        return exists(source) and conf.storage().get_modified_time(_stored_name(source)) >= moment
-    return False
+def all_copies(*, should_have_some: bool) -> list[str]:
+    store = store_of_kept_inputs()
+    listing = store.listing("")
+    if listing is None and should_have_some:
+        store.require_root()
+    return [KEPT + name for name in listing.files if is_kept(KEPT + name)] if listing else []
+
+
+def last_use(source: str) -> datetime | None:
+    """None if there is no such copy, or the storage keeps no times."""
+    store, name = store_of_kept_inputs(), _stored_name(source)
+    state = store.state(name)
+    if state is None or not state.modified_ns:
+        return None
+    mark = store.state(_LAST_USES + name)
+    return datetime.fromtimestamp(max(state.modified_ns, mark.modified_ns if mark else 0) / 1e9, UTC)
 
 
 def remove(source: str) -> None:
-    conf.storage().delete(_stored_name(source))
+    store, name = store_of_kept_inputs(), _stored_name(source)
+    store.delete(name)
+    store.delete(_LAST_USES + name)
 
 
 def digest_of(file: IO[bytes]) -> str:

@@ -17,8 +17,10 @@ from batchadmin.processes import Process
 from batchadmin.repository import instances
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.results import Result
+from batchadmin.storages import local_copies
 
 
+@local_copies.reusing()
 def launch(
     job: Job | str,
     /,

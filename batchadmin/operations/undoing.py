@@ -14,9 +14,11 @@ from batchadmin.operations.launching import admit_here, hand_over
 from batchadmin.repository import instances, permitted
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.results import Result
+from batchadmin.storages import local_copies
 from batchadmin.teams import Right
 
 
+@local_copies.reusing()
 def undo(instance_id: int, *, reason: str, accept_unchecked: bool = False) -> Result:
     """Takes back the rows of an instance and its children in this process, and waits for the end.
 
@@ -49,6 +51,7 @@ def undo_request(instance_id: int, reason: str, *, accept_unchecked: bool) -> La
     return replace(request, note=reason)
 
 
+@local_copies.reusing()
 def preview_undo(instance_id: int, on_difference: OnDifference | None = None) -> rules.UndoPlan:
     """Raises the refusal that the undo would meet, except for what the operator can accept."""
     with tag_refusals(permitted.instance(instance_id, Right.OPERATE)):

@@ -14,6 +14,7 @@ from batchadmin.engine.request import LaunchRequest, tag_refusals
 from batchadmin.errors import InvalidJobParameters, Refusal
 from batchadmin.repository import actions, instance_state, instances, manifests, step_history
 from batchadmin.repository.actions import Actor
+from batchadmin.storages import local_copies
 
 
 def check_restart(instance_id: int, changed_options: Mapping[str, str] | None = None) -> Refusal | None:
@@ -32,6 +33,7 @@ def check_restart(instance_id: int, changed_options: Mapping[str, str] | None = 
     return None
 
 
+@local_copies.reusing()
 def verify_input(instance_id: int, actor: Actor) -> str:
     summary = instances.get(instance_id)
     with logging_refusals("verify", actor), tag_refusals(summary):

@@ -12,6 +12,7 @@ from batchadmin import db
 from batchadmin.repository.models import LaunchCheck
 
 KEPT_FOR = timedelta(days=1)
+LISTS_FOLDER = "previews"  # in the storage of kept inputs, for the lists that previews offer
 
 
 def create(job_name: str, actor: str, request: Mapping[str, Any]) -> LaunchCheck:
@@ -52,9 +53,12 @@ def _open(check_id: int) -> QuerySet[LaunchCheck]:
     return LaunchCheck.objects.filter(pk=check_id, result_text="")
 
 
+def all_expired() -> QuerySet[LaunchCheck]:
+    return LaunchCheck.objects.filter(created_at__lt=timezone.now() - KEPT_FOR)
+
+
 def expired() -> list[LaunchCheck]:
-    old = LaunchCheck.objects.filter(created_at__lt=timezone.now() - KEPT_FOR)
-    return list(old.order_by("created_at")[:100])
+    return list(all_expired().order_by("created_at")[:100])
 
 
 def delete(checks: list[LaunchCheck]) -> None:

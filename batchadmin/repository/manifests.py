@@ -92,6 +92,11 @@ def note_verified(manifest: Manifest) -> None:
 
 
 @db.read_committed()
+def note_remote_version(instance_id: int, version: str) -> None:
+    Manifest.objects.filter(pk=instance_id).update(remote_version=version)
+
+
+@db.read_committed()
 def note_changed(instance_id: int, sha256: str) -> None:
     Manifest.objects.filter(pk=instance_id).update(changed_sha256=sha256)
 

@@ -34,6 +34,7 @@ from batchadmin.repository.models import (
     Preparation,
     Reject,
     RunLog,
+    Status,
     StepExecution,
     StepExecutionContext,
 )
@@ -220,6 +221,26 @@ def inputs_in_use(cutoff: datetime, needed: Collection[int]) -> set[str]:
     for start in range(0, len(ids), _ROWS_AT_ONCE):
         in_use |= kept_inputs(ids[start : start + _ROWS_AT_ONCE])
     return in_use
+
+
+def inputs_not_yet_purged() -> set[str]:
+    """A purged instance's last parameters still name its upload, which says nothing of a later one with those bytes."""
+    return kept_inputs(InstanceSummary.objects.filter(purge_ended=False).values("pk"))
+
+
+def has_kept_inputs() -> bool:
+    attached = Output.objects.filter(location__startswith=KEPT)
+    return Manifest.objects.exclude(kept="").exists() or attached.exists()
+
+
+def outputs_of_unfinished_steps(ids: Collection[int]) -> list[Any]:
+    unfinished = Checkpoint.objects.filter(**{_OF_STEP: ids}).exclude(step__status=Status.COMPLETED)
+    return list(unfinished.filter(output__isnull=False).values_list("output", flat=True))
+
+
+def is_of_unfinished_instance(execution_id: int) -> bool:
+    instance = JobExecution.objects.filter(pk=execution_id).values("job_instance")
+    return InstanceSummary.objects.filter(pk__in=instance).exclude(status__in=FINISHED).exists()
 
 
 def forget_input(source: str) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import dj_database_url
+from django.conf import global_settings
 
 from batchadmin.site import CHECKOUT
 from batchadmin.site.secret_key import stored_secret_key
@@ -40,9 +42,19 @@ BATCHADMIN_BROKER_URL = os.environ.get("BATCHADMIN_BROKER_URL", "")
 BATCHADMIN_PARTITION_PROCESSES = _parsed("BATCHADMIN_PARTITION_PROCESSES", int, 0)
 
 
+def _storages(text: str) -> dict[str, Any]:
+    given = json.loads(text)
+    if not isinstance(given, dict) or not all(isinstance(each, dict) and "BACKEND" in each for each in given.values()):
+        raise ValueError('give {"ALIAS": {"BACKEND": "...", "OPTIONS": {...}}}, as in Django\'s STORAGES.')
+    return given
+
+
+STORAGES = {**global_settings.STORAGES, **_parsed("BATCHADMIN_STORAGES", _storages, {})}
+
+
 def _folders(variable: str, default: str) -> list[str]:
     if variable in os.environ:
-        return [each for each in os.environ[variable].split(os.pathsep) if each]
+        return [each for each in re.split(f"{os.pathsep}(?!//)", os.environ[variable]) if each]  # not in storage://
     (BATCHADMIN_HOME / default).mkdir(exist_ok=True)
     return [str(BATCHADMIN_HOME / default)]
 

@@ -185,7 +185,7 @@ class Operator:
             raise JobNotRestartable(problem)
 
     def _start(self, command: list[str], attempt: Attempt) -> tuple[subprocess.Popen[bytes], str]:
-        path = conf.home() / "logs" / f"spring-{self._repository.name}-after-{attempt.id}.log"
+        path = conf.log_folder() / f"spring-{self._repository.name}-after-{attempt.id}.log"
         environment = {name: value for name, value in os.environ.items() if not name.startswith(_OUR_VARIABLES)}
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

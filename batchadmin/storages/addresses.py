@@ -1,6 +1,8 @@
 """`storage://ALIAS/NAME`, which names a file in one of Django's STORAGES."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from django.conf import settings
@@ -27,10 +29,21 @@ class Address:
     @classmethod
     def parse(cls, text: str) -> "Address":
         """Of a file. Raises InvalidJobParameters."""
-        try:
+        with _refusing(text):
             return file_address(text)
-        except ValidationError as error:
-            raise InvalidJobParameters(f"{quoted(without_secrets(text), 200)} is not valid: {error.message}") from None
+
+    @classmethod
+    def parse_folder(cls, text: str) -> "Address":
+        with _refusing(text):
+            return folder_address(text)
+
+
+@contextmanager
+def _refusing(text: str) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        raise InvalidJobParameters(f"{quoted(without_secrets(text), 200)} is not valid: {error.message}") from None
 
 
 def is_address(text: str) -> bool:

@@ -161,4 +161,4 @@ def test_another_file_is_not_taken_for_a_second_click(console):
 
     send(1)
     assert "already running" in send(1)
-    assert "was launched with another file" in send(2)
+    assert "was not launched with that file" in send(2)

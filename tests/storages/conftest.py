@@ -6,6 +6,7 @@ import uuid
 
 import pytest
 
+from batchadmin.storages import base, local_copies
 from tests.storages.servers import S3Server, SftpServer
 
 
@@ -115,3 +116,28 @@ def disk(add_storage, tmp_path):
     entry = {"BACKEND": "django.core.files.storage.FileSystemStorage", "OPTIONS": {"location": str(folder.path)}}
     add_storage("disk", entry)
     return folder
+
+
+@pytest.fixture(params=["s3", "sftp"])
+def remote(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(autouse=True)
+def no_pauses_and_no_earlier_copies(monkeypatch):
+    monkeypatch.setattr(base, "PAUSES", (0, 0))
+    local_copies.forget_recent()
+
+
+@pytest.fixture
+def downloads(monkeypatch):
+    """The name of each file that this process has downloaded, from any storage."""
+    names = []
+    download = base.Store.download
+
+    def counting(store, name, destination):
+        names.append(name)
+        return download(store, name, destination)
+
+    monkeypatch.setattr(base.Store, "download", counting)
+    return names

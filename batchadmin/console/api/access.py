@@ -23,6 +23,7 @@ from batchadmin.errors import DatabaseUnavailable, NotAuthenticated, NotPermitte
 from batchadmin.repository import api_tokens, visible
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.team_changes import move_history_if_left
+from batchadmin.storages import local_copies
 
 logger = logging.getLogger("batchadmin")
 
@@ -38,7 +39,7 @@ def api_view(methods: tuple[str, ...] | None = READ) -> Callable[[View], View]:
                     response = error_response(MethodNotAllowed(f"This address takes only {' or '.join(methods)}."))
                     response["Allow"] = ", ".join(methods)
                     return response
-                with teams.acting_for(request.user):
+                with teams.acting_for(request.user), local_copies.reusing():
                     move_history_if_left()
                     if not visible.may_anywhere(teams.Right.VIEW):
                         raise NotPermitted("This needs the permission to view jobs.")

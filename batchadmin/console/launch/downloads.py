@@ -6,19 +6,20 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import IO
 
-from django.core.files import File
 from django.http import FileResponse, Http404
 from django.utils.text import slugify
 
-from batchadmin import conf
 from batchadmin.engine.steps.run import Run
 from batchadmin.engine.stored_rows.effect import DIFFERENCE_COLUMNS
 from batchadmin.items.files.layout import Layout
 from batchadmin.items.files.mended_rows import number_heading
 from batchadmin.items.files.rejects_workbook import CONTENT_TYPE, RejectsWorkbook
 from batchadmin.items.files.writer import csv_text
+from batchadmin.repository.launch_checks import LISTS_FOLDER
 from batchadmin.repository.mends import numbers_in
 from batchadmin.repository.models import Manifest, Reject
+from batchadmin.storages.reading import open_in
+from batchadmin.storages.stores import store_of_kept_inputs
 
 DIFFERENCES = "differences"
 
@@ -72,15 +73,15 @@ class Downloads(ExitStack):
         """For each list that is not empty, its name in the storage."""
         for name, bad_records in self._bad_records.items():
             bad_records.workbook.write(self._new_file(name))
-        storage = conf.storage()
-        return {name: storage.save(f"previews/{uuid.uuid4().hex}", File(file)) for name, file in self._files.items()}
+        store = store_of_kept_inputs()
+        return {name: store.save(f"{LISTS_FOLDER}/{uuid.uuid4().hex}", file) for name, file in self._files.items()}
 
 
 def download_response(downloads: Mapping[str, str], name: str, job_name: str) -> FileResponse:
-    try:
-        file = conf.storage().open(downloads[name])
-    except (KeyError, FileNotFoundError):
-        raise Http404("This preview has no such list. Make the preview again.") from None
+    found = open_in(store_of_kept_inputs(), downloads[name]) if name in downloads else None
+    if found is None:
+        raise Http404("This preview has no such list. Make the preview again.")
+    file = found.stream
     if name == DIFFERENCES:
         filename = f"{slugify(job_name)}-{name}.csv"
         return FileResponse(file, as_attachment=True, filename=filename, content_type="text/csv; charset=utf-8")
@@ -89,4 +90,4 @@ def download_response(downloads: Mapping[str, str], name: str, job_name: str) ->
 
 def remove(downloads: Mapping[str, str]) -> None:
     for name in downloads.values():
-        conf.storage().delete(name)
+        store_of_kept_inputs().delete(name)

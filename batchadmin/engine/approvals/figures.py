@@ -19,7 +19,7 @@ from batchadmin.engine.steps.run import Run
 from batchadmin.engine.stored_rows.effect import Effect
 from batchadmin.engine.stored_rows.records_preview import RecordsPreview
 from batchadmin.engine.undo.rules import plan_undo
-from batchadmin.errors import Refusal
+from batchadmin.errors import Refusal, StorageUnavailable
 from batchadmin.items.tables.table_rows import TableRows
 from batchadmin.repository import instances, manifests, step_history
 from batchadmin.repository.models import InstanceSummary, Manifest, Status
@@ -101,6 +101,8 @@ def _add_instance(figures: Figures, job: Job, summary: InstanceSummary, params: 
                     _add_child(figures, step, run, past)
                 else:
                     _add_chunk_step(figures, step, run.as_dry_run(), past)
+        except StorageUnavailable:  # nobody should be asked without the figures, which a restart can bring
+            raise
         except Refusal as refusal:  # it may count on the steps before it
             figures.notes.append(f"Step {step.name} of {job.name} could not be previewed. {refusal.cause}")
 

@@ -43,7 +43,7 @@ def start_worker(execution_id: int) -> None:
 
 def start_detached(*arguments: str, log_name: str, on_failure: Callable[[str], None]) -> None:
     """Starts `batchworker` on this machine. `on_failure` is told why, if that fails or ends with an error."""
-    log_path = conf.home() / "logs" / f"{log_name}.log"
+    log_path = conf.log_folder() / f"{log_name}.log"
     try:
         log_path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with log_path.open("ab") as log:

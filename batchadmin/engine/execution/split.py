@@ -6,13 +6,16 @@ from batchadmin import db
 from batchadmin.db import connecting
 from batchadmin.definition.flow import Flow
 from batchadmin.engine.steps.endings import Failed, Stopped
+from batchadmin.storages import local_copies
 
 
 def run_branches(flows: Sequence[Flow], run_flow: Callable[[Flow], str], interrupted: threading.Event) -> None:
     """Each branch gets a thread, and so a connection, of its own. The worst outcome is raised once all have ended."""
 
+    copies = local_copies.held_here()
+
     def run_branch(flow: Flow) -> None:
-        with connecting.in_own_thread():
+        with connecting.in_own_thread(), local_copies.reusing(copies):
             run_flow(flow)
 
     errors: list[BaseException] = []

@@ -23,6 +23,7 @@ from batchadmin.repository import actions, approvals, instance_state, instances,
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Failure, InstanceSummary, Status
 from batchadmin.repository.results import Result, result_of
+from batchadmin.storages import local_copies
 
 
 def take_execution(execution_id: int) -> None:
@@ -60,6 +61,7 @@ class Worker:
         self._log = RunLogger("batchadmin", None, **where)
         self.ending: Failed | Stopped | None = None
 
+    @local_copies.reusing()
     def run(self) -> Result:
         heartbeat = self._owner.heartbeat() if self._is_root else nullcontext()
         with connecting.for_a_run(), heartbeat:

@@ -36,6 +36,7 @@ from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import InstanceSummary
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING
 from batchadmin.repository.team_changes import move_history_if_left
+from batchadmin.storages import local_copies
 from batchadmin.text import counted
 
 
@@ -69,6 +70,7 @@ def note_change(error: BaseException) -> None:
         manifests.note_changed(*error.changed)
 
 
+@local_copies.reusing()
 def admit(request: LaunchRequest, actor: Actor, worker: Process | ParentStep | None) -> int:
     """Creates the execution. With no `worker`, its lease goes to whichever process claims it."""
     move_history_if_left()

@@ -1,20 +1,16 @@
 """Tells whether a file that someone else delivers has arrived whole."""
 
-import os
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from batchadmin.storages.base import FileState
+from batchadmin.storages.stores import local_path_of, state_of
 
-class FileState(NamedTuple):
-    size: int
-    modified_ns: int
+__all__ = ["FileState", "Readiness", "Sighting", "state_of"]
 
-    @property
-    def age_in_seconds(self) -> float:
-        return time.time() - self.modified_ns / 1e9
+_WORST_CLOCK_SECONDS = 24 * 3600  # a supplier's server may give its local time as UTC
 
 
 class Sighting(NamedTuple):
@@ -54,16 +50,17 @@ class Readiness:
         if self.marker:
             marker = state_of(first.path + self.marker)
             return marker is not None and marker.modified_ns >= state.modified_ns
-        quiet_for = max(state.age_in_seconds, time.monotonic() - first.at)
+        if state.etag:  # an object appears only when it is whole
+            return True
+        quiet_for = max(_known_age(first.path, state), time.monotonic() - first.at)
         if state == first.state and quiet_for < self.quiet_seconds:
             sleep = self.sleep or time.sleep
             sleep(self.quiet_seconds - quiet_for)
         return state_of(first.path) == first.state
 
 
-def state_of(path: str) -> FileState | None:
-    """None if there is no such file."""
-    with suppress(OSError):
-        found = os.stat(path)
-        return FileState(found.st_size, found.st_mtime_ns)
-    return None
+def _known_age(path: str, state: FileState) -> float:
+    """By another machine's clock, a file that is being written can seem hours old."""
+    if local_path_of(path):
+        return state.age_in_seconds
+    return state.age_in_seconds - _WORST_CLOCK_SECONDS if state.modified_ns else 0

@@ -1,6 +1,5 @@
 """Decides what an unattended launch does with each file of a folder."""
 
-import glob
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -10,6 +9,9 @@ from datetime import datetime
 from fnmatch import fnmatchcase
 from typing import NoReturn
 
+from django.db import OperationalError
+
+from batchadmin import db
 from batchadmin.definition.job import Job
 from batchadmin.definition.parameters import TargetField
 from batchadmin.engine.launch.admit import note_change
@@ -24,6 +26,7 @@ from batchadmin.errors import (
     JobNotRestartable,
     ManifestMismatch,
     Refusal,
+    StorageUnavailable,
     WorkerLost,
 )
 from batchadmin.manifests.pinned_file import PinnedFile
@@ -31,6 +34,11 @@ from batchadmin.repository import approvals, instances, manifests, parameters, p
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Failure, InstanceSummary, Manifest, Status
 from batchadmin.repository.models.spring import FINISHED
+from batchadmin.storages import local_copies
+from batchadmin.storages.base import FileState
+from batchadmin.storages.patterns import check_pattern, files_matching
+from batchadmin.storages.reading import version_of
+from batchadmin.storages.stores import local_path_of, locate
 from batchadmin.ways_forward import Abandon, ByHand, Correct, Restart
 
 
@@ -63,9 +71,7 @@ class DropFolder:
         self._readiness = readiness
         self._marker = readiness.marker
         self._request("example")  # mistakes in the other parameters show even while the folder is empty
-        folder = os.path.dirname(self._pattern) or "."
-        if not glob.has_magic(folder) and not os.path.isdir(folder):
-            raise InvalidJobParameters(f"There is no folder {folder}; check the pattern, and that it is mounted.")
+        check_pattern(self._pattern)
 
     def _request(self, path: str) -> LaunchRequest:
         name = os.path.basename(path)
@@ -82,18 +88,62 @@ class DropFolder:
         return request
 
     def candidates(self) -> Iterator[Candidate]:
-        """Files that have an instance come first. Each is judged only when its turn comes."""
-        found = (os.path.abspath(each) for each in glob.glob(self._pattern, recursive=True) if os.path.isfile(each))
-        paths = [path for path in found if not (self._marker and path.endswith(self._marker))]
-        began = {path: Sighting.of(path) for path in paths}
+        """Files that have an instance come first. Each is judged only when its turn comes.
+
+        It raises StorageUnavailable if the folder cannot be listed, and stops early if that becomes so.
+        """
+        paths = [path for path in files_matching(self._pattern) if not (self._marker and path.endswith(self._marker))]
+        began = {path: self._first_sighting(path) for path in paths}
         for path in sorted(paths, key=lambda path: (not self._has_instance(path), _in_order(os.path.basename(path)))):
             try:
-                if self._readiness.is_whole(began[path]) or self._outlasted_its_marker(path):
-                    yield self._judge(path, self._request(path))
-                else:
-                    yield Candidate(path, outcome="left alone: it may still be being written")
+                candidate = self._look_at(began[path] or Sighting.of(path))
             except Refusal as refusal:
-                yield Candidate(path, problem=refusal)
+                candidate = Candidate(path, problem=refusal)
+            yield candidate
+            if isinstance(candidate.problem, StorageUnavailable):
+                try:
+                    files_matching(self._pattern)
+                except StorageUnavailable:  # each of the other files would wait for it in turn
+                    return
+
+    def _first_sighting(self, path: str) -> Sighting | None:
+        """None if only this file is at fault, which is reported in its turn."""
+        try:
+            return Sighting.of(path)
+        except StorageUnavailable:
+            files_matching(self._pattern)  # it raises if the whole storage is at fault
+        except InvalidJobParameters:  # no address can have its name
+            pass
+        return None
+
+    @local_copies.reusing()
+    def _look_at(self, first: Sighting) -> Candidate:
+        path = first.path
+        was_whole_before = self._known_digest(path, first.state) is not None
+        if was_whole_before or self._readiness.is_whole(first) or self._outlasted_its_marker(path):
+            return self._judge(path, self._request(path))
+        return Candidate(path, outcome="left alone: it may still be being written")
+
+    def _chain_of(self, path: str) -> list[Manifest]:
+        files = [each for each in manifests.with_id(self._job.family, os.path.basename(path)) if each.is_file]
+        return manifests.chain(files[0]) if files else []
+
+    def _known_digest(self, path: str, state: FileState | None) -> str | None:
+        """Of a remote file that is as it was when its bytes were last found to be a manifest's."""
+        if state is None or local_path_of(path):
+            return None
+        version = version_of(*locate(path), state)
+        return next((each.sha256 for each in self._chain_of(path) if each.remote_version == version), None)
+
+    def _digest_of(self, path: str, chain: list[Manifest]) -> str:
+        if known := self._known_digest(path, state_of(path)):
+            return known
+        file = PinnedFile.digest(path)
+        same_bytes = [each for each in chain if each.sha256 == file.sha256]
+        if same_bytes and file.remote_version:
+            with suppress(OperationalError), db.brief_lock_wait():  # it only saves the next download
+                manifests.note_remote_version(same_bytes[0].pk, file.remote_version)
+        return file.sha256
 
     def _has_instance(self, path: str) -> bool:
         with suppress(Refusal):
@@ -143,14 +193,13 @@ class DropFolder:
         return Candidate(path, replace(request, after_attempt=summary.attempts))
 
     def _judge_finished(self, path: str, request: LaunchRequest, summary: InstanceSummary) -> Candidate:
-        files = [each for each in manifests.with_id(self._job.family, os.path.basename(path)) if each.is_file]
-        chain = manifests.chain(files[0]) if files else []
+        chain = self._chain_of(path)
         for member in [summary, *(each.instance.summary for each in chain)]:
             if member.undo_id and not member.is_undone:
                 return _judge_unfinished_undo(path, member, instances.get(member.undo_id))
         loaded_as = summary
         if chain:
-            digest = PinnedFile.digest(path).sha256
+            digest = self._digest_of(path, chain)
             same_bytes = [each for each in chain if each.sha256 == digest]
             if not same_bytes:
                 _refuse_other_bytes(path, request, summary, chain)
@@ -232,8 +281,12 @@ def _refuse_if_sent_again(path: str, same_bytes: Manifest, chain: list[Manifest]
 
 def _has_arrived_since(path: str, moment: datetime) -> bool:
     """A sender can keep a file's old modification time, as `rsync -t` does, but cannot set its change time."""
+    local_path = local_path_of(path)
+    if local_path is None:  # only the modification time is known, which in S3 is that of the upload
+        state = state_of(path)
+        return state is not None and state.modified_ns / 1e9 > moment.timestamp()
     with suppress(OSError):
-        return os.stat(path).st_ctime > moment.timestamp()
+        return os.stat(local_path).st_ctime > moment.timestamp()
     return False
 
 

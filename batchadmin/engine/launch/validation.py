@@ -36,6 +36,7 @@ from batchadmin.repository.models import InstanceSummary, Manifest, Status
 from batchadmin.repository.models.spring import FINISHED
 from batchadmin.repository.purging import INPUTS
 from batchadmin.repository.step_history import StepHistory
+from batchadmin.storages import local_copies
 from batchadmin.ways_forward import Correct
 
 
@@ -58,6 +59,7 @@ class ValidLaunch:
         return [each for each in self.corrected if each.status not in FINISHED]
 
 
+@local_copies.reusing()
 def validate_launch(
     request: LaunchRequest, planning: Planning | None = None, *, after_other_rows: bool = False
 ) -> ValidLaunch:

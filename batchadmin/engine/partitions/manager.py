@@ -24,6 +24,7 @@ from batchadmin.engine.steps.runner import StepRunner
 from batchadmin.errors import JobNotRestartable, SkipLimitExceeded, WorkerLost
 from batchadmin.repository import leases, partitions, step_history, steps
 from batchadmin.repository.models import Failure, PartitionLease, Status
+from batchadmin.storages import local_copies
 
 _BETWEEN_LOOKS = 0.1
 
@@ -103,10 +104,10 @@ class PartitionManager:
             stack.enter_context(self._leaving_none_running())
             if conf.broker_url():
                 queue.send_partitions(self._row.pk, others)
-            self._watch(threads.submit(self._take_partitions))
+            self._watch(threads.submit(self._take_partitions, local_copies.held_here()))
 
-    def _take_partitions(self) -> None:
-        with connecting.in_own_thread():
+    def _take_partitions(self, copies: local_copies.Held | None) -> None:
+        with connecting.in_own_thread(), local_copies.reusing(copies):
             self._worker.run_all()
 
     @contextmanager

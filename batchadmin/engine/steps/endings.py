@@ -11,7 +11,7 @@ from typing import Any
 
 from django.utils.text import capfirst
 
-from batchadmin.errors import BatchError, ChildJobFailed, OutcomeUnknown, SkipLimitExceeded
+from batchadmin.errors import BatchError, ChildJobFailed, OutcomeUnknown, SkipLimitExceeded, StorageUnavailable
 from batchadmin.repository.models import Failure, Reject
 from batchadmin.text import storable, text_of
 from batchadmin.ways_forward import Settle
@@ -70,7 +70,8 @@ class Relayed(BatchError):
 class Failed(Exception):
     def __init__(self, error: BaseException, *, final: bool = False, at_fault: RecordsAtFault | None = None) -> None:
         self.error = error
-        self.final = final  # no transition may handle it
+        # No transition may handle a final one. After an outage, a fallback would give up work that a restart can do.
+        self.final = final or _is_storage_outage(error)
         self.at_fault = at_fault
         self.step_id: int | None = None  # the innermost of this job's steps that it has failed
 
@@ -105,6 +106,12 @@ class Failed(Exception):
         if isinstance(self.error, SkipLimitExceeded) and self.at_fault:
             return self.at_fault.as_too_many
         return self.error.without_flags if isinstance(self.error, BatchError) else None
+
+
+def _is_storage_outage(error: BaseException) -> bool:
+    if isinstance(error, Relayed):
+        return error.failure.error_type == StorageUnavailable.__name__
+    return isinstance(error, StorageUnavailable)
 
 
 def _doubtful_instance(error: BaseException | None) -> int | None:

@@ -16,7 +16,7 @@ from batchadmin.engine.stored_rows.scan import Accepted, InputScan
 from batchadmin.engine.undo import old_values
 from batchadmin.engine.undo.family import WrittenTable
 from batchadmin.engine.undo.reversals import Insertion
-from batchadmin.errors import Refusal, SourceMissing
+from batchadmin.errors import Refusal, SourceMissing, StorageUnavailable
 from batchadmin.items.stored_rows import StoredRow
 from batchadmin.items.tables.comparable import Contents
 from batchadmin.items.tables.related.changes import unmatched
@@ -158,7 +158,7 @@ class EditCheck(ExitStack):
             return scan
         try:
             scan.read((), self._raise_if_stopping, committed)
-        except (Stopped, Error):
+        except (Stopped, Error, StorageUnavailable):
             raise
         except SourceMissing:
             self.unreadable = f"the input of {summary} is no longer at {run.state.manifest.shown_source}"

@@ -12,6 +12,7 @@ from batchadmin.errors import NoSuchJob
 from batchadmin.management.base import BatchCommand
 from batchadmin.management.foreground import log_to_stderr
 from batchadmin.processes import refuse_unless_unix
+from batchadmin.storages import local_copies
 
 
 class Command(BatchCommand):
@@ -33,6 +34,7 @@ class Command(BatchCommand):
                 os.write(options["end_pipe"], b".")
         return code
 
+    @local_copies.reusing()
     def _work(self, options: dict[str, Any]) -> int:
         refuse_unless_unix()
         # A web server's threads often block every signal. This process inherits that, and would never see SIGTERM.

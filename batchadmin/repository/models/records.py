@@ -34,6 +34,7 @@ class Manifest(RepositoryModel):
     same_as = models.ForeignKey("self", models.PROTECT, null=True, related_name="+", help_text="Why it was skipped.")
     exclusive_sha256 = models.CharField(max_length=80, null=True, help_text="Settles a race to import the same bytes.")
     source = models.TextField(help_text="Where the input was last verified.")
+    remote_version = models.TextField(null=True, help_text="The size, time and ETag of a remote file with these bytes.")
     kept = models.TextField(help_text="The copy in the storage, which is read instead.")
     verified_at = models.DateTimeField(default=timezone.now)
     changed_sha256 = models.CharField(max_length=64, help_text="What the last verification found there instead.")

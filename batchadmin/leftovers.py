@@ -1,0 +1,48 @@
+"""The files that no instance needs any more, and that only a purge removes."""
+
+import glob
+import os
+import re
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+from batchadmin import conf
+from batchadmin.repository import launch_checks, purging
+from batchadmin.storages.stores import store_of_kept_inputs
+
+_EXECUTION_LOG = re.compile(r"execution-(\d+)\.log")
+_DRAFT = re.compile(r"(?P<series>\.batchadmin-[^.]+)\..*partial")
+
+
+def old_worker_logs(cutoff: datetime) -> Iterator[Path]:
+    """Those on this machine, except of unfinished instances."""
+    for path in sorted(conf.log_folder().glob("*.log")):
+        with suppress(FileNotFoundError):
+            if path.stat().st_mtime >= cutoff.timestamp():
+                continue
+            of_execution = _EXECUTION_LOG.fullmatch(path.name)
+            if not (of_execution and purging.is_of_unfinished_instance(int(of_execution[1]))):
+                yield path
+
+
+def export_drafts(instance_ids: Collection[int]) -> set[Path]:
+    """What the unfinished exports of these finished instances have left, where this machine can see it."""
+    drafts: set[Path] = set()
+    for state in purging.outputs_of_unfinished_steps(instance_ids):
+        path = state.get("path") if isinstance(state, dict) else None  # a project's own writer may store anything
+        if isinstance(path, str) and os.path.isabs(path) and (found := _DRAFT.fullmatch(os.path.basename(path))):
+            drafts.update(Path(path).parent.glob(f"{glob.escape(found['series'])}.*.partial"))
+    return drafts
+
+
+def expired_preview_lists() -> Iterator[str]:
+    """Their names in the storage of kept inputs."""
+    store = store_of_kept_inputs()
+    listing = store.listing(launch_checks.LISTS_FOLDER)
+    for file in listing.files if listing else ():
+        name = f"{launch_checks.LISTS_FOLDER}/{file}"
+        state = store.state(name)
+        if state and state.modified_ns and state.age_in_seconds > launch_checks.KEPT_FOR.total_seconds():
+            yield name

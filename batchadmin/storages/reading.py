@@ -1,0 +1,31 @@
+"""Opens a file in a storage, wherever that is."""
+
+from typing import BinaryIO, NamedTuple
+
+from batchadmin.storages import local_copies
+from batchadmin.storages.base import FileState, Store
+
+_CLOCK_STEP_SECONDS = 2  # within which a file can change again and keep its modification time
+
+
+class OpenFile(NamedTuple):
+    stream: BinaryIO
+    version: str = ""  # as `version_of` gives it for these bytes, if that can be relied on
+
+
+def open_in(store: Store, name: str, sha256: str = "") -> OpenFile | None:
+    """None if there is no such file. With `sha256`, a copy that has those bytes serves in its place."""
+    path = store.local_path(name)
+    if path is not None:
+        return store.attempt(lambda: OpenFile(open(path, "rb"))) if store.state(name) else None
+    copy = local_copies.copy_of(store, name, sha256)
+    if copy is None:
+        return None
+    state = copy.state
+    is_settled = state.modified_ns and abs(copy.began_at - state.modified_ns / 1e9) > _CLOCK_STEP_SECONDS
+    return OpenFile(copy.open(), version_of(*copy.origin, state) if state.etag or is_settled else "")
+
+
+def version_of(store: Store, name: str, state: FileState) -> str:
+    """It is stored, and tells without a download that a remote file is unchanged."""
+    return f"{state.size} {state.modified_ns} {state.etag or '-'} {store.alias}/{name}"

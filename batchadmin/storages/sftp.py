@@ -1,0 +1,136 @@
+"""django-storages' SFTP backend, which by itself has no time-outs, and shares one connection between threads."""
+
+import os
+import posixpath
+import shutil
+import socket
+import stat
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from copy import copy
+from pathlib import PurePath, PurePosixPath
+from typing import IO, Any, NamedTuple
+
+import paramiko
+from django.core.files import File
+from django.core.files.storage import Storage
+
+from batchadmin.storages import base
+from batchadmin.storages.base import BLOCK_SIZE, Denied, Destination, FileState, Interrupted, Listing, Store
+
+_IDLE_SECONDS = 30  # after which a firewall may have dropped the connection without a word
+
+
+class _Idle(NamedTuple):
+    storage: Any
+    process: int
+    since: float
+
+
+class SftpStore(Store):
+    def __init__(self, alias: str, storage: Storage) -> None:
+        super().__init__(alias, storage)
+        self._settings: Any = storage
+        self._idle: _Idle | None = None
+        self._lock = threading.Lock()
+
+    def place(self, name: str) -> PurePath:
+        params = self._settings.params
+        server = f"{params.get('username', '')}@{self._settings.host}:{params.get('port', 22)}"
+        return PurePosixPath("sftp", server, posixpath.normpath(self._path(name)).lstrip("/"))
+
+    def _path(self, name: str) -> str:
+        return posixpath.join(self._settings.root_path, name) or "."
+
+    @contextmanager
+    def _connected(self) -> Iterator[Any]:
+        """A copy of the storage, with a connection that no other thread uses. One is kept for the next request."""
+        storage = self._take_idle() or self._connect()
+        try:
+            yield storage
+        except BaseException:
+            storage.close()
+            raise
+        with self._lock:
+            spare, self._idle = self._idle, _Idle(storage, os.getpid(), time.monotonic())
+        if spare:
+            spare.storage.close()
+
+    def _take_idle(self) -> Any:
+        with self._lock:
+            idle, self._idle = self._idle, None
+        if idle is None or idle.process != os.getpid():
+            return None
+        if time.monotonic() - idle.since < _IDLE_SECONDS and not idle.storage._sftp.get_channel().closed:
+            return idle.storage
+        idle.storage.close()
+        return None
+
+    def _connect(self) -> Any:
+        storage = copy(self._settings)
+        storage._ssh = storage._sftp = None
+        storage.params = {"timeout": base.CONNECT_SECONDS, **storage.params}
+        # paramiko has no time-out for a server that takes the login, but never starts SFTP.
+        watchdog = threading.Timer(storage.params["timeout"] + base.SILENCE_SECONDS, storage.close)
+        watchdog.daemon = True
+        watchdog.start()
+        try:
+            storage.sftp.get_channel().settimeout(base.SILENCE_SECONDS)
+        except BaseException:
+            storage.close()
+            raise
+        finally:
+            watchdog.cancel()
+        return storage
+
+    def _stat(self, name: str) -> Any:
+        with self._connected() as storage:
+            try:
+                return storage._sftp.stat(self._path(name))
+            except FileNotFoundError:
+                return None
+
+    def _missing_root(self) -> str | None:
+        return self._path("").rstrip("/") if self._stat("") is None else None
+
+    def _state(self, name: str) -> FileState | None:
+        found = self._stat(name)
+        if found is None or not stat.S_ISREG(found.st_mode or stat.S_IFREG):
+            return None
+        return FileState(found.st_size, (found.st_mtime or 0) * 10**9)
+
+    def _copy(self, name: str, destination: Destination) -> None:
+        with self._connected() as storage, storage._sftp.open(self._path(name), "rb") as file:
+            size = file.stat().st_size
+            file.prefetch(size)
+            shutil.copyfileobj(file, destination, BLOCK_SIZE)
+            if file.tell() != size:  # paramiko can take a connection that was cut for the end of the file
+                raise Interrupted(f"the download of {name} was cut short")
+
+    def _listing(self, folder: str) -> Listing | None:
+        found = self._stat(folder)
+        if found is None or not stat.S_ISDIR(found.st_mode or stat.S_IFDIR):
+            return None
+        with self._connected() as storage:
+            return Listing(*storage.listdir(folder))
+
+    def _save(self, name: str, file: IO[bytes]) -> str:
+        with self._connected() as storage:
+            return str(storage.save(name, File(file)))
+
+    def _delete(self, name: str) -> None:
+        with self._connected() as storage, suppress(FileNotFoundError):  # the storage's own delete() hides an outage
+            storage._sftp.remove(self._path(name))
+
+    def _explain(self, error: Exception) -> Denied | Interrupted:
+        if isinstance(error, paramiko.BadHostKeyException):
+            return Denied("its host key is not the known one")
+        if isinstance(error, paramiko.AuthenticationException):
+            return Denied("it did not accept the login")
+        if isinstance(error, paramiko.ssh_exception.NoValidConnectionsError | socket.gaierror):
+            return Interrupted("its server cannot be reached")
+        if isinstance(error, paramiko.SSHException | EOFError):
+            return Interrupted("the connection failed")
+        return super()._explain(error)
