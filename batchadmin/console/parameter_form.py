@@ -21,7 +21,7 @@ from batchadmin.definition.parameters import (
     parse_parameters,
     shown_source,
 )
-from batchadmin.errors import InvalidJobParameters, PathNotAllowed, Refusal
+from batchadmin.errors import InvalidJobParameters, PathNotAllowed, Refusal, StorageUnavailable
 from batchadmin.items.files.option_fields import ColumnsField, columns_in_words
 from batchadmin.items.files.options import EXPECTED_SUM, FILE_OPTIONS
 from batchadmin.text import storable
@@ -64,6 +64,7 @@ class ParameterForm(forms.Form):
         self._team = team
         self._stored = stored
         self.denied: PathNotAllowed | None = None
+        self.outage: StorageUnavailable | None = None
         for name, parameter in parameters.items():
             self.fields[name] = forms.CharField(
                 required=False,
@@ -101,6 +102,8 @@ class ParameterForm(forms.Form):
             except Refusal as refusal:
                 if isinstance(refusal, PathNotAllowed):
                     self.denied = refusal
+                elif isinstance(refusal, StorageUnavailable):
+                    self.outage = refusal
                 self.add_error(name, refusal.in_words)
         return self.cleaned_data
 

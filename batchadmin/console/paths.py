@@ -13,7 +13,7 @@ from batchadmin.errors import InvalidJobParameters, PathNotAllowed
 from batchadmin.manifests.storage import digest_of, keep
 from batchadmin.repository import permitted
 from batchadmin.repository.models import InstanceSummary, Manifest, Output
-from batchadmin.storages.addresses import Address, is_address, is_url
+from batchadmin.storages.addresses import Address, is_address, is_url, without_secrets
 from batchadmin.storages.folders import Folder
 from batchadmin.storages.stores import place_of
 from batchadmin.teams import NO_TEAM
@@ -46,7 +46,8 @@ def confined(field: forms.Field, text: str, team: str) -> str:
     key = "READ_FOLDERS" if is_source else "WRITE_FOLDERS"
     setting = f"{key} of {team} in BATCHADMIN_TEAMS" if team else f"BATCHADMIN_{key}"
     allowed = f"only inside {', '.join(map(str, folders))}" if folders else "nowhere"
-    raise PathNotAllowed(f"The console may not {verb} {quoted(text, 200)}; it may do so {allowed} ({setting}).")
+    shown = quoted(without_secrets(text), 200)
+    raise PathNotAllowed(f"The console may not {verb} {shown}; it may do so {allowed} ({setting}).")
 
 
 def _if_allowed(path: str, folders: list[Folder], team: str) -> str | None:

@@ -58,9 +58,13 @@ def is_url(text: str) -> bool:
 def without_secrets(text: str) -> str:
     """For a message. A URL may hold a password or a signature."""
     found = _URL.match(text)
-    if found is None or found["scheme"] == "storage":
+    if found is None or (found["scheme"] == "storage" and not _has_login(text)):
         return text
     return f"{found['scheme']}://…"
+
+
+def _has_login(text: str) -> bool:
+    return "@" in text.removeprefix(PREFIX).partition("/")[0]
 
 
 def file_address(text: str) -> Address:
@@ -83,7 +87,7 @@ def folder_address(text: str) -> Address:
 
 
 def _split(text: str) -> Address:
-    if not is_address(text):
+    if not is_address(text) or _has_login(text):
         raise ValidationError(
             f"Give a path or {PREFIX}ALIAS/NAME, where ALIAS is a key of the STORAGES setting. "
             "That setting holds the bucket or the server, and the credentials."

@@ -1,5 +1,6 @@
 """django-storages' SFTP backend, which by itself has no time-outs, and shares one connection between threads."""
 
+import logging
 import os
 import posixpath
 import shutil
@@ -21,6 +22,9 @@ from batchadmin.storages import base
 from batchadmin.storages.base import BLOCK_SIZE, Denied, Destination, FileState, Interrupted, Listing, Store
 
 _IDLE_SECONDS = 30  # after which a firewall may have dropped the connection without a word
+
+# Without any handler, Python would print paramiko's traceback for each try.
+logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 
 class _Idle(NamedTuple):

@@ -20,7 +20,7 @@ from batchadmin.storages.local import HomeStore, LocalStore, state_of_path
 def store_named(alias: str) -> Store:
     try:
         return _store_for(alias, storages[alias])
-    except (ImproperlyConfigured, ImportError) as error:
+    except (ImproperlyConfigured, ImportError, TypeError) as error:
         raise StorageUnavailable(
             f"The storage {alias} cannot be set up: {str(error).rstrip('.')}.",
             hint="S3 needs batchadmin[s3], and SFTP needs batchadmin[sftp].",

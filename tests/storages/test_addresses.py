@@ -38,7 +38,14 @@ def test_a_bad_address_is_refused(disk, value, problem):
         parsed(value)
 
 
-@pytest.mark.parametrize("url", ["sftp://bank:hunter2@bank.example/a.csv", "https://bank.example/a?Signature=hunter2"])
+@pytest.mark.parametrize(
+    "url",
+    [
+        "storage://bank:hunter2@bank.example/a.csv",
+        "sftp://bank:hunter2@bank.example/a.csv",
+        "https://bank.example/a?Signature=hunter2",
+    ],
+)
 def test_the_refusal_of_a_url_does_not_repeat_its_secret(url):
     with pytest.raises(InvalidJobParameters) as refused:
         parsed(url)

@@ -18,6 +18,7 @@ from batchadmin.errors import PathNotAllowed
 from batchadmin.models import InstanceSummary, LaunchCheck, Output
 from batchadmin.operations import launching
 from jobs.models import Receipt
+from tests.api.client import token_of
 from tests.conftest import ROOT
 from tests.console.page import Page
 from tests.storages.inputs import WITH_A_BAD_ONE, as_a_new_process, receipts
@@ -143,6 +144,13 @@ def test_a_long_check_and_its_list_need_no_folder_in_common(console, kept_in_s3,
     with kept_in_s3.failing():
         assert "The storage batchadmin is unavailable" in preview.send("Download the bad records").text
     assert preview.send("Download the bad records").getvalue().startswith(b"PK")
+
+
+def test_the_api_answers_503_for_an_upload_in_an_outage(client, operator, kept_in_s3):
+    data = {"parameters": json.dumps({"manifest_id": "M"}), "source": SimpleUploadedFile("a.csv", receipts(1))}
+    with kept_in_s3.failing():
+        reply = client.post(f"/api{FORM}", data, headers={"Authorization": f"Bearer {token_of(operator)}"})
+    assert (reply.status_code, reply.json()["error"]["type"]) == (503, "StorageUnavailable")
 
 
 def test_an_attachment_needs_no_folder_in_common(console, kept_in_s3, another_container):

@@ -11,6 +11,7 @@ from django.core.files.base import ContentFile
 from django.core.files.storage import storages
 
 from batchadmin import (
+    Approval,
     ChunkStep,
     CsvReader,
     GiveUp,
@@ -33,7 +34,7 @@ from batchadmin.storages import base, local_copies
 from batchadmin.storages.stores import state_of
 from jobs.models import Receipt
 from tests.storages.inputs import WITH_A_BAD_ONE, as_a_new_process, receipts
-from tests.support import file_job, make_job, started, task
+from tests.support import file_job, make_job, started, status, task
 
 pytestmark = [pytest.mark.sqlite_only, pytest.mark.django_db(transaction=True)]
 
@@ -146,6 +147,19 @@ def test_an_undo_waits_for_an_outage_and_does_not_call_the_input_unreadable(s3):
     with s3.failing(), pytest.raises(StorageUnavailable):
         undo(instance, reason="wrong", accept_unchecked=True)
     assert Receipt.objects.count() == 1
+
+
+def test_an_approval_holds_only_for_the_bytes_that_were_shown_and_survives_an_outage(s3, user_with, manage):
+    job = register(make_job(Approval("release"), task("pay"), options={"source": SourceField()}))
+    instance = launch(job, source=s3.put("a.csv", receipts(1))).instance
+    approver = user_with("view_jobinstance", "approve_jobinstance")
+    with s3.failing():
+        assert "is unavailable" in manage("batch", "approve", instance, f"--user={approver}", "--reason=Fine")[1]
+    s3.put("a.csv", receipts(2))
+    manage("batch", "restart", instance)
+    assert status(instance) == "STOPPED"
+    assert manage("batch", "approve", instance, f"--user={approver}", "--reason=Fine")[0] == 0
+    assert status(instance) == "COMPLETED"
 
 
 def test_a_passing_failure_is_retried_but_a_denial_is_not(s3):

@@ -32,4 +32,6 @@ def checked_form(
         return form
     if form.denied:
         raise form.denied
+    if form.outage:
+        raise form.outage
     raise InvalidFields(form.error_lists)

@@ -103,7 +103,7 @@ class DropFolder:
             if isinstance(candidate.problem, StorageUnavailable):
                 try:
                     files_matching(self._pattern)
-                except StorageUnavailable:  # each of the other files would wait for it in turn
+                except Refusal:  # each of the other files would wait for it in turn
                     return
 
     def _first_sighting(self, path: str) -> Sighting | None:
