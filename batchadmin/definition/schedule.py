@@ -14,6 +14,7 @@ from batchadmin.errors import InvalidJobDefinition
 SETTLE_SECONDS = 30
 MOST_SETTLE_SECONDS = 86_400
 
+_MOST_SETTLE_SECONDS_OF_A_FOLDER = 300
 _CRON_FIELDS = 5
 _ANY_MOMENT = datetime(2000, 1, 1)
 
@@ -109,6 +110,11 @@ class Schedule:
             self._refuse("make retry_after a timedelta")
         if not isinstance(self.settle, int | float) or not 0 <= self.settle <= MOST_SETTLE_SECONDS:
             self._refuse(f"make settle a number of seconds from 0 to {MOST_SETTLE_SECONDS}")
+        if self.each and not self.marker and self.settle > _MOST_SETTLE_SECONDS_OF_A_FOLDER:
+            self._refuse(
+                f"give a drop folder a marker, or a settle of at most {_MOST_SETTLE_SECONDS_OF_A_FOLDER} seconds, "
+                "since the scheduler waits that out"
+            )
         if not isinstance(self.wait_for_failed, bool | None):
             self._refuse("make wait_for_failed True or False")
 

@@ -64,6 +64,10 @@ class Timetable:
         local = moment.astimezone(self.schedule.zone)
         return to_text(local.date() if self.is_by_day else local)
 
+    def suits(self, key: str) -> bool:
+        """Whether it is of the right kind: a date, or a time."""
+        return self.is_by_day != ("T" in key)
+
     def slot_of(self, key: str) -> SlotTime:
         """Also of a key that the schedule does not name, or no longer does."""
         if "T" in key:

@@ -9,7 +9,7 @@ from django.db import Error
 
 from batchadmin.definition.job import RUN_ID, Job
 from batchadmin.definition.manifests import FileManifest
-from batchadmin.definition.parameter_types import describe, to_text
+from batchadmin.definition.parameter_types import describe
 from batchadmin.definition.parameters import SourceField, parse_parameters
 from batchadmin.definition.registry import get_job, register
 from batchadmin.engine import named_layouts
@@ -49,12 +49,6 @@ class LaunchRequest:
 
     def __str__(self) -> str:
         return f"{self.job.name} {describe(self.identity)}".strip()
-
-    @property
-    def slot(self) -> str | None:
-        """The key of the slot to which the instance belongs, whoever launches it."""
-        name = self.job.schedule.parameter if self.job.schedule else None
-        return to_text(self.identity[name]) if name and name in self.identity else None
 
     @classmethod
     def to_launch(

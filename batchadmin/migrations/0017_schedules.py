@@ -43,6 +43,11 @@ class Migration(migrations.Migration):
                         default=django.utils.timezone.now, help_text="The slots up to then have been stored."
                     ),
                 ),
+                ("zone", models.TextField(default="", help_text="The schedule's time zone at that time.")),
+                (
+                    "adopted_until",
+                    models.BigIntegerField(default=0, help_text="The last instance that was looked at for a slot."),
+                ),
                 ("paused_at", models.DateTimeField(null=True)),
                 ("paused_by", models.TextField(default="")),
                 ("pause_reason", models.TextField(default="")),

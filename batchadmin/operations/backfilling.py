@@ -13,7 +13,7 @@ from batchadmin.engine.launch import serial, slots
 from batchadmin.engine.launch.arrivals import state_of
 from batchadmin.errors import InvalidJobParameters, Overtaken, StorageUnavailable
 from batchadmin.queries.schedules import SlotRow, slot_rows
-from batchadmin.repository import actions, instances, schedules
+from batchadmin.repository import actions, schedules
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Slot
 from batchadmin.repository.scheduler_heartbeats import schedulers
@@ -37,6 +37,7 @@ def rows_in_range(job: Job, first: date, last: date, limit: int) -> list[SlotRow
     assert job.schedule
     if job.schedule.each:
         raise InvalidJobParameters(f"{job.name} looks into a drop folder, so it has no slots to skip or backfill.")
+    slots.refuse_if_kind_has_changed(job)
     timetable = job.timetable
     start, end = timetable.start_of(first), timetable.end_of(last)
     if start > end:
@@ -70,11 +71,13 @@ def preview_backfill(job: Job, first: date, last: date) -> list[PlannedSlot]:
 def _note_on_files(job: Job, row: SlotRow) -> str:
     for path in slots.awaited_files(slots.request_for(job, row.time)):
         if state_of(path) is None:
-            return f"{shown_source(path)} is not there, so the slot would wait for it."
+            then = "the next slot would overtake this one" if job.is_serial else "the slot would wait for it"
+            return f"{shown_source(path)} is not there, so {then}."
     return ""
 
 
 def _plan(job: Job, first: date, last: date) -> list[PlannedSlot]:
+    slots.adopt_earlier_instances(job)
     planned = []
     for row in rows_in_range(job, first, last, MOST_BACKFILLED):
         reason = _why_not(job, row)
@@ -91,8 +94,7 @@ def _why_not(job: Job, row: SlotRow) -> str | None:
         return "It is not due yet."
     if slots.is_left_out(job, row.time):
         return "The schedule leaves it out."
-    if existing := instances.find(job, slots.request_for(job, row.time).identity):
-        return f"It has been launched, as instance {existing.pk}."
+    slots.request_for(job, row.time)  # so that a fault in the schedule's parameters shows now
     try:
         serial.refuse_if_a_later_slot_has_worked(job, row.time.key, job.team, own_ids=())
     except Overtaken as refusal:

@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from batchadmin.definition.job import Job
 from batchadmin.errors import InvalidJobParameters, StaleRequest
-from batchadmin.operations.backfilling import backfill, describe_slots, rows_in_range
+from batchadmin.operations.backfilling import MOST_BACKFILLED, backfill, describe_slots, rows_in_range
 from batchadmin.operations.forms import OperationForm
 from batchadmin.operations.schedule_forms import BackfillForm, PauseForm, RangeForm, SkipForm
 from batchadmin.queries.schedules import scheduled_job
@@ -24,6 +24,7 @@ from batchadmin.teams import Right
 from batchadmin.text import storable
 
 MOST_SKIPPED = 50_000  # slots at once, which is a month of minutes
+_WILL_NOT_RUN = (Slot.State.SKIPPED, Slot.State.LEFT_OUT)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,12 +62,10 @@ def unpause(job: Job, actor: Actor) -> str:
 def skip(job: Job, actor: Actor, *, first: date, last: date, reason: str) -> str:
     with schedules.locked(job.name):
         rows = rows_in_range(job, first, last, MOST_SKIPPED)
-        chosen = [
-            row for row in rows if not row.instance and row.state not in (Slot.State.SKIPPED, Slot.State.LEFT_OUT)
-        ]
+        chosen = [row for row in rows if not row.instance and row.state not in _WILL_NOT_RUN]
         if not chosen:
             raise InvalidJobParameters(
-                f"{job.name} has nothing to skip there. Each slot has been launched, skipped or left out already; "
+                f"{job.name} has nothing to skip there. Each slot has been launched already, or will not be; "
                 "to give up one that has failed, abandon its instance."
             )
         skipped = {"state": Slot.State.SKIPPED, "note": storable(reason), "asked_by": storable(actor.name)}
@@ -77,14 +76,18 @@ def skip(job: Job, actor: Actor, *, first: date, last: date, reason: str) -> str
 
 
 def unskip(job: Job, actor: Actor, *, first: date, last: date) -> str:
-    with schedules.locked(job.name):
+    """A slot from before the schedule began is again one that only a backfill runs."""
+    with schedules.locked(job.name) as state:
         chosen = [row for row in rows_in_range(job, first, last, MOST_SKIPPED) if row.state == Slot.State.SKIPPED]
         if not chosen:
             raise InvalidJobParameters(f"No slot of {job.name} is skipped there.")
         now = timezone.now().astimezone(UTC)
-        schedules.reopen(job.name, [row.time.key for row in chosen if row.time.due <= now], actor.name)
-        schedules.forget(job.name, [row.time.key for row in chosen if row.time.due > now])
-        outcome = f"{describe_slots(chosen)} will be launched after all."
+        past = [row.time.key for row in chosen if state.started_at <= row.time.due <= now]
+        if len(past) > MOST_BACKFILLED:
+            raise InvalidJobParameters(f"That would launch more than {MOST_BACKFILLED:,} slots; give a shorter range.")
+        schedules.reopen(job.name, past, actor.name)
+        schedules.forget(job.name, [row.time.key for row in chosen if row.time.key not in past])
+        outcome = f"{describe_slots(chosen)} will no longer be skipped."
         actions.record(job.name, "unskip", actor, outcome)
     return outcome
 

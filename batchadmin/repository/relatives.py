@@ -1,13 +1,9 @@
 """An instance's parents and children, and the corrections before and after it."""
 
 from collections.abc import Collection, Sequence
-from datetime import datetime
 
-from django.conf import settings
-from django.db.models import Q, QuerySet
-from django.utils import timezone
+from django.db.models import Q
 
-from batchadmin.definition.registry import all_jobs
 from batchadmin.definition.undo import INSTANCE
 from batchadmin.repository import instances, parameters, step_history
 from batchadmin.repository.models import (
@@ -15,7 +11,6 @@ from batchadmin.repository.models import (
     InstanceSummary,
     JobExecution,
     Manifest,
-    Status,
 )
 from batchadmin.repository.read_once import remembered_by_id
 
@@ -117,45 +112,6 @@ def lineage(instance_id: int) -> list[int]:
     if not replaces:
         return [instance_id]
     return [instance_id, *lineage(replaces)]
-
-
-def came_after(other: InstanceSummary, original: InstanceSummary) -> bool:
-    """A correction counts as launched when its original was. An earlier slot comes first, even if it was late."""
-    first = instances.get(lineage(other.pk)[-1]) if other.replaces_id else other
-    if first.pk <= original.pk:
-        return False
-    ours = _serial_slots(original)
-    return not any(key < ours.get(job_name, "") for job_name, key in _serial_slots(first).items())
-
-
-def _serial_slots(summary: InstanceSummary) -> dict[str, str]:
-    """By job, its own slot and those of its ancestors. Only in a serial job is no slot written after a later one."""
-    serial_jobs = {job.name for job in all_jobs() if job.schedule and job.is_serial}
-    if not serial_jobs:
-        return {}
-    members = [summary, *instances.get_many(ancestors(summary.pk)).values()]
-    return {each.job_name: each.slot for each in members if each.slot and each.job_name in serial_jobs}
-
-
-def later_with_work(job_name: str, instance_id: int) -> InstanceSummary | None:
-    """The first later instance that has done any work."""
-    original = instances.get(lineage(instance_id)[-1])
-    later = _with_work(job_name).filter(pk__gt=original.pk).order_by("pk")
-    return next((each for each in later.iterator() if came_after(each, original)), None)
-
-
-def later_slot_with_work(job_name: str, key: str, due: datetime, own_ids: Collection[int]) -> InstanceSummary | None:
-    """An instance that has no slot, as from before the schedule, counts by the time of its launch."""
-    if not settings.USE_TZ:
-        due = timezone.make_naive(due, timezone.get_default_timezone())
-    others = _with_work(job_name).exclude(pk__in=own_ids)
-    of_later_slot = others.filter(slot__gt=key).order_by("slot").first()
-    return of_later_slot or others.filter(slot=None, created_at__gt=due).order_by("created_at").first()
-
-
-def _with_work(job_name: str) -> QuerySet[InstanceSummary]:
-    standing = InstanceSummary.objects.filter(job_name=job_name, is_undone=False)
-    return standing.filter(Q(has_worked=True) | Q(status=Status.COMPLETED))
 
 
 def standing_correction(instance_id: int) -> InstanceSummary | None:

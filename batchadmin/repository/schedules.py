@@ -1,8 +1,8 @@
 """Stores the state of schedules and their slots. Conditional updates settle the races between schedulers."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import datetime, tzinfo
 from typing import Any
 
 from django.db.models import Q, QuerySet
@@ -37,8 +37,8 @@ def started(job_name: str) -> ScheduleState:
 
 
 @db.writing()
-def move_on(job_name: str, until: datetime) -> None:
-    ScheduleState.objects.filter(pk=job_name, planned_until__lt=until).update(planned_until=until)
+def move_on(job_name: str, until: datetime, zone: tzinfo) -> None:
+    ScheduleState.objects.filter(pk=job_name, planned_until__lt=until).update(planned_until=until, zone=str(zone))
 
 
 def note_problem(state: ScheduleState, problem: str) -> None:
@@ -117,11 +117,22 @@ def note_launch(job_name: str, key: str) -> None:
     )
 
 
-@db.writing()
-def adopt(summary: InstanceSummary, key: str) -> None:
-    """For an instance from before its job had a schedule."""
-    InstanceSummary.objects.filter(pk=summary.pk, slot=None).update(slot=key)
-    note_launch(summary.job_name, key)
+def without_slot(job_name: str) -> Iterator[list[InstanceSummary]]:
+    """Pages of the instances that have none, and that `adopt` has not been given yet."""
+    instances = InstanceSummary.objects.filter(job_name=job_name, slot=None).only("last_execution").order_by("pk")
+    while page := list(instances.filter(pk__gt=started(job_name).adopted_until)[:_AT_ONCE]):
+        yield page
+
+
+def adopt(job_name: str, keys: Mapping[int, str | None]) -> None:
+    """`keys` has each instance's slot, or None if it belongs to none."""
+    for instance_id, key in keys.items():
+        if key:
+            with db.writing():
+                InstanceSummary.objects.filter(pk=instance_id).update(slot=key)
+                note_launch(job_name, key)
+    with db.writing():
+        ScheduleState.objects.filter(pk=job_name, adopted_until__lt=max(keys)).update(adopted_until=max(keys))
 
 
 def pause(state: ScheduleState, name: str, reason: str) -> None:

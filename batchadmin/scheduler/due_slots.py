@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 
@@ -16,10 +17,10 @@ from batchadmin.engine.launch.arrivals import Sighting
 from batchadmin.engine.request import LaunchRequest
 from batchadmin.errors import Overtaken, Refusal, SourceMissing, StaleRequest
 from batchadmin.release import current_release
-from batchadmin.repository import instances, schedules
+from batchadmin.repository import schedules
 from batchadmin.repository.actions import BACKFILL_CHANNEL, Actor
 from batchadmin.repository.models import Slot
-from batchadmin.scheduler.holds import BEHIND_A_RUN, Hold, holds_by_instances
+from batchadmin.scheduler.holds import BEHIND_A_RUN, Hold, holds_on_slots
 from batchadmin.scheduler.launcher import PASSING_REFUSALS, SCHEDULER, Launcher
 from batchadmin.text import storable
 
@@ -29,7 +30,10 @@ _SHORTEST_REST = 15  # seconds
 _LONGEST_REST = 600
 _REST_FOR_EACH_SECOND_OF_LOOKING = 10  # so that many missing files do not take up all of the scheduler's time
 
-_NO_ROOM = Hold("It waits until the scheduler has room for another run.")
+_NO_ROOM = Hold(
+    "It waits until the scheduler has room for another run.",
+    alert_if_overdue="The scheduler is running as many jobs as it may.",
+)
 
 
 class DueSlots:
@@ -39,14 +43,16 @@ class DueSlots:
         self._last_situation: object = None
         self._rests_until = 0.0
         self._last_launched_key = ""
+        self._fresh_files: dict[str, Sighting] = {}  # those that have yet to lie unchanged for long enough
 
     def run_round(self) -> None:
         """Unless something has changed, files are looked for less often than in every round."""
+        if not schedules.slots_of(self._job.name).filter(state__in=Slot.OPEN).exists():
+            return
+        slots.adopt_earlier_instances(self._job)
         # In this order, since a slot that another scheduler launches in between is then found to be running.
         open_slots = schedules.open_slots(self._job.name)
-        if not open_slots:
-            return
-        holds = holds_by_instances(self._job)
+        holds = holds_on_slots(self._job)
         if not self._launcher.workers.has_room:
             holds.append(_NO_ROOM)
         situation = ([(slot.key, slot.state, slot.opened_at) for slot in open_slots], list(holds))
@@ -67,7 +73,7 @@ class DueSlots:
             if hold := next((each for each in holds if each.holds_up(slot.key)), None):
                 self._hold_up(open_slots[position:], hold)
                 return
-            new_hold = _DueSlot(self._job, slot, self._launcher).launch_if_ready()
+            new_hold = _DueSlot(self._job, slot, self._launcher).launch_if_ready(self._fresh_files)
             if new_hold == BEHIND_A_RUN:
                 self._last_launched_key = slot.key
             if new_hold:
@@ -76,13 +82,17 @@ class DueSlots:
     def _hold_up(self, held: Sequence[Slot], hold: Hold) -> None:
         on_time = [slot for slot in held if slot.state == Slot.State.WAITING and not slot.is_late]
         schedules.note_all([slot for slot in on_time if slot.note != hold.note], hold.note)
+        waiting = [_DueSlot(self._job, slot, self._launcher) for slot in on_time if not slot.asked_by]
         if hold.alert:
-            first = self._job.timetable.slot_of(held[0].key)
-            what_happened = f"is held up, from {first} on"
-            self._launcher.alert(self._job, incidents.HELD_UP, what_happened, hold.alert, occasion=hold.alert)
-        for slot in on_time:
-            if not slot.asked_by:
-                _DueSlot(self._job, slot, self._launcher).report_if_file_is_late()
+            self._report_hold(held[0], hold.alert, occasion=hold.alert)
+        elif hold.alert_if_overdue and on_time and _DueSlot(self._job, on_time[0], self._launcher).is_overdue:
+            self._report_hold(on_time[0], hold.alert_if_overdue, occasion=on_time[0].key)
+        for each in waiting:
+            each.report_if_file_is_late()
+
+    def _report_hold(self, first: Slot, message: str, *, occasion: str) -> None:
+        what_happened = f"is held up, from {self._job.timetable.slot_of(first.key)} on"
+        self._launcher.alert(self._job, incidents.HELD_UP, what_happened, message, occasion=occasion)
 
 
 class _DueSlot:
@@ -93,18 +103,23 @@ class _DueSlot:
         self._job = job
         self._slot = slot
         self._launcher = launcher
-        self._readiness = launcher.readiness(job.schedule)
+        self._readiness = replace(launcher.readiness(job.schedule), may_wait=launcher.runs_once)
         self._time = job.timetable.slot_of(slot.key)
         self._deadline = job.timetable.deadline_of(self._time)
 
-    def launch_if_ready(self) -> Hold | None:
+    def launch_if_ready(self, fresh_files: dict[str, Sighting]) -> Hold | None:
         request = slots.request_for(self._job, self._time)
-        existing = instances.find(self._job, request.identity)
-        if existing and existing.slot is None:
-            schedules.adopt(existing, self._slot.key)
-            return BEHIND_A_RUN
         try:
-            return self._launch_if_files_are_ready(request, _sightings(request))
+            files = _sightings(request)
+            missing = self._readiness.first_missing(files)
+            fingerprint = _fingerprint(request, files)
+            if self._slot.state == Slot.State.REFUSED and (missing or fingerprint == self._slot.refused_with):
+                return self._hold_of_refused()
+            if missing:
+                return self._wait_for_file(f"{shown_source(missing)} has not come.")
+            if fresh := self._first_fresh(files, fresh_files):
+                return self._wait_out(f"{shown_source(fresh)} may still be being written.")
+            return self._launch(request, fingerprint)
         except PASSING_REFUSALS as refusal:
             return self._wait_out(refusal.in_words)
 
@@ -116,16 +131,18 @@ class _DueSlot:
             if missing := self._readiness.first_missing(_sightings(slots.request_for(self._job, self._time))):
                 self._note_waiting(f"{shown_source(missing)} has not come.", is_late=True)
 
-    def _launch_if_files_are_ready(self, request: LaunchRequest, files: Sequence[Sighting]) -> Hold | None:
-        missing = self._readiness.first_missing(files)
-        fingerprint = _fingerprint(request, files)
-        if self._slot.state == Slot.State.REFUSED and (missing or fingerprint == self._slot.refused_with):
-            return self._hold_of_refused()
-        if missing:
-            return self._wait_for_file(f"{shown_source(missing)} has not come.")
+    def _first_fresh(self, files: Sequence[Sighting], fresh_files: dict[str, Sighting]) -> str | None:
         for file in files:
-            if not self._readiness.is_whole(file):
-                return self._wait_out(f"{shown_source(file.path)} is still being written.")
+            if file.path not in fresh_files or fresh_files[file.path].state != file.state:
+                fresh_files[file.path] = file
+        for file in files:
+            if not self._readiness.is_whole(fresh_files[file.path]):
+                return file.path
+        for file in files:
+            fresh_files.pop(file.path, None)
+        return None
+
+    def _launch(self, request: LaunchRequest, fingerprint: str) -> Hold | None:
         actor = Actor(self._slot.asked_by, BACKFILL_CHANNEL) if self._slot.asked_by else SCHEDULER
         try:
             self._launcher.start(request, actor)
@@ -152,8 +169,9 @@ class _DueSlot:
 
     def _wait_out(self, note: str) -> Hold:
         """Its file may well be there, so no later slot goes first."""
-        self._note_waiting(note, is_late=self._is_overdue(_PATIENCE_WITH_TROUBLE))
-        return Hold(f"It waits for {self._time}.")
+        had_its_alert = self._slot.is_late or self._slot.state == Slot.State.REFUSED  # perhaps for another cause
+        self._note_waiting(note, is_late=self.is_overdue)
+        return Hold(f"It waits for {self._time}.", alert_if_overdue=note if had_its_alert else "")
 
     def _note_waiting(self, note: str, *, is_late: bool) -> None:
         if self._slot.state != Slot.State.WAITING:
@@ -168,11 +186,15 @@ class _DueSlot:
 
     def _note_refusal(self, request: LaunchRequest, refusal: Refusal, fingerprint: str) -> Hold | None:
         state = Slot.State.OVERTAKEN if isinstance(refusal, Overtaken) else Slot.State.REFUSED
+        is_first_refusal = self._slot.state == Slot.State.WAITING
         with schedules.locked(self._job.name):
             if not schedules.change(self._slot, state=state, note=storable(refusal.in_words), refused_with=fingerprint):
                 return BEHIND_A_RUN  # by someone else, whose instance was in the way
-            self._alert(incidents.NOT_LAUNCHED, f"was not launched for {self._time}", refusal.in_words, refusal.cause)
-        self._launcher.audit(refusal, "launch", str(request))
+            is_news = self._alert(
+                incidents.NOT_LAUNCHED, f"was not launched for {self._time}", refusal.in_words, refusal.cause
+            )
+        if is_first_refusal or is_news:
+            self._launcher.audit(refusal, "launch", str(request))
         return self._hold_of_refused() if state == Slot.State.REFUSED else None
 
     def _hold_of_refused(self) -> Hold | None:
@@ -181,20 +203,21 @@ class _DueSlot:
         reason = f"It waits until {self._time}, which was refused, has run or been skipped."
         return Hold(reason, alert=reason)
 
-    def _alert(self, kind: str, what_happened: str, message: str, cause: str = "") -> None:
+    def _alert(self, kind: str, what_happened: str, message: str, cause: str = "") -> bool:
         occasion = f"{self._slot.key} {self._opened_at} {cause}"
         if self._slot.asked_by:  # a backfill of a thousand slots has one alert of each kind
             occasion = f"backfill {self._opened_at}"
             message += " Other slots of this backfill get no such alert; the job's page shows them."
-        self._launcher.alert(self._job, kind, what_happened, message, occasion=occasion)
+        return self._launcher.alert(self._job, kind, what_happened, message, occasion=occasion)
 
     @property
     def _opened_at(self) -> datetime:
         return self._slot.opened_at.astimezone(UTC)
 
-    def _is_overdue(self, patience: timedelta) -> bool:
+    @property
+    def is_overdue(self) -> bool:
         """A slot that is caught up or backfilled is past its deadline from the start."""
-        return _now() >= max(self._deadline, self._opened_at + patience)
+        return _now() >= max(self._deadline, self._opened_at + _PATIENCE_WITH_TROUBLE)
 
     def _has_waited(self, length: timedelta) -> bool:
         return _now() >= max(self._deadline, self._opened_at) + length

@@ -6,8 +6,8 @@ from datetime import timedelta
 from django.utils import timezone
 
 from batchadmin.definition.job import Job
-from batchadmin.repository import instances
-from batchadmin.repository.models import InstanceSummary
+from batchadmin.repository import instances, schedules
+from batchadmin.repository.models import InstanceSummary, Slot
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING
 
 _LONG_RUN = timedelta(hours=1)
@@ -18,6 +18,7 @@ _TIME_TO_RESUME = timedelta(minutes=15)  # an instance that is still not resumed
 class Hold:
     note: str  # for each slot that it holds up
     alert: str = ""  # if it needs a person
+    alert_if_overdue: str = ""  # if it may pass by itself, and no other alert would tell that it has not
     after_key: str = ""  # it holds up only the slots after this one
 
     def holds_up(self, key: str) -> bool:
@@ -31,7 +32,20 @@ def running_instance(job: Job) -> InstanceSummary | None:
     return InstanceSummary.objects.filter(job_name=job.name, status__in=RUNNING).order_by("pk").first()
 
 
-def holds_by_instances(job: Job) -> list[Hold]:
+def waits_for_passed_over(job: Job) -> bool:
+    """A file that is overtaken is never loaded. That loses nothing only if each file is the whole of a sync."""
+    return job.is_serial and job.waits_for_failed and bool(job.sources) and not job.syncs
+
+
+def first_unfinished(job: Job) -> InstanceSummary | None:
+    return InstanceSummary.objects.filter(job_name=job.name, status__in=RESUMABLE).order_by("pk").first()
+
+
+def waiting_for(summary: InstanceSummary) -> str:
+    return f"It waits until instance {summary.pk} ({summary}) has completed or been abandoned."
+
+
+def holds_on_slots(job: Job) -> list[Hold]:
     """A job runs one slot at a time, so that it catches up in order."""
     if running := running_instance(job):
         if running.updated_at > timezone.now() - _LONG_RUN:
@@ -47,6 +61,10 @@ def holds_by_instances(job: Job) -> list[Hold]:
     if first := to_be_resumed.first():
         holds.append(Hold(f"It waits for instance {first.pk} to be resumed.", after_key=first.slot or ""))
     if job.waits_for_failed and (first := unfinished.first()):
-        reason = f"It waits until instance {first.pk} ({first}) has completed or been abandoned."
+        reason = waiting_for(first)
         holds.append(Hold(reason, alert=reason, after_key=first.slot or ""))
+    passed_over = schedules.slots_of(job.name).filter(state=Slot.State.PASSED_OVER)
+    if waits_for_passed_over(job) and (slot := passed_over.first()):
+        note = "It waits until the slots that were passed over have been backfilled or skipped."
+        holds.append(Hold(note, after_key=slot.key))
     return holds

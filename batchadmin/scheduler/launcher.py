@@ -52,6 +52,7 @@ class Event:
 class Launcher:
     workers: Workers
     stopping: threading.Event
+    runs_once: bool = False  # then nobody will look at a fresh file again, so it is waited for
     events: list[Event] = field(default_factory=list)  # of the current round
 
     def start(self, request: LaunchRequest, actor: Actor = SCHEDULER) -> int:

@@ -61,6 +61,7 @@ class Scheduler:
 
     def run_once(self) -> list[Event]:
         """It ends when nothing more can be launched and its own processes have ended, which a container needs."""
+        self._launcher.runs_once = True
         events: list[Event] = []
         with self._running(will_be_back=True):
             while not self._stopping.is_set():

@@ -1,13 +1,15 @@
 """Stores the slots that have come due. After an outage, only the latest of them are left to run."""
 
 from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
 
 from batchadmin.definition.job import Job
 from batchadmin.definition.timetable import SlotTime
 from batchadmin.engine import incidents
-from batchadmin.engine.launch.slots import is_left_out
+from batchadmin.engine.launch.slots import adopt_earlier_instances, is_left_out, refuse_if_kind_has_changed
 from batchadmin.repository import actions, schedules
 from batchadmin.repository.models import ScheduleState, Slot, Status
+from batchadmin.scheduler.holds import waits_for_passed_over
 from batchadmin.scheduler.launcher import SCHEDULER, Launcher
 from batchadmin.text import counted
 
@@ -17,11 +19,13 @@ _MOST_BEHIND = timedelta(minutes=1)
 
 def plan(job: Job, seen: ScheduleState, now: datetime, launcher: Launcher) -> None:
     assert job.schedule
+    refuse_if_kind_has_changed(job)
     new = _new_slots(job, seen, now)
     if not new:
-        if now - seen.planned_until > _MOST_BEHIND:
-            schedules.move_on(job.name, now)
+        if now - seen.planned_until > _MOST_BEHIND or not seen.zone:
+            schedules.move_on(job.name, now, job.schedule.zone)
         return
+    adopt_earlier_instances(job)
     # The job's own function is called before the lock is taken.
     left_out = {slot.key for slot in new if is_left_out(job, slot)}
     with schedules.locked(job.name) as state:
@@ -36,7 +40,7 @@ def plan(job: Job, seen: ScheduleState, now: datetime, launcher: Launcher) -> No
         schedules.put(
             Slot(job_name=job.name, key=slot.key, state=states.get(slot.key, Slot.State.WAITING)) for slot in new
         )
-        schedules.move_on(job.name, now)
+        schedules.move_on(job.name, now, job.schedule.zone)
         if passed_over:
             _report(job, passed_over, launcher)
 
@@ -45,8 +49,9 @@ def _new_slots(job: Job, state: ScheduleState, now: datetime) -> list[SlotTime]:
     timetable = job.timetable
     planned_until = state.planned_until
     since = planned_until
-    if timetable.is_by_day:  # a deploy may have moved today's slot to a time that had passed already
-        start_of_day = timetable.start_of(planned_until.astimezone(timetable.schedule.zone).date())
+    if timetable.is_by_day:  # a deploy may have moved today's slot, or its zone, to a time that had passed already
+        zone_then = ZoneInfo(state.zone) if state.zone else timetable.schedule.zone
+        start_of_day = timetable.start_of(planned_until.astimezone(zone_then).date())
         since = max(start_of_day, state.started_at)
     due = list(timetable.between(since, now))
     if not due:
@@ -72,9 +77,12 @@ def _report(job: Job, passed_over: list[SlotTime], launcher: Launcher) -> None:
     first, last = passed_over[0], passed_over[-1]
     which = str(first) if first == last else f"{first} to {last}"
     what_happened = f"passed over {counted(len(passed_over), 'slot')}"
-    message = (
-        f"It catches up at most {counted(job.schedule.catch_up, 'slot')}, and so did not launch {which}. "
-        "Backfill or skip them."
-    )
+    if waits_for_passed_over(job):
+        advice = "Later slots would overtake their files, and so wait until these have been backfilled or skipped."
+    elif job.is_serial:
+        advice = "The later slots overtake them, so skip them."
+    else:
+        advice = "Backfill or skip them."
+    message = f"It catches up at most {counted(job.schedule.catch_up, 'slot')}, and so did not launch {which}. {advice}"
     actions.record(job.name, "catch up", SCHEDULER, message)
     launcher.alert(job, incidents.PASSED_OVER, what_happened, message, occasion=f"{first.key} {last.key}")

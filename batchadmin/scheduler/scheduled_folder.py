@@ -6,16 +6,17 @@ from datetime import datetime, timedelta
 from batchadmin.definition.job import Job
 from batchadmin.definition.parameter_types import to_text
 from batchadmin.engine import incidents
+from batchadmin.engine.launch.arrivals import state_of
 from batchadmin.engine.launch.drop_folder import Candidate, DropFolder
 from batchadmin.engine.launch.slots import is_left_out
 from batchadmin.errors import JobInstanceAlreadyComplete, Refusal, StaleRequest
-from batchadmin.repository import instances, schedules
+from batchadmin.repository import schedules
 from batchadmin.repository.models import ScheduleState
-from batchadmin.repository.models.spring import FINISHED
-from batchadmin.scheduler.holds import running_instance
+from batchadmin.scheduler.holds import first_unfinished, running_instance, waiting_for
 from batchadmin.scheduler.launcher import OUTAGES, PASSING_REFUSALS, SCHEDULER, Launcher
 
 _MOST_PROBLEMS_SHOWN = 10
+_SECONDS_BEFORE_AN_ALERT = 900
 
 
 class ScheduledFolder:
@@ -51,7 +52,11 @@ class ScheduledFolder:
         while is_one_at_a_time and self._is_running():
             yield
         problems = []
+        unfinished_file = None
         for candidate in folder.candidates():
+            if _is_new(candidate) and (reason := self._reason_to_wait(unfinished_file)):
+                problems.append(self._note_hold(candidate, reason))
+                break
             while _is_new(candidate) and not self._launcher.workers.has_room:
                 yield
             try:
@@ -69,9 +74,9 @@ class ScheduledFolder:
                 return  # another scheduler has launched a file, and may not live to launch the next
             while is_one_at_a_time and self._is_running():
                 yield
-            if self._holds_up_later_files(candidate, instance_id):
-                break
-        schedules.move_on(self._job.name, began)
+            if not instance_id and not candidate.is_finished:
+                unfinished_file = unfinished_file or candidate.name
+        schedules.move_on(self._job.name, began, schedule.zone)
         schedules.note_problem(schedules.started(self._job.name), "\n".join(problems[:_MOST_PROBLEMS_SHOWN]))
 
     def _is_running(self) -> bool:
@@ -85,10 +90,20 @@ class ScheduledFolder:
             return self._launcher.start(candidate.request)
         return None
 
-    def _holds_up_later_files(self, candidate: Candidate, launched_id: int | None) -> bool:
-        if candidate.is_finished or not self._job.waits_for_failed:
-            return False
-        return launched_id is None or instances.get(launched_id).status not in FINISHED
+    def _reason_to_wait(self, unfinished_file: str | None) -> str | None:
+        if not self._job.waits_for_failed:
+            return None
+        if summary := first_unfinished(self._job):  # even if its file has been moved away
+            return waiting_for(summary)
+        return f"It waits for {unfinished_file}, which comes before it." if unfinished_file else None
+
+    def _note_hold(self, candidate: Candidate, reason: str) -> str:
+        """Uploads overlap, so a file that has only just come is no cause for an alert."""
+        problem = f"{candidate.name}: {reason}"
+        state = state_of(candidate.name)
+        if state and abs(state.age_in_seconds) > _SECONDS_BEFORE_AN_ALERT:
+            self._launcher.alert(self._job, incidents.HELD_UP, "is held up", problem, occasion=reason)
+        return problem
 
     def _note_problem(self, candidate: Candidate, refusal: Refusal) -> str:
         problem = f"{candidate.name}: {refusal.in_words}"

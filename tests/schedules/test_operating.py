@@ -48,6 +48,16 @@ def test_a_skipped_day_is_not_waited_for_until_it_is_unskipped(tick, manage, fee
     assert states(job, 2, 4) == ["done", "skipped", "upcoming"]
 
 
+def test_skipping_and_unskipping_runs_no_day_from_before_the_schedule(tick, manage):
+    ran = []
+    daily(ran.append)
+    tick("2026-06-08 12:00")
+    days = ["daily", "--from", "2026-06-01", "--to", "2026-06-10"]
+    assert manage("batch", "skip", *days, "--reason", "Closed")[0] == manage("batch", "unskip", *days)[0] == 0
+    tick("2026-06-10 12:00")
+    assert ran == [june(9), june(10)]
+
+
 @pytest.mark.parametrize(("operation", "state"), [("skip", "skipped"), ("pause", "waiting")])
 def test_a_skip_or_a_pause_holds_even_while_the_file_is_being_checked(tick, monkeypatch, operation, state):
     def validate(request):

@@ -47,12 +47,26 @@ def test_a_file_that_needs_a_person_is_reported_once_and_a_failure_is_not_repeat
 
 def test_the_files_of_a_job_that_updates_rows_wait_for_one_that_failed(tick, folder_job, deliver):
     folder_job(TaskStep("then", Faulty()), update=["amount"])
-    deliver("a", receipt(1, "1.00")), deliver("b", receipt(1, "2.00"))
-    tick("2026-06-01 12:00"), tick("2026-06-01 13:00")
-    assert statuses() == {"a.csv": "FAILED"}
+    failing, _ = deliver("a", receipt(1, "1.00")), deliver("b", receipt(1, "2.00"))
+    tick("2026-06-01 12:00")
+    failing.unlink()
+    tick("2026-06-01 13:00")
+    assert statuses() == {"a.csv": "FAILED"} and alerts() == ["failed", "held up"]
     operations.abandon(InstanceSummary.objects.get().pk, "Not needed", TESTER)
     tick("2026-06-01 14:00")
     assert str(Receipt.objects.get().amount) == "2.00"
+
+
+def test_and_for_one_whose_marker_never_comes_but_not_in_silence(tick, folder_job, deliver, tmp_path):
+    folder_job(update=["amount"], marker=".done")
+    deliver("a", receipt(1)), deliver("b", receipt(2))
+    (tmp_path / "b.csv.done").touch()
+    tick("2026-06-01 12:00"), tick("2026-06-01 13:00")
+    assert (
+        statuses() == {}
+        and alerts() == ["held up"]
+        and "a.csv, which comes before" in ScheduleState.objects.get().problem
+    )
 
 
 def test_a_folder_that_is_not_mounted_is_reported_and_looked_into_once_it_is(tick, folder_job, deliver, tmp_path):

@@ -62,7 +62,7 @@ def test_nor_is_one_that_ran_before_the_job_had_a_schedule(tick, clock):
     ran = []
     job = daily(ran.append)
     tick("2026-06-01 12:00")
-    launch(deployed(job, schedule=None), day=june(2))
+    launch(deployed(job, schedule=None), day=june(2), run_id=1)
     deployed(job)
     tick("2026-06-02 12:00")
     assert ran == [june(2)] and states(job, 2, 2) == ["done"] and alerts() == []
@@ -83,6 +83,42 @@ def test_a_deploy_that_moves_the_time_neither_loses_nor_repeats_a_day(tick, new_
     daily(ran.append, new_cron)
     tick("2026-06-03 01:31"), tick("2026-06-03 06:00")
     assert ran == list(map(june, expected))
+
+
+def test_nor_does_one_that_moves_the_zone(tick):
+    ran = []
+    daily(ran.append, "0 22 * * *")
+    tick("2026-06-01 12:00"), tick("2026-06-01 22:00"), tick("2026-06-02 17:00")
+    daily(ran.append, "0 22 * * *", timezone="Asia/Singapore")
+    tick("2026-06-02 17:01"), tick("2026-06-03 17:00")
+    assert ran == [june(1), june(2), june(3)]
+
+
+@pytest.mark.parametrize("fields", [(forms.DateField, forms.DateTimeField), (forms.DateTimeField, forms.DateField)])
+def test_slots_cannot_change_between_dates_and_times(tick, fields):
+    ran = []
+    daily(ran.append, field=fields[0])
+    tick("2026-06-01 12:00"), tick("2026-06-02 12:00")
+    daily(ran.append, field=fields[1])
+    assert tick("2026-06-03 12:00") == ["problem"] and len(ran) == 1
+    assert "give the job a new name" in ScheduleState.objects.get().problem
+
+
+def test_an_instance_with_other_identifying_parameters_does_not_take_the_slot(tick):
+    job = deployed(
+        daily(lambda day: None), identity={"day": forms.DateField(), "book": forms.CharField(initial="main")}
+    )
+    tick("2026-06-01 12:00")
+    launch(job, day=june(2), book="sandbox"), launch(job, day=june(3), book="main")
+    assert tick("2026-06-03 12:00") == ["launched"]
+    assert InstanceSummary.objects.latest("pk").label == "day=2026-06-02 book=main"
+
+
+def test_a_slot_for_which_there_is_no_room_is_reported(tick, monkeypatch):
+    daily(print)
+    monkeypatch.setattr(Workers, "has_room", False)
+    tick("2026-06-01 12:00")
+    assert tick("2026-06-02 02:00") == [] and tick("2026-06-02 02:15") == ["held up"] and tick("2026-06-04 02:00") == []
 
 
 def test_a_weekly_schedule_that_becomes_daily_does_not_go_back_over_the_week(tick):

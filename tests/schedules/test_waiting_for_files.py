@@ -1,6 +1,8 @@
 """A slot waits quietly for its file, and a late file never overwrites a later day."""
 
+import os
 from datetime import time, timedelta
+from types import SimpleNamespace
 
 import pytest
 from django import forms
@@ -24,12 +26,16 @@ from batchadmin import (
     register,
 )
 from batchadmin.engine.launch import arrivals
+from batchadmin.engine.request import LaunchRequest
 from batchadmin.errors import StorageUnavailable
 from batchadmin.models import Action, Alert, InstanceSummary, Slot
+from batchadmin.operations import admit_here
+from batchadmin.scheduler import due_slots
+from batchadmin.scheduler.loop import Scheduler
 from jobs.models import Receipt
 from tests.console.support import amounts
 from tests.schedules.support import alerts, june, states
-from tests.support import Faulty, deployed, file_job, receipt
+from tests.support import TESTER, Faulty, deployed, file_job, receipt
 
 SIX = time(6)
 
@@ -155,6 +161,87 @@ def test_an_outage_is_no_missing_file_and_lets_no_later_day_go_first(tick, feed,
     assert states(job, 2, 3) == ["late", "done"]
 
 
+def test_an_old_missing_day_does_not_silence_an_outage(tick, feed, monkeypatch):
+    def state_of(path):
+        raise StorageUnavailable("The storage bank does not answer.")
+
+    feed(deadline=SIX)
+    tick("2026-06-01 12:00"), tick("2026-06-02 12:00")
+    monkeypatch.setattr(arrivals, "state_of", state_of)
+    tick("2026-06-03 02:00"), tick("2026-06-03 05:00")
+    assert alerts() == ["late"]
+    tick("2026-06-03 06:00"), tick("2026-06-04 06:00")
+    assert alerts() == ["late", "held up"] and "does not answer" in Alert.objects.latest("pk").message
+
+
+def test_a_scheduler_that_goes_on_running_does_not_sleep_over_a_fresh_file(tick, clock, feed, csv_file, monkeypatch):
+    job = feed(settle=3600)
+    tick("2026-06-01 12:00"), clock("2026-06-02 02:00")
+    path = csv_file(receipt(1), name="2026-06-02.csv")
+    os.utime(path, (0, 2**32))  # so that only the time since it was first seen can count
+    scheduler = Scheduler(processes=1)
+    for later, state in [(0, "waiting"), (3000, "waiting"), (3700, "done")]:
+        for module in (arrivals, due_slots):
+            monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda later=later: later))
+        scheduler._run_round()
+        assert states(job, 2, 2) == [state]
+
+
+def test_a_serial_job_does_not_overtake_the_files_that_it_has_passed_over(tick, feed, deliver, manage):
+    job = feed(update=["amount"], catch_up=1)
+    tick("2026-06-01 12:00")
+    for day in (2, 3, 4):
+        deliver(june(day), receipt(day))
+    tick("2026-06-04 12:00")
+    assert states(job, 2, 4) == ["passed over", "passed over", "waiting"] and alerts() == ["passed over"]
+    manage("batch", "skip", "feed", "--from", "2026-06-02", "--reason", "Loaded elsewhere")
+    manage("batch", "backfill", "feed", "--from", "2026-06-03")
+    tick("2026-06-04 12:01")
+    assert states(job, 2, 4) == ["skipped", "done", "done"]
+
+
+@pytest.fixture
+def updating_parent(tmp_path, only_own_jobs):
+    """Gives its child, whose first run fails with nothing written."""
+    writer = ModelWriter(Receipt, key="receipt_id", provenance="manifest_id", update=["amount"])
+    child = file_job(TaskStep("check", Faulty()), ChunkStep("load", reader=CsvReader(Receipt), writer=writer))
+    files = {"parameters": lambda day: {"source": tmp_path / f"{day}.csv"}}
+    register(
+        Job(
+            "prices",
+            identity={"day": forms.DateField(), "manifest_id": forms.CharField()},
+            options=child.options,
+            steps=[JobStep("import", child, parameters=forward("manifest_id", "source"))],
+            schedule=Schedule("0 2 * * *", parameter="day", wait_for_failed=False, **files),
+        )
+    )
+    return child
+
+
+def test_a_later_days_child_that_was_restarted_alone_has_overtaken_it(tick, deliver, updating_parent):
+    tick("2026-06-01 12:00"), deliver(june(3), receipt(1, "3.00")), tick("2026-06-03 12:00")
+    assert launch(updating_parent, manifest_id="2026-06-03").status == "COMPLETED"
+    deliver(june(2), receipt(1, "2.00")), tick("2026-06-03 13:00")
+    assert Slot.objects.get(key="2026-06-02").state == "overtaken" and amounts() == {"R1": "3.00"}
+
+
+def test_an_earlier_days_child_is_neither_restarted_nor_corrected_alone(tick, deliver, updating_parent):
+    tick("2026-06-01 12:00")
+    deliver(june(2), receipt(1, "2.00")), deliver(june(3), receipt(1, "3.00")), tick("2026-06-03 12:00")
+    with pytest.raises(JobNotRestartable, match="comes after 2026-06-02"):
+        launch(updating_parent, manifest_id="2026-06-02")
+    with pytest.raises(JobNotRestartable, match="comes after 2026-06-02"):
+        launch(updating_parent, manifest_id="B", source=deliver("b", receipt(1, "2.50")), corrects="2026-06-02")
+    assert amounts() == {"R1": "3.00"}
+
+
+def test_no_slot_begins_while_another_days_child_runs_alone(tick, clock, deliver, updating_parent):
+    tick("2026-06-01 12:00"), deliver(june(2), receipt(1, "2.00")), tick("2026-06-02 12:00")
+    admit_here(LaunchRequest.from_python(updating_parent, manifest_id="2026-06-02"), TESTER)
+    deliver(june(3), receipt(1, "3.00"))
+    assert tick("2026-06-03 02:00") == [] and "is running" in Slot.objects.get(key="2026-06-03").note
+
+
 def test_a_file_is_taken_only_with_its_marker(tick, feed, deliver):
     job = feed(deadline=SIX, marker=".done")
     tick("2026-06-01 12:00")
@@ -173,7 +260,7 @@ def test_a_file_that_is_still_growing_is_left_alone(tick, feed, csv_file, monkey
     grow = lambda launcher, seconds: csv_file(receipt(1), receipt(2), name="2026-06-02.csv")  # noqa: E731
     monkeypatch.setattr("batchadmin.scheduler.launcher.Launcher._sleep", grow)
     tick("2026-06-02 02:00")
-    assert states(job, 2, 2) == ["waiting"] and "still being written" in Slot.objects.get().note
+    assert states(job, 2, 2) == ["waiting"] and "may still be being written" in Slot.objects.get().note
 
 
 def test_a_refused_file_is_reported_once_and_tried_again_when_it_is_resent(tick, feed, deliver):

@@ -6,7 +6,7 @@ from batchadmin.engine.corrections.comparison import Comparison
 from batchadmin.engine.request import LaunchRequest
 from batchadmin.engine.stored_rows.other_loads import OtherLoads
 from batchadmin.errors import CorrectionRefused, InvalidJobParameters
-from batchadmin.repository import manifests, parameters, permitted, relatives
+from batchadmin.repository import manifests, order, parameters, permitted
 from batchadmin.repository.loads import Moment
 from batchadmin.repository.mends import committed_records
 from batchadmin.repository.models import Manifest, Status
@@ -53,7 +53,7 @@ def refuse_unless_mendable(job: Job, manifest: Manifest) -> None:
         raise CorrectionRefused(
             f"The import of {manifest} has not completed.", [ByHand("finish it first"), OpenInstance(manifest.pk)]
         )
-    if job.is_serial and (later := relatives.later_with_work(job.name, manifest.pk)):
+    if job.is_serial and (later := order.later_with_work(job.name, manifest.pk)):
         name = permitted.name_for(permitted.team_of(summary), later)
         raise CorrectionRefused(
             f"{job.name} runs its instances in order, and {name} has come after {manifest}.",

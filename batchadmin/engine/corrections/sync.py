@@ -22,7 +22,7 @@ from batchadmin.items.tables import restoring
 from batchadmin.items.tables.fetch import any_of
 from batchadmin.items.tables.marking import Marking
 from batchadmin.items.tables.table_rows import TableRows
-from batchadmin.repository import instances, ledger, loads, relatives, sync_marks
+from batchadmin.repository import instances, ledger, loads, order, relatives, sync_marks
 from batchadmin.repository.models import Amendment, SyncMark
 from batchadmin.repository.permitted import name_for
 from batchadmin.text import quoted
@@ -182,7 +182,7 @@ def refuse_if_overtaken(step: ChunkStep, run: Run) -> None:
     chain = relatives.lineage(newest)
     original = instances.get(chain[-1])
     for summary, _ in OtherLoads(table, chain, original.created_at).syncing(sync.rows(run)):
-        if relatives.came_after(summary, original):
+        if order.came_after(summary, original):
             raise SyncRefused(
                 f"The same rows have since been synced by {name_for(run.state.team, summary)}, which older "
                 "input must not overwrite.",

@@ -151,8 +151,8 @@ def _create_execution(
             summary = instance_state.create(job, request.identity, valid.manifest, team)
             summary.corrects = request.corrects
             summary.replaces_id = valid.replaces
-            summary.slot = request.slot
-            slots.take_slot(request)
+            summary.slot = valid.slot
+            slots.take_slot(request, valid.slot)
             if request.key:
                 keyed_requests.add_launch(request.key, summary.pk)
         restart_refusals.refuse_if_not_to_resume(summary, request.resume_limit)

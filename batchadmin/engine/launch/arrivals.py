@@ -32,6 +32,7 @@ class Readiness:
     quiet_seconds: float
     marker: str | None = None
     sleep: Callable[[float], object] | None = None  # in place of time.sleep
+    may_wait: bool = True  # if not, the caller asks again later, with the same sighting
 
     def first_missing(self, files: Sequence[Sighting]) -> str | None:
         """The path of a file that has not come, or of a marker that has not."""
@@ -54,6 +55,8 @@ class Readiness:
             return True
         quiet_for = max(_known_age(first.path, state), time.monotonic() - first.at)
         if state == first.state and quiet_for < self.quiet_seconds:
+            if not self.may_wait:
+                return False
             sleep = self.sleep or time.sleep
             sleep(self.quiet_seconds - quiet_for)
         return state_of(first.path) == first.state

@@ -5,16 +5,30 @@ from collections.abc import Collection
 from django.utils.text import capfirst
 
 from batchadmin.definition.job import Job
+from batchadmin.definition.registry import all_jobs, get_job
 from batchadmin.engine.leases.recovery import is_live
 from batchadmin.errors import AwaitingApproval, JobExecutionAlreadyRunning, JobNotRestartable, Overtaken
-from batchadmin.repository import approvals, instances, permitted, relatives
+from batchadmin.repository import approvals, instances, order, permitted
+from batchadmin.repository.models import InstanceSummary
 from batchadmin.ways_forward import Abandon, Approve, ByHand, OpenInstance
 
 
-def refuse_if_busy(job: Job, team: str) -> None:
-    if not job.is_serial:
+def refuse_if_busy(job: Job, team: str, instance_id: int | None) -> None:
+    """`instance_id` is the one to restart, or the one that a new correction replaces."""
+    if job.is_serial:
+        _refuse_if_running(job, team, instances.holding_turn(job.name))
+    if job.is_serial and job.schedule:
+        _refuse_if_running(job, team, order.running_child_of(job.name, [each.name for each in job.family[1:]]))
+    if instance_id is None or not any(each.schedule for each in all_jobs()):
         return
-    holder = instances.holding_turn(job.name)
+    # A child that runs without its parent must not write beside another of that parent's slots.
+    for parent in order.in_ordered_slots(order.original_of(instance_id)):
+        holder = instances.holding_turn(parent.job_name)
+        if holder and holder.slot != parent.slot:
+            _refuse_if_running(get_job(parent.job_name), team, holder)
+
+
+def _refuse_if_running(job: Job, team: str, holder: InstanceSummary | None) -> None:
     if holder and is_live(holder):
         raise JobExecutionAlreadyRunning(
             f"{job.name} runs one instance at a time, and {permitted.name_for(team, holder)} is running.",
@@ -38,12 +52,13 @@ def refuse_if_one_awaits_approval(job: Job, team: str, corrected: Collection[int
 
 def refuse_if_overtaken(job: Job, instance_id: int | None) -> None:
     """`instance_id` is the one to restart, or the one that a new correction replaces."""
-    if not job.is_serial or instance_id is None:
+    if instance_id is None or not (job.is_serial or any(each.schedule for each in all_jobs())):
         return
-    summary = instances.get(instance_id)
-    team = permitted.team_of(summary)
-    refuse_if_a_later_slot_has_worked(job, summary.slot, team, relatives.lineage(instance_id))
-    if later := relatives.later_with_work(job.name, instance_id):
+    original = order.original_of(instance_id)
+    team = permitted.team_of(original)
+    for member in order.in_ordered_slots(original):  # a child keeps to its parent's order
+        refuse_if_a_later_slot_has_worked(get_job(member.job_name), member.slot, team, own_ids=[member.pk])
+    if job.is_serial and (later := order.later_with_work(job.name, instance_id)):
         name = permitted.name_for(team, later)
         raise JobNotRestartable(
             f"{capfirst(name)} came after instance {instance_id} and has committed work, which older "
@@ -57,9 +72,13 @@ def refuse_if_a_later_slot_has_worked(job: Job, key: str | None, team: str, own_
     if not job.is_serial or key is None or not job.schedule or not job.schedule.parameter:
         return
     slot = job.timetable.slot_of(key)
-    if later := relatives.later_slot_with_work(job.name, key, slot.due, own_ids):
+    if later := order.later_slot_with_work(job.name, key, slot.due, own_ids):
         raise Overtaken(
             f"{capfirst(permitted.name_for(team, later))} comes after {slot} and has committed work, which older "
             "input must not overwrite.",
-            [ByHand("leave this input out, or undo the later instances first"), OpenInstance(later.pk)],
+            [
+                ByHand("leave this input out"),
+                ByHand("undo the later instances, load it, and then load their files again under new ids"),
+                OpenInstance(later.pk),
+            ],
         )

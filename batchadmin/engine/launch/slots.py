@@ -2,14 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from datetime import date
+from typing import Any
 
-from batchadmin.definition.job import Job
+from batchadmin.definition.job import RUN_ID, Job
 from batchadmin.definition.manifests import FileManifest
+from batchadmin.definition.parameter_types import to_text
 from batchadmin.definition.steps import TaskStep
 from batchadmin.definition.timetable import SlotTime
 from batchadmin.engine.request import LaunchRequest, refusing_errors
-from batchadmin.errors import CorrectionRefused, InvalidJobParameters, StaleRequest
-from batchadmin.repository import instances, schedules
+from batchadmin.errors import CorrectionRefused, InvalidJobDefinition, InvalidJobParameters, StaleRequest
+from batchadmin.repository import instances, parameters, schedules
 from batchadmin.text import quoted
 from batchadmin.ways_forward import ByHand
 
@@ -41,6 +44,44 @@ def request_for(job: Job, slot: SlotTime) -> LaunchRequest:
     return replace(request, must_be_new=True, is_for_open_slot=True)
 
 
+def key_of(job: Job, identity: Mapping[str, Any]) -> str | None:
+    """That of the slot to which an instance belongs, whoever launches it.
+
+    Its manifest's id and its run number are its own. If another parameter is not the schedule's, it is other work.
+    """
+    name = job.schedule.parameter if job.schedule else None
+    if name is None or not isinstance(identity.get(name), date):
+        return None
+    key = to_text(identity[name])
+    if not job.timetable.suits(key):
+        return None
+    others = job.identity.keys() - {name, job.manifest_id_parameter, RUN_ID, *job.sources}
+    if not others:
+        return key
+    scheduled = request_for(job, job.timetable.slot_of(key)).identity
+    return key if all(identity.get(each) == scheduled.get(each) for each in others) else None
+
+
+def adopt_earlier_instances(job: Job) -> None:
+    """Gives their slots to those that were launched by code without the schedule, so that no day runs twice."""
+    for page in schedules.without_slot(job.name):
+        given = parameters.load_many([each.last_execution_id for each in page])
+        keys = {each.pk: key_of(job, given[each.last_execution_id][0]) for each in page}
+        schedules.adopt(job.name, keys)
+
+
+def refuse_if_kind_has_changed(job: Job) -> None:
+    """Nothing would tell which of the new slots have run already."""
+    assert job.schedule
+    last = schedules.slots_of(job.name).values_list("key", flat=True).last()
+    if last and not job.timetable.suits(last):
+        earlier = "DateTimeField" if job.timetable.is_by_day else "DateField"
+        raise InvalidJobDefinition(
+            f"The slots of {job.name} were stored while {job.schedule.parameter} was a {earlier}.",
+            [ByHand("make it one again"), ByHand("give the job a new name")],
+        )
+
+
 def awaited_files(request: LaunchRequest) -> list[str]:
     """Those that must be there before the slot is launched."""
     job = request.job
@@ -52,13 +93,12 @@ def awaited_files(request: LaunchRequest) -> list[str]:
     return [params[name] for name in job.sources if name in params]
 
 
-def refuse_correction_of_another_slot(request: LaunchRequest, replaces: int | None) -> None:
+def refuse_correction_of_another_slot(job: Job, key: str | None, replaces: int | None) -> None:
     """It would take that slot's place, whose own file would then never be loaded."""
-    job = request.job
     if replaces is None or not job.schedule or not job.schedule.parameter:
         return
     original = instances.get(replaces).slot
-    if original is None or original == request.slot:
+    if original is None or key in (None, original):
         return
     parameter = job.schedule.parameter
     if parameter == job.manifest_id_parameter:
@@ -66,15 +106,14 @@ def refuse_correction_of_another_slot(request: LaunchRequest, replaces: int | No
     else:
         way = f"give it {parameter} {original} too, and a new {job.manifest_id_parameter or 'identity'}"
     raise CorrectionRefused(
-        f"Instance {replaces} is for {original}, so what builds on it cannot be for {request.slot}.",
+        f"Instance {replaces} is for {original}, so what builds on it cannot be for {key}.",
         [ByHand(way)],
     )
 
 
-def take_slot(request: LaunchRequest) -> None:
+def take_slot(request: LaunchRequest, key: str | None) -> None:
     """In the transaction that creates the instance."""
     job = request.job
-    key = request.slot
     if key is None:
         return
     if not schedules.is_open(job.name, key) and request.is_for_open_slot:

@@ -52,6 +52,7 @@ class ValidLaunch:
     to_undo: list[InstanceSummary] = field(default_factory=list)
     child_manifest: Manifest | None = None  # what its first child would pin
     replaces: int | None = None
+    slot: str | None = None  # the key of the one that a new instance takes
     changes: list[str] = field(default_factory=list)  # to the job or its children, which this launch must accept
 
     @property
@@ -120,7 +121,7 @@ def _validate(request: LaunchRequest, planning: Planning | None, *, after_other_
         restart_refusals.refuse_if_stale(summary, request.after_attempt)
         restart_refusals.refuse_if_not_to_resume(summary, request.resume_limit)
         restart_refusals.refuse_if_not_restartable(job, summary, history)
-        serial.refuse_if_busy(job, team)
+        serial.refuse_if_busy(job, team, summary.pk)
         _refuse_overtaken_syncs(job, summary, params, history)
         refuse_misleading_names(Run.before_launch(job, "", params, RunState()), history)
         return ValidLaunch(summary, options, manifest, team, changes=changes)
@@ -154,17 +155,18 @@ def _validate_first(
     options = request.first_options(team)
     corrected = rules.corrected_by(request)
     rules.check_first_launch(request, corrected, team)
-    slots.refuse_correction_of_another_slot(request, corrected.replaces)
+    slot = slots.key_of(job, request.identity)
+    slots.refuse_correction_of_another_slot(job, slot, corrected.replaces)
     inherited = rules.inherited_max_rejects(request, corrected, options)
     if inherited is not None:
         options = {**options, "max_rejects": inherited}
     params = {**request.identity, **options}
     refuse_misleading_names(Run.before_launch(job, "", params, RunState()), {})
     refuse_if_outcome_unknown([each.pk for each in corrected.instances])
-    serial.refuse_if_busy(job, team)
+    serial.refuse_if_busy(job, team, corrected.replaces)
     serial.refuse_if_one_awaits_approval(job, team, [each.pk for each in corrected.instances])
     serial.refuse_if_overtaken(job, corrected.replaces)
-    serial.refuse_if_a_later_slot_has_worked(job, request.slot, team, [each.pk for each in corrected.instances])
+    serial.refuse_if_a_later_slot_has_worked(job, slot, team, [each.pk for each in corrected.instances])
     manifest = pinning.pin(job, team, params, corrected.manifest, corrected.mended) if job.manifest else None
     state = RunState(manifest, request.corrects, corrected.replaces, request.amend, request.missing, team=team)
     _refuse_first_child_of_another_team(request, params, state)
@@ -189,6 +191,7 @@ def _validate_first(
         inherited_max_rejects=inherited,
         child_manifest=child_manifest,
         replaces=corrected.replaces,
+        slot=slot,
     )
 
 

@@ -18,6 +18,8 @@ class ScheduleState(RepositoryModel):
     # In UTC even without USE_TZ, since a local time in the hour that the clocks repeat could lose a slot.
     started_at = UtcTimestampField(default=timezone.now, help_text="Earlier slots run only in a backfill.")
     planned_until = UtcTimestampField(default=timezone.now, help_text="The slots up to then have been stored.")
+    zone = models.TextField(default="", help_text="The schedule's time zone at that time.")
+    adopted_until = models.BigIntegerField(default=0, help_text="The last instance that was looked at for a slot.")
     paused_at = models.DateTimeField(null=True)
     paused_by = models.TextField(default="")
     pause_reason = models.TextField(default="")
