@@ -21,6 +21,9 @@ from batchadmin.models import (
     PartitionLease,
     Preparation,
     SavedLayout,
+    SchedulerHeartbeat,
+    ScheduleState,
+    Slot,
     StepExecution,
     SyncMark,
 )
@@ -58,6 +61,7 @@ def test_a_viewer_sees_and_searches_every_table_and_a_superuser_changes_none(adm
     BulkReport.objects.create(operation="restart", answers=[])
     SyncMark.objects.create(table="products", key="1")
     left_out = {ApiToken, Delivery, JobExecutionParameter, KeyedRequest, LaunchCheck}
+    left_out |= {SchedulerHeartbeat, ScheduleState, Slot}  # a job's page shows its schedule
     for model in set(apps.get_app_config("batchadmin").get_models()) - left_out:
         assert admin.site.is_registered(model)
         listing = reverse(f"admin:batchadmin_{model._meta.model_name}_changelist")

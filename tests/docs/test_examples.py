@@ -166,7 +166,7 @@ def test_the_recipes_are_commands_that_work(manage):
         *blocks("docs/runbook.md", "console")[0].splitlines(),
     ]
     commands = [shlex.split(found[1]) for line in lines if (found := re.search(r"(?:MANAGE|\.py) (batch [^>]*)", line))]
-    assert [manage(*each)[0] for each in commands] == [0] * 3
+    assert [manage(*each)[0] for each in commands] == [0] * 4
     beat = run_examples("docs/deploying.md")
     assert [beat["manage"](*each["args"]) for each in beat["beat_schedule"].values()] == [0, 2]  # there is no such job
 
@@ -196,6 +196,6 @@ def test_the_page_on_extending():
 
 def test_the_architecture_page_names_files_that_exist():
     paths = re.findall(r"`(\w+/[\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
-    folders = [ROOT / "batchadmin", ROOT / "tests" / "upgrade"]
+    folders = [ROOT, ROOT / "batchadmin", ROOT / "tests" / "upgrade"]
     assert len(paths) > 20
     assert [path for path in paths if not any((folder / path).exists() for folder in folders)] == []

@@ -103,7 +103,7 @@ def test_one_instance_runs_at_a_time_and_a_lost_one_gives_up_its_turn(night, pag
     with pytest.raises(JobExecutionAlreadyRunning, match="one instance at a time"):
         admit("second")
     monkeypatch.setattr(
-        "batchadmin.engine.launch.serial.refuse_if_busy", lambda job, team: None
+        "batchadmin.engine.launch.serial.refuse_if_busy", lambda *arguments: None
     )  # as when both looked at once
     with pytest.raises(JobExecutionAlreadyRunning):
         admit("racer")
