@@ -10,11 +10,13 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-all test-slow test-postgres test-spring test-install test-upgrade lint chaos bench bench-scale bench-undo bench-console
 
+demo: export BATCHADMIN_DEMO = 1
 demo: $(VENV)/requirements.installed
 	DATABASE_URL= $(BIN)/python manage.py migrate --verbosity 0
 	DATABASE_URL= $(BIN)/python manage.py demo
 	@echo "Console:  http://127.0.0.1:$(PORT)/  (Ctrl-C ends it)"
-	@DATABASE_URL= $(BIN)/python manage.py serve --bind 127.0.0.1:$(PORT)
+	@DATABASE_URL= $(BIN)/python manage.py demo_scheduler & trap "kill $$! 2>/dev/null" EXIT INT TERM; \
+		DATABASE_URL= $(BIN)/python manage.py serve --bind 127.0.0.1:$(PORT)
 
 # Many tests wait for other processes, so three workers keep two cores busy.
 test: $(VENV)/requirements-dev.installed

@@ -75,8 +75,10 @@ def suggested_for_mending(detail: InstanceDetail) -> dict[str, str]:
 def _free_identity(job: Job, identity: Mapping[str, str], own_id: str, new_ids: Iterable[str]) -> dict[str, str]:
     """Parents hand their id to their children, so it must be free in every job that runs with this one."""
     relatives = {member for other in (job, *all_jobs()) if job in other.family for member in other.family}
+    # A slot's manifest has the day as its id, but what builds on it must stay on that day.
+    slot = {name: value for name, value in identity.items() if job.schedule and name == job.schedule.parameter}
     for new_id in new_ids:
-        suggested = {name: new_id if value == own_id else value for name, value in identity.items()}
+        suggested = {name: new_id if value == own_id else value for name, value in identity.items()} | slot
         if not any(_is_taken(each, new_id, suggested) for each in relatives):
             break
     return suggested

@@ -13,11 +13,13 @@ from batchadmin.console.views import (
     record_lists,
     restart_plan,
     restarting,
+    schedules,
     spring,
     undelivered,
     undoing,
     waiting,
 )
+from batchadmin.operations.schedules import SCHEDULE_OPERATIONS
 from batchadmin.operations.table import OPERATIONS, Operation
 
 
@@ -31,6 +33,15 @@ def _operation_url(operation: Operation) -> URLPattern:
         route, console_view(operation.right, POST)(actions.perform), {"operation": operation}, name=operation.name
     )
 
+
+_SCHEDULE = [
+    path("slots/", schedules.slots, name="slots"),
+    path("backfill/preview/", schedules.backfill_preview, name="backfill-preview"),
+    *(
+        path(f"{name}/", schedules.perform, {"operation": operation}, name=f"schedule-{name}")
+        for name, operation in SCHEDULE_OPERATIONS.items()
+    ),
+]
 
 _SPRING = [
     path("", instances.home, name="spring-home"),
@@ -48,6 +59,7 @@ urlpatterns = [
     path("jobs/", jobs.job_list, name="jobs"),
     path("jobs/<str:name>/", jobs.job_page, name="job"),
     path("jobs/<str:name>/launch/", launching.launch, name="launch"),
+    path("jobs/<str:name>/schedule/", include(_SCHEDULE)),
     path("instances/", instances.instance_list, name="instances"),
     path("instances/tabs/", instances.tabs, name="tabs"),
     path("instances/bulk/", bulk.bulk, name="bulk"),

@@ -33,7 +33,7 @@ class PlannedSlot:
         return {**self.row.as_data(), "will_run": self.will_run, "note": self.note}
 
 
-def rows_in_range(job: Job, first: date, last: date, limit: int) -> list[SlotRow]:
+def refuse_bad_range(job: Job, first: date, last: date, limit: int) -> None:
     assert job.schedule
     if job.schedule.each:
         raise InvalidJobParameters(f"{job.name} looks into a drop folder, so it has no slots to skip or backfill.")
@@ -44,6 +44,11 @@ def rows_in_range(job: Job, first: date, last: date, limit: int) -> list[SlotRow
         raise InvalidJobParameters("The range ends before it begins.")
     if any(islice(timetable.between(start, end), limit, None)):
         raise InvalidJobParameters(f"That range has more than {counted(limit, 'slot')}; give a shorter one.")
+
+
+def rows_in_range(job: Job, first: date, last: date, limit: int) -> list[SlotRow]:
+    assert job.schedule
+    refuse_bad_range(job, first, last, limit)
     rows = slot_rows(job, first, last)
     if not rows:
         raise InvalidJobParameters(f"{job.name} has no slot in that range. Its schedule is: {job.schedule.in_words}.")

@@ -24,7 +24,6 @@ from batchadmin.teams import Right
 from batchadmin.text import storable
 
 MOST_SKIPPED = 50_000  # slots at once, which is a month of minutes
-_WILL_NOT_RUN = (Slot.State.SKIPPED, Slot.State.LEFT_OUT)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +61,7 @@ def unpause(job: Job, actor: Actor) -> str:
 def skip(job: Job, actor: Actor, *, first: date, last: date, reason: str) -> str:
     with schedules.locked(job.name):
         rows = rows_in_range(job, first, last, MOST_SKIPPED)
-        chosen = [row for row in rows if not row.instance and row.state not in _WILL_NOT_RUN]
+        chosen = [row for row in rows if row.can_be_skipped]
         if not chosen:
             raise InvalidJobParameters(
                 f"{job.name} has nothing to skip there. Each slot has been launched already, or will not be; "

@@ -15,10 +15,12 @@ from batchadmin.queries.instance_list import (
 )
 from batchadmin.queries.jobs import JobRow, overdue_jobs, time_of_first
 from batchadmin.queries.progress import Progress, progress_of
+from batchadmin.queries.schedules import ScheduleRow, schedule_rows
 from batchadmin.queries.undelivered import Undelivered, undelivered
 from batchadmin.repository import approvals, external_calls, visible
 from batchadmin.repository.models import InstanceSummary, Status
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING
+from batchadmin.repository.scheduler_heartbeats import Schedulers, schedulers
 
 SHOWN = 25
 RECENT = 10
@@ -43,6 +45,18 @@ class Attention:
     recent: list[InstanceRow]
     last_success: datetime | None
     undelivered: Sequence[Undelivered] = ()
+    schedules: Sequence[ScheduleRow] = ()
+    schedulers: Schedulers | None = None  # None unless the user can see a scheduled job
+
+    @property
+    def lacks_scheduler(self) -> bool:
+        return self.schedulers is not None and not self.schedulers.alive
+
+    @property
+    def count(self) -> int:
+        """Of the things that need a person."""
+        of_schedules = sum(len(row.groups) + row.is_paused + bool(row.problem) for row in self.schedules)
+        return len(self.waiting) + len(self.overdue) + len(self.undelivered) + of_schedules + self.lacks_scheduler
 
 
 def attention() -> Attention:
@@ -66,6 +80,7 @@ def attention() -> Attention:
     top_level = [row for row in unfinished if not any((parent, row.live) in listed for parent in row.parents)]
     progress = progress_of(row.id for row in top_level if row.live)
     waiting = [row for row in top_level if not row.live or (row.state == QUEUED and row.error)]
+    scheduled = schedule_rows()
     return Attention(
         waiting=sorted(waiting, key=lambda row: _URGENCY.index(row.state)),
         has_more=[status.lower() for status, rows in ended.items() if len(rows) > SHOWN],
@@ -74,4 +89,6 @@ def attention() -> Attention:
         recent=recent,
         last_success=time_of_first(successes().exclude(job_name=UNDO_JOB.name)),
         undelivered=undelivered(),
+        schedules=scheduled,
+        schedulers=schedulers() if scheduled else None,
     )

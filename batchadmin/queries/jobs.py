@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from batchadmin.definition.job import Job
 from batchadmin.queries.instance_list import InstanceRow, instance_rows, list_instances, successes
+from batchadmin.queries.schedules import ScheduleRow, schedule_rows
 from batchadmin.queries.search import Search, find_ids
 from batchadmin.repository import permitted, step_history, visible
 from batchadmin.repository.models import InstanceSummary, Status
@@ -28,6 +29,7 @@ class JobRow:
     job: Job | AttachedJob
     last_success: datetime | None
     recent: list[InstanceRow]  # oldest first
+    schedule: ScheduleRow | None = None
 
     @property
     def is_overdue(self) -> bool:
@@ -62,9 +64,9 @@ def job_rows() -> list[JobRow]:
     recent = {job: find_ids(Search(job.name), IN_A_STRIP) for job in jobs}
     rows = instance_rows(each for ids in recent.values() for each in ids)
     latest = last_successes(jobs)
-    return [
-        JobRow(job, latest[job.name], [rows[each] for each in reversed(recent[job]) if each in rows]) for job in jobs
-    ]
+    strips = {job: [rows[each] for each in reversed(recent[job]) if each in rows] for job in jobs}
+    schedules = {row.job: row for row in schedule_rows(jobs)}
+    return [JobRow(job, latest[job.name], strips[job], schedules.get(job)) for job in jobs]
 
 
 def job_history(name: str, before: int | None, limit: int) -> JobHistory:
@@ -82,7 +84,7 @@ def job_history(name: str, before: int | None, limit: int) -> JobHistory:
 
     names = dict.fromkeys([*job.step_names, *(name for history in histories.values() for name in history)])
     return JobHistory(
-        row=JobRow(job, last_successes([job])[job.name], rows),
+        row=JobRow(job, last_successes([job])[job.name], rows, next(iter(schedule_rows([job])), None)),
         grid={name: [(row, status(row, name)) for row in rows] for name in names},
         older=rows[0].id if len(found) > limit else None,
     )

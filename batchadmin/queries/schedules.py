@@ -1,12 +1,13 @@
 """What has become of a schedule's slots, and what is to come."""
 
-from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
+from functools import cached_property
 from itertools import islice
+from typing import Any
 
-from django.db.models import Count
+from django.db.models import Case, Count, F, Max, Min, QuerySet, Value, When
 from django.utils import timezone
 
 from batchadmin.definition.job import Job
@@ -33,7 +34,8 @@ DUE = "due"  # no scheduler has come to it yet, or the schedule is paused
 NOT_SCHEDULED = "not scheduled"  # it comes before the schedule began
 
 _BY_STATUS: dict[str, str] = {Status.FAILED: FAILED, Status.STOPPED: STOPPED, Status.ABANDONED: ABANDONED}
-_FURTHEST_NEXT = 2000  # slots
+NEEDING_A_PERSON: tuple[str, ...] = (MISSING, Slot.State.REFUSED, Slot.State.OVERTAKEN, Slot.State.PASSED_OVER)
+_FURTHEST_NEXT = 10_080  # slots, which is a week of minutes
 
 
 @dataclass(frozen=True)
@@ -44,17 +46,40 @@ class SlotRow:
     instance: int | None = None  # the latest that has not been undone, or else the latest
     asked_by: str = ""
 
+    @property
+    def can_be_skipped(self) -> bool:
+        return not self.instance and self.state not in (Slot.State.SKIPPED, Slot.State.LEFT_OUT)
+
     def as_data(self) -> dict[str, object]:
         known = {"state": self.state, "note": self.note, "instance": self.instance, "asked_by": self.asked_by}
         return {"slot": self.time.key, "due": self.time.due, **known}
 
 
 @dataclass(frozen=True)
+class SlotGroup:
+    """A job's slots that need a person for the same reason."""
+
+    state: str
+    count: int
+    first: SlotTime
+    last: SlotTime
+    note: str  # of the last
+
+
+@dataclass(frozen=True)
 class ScheduleRow:
     job: Job
     state: ScheduleState | None  # None until a scheduler has met it
-    next_slot: SlotTime | None
-    needing_a_person: dict[str, int]  # how many slots are in each such state
+    groups: list[SlotGroup]
+
+    @cached_property
+    def next_slot(self) -> SlotTime | None:
+        return _next_slot(self.job)
+
+    @property
+    def needing_a_person(self) -> dict[str, int]:
+        """How many slots are in each such state."""
+        return {group.state: group.count for group in self.groups}
 
     @property
     def is_paused(self) -> bool:
@@ -73,6 +98,7 @@ class ScheduleRow:
             "job": self.job.name,
             "cron": self.job.schedule.cron,
             "timezone": str(self.job.schedule.zone),
+            "each": self.job.schedule.each,
             "next_run": self.next_slot.due if self.next_slot else None,
             "paused": paused,
             "problem": self.problem,
@@ -94,11 +120,34 @@ def schedule_rows(jobs: list[Job] | None = None) -> list[ScheduleRow]:
         return []
     names = [job.name for job in scheduled]
     states = ScheduleState.objects.in_bulk(names)
-    counts: dict[str, Counter[str]] = {name: Counter() for name in names}
-    needy = schedules.needing_a_person().filter(job_name__in=names)
-    for name, state, count in needy.values_list("job_name", "state").annotate(Count("pk")):
-        counts[name][MISSING if state in (Slot.State.WAITING, Slot.State.GIVEN_UP) else state] += count
-    return [ScheduleRow(job, states.get(job.name), _next_slot(job), dict(counts[job.name])) for job in scheduled]
+    groups = _groups_by_job(scheduled)
+    return [ScheduleRow(job, states.get(job.name), groups[job.name]) for job in scheduled]
+
+
+def _slots_needing_a_person() -> QuerySet[Any]:
+    """Each has its state, as a page shows it, in `shown_as`."""
+    is_missing = When(state__in=[Slot.State.WAITING, Slot.State.GIVEN_UP], then=Value(MISSING))
+    return schedules.needing_a_person().annotate(shown_as=Case(is_missing, default=F("state")))
+
+
+def _groups_by_job(jobs: list[Job]) -> dict[str, list[SlotGroup]]:
+    timetables = {job.name: job.timetable for job in jobs}
+    needy = _slots_needing_a_person().filter(job_name__in=timetables)
+    found = needy.values_list("job_name", "shown_as").annotate(Count("pk"), Min("key"), Max("key"))
+    counted = sorted(found, key=lambda each: NEEDING_A_PERSON.index(each[1]))
+    last_slots = needy.filter(key__in=[last for *_, last in counted])
+    notes = {(name, key): note for name, key, note in last_slots.values_list("job_name", "key", "note")}
+    groups: dict[str, list[SlotGroup]] = {job.name: [] for job in jobs}
+    for name, state, count, first, last in counted:
+        slot_of = timetables[name].slot_of
+        groups[name].append(SlotGroup(state, count, slot_of(first), slot_of(last), notes.get((name, last), "")))
+    return groups
+
+
+def rows_needing_a_person(job: Job, state: str, start: int, limit: int) -> list[SlotRow]:
+    """Those in one of the states of NEEDING_A_PERSON, oldest first."""
+    found = _slots_needing_a_person().filter(job_name=job.name, shown_as=state).order_by("key")[start : start + limit]
+    return [SlotRow(job.timetable.slot_of(slot.key), state, slot.note, asked_by=slot.asked_by) for slot in found]
 
 
 def _next_slot(job: Job) -> SlotTime | None:
@@ -136,31 +185,34 @@ def slot_rows(job: Job, first: date, last: date) -> list[SlotRow]:
         if slot and slot.state == Slot.State.LAUNCHED and key in launched:
             rows.append(_row_of_instance(time, slot, launched[key]))
         elif slot:
-            rows.append(SlotRow(time, _state_of_stored(slot), slot.note, asked_by=slot.asked_by))
+            rows.append(
+                SlotRow(time, state_of_stored(slot.state, is_late=slot.is_late), slot.note, asked_by=slot.asked_by)
+            )
         else:
-            rows.append(SlotRow(time, _state_of_unstored(job, time, state, now)))
+            rows.append(SlotRow(time, state_of_unstored(job, time, state, now)))
     return rows
 
 
 def _row_of_instance(time: SlotTime, slot: Slot, summary: InstanceSummary) -> SlotRow:
-    if summary.is_undone:
-        state = UNDONE
-    elif summary.status in RUNNING:
-        state = IS_RUNNING
-    elif summary.status == Status.COMPLETED:
-        state = LATE if slot.is_late else DONE
-    else:
-        state = _BY_STATUS.get(summary.status, FAILED)
+    state = UNDONE if summary.is_undone else state_of_launched(summary.status, is_late=slot.is_late)
     return SlotRow(time, state, summary.error, summary.pk, slot.asked_by)
 
 
-def _state_of_stored(slot: Slot) -> str:
-    if slot.state == Slot.State.GIVEN_UP or (slot.state == Slot.State.WAITING and slot.is_late):
+def state_of_launched(status: str, *, is_late: bool) -> str:
+    if status in RUNNING:
+        return IS_RUNNING
+    if status == Status.COMPLETED:
+        return LATE if is_late else DONE
+    return _BY_STATUS.get(status, FAILED)
+
+
+def state_of_stored(state: str, *, is_late: bool) -> str:
+    if state == Slot.State.GIVEN_UP or (state == Slot.State.WAITING and is_late):
         return MISSING
-    return slot.state
+    return state
 
 
-def _state_of_unstored(job: Job, time: SlotTime, state: ScheduleState | None, now: datetime) -> str:
+def state_of_unstored(job: Job, time: SlotTime, state: ScheduleState | None, now: datetime) -> str:
     is_past = time.due <= now
     if is_past and (state is None or time.due < state.planned_until):
         return NOT_SCHEDULED

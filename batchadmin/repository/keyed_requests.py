@@ -36,7 +36,7 @@ def add_launch(key: RequestKey, instance_id: int) -> None:
     KeyedRequest.objects.create(instance_id=instance_id, **asdict(key))
 
 
-def begin_operation(key: RequestKey, instance_id: int, attempt: int) -> KeyedRequest:
+def begin_operation(key: RequestKey, instance_id: int | None = None, attempt: int | None = None) -> KeyedRequest:
     """Ties the key to an attempt before anything is done. A retry gets the first request's row, with its attempt."""
     if earlier := find(key):
         return earlier

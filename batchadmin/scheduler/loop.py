@@ -85,12 +85,16 @@ class Scheduler:
         self._heartbeat.note_round()
         reset_queries()  # under DEBUG, Django keeps each one
         self._launcher.events = []
-        notice_incidents(SCHEDULER)
-        self._restarts.resume_interrupted()
+        self.look_after_runs()
         for job in self._jobs:
             job.run_round()
         sending.start()
         return self._launcher.events
+
+    def look_after_runs(self) -> None:
+        """The work of `batch monitor` and `batch resume`, for every job."""
+        notice_incidents(SCHEDULER)
+        self._restarts.resume_interrupted()
 
     def _wait(self, ended_before: int) -> None:
         """The end of a run may let the next slot go, so it cuts the wait short."""

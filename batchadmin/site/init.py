@@ -6,7 +6,7 @@ from pathlib import Path
 
 from batchadmin.site import CHECKOUT, PACKAGE
 
-_LEFT_OUT = ("__pycache__", "demo.py", "management", "samples.py")  # the demo fills tables with made-up rows
+_LEFT_OUT = ("__pycache__", "demo*.py", "management", "samples.py")  # the demo fills tables with made-up rows
 
 
 def main() -> None:

@@ -13,6 +13,7 @@ from django.utils.timesince import timesince
 
 from batchadmin import conf, teams, text
 from batchadmin.console.correction_form import correction_url
+from batchadmin.console.schedules import explanation
 from batchadmin.definition.job import Job
 from batchadmin.definition.parameters import label_of, shown_value
 from batchadmin.engine.stored_rows.effect import Effect, Total
@@ -28,12 +29,14 @@ from batchadmin.queries import (
     UNKNOWN,
     WORKER_LOST,
     InstanceRow,
+    schedules,
 )
 from batchadmin.repository import permitted
-from batchadmin.repository.models import Status
+from batchadmin.repository.models import Slot, Status
 
 register = template.Library()
 register.filter(correction_url)
+register.filter(explanation)
 
 _WITH_REJECTS = "WITH_REJECTS"
 # A state is always shown as a colour, an icon and a word.
@@ -60,6 +63,27 @@ _LOOKS: dict[str | None, tuple[str, str, str]] = {
     "OVERDUE": ("warning", "clock", "Overdue"),
     "UNDELIVERED": ("warning", "alert", "Undelivered"),
     "REFUSED": ("warning", "abandoned", "Refused"),
+    "PAUSED": ("warning", "stopped", "Paused"),
+    "PROBLEM": ("failed", "alert", "Problem"),
+    # A calendar on a phone has room only for the icon, so no two states of a slot share one.
+    schedules.DONE: ("completed", "done", "Done"),
+    schedules.LATE: ("warning", "late", "Done late"),
+    schedules.IS_RUNNING: ("running", "running", "Running"),
+    schedules.FAILED: ("failed", "failed", "Failed"),
+    schedules.STOPPED: ("warning", "stopped", "Stopped"),
+    schedules.ABANDONED: ("quiet", "abandoned", "Abandoned"),
+    schedules.UNDONE: ("quiet", "undo", "Undone"),
+    schedules.MISSING: ("failed", "missing", "Missing"),
+    schedules.UPCOMING: ("idle", "pending", "Upcoming"),
+    schedules.DUE: ("warning", "clock", "Due"),
+    schedules.NOT_SCHEDULED: ("idle", "dot", "Not scheduled"),
+    Slot.State.WAITING: ("running", "waiting", "Waiting"),
+    Slot.State.LAUNCHED: ("running", "changed", "Launched"),
+    Slot.State.REFUSED: ("failed", "alert", "Refused"),
+    Slot.State.OVERTAKEN: ("blocked", "onward", "Overtaken"),
+    Slot.State.PASSED_OVER: ("blocked", "passed", "Passed over"),
+    Slot.State.SKIPPED: ("quiet", "skipped", "Skipped"),
+    Slot.State.LEFT_OUT: ("idle", "dash", "Left out"),
 }
 State = InstanceRow | str | None
 

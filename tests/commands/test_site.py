@@ -16,7 +16,7 @@ from tests.conftest import ROOT
 def test_the_demo_has_real_runs_and_is_safe_to_repeat(tmp_path):
     home = tmp_path / "home"
     environment = {name: value for name, value in os.environ.items() if name != "DJANGO_SETTINGS_MODULE"}
-    environment |= {"BATCHADMIN_HOME": str(home), "DATABASE_URL": ""}
+    environment |= {"BATCHADMIN_HOME": str(home), "DATABASE_URL": "", "BATCHADMIN_DEMO": "1"}
 
     def manage(*arguments):
         command = [sys.executable, "manage.py", *arguments]
@@ -37,6 +37,8 @@ def test_the_demo_has_real_runs_and_is_safe_to_repeat(tmp_path):
     (running, password), before = demo(), instances()
     states = {"COMPLETED", "SUPERSEDED", "STOPPED", "INPUT_CHANGED", "FAILED", "WORKER_LOST", "UNDONE"}
     assert (running, {row["state"] for row in before.values()} - {"STARTED"}) == (["BACKLOG-1"], states)
+    slots = json.loads(manage("batch", "schedules", "nightly_receipts", "--json"))["slots"]
+    assert {slot["state"] for slot in slots} >= {"done", "late", "failed", "missing", "skipped", "left out"}
     first, second = ((home / "inbox" / name).read_text().splitlines() for name in ("spend-12.csv", "spend-01.csv"))
     assert first[1] == second[1], "a layout is offered only for the same headings"
     assert demo()[1] != password

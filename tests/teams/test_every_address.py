@@ -9,17 +9,19 @@ from dataclasses import replace
 from urllib.parse import urlencode, urlsplit
 
 import pytest
+from django import forms
 from django.apps import apps
 from django.contrib import admin
 from django.db import connection
 from django.urls import URLResolver, get_resolver, reverse
 from django.utils import timezone
 
-from batchadmin import Approval, ExternalStep, Job, TaskStep, conf, launch, models, operations
+from batchadmin import Approval, ExternalStep, Job, Schedule, TaskStep, conf, launch, models, operations, register
 from batchadmin.console.api import reading
 from batchadmin.console.views.undoing import UndoPreviewWork
 from batchadmin.definition.registry import get_job
 from batchadmin.engine.delivery import sending
+from batchadmin.operations.schedules import SCHEDULE_OPERATIONS
 from batchadmin.repository import actions, bulk_reports, launch_checks, saved_layouts
 from batchadmin.testing import run_job
 from jobs.models import Receipt
@@ -28,6 +30,7 @@ from tests.teams.support import importer, parent_of, with_token
 
 MARKER = "zq7secret"  # in the name of the team and its jobs, and in its ids, records, errors, notes and files
 JOB = f"{MARKER}_import"
+SCHEDULED_JOB = f"{MARKER}_nightly"
 SOUGHT = MARKER[:3]  # pages repeat what was typed, so a search is for less than the marker
 KEY = "R2"
 REPOSITORY = "zq8ledger"  # an insider has it at the top of every page, so it cannot be the marker
@@ -71,6 +74,17 @@ def fail(run):
     raise RuntimeError(f"{MARKER} went wrong")
 
 
+def make_schedule():
+    """It is paused, and has a problem, a skipped day and a missing one."""
+    schedule = Schedule("0 2 * * *", parameter="day")
+    steps = [TaskStep("fail", fail)]
+    register(Job(SCHEDULED_JOB, identity={"day": forms.DateField()}, steps=steps, schedule=schedule, team=MARKER))
+    for name in ("pause", "skip"):
+        SCHEDULE_OPERATIONS[name].perform(SCHEDULED_JOB, TESTER, {"first": "2020-06-01", "reason": MARKER})
+    models.ScheduleState.objects.update(problem=MARKER)
+    models.Slot.objects.create(job_name=SCHEDULED_JOB, key="2020-06-02", state="given up", note=MARKER)
+
+
 def make_history(csv_file):
     """Something of every kind. Returns the ids of a failed parent and of a completed import with a reject."""
 
@@ -92,6 +106,7 @@ def make_history(csv_file):
     launch(Job(f"{MARKER}_release", steps=[send, Approval("release")], team=MARKER))
     run_job(replace(get_job("shared_out"), name=f"{MARKER}_parts", team=MARKER))
 
+    make_schedule()
     saved_layouts.save(shared_child, MARKER, MARKER, {"separator": ";"}, [MARKER], TESTER)
     actions.record(f"{JOB} {MARKER}", "launch", actions.Actor(MARKER, "console"), MARKER, refused=True)
     actions.record(f"{actions.spring_subject(REPOSITORY)}job instance 1", "stop", TESTER, MARKER, team=MARKER)
@@ -155,7 +170,7 @@ def test_an_outsider_finds_nothing_and_changes_nothing(member, csv_file, setting
     check = launch_checks.create(JOB, insider.user.username, UndoPreviewWork(instance_id=loaded, draft={}).as_data())
     values = {
         "instance_id": [loaded, failed, failed + 1],
-        "name": [JOB],
+        "name": [JOB, SCHEDULED_JOB],
         "listing": ["accepted", "rejected"],
         "key": ["input", str(models.Output.objects.first().pk)],
         "check_id": [check.pk],
@@ -170,6 +185,10 @@ def test_an_outsider_finds_nothing_and_changes_nothing(member, csv_file, setting
         "batchadmin:api-instances": [{"q": SOUGHT}, {"job": "shared_child"}],
         "batchadmin:manifests": [{"q": SOUGHT}, {"key": KEY}, {"key": "R3"}],
         "batchadmin:audit": [{"actor": SOUGHT}, {"instance": failed}, {"job": "shared_child"}, {"refused": "on"}],
+        "batchadmin:job": [{"month": "2020-06"}],
+        "batchadmin:slots": [{"at": "2020-06-01"}, {"state": "missing"}],
+        "batchadmin:backfill-preview": [{"first": "2020-06-02"}],
+        "batchadmin:api-schedule": [{"first": "2020-06-01", "last": "2020-06-02"}],
         "batchadmin:bulk": [selection, {"action": "restart", "matching": "on"}, {"result": report.pk}],
         "admin:batchadmin_jobinstance_operate": [{"id": failed}],
         "admin:autocomplete": [
@@ -178,6 +197,7 @@ def test_an_outsider_finds_nothing_and_changes_nothing(member, csv_file, setting
         ],
     }
     form = selection | {"reason": "x", "note": "x", "confirmed": "on", ":launch": "", f":attempt-{failed}": 1}
+    form["first"] = "2020-06-02"
     patterns = our_patterns()
     addresses = {name: addresses_of(name, arguments, values) for name, arguments in patterns.items()}
     assert {f"admin:batchadmin_{each._meta.model_name}_change" for each in admin_tables()} <= addresses.keys()
@@ -202,7 +222,8 @@ def test_an_outsider_finds_nothing_and_changes_nothing(member, csv_file, setting
                 if {"instance_id", "name", "repository"} & set(patterns[name]) and "admin" not in address:
                     assert status in (404, 405), f"{method} {address}"
                     text = text.replace(f"named '{JOB}'", "")  # an answer may repeat the name that was asked for
-                    text = text.replace(f"named '{REPOSITORY}'", "")
+                    text = text.replace(f"named '{SCHEDULED_JOB}'", "").replace(f"named '{REPOSITORY}'", "")
+                assert "scheduler is running" not in text, f"{method} {address}"
                 assert MARKER not in text and REPOSITORY not in text and not link.search(text), f"{method} {address}"
     assert every_row() == before
 

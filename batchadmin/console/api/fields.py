@@ -7,6 +7,7 @@ from django.utils.choices import flatten_choices
 
 from batchadmin.console.api.body import Schema
 from batchadmin.engine.request import KEEP, REMOVE
+from batchadmin.operations.schedules import ScheduleOperation
 from batchadmin.operations.table import Operation
 
 
@@ -41,15 +42,17 @@ _BEYOND_THE_FORM = {
         "plan": _PLAN,
     },
     "undo": {"plan": _PLAN},
+    "backfill": {"plan": _PLAN},
 }
 
 
-def fields_of(operation: Operation) -> dict[str, Schema]:
+def fields_of(operation: Operation | ScheduleOperation) -> dict[str, Schema]:
     of_form = {name: _of_form_field(field) for name, field in operation.form.base_fields.items()}
-    return {**of_form, "attempt": _ATTEMPT, **_BEYOND_THE_FORM.get(operation.name, {})}
+    of_instance = {"attempt": _ATTEMPT} if isinstance(operation, Operation) else {}
+    return {**of_form, **of_instance, **_BEYOND_THE_FORM.get(operation.name, {})}
 
 
-def required_by(operation: Operation) -> list[str]:
+def required_by(operation: Operation | ScheduleOperation) -> list[str]:
     return [name for name, field in operation.form.base_fields.items() if field.required]
 
 

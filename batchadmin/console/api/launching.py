@@ -65,7 +65,7 @@ class _Launch:
 
     def _earlier_reply(self) -> JsonResponse | None:
         earlier = keyed_requests.find(self._key) if self._key else None
-        return _launched(earlier.instance_id) if earlier else None
+        return _launched(earlier.instance_id) if earlier and earlier.instance_id else None
 
     def _given(self) -> dict[str, str]:
         job = self._job

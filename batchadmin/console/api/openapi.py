@@ -17,6 +17,7 @@ from batchadmin.console.filters import TABS
 from batchadmin.definition.job import Job
 from batchadmin.definition.parameters import SourceField
 from batchadmin.items.files.rejects_workbook import CONTENT_TYPE
+from batchadmin.operations.schedules import SCHEDULE_OPERATIONS, ScheduleOperation
 from batchadmin.operations.table import OPERATIONS, Operation
 from batchadmin.reconciliation import records
 from batchadmin.repository import permitted
@@ -42,12 +43,17 @@ def _parameter(place: str, name: str, schema: Schema, description: str = "") -> 
 
 
 _ID = _parameter("path", "instance_id", {"type": "integer", "format": "int64"})
+_NAME = _parameter("path", "name", _TEXT)
 _KEY = _parameter(
     "header",
     request_keys.HEADER,
     {"type": "string", "pattern": request_keys.PATTERN},
     "A retry with the same key and body gets the first reply, and does nothing more.",
 )
+_RANGE = [
+    _parameter("query", "first", _TEXT, "The first day or time. Without it, no slots are listed."),
+    _parameter("query", "last", _TEXT, "The last day or time, if it is not the same."),
+]
 _FILTERS = [
     _parameter("query", "status", {"type": "string", "enum": list(TABS)}),
     _parameter("query", "job", _TEXT),
@@ -64,6 +70,7 @@ def description(request: HttpRequest) -> JsonResponse:
         **_reading_paths(),
         **{f"/api/jobs/{job.name}/launch/": _launch(job) for job in permitted.jobs_with_children()},
         **{f"/api/instances/{{instance_id}}/{each.name}/": _operation(each) for each in OPERATIONS.values()},
+        **{f"/api/jobs/{{name}}/schedule/{name}/": _of_schedule(each) for name, each in SCHEDULE_OPERATIONS.items()},
     }
     return JsonResponse(
         {
@@ -88,7 +95,10 @@ def _reading_paths() -> Description:
     return {
         "/api/openapi.json": _get("describe", _reply("This description.", JSON, {"type": "object"})),
         "/api/jobs/": _get("list_jobs", _json("The jobs.", "Jobs")),
-        "/api/jobs/{name}/": _get("get_job", _json("A job.", "Job"), _parameter("path", "name", _TEXT)),
+        "/api/jobs/{name}/": _get("get_job", _json("A job.", "Job"), _NAME),
+        "/api/jobs/{name}/schedule/": _get(
+            "get_schedule", _json("A job's schedule, with its slots in a range.", "Schedule"), _NAME, *_RANGE
+        ),
         "/api/instances/": _get("list_instances", _json("A page of instances, newest first.", "Instances"), *_FILTERS),
         instance: _get("get_instance", _json("An instance, with the addresses of its downloads.", "Instance"), _ID),
         instance + "files/{key}/": _get(
@@ -134,6 +144,17 @@ def _operation(operation: Operation) -> Description:
         required = {"anyOf": [required, {"required": ["plan"]}]}
     body = _body(fields, uploads, required)
     return {"post": _method(operation.name, summary, replies, [_ID, _KEY]) | {"requestBody": body}}
+
+
+def _of_schedule(operation: ScheduleOperation) -> Description:
+    fields = fields_of(operation)
+    reply = _json("It was done.", "ScheduleOutcome")
+    if "plan" in fields:
+        either = {"oneOf": [reference("ScheduleOutcome"), reference("BackfillPlan")]}
+        reply = _reply("It was done or, with `plan`, what would happen.", JSON, either)
+    required: Schema = {"required": required_by(operation)} if required_by(operation) else {}
+    method = _method(operation.name, operation.help, {"200": reply}, [_NAME, _KEY])
+    return {"post": method | {"requestBody": _body(fields, {}, required)}}
 
 
 def _method(name: str, summary: str, replies: Description, parameters: Sequence[Description]) -> Description:

@@ -42,6 +42,7 @@ def _job_data(job: Job) -> dict[str, Any]:
         "steps": job.step_names,
         "parameters": parameters_schema(job)["properties"],
         "launch": address("launch", job.name),
+        "schedule": address("schedule", job.name) if job.schedule else None,
     }
 
 

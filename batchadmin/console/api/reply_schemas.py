@@ -3,6 +3,7 @@
 from typing import Any
 
 from batchadmin.console.api.body import Schema
+from batchadmin.queries.calendar import STATES
 from batchadmin.queries.files import FileKind
 from batchadmin.reconciliation import records
 from batchadmin.ways_forward import WayForward
@@ -40,6 +41,14 @@ _STATE = {
     "type": "string",
     "description": "The status, or what matters more, such as WORKER_LOST or AWAITING_APPROVAL.",
 }
+_SLOT: dict[str, Schema] = {
+    "slot": {"type": "string", "description": "Its date, or its time in UTC."},
+    "due": _MOMENT,
+    "state": {"enum": list(STATES)},
+    "note": _TEXT,
+    "instance": _or_null(_INTEGER),
+    "asked_by": _TEXT,
+}
 
 SCHEMAS: dict[str, Any] = {
     "Refusal": _object(
@@ -65,8 +74,23 @@ SCHEMAS: dict[str, Any] = {
         steps=_list(_TEXT),
         parameters=_map(_OBJECT),
         launch=_ADDRESS,
+        schedule=_or_null(_ADDRESS),
     ),
     "Jobs": _object(jobs=_list(reference("Job"))),
+    "Schedule": _object(
+        job=_TEXT,
+        cron=_TEXT,
+        timezone=_TEXT,
+        each=_or_null(_TEXT),
+        next_run=_or_null(_MOMENT),
+        paused=_or_null(_object(at=_MOMENT, by=_TEXT, reason=_TEXT)),
+        problem=_TEXT,
+        needing_a_person=_map(_INTEGER),
+        schedulers=_object(alive=_INTEGER, last_seen=_or_null(_MOMENT)),
+        slots=_list(_object(**_SLOT)),
+    ),
+    "ScheduleOutcome": _object(job=_TEXT, address=_ADDRESS, message=_TEXT),
+    "BackfillPlan": _object(status={"const": "PLANNED"}, slots=_list(_object(**_SLOT, will_run=_BOOLEAN))),
     "Manifest": _object(
         id=_TEXT, count=_or_null(_INTEGER), sha256=_TEXT, corrects=_or_null(_TEXT), mends=_or_null(_TEXT)
     ),

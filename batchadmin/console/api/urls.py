@@ -1,6 +1,7 @@
 from django.urls import path, re_path
 
-from batchadmin.console.api import launching, openapi, operating, reading
+from batchadmin.console.api import launching, openapi, operating, reading, schedules
+from batchadmin.operations.schedules import SCHEDULE_OPERATIONS
 from batchadmin.operations.table import OPERATIONS
 
 _INSTANCE = "instances/<int:instance_id>/"
@@ -10,6 +11,11 @@ urlpatterns = [
     path("jobs/", reading.job_list, name="api-jobs"),
     path("jobs/<str:name>/", reading.job, name="api-job"),
     path("jobs/<str:name>/launch/", launching.launch, name="api-launch"),
+    path("jobs/<str:name>/schedule/", schedules.schedule, name="api-schedule"),
+    *(
+        path(f"jobs/<str:name>/schedule/{name}/", schedules.perform, {"operation": operation}, name=f"api-{name}")
+        for name, operation in SCHEDULE_OPERATIONS.items()
+    ),
     path("instances/", reading.instance_list, name="api-instances"),
     path(_INSTANCE, reading.instance, name="api-instance"),
     *(

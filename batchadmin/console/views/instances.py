@@ -12,6 +12,7 @@ from batchadmin.console.headlines import headline, restart_label
 from batchadmin.console.pages import PAGE_SIZE, id_in_address, page, paged, timeline
 from batchadmin.console.refusals import refusal_html
 from batchadmin.console.repositories import source_of
+from batchadmin.console.schedules import origin_of
 from batchadmin.console.shown_parameters import shown_parameters
 from batchadmin.console.views.bulk import offered_operations
 from batchadmin.definition.registry import find_job
@@ -32,8 +33,7 @@ def home(request: ConsoleRequest, repository: str | None = None) -> HttpResponse
     with source_of(repository) as source:
         found = source.attention()
         jobs = source.jobs()
-    count = len(found.waiting) + len(found.overdue) + len(found.undelivered)
-    return page(request, "attention", "home", found=found, count=count, jobs=jobs)
+    return page(request, "attention", "home", found=found, count=found.count, jobs=jobs)
 
 
 @console_view(VIEW)
@@ -106,6 +106,7 @@ def instance_page(request: ConsoleRequest, instance_id: int) -> HttpResponse:
         identity=shown_parameters(detail.job, detail.identity),
         options=shown_parameters(detail.job, latest.options),
         headline=headline(detail),
+        **origin_of(detail, history.actions),
         restart_label=restart_label(detail),
         restart_refusal=restart_refusal,
         balance=balance,

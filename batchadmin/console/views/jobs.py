@@ -7,6 +7,7 @@ from batchadmin.console.access import VIEW, ConsoleRequest, console_view
 from batchadmin.console.filters import Paged
 from batchadmin.console.pages import page
 from batchadmin.console.repositories import source_of
+from batchadmin.console.schedules import schedule_context
 from batchadmin.definition.job import Job
 from batchadmin.definition.undo import UNDO_JOB
 
@@ -39,4 +40,5 @@ def job_page(request: ConsoleRequest, name: str, repository: str | None = None) 
         largest=max((row.records for row in rows), default=0),
         any_live=any(row.live for row in rows),
         drawing=flow_graph.draw(job.flow, {}) if isinstance(job, Job) and job is not UNDO_JOB else None,
+        **(schedule_context(history.row.schedule, request.GET.get("month", "")) if history.row.schedule else {}),
     )

@@ -30,6 +30,7 @@ from batchadmin.console.launch.showing import outcome_context
 from batchadmin.console.pages import id_in_address, page
 from batchadmin.console.parameter_form import ParameterForm
 from batchadmin.console.results import report_outcome
+from batchadmin.console.schedules import values_of_slot
 from batchadmin.definition.job import LAYOUT, RUN_ID, Job
 from batchadmin.definition.parameter_types import to_text
 from batchadmin.definition.registry import get_job
@@ -49,6 +50,7 @@ def launch(request: ConsoleRequest, name: str) -> HttpResponseBase:
     # Filled in now, so that a second click names the same instance.
     suggested = {RUN_ID: str(instances.next_run_id(job))} if list(job.identity_fields) == [RUN_ID] else {}
     suggested |= {name: to_text(each.initial()) for name, each in job.identity.items() if callable(each.initial)}
+    suggested |= values_of_slot(job, request.GET.get("slot", ""))
     return LaunchPage(request, job, suggested).respond()
 
 

@@ -18,6 +18,8 @@ from batchadmin import conf
 from batchadmin.console.access import View
 from batchadmin.queries import metrics as figures
 from batchadmin.queries.metrics import JobFigures
+from batchadmin.queries.schedules import NEEDING_A_PERSON, ScheduleRow, schedule_rows
+from batchadmin.repository.scheduler_heartbeats import schedulers
 
 _OF_A_JOB: dict[str, tuple[str, Callable[[JobFigures], Any]]] = {
     "lost_workers": ("Running instances whose worker is lost.", attrgetter("lost")),
@@ -30,6 +32,14 @@ _OF_A_JOB: dict[str, tuple[str, Callable[[JobFigures], Any]]] = {
     "last_success_duration_seconds": ("Its working time.", lambda job: job.last_success and job.last_success.seconds),
     "last_success_records": ("The records that it read.", lambda job: job.last_success and job.last_success.records),
     "last_success_rejects": ("Those that it rejected.", lambda job: job.last_success and job.last_success.rejected),
+}
+_OF_A_SCHEDULE: dict[str, tuple[str, Callable[[ScheduleRow], Any]]] = {
+    "paused": ("1 while the schedule is paused.", attrgetter("is_paused")),
+    "problem": ("1 while the schedule or its drop folder has a problem.", lambda row: bool(row.problem)),
+    "next_run_timestamp_seconds": (
+        "When its next slot is due.",
+        lambda row: row.next_slot and row.next_slot.due.timestamp(),
+    ),
 }
 
 
@@ -65,6 +75,30 @@ class _Figures(Collector):
         yield GaugeMetricFamily(
             "batchadmin_undelivered_alerts", "Alerts that are no longer tried.", figures.count_undelivered_alerts()
         )
+        yield from _scheduler_gauges()
+        yield from _schedule_gauges()
+
+
+def _scheduler_gauges() -> Iterator[GaugeMetricFamily]:
+    found = schedulers()
+    yield GaugeMetricFamily("batchadmin_schedulers_alive", "Schedulers that have a recent heartbeat.", found.alive)
+    last_seen = found.last_seen.timestamp() if found.last_seen else None
+    yield GaugeMetricFamily("batchadmin_scheduler_last_seen_timestamp_seconds", "The latest heartbeat.", last_seen)
+
+
+def _schedule_gauges() -> Iterator[GaugeMetricFamily]:
+    rows = schedule_rows()
+    for name, (meaning, value_of) in _OF_A_SCHEDULE.items():
+        gauge = GaugeMetricFamily(f"batchadmin_schedule_{name}", meaning, labels=["batch_job"])
+        for row in rows:
+            if (value := value_of(row)) is not None:
+                gauge.add_metric([row.job.name], value)
+        yield gauge
+    slots = GaugeMetricFamily("batchadmin_slots_needing_a_person", "By state.", labels=["batch_job", "state"])
+    for row in rows:
+        for state in NEEDING_A_PERSON:
+            slots.add_metric([row.job.name, state], row.needing_a_person.get(state, 0))
+    yield slots
 
 
 @_without_login

@@ -45,7 +45,7 @@ class KeyedRequest(RepositoryModel):
     key = models.CharField(max_length=MAX_KEY_LENGTH)
     sha256 = models.CharField(max_length=64, help_text="Of what it asked for.")
     at = models.DateTimeField(default=timezone.now)
-    instance = models.ForeignKey(JobInstance, models.PROTECT, related_name="+")
+    instance = models.ForeignKey(JobInstance, models.PROTECT, null=True, related_name="+")  # None for a schedule
     attempt = models.IntegerField(null=True, help_text="For an operation, the instance's latest when it first came.")
     outcome = models.TextField(help_text="For an operation, its sentence, once it has been carried out.")
     follow_up_refusal = models.JSONField(null=True, help_text="As in the reply, if the operation had one.")

@@ -2,10 +2,11 @@ import secrets
 from typing import Any
 
 from django.contrib.auth.models import Permission, User
-from django.core.management.base import BaseCommand
+from django.core.management.base import BaseCommand, CommandError
 from django.db.models import Q
 
-from jobs import demo
+from jobs import demo, demo_feed
+from jobs.batch import nightly_receipts
 
 OPERATOR = "demo-operator"
 THINGS_TO_TRY = """
@@ -16,6 +17,7 @@ Things to try:
   Downloads         TILLS-12-26 has a kept input, an export and an attachment
   An undo           Open TILLS-12-19-r2 and press Undo
   A bulk restart    Under Instances, tick "All matches that wait" and press Restart
+  A schedule        Under Jobs, open nightly_receipts: skip its missing day, or backfill the week before it began
   Django admin      It is in the menu under your user name
 
 """
@@ -25,6 +27,10 @@ class Command(BaseCommand):
     help = "Runs jobs over made-up files, leaves one running, and gives a demo operator a new password."
 
     def handle(self, *args: Any, **options: Any) -> None:
+        if nightly_receipts.schedule is None:
+            raise CommandError("Set BATCHADMIN_DEMO=1, as `make demo` does, so that a sample job has a schedule.")
+        self.stdout.write(f"Running {nightly_receipts.name}")
+        demo_feed.bring_up_to_date(OPERATOR)
         for title, scene in demo.missing_scenes():
             self.stdout.write(f"Running {title}")
             scene()
