@@ -11,6 +11,7 @@ from pathlib import Path
 from batchadmin import conf
 from batchadmin.repository import launch_checks, purging
 from batchadmin.storages.stores import store_of_kept_inputs
+from batchadmin.storages.writing.destination import Upload
 
 _EXECUTION_LOG = re.compile(r"execution-(\d+)\.log")
 _DRAFT = re.compile(r"(?P<series>\.batchadmin-[^.]+)\..*partial")
@@ -28,13 +29,22 @@ def old_worker_logs(cutoff: datetime) -> Iterator[Path]:
 
 
 def export_drafts(instance_ids: Collection[int]) -> set[Path]:
-    """What the unfinished exports of these finished instances have left, where this machine can see it."""
+    """The first release's partial files of these finished instances, where this machine can see them."""
     drafts: set[Path] = set()
     for state in purging.outputs_of_unfinished_steps(instance_ids):
         path = state.get("path") if isinstance(state, dict) else None  # a project's own writer may store anything
         if isinstance(path, str) and os.path.isabs(path) and (found := _DRAFT.fullmatch(os.path.basename(path))):
             drafts.update(Path(path).parent.glob(f"{glob.escape(found['series'])}.*.partial"))
     return drafts
+
+
+def export_uploads(instance_ids: Collection[int]) -> Iterator[tuple[str, Upload]]:
+    """The last upload of each unfinished export of these finished instances, with its target."""
+    seen = []
+    for state in purging.outputs_of_unfinished_steps(instance_ids):
+        if isinstance(state, dict) and {"draft_size", "upload"} <= state.keys() and state["upload"] not in seen:
+            seen.append(state["upload"])
+            yield state["target"], state["upload"]
 
 
 def expired_preview_lists() -> Iterator[str]:

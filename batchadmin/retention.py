@@ -11,12 +11,14 @@ from pathlib import Path
 from django.utils import timezone
 
 from batchadmin import leftovers
+from batchadmin.errors import BatchError
 from batchadmin.manifests import storage
 from batchadmin.repository import actions, approvals, kept_facts, launch_checks, purging
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import InstanceSummary
 from batchadmin.repository.purging import HISTORY, INPUTS, KINDS, LOGS
 from batchadmin.storages.stores import store_of_kept_inputs
+from batchadmin.storages.writing.choice import destination_at
 
 _OLD = "finished instances that are old enough"
 _UNFINISHED = "old instances left whole: unfinished"
@@ -77,6 +79,7 @@ class _Purge:
             purging.mark(summaries, kinds)
         if HISTORY in kinds:  # before the checkpoints that say where they are
             self._remove_files("their drafts of exports", leftovers.export_drafts(ids))
+            self._discard_uploads(ids)
         all_inputs_gone = True
         if INPUTS in kinds:  # first, because the parameters that name the inputs are removed next
             for source in purging.kept_inputs(ids):
@@ -137,6 +140,16 @@ class _Purge:
                 store_of_kept_inputs().delete(name)
         forms = launch_checks.all_expired()
         self._counts["expired launch forms"] = purging.remove(forms) if self._deleting else forms.count()
+
+    def _discard_uploads(self, instance_ids: Sequence[int]) -> None:
+        for target, upload in leftovers.export_uploads(instance_ids):
+            try:
+                if self._deleting:
+                    destination_at(target).discard(upload)
+            except BatchError:
+                self._counts["their unfinished uploads that could not be removed"] += 1
+            else:
+                self._counts["their unfinished uploads"] += 1
 
     def _remove_files(self, what: str, paths: Iterable[Path]) -> None:
         for path in paths:

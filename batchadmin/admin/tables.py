@@ -21,6 +21,7 @@ _LEFT_OUT = (
     models.ScheduleState,  # a job's page shows these two
     models.Slot,
     models.SchedulerHeartbeat,
+    models.DraftPiece,  # it holds a file's bytes, which only a download may give out
 )
 
 

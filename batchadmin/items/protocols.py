@@ -8,7 +8,6 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, BinaryIO, Protocol
 
 from django import forms
@@ -180,13 +179,22 @@ class Outcomes(Protocol):
         """That of the step's own writer."""
 
 
+class Draft(Protocol):
+    """Where a file's bytes stay until it is published."""
+
+    def append(self, start: int, data: bytes) -> None:
+        """In the chunk's transaction. `start` is the number of bytes that have been committed."""
+
+    def read(self, size: int) -> Iterator[bytes]:
+        """All the committed bytes. It raises unless there are `size` of them."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class WriterStart:
     """Where a step stands when its writer is opened."""
 
     state: Any = None  # what `WriteSession.save` last returned
-    series: str = ""  # the same for every start of the step, until it begins again from zero
-    order: tuple[int, int] = (0, 0)  # a later start of that series has a higher one
+    draft: Draft | None = None  # for a writer that `writes_a_file`
     amendable: Sequence[str] = ()  # the ids of the manifests whose rows a correction may replace
     was_accepted: Callable[[str], bool] = lambda key: False  # whether an earlier chunk had a record with that key
     read_ahead: Callable[[], None] = lambda: None  # to call while the database is busy
@@ -196,9 +204,9 @@ class WriterStart:
 class WholeFile:
     """A file that is ready to be published."""
 
-    sha256: str
+    write_to: Callable[[Callable[[bytes], object]], None]  # it gives that function all the file's bytes
     escapes_formulas: bool  # in the way that `from_spreadsheet_text` reverses
-    state: Any  # the writer's, from which a restart can publish it
+    state: Any  # the writer's, as it is committed
 
 
 class WriteSession:
@@ -224,7 +232,7 @@ class WriteSession:
         """The commit after `save` was refused, and the chunk will be written again."""
 
     def whole_file(self) -> WholeFile | None:
-        """Between the last chunk and `finish`. What it returns is committed, and then `committed` is called."""
+        """After the last chunk. What it returns is published before `finish` is called."""
         return None
 
     def finish(self) -> None:
@@ -303,7 +311,7 @@ class Writer:
     def why_not_partitioned(self) -> str | None:
         return None
 
-    def why_not_target(self, target: Path, state: Any) -> str | None:
+    def why_not_target(self, target: str, state: Any) -> str | None:
         """A message, if that name promises another kind of file. `state` is what the step has committed, if any."""
         return None
 
@@ -314,5 +322,6 @@ class Writer:
         """With those that are written only because of what these items give."""
         return self.models_written()
 
-    def files_written(self, run: RunView) -> list[Path]:
+    def files_written(self, run: RunView) -> list[str]:
+        """Each is an absolute path, or `storage://ALIAS/NAME`."""
         return []

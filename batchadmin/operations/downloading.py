@@ -1,6 +1,5 @@
 """Opens one of an instance's files, with proof that it still has the bytes that were recorded."""
 
-import os
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -8,10 +7,11 @@ from batchadmin.definition.parameters import is_kept
 from batchadmin.definition.registry import get_job
 from batchadmin.engine.chunks.hidden_text import HiddenFields
 from batchadmin.engine.stored_rows.other_loads import run_of
-from batchadmin.errors import FileUnavailable, Purged, SourceMissing, UnreadableInput
+from batchadmin.errors import FileUnavailable, InvalidJobParameters, Purged, SourceMissing, UnreadableInput
 from batchadmin.manifests.pinned_file import PinnedFile
 from batchadmin.queries.files import InstanceFile, find_file
 from batchadmin.repository import instances, relatives
+from batchadmin.storages.stores import state_of
 from batchadmin.ways_forward import ByHand, OpenInstance
 
 
@@ -39,7 +39,7 @@ def open_file(instance_id: int, key: str) -> Download:
         return Download(_safe_name(file.name), file.size, found.open())
     except (SourceMissing, FileNotFoundError):
         raise _unavailable(file, f"{file.name} is no longer {place}.", "put it back there") from None
-    except (UnreadableInput, OSError) as error:
+    except (UnreadableInput, InvalidJobParameters, OSError) as error:
         raise _unavailable(file, f"{file.name} cannot be read {place}: {error}") from None
 
 
@@ -68,8 +68,12 @@ def _has_hidden_fields(instance_id: int) -> bool:
 
 def _digested(file: InstanceFile) -> PinnedFile | None:
     """None if the size is wrong already, since whatever has taken the file's place may be huge."""
-    if not is_kept(file.location) and os.stat(file.location).st_size != file.size:
-        return None
+    if not is_kept(file.location):
+        state = state_of(file.location)
+        if state is None:
+            raise FileNotFoundError
+        if state.size != file.size:
+            return None
     return PinnedFile.digest(file.location)
 
 

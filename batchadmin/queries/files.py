@@ -34,7 +34,7 @@ class InstanceFile:
     kind: FileKind
     step: str = ""
     name: str
-    location: str  # a path, or a copy in the storage; empty if it is not known
+    location: str  # a path, an address, or a copy in the storage of kept inputs; empty if it is not known
     size: int
     sha256: str
     is_purged: bool = False
@@ -126,5 +126,5 @@ def _target_of(summary: InstanceSummary, row: StepExecution) -> str:
         if isinstance(step, ChunkStep):
             params = parameters.load_all(row.job_execution_id)
             (target,) = step.chunk_writer.files_written(Run.of(job, step.name, summary, params, row.context.decode()))
-            return str(target)
+            return target
     return ""

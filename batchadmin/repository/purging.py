@@ -20,6 +20,7 @@ from batchadmin.repository.models import (
     Checkpoint,
     ChildLink,
     Delivery,
+    DraftPiece,
     ExecutionRelease,
     Failure,
     InstanceSummary,
@@ -135,6 +136,7 @@ def removable(ids: Sequence[int], kinds: Collection[str], key_steps: Collection[
         "amendments": Amendment.objects.filter(**{_OF_STEP: ids}).exclude(
             step__in=key_steps, kind__in=Amendment.GIVING_UP
         ),
+        "pieces of unpublished exports": DraftPiece.objects.filter(**{_OF_STEP: ids}),
         "tracebacks": Failure.objects.filter(execution__job_instance__in=ids),
         "alerts": Alert.objects.filter(instance__in=ids).exclude(pk__in=alerts.outstanding().values("alert")),
     }

@@ -115,7 +115,7 @@ class Store:
             except Refusal:
                 raise
             except Exception as error:  # each storage has errors of its own
-                problem = self._explain(error)
+                problem = self.explain(error)
             if isinstance(problem, Denied) or not pauses:
                 raise self.unavailable(str(problem))
             logger.info("The storage %s failed, and is tried again: %s.", self.alias, problem)
@@ -125,7 +125,7 @@ class Store:
     def unavailable(self, reason: str) -> StorageUnavailable:
         return StorageUnavailable(f"The storage {self.alias} is unavailable: {reason}. Try again once that is mended.")
 
-    def _explain(self, error: Exception) -> Denied | Interrupted:
+    def explain(self, error: Exception) -> Denied | Interrupted:
         """Never in the error's own words, which may hold a signed URL or a password."""
         if isinstance(error, Denied | Interrupted):
             return error

@@ -37,7 +37,7 @@ class S3Store(Store):
         return str(safe_join(self._s3.location, name))
 
     @property
-    def _client(self) -> Any:
+    def client(self) -> Any:
         return self._s3.bucket.meta.client  # one for all threads
 
     def _ask(self, request: Any, name: str) -> dict[str, Any] | None:
@@ -54,18 +54,18 @@ class S3Store(Store):
 
     def _require_bucket(self) -> None:
         try:
-            self._client.head_bucket(Bucket=self._s3.bucket_name)
+            self.client.head_bucket(Bucket=self._s3.bucket_name)
         except exceptions.ClientError as error:
             if _status(error) != 403:  # it exists, but the policy is for a part of it
                 raise
 
     def _state(self, name: str) -> FileState | None:
-        answer = self._ask(self._client.head_object, name)
+        answer = self._ask(self.client.head_object, name)
         return _state_in(answer) if answer else None
 
     def _download(self, name: str, destination: Destination) -> FileState | None:
         """One request gives one version, even if the object is replaced meanwhile. botocore checks its length."""
-        answer = self._ask(self._client.get_object, name)
+        answer = self._ask(self.client.get_object, name)
         if answer is None:
             return None
         body = answer["Body"]
@@ -76,7 +76,7 @@ class S3Store(Store):
             body.close()
         return _state_in(answer)
 
-    def _explain(self, error: Exception) -> Denied | Interrupted:
+    def explain(self, error: Exception) -> Denied | Interrupted:
         if isinstance(error, exceptions.ClientError):
             status, code = _status(error), error.response.get("Error", {}).get("Code", "")
             answer = f"{status} {code}" if code.isalpha() else str(status)
@@ -93,7 +93,7 @@ class S3Store(Store):
             return Interrupted("it did not answer in time")
         if isinstance(error, exceptions.EndpointConnectionError):
             return Interrupted("its server cannot be reached")
-        return super()._explain(error)
+        return super().explain(error)
 
 
 def _status(error: Any) -> int:

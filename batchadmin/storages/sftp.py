@@ -49,7 +49,7 @@ class SftpStore(Store):
         return posixpath.join(self._settings.root_path, name) or "."
 
     @contextmanager
-    def _connected(self) -> Iterator[Any]:
+    def connected(self) -> Iterator[Any]:
         """A copy of the storage, with a connection that no other thread uses. One is kept for the next request."""
         storage = self._take_idle() or self._connect()
         try:
@@ -90,7 +90,7 @@ class SftpStore(Store):
         return storage
 
     def _stat(self, name: str) -> Any:
-        with self._connected() as storage:
+        with self.connected() as storage:
             try:
                 return storage._sftp.stat(self._path(name))
             except FileNotFoundError:
@@ -106,7 +106,7 @@ class SftpStore(Store):
         return FileState(found.st_size, (found.st_mtime or 0) * 10**9)
 
     def _copy(self, name: str, destination: Destination) -> None:
-        with self._connected() as storage, storage._sftp.open(self._path(name), "rb") as file:
+        with self.connected() as storage, storage._sftp.open(self._path(name), "rb") as file:
             size = file.stat().st_size
             file.prefetch(size)
             shutil.copyfileobj(file, destination, BLOCK_SIZE)
@@ -117,18 +117,18 @@ class SftpStore(Store):
         found = self._stat(folder)
         if found is None or not stat.S_ISDIR(found.st_mode or stat.S_IFDIR):
             return None
-        with self._connected() as storage:
+        with self.connected() as storage:
             return Listing(*storage.listdir(folder))
 
     def _save(self, name: str, file: IO[bytes]) -> str:
-        with self._connected() as storage:
+        with self.connected() as storage:
             return str(storage.save(name, File(file)))
 
     def _delete(self, name: str) -> None:
-        with self._connected() as storage, suppress(FileNotFoundError):  # the storage's own delete() hides an outage
+        with self.connected() as storage, suppress(FileNotFoundError):  # the storage's own delete() hides an outage
             storage._sftp.remove(self._path(name))
 
-    def _explain(self, error: Exception) -> Denied | Interrupted:
+    def explain(self, error: Exception) -> Denied | Interrupted:
         if isinstance(error, paramiko.BadHostKeyException):
             return Denied("its host key is not the known one")
         if isinstance(error, paramiko.AuthenticationException):
@@ -137,4 +137,4 @@ class SftpStore(Store):
             return Interrupted("its server cannot be reached")
         if isinstance(error, paramiko.SSHException | EOFError):
             return Interrupted("the connection failed")
-        return super()._explain(error)
+        return super().explain(error)

@@ -18,6 +18,8 @@ from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Status
 from batchadmin.repository.results import Result
 from batchadmin.repository.steps import Progress
+from batchadmin.storages.addresses import is_address
+from batchadmin.storages.stores import locate, state_of
 from batchadmin.testing.running import approve_requests, run_job
 from batchadmin.testing.snapshot import MAY_VARY, Outcome, outcome_of
 
@@ -129,7 +131,7 @@ def _to_the_end(job: Job, parameters: Mapping[str, Any]) -> Result:
 
 
 @contextmanager
-def _undone(job: Job, reset: Callable[[], Any] | None) -> Iterator[set[Path]]:
+def _undone(job: Job, reset: Callable[[], Any] | None) -> Iterator[set[str]]:
     """Gives the files that the trial publishes. It removes only those that were not there already."""
     aliases = {alias for member in job.family for step in member.chunk_steps for alias in step.databases}
     with ExitStack() as stack:
@@ -139,7 +141,7 @@ def _undone(job: Job, reset: Callable[[], Any] | None) -> Iterator[set[Path]]:
                 stack.callback(transaction.set_rollback, True, alias)
         if reset:
             reset()
-        files: set[Path] = set()
+        files: set[str] = set()
 
         def note_files(run: Run, progress: Progress | None) -> None:
             """A step commits at least once before it publishes."""
@@ -148,11 +150,19 @@ def _undone(job: Job, reset: Callable[[], Any] | None) -> Iterator[set[Path]]:
                 return
             for path in set(step.chunk_writer.files_written(run)) - files:
                 files.add(path)
-                if not path.exists():
-                    stack.callback(path.unlink, missing_ok=True)
+                if state_of(path) is None:
+                    stack.callback(_remove, path)
 
         stack.enter_context(before_each_commit(note_files))
         yield files
+
+
+def _remove(path: str) -> None:
+    if is_address(path):
+        store, name = locate(path)
+        store.delete(name)
+    else:
+        Path(path).unlink(missing_ok=True)
 
 
 def _compare(clean: Outcome, other: Outcome, varying: set[str], problem: str) -> None:

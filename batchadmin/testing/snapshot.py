@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 from django.apps import apps
@@ -10,14 +9,16 @@ from django.db import connections, models, router
 
 from batchadmin.definition.job import Job
 from batchadmin.items.values.model_fields import field_named, is_stamped
+from batchadmin.manifests.pinned_file import open_source
 from batchadmin.reconciliation.balance import balance_of
 from batchadmin.repository.results import Result
+from batchadmin.storages.stores import state_of
 
 Outcome = dict[str, Counter[str]]
 MAY_VARY = " (has a default)"
 
 
-def outcome_of(job: Job, result: Result, files: Iterable[Path], ignored: Collection[str]) -> Outcome:
+def outcome_of(job: Job, result: Result, files: Iterable[str], ignored: Collection[str]) -> Outcome:
     """Each field with a callable default has an entry of its own, whose name ends with MAY_VARY."""
     assert result.instance
     counts = (
@@ -26,10 +27,10 @@ def outcome_of(job: Job, result: Result, files: Iterable[Path], ignored: Collect
         for step in each.steps
     )
     outcome = {"exit code": Counter([str(result.exit_code).replace("NOOP", "COMPLETED")]), "counts": Counter(counts)}
-    for path in filter(Path.exists, files):
-        outcome[str(path)] = Counter(
-            f"line {at}: {line!r}" for at, line in enumerate(path.read_bytes().splitlines(), 1)
-        )
+    for path in filter(state_of, files):
+        with open_source(path) as file:
+            lines = file.read().splitlines()
+        outcome[path] = Counter(f"line {at}: {line!r}" for at, line in enumerate(lines, 1))
     marks = set(_computed_marks(job))
     for model in _models(ignored):
         label = model._meta.label

@@ -14,11 +14,11 @@ from django.utils import timezone
 from batchadmin import AGAIN, ChunkStep, CsvWriter, ManifestMismatch, Retry, TargetField, TaskStep, XlsxWriter, launch
 from batchadmin.console.views.instances import SHOWN_FILES
 from batchadmin.definition import registry
-from batchadmin.items.files.partial_file import PartialFile
 from batchadmin.manifests.pinned_file import BLOCK_SIZE
 from batchadmin.models import Checkpoint, InstanceSummary, Output
 from batchadmin.queries import files_of
 from batchadmin.reconciliation.instance_tree import InstanceTree
+from batchadmin.storages.writing.local import LocalDestination
 from batchadmin.testing import fail_at
 from tests.console.support import send_launch
 from tests.docs.test_examples import run_examples
@@ -110,8 +110,8 @@ def test_an_export_is_listed_once_and_only_when_it_is_published(console, tmp_pat
 
 
 def test_a_crash_just_after_publishing_leaves_the_listing_to_the_restart(console, tmp_path, monkeypatch):
-    publish = Faulty(PartialFile.publish)
-    monkeypatch.setattr(PartialFile, "publish", lambda file: publish(file))
+    publish = Faulty(LocalDestination.publish)
+    monkeypatch.setattr(LocalDestination, "publish", lambda *arguments: publish(*arguments))
     job = export_job()
     instance = launch(job, target=tmp_path / "out.csv").instance
     assert ((tmp_path / "out.csv").exists(), names(instance)) == (True, [])
@@ -311,7 +311,8 @@ def test_a_purge_removes_attachments_that_no_younger_instance_shares_and_leaves_
 def as_the_first_release_left_them():
     Output.objects.all().delete()
     for checkpoint in Checkpoint.objects.filter(output__isnull=False):
-        checkpoint.output = {name: checkpoint.output[name] for name in ("path", "size", "sha256", "whole")}
+        state = {"size": checkpoint.output["draft_size"], "sha256": checkpoint.output.get("sha256", "0" * 64)}
+        checkpoint.output = state | {"path": "/out/.batchadmin-1.1-0.partial", "whole": checkpoint.exhausted}
         checkpoint.save()
 
 

@@ -20,11 +20,11 @@ from batchadmin import (
     XlsxWriter,
     launch,
 )
-from batchadmin.items.files.partial_file import PartialFile
 from batchadmin.models import Checkpoint, Export, InstanceSummary, JobInstance
 from batchadmin.repository import exports
+from batchadmin.storages.writing.local import LocalDestination
 from batchadmin.text import from_spreadsheet_text, spreadsheet_text
-from tests.items.test_exports import export
+from tests.items.test_exports import as_the_first_release_left_it, export
 from tests.support import Faulty, deployed, make_job, reader_of, receipt
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -47,12 +47,6 @@ def half_done(writer, target):
     return job
 
 
-def as_the_first_release_left_it():
-    output = Checkpoint.objects.get().output
-    del output["version"]
-    Checkpoint.objects.update(output=output, definition=None)
-
-
 class TestHeadings:
     def test_they_rename_columns_and_keys(self, tmp_path):
         items = [{"a": 1, "b": 2}]
@@ -72,7 +66,7 @@ class TestHeadings:
     @pytest.mark.parametrize(("before", "after"), [(None, {"text": "A"}), ({"text": "A"}, {"text": "B"})])
     def test_they_cannot_change_under_a_half_done_file(self, tmp_path, before, after):
         job = half_done(JsonLinesWriter(["text"], headings=before), tmp_path / "out")
-        as_the_first_release_left_it()
+        as_the_first_release_left_it(tmp_path)
         with pytest.raises(JobNotRestartable, match="partway through"):
             launch(deployed(job, steps=[step_with(JsonLinesWriter(["text"], headings=after))]))
         assert launch(deployed(job)).status == "COMPLETED"
@@ -117,7 +111,7 @@ class TestTheTargetsName:
         job = half_done(CsvWriter(["text"]), tmp_path / "x.dat")
         with pytest.raises(InvalidJobParameters, match="promises another kind"):
             launch(job, target=tmp_path / "x.xlsx")
-        as_the_first_release_left_it()
+        as_the_first_release_left_it(tmp_path)
         assert launch(job, target=tmp_path / "x.xlsx").status == "COMPLETED"
 
 
@@ -143,8 +137,8 @@ class TestTheRecordOfAFile:
         assert (Export.objects.count(), found(tmp_path / "out").escapes_formulas) == (2, False)
 
     def test_it_exists_as_soon_as_the_file_does(self, tmp_path, monkeypatch):
-        fail_after = Faulty(PartialFile.publish)
-        monkeypatch.setattr(PartialFile, "publish", lambda file: fail_after(file))
+        fail_after = Faulty(LocalDestination.publish)
+        monkeypatch.setattr(LocalDestination, "publish", lambda *arguments: fail_after(*arguments))
         assert launch("export", target=tmp_path / "out").status == "FAILED"
         assert found(tmp_path / "out").escapes_formulas
         assert (launch("export").status, Export.objects.count()) == ("COMPLETED", 1)
@@ -157,7 +151,7 @@ class TestTheRecordOfAFile:
 
     def test_an_export_of_the_first_release_keeps_its_escape_through_every_restart(self, tmp_path):
         job = half_done(CsvWriter(["text"]), tmp_path / "out")
-        as_the_first_release_left_it()
+        as_the_first_release_left_it(tmp_path)
         fail_once = Faulty(lambda item, run: item, lambda item, run: item == ITEMS[2])
         job = deployed(job, steps=[step_with(CsvWriter(["text"]), fail_once)])
         assert [launch(job).status for _ in range(2)] == ["FAILED", "COMPLETED"]

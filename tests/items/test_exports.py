@@ -1,3 +1,4 @@
+import hashlib
 import json
 import signal
 from datetime import UTC, datetime
@@ -15,9 +16,11 @@ from batchadmin import (
     TargetField,
     launch,
 )
+from batchadmin.engine.chunks.exports.draft import StoredDraft
 from batchadmin.engine.steps.runner import StepRunner
-from batchadmin.items.files.partial_file import PartialFile
+from batchadmin.models import Checkpoint, DraftPiece
 from batchadmin.queries import list_instances
+from batchadmin.storages.writing.local import LocalDestination
 from jobs.models import Receipt
 from tests.support import HEADER, TEN, Faulty, make_job, reader_of, receipt, wait_for
 
@@ -36,6 +39,18 @@ def files(target):
     return sorted(target.parent.iterdir())
 
 
+def as_the_first_release_left_it(folder):
+    """Returns the partial file."""
+    checkpoint = Checkpoint.objects.get()
+    content = b"".join(StoredDraft([checkpoint.pk]).read(checkpoint.output["draft_size"]))
+    path = folder / ".batchadmin-1-20260101000000000000.1-0.partial"
+    path.write_bytes(content)
+    output = {"path": str(path), "size": len(content), "sha256": hashlib.sha256(content).hexdigest(), "whole": False}
+    Checkpoint.objects.update(output=output, definition=None)
+    DraftPiece.objects.all().delete()
+    return path
+
+
 def export(items, writer, target):
     job = make_job(ChunkStep("write", reader=reader_of(items), writer=writer), options={"target": TargetField()})
     return launch(job, target=target)
@@ -46,10 +61,7 @@ def test_after_kill_9_the_export_is_that_of_a_clean_run_and_appears_only_then(he
     worker = held_at(place, f"target={target}", job="export")
     worker.kill(), worker.wait()
     gate.open()
-    for draft in files(target):  # as if a chunk had been flushed, but not committed
-        with draft.open("ab") as file:
-            file.write(b"never committed")
-    assert not target.exists()
+    assert files(target) == []
     assert (launch("export").status, target.read_bytes(), files(target)) == ("COMPLETED", CLEAN, [target])
 
 
@@ -64,7 +76,7 @@ def test_a_frozen_worker_cannot_touch_the_file_of_its_successor(short_lease, hel
 
 
 @pytest.mark.parametrize(
-    ("owner", "method"), [(PartialFile, "publish"), (PartialFile, "remove_earlier"), (StepRunner, "complete")]
+    ("owner", "method"), [(LocalDestination, "writing"), (LocalDestination, "publish"), (StepRunner, "complete")]
 )
 def test_a_failure_around_publishing_reads_nothing_again(monkeypatch, target, owner, method):
     real = getattr(owner, method)
@@ -86,11 +98,11 @@ def test_a_failure_around_publishing_reads_nothing_again(monkeypatch, target, ow
         (lambda path: path.write_bytes(b"x" * 99), "other bytes"),
     ],
 )
-def test_a_damaged_draft_is_never_padded_or_published(gate, target, damage, found):
+def test_a_damaged_partial_file_is_never_padded_or_published(gate, target, damage, found):
     gate.fail("write-8")
     launch("export", target=target, gate=gate.folder)
     gate.open()
-    (draft,) = files(target)
+    draft = as_the_first_release_left_it(target.parent)
     committed = draft.read_bytes()
     damage(draft)
     message = launch("export").error.message

@@ -206,7 +206,7 @@ def test_rows_are_counted_across_restarts_and_the_sheets_size_is_limited(target,
     monkeypatch.setattr(xlsx_limits, "MAX_ROWS", len(ITEMS) + 1)
     with monkeypatch.context() as patch:
         patch.setattr(xlsx_limits, "MAX_SHEET_SIZE", 1500)
-        assert "too large to be read back" in launch(job).error.message and len(files(target)) == 1
+        assert "too large to be read back" in launch(job).error.message and files(target) == []
     assert (launch(job).status, len(cells_of(target)), files(target)) == ("COMPLETED", len(ITEMS), [target])
 
 
@@ -233,11 +233,10 @@ def test_another_file_is_never_replaced(target, tmp_path):
 
 FILES = "batchadmin.items.files"
 DEATHS = {
-    "before-a-chunk-commits": ["after", f"{FILES}.partial_file.PartialFile.add", "2"],
-    "before-packing": ["before", f"{FILES}.partial_file.PartialFile.next_stage", "1"],
+    "before-a-chunk-commits": ["after", "batchadmin.repository.drafts.add", "2"],
+    "before-packing": ["before", f"{FILES}.xlsx_writing.writer.write_workbook", "1"],
     "while-packing": ["after", f"{FILES}.xlsx_writing.package._cell_xml", "9"],
     "before-the-workbook-commits": ["after", "batchadmin.repository.exports.record", "1"],
-    "before-the-rows-are-removed": ["before", f"{FILES}.partial_file.PartialFile.remove", "1"],
     "before-publishing": ["before", "os.link", "1"],
     "just-after-publishing": ["after", "os.link", "1"],
     "before-the-step-ends": ["before", "batchadmin.engine.steps.runner.StepRunner.complete", "1"],

@@ -50,11 +50,13 @@ from batchadmin import (
     register,
     undo,
 )
+from batchadmin.engine.chunks.exports import draft_encryption
 from batchadmin.models import (
     Action,
     Alert,
     Amendment,
     Checkpoint,
+    DraftPiece,
     Export,
     Failure,
     InstanceSummary,
@@ -552,6 +554,12 @@ def test_a_large_files_block_digests_and_passage_sums(tmp_path):
     assert digest_of_sums == "c7b8b469fc88743eb45c11894bd1f38806fefdeb7c9b4eefb404603081d7e978"
 
 
+def test_an_encrypted_piece_of_a_draft(settings):
+    settings.SECRET_KEY = "a key"
+    stored = "ae968aeee7f7a4144e01b5141963e50b9882ecc51b73678d443dee202a81b7ca6fd60eea2731a1debd6a3c42243ad6a40d7160"
+    assert draft_encryption.decrypt(bytes.fromhex(stored)) == b"abc"
+
+
 def test_an_exports_draft_and_its_state(tmp_path):
     sales = [{"store": "Köln", "amount": Decimal("1.50")}, {"store": "=A1", "amount": None}]
     step = ChunkStep(
@@ -563,18 +571,20 @@ def test_an_exports_draft_and_its_state(tmp_path):
     )
     job = Job("export_sales", options={"target": TargetField()}, steps=[step])
     launch(job, target=tmp_path / "sales.csv")
-    row = Checkpoint.objects.get().step
-    draft = tmp_path / f".batchadmin-{row.pk}-{row.create_time:%Y%m%d%H%M%S%f}.{row.pk}-0.partial"
+    draft = tmp_path / ".batchadmin-1-20260101000000000000.1-0.partial"
     output = {
         "path": str(draft),
         "size": 26,
         "sha256": "caa3c33c24ced7c11e9f909ae16b075fa970023eb5c26d46f37ad042ff02ae8d",
         "whole": False,
     }
-    assert list(tmp_path.iterdir()) == [draft]
-    assert draft.read_bytes() == b"store,amount\r\nK\xc3\xb6ln,1.50\r\n"
-    assert Checkpoint.objects.get().output == {**output, "version": 2}
+    piece = DraftPiece.objects.get()
+    assert (piece.start, piece.is_encrypted) == (0, False)
+    assert zlib.decompress(piece.data) == b"store,amount\r\nK\xc3\xb6ln,1.50\r\n"
+    assert Checkpoint.objects.get().output == {"draft_size": 26, "version": 2}
 
+    draft.write_bytes(zlib.decompress(piece.data))
+    piece.delete()
     Checkpoint.objects.update(output=output)
     launch(job, target=tmp_path / "sales.csv")
     files = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
@@ -592,8 +602,7 @@ def test_a_workbooks_draft_and_its_state(tmp_path, settings):
     step = ChunkStep("export", reader=reader_of(sales), processor=fail_second, writer=writer, chunk_size=1)
     job = Job("export_sales", options={"target": TargetField()}, steps=[step])
     launch(job, target=tmp_path / "sales.xlsx")
-    (draft,) = tmp_path.iterdir()
-    assert draft.read_text() == (
+    assert zlib.decompress(DraftPiece.objects.get().data).decode() == (
         '[["inlineStr","store","@",5],["inlineStr","amount","@",6],["inlineStr","day","@",3],'
         '["inlineStr","paid","@",4],["inlineStr","note","@",4]]\n'
         '[["inlineStr","Köln","@",4],["n","1.50","#,##0.00",4],["n","46053","yyyy-mm-dd",10],'
@@ -602,19 +611,12 @@ def test_a_workbooks_draft_and_its_state(tmp_path, settings):
     checkpoint = Checkpoint.objects.get()
     assert checkpoint.kind == "ChunkStep to XlsxWriter(store, amount, day, paid, note)"
     assert checkpoint.definition == {"writer_time_zone": "Europe/Berlin"}
-    assert checkpoint.output == {
-        "path": str(draft),
-        "size": 252,
-        "sha256": hashlib.sha256(draft.read_bytes()).hexdigest(),
-        "whole": False,
-        "version": 2,
-        "records": 1,
-        "packed": False,
-    }
+    assert checkpoint.output == {"draft_size": 252, "version": 2, "records": 1}
 
     launch(job)
     output = Checkpoint.objects.latest("pk").output
-    assert (output["whole"], output["records"], output["packed"]) == (True, 2, True)
+    assert sorted(output) == ["draft_size", "records", "sha256", "size", "target", "upload", "version"]
+    assert (output["target"], list(output["upload"])) == (str(tmp_path / "sales.xlsx"), ["name"])
     assert output["sha256"] == hashlib.sha256((tmp_path / "sales.xlsx").read_bytes()).hexdigest()
 
 

@@ -5,15 +5,19 @@ from contextlib import ExitStack, closing, contextmanager
 
 from batchadmin import typed_json
 from batchadmin.definition.chunk_step import ChunkStep
+from batchadmin.engine.chunks.exports import partial_file
+from batchadmin.engine.chunks.exports.draft import StoredDraft
+from batchadmin.engine.chunks.exports.publishing import Publisher
 from batchadmin.engine.chunks.reading import ReadAhead, open_chunks
 from batchadmin.engine.chunks.reject_limit import RejectLimit
 from batchadmin.engine.chunks.seen_keys import SeenKeys
 from batchadmin.engine.chunks.transaction import ChunkTransactions
 from batchadmin.engine.steps.retry import Retrier
 from batchadmin.engine.steps.runner import StepRunner
+from batchadmin.errors import BatchError
 from batchadmin.items.chunk import Chunk
-from batchadmin.items.protocols import WriterStart, WriteSession
-from batchadmin.repository import exports, step_history, steps
+from batchadmin.items.protocols import WriterStart
+from batchadmin.repository import step_history
 
 
 class ChunkRunner:
@@ -45,7 +49,9 @@ class ChunkRunner:
             is_jobs_own_keyed = writer.has_natural_key and not writer.matches_stored_rows
             if self._amendable or writer.updates_rows or is_jobs_own_keyed:
                 seen = stack.enter_context(closing(SeenKeys.of_steps(self._history.series)))
-            session = stack.enter_context(closing(writer.open(runner.run, self._writer_start(seen))))
+            draft = StoredDraft(self._history.series) if writer.writes_a_file else None
+            publisher = self._begin_export(draft) if draft else None
+            session = stack.enter_context(closing(writer.open(runner.run, self._writer_start(seen, draft))))
             for name in ("write", "save", "finish"):
                 self._step.require_plain_function(f"writer's {name}", getattr(session, name))
             ends_with_last_chunk = not session.has_work_at_end and not was_exhausted
@@ -60,10 +66,23 @@ class ChunkRunner:
                     seen=seen,
                 )
                 self._commit_all(transactions)
-            self._record_export(session)
+            if publisher and (file := session.whole_file()):
+                publisher.publish(file)
             session.finish()
             if not ends_with_last_chunk:
                 runner.complete(runner.run.exit_code)
+            if publisher:
+                publisher.tidy_up()
+
+    def _begin_export(self, draft: StoredDraft) -> Publisher:
+        """A fault with the target is found before any record is read."""
+        writer = self._step.chunk_writer
+        (target,) = writer.files_written(self._runner.run)
+        if problem := writer.why_not_target(target, self._runner.row.checkpoint.output):
+            raise BatchError(problem)
+        publisher = Publisher(self._runner, target)
+        partial_file.move_into_draft(self._runner, draft, target)
+        return publisher
 
     def _commit_all(self, transactions: ChunkTransactions) -> None:
         with paced_chunks(self._step, self._runner, self._retrier, self._read_ahead) as chunks:
@@ -72,23 +91,10 @@ class ChunkRunner:
                     self._runner.raise_if_stopping()
                 transactions.commit(chunk)
 
-    def _record_export(self, session: WriteSession) -> None:
-        """Before the file is published, so that no crash can leave a published file that is not recorded."""
-        file = session.whole_file()
-        if file is None:
-            return
-        with self._runner.owner.fenced():
-            steps.save_output(self._runner.row.pk, exhausted=True, output=file.state)
-            exports.record(self._runner.run.instance_id, file.sha256, escapes_formulas=file.escapes_formulas)
-        session.committed()
-
-    def _writer_start(self, seen: SeenKeys | None) -> WriterStart:
-        row = self._runner.row
-        first = self._history.first
+    def _writer_start(self, seen: SeenKeys | None, draft: StoredDraft | None) -> WriterStart:
         return WriterStart(
-            state=row.checkpoint.output,
-            series=f"{first.pk}-{first.create_time:%Y%m%d%H%M%S%f}",
-            order=(row.pk, row.rollback_count or 0),
+            state=self._runner.row.checkpoint.output,
+            draft=draft,
             amendable=self._amendable,
             was_accepted=seen.was_accepted if seen else lambda key: False,
             read_ahead=self._read_ahead.fetch,

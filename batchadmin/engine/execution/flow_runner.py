@@ -212,7 +212,7 @@ class FlowRunner:
             log_traceback(failure, runner.run.log_fields)
         self._captured.add("ERROR", node.step.name, str(failure))
         db.drop_broken_connection()
-        if isinstance(node.step, ExternalStep) and external_calls.count_unrecorded(self._summary.pk, node.step.name):
+        if isinstance(node.step, ChunkStep) and external_calls.count_unrecorded(self._summary.pk, node.step.name):
             failed.final = True  # a fallback would make those calls a second time
         route = node.route(FAILED)
         if route and route.gives_up and db.current_session() is not session:

@@ -2,28 +2,30 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from pathlib import Path
 
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.composites import Forward, JobStep
 from batchadmin.definition.steps import TaskStep
 from batchadmin.engine.steps.run import Run, RunState
-from batchadmin.errors import CorrectionRefused, InvalidJobParameters, Refusal
+from batchadmin.errors import CorrectionRefused, InvalidJobParameters, Refusal, StorageUnavailable
 from batchadmin.repository.step_history import StepHistory
+from batchadmin.storages.addresses import is_address
+from batchadmin.storages.writing.choice import destination_at
 from batchadmin.ways_forward import ByHand
 
 
-def refuse_misleading_names(run: Run, history: Mapping[str, StepHistory]) -> None:
+def refuse_unusable_targets(run: Run, history: Mapping[str, StepHistory]) -> None:
     """A flow may choose among writers, so a name is refused only if it suits none of those that are given it."""
     problems = list(_problems_with_names(run, history))
     suited = {target for target, problem in problems if problem is None}
     for target, problem in problems:
+        destination_at(target)  # which refuses a storage that cannot publish, and connects to none
         if problem and target not in suited:
             raise InvalidJobParameters(problem)
 
 
-def _problems_with_names(run: Run, history: Mapping[str, StepHistory]) -> Iterator[tuple[Path, str | None]]:
-    """Of the targets that are parameters. One that a function gives is checked when its step starts."""
+def _problems_with_names(run: Run, history: Mapping[str, StepHistory]) -> Iterator[tuple[str, str | None]]:
+    """A name that a function gives is judged only when its step starts, since earlier steps may change it."""
     for node in run.job.flow.walk():
         step = node.step
         past = history.get(step.name)
@@ -34,6 +36,9 @@ def _problems_with_names(run: Run, history: Mapping[str, StepHistory]) -> Iterat
             state = past.last.checkpoint.output if past else None
             for target in step.chunk_writer.files_written(of_step):
                 yield target, step.chunk_writer.why_not_target(target, state)
+        elif isinstance(step, ChunkStep):
+            with suppress(Exception):  # the job's own function may count on earlier steps
+                yield from ((target, None) for target in step.chunk_writer.files_written(of_step) if is_address(target))
         elif isinstance(step, JobStep) and isinstance(step.parameters, Forward) and not past:
             with suppress(Exception):  # the child's own launch says what is wrong with its parameters
                 yield from _problems_with_names(_run_of_child(step, of_step), {})
@@ -41,16 +46,20 @@ def _problems_with_names(run: Run, history: Mapping[str, StepHistory]) -> Iterat
 
 def target_in_the_way(run: Run) -> Refusal | None:
     for target in _targets(run):
-        if target.exists():
-            return CorrectionRefused(f"{target} exists already.", [ByHand("move it"), ByHand("give another target")])
-        if not target.parent.is_dir():
-            return CorrectionRefused(
-                f"There is no folder {target.parent}.", [ByHand("make it"), ByHand("give another target")]
-            )
+        try:
+            destination = destination_at(target)
+            if destination.exists():
+                ways = [ByHand("move it"), ByHand("give another target")]
+                return CorrectionRefused(f"{target} exists already.", ways)
+            if folder := destination.missing_folder():
+                ways = [ByHand("make it"), ByHand("give another target")]
+                return CorrectionRefused(f"There is no folder {folder}.", ways)
+        except StorageUnavailable as outage:
+            return outage
     return None
 
 
-def _targets(run: Run) -> Iterator[Path]:
+def _targets(run: Run) -> Iterator[str]:
     """Those that are known before any step has run. Steps in branches may never be reached."""
     for step in run.job.steps:
         if isinstance(step, TaskStep):  # it may move a file away, or make a folder

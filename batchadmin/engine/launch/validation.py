@@ -16,7 +16,7 @@ from batchadmin.engine.corrections.before_launch import Findings, Planning, judg
 from batchadmin.engine.external.unknown_outcomes import refuse_if_outcome_unknown
 from batchadmin.engine.launch import given_files, job_changes, pinning, restart_refusals, serial, slots
 from batchadmin.engine.launch.child_request import child_request
-from batchadmin.engine.launch.targets import refuse_misleading_names, target_in_the_way
+from batchadmin.engine.launch.targets import refuse_unusable_targets, target_in_the_way
 from batchadmin.engine.launch.team_rules import team_of_launch
 from batchadmin.engine.leases.recovery import already_running, is_live
 from batchadmin.engine.request import LaunchRequest, refusing_errors, tag_refusals, tag_team
@@ -123,7 +123,7 @@ def _validate(request: LaunchRequest, planning: Planning | None, *, after_other_
         restart_refusals.refuse_if_not_restartable(job, summary, history)
         serial.refuse_if_busy(job, team, summary.pk)
         _refuse_overtaken_syncs(job, summary, params, history)
-        refuse_misleading_names(Run.before_launch(job, "", params, RunState()), history)
+        refuse_unusable_targets(Run.before_launch(job, "", params, RunState()), history)
         return ValidLaunch(summary, options, manifest, team, changes=changes)
 
 
@@ -161,7 +161,7 @@ def _validate_first(
     if inherited is not None:
         options = {**options, "max_rejects": inherited}
     params = {**request.identity, **options}
-    refuse_misleading_names(Run.before_launch(job, "", params, RunState()), {})
+    refuse_unusable_targets(Run.before_launch(job, "", params, RunState()), {})
     refuse_if_outcome_unknown([each.pk for each in corrected.instances])
     serial.refuse_if_busy(job, team, corrected.replaces)
     serial.refuse_if_one_awaits_approval(job, team, [each.pk for each in corrected.instances])

@@ -22,7 +22,7 @@ from batchadmin.engine.steps.other_databases import refusing_writes_elsewhere
 from batchadmin.engine.steps.outputs import published
 from batchadmin.engine.steps.run import Run
 from batchadmin.errors import BatchError
-from batchadmin.repository import instances, outputs, partitions, step_history, steps
+from batchadmin.repository import drafts, instances, outputs, partitions, step_history, steps
 from batchadmin.repository.models import Output, StepExecution
 
 _BETWEEN_STOP_CHECKS = 0.2
@@ -173,9 +173,12 @@ class StepRunner:
         """For a step whose work has all been committed, and whose file, if it writes one, has been published."""
         self.run.exit_code = exit_code
         step = self.run.job.step_named(self.run.step)
+        has_a_file = isinstance(step, ChunkStep) and step.chunk_writer.writes_a_file
         with self.owner.transaction():
+            if has_a_file:  # first, since it can be slow and the lease is not locked yet
+                drafts.remove(self.run.instance_id, step.name)
             self.record(None, last=True)
-            if isinstance(step, ChunkStep) and step.chunk_writer.writes_a_file:
+            if has_a_file:
                 state = steps.get(self.row.pk).checkpoint.output
                 outputs.save([published(self.run.instance_id, step.name, state)])
 

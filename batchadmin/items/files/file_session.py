@@ -1,11 +1,10 @@
-"""One start of a step that writes a file: it adds each chunk to the draft, and publishes the whole."""
+"""One start of a step that writes a file: it adds each chunk to the draft, and says what file to make of that."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from batchadmin.items.files.partial_file import PartialFile
-from batchadmin.items.protocols import Outcomes, WholeFile, WriteSession
-from batchadmin.text import storable
+from batchadmin.items.protocols import Outcomes, WholeFile, WriterStart, WriteSession
+from batchadmin.storages.writing.destination import Write
 
 EXPORT_VERSION = 2
 
@@ -16,42 +15,38 @@ def version_of(state: Mapping[str, Any] | None) -> int:
 
 
 class FileSession(WriteSession):
+    has_work_at_end = True
+
     def __init__(
-        self,
-        write: Callable[[Sequence[Any]], None],
-        file: PartialFile,
-        state: Mapping[str, Any] | None,
-        *,
-        escapes_formulas: bool,
+        self, write: Callable[[Sequence[Any]], None], start: WriterStart, *, preamble: bytes, escapes_formulas: bool
     ) -> None:
+        assert start.draft, "the engine gives one to each writer of a file"
         self._write = write
-        self._file = file
-        self._version = version_of(state)
+        self._draft = start.draft
+        self._preamble = preamble
         self._escapes_formulas = escapes_formulas
-        self._has_committed = False
+        self._committed: dict[str, Any] = start.state or {"draft_size": 0, "version": EXPORT_VERSION}
+        self._saved = self._committed
 
     def write(self, items: Sequence[Any], outcomes: Outcomes) -> None:
         self._write(items)
 
     def save(self, held: Sequence[bytes], *, is_last: bool) -> dict[str, Any]:
-        return self._file.add(b"".join(held), whole=is_last) | {"version": self._version}
+        size = self._committed["draft_size"]
+        data = b"".join(held if size else [self._preamble, *held])
+        self._saved = self._committed | {"draft_size": size + len(data)} | self._more_state(held)
+        self._draft.append(size, data)
+        return self._saved
+
+    def _more_state(self, held: Sequence[bytes]) -> dict[str, Any]:
+        return {}
 
     def committed(self) -> None:
-        if not self._has_committed:
-            self._file.remove_earlier()
-        self._has_committed = True
-
-    def rolled_back(self) -> None:
-        self._file.take_back()
+        self._committed = self._saved
 
     def whole_file(self) -> WholeFile:
-        state = self.save([], is_last=True)  # a restart that had no chunk left has yet to flush its copy
-        state["target"] = storable(str(self._file.target))
-        return WholeFile(sha256=state["sha256"], escapes_formulas=self._escapes_formulas, state=state)
+        return WholeFile(write_to=self._write_file, escapes_formulas=self._escapes_formulas, state=self._committed)
 
-    def finish(self) -> None:
-        self._file.publish()
-        self._file.remove_earlier()
-
-    def close(self) -> None:
-        self._file.close()
+    def _write_file(self, write: Write) -> None:
+        for block in self._draft.read(self._committed["draft_size"]):
+            write(block)

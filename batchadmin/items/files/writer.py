@@ -1,11 +1,10 @@
-"""Writers of files. They only turn items into bytes: `partial_file.py` makes those restartable."""
+"""Writers of files. They only turn items into bytes: the engine keeps those, and publishes the file."""
 
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from itertools import repeat
 from operator import itemgetter
-from pathlib import Path
+from pathlib import PurePath
 from typing import Any, Self
 
 from django.conf import settings
@@ -18,9 +17,9 @@ from batchadmin.db.protocol import Column
 from batchadmin.errors import BatchError, InvalidJobDefinition
 from batchadmin.items.files.column_texts import Escape, csv_lines, json_lines
 from batchadmin.items.files.file_session import FileSession, version_of
-from batchadmin.items.files.partial_file import PartialFile
 from batchadmin.items.protocols import RunView, Writer, WriterStart, WriteSession
 from batchadmin.items.tables.row_pages import ValueRows
+from batchadmin.storages.writing.choice import location_of
 from batchadmin.text import spreadsheet_text
 
 Target = str | Callable[[Any], Any]
@@ -34,7 +33,7 @@ _WELL_KNOWN_SUFFIXES = {
 
 
 class FileWriter(Writer):
-    """`target` names the parameter that holds the path, or is a function `fn(run)` that gives it.
+    """`target` names the parameter that holds the path or the address, or is a function `fn(run)` that gives it.
 
     `headings` gives, by field, the name that its column has in the file.
     """
@@ -110,40 +109,29 @@ class FileWriter(Writer):
     def why_not_partitioned(self) -> str | None:
         return "a file has one writer"
 
-    def why_not_target(self, target: Path, state: Any) -> str | None:
-        suffix = target.suffix.lower()
+    def why_not_target(self, target: str, state: Any) -> str | None:
+        path = PurePath(target)
+        suffix = path.suffix.lower()
         if suffix in self.suffixes or suffix not in _WELL_KNOWN_SUFFIXES:
             return None
         if version_of(state) == 1:  # the first release began it under any name, and it must be able to finish
             return None
         return (
-            f"{type(self).__name__} writes {self.format_name}, but the name {target.name} promises another kind of "
+            f"{type(self).__name__} writes {self.format_name}, but the name {path.name} promises another kind of "
             f"file; give a target that ends in {self.suffixes[0]}, or give the step another writer."
         )
 
-    def files_written(self, run: RunView) -> list[Path]:
+    def files_written(self, run: RunView) -> list[str]:
         target = self.target(run) if callable(self.target) else run.params[self.target]
-        return [Path(os.path.abspath(target))]
+        return [location_of(target)]
 
     def open(self, run: RunView, start: WriterStart) -> WriteSession:
-        (target,) = self.files_written(run)
-        if problem := self.why_not_target(target, start.state):
-            raise BatchError(problem)
         writer = self.for_version(version_of(start.state))
-        file = PartialFile(target, start.series, start.order)
-        try:
-            if start.state:
-                file.resume(start.state)
-            else:
-                file.append(self.preamble)
-        except BaseException:
-            file.close()
-            raise
 
         def write(items: Sequence[Any]) -> None:
             writer(list(items) if self._is_overridden else items, run)  # a queryset's rows stay in their columns
 
-        return self.session_class(write, file, start.state, escapes_formulas=writer.escapes_reversibly)
+        return self.session_class(write, start, preamble=self.preamble, escapes_formulas=writer.escapes_reversibly)
 
     def __call__(self, items: Sequence[Any], run: RunView) -> None:
         """A subclass may override this."""

@@ -3,7 +3,7 @@ from batchadmin.repository.models.api import ApiToken, KeyedRequest
 from batchadmin.repository.models.approvals import ApprovalRequest
 from batchadmin.repository.models.bulk import BulkReport
 from batchadmin.repository.models.launching import LaunchCheck, SavedLayout
-from batchadmin.repository.models.outputs import Output
+from batchadmin.repository.models.outputs import DraftPiece, Output
 from batchadmin.repository.models.records import Amendment, Export, Intent, LedgerPage, Manifest, Reject, SyncMark
 from batchadmin.repository.models.schedules import SchedulerHeartbeat, ScheduleState, Slot
 from batchadmin.repository.models.spring import (
@@ -42,6 +42,7 @@ __all__ = [
     "Checkpoint",
     "ChildLink",
     "Delivery",
+    "DraftPiece",
     "ExecutionRelease",
     "Export",
     "Failure",

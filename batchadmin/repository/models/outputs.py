@@ -1,10 +1,10 @@
-"""The files that an instance has made."""
+"""The files that an instance has made, and the drafts of those that it is making."""
 
 from django.db import models
 from django.utils import timezone
 
 from batchadmin.repository.models.base import RepositoryModel
-from batchadmin.repository.models.spring import JobInstance
+from batchadmin.repository.models.spring import JobInstance, StepExecution
 
 
 class Output(RepositoryModel):
@@ -25,3 +25,19 @@ class Output(RepositoryModel):
 
     def __str__(self) -> str:
         return self.name
+
+
+class DraftPiece(RepositoryModel):
+    """Some bytes of an export that has yet to be published. It commits with the chunk that wrote them."""
+
+    step = models.ForeignKey(StepExecution, models.PROTECT, related_name="+", db_index=False)
+    start = models.BigIntegerField(help_text="The number of the draft's bytes that come before it.")
+    data = models.BinaryField(help_text="Compressed with zlib, and then perhaps encrypted.")
+    is_encrypted = models.BooleanField()
+
+    class Meta(RepositoryModel.Meta):
+        db_table = "batchadmin_draft_piece"
+        constraints = [models.UniqueConstraint(fields=["step", "start"], name="batchadmin_draft_piece_once")]
+
+    def __str__(self) -> str:
+        return f"draft of step execution {self.step_id}, from byte {self.start}"

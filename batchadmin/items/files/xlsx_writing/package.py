@@ -59,7 +59,7 @@ _MARGIN = 2
 class _Output:
     """zipfile only ever appends to a file that cannot seek."""
 
-    def __init__(self, append: Callable[[bytes], None]) -> None:
+    def __init__(self, append: Callable[[bytes], object]) -> None:
         self._append = append
 
     def write(self, data: bytes) -> int:
@@ -70,7 +70,7 @@ class _Output:
         pass
 
 
-def write_workbook(read_rows: Callable[[], Iterable[Row]], append: Callable[[bytes], None]) -> None:
+def write_workbook(read_rows: Callable[[], Iterable[Row]], append: Callable[[bytes], object]) -> None:
     """The first row has the headings. The rows are read twice, since what describes them comes before them."""
     widths: dict[int, int] = {}
     styles: dict[str, int] = {}  # by number format

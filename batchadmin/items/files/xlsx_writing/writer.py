@@ -1,7 +1,7 @@
 """A zip archive cannot grow chunk by chunk. So the draft holds each row as a line of JSON, and is packed at the end."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from django.utils import timezone
@@ -10,68 +10,34 @@ from batchadmin import plain_json
 from batchadmin.errors import BatchError, InvalidJobDefinition
 from batchadmin.items.files.file_session import FileSession
 from batchadmin.items.files.formats import xlsx_limits as limits
-from batchadmin.items.files.partial_file import PartialFile
 from batchadmin.items.files.records import MAX_RECORD_LENGTH
 from batchadmin.items.files.writer import FileWriter, Target
 from batchadmin.items.files.xlsx_writing.cells import WrittenCell, cell_for
 from batchadmin.items.files.xlsx_writing.package import Row, write_workbook
-from batchadmin.items.protocols import RunView, WholeFile
+from batchadmin.items.protocols import RunView
+from batchadmin.storages.writing.destination import Write
 from batchadmin.text import quoted
 
 
 class _XlsxSession(FileSession):
-    def __init__(
-        self,
-        write: Callable[[Sequence[Any]], None],
-        file: PartialFile,
-        state: Mapping[str, Any] | None,
-        *,
-        escapes_formulas: bool,
-    ) -> None:
-        super().__init__(write, file, state, escapes_formulas=escapes_formulas)
-        self._records: int = state["records"] if state else 0
-        self._is_packed: bool = state["packed"] if state else False
-        self._unpacked: PartialFile | None = None
-
-    def save(self, held: Sequence[bytes], *, is_last: bool) -> dict[str, Any]:
-        records = self._records + sum(lines.count(b"\n") for lines in held)
+    def _more_state(self, held: Sequence[bytes]) -> dict[str, Any]:
+        records = self._committed.get("records", 0) + sum(lines.count(b"\n") for lines in held)
         if records >= limits.MAX_ROWS:
             raise BatchError(
                 f"A sheet holds {limits.MAX_ROWS - 1:,} records below its headings, and this export has more; "
                 "abandon this instance, and export fewer records at a time or use CsvWriter."
             )
-        state = super().save(held, is_last=is_last)
-        self._records_before = self._records
-        self._records = records
-        return state | {"records": records, "packed": self._is_packed}
+        return {"records": records}
 
-    def rolled_back(self) -> None:
-        super().rolled_back()
-        self._records = self._records_before
-
-    def whole_file(self) -> WholeFile:
-        if not self._is_packed:
-            workbook = self._file.next_stage("packed")
-            self._unpacked = self._file
-            self._file = workbook
-            write_workbook(self._read_rows, workbook.append)
-            self._is_packed = True
-        return super().whole_file()
+    def _write_file(self, write: Write) -> None:
+        write_workbook(self._read_rows, write)
 
     def _read_rows(self) -> Iterator[Row]:
-        assert self._unpacked
-        for line in self._unpacked.lines():
-            yield [WrittenCell(*cell) if cell else None for cell in json.loads(line)]
-
-    def committed(self) -> None:
-        super().committed()
-        if self._unpacked:  # the checkpoint now describes the workbook instead
-            self._unpacked.remove()
-
-    def close(self) -> None:
-        super().close()
-        if self._unpacked:
-            self._unpacked.close()
+        unended = b""
+        for block in self._draft.read(self._committed["draft_size"]):
+            *lines, unended = (unended + block).split(b"\n")
+            for line in lines:
+                yield [WrittenCell(*cell) if cell else None for cell in json.loads(line)]
 
 
 class XlsxWriter(FileWriter):
