@@ -4,7 +4,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("batchadmin", "0018_manifest_remote_version"),
+        ("batchadmin", "0019_keys_without_an_instance"),
     ]
 
     operations = [
