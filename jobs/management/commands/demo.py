@@ -45,7 +45,8 @@ def _reset_operator() -> str:
     operator, _ = User.objects.get_or_create(username=OPERATOR, defaults={"is_staff": True})
     operator.set_password(password)
     operator.save()
-    to_operate = Q(content_type__app_label="batchadmin")
+    # An approver may not add users.
+    to_operate = Q(content_type__app_label="batchadmin") & ~Q(codename__startswith="approve_")
     to_add_colleagues = Q(content_type__app_label="auth", codename__in=["add_user", "change_user", "view_group"])
     operator.user_permissions.set(Permission.objects.filter(to_operate | to_add_colleagues))
     return password
