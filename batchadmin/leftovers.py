@@ -14,17 +14,19 @@ from batchadmin.storages.stores import store_of_kept_inputs
 from batchadmin.storages.writing.destination import Upload
 
 _EXECUTION_LOG = re.compile(r"execution-(\d+)\.log")
+_OTHER_LOG = re.compile(r"(check|spring-.+-after)-\d+\.log")
 _DRAFT = re.compile(r"(?P<series>\.batchadmin-[^.]+)\..*partial")
 
 
 def old_worker_logs(cutoff: datetime) -> Iterator[Path]:
-    """Those on this machine, except of unfinished instances."""
+    """Those on this machine, except of unfinished instances. The project may keep logs of its own in that folder."""
     for path in sorted(conf.log_folder().glob("*.log")):
         with suppress(FileNotFoundError):
             if path.stat().st_mtime >= cutoff.timestamp():
                 continue
             of_execution = _EXECUTION_LOG.fullmatch(path.name)
-            if not (of_execution and purging.is_of_unfinished_instance(int(of_execution[1]))):
+            is_of_finished = of_execution and not purging.is_of_unfinished_instance(int(of_execution[1]))
+            if is_of_finished or _OTHER_LOG.fullmatch(path.name):
                 yield path
 
 

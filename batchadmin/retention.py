@@ -13,7 +13,7 @@ from django.utils import timezone
 from batchadmin import leftovers
 from batchadmin.errors import BatchError
 from batchadmin.manifests import storage
-from batchadmin.repository import actions, approvals, kept_facts, launch_checks, purging
+from batchadmin.repository import actions, approvals, kept_facts, launch_checks, purging, uploads
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import InstanceSummary
 from batchadmin.repository.purging import HISTORY, INPUTS, KINDS, LOGS
@@ -37,7 +37,7 @@ def purge(ages: Mapping[str, timedelta], actor: Actor, *, delete: bool) -> dict[
 class _Purge:
     def __init__(self, ages: Mapping[str, timedelta], *, deleting: bool) -> None:
         # First, so that in an outage of the storage nothing at all is removed.
-        self._copies = storage.all_copies(should_have_some=purging.has_kept_inputs())
+        storage.refuse_if_unavailable(should_have_copies=purging.has_kept_inputs())
         now = timezone.now()
         self._oldest_open_form = now - launch_checks.KEPT_FOR
         self._cutoffs = {kind: now - age for kind, age in ages.items()}
@@ -120,18 +120,19 @@ class _Purge:
         if self._deleting:
             storage.remove(source)
             purging.forget_input(source)
+            uploads.forget(source)
         return True
 
     def _remove_unused_uploads(self) -> None:
-        """Also attachments whose step never committed, and saves that were cut short."""
         cutoff = min(self._cutoffs[INPUTS], self._oldest_open_form)
         accounted_for = self._needed_inputs | self._gone_inputs | purging.inputs_not_yet_purged()
-        for source in self._copies:
+        for source in uploads.all_copies():
             last_use = None if source in accounted_for else storage.last_use(source)
             if last_use and last_use.timestamp() < cutoff.timestamp():
                 self._counts["uploads that were never launched"] += 1
                 if self._deleting:
                     storage.remove(source)
+                    uploads.forget(source)
 
     def _remove_expired_previews(self) -> None:
         for name in leftovers.expired_preview_lists():

@@ -18,6 +18,7 @@ _LEFT_OUT = (
     models.LaunchCheck,  # only the user who sent a launch form may open it
     models.ApiToken,  # `batch token list` shows these
     models.KeyedRequest,
+    models.Upload,
     models.ScheduleState,  # a job's page shows these two
     models.Slot,
     models.SchedulerHeartbeat,

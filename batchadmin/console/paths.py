@@ -11,11 +11,11 @@ from batchadmin import conf
 from batchadmin.definition.parameters import KEPT, SourceField, is_kept, kept_copy_of, named_source
 from batchadmin.errors import InvalidJobParameters, PathNotAllowed
 from batchadmin.manifests.storage import digest_of, keep
-from batchadmin.repository import permitted
+from batchadmin.repository import permitted, uploads
 from batchadmin.repository.models import InstanceSummary, Manifest, Output
 from batchadmin.storages.addresses import Address, is_address, is_url, without_secrets
 from batchadmin.storages.folders import Folder
-from batchadmin.storages.stores import place_of
+from batchadmin.storages.stores import leads_through_a_link, place_of
 from batchadmin.teams import NO_TEAM
 from batchadmin.text import quoted
 
@@ -62,6 +62,8 @@ def _if_allowed(path: str, folders: list[Folder], team: str) -> str | None:
     around = [folder for folder in candidates if folder.place in place.parents]
     if not around or place.name.startswith(".batchadmin-") or _is_another_teams(place, team, around):
         return None
+    if alias and any(leads_through_a_link(path, folder.text) for folder in around):
+        return None
     return path if alias else str(place)
 
 
@@ -82,6 +84,7 @@ def keep_upload(upload: UploadedFile, team: str) -> str:
     while mark and not _is_own_copy(f"{KEPT}{digest}{mark}", team):  # the earlier copy has moved with its job
         mark += "_again"
     copy = keep(upload, digest, mark)
+    uploads.add(copy)
     return named_source(copy, upload.name or "")
 
 

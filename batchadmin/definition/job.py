@@ -3,7 +3,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
 from functools import cached_property
-from typing import NoReturn, cast
+from typing import Any, NoReturn, cast
 
 from django import forms
 from django.core.checks import CheckMessage
@@ -14,7 +14,7 @@ from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.flow import Flow, Node
 from batchadmin.definition.manifests import CLAIMS, SAME_BYTES_AS, FileManifest, QueryManifest
 from batchadmin.definition.names import check_name
-from batchadmin.definition.parameter_types import type_of_field
+from batchadmin.definition.parameter_types import describe, to_text, type_of_field
 from batchadmin.definition.parameters import PathField, SourceField, TargetField
 from batchadmin.definition.schedule import Schedule
 from batchadmin.definition.schedule_checks import problem_with_schedule
@@ -210,6 +210,20 @@ class Job:
         return Timetable(
             self.schedule, is_by_day=isinstance(self.identity.get(self.schedule.parameter or ""), forms.DateField)
         )
+
+    def label_of(self, identity: Mapping[str, Any]) -> str:
+        """It leaves out a manifest's id that only repeats the slot, as a schedule gives it."""
+        name = self.schedule.parameter if self.schedule else None
+        id_name = self.manifest_id_parameter
+        if (
+            name
+            and id_name
+            and name != id_name
+            and name in identity
+            and identity.get(id_name) == to_text(identity[name])
+        ):
+            return describe({each: value for each, value in identity.items() if each != id_name})
+        return describe(identity)
 
     @property
     def manifest_id_parameter(self) -> str | None:

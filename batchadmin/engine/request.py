@@ -9,7 +9,6 @@ from django.db import Error
 
 from batchadmin.definition.job import RUN_ID, Job
 from batchadmin.definition.manifests import FileManifest
-from batchadmin.definition.parameter_types import describe
 from batchadmin.definition.parameters import SourceField, parse_parameters
 from batchadmin.definition.registry import get_job, register
 from batchadmin.engine import named_layouts
@@ -45,10 +44,11 @@ class LaunchRequest:
     accepted_changes: Sequence[str] = ()  # or only these, which an operator has seen
     team: str | None = None  # that it must have, as its parent's or its form's. See team_rules.py.
     key: RequestKey | None = None  # stored with a new instance, so that a retry of the request finds that
+    is_by_parent: bool = False
     is_for_open_slot: bool = False  # the scheduler asks, so a pause or a skip that has come meanwhile refuses it
 
     def __str__(self) -> str:
-        return f"{self.job.name} {describe(self.identity)}".strip()
+        return f"{self.job.name} {self.job.label_of(self.identity)}".strip()
 
     @classmethod
     def to_launch(

@@ -31,6 +31,7 @@ from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Status
 from batchadmin.repository.results import ErrorResult, Result, manifest_result, result_of
 from batchadmin.storages import local_copies
+from batchadmin.storages.addresses import without_secrets
 from batchadmin.text import printable, quoted
 
 EXIT_FAILED = 1
@@ -58,7 +59,8 @@ def parse_assignments(assignments: Sequence[str]) -> dict[str, str]:
     for assignment in assignments:
         name, equals, value = assignment.partition("=")
         if not equals or name in values:
-            raise InvalidJobParameters(f"Write each parameter once, as name=value, unlike {quoted(assignment)}.")
+            shown = quoted(f"{name}={without_secrets(value)}" if equals else without_secrets(assignment))
+            raise InvalidJobParameters(f"Write each parameter once, as name=value, unlike {shown}.")
         values[name] = value
     return values
 

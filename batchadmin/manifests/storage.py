@@ -9,7 +9,7 @@ from typing import IO, BinaryIO
 
 from django.core.files import File
 
-from batchadmin.definition.parameters import KEPT, is_kept, kept_copy_of, shown_source
+from batchadmin.definition.parameters import KEPT, kept_copy_of, shown_source
 from batchadmin.errors import SourceMissing, StorageUnavailable
 from batchadmin.storages import local_copies
 from batchadmin.storages.base import Store
@@ -66,12 +66,9 @@ def exists(source: str) -> bool:
     return store_of_kept_inputs().state(_stored_name(source)) is not None
 
 
-def all_copies(*, should_have_some: bool) -> list[str]:
-    store = store_of_kept_inputs()
-    listing = store.listing("")
-    if listing is None and should_have_some:
-        store.require_root()
-    return [KEPT + name for name in listing.files if is_kept(KEPT + name)] if listing else []
+def refuse_if_unavailable(*, should_have_copies: bool) -> None:
+    """The storage's own folder appears only with the first copy."""
+    store_of_kept_inputs().state(_LAST_USES + "none", needs_root=should_have_copies)
 
 
 def last_use(source: str) -> datetime | None:

@@ -11,7 +11,7 @@ from batchadmin.definition.job import Job
 from batchadmin.definition.parameters import shown_source
 from batchadmin.engine.launch import serial, slots
 from batchadmin.engine.launch.arrivals import state_of
-from batchadmin.errors import InvalidJobParameters, Overtaken, StorageUnavailable
+from batchadmin.errors import InvalidJobParameters, Overtaken, StorageUnavailable, UnreadableInput
 from batchadmin.queries.schedules import SlotRow, slot_rows
 from batchadmin.repository import actions, schedules
 from batchadmin.repository.actions import Actor
@@ -19,7 +19,7 @@ from batchadmin.repository.models import Slot
 from batchadmin.repository.scheduler_heartbeats import schedulers
 from batchadmin.text import counted
 
-MOST_BACKFILLED = 1000  # slots at once
+MOST_BACKFILLED = 1500  # slots at once, which is any day of minutes
 _MOST_LOOKED_FOR = 100  # slots whose files a preview looks for
 
 
@@ -68,8 +68,8 @@ def preview_backfill(job: Job, first: date, last: date) -> list[PlannedSlot]:
     try:
         for each in to_look_for:
             notes[each.row.time.key] = _note_on_files(job, each.row)
-    except StorageUnavailable as outage:
-        notes[each.row.time.key] = outage.in_words
+    except (StorageUnavailable, UnreadableInput) as refusal:
+        notes[each.row.time.key] = refusal.in_words
     return [replace(each, note=notes.get(each.row.time.key, each.note)) for each in planned]
 
 

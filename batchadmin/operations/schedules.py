@@ -12,6 +12,7 @@ from typing import Any
 from django.utils import timezone
 
 from batchadmin.definition.job import Job
+from batchadmin.engine.launch.admit import logging_refusals
 from batchadmin.errors import InvalidJobParameters, StaleRequest
 from batchadmin.operations.backfilling import MOST_BACKFILLED, backfill, describe_slots, rows_in_range
 from batchadmin.operations.forms import OperationForm
@@ -35,7 +36,8 @@ class ScheduleOperation:
 
     def perform(self, job_name: str, actor: Actor, data: Mapping[str, Any]) -> str:
         job = scheduled_job(job_name, Right.OPERATE)  # this is reported before any mistake in the form
-        return self.function(job, actor, **self.form(data).arguments())
+        with logging_refusals(self.name, actor, subject=job.name):
+            return self.function(job, actor, **self.form(data).arguments())
 
 
 def pause(job: Job, actor: Actor, *, reason: str) -> str:

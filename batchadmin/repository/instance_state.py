@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from batchadmin import conf, db, typed_json
 from batchadmin.definition.job import RUN_ID, Job
-from batchadmin.definition.parameter_types import describe, job_key, to_text
+from batchadmin.definition.parameter_types import job_key, to_text
 from batchadmin.repository import (
     actions,
     instances,
@@ -84,7 +84,7 @@ def create(job: Job, identity: Mapping[str, Any], manifest: Manifest | None, tea
         instance=instance,
         job_name=job.name,
         team=team,
-        label=describe(identity),
+        label=job.label_of(identity),
         run_id=run_id if type(run_id) is int else None,
         attempts=0,
     )

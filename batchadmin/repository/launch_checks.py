@@ -12,7 +12,7 @@ from batchadmin import db
 from batchadmin.repository.models import LaunchCheck
 
 KEPT_FOR = timedelta(days=1)
-LISTS_FOLDER = "previews"  # in the storage of kept inputs, for the lists that previews offer
+LISTS_FOLDER = "batchadmin-previews"  # in the storage of kept inputs, for the lists that previews offer
 
 
 def create(job_name: str, actor: str, request: Mapping[str, Any]) -> LaunchCheck:

@@ -23,7 +23,7 @@ def original_of(instance_id: int) -> InstanceSummary:
 
 
 def in_ordered_slots(summary: InstanceSummary) -> list[InstanceSummary]:
-    """Itself and its ancestors, as far as they are slots of a serial job."""
+    """Itself and its ancestors, as far as they are slots of a serial job. Of several that share it, the latest."""
     serial_jobs = {
         job.name
         for job in all_jobs()
@@ -32,7 +32,9 @@ def in_ordered_slots(summary: InstanceSummary) -> list[InstanceSummary]:
     if not serial_jobs:
         return []
     members = [summary, *instances.get_many(relatives.ancestors(summary.pk)).values()]
-    return [each for each in members if each.slot and each.job_name in serial_jobs]
+    in_slots = [each for each in members if each.slot and each.job_name in serial_jobs]
+    latest = {each.job_name: each for each in sorted(in_slots, key=lambda each: each.slot or "")}
+    return list(latest.values())
 
 
 def came_after(other: InstanceSummary, original: InstanceSummary) -> bool:

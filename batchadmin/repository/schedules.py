@@ -1,6 +1,6 @@
 """Stores the state of schedules and their slots. Conditional updates settle the races between schedulers."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, tzinfo
 from typing import Any
@@ -118,21 +118,24 @@ def note_launch(job_name: str, key: str) -> None:
 
 
 def without_slot(job_name: str) -> Iterator[list[InstanceSummary]]:
-    """Pages of the instances that have none, and that `adopt` has not been given yet."""
-    instances = InstanceSummary.objects.filter(job_name=job_name, slot=None).only("last_execution").order_by("pk")
+    """Pages of the instances that have none, and that have not been looked at for one."""
+    instances = (
+        InstanceSummary.objects.filter(job_name=job_name, slot=None).only("job_name", "last_execution").order_by("pk")
+    )
     while page := list(instances.filter(pk__gt=started(job_name).adopted_until)[:_AT_ONCE]):
         yield page
 
 
-def adopt(job_name: str, keys: Mapping[int, str | None]) -> None:
-    """`keys` has each instance's slot, or None if it belongs to none."""
-    for instance_id, key in keys.items():
-        if key:
-            with db.writing():
-                InstanceSummary.objects.filter(pk=instance_id).update(slot=key)
-                note_launch(job_name, key)
-    with db.writing():
-        ScheduleState.objects.filter(pk=job_name, adopted_until__lt=max(keys)).update(adopted_until=max(keys))
+@db.writing()
+def adopt(summary: InstanceSummary, key: str, *, takes_slot: bool) -> None:
+    InstanceSummary.objects.filter(pk=summary.pk).update(slot=key)
+    if takes_slot:
+        note_launch(summary.job_name, key)
+
+
+@db.writing()
+def note_adopted_until(last: InstanceSummary) -> None:
+    ScheduleState.objects.filter(pk=last.job_name, adopted_until__lt=last.pk).update(adopted_until=last.pk)
 
 
 def pause(state: ScheduleState, name: str, reason: str) -> None:

@@ -15,12 +15,12 @@ from batchadmin.engine import incidents
 from batchadmin.engine.launch import slots
 from batchadmin.engine.launch.arrivals import Sighting
 from batchadmin.engine.request import LaunchRequest
-from batchadmin.errors import Overtaken, Refusal, SourceMissing, StaleRequest
+from batchadmin.errors import Overtaken, Refusal, SourceMissing, StaleRequest, UnreadableInput
 from batchadmin.release import current_release
 from batchadmin.repository import schedules
 from batchadmin.repository.actions import BACKFILL_CHANNEL, Actor
 from batchadmin.repository.models import Slot
-from batchadmin.scheduler.holds import BEHIND_A_RUN, Hold, holds_on_slots
+from batchadmin.scheduler.holds import BEHIND_A_RUN, NO_ROOM, Hold, holds_on_slots
 from batchadmin.scheduler.launcher import PASSING_REFUSALS, SCHEDULER, Launcher
 from batchadmin.text import storable
 
@@ -29,11 +29,6 @@ _PATIENCE_WITH_TROUBLE = timedelta(minutes=15)  # such as an outage, before it r
 _SHORTEST_REST = 15  # seconds
 _LONGEST_REST = 600
 _REST_FOR_EACH_SECOND_OF_LOOKING = 10  # so that many missing files do not take up all of the scheduler's time
-
-_NO_ROOM = Hold(
-    "It waits until the scheduler has room for another run.",
-    alert_if_overdue="The scheduler is running as many jobs as it may.",
-)
 
 
 class DueSlots:
@@ -47,14 +42,13 @@ class DueSlots:
 
     def run_round(self) -> None:
         """Unless something has changed, files are looked for less often than in every round."""
-        if not schedules.slots_of(self._job.name).filter(state__in=Slot.OPEN).exists():
-            return
-        slots.adopt_earlier_instances(self._job)
         # In this order, since a slot that another scheduler launches in between is then found to be running.
         open_slots = schedules.open_slots(self._job.name)
+        if not open_slots:
+            return
         holds = holds_on_slots(self._job)
         if not self._launcher.workers.has_room:
-            holds.append(_NO_ROOM)
+            holds.append(NO_ROOM)
         situation = ([(slot.key, slot.state, slot.opened_at) for slot in open_slots], list(holds))
         began = time.monotonic()
         has_rested = began >= self._rests_until
@@ -122,12 +116,16 @@ class _DueSlot:
             return self._launch(request, fingerprint)
         except PASSING_REFUSALS as refusal:
             return self._wait_out(refusal.in_words)
+        except UnreadableInput as refusal:  # the storage does not even tell its size
+            if self._slot.state == Slot.State.REFUSED:
+                return self._hold_of_refused()
+            return self._note_refusal(request, refusal, _fingerprint(request, []))
 
     def report_if_file_is_late(self) -> None:
         """For a slot that is held up. Its sender should hear of a missing file now, and not when its turn comes."""
         if self._job.timetable.schedule.deadline is None or _now() < self._deadline:
             return
-        with suppress(*PASSING_REFUSALS):
+        with suppress(*PASSING_REFUSALS, UnreadableInput):
             if missing := self._readiness.first_missing(_sightings(slots.request_for(self._job, self._time))):
                 self._note_waiting(f"{shown_source(missing)} has not come.", is_late=True)
 

@@ -26,10 +26,19 @@ class Hold:
 
 
 BEHIND_A_RUN = Hold("It waits for the run before it.")
+NO_ROOM = Hold(
+    "It waits until the scheduler has room for another run.",
+    alert_if_overdue="The scheduler is running as many jobs as it may.",
+)
 
 
-def running_instance(job: Job) -> InstanceSummary | None:
-    return InstanceSummary.objects.filter(job_name=job.name, status__in=RUNNING).order_by("pk").first()
+def hold_by_a_run(job: Job) -> Hold | None:
+    running = InstanceSummary.objects.filter(job_name=job.name, status__in=RUNNING).order_by("pk").first()
+    if running is None:
+        return None
+    if running.updated_at > timezone.now() - _LONG_RUN:
+        return BEHIND_A_RUN
+    return Hold(BEHIND_A_RUN.note, f"Instance {running.pk} ({running}) has been running for over an hour.")
 
 
 def waits_for_passed_over(job: Job) -> bool:
@@ -47,10 +56,8 @@ def waiting_for(summary: InstanceSummary) -> str:
 
 def holds_on_slots(job: Job) -> list[Hold]:
     """A job runs one slot at a time, so that it catches up in order."""
-    if running := running_instance(job):
-        if running.updated_at > timezone.now() - _LONG_RUN:
-            return [BEHIND_A_RUN]
-        return [Hold(BEHIND_A_RUN.note, f"Instance {running.pk} ({running}) has been running for over an hour.")]
+    if hold := hold_by_a_run(job):
+        return [hold]
     unfinished = InstanceSummary.objects.filter(job_name=job.name, status__in=RESUMABLE, slot__isnull=False).order_by(
         "slot"
     )

@@ -20,12 +20,12 @@ _MOST_BEHIND = timedelta(minutes=1)
 def plan(job: Job, seen: ScheduleState, now: datetime, launcher: Launcher) -> None:
     assert job.schedule
     refuse_if_kind_has_changed(job)
+    adopt_earlier_instances(job)
     new = _new_slots(job, seen, now)
     if not new:
         if now - seen.planned_until > _MOST_BEHIND or not seen.zone:
             schedules.move_on(job.name, now, job.schedule.zone)
         return
-    adopt_earlier_instances(job)
     # The job's own function is called before the lock is taken.
     left_out = {slot.key for slot in new if is_left_out(job, slot)}
     with schedules.locked(job.name) as state:

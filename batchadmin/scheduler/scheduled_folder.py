@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
 
+from django.utils import timezone
+
 from batchadmin.definition.job import Job
 from batchadmin.definition.parameter_types import to_text
 from batchadmin.engine import incidents
@@ -12,7 +14,7 @@ from batchadmin.engine.launch.slots import is_left_out
 from batchadmin.errors import JobInstanceAlreadyComplete, Refusal, StaleRequest
 from batchadmin.repository import schedules
 from batchadmin.repository.models import ScheduleState
-from batchadmin.scheduler.holds import first_unfinished, running_instance, waiting_for
+from batchadmin.scheduler.holds import NO_ROOM, first_unfinished, hold_by_a_run, waiting_for
 from batchadmin.scheduler.launcher import OUTAGES, PASSING_REFUSALS, SCHEDULER, Launcher
 
 _MOST_PROBLEMS_SHOWN = 10
@@ -49,16 +51,16 @@ class ScheduledFolder:
         given = {name: to_text(value) for name, value in schedule.parameters.items()}
         folder = DropFolder(self._job, schedule.each, given, self._launcher.readiness(schedule), SCHEDULER)
         is_one_at_a_time = folder.is_serial or self._job.waits_for_failed
-        while is_one_at_a_time and self._is_running():
-            yield
+        if is_one_at_a_time:
+            yield from self._wait_for_the_run()
         problems = []
         unfinished_file = None
         for candidate in folder.candidates():
             if _is_new(candidate) and (reason := self._reason_to_wait(unfinished_file)):
                 problems.append(self._note_hold(candidate, reason))
                 break
-            while _is_new(candidate) and not self._launcher.workers.has_room:
-                yield
+            if _is_new(candidate):
+                yield from self._wait_for_room(candidate)
             try:
                 instance_id = self._launch_if_new(candidate)
             except OUTAGES:
@@ -70,17 +72,28 @@ class ScheduledFolder:
             except Refusal as refusal:
                 problems.append(self._note_problem(candidate, refusal))
                 instance_id = None
-            if is_one_at_a_time and not instance_id and self._is_running():
+            if is_one_at_a_time and not instance_id and hold_by_a_run(self._job):
                 return  # another scheduler has launched a file, and may not live to launch the next
-            while is_one_at_a_time and self._is_running():
-                yield
+            if is_one_at_a_time:
+                yield from self._wait_for_the_run()
             if not instance_id and not candidate.is_finished:
                 unfinished_file = unfinished_file or candidate.name
         schedules.move_on(self._job.name, began, schedule.zone)
         schedules.note_problem(schedules.started(self._job.name), "\n".join(problems[:_MOST_PROBLEMS_SHOWN]))
 
-    def _is_running(self) -> bool:
-        return running_instance(self._job) is not None
+    def _wait_for_the_run(self) -> Iterator[None]:
+        while hold := hold_by_a_run(self._job):
+            if hold.alert:
+                self._launcher.alert(self._job, incidents.HELD_UP, "is held up", hold.alert, occasion=hold.alert)
+            yield
+
+    def _wait_for_room(self, candidate: Candidate) -> Iterator[None]:
+        began = timezone.now()
+        while not self._launcher.workers.has_room:
+            if (timezone.now() - began).total_seconds() > _SECONDS_BEFORE_AN_ALERT:
+                message = f"{candidate.name} is waiting. {NO_ROOM.alert_if_overdue}"
+                self._launcher.alert(self._job, incidents.HELD_UP, "is held up", message, occasion=message)
+            yield
 
     def _launch_if_new(self, candidate: Candidate) -> int | None:
         """An instance that has failed or was interrupted is left to the rules for every instance."""

@@ -14,7 +14,9 @@ from django.core.files import File
 from django.core.files.storage import Storage
 
 from batchadmin import check_progress
-from batchadmin.errors import Refusal, StorageUnavailable
+from batchadmin.conf import KEPT_INPUTS_ALIAS
+from batchadmin.errors import Refusal, StorageUnavailable, UnreadableInput
+from batchadmin.storages.addresses import Address
 
 CONNECT_SECONDS = 10
 SILENCE_SECONDS = 30
@@ -51,6 +53,14 @@ class Denied(Exception):
     """The storage has answered, and would answer another try in the same way. Its text is safe to show."""
 
 
+class FileDenied(Denied):
+    """The storage works, but keeps this one file back."""
+
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(reason)
+        self.name = name
+
+
 class Interrupted(Exception):
     """Another try may succeed. Its text is safe to show."""
 
@@ -68,6 +78,10 @@ class Store:
     def place(self, name: str) -> PurePath:
         """Where the file really is, so that two aliases for one bucket or folder can be compared."""
         return PurePosixPath("storage", self.alias, name)
+
+    def has_link_between(self, folder: str, name: str) -> bool:
+        """One that `place` does not follow."""
+        return False
 
     def local_path(self, name: str) -> str | None:
         """If the file can be read where it is."""
@@ -116,6 +130,9 @@ class Store:
                 raise
             except Exception as error:  # each storage has errors of its own
                 problem = self.explain(error)
+            # A kept copy that counted as unreadable would be dropped.
+            if isinstance(problem, FileDenied) and self.alias != KEPT_INPUTS_ALIAS:
+                raise UnreadableInput(f"{Address(self.alias, problem.name)} cannot be read: {problem}.")
             if isinstance(problem, Denied) or not pauses:
                 raise self.unavailable(str(problem))
             logger.info("The storage %s failed, and is tried again: %s.", self.alias, problem)

@@ -21,6 +21,7 @@ from batchadmin import check_progress
 from batchadmin.errors import StorageUnavailable
 from batchadmin.storages.base import FileState, Store
 
+_CLOCK_STEP_SECONDS = 2  # within which a file can change again and keep its modification time
 _MOST_IN_A_BLOCK = 8
 _MOST_RECENT = 2
 _RECENT_SECONDS = 300  # from a preview to its confirmation
@@ -32,6 +33,7 @@ class LocalCopy:
     def __init__(self, store: Store, name: str) -> None:
         self.origin = (store, name)
         self.began_at = time.time()
+        self.may_be_stale = False  # then only its digest can vouch for it
         with _refusing_a_full_disk():
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
         finalize(self, self._file.close)
@@ -54,6 +56,12 @@ class LocalCopy:
     @property
     def sha256(self) -> str:
         return self._digest.hexdigest()
+
+    @property
+    def has_telling_state(self) -> bool:
+        """Whether a later change of the remote file would show in its state."""
+        age = abs(self.began_at - self.state.modified_ns / 1e9)
+        return bool(self.state.etag or (self.state.modified_ns and age > _CLOCK_STEP_SECONDS))
 
     def read_at(self, position: int, count: int) -> bytes:
         return os.pread(self._file.fileno(), count, position)
@@ -149,6 +157,12 @@ def copy_of(store: Store, name: str, sha256: str = "") -> LocalCopy | None:
     return copy
 
 
+def note_possible_changes() -> None:
+    """A job's own code may have rewritten a file so quickly that its size and modification time are the same."""
+    for each in _held_copies():
+        each.may_be_stale = not each.has_telling_state
+
+
 def has_copy_of(store: Store, name: str) -> bool:
     return any(each.origin == (store, name) for each in _held_copies())
 
@@ -182,7 +196,7 @@ def _turn_at(store: Store, name: str) -> Iterator[None]:
 
 def _unchanged(store: Store, name: str) -> LocalCopy | None:
     trusted = [*_held_copies(), *(each for each in _all_copies() if each.state.etag)]
-    copies = [each for each in trusted if each.origin == (store, name)]
+    copies = [each for each in trusted if each.origin == (store, name) and not each.may_be_stale]
     if not copies:
         return None
     state = store.state(name)

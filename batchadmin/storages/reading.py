@@ -5,8 +5,6 @@ from typing import BinaryIO, NamedTuple
 from batchadmin.storages import local_copies
 from batchadmin.storages.base import FileState, Store
 
-_CLOCK_STEP_SECONDS = 2  # within which a file can change again and keep its modification time
-
 
 class OpenFile(NamedTuple):
     stream: BinaryIO
@@ -21,9 +19,7 @@ def open_in(store: Store, name: str, sha256: str = "") -> OpenFile | None:
     copy = local_copies.copy_of(store, name, sha256)
     if copy is None:
         return None
-    state = copy.state
-    is_settled = state.modified_ns and abs(copy.began_at - state.modified_ns / 1e9) > _CLOCK_STEP_SECONDS
-    return OpenFile(copy.open(), version_of(*copy.origin, state) if state.etag or is_settled else "")
+    return OpenFile(copy.open(), version_of(*copy.origin, copy.state) if copy.has_telling_state else "")
 
 
 def version_of(store: Store, name: str, state: FileState) -> str:

@@ -13,7 +13,7 @@ from s3transfer.constants import ALLOWED_DOWNLOAD_ARGS
 from storages.utils import safe_join
 
 from batchadmin.storages import base
-from batchadmin.storages.base import BLOCK_SIZE, Denied, Destination, FileState, Interrupted, Store
+from batchadmin.storages.base import BLOCK_SIZE, Denied, Destination, FileDenied, FileState, Interrupted, Store
 
 _PASSING_CODES = ("RequestTimeout", "SlowDown", "408", "429")
 
@@ -31,7 +31,8 @@ class S3Store(Store):
         self._s3 = own
 
     def place(self, name: str) -> PurePath:
-        return PurePosixPath("s3", self._s3.endpoint_url or "aws", self._s3.bucket_name or "", self._key(name))
+        """Without the endpoint, since one server has many spellings."""
+        return PurePosixPath("s3", self._s3.bucket_name or "", self._key(name))
 
     def _key(self, name: str) -> str:
         return str(safe_join(self._s3.location, name))
@@ -47,6 +48,11 @@ class S3Store(Store):
         try:
             return dict(request(Bucket=self._s3.bucket_name, Key=self._key(name), **extra))
         except exceptions.ClientError as error:
+            if _code(error) == "InvalidObjectState":
+                raise FileDenied(name, "it is archived, and must be restored first") from None
+            if _status(error) == 403:
+                self._client.head_bucket(Bucket=self._s3.bucket_name)  # it raises if the whole bucket is denied
+                raise FileDenied(name, "the storage denies access to it") from None
             if _status(error) != 404:
                 raise
         self._require_bucket()  # the answer to HEAD does not say what is missing
@@ -78,7 +84,7 @@ class S3Store(Store):
 
     def explain(self, error: Exception) -> Denied | Interrupted:
         if isinstance(error, exceptions.ClientError):
-            status, code = _status(error), error.response.get("Error", {}).get("Code", "")
+            status, code = _status(error), _code(error)
             answer = f"{status} {code}" if code.isalpha() else str(status)
             if status == 404:
                 return Denied(f"its bucket, {self._s3.bucket_name}, does not exist")
@@ -98,6 +104,10 @@ class S3Store(Store):
 
 def _status(error: Any) -> int:
     return int(error.response["ResponseMetadata"]["HTTPStatusCode"])
+
+
+def _code(error: Any) -> str:
+    return str(error.response.get("Error", {}).get("Code", ""))
 
 
 def _state_in(answer: dict[str, Any]) -> FileState:

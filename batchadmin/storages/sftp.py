@@ -19,7 +19,7 @@ from django.core.files import File
 from django.core.files.storage import Storage
 
 from batchadmin.storages import base
-from batchadmin.storages.base import BLOCK_SIZE, Denied, Destination, FileState, Interrupted, Listing, Store
+from batchadmin.storages.base import BLOCK_SIZE, Denied, Destination, FileDenied, FileState, Interrupted, Listing, Store
 
 _IDLE_SECONDS = 30  # after which a firewall may have dropped the connection without a word
 
@@ -44,6 +44,19 @@ class SftpStore(Store):
         params = self._settings.params
         server = f"{params.get('username', '')}@{self._settings.host}:{params.get('port', 22)}"
         return PurePosixPath("sftp", server, posixpath.normpath(self._path(name)).lstrip("/"))
+
+    def has_link_between(self, folder: str, name: str) -> bool:
+        steps = PurePosixPath(name).relative_to(folder).parts
+        return self.attempt(
+            lambda: any(self._is_link(posixpath.join(folder, *steps[: at + 1])) for at in range(len(steps)))
+        )
+
+    def _is_link(self, name: str) -> bool:
+        with self.connected() as storage:
+            try:
+                return stat.S_ISLNK(storage._sftp.lstat(self._path(name)).st_mode or 0)
+            except FileNotFoundError:
+                return False
 
     def _path(self, name: str) -> str:
         return posixpath.join(self._settings.root_path, name) or "."
@@ -106,19 +119,28 @@ class SftpStore(Store):
         return FileState(found.st_size, (found.st_mtime or 0) * 10**9)
 
     def _copy(self, name: str, destination: Destination) -> None:
-        with self.connected() as storage, storage._sftp.open(self._path(name), "rb") as file:
+        with self.connected() as storage, self._open(storage, name) as file:
             size = file.stat().st_size
             file.prefetch(size)
             shutil.copyfileobj(file, destination, BLOCK_SIZE)
             if file.tell() != size:  # paramiko can take a connection that was cut for the end of the file
                 raise Interrupted(f"the download of {name} was cut short")
 
+    def _open(self, storage: Any, name: str) -> Any:
+        try:
+            return storage._sftp.open(self._path(name), "rb")
+        except PermissionError:
+            raise FileDenied(name, "the server denies access to it") from None
+
     def _listing(self, folder: str) -> Listing | None:
         found = self._stat(folder)
         if found is None or not stat.S_ISDIR(found.st_mode or stat.S_IFDIR):
             return None
         with self.connected() as storage:
-            return Listing(*storage.listdir(folder))
+            try:
+                return Listing(*storage.listdir(folder))
+            except UnicodeDecodeError:
+                raise Denied(f"its folder {folder or '.'} cannot be listed, as a name in it is not UTF-8") from None
 
     def _save(self, name: str, file: IO[bytes]) -> str:
         with self.connected() as storage:

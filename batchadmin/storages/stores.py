@@ -87,3 +87,9 @@ def place_of(path: str) -> PurePath:
         return Path(os.path.realpath(path))
     address = Address.parse_folder(path)
     return store_named(address.alias).place(address.name)
+
+
+def leads_through_a_link(address: str, folder: str) -> bool:
+    """Whether the way from that folder to the file has one that `place_of` has not followed."""
+    store, name = locate(address)
+    return store.has_link_between(Address.parse_folder(folder).name, name)

@@ -391,6 +391,17 @@ def test_a_condition_cannot_wave_through_a_file_that_it_has_not_seen(original, c
     assert launch(job).status == "STOPPED" and sent == []
 
 
+def test_nor_one_that_came_before_it_was_first_asked(original, csv_file):
+    sent = []
+    send = paying(sent, lambda run: Path(run.params["source"]).read_text())
+    job = file_job(
+        load(), TaskStep("check", Faulty()), Approval("release", when=lambda run: False), send, manifest=KEPT
+    )
+    assert launch(job, source=original).status == "FAILED"
+    csv_file(receipt(7, "9000.00"))
+    assert launch(job).status == "STOPPED" and sent == []
+
+
 def test_a_kept_copy_serves_when_its_path_cannot_be_read(answer, original):
     waiting = launch(file_job(Approval("release"), load(), manifest=KEPT), source=original)
     original.unlink()

@@ -27,6 +27,7 @@ from batchadmin.models import (
     Slot,
     StepExecution,
     SyncMark,
+    Upload,
 )
 from batchadmin.testing import run_job
 from tests.support import make_job, reader_of, receipt
@@ -61,7 +62,7 @@ def test_a_viewer_sees_and_searches_every_table_and_a_superuser_changes_none(adm
     Output.objects.create(instance_id=completed.instance, name="totals.csv", size=0)
     BulkReport.objects.create(operation="restart", answers=[])
     SyncMark.objects.create(table="products", key="1")
-    left_out = {ApiToken, Delivery, DraftPiece, JobExecutionParameter, KeyedRequest, LaunchCheck}
+    left_out = {ApiToken, Delivery, DraftPiece, JobExecutionParameter, KeyedRequest, LaunchCheck, Upload}
     left_out |= {SchedulerHeartbeat, ScheduleState, Slot}  # a job's page shows its schedule
     for model in set(apps.get_app_config("batchadmin").get_models()) - left_out:
         assert admin.site.is_registered(model)

@@ -24,11 +24,12 @@ def test_a_paused_schedule_launches_nothing_and_then_catches_up(tick, manage):
     assert tick("2026-06-04 12:00") == [] and states(job, 2, 4) == ["due"] * 3
     assert "Month end" in manage("batch", "schedules")[1]
     assert manage("batch", "pause", "daily", "--reason", "Again")[0] == 4
+    assert Action.objects.get(refused=True).name == "pause"
     assert manage("batch", "skip", "daily", "--from", "2026-06-03", "--reason", "A holiday")[0] == 0
     assert manage("batch", "unpause", "daily")[0] == 0
     tick("2026-06-04 12:01")
     assert ran == [june(2), june(4)]
-    assert list(Action.objects.order_by("pk").values_list("name", "reason")[:3]) == [
+    assert list(Action.objects.filter(refused=False).order_by("pk").values_list("name", "reason")[:3]) == [
         ("pause", "Month end"),
         ("skip", "A holiday"),
         ("unpause", ""),
@@ -125,7 +126,7 @@ def test_whoever_backfills_a_day_cannot_approve_it(tick, feed, deliver):
         (["--from", "01/06/2026"], "Give a day such as 2026-01-31"),
         (["--from", "2026-02-30"], "Give a day such as 2026-01-31"),
         (["--from", "2026-06-02", "--to", "2026-06-01"], "ends before it begins"),
-        (["--from", "2001-01-01", "--to", "2026-06-01"], "more than 1,000 slots"),
+        (["--from", "2001-01-01", "--to", "2026-06-01"], "more than 1,500 slots"),
         (["--from", "2026-06-06"], "has no slot in that range"),
         (["--from", "2026-06-30"], "not due yet"),
     ],

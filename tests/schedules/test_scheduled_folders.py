@@ -1,7 +1,10 @@
 import pytest
 
 from batchadmin import ChunkStep, CsvReader, ModelWriter, Schedule, TaskStep, operations, register
-from batchadmin.models import Action, InstanceSummary, ScheduleState
+from batchadmin.models import Action, Alert, InstanceSummary, ScheduleState
+from batchadmin.repository import leases
+from batchadmin.scheduler.loop import Scheduler
+from batchadmin.scheduler.workers import Workers
 from jobs.models import Receipt
 from tests.schedules.support import alerts
 from tests.support import TESTER, Faulty, file_job, receipt
@@ -67,6 +70,19 @@ def test_and_for_one_whose_marker_never_comes_but_not_in_silence(tick, folder_jo
         and alerts() == ["held up"]
         and "a.csv, which comes before" in ScheduleState.objects.get().problem
     )
+
+
+@pytest.mark.parametrize("cause", ["has been running for over an hour", "as many jobs as it may"])
+def test_a_file_does_not_wait_in_silence_for_a_run_or_for_room(folder_job, clock, deliver, monkeypatch, cause):
+    folder_job(update=["amount"])
+    deliver("a", receipt(1)), deliver("b", receipt(2))
+    monkeypatch.setattr(Workers, "start", lambda workers, execution_id: leases.mark_queued(execution_id))
+    monkeypatch.setattr(Workers, "has_room", "running" in cause)
+    scheduler = Scheduler(processes=1)
+    for at in ("12:00", "13:01", "14:00"):
+        clock(f"2026-06-01 {at}")
+        scheduler._run_round()
+    assert cause in Alert.objects.get().message
 
 
 def test_a_folder_that_is_not_mounted_is_reported_and_looked_into_once_it_is(tick, folder_job, deliver, tmp_path):

@@ -1,17 +1,18 @@
 """Each slot runs once, in order, whatever happens to the scheduler and the clocks."""
 
-from datetime import UTC, datetime, timedelta
+import itertools
+from datetime import UTC, date, datetime, timedelta
 
 import pytest
 from django import forms
 
-from batchadmin import launch, operations, undo
+from batchadmin import JobNotRestartable, JobStep, TaskStep, launch, operations, undo
 from batchadmin.models import Action, Alert, InstanceSummary, ScheduleState
 from batchadmin.queries.schedules import schedule_rows
 from batchadmin.repository import instance_state, leases
 from batchadmin.scheduler.workers import Workers
 from tests.schedules.support import alerts, daily, june, states
-from tests.support import TESTER, Faulty, deployed
+from tests.support import TESTER, Faulty, deployed, make_job
 
 
 def test_a_new_schedule_starts_from_now_and_runs_each_slot_once(tick):
@@ -112,6 +113,47 @@ def test_an_instance_with_other_identifying_parameters_does_not_take_the_slot(ti
     launch(job, day=june(2), book="sandbox"), launch(job, day=june(3), book="main")
     assert tick("2026-06-03 12:00") == ["launched"]
     assert InstanceSummary.objects.latest("pk").label == "day=2026-06-02 book=main"
+
+
+def test_a_slot_runs_once_even_if_its_function_never_gives_the_same_identity_again(tick):
+    ran, numbers = [], itertools.count()
+    job = daily(ran.append, parameters=lambda day: {"book": str(next(numbers))})
+    deployed(job, identity={"day": forms.DateField(), "book": forms.CharField()})
+    tick("2026-06-01 12:00"), tick("2026-06-02 12:00"), tick("2026-06-02 12:01")
+    assert ran == [june(2)]
+
+
+def test_a_day_that_the_function_does_not_know_stops_neither_the_schedule_nor_a_person(tick):
+    ran = []
+    job = daily(ran.append, parameters=lambda day: {"book": {6: "June"}[day.month]})
+    job = deployed(job, identity={"day": forms.DateField(), "book": forms.CharField()})
+    launch(deployed(job, schedule=None), day=date(2026, 4, 1), book="April")
+    launch(deployed(job), day=date(2026, 5, 1), book="May")
+    ScheduleState.objects.all().delete()
+    tick("2026-06-01 12:00"), tick("2026-06-02 12:00")
+    assert [day.month for day in ran] == [4, 5, 6]
+
+
+def test_a_day_from_before_the_schedule_has_the_place_of_its_date_and_not_of_its_launch(tick, clock):
+    job = daily(lambda day: None, job={"serial": True})
+    clock("2026-06-03 09:00")
+    launch(deployed(job, schedule=None), day=june(2))
+    assert launch(deployed(job), day=june(3)).status == "COMPLETED"
+
+
+def test_an_instance_that_takes_no_slot_is_overtaken_all_the_same(tick):
+    job = daily(lambda day: None, job={"serial": True})
+    job = deployed(job, identity={"day": forms.DateField(), "book": forms.CharField(initial="main")})
+    tick("2026-06-02 12:00"), tick("2026-06-03 12:00")
+    with pytest.raises(JobNotRestartable, match="comes after 2026-06-02"):
+        launch(job, day=june(2), book="late")
+
+
+def test_a_later_day_finishes_the_child_that_it_shares_with_a_failed_one(tick):
+    child = JobStep("rates", make_job(TaskStep("fetch", Faulty())))
+    job = deployed(daily(print, job={"serial": True}, wait_for_failed=False), steps=[child])
+    tick("2026-06-01 12:00"), tick("2026-06-03 12:00")
+    assert states(job, 2, 3) == ["failed", "done"]
 
 
 def test_a_slot_for_which_there_is_no_room_is_reported(tick, monkeypatch):

@@ -51,7 +51,7 @@ def test_a_late_file_raises_one_alert_and_is_loaded_when_it_comes(tick, feed, de
     deliver(june(2), receipt(1))
     tick("2026-06-02 09:00")
     assert states(job, 2, 2) == ["late"] and Receipt.objects.get().manifest_id == "2026-06-02"
-    assert alerts() == ["late"]
+    assert alerts() == ["late"] and InstanceSummary.objects.get().label == "day=2026-06-02"
 
 
 def test_a_missing_day_holds_up_no_later_one_and_is_loaded_after_it(tick, feed, deliver):

@@ -56,6 +56,17 @@ def teams_that_reach(text, field=SourceField):
     return found
 
 
+def test_neither_a_link_nor_another_spelling_of_the_server_leads_into_a_teams_folder(sftp, s3, add_storage, settings):
+    importer("pay", team="payroll")
+    sftp.put("pay/salaries.csv", b""), sftp.put("in/plain.csv", b"")
+    (sftp.path / "in/link").symlink_to("../pay")
+    add_storage("other", s3.server.storage(s3.name, endpoint_url=f"{s3.server.url}/"))
+    settings.BATCHADMIN_READ_FOLDERS = ["storage://sftp/in", "storage://other"]
+    settings.BATCHADMIN_TEAMS = {"payroll": {"READ_FOLDERS": ["storage://sftp/pay", "storage://s3/pay"]}}
+    names = ["sftp/in/plain.csv", "sftp/in/link/salaries.csv", "other/pay/salaries.csv"]
+    assert [teams_that_reach(f"storage://{name}") for name in names] == [[""], [], []]
+
+
 def problems():
     return sorted(each.id.removeprefix("batchadmin.") for each in run_checks(tags=["batchadmin"]))
 

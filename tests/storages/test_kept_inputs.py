@@ -122,13 +122,15 @@ def test_the_first_upload_creates_the_storages_folder(sftp_server, add_storage, 
 def test_a_purge_removes_old_uploads_that_were_never_launched(kept, purge):
     unfinished, young, forgotten = upload(WITH_A_BAD_ONE), upload(receipts(4)), upload(receipts(5))
     load(unfinished)
-    kept.put("notes.txt", b"someone else's")
-    store_of_kept_inputs().save("previews/old", io.BytesIO(b"x"))
+    of_others = {"notes.txt", "previews/holiday.jpg", "0" * 64}
+    for name in of_others:
+        kept.put(name, b"someone else's")
+    store_of_kept_inputs().save("batchadmin-previews/old", io.BytesIO(b"x"))
     launch_checks.create("import_receipts", "ann", {})
     make_old(kept)
     load(young, "N")
     fresh = upload(receipts(6))
-    store_of_kept_inputs().save("previews/new", io.BytesIO(b"x"))
+    store_of_kept_inputs().save("batchadmin-previews/new", io.BytesIO(b"x"))
     check = launch_checks.create("import_receipts", "ann", {})
     expected = {
         "old instances left whole: unfinished": 1,
@@ -139,7 +141,9 @@ def test_a_purge_removes_old_uploads_that_were_never_launched(kept, purge):
     assert purge() == expected and storage.exists(forgotten)
     assert purge("--delete") == expected and LaunchCheck.objects.get() == check
     assert [storage.exists(each) for each in (unfinished, young, forgotten, fresh)] == [True, True, False, True]
-    assert {"notes.txt", "previews/new", "previews/old"} & set(kept.names()) == {"notes.txt", "previews/new"}
+    assert {*of_others, "batchadmin-previews/new"} <= set(
+        kept.names()
+    ) and "batchadmin-previews/old" not in kept.names()
     purge("--delete", "--inputs-older-than=1h"), make_old(kept, days=0.5), purge("--delete", "--inputs-older-than=1h")
     assert storage.exists(fresh)  # its form may still be open
 
@@ -154,6 +158,7 @@ def test_a_purge_removes_old_worker_logs_and_the_drafts_of_abandoned_exports(pur
         Checkpoint.objects.filter(step__job_execution=result.execution, step__step_name="load").update(output=draft)
         (conf.log_folder() / f"execution-{result.execution}.log").touch()
     assert manage("batch", "abandon", results["abandoned"].instance, "--reason=wrong")[0] == 0
+    (conf.log_folder() / "payments.log").touch()  # the project's own
     for log in conf.log_folder().iterdir():
         os.utime(log, (time.time() - 100 * 86400,) * 2)
     (conf.log_folder() / "check-1.log").touch()
@@ -161,4 +166,8 @@ def test_a_purge_removes_old_worker_logs_and_the_drafts_of_abandoned_exports(pur
     counts = purge()
     assert (counts["worker logs"], counts["their drafts of exports"]) == (1, 2) and purge("--delete") == counts
     assert {each.name.split(".")[1] for each in tmp_path.glob(".batchadmin-*")} == {"batchadmin-open"}
-    assert sorted(os.listdir(conf.log_folder())) == ["check-1.log", f"execution-{results['open'].execution}.log"]
+    assert sorted(os.listdir(conf.log_folder())) == [
+        "check-1.log",
+        f"execution-{results['open'].execution}.log",
+        "payments.log",
+    ]

@@ -58,7 +58,9 @@ def test_a_launch_with_its_run_downloads_once_and_so_does_a_correction(remote, d
     assert Receipt.objects.get(pk="R1").amount == 1.5
 
 
-def test_a_parent_and_its_children_share_one_download_even_in_a_split(remote, downloads):
+def test_a_parent_and_its_children_share_one_download_even_in_a_split(remote, downloads, monkeypatch):
+    monkeypatch.setattr("batchadmin.storages.local_copies._CLOCK_STEP_SECONDS", -1)  # as if the file were not fresh
+
     def reader(name):
         child = register(file_job(TaskStep("read", lambda run: run.open_source().close())))
         return JobStep(name, child, parameters=forward("manifest_id", "source"))
@@ -164,7 +166,7 @@ def test_an_approval_holds_only_for_the_bytes_that_were_shown_and_survives_an_ou
 
 def test_a_passing_failure_is_retried_but_a_denial_is_not(s3):
     source = s3.put("a.csv", receipts(1))
-    with s3.failing(403), pytest.raises(StorageUnavailable, match=r"denies access \(403 AccessDenied\)"):
+    with s3.failing(403), pytest.raises(StorageUnavailable, match=r"denies access \(403\)"):
         load(source)
     assert s3.downloads("a.csv") == 1
     with s3.failing(when=lambda method, path: s3.downloads("a.csv") < 4):

@@ -114,7 +114,7 @@ class Gate:
         was_never_asked = last is None or last.decision == Decision.NOT_NEEDED
         replaced = replaced_paths(self._job, self._summary.pk, self._params, request.terms)
         # The step's condition would judge the file that was loaded, and not the one that is there now.
-        has_unjudged_file = replaced and last and last.terms["files"] != request.terms["files"]
+        has_unjudged_file = replaced and (last is None or last.terms["files"] != request.terms["files"])
         if step and was_never_asked and not has_unjudged_file and not self._is_needed(step):
             request.decision = Decision.NOT_NEEDED
             request.is_used = True

@@ -49,6 +49,7 @@ from batchadmin.repository import (
     steps,
 )
 from batchadmin.repository.models import InstanceSummary, Status
+from batchadmin.storages import local_copies
 
 SKIPPED = "SKIPPED"
 
@@ -186,6 +187,7 @@ class FlowRunner:
                 retrier.run(partial(run_chunk_step, step, runner, retrier, self._interrupted))
             case TaskStep():
                 Retrier(step.retry, runner).run(partial(runner.run_task, step))
+                local_copies.note_possible_changes()
             case UndoStep():
                 run_undo(runner)
             case Approval():

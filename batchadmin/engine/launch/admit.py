@@ -74,6 +74,7 @@ def note_change(error: BaseException) -> None:
 def admit(request: LaunchRequest, actor: Actor, worker: Process | ParentStep | None) -> int:
     """Creates the execution. With no `worker`, its lease goes to whichever process claims it."""
     move_history_if_left()
+    slots.adopt_earlier_instances(request.job)
     existing = instances.find(request.job, request.identity)
     team_of_launch(request, existing)  # first, so that a launch that may not touch an instance does not recover it
     _recover_lost_workers(request, existing, actor)
@@ -151,8 +152,9 @@ def _create_execution(
             summary = instance_state.create(job, request.identity, valid.manifest, team)
             summary.corrects = request.corrects
             summary.replaces_id = valid.replaces
-            summary.slot = valid.slot
-            slots.take_slot(request, valid.slot)
+            summary.slot = slots.key_of(job, request.identity)
+            if valid.slot:
+                slots.take_slot(request, valid.slot)
             if request.key:
                 keyed_requests.add_launch(request.key, summary.pk)
         restart_refusals.refuse_if_not_to_resume(summary, request.resume_limit)

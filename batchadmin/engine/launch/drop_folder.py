@@ -27,6 +27,7 @@ from batchadmin.errors import (
     ManifestMismatch,
     Refusal,
     StorageUnavailable,
+    UnreadableInput,
     WorkerLost,
 )
 from batchadmin.manifests.pinned_file import PinnedFile
@@ -112,7 +113,7 @@ class DropFolder:
             return Sighting.of(path)
         except StorageUnavailable:
             files_matching(self._pattern)  # it raises if the whole storage is at fault
-        except InvalidJobParameters:  # no address can have its name
+        except (InvalidJobParameters, UnreadableInput):  # no address can have its name, or it is kept back
             pass
         return None
 

@@ -7,7 +7,7 @@ from typing import Any
 from batchadmin.definition.job import Job
 from batchadmin.definition.parameters import shown_source
 from batchadmin.engine.request import LaunchRequest
-from batchadmin.errors import ManifestMismatch, SourceMissing, UnreadableInput
+from batchadmin.errors import ManifestMismatch, SourceMissing, StorageUnavailable, UnreadableInput
 from batchadmin.manifests.pinned_file import PinnedFile
 from batchadmin.repository import manifests, parameters, relatives
 from batchadmin.repository.models import InstanceSummary, Manifest
@@ -24,7 +24,7 @@ def digests_of(job: Job, params: Mapping[str, Any], of_child: Manifest | None) -
         if of_child and of_child.source == params[name]:
             digests[name] = of_child.sha256
             continue
-        with suppress(UnreadableInput):  # a step may have yet to fetch it
+        with suppress(UnreadableInput, StorageUnavailable):  # a step may have yet to fetch it, or a child has a copy
             digests[name] = PinnedFile.digest(params[name]).sha256
     return digests
 

@@ -7,25 +7,29 @@ from django.utils.text import capfirst
 from batchadmin.definition.job import Job
 from batchadmin.definition.registry import all_jobs, get_job
 from batchadmin.engine.leases.recovery import is_live
+from batchadmin.engine.request import LaunchRequest
 from batchadmin.errors import AwaitingApproval, JobExecutionAlreadyRunning, JobNotRestartable, Overtaken
 from batchadmin.repository import approvals, instances, order, permitted
 from batchadmin.repository.models import InstanceSummary
 from batchadmin.ways_forward import Abandon, Approve, ByHand, OpenInstance
 
 
-def refuse_if_busy(job: Job, team: str, instance_id: int | None) -> None:
-    """`instance_id` is the one to restart, or the one that a new correction replaces."""
+def refuse_if_busy(job: Job, team: str) -> None:
     if job.is_serial:
         _refuse_if_running(job, team, instances.holding_turn(job.name))
     if job.is_serial and job.schedule:
         _refuse_if_running(job, team, order.running_child_of(job.name, [each.name for each in job.family[1:]]))
-    if instance_id is None or not any(each.schedule for each in all_jobs()):
+
+
+def refuse_child_out_of_order(request: LaunchRequest, instance_id: int | None, team: str) -> None:
+    """A child that is restarted or corrected without its parent keeps to the order of that parent's slots."""
+    if request.is_by_parent or instance_id is None or not any(job.schedule for job in all_jobs()):
         return
-    # A child that runs without its parent must not write beside another of that parent's slots.
     for parent in order.in_ordered_slots(order.original_of(instance_id)):
-        holder = instances.holding_turn(parent.job_name)
-        if holder and holder.slot != parent.slot:
-            _refuse_if_running(get_job(parent.job_name), team, holder)
+        if parent.job_name != request.job.name:
+            job = get_job(parent.job_name)
+            _refuse_if_running(job, team, instances.holding_turn(job.name))
+            refuse_if_a_later_slot_has_worked(job, parent.slot, team, own_ids=[parent.pk])
 
 
 def _refuse_if_running(job: Job, team: str, holder: InstanceSummary | None) -> None:
@@ -52,13 +56,12 @@ def refuse_if_one_awaits_approval(job: Job, team: str, corrected: Collection[int
 
 def refuse_if_overtaken(job: Job, instance_id: int | None) -> None:
     """`instance_id` is the one to restart, or the one that a new correction replaces."""
-    if instance_id is None or not (job.is_serial or any(each.schedule for each in all_jobs())):
+    if not job.is_serial or instance_id is None:
         return
-    original = order.original_of(instance_id)
-    team = permitted.team_of(original)
-    for member in order.in_ordered_slots(original):  # a child keeps to its parent's order
-        refuse_if_a_later_slot_has_worked(get_job(member.job_name), member.slot, team, own_ids=[member.pk])
-    if job.is_serial and (later := order.later_with_work(job.name, instance_id)):
+    summary = instances.get(instance_id)
+    team = permitted.team_of(summary)
+    refuse_if_a_later_slot_has_worked(job, summary.slot, team, own_ids=[instance_id])
+    if later := order.later_with_work(job.name, instance_id):
         name = permitted.name_for(team, later)
         raise JobNotRestartable(
             f"{capfirst(name)} came after instance {instance_id} and has committed work, which older "

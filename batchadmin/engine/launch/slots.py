@@ -45,29 +45,37 @@ def request_for(job: Job, slot: SlotTime) -> LaunchRequest:
 
 
 def key_of(job: Job, identity: Mapping[str, Any]) -> str | None:
-    """That of the slot to which an instance belongs, whoever launches it.
+    """The instance's day or time, which gives it its place in the job's order, whoever launches it."""
+    value = identity.get(job.schedule.parameter or "") if job.schedule else None
+    if isinstance(value, date) and job.timetable.suits(to_text(value)):
+        return to_text(value)
+    return None
 
-    Its manifest's id and its run number are its own. If another parameter is not the schedule's, it is other work.
-    """
-    name = job.schedule.parameter if job.schedule else None
-    if name is None or not isinstance(identity.get(name), date):
-        return None
-    key = to_text(identity[name])
-    if not job.timetable.suits(key):
-        return None
-    others = job.identity.keys() - {name, job.manifest_id_parameter, RUN_ID, *job.sources}
+
+def is_work_of_slot(job: Job, identity: Mapping[str, Any], key: str) -> bool:
+    """Only its manifest's id and its run number may differ from what the schedule gives."""
+    assert job.schedule
+    others = job.identity.keys() - {job.schedule.parameter, job.manifest_id_parameter, RUN_ID, *job.sources}
     if not others:
-        return key
-    scheduled = request_for(job, job.timetable.slot_of(key)).identity
-    return key if all(identity.get(each) == scheduled.get(each) for each in others) else None
+        return True
+    try:
+        scheduled = request_for(job, job.timetable.slot_of(key)).identity
+    except InvalidJobParameters:  # the schedule's function need not know every day
+        return False
+    return all(identity.get(each) == scheduled.get(each) for each in others)
 
 
 def adopt_earlier_instances(job: Job) -> None:
     """Gives their slots to those that were launched by code without the schedule, so that no day runs twice."""
+    if not job.schedule or not job.schedule.parameter:
+        return
     for page in schedules.without_slot(job.name):
         given = parameters.load_many([each.last_execution_id for each in page])
-        keys = {each.pk: key_of(job, given[each.last_execution_id][0]) for each in page}
-        schedules.adopt(job.name, keys)
+        for summary in page:
+            identity, _ = given[summary.last_execution_id]
+            if key := key_of(job, identity):
+                schedules.adopt(summary, key, takes_slot=is_work_of_slot(job, identity, key))
+        schedules.note_adopted_until(page[-1])
 
 
 def refuse_if_kind_has_changed(job: Job) -> None:
@@ -111,11 +119,17 @@ def refuse_correction_of_another_slot(job: Job, key: str | None, replaces: int |
     )
 
 
-def take_slot(request: LaunchRequest, key: str | None) -> None:
+def slot_to_take(request: LaunchRequest) -> str | None:
+    """The key of the slot that a new instance fills, so that the scheduler does not launch it too."""
+    key = key_of(request.job, request.identity)
+    if key and (request.is_for_open_slot or is_work_of_slot(request.job, request.identity, key)):
+        return key
+    return None
+
+
+def take_slot(request: LaunchRequest, key: str) -> None:
     """In the transaction that creates the instance."""
     job = request.job
-    if key is None:
-        return
     if not schedules.is_open(job.name, key) and request.is_for_open_slot:
         raise StaleRequest(f"Slot {key} of {job.name} has just been launched, skipped or paused.")
     schedules.note_launch(job.name, key)

@@ -121,7 +121,8 @@ def _validate(request: LaunchRequest, planning: Planning | None, *, after_other_
         restart_refusals.refuse_if_stale(summary, request.after_attempt)
         restart_refusals.refuse_if_not_to_resume(summary, request.resume_limit)
         restart_refusals.refuse_if_not_restartable(job, summary, history)
-        serial.refuse_if_busy(job, team, summary.pk)
+        serial.refuse_if_busy(job, team)
+        serial.refuse_child_out_of_order(request, summary.pk, team)
         _refuse_overtaken_syncs(job, summary, params, history)
         refuse_unusable_targets(Run.before_launch(job, "", params, RunState()), history)
         return ValidLaunch(summary, options, manifest, team, changes=changes)
@@ -163,7 +164,8 @@ def _validate_first(
     params = {**request.identity, **options}
     refuse_unusable_targets(Run.before_launch(job, "", params, RunState()), {})
     refuse_if_outcome_unknown([each.pk for each in corrected.instances])
-    serial.refuse_if_busy(job, team, corrected.replaces)
+    serial.refuse_if_busy(job, team)
+    serial.refuse_child_out_of_order(request, corrected.replaces, team)
     serial.refuse_if_one_awaits_approval(job, team, [each.pk for each in corrected.instances])
     serial.refuse_if_overtaken(job, corrected.replaces)
     serial.refuse_if_a_later_slot_has_worked(job, slot, team, [each.pk for each in corrected.instances])
@@ -191,7 +193,7 @@ def _validate_first(
         inherited_max_rejects=inherited,
         child_manifest=child_manifest,
         replaces=corrected.replaces,
-        slot=slot,
+        slot=slots.slot_to_take(request),
     )
 
 

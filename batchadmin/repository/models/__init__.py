@@ -2,7 +2,7 @@ from batchadmin.repository.models.alerts import Alert, Delivery
 from batchadmin.repository.models.api import ApiToken, KeyedRequest
 from batchadmin.repository.models.approvals import ApprovalRequest
 from batchadmin.repository.models.bulk import BulkReport
-from batchadmin.repository.models.launching import LaunchCheck, SavedLayout
+from batchadmin.repository.models.launching import LaunchCheck, SavedLayout, Upload
 from batchadmin.repository.models.outputs import DraftPiece, Output
 from batchadmin.repository.models.records import Amendment, Export, Intent, LedgerPage, Manifest, Reject, SyncMark
 from batchadmin.repository.models.schedules import SchedulerHeartbeat, ScheduleState, Slot
@@ -72,4 +72,5 @@ __all__ = [
     "StepExecution",
     "StepExecutionContext",
     "SyncMark",
+    "Upload",
 ]

@@ -34,6 +34,15 @@ class SavedLayout(RepositoryModel):
         return self.name
 
 
+class Upload(RepositoryModel):
+    """Lets a purge find an upload that was never launched. Other files in that storage may be another site's."""
+
+    copy = models.CharField(max_length=255, primary_key=True, help_text="The source that names it in the storage.")
+
+    def __str__(self) -> str:
+        return self.copy
+
+
 class LaunchCheck(RepositoryModel):
     """A launch form that was sent, and what came of it. It gives the page an address, and is kept for a day."""
 
