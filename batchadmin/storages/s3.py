@@ -51,7 +51,7 @@ class S3Store(Store):
             if _code(error) == "InvalidObjectState":
                 raise FileDenied(name, "it is archived, and must be restored first") from None
             if _status(error) == 403:
-                self._client.head_bucket(Bucket=self._s3.bucket_name)  # it raises if the whole bucket is denied
+                self.client.head_bucket(Bucket=self._s3.bucket_name)  # it raises if the whole bucket is denied
                 raise FileDenied(name, "the storage denies access to it") from None
             if _status(error) != 404:
                 raise
