@@ -2,6 +2,7 @@ import hashlib
 import os
 import stat
 import zlib
+from contextlib import ExitStack
 from datetime import timedelta
 from pathlib import Path
 from types import SimpleNamespace
@@ -231,6 +232,21 @@ def test_an_upload_that_is_cut_off_begins_again(sftp, sftp_server, monkeypatch):
     monkeypatch.setattr(FileSession, "_write_file", cut_first)
     assert launch(export_job(), target=address(sftp)).error is None
     assert (sftp.read("pay.csv"), leftovers(sftp)) == (CLEAN, [])
+
+
+@any_database
+def test_a_restart_removes_what_an_outage_left_of_an_upload(sftp, monkeypatch):
+    job = export_job()
+    with monkeypatch.context() as patch, ExitStack() as outage:
+
+        def write_in_an_outage(session, write):
+            outage.enter_context(sftp.failing())
+            write(CLEAN)
+
+        patch.setattr(FileSession, "_write_file", write_in_an_outage)
+        assert launch(job, target=address(sftp)).error.type == "StorageUnavailable"
+    assert len(leftovers(sftp)) == 1
+    assert (launch(job).status, sftp.names(), sftp.read("pay.csv")) == ("COMPLETED", ["pay.csv"], CLEAN)
 
 
 @any_database

@@ -70,6 +70,7 @@ class Publisher:
     def _upload(self, file: WholeFile) -> None:
         destination = self._destination
         if "upload" in self._state:
+            destination.exists()  # an outage ends the try here, while the checkpoint still names what is to be removed
             self._try_to_discard(self._state["target"], self._state["upload"])
         upload = destination.begin()
         digest = hashlib.sha256()
