@@ -135,7 +135,6 @@ class Encrypting(FileSystemStorage):
 
 
 @any_database
-@pytest.mark.parametrize("target", ["target", lambda run: "storage://other/pay.csv"], ids=["parameter", "function"])
 @pytest.mark.parametrize(
     ("backend", "problem"),
     [
@@ -143,9 +142,9 @@ class Encrypting(FileSystemStorage):
         (f"{__name__}.Encrypting", "saves files in a way of its own"),
     ],
 )
-def test_any_other_storage_is_refused_before_any_step(add_storage, backend, problem, target):
+def test_any_other_storage_is_refused_before_any_step(add_storage, backend, problem):
     add_storage("other", {"BACKEND": backend})
-    write = ChunkStep("write", reader=reader_of(ITEMS), writer=CsvWriter(["n"], target=target))
+    write = ChunkStep("write", reader=reader_of(ITEMS), writer=CsvWriter(["n"]))
     job = make_job(TaskStep("first", lambda run: None), write, options={"target": TargetField()})
     with pytest.raises(InvalidJobParameters, match=problem):
         launch(job, target="storage://other/pay.csv")

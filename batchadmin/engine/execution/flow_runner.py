@@ -38,6 +38,7 @@ from batchadmin.engine.steps.runner import StepRunner
 from batchadmin.engine.undo.running import run_undo
 from batchadmin.errors import BatchError, FlowFailed, StartLimitExceeded
 from batchadmin.repository import (
+    exports,
     external_calls,
     instance_state,
     instances,
@@ -217,6 +218,8 @@ class FlowRunner:
         if isinstance(node.step, ChunkStep) and external_calls.count_unrecorded(self._summary.pk, node.step.name):
             failed.final = True  # a fallback would make those calls a second time
         route = node.route(FAILED)
+        if isinstance(node.step, ChunkStep) and exports.may_be_published(runner.row.pk):
+            failed.final = True  # and here it would deliver the file a second time
         if route and route.gives_up and db.current_session() is not session:
             failed.final = True  # later steps would lack the lost connection's role and variables
         status = Status.ABANDONED if route and route.gives_up and not failed.final else Status.FAILED

@@ -9,7 +9,6 @@ from batchadmin.definition.steps import TaskStep
 from batchadmin.engine.steps.run import Run, RunState
 from batchadmin.errors import CorrectionRefused, InvalidJobParameters, Refusal, StorageUnavailable
 from batchadmin.repository.step_history import StepHistory
-from batchadmin.storages.addresses import is_address
 from batchadmin.storages.writing.choice import destination_at
 from batchadmin.ways_forward import ByHand
 
@@ -36,9 +35,6 @@ def _problems_with_names(run: Run, history: Mapping[str, StepHistory]) -> Iterat
             state = past.last.checkpoint.output if past else None
             for target in step.chunk_writer.files_written(of_step):
                 yield target, step.chunk_writer.why_not_target(target, state)
-        elif isinstance(step, ChunkStep):
-            with suppress(Exception):  # the job's own function may count on earlier steps
-                yield from ((target, None) for target in step.chunk_writer.files_written(of_step) if is_address(target))
         elif isinstance(step, JobStep) and isinstance(step.parameters, Forward) and not past:
             with suppress(Exception):  # the child's own launch says what is wrong with its parameters
                 yield from _problems_with_names(_run_of_child(step, of_step), {})

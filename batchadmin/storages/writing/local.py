@@ -47,17 +47,23 @@ class LocalDestination(Destination):
                 file.flush()
                 os.fsync(file.fileno())
             self._sync_folder()
+            written = self._hidden(upload).stat()
+            upload |= {"size": written.st_size, "changed_ns": written.st_ctime_ns}
 
     def status(self, upload: Upload) -> UploadStatus:
+        if self.missing_folder():  # its disk may only not be mounted
+            return UploadStatus.GONE
         with self._explaining_errors():
-            links = 0
+            hidden = None
             with suppress(FileNotFoundError):
-                links = self._hidden(upload).stat().st_nlink
+                hidden = self._hidden(upload).stat()
             if self._receipt(upload).exists():
                 return UploadStatus.PUBLISHED
-        if links > 1:  # cut off just after the link, and the file has been moved since
-            return UploadStatus.GONE
-        return UploadStatus.WAITING if links else UploadStatus.LOST
+        if hidden is None:
+            return UploadStatus.LOST
+        # A link moves the change time, and that stays so when the published file is collected.
+        has_had_a_link = hidden.st_size == upload["size"] and hidden.st_ctime_ns != upload["changed_ns"]
+        return UploadStatus.GONE if hidden.st_nlink > 1 or has_had_a_link else UploadStatus.WAITING
 
     def publish(self, upload: Upload, size: int, sha256: str) -> None:
         hidden = self._hidden(upload)
@@ -119,10 +125,6 @@ class FileSystemDestination(LocalDestination):
     def missing_folder(self) -> str | None:
         self._store.require_root()
         return None
-
-    def status(self, upload: Upload) -> UploadStatus:
-        self._store.require_root()  # or a disk that is not mounted would pass for one that was lost
-        return super().status(upload)
 
     def _make_folder(self) -> None:
         self._store.require_root()

@@ -1,12 +1,10 @@
-"""Keeps a draft unreadable in a database whose own tables encrypt some values.
+"""Keeps a draft unreadable in a database whose own tables encrypt some values."""
 
-The standard library has no cipher, so SHAKE-256 of a key and a random nonce is the keystream, and an HMAC follows.
-"""
-
-import hashlib
-import hmac
 import secrets
+from contextlib import suppress
 
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from django.apps import apps
 from django.conf import settings
 from django.utils.crypto import salted_hmac
@@ -15,8 +13,7 @@ from batchadmin.errors import BatchError
 from batchadmin.items.values.custom_fields import hides_values
 from batchadmin.items.values.model_fields import storable_fields
 
-_NONCE_SIZE = 16
-_TAG_SIZE = 32
+_NONCE_SIZE = 12
 
 
 def is_needed() -> bool:
@@ -27,27 +24,18 @@ def is_needed() -> bool:
 
 def encrypt(data: bytes) -> bytes:
     nonce = secrets.token_bytes(_NONCE_SIZE)
-    body = nonce + _xor(data, nonce, settings.SECRET_KEY)
-    return _tag(body, settings.SECRET_KEY) + body
+    return nonce + _cipher(settings.SECRET_KEY).encrypt(nonce, data, None)
 
 
 def decrypt(data: bytes) -> bytes:
-    tag = data[:_TAG_SIZE]
-    body = data[_TAG_SIZE:]
     for secret in [settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS]:
-        if hmac.compare_digest(tag, _tag(body, secret)):
-            return _xor(body[_NONCE_SIZE:], body[:_NONCE_SIZE], secret)
+        with suppress(InvalidTag, ValueError):  # the second if it is too short to have a nonce
+            return _cipher(secret).decrypt(data[:_NONCE_SIZE], data[_NONCE_SIZE:], None)
     raise BatchError(
         "The export's draft was encrypted under another SECRET_KEY, or is damaged; "
         "add the earlier key to SECRET_KEY_FALLBACKS, and restart."
     )
 
 
-def _xor(data: bytes, nonce: bytes, secret: str | bytes) -> bytes:
-    key = salted_hmac("batchadmin.draft.key", nonce, secret, algorithm="sha256").digest()
-    keystream = hashlib.shake_256(key).digest(len(data))
-    return (int.from_bytes(data) ^ int.from_bytes(keystream)).to_bytes(len(data))
-
-
-def _tag(body: bytes, secret: str | bytes) -> bytes:
-    return salted_hmac("batchadmin.draft.tag", body, secret, algorithm="sha256").digest()
+def _cipher(secret: str | bytes) -> AESGCM:
+    return AESGCM(salted_hmac("batchadmin.draft.key", "", secret, algorithm="sha256").digest())

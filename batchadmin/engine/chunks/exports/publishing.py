@@ -34,6 +34,11 @@ class Publisher:
         while True:
             try:
                 return self._try_to_publish(file)
+            except StorageUnavailable as outage:
+                if "sha256" not in self._state:
+                    raise
+                hint = "The export may have been published already, so restart this instance, and do not make it anew."
+                raise StorageUnavailable(outage.cause, hint=hint) from None
             except UploadAgain as again:
                 if not pauses:
                     raise again.outage from None
@@ -47,10 +52,12 @@ class Publisher:
     def _try_to_publish(self, file: WholeFile) -> None:
         if "sha256" in self._state:
             status = self._status()
+            if status is UploadStatus.WAITING and self._state["target"] != self._target:
+                status = self._call_back()
             if status is UploadStatus.PUBLISHED:
                 self._runner.run.log.info("The export had been published already, as %s.", self._state["target"])
                 return
-            if status is not UploadStatus.WAITING or self._state["target"] != self._target:
+            if status is not UploadStatus.WAITING:
                 self._withdraw()
         if "sha256" not in self._state:
             self._upload(file)
@@ -121,6 +128,13 @@ class Publisher:
         if status is UploadStatus.GONE:
             raise doubts.ask(self._runner, state)
         return status
+
+    def _call_back(self) -> UploadStatus:
+        """For a move to another target. Until the upload is gone, a worker that was declared lost can publish it."""
+        earlier = destination_at(self._state["target"])
+        earlier.discard(self._state["upload"])
+        is_published = earlier.holds(self._state["size"], self._state["sha256"])
+        return UploadStatus.PUBLISHED if is_published else UploadStatus.LOST
 
     def _withdraw(self) -> None:
         """It commits before the upload is discarded, or a restart could not tell that it was never published."""
