@@ -95,11 +95,13 @@ def _why_not(job: Job, row: SlotRow) -> str | None:
         return f"It has been launched, as instance {row.instance}."
     if row.state == Slot.State.SKIPPED:
         return f"{row.asked_by} skipped it: {row.note}"
-    if row.time.due > timezone.now().astimezone(UTC):
+    now = timezone.now().astimezone(UTC)
+    if row.time.due > now:
         return "It is not due yet."
     if slots.is_left_out(job, row.time):
         return "The schedule leaves it out."
-    slots.request_for(job, row.time)  # so that a fault in the schedule's parameters shows now
+    if doubt := slots.why_file_is_ambiguous(slots.request_for(job, row.time), row.time, now):
+        return doubt
     try:
         serial.refuse_if_a_later_slot_has_worked(job, row.time.key, job.team, own_ids=())
     except Overtaken as refusal:

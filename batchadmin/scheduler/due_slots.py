@@ -103,6 +103,9 @@ class _DueSlot:
 
     def launch_if_ready(self, fresh_files: dict[str, Sighting]) -> Hold | None:
         request = slots.request_for(self._job, self._time)
+        if doubt := slots.why_file_is_ambiguous(request, self._time, _now()):
+            self._give_up_for(doubt)
+            return None
         try:
             files = _sightings(request)
             missing = self._readiness.first_missing(files)
@@ -153,6 +156,13 @@ class _DueSlot:
         except Refusal as refusal:
             return self._note_refusal(request, refusal, fingerprint)
         return BEHIND_A_RUN
+
+    def _give_up_for(self, doubt: str) -> None:
+        had_its_alert = self._slot.is_late or self._slot.state == Slot.State.REFUSED
+        with schedules.locked(self._job.name):
+            if schedules.change(self._slot, state=Slot.State.GIVEN_UP, note=doubt) and not had_its_alert:
+                message = f"{doubt} Launch this one by hand with its own file, or skip it."
+                self._alert(incidents.NOT_LAUNCHED, f"was not launched for {self._time}", message)
 
     def _wait_for_file(self, note: str) -> Hold | None:
         if self._has_waited(LOOKED_FOR):

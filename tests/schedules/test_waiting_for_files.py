@@ -282,6 +282,14 @@ def test_a_file_is_reported_late_even_while_its_slot_is_held_up(tick, feed, deli
     assert states(job, 2, 3) == ["failed", "missing"] and alerts() == ["failed", "held up", "late"]
 
 
+def test_a_file_that_has_the_same_name_every_day_is_never_taken_for_an_earlier_days(tick, feed, deliver, manage):
+    job = feed(parameters={"source": deliver("latest", receipt(4))})
+    tick("2026-06-01 12:00"), tick("2026-06-04 12:00")
+    assert states(job, 2, 4) == ["missing", "missing", "done"] and Receipt.objects.get().manifest_id == "2026-06-04"
+    assert alerts() == ["not launched"] * 2
+    assert "has the same file name" in manage("batch", "backfill", "feed", "--from", "2026-06-03")[1]
+
+
 def test_a_file_is_not_looked_for_for_ever(tick, feed, deliver):
     job = feed(cron="0 2 2 6 *")
     tick("2026-06-01 12:00"), tick("2026-06-02 12:00"), tick("2026-07-04 12:00")

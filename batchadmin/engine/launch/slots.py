@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from datetime import date
+from datetime import date, datetime, timedelta
 from typing import Any
 
 from batchadmin.definition.job import RUN_ID, Job
@@ -99,6 +99,19 @@ def awaited_files(request: LaunchRequest) -> list[str]:
         return []
     params = {**request.identity, **request.first_options(job.team)}
     return [params[name] for name in job.sources if name in params]
+
+
+def why_file_is_ambiguous(request: LaunchRequest, slot: SlotTime, now: datetime) -> str | None:
+    """Where every slot has the same path, its file can be taken for a slot's own only until the next is due."""
+    job = request.job
+    if job.file_parameters is None or not awaited_files(request):
+        return None
+    _, source = job.file_parameters
+    later_slots = job.timetable.between(slot.due + timedelta(seconds=1), now)
+    later = next((each for each in later_slots if not is_left_out(job, each)), None)
+    if later is None or request_for(job, later).given.get(source) != request.given.get(source):
+        return None
+    return f"{later} has the same file name and is due too, so the file that is there may be that slot's."
 
 
 def refuse_correction_of_another_slot(job: Job, key: str | None, replaces: int | None) -> None:
