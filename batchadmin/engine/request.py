@@ -44,7 +44,8 @@ class LaunchRequest:
     accepted_changes: Sequence[str] = ()  # or only these, which an operator has seen
     team: str | None = None  # that it must have, as its parent's or its form's. See team_rules.py.
     key: RequestKey | None = None  # stored with a new instance, so that a retry of the request finds that
-    is_by_parent: bool = False
+    parent_job: Job | None = None
+    parent_id: int = 0  # 0 too while the parent is only being checked
     is_for_open_slot: bool = False  # the scheduler asks, so a pause or a skip that has come meanwhile refuses it
 
     def __str__(self) -> str:

@@ -12,7 +12,7 @@ from batchadmin.definition.job import Job
 from batchadmin.queries import schedules as states
 from batchadmin.queries.schedules import ScheduleRow, SlotRow, slot_rows
 from batchadmin.repository import schedules
-from batchadmin.repository.models import InstanceSummary, Slot
+from batchadmin.repository.models import Slot
 
 # Every state that a slot can be shown in, the most urgent first.
 STATES: tuple[str, ...] = (
@@ -72,8 +72,7 @@ def _count_stored(job: Job, days: Sequence[date]) -> dict[date, Counter[str]]:
     timetable = job.timetable
     last_keys = [timetable.key_at(timetable.end_of(day)) for day in days]
     day_number = Case(*(When(key__lte=key, then=number) for number, key in enumerate(last_keys)))
-    # The same instance that `slot_rows` shows.
-    instances = InstanceSummary.objects.filter(job_name=job.name, slot=OuterRef("key")).order_by("is_undone", "-pk")
+    instances = schedules.filling_slots(job.name).filter(slot=OuterRef("key"))
     statuses = instances.values_list(Case(When(is_undone=True, then=Value(states.UNDONE)), default=F("status")))
     status = Case(When(state=Slot.State.LAUNCHED, then=Subquery(statuses[:1])))
     keys = (timetable.key_at(timetable.start_of(days[0])), last_keys[-1])

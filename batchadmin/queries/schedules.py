@@ -43,7 +43,7 @@ class SlotRow:
     time: SlotTime
     state: str
     note: str = ""
-    instance: int | None = None  # the latest that has not been undone, or else the latest
+    instance: int | None = None  # if it has several, one that is unfinished, or else the latest that stands
     asked_by: str = ""
 
     @property
@@ -172,15 +172,17 @@ def slot_rows(job: Job, first: date, last: date) -> list[SlotRow]:
     keys = (timetable.key_at(start), timetable.key_at(end))
     times = {slot.key: slot for slot in timetable.between(start, end)}
     stored = {slot.key: slot for slot in schedules.slots_of(job.name).filter(key__range=keys)}
-    launched = {}
-    shown_fields = ["slot", "status", "is_undone", "error"]
-    for summary in schedules.instances_of_slots(job.name, *keys).only(*shown_fields).order_by("-is_undone", "pk"):
-        launched[summary.slot] = summary
+    launched: dict[str | None, InstanceSummary] = {}
+    shown_fields = ["job_name", "team", "slot", "status", "is_undone", "error"]
+    for summary in schedules.filling_slots(job.name).filter(slot__range=keys).only(*shown_fields):
+        launched.setdefault(summary.slot, summary)
     state = schedules.find(job.name)
     now = timezone.now().astimezone(UTC)
     rows = []
     for key in sorted({*times, *stored}):
         time = times.get(key) or timetable.slot_of(key)
+        if not start <= time.due <= end:  # a day's key is in the range even if its time is not
+            continue
         slot = stored.get(key)
         if slot and slot.state == Slot.State.LAUNCHED and key in launched:
             rows.append(_row_of_instance(time, slot, launched[key]))
@@ -195,7 +197,8 @@ def slot_rows(job: Job, first: date, last: date) -> list[SlotRow]:
 
 def _row_of_instance(time: SlotTime, slot: Slot, summary: InstanceSummary) -> SlotRow:
     state = UNDONE if summary.is_undone else state_of_launched(summary.status, is_late=slot.is_late)
-    return SlotRow(time, state, summary.error, summary.pk, slot.asked_by)
+    error = summary.error if permitted.may_see(summary) else ""  # another team may have run it as a child
+    return SlotRow(time, state, error, summary.pk, slot.asked_by)
 
 
 def state_of_launched(status: str, *, is_late: bool) -> str:

@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from datetime import datetime, tzinfo
 from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.db.models import Case, Q, QuerySet, When
 from django.utils import timezone
 
 from batchadmin import db
 from batchadmin.repository import instance_state
-from batchadmin.repository.models import InstanceSummary, ScheduleState, Slot
+from batchadmin.repository.models import InstanceSummary, ScheduleState, Slot, Status
 from batchadmin.spill import in_pages
 from batchadmin.text import storable
 
@@ -60,8 +60,15 @@ def needing_a_person() -> QuerySet[Slot]:
     return Slot.objects.filter(Q(state__in=Slot.NEEDING_A_PERSON) | Q(state=Slot.State.WAITING, is_late=True))
 
 
-def instances_of_slots(job_name: str, first_key: str, last_key: str) -> QuerySet[InstanceSummary]:
-    return InstanceSummary.objects.filter(job_name=job_name, slot__range=(first_key, last_key)).order_by("pk")
+def filling_slots(job_name: str) -> QuerySet[InstanceSummary]:
+    """The one that stands for a slot comes first, so that a second file for a day does not hide a failed one."""
+    urgency = Case(
+        When(is_undone=True, then=4),
+        When(status=Status.ABANDONED, then=3),
+        When(status=Status.COMPLETED, then=2),
+        default=1,
+    )
+    return InstanceSummary.objects.filter(job_name=job_name, fills_slot=True).order_by(urgency, "-pk")
 
 
 def put(slots: Iterable[Slot]) -> None:
@@ -128,7 +135,7 @@ def without_slot(job_name: str) -> Iterator[list[InstanceSummary]]:
 
 @db.writing()
 def adopt(summary: InstanceSummary, key: str, *, takes_slot: bool) -> None:
-    InstanceSummary.objects.filter(pk=summary.pk).update(slot=key)
+    InstanceSummary.objects.filter(pk=summary.pk).update(slot=key, fills_slot=takes_slot)
     if takes_slot:
         note_launch(summary.job_name, key)
 

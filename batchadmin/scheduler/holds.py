@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from django.utils import timezone
+from django.utils.text import capfirst
 
 from batchadmin.definition.job import Job
-from batchadmin.repository import instances, schedules
+from batchadmin.repository import instances, permitted, schedules
 from batchadmin.repository.models import InstanceSummary, Slot
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING
 
@@ -38,7 +39,8 @@ def hold_by_a_run(job: Job) -> Hold | None:
         return None
     if running.updated_at > timezone.now() - _LONG_RUN:
         return BEHIND_A_RUN
-    return Hold(BEHIND_A_RUN.note, f"Instance {running.pk} ({running}) has been running for over an hour.")
+    name = capfirst(permitted.name_for(job.team, running))
+    return Hold(BEHIND_A_RUN.note, f"{name} has been running for over an hour.")
 
 
 def waits_for_passed_over(job: Job) -> bool:
@@ -50,17 +52,17 @@ def first_unfinished(job: Job) -> InstanceSummary | None:
     return InstanceSummary.objects.filter(job_name=job.name, status__in=RESUMABLE).order_by("pk").first()
 
 
-def waiting_for(summary: InstanceSummary) -> str:
-    return f"It waits until instance {summary.pk} ({summary}) has completed or been abandoned."
+def waiting_for(job: Job, summary: InstanceSummary) -> str:
+    return f"It waits until {permitted.name_for(job.team, summary)} has completed or been abandoned."
 
 
 def holds_on_slots(job: Job) -> list[Hold]:
     """A job runs one slot at a time, so that it catches up in order."""
     if hold := hold_by_a_run(job):
         return [hold]
-    unfinished = InstanceSummary.objects.filter(job_name=job.name, status__in=RESUMABLE, slot__isnull=False).order_by(
-        "slot"
-    )
+    # A later slot would overtake any instance of a serial job. Otherwise, other work on the same day holds nothing up.
+    holding = InstanceSummary.objects.filter(job_name=job.name) if job.is_serial else schedules.filling_slots(job.name)
+    unfinished = holding.filter(status__in=RESUMABLE, slot__isnull=False).order_by("slot")
     to_be_resumed = unfinished.filter(
         interrupted=True, resumes__lt=instances.RESUME_LIMIT, updated_at__gt=timezone.now() - _TIME_TO_RESUME
     )
@@ -68,7 +70,7 @@ def holds_on_slots(job: Job) -> list[Hold]:
     if first := to_be_resumed.first():
         holds.append(Hold(f"It waits for instance {first.pk} to be resumed.", after_key=first.slot or ""))
     if job.waits_for_failed and (first := unfinished.first()):
-        reason = waiting_for(first)
+        reason = waiting_for(job, first)
         holds.append(Hold(reason, alert=reason, after_key=first.slot or ""))
     passed_over = schedules.slots_of(job.name).filter(state=Slot.State.PASSED_OVER)
     if waits_for_passed_over(job) and (slot := passed_over.first()):

@@ -68,7 +68,7 @@ def _new_slots(job: Job, state: ScheduleState, now: datetime) -> list[SlotTime]:
 
 def _was_taken_back(job: Job, slot: SlotTime) -> bool:
     """Someone may have launched it by a slip in the date. It must not then go by in silence."""
-    standing = schedules.instances_of_slots(job.name, slot.key, slot.key).filter(is_undone=False)
+    standing = schedules.filling_slots(job.name).filter(slot=slot.key, is_undone=False)
     return not standing.exclude(status=Status.ABANDONED).exists()
 
 

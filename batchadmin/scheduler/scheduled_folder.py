@@ -107,7 +107,7 @@ class ScheduledFolder:
         if not self._job.waits_for_failed:
             return None
         if summary := first_unfinished(self._job):  # even if its file has been moved away
-            return waiting_for(summary)
+            return waiting_for(self._job, summary)
         return f"It waits for {unfinished_file}, which comes before it." if unfinished_file else None
 
     def _note_hold(self, candidate: Candidate, reason: str) -> str:

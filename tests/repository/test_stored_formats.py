@@ -556,7 +556,7 @@ def test_a_large_files_block_digests_and_passage_sums(tmp_path):
 
 def test_an_encrypted_piece_of_a_draft(settings):
     settings.SECRET_KEY = "a key"
-    stored = "ae968aeee7f7a4144e01b5141963e50b9882ecc51b73678d443dee202a81b7ca6fd60eea2731a1debd6a3c42243ad6a40d7160"
+    stored = "000102030405060708090a0b32d15ea22c7c647b30e9138d66d8bde66b6572"
     assert draft_encryption.decrypt(bytes.fromhex(stored)) == b"abc"
 
 
@@ -616,7 +616,10 @@ def test_a_workbooks_draft_and_its_state(tmp_path, settings):
     launch(job)
     output = Checkpoint.objects.latest("pk").output
     assert sorted(output) == ["draft_size", "records", "sha256", "size", "target", "upload", "version"]
-    assert (output["target"], list(output["upload"])) == (str(tmp_path / "sales.xlsx"), ["name"])
+    assert (output["target"], sorted(output["upload"])) == (
+        str(tmp_path / "sales.xlsx"),
+        ["changed_ns", "name", "size"],
+    )
     assert output["sha256"] == hashlib.sha256((tmp_path / "sales.xlsx").read_bytes()).hexdigest()
 
 

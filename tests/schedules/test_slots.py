@@ -6,9 +6,9 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 from django import forms
 
-from batchadmin import JobNotRestartable, JobStep, TaskStep, launch, operations, undo
+from batchadmin import JobNotRestartable, JobStep, TaskStep, launch, operations, teams, undo
 from batchadmin.models import Action, Alert, InstanceSummary, ScheduleState
-from batchadmin.queries.schedules import schedule_rows
+from batchadmin.queries.schedules import schedule_rows, slot_rows
 from batchadmin.repository import instance_state, leases
 from batchadmin.scheduler.workers import Workers
 from tests.schedules.support import alerts, daily, june, states
@@ -154,6 +154,48 @@ def test_a_later_day_finishes_the_child_that_it_shares_with_a_failed_one(tick):
     job = deployed(daily(print, job={"serial": True}, wait_for_failed=False), steps=[child])
     tick("2026-06-01 12:00"), tick("2026-06-03 12:00")
     assert states(job, 2, 3) == ["failed", "done"]
+
+
+def with_books(job):
+    return deployed(job, identity={"day": forms.DateField(), "book": forms.CharField(initial="main")})
+
+
+def test_other_work_on_a_day_neither_hides_nor_changes_its_state(tick):
+    job = with_books(daily(Faulty(when=lambda day: day == june(2))))
+    tick("2026-06-01 12:00"), tick("2026-06-02 12:00")
+    assert launch(job, day=june(2), book="side").status == "COMPLETED" and states(job, 2, 2) == ["failed"]
+
+
+def test_nor_does_its_failure_hold_up_later_slots(tick):
+    job = with_books(daily(Faulty(), wait_for_failed=True))
+    tick("2026-06-01 12:00")
+    assert launch(job, day=june(2), book="side").status == "FAILED"
+    tick("2026-06-03 12:00")
+    assert states(job, 2, 3) == ["done", "done"]
+
+
+def test_nor_does_it_stand_in_for_a_day_that_was_undone(tick):
+    job = with_books(daily(lambda day: None))
+    tick("2026-06-01 12:00")
+    undo(launch(job, day=june(2)).instance, reason="The wrong day")
+    launch(job, day=june(2), book="side")
+    assert tick("2026-06-02 12:00") == ["not launched"]
+
+
+def test_a_slot_that_another_team_has_run_as_a_child_shows_nothing_of_it(tick, user_with):
+    job = daily(Faulty(), wait_for_failed=True)
+    tick("2026-06-01 12:00")
+    launch(make_job(JobStep("child", job, parameters=lambda run: {"day": june(2), "run_id": 4321}), team="payroll"))
+    tick("2026-06-03 12:00")
+    with teams.acting_for(user_with("view_jobinstance")):
+        failed, held = slot_rows(job, june(2), june(3))
+    assert (failed.state, failed.note) == ("failed", "") and "(of another team)" in held.note
+
+
+def test_a_range_of_times_has_no_day_whose_slot_is_outside_it(tick):
+    job = daily(lambda day: None)
+    tick("2026-06-01 12:00"), tick("2026-06-04 12:00")
+    assert [row.time.day for row in slot_rows(job, datetime(2026, 6, 2, 14), datetime(2026, 6, 4, 1))] == [june(3)]
 
 
 def test_a_slot_for_which_there_is_no_room_is_reported(tick, monkeypatch):

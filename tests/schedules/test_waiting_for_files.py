@@ -25,7 +25,7 @@ from batchadmin import (
     launch,
     register,
 )
-from batchadmin.engine.launch import arrivals
+from batchadmin.engine.launch import arrivals, given_files
 from batchadmin.engine.request import LaunchRequest
 from batchadmin.errors import StorageUnavailable
 from batchadmin.models import Action, Alert, InstanceSummary, Slot
@@ -35,7 +35,7 @@ from batchadmin.scheduler.loop import Scheduler
 from jobs.models import Receipt
 from tests.console.support import amounts
 from tests.schedules.support import alerts, june, states
-from tests.support import TESTER, Faulty, deployed, file_job, receipt
+from tests.support import TESTER, Faulty, deployed, file_job, make_job, receipt
 
 SIX = time(6)
 
@@ -232,6 +232,31 @@ def test_an_earlier_days_child_is_neither_restarted_nor_corrected_alone(tick, de
         launch(updating_parent, manifest_id="2026-06-02")
     with pytest.raises(JobNotRestartable, match="comes after 2026-06-02"):
         launch(updating_parent, manifest_id="B", source=deliver("b", receipt(1, "2.50")), corrects="2026-06-02")
+    assert amounts() == {"R1": "3.00"}
+
+
+def test_nor_through_another_parent(tick, deliver, updating_parent):
+    tick("2026-06-01 12:00")
+    monday = deliver(june(2), receipt(1, "2.00"))
+    deliver(june(3), receipt(1, "3.00")), tick("2026-06-03 12:00")
+    step = JobStep("import", updating_parent, parameters=forward("manifest_id", "source"))
+    other = make_job(step, identity=updating_parent.identity, options=updating_parent.options)
+    assert launch(other, manifest_id="2026-06-02", source=monday).error.type == "Overtaken"
+    assert amounts() == {"R1": "3.00"}
+
+
+def test_nor_if_the_later_day_runs_while_its_restart_is_being_checked(tick, deliver, updating_parent, monkeypatch):
+    def run_the_next_day(*arguments):
+        monkeypatch.setattr(given_files, "digests_of", usual)
+        tick("2026-06-03 02:00")
+        return usual(*arguments)
+
+    usual = given_files.digests_of
+    tick("2026-06-01 12:00")
+    deliver(june(2), receipt(1, "2.00")), deliver(june(3), receipt(1, "3.00")), tick("2026-06-02 02:00")
+    monkeypatch.setattr(given_files, "digests_of", run_the_next_day)
+    with pytest.raises(JobNotRestartable, match="comes after 2026-06-02"):
+        launch(updating_parent, manifest_id="2026-06-02")
     assert amounts() == {"R1": "3.00"}
 
 

@@ -42,6 +42,14 @@ def test_so_is_one_whose_folder_is_not_there(tmp_path, monkeypatch):
     assert not (tmp_path / "pay.csv").exists()
 
 
+def test_or_has_been_collected_with_its_folder(disk, monkeypatch, tmp_path):
+    job = export_job()
+    fail_once(monkeypatch, StepRunner, "complete")
+    launch(job, target=address(disk, "june/pay.csv"))
+    (disk.path / "june").rename(tmp_path / "collected")
+    assert launch(job).error.type == "OutcomeUnknown" and disk.names() == []
+
+
 @pytest.mark.parametrize("alias", ["disk", "s3", "sftp"])
 def test_a_lost_worker_that_wakes_during_a_move_to_another_target(request, alias, monkeypatch):
     def status_and_then_publish(publisher):

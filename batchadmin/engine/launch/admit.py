@@ -153,6 +153,8 @@ def _create_execution(
             summary.corrects = request.corrects
             summary.replaces_id = valid.replaces
             summary.slot = slots.key_of(job, request.identity)
+            replaced = locked.get(valid.replaces or 0)
+            summary.fills_slot = bool(valid.slot or (replaced and replaced.fills_slot))
             if valid.slot:
                 slots.take_slot(request, valid.slot)
             if request.key:
@@ -169,6 +171,7 @@ def _create_execution(
         lease_id = parent.owner.lease_id if parent else None
         execution_id = instance_state.add_execution(summary, job, request.identity, valid.options, lease_id)
         serial.refuse_if_overtaken(job, summary.pk)  # again, now that no other instance can run
+        serial.refuse_child_out_of_order(request, summary.pk if valid.summary else valid.replaces, team)
         if isinstance(worker, ParentStep):
             steps.link_child(worker.step_id, summary.pk, execution_id)
         else:

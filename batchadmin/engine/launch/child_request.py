@@ -29,7 +29,7 @@ def child_request(step: JobStep, run: Run, launched: int | None = None, *, is_fe
     else:
         request = _to_restart(step, run, given, launched)
         request = replace(request, names_source=request.names_source and is_fetched)
-    return replace(request, accepted_changes=run.state.accepted_changes, is_by_parent=True)
+    return replace(request, accepted_changes=run.state.accepted_changes, parent_job=run.job, parent_id=run.instance_id)
 
 
 def _to_launch(step: JobStep, run: Run, given: Mapping[str, Any]) -> LaunchRequest:

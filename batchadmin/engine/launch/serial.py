@@ -9,7 +9,7 @@ from batchadmin.definition.registry import all_jobs, get_job
 from batchadmin.engine.leases.recovery import is_live
 from batchadmin.engine.request import LaunchRequest
 from batchadmin.errors import AwaitingApproval, JobExecutionAlreadyRunning, JobNotRestartable, Overtaken
-from batchadmin.repository import approvals, instances, order, permitted
+from batchadmin.repository import approvals, instances, order, permitted, relatives
 from batchadmin.repository.models import InstanceSummary
 from batchadmin.ways_forward import Abandon, Approve, ByHand, OpenInstance
 
@@ -23,13 +23,25 @@ def refuse_if_busy(job: Job, team: str) -> None:
 
 def refuse_child_out_of_order(request: LaunchRequest, instance_id: int | None, team: str) -> None:
     """A child that is restarted or corrected without its parent keeps to the order of that parent's slots."""
-    if request.is_by_parent or instance_id is None or not any(job.schedule for job in all_jobs()):
+    if instance_id is None or not any(job.schedule for job in all_jobs()):
         return
     for parent in order.in_ordered_slots(order.original_of(instance_id)):
-        if parent.job_name != request.job.name:
-            job = get_job(parent.job_name)
+        job = get_job(parent.job_name)
+        if not _is_launched_through(job, request):
             _refuse_if_running(job, team, instances.holding_turn(job.name))
             refuse_if_a_later_slot_has_worked(job, parent.slot, team, own_ids=[parent.pk])
+
+
+def _is_launched_through(job: Job, request: LaunchRequest) -> bool:
+    """Then that job's own launch has been judged. Some other parent of the same child has not."""
+    if job.name == request.job.name:
+        return True
+    if request.parent_job is None:
+        return False
+    if not request.parent_id:  # the child's own launch is judged again, once its parents exist
+        return request.parent_job in job.family
+    above = instances.get_many({request.parent_id, *relatives.ancestors(request.parent_id)}).values()
+    return any(each.job_name == job.name for each in above)
 
 
 def _refuse_if_running(job: Job, team: str, holder: InstanceSummary | None) -> None:

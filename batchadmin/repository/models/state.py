@@ -21,6 +21,9 @@ class InstanceSummary(RepositoryModel):
     label = models.TextField(help_text="The identifying parameters.")
     run_id = models.BigIntegerField(null=True)
     slot = models.CharField(max_length=MAX_SLOT_KEY_LENGTH, null=True, help_text="Its key, if its job has a schedule.")
+    fills_slot = models.BooleanField(
+        null=True, help_text="Whether it is that slot's work, and not other work that day."
+    )
     status = models.CharField(max_length=10, choices=Status)
     attempts = models.PositiveIntegerField()
     last_execution = models.OneToOneField(JobExecution, models.PROTECT, related_name="+")

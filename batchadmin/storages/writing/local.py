@@ -51,7 +51,7 @@ class LocalDestination(Destination):
             upload |= {"size": written.st_size, "changed_ns": written.st_ctime_ns}
 
     def status(self, upload: Upload) -> UploadStatus:
-        if self.missing_folder():  # its disk may only not be mounted
+        if self.missing_folder() or not self._folder.is_dir():  # it may be unmounted, or collected with the file
             return UploadStatus.GONE
         with self._explaining_errors():
             hidden = None

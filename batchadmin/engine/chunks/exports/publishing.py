@@ -25,7 +25,8 @@ class Publisher:
         self._target = target
         self._state: dict[str, Any] = {}  # as it is committed
         self._destination = destination_at(target)
-        self._destination.check_writable()
+        if not exports.may_be_published(runner.row.pk):  # it may make a folder, whose absence would be evidence
+            self._destination.check_writable()
 
     def publish(self, file: WholeFile) -> None:
         """The storage repeats single requests by itself. This repeats an upload that it could not carry on."""
