@@ -161,7 +161,10 @@ class _DueSlot:
         had_its_alert = self._slot.is_late or self._slot.state == Slot.State.REFUSED
         with schedules.locked(self._job.name):
             if schedules.change(self._slot, state=Slot.State.GIVEN_UP, note=doubt) and not had_its_alert:
-                message = f"{doubt} Launch this one by hand with its own file, or skip it."
+                advice = "Launch this one by hand with its own file, or skip it."
+                if self._job.is_serial:
+                    advice = "That slot overtakes this one, so skip it."
+                message = f"{doubt} {advice}"
                 self._alert(incidents.NOT_LAUNCHED, f"was not launched for {self._time}", message)
 
     def _wait_for_file(self, note: str) -> Hold | None:

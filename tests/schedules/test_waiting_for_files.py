@@ -315,6 +315,21 @@ def test_a_file_that_has_the_same_name_every_day_is_never_taken_for_an_earlier_d
     assert "has the same file name" in manage("batch", "backfill", "feed", "--from", "2026-06-03")[1]
 
 
+def test_nor_is_one_whose_name_comes_round_each_week(tick, feed, deliver, tmp_path):
+    job = feed(parameters=lambda day: {"source": tmp_path / f"weekday-{day.isoweekday()}.csv"})
+    tick("2026-06-01 12:00"), deliver("weekday-2", receipt(9)), tick("2026-06-09 12:00")
+    assert states(job, 2, 2) == ["missing"] and Receipt.objects.get().manifest_id == "2026-06-09"
+
+
+@pytest.mark.parametrize(("deadline", "expected"), [(SIX, ["missing", "done"]), (None, ["done", "done"])])
+def test_a_job_without_a_manifest_has_that_rule_only_if_it_awaits_its_file(tick, deliver, deadline, expected):
+    schedule = Schedule("0 2 * * *", parameter="day", parameters={"source": deliver("rates")}, deadline=deadline)
+    fields = {"identity": {"day": forms.DateField()}, "options": {"source": SourceField()}}
+    job = register(make_job(TaskStep("work", lambda run: None), schedule=schedule, **fields))
+    tick("2026-06-01 12:00"), tick("2026-06-03 12:00")
+    assert states(job, 2, 3) == expected
+
+
 def test_a_file_is_not_looked_for_for_ever(tick, feed, deliver):
     job = feed(cron="0 2 2 6 *")
     tick("2026-06-01 12:00"), tick("2026-06-02 12:00"), tick("2026-07-04 12:00")

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import date, datetime, timedelta
+from itertools import islice
 from typing import Any
 
 from batchadmin.definition.job import RUN_ID, Job
@@ -16,6 +17,8 @@ from batchadmin.repository import instances, parameters, schedules
 from batchadmin.text import quoted
 from batchadmin.ways_forward import ByHand
 
+_LONGEST_ROTATION = 62  # slots, which covers names by weekday, by day of the month and by hour
+
 
 def is_left_out(job: Job, slot: SlotTime) -> bool:
     assert job.schedule
@@ -28,7 +31,7 @@ def is_left_out(job: Job, slot: SlotTime) -> bool:
     return answer
 
 
-def request_for(job: Job, slot: SlotTime) -> LaunchRequest:
+def _parameters_for(job: Job, slot: SlotTime) -> Mapping[str, Any]:
     schedule = job.schedule
     assert schedule and schedule.parameter
     given = schedule.parameters
@@ -39,6 +42,13 @@ def request_for(job: Job, slot: SlotTime) -> LaunchRequest:
         raise InvalidJobParameters(
             f"The schedule's parameters gave {quoted(given)} for {slot}; return a dict without {schedule.parameter}."
         )
+    return given
+
+
+def request_for(job: Job, slot: SlotTime) -> LaunchRequest:
+    schedule = job.schedule
+    assert schedule and schedule.parameter
+    given = _parameters_for(job, slot)
     manifest_id = {job.manifest_id_parameter: slot.key} if job.manifest_id_parameter else {}
     request = LaunchRequest.to_launch(job, {**manifest_id, **given, schedule.parameter: slot.value})
     return replace(request, must_be_new=True, is_for_open_slot=True)
@@ -102,16 +112,30 @@ def awaited_files(request: LaunchRequest) -> list[str]:
 
 
 def why_file_is_ambiguous(request: LaunchRequest, slot: SlotTime, now: datetime) -> str | None:
-    """Where every slot has the same path, its file can be taken for a slot's own only until the next is due."""
+    """Where a file's name comes round again, the file is a slot's own only until the next with that name is due."""
     job = request.job
-    if job.file_parameters is None or not awaited_files(request):
+    names = _daily_sources(job)
+    if not names or not awaited_files(request):
         return None
-    _, source = job.file_parameters
     later_slots = job.timetable.between(slot.due + timedelta(seconds=1), now)
-    later = next((each for each in later_slots if not is_left_out(job, each)), None)
-    if later is None or request_for(job, later).given.get(source) != request.given.get(source):
-        return None
-    return f"{later} has the same file name and is due too, so the file that is there may be that slot's."
+    for later in islice(later_slots, _LONGEST_ROTATION):
+        try:
+            theirs = _parameters_for(job, later)
+        except InvalidJobParameters:  # that is reported in its own turn, unless it is left out
+            continue
+        if all(theirs.get(name) == request.given.get(name) for name in names) and not is_left_out(job, later):
+            return f"{later} has the same file name and is due too, so the file that is there may be that slot's."
+    return None
+
+
+def _daily_sources(job: Job) -> list[str]:
+    """Those that bring each slot's own input. A job that neither pins nor awaits a file may just look things up."""
+    assert job.schedule
+    if job.file_parameters:
+        _, source = job.file_parameters
+        return [source]
+    pins_a_file = any(isinstance(member.manifest, FileManifest) for member in job.family)
+    return job.sources if pins_a_file or job.schedule.deadline is not None else []
 
 
 def refuse_correction_of_another_slot(job: Job, key: str | None, replaces: int | None) -> None:
