@@ -3,7 +3,6 @@
 import logging
 import os
 import posixpath
-import shutil
 import socket
 import stat
 import threading
@@ -31,6 +30,16 @@ class _Idle(NamedTuple):
     storage: Any
     process: int
     since: float
+
+
+def _next_block(file: Any, size: int) -> bytes:
+    """Ask for a whole block at once, because a round trip for each 32 KiB would be slow."""
+    file.prefetch(min(file.tell() + BLOCK_SIZE, size))
+    block: bytes = file.read(BLOCK_SIZE)
+    # When the answers catch up with its requests, paramiko gives up the prefetch and reads the bytes again. It keeps
+    # the answers that it did not use, which could add up to the whole file.
+    file._prefetch_data.clear()
+    return block
 
 
 class SftpStore(Store):
@@ -121,8 +130,8 @@ class SftpStore(Store):
     def _copy(self, name: str, destination: Destination) -> None:
         with self.connected() as storage, self._open(storage, name) as file:
             size = file.stat().st_size
-            file.prefetch(size)
-            shutil.copyfileobj(file, destination, BLOCK_SIZE)
+            while block := _next_block(file, size):
+                destination.write(block)
             if file.tell() != size:  # paramiko can take a connection that was cut for the end of the file
                 raise Interrupted(f"the download of {name} was cut short")
 

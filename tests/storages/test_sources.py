@@ -1,10 +1,13 @@
 import gc
+import hashlib
 import os
+import random
 import socket
 import subprocess
 import sys
 import tracemalloc
 
+import paramiko
 import pytest
 from django import forms
 from django.core.files.base import ContentFile
@@ -232,12 +235,26 @@ def test_a_long_lived_process_holds_few_copies(remote):
     assert not local_copies._all
 
 
-def test_a_download_is_not_held_in_memory(sftp):
-    source = sftp.put("a.bin", bytes(24 << 20))
+@pytest.fixture(params=["as it comes", "paramiko gives up its prefetch"])
+def prefetching(request, monkeypatch):
+    """paramiko takes a prefetch for finished when the answers catch up with its requests, as on a busy machine."""
+    prefetch = paramiko.SFTPFile.prefetch
+
+    def given_up(file, size):
+        prefetch(file, size)
+        file._prefetch_done = True
+
+    if request.param != "as it comes":
+        monkeypatch.setattr(paramiko.SFTPFile, "prefetch", given_up)
+
+
+def test_a_download_is_not_held_in_memory(sftp, prefetching):
+    content = random.Random(1).randbytes((24 << 20) + 5)
+    source = sftp.put("a.bin", content)
     state_of(source)
     tracemalloc.start()
     try:
-        assert PinnedFile.digest(source).size == 24 << 20
+        assert PinnedFile.digest(source).sha256 == hashlib.sha256(content).hexdigest()
         assert tracemalloc.get_traced_memory()[1] < 12 << 20
     finally:
         tracemalloc.stop()
