@@ -24,6 +24,7 @@ from batchadmin.definition.parameters import (
 from batchadmin.errors import InvalidJobParameters, PathNotAllowed, Refusal, StorageUnavailable
 from batchadmin.items.files.option_fields import ColumnsField, columns_in_words
 from batchadmin.items.files.options import EXPECTED_SUM, FILE_OPTIONS
+from batchadmin.storages.addresses import without_secrets
 from batchadmin.text import storable
 
 _HOW_IT_IS_READ = "How the file is read"
@@ -125,9 +126,17 @@ class ParameterForm(forms.Form):
 
     @property
     def shown_values(self) -> dict[str, str]:
-        """Each as it was checked, or as it was typed if it has an error."""
+        """The values to show when the form comes back. They are stored, or travel in the page's address."""
         self.is_valid()
-        return {name: storable(str(self.cleaned_data.get(name, self.data[name]))) for name in self._parameters}
+        return {name: storable(self._shown_value(name)) for name in self._parameters}
+
+    def _shown_value(self, name: str) -> str:
+        if name in self.cleaned_data:
+            return str(self.cleaned_data[name])
+        typed = str(self.data[name])  # the field has an error
+        if isinstance(self._parameters[name], PathField):
+            return without_secrets(typed.strip())
+        return typed
 
     @property
     def error_lists(self) -> dict[str, list[str]]:

@@ -7,7 +7,8 @@ from django.db import connection, models
 
 from batchadmin import ChunkStep, CsvReader, JobStep, ModelWriter, SourceField, forward, launch, register
 from batchadmin.console import background
-from batchadmin.models import JobInstance, LaunchCheck, Reject
+from batchadmin.console.drafts import draft_in
+from batchadmin.models import Action, JobInstance, LaunchCheck, Reject
 from jobs.batch import import_receipts
 from tests.console.test_guided_import import PAYMENTS, upload
 from tests.sandbox.models import Entry
@@ -112,3 +113,27 @@ def test_a_slow_processor_leaves_the_request_within_its_first_chunk(preview_of, 
     monkeypatch.setattr(background, "time", type("Clock", (), {"monotonic": lambda: len(processed)}))
     preview = preview_of("number\n" + "1\n" * 50, load_step(Entry, processor=lambda item, run: processed.append(item)))
     assert "Checking the input" in preview.text and len(processed) == 3
+
+
+URLS_WITH_A_SECRET = [
+    "sftp://bank:hunter2@bank.example/a.csv",
+    " storage://bank:hunter2@bank.example/a.csv",
+    "https://bank.example/a?Signature=hunter2",
+]
+
+
+@pytest.mark.parametrize("url", URLS_WITH_A_SECRET)
+@pytest.mark.parametrize("field", ["source", "target"])
+def test_a_launch_form_does_not_store_the_secret_of_a_mistaken_url(open_page, field, url):
+    page = open_page("/jobs/close_day/launch/").press("Preview", manifest_id="M", **{field: url})
+    assert page.value_of(field).endswith("://…") and page.response.context["form"].has_error(field)
+    stored = [*LaunchCheck.objects.values(), *Action.objects.values()]
+    assert "hunter2" not in page.response.text + str(stored)
+
+
+@pytest.mark.parametrize("url", URLS_WITH_A_SECRET)
+@pytest.mark.parametrize("action", ["plan", "restart"])
+def test_nor_does_a_restart_form_put_it_in_the_next_address(console, instance_url, action, url):
+    response = console.post(f"{instance_url}{action}/", {"source": url}, follow=True)
+    assert draft_in(response.wsgi_request)["values"]["source"].endswith("://…")
+    assert response.context["form"].has_error("source") and "hunter2" not in response.text
