@@ -82,6 +82,8 @@ def last_accepted(instance_id: int) -> Action | None:
     return changes.order_by("pk").last()
 
 
-def repeats_last(instance_id: int, actor: Actor, reason: str) -> bool:
+def last_is_same_note(instance_id: int, actor: Actor, note: str) -> bool:
     last = Action.objects.filter(instance_id=instance_id).order_by("pk").last()
-    return last is not None and last.actor == actor.name and last.reason == reason
+    if last is None or last.name != "note":
+        return False
+    return last.actor == storable(actor.name) and last.reason == storable(note)

@@ -44,3 +44,11 @@ def test_a_note_may_hold_nul_but_has_a_limit(console, instance_url):
     assert "Keep the note to 2,000" in post(console, f"{instance_url}note/", note="x" * 2001)
     post(console, f"{instance_url}note/", note="a\0b")
     assert Action.objects.get(name="note").reason == "a\\x00b"
+
+
+def test_a_note_is_added_once_even_if_it_repeats_the_reason_of_the_last_action(console, instance_url):
+    post(console, f"{instance_url}abandon/", reason="Wrong file")
+    for note in ("Wrong file", "Wrong file", "a\0b", "a\0b"):
+        post(console, f"{instance_url}note/", note=note)
+    notes = Action.objects.filter(name="note").order_by("pk")
+    assert [each.reason for each in notes] == ["Wrong file", "a\\x00b"]
