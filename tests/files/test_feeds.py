@@ -203,6 +203,7 @@ def test_a_restart_notices_another_declaration_or_option(files):
         ({"separator": ";;"}, "separator is not valid"),
         ({"signs": {"D": "minus"}}, "signs is not valid"),
         ({"date_format": "%d"}, "date_format is not valid"),
+        ({"date_format": "%a %d %b"}, "date_format is not valid"),
         ({"columns": {"amount": 0}}, "Numbers begin at 1"),
         ({"columns": [2, 3]}, "columns by field"),
         ({"record_type": "D", "other_types": None}, "each record type as text"),
@@ -211,6 +212,7 @@ def test_a_restart_notices_another_declaration_or_option(files):
         ({"record_type": "T", "trailer_record": ControlRecord("T")}, "only once"),
     ],
 )
+@pytest.mark.filterwarnings("error::DeprecationWarning")
 def test_a_mistake_in_a_declaration_is_named_at_once(arguments, problem):
     with pytest.raises(InvalidJobDefinition, match=problem):
         CsvReader(Payment, **arguments)

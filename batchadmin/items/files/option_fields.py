@@ -174,8 +174,11 @@ def lines_text(lines: Iterable[int]) -> str:
 
 def check_date_format(text: str) -> None:
     sample = datetime(2003, 11, 25)
+    another_year = datetime(2014, 11, 25)  # which has the same weekdays
     try:
-        is_a_whole_date = datetime.strptime(sample.strftime(text), text).date() == sample.date()
+        written = sample.strftime(text)
+        has_a_year = written != another_year.strftime(text)  # without one, strptime is deprecated
+        is_a_whole_date = has_a_year and datetime.strptime(written, text).date() == sample.date()
     except (ValueError, re.error):
         is_a_whole_date = False
     if not is_a_whole_date:
