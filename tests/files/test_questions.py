@@ -143,6 +143,33 @@ def test_debits_that_are_negative_already_are_not_subtracted_unasked(files):
     assert paid() == (3, "900.00")
 
 
+@pytest.mark.parametrize("options", [{}, {"decimal_mark": "."}])
+@pytest.mark.parametrize("rows", ["A,$0.00,$5.00\nB,€3.00,€0.00", "A,$1.00,5.00\nB,€3.00,4.00", "A,$5,\nB,(€3),0.00"])
+def test_two_currencies_are_noticed_in_amounts_that_are_made_of_two_columns(files, rows, options):
+    files.asks(f"Supplier,Debit,Credit\n{rows}", "in different currencies", columns="amount=Credit-Debit", **options)
+
+
+def test_an_amount_that_is_made_of_two_columns_must_be_in_its_records_currency(files):
+    money = models.DecimalField(max_digits=9, decimal_places=2)
+    fields = {"amount": money, "currency": models.CharField()}
+    job, items = collecting(fields, columns={"amount": "Credit - Debit"})
+    rows = ["$1.00,USD 5.00,USD", "€1.00,€5.00,USD", "€1.00,$5.00,USD", "CAD 1.00,$5.00,USD"]
+    files.loads("\n".join(["Debit,Credit,Currency", *rows]), job, max_rejects=3)
+    assert items == [{"amount": 4, "currency": "USD"}]
+    assert rejects("reason") == [
+        "column Credit: '4.00 €' is not in the record's currency, 'USD'",
+        "column Credit: '$5.00' and '€1.00' are in different currencies",
+        "column Credit: '4.00 CAD' is not in the record's currency, 'USD'",
+    ]
+
+
+def test_an_amount_that_is_made_of_two_columns_keeps_all_its_digits(files):
+    tokens = models.DecimalField(max_digits=38, decimal_places=18)
+    job, items = collecting({"amount": tokens}, columns={"amount": "Credit - Debit"})
+    files.loads("Debit,Credit\n0.000000000000000001,123456789012345.000000000000000003", job)
+    assert items == [{"amount": Decimal("123456789012345.000000000000000002")}]
+
+
 def test_with_several_amounts_it_asks_which_gets_the_sign(files):
     money = models.DecimalField(max_digits=9, decimal_places=2)
     job, items = collecting({"amount": money, "fee": money}, signs={"D": "-", "C": "+"})

@@ -1,11 +1,14 @@
 """Gives an amount the sign that a file writes as a marker, or by the choice of one of two columns."""
 
 from collections.abc import Iterable, Mapping
+from decimal import MAX_PREC, Context
 
 from batchadmin.items.files.layout import Layout
 from batchadmin.items.files.option_fields import BLANK
-from batchadmin.items.values.numbers import number_readings
+from batchadmin.items.values.numbers import currencies_of, currency_sign_of, number_readings
 from batchadmin.text import quoted
+
+_WITHOUT_ROUNDING = Context(prec=MAX_PREC)
 
 
 def is_negative(text: str) -> bool:
@@ -55,7 +58,7 @@ class Markers:
 
 
 def combined(layout: Layout, operator: str, position: int, cell: str, second_cell: str) -> str:
-    """The sum or difference of two columns. Where it can, it keeps a cell's own text, with its currency sign."""
+    """The sum or difference of two columns. It keeps their currency sign, which is checked like any other."""
     first = cell.strip()
     second = second_cell.strip()
     if is_zero_or_empty(second):
@@ -64,10 +67,31 @@ def combined(layout: Layout, operator: str, position: int, cell: str, second_cel
         return second
     if is_zero_or_empty(first) and not is_negative(second):
         return f"-{second.removeprefix('+')}"
+    sign = _shared_currency_sign(first, second)
     if layout.decimal_mark is None:  # the survey has yet to find it, and looks at both cells as they are
-        return first or second
+        return _with_currency_sign(first or second, sign)
     one = number_readings(first or "0").get(layout.decimal_mark)
     other = number_readings(second).get(layout.decimal_mark)
     if one is None or other is None:
         raise ValueError(f"{operator} {quoted(second)} cannot be worked out, because both must be numbers")
-    return layout.number_text(one + other if operator == "+" else one - other, position)
+    if operator == "+":
+        result = _WITHOUT_ROUNDING.add(one, other)
+    else:
+        result = _WITHOUT_ROUNDING.subtract(one, other)
+    return _with_currency_sign(layout.number_text(result, position), sign)
+
+
+def _shared_currency_sign(first: str, second: str) -> str:
+    """Of two signs that agree, such as $ and USD, this returns the more exact one."""
+    with_a_sign = [amount for amount in (first, second) if currencies_of(amount)]
+    if not with_a_sign:
+        return ""
+    if len(with_a_sign) == 2 and currencies_of(first).isdisjoint(currencies_of(second)):
+        raise ValueError(f"and {quoted(second)} are in different currencies")
+    return currency_sign_of(min(with_a_sign, key=lambda amount: len(currencies_of(amount))))
+
+
+def _with_currency_sign(amount: str, sign: str) -> str:
+    if not sign or currency_sign_of(amount):
+        return amount
+    return f"{amount} {sign}"

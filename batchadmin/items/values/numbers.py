@@ -57,10 +57,15 @@ def has_only_digits(cells: Iterable[str]) -> bool:
     return not "".join(cells).encode(errors="replace").translate(None, b"0123456789-., ")
 
 
+def currency_sign_of(text: str) -> str:
+    """The amount's currency sign or code as it is written, or "" if it has none."""
+    found = _currency_sign(text)
+    return found["sign"] if found and number_readings(text) else ""
+
+
 def currencies_of(text: str) -> frozenset[str]:
     """The currencies that the amount's sign or code can stand for, if it has one."""
-    found = _currency_sign(text)
-    return _CURRENCIES[found["sign"]] if found and number_readings(text) else frozenset()
+    return _CURRENCIES.get(currency_sign_of(text), frozenset())
 
 
 def number_readings(text: str) -> dict[str, Decimal]:
