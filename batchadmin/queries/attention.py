@@ -71,8 +71,9 @@ def attention() -> Attention:
     unfinished = [*running, *(row for rows in ended.values() for row in rows[:SHOWN])]
     # A call stays in doubt even if its instance was abandoned.
     doubtful = summaries.filter(pk__in=external_calls.unknown().values("instance"))
-    unfinished += rows_of(doubtful.exclude(pk__in=[row.id for row in unfinished]).order_by("pk")[:SHOWN])
-    # However old a request is, and however many runs have been stopped since.
+    with_calls = rows_of(doubtful.exclude(pk__in=[row.id for row in unfinished]).order_by("pk")[:SHOWN])
+    unfinished += [row for row in with_calls if row.state == OUTCOME_UNKNOWN]  # one may have just been settled
+    # A request for approval is listed however old it is, and however many runs have been stopped since.
     asking = summaries.filter(pk__in=approvals.all_waiting().values("top"), status__in=RESUMABLE)
     unfinished += rows_of(asking.exclude(pk__in=[row.id for row in unfinished]).order_by("pk")[:SHOWN])
     # A child is left out if its parent is listed, because restarting the parent resumes both.

@@ -29,6 +29,7 @@ from batchadmin import (
 )
 from batchadmin.definition import registry
 from batchadmin.models import Action, Intent
+from batchadmin.queries import instance_list
 from batchadmin.reconciliation.balance import balance_of
 from batchadmin.repository import external_calls
 from batchadmin.testing import assert_restartable, fail_at
@@ -159,6 +160,21 @@ def test_a_call_that_did_not_happen_is_made_again_with_the_same_key(service, man
     assert Action.objects.get(name="settle").reason == "Not there."
     launch("bill", billing_id="JUNE", month="2026-06-01")
     assert len({key for *_, key in service.charges}) == 8
+
+
+def test_attention_copes_with_a_call_that_is_settled_while_the_page_is_made(service, console, monkeypatch):
+    service.time_out_after(2)
+    result = launch("bill", **MAY)
+    operations.abandon(result.instance, "Too soon", TESTER)
+    read_calls = instance_list.calls_in_doubt
+
+    def settle_and_read(instance_ids):
+        if result.instance in instance_ids:
+            Intent.objects.filter(state=Intent.State.PENDING).update(state=Intent.State.NOT_DONE)
+        return read_calls(instance_ids)
+
+    monkeypatch.setattr(instance_list, "calls_in_doubt", settle_and_read)
+    assert console.get("/").context["found"].waiting == []
 
 
 def test_the_call_is_made_outside_any_transaction_and_a_decline_is_a_reject(service):
