@@ -83,10 +83,10 @@ def unskip(job: Job, actor: Actor, *, first: date, last: date) -> str:
         if not chosen:
             raise InvalidJobParameters(f"No slot of {job.name} is skipped there.")
         now = timezone.now().astimezone(UTC)
-        past = [row.time.key for row in chosen if state.started_at <= row.time.due <= now]
+        past = {row.time.key for row in chosen if state.started_at <= row.time.due <= now}
         if len(past) > MOST_BACKFILLED:
             raise InvalidJobParameters(f"That would launch more than {MOST_BACKFILLED:,} slots; give a shorter range.")
-        schedules.reopen(job.name, past, actor.name)
+        schedules.reopen(job.name, sorted(past), actor.name)
         schedules.forget(job.name, [row.time.key for row in chosen if row.time.key not in past])
         outcome = f"{describe_slots(chosen)} will no longer be skipped."
         actions.record(job.name, "unskip", actor, outcome)
