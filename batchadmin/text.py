@@ -13,7 +13,9 @@ _FORMULA_STARTS = r"=+\-@\t\r"
 _FORMULA = re.compile(rf"'*+(?!-\d+\Z)[{_FORMULA_STARTS}]")  # with any apostrophes before it
 _POSSIBLE_FORMULA = re.compile(rf"\0['{_FORMULA_STARTS}]")
 _PARTICULARS = re.compile(r"'(?:[^'\\]|\\.)*'|\"(?:[^\"\\]|\\.)*\"|\d+")
-_MOST_DIGITS = 18  # a longer number may not fit in an id column
+
+MAX_ID = 2**63 - 1  # the database refuses to compare an id column with a larger number
+_MOST_DIGITS = 18  # a longer number may be above MAX_ID
 
 
 def quoted(value: Any, limit: int = 60) -> str:

@@ -19,6 +19,7 @@ from batchadmin.queries import Search, with_shown_errors
 from batchadmin.queries.search import find_ids
 from batchadmin.repository import permitted
 from batchadmin.repository.models import Manifest
+from batchadmin.text import MAX_ID
 
 SEARCHED_AT_ONCE = 2000  # rows, where no index can answer
 
@@ -31,7 +32,7 @@ class Place(Paged):
     def __init__(self, request: HttpRequest) -> None:
         super().__init__(request.GET)
         for name in OWNERS:
-            self.fields[name] = forms.IntegerField(required=False, min_value=1, max_value=2**63 - 1)
+            self.fields[name] = forms.IntegerField(required=False, min_value=1, max_value=MAX_ID)
 
 
 def _cleaned(form: forms.Form) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from django.utils import timezone
 from batchadmin.queries import UNDONE, ActionSearch, Search
 from batchadmin.repository.models import Status
 from batchadmin.repository.models.spring import RUNNING
+from batchadmin.text import MAX_ID
 
 TABS = {
     "": ("All", ()),
@@ -21,7 +22,6 @@ TABS = {
     "abandoned": ("Abandoned", (Status.ABANDONED,)),
     "undone": ("Undone", (UNDONE,)),
 }
-_LARGEST_ID = 2**63 - 1
 
 
 def _text(label: str) -> forms.CharField:
@@ -47,7 +47,7 @@ class InstanceNumberField(forms.IntegerField):
 
 
 class Paged(forms.Form):
-    before = forms.IntegerField(label="Page", required=False, min_value=1, max_value=_LARGEST_ID)
+    before = forms.IntegerField(label="Page", required=False, min_value=1, max_value=MAX_ID)
 
 
 class JobAndDays(Paged):
@@ -88,7 +88,7 @@ class AuditFilter(JobAndDays):
     name = _text("Action")
     actor = _text("Who")
     channel = _text("Channel")
-    instance = InstanceNumberField(required=False, min_value=1, max_value=_LARGEST_ID)
+    instance = InstanceNumberField(required=False, min_value=1, max_value=MAX_ID)
     refused = forms.BooleanField(required=False)
 
     @property

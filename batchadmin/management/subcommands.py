@@ -2,6 +2,7 @@
 
 import re
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -24,13 +25,14 @@ from batchadmin.repository.models import Status
 from batchadmin.repository.purging import INPUTS, LOGS, REJECTS
 from batchadmin.scheduler.loop import SECONDS_BETWEEN_ROUNDS
 from batchadmin.teams import Right
-from batchadmin.text import storable
+from batchadmin.text import MAX_ID, storable
 
 
 def _count(text: str) -> int:
-    if not 0 < int(text) < 2**63:
-        raise ArgumentTypeError("give a number from 1")
-    return int(text)
+    with suppress(ValueError):
+        if 0 < int(text) <= MAX_ID:
+            return int(text)
+    raise ArgumentTypeError("give a whole number of 1 or more")
 
 
 def _age(text: str) -> timedelta:
@@ -76,9 +78,10 @@ def _add_token_subcommands(parser: ArgumentParser) -> None:
 
 
 def _seconds(text: str) -> float:
-    if not 0 < float(text) <= 60:
-        raise ArgumentTypeError("give more than 0 seconds, and at most 60")
-    return float(text)
+    with suppress(ValueError):
+        if 0 < float(text) <= 60:
+            return float(text)
+    raise ArgumentTypeError("give a number of seconds above 0, and at most 60")
 
 
 def _add_schedule_subcommands(subcommands: Any) -> None:

@@ -20,6 +20,7 @@ from batchadmin.repository.models import (
 )
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING
 from batchadmin.repository.read_once import remembered, remembered_by_id
+from batchadmin.text import MAX_ID
 from batchadmin.ways_forward import ListInstances
 
 RESUME_LIMIT = 3
@@ -37,7 +38,7 @@ def _with_name_and_key(name_and_key: tuple[str, str]) -> InstanceSummary | None:
 
 def get(instance_id: int) -> InstanceSummary:
     summary = None
-    if 0 < instance_id < 2**63:  # the database refuses to compare with a larger number
+    if 0 < instance_id <= MAX_ID:
         summary = get_many([instance_id]).get(instance_id)
     if summary is None:
         raise no_such_instance(instance_id)

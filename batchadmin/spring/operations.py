@@ -31,7 +31,7 @@ from batchadmin.spring import releases
 from batchadmin.spring.histories import ENDED, Attempt, History, checkpoint_digest, histories
 from batchadmin.spring.repositories import Repository, Session
 from batchadmin.teams import Right
-from batchadmin.text import quoted
+from batchadmin.text import MAX_ID, quoted
 
 _IS_OPEN = "coalesce(status, '') <> ALL(%(ended)s)"
 _IS_STOPPABLE = "status IN ('STARTING', 'STARTED')"
@@ -48,7 +48,7 @@ _ONE_WORD = re.compile(r"\w[\w.-]*")
 
 
 def history_of(query: Session, instance_id: int) -> History:
-    found = histories(query, [instance_id]) if 0 < instance_id < 2**63 else {}
+    found = histories(query, [instance_id]) if 0 < instance_id <= MAX_ID else {}
     if not found:
         raise NoSuchInstance(f"The repository {query.repository.name} has no instance {instance_id} that has run.")
     history = found[instance_id]

@@ -1,5 +1,7 @@
 """The statements of a search. A word in capitals, such as WORD, is a place for its caller to fill."""
 
+from batchadmin.text import MAX_ID
+
 LATEST = """
     SELECT e.job_instance_id AS id, e.job_execution_id FROM EXECUTIONS WHERE NOT EXISTS (
         SELECT FROM {execution} WHERE job_instance_id = e.job_instance_id AND job_execution_id > e.job_execution_id
@@ -47,7 +49,7 @@ BOUNDS = """
         max(job_execution_id + 0) AS newest
     FROM {execution} WHERE job_instance_id BETWEEN %(floor)s AND %(ceiling)s
 """
-UNBOUNDED: dict[str, int | None] = {"floor": 0, "ceiling": 2**63 - 1, "oldest": 0, "newest": 2**63 - 1, "among": None}
+UNBOUNDED: dict[str, int | None] = {"floor": 0, "ceiling": MAX_ID, "oldest": 0, "newest": MAX_ID, "among": None}
 # Ids rise with time, so a range of ids finds the place without a sort.
 _FIRST_ATTEMPT = """(SELECT job_instance_id FROM {execution} f WHERE create_time COMPARED AND NOT EXISTS (
     SELECT FROM {execution} WHERE job_instance_id = f.job_instance_id AND job_execution_id < f.job_execution_id

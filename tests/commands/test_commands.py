@@ -5,6 +5,7 @@ import sys
 from contextlib import suppress
 
 import pytest
+from django.core.management import CommandError
 
 from batchadmin.management.output.text import table
 from batchadmin.models import Action, JobExecution, JobInstance
@@ -57,6 +58,13 @@ def test_bad_usage_exits_2_and_records_nothing(manage, arguments, error):
     assert (code, result["status"], result["execution"], result["error"]["type"]) == (2, "REFUSED", None, error)
     assert manage(*arguments) == (2, f"{error}: {result['error']['message']}\n")
     assert not JobInstance.objects.exists()
+
+
+@pytest.mark.parametrize("value", ["many", "0", "nan", "1e999", "9" * 5000], ids=lambda value: value[:5])
+@pytest.mark.parametrize("arguments", [["list", "--limit"], ["scheduler", "--once", "--interval"]])
+def test_a_flag_that_takes_a_number_says_which(manage, arguments, value):
+    with pytest.raises(CommandError, match=r"give a (whole )?number"):
+        manage("batch", *arguments, value)
 
 
 def test_refusals_have_their_own_exit_codes(manage, failed, csv_file):
