@@ -11,6 +11,7 @@ from pathlib import Path
 from django.utils import timezone
 
 from batchadmin import leftovers
+from batchadmin.definition.registry import all_jobs
 from batchadmin.errors import BatchError
 from batchadmin.manifests import storage
 from batchadmin.repository import actions, approvals, kept_facts, launch_checks, purging, uploads
@@ -52,6 +53,7 @@ class _Purge:
         self._counts[_UNFINISHED] = purging.count_unfinished_before(latest)
         for batch in purging.finished_before(latest):
             self._purge_batch(batch)
+        self._remove_history_without_an_instance()
         self._remove_unused_uploads()
         self._remove_expired_previews()
         self._remove_files("worker logs", leftovers.old_worker_logs(self._cutoffs[LOGS]))
@@ -122,6 +124,13 @@ class _Purge:
             purging.forget_input(source)
             uploads.forget(source)
         return True
+
+    def _remove_history_without_an_instance(self) -> None:
+        cutoff = self._cutoffs[HISTORY]
+        alerts = purging.alerts_without_an_instance(cutoff)
+        self._counts["alerts without an instance"] = purging.remove(alerts) if self._deleting else alerts.count()
+        slots = purging.slots_without_an_instance(cutoff, [job.name for job in all_jobs() if job.schedule])
+        self._counts["slots without an instance"] = purging.remove_slots(slots) if self._deleting else slots.count()
 
     def _remove_unused_uploads(self) -> None:
         cutoff = min(self._cutoffs[INPUTS], self._oldest_open_form)

@@ -35,6 +35,7 @@ from batchadmin.repository.models import (
     Preparation,
     Reject,
     RunLog,
+    Slot,
     Status,
     StepExecution,
     StepExecutionContext,
@@ -138,7 +139,7 @@ def removable(ids: Sequence[int], kinds: Collection[str], key_steps: Collection[
         ),
         "pieces of unpublished exports": DraftPiece.objects.filter(**{_OF_STEP: ids}),
         "tracebacks": Failure.objects.filter(execution__job_instance__in=ids),
-        "alerts": Alert.objects.filter(instance__in=ids).exclude(pk__in=alerts.outstanding().values("alert")),
+        "alerts": _alerts_dealt_with().filter(instance__in=ids),
     }
     # Logs and rejects make sense only with all the attempts and steps that they belong to.
     if LOGS not in kinds:
@@ -155,6 +156,33 @@ def removable(ids: Sequence[int], kinds: Collection[str], key_steps: Collection[
     executions = executions.exclude(pk__in=steps.filter(is_held).values("job_execution"))
     last = InstanceSummary.objects.filter(pk__in=ids).values("last_execution")
     return found | {"step executions": steps.exclude(is_held), "executions": executions.exclude(pk__in=last)}
+
+
+def _alerts_dealt_with() -> QuerySet[Alert]:
+    return Alert.objects.exclude(pk__in=alerts.outstanding().values("alert"))
+
+
+def alerts_without_an_instance(cutoff: datetime) -> QuerySet[Alert]:
+    """If an incident still lasts, such as an overdue job, it then gets a new alert."""
+    return _alerts_dealt_with().filter(instance=None, at__lt=cutoff)
+
+
+def slots_without_an_instance(cutoff: datetime, scheduled_jobs: Collection[str]) -> QuerySet[Slot]:
+    """Those that were left out, and those that nobody can run or skip because their job has lost its schedule.
+
+    A slot that was launched or skipped stays, because only its row keeps a backfill or the scheduler from running it.
+    """
+    old = Slot.objects.filter(opened_at__lt=cutoff).exclude(state__in=[Slot.State.LAUNCHED, Slot.State.SKIPPED])
+    return old.filter(Q(state=Slot.State.LEFT_OUT) | ~Q(job_name__in=scheduled_jobs))
+
+
+def remove_slots(slots: QuerySet[Slot]) -> int:
+    """The deletion repeats their conditions, since someone may launch or skip one meanwhile."""
+    removed = 0
+    while ids := list(slots.values_list("pk", flat=True)[:_ROWS_AT_ONCE]):
+        with db.writing(patient=True):
+            removed += slots.filter(pk__in=ids)._raw_delete(DEFAULT_DB_ALIAS)
+    return removed
 
 
 _PARTS: dict[type[Model], list[tuple[type[Model], str]]] = {
