@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 
-from django.db.models import Case, Count, F, OuterRef, Subquery, Value, When
+from django.db.models import Case, Count, OuterRef, Subquery, When
 from django.utils import timezone
 
 from batchadmin.definition.job import Job
@@ -18,6 +18,7 @@ from batchadmin.repository.models import Slot
 STATES: tuple[str, ...] = (
     states.FAILED,
     *states.NEEDING_A_PERSON,
+    states.NEEDS_APPROVAL,
     states.STOPPED,
     states.IS_RUNNING,
     Slot.State.LAUNCHED,
@@ -72,8 +73,7 @@ def _count_stored(job: Job, days: Sequence[date]) -> dict[date, Counter[str]]:
     timetable = job.timetable
     last_keys = [timetable.key_at(timetable.end_of(day)) for day in days]
     day_number = Case(*(When(key__lte=key, then=number) for number, key in enumerate(last_keys)))
-    instances = schedules.filling_slots(job.name).filter(slot=OuterRef("key"))
-    statuses = instances.values_list(Case(When(is_undone=True, then=Value(states.UNDONE)), default=F("status")))
+    statuses = states.instances_of_slots(job).filter(slot=OuterRef("key")).values("shown_status")
     status = Case(When(state=Slot.State.LAUNCHED, then=Subquery(statuses[:1])))
     keys = (timetable.key_at(timetable.start_of(days[0])), last_keys[-1])
     slots = schedules.slots_of(job.name).filter(key__range=keys).order_by().annotate(day=day_number, status=status)
@@ -88,8 +88,6 @@ def _count_stored(job: Job, days: Sequence[date]) -> dict[date, Counter[str]]:
 def _state_of(state: str, status: str | None, *, is_late: bool) -> str:
     if status is None:
         return states.state_of_stored(state, is_late=is_late)
-    if status == states.UNDONE:
-        return states.UNDONE
     return states.state_of_launched(status, is_late=is_late)
 
 

@@ -7,16 +7,16 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from django.db.models import Case, Count, F, Max, Min, QuerySet, Value, When
+from django.db.models import Case, Count, Exists, F, Max, Min, OuterRef, Q, QuerySet, Value, When
 from django.utils import timezone
 
 from batchadmin.definition.job import Job
 from batchadmin.definition.timetable import SlotTime
 from batchadmin.engine.launch.slots import is_left_out
 from batchadmin.errors import InvalidJobParameters, Refusal
-from batchadmin.repository import permitted, schedules
-from batchadmin.repository.models import InstanceSummary, ScheduleState, Slot, Status
-from batchadmin.repository.models.spring import RUNNING
+from batchadmin.repository import approvals, permitted, schedules
+from batchadmin.repository.models import ScheduleState, Slot, Status
+from batchadmin.repository.models.spring import RESUMABLE, RUNNING
 from batchadmin.teams import Right
 
 # A slot that has an instance is in one of these states. Any other is in one of those below, or of Slot.State.
@@ -25,6 +25,7 @@ LATE = "late"  # done, but launched after its deadline
 IS_RUNNING = "running"
 FAILED = "failed"
 STOPPED = "stopped"
+NEEDS_APPROVAL = "needs approval"
 ABANDONED = "abandoned"
 UNDONE = "undone"
 
@@ -172,9 +173,8 @@ def slot_rows(job: Job, first: date, last: date) -> list[SlotRow]:
     keys = (timetable.key_at(start), timetable.key_at(end))
     times = {slot.key: slot for slot in timetable.between(start, end)}
     stored = {slot.key: slot for slot in schedules.slots_of(job.name).filter(key__range=keys)}
-    launched: dict[str | None, InstanceSummary] = {}
-    shown_fields = ["job_name", "team", "slot", "status", "is_undone", "error"]
-    for summary in schedules.filling_slots(job.name).filter(slot__range=keys).only(*shown_fields):
+    launched: dict[str, Any] = {}
+    for summary in instances_of_slots(job).filter(slot__range=keys).only("job_name", "team", "slot", "error"):
         launched.setdefault(summary.slot, summary)
     state = schedules.find(job.name)
     now = timezone.now().astimezone(UTC)
@@ -195,13 +195,26 @@ def slot_rows(job: Job, first: date, last: date) -> list[SlotRow]:
     return rows
 
 
-def _row_of_instance(time: SlotTime, slot: Slot, summary: InstanceSummary) -> SlotRow:
-    state = UNDONE if summary.is_undone else state_of_launched(summary.status, is_late=slot.is_late)
+def instances_of_slots(job: Job) -> QuerySet[Any]:
+    """Each has `shown_status`: its status, unless it is undone or needs approval."""
+    requests = approvals.all_waiting().filter(Q(instance=OuterRef("pk")) | Q(top=OuterRef("pk")))
+    shown_status = Case(
+        When(is_undone=True, then=Value(UNDONE)),
+        When(Q(status__in=RESUMABLE) & Exists(requests), then=Value(NEEDS_APPROVAL)),
+        default=F("status"),
+    )
+    return schedules.filling_slots(job.name).annotate(shown_status=shown_status)
+
+
+def _row_of_instance(time: SlotTime, slot: Slot, summary: Any) -> SlotRow:
+    state = state_of_launched(summary.shown_status, is_late=slot.is_late)
     error = summary.error if permitted.may_see(summary) else ""  # another team may have run it as a child
     return SlotRow(time, state, error, summary.pk, slot.asked_by)
 
 
 def state_of_launched(status: str, *, is_late: bool) -> str:
+    if status in (UNDONE, NEEDS_APPROVAL):
+        return status
     if status in RUNNING:
         return IS_RUNNING
     if status == Status.COMPLETED:
@@ -217,8 +230,10 @@ def state_of_stored(state: str, *, is_late: bool) -> str:
 
 def state_of_unstored(job: Job, time: SlotTime, state: ScheduleState | None, now: datetime) -> str:
     is_past = time.due <= now
-    if is_past and (state is None or time.due < state.planned_until):
+    if is_past and (state is None or time.due < state.started_at):
         return NOT_SCHEDULED
-    if _will_be_left_out(job, time):
+    if _will_be_left_out(job, time):  # or it was, and a purge has removed its row
         return Slot.State.LEFT_OUT.value
+    if is_past and state and time.due < state.planned_until:
+        return NOT_SCHEDULED
     return DUE if is_past else UPCOMING

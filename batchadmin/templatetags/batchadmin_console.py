@@ -71,6 +71,7 @@ _LOOKS: dict[str | None, tuple[str, str, str]] = {
     schedules.IS_RUNNING: ("running", "running", "Running"),
     schedules.FAILED: ("failed", "failed", "Failed"),
     schedules.STOPPED: ("warning", "stopped", "Stopped"),
+    schedules.NEEDS_APPROVAL: ("blocked", "person", "Needs approval"),
     schedules.ABANDONED: ("quiet", "abandoned", "Abandoned"),
     schedules.UNDONE: ("quiet", "undo", "Undone"),
     schedules.MISSING: ("failed", "missing", "Missing"),

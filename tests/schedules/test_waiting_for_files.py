@@ -378,4 +378,4 @@ def test_the_scheduler_never_passes_an_approval(tick, feed, deliver):
     tick("2026-06-01 12:00")
     deliver(june(2), receipt(2)), deliver(june(3), receipt(3))
     tick("2026-06-03 12:00"), tick("2026-06-03 12:10")
-    assert states(job, 2, 3) == ["stopped", "waiting"] and not Action.objects.filter(refused=True).exists()
+    assert states(job, 2, 3) == ["needs approval", "waiting"] and not Action.objects.filter(refused=True).exists()
