@@ -114,28 +114,37 @@ def awaited_files(request: LaunchRequest) -> list[str]:
 def why_file_is_ambiguous(request: LaunchRequest, slot: SlotTime, now: datetime) -> str | None:
     """Where a file's name comes round again, the file is a slot's own only until the next with that name is due."""
     job = request.job
-    names = _daily_sources(job)
-    if not names or not awaited_files(request):
+    if not _may_await_a_daily_file(job) or not awaited_files(request):
         return None
-    later_slots = job.timetable.between(slot.due + timedelta(seconds=1), now)
+    pinned = _pinned_sources(job)
+    due_since = job.timetable.between(slot.due + timedelta(seconds=1), now)
+    later_slots = (later for later in due_since if not is_left_out(job, later))
     for later in islice(later_slots, _LONGEST_ROTATION):
         try:
             theirs = _parameters_for(job, later)
-        except InvalidJobParameters:  # that is reported in its own turn, unless it is left out
+        except InvalidJobParameters:  # that is reported in its own turn
             continue
-        if all(theirs.get(name) == request.given.get(name) for name in names) and not is_left_out(job, later):
+        repeated = {name for name in job.sources if theirs.get(name) == request.given.get(name)}
+        # A file that no manifest is known to pin may be a table to look things up in, beside the slot's own file.
+        if repeated & pinned or repeated == set(job.sources):
             return f"{later} has the same file name and is due too, so the file that is there may be that slot's."
     return None
 
 
-def _daily_sources(job: Job) -> list[str]:
-    """Those that bring each slot's own input. A job that neither pins nor awaits a file may just look things up."""
+def _pinned_sources(job: Job) -> set[str]:
+    """The parameters whose files its own manifest pins, or that it forwards to the manifest of a child."""
+    names: set[str | None] = {job.manifest.source} if isinstance(job.manifest, FileManifest) else set()
+    for step in job.all_steps:
+        for child in step.child_jobs:
+            names.update(map(step.forwarding, _pinned_sources(child)))
+    return {name for name in job.sources if name in names}
+
+
+def _may_await_a_daily_file(job: Job) -> bool:
+    """A job that pins no file, and has neither a deadline nor a marker, may just look things up in its files."""
     assert job.schedule
-    if job.file_parameters:
-        _, source = job.file_parameters
-        return [source]
     pins_a_file = any(isinstance(member.manifest, FileManifest) for member in job.family)
-    return job.sources if pins_a_file or job.schedule.deadline is not None else []
+    return pins_a_file or job.schedule.deadline is not None or bool(job.schedule.marker)
 
 
 def refuse_correction_of_another_slot(job: Job, key: str | None, replaces: int | None) -> None:
