@@ -12,7 +12,7 @@ from batchadmin import teams
 from batchadmin.definition.registry import all_jobs
 from batchadmin.repository import permitted, visible
 from batchadmin.repository.models import Action, Alert, SavedLayout, SyncMark
-from batchadmin.repository.team_changes import move_history_if_left
+from batchadmin.repository.team_changes import serving
 from batchadmin.storages import local_copies
 from batchadmin.teams import Right
 
@@ -20,8 +20,7 @@ from batchadmin.teams import Right
 def acting_for_user(view: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(view)
     def acting(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
-        with teams.acting_for(request.user), local_copies.reusing():
-            move_history_if_left()
+        with serving(request.user), local_copies.reusing():
             response = view(request, *args, **kwargs)
             if isinstance(response, SimpleTemplateResponse):  # its columns make queries of their own
                 response.render()

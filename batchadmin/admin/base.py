@@ -23,12 +23,12 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 from django.utils.text import capfirst
 
-from batchadmin import queries, teams
+from batchadmin import queries
 from batchadmin.admin.access import acting_for_user, may_anywhere, visible_rows
 from batchadmin.admin.columns import Column, field_column
 from batchadmin.admin.links import OWNERS, console_url, instance_link, list_url, owner_paths, row_link
 from batchadmin.admin.lists import HistoryList, InstanceList, JobFilter, SinceFilter, StatusFilter
-from batchadmin.repository.team_changes import move_history_if_left
+from batchadmin.repository.team_changes import serving
 from batchadmin.teams import Right
 from batchadmin.text import as_id
 
@@ -111,8 +111,7 @@ class HistoryAdmin(admin.ModelAdmin):
         return patterns
 
     def get_queryset(self, request: HttpRequest) -> QuerySet:
-        with teams.acting_for(request.user):  # Django's autocomplete calls it from outside our views
-            move_history_if_left()
+        with serving(request.user):  # Django's autocomplete calls it from outside our views
             return super().get_queryset(request).filter(visible_rows(self.model, self.instance_path))
 
     def has_module_permission(self, request: HttpRequest) -> bool:

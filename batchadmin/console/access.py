@@ -29,7 +29,7 @@ from batchadmin.errors import (
 )
 from batchadmin.repository import permitted, visible
 from batchadmin.repository.actions import Actor
-from batchadmin.repository.team_changes import move_history_if_left
+from batchadmin.repository.team_changes import serving
 from batchadmin.spring.repositories import get_repository
 from batchadmin.storages import local_copies
 from batchadmin.teams import NO_TEAM, Right
@@ -74,8 +74,7 @@ def console_view(
                 discard_body(request)
                 return to_login(request)
             try:
-                with teams.acting_for(request.user), local_copies.reusing():
-                    move_history_if_left()
+                with serving(request.user), local_copies.reusing():
                     return if_permitted(request, **kwargs)
             except (NoSuchInstance, NoSuchJob, NoSuchRepository) as error:
                 raise Http404(error) from None

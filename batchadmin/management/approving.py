@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from batchadmin import teams
 from batchadmin.errors import InvalidJobParameters
 from batchadmin.management.base import BatchCommand
 from batchadmin.operations import admit_here, approving
@@ -10,7 +9,7 @@ from batchadmin.operations.table import OPERATIONS
 from batchadmin.queries import instance_detail
 from batchadmin.repository import permitted
 from batchadmin.repository.actions import Actor
-from batchadmin.repository.team_changes import move_history_if_left
+from batchadmin.repository.team_changes import serving
 from batchadmin.repository.users import user_named
 from batchadmin.storages import local_copies
 from batchadmin.teams import Right
@@ -23,8 +22,7 @@ def answer(command: BatchCommand, name: str, options: dict[str, Any]) -> int:
     user = user_named(storable(options["user"]))
     if user is None:
         raise InvalidJobParameters(f"There is no user named {quoted(options['user'])}.")
-    with teams.acting_for(user):
-        move_history_if_left()
+    with serving(user):
         permitted.instance(options["id"], Right.APPROVE)
     reason = OPERATIONS[name].form(options).arguments()["reason"]
     actor = Actor(user.get_username(), "command line")

@@ -1,6 +1,8 @@
 """Takes a job's history along when the job is given a team. Nothing here ever takes a team away."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
@@ -13,7 +15,7 @@ from batchadmin.repository.distinct import distinct_values
 from batchadmin.repository.models import Action, Alert, ChildLink, InstanceSummary, SavedLayout
 from batchadmin.repository.models.state import JOB_OF_ACTION
 from batchadmin.spill import in_pages
-from batchadmin.teams import NO_TEAM, once_for_each_user
+from batchadmin.teams import NO_TEAM, acting_for, once_for_each_user
 
 _PARENT = "step__job_execution__job_instance"
 _AT_ONCE = 900
@@ -39,9 +41,17 @@ def move_history() -> None:
                 found.exclude(team=team).update(team=team)
 
 
+@contextmanager
+def serving(user: Any) -> Iterator[None]:
+    """Acts for a user's request, once every instance has the team that its job now declares."""
+    with acting_for(user):
+        move_history_if_left()
+        yield
+
+
 @once_for_each_user
 def move_history_if_left() -> None:
-    """A deploy may not have run `migrate`, or workers with the earlier code may have launched more since it did."""
+    """Moves what `migrate` has not: a deploy may have skipped it, or workers with old code may have launched since."""
     if not any(job.team for job in all_jobs()):
         return
     for stored_team in distinct_values(InstanceSummary, "team"):

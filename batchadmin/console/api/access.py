@@ -22,7 +22,7 @@ from batchadmin.console.api.errors import BadRequest, MethodNotAllowed, ServerEr
 from batchadmin.errors import DatabaseUnavailable, NotAuthenticated, NotPermitted, Refusal
 from batchadmin.repository import api_tokens, visible
 from batchadmin.repository.actions import Actor
-from batchadmin.repository.team_changes import move_history_if_left
+from batchadmin.repository.team_changes import serving
 from batchadmin.storages import local_copies
 
 logger = logging.getLogger("batchadmin")
@@ -39,8 +39,7 @@ def api_view(methods: tuple[str, ...] | None = READ) -> Callable[[View], View]:
                     response = error_response(MethodNotAllowed(f"This address takes only {' or '.join(methods)}."))
                     response["Allow"] = ", ".join(methods)
                     return response
-                with teams.acting_for(request.user), local_copies.reusing():
-                    move_history_if_left()
+                with serving(request.user), local_copies.reusing():
                     if not visible.may_anywhere(teams.Right.VIEW):
                         raise NotPermitted("This needs the permission to view jobs.")
                     return view(request, **kwargs)
