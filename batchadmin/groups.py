@@ -33,11 +33,8 @@ def create_groups(app_config: Any, using: str, apps: Any = None, **kwargs: Any) 
     if of_instances is None:  # our tables have not been migrated
         return
     for team in declared_teams():
-        for right in Right if team else ():
-            defaults = {"name": f"Can {right} the jobs of team {team}"}
-            ours.get_or_create(
-                content_type_id=of_instances.content_type_id, codename=codename(right, team), defaults=defaults
-            )
+        if team != NO_TEAM:  # the permissions for jobs without a team are declared on JobInstance
+            _create_team_permissions(ours, of_instances.content_type_id, team)
         for role, rights in _RIGHTS_BY_ROLE.items():
             granted = ours.filter(codename__in=[codename(right, team) for right in rights])
             if len(granted) < len(rights):  # a later migration brings the others
@@ -45,3 +42,9 @@ def create_groups(app_config: Any, using: str, apps: Any = None, **kwargs: Any) 
             group, is_new = group_model.objects.using(using).get_or_create(name=group_name(role, team))
             if is_new:
                 group.permissions.set(granted)
+
+
+def _create_team_permissions(permissions: Any, content_type_id: int, team: str) -> None:
+    for right in Right:
+        defaults = {"name": f"Can {right} the jobs of team {team}"}
+        permissions.get_or_create(content_type_id=content_type_id, codename=codename(right, team), defaults=defaults)

@@ -53,7 +53,9 @@ def expired_preview_lists() -> Iterator[str]:
     """Their names in the storage of kept inputs."""
     store = store_of_kept_inputs()
     listing = store.listing(launch_checks.LISTS_FOLDER)
-    for file in listing.files if listing else ():
+    if listing is None:
+        return
+    for file in listing.files:
         name = f"{launch_checks.LISTS_FOLDER}/{file}"
         state = store.state(name)
         if state and state.modified_ns and state.age_in_seconds > launch_checks.KEPT_FOR.total_seconds():

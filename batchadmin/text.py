@@ -96,7 +96,9 @@ def duration(length: timedelta) -> str:
         return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
-    days, hours = divmod(hours, 24) if hours >= 48 else (0, hours)
+    days = 0
+    if hours >= 48:
+        days, hours = divmod(hours, 24)
     parts = [(days, "days"), (hours, "h"), (minutes, "min"), (seconds, "s")]
     first = next(at for at, (amount, _) in enumerate(parts) if amount)
     return " ".join(f"{amount} {unit}" for amount, unit in parts[first : first + 2] if amount)

@@ -82,7 +82,8 @@ def _target(manifest_id: str) -> Path:
 def _ordinary_day(manifest_id: str) -> None:
     chance = random.Random(manifest_id)
     has_a_bad_record = chance.random() < 0.2
-    _import(manifest_id, chance.randrange(1_000, 6_000), (500,) * has_a_bad_record)
+    bad_records = (500,) if has_a_bad_record else ()
+    _import(manifest_id, chance.randrange(1_000, 6_000), bad_records)
     if has_a_bad_record:
         launch(import_receipts, manifest_id=manifest_id, max_rejects=1)
 
@@ -95,7 +96,8 @@ def _undo_a_wrong_file(manifest_id: str) -> None:
 
 def _correct_a_failure(manifest_id: str) -> None:
     _import(manifest_id, 12_000, (11_000,), source_version="v1")
-    write_receipts(resent := _path(f"{manifest_id}-r2"), 12_000, manifest_id)
+    resent = _path(f"{manifest_id}-r2")
+    write_receipts(resent, 12_000, manifest_id)
     lines = resent.read_bytes().replace(b"Market Street 7,", b"Market Square 7,").split(b"\r\n")
     resent.write_bytes(b"\r\n".join([lines[0], *lines[3:]]))
     launch(

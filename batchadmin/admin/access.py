@@ -55,5 +55,8 @@ def _tables_synced_by_own_jobs_alone() -> set[str]:
     for job in all_jobs():
         writers = [step.chunk_writer for member in job.family for step in member.chunk_steps]
         tables = {writer.table_rows.table for writer in writers if writer.sync and writer.table_rows}
-        (own if teams.may(Right.VIEW, job.team) else others).update(tables)
+        if teams.may(Right.VIEW, job.team):
+            own |= tables
+        else:
+            others |= tables
     return own - others

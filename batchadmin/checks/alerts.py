@@ -7,7 +7,7 @@ from django.core.checks import CheckMessage
 from django.utils.module_loading import import_string
 
 from batchadmin import conf
-from batchadmin.checks.base import error, warning, with_valid_types
+from batchadmin.checks.base import error, system_check, warning
 from batchadmin.definition.registry import all_jobs
 from batchadmin.engine.delivery.channel import Channel
 from batchadmin.engine.delivery.routing import channels_of
@@ -15,7 +15,7 @@ from batchadmin.engine.delivery.webhooks import Webhook
 from batchadmin.teams import NO_TEAM
 
 
-@with_valid_types
+@system_check
 def _alerts() -> Iterator[CheckMessage]:
     channels = {team: channels_of(team) for team in sorted({NO_TEAM, *(job.team for job in all_jobs())})}
     if not any(channels.values()):

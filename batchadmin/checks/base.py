@@ -1,4 +1,4 @@
-"""What the checks share. A setting of the wrong type is reported alone."""
+"""What the checks share, and the check of the settings' types."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -22,9 +22,11 @@ _TYPES: dict[str, tuple[tuple[type, ...], list[str]]] = {
 _TEAM_KEYS = ["READ_FOLDERS", "WRITE_FOLDERS", "ALERT_TO", "WEBHOOKS"]
 
 
-def with_valid_types(find: Callable[[], Iterator[CheckMessage]]) -> None:
+def system_check(find: Callable[[], Iterator[CheckMessage]]) -> None:
+    """Adds a check to CHECKS. It is skipped while any setting has the wrong type, which could make it crash."""
+
     def check(**kwargs: Any) -> list[CheckMessage]:
-        if any(_types()):  # a setting of the wrong type would make the other checks crash
+        if _check_types():
             return []
         return list(find())
 
@@ -39,13 +41,22 @@ def warning(number: int, problem: str, fix: str) -> CheckMessage:
     return Warning(problem, hint=fix, id=f"batchadmin.W{number:03}")
 
 
-def _types() -> Iterator[CheckMessage]:
+def _check_types(**kwargs: Any) -> list[CheckMessage]:
+    return [*_wrong_types(), *_mistakes_in_teams()]
+
+
+def _wrong_types() -> Iterator[CheckMessage]:
     for wanted, (kinds, names) in _TYPES.items():
         for name in names:
             if not isinstance(getattr(settings, f"BATCHADMIN_{name}", None), (*kinds, type(None))):
                 yield error(16, f"BATCHADMIN_{name} has the wrong type.", f"Make it {wanted}.")
+
+
+def _mistakes_in_teams() -> Iterator[CheckMessage]:
     given = getattr(settings, "BATCHADMIN_TEAMS", None)
-    for team, own in given.items() if isinstance(given, dict) else ():
+    if not isinstance(given, dict):
+        return
+    for team, own in given.items():
         for fix in _fixes_for_team(team, own):
             yield error(24, f"BATCHADMIN_TEAMS has a mistake under {team!r}.", fix)
 
@@ -58,12 +69,12 @@ def _fixes_for_team(team: Any, own: Any) -> Iterator[str]:
         return
     for key in ("READ_FOLDERS", "WRITE_FOLDERS"):
         folders = own.get(key, [])
-        if not isinstance(folders, list | tuple) or not all(map(_is_whole_path, folders)):
+        if not isinstance(folders, list | tuple) or not all(map(_is_absolute, folders)):
             yield f"Make {key} a list of absolute paths, or of storage://ALIAS/FOLDER."
 
 
-def _is_whole_path(folder: Any) -> bool:
+def _is_absolute(folder: Any) -> bool:
     return isinstance(folder, str | Path) and (Path(folder).is_absolute() or is_url(str(folder)))
 
 
-CHECKS.append(lambda **kwargs: list(_types()))
+CHECKS.append(_check_types)

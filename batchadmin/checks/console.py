@@ -12,7 +12,7 @@ from django.template import engines
 from django.urls import NoReverseMatch, is_valid_path, reverse
 from django.utils.module_loading import import_string
 
-from batchadmin.checks.base import error, warning, with_valid_types
+from batchadmin.checks.base import error, system_check, warning
 
 _CONSOLE_APPS = ["django_htmx", *(f"django.contrib.{name}" for name in ("auth", "messages", "staticfiles"))]
 _CONSOLE_MIDDLEWARE = [
@@ -26,7 +26,7 @@ _CONSOLE_PROCESSORS = [
 ]
 
 
-@with_valid_types
+@system_check
 def _console() -> Iterator[CheckMessage]:
     try:
         reverse("batchadmin:home")

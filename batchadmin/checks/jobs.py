@@ -10,7 +10,7 @@ from django.db import connection
 from django.db.models import Count, Min
 
 from batchadmin import conf, db
-from batchadmin.checks.base import error, warning, with_valid_types
+from batchadmin.checks.base import error, system_check, warning
 from batchadmin.definition.registry import all_jobs
 from batchadmin.engine.dispatch import queue
 from batchadmin.errors import BrokerUnavailable
@@ -22,7 +22,7 @@ from batchadmin.text import counted
 _SHORTEST_TOKEN = 20
 
 
-@with_valid_types
+@system_check
 def _database() -> Iterator[CheckMessage]:
     if not db.backend().CAN_HOLD_REPOSITORY:
         yield error(1, f"batchadmin does not run on {connection.display_name}.", "Use PostgreSQL or SQLite.")
@@ -37,7 +37,7 @@ def _database() -> Iterator[CheckMessage]:
         )
 
 
-@with_valid_types
+@system_check
 def _jobs() -> Iterator[CheckMessage]:
     return (message for job in all_jobs() for message in job.check())
 
@@ -62,7 +62,7 @@ def _removed_jobs(databases: Sequence[str] | None = None, **kwargs: Any) -> list
     ]
 
 
-@with_valid_types
+@system_check
 def _broker() -> Iterator[CheckMessage]:
     if not conf.broker_url():
         return
@@ -74,7 +74,7 @@ def _broker() -> Iterator[CheckMessage]:
         yield warning(13, "Nothing can be queued on this broker.", str(refusal))
 
 
-@with_valid_types
+@system_check
 def _services() -> Iterator[CheckMessage]:
     if conf.lease_duration().total_seconds() < 1:
         yield error(18, "Healthy workers would be taken for lost.", "Set BATCHADMIN_LEASE_SECONDS to 1 or more.")

@@ -8,7 +8,7 @@ from django.conf import settings
 from django.core.checks import CheckMessage
 
 from batchadmin import conf
-from batchadmin.checks.base import error, warning, with_valid_types
+from batchadmin.checks.base import error, system_check, warning
 from batchadmin.definition.registry import all_jobs
 from batchadmin.errors import Refusal
 from batchadmin.storages.folders import Folder
@@ -16,7 +16,7 @@ from batchadmin.storages.stores import store_of_kept_inputs
 from batchadmin.teams import NO_TEAM
 
 
-@with_valid_types
+@system_check
 def _folders() -> Iterator[CheckMessage]:
     home = conf.home()
     if not home.is_absolute():
@@ -37,7 +37,7 @@ def _folders() -> Iterator[CheckMessage]:
             )
 
 
-@with_valid_types
+@system_check
 def _storages() -> Iterator[CheckMessage]:
     """None of this turns to a storage's server."""
     for _, given in _given_folders():
@@ -73,7 +73,7 @@ def _teams_by_folder() -> dict[Folder, set[str]]:
     return found
 
 
-@with_valid_types
+@system_check
 def _teams() -> Iterator[CheckMessage]:
     teams_by_folder = _teams_by_folder()
     for folder, owners in teams_by_folder.items():

@@ -1,7 +1,7 @@
 """The address of an instance's correction form, and the values that it and the form for mended rejects start with."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, count
 
@@ -43,19 +43,30 @@ def suggested_values(detail: InstanceDetail, corrects: str) -> dict[str, str]:
     options.pop("encoding", None)  # under the old one, a file in another could be garbled without an error
     for corrected in detail.corrected_children:
         options = _with_corrected_file(job, options, corrected)
-    stale = [*_OPTIONS_OF_THE_OLD_INPUT, *_INHERITED, *([LAYOUT] if job.takes_layout else [])]
+    stale = [*_OPTIONS_OF_THE_OLD_INPUT, *_INHERITED]
+    if job.takes_layout:
+        stale.append(LAYOUT)
     if not detail.row.unfinished:  # the files that it wrote would be in the way of the new instance's
         stale += [name for name, each in job.option_fields.items() if isinstance(each, TargetField)]
-    numbered = _NUMBERED.fullmatch(corrects)
-    stem, last_number = (numbered[1], int(numbered[2])) if numbered else (corrects, 1)
-    new_ids = (f"{stem}-r{number}" for number in count(last_number + 1))
-    identity = _free_identity(job, detail.identity, detail.input.manifest_id, new_ids)
+    identity = _free_identity(job, detail.identity, detail.input.manifest_id, _ids_after(corrects))
     return identity | {name: value for name, value in options.items() if name not in stale}
+
+
+def _ids_after(manifest_id: str) -> Iterator[str]:
+    """DAY is followed by DAY-r2, DAY-r3 and so on."""
+    stem = manifest_id
+    last_number = 1
+    if numbered := _NUMBERED.fullmatch(manifest_id):
+        stem = numbered[1]
+        last_number = int(numbered[2])
+    return (f"{stem}-r{number}" for number in count(last_number + 1))
 
 
 def options_for_mending(job: Job) -> dict[str, forms.Field]:
     """Mended rejects are read as their import was."""
-    of_the_import = {*FILE_OPTIONS, *([LAYOUT] if job.takes_layout else [])} - set(OPTIONS_OF_MENDED_REJECTS)
+    of_the_import = set(FILE_OPTIONS) - set(OPTIONS_OF_MENDED_REJECTS)
+    if job.takes_layout:
+        of_the_import.add(LAYOUT)
     options = {name: option for name, option in job.option_fields.items() if name not in of_the_import}
     return options | {"encoding": FILE_OPTIONS["encoding"]}
 

@@ -157,19 +157,18 @@ class ParameterForm(forms.Form):
 
     @property
     def rows(self) -> list[Row]:
-        return [
-            Row(
-                self[name],
-                self[f"{name}:upload"] if isinstance(parameter, SourceField) else None,
-                is_required=_is_required(parameter),
-                uploaded=shown_source(self[name].value()) if is_kept(self[name].value() or "") else "",
-                chosen_columns=columns_in_words(self[name].value() or "")
-                if isinstance(parameter, ColumnsField)
-                else "",
-            )
-            for name, parameter in self._parameters.items()
-            if not self[name].is_hidden
-        ]
+        return [self._row(name) for name in self._parameters if not self[name].is_hidden]
+
+    def _row(self, name: str) -> Row:
+        parameter = self._parameters[name]
+        value = self[name].value() or ""
+        return Row(
+            self[name],
+            self[f"{name}:upload"] if isinstance(parameter, SourceField) else None,
+            is_required=_is_required(parameter),
+            uploaded=shown_source(value) if is_kept(value) else "",
+            chosen_columns=columns_in_words(value) if isinstance(parameter, ColumnsField) else "",
+        )
 
     @property
     def rows_in_view(self) -> list[Row]:

@@ -63,7 +63,7 @@ class RowsPreview:
     def fingerprint(self) -> str:
         return fingerprint_of(self.effects)
 
-    def label(self, last_deed: str) -> str:
+    def label(self, last_phrase: str) -> str:
         """The text of the button that confirms it."""
         wordings = {
             "added": "add {}",
@@ -73,13 +73,13 @@ class RowsPreview:
             "marked": "mark {}",
             "unmarked": "unmark {}",
         }
-        deeds = deeds_of(self.effects, wordings)
+        phrases = change_phrases(self.effects, wordings)
         if self.missing:
-            deeds.append(f"keep {counted(self.missing, 'missing row')}")
+            phrases.append(f"keep {counted(self.missing, 'missing row')}")
         rejected = total_of(self.effects, "rejected")
         if rejected:
-            deeds.append(f"reject {counted(rejected, 'record')}")
-        return as_label([*deeds, last_deed])
+            phrases.append(f"reject {counted(rejected, 'record')}")
+        return as_label([*phrases, last_phrase])
 
 
 def asks_to_amend(refusal: Refusal) -> bool:
@@ -100,14 +100,14 @@ def total_of(effects: Sequence[Effect], kind: str) -> int:
     return sum(effect.count(kind) for effect in effects)
 
 
-def deeds_of(effects: Sequence[Effect], wordings: dict[str, str]) -> list[str]:
+def change_phrases(effects: Sequence[Effect], wordings: dict[str, str]) -> list[str]:
     """`wordings` has a phrase for each kind of difference, with a place for the number of rows."""
     counts = {kind: total_of(effects, kind) for kind in wordings}
     return [wordings[kind].format(counted(count, "row")) for kind, count in counts.items() if count]
 
 
-def as_label(deeds: Sequence[str]) -> str:
-    *first, last = deeds
+def as_label(phrases: Sequence[str]) -> str:
+    *first, last = phrases
     return capfirst(f"{', '.join(first)} and {last}" if first else last)
 
 

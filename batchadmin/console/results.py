@@ -26,7 +26,7 @@ def refusal_for(error: errors.Refusal | OperationalError) -> errors.Refusal:
     return errors.Refusal(DATABASE_IS_BUSY)
 
 
-def result_of(operation: Callable[[], str]) -> Result:
+def run_operation(operation: Callable[[], str]) -> Result:
     try:
         return {"message": operation()}
     except errors.NoSuchInstance:
@@ -44,7 +44,7 @@ def report_result(request: HttpRequest, result: Result) -> None:
 
 
 def report_outcome(request: HttpRequest, operation: Callable[[], str]) -> None:
-    report_result(request, result_of(operation))
+    report_result(request, run_operation(operation))
 
 
 def add_message(request: HttpRequest, text: str, *, is_done: bool) -> None:

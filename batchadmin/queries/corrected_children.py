@@ -4,8 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from batchadmin.definition.registry import get_job
-from batchadmin.errors import NoSuchJob
+from batchadmin.definition.registry import find_job
 from batchadmin.reconciliation.instance_tree import InstanceTree
 from batchadmin.repository import step_history
 from batchadmin.repository.models import InstanceSummary, Status
@@ -104,10 +103,8 @@ def _undone_corrections(tree: InstanceTree, instance_id: int) -> list[InstanceSu
 
 def _steps_after(parent: InstanceSummary, step: str) -> list[str]:
     """Without the steps that handle a failure, which make nothing from the child's rows."""
-    try:
-        names = [node.step.name for node in get_job(parent.job_name).flow.walk(handlers=False)]
-    except NoSuchJob:
-        names = []
+    job = find_job(parent.job_name)
+    names = [node.step.name for node in job.flow.walk(handlers=False)] if job else []
     if step not in names:  # the job has changed since
         names = parent.step_names
     if step not in names:

@@ -1,18 +1,17 @@
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import zip_longest
 from typing import Any
 
 from batchadmin.definition.job import Job
-from batchadmin.definition.registry import get_job
+from batchadmin.definition.registry import find_job, get_job
 from batchadmin.engine.execution.abandoning import UnfinishedChildren, unfinished_children
 from batchadmin.engine.launch import restart_refusals
 from batchadmin.engine.launch.restart_plan import Reach, StepPlan, preview, release_warning
 from batchadmin.engine.launch.restart_rules import Move
-from batchadmin.errors import JobNotRestartable, NoSuchJob, Refusal
+from batchadmin.errors import JobNotRestartable, Refusal
 from batchadmin.queries.approvals import WaitingApproval, waiting_approvals
 from batchadmin.queries.attempts import Attempt, TimelinePage, latest_attempts, timeline_page
 from batchadmin.queries.corrected_children import CorrectedChild, UndoneChild, corrected_children, undone_children
@@ -233,12 +232,8 @@ def instance_detail(instance_id: int) -> InstanceDetail:
     unknown_outcomes = []
     if row.state == OUTCOME_UNKNOWN:
         unknown_outcomes = list(external_calls.in_doubt([instance_id, *children.values()]))
-    job = None
-    with suppress(NoSuchJob):
-        job = get_job(summary.job_name)
-    depths = Counter(
-        inner.step.name for step in (job.all_steps if job else ()) for flow in step.flows for inner in flow.walk()
-    )
+    job = find_job(summary.job_name)
+    depths = _depths(job) if job else {}
     return InstanceDetail(
         tree=tree,
         row=row,
@@ -268,6 +263,11 @@ def instance_detail(instance_id: int) -> InstanceDetail:
     )
 
 
+def _depths(job: Job) -> Mapping[str, int]:
+    """By step name, how many FlowSteps and Splits the step is inside."""
+    return Counter(inner.step.name for step in job.all_steps for flow in step.flows for inner in flow.walk())
+
+
 def _totals(
     name: str,
     past: step_history.StepHistory | None,
@@ -278,6 +278,7 @@ def _totals(
     seconds = sum(
         ((row.last_updated or row.start_time) - row.start_time).total_seconds() for row in past.rows if row.start_time
     )
+    of_child = child_histories.get(past.child, {}) if past.child else {}
     return StepTotals(
         name,
         past.last.status,
@@ -286,7 +287,7 @@ def _totals(
         seconds,
         past.last.checkpoint,
         past.last.context.short_context,
-        inside=[_totals(*each, {}) for each in child_histories.get(past.child or 0, {}).items()],
+        inside=[_totals(step, of_step, {}) for step, of_step in of_child.items()],
         partitions=[_totals(name.partition(":")[2], each, {}) for name, each in past.partitions.items()],
     )
 

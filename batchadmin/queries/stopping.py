@@ -1,10 +1,7 @@
 """What a stop would do to the work that is under way."""
 
-from contextlib import suppress
-
-from batchadmin.definition.registry import get_job
+from batchadmin.definition.registry import find_job
 from batchadmin.definition.undo import UNDO_JOB
-from batchadmin.errors import NoSuchJob
 from batchadmin.repository import instances, step_history
 from batchadmin.repository.models import InstanceSummary, Status
 
@@ -27,7 +24,7 @@ def _running_atomic_steps(lease_id: int) -> list[str]:
     names = []
     for instance_id, history in step_history.histories(instances.running(lease_id)).items():
         running = [name for name, past in history.items() if past.last.status == Status.STARTED]
-        with suppress(NoSuchJob):
-            job = get_job(instances.get(instance_id).job_name)
+        job = find_job(instances.get(instance_id).job_name)
+        if job:
             names += [step.name for step in job.chunk_steps if step.atomic and step.name in running]
     return names

@@ -12,7 +12,7 @@ from django.db.models.lookups import GreaterThan
 from django.utils import timezone
 
 from batchadmin import db
-from batchadmin.definition.registry import all_jobs
+from batchadmin.definition.registry import all_jobs, find_job
 from batchadmin.engine.chunks.step_definitions import WRITER
 from batchadmin.errors import BatchError
 from batchadmin.items.protocols import Writer
@@ -44,11 +44,10 @@ class NotCounted(Exception):
 
 def writer_of(job_name: str, step_name: str) -> Writer | None:
     """None if the job or the step is no longer defined."""
-    for job in all_jobs():
-        for step in job.chunk_steps:
-            if (job.name, step.name) == (job_name, step_name):
-                return step.chunk_writer
-    return None
+    job = find_job(job_name)
+    if job is None:
+        return None
+    return next((step.chunk_writer for step in job.chunk_steps if step.name == step_name), None)
 
 
 def count_table(
@@ -106,7 +105,8 @@ def _count(manifest: Manifest, rows: ManifestRows, pasts: list[StepHistory]) -> 
     expected = sum(map(_rows_stamped_by, pasts))
     may_be_ours = sum(past.totals.present for past in pasts)  # as when a step ran a second time
 
-    at_first = found = rows.count([manifest.manifest_id])
+    found = rows.count([manifest.manifest_id])
+    at_first = found
     if found < expected:
         began = manifest.instance.executions.earliest("pk").create_time
         began = min([began, *(past.first.create_time for past in pasts)])

@@ -7,6 +7,7 @@ from typing import Any
 from django.db import DEFAULT_DB_ALIAS
 from django.db.models import F
 from django.utils import timezone
+from django.utils.text import capfirst
 
 from batchadmin import conf, db, typed_json
 from batchadmin.definition.job import RUN_ID, Job
@@ -211,7 +212,7 @@ def _record_failure(summary: InstanceSummary, failure: Failure) -> str:
     _make_findable(summary, [message])
     if failure.blame:  # lists have room for one line, so they show the first record at fault
         record = failure.blame["records"][0]
-        summary.error = f"{record['place']}: {record['reason']}".replace("r", "R", 1)  # "Record 3: ..."
+        summary.error = f"{capfirst(record['place'])}: {record['reason']}"
     else:
         summary.error = message
     return message

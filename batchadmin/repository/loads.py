@@ -187,9 +187,10 @@ def keys_brought(
     outcomes = ledger.ACCEPTED if needs_written else ledger.PRESENT + ledger.AMENDED
     brought = DiskDict[str]()
     for load in loads:
-        given_up = load.changes().filter(kind__in=Amendment.GIVING_UP)
-        for page in in_order(given_up.only("key")) if brought else ():
-            brought.discard(change.key for change in page)
+        if brought:
+            given_up = load.changes().filter(kind__in=Amendment.GIVING_UP)
+            for page in in_order(given_up.only("key")):
+                brought.discard(change.key for change in page)
         if not (needs_written or load.met_stored_rows):
             continue
         for keys in load.keys(rows, outcomes):

@@ -27,6 +27,12 @@ def load(execution_id: int) -> IdentityAndOptions:
     return load_many([execution_id])[execution_id]
 
 
+def options_as_text(execution_id: int) -> dict[str, str]:
+    """The execution's options as a form shows them."""
+    _, options = load(execution_id)
+    return {name: to_text(value) for name, value in options.items()}
+
+
 def load_all(execution_id: int) -> dict[str, Any]:
     identity, options = load(execution_id)
     return identity | options

@@ -73,7 +73,7 @@ def test_an_error_that_was_stored_before_the_upgrade(console, failed):
 
 
 def looked_up(console, key, job=""):
-    found = console.get("/manifests/", {"key": key, "job": job}).context["fates"]
+    found = console.get("/manifests/", {"key": key, "job": job}).context["outcomes"]
     return [(each.instance, each.outcome) for each in found]
 
 

@@ -18,7 +18,6 @@ from batchadmin.console.api.fields import fields_of
 from batchadmin.console.api.parameters import checked_form
 from batchadmin.console.api.plans import plan_response
 from batchadmin.console.api.request_keys import HEADER, key_of
-from batchadmin.definition.parameter_types import to_text
 from batchadmin.definition.registry import get_job
 from batchadmin.engine.launch.admit import logging_refusals
 from batchadmin.engine.launch.restart_refusals import refuse_if_stale
@@ -99,10 +98,9 @@ def _refuse_to_resume_undo(summary: InstanceSummary) -> None:
 
 def _changed_options(summary: InstanceSummary, body: Body, actor: Actor) -> dict[str, str]:
     job = get_job(summary.job_name)
-    _, stored = parameters.load(summary.last_execution_id)
-    stored_texts = {name: to_text(value) for name, value in stored.items()}
+    stored = parameters.options_as_text(summary.last_execution_id)
     try:
-        return checked_form(body, job.restart_options, permitted.team_of(summary), stored_texts).changed
+        return checked_form(body, job.restart_options, permitted.team_of(summary), stored).changed
     except PathNotAllowed:
         with logging_refusals("restart", actor), tag_refusals(summary):
             raise

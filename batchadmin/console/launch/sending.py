@@ -24,21 +24,30 @@ def posted_values(request: HttpRequest) -> dict[str, str]:
     return posted
 
 
-def asked_in(request: HttpRequest, form: ParameterForm, subject: Asked, shown: tuple[Asked, Outcome] | None) -> Asked:
-    """`subject` says what the form corrects or mends. `shown` is what the page had when the form was sent."""
+def asked_in(
+    request: HttpRequest, form: ParameterForm, subject: Asked, earlier: Asked | None, outcome: Outcome
+) -> Asked:
+    """`subject` says what the form corrects or mends.
+
+    If the page was showing the result of an earlier POST, `earlier` is what that asked for and `outcome` its result.
+    """
     posted = request.POST
     values = form.shown_values
-    earlier, outcome = shown or (None, Outcome())
     if earlier and not form.has_upload and "columns" in values:  # another file has other columns
         answers = column_choices.answers_in(
             posted.dict(), outcome.columns, is_confirming=":columns" in posted, had_suggestions=outcome.asks_for_columns
         )
-        values["columns"] = merged_columns(values["columns"], answers) if answers else values["columns"]
+        if answers:
+            values["columns"] = merged_columns(values["columns"], answers)
 
     changed = {name for name in values if not earlier or values[name] != earlier.values.get(name)}
     is_unchanged = earlier is not None and not changed
     set_by_a_button = {posted.get(":set", "").partition("=")[0]}
-    missing = posted.get(":answer", earlier.missing if earlier and changed <= set_by_a_button else "")
+    missing = ""
+    if ":answer" in posted:
+        missing = posted.get(":answer", "")
+    elif earlier and changed <= set_by_a_button:  # the earlier answer stands until the operator edits a field
+        missing = earlier.missing
     asked = replace(subject, values=values, errors=form.error_lists, missing=missing, note=posted.get(":note", ""))
     if ":launch" in posted:  # corrections and mended rejects are always previewed first
         return replace(asked, launches=not (asked.corrects or asked.mends))

@@ -44,11 +44,11 @@ def _preview_context(job: Job, asked: Asked, preview: Preview, buttons: PreviewF
     rows = RowsPreview(findings.effects, findings.obstacles, asked.missing, bool(asked.corrects), buttons)
     params = {**asked.request(job).identity, **parse_parameters(job.option_fields, preview.options, {})}
     compared = {(effect.job, effect.step) for effect in findings.effects}
-    last_deed = "launch"
+    last_phrase = "launch"
     if asked.corrects:
-        last_deed = "launch the correction"
+        last_phrase = "launch the correction"
     elif asked.mends:
-        last_deed = "load the mended rejects"
+        last_phrase = "load the mended rejects"
     return {
         "preview": preview,
         "manifest": preview.manifest,
@@ -61,5 +61,5 @@ def _preview_context(job: Job, asked: Asked, preview: Preview, buttons: PreviewF
             for each in findings.previews
         ],
         "warnings": [refusal_html(each, form=buttons) for each in findings.warnings],
-        "confirm_label": rows.label(f"{last_deed} anyway" if findings.warnings else last_deed),
+        "confirm_label": rows.label(f"{last_phrase} anyway" if findings.warnings else last_phrase),
     }

@@ -9,7 +9,7 @@ from django.shortcuts import redirect
 from batchadmin.console.access import ConsoleRequest
 from batchadmin.console.background import Result
 from batchadmin.console.instance_work import InstanceWork
-from batchadmin.console.results import report_result, result_of
+from batchadmin.console.results import report_result, run_operation
 from batchadmin.operations.table import OPERATIONS, Operation, OperationRequest
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import LaunchCheck
@@ -31,7 +31,7 @@ class OperationWork(InstanceWork):
 
     def do(self, actor: Actor, *, is_in_request: bool) -> Result:
         wanted = OperationRequest(self.instance_id, actor, self.attempt)
-        return result_of(partial(OPERATIONS[self.name].perform, wanted, self.posted))
+        return run_operation(partial(OPERATIONS[self.name].perform, wanted, self.posted))
 
     def respond(self, request: ConsoleRequest, result: Result, check: LaunchCheck | None) -> HttpResponse:
         report_result(request, result)

@@ -45,6 +45,7 @@ def instance_list(request: ConsoleRequest, repository: str | None = None) -> Htt
         jobs = source.jobs() if repository else [*permitted.jobs_with_children(), UNDO_JOB]
         if form.is_valid():
             found, searched = source.listing(form.statuses, form.search, form.cleaned_data["before"], PAGE_SIZE + 1)
+    shown = found[:PAGE_SIZE]
     return page(
         request,
         "instances",
@@ -55,8 +56,8 @@ def instance_list(request: ConsoleRequest, repository: str | None = None) -> Htt
         searched=searched,
         bulk_operations=offered_operations().values(),
         filtered=not form.is_valid() or any(form.cleaned_data.values()),
-        any_live=any(row.live for row in found[:PAGE_SIZE]),
-        any_waiting=any(row.unfinished and not row.live and teams.may(OPERATE, row.team) for row in found[:PAGE_SIZE]),
+        any_live=any(row.live for row in shown),
+        any_waiting=any(row.unfinished and not row.live and teams.may(OPERATE, row.team) for row in shown),
         **paged(found, attrgetter("id")),
     )
 

@@ -131,8 +131,11 @@ class LaunchPage:
 
     def _receive(self, check: LaunchCheck | None) -> HttpResponseBase:
         request = self._request
-        shown = (_asked_in_check(check), Outcome.from_data(check.result)) if check and check.result else None
-        outcome = shown[1] if shown else Outcome()
+        earlier = None
+        outcome = Outcome()
+        if check and check.result:
+            earlier = _asked_in_check(check)
+            outcome = Outcome.from_data(check.result)
         if ":differences" in request.POST:
             return download_response(outcome.downloads, DIFFERENCES, self._job.name)
         if ":bad-records" in request.POST:
@@ -144,7 +147,7 @@ class LaunchPage:
             return redirect(self._address(check))
 
         form = self._form(posted_values(request), request.FILES.dict())
-        asked = asked_in(request, form, self._subject, shown)
+        asked = asked_in(request, form, self._subject, earlier, outcome)
         if form.denied:  # the form shows the refusal, and the audit log gets it too
             form.denied.team = self._team
             with suppress(Refusal), logging_refusals("launch", self._actor, asked.note, self._job.name):

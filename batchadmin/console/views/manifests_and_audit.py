@@ -30,8 +30,8 @@ def manifest_list(request: ConsoleRequest) -> HttpResponse:
         form=form,
         jobs=[job for job in permitted.jobs_with_children() if job.manifest],
         syncing=[job.name for job in permitted.jobs_with_children() if job.syncs],
-        fates=looked_up,
-        most_fates=records.MAX_FOUND,
+        outcomes=looked_up,
+        most_outcomes=records.MAX_FOUND,
         **paged(found, lambda pair: pair[1].id),
     )
 

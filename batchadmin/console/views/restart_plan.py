@@ -28,11 +28,10 @@ from batchadmin.console.previews import (
     differences_response,
 )
 from batchadmin.console.refusals import PreviewForm, refusal_html
-from batchadmin.definition.parameter_types import to_text
-from batchadmin.definition.registry import get_job
+from batchadmin.definition.registry import find_job
 from batchadmin.engine.request import LaunchRequest
 from batchadmin.engine.stored_rows.effect import Effect, OnDifference
-from batchadmin.errors import InvalidJobParameters, JobChanged, ManifestMismatch, NoSuchJob, Refusal, UnreadableInput
+from batchadmin.errors import InvalidJobParameters, JobChanged, ManifestMismatch, Refusal, UnreadableInput
 from batchadmin.operations.restart_preview import Preview, preview_restart
 from batchadmin.operations.verifying import check_restart
 from batchadmin.repository import instances, parameters, permitted
@@ -48,12 +47,10 @@ def posted_form(request: ConsoleRequest, detail: queries.InstanceDetail) -> Para
 
 
 def _options_form(summary: InstanceSummary, values: dict[str, Any] | None, files: Any = None) -> ParameterForm:
-    fields: Mapping[str, forms.Field] = {}
-    with suppress(NoSuchJob):
-        fields = get_job(summary.job_name).restart_options
-    _, stored = parameters.load(summary.last_execution_id)
-    texts = {name: to_text(value) for name, value in stored.items()}
-    return ParameterForm(fields, permitted.team_of(summary), texts, values, files)
+    job = find_job(summary.job_name)
+    fields = job.restart_options if job else {}
+    stored = parameters.options_as_text(summary.last_execution_id)
+    return ParameterForm(fields, permitted.team_of(summary), stored, values, files)
 
 
 def _drafted_form(instance_id: int, draft: Draft) -> ParameterForm:

@@ -14,7 +14,7 @@ from batchadmin.console.background import Result
 from batchadmin.console.drafts import Draft
 from batchadmin.console.instance_work import InstanceWork
 from batchadmin.console.previews import fingerprint_of
-from batchadmin.console.results import report_result, result_of
+from batchadmin.console.results import report_result, run_operation
 from batchadmin.console.views.actions import seen_attempt
 from batchadmin.console.views.restart_plan import back_to_plan, compare_rows, draft_of, posted_form
 from batchadmin.engine.launch.admit import logging_refusals
@@ -52,7 +52,7 @@ class RestartWork(InstanceWork):
             amend=self.amend,
             missing=self.draft["answer"],
         )
-        return result_of(start)
+        return run_operation(start)
 
     def respond(self, request: ConsoleRequest, result: Result, check: LaunchCheck | None) -> HttpResponse:
         if result.get("has_changed"):

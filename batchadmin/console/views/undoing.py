@@ -21,7 +21,7 @@ from batchadmin.console.pages import page
 from batchadmin.console.previews import (
     CHANGED_SINCE,
     as_label,
-    deeds_of,
+    change_phrases,
     differences_address,
     differences_response,
     fingerprint_of,
@@ -154,12 +154,12 @@ def _fingerprint(plan: UndoPlan) -> str:
 
 def _confirm_label(plan: UndoPlan) -> str:
     root = plan.members[0]
-    deeds = deeds_of(plan.effects, {"removed": "remove {}", "restored": "restore {}"})
+    phrases = change_phrases(plan.effects, {"removed": "remove {}", "restored": "restore {}"})
     if root.status not in FINISHED:
-        deeds.insert(0, "abandon it")
+        phrases.insert(0, "abandon it")
     if root.undo_id:
-        return as_label([*deeds, "finish the undo"])
-    return as_label([*deeds, "mark it as undone"])
+        return as_label([*phrases, "finish the undo"])
+    return as_label([*phrases, "mark it as undone"])
 
 
 @reading_once()

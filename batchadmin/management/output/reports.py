@@ -13,6 +13,7 @@ from batchadmin.management.output.text import Report, lines, manifest_text, tabl
 from batchadmin.operations.planning import Plan
 from batchadmin.queries import BEING_UNDONE, UNDONE, InstanceDetail, InstanceRow
 from batchadmin.queries.approvals import WaitingApproval
+from batchadmin.repository.counts import Counts
 from batchadmin.repository.models import Delivery, SavedLayout, Status
 from batchadmin.repository.results import ManifestResult, Result
 
@@ -20,11 +21,10 @@ _COUNTS = ["read", "written", "present", "amended", "filtered", "rejected", "com
 
 
 def result_text(result: Result) -> str:
-    steps = (
-        [("  " if each is not step else "") + each.name, each.status, *(getattr(each, name) for name in _COUNTS)]
-        for step in result.steps
-        for each in (step, *step.partitions)
-    )
+    steps = []
+    for step in result.steps:
+        steps.append([step.name, step.status, *_count_cells(step)])
+        steps += [[f"  {each.name}", each.status, *_count_cells(each)] for each in step.partitions]
     instance = f"{result.job} instance {result.instance}, " if result.instance else ""
     has_custom_code = result.status == Status.COMPLETED and result.exit_code != Status.COMPLETED
     code = f" ({result.exit_code})" if has_custom_code else ""
@@ -43,6 +43,10 @@ def result_text(result: Result) -> str:
     )
 
 
+def _count_cells(counts: Counts) -> list[int]:
+    return [getattr(counts, name) for name in _COUNTS]
+
+
 def plan_report(planned: Plan) -> Report:
     request = planned.request
     plan = planned.valid
@@ -57,7 +61,7 @@ def plan_report(planned: Plan) -> Report:
         parts = [f"This would start a new instance of {request.job.name}."]
     parts.append(manifest_text(manifest))
     if plan.manifest and plan.manifest.reading:
-        parts.append("Read with " + " ".join(f"{name}={value}" for name, value in plan.manifest.reading.items()))
+        parts.append(f"Read with {_assignments(plan.manifest.reading)}")
     parts.append(_plan_table(steps))
     if same_as:
         parts.append(f"It would be skipped, since it has the same bytes as manifest {same_as}.")
@@ -81,6 +85,10 @@ def plan_report(planned: Plan) -> Report:
     return planned.as_data(), lines(*parts)
 
 
+def _assignments(values: Mapping[str, str]) -> str:
+    return " ".join(f"{name}={value}" for name, value in values.items())
+
+
 def _plan_table(steps: list[StepPlan]) -> str:
     rows = (["  " * step.depth + step.name, step.starts_text, step.description] for step in steps)
     return table(["step", "starts", "plan"], rows)
@@ -89,14 +97,10 @@ def _plan_table(steps: list[StepPlan]) -> str:
 def instance_report(detail: InstanceDetail) -> Report:
     result = detail.result
     data = detail.as_data()
-    reads_records = detail.as_undo is None
-    if not reads_records:
+    totals = [[step.name, step.status or "-", *_count_cells(step.counts)] for step in detail.totals]
+    if detail.as_undo:  # an undo reads no records, so it has no counts to show
         result = replace(result, steps=[])
-    totals = (
-        [step.name, step.status or "-", *(getattr(step.counts, name) for name in _COUNTS)]
-        for step in detail.totals
-        if reads_records
-    )
+        totals = []
     rejects = [
         [reject.step.step_name, str(reject), f"{reject.error_type}: {reject.reason}"] for reject in detail.rejects
     ]
@@ -118,7 +122,7 @@ def instance_report(detail: InstanceDetail) -> Report:
         ),
         f"Purged: {', '.join(detail.purged)}." if detail.purged else "",
         f"Release: {detail.attempts[0].release}" if detail.attempts[0].release else "",
-        "Parameters: " + " ".join(f"{name}={value}" for name, value in data["parameters"].items()),
+        f"Parameters: {_assignments(data['parameters'])}",
         table([f"all {detail.row.attempts} attempts", "status", *_COUNTS], totals) if detail.row.attempts > 1 else "",
         table(["step", f"rejects ({len(rejects):,} of {detail.reject_count:,})", "reason"], rejects),
     ]
@@ -142,7 +146,7 @@ def _approval_text(asked: WaitingApproval) -> str:
         *(records_text(each, with_counts=True) for each in figures.previews),
         *map(effect_text, figures.effects),
         *(f"SHA-256 of {name}: {digest or 'no file yet'}" for name, digest in asked.files.items()),
-        "An approval holds for " + " ".join(f"{name}={value}" for name, value in asked.parameters.items()),
+        f"An approval holds for {_assignments(asked.parameters)}",
     )
 
 
@@ -227,7 +231,7 @@ def layouts_report(layouts: list[SavedLayout]) -> Report:
         {"name": each.name, "job": each.job_name, "options": each.options, "headings": each.headings}
         for each in layouts
     ]
-    rows = ([each.name, each.saved_by, " ".join(map("=".join, each.options.items()))] for each in layouts)
+    rows = ([each.name, each.saved_by, _assignments(each.options)] for each in layouts)
     text = table(["name", "saved by", "options"], rows)
     return {"layouts": data}, text or "The job has no saved layouts. The console saves one from a preview."
 
@@ -241,9 +245,9 @@ def purge_report(counts: Mapping[str, int], *, is_done: bool) -> Report:
 def alerts_report(outstanding: Sequence[Delivery]) -> Report:
     waiting = [each for each in outstanding if each.state == Delivery.State.WAITING]
     undelivered = [each for each in outstanding if each.state == Delivery.State.UNDELIVERED]
-    lines = [f"Not yet sent: {each}. {each.error}".strip() for each in waiting]
-    lines += [f"Undelivered: {each}. {each.error}" for each in undelivered]
+    parts = [f"Not yet sent: {each}. {each.error}".strip() for each in waiting]
+    parts += [f"Undelivered: {each}. {each.error}" for each in undelivered]
     if undelivered:
-        lines.append("Undelivered alerts are no longer tried. Use `batch monitor --resend` or `--dismiss`.")
+        parts.append("Undelivered alerts are no longer tried. Use `batch monitor --resend` or `--dismiss`.")
     data = {"unsent": [str(each) for each in waiting], "undelivered": [str(each) for each in undelivered]}
-    return data, "\n".join(lines) or "No alert waits."
+    return data, lines(*parts) or "No alert waits."

@@ -9,7 +9,7 @@ from batchadmin.definition.parameters import shown_source
 from batchadmin.repository.models.base import RepositoryModel
 from batchadmin.repository.models.spring import JobInstance, StepExecution
 
-_SETTLED_BY_THE_FILE = ("encoding", "date_order", "decimal_mark", "sheet")
+_INFERRED_OPTIONS = ("encoding", "date_order", "decimal_mark", "sheet")
 
 
 class Manifest(RepositoryModel):
@@ -75,7 +75,7 @@ class Manifest(RepositoryModel):
         """The file options that were given, or that the file itself settled."""
         options: dict[str, str] = {}
         for layout in self.layouts.values():
-            options |= {name: layout[name] for name in _SETTLED_BY_THE_FILE if layout.get(name)}
+            options |= {name: layout[name] for name in _INFERRED_OPTIONS if layout.get(name)}
             options |= {name: value for name, value in layout.get("given", {}).items() if name not in options}
         return options
 
