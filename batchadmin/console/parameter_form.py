@@ -18,6 +18,7 @@ from batchadmin.definition.parameters import (
     SourceField,
     is_kept,
     label_of,
+    needs_value,
     parse_parameters,
     shown_source,
 )
@@ -119,7 +120,7 @@ class ParameterForm(forms.Form):
             text = self.data[name] = keep_upload(upload, self._team)  # type: ignore[index]
         if text and text != stored and isinstance(parameter, PathField):
             text = confined(parameter, text, self._team)
-        if _is_required(parameter) and not text.strip():
+        if needs_value(parameter) and not text.strip():
             raise InvalidJobParameters("This is required.")
         parse_parameters({name: parameter}, {name: text}, {})
         return text
@@ -165,7 +166,7 @@ class ParameterForm(forms.Form):
         return Row(
             self[name],
             self[f"{name}:upload"] if isinstance(parameter, SourceField) else None,
-            is_required=_is_required(parameter),
+            is_required=needs_value(parameter),
             uploaded=shown_source(value) if is_kept(value) else "",
             chosen_columns=columns_in_words(value) if isinstance(parameter, ColumnsField) else "",
         )
@@ -193,10 +194,6 @@ def _group_of(name: str) -> str:
     if name in (*CLAIMS, EXPECTED_SUM, SAME_BYTES_AS):
         return _WHAT_TO_EXPECT
     return _HOW_IT_IS_READ if name in (*FILE_OPTIONS, LAYOUT) else _HOW_IT_RUNS
-
-
-def _is_required(parameter: forms.Field) -> bool:
-    return parameter.required and parameter.initial in (None, "")
 
 
 def _widget(parameter: forms.Field) -> forms.Widget:

@@ -46,6 +46,11 @@ def shown_source(source: str) -> str:
     return found["name"] or f"upload-{source.removeprefix(KEPT)[:12]}"
 
 
+def needs_value(field: forms.Field) -> bool:
+    """Whether a launch must give the parameter, because it is required and has no default."""
+    return field.required and _is_empty(field.initial)
+
+
 def label_of(name: str, field: forms.Field | None) -> str:
     """What pages call a parameter. It has no `field` if its job has since dropped it."""
     return str(field.label) if field and field.label else pretty_name(name)

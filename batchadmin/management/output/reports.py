@@ -6,6 +6,7 @@ from dataclasses import replace
 from django import forms
 
 from batchadmin.definition.job import Job
+from batchadmin.definition.parameters import needs_value
 from batchadmin.engine.approvals.reasons import Reason
 from batchadmin.engine.launch.restart_plan import StepPlan, release_warning
 from batchadmin.management.output.record_reports import effect_text, records_text, waiting_text
@@ -205,7 +206,7 @@ def list_text(rows: list[InstanceRow]) -> str:
 
 def jobs_report(jobs: list[Job]) -> Report:
     def usage(name: str, field: forms.Field) -> str:
-        return f"{name}=" if field.required and field.initial is None else f"[{name}=]"
+        return f"{name}=" if needs_value(field) else f"[{name}=]"
 
     data = [
         {
