@@ -8,11 +8,10 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from batchadmin.errors import UnreadableInput
-from batchadmin.items.files.layout import Layout, OpenFile
+from batchadmin.items.files.layout import OpenFile
 from batchadmin.text import quoted
 
 MAX_EXPANSION = 300  # times the packed size. Real records, even with long runs of padding, reach about 100.
@@ -24,23 +23,8 @@ _PART_OF_A_WORKBOOK = "[Content_Types].xml"
 _BLOCK = 2**20
 
 
-@dataclass(frozen=True)
-class Unpacked:
-    open: OpenFile
-    compression: str  # empty for a file that is not compressed
-    size: int | None  # None for such a file
-
-
-def unpack(open_file: OpenFile, surveyed: Layout | None = None) -> Unpacked:
-    """Refuses a file that is damaged or too large, which takes a pass over it unless it has been `surveyed`."""
-    if surveyed:
-        return Unpacked(unpacking(open_file, surveyed.compression), surveyed.compression, surveyed.unpacked_size)
-    compression = _compression_of(open_file)
-    size = _unpacked_size(open_file, compression) if compression else None
-    return Unpacked(unpacking(open_file, compression), compression, size)
-
-
-def _compression_of(open_file: OpenFile) -> str:
+def compression_of(open_file: OpenFile) -> str:
+    """Returns "gzip", "zip", or "" for a file that is not compressed. A workbook counts as not compressed."""
     with open_file() as packed:
         signature = packed.read(len(_ZIP))
         if signature.startswith(_GZIP):
@@ -56,7 +40,7 @@ def _compression_of(open_file: OpenFile) -> str:
     return "" if _PART_OF_A_WORKBOOK in names else "zip"
 
 
-def _unpacked_size(open_file: OpenFile, compression: str) -> int:
+def unpacked_size(open_file: OpenFile, compression: str) -> int:
     """Unpacks all of it once, so that damage or a size past the limit is found before any record is read."""
     with open_file() as packed:
         limit = max(ALWAYS_ALLOWED, MAX_EXPANSION * packed.seek(0, io.SEEK_END))
@@ -78,6 +62,7 @@ def _unpacked_size(open_file: OpenFile, compression: str) -> int:
 
 
 def unpacking(open_file: OpenFile, compression: str) -> OpenFile:
+    """A function that opens the file which is inside the compressed one."""
     if not compression:
         return open_file
 

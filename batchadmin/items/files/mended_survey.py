@@ -7,11 +7,10 @@ from typing import Any
 from django.db import models
 
 from batchadmin.errors import InvalidJobParameters, UnreadableInput
-from batchadmin.items.files import compression
 from batchadmin.items.files.declarations import Feed
 from batchadmin.items.files.detect.header import ExpectedColumn, named_width, plain_header
 from batchadmin.items.files.detect.survey import survey
-from batchadmin.items.files.formats.choice import FORMATS_OF_MENDED_REJECTS, choose_format
+from batchadmin.items.files.formats.choice import FORMATS_OF_MENDED_REJECTS
 from batchadmin.items.files.layout import LAYOUT_VERSION, OWN_COLUMNS, Layout, OpenFile
 from batchadmin.items.files.mended_rows import headings_for
 from batchadmin.items.files.option_fields import NONE
@@ -30,11 +29,9 @@ class MendedFile:
 
     def __init__(self, open_file: OpenFile, params: Mapping[str, Any], number_headings: Collection[str]) -> None:
         self._given = _options_given(params)
-        unpacked = compression.unpack(open_file)
-        file_format = choose_format(unpacked.open, self._given["encoding"], FORMATS_OF_MENDED_REJECTS)
-        self.source = Source(file_format, unpacked.open)
+        self.source = Source.of(open_file, self._given["encoding"], FORMATS_OF_MENDED_REJECTS)
         located = self._locate(number_headings)
-        self._located = replace(located, compression=unpacked.compression, unpacked_size=unpacked.size)
+        self._located = replace(located, compression=self.source.compression, unpacked_size=self.source.unpacked_size)
         found = plain_header(self._located.header[self._located.positions["number"]])
         self.number_heading = next(each for each in number_headings if plain_header(each) == found)
 

@@ -19,7 +19,7 @@ from batchadmin.items.files.fields import FieldsToRead, key_to_parent
 from batchadmin.items.files.file_chunks import FileChunks, beginning
 from batchadmin.items.files.file_columns import FileColumns, columns_of
 from batchadmin.items.files.formats.base import Format
-from batchadmin.items.files.formats.choice import BUILT_IN_FORMATS, checked_formats, choose_format
+from batchadmin.items.files.formats.choice import BUILT_IN_FORMATS, checked_formats
 from batchadmin.items.files.formats.csv_format import CSV
 from batchadmin.items.files.formats.fixed_width_format import FIXED_WIDTH
 from batchadmin.items.files.formats.jsonl_format import JSON_LINES
@@ -168,8 +168,7 @@ class FileReader(Reader):
         declaration = self._declaration
         feed = declaration.feed
         given, options = self._options_with(params, known or {})
-        unpacked = compression.unpack(open_file)
-        source = Source(choose_format(unpacked.open, options["encoding"], self.formats), unpacked.open)
+        source = Source.of(open_file, options["encoding"], self.formats)
 
         has_no_header = options.get("header_line") == 0 or feed.is_fixed_width
         expected = declaration.expected_columns(options.get("columns"), has_no_header=has_no_header)
@@ -178,8 +177,8 @@ class FileReader(Reader):
             fields.refuse_unread_columns(layout, parse_columns(options.get("columns")))
         layout = replace(
             layout,
-            compression=unpacked.compression,
-            unpacked_size=unpacked.size,
+            compression=source.compression,
+            unpacked_size=source.unpacked_size,
             declared=declaration.as_text(),
             given={name: str(value) for name, value in {**(known or {}), **given}.items() if name in FILE_OPTIONS},
             children=declaration.name_of_children,
@@ -226,8 +225,7 @@ class FileReader(Reader):
         if declaration.feed.all_types or declaration.feed.is_fixed_width:
             return None
         _, options = self._options_with(params, {})
-        unpacked = compression.unpack(open_file, layout)
-        source = Source(choose_format(unpacked.open, options["encoding"], self.formats), unpacked.open)
+        source = Source.of(open_file, options["encoding"], self.formats, surveyed=layout)
         has_no_header = options.get("header_line") == 0
         expected = declaration.expected_columns(options.get("columns"), has_no_header=has_no_header)
         if layout is None:

@@ -2,14 +2,16 @@
 
 import io
 from bisect import bisect_left
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, BinaryIO
 
 from batchadmin.items.files import mended_rows
 from batchadmin.items.files.cells import CellRewriter
+from batchadmin.items.files.compression import compression_of, unpacked_size, unpacking
 from batchadmin.items.files.formats.base import Format
+from batchadmin.items.files.formats.choice import choose_format
 from batchadmin.items.files.layout import Layout, OpenFile
 from batchadmin.items.files.record_types import RecordTypes
 from batchadmin.items.files.records import Records, RecordStream
@@ -55,7 +57,23 @@ class Source:
     """A file whose format is known. The survey reads it from the start as often as it needs to."""
 
     format: Format
-    open: OpenFile
+    open: OpenFile  # gives the unpacked bytes
+    compression: str = ""
+    unpacked_size: int | None = None  # None for a file that is not compressed
+
+    @classmethod
+    def of(
+        cls, open_file: OpenFile, encoding: str, formats: Sequence[Format], surveyed: Layout | None = None
+    ) -> "Source":
+        """Refuses a compressed file that is damaged or too large. That takes a pass, unless it has been `surveyed`."""
+        if surveyed:
+            compression = surveyed.compression
+            size = surveyed.unpacked_size
+        else:
+            compression = compression_of(open_file)
+            size = unpacked_size(open_file, compression) if compression else None
+        open_unpacked = unpacking(open_file, compression)
+        return cls(choose_format(open_unpacked, encoding, formats), open_unpacked, compression, size)
 
     def batches(self, layout: Layout) -> Iterator[tuple[Records, dict[str, Any]]]:
         """Each batch of record rows, with the place that follows it."""
