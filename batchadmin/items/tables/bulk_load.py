@@ -12,12 +12,10 @@ from batchadmin.items.tables.bulk_plan import Plan, Planner
 from batchadmin.items.tables.bulk_write import bulk_insert, bulk_insert_for_keys, bulk_update
 from batchadmin.items.tables.fetch import Row, stored_rows
 from batchadmin.items.tables.matching import Change, Matcher, has_changed
-from batchadmin.items.tables.related.changes import (
-    expected_lists,
-    lists_for_history,
-)
+from batchadmin.items.tables.related.changes import expected_lists, lists_for_history
 from batchadmin.items.tables.related.writing import move_sequences, write_in_bulk
 from batchadmin.items.values.columns import Columns, picked
+from batchadmin.items.values.model_fields import primary_key_names
 
 
 class BulkLoad:
@@ -140,7 +138,7 @@ class BulkLoad:
             key_names = self._matcher.key_names
             keys = [self._planner.keys[position] for position in positions]
         else:
-            key_names = [each.attname for each in self._model._meta.pk_fields]
+            key_names = primary_key_names(self._model)
             keys = bulk_insert_for_keys(self._model, self._batch.columns_at(positions), len(positions), self._alias)
         found = stored_rows(self._model, key_names, keys, self._batch.parent_fields)
         if len(found) < len(positions):

@@ -14,11 +14,7 @@ from batchadmin.items.keys import key_text, stored_key_columns
 from batchadmin.items.tables.batch import Batch
 from batchadmin.items.tables.fetch import Key, Row, stored_columns, stored_rows
 from batchadmin.items.tables.matching import Change, Matcher
-from batchadmin.items.tables.related.changes import (
-    ListChange,
-    changes_for,
-    problems_with,
-)
+from batchadmin.items.tables.related.changes import ListChange, changes_for, problems_with
 from batchadmin.items.tables.related.writing import depends_on_order
 from batchadmin.items.values.columns import Columns, as_dicts, as_range_if_consecutive, differing_positions, picked
 from batchadmin.items.values.custom_fields import column_value, shown

@@ -16,6 +16,7 @@ from batchadmin.items.values.custom_fields import converts_values
 from batchadmin.items.values.model_fields import (
     default_of,
     field_named,
+    is_expression,
     is_filled_by_database,
     is_stamped,
     storable_fields,
@@ -94,7 +95,7 @@ def _needs_sql(field: models.Field, values: Sequence[Any]) -> bool:
     with suppress(TypeError):  # trying to join them is the quickest test that all are text
         "".join(values)
         return False
-    return any(hasattr(kind, "resolve_expression") for kind in set(map(type, values)))
+    return any(map(is_expression, set(map(type, values))))
 
 
 def defaults_for(field: models.Field, length: int) -> list[Any]:

@@ -20,7 +20,7 @@ from batchadmin.items.values.custom_fields import (
     converts_values,
 )
 
-_WITH_SEVERAL_SPELLINGS = (models.DecimalField, models.DateTimeField, models.FloatField)
+_WITH_SEVERAL_TEXTS = (models.DecimalField, models.DateTimeField, models.FloatField)
 _WITHOUT_ROUNDING = Context(prec=1000)
 
 
@@ -41,13 +41,13 @@ def _target(field: Any) -> models.Field:
 
 
 class RowKeys:
-    """The keys that some fields make. The ledger has a record's key as the record spelled it: 1.5, or 1.50."""
+    """The keys that some fields make. The ledger has a record's key as the record wrote it: 1.5, or 1.50."""
 
     def __init__(self, fields: Sequence[models.Field]) -> None:
         self.fields = fields
         self.names = [field.attname for field in fields]
         self.are_converted = any(map(converts_values, fields))
-        self._has_one_spelling = not any(isinstance(_target(each), _WITH_SEVERAL_SPELLINGS) for each in fields)
+        self._has_one_text = not any(isinstance(_target(each), _WITH_SEVERAL_TEXTS) for each in fields)
 
     def of_rows(self, rows: Sequence[Mapping[str, Any]]) -> list[str]:
         """The rows have their values as the model's fields give them."""
@@ -60,12 +60,12 @@ class RowKeys:
                 [column_value_of_stored(field, value) for value in column]
                 for field, column in zip(self.fields, columns, strict=True)
             ]
-        if not self._has_one_spelling:
+        if not self._has_one_text:
             columns = [list(map(_normalised, column)) for column in columns]
         return key_texts(columns)
 
     def canonical(self, keys: Sequence[str]) -> Sequence[str]:
-        if self._has_one_spelling:
+        if self._has_one_text:
             return keys
         return [self._canonical(key) for key in keys]
 

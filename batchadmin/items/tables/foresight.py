@@ -14,7 +14,7 @@ from batchadmin.items.tables.rehearsal import Rehearsal
 from batchadmin.items.tables.searchable import can_be_searched, searchable_value
 from batchadmin.items.tables.unique_claims import UniqueClaims
 from batchadmin.items.values.custom_fields import converts_values, shown
-from batchadmin.items.values.model_fields import storable_fields
+from batchadmin.items.values.model_fields import is_expression, storable_fields
 
 
 class Foresight:
@@ -95,9 +95,7 @@ def missing_parents(model: type[models.Model], rows: Sequence[Row]) -> list[tupl
         if not can_be_searched(target):
             continue
         given = {position: row.get(foreign_key.attname) for position, row in enumerate(rows)}
-        given = {
-            at: value for at, value in given.items() if value is not None and not hasattr(value, "resolve_expression")
-        }
+        given = {at: value for at, value in given.items() if value is not None and not is_expression(value)}
         absent = set(given.values()) - _stored_among(target, set(given.values()))
         missing += [(position, foreign_key, value) for position, value in given.items() if value in absent]
     return sorted(missing, key=lambda each: each[0])

@@ -13,7 +13,7 @@ from batchadmin.errors import BatchError, InvalidJobDefinition
 from batchadmin.items.keys import key_text
 from batchadmin.items.tables.fetch import conditions, stored_rows
 from batchadmin.items.tables.row_pages import Key, RowPage, fetch_values
-from batchadmin.items.values.model_fields import field_named, unique_sets
+from batchadmin.items.values.model_fields import field_named, primary_key_names, unique_sets
 from batchadmin.text import quoted
 
 
@@ -113,7 +113,7 @@ class KeyedRows:
 
     def watch(self, keys: Sequence[Key], bound: Key | None) -> Callable[[], None] | None:
         """A check that none of these rows has taken another key within the bound, where it could be read again."""
-        names = [field.attname for field in self.model._meta.pk_fields]
+        names = primary_key_names(self.model)
         if set(self._columns) <= set(names):
             return None
         primary = primary_of(self.model, self._queryset.db)

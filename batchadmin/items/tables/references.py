@@ -13,6 +13,7 @@ from django.db.models.expressions import RawSQL
 
 from batchadmin import db
 from batchadmin.items.tables.fetch import Key, conditions, stored_rows
+from batchadmin.items.values.model_fields import primary_key_names
 from batchadmin.spill import PAGE_SIZE
 
 Model = type[models.Model]
@@ -165,7 +166,7 @@ class _JoinedLink(_Link):
 
     def to(self, keys: list[Key]) -> Iterator[Reference]:
         length = len(self._our_key)
-        for condition in conditions(_key_names(self._model), keys):
+        for condition in conditions(primary_key_names(self._model), keys):
             for found in self._joined(condition):
                 values = tuple(map(self._converted, [*self._our_key, *self._their_key], found))
                 yield Reference(values[:length], self._table, values[length:] or None)
@@ -231,7 +232,7 @@ class _LinkFromAnotherDatabase(_Link):
 
     def to(self, keys: list[Key]) -> Iterator[Reference]:
         keys_by_value = defaultdict(list)
-        for key, row in stored_rows(self._model, _key_names(self._model), keys, self._targets).items():
+        for key, row in stored_rows(self._model, primary_key_names(self._model), keys, self._targets).items():
             value = tuple(row[name] for name in self._targets)
             if None not in value:
                 keys_by_value[value].append(key)
@@ -270,25 +271,21 @@ def _references_by_value(
 ) -> Iterator[Reference]:
     for condition in conditions(names, list(keys_by_value)):
         for found in _in_pages(rows.filter(condition), names):
-            referrer = tuple(found[name] for name in _key_names(rows.model))
+            referrer = tuple(found[name] for name in primary_key_names(rows.model))
             for key in keys_by_value.get(tuple(found[name] for name in names), ()):
                 yield Reference(key, rows.model._meta.db_table, referrer)
 
 
 def _in_pages(rows: models.QuerySet, names: Sequence[str]) -> Iterator[dict[str, Any]]:
-    values = rows.values(*dict.fromkeys(["pk", *_key_names(rows.model), *names]))
+    values = rows.values(*dict.fromkeys(["pk", *primary_key_names(rows.model), *names]))
     page = list(values.order_by()[:PAGE_SIZE])
-    in_order = values.order_by(*_key_names(rows.model))
+    in_order = values.order_by(*primary_key_names(rows.model))
     if len(page) == PAGE_SIZE:
         page = list(in_order[:PAGE_SIZE])
     yield from page
     while len(page) == PAGE_SIZE:
         page = list(in_order.filter(pk__gt=page[-1]["pk"])[:PAGE_SIZE])
         yield from page
-
-
-def _key_names(model: Model) -> list[str]:
-    return [field.attname for field in model._meta.pk_fields]
 
 
 def _concrete(model: Model) -> Model:

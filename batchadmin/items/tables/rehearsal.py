@@ -14,7 +14,7 @@ from batchadmin.items.tables.fetch import Row, stored_rows
 from batchadmin.items.tables.planned_write import Claim, PlannedWrite
 from batchadmin.items.tables.restoring import NotRestorable, insert_rows, model_value, update_rows
 from batchadmin.items.values.custom_fields import hides_values, without_value
-from batchadmin.items.values.model_fields import storable_fields
+from batchadmin.items.values.model_fields import primary_key_names, storable_fields
 
 
 class Rehearsal:
@@ -25,7 +25,7 @@ class Rehearsal:
         self._is_archived = is_archived
         self._alias = router.db_for_write(model)
         self._table = db.table_traits(model)
-        self._key_names = [each.attname for each in model._meta.pk_fields]
+        self._key_names = primary_key_names(model)
 
     def problems(self, writes: list[PlannedWrite]) -> dict[int, str]:
         """By position, why the table refused a row. Duplicates and broken references are left out."""

@@ -22,7 +22,7 @@ from batchadmin.items.tables.compiled_insert import insert_through_django
 from batchadmin.items.tables.converted_column import ConvertedColumn
 from batchadmin.items.tables.fetch import Key, Row, rows_for_history, stored_rows
 from batchadmin.items.values.custom_fields import can_be_looked_up, converts_values, shown
-from batchadmin.items.values.model_fields import is_filled_by_database, storable_fields
+from batchadmin.items.values.model_fields import is_filled_by_database, primary_key_names, storable_fields
 
 _FIELDS_REMEMBERED = 1000
 
@@ -143,14 +143,13 @@ def _are_stored(model: type[models.Model], rows: Sequence[Row]) -> bool:
     if any(field.attname not in rows[0] for field in key_fields):
         return False
     keys = [tuple(model_value(field, row[field.attname]) for field in key_fields) for row in rows]
-    return len(stored_rows(model, [field.attname for field in key_fields], keys)) == len(keys)
+    return len(stored_rows(model, primary_key_names(model), keys)) == len(keys)
 
 
 def _have_values(model: type[models.Model], changes: Mapping[Key, Row]) -> bool:
     first = next(iter(changes.values()))
     fields = [field for field in storable_fields(model) if field.attname in first]
-    key_names = [field.attname for field in model._meta.pk_fields]
-    stored = rows_for_history(model, key_names, changes, [field.attname for field in fields])
+    stored = rows_for_history(model, primary_key_names(model), changes, [field.attname for field in fields])
     return all(
         key in stored and all(same_value(field, stored[key][field.attname], row[field.attname]) for field in fields)
         for key, row in changes.items()

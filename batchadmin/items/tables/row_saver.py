@@ -13,7 +13,7 @@ from batchadmin.items.tables.batch import check_deferred, not_stored, violation_
 from batchadmin.items.tables.fetch import Row
 from batchadmin.items.tables.intercept_write import around_write
 from batchadmin.items.values.custom_fields import hides_values, overrides, without_value
-from batchadmin.items.values.model_fields import field_named, storable_fields
+from batchadmin.items.values.model_fields import field_named, is_expression, storable_fields
 
 
 class NotWanted(Exception):
@@ -59,7 +59,7 @@ class RowSaver:
         computed = {
             field.name
             for field in storable_fields(self._model)
-            if field.has_default() and hasattr(getattr(instance, field.attname), "resolve_expression")
+            if field.has_default() and is_expression(getattr(instance, field.attname))
         }
         self.validate(instance, computed)
         with around_write(instance, write_if_new, force_insert=True):

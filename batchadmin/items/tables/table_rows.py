@@ -21,6 +21,7 @@ from batchadmin.items.tables.related.lists import RelatedList, is_list_label, li
 from batchadmin.items.tables.target import TargetTable
 from batchadmin.items.values.columns import Columns
 from batchadmin.items.values.custom_fields import can_be_looked_up, column_value, converts_values
+from batchadmin.items.values.model_fields import primary_key_names
 from batchadmin.spill import PAGE_SIZE, DiskList, in_pages
 from batchadmin.text import quoted
 
@@ -39,7 +40,7 @@ class TableRows(ManifestRows):
         self.has_natural_key = target.has_natural_key
         self.table: str = target.model._meta.db_table
         self.column = target.provenance.column if target.provenance else None
-        self.primary_key = [field.attname for field in self.model._meta.pk_fields]
+        self.primary_key = primary_key_names(self.model)
         self._stamps: dict[str, str] = {}
         self._names = [field.attname for field in self.model._meta.concrete_fields]
 
@@ -147,7 +148,7 @@ class TableRows(ManifestRows):
     def parents_of(self, related: RelatedList, primary_keys: Sequence[Key]) -> dict[Key, Key]:
         """For these rows of a list's table, the primary keys of the rows that they belong to."""
         name = related.foreign_key.attname
-        listed = stored_rows(related.model, TableRows.of_list(related, None).primary_key, primary_keys, [name])
+        listed = stored_rows(related.model, primary_key_names(related.model), primary_keys, [name])
         values = {key: (row[name],) for key, row in listed.items()}
         parents = stored_rows(self.model, [related.parent_field], values.values(), self.primary_key)
         return {

@@ -12,7 +12,13 @@ from batchadmin.items.tables.fetch import Key, Row, rows_for_history, stored_row
 from batchadmin.items.tables.planned_write import Claim, PlannedWrite, UniqueSet
 from batchadmin.items.tables.searchable import can_be_searched, searchable_value
 from batchadmin.items.values.custom_fields import column_value
-from batchadmin.items.values.model_fields import is_stamped, known_default, unique_sets
+from batchadmin.items.values.model_fields import (
+    is_expression,
+    is_stamped,
+    known_default,
+    primary_key_names,
+    unique_sets,
+)
 from batchadmin.spill import DiskDict
 
 
@@ -21,7 +27,7 @@ class UniqueClaims:
         self._model = model
         self._rehearses = rehearses
         self._is_archived = is_archived
-        self._key_names = [each.attname for each in model._meta.pk_fields]
+        self._key_names = primary_key_names(model)
         self._unique_sets = _checkable_sets(model)
         self._other_sets = [each for each in self._unique_sets if set(each) != set(model._meta.pk_fields)]
         self._claimed: DiskDict[None] = DiskDict()
@@ -114,7 +120,7 @@ class UniqueClaims:
                 value = searchable_value(each, stored[write.key][each.attname])
             else:
                 return None
-            if value is None or hasattr(value, "resolve_expression") or isinstance(value, list | dict):
+            if value is None or is_expression(value) or isinstance(value, list | dict):
                 return None
             values.append(bytes(value) if isinstance(value, memoryview | bytearray) else value)
         return tuple(values)
@@ -148,10 +154,10 @@ def _checkable_sets(model: type[models.Model]) -> list[UniqueSet]:
 
 def _text(fields: Sequence[models.Field], values: Key) -> str:
     pairs = zip(fields, values, strict=True)
-    return repr([(each.attname, _spelling(column_value(each, value))) for each, value in pairs])
+    return repr([(each.attname, _canonical_text(column_value(each, value))) for each, value in pairs])
 
 
-def _spelling(value: Any) -> str:
+def _canonical_text(value: Any) -> str:
     if isinstance(value, datetime) and value.tzinfo:
         return value.astimezone(UTC).isoformat()
     if isinstance(value, Decimal) and value.is_finite():

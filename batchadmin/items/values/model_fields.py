@@ -55,7 +55,17 @@ def unique_sets(model: type[models.Model]) -> list[set[models.Field]]:
     ]
 
 
+def primary_key_names(model: type[models.Model]) -> list[str]:
+    return [field.attname for field in model._meta.pk_fields]
+
+
+def is_expression(value: Any) -> bool:
+    """Whether only the database can work the value out, as for Now() or F("total")."""
+    return hasattr(value, "resolve_expression")
+
+
 def is_stamped(field: Any) -> bool:
+    """Whether Django fills the field with the time of saving."""
     return bool(getattr(field, "auto_now", False) or getattr(field, "auto_now_add", False))
 
 
@@ -77,7 +87,7 @@ def needs_a_value(field: models.Field) -> bool:
 def default_of(field: models.Field) -> Any:
     """In the field's own type, as `full_clean` leaves it: a DateField may have timezone.now as its default."""
     default = field.get_default()
-    if default is None or hasattr(default, "resolve_expression"):
+    if default is None or is_expression(default):
         return default
     converted = field.to_python(default)
     return converted.value if isinstance(converted, Enum) else converted
@@ -88,7 +98,7 @@ def known_default(field: models.Field) -> Any:
     default: Any = default_of(field) if field.has_default() else field.db_default
     if isinstance(default, models.Value):
         return default.value
-    return models.NOT_PROVIDED if hasattr(default, "resolve_expression") else default
+    return models.NOT_PROVIDED if is_expression(default) else default
 
 
 def fixed_defaults(model: type[models.Model]) -> dict[str, Any]:

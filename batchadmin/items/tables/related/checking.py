@@ -14,7 +14,13 @@ from batchadmin.items.tables.fetch import Row
 from batchadmin.items.tables.item_batches import ItemBatches
 from batchadmin.items.tables.model_behaviour import has_link_receivers
 from batchadmin.items.tables.related.lists import RelatedList
-from batchadmin.items.values.model_fields import fixed_defaults, is_filled_by_database, is_stamped, needs_a_value
+from batchadmin.items.values.model_fields import (
+    fixed_defaults,
+    is_expression,
+    is_filled_by_database,
+    is_stamped,
+    needs_a_value,
+)
 
 
 def with_checked_lists(batch: Batch, *, save: bool | None, are_checked: bool) -> Batch:
@@ -111,7 +117,7 @@ def _values_of(related: RelatedList, child: models.Model) -> Row:
     for field in related.other_fields:
         value = getattr(child, field.attname)
         is_filled_later = is_filled_by_database(field) or is_stamped(field) or field.name == "_order"
-        if hasattr(value, "resolve_expression") and (isinstance(value, DatabaseDefault) or field.has_default()):
+        if is_expression(value) and (isinstance(value, DatabaseDefault) or field.has_default()):
             continue
         if value is None and (is_filled_later or (field.blank and not field.null)):
             continue

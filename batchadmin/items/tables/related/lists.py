@@ -12,7 +12,7 @@ from django.db.models.fields.related_descriptors import ReverseManyToOneDescript
 from batchadmin.errors import InvalidJobDefinition
 from batchadmin.items.tables.fetch import Key, Row, filters_for, rows_for_history
 from batchadmin.items.values.custom_fields import converts_values, hides_values
-from batchadmin.items.values.model_fields import storable_fields
+from batchadmin.items.values.model_fields import primary_key_names, storable_fields
 
 # Previews and the archive keep a list beside its row's values, as "lines[]". No field can have such a name.
 LIST_SUFFIX = "[]"
@@ -87,9 +87,8 @@ class RelatedList:
         fields = storable_fields(self.model)
         if not any(map(converts_values, fields)):
             return by_parent
-        key_names = [field.attname for field in self.model._meta.pk_fields]
         keys = [self.primary_key_of(row) for rows in by_parent.values() for row in rows]
-        found = rows_for_history(self.model, key_names, keys, [field.attname for field in fields])
+        found = rows_for_history(self.model, primary_key_names(self.model), keys, [field.attname for field in fields])
         for rows in by_parent.values():
             rows[:] = [found[self.primary_key_of(row)] for row in rows]
         return by_parent
