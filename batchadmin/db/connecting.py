@@ -10,13 +10,6 @@ from batchadmin.db.routing import reading_from_primaries
 from batchadmin.db.transactions import read_committed
 
 
-@contextmanager
-def for_a_run() -> Iterator[None]:
-    """In this thread, reads go to primaries."""
-    with reading_from_primaries():
-        yield
-
-
 def current_session() -> object:
     """Returns another object once Django has connected again."""
     return connection.connection
@@ -46,7 +39,7 @@ def in_own_thread() -> Iterator[None]:
         if usual.settings_dict["OPTIONS"].get("pool"):
             connections[usual.alias] = _outside_the_pool(usual)
     try:
-        with for_a_run():
+        with reading_from_primaries():
             yield
     finally:
         connections.close_all()

@@ -13,13 +13,7 @@ from django.db import models, transaction
 from batchadmin.db import postgresql_copy, postgresql_fetch, postgresql_update
 from batchadmin.db.columns import PLAIN_FIELDS, as_columns, is_plain_reference
 from batchadmin.db.exact_texts import ExactTexts
-from batchadmin.db.protocol import (
-    Column,
-    Connection,
-    ErrorKind,
-    ForeignKeyColumns,
-    TableTraits,
-)
+from batchadmin.db.protocol import Column, Connection, ErrorKind, ForeignKeyColumns, TableTraits
 from batchadmin.errors import BatchError
 
 CAN_HOLD_REPOSITORY = True

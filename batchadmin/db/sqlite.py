@@ -12,13 +12,7 @@ from django.db import OperationalError, models, transaction
 
 from batchadmin.db.columns import PLAIN_FIELDS, as_columns, dates_as_text, is_plain_reference, table_and_columns
 from batchadmin.db.exact_texts import ExactTexts
-from batchadmin.db.protocol import (
-    Column,
-    Connection,
-    ErrorKind,
-    ForeignKeyColumns,
-    TableTraits,
-)
+from batchadmin.db.protocol import Column, Connection, ErrorKind, ForeignKeyColumns, TableTraits
 
 CAN_HOLD_REPOSITORY = True
 HAS_ONE_WRITER = True

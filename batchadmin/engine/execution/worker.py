@@ -6,7 +6,7 @@ from functools import partial
 from hashlib import sha256
 
 from batchadmin import db, signals
-from batchadmin.db import connecting
+from batchadmin.db.routing import reading_from_primaries
 from batchadmin.definition.registry import get_job
 from batchadmin.engine import incidents
 from batchadmin.engine.execution.flow_runner import FlowRunner
@@ -64,7 +64,7 @@ class Worker:
     @local_copies.reusing()
     def run(self) -> Result:
         heartbeat = self._owner.heartbeat() if self._is_root else nullcontext()
-        with connecting.for_a_run(), heartbeat:
+        with reading_from_primaries(), heartbeat:
             try:
                 exit_code = self._run_flow()
             except Stopped as stop:

@@ -4,7 +4,8 @@ from contextlib import closing, suppress
 from functools import partial
 
 from batchadmin import db, typed_json
-from batchadmin.db import connecting, limits
+from batchadmin.db import limits
+from batchadmin.db.routing import reading_from_primaries
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.job import Job
 from batchadmin.definition.registry import get_job
@@ -66,7 +67,7 @@ class PartitionWorker:
         status = Status.COMPLETED
         failed = None
         runner = None
-        with connecting.for_a_run(), owner.heartbeat():
+        with reading_from_primaries(), owner.heartbeat():
             try:
                 runner = self._runner_for(job, step, row, owner)
                 runner.run.state.captured_log = log

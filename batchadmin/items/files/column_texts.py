@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from json.encoder import encode_basestring
+from types import NoneType
 from typing import Any
 
 from batchadmin import plain_json
@@ -14,7 +15,6 @@ Escape = Callable[[str], str] | None
 
 _NEED_QUOTES = ',"\r\n'
 _needs_quotes = re.compile(f"[{_NEED_QUOTES}]").search
-_NONE = type(None)
 
 
 def csv_lines(columns: Sequence[Column], escape: Escape) -> str:
@@ -33,9 +33,9 @@ def _csv_cells(values: Column, escape: Escape) -> Sequence[Any]:
         return list(map(str, values))
     if len(types) == 1 and types <= plain_json.EXACT_TEXT_BY_TYPE.keys():
         return plain_json.with_exact_texts(values)
-    if not types <= {str, _NONE}:
+    if not types <= {str, NoneType}:
         return _quoted([_csv_cell(value, escape) for value in values])
-    texts = _without_none(values) if _NONE in types else values
+    texts = _without_none(values) if NoneType in types else values
     if escape and may_have_formula(texts):
         texts = list(map(escape, texts))
     return _quoted(texts)
@@ -76,8 +76,8 @@ def json_lines(columns: Mapping[str, Column]) -> str:
 def _json_cells(values: Sequence[Any]) -> list[str]:
     values = plain_json.with_exact_texts(values)
     types = set(map(type, values))
-    if types <= {str, _NONE}:
+    if types <= {str, NoneType}:
         return ["null" if text is None else encode_basestring(text) for text in values]
-    if types <= {int, float, bool, _NONE}:
+    if types <= {int, float, bool, NoneType}:
         return plain_json.dumps(values)[1:-1].split(",")  # none of these has a comma
     return list(map(plain_json.dumps, values))

@@ -17,8 +17,9 @@ from batchadmin.text import quoted
 MAX_EXPANSION = 300  # times the packed size. Real records, even with long runs of padding, reach about 100.
 ALWAYS_ALLOWED = 8 * 2**20  # bytes
 
-_ZIP = b"PK\x03\x04"
-_GZIP = b"\x1f\x8b"
+ZIP_SIGNATURE = b"PK\x03\x04"
+GZIP_SIGNATURE = b"\x1f\x8b"
+
 _PART_OF_A_WORKBOOK = "[Content_Types].xml"
 _BLOCK = 2**20
 
@@ -26,10 +27,10 @@ _BLOCK = 2**20
 def compression_of(open_file: OpenFile) -> str:
     """Returns "gzip", "zip", or "" for a file that is not compressed. A workbook counts as not compressed."""
     with open_file() as packed:
-        signature = packed.read(len(_ZIP))
-        if signature.startswith(_GZIP):
+        signature = packed.read(len(ZIP_SIGNATURE))
+        if signature.startswith(GZIP_SIGNATURE):
             return "gzip"
-        if signature != _ZIP:
+        if signature != ZIP_SIGNATURE:
             return ""
         try:
             names = zipfile.ZipFile(packed).namelist()
@@ -69,7 +70,7 @@ def unpacking(open_file: OpenFile, compression: str) -> OpenFile:
     @contextmanager
     def open_unpacked() -> Iterator[BinaryIO]:
         with _open_inner_file(open_file, compression) as inner:
-            if not inner.peek(len(_ZIP)).startswith(_ZIP):
+            if not inner.peek(len(ZIP_SIGNATURE)).startswith(ZIP_SIGNATURE):
                 yield inner
                 return
             # A workbook is read in jumps, and each jump back would unpack it again from the start.

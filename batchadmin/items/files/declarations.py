@@ -7,6 +7,10 @@ from typing import Literal
 from batchadmin.errors import InvalidJobDefinition
 from batchadmin.items.files.options import Column, column_text
 
+# The kinds of control record, as messages and layouts name them.
+HEADER = "header record"
+TRAILER = "trailer record"
+
 
 @dataclass(frozen=True)
 class Children:
@@ -123,7 +127,7 @@ class Feed:
 
     @property
     def control_records(self) -> dict[str, ControlRecord]:
-        records = {"header record": self.header_record, "trailer record": self.trailer_record}
+        records = {HEADER: self.header_record, TRAILER: self.trailer_record}
         return {kind: record for kind, record in records.items() if record}
 
     @property

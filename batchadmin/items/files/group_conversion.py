@@ -84,10 +84,7 @@ class GroupConversion:
 
     def _value(self, name: str, row: Sequence[str]) -> Any:
         cell = row[self._own.positions[name]]
-        try:
-            return self._own.rules[name].from_text(cell, self._layout.input_format)
-        except BadValue:
-            return cell
+        return self._own.rules[name].value_or_text(cell, self._layout.input_format)
 
 
 def _first_lines(groups: Groups) -> Records:

@@ -66,7 +66,8 @@ class Grouping:
         cells = self._key_cells(row)
         if not any(cells):
             return None
-        return tuple(self._value(rule, cell) for (_, rule), cell in zip(self._key, cells, strict=True))
+        rules = (rule for _, rule in self._key)
+        return tuple(rule.value_or_text(cell, self._input_format) for rule, cell in zip(rules, cells, strict=True))
 
     def fault_in_key(self, row: Sequence[str]) -> BadValue | None:
         try:
@@ -79,12 +80,6 @@ class Grouping:
 
     def _key_cells(self, row: Sequence[str]) -> list[str]:
         return [row[position].strip() if position < len(row) else "" for position, _ in self._key]
-
-    def _value(self, rule: ValueRule, cell: str) -> Any:
-        try:
-            return rule.from_text(cell, self._input_format)
-        except BadValue:
-            return cell
 
     def _starts(self, rows: Records, most: int) -> list[int]:
         """The first row always begins a record. A later row without a key continues the one before it."""

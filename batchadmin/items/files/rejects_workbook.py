@@ -14,11 +14,10 @@ from batchadmin.items.files.conversion import faulty_rows
 from batchadmin.items.files.formats.base import Format
 from batchadmin.items.files.formats.choice import BUILT_IN_FORMATS
 from batchadmin.items.files.formats.fixed_width_format import FIXED_WIDTH
-from batchadmin.items.files.formats.xlsx_limits import MAX_COLUMNS
 from batchadmin.items.files.layout import OWN_COLUMNS, Layout
 from batchadmin.items.files.mended_rows import LEFT_OUT, headings_for
 from batchadmin.items.files.record_types import RecordTypes
-from batchadmin.items.files.records import Records
+from batchadmin.items.files.records import MAX_COLUMNS, Records
 from batchadmin.items.files.xlsx_writing.cells import TEXT, WrittenCell, cell_for
 from batchadmin.items.files.xlsx_writing.package import Row, write_workbook
 from batchadmin.items.values.custom_fields import TEXT_IS_NOT_KEPT
@@ -75,10 +74,7 @@ class RejectsWorkbook(ExitStack):
             yield from self._pages
             yield from self._rows
 
-        def append(data: bytes) -> None:
-            file.write(data)
-
-        write_workbook(all_rows, append)
+        write_workbook(all_rows, file.write)
 
 
 def _rows_of(reject: Rejected, layout: Layout) -> tuple[list[list[str]], bool]:

@@ -35,7 +35,7 @@ class TargetTable:
         provenance_field = field_named(model, provenance) if provenance else None
         child_list = None if children is None else _child_list(model, children)
         table = cls(model, _key_fields(model, key), provenance_field, (), child_list)
-        lists = {name: table.list_named(name) for name in ([update] if isinstance(update, str) else update)}
+        lists = {name: table.list_named(name) for name in _as_list(update)}
         fields = [field_named(model, name) for name, related in lists.items() if related is None]
         table = replace(table, update=fields, updated_lists=list(filter(None, lists.values())))
         if table.updated_names and (not table.has_natural_key or set(table.update) & {*table.key, table.provenance}):
@@ -139,17 +139,15 @@ def _child_list(model: type[models.Model], name: str) -> RelatedList:
     return children
 
 
-def _fields_named(model: type[models.Model], names: str | Sequence[str]) -> list[models.Field]:
-    if isinstance(names, str):
-        names = [names]
-    return [field_named(model, name) for name in names]
+def _as_list(names: str | Sequence[str]) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names
 
 
 def _key_fields(model: type[models.Model], key: str | Sequence[str] | None) -> Sequence[models.Field]:
     if key is None:
         records_supply_it = all(map(needs_a_value, model._meta.pk_fields))
         return model._meta.pk_fields if records_supply_it else []
-    fields = _fields_named(model, key)
+    fields = [field_named(model, name) for name in _as_list(key)]
     if set(fields) not in unique_sets(model):
         raise InvalidJobDefinition(
             f"Nothing keeps {key!r} unique in {model.__name__}, so it cannot be a writer's key; "

@@ -9,22 +9,17 @@ from typing import Any
 from django.db import models
 
 from batchadmin.errors import BadValue
-from batchadmin.items.values.rules import UNSTORABLE, InputFormat, ValueRule, exact_float
+from batchadmin.items.values.rules import HAS_UNSTORABLE, UNSTORABLE, InputFormat, ValueRule, exact_float
 
 MAX_DEPTH = 100
 
 _TOO_DEEP = f"nests values more than {MAX_DEPTH} deep, the limit"
-_UNSTORABLE = "has a NUL or another character that cannot be stored"
 
 
 def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(dict(pairs)) != len(pairs):
         raise ValueError("has a key twice")
     return dict(pairs)
-
-
-def _float_from(digits: str) -> float:
-    return exact_float(Decimal(digits))
 
 
 def _parse_json(text: str, parse_float: Callable[[str], Any]) -> Any:
@@ -69,7 +64,7 @@ class JsonRule(NestedRule):
         return _parse_json(text, self._number_from)
 
     def _number_from(self, digits: str) -> Any:
-        return _float_from(digits)
+        return exact_float(Decimal(digits))
 
     def _is_empty(self, value: Any) -> bool:
         return value is None
@@ -87,7 +82,7 @@ class JsonRule(NestedRule):
         except (TypeError, ValueError, RecursionError):
             raise ValueError("cannot be stored as JSON") from None
         if UNSTORABLE.search(text) or "\\u0000" in text.replace("\\\\", ""):
-            raise ValueError(_UNSTORABLE)
+            raise ValueError(HAS_UNSTORABLE)
         return json.loads(text, cls=self.typed_by.decoder)
 
 
@@ -104,7 +99,7 @@ class HStoreRule(NestedRule):
         if not all(isinstance(text, str) for text in texts):
             raise ValueError("has a key or a value that is not text")
         if UNSTORABLE.search("".join(texts)):
-            raise ValueError(_UNSTORABLE)
+            raise ValueError(HAS_UNSTORABLE)
         return dict(value)
 
 

@@ -28,7 +28,9 @@ from batchadmin.text import quoted
 _TRUE_WORDS = {"true", "t", "yes", "y", "on", "1"}
 _FALSE_WORDS = {"false", "f", "no", "n", "off", "0"}
 _PLAIN_TYPES = (str, int, float, Decimal, date, time, timedelta, bytes, list, dict)
+
 UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
+HAS_UNSTORABLE = "has a NUL or another character that cannot be stored"
 
 
 def parse_boolean(text: str) -> bool:
@@ -72,6 +74,13 @@ class ValueRule:
             if not (input_format.reads_labels and self.choices) or label not in self._choices_by_label:
                 raise
             return self.from_value(self._choices_by_label[label])
+
+    def value_or_text(self, text: str, input_format: InputFormat) -> Any:
+        """For comparing cells by their values. A cell that cannot be read stands for itself."""
+        try:
+            return self.from_text(text, input_format)
+        except BadValue:
+            return text
 
     def _read(self, text: str, input_format: InputFormat) -> Any:
         text = text.strip()
@@ -188,7 +197,7 @@ class TextRule(ValueRule):
             raise ValueError(f"is a {type(value).__name__}, not text")
         text = str(value)
         if UNSTORABLE.search(text):
-            raise ValueError("has a NUL or another character that cannot be stored")
+            raise ValueError(HAS_UNSTORABLE)
         limit = self.typed_by.max_length
         if limit and len(text) > limit and not self.has_own_to_python:
             raise ValueError(f"has {len(text):,} characters, and the limit is {limit:,}")

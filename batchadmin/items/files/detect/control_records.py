@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from batchadmin.errors import UnreadableInput
-from batchadmin.items.files.declarations import Feed
+from batchadmin.items.files.declarations import HEADER, TRAILER, Feed
 from batchadmin.items.files.detect.header import ExpectedColumn
 from batchadmin.items.files.detect.widths import FIELD_COUNT, may_be_a_split_number, split_by_a_comma
 from batchadmin.items.files.layout import Layout, Line
@@ -16,9 +16,6 @@ from batchadmin.items.files.record_types import ANY_TYPE, CutColumn, RecordTypes
 from batchadmin.items.files.records import Records
 from batchadmin.items.values.rules import DecimalRule
 from batchadmin.text import quoted
-
-HEADER = "header record"
-TRAILER = "trailer record"
 
 _CHECK_THE_FILE = "check that this is the right file, and that it is one file rather than several"
 

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
 
@@ -51,13 +51,13 @@ class Header(Row):
     matches: Mapping[str, list[int]]  # for each field that was found, the columns that could be it
     second_columns: Mapping[str, list[Any]]  # as in a layout
     by_number: frozenset[str]  # the fields whose columns would match in any row
-    titles: Sequence[Row] = field(default=())
+    titles: Sequence[Row] = ()
 
     @property
     def names(self) -> list[str]:
         """Once a column without a name has been chosen, each such column goes by its number."""
         names = [cell.strip() for cell in self.cells]
-        used = [*self.positions.values(), *(position for _, position in self.second_columns.values())]
+        used = self.used_positions
         names += [""] * (max(used, default=-1) + 1 - len(names))
         if all(names[position] for position in used):
             return names
@@ -66,6 +66,10 @@ class Header(Row):
     @property
     def positions(self) -> dict[str, int]:
         return {name: columns[0] for name, columns in self.matches.items()}
+
+    @property
+    def used_positions(self) -> set[int]:
+        return {*self.positions.values(), *(position for _, position in self.second_columns.values())}
 
     def layout(self, **facts: Any) -> Layout:
         """`facts` are those that only the format knows."""
@@ -142,7 +146,8 @@ def _best_header(rows: list[Row], expected: Mapping[str, ExpectedColumn], header
     def is_named(header: Header) -> bool:
         return any(expected[name].required for name in header.matches.keys() - header.by_number)
 
-    candidates = list(_candidates(rows, expected))
+    groups = _plain_names(expected)
+    candidates = [_matched(row, expected, groups) for row in rows]
     if not candidates:
         what = f"Line {header_line}" if header_line else "The file"
         raise UnreadableInput(f"{what} is empty; it needs at least a header.")
@@ -254,11 +259,6 @@ def _plain_names(expected: Mapping[str, ExpectedColumn]) -> dict[str, list[set[s
     return {name: [set(map(plain_header, group)) for group in column.names] for name, column in expected.items()}
 
 
-def _candidates(rows: Iterable[Row], expected: Mapping[str, ExpectedColumn]) -> Iterator[Header]:
-    groups = _plain_names(expected)
-    return (_matched(row, expected, groups) for row in rows)
-
-
 def _matched(row: Row, expected: Mapping[str, ExpectedColumn], groups: Mapping[str, list[set[str]]]) -> Header:
     cells = [cell and plain_header(cell) for cell in row.cells]
     written = {cell.strip() for cell in row.cells}
@@ -312,7 +312,7 @@ def _refuse_doubt(header: Header, expected: Mapping[str, ExpectedColumn]) -> Non
                 f"{quoted(names[here])} cannot be both {one} and {other}.",
                 [ChooseColumns(other, wording="give each its own, as with {flag}")],
             )
-    used = {*header.positions.values(), *(position for _, position in header.second_columns.values())}
+    used = header.used_positions
     unused = [cell for i, cell in enumerate(header.cells) if i not in used]
     for name in expected.keys() - header.matches.keys():
         known = {plain_header(alias) for group in expected[name].names for alias in group}

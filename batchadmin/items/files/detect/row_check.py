@@ -1,6 +1,6 @@
 """Tells whether a row would be a valid record, while the survey has yet to settle how the file is written."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -57,7 +57,7 @@ class RowCheck:
             for order in DATE_ORDERS
             for mark in DECIMAL_MARKS
         }
-        return any(self._fits(row, self.rules, candidate) for candidate in candidates)
+        return any(self._fits(row, candidate) for candidate in candidates)
 
     def _contradicts_its_currency(self, row: Sequence[str]) -> bool:
         currency = self._layout.positions.get(CURRENCY_FIELD)
@@ -65,11 +65,11 @@ class RowCheck:
             return False
         return any(contradictions([row[position]], [row[currency]]) for position in self.amounts)
 
-    def _fits(self, row: Sequence[str], positions: Iterable[int], input_format: InputFormat) -> bool:
+    def _fits(self, row: Sequence[str], input_format: InputFormat) -> bool:
         try:
-            for position in positions:
+            for position, rule in self.rules.items():
                 if row[position].strip() or position not in self._may_be_empty:
-                    self.rules[position].from_text(row[position], input_format)
+                    rule.from_text(row[position], input_format)
         except BadValue:
             return False
         return True

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from batchadmin.errors import InvalidJobDefinition, UnreadableInput
+from batchadmin.items.files.compression import GZIP_SIGNATURE
 from batchadmin.items.files.formats.base import Format
 from batchadmin.items.files.formats.csv_format import CSV
 from batchadmin.items.files.formats.jsonl_format import JSON_LINES
@@ -15,7 +16,7 @@ FORMATS_OF_MENDED_REJECTS: Sequence[Format] = (XLSX, CSV)  # whatever the job re
 _HEAD_SIZE = 4096
 _OTHER_SIGNATURES = {
     b"\xd0\xcf\x11\xe0": "an xls or password-protected workbook",
-    b"\x1f\x8b": "compressed twice",
+    GZIP_SIGNATURE: "compressed twice",
     b"%PDF-": "a PDF",
 }
 

@@ -131,10 +131,6 @@ def read_blocks(binary: BinaryIO, encoding: str) -> Iterator[str]:
         raise wrong_encoding("The file", encoding) from None
 
 
-def split_lines(blocks: Iterator[str]) -> Iterator[str]:
-    return chain.from_iterable(map(lines_of, blocks))
-
-
 def lines_of(block: str) -> list[str]:
     """With their endings. `splitlines` is quicker, but also takes other characters for the end of a line."""
     if any(character in block for character in _NOT_LINE_ENDINGS):
@@ -163,7 +159,8 @@ def first_lines(open_file: OpenFile, encoding: str, count: int) -> list[str]:
         binary.seek(0)
         head = []
         length = 0
-        for line in islice(split_lines(read_blocks(binary, encoding)), count):
+        lines = chain.from_iterable(map(lines_of, read_blocks(binary, encoding)))
+        for line in islice(lines, count):
             head.append(line)
             length += len(line)
             if length > 2 * MAX_RECORD_LENGTH:

@@ -11,6 +11,7 @@ from typing import IO, TYPE_CHECKING, Any, BinaryIO
 from django import forms
 
 from batchadmin.errors import BatchError, UnreadableInput
+from batchadmin.items.files.compression import ZIP_SIGNATURE
 from batchadmin.items.files.detect.header import MAX_HEADER_LINE, ExpectedColumn, Row, find_header, named_width
 from batchadmin.items.files.formats.base import Format
 from batchadmin.items.files.formats.xlsx_cells import CellRules, Cells, FirstCellRules
@@ -67,7 +68,7 @@ class XlsxFormat(Format):
     }
 
     def recognises(self, head: bytes, encoding: str) -> bool:
-        return head.startswith(b"PK\x03\x04")  # a workbook is a zip archive
+        return head.startswith(ZIP_SIGNATURE)  # a workbook is a zip archive
 
     def locate(self, open_file: OpenFile, options: Mapping[str, Any], expected: Mapping[str, ExpectedColumn]) -> Layout:
         with open_file() as binary:

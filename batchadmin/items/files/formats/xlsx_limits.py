@@ -8,10 +8,10 @@ from xml.parsers import expat
 
 from batchadmin.errors import UnreadableInput
 from batchadmin.items.files.formats.xlsx_usual_rows import END_OF_ROW, count_usual_rows
+from batchadmin.items.files.records import MAX_COLUMNS
 
-# Those of a spreadsheet.
+# A spreadsheet's own limits. MAX_COLUMNS is one too, but holds for every format.
 MAX_ROWS = 2**20
-MAX_COLUMNS = 2**14
 MAX_DIGITS = 15
 MAX_CELL_LENGTH = 32_767
 

@@ -26,6 +26,7 @@ from batchadmin.items.files.formats.xlsx_text import unescaped
 from batchadmin.items.files.formats.xlsx_usual_rows import StoredCell
 from batchadmin.items.files.formats.xlsx_values import CellValues
 from batchadmin.items.files.formats.xlsx_xml import MAIN, elements, items_of_list, text_of
+from batchadmin.items.files.records import MAX_COLUMNS
 
 _LETTERS = itemgetter(0)  # of a stored cell
 
@@ -103,7 +104,7 @@ class Workbook:
 
     def stored_rows(self, sheet: Sheet, first_line: int) -> Iterator[tuple[int, dict[int, StoredCell]]]:
         """The same rows, with their cells as they are stored."""
-        last_line = first_line - 1
+        last_line = first_line - 1  # the highest so far, since the first rules pass over rows that are out of order
         previous = 0
         with self.xml_of(sheet) as source:
             for number, cells in stored_rows(source):
@@ -125,8 +126,8 @@ class Workbook:
         if not are_in_order:
             self._refuse_disorder(f"The cells of row {line:,} are")
             return {position: row[position] for position in sorted(row) if position <= positions[-1]}
-        if positions and positions[-1] >= limits.MAX_COLUMNS and not self._has_first_rules:
-            raise limits.over_the_limit(f"Row {line:,} has more than {limits.MAX_COLUMNS:,} columns")
+        if positions and positions[-1] >= MAX_COLUMNS and not self._has_first_rules:
+            raise limits.over_the_limit(f"Row {line:,} has more than {MAX_COLUMNS:,} columns")
         return row
 
     def _refuse_disorder(self, what: str) -> None:

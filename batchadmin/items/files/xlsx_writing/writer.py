@@ -10,7 +10,7 @@ from batchadmin import plain_json
 from batchadmin.errors import BatchError, InvalidJobDefinition
 from batchadmin.items.files.file_session import FileSession
 from batchadmin.items.files.formats import xlsx_limits as limits
-from batchadmin.items.files.records import MAX_RECORD_LENGTH
+from batchadmin.items.files.records import MAX_COLUMNS, MAX_RECORD_LENGTH
 from batchadmin.items.files.writer import FileWriter, Target
 from batchadmin.items.files.xlsx_writing.cells import WrittenCell, cell_for
 from batchadmin.items.files.xlsx_writing.package import Row, write_workbook
@@ -51,8 +51,8 @@ class XlsxWriter(FileWriter):
         self, fields: Sequence[str], *, target: Target = "target", headings: Mapping[str, str] | None = None
     ) -> None:
         super().__init__(fields, target=target, headings=headings)
-        if len(self.fields) > limits.MAX_COLUMNS:
-            raise InvalidJobDefinition(f"A sheet has {limits.MAX_COLUMNS:,} columns; give XlsxWriter fewer fields.")
+        if len(self.fields) > MAX_COLUMNS:
+            raise InvalidJobDefinition(f"A sheet has {MAX_COLUMNS:,} columns; give XlsxWriter fewer fields.")
         try:
             self._heading_line = _line([cell_for(heading) for heading in self.headings])
         except ValueError as error:
