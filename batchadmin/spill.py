@@ -1,5 +1,6 @@
 """Collections that spill into a temporary file, so that memory stays flat however long an input is."""
 
+import io
 import pickle
 import sqlite3
 import tempfile
@@ -59,7 +60,7 @@ class DiskList(_Closing, Generic[Value]):
 
     def extend(self, page: list[Value]) -> None:
         if page:
-            self._starts.append(self._file.seek(0, 2))
+            self._starts.append(self._file.seek(0, io.SEEK_END))
             pickle.dump(page, self._file)
             self._length += len(page)
 

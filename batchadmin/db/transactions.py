@@ -34,9 +34,12 @@ def writing(
     On SQLite this process's threads take turns and leave gaps, and a patient one never times out.
     """
     begin = partial(durable, DEFAULT_DB_ALIAS, keeps_isolation=keeps_isolation, settings=settings)
-    # An open transaction may hold the lock for which the thread that has the turn is waiting.
-    with begin() if in_outer_transaction() else backend().write_turn(begin, patient=patient):
-        yield
+    if in_outer_transaction():  # it may hold the lock for which the thread that has the turn is waiting
+        with begin():
+            yield
+    else:
+        with backend().write_turn(begin, patient=patient):
+            yield
 
 
 @contextmanager

@@ -76,4 +76,11 @@ def _chunk(records: list[Any], cursor: str, *, last: bool) -> Chunk:
     unreadable = {index: record for index, record in enumerate(records) if isinstance(record, Exception)}
     indexes = [index for index in range(len(records)) if index not in unreadable]
     items = [records[index] for index in indexes]
-    return Chunk(items, indexes, typed_json.loads(cursor), last, lambda index: repr(records[index]), unreadable)
+    return Chunk(
+        items,
+        indexes,
+        cursor=typed_json.loads(cursor),
+        last=last,
+        text=lambda index: repr(records[index]),
+        unreadable=unreadable,
+    )

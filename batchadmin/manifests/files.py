@@ -95,17 +95,19 @@ def _survey(job: Job, file: PinnedFile, params: Mapping[str, Any], *, is_correct
 
 
 def _add_claims(layouts: dict[str, Layout], params: Mapping[str, Any]) -> None:
+    if not layouts:
+        return
     checked = {
         control["what"] for each in layouts.values() for control in each.controls if control["source"] == AT_LAUNCH
     }
-    for name in parse_sums(params.get(EXPECTED_SUM)) if layouts else ():
+    for name in parse_sums(params.get(EXPECTED_SUM)):
         if not checked or (name and f"sum of {name}" not in checked):
             problem = f"{quoted(name)}, which is not a number" if name else "no field, and there is no decimal field"
             raise InvalidJobParameters(
                 f"{quoted_label(EXPECTED_SUM)} names {problem} that the file gives.",
                 command_line_cause=f"{EXPECTED_SUM} names {problem} that the file gives.",
             )
-    if layouts and params.get(EXPECTED_COUNT) is not None:  # check_claims refuses any other count
+    if params.get(EXPECTED_COUNT) is not None:  # check_claims refuses any other count
         step = next(iter(layouts))
         layouts[step] = layouts[step].with_control("number of records", params[EXPECTED_COUNT], AT_LAUNCH)
 
@@ -119,33 +121,37 @@ def _options_of_export(sha256: str) -> Mapping[str, Any]:
 
 def _count_of_records(layouts: Iterable[Layout]) -> int | None:
     """Steps read the same records, unless they read different record types."""
-    by_type = {next(iter(each.record_types.get("read", ())), ANY_TYPE): each.count for each in reversed([*layouts])}
+    by_type: dict[str, int] = {}
+    for layout in layouts:
+        read_types = layout.record_types.get("read") or [ANY_TYPE]
+        by_type.setdefault(read_types[0], layout.count)
     if not by_type:
         return None
     return by_type.get(ANY_TYPE, sum(by_type.values()))
 
 
 def _claim_bytes(declared: FileManifest, team: str, manifest: Manifest, replaced_id: str | None) -> None:
-    twins = manifests.with_bytes(manifest.job_name, manifest.sha256)
-    manifest.exclusive_sha256 = f"{manifest.sha256} {len(twins)}"  # the same for all who race with this launch
-    standing = manifests.standing(twins)
+    with_same_bytes = manifests.with_bytes(manifest.job_name, manifest.sha256)
+    # Launches that race each other get the same value, so the unique constraint lets only one of them through.
+    manifest.exclusive_sha256 = f"{manifest.sha256} {len(with_same_bytes)}"
+    standing = manifests.standing(with_same_bytes)
     if not standing:
         return
-    twin = standing[0]
-    chain = manifests.chain(twin)
+    earlier = standing[0]
+    chain = manifests.chain(earlier)
     if manifest.corrects in chain:
         return
-    latest = manifests.last_standing(twin)
+    latest = manifests.last_standing(earlier)
     status = latest.instance.summary.status
     is_replaced = status == Status.COMPLETED and latest.sha256 != manifest.sha256
-    if is_replaced and replaced_id == twin.manifest_id:
+    if is_replaced and replaced_id == earlier.manifest_id:
         return
     if declared.same_bytes == "skip" and status == Status.COMPLETED and not is_replaced and not manifest.corrects:
-        manifest.same_as = twin
+        manifest.same_as = earlier
         manifest.exclusive_sha256 = None
         return
-    same = f"{manifest.shown_source} has the same bytes as manifest {permitted.manifest_name_for(team, twin)}"
-    if permitted.team_of(twin.instance.summary) != team:
+    same = f"{manifest.shown_source} has the same bytes as manifest {permitted.manifest_name_for(team, earlier)}"
+    if permitted.team_of(earlier.instance.summary) != team:
         raise DuplicateInput(f"{same}, so it would be imported twice.", [ByHand("ask that team about it")])
     if is_replaced:
         raise DuplicateInput(
@@ -153,11 +159,11 @@ def _claim_bytes(declared: FileManifest, team: str, manifest: Manifest, replaced
             [
                 GiveOption(
                     SAME_BYTES_AS,
-                    twin.manifest_id,
+                    earlier.manifest_id,
                     condition="if they were loaded there by mistake and belong here",
                     wording="{condition}, add {flag}",
                 ),
-                OpenInstance(twin.pk),
+                OpenInstance(earlier.pk),
             ],
         )
     ways: list[WayForward] = []
@@ -204,7 +210,9 @@ def _compare(manifest: Manifest, source: str) -> None:
 
 
 def verify_reading(manifest: Manifest, params: Mapping[str, Any]) -> None:
-    for name in FILE_OPTIONS if manifest.file_options else ():
+    if not manifest.file_options:
+        return
+    for name in FILE_OPTIONS:
         pinned = manifest.file_options.get(name)
         detected = [layout.get(name) for layout in manifest.layouts.values()]
         if params.get(name) not in (None, pinned, *detected):

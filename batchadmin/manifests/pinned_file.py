@@ -24,6 +24,7 @@ _PASSAGES = 1024
 _LONGEST_LINE = 1 << 16
 
 _DIGEST_SIZE = hashlib.sha256().digest_size
+_SUM_SIZE = 4
 
 
 def open_source(path: str, sha256: str = "") -> BinaryIO:
@@ -99,7 +100,7 @@ class PinnedFile:
             for number, passage in enumerate(self._passages(file)):
                 is_text = is_text and b"\0" not in passage
                 lines = len(passage.splitlines())
-                if _sum(passage) != self.passage_sums[number * 4 : number * 4 + 4]:
+                if _sum(passage) != self.passage_sums[number * _SUM_SIZE : (number + 1) * _SUM_SIZE]:
                     if not is_text:
                         return f"within bytes {offset:,} to {offset + len(passage):,}"
                     return f"at line {line:,}" if lines == 1 else f"within lines {line:,} to {line + lines - 1:,}"
@@ -113,7 +114,7 @@ class PinnedFile:
 
 
 def _sum(passage: bytes) -> bytes:
-    return zlib.crc32(passage).to_bytes(4)
+    return zlib.crc32(passage).to_bytes(_SUM_SIZE)
 
 
 class _VerifiedStream(io.RawIOBase):

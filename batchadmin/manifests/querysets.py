@@ -255,8 +255,11 @@ class _VerifiedRows:
 def _pinned_chunks(
     manifest: Manifest, selection: Selection, cursor: Any, size: int, *, updates_rows: bool
 ) -> Iterator[Chunk]:
-    until = (cursor or {}).get("until", manifest.record_count or 0)
-    partition = {"until": until} if "until" in (cursor or {}) else {}
+    until = manifest.record_count or 0
+    partition = {}
+    if cursor and "until" in cursor:
+        until = cursor["until"]
+        partition = {"until": until}
     rows = _VerifiedRows(manifest, selection, _Place.of(cursor))
     while True:
         start = rows.place

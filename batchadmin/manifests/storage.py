@@ -40,7 +40,8 @@ def _touch(store: Store, name: str) -> None:
 
 def open_kept(source: str, sha256: str = "") -> BinaryIO:
     """`sha256` is given by a manifest, which itself keeps the copy from a purge."""
-    store, name = store_of_kept_inputs(), _stored_name(source)
+    store = store_of_kept_inputs()
+    name = _stored_name(source)
     if not sha256 and not local_copies.has_copy_of(store, name) and store.state(name):
         with suppress(StorageUnavailable):  # a worker may be allowed only to read
             _touch(store, name)
@@ -52,7 +53,8 @@ def open_kept(source: str, sha256: str = "") -> BinaryIO:
 
 def keep(file: IO[bytes], sha256: str, suffix: str = "") -> str:
     """Returns the source that names the copy. A copy that is whole is never replaced."""
-    store, name = store_of_kept_inputs(), sha256 + suffix
+    store = store_of_kept_inputs()
+    name = sha256 + suffix
     if store.state(name, needs_root=False):  # the first save creates that folder
         _touch(store, name)  # first, since a purge may be about to delete it
         if found := open_in(store, name):
@@ -73,16 +75,19 @@ def refuse_if_unavailable(*, should_have_copies: bool) -> None:
 
 def last_use(source: str) -> datetime | None:
     """None if there is no such copy, or the storage keeps no times."""
-    store, name = store_of_kept_inputs(), _stored_name(source)
+    store = store_of_kept_inputs()
+    name = _stored_name(source)
     state = store.state(name)
     if state is None or not state.modified_ns:
         return None
     mark = store.state(_LAST_USES + name)
-    return datetime.fromtimestamp(max(state.modified_ns, mark.modified_ns if mark else 0) / 1e9, UTC)
+    marked_ns = mark.modified_ns if mark else 0
+    return datetime.fromtimestamp(max(state.modified_ns, marked_ns) / 1e9, UTC)
 
 
 def remove(source: str) -> None:
-    store, name = store_of_kept_inputs(), _stored_name(source)
+    store = store_of_kept_inputs()
+    name = _stored_name(source)
     store.delete(name)
     store.delete(_LAST_USES + name)
 

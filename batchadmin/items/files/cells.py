@@ -47,7 +47,8 @@ class CellRewriter:
     def _without_nulls(self, row: list[str]) -> list[str]:
         """A minus can be both the null marker and a sign, and 9999 can be a reject's number."""
         layout = self._layout
-        exempt = (layout.sign_column, 0 if layout.number_heading else None)
+        number_column = 0 if layout.number_heading else None
+        exempt = (layout.sign_column, number_column)
         return [
             "" if cell.strip() == layout.null_marker and position not in exempt else cell
             for position, cell in enumerate(row)
@@ -74,14 +75,16 @@ class CellRewriter:
             rewrite(position, _date_reader(layout.date_format, takes_iso=layout.has_dates_of_a_workbook))
         for name, position in layout.positions.items():
             operator, second = layout.second_columns.get(name, (None, None))
-            if name in layout.signed_fields and layout.sign_column is None:
-                rewrite(position, self._markers.signed_by_its_own)
-            elif name in layout.signed_fields and layout.sign_column is not None:
-                rewrite(position, self._markers.signed, layout.sign_column)
+            if name in layout.signed_fields:
+                if layout.sign_column is None:
+                    rewrite(position, self._markers.signed_by_its_own)
+                else:
+                    rewrite(position, self._markers.signed, layout.sign_column)
             if name in layout.implied_decimals:
                 add_decimals = _decimals_adder(layout.implied_decimals[name], layout.decimal_mark)
-                for each in [position] if second is None else [position, second]:
-                    rewrite(each, add_decimals)
+                rewrite(position, add_decimals)
+                if second is not None:
+                    rewrite(second, add_decimals)
             if operator:
                 rewrite(position, partial(combined, layout, operator, position), second)
         return faults

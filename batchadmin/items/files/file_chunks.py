@@ -59,7 +59,9 @@ class FileChunks:
         if not any(fields.may_query for fields in (self.fields, self.child_fields) if fields):
             yield from read_ahead(finish() for finish in pending)
         else:
-            for finish in pending if taker.converts_to_find_the_end else read_ahead(pending):
+            if not taker.converts_to_find_the_end:  # otherwise even taking the records may need the database
+                pending = read_ahead(pending)
+            for finish in pending:
                 yield finish()
 
     def _pending_chunks(self, taker: "_Taker", cursor: Mapping[str, Any], size: int) -> Iterator[Callable[[], Chunk]]:
@@ -73,7 +75,8 @@ class FileChunks:
             count, finish = taker.take(min(size, until - done) or 1, done)
             done += count
             last = done >= until or not count
-            if (last and done != until) or (done == layout.count and taker.skip(1)):
+            has_too_few = last and done != until
+            if has_too_few or (done == layout.count and taker.skip(1)):
                 raise BatchError(f"The file does not give the {layout.count:,} records that its manifest counts.")
             yield partial(_finished, finish, cursor={**taker.queue.place, "records": done, **end}, last=last)
 

@@ -106,10 +106,12 @@ def _samples(source: Source, layout: Layout) -> list[list[str]]:
     samples: list[list[str]] = [[] for _ in layout.header]
     with closing(source.rows_as_written(layout)) as batches:
         records = next(batches, None)
-    for position in range(min(len(samples), MOST_COLUMNS)) if records else ():
-        assert records
-        cells = filter(None, map(str.strip, records.column(position)[:_ROWS_TO_SAMPLE]))
-        samples[position] = [storable(cell[:_LONGEST_TEXT]) for cell in list(dict.fromkeys(cells))[:_SAMPLES]]
+    if not records:
+        return samples
+    for position in range(min(len(samples), MOST_COLUMNS)):
+        cells = [cell.strip() for cell in records.column(position)[:_ROWS_TO_SAMPLE]]
+        distinct = [cell for cell in dict.fromkeys(cells) if cell]
+        samples[position] = [storable(cell[:_LONGEST_TEXT]) for cell in distinct[:_SAMPLES]]
     return samples
 
 

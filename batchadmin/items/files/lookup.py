@@ -44,7 +44,7 @@ class Lookup:
         unknown = {}
         if missing := sought - found.keys():
             unknown = {position: self._unknown(value) for position, value in enumerate(values) if value in missing}
-        return list(map(found.get, values, values)), unknown
+        return [found.get(value, value) for value in values], unknown
 
     def _find(self, keys: Iterable[Any]) -> dict[Any, Any]:
         rows = stored_rows(self.model, [self.natural_key.attname], ((key,) for key in keys), [self._target])

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 from django.db import models
@@ -159,8 +160,7 @@ def _options_like(original: Layout) -> dict[str, Any]:
 def _refuse_other_headings(found: list[str], expected: list[str]) -> None:
     """Columns are read by their places, since a supplier's headings may be missing or alike."""
     found = found[: named_width(found)]
-    for position in range(max(len(found), len(expected))):
-        has, should_have = (each[position] if position < len(each) else "" for each in (found, expected))
+    for position, (has, should_have) in enumerate(zip_longest(found, expected, fillvalue="")):
         if plain_header(has) != plain_header(should_have):
             raise UnreadableInput(
                 f"Column {position + 1} has {_heading(has)}, but had {_heading(should_have)} when the rejects were "

@@ -14,7 +14,8 @@ from batchadmin.items.files.reader_declaration import ReaderDeclaration
 
 def pinned_format(formats: Sequence[Format], layout: Layout) -> Format:
     """Only the format that a file was pinned with knows what its cursors mean."""
-    for file_format in FORMATS_OF_MENDED_REJECTS if layout.number_heading else formats:
+    candidates = FORMATS_OF_MENDED_REJECTS if layout.number_heading else formats
+    for file_format in candidates:
         if file_format.name == layout.format:
             return file_format
     raise JobNotRestartable(

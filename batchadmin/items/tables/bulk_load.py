@@ -36,11 +36,13 @@ class BulkLoad:
 
     def run(self, *, expects_stored_keys: bool) -> None:
         # Most chunks are all new, so try that before looking anything up.
-        must_look_first = expects_stored_keys or self._must_look_first()
-        if must_look_first or self._attempt(self._insert_all):
-            self._store_or_bisect(range(self._batch.length))
-        else:
-            self._move_sequence(range(self._batch.length))
+        positions = range(self._batch.length)
+        if not expects_stored_keys and not self._must_look_first():
+            violation = self._attempt(self._insert_all)
+            if violation is None:
+                self._move_sequence(positions)
+                return
+        self._store_or_bisect(positions)
 
     def preview(self, was_accepted: Callable[[str], bool]) -> None:
         """Writes nothing. `was_accepted` knows the keys of the rows that earlier chunks would have stored."""

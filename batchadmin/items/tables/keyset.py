@@ -27,7 +27,10 @@ class KeyedRows:
             )
         model = queryset.model
         query = queryset.query
-        fields = [field_named(model, name) for name in key] if key and key != ["pk"] else list(model._meta.pk_fields)
+        if key and key != ["pk"]:
+            fields = [field_named(model, name) for name in key]
+        else:
+            fields = list(model._meta.pk_fields)
         if any(field.null for field in fields) or not any(unique <= set(fields) for unique in unique_sets(model)):
             raise InvalidJobDefinition(
                 f"Paging {model.__name__} by {key} could pass over rows; give a key that is unique and never null."
@@ -53,7 +56,10 @@ class KeyedRows:
 
     def _selected_name(self, field: Field) -> str:
         selected = self._queryset._fields or [field.attname]  # type: ignore[attr-defined]
-        for name in (field.attname, field.name, *(["pk"] if field.primary_key else [])):
+        names = [field.attname, field.name]
+        if field.primary_key:
+            names.append("pk")
+        for name in names:
             if name in selected:
                 return name
         raise InvalidJobDefinition(f"Add the key, {field.name}, to the queryset's values().")
@@ -97,8 +103,11 @@ class KeyedRows:
         if not bound:
             return self._queryset.none()
         within = self._queryset.filter(**{f"{self._columns[0]}__lte": bound[0]})
-        within = within.exclude(self._beyond(bound)) if len(bound) > 1 else within
-        return within.filter(self._beyond(after)) if after else within
+        if len(bound) > 1:
+            within = within.exclude(self._beyond(bound))
+        if after:
+            within = within.filter(self._beyond(after))
+        return within
 
     def only_keys(self) -> "KeyedRows":
         return KeyedRows(self._queryset.values(*self._columns), self._columns)
@@ -122,7 +131,8 @@ class KeyedRows:
 
         def check() -> None:
             within = self.between(None, bound).using(primary).values_list(*self._columns)
-            if {key for condition in conditions(names, own) for key in within.filter(condition)} - set(keys):
+            keys_now = {key for condition in conditions(names, own) for key in within.filter(condition)}
+            if not keys_now <= set(keys):
                 raise BatchError(
                     f"A row of {self} changed its key while it was worked on, so it could be read again; "
                     "give a key that does not change."
@@ -136,5 +146,7 @@ class KeyedRows:
     def _beyond(self, key: Key) -> Q:
         pairs = list(zip(self._columns, key, strict=True))
         later = [Q(*pairs[:at], (f"{name}__gt", value)) for at, (name, value) in enumerate(pairs)]
+        if len(key) == 1:
+            return later[0]
         # The first condition adds nothing, but lets an index find the place.
-        return Q((f"{pairs[0][0]}__gte", key[0])) & Q(*later, _connector=Q.OR) if len(key) > 1 else later[0]
+        return Q((f"{self._columns[0]}__gte", key[0])) & Q(*later, _connector=Q.OR)

@@ -106,10 +106,10 @@ class Matcher:
             else:
                 differences.append(f"{name} {quoted(stored[name])}, not {quoted(record[name])}")
         conflict = f"{key} already has {'; '.join(differences)}"
-        holder = stored.get(self.provenance) if self.provenance else None
-        is_another = self.provenance and holder and not self._is_same(self.provenance, holder, record[self.provenance])
-        if is_another and may_quote_row:
-            conflict += f"; manifest {quoted(holder)} holds that row"
+        if self.provenance and may_quote_row:
+            holder = stored.get(self.provenance)
+            if holder and not self._is_same(self.provenance, holder, record[self.provenance]):
+                conflict += f"; manifest {quoted(holder)} holds that row"
         return RecordConflict(conflict)
 
     def converts_any(self, names: Collection[str]) -> bool:

@@ -52,9 +52,11 @@ def fetch_values(queryset: QuerySet) -> ValueRows:
     """The same as iterating over a queryset with values(), without a dict for each row."""
     if _iterates_in_its_own_way(queryset):
         dicts = list(queryset)
+        if not dicts:
+            return ValueRows({})
         if any(each.keys() != dicts[0].keys() for each in dicts):
             raise BatchError("The queryset gives rows with different keys; have it give the same keys for every row.")
-        return ValueRows({name: [each[name] for each in dicts] for name in (dicts[0] if dicts else ())})
+        return ValueRows({name: [each[name] for each in dicts] for name in dicts[0]})
 
     query: Any = queryset.query
     names = list(query.selected or [*query.extra_select, *query.values_select, *query.annotation_select])

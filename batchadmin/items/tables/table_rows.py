@@ -117,7 +117,8 @@ class TableRows(ManifestRows):
                 # iterator() would fetch all the keys at once where the project has turned server-side cursors off.
                 rows = listed._iterator(use_chunked_fetch=True, chunk_size=PAGE_SIZE)  # type: ignore[attr-defined]
                 # A join may repeat a row, and distinct() cannot compare columns of every type.
-                for page in in_pages(next(repeats) for _, repeats in groupby(rows, primary_key_of)):
+                distinct_rows = (next(repeats) for _, repeats in groupby(rows, primary_key_of))
+                for page in in_pages(distinct_rows):
                     columns = dict(zip(names, zip(*page, strict=True), strict=True))
                     chosen = compress(page, choose(self.keys.of_columns(columns), columns))
                     primary_keys.extend(list(map(primary_key_of, chosen)))

@@ -1,5 +1,4 @@
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
 from typing import Any
 
 from django.core import checks
@@ -131,14 +130,11 @@ class ModelWriter(Writer):
 
     def check(self, job: object) -> Iterator[checks.CheckMessage]:
         can_repeat_a_chunk = bool(self.table.key) and not self.updates_rows and not self.sync
-        for message in chain(
-            writer_checks.check_save_is_chosen(self.table, self.save),
-            writer_checks.check_key(self.table.key),
-            *(
-                writer_checks.check_database(model, can_repeat_a_chunk=can_repeat_a_chunk)
-                for model in self.models_written()
-            ),
-        ):
+        messages = list(writer_checks.check_save_is_chosen(self.table, self.save))
+        messages += writer_checks.check_key(self.table.key)
+        for model in self.models_written():
+            messages += writer_checks.check_database(model, can_repeat_a_chunk=can_repeat_a_chunk)
+        for message in messages:
             message.obj = job
             yield message
 
@@ -164,7 +160,7 @@ def _check_sync(table: TargetTable, sync: Sync) -> None:
         raise InvalidJobDefinition(f"To sync {table.model.__name__}, give a key without the provenance.")
     if isinstance(sync.queryset, models.QuerySet):
         table.require_own_rows(sync.queryset)
-    Marking(table, sync.mark)
+    Marking(table, sync.mark)  # which refuses a mark that does not fit
 
 
 class _StepSession(WriteSession):

@@ -199,7 +199,8 @@ def _each_once(convert: Callable[[Any], Any], given: Sequence[Any], *, may_share
         distinct = list(known.values())
         values = list(map(known.__getitem__, given))
     else:
-        distinct = values = list(map(attempt, given))
+        values = list(map(attempt, given))
+        distinct = values
     if not any(isinstance(value, BadValue) for value in distinct):
         return values, {}
     return values, {position: value for position, value in enumerate(values) if isinstance(value, BadValue)}

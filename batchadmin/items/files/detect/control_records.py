@@ -101,7 +101,9 @@ class _Widths:
 
     def add(self, records: Records, types: list[str]) -> None:
         self._counts.update(zip(types, self._types.widths_of(records), strict=True))
-        for index, row in enumerate(records.rows) if self._amounts else ():
+        if not self._amounts:
+            return
+        for index, row in enumerate(records.rows):
             spans = [each.span for each in self._amounts if each.span and each.record_type == types[index]]
             if any(may_be_a_split_number(row, span[0] - 1) for span in spans):
                 self._split_rows[types[index], len(row)] += 1

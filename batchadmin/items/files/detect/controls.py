@@ -99,10 +99,11 @@ def controls_of_feed(
             for name, column in columns.items():
                 if not isinstance(rules.get(name), NumberRule):
                     raise InvalidJobDefinition(f"The {kind} has a sum of {name}, which is not a number that is read.")
-                stated = _stated(
-                    _with_sign(found.cell(kind, column), layout), layout.implied_decimals.get(name), layout, source
-                )
-                yield Control(kind_of_sum, name, abs(stated) if kind_of_sum == "negative sum" else stated, source)
+                text = _with_sign(found.cell(kind, column), layout)
+                stated = _stated(text, layout.implied_decimals.get(name), layout, source)
+                if kind_of_sum == "negative sum":  # a feed may write it with or without its minus
+                    stated = abs(stated)
+                yield Control(kind_of_sum, name, stated, source)
 
 
 def _with_sign(text: str, layout: Layout) -> str:
@@ -132,8 +133,12 @@ def checked(layout: Layout, control: Control, sums: Sums, lines: ControlLines | 
             problem += f", without line {line:,}, whose value cannot be read"
     else:
         assert lines
-        counts = {"records": layout.count, "rows between": lines.rows_between}
-        found = Decimal(counts.get(control.kind, lines.rows_between + len(lines.lines)))
+        counts = {
+            "records": layout.count,
+            "rows between": lines.rows_between,
+            "all rows": lines.rows_between + len(lines.lines),
+        }
+        found = Decimal(counts[control.kind])
         problem = f"the file has {found:,}"
     if found != control.stated:
         refusal = ManifestMismatch if control.source == AT_LAUNCH else UnreadableInput

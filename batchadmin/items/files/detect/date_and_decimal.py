@@ -127,11 +127,16 @@ class _DateEvidence(_Evidence):
         if not is_outnumbered and (len(proofs) >= _FEW or self.proof_rows[choice] >= doubtful):
             return None
         (other,) = self._extremes.keys() - {choice}
-        own_span, other_span = _days_spanned(self._extremes[choice]), _days_spanned(self._extremes[other])
+        own_span = _days_spanned(self._extremes[choice])
+        other_span = _days_spanned(self._extremes[other])
         if own_span or other_span:
-            other_fits_better = other_span < 2 * own_span if is_outnumbered else 2 * other_span <= own_span
+            if is_outnumbered:
+                other_fits_better = other_span < 2 * own_span
+            else:
+                other_fits_better = 2 * other_span <= own_span
         else:  # they are all one day, so only their distance from the proofs can tell
-            own_span, other_span = (_days_spanned([*self._extremes[order], *proofs]) for order in (choice, other))
+            own_span = _days_spanned([*self._extremes[choice], *proofs])
+            other_span = _days_spanned([*self._extremes[other], *proofs])
             other_fits_better = is_outnumbered or (doubtful >= _FEW and other_span < own_span)
         if not other_fits_better:
             return None
@@ -247,7 +252,10 @@ class DateAndDecimalSurvey:
         return self._layout.decimal_mark or self._mark.decide()
 
     def _note_short_years(self, position: int, cells: set[str], column: Sequence[str], records: Records) -> None:
-        if not self._short_year and (short := {cell for cell in cells if may_begin_with_its_year(cell.strip())}):
+        if self._short_year:
+            return
+        short = {cell for cell in cells if may_begin_with_its_year(cell.strip())}
+        if short:
             index = next(index for index, cell in enumerate(column) if cell in short)
             self._short_year = records.example(index, position)
 

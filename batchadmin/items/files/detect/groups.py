@@ -56,10 +56,12 @@ def _refuse_stray_lines(groups: Groups, grouping: Grouping, layout: Layout) -> N
     """If a line's key is mistyped or has slipped, the record that it belongs to would be stored without it."""
     key_comes_first = [layout.positions[name] for name in layout.group_by] == list(range(len(layout.group_by)))
     faulty = faulty_rows(groups.rows, layout)
-    for index in (span.start for span in groups.spans if len(span) == 1):
+    single_lines = [span.start for span in groups.spans if len(span) == 1]
+    for index in single_lines:
         row = groups.rows.rows[index]
         may_have_slipped = len(row) < layout.width or (len(row) > layout.width and not key_comes_first)
-        if fault := faulty[index] if may_have_slipped else grouping.fault_in_key(row):
+        fault = faulty[index] if may_have_slipped else grouping.fault_in_key(row)
+        if fault:
             problem = (
                 f"{layout.describe(groups.rows.line(index))} cannot be read ({fault}), so nothing shows which record "
                 "it belongs to; mend that line"

@@ -17,7 +17,7 @@ from batchadmin.items.files.records import MAX_COLUMNS, is_empty, too_many_colum
 from batchadmin.items.values.dates import date_readings
 from batchadmin.items.values.rules import DateRule, DecimalRule, NumberRule, ValueRule
 from batchadmin.text import quoted
-from batchadmin.ways_forward import ByHand, ChooseColumns
+from batchadmin.ways_forward import ByHand, ChooseColumns, WayForward
 
 MAX_HEADER_LINE = 100
 
@@ -192,8 +192,10 @@ def _no_column(absent: list[str], header: Header, expected: Mapping[str, Expecte
             ],
         )
     by_name = "if it goes by another name, add {flag}, or give its number, as in columns='{field}=#2'"
-    ways = [ChooseColumns(absent[0], wording=by_name), answer("header_line", "0", "if the file has no headings")]
-    return UnreadableInput(f"{problem}.", ways if header.last_line == 1 else ways[:1])
+    ways: list[WayForward] = [ChooseColumns(absent[0], wording=by_name)]
+    if header.last_line == 1:
+        ways.append(answer("header_line", "0", "if the file has no headings"))
+    return UnreadableInput(f"{problem}.", ways)
 
 
 def _without_a_header(rows: list[Row], expected: Mapping[str, ExpectedColumn]) -> Header:
@@ -252,7 +254,10 @@ def ways_to_split(chosen: str) -> Iterator[tuple[str, str, str]]:
 
 def _width(header: Header) -> int:
     """Of rows that match nothing, the widest makes the most helpful message."""
-    return 0 if header.matches.keys() - header.by_number else sum(1 for cell in header.cells if cell.strip())
+    has_a_named_column = bool(header.matches.keys() - header.by_number)
+    if has_a_named_column:
+        return 0
+    return sum(1 for cell in header.cells if cell.strip())
 
 
 def _plain_names(expected: Mapping[str, ExpectedColumn]) -> dict[str, list[set[str]]]:

@@ -115,7 +115,10 @@ class NonRecords:
 
     def _with_control(self, layout: Layout, candidate: Candidate, count: int) -> Layout:
         match = candidate.match
-        if not match or not match.is_of_all or match.rows < count - 1 or not (candidate.is_last or match.rows == count):
+        if not match or not match.is_of_all:
+            return layout
+        covers_the_file = match.rows == count or (candidate.is_last and match.rows >= count - 1)
+        if not covers_the_file:
             return layout
         what = "number of records" if match.position is None else f"sum of {self._field_at(match.position)}"
         return layout.with_control(what, match.value, f"line {candidate.line.number:,}")

@@ -26,8 +26,12 @@ class RowCheck:
         children = [position for name, position in layout.positions.items() if "." in name]
         self.has_children = bool(layout.children)
         # In a record of several lines, a line may leave out the record's own values, or have no child.
-        self._may_be_empty = list(self.rules) if self.has_children else list(map(layout.positions.get, layout.optional))
-        self.in_every_row = children if self.has_children else list(self.rules)
+        if self.has_children:
+            self._may_be_empty = list(self.rules)
+            self.in_every_row = children
+        else:
+            self._may_be_empty = [layout.positions[name] for name in layout.optional]
+            self.in_every_row = list(self.rules)
         self.quantities = [
             position
             for position in self._of_type(NumberRule)

@@ -150,27 +150,29 @@ def _pair_that_gives_the_sign(header: str, markers: _Markers) -> tuple[str, str 
     if pair is None:
         return None
     sides = [markers.amounts_are_negative[word] for word in pair if word is not None]
-    is_signed_already = {True} in sides and (False in chain(*sides) or len(list(chain(*sides))) == 1)
+    seen = list(chain.from_iterable(sides))
+    one_side_is_all_negative = {True} in sides
+    is_signed_already = one_side_is_all_negative and (False in seen or len(seen) == 1)
     return None if is_signed_already else pair
 
 
 def _pair_in(header: str, markers: _Markers) -> tuple[str, str | None] | None:
     """The column has both words of a pair, or has a header that names one. Its first marker is not blank."""
     seen = markers.as_written
+    marked_rows = markers.counts.total() - markers.counts[""]
     for debit, credit in sign_words.PAIRS:
-        # Grades and sizes are letters too.
-        is_nearly_all = markers.counts[debit] + markers.counts[credit] > 0.7 * (
-            markers.counts.total() - markers.counts[""]
-        )
+        # Grades and sizes are single letters too, so a pair of letters must be in most of the rows.
+        is_nearly_all = markers.counts[debit] + markers.counts[credit] > 0.7 * marked_rows
         if debit in seen and credit in seen and (len(debit) > 1 or is_nearly_all):
             return debit, credit
     commonest = sorted(seen, key=lambda word: -markers.counts[word])[:2]
     if not _names_a_pair(header) or not any(commonest):
         return None
+    credit_word_for = dict(reversed(sign_words.PAIRS))  # reversed, so that a debit word's first pair wins
     if len(commonest) == 2:
-        one, other = sorted(commonest, key=lambda word: (not word, word not in dict(sign_words.PAIRS)))
+        one, other = sorted(commonest, key=lambda word: (not word, word not in credit_word_for))
         return one, other
     (only,) = commonest
-    if only in dict(sign_words.PAIRS):
-        return only, dict(reversed(sign_words.PAIRS))[only]
+    if only in credit_word_for:
+        return only, credit_word_for[only]
     return None if only in sign_words.ALL else (only, None)

@@ -160,11 +160,13 @@ class TotalsFinder:
     ) -> Match | None:
         """If a row has amounts, one of those must be the sum. A whole number, such as a quantity, will not do."""
         amounts = {position: value for position, value in values.items() if position in self._check.amounts}
-        tried = list((amounts or values).items()) if label else list(amounts.items())
-        tried += [(position, value) for value in loose_values for position in self._sums]
         is_a_count = label is not None and label.kind in _COUNTS
+        possible_sums: list[tuple[int, Decimal]] = []
+        if not is_a_count:
+            possible_sums += values.items() if label and not amounts else amounts.items()
+            possible_sums += [(position, value) for value in loose_values for position in self._sums]
         must_be_of_all = label is not None and is_last and self._closes_the_file(label)
-        for position, value in [] if is_a_count else tried:
+        for position, value in possible_sums:
             running = self._sums[position]
             if value == running.total and (value or is_last):
                 return Match(value, position, self.count, is_of_all=True)
@@ -228,7 +230,10 @@ class TotalsFinder:
         for position in check.in_every_row:
             column = check.columns[position]
             is_telling = column.required or not isinstance(column.rule, TextRule)
-            is_usual = _is_filled(above, position) if above else column.required or position in check.dates
+            if above:
+                is_usual = _is_filled(above, position)
+            else:
+                is_usual = column.required or position in check.dates
             if is_telling and is_usual and position not in check.quantities and not _is_filled(row, position):
                 lacking += 1
         return lacking
@@ -276,7 +281,7 @@ class TotalsFinder:
     def _verdict_at_the_top(self, candidate: Candidate, verdict: Verdict) -> Verdict:
         """A total may also stand above the rows that it adds up."""
         was_counted = verdict is Verdict.RECORD
-        candidate.count = self.count - was_counted
+        candidate.count = self.count - 1 if was_counted else self.count
         candidate.sums_since_last_total = candidate.sums
         for position, value in candidate.values.items():
             candidate.sums[position] = self._sums[position].total - (value if was_counted else 0)

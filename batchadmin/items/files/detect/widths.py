@@ -62,9 +62,8 @@ class WidthSurvey:
     def well_shaped(self, records: Records) -> Records:
         """Counts the rows, and returns those whose cells can be taken for what the header says."""
         if max(records.widths) > MAX_COLUMNS:
-            raise too_many_columns(
-                records.lines[next(i for i, row in enumerate(records.rows) if len(row) > MAX_COLUMNS)]
-            )
+            too_wide = next(index for index, row in enumerate(records.rows) if len(row) > MAX_COLUMNS)
+            raise too_many_columns(records.lines[too_wide])
         if set(records.widths) != {self._check.named_width}:
             records = records.only([index for index, row in enumerate(records.rows) if self._check.has_the_shape(row)])
         self._widths += records.widths

@@ -32,7 +32,8 @@ class RowTexts:
 
         @lru_cache(maxsize=_DATES_REMEMBERED)
         def date_text(position: int, style: str, number: str) -> str | None:
-            cell = values.cell(("", style, "n", "", "v", number))
+            plain_number: StoredCell = ("", style, "n", "", "v", number)
+            cell = values.cell(plain_number)
             return rules.text(cell, position) if cell.data_type == "d" else None
 
         self._date_text = date_text

@@ -3,9 +3,16 @@
 import re
 from xml.sax.saxutils import unescape
 
-# A cell's column letters, its style, its type, "f" if it has a formula, the tag of its value ("v", or "is" for inline
-# text), and that value. What the cell leaves out is "". It is a plain tuple, because that is what `findall` makes.
-StoredCell = tuple[str, str, str, str, str, str]
+# A plain tuple, because that is what `findall` makes, and a named one would cost a Python call for each cell.
+# A part that the cell leaves out is "".
+StoredCell = tuple[
+    str,  # letters: those of its column, such as "AB"
+    str,  # style: its number
+    str,  # data_type: such as "s" for a shared text
+    str,  # formula_tag: "f" if it has a formula
+    str,  # value_tag: "v", or "is" for inline text
+    str,  # value
+]
 StoredRow = tuple[str | None, list[StoredCell]]  # its number if it gives one, and its cells
 
 END_OF_ROW = b"</row>"

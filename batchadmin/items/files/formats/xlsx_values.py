@@ -61,14 +61,18 @@ class CellValues:
     def _value_and_type(self, text: str, data_type: str, number_format: str) -> tuple[Any, str]:
         if data_type == "n":
             number = stored_number(text)
-            return self._date(number, number_format) if _is_date_format(number_format) else (number, "n")
+            if _is_date_format(number_format):
+                return self._date(number, number_format)
+            return number, "n"
         if data_type == "s":
             return self.shared_text(text), "s"
         if data_type == "b":
             return bool(int(text)), "b"
         if data_type == "d":
             return from_ISO8601(text), "d"
-        return self.own_text(text), "s" if data_type == "str" else data_type
+        if data_type == "str":  # the result of a formula
+            return self.own_text(text), "s"
+        return self.own_text(text), data_type
 
     def _date(self, number: float, number_format: str) -> tuple[Any, str]:
         try:

@@ -39,8 +39,11 @@ def unmatched(
     """The rows of each side that the other lacks. They are matched by the given fields, counting duplicates."""
     left = dict(enumerate(stored))
     added = dict(given)
+    if not stored:
+        return [], added
+    sets_of_names = dict.fromkeys(frozenset(row) for row in given.values())
     # A row that gives more fields has fewer rows to choose from, so it chooses first.
-    for names in sorted(dict.fromkeys(map(frozenset, given.values())), key=len, reverse=True) if stored else ():
+    for names in sorted(sets_of_names, key=len, reverse=True):
         contents = Contents([field for field in related.other_fields if field.attname in names])
         free = defaultdict(list)
         for number, row in reversed(left.items()):
@@ -62,7 +65,7 @@ def changes_for(batch: Batch, parents: Mapping[int, Row | None], *, lock: bool) 
         for position, parent in values.items():
             removed, added = unmatched(related, stored.get(parent, []), dict(enumerate(given[position])))
             changes.append(ListChange(related, position, parent, removed, added))
-    return list(filter(None, changes))
+    return [change for change in changes if change]
 
 
 def by_list(changes: Iterable[ListChange]) -> dict[RelatedList, list[ListChange]]:

@@ -61,7 +61,8 @@ def write_in_bulk(changes: Sequence[ListChange]) -> None:
     """The parents are stored. If the table refuses a row, the caller must roll all of the records back."""
     tables = {}
     for related, alike in by_list(changes).items():
-        table = tables[related] = db.table_traits(related.model)
+        table = db.table_traits(related.model)
+        tables[related] = table
         _remove(related, alike, save=False)
         refusal = _insert(related, table, [change.row_at(index) for change in alike for index in change.added])
         if refusal and len(alike) == 1:
@@ -123,15 +124,17 @@ class ListSaver:
 
     def save(self, parent: models.Model, changes: Sequence[ListChange]) -> None:
         """Inside the parent's savepoint. A preview writes nothing, and raises only the errors that it can foresee."""
-        for problem in problems_with(changes).values():
-            raise problem
+        problems = problems_with(changes)
+        if problems:
+            raise next(iter(problems.values()))
         for change in changes:
             if not change.related.link:
                 self._save_children(parent, change)
             elif not self._is_preview:
                 self._save_links(parent, change)
-        for change in () if self._is_preview else changes:
-            self._savers[change.related].check_deferred()
+        if not self._is_preview:
+            for change in changes:
+                self._savers[change.related].check_deferred()
 
     def _save_children(self, parent: models.Model, change: ListChange) -> None:
         related = change.related
