@@ -41,8 +41,8 @@ def _note(runner: StepRunner, lock: dict[str, object] | None) -> None:
 def _holder(runner: StepRunner, tables: list[str], *, exclusive: bool) -> InstanceSummary | None:
     running = InstanceSummary.objects.filter(status__in=RUNNING).values("last_execution")
     others = Checkpoint.objects.filter(step__job_execution__in=running, step__status=Status.STARTED)
-    others = others.exclude(pk=runner.row.pk).exclude(table_lock=None)
+    others = others.exclude(pk=runner.row.pk).filter(table_lock__isnull=False)
     for lock, instance_id in others.values_list("table_lock", F("step__job_execution__job_instance")):
-        if lock and (exclusive or lock["exclusive"]) and set(tables) & set(lock["tables"]):
+        if (exclusive or lock["exclusive"]) and set(tables) & set(lock["tables"]):
             return InstanceSummary.objects.get(pk=instance_id)
     return None
