@@ -50,6 +50,11 @@ MAX_PARTITIONS = 256
 Partitions = int | Sequence[Any] | None
 
 
+def records_to_reject(options: Mapping[str, Any]) -> list[str]:
+    """Those that the option `reject_records` lists, each as STEP:RECORD."""
+    return str(options.get(REJECT_RECORDS) or "").split()
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ChunkStep(Step):
     """Reads, processes and writes records, committing a checkpoint with each chunk."""

@@ -113,7 +113,12 @@ class Job:
     @property
     def needs_preview(self) -> bool:
         """Whether a person should look before launching it, since a file may be the wrong one."""
-        return self.syncs or any(isinstance(member.manifest, FileManifest) for member in self.family)
+        return self.syncs or self.pins_a_file
+
+    @property
+    def pins_a_file(self) -> bool:
+        """Whether it, or a child, has a FileManifest."""
+        return any(isinstance(member.manifest, FileManifest) for member in self.family)
 
     @cached_property
     def all_steps(self) -> list[Step]:

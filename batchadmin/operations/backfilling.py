@@ -10,13 +10,13 @@ from django.utils import timezone
 from batchadmin.definition.job import Job
 from batchadmin.definition.parameters import shown_source
 from batchadmin.engine.launch import serial, slots
-from batchadmin.engine.launch.arrivals import state_of
 from batchadmin.errors import InvalidJobParameters, Overtaken, StorageUnavailable, UnreadableInput
 from batchadmin.queries.schedules import SlotRow, slot_rows
 from batchadmin.repository import actions, schedules
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import Slot
 from batchadmin.repository.scheduler_heartbeats import schedulers
+from batchadmin.storages.stores import state_of
 from batchadmin.text import counted
 
 MOST_BACKFILLED = 1500  # slots at once, which is any day of minutes

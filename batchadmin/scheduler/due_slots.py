@@ -158,7 +158,7 @@ class _DueSlot:
         return BEHIND_A_RUN
 
     def _give_up_for(self, doubt: str) -> None:
-        had_its_alert = self._slot.is_late or self._slot.state == Slot.State.REFUSED
+        had_its_alert = self._has_had_an_alert
         with schedules.locked(self._job.name):
             if schedules.change(self._slot, state=Slot.State.GIVEN_UP, note=doubt) and not had_its_alert:
                 advice = "Launch this one by hand with its own file, or skip it."
@@ -180,7 +180,7 @@ class _DueSlot:
 
     def _wait_out(self, note: str) -> Hold:
         """Its file may well be there, so no later slot goes first."""
-        had_its_alert = self._slot.is_late or self._slot.state == Slot.State.REFUSED  # perhaps for another cause
+        had_its_alert = self._has_had_an_alert  # perhaps for another cause
         self._note_waiting(note, is_late=self.is_overdue)
         return Hold(f"It waits for {self._time}.", alert_if_overdue=note if had_its_alert else "")
 
@@ -220,6 +220,10 @@ class _DueSlot:
             occasion = f"backfill {self._opened_at}"
             message += " Other slots of this backfill get no such alert; the job's page shows them."
         return self._launcher.alert(self._job, kind, what_happened, message, occasion=occasion)
+
+    @property
+    def _has_had_an_alert(self) -> bool:
+        return self._slot.is_late or self._slot.state == Slot.State.REFUSED
 
     @property
     def _opened_at(self) -> datetime:

@@ -2,13 +2,12 @@
 
 import logging
 import threading
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from batchadmin.definition.job import Job
 from batchadmin.definition.schedule import Schedule
 from batchadmin.engine import incidents
-from batchadmin.engine.launch.admit import admit, logging_refusals
+from batchadmin.engine.launch.admit import admit, log_refusal
 from batchadmin.engine.launch.arrivals import Readiness
 from batchadmin.engine.request import LaunchRequest
 from batchadmin.errors import (
@@ -79,8 +78,7 @@ class Launcher:
         return is_news
 
     def audit(self, refusal: Refusal, action: str, subject: str = "") -> None:
-        with suppress(Refusal), logging_refusals(action, SCHEDULER, subject=subject):
-            raise refusal
+        log_refusal(refusal, action, SCHEDULER, subject=subject)
 
     def readiness(self, schedule: Schedule) -> Readiness:
         return Readiness(schedule.settle, schedule.marker, sleep=self._sleep)

@@ -8,7 +8,6 @@ from django.utils import timezone
 from batchadmin.definition.job import Job
 from batchadmin.definition.parameter_types import to_text
 from batchadmin.engine import incidents
-from batchadmin.engine.launch.arrivals import state_of
 from batchadmin.engine.launch.drop_folder import Candidate, DropFolder
 from batchadmin.engine.launch.slots import is_left_out
 from batchadmin.errors import JobInstanceAlreadyComplete, Refusal, StaleRequest
@@ -16,6 +15,7 @@ from batchadmin.repository import schedules
 from batchadmin.repository.models import ScheduleState
 from batchadmin.scheduler.holds import NO_ROOM, first_unfinished, hold_by_a_run, waiting_for
 from batchadmin.scheduler.launcher import OUTAGES, PASSING_REFUSALS, SCHEDULER, Launcher
+from batchadmin.storages.stores import state_of
 
 _MOST_PROBLEMS_SHOWN = 10
 _SECONDS_BEFORE_AN_ALERT = 900

@@ -7,7 +7,7 @@ from typing import Any
 from django.db import DEFAULT_DB_ALIAS, Error, connections
 
 from batchadmin import db
-from batchadmin.definition.chunk_step import REJECT_RECORDS, ChunkStep
+from batchadmin.definition.chunk_step import ChunkStep, records_to_reject
 from batchadmin.engine.chunks.cursor_uses import CursorUses, counting_cursors
 from batchadmin.engine.chunks.extra_writes import ExtraWrites, written_table
 from batchadmin.engine.chunks.outcomes import ChunkOutcomes
@@ -54,7 +54,7 @@ class ChunkProcessor:
         self._rejects_left = rejects_left
         self._will_retry = will_retry
         self._raise_if_stopping = raise_if_stopping
-        self._listed_to_reject = (run.params.get(REJECT_RECORDS) or "").split()
+        self._listed_to_reject = records_to_reject(run.params)
         self._written_tables: set[str] = set()
         self._chunk_start: Savepoint | None = None
         # A dry run keeps nothing, so it reports every write that it saw.

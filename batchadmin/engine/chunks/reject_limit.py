@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from batchadmin.definition.chunk_step import REJECT_RECORDS, ChunkStep
+from batchadmin.definition.chunk_step import REJECT_RECORDS, ChunkStep, records_to_reject
 from batchadmin.engine.chunks.outcomes import ChunkOutcomes
 from batchadmin.engine.steps.endings import RecordsAtFault
 from batchadmin.engine.steps.runner import StepRunner
@@ -24,7 +24,7 @@ class RejectLimit:
         self.runner = runner
         self.limit = runner.run.params["max_rejects"] or 0
         self.rejected = history.totals.rejected
-        self._listed = (runner.run.params.get(REJECT_RECORDS) or "").split()
+        self._listed = records_to_reject(runner.run.params)
 
     @property
     def rejects_left(self) -> int:

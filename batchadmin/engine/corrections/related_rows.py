@@ -7,6 +7,7 @@ from typing import Any
 from django.db import models
 
 from batchadmin.engine.corrections.comparison import Comparison
+from batchadmin.engine.corrections.repeats import ways_past_a_second_call
 from batchadmin.engine.stored_rows.other_loads import OtherLoads, other_writer_of, recorded_names
 from batchadmin.engine.stored_rows.scan import Record
 from batchadmin.engine.stored_rows.side_effects import OutsideCalls
@@ -68,10 +69,7 @@ def _refuse_second_calls(comparison: Comparison, related: RelatedList) -> None:
                 comparison.refuse(
                     f"Step {step.name} has made its call for a row of {related.table} that the correction would "
                     "remove, so the call could be made again.",
-                    [
-                        ByHand("leave that record as it was"),
-                        ByHand(f"give step {step.name} replay_safe=True, if a second call does no harm"),
-                    ],
+                    ways_past_a_second_call(step.name),
                 )
                 return
 

@@ -46,12 +46,16 @@ def _refuse_second_calls(comparison: Comparison, table: TableRows) -> None:
                 comparison.refuse(
                     f"Step {step.name} has made its call for row {quoted(row.label)} of {table.table}. The correction "
                     "would remove that row or change its key, so the call could be made again.",
-                    [
-                        ByHand("leave that record as it was"),
-                        ByHand(f"give step {step.name} replay_safe=True, if a second call does no harm"),
-                    ],
+                    ways_past_a_second_call(step.name),
                 )
                 return
+
+
+def ways_past_a_second_call(step_name: str) -> list[ByHand]:
+    return [
+        ByHand("leave that record as it was"),
+        ByHand(f"give step {step_name} replay_safe=True, if a second call does no harm"),
+    ]
 
 
 def _rows_concerned(

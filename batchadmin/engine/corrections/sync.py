@@ -95,7 +95,7 @@ def _find_returning_rows(comparison: Comparison, table: TableRows, scope: QueryS
     """Another sync's mark stays: one of other fields, or on a row that is not among this one's."""
     for marks in sync_marks.pages(table.table):
         given = comparison.scan.accepted.among(mark.key for mark in marks)
-        ours = [mark for mark in marks if mark.key in given and set(json.loads(mark.after)) & set(marking.names)]
+        ours = [mark for mark in marks if mark.key in given and _shares_a_field(mark, marking)]
         marked = still_marked(table, ours)
         elsewhere = _outside(scope, table, marked)
         comparison.to_unmark.extend([mark for mark in ours if mark.key not in elsewhere])
@@ -111,7 +111,7 @@ def _refuse_returning_to_new_parents(comparison: Comparison, table: TableRows, m
     for keys in keys_that_may_be_accepted(comparison) if marking.names else ():
         sought = set(keys)
         for marks in sync_marks.pages(table.table):
-            ours = [mark for mark in marks if mark.key in sought and set(json.loads(mark.after)) & set(marking.names)]
+            ours = [mark for mark in marks if mark.key in sought and _shares_a_field(mark, marking)]
             for _, row in still_marked(table, ours):
                 comparison.refuse(
                     f"The marked row {quoted(row.key)} is back in the input, but refers to a row that is not stored "
@@ -119,6 +119,10 @@ def _refuse_returning_to_new_parents(comparison: Comparison, table: TableRows, m
                     [ByHand("add the row that it refers to first")],
                 )
                 return
+
+
+def _shares_a_field(mark: SyncMark, marking: Marking) -> bool:
+    return any(name in marking.names for name in json.loads(mark.after))
 
 
 def _outside(scope: QuerySet, table: TableRows, marked: list[tuple[SyncMark, StoredRow]]) -> set[str]:

@@ -51,18 +51,22 @@ class ParentStep:
 
 @contextmanager
 def logging_refusals(action: str, actor: Actor, reason: str = "", subject: str = "") -> Iterator[None]:
-    """A refusal that concerns no instance is logged only if it has a `subject`, and is more than bad usage."""
     try:
         yield
     except Refusal as refusal:
-        is_bad_usage = refusal.exit_code == InvalidJobParameters.exit_code
-        if refusal.instance_id or (subject and not is_bad_usage):
-            # The refusal matters more than its record, which a busy SQLite may not take in time.
-            with suppress(OperationalError), db.brief_lock_wait():
-                concerns = instances.get(refusal.instance_id) if refusal.instance_id else subject
-                actions.record(concerns, action, actor, refusal.in_words, reason, refused=True, team=refusal.team)
-                note_change(refusal)
+        log_refusal(refusal, action, actor, reason, subject)
         raise
+
+
+def log_refusal(refusal: Refusal, action: str, actor: Actor, reason: str = "", subject: str = "") -> None:
+    """A refusal that concerns no instance is logged only if it has a `subject`, and is more than bad usage."""
+    is_bad_usage = refusal.exit_code == InvalidJobParameters.exit_code
+    if refusal.instance_id or (subject and not is_bad_usage):
+        # The refusal matters more than its record, which a busy SQLite may not take in time.
+        with suppress(OperationalError), db.brief_lock_wait():
+            concerns = instances.get(refusal.instance_id) if refusal.instance_id else subject
+            actions.record(concerns, action, actor, refusal.in_words, reason, refused=True, team=refusal.team)
+            note_change(refusal)
 
 
 def note_change(error: BaseException) -> None:

@@ -8,8 +8,6 @@ from typing import NamedTuple
 from batchadmin.storages.base import FileState
 from batchadmin.storages.stores import local_path_of, state_of
 
-__all__ = ["FileState", "Readiness", "Sighting", "state_of"]
-
 _WORST_CLOCK_SECONDS = 24 * 3600  # a supplier's server may give its local time as UTC
 
 

@@ -15,7 +15,7 @@ from batchadmin import db
 from batchadmin.definition.job import Job
 from batchadmin.definition.parameters import TargetField
 from batchadmin.engine.launch.admit import note_change
-from batchadmin.engine.launch.arrivals import Readiness, Sighting, state_of
+from batchadmin.engine.launch.arrivals import Readiness, Sighting
 from batchadmin.engine.launch.validation import validate_launch
 from batchadmin.engine.leases.recovery import is_live, recover_if_lost
 from batchadmin.engine.request import LaunchRequest
@@ -39,7 +39,7 @@ from batchadmin.storages import local_copies
 from batchadmin.storages.base import FileState
 from batchadmin.storages.patterns import check_pattern, files_matching
 from batchadmin.storages.reading import version_of
-from batchadmin.storages.stores import local_path_of, locate
+from batchadmin.storages.stores import local_path_of, locate, state_of
 from batchadmin.ways_forward import Abandon, ByHand, Correct, Restart
 
 
@@ -103,16 +103,20 @@ class DropFolder:
             yield candidate
             if isinstance(candidate.problem, StorageUnavailable):
                 try:
-                    files_matching(self._pattern)
+                    self._require_storage()
                 except Refusal:  # each of the other files would wait for it in turn
                     return
+
+    def _require_storage(self) -> None:
+        """Tells an outage of the whole storage, for which it raises, from a fault with one file."""
+        files_matching(self._pattern)
 
     def _first_sighting(self, path: str) -> Sighting | None:
         """None if only this file is at fault, which is reported in its turn."""
         try:
             return Sighting.of(path)
         except StorageUnavailable:
-            files_matching(self._pattern)  # it raises if the whole storage is at fault
+            self._require_storage()
         except (InvalidJobParameters, UnreadableInput):  # no address can have its name, or it is kept back
             pass
         return None

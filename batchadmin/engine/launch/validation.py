@@ -7,7 +7,6 @@ from typing import Any
 
 from batchadmin.definition.composites import Forward, JobStep
 from batchadmin.definition.job import Job
-from batchadmin.definition.manifests import FileManifest
 from batchadmin.definition.registry import get_job
 from batchadmin.definition.undo import ACCEPT_UNCHECKED, INSTANCE, UNDO_JOB
 from batchadmin.engine.chunks.step_definitions import refuse_unless_accepted
@@ -135,10 +134,6 @@ def _refuse_if_checks_fail(job: Job) -> None:
                 raise InvalidJobDefinition(f"{message.msg} {message.hint}")
 
 
-def _reads_a_file(job: Job) -> bool:
-    return any(isinstance(member.manifest, FileManifest) for member in job.family)
-
-
 def _refuse_overtaken_syncs(
     job: Job, summary: InstanceSummary, params: Mapping[str, Any], history: Mapping[str, StepHistory]
 ) -> None:
@@ -231,7 +226,7 @@ def _validate_new_children(
     for position, node in enumerate(request.job.flow.walk(handlers=False)):
         step = node.step
         is_first = position == 0
-        if not isinstance(step, JobStep) or not _reads_a_file(step.job):
+        if not isinstance(step, JobStep) or not step.job.pins_a_file:
             continue
         if not request.corrects and not (is_first and isinstance(step.parameters, Forward)):
             continue
@@ -307,7 +302,7 @@ def _refuse_stale_work(summary: InstanceSummary, correction: int, later: list[St
 
 def _verify_completed_child(parent: LaunchRequest, step: JobStep, run: Run, child: int) -> None:
     """The file need not be kept, but another one must not pass for the input that was imported."""
-    if not _reads_a_file(step.job):
+    if not step.job.pins_a_file:
         return
     # Later steps may have changed the context, so that it now describes another child or none.
     with suppress(InvalidJobParameters, SourceMissing, JobInstanceAlreadyComplete):

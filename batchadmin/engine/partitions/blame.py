@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from batchadmin.definition.chunk_step import REJECT_RECORDS
+from batchadmin.definition.chunk_step import REJECT_RECORDS, records_to_reject
 from batchadmin.engine.steps.endings import SHOWN_RECORDS, RecordsAtFault
 from batchadmin.errors import SkipLimitExceeded
 
@@ -14,7 +14,7 @@ def joined(by_partition: Mapping[str, RecordsAtFault], allowed: int, *, are_list
     all_of_them = list(by_partition.values())
     remedies = [each.remedy for each in all_of_them if each.remedy]
     remedy: dict[str, Any] = {"max_rejects": allowed + sum(each["max_rejects"] - allowed for each in remedies)}
-    listed = [name for each in remedies for name in each.get(REJECT_RECORDS, "").split()]
+    listed = [name for each in remedies for name in records_to_reject(each)]
     if listed:
         remedy[REJECT_RECORDS] = " ".join(dict.fromkeys(listed))
     records = []

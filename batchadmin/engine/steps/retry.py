@@ -30,8 +30,12 @@ class Retrier:
         return isinstance(error, self._retry.on) or db.lost_a_race(error)
 
     def would_retry(self, error: BaseException) -> bool:
-        failures = self._failures if self._commits == self._runner.commits else 0
-        return self._retry is not None and failures + 1 < self._retry.tries and self.could_retry(error)
+        has_tries_left = self._retry is not None and self._failures_since_last_commit + 1 < self._retry.tries
+        return has_tries_left and self.could_retry(error)
+
+    @property
+    def _failures_since_last_commit(self) -> int:
+        return self._failures if self._commits == self._runner.commits else 0
 
     def run(self, work: Callable[[], None]) -> None:
         while True:
@@ -43,7 +47,7 @@ class Retrier:
             except Exception as error:
                 if not self.would_retry(error):
                     raise
-                self._failures = 1 + (self._failures if self._commits == self._runner.commits else 0)
+                self._failures = self._failures_since_last_commit + 1
                 self._commits = self._runner.commits
                 self._wait(error)
 
@@ -56,7 +60,11 @@ class Retrier:
         seconds = min(backoff if asked is None else max(asked, 0), retry.max_delay)
         self._runner.run.log.warning(
             "Try %s of %s failed, and the next is in %.1f s. %s: %s",
-            *(self._failures, retry.tries, seconds, type(error).__name__, text_of(error, 500)),
+            self._failures,
+            retry.tries,
+            seconds,
+            type(error).__name__,
+            text_of(error, 500),
         )
         self._runner.wait(seconds, for_a_retry=True)
 

@@ -10,6 +10,7 @@ from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.external import WITH_OUTSIDE_CALLS, ExternalStep
 from batchadmin.definition.registry import all_jobs, get_job
 from batchadmin.definition.steps import TaskStep
+from batchadmin.engine.chunks.step_definitions import WRITER
 from batchadmin.engine.stored_rows.descriptions import name_of
 from batchadmin.engine.stored_rows.other_loads import run_of
 from batchadmin.errors import UndoRefused
@@ -186,5 +187,5 @@ def _refuse_unless_it_can_undo(summary: InstanceSummary, name: str, step: ChunkS
     past = step_history.history(summary.pk).get(name)
     recorded = (past.last.checkpoint.definition if past else None) or {}
     for fact, value in rows.definition.items():
-        if recorded.get(f"writer_{fact}", value) != value:
+        if recorded.get(WRITER + fact, value) != value:
             refuse(f"had another {fact} when it ran", "put its writer back as it was")

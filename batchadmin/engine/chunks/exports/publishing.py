@@ -36,7 +36,7 @@ class Publisher:
             try:
                 return self._try_to_publish(file)
             except StorageUnavailable as outage:
-                if "sha256" not in self._state:
+                if not self._has_whole_upload:
                     raise
                 hint = "The export may have been published already, so restart this instance, and do not make it anew."
                 raise StorageUnavailable(outage.cause, hint=hint) from None
@@ -50,8 +50,13 @@ class Publisher:
         """Once the step has completed, so that no restart will ask what became of the upload."""
         self._try_to_discard(self._state["target"], self._state["upload"])
 
+    @property
+    def _has_whole_upload(self) -> bool:
+        """From then on, the export may have been published."""
+        return "sha256" in self._state
+
     def _try_to_publish(self, file: WholeFile) -> None:
-        if "sha256" in self._state:
+        if self._has_whole_upload:
             status = self._status()
             if status is UploadStatus.WAITING and self._state["target"] != self._target:
                 status = self._call_back()
@@ -60,7 +65,7 @@ class Publisher:
                 return
             if status is not UploadStatus.WAITING:
                 self._withdraw()
-        if "sha256" not in self._state:
+        if not self._has_whole_upload:
             self._upload(file)
         try:
             self._publish_upload()
