@@ -94,10 +94,12 @@ class JobStep(Step):
     def forwarded_paths(self) -> Mapping[str, type[forms.Field]]:
         sources = self.parameters.sources if isinstance(self.parameters, Forward) else {}
         fields = {**self.job.identity, **self.job.options}
-        kinds = (SourceField, TargetField)
-        return {
-            source: kind for name, source in sources.items() for kind in kinds if isinstance(fields.get(name), kind)
-        }
+        paths: dict[str, type[forms.Field]] = {}
+        for name, source in sources.items():
+            for kind in (SourceField, TargetField):
+                if isinstance(fields.get(name), kind):
+                    paths[source] = kind
+        return paths
 
     def forwarding(self, name: str) -> str | None:
         return self.parameters.sources.get(name) if isinstance(self.parameters, Forward) else None

@@ -220,13 +220,9 @@ class Job:
         """It leaves out a manifest's id that only repeats the slot, as a schedule gives it."""
         name = self.schedule.parameter if self.schedule else None
         id_name = self.manifest_id_parameter
-        if (
-            name
-            and id_name
-            and name != id_name
-            and name in identity
-            and identity.get(id_name) == to_text(identity[name])
-        ):
+        if not name or not id_name or name == id_name or name not in identity:
+            return describe(identity)
+        if identity.get(id_name) == to_text(identity[name]):
             return describe({each: value for each, value in identity.items() if each != id_name})
         return describe(identity)
 

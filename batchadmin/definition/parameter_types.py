@@ -39,9 +39,13 @@ class ParameterType:
 
 
 def _format_decimal(value: Decimal) -> str:
+    if value.is_zero():
+        return "0"
     # Decimal.normalize() would round to the context's precision.
     text = format(value, "f")
-    return "0" if value.is_zero() else text.rstrip("0").rstrip(".") if "." in text else text
+    if "." in text:
+        return text.rstrip("0").rstrip(".")
+    return text
 
 
 def _parse_long(text: str) -> int:

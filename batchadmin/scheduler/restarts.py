@@ -83,8 +83,10 @@ def _to_retry(job: Job) -> Iterator[tuple[InstanceSummary, str]]:
     )
     for summary in failed.order_by("slot", "pk"):
         last = actions.last_accepted(summary.pk)
-        if last is None or last.channel not in (SCHEDULER_CHANNEL, BACKFILL_CHANNEL) or last.name == "recover":
+        if last is None or last.channel not in (SCHEDULER_CHANNEL, BACKFILL_CHANNEL):
             continue  # a person has taken it in hand
+        if last.name == "recover":
+            continue  # its worker was lost, yet it does not count as interrupted, so a person had asked it to stop
         failures = Failure.objects.filter(execution__job_instance=summary.pk).exclude(error_type=WorkerLost.__name__)
         count = failures.count()
         if 0 < count <= schedule.retries:

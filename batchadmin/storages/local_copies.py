@@ -217,18 +217,24 @@ def _download(store: Store, name: str) -> LocalCopy | None:
 def _hold(copy: LocalCopy) -> None:
     global _expiry
     with _lock:
-        for held in (held_here(), _recent if copy.state.etag else None):
-            if held is not None:
-                if copy in held:
-                    held.remove(copy)
-                held.append(copy)
+        held = held_here()
+        if held is not None:
+            _put_last(copy, held)
         if copy.state.etag:
+            _put_last(copy, _recent)
             if _expiry:
                 _expiry.cancel()
             _expiry = threading.Timer(_RECENT_SECONDS, forget_recent)
             _expiry.name = "batchadmin-copies"
             _expiry.daemon = True
             _expiry.start()
+
+
+def _put_last(copy: LocalCopy, held: Held) -> None:
+    """So that it is the last to be dropped."""
+    if copy in held:
+        held.remove(copy)
+    held.append(copy)
 
 
 def forget_recent() -> None:

@@ -47,8 +47,8 @@ def _models(ignored: Collection[str]) -> Iterator[type[models.Model]]:
     tables = {each.alias: each.introspection.table_names() for each in connections.all() if each.in_atomic_block}
     for model in apps.get_models(include_auto_created=True):
         meta = model._meta
-        is_ours = meta.app_label == "batchadmin" or meta.proxy or meta.label in ignored
-        if not is_ours and meta.db_table in tables.get(router.db_for_write(model), ()):
+        is_left_out = meta.app_label == "batchadmin" or meta.proxy or meta.label in ignored
+        if not is_left_out and meta.db_table in tables.get(router.db_for_write(model), ()):
             yield model
 
 

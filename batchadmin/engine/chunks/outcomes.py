@@ -232,9 +232,10 @@ class ChunkOutcomes:
             )
             for index, (phase, error) in sorted(self._rejected.items())
         ]
+        changes = self._changes if with_amendments else {}
         amendments = [
             Amended(before=plain_json.dumps(before), after=plain_json.dumps(after), **self._place(position, index))
-            for index, (before, after) in sorted(self._changes.items() if with_amendments else ())
+            for index, (before, after) in sorted(changes.items())
             if index not in self._rejected
         ]
         packed = chunk.packed_places if self._keys == chunk.keys else None

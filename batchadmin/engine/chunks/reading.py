@@ -48,7 +48,9 @@ class ReadAhead:
             with ThreadPoolExecutor(1, "batchadmin-reader") as self._thread:
                 yield
         finally:
-            self._values = self._thread = self._next = None
+            self._values = None
+            self._thread = None
+            self._next = None
 
     def _take(self) -> Any:
         """An error in reading ahead is raised only now, in its own turn."""

@@ -109,8 +109,10 @@ def _are_the_rows_of_the_chain(given: Sequence[QuerySet], writers: Writers, run:
     name = next((name for name, rows in writers.items() if rows.target.provenance), None)
     if name is None:
         return False
-    left_out = chain = rows_of(run.job, [run.manifest.id], name, with_shared=True)
-    for queryset in (each.using(chain.db) for each in given):
+    chain = rows_of(run.job, [run.manifest.id], name, with_shared=True)
+    left_out = chain
+    for each in given:
+        queryset = each.using(chain.db)
         if queryset.exclude(pk__in=chain.values("pk")).exists():
             return False
         left_out = left_out.exclude(pk__in=queryset.values("pk"))

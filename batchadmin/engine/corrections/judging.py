@@ -127,7 +127,9 @@ def _record_of_a_removed_parent(comparison: Comparison) -> str | None:
     """In a table that refers to itself. Without a natural key, a parent that goes may be replaced."""
     table = comparison.table
     assert table
-    for foreign_key in table.target.references_to_itself if table.has_natural_key else ():
+    if not table.has_natural_key:
+        return None
+    for foreign_key in table.target.references_to_itself:
         target = foreign_key.target_field.attname
         for records in comparison.scan.records.pages():
             by_parent = {(record.values.get(foreign_key.attname),): record for record in records}

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from batchadmin.engine.corrections.comparison import Comparison
 from batchadmin.engine.corrections.lacking_rows import LackingRows
 from batchadmin.engine.request import KEEP, REMOVE
-from batchadmin.engine.stored_rows.descriptions import name_of, some_of
+from batchadmin.engine.stored_rows.descriptions import EXAMPLES_IN_A_REFUSAL, name_of, some_of
 from batchadmin.engine.stored_rows.other_loads import OtherLoads
 from batchadmin.items.stored_rows import StoredRow
 from batchadmin.repository import ledger, loads
@@ -26,9 +26,9 @@ def find_missing_rows(comparison: Comparison) -> None:
         for page in _with_our_provenance(comparison):
             _answer(comparison, page, brought, is_ours=True)
             brought.discard(row.key for row in page)
-        for keys in brought.pages() if comparison.table else ():
-            assert comparison.table
-            _answer(comparison, list(comparison.table.find(keys).values()), brought, is_ours=False)
+        if comparison.table:
+            for keys in brought.pages():
+                _answer(comparison, list(comparison.table.find(keys).values()), brought, is_ours=False)
     _refuse_if_unknown(comparison)
 
 
@@ -116,10 +116,11 @@ def question_about_missing_rows(comparison: Comparison) -> tuple[str, list[WayFo
     if comparison.run.state.missing or not count or comparison.may_lack_rows_by_design:
         return None
     examples = some_of(comparison.effect.examples["missing"], count)
-    return f"The correction lacks {counted(count, 'row')} that it corrects: {examples}.", [
+    ways: list[WayForward] = [
         AnswerMissing(REMOVE, wording="add {flag} if they were withdrawn"),
         AnswerMissing(KEEP, wording="{flag} if they still stand"),
     ]
+    return f"The correction lacks {counted(count, 'row')} that it corrects: {examples}.", ways
 
 
 def refuse_unsafe_removal(comparison: Comparison) -> None:
@@ -161,7 +162,7 @@ def note_other_holders(comparison: Comparison) -> None:
             sought.update({record.key: beginning for record in records if record.change})
         for use in _other_loads(comparison).bringing(sought):
             holders.setdefault(comparison.name_of(use.summary), use.keys[0])
-    for holder, key in list(holders.items())[:3]:
+    for holder, key in list(holders.items())[:EXAMPLES_IN_A_REFUSAL]:
         comparison.effect.notes.append(f"Row {quoted(key)} would change, and {holder} also holds it.")
 
 

@@ -62,7 +62,9 @@ def refuse_unless_mendable(job: Job, manifest: Manifest) -> None:
     whole_file = Correct(manifest.manifest_id, manifest.pk, wording="mend the whole file, and give {flag}")
     if not manifest.is_file or not job.file_readers:
         raise CorrectionRefused(f"{job.name} has no file reader, so it cannot read mended rejects.", [whole_file])
-    for step in [] if job.takes_mended_rejects else job.all_steps:
+    if job.takes_mended_rejects:
+        return
+    for step in job.all_steps:
         only_stores_records = isinstance(step, ChunkStep) and step.chunk_writer.can_preview
         if not (only_stores_records and step.name in job.file_readers):
             raise CorrectionRefused(

@@ -84,14 +84,15 @@ class _Constraints(ExitStack):
     def problems(self, records: Sequence[Record]) -> dict[int, str]:
         """By record number."""
         problems: dict[int, str] = {}
-        for run in self._runs(records):
-            found = self._foresight.problems(self._as_rows(run))
-            problems |= {run[position].number: problem for position, problem in found.items()}
-            if self._frees_a_value(run[-1]) and run[-1].number not in problems:
-                self._vacated.update({run[-1].key: True})
+        for batch in self._batches(records):
+            found = self._foresight.problems(self._as_rows(batch))
+            problems |= {batch[position].number: problem for position, problem in found.items()}
+            last = batch[-1]
+            if self._frees_a_value(last) and last.number not in problems:
+                self._vacated.update({last.key: True})
         return problems
 
-    def _runs(self, records: Sequence[Record]) -> Iterator[Sequence[Record]]:
+    def _batches(self, records: Sequence[Record]) -> Iterator[Sequence[Record]]:
         """Each ends with a record that frees a unique value, or with the last."""
         start = 0
         for stop, record in enumerate(records, 1):

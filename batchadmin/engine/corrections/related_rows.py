@@ -64,7 +64,9 @@ def refuse_if_others_rely_on_lists(comparison: Comparison) -> None:
 def _refuse_second_calls(comparison: Comparison, related: RelatedList) -> None:
     listed = TableRows.of_list(related, None)
     with OutsideCalls(listed, since=comparison.ancestors[0].created_at) as calls:
-        for primary_keys in _rows_going(comparison, related) if calls else ():
+        if not calls:
+            return
+        for primary_keys in _rows_going(comparison, related):
             for step, _ in calls.losing_their_key(listed.with_primary_keys(primary_keys), {}):
                 comparison.refuse(
                     f"Step {step.name} has made its call for a row of {related.table} that the correction would "

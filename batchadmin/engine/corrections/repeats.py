@@ -41,7 +41,9 @@ def _what_would_repeat_writes(comparison: Comparison, *, replaces_rows: bool) ->
 
 def _refuse_second_calls(comparison: Comparison, table: TableRows) -> None:
     with OutsideCalls(table, since=comparison.ancestors[0].created_at) as calls:
-        for rows, new_values in _rows_concerned(comparison, table) if calls else ():
+        if not calls:
+            return
+        for rows, new_values in _rows_concerned(comparison, table):
             for step, row in calls.losing_their_key(rows, new_values):
                 comparison.refuse(
                     f"Step {step.name} has made its call for row {quoted(row.label)} of {table.table}. The correction "

@@ -1,6 +1,7 @@
 """Finds the rows that a whole-file sync lacks, and those that it has again."""
 
 import json
+import math
 
 from django.db import transaction
 from django.db.models import QuerySet
@@ -78,7 +79,7 @@ def _mark_or_remove(comparison: Comparison, sync: Sync, rows: list[StoredRow]) -
 
 def _refuse_short_input(comparison: Comparison, sync: Sync, lacking: int, standing: int) -> None:
     examples = some_of(comparison.effect.examples["removed" if sync.delete else "marked"], lacking)
-    percent = -(-100 * lacking // standing)  # rounded up, so that it is enough as a limit
+    percent = math.ceil(100 * lacking / standing)  # rounded up, so that it is enough as a limit
     raise_it = GiveOption(
         MAX_MISSING, f"{percent / 100:g}", condition="if they really were withdrawn", wording="{condition}, add {flag}"
     )
@@ -108,7 +109,9 @@ def _find_returning_rows(comparison: Comparison, table: TableRows, scope: QueryS
 
 def _refuse_returning_to_new_parents(comparison: Comparison, table: TableRows, marking: Marking) -> None:
     """Marks are taken off before any record is loaded, and only for records that are known to be good."""
-    for keys in keys_that_may_be_accepted(comparison) if marking.names else ():
+    if not marking.names:
+        return
+    for keys in keys_that_may_be_accepted(comparison):
         sought = set(keys)
         for marks in sync_marks.pages(table.table):
             ours = [mark for mark in marks if mark.key in sought and _shares_a_field(mark, marking)]

@@ -59,4 +59,8 @@ def _to_restart(step: JobStep, run: Run, given: Mapping[str, Any], launched: int
 
 
 def _missing_for(step: JobStep, run: Run, *, is_correction: bool) -> str:
-    return run.state.missing if is_correction or (step.job.syncs and run.state.missing == KEEP) else ""
+    """The parent's answer about missing rows, if the child can take it. A sync takes only KEEP."""
+    missing = run.state.missing
+    if is_correction or (step.job.syncs and missing == KEEP):
+        return missing
+    return ""

@@ -43,7 +43,8 @@ def _manifest_of_sibling(step: JobStep, run: Run, source: str) -> Manifest | Non
     siblings = [name for name in before if name in readers and history[name].child]
     if not siblings:
         return None
-    sibling, own = history[siblings[-1]], history.get(step.name)
+    sibling = history[siblings[-1]]
+    own = history.get(step.name)
     beside_sibling = _steps_beside(run.job.step_named(siblings[-1]), run.job)
     harmless = readers | {each.name for each in run.job.all_steps if each.flows} | _steps_beside(step, run.job)
     for name, past in history.items():

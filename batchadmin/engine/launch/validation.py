@@ -202,7 +202,10 @@ def _check_targets(run: Run, findings: Findings, *, is_plan: bool) -> None:
         raise in_the_way
     if str(in_the_way) not in map(str, findings.obstacles):  # a child may have found it too
         findings.warnings = [each for each in findings.warnings if str(each) != str(in_the_way)]
-        (findings.obstacles if is_refused else findings.warnings).append(in_the_way)
+        if is_refused:
+            findings.obstacles.append(in_the_way)
+        else:
+            findings.warnings.append(in_the_way)
 
 
 def _refuse_first_child_of_another_team(request: LaunchRequest, params: Mapping[str, Any], state: RunState) -> None:

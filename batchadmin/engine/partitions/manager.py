@@ -178,5 +178,6 @@ class PartitionManager:
             # A fallback would also drop the work of partitions that were only interrupted.
             raise Failed(error, final=len(own_faults) < len(unfinished), at_fault=at_fault)
         if unfinished:
-            self._interrupted.is_unattended |= not self._interrupted.is_set()  # only a partition's process was told
+            if not self._interrupted.is_set():  # the signal may have reached only a partition's process
+                self._interrupted.is_unattended = True
             raise Stopped

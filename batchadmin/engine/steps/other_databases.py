@@ -35,8 +35,9 @@ def refusing_writes_elsewhere(
         return execute(sql, params, many, context)
 
     with ExitStack() as stack:
-        for alias in () if step.replay_safe else set(connections) - {DEFAULT_DB_ALIAS}:
-            stack.enter_context(connections[alias].execute_wrapper(refuse_writes))
+        if not step.replay_safe:
+            for alias in set(connections) - {DEFAULT_DB_ALIAS}:
+                stack.enter_context(connections[alias].execute_wrapper(refuse_writes))
         yield
 
 

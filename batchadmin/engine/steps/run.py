@@ -98,8 +98,14 @@ class Run:
 
     def as_dry_run(self) -> "Run":
         """For reading the step's input from its start, with no effect on this run."""
-        state = replace(self.state, is_dry_run=True, captured_log=None, unchanged_records=())
-        state.has_opened_source = state.has_used_rows_of = False
+        state = replace(
+            self.state,
+            is_dry_run=True,
+            captured_log=None,
+            unchanged_records=(),
+            has_opened_source=False,
+            has_used_rows_of=False,
+        )
         return replace(self, context={}, job_context=deepcopy(self.job_context), state=state)
 
     @cached_property

@@ -40,17 +40,19 @@ class StepRunner:
         self.is_in_snapshot = False  # whether the open transaction is REPEATABLE READ or SERIALIZABLE
         run.exit_code = row.checkpoint.exit_code
         self.commits = 0  # of chunks and task calls, in this execution
-        self._blamed: tuple[BaseException, RecordsAtFault] | None = None
+        self._blamed_error: BaseException | None = None
+        self._at_fault: RecordsAtFault | None = None  # the records that caused that error
         run.state.reading_history = self._outside_any_snapshot
 
     def blame(self, error: BaseException, at_fault: RecordsAtFault) -> None:
         """The error itself stays as it is, because the job's `retry` and its tests look at it."""
-        self._blamed = error, at_fault
+        self._blamed_error = error
+        self._at_fault = at_fault
 
     def failed_with(self, error: BaseException) -> Failed:
         if isinstance(error, Failed):
             return error
-        at_fault = self._blamed[1] if self._blamed and self._blamed[0] is error else None
+        at_fault = self._at_fault if error is self._blamed_error else None
         return Failed(error, final=not isinstance(error, Exception), at_fault=at_fault)
 
     def _outside_any_snapshot(self) -> AbstractContextManager[None]:

@@ -147,7 +147,10 @@ class Effect:
         if example and self.wants_example(kind):
             self.examples.setdefault(kind, []).append(example)
         if changes_table:
-            self._rows_total.change += (after is not None) - (before is not None)
+            if after is not None:
+                self._rows_total.change += 1
+            if before is not None:
+                self._rows_total.change -= 1
             for column, total in self._money_totals.items():
                 total.change += _amount_in(after or {}, *column) - _amount_in(before or {}, *column)
         elif kind == "missing" and before:

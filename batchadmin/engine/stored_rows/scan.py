@@ -56,18 +56,15 @@ class BadRecord(NamedTuple):
     @classmethod
     def of(cls, reject: Reject, error: Exception) -> "BadRecord":
         lacks_parent = isinstance(error, RecordError) and error.lacks_parent
-        may_need_other_rows = lacks_parent or reject.phase == Reject.Phase.PROCESS
-        sought = error.sought_parent if isinstance(error, RecordError) else None
-        is_conflict = isinstance(error, RecordConflict)
         return cls(
             reject.record,
             reject.line,
             reject.key,
             reject.reason,
-            is_conflict,
-            lacks_parent,
-            may_need_other_rows,
-            sought,
+            is_conflict=isinstance(error, RecordConflict),
+            lacks_parent=lacks_parent,
+            may_need_other_rows=lacks_parent or reject.phase == Reject.Phase.PROCESS,
+            sought_parent=error.sought_parent if isinstance(error, RecordError) else None,
         )
 
 

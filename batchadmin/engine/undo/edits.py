@@ -11,6 +11,7 @@ from batchadmin import db
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.engine.steps.endings import Stopped
 from batchadmin.engine.stored_rows.by_content import ContentMatcher
+from batchadmin.engine.stored_rows.effect import MAX_EXAMPLES
 from batchadmin.engine.stored_rows.other_loads import run_of
 from batchadmin.engine.stored_rows.scan import Accepted, InputScan
 from batchadmin.engine.undo import old_values
@@ -36,7 +37,7 @@ class Differing:
     def add(self, examples: Iterable[str]) -> None:
         for example in examples:
             self.count += 1
-            if len(self.examples) < 10:
+            if len(self.examples) < MAX_EXAMPLES:
                 self.examples.append(example)
 
 

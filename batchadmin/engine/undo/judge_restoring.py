@@ -138,9 +138,11 @@ def _orphans(undo: TableUndo, labels: Sequence[str], rows: Sequence[Row]) -> Map
 
 def _refuse_orphans(undo: TableUndo, so_far: Sequence[TableUndo], orphans: DiskDict[Orphan]) -> None:
     """Unless the same undo puts their parents back."""
+    if not orphans:
+        return
     of_lists = [field for related in undo.rows.lists for field in related.other_foreign_keys]
     targets = {field.target_field for field in [*undo.rows.target.foreign_keys, *of_lists]}
-    for parents in so_far if orphans else ():
+    for parents in so_far:
         own_targets = [field for field in targets if field.model._meta.db_table == parents.rows.table]
         for page in parents.reversals.pages():
             removed = [each.before for each in page.values() if each.is_removed and each.before]

@@ -159,7 +159,9 @@ class UndoJudgement(ExitStack):
 
     def _note_calls(self, undo: TableUndo) -> None:
         with OutsideCalls(undo.rows, since=undo.table.summaries[0].created_at) as calls:
-            pages = undo.rows_to_remove() if calls else ()
+            if not calls:
+                return
+            pages = undo.rows_to_remove()
             by_step = Counter(step.name for page in pages for step, _ in calls.losing_their_key(page, {}))
         for name, count in by_step.items():
             undo.effect.notes.append(

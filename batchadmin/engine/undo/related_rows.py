@@ -29,8 +29,9 @@ def labels_of_lists(undo: TableUndo, names_in_input: Callable[[], Collection[str
             names.add(rows.target.children.label)
         if HISTORY in summary.purged and table.rows.model._meta.many_to_many:
             names.update(names_in_input())
-    for page in undo.reversals.pages() if table.has_changes else ():
-        names.update(name for reversal in page.values() for name in reversal.before or ())
+    if table.has_changes:
+        for page in undo.reversals.pages():
+            names.update(name for reversal in page.values() for name in reversal.before or ())
     return set(filter(is_list_label, names))
 
 
@@ -50,7 +51,9 @@ def _primary_key(related: RelatedList, row: Mapping[str, object]) -> Key:
 def referred_to(related: RelatedList, restored: Sequence[Restored]) -> dict[int, str]:
     """By position, why rows of that list cannot be deleted."""
     positions = {key: position for position, keys, _ in list_differences(related, restored) for key in keys}
-    references = References(related.model).to(list(positions)) if positions else ()
+    if not positions:
+        return {}
+    references = References(related.model).to(list(positions))
     return {
         positions[reference.row]: f"a row of {reference.table} refers to one of its {related.name}"
         for reference in references
@@ -77,7 +80,9 @@ def restore_lists(rows: TableRows, restored: Sequence[Restored]) -> None:
         found = list(list_differences(related, restored))
         surplus = [key for _, keys, _ in found for key in keys]
         listed.lock(surplus)
-        for problem in referred_to(related, restored).values():
+        problems = referred_to(related, restored)
+        if problems:
+            problem = next(iter(problems.values()))
             raise BatchError(
                 f"A row of {rows.table} cannot be restored: {problem}; remove that reference, then restart."
             )
