@@ -7,7 +7,9 @@ import pytest
 from django import forms
 
 from batchadmin import JobNotRestartable, JobStep, TaskStep, launch, operations, teams, undo
+from batchadmin.engine.execution.worker import take_execution
 from batchadmin.models import Action, Alert, InstanceSummary, ScheduleState
+from batchadmin.processes import Liveness, Process
 from batchadmin.queries.schedules import schedule_rows, slot_rows
 from batchadmin.repository import instance_state, leases
 from batchadmin.scheduler.workers import Workers
@@ -245,6 +247,24 @@ def test_a_failure_that_a_person_has_taken_in_hand_is_not_retried(tick):
     job = daily(Faulty(times=2), retries=5)
     tick("2026-06-01 12:00"), tick("2026-06-02 02:00")
     launch(job, day=june(2))
+    assert tick("2026-06-02 05:00") == []
+
+
+def test_a_retry_that_a_person_stopped_stays_stopped_though_its_worker_is_then_lost(tick, monkeypatch):
+    daily(Faulty(), retries=5)
+    tick("2026-06-01 12:00"), tick("2026-06-02 02:00")
+    instance = InstanceSummary.objects.get().pk
+
+    def start_and_be_stopped(workers, execution_id):
+        take_execution(execution_id)
+        operations.stop(instance, TESTER)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Workers, "start", start_and_be_stopped)
+        assert tick("2026-06-02 02:10") == ["restarted"]
+        patch.setattr(Process, "liveness", lambda process: Liveness.GONE)
+        tick("2026-06-02 02:11")
+    assert Action.objects.values_list("name", "actor").latest("pk") == ("recover", "scheduler")
     assert tick("2026-06-02 05:00") == []
 
 
