@@ -41,7 +41,7 @@ def test_the_page_on_commands(manage, csv_file, monkeypatch):
 
 def test_the_runbook(manage):
     instance = fails_once()
-    listing, showing, restarting = commands_of(blocks("docs/runbook.md", "console")[0], instance)
+    listing, showing, restarting = commands_of(blocks("docs/runbook.md", "shell")[0], instance)
     assert "FAILED" in manage(*listing)[1]
     assert "FAILED" in manage(*showing)[1]
     assert manage(*restarting)[0] == 0
