@@ -36,7 +36,9 @@ def exact_text(value: Any) -> str:
         return str(value.value if isinstance(value, Enum) else value)
     if hasattr(value, "isempty"):  # one of PostgreSQL's ranges
         return str(value)
-    raise BatchError(f"A {type(value).__name__} has no exact spelling; turn it into text or a number first.")
+    raise BatchError(
+        f"A {type(value).__name__} cannot be written exactly as text; turn it into text or a number first."
+    )
 
 
 def with_exact_texts(values: Sequence[Any]) -> Sequence[Any]:

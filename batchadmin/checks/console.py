@@ -31,7 +31,9 @@ def _console() -> Iterator[CheckMessage]:
     try:
         reverse("batchadmin:home")
     except (NoReverseMatch, AttributeError):
-        yield warning(10, "The console has no address.", 'Add path("batch/", include("batchadmin.console.urls")).')
+        yield warning(
+            10, "The console is not in the project's URLs.", 'Add path("batch/", include("batchadmin.console.urls")).'
+        )
         return
     for app in _CONSOLE_APPS:
         if not apps.is_installed(app):
@@ -46,7 +48,7 @@ def _console() -> Iterator[CheckMessage]:
         if engine is None or path not in engine.context_processors:
             yield error(13, f"The console needs {path}.", "Add it to the context_processors of TEMPLATES.")
     if not _leads_somewhere(str(settings.LOGIN_URL)):
-        yield warning(11, "LOGIN_URL leads nowhere, so nobody can log in.", 'Set it, for example to "admin:login".')
+        yield warning(11, "LOGIN_URL matches no view, so nobody can log in.", 'Set it, for example to "admin:login".')
 
 
 def _leads_somewhere(address: str) -> bool:

@@ -77,13 +77,17 @@ def _broker() -> Iterator[CheckMessage]:
 @system_check
 def _services() -> Iterator[CheckMessage]:
     if conf.lease_duration().total_seconds() < 1:
-        yield error(18, "Healthy workers would be taken for lost.", "Set BATCHADMIN_LEASE_SECONDS to 1 or more.")
+        yield error(
+            18,
+            "The lease is so short that healthy workers would be treated as lost.",
+            "Set BATCHADMIN_LEASE_SECONDS to 1 or more.",
+        )
     if 0 < len(conf.metrics_token()) < _SHORTEST_TOKEN:
         yield error(19, "The metrics token can be guessed.", f"Give it {_SHORTEST_TOKEN} random characters or more.")
     if conf.site_url() and not conf.site_url().startswith(("http://", "https://")):
-        yield error(23, "BATCHADMIN_URL is not a whole address.", "Begin it with https://.")
+        yield error(23, "BATCHADMIN_URL is not an absolute URL.", "Begin it with https://.")
     try:
         if attached() and not (find_spec("javaobj") and find_spec("psycopg")):
             yield error(21, "Attaching Spring Batch needs more packages.", "Install batchadmin[spring].")
     except ImproperlyConfigured as mistake:
-        yield error(22, str(mistake), "Each needs a url and the JVM's time_zone, such as Europe/Berlin.")
+        yield error(22, str(mistake), "Each repository needs a url and the JVM's time_zone, such as Europe/Berlin.")

@@ -20,7 +20,11 @@ from batchadmin.teams import NO_TEAM
 def _folders() -> Iterator[CheckMessage]:
     home = conf.home()
     if not home.is_absolute():
-        yield error(14, f"The home folder, {home}, moves with the working directory.", "Set BATCHADMIN_HOME in full.")
+        yield error(
+            14,
+            f"The home folder, {home}, is relative to the working directory.",
+            "Set BATCHADMIN_HOME to an absolute path.",
+        )
     for name in ("MEDIA_ROOT", "STATIC_ROOT"):
         root = getattr(settings, name)
         if root and home.resolve().is_relative_to(Path(root).resolve()):
@@ -44,11 +48,17 @@ def _storages() -> Iterator[CheckMessage]:
         try:
             Folder.named(given)
         except Refusal as refusal:
-            yield error(40, f"A folder of the console cannot be used. {refusal.in_words}", "Mend it, or STORAGES.")
+            yield error(
+                40,
+                f"A folder of the console cannot be used. {refusal.in_words}",
+                "Correct the folder's setting, or STORAGES.",
+            )
     try:
         kept = store_of_kept_inputs().place("")
     except Refusal as refusal:
-        yield error(40, f"Inputs cannot be kept. {refusal.in_words}", "Mend STORAGES.")
+        yield error(
+            40, f"Inputs cannot be kept. {refusal.in_words}", "Correct the storage named batchadmin in STORAGES."
+        )
         return
     for folder in _teams_by_folder():
         if kept.is_relative_to(folder.place) and not conf.home().resolve().is_relative_to(folder.place):  # else E017
@@ -92,4 +102,4 @@ def _teams() -> Iterator[CheckMessage]:
                     "Move it out of the team's folder.",
                 )
     for team in sorted({*conf.teams_with_settings()} - {job.team for job in all_jobs()}):
-        yield warning(15, f"BATCHADMIN_TEAMS names {team}, which is no job's team.", "Check its spelling.")
+        yield warning(15, f"BATCHADMIN_TEAMS names {team}, but no job has that team.", "Check its spelling.")

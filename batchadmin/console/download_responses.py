@@ -24,7 +24,7 @@ class _CheckedFileResponse(FileResponse):
 def file_response(instance_id: int, key: str) -> FileResponse:
     team = permitted.team_of(permitted.instance(instance_id))
     if not teams.may(Right.OPERATE, team) and may_have_hidden_values(instance_id):
-        raise NotPermitted("It may hold values that are stored encrypted, so only an operator can have it.")
+        raise NotPermitted("This file may hold values that are stored encrypted, so only an operator can download it.")
     file = operations.open_file(instance_id, key)
     # Its type is never guessed from the name, so that no browser runs an attached page under the console's origin.
     response = _CheckedFileResponse(

@@ -14,7 +14,9 @@ from django_htmx.http import HttpResponseClientRedirect
 from django_htmx.middleware import HtmxDetails
 
 _BEFORE_THE_LOGIN = "Your login had expired, so nothing was done. Log in to go back to the form."
-_AFTER_THE_LOGIN = "What you sent before you logged in was not done. Check the form, and send it again."
+_AFTER_THE_LOGIN = (
+    "Your login had expired, so the form that you sent was not carried out. Check the form, and send it again."
+)
 # The login page takes its own message, so a cookie carries the second one past it.
 _UNSENT = "batchadmin_unsent"
 

@@ -45,9 +45,9 @@ def confined(field: forms.Field, text: str, team: str) -> str:
     verb = "read" if is_source else "write"
     key = "READ_FOLDERS" if is_source else "WRITE_FOLDERS"
     setting = f"{key} of {team} in BATCHADMIN_TEAMS" if team else f"BATCHADMIN_{key}"
-    allowed = f"only inside {', '.join(map(str, folders))}" if folders else "nowhere"
+    allowed = f"it may do so only inside {', '.join(map(str, folders))}" if folders else "no folder is open to it"
     shown = quoted(without_secrets(text), 200)
-    raise PathNotAllowed(f"The console may not {verb} {shown}; it may do so {allowed} ({setting}).")
+    raise PathNotAllowed(f"The console may not {verb} {shown}; {allowed} ({setting}).")
 
 
 def _if_allowed(path: str, folders: list[Folder], team: str) -> str | None:

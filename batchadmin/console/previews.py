@@ -20,7 +20,7 @@ from batchadmin.repository.models import LaunchCheck
 from batchadmin.text import counted
 from batchadmin.ways_forward import AnswerMissing
 
-CHANGED_SINCE = "Nothing was done, because this preview is no longer the one that you confirmed. Look at it again."
+CHANGED_SINCE = "Nothing was done, because things have changed since the preview that you confirmed. Look at it again."
 
 
 @dataclass(frozen=True)

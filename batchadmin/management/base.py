@@ -60,16 +60,18 @@ def parse_assignments(assignments: Sequence[str]) -> dict[str, str]:
         name, equals, value = assignment.partition("=")
         if not equals or name in values:
             shown = quoted(f"{name}={without_secrets(value)}" if equals else without_secrets(assignment))
-            raise InvalidJobParameters(f"Write each parameter once, as name=value, unlike {shown}.")
+            raise InvalidJobParameters(f"The argument {shown} is not valid. Write each parameter once, as name=value.")
         values[name] = value
     return values
 
 
 def add_launch_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("parameters", nargs="*", metavar="name=value")
+    parser.add_argument("parameters", nargs="*", metavar="name=value", help="The job's parameters.")
     add_run_arguments(parser)
-    parser.add_argument("--amend", action="store_true", help="Let a correction replace its ancestors' rows.")
-    parser.add_argument("--missing", choices=[REMOVE, KEEP], help="What to do with the rows that a correction lacks.")
+    parser.add_argument("--amend", action="store_true", help="Let a correction change the rows that it corrects.")
+    parser.add_argument(
+        "--missing", choices=[REMOVE, KEEP], help="What to do with stored rows that the correction lacks."
+    )
     parser.add_argument(
         "--accept-changes", action="store_true", help="Restart although the job has changed, as --plan describes."
     )
@@ -77,7 +79,7 @@ def add_launch_arguments(parser: ArgumentParser) -> None:
 
 def add_run_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--plan", action="store_true", help="Print what would happen, and change nothing.")
-    parser.add_argument("--csv", action="store_true", help="With --plan, print every row that would differ instead.")
+    parser.add_argument("--csv", action="store_true", help="With --plan, print every row that would change, as CSV.")
     parser.add_argument("--queue", action="store_true", help="Leave the run to a Celery worker, and do not wait.")
 
 
@@ -210,5 +212,6 @@ def _first_line(error: Exception) -> str:
 
 def _unavailable(error: Error) -> DatabaseUnavailable:
     return DatabaseUnavailable(
-        f"The database answered: {_first_line(error)}; check that it is up, not busy, and has had `manage.py migrate`."
+        f"The database answered: {_first_line(error)}; check that it is up and not busy, "
+        "and that `manage.py migrate` has been run."
     )

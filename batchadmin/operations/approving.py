@@ -113,7 +113,7 @@ def _decide(
                 if summary.status in RUNNING:
                     raise already_running(summary)
             if requests != expected:
-                raise ApprovalRefused(f"What instance {instance_id} asks for has just changed. Look at it again.")
+                raise ApprovalRefused(f"The request of instance {instance_id} has just changed. Look at it again.")
             _refuse_own_request(requests, actor)
             approvals.decide(requests, decision, actor.name)
             for request in requests:

@@ -39,13 +39,13 @@ def enqueue(
     request = LaunchRequest.from_python(job, corrects=corrects, mends=mends, amend=amend, missing=missing, **parameters)
     if "actor" in {**request.job.identity_fields, **request.job.option_fields}:
         raise InvalidJobParameters(
-            f"{request.job.name} has a parameter named actor, which enqueue() takes for who is asking; "
+            f"{request.job.name} has a parameter named actor, but enqueue() uses that name for the user who launches; "
             "rename the parameter, or use launch()."
         )
     if actor is None and _may_need_approval(request.job):
         raise InvalidJobParameters(
-            f"{request.job.name} can ask for approval, which whoever launched it must not give; "
-            "pass that person to enqueue(), as in actor=request.user."
+            f"{request.job.name} can ask for approval, and nobody may approve a run that they launched. "
+            "Tell enqueue() who is launching it, as in actor=request.user."
         )
     execution_id = admit_for_worker(replace(request, must_be_new=True), _as_actor(actor), "launch", str(request))
     if db.in_outer_transaction():

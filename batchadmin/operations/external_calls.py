@@ -31,9 +31,15 @@ def settle(instance_id: int, key: str, actor: Actor, *, happened: bool, result: 
         with instance_state.locked(instance_id):
             unknown = external_calls.pending([instance_id]).exclude(step__status__in=RUNNING)
             calls = [call for call in unknown if key in (call.key, call.idempotency_key)]
-            if len(calls) != 1 or not external_calls.resolve(calls[0].idempotency_key, state, stored_result):
+            if len(calls) > 1:
                 raise StaleRequest(
-                    f"Instance {instance_id} has no one call for {quoted(key)} whose outcome is unknown."
+                    f"Instance {instance_id} has several calls for {quoted(key)} whose outcome is unknown. "
+                    "Give the idempotency key of the one that you mean."
+                )
+            if not calls or not external_calls.resolve(calls[0].idempotency_key, state, stored_result):
+                raise StaleRequest(
+                    f"Instance {instance_id} has no call for {quoted(key)} whose outcome is unknown. "
+                    "Check the key; the call may have been settled already."
                 )
             outcome = f"The call for {quoted(calls[0].key)} {effect}."
             actions.record(summary, "settle", actor, outcome, reason)

@@ -8,6 +8,8 @@ from django.core.validators import ProhibitNullCharactersValidator
 from batchadmin.errors import InvalidJobParameters
 
 MAX_TEXT_LENGTH = 2000
+REASON_HELP = "Why you are doing this, for the audit log."
+NOTE_HELP = "A note for the audit log."
 
 _TOO_LONG = f"Keep the note to {MAX_TEXT_LENGTH:,} characters."
 _NO_REASON_TO_ABANDON = f"Give a reason for abandoning, of at most {MAX_TEXT_LENGTH:,} characters."
@@ -43,19 +45,19 @@ class OperationForm(forms.Form):
 
 
 class RestartForm(OperationForm):
-    reason = TextField(required=False, label="Note (optional)")
+    reason = TextField(required=False, label="Note (optional)", help_text=NOTE_HELP)
 
     messages = {("reason", "max_length"): _TOO_LONG}
 
 
 class AbandonForm(OperationForm):
-    reason = TextField()
+    reason = TextField(help_text=REASON_HELP)
 
     messages = {("reason", "required"): _NO_REASON_TO_ABANDON, ("reason", "max_length"): _NO_REASON_TO_ABANDON}
 
 
 class UndoForm(OperationForm):
-    reason = TextField()
+    reason = TextField(help_text=REASON_HELP)
     accept_unchecked = forms.BooleanField(
         required=False, help_text="Remove rows even if they could not be checked for later edits."
     )
@@ -67,7 +69,7 @@ class SettleForm(OperationForm):
     key = TextField(required=False, max_length=None, help_text="The record's key, or the idempotency key.")
     outcome = forms.ChoiceField(choices=[("happened", "It happened"), ("not-happened", "It did not happen")])
     result = TextField(required=False, help_text="Text for the step's record function, such as a charge's id.")
-    reason = TextField()
+    reason = TextField(help_text=REASON_HELP)
 
     positional = ("key", "outcome")
     messages = {
@@ -80,7 +82,7 @@ class SettleForm(OperationForm):
 
 
 class AnswerForm(OperationForm):
-    reason = TextField()
+    reason = TextField(help_text=REASON_HELP)
 
     messages = {("reason", "required"): _NO_REASON_FOR_ANSWER, ("reason", "max_length"): _NO_REASON_FOR_ANSWER}
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from django import forms
 
-from batchadmin.operations.forms import MAX_TEXT_LENGTH, OperationForm, TextField
+from batchadmin.operations.forms import MAX_TEXT_LENGTH, NOTE_HELP, REASON_HELP, OperationForm, TextField
 
 _DAY = r"[12]\d{3}-\d\d-\d\d"
 _MOMENT = rf"{_DAY}[T ]\d\d:\d\d(:\d\d)?(Z|[-+]\d\d:\d\d)?"
@@ -31,14 +31,16 @@ class DayOrMomentField(forms.CharField):
 
 
 class PauseForm(OperationForm):
-    reason = TextField()
+    reason = TextField(help_text=REASON_HELP)
 
     messages = {("reason", "required"): _NO_REASON, ("reason", "max_length"): _NO_REASON}
 
 
 class RangeForm(OperationForm):
     first = DayOrMomentField(label="From", help_text="The first day, such as 2026-01-31, or the first slot's time.")
-    last = DayOrMomentField(label="To", required=False, help_text="The last day or time, if it is not the same.")
+    last = DayOrMomentField(
+        label="To", required=False, help_text="The last day or time. By default, the same as the first."
+    )
 
     flags = {"first": "--from", "last": "--to"}
     messages = {
@@ -55,8 +57,8 @@ class RangeForm(OperationForm):
 
 
 class SkipForm(RangeForm):
-    reason = TextField()
+    reason = TextField(help_text=REASON_HELP)
 
 
 class BackfillForm(RangeForm):
-    reason = TextField(required=False, label="Note (optional)")
+    reason = TextField(required=False, label="Note (optional)", help_text=NOTE_HELP)

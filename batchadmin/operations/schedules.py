@@ -41,7 +41,7 @@ class ScheduleOperation:
 
 
 def pause(job: Job, actor: Actor, *, reason: str) -> str:
-    outcome = "The schedule launches nothing until it is unpaused. What is running goes on."
+    outcome = "The schedule launches nothing until it is unpaused. Runs that have started will carry on."
     with schedules.locked(job.name) as state:
         if state.paused_at:
             raise StaleRequest(f"{state.paused_by} has paused the schedule of {job.name} already.")
@@ -51,7 +51,7 @@ def pause(job: Job, actor: Actor, *, reason: str) -> str:
 
 
 def unpause(job: Job, actor: Actor) -> str:
-    outcome = "The schedule goes on, and catches up as after an outage."
+    outcome = "The schedule is active again, and will catch up on the slots that it missed, up to its limit."
     with schedules.locked(job.name) as state:
         if not state.paused_at:
             raise StaleRequest(f"The schedule of {job.name} is not paused.")
@@ -66,8 +66,8 @@ def skip(job: Job, actor: Actor, *, first: date, last: date, reason: str) -> str
         chosen = [row for row in rows if row.can_be_skipped]
         if not chosen:
             raise InvalidJobParameters(
-                f"{job.name} has nothing to skip there. Each slot has been launched already, or will not be; "
-                "to give up one that has failed, abandon its instance."
+                f"{job.name} has nothing to skip in that range, because every slot has been launched, skipped or "
+                "left out. To give up a slot whose run has failed, abandon its instance."
             )
         skipped = {"state": Slot.State.SKIPPED, "note": storable(reason), "asked_by": storable(actor.name)}
         schedules.put(Slot(job_name=job.name, key=row.time.key, **skipped) for row in chosen)
@@ -81,7 +81,7 @@ def unskip(job: Job, actor: Actor, *, first: date, last: date) -> str:
     with schedules.locked(job.name) as state:
         chosen = [row for row in rows_in_range(job, first, last, MOST_SKIPPED) if row.state == Slot.State.SKIPPED]
         if not chosen:
-            raise InvalidJobParameters(f"No slot of {job.name} is skipped there.")
+            raise InvalidJobParameters(f"No slot of {job.name} is skipped in that range.")
         now = timezone.now().astimezone(UTC)
         past = {row.time.key for row in chosen if state.started_at <= row.time.due <= now}
         if len(past) > MOST_BACKFILLED:
@@ -94,8 +94,8 @@ def unskip(job: Job, actor: Actor, *, first: date, last: date) -> str:
 
 
 _ALL = [
-    ScheduleOperation(name="pause", help="Have a job's schedule launch nothing.", form=PauseForm, function=pause),
-    ScheduleOperation(name="unpause", help="Let a paused schedule go on, and catch up.", function=unpause),
+    ScheduleOperation(name="pause", help="Pause a job's schedule.", form=PauseForm, function=pause),
+    ScheduleOperation(name="unpause", help="Start a paused schedule again. It then catches up.", function=unpause),
     ScheduleOperation(name="skip", help="Keep slots of a schedule from being launched.", form=SkipForm, function=skip),
     ScheduleOperation(name="unskip", help="Let skipped slots be launched after all.", form=RangeForm, function=unskip),
     ScheduleOperation(

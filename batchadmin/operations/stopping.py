@@ -26,7 +26,7 @@ def stop(instance_id: int, actor: Actor, after_attempt: int | None = None) -> st
                 instance_state.hold(instances.get(each))
             actions.record(summary, "stop", actor, "It had been interrupted, and will not be resumed unattended.")
             ended = "had lost its worker, so its attempt was closed as failed" if was_lost else "had been interrupted"
-            return f"Instance {instance_id} {ended}. It stays so until someone restarts it."
+            return f"Instance {instance_id} {ended}. It will not run again until someone restarts it."
         if was_lost:
             return f"Instance {instance_id} had lost its worker, so its attempt was closed as failed."
         if summary.status not in RUNNING:
@@ -102,7 +102,7 @@ def abandon(instance_id: int, reason: str, actor: Actor, after_attempt: int | No
 def _call_off(undo: InstanceSummary) -> None:
     if step_history.has_changed_rows(undo.pk):
         raise UndoRefused(
-            f"Instance {undo.pk} has taken some rows back already, and would leave a load half undone.",
+            f"Instance {undo.pk} has taken some rows back already, so abandoning it would leave a load half undone.",
             [Restart(undo.pk, wording="restart it instead")],
         )
     instance_state.call_off_undo(undo)

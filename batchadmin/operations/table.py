@@ -156,11 +156,14 @@ _ALL = [
         goes_on_in_background=True,
     ),
     Operation(
-        name="settle", help="Say what became of a call whose outcome is unknown.", form=SettleForm, function=_settle
+        name="settle",
+        help="Record whether an outside call with an unknown outcome happened.",
+        form=SettleForm,
+        function=_settle,
     ),
     Operation(
         name="approve",
-        help="Approve what an instance waits for, and resume it.",
+        help="Approve an instance's request for approval, and resume the instance.",
         form=AnswerForm,
         function=_approve,
         begins_an_attempt=True,
@@ -169,7 +172,7 @@ _ALL = [
     ),
     Operation(
         name="decline",
-        help="Decline what an instance waits for, and abandon it.",
+        help="Decline an instance's request for approval, and abandon the instance.",
         form=AnswerForm,
         function=_decline,
         goes_on_in_background=True,

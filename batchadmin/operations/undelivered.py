@@ -24,9 +24,9 @@ def resend(actor: Actor, newest_id: int | None = None) -> str:
         return "No undelivered alert was left to send."
     alert_ids = [each.alert_id for each in changed]
     if not alerts.outstanding().filter(alert__in=alert_ids).exists():
-        return "Nothing was sent, because every present channel has had these alerts, or they were dismissed for it."
+        return "Nothing was sent, because every current channel has received these alerts, or they were dismissed."
     sending.start(alert_ids)
-    return f"{counted(len(changed), 'alert')} will be tried now, and for another day if need be."
+    return f"{counted(len(changed), 'alert')} will be tried now, and retried for up to a day."
 
 
 def dismiss(actor: Actor, newest_id: int | None = None) -> str:

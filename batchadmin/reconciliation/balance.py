@@ -200,7 +200,7 @@ def _gaps(summary: InstanceSummary, past: step_history.StepHistory, count: int, 
         yield f"The step ended at record {position:,} of {count:,}."
     read_by_partitions = sum(each.totals.read for each in past.partitions.values())
     if past.partitions and read_by_partitions != position:
-        yield f"It counted {position:,} records, but its partitions {read_by_partitions:,}."
+        yield f"It counted {position:,} records, but its partitions counted {read_by_partitions:,}."
     rejects = stored.rejects(past)
     if rejects != totals.rejected and REJECTS not in summary.purged:
         yield f"It counted {totals.rejected:,} rejects, but {rejects:,} are stored."
@@ -210,7 +210,7 @@ def _gaps(summary: InstanceSummary, past: step_history.StepHistory, count: int, 
     if has_completed and past.last.checkpoint.kind.endswith(WITH_OUTSIDE_CALLS):
         calls = external_calls.count_unrecorded(summary.pk, past.last.step_name)
         if calls:
-            yield f"It began {calls:,} calls whose records then left its input, so they are not recorded."
+            yield f"It began {calls:,} calls for records that are no longer in its input, so they are not recorded."
 
 
 def _step_balance(

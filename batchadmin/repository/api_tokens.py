@@ -79,7 +79,7 @@ def authenticate(secret: str) -> Any:
     if token is None:
         raise NotAuthenticated("The token is not known.")
     if token.state != "active":
-        raise NotAuthenticated(f"The token is {token.state}.")
+        raise NotAuthenticated(f"The token is {token.state}. Ask an administrator for a new one.")
     user = user_named(token.username)
     if user is None or str(user.pk) != token.user_pk or not user.is_active:
         raise NotAuthenticated("The token's user is inactive, or has been renamed or deleted.")

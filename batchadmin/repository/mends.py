@@ -60,7 +60,7 @@ class Mending:
         for manifest in [self.original, *self.mends]:
             if REJECTS in manifest.instance.summary.purged or (manifest.mends_id and _has_lost_its_outcomes(manifest)):
                 raise Purged(
-                    f"The detail of manifest {manifest} was purged, so nothing tells which rejects are left to mend."
+                    f"The detail of manifest {manifest} was purged, so it is not known which rejects are left to mend."
                 )
 
     def mended_by(self, step: str, record: int, rejected_in: Manifest | None = None) -> Manifest | None:

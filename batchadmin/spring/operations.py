@@ -128,7 +128,9 @@ class Operator:
 
     def recover(self, *, is_confirmed: bool) -> str:
         if not is_confirmed:
-            raise InvalidJobParameters("Confirm that the JVM has ended: nothing in the repository can tell.")
+            raise InvalidJobParameters(
+                "Confirm that the JVM has ended, because the repository does not show whether it has."
+            )
         with self._acting("recover") as (query, history):
             attempts = history.open_attempts
             if not attempts:
@@ -245,7 +247,7 @@ def _refuse_another_identity(query: Session, attempt: Attempt) -> None:
     is_older = releases.release_of(query, attempt).startswith("5.")
     if is_6 and (is_older or any(each.name == "run.id" for each in attempt.parameters)):
         cause = "It ran under Spring Batch 5" if is_older else "Its job has an incrementer"
-        raise JobNotRestartable(f"{cause}, so 6 would begin a new instance from its parameters; {_BY_ID}")
+        raise JobNotRestartable(f"{cause}, so Spring Batch 6 would begin a new instance from its parameters; {_BY_ID}")
 
 
 def _parameter_arguments(attempt: Attempt) -> Iterator[str]:

@@ -39,8 +39,9 @@ def refuse_if_chunk_is_lost(query: Session, attempt: Attempt) -> None:
     are_chunk_steps = (each.get("batch.stepType", "").endswith(".ChunkOrientedStep") for each in readable)
     if any(are_chunk_steps) or len(readable) < len(failed):  # one whose context cannot be read may be such a step
         raise JobNotRestartable(
-            f"Spring Batch {release} has saved a place after the chunk that failed, so a restart would leave out its "
-            "records. Ask the job's owner to load those, to restart it, and to upgrade to 6.0.2 or later."
+            f"Spring Batch {release} saved its checkpoint after the chunk that failed, so a restart would leave out "
+            "that chunk's records. Ask the job's owner to load them, to restart the job, and to upgrade to 6.0.2 or "
+            "later."
         )
 
 

@@ -29,12 +29,12 @@ def test_the_login_and_then_one_page_say_that_nothing_was_done(client, operator,
     assert "nothing was done" in client.get("/accounts/login/").text
     client.force_login(operator)
     client.get("/", headers=HTMX)  # another tab's poll
-    assert "was not done" in client.get(instance_url).text
-    assert "was not done" not in client.get(instance_url).text
+    assert "was not carried out" in client.get(instance_url).text
+    assert "was not carried out" not in client.get(instance_url).text
     assert not Action.objects.filter(name="note").exists()
 
 
 def test_a_page_that_was_only_opened_has_no_such_warning(client, operator):
     assert "nothing was done" not in client.get("/", follow=True).text
     client.force_login(operator)
-    assert "was not done" not in client.get("/").text
+    assert "was not carried out" not in client.get("/").text

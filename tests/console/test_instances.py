@@ -17,9 +17,9 @@ def test_the_instance_page_says_what_happened(console, failed, instance_url):
     assert "Attempt 1 failed in load at record 3 (line 4). Committed: 2 of 4 records." in shown
     for text in (failed.manifest.sha256, "SkipLimitExceeded", "Resume at record 3", "2 pending", "Not reached"):
         assert text in shown
-    assert "hx-trigger" not in shown and "twice running" not in shown
+    assert "hx-trigger" not in shown and "failed with the same error" not in shown
     launch("import_receipts", manifest_id="M")
-    assert "twice running" in console.get(instance_url).text
+    assert "failed with the same error" in console.get(instance_url).text
     StepExecution.objects.update(write_count=0)
     assert "the records do not balance" in console.get(instance_url).text
 

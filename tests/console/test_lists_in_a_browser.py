@@ -121,7 +121,7 @@ def test_a_form_that_is_sent_after_the_login_has_expired_comes_back_with_its_tex
     press(page, "Abandon for good")
     expect(page.get_by_role("alert")).to_contain_text("nothing was done")
     log_in_again(page, operator)
-    expect(page.locator("[data-unsent]")).to_contain_text("was not done")
+    expect(page.locator("[data-unsent]")).to_contain_text("was not carried out")
     expect(page.get_by_label("Reason")).to_have_value('The "supplier" will resend')
     assert status(failed.instance) == "FAILED"
 

@@ -46,12 +46,12 @@ def test_a_parent_blames_the_record_on_which_its_child_has_since_failed(open_pag
     parent = launch(job, manifest_id="M", source=two_bad, chunk_size=1).instance
     launch(job, manifest_id="M")
     old_plan = open_page(f"/instances/{parent}/plan/")
-    assert "twice running" in old_plan.text
+    assert "failed with the same error" in old_plan.text
     launch(import_receipts, manifest_id="M", max_rejects=1)
 
     shown = above_timeline(open_page(f"/instances/{parent}/"))
     assert "has since been restarted, and has failed" in shown and "Record 4 (line 5)" in shown
-    assert "record 2" not in shown.lower() and "twice running" not in shown
+    assert "record 2" not in shown.lower() and "failed with the same error" not in shown
     assert listed_error(parent).startswith("import_receipts: Record 4 (line 5)")
     plan = old_plan.press(REJECT)
     assert "Nothing was done" in plan.text and "Record 4 (line 5)" in plan.text

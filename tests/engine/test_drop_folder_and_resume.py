@@ -208,7 +208,7 @@ def test_resume_never_restarts_what_a_person_stopped(held_at, gate, manage, numb
 
 def test_resume_leaves_a_failure_and_an_interruption_that_someone_then_stopped(held_at, gate, manage):
     instance = interrupt(held_at, gate, signal.SIGKILL)
-    assert "stays so" in manage("batch", "stop", instance)[1]
+    assert "will not run again until someone restarts it" in manage("batch", "stop", instance)[1]
     gate.fail("write-2")
     launch("count", name="broken", gate=gate.folder)
     gate.open()

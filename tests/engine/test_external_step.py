@@ -141,7 +141,7 @@ def test_a_worker_killed_in_a_call_leaves_it_for_an_operator_in_the_console(serv
     answers = [
         console.post(f"{page}settle/", form | extra, follow=True).text for extra in ({}, {"outcome": "not-happened"})
     ]
-    assert "happened, so a restart records it" in answers[0] and "has no one call" in answers[1]
+    assert "happened, so a restart records it" in answers[0] and "has no call for" in answers[1]
     assert (launch("bill", **MAY).status, service.charged, invoices()) == ("COMPLETED", [1, 2, 3, 4], ALL)
 
 

@@ -37,7 +37,7 @@ def test_a_restart_that_would_leave_out_the_failed_chunk_is_refused(jvm, is_faul
     jvm.run(*launch, "bad=7,java.lang.Long,false")
     assert "Account 7 is frozen." in console.get(PAGE).context["row"].error
     refusal = console.get(PAGE).context["restart_refusal"]
-    assert ("would leave out its records" in (refusal or "")) == is_faulty
+    assert ("would leave out that chunk's records" in (refusal or "")) == is_faulty
 
     assert jvm.run(*launch, "bad=0,java.lang.Long,false") == 0
     assert sorted(set(range(1, 21)) - set(jvm.counted)) == ([6, 7, 8, 9, 10] if is_faulty else [])
@@ -48,7 +48,7 @@ def test_a_failed_step_whose_context_cannot_be_read_may_have_lost_a_chunk(jvm, i
 
     def is_refused(context):
         jvm.sql("UPDATE batch_step_execution_context SET short_context = '', serialized_context = %s", context)
-        return "would leave out its records" in (console.get(PAGE).context["restart_refusal"] or "")
+        return "would leave out that chunk's records" in (console.get(PAGE).context["restart_refusal"] or "")
 
     tasklet = {"batch.stepType": "org.springframework.batch.core.step.tasklet.TaskletStep"}
     assert not is_refused(json.dumps(tasklet))

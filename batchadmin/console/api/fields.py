@@ -15,8 +15,8 @@ def _field(kind: str, description: str, **more: Any) -> Schema:
     return {"type": kind, "description": description, **more}
 
 
-_AMEND = _field("boolean", "Let a correction replace its ancestors' rows.")
-_MISSING = _field("string", "What to do with the rows that a correction lacks.", enum=[REMOVE, KEEP])
+_AMEND = _field("boolean", "Let a correction change the rows that it corrects.")
+_MISSING = _field("string", "What to do with stored rows that the correction lacks.", enum=[REMOVE, KEEP])
 _PLAN = _field("boolean", "Say what would happen, and change nothing.")
 _ATTEMPT = _field(
     "integer", "The instance's `attempts`, as last read. Any other is refused as stale.", minimum=1, maximum=2**31 - 1
@@ -27,7 +27,7 @@ LAUNCH_FIELDS = {
     "parameters": _field("object", "The job's identifying parameters and options."),
     "next": _field("boolean", "Take the next run_id. It needs an Idempotency-Key."),
     "corrects": _field("string", "Launch as a correction of the manifest with this id."),
-    "mends": _field("string", "The file has mended rejects of the manifest with this id."),
+    "mends": _field("string", "Load the file as mended rejects of the manifest with this id."),
     "amend": _AMEND,
     "missing": _MISSING,
     "note": _field("string", "For the audit log."),

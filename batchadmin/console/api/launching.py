@@ -30,7 +30,7 @@ from batchadmin.teams import Right
 def launch(request: HttpRequest, name: str) -> JsonResponse:
     job = permitted.job_or_child(name, Right.OPERATE)
     if job is UNDO_JOB:
-        raise NoSuchAddress("An undo is asked of the instance that it takes back.")
+        raise NoSuchAddress("An undo cannot be launched as a job. Post to the undo/ address of the instance to undo.")
     with reading_body(request, LAUNCH_FIELDS) as body:
         key = None if body.fields.get("plan") else key_of(request, f"launch {job.name}", body)
         return _Launch(job, body, key, actor_of(request)).respond()

@@ -32,7 +32,7 @@ _ERRORS = {
     "401": "There is no valid token.",
     "403": "The token's user may not do this, or may not name that path.",
     "404": "It does not exist, or the token's user may not see it.",
-    "409": "It was refused as things stand.",
+    "409": "The request was refused because of the current state of the job or instance.",
     "503": "The database or the broker is unavailable. Send the same request again.",
     "default": "Any other error, such as 405, 410, 411 or 413.",
 }
@@ -52,7 +52,7 @@ _KEY = _parameter(
 )
 _RANGE = [
     _parameter("query", "first", _TEXT, "The first day or time. Without it, no slots are listed."),
-    _parameter("query", "last", _TEXT, "The last day or time, if it is not the same."),
+    _parameter("query", "last", _TEXT, "The last day or time. By default, the same as the first."),
 ]
 _FILTERS = [
     _parameter("query", "status", {"type": "string", "enum": list(TABS)}),
@@ -91,7 +91,7 @@ def description(request: HttpRequest) -> JsonResponse:
 def _reading_paths() -> Description:
     instance = "/api/instances/{instance_id}/"
     listing = _parameter("path", "listing", {"type": "string", "enum": list(records.LISTS)})
-    step = _parameter("query", "step", _TEXT, "It is needed only if several steps have rejects.")
+    step = _parameter("query", "step", _TEXT, "The step whose rejects to download, if several steps have some.")
     return {
         "/api/openapi.json": _get("describe", _reply("This description.", JSON, {"type": "object"})),
         "/api/jobs/": _get("list_jobs", _json("The jobs.", "Jobs")),

@@ -53,7 +53,9 @@ def perform(request: HttpRequest, instance_id: int, operation: Operation) -> Jso
                 return outcome_response(instance_id, keyed.outcome, success_status(operation), keyed.follow_up_refusal)
             attempt = keyed.attempt
         elif attempt is None and operation.begins_an_attempt:
-            raise BadRequest(f"Give attempt or an {HEADER}, so that a retry begins no further attempt.")
+            raise BadRequest(
+                f"Give the field attempt or an {HEADER} header, so that a retry cannot begin another attempt."
+            )
         outcome = _carry_out(operation, OperationRequest(instance_id, actor, attempt), arguments, body)
         refusal = error_data(outcome.follow_up_refusal) if outcome.follow_up_refusal else None
         if keyed:

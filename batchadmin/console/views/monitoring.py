@@ -29,9 +29,18 @@ _OF_A_JOB: dict[str, tuple[str, Callable[[JobFigures], Any]]] = {
         "When an instance last completed.",
         lambda job: job.last_success and job.last_success.updated_at.timestamp(),
     ),
-    "last_success_duration_seconds": ("Its working time.", lambda job: job.last_success and job.last_success.seconds),
-    "last_success_records": ("The records that it read.", lambda job: job.last_success and job.last_success.records),
-    "last_success_rejects": ("Those that it rejected.", lambda job: job.last_success and job.last_success.rejected),
+    "last_success_duration_seconds": (
+        "The working time of the last success.",
+        lambda job: job.last_success and job.last_success.seconds,
+    ),
+    "last_success_records": (
+        "The records that the last success read.",
+        lambda job: job.last_success and job.last_success.records,
+    ),
+    "last_success_rejects": (
+        "The records that the last success rejected.",
+        lambda job: job.last_success and job.last_success.rejected,
+    ),
 }
 _OF_A_SCHEDULE: dict[str, tuple[str, Callable[[ScheduleRow], Any]]] = {
     "paused": ("1 while the schedule is paused.", attrgetter("is_paused")),
@@ -60,7 +69,9 @@ class _Figures(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         # Not "job", which Prometheus keeps for what it scrapes.
         jobs = figures.job_figures()
-        counts = GaugeMetricFamily("batchadmin_instances", "By last status.", labels=["batch_job", "status"])
+        counts = GaugeMetricFamily(
+            "batchadmin_instances", "Instances, by their latest status.", labels=["batch_job", "status"]
+        )
         for job in jobs:
             for status, count in job.by_status.items():
                 counts.add_metric([job.name, status], count)
@@ -83,7 +94,9 @@ def _scheduler_gauges() -> Iterator[GaugeMetricFamily]:
     found = schedulers()
     yield GaugeMetricFamily("batchadmin_schedulers_alive", "Schedulers that have a recent heartbeat.", found.alive)
     last_seen = found.last_seen.timestamp() if found.last_seen else None
-    yield GaugeMetricFamily("batchadmin_scheduler_last_seen_timestamp_seconds", "The latest heartbeat.", last_seen)
+    yield GaugeMetricFamily(
+        "batchadmin_scheduler_last_seen_timestamp_seconds", "When a scheduler was last seen.", last_seen
+    )
 
 
 def _schedule_gauges() -> Iterator[GaugeMetricFamily]:
@@ -94,7 +107,9 @@ def _schedule_gauges() -> Iterator[GaugeMetricFamily]:
             if (value := value_of(row)) is not None:
                 gauge.add_metric([row.job.name], value)
         yield gauge
-    slots = GaugeMetricFamily("batchadmin_slots_needing_a_person", "By state.", labels=["batch_job", "state"])
+    slots = GaugeMetricFamily(
+        "batchadmin_slots_needing_a_person", "Slots that need a person, by state.", labels=["batch_job", "state"]
+    )
     for row in rows:
         for state in NEEDING_A_PERSON:
             slots.add_metric([row.job.name, state], row.needing_a_person.get(state, 0))

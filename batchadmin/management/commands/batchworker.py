@@ -16,12 +16,16 @@ from batchadmin.storages import local_copies
 
 
 class Command(BatchCommand):
-    help = "Runs work that the console, admin, a step or `batch worker` hands over. They call this themselves."
+    help = "Internal: batchadmin starts this command itself, to run work in a separate process."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("id", type=int, help="An execution's.")
-        parser.add_argument("--partitions-of", action="store_true", help="The id is a step execution's.")
-        parser.add_argument("--launch-check", action="store_true", help="The id is that of a console page's check.")
+        parser.add_argument("id", type=int, help="The id of the execution to run.")
+        parser.add_argument(
+            "--partitions-of", action="store_true", help="Run the partitions of the step execution with that id."
+        )
+        parser.add_argument(
+            "--launch-check", action="store_true", help="Run the console's background check with that id."
+        )
         parser.add_argument(
             "--end-pipe", type=int, help="A file descriptor, which gets a byte when the work has ended."
         )

@@ -20,16 +20,18 @@ class Command(BatchCommand):
         add_launch_arguments(parser)
         parser.add_argument("--next", action="store_true", help="Start a new instance, with the next run_id.")
         parser.add_argument("--corrects", metavar="MANIFEST_ID", help="Launch as a correction of that manifest.")
-        parser.add_argument("--mends", metavar="MANIFEST_ID", help="The file has mended rejects of that manifest.")
+        parser.add_argument("--mends", metavar="MANIFEST_ID", help="Load the file as mended rejects of that manifest.")
         parser.add_argument("--each", metavar="PATTERN", help="Run for each matching file, with its name as the id.")
         readiness = parser.add_mutually_exclusive_group()
         readiness.add_argument(
             "--settle",
             type=float,
             metavar="SECONDS",
-            help=f"How long a file must lie unchanged; {SETTLE_SECONDS} by default.",
+            help=f"With --each, take a file only once it has not changed for this long. By default, {SETTLE_SECONDS}.",
         )
-        readiness.add_argument("--marker", metavar="SUFFIX", help="Take FILE only once FILE plus this suffix exists.")
+        readiness.add_argument(
+            "--marker", metavar="SUFFIX", help="With --each, take a file only once its name plus this suffix exists."
+        )
         add_json_argument(parser)
 
     def act(self, options: dict[str, Any]) -> int:
@@ -38,7 +40,7 @@ class Command(BatchCommand):
         if options["each"] is not None:
             return self._run_each(job, given, options)
         if options["settle"] is not None or options["marker"]:
-            raise InvalidJobParameters("--settle and --marker belong to --each.")
+            raise InvalidJobParameters("--settle and --marker can be used only with --each.")
         request = LaunchRequest.to_launch(
             job,
             given,
@@ -53,7 +55,7 @@ class Command(BatchCommand):
     def _run_each(self, job: Job, given: dict[str, str], options: dict[str, Any]) -> int:
         for flag in ("plan", "csv", "next", "corrects", "mends", "amend", "missing", "accept_changes", "queue"):
             if options[flag]:
-                raise InvalidJobParameters(f"--each does not go with --{flag.replace('_', '-')}.")
+                raise InvalidJobParameters(f"--each cannot be combined with --{flag.replace('_', '-')}.")
         settle = SETTLE_SECONDS if options["settle"] is None else options["settle"]
         if not 0 <= settle <= MOST_SETTLE_SECONDS:
             raise InvalidJobParameters(f"Give --settle from 0 to {MOST_SETTLE_SECONDS} seconds.")

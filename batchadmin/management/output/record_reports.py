@@ -105,7 +105,7 @@ def waiting_text(result: Result) -> str:
 
 def undo_text(instance_id: int, result: Result) -> str:
     if result.status != Status.COMPLETED or result.instance is None:
-        what_next = waiting_text(result) or "The same command goes on with it."
+        what_next = waiting_text(result) or "Run the same command again to finish it."
         return lines(
             f"{result.status}: the undo of instance {instance_id} has not ended. {what_next}",
             f"{result.error.type}: {result.error.message}" if result.error else "",
@@ -121,7 +121,7 @@ def undo_text(instance_id: int, result: Result) -> str:
 def outcomes_report(found: list[RecordOutcome]) -> Report:
     data = {"records": [asdict(record) for record in found]}
     if not found:
-        return data, "No record with that key is known. Pending and purged ones are not."
+        return data, "No record with that key is known. Records that are pending or have been purged cannot be found."
     rows = (
         [each.job, each.manifest or "-", str(each.instance), each.attempt, _place(each), _outcome(each), each.reason]
         for each in found

@@ -251,4 +251,4 @@ def alerts_report(outstanding: Sequence[Delivery]) -> Report:
     if undelivered:
         parts.append("Undelivered alerts are no longer tried. Use `batch monitor --resend` or `--dismiss`.")
     data = {"unsent": [str(each) for each in waiting], "undelivered": [str(each) for each in undelivered]}
-    return data, lines(*parts) or "No alert waits."
+    return data, lines(*parts) or "No alerts are waiting to be sent."
