@@ -1,4 +1,4 @@
-"""How far the checks before a launch have got, for a page that waits for them. Usually nobody listens."""
+"""Reports the progress of the checks before a launch to a page that waits for them. Otherwise it does nothing."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -38,17 +38,18 @@ def advance(done: int = 0, total: int | None = None) -> None:
 
 
 def go_on() -> None:
-    """For work between two advances that may take long."""
+    """Gives the listener a chance to end the checks. Call it during long work that has no progress to report."""
     if progress := _current.get():
         progress.on_change()
 
 
 def never_cut_short() -> None:
+    """From here on, the listener can no longer end the work."""
     if progress := _current.get():
         progress.on_change = lambda: None
 
 
 def end() -> None:
-    """The checks have passed. What follows writes."""
+    """Call it when the checks have passed. The work after them writes, so it must not be cut short."""
     never_cut_short()
     begin("Launching")

@@ -88,17 +88,17 @@ def spring_repositories() -> Mapping[str, Mapping[str, Any]]:
 
 
 def spring_teams() -> dict[str, str]:
-    """By the name of each attached repository."""
+    """The team of each attached repository, by the repository's name."""
     return {name: given.get("TEAM", NO_TEAM) for name, given in spring_repositories().items()}
 
 
 def site_url() -> str:
-    """For the links in alerts."""
+    """The site's public URL, for the links in alerts."""
     return _setting("URL", "")
 
 
 def alert_recipients(team: str) -> Any:
-    """A list, once the system checks have passed. So are the webhooks."""
+    """The setting as it was given. A system check makes sure that it is a list, and does so for the webhooks too."""
     return _alert_setting(team, "ALERT_TO") if team else _setting("ALERT_TO", [])
 
 

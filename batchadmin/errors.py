@@ -75,7 +75,10 @@ class Refusal(BatchError):
 
     @staticmethod
     def from_data(data: Mapping[str, Any]) -> "Refusal":
-        """For a page. A subclass's own arguments are not kept, and nor is one that the project has defined."""
+        """Rebuilds a stored refusal for a page to show.
+
+        A subclass's extra attributes are not restored, and a project's own subclass comes back as a plain Refusal.
+        """
         kind = globals().get(data["type"], Refusal)
         refusal: Refusal = Exception.__new__(kind)
         ways = list(map(WayForward.from_data, data["ways_forward"]))
@@ -181,7 +184,7 @@ class JobNotRunning(Refusal):
 
 
 class StaleRequest(Refusal):
-    """The operator decided on the strength of an attempt that is no longer the latest."""
+    """The state that the operator was looking at has changed since, as when another attempt has begun."""
 
 
 class ManifestMismatch(Refusal):

@@ -37,7 +37,7 @@ class Liveness(Enum):
 
 @cache
 def _this_machine() -> str:
-    """The same for exactly those processes that see the same process ids."""
+    """An id that two processes share only if a process id means the same to both."""
     if psutil.LINUX:
         return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()} {os.readlink('/proc/self/ns/pid')}"
     return f"{socket.gethostname()} {psutil.boot_time()}"
@@ -57,7 +57,7 @@ class Process:
 
     @classmethod
     def current(cls) -> "Process":
-        """No lease is held without one, so no process on an unsupported system is ever signalled."""
+        """Refuses an unsupported system. Every lease needs a Process, so no process there is ever signalled."""
         refuse_unless_unix()
         return cls(socket.gethostname(), _this_machine(), os.getpid(), _started(psutil.Process()))
 

@@ -1,7 +1,7 @@
 """Which teams' jobs a user may see, operate and approve.
 
-Each way in says once whom it acts for, and the queries and the operations ask here. Commands and workers act for
-nobody, and may do everything, since whoever has a shell on the server has the database too.
+The console, the admin and the API each set the acting user once, and the queries and the operations ask here.
+Commands and workers have no user, and may do everything, since whoever has a shell on the server has the database too.
 """
 
 import re
@@ -56,7 +56,7 @@ def acts_for_nobody() -> bool:
 
 
 def once_for_each_user(read: Callable[[], T]) -> Callable[[], T]:
-    """Its answer is kept until `acting_for` ends, which is with the request."""
+    """Caches the function's result until the `acting_for` block ends, which is usually at the end of the request."""
 
     @wraps(read)
     def read_if_new() -> T:

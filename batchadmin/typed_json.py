@@ -49,7 +49,7 @@ def _tag(value: Any) -> Any:
 
 
 def _are_plain(values: Iterable[Any]) -> bool:
-    """It spares a large context a call of `_tag` for each value."""
+    """Whether no value needs a tag. For a large context, that is much quicker than calling `_tag` on each."""
     return _PLAIN_TYPES.issuperset(map(type, values))
 
 

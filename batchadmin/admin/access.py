@@ -30,7 +30,7 @@ def acting_for_user(view: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def may_anywhere(request: HttpRequest, right: Right) -> bool:
-    """Django also asks from outside our views, as for the index."""
+    """Sets the acting user itself, because Django also checks permissions outside our views, as on the admin index."""
     with teams.acting_for(request.user):
         return visible.may_anywhere(right)
 
@@ -49,7 +49,7 @@ def visible_rows(model: type[Model], instance_path: str | None) -> Q:
 
 
 def _tables_synced_by_own_jobs_alone() -> set[str]:
-    """A mark does not say which instance made it."""
+    """The tables that only the user's own jobs sync. A mark names no instance, so its table decides who sees it."""
     own: set[str] = set()
     others: set[str] = set()
     for job in all_jobs():

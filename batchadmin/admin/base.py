@@ -130,7 +130,7 @@ class HistoryAdmin(admin.ModelAdmin):
         return False
 
     def lookup_allowed(self, lookup: str, value: Any, request: HttpRequest) -> bool:
-        """Django would let an address filter by any field, and so spell out one that is hidden."""
+        """Refuses to filter by a hidden field, since repeated filters would reveal its value."""
         return lookup.partition("__")[0] not in self.hidden_fields and super().lookup_allowed(lookup, value, request)
 
     def get_model_perms(self, request: HttpRequest) -> dict[str, bool]:
@@ -207,7 +207,7 @@ class HistoryAdmin(admin.ModelAdmin):
         return [("Open in the console", url)] if url else []
 
     def _belongings(self, owner: str, pk: int) -> dict[str, Any]:
-        """Tables of the chief rows that belong to this one, and links to those of all other tables."""
+        """The rows that belong to this one: a table for each of `tables_below`, and a link for any other model."""
         below = {}
         links = []
         for model in self.opts.app_config.get_models():

@@ -25,7 +25,7 @@ SEARCHED_AT_ONCE = 2000  # rows, where no index can answer
 
 
 class Place(Paged):
-    """The part of a list's address that Django does not know."""
+    """The query parameters that our lists add to those of Django's admin."""
 
     scan = forms.BooleanField(required=False)
 

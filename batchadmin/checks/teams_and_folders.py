@@ -1,4 +1,4 @@
-"""Who could reach what through a folder."""
+"""Checks that the console's folders expose neither the site's own files nor another team's."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -43,7 +43,7 @@ def _folders() -> Iterator[CheckMessage]:
 
 @system_check
 def _storages() -> Iterator[CheckMessage]:
-    """None of this turns to a storage's server."""
+    """Checks only the settings, and never connects to a storage."""
     for _, given in _given_folders():
         try:
             Folder.named(given)

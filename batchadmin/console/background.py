@@ -69,7 +69,7 @@ class _TakesLong(BaseException):
 
 
 def do_if_quick(work: Work, actor: Actor) -> Result | None:
-    """None if it takes long. Nothing has been written then, so another process can begin afresh."""
+    """Does the work, or returns None if it takes long. It has then written nothing, so a process can start it anew."""
     deadline = time.monotonic() + SECONDS_IN_A_REQUEST
 
     def give_up_if_late() -> None:
@@ -101,7 +101,7 @@ def is_silent(check: LaunchCheck) -> bool:
 
 
 def carry_out(check_id: int, kinds: Iterable[type[Work]]) -> None:
-    """In the process of its own."""
+    """Does a stored check's work. It runs in the process that `start_process` started."""
     check = launch_checks.take(check_id)
     if check is None:
         return
@@ -121,7 +121,7 @@ def carry_out(check_id: int, kinds: Iterable[type[Work]]) -> None:
 
 
 def _user_called(name: str) -> Any:
-    """With the permissions that they have now. One who has been deleted has none."""
+    """The user, with the permissions that they have now. A deleted user has none."""
     from django.contrib.auth.models import AnonymousUser  # a project without the console may lack that app
 
     model = get_user_model()
@@ -138,7 +138,7 @@ def _do_if_permitted(work: Work, actor: Actor) -> Result:
 
 
 def _report(check_id: int, progress: CheckProgress, has_ended: threading.Event) -> None:
-    """On a thread with its own connection, since a dry run's transactions are rolled back."""
+    """Stores the progress. It has its own thread and connection, since a dry run's transactions are rolled back."""
     while not has_ended.wait(_SECONDS_BETWEEN_NOTES):
         with suppress(Error):  # on SQLite a job may be writing, and the check matters more than its progress
             launch_checks.note_progress(check_id, progress.activity, progress.fraction)

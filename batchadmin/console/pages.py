@@ -13,7 +13,7 @@ PAGE_SIZE = 25
 
 
 def page(request: ConsoleRequest, template: str, section: str, **context: Any) -> HttpResponse:
-    """A poll gets the same template, without the page around it."""
+    """Renders a console page. An htmx request gets the same template, without the frame around it."""
     frame = "batchadmin/fragment.html" if request.htmx else "batchadmin/base.html"
     repository = request.resolver_match.kwargs.get("repository") if request.resolver_match else None
     shared = {
@@ -31,7 +31,7 @@ def id_in_address(request: ConsoleRequest, name: str) -> int | None:
 
 
 def paged(found: Sequence[Any], id_of: Callable[[Any], int]) -> dict[str, Any]:
-    """`found` has one more than a page, if there is a next one."""
+    """Returns a page's rows and the next page's cursor. Fetch one row more than a page, to show if there is a next."""
     older = id_of(found[PAGE_SIZE - 1]) if len(found) > PAGE_SIZE else None
     return {"rows": found[:PAGE_SIZE], "older": older}
 

@@ -149,7 +149,7 @@ class ParameterForm(forms.Form):
 
     @property
     def values(self) -> dict[str, str]:
-        """With the blank ones, since a field that is not posted falls back on its stored value."""
+        """The cleaned values. Blank ones are included, since a parameter that is left out gets its stored value."""
         return {name: self.cleaned_data[name] for name in self._parameters}
 
     @property
@@ -173,12 +173,12 @@ class ParameterForm(forms.Form):
 
     @property
     def rows_in_view(self) -> list[Row]:
-        """Those that are needed, and any that has a value or an error, so that nothing counts unseen."""
+        """The rows that are always shown: required ones, and any with a value or an error, so no setting is hidden."""
         return [row for row in self.rows if _is_in_view(row)]
 
     @property
     def folded_rows(self) -> list[tuple[str, list[Row]]]:
-        """The others, under the title of each group."""
+        """The other rows, which are folded away under the title of each group."""
         groups: dict[str, list[Row]] = {_HOW_IT_IS_READ: [], _WHAT_TO_EXPECT: [], _HOW_IT_RUNS: []}
         for row in self.rows:
             if not _is_in_view(row):

@@ -68,7 +68,10 @@ def _if_allowed(path: str, folders: list[Folder], team: str) -> str | None:
 
 
 def _is_another_teams(place: PurePath, team: str, own_folders: list[Folder]) -> bool:
-    """Where the folders of two teams nest, the inner one counts. A job without a team gives way to any."""
+    """Whether the place is in another team's folder.
+
+    Where two teams' folders nest, the inner one wins. Any team's folder wins over those for jobs without a team.
+    """
     depth = max(len(folder.place.parts) for folder in own_folders) if team else 0
     for other in {*permitted.all_teams(), *conf.teams_with_settings()} - {team, NO_TEAM}:
         for folder in map(Folder.named, (*conf.read_folders(other), *conf.write_folders(other))):
@@ -78,7 +81,7 @@ def _is_another_teams(place: PurePath, team: str, own_folders: list[Folder]) -> 
 
 
 def keep_upload(upload: UploadedFile, team: str) -> str:
-    """Returns the source that names it. `confined` accepts that for the same team, before any instance has it."""
+    """Stores an upload, and returns its `kept:` source. `confined` accepts that source for the same team."""
     digest = digest_of(upload)
     mark = _mark_of(team) if _has_teams() else ""
     while mark and not _is_own_copy(f"{KEPT}{digest}{mark}", team):  # the earlier copy has moved with its job
@@ -93,12 +96,15 @@ def _has_teams() -> bool:
 
 
 def _mark_of(team: str) -> str:
-    """It follows the digest in the copy's name. It is no secret: only an upload for that team makes such a copy."""
+    """The suffix of a team's uploads, after the digest. It need not be secret, as only that team's uploads get it."""
     return f"_team{hashlib.sha256(team.encode()).hexdigest()[:16]}"
 
 
 def _is_own_copy(copy: str, team: str) -> bool:
-    """The mark of an upload counts only until an instance has pinned it, since that may move to another team."""
+    """Whether the team may read this kept copy.
+
+    An upload's mark decides only until an instance has pinned it, since that instance may move to another team.
+    """
     if not _has_teams():
         return True
     pinned = Manifest.objects.filter(sha256=copy.removeprefix(KEPT)[:64], kept=copy)

@@ -35,7 +35,7 @@ class RowsPreview:
 
     @property
     def amends(self) -> bool:
-        """Confirming is the answer to that question."""
+        """Whether stored rows would be amended. Confirming the preview allows that."""
         return any(map(asks_to_amend, self.refusals))
 
     @property
@@ -92,7 +92,7 @@ def _asks_about_missing_rows(refusal: Refusal) -> bool:
 
 
 def answer_in(request: HttpRequest) -> str:
-    """About the missing rows: that of the button which was pressed, or else the one that the preview had."""
+    """The answer about missing rows: that of the button which was pressed, or else the one that the preview had."""
     return request.POST.get(":answer", request.POST.get(":missing", ""))
 
 
@@ -112,7 +112,7 @@ def as_label(phrases: Sequence[str]) -> str:
 
 
 def fingerprint_of(effects: Sequence[Effect], *other_facts: object) -> str:
-    """Stands for what the operator saw. Examples are left out, since a job may give new values in each dry run."""
+    """A digest of the figures that the operator saw. Examples are left out, since they can differ in each dry run."""
     figures = [[each.job, each.step, each.counts, [total.as_data() for total in each.totals]] for each in effects]
     return sha256(json.dumps([figures, other_facts], default=str).encode()).hexdigest()
 

@@ -1,4 +1,4 @@
-"""Puts an operation's result, or its refusal, into words."""
+"""Runs an operation, and turns its result or its refusal into a message for the page."""
 
 from collections.abc import Callable
 

@@ -27,7 +27,7 @@ def run_in_foreground(execution_id: int, verbosity: int) -> Result:
 @contextmanager
 def log_to_stderr() -> Iterator[None]:
     logger = logging.getLogger("batchadmin")
-    if logger.hasHandlers():  # the site's LOGGING has the last word
+    if logger.hasHandlers():  # the project has configured logging itself
         yield
         return
     level = logger.level

@@ -30,10 +30,10 @@ _ACTIONS = {APPROVED: "approve", DECLINED: "decline"}
 @dataclass(frozen=True)
 class Answered:
     message: str
-    actor: Actor  # of what follows. An approver does not become one of those who asked.
+    actor: Actor  # for the follow-up. Its channel keeps the approver from counting as someone who launched the run.
     follow_up: LaunchRequest | None = None  # the run that the answer calls for
     action: str = "restart"
-    refusal: Refusal | None = None  # of abandoning what was declined
+    refusal: Refusal | None = None  # if the declined instance could not be abandoned
 
     def follow_up_in_background(self) -> Outcome:
         if self.follow_up is None:
@@ -49,33 +49,35 @@ class Answered:
 
 def approve(instance_id: int, reason: str, actor: Actor, after_attempt: int | None = None) -> Answered:
     top = _decide(instance_id, APPROVED, reason, actor, after_attempt)
-    behind = replace(actor, channel=APPROVAL_CHANNEL)
+    follow_up_actor = replace(actor, channel=APPROVAL_CHANNEL)
     if approvals.waiting_for(top.pk):
-        return Answered(f"Instance {instance_id} was approved. Instance {top.pk} waits for another approval.", behind)
+        return Answered(
+            f"Instance {instance_id} was approved. Instance {top.pk} waits for another approval.", follow_up_actor
+        )
     with teams.acting_for(None):
         restart = LaunchRequest.to_restart(top.pk, {}, top.attempts)
-    return Answered(f"Instance {instance_id} was approved.", behind, restart)
+    return Answered(f"Instance {instance_id} was approved.", follow_up_actor, restart)
 
 
 def decline(instance_id: int, reason: str, actor: Actor, after_attempt: int | None = None) -> Answered:
     """If this is cut off before the instance is abandoned, a restart only asks again."""
     top = _decide(instance_id, DECLINED, reason, actor, after_attempt)
-    behind = replace(actor, channel=APPROVAL_CHANNEL)
+    follow_up_actor = replace(actor, channel=APPROVAL_CHANNEL)
     declined = f"Instance {instance_id} was declined."
     with teams.acting_for(None):
         try:
-            abandoned = abandon(top.pk, reason, behind, top.attempts)
+            abandoned = abandon(top.pk, reason, follow_up_actor, top.attempts)
         except Refusal as refusal:
             return Answered(
                 f"{declined} It could not be abandoned, so a restart would ask again. {refusal.cause}",
-                behind,
+                follow_up_actor,
                 refusal=refusal,
             )
         if top.job_name == UNDO_JOB.name or has_begun_work(top):
-            return Answered(f"{declined} {abandoned}", behind)
-        # Otherwise it would stand as the latest correction, and its bytes would count as imported.
+            return Answered(f"{declined} {abandoned}", follow_up_actor)
+        # Without an undo it would still count as the latest correction, and its file as imported.
         undo = undo_request(top.pk, reason, accept_unchecked=False)
-    return Answered(f"{declined} It had changed nothing, and is being withdrawn.", behind, undo, "undo")
+    return Answered(f"{declined} It had changed nothing, and is being withdrawn.", follow_up_actor, undo, "undo")
 
 
 ANSWERS = {"approve": approve, "decline": decline}
@@ -125,7 +127,10 @@ def _decide(
 
 
 def _to_carry_on(request: ApprovalRequest) -> InstanceSummary:
-    """A child that two parents share outlives the one that was abandoned."""
+    """The instance to restart: the top parent, or the child itself if that parent has finished.
+
+    That happens when two parents share a child, and one of them was abandoned.
+    """
     top = instances.get(request.top_id)
     return instances.get(request.instance_id) if top.status in FINISHED else top
 

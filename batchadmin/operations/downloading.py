@@ -52,7 +52,7 @@ def may_have_hidden_values(instance_id: int) -> bool:
 
 
 def _relatives(instance_id: int) -> set[int]:
-    """A parent and its children hand files to each other."""
+    """The instance, its parents and all their children, since these hand files to each other."""
     return {instance_id, *relatives.below(instance_id)}.union(
         *(_relatives(each.pk) for each in relatives.parents(instance_id))
     )
@@ -67,7 +67,7 @@ def _has_hidden_fields(instance_id: int) -> bool:
 
 
 def _digested(file: InstanceFile) -> PinnedFile | None:
-    """None if the size is wrong already, since whatever has taken the file's place may be huge."""
+    """Digests the file. Returns None without reading it if its size is wrong, since it may now be huge."""
     if not is_kept(file.location):
         state = state_of(file.location)
         if state is None:

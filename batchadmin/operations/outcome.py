@@ -5,7 +5,7 @@ from batchadmin.errors import Refusal
 
 @dataclass(frozen=True)
 class Outcome:
-    """Of an operation that was carried out."""
+    """The result of an operation that was carried out."""
 
     message: str
     follow_up_refusal: Refusal | None = None  # of what should have come next, such as the restart after an approval

@@ -26,7 +26,7 @@ def recover(actor: Actor) -> list[int]:
 
 
 def notice_incidents(actor: Actor) -> None:
-    """Finds those that no worker is there to report, and starts to send the alerts that are due."""
+    """Finds the incidents that no worker can report (lost workers, overdue jobs), and starts to send due alerts."""
     recover(actor)
     for late in overdue_jobs():
         assert isinstance(late.job, Job)
@@ -42,7 +42,7 @@ def monitor(actor: Actor) -> list[Delivery]:
 
 
 def to_resume(actor: Actor, job_name: str | None, limit: int) -> Iterator[Candidate]:
-    """What SIGTERM or a lost worker has interrupted, oldest first."""
+    """The instances that SIGTERM or a lost worker has interrupted, oldest first."""
     recover(actor)
     for summary in instances.interrupted(job_name):
         name = f"instance {summary.pk} ({summary})"

@@ -77,7 +77,7 @@ def skip(job: Job, actor: Actor, *, first: date, last: date, reason: str) -> str
 
 
 def unskip(job: Job, actor: Actor, *, first: date, last: date) -> str:
-    """A slot from before the schedule began is again one that only a backfill runs."""
+    """Slots that are past due are launched, except those from before the schedule began, which need a backfill."""
     with schedules.locked(job.name) as state:
         chosen = [row for row in rows_in_range(job, first, last, MOST_SKIPPED) if row.state == Slot.State.SKIPPED]
         if not chosen:

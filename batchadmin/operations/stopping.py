@@ -66,7 +66,7 @@ def _ask_to_stop(summary: InstanceSummary, actor: Actor) -> None:
 
 
 def abandon(instance_id: int, reason: str, actor: Actor, after_attempt: int | None = None) -> str:
-    """Its unfinished children are abandoned in the same transaction, or a restart of one would go on with its work."""
+    """Abandons the instance and its unfinished children in one transaction, so that no child can be restarted."""
     seen = instances.get(instance_id)
     recover_if_lost(seen, actor)
     with logging_refusals("abandon", actor, reason), tag_refusals(seen):

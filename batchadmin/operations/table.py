@@ -57,7 +57,7 @@ class Operation:
     form: type[OperationForm] = OperationForm
     bulk: Bulk | None = None
     right: Right = Right.OPERATE
-    begins_an_attempt: bool = False  # so a blind retry could begin another
+    begins_an_attempt: bool = False  # the API then needs a way to tell a retry, which could begin another attempt
     goes_on_in_background: bool = False  # its work may be unfinished when it returns
 
     def perform(self, request: OperationRequest, data: Mapping[str, Any]) -> str:

@@ -18,7 +18,10 @@ DISMISS = "dismiss alerts"
 
 
 def resend(actor: Actor, newest_id: int | None = None) -> str:
-    """Takes the undelivered alerts of one channel, up to the newest delivery that the person saw, or else all."""
+    """Tries undelivered alerts again.
+
+    `newest_id` is the newest delivery that the person saw, and limits this to its channel. None means all alerts.
+    """
     changed = _change(sending.resend, RESEND, actor, newest_id)
     if not changed:
         return "No undelivered alert was left to send."
@@ -30,7 +33,7 @@ def resend(actor: Actor, newest_id: int | None = None) -> str:
 
 
 def dismiss(actor: Actor, newest_id: int | None = None) -> str:
-    """It chooses them as `resend` does."""
+    """Gives up on undelivered alerts. `newest_id` is as for `resend`."""
     changed = _change(alerts.dismiss, DISMISS, actor, newest_id)
     if not changed:
         return "No undelivered alert was left to dismiss."

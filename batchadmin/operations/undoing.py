@@ -1,4 +1,4 @@
-"""Takes an instance back. The work is that of a job, so it starts as any other does."""
+"""Undoes an instance. An undo runs as a job of its own, so it is launched like any other."""
 
 from dataclasses import replace
 

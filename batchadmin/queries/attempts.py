@@ -89,7 +89,7 @@ def _as_text(values: Mapping[str, Any]) -> dict[str, str]:
 
 
 def timeline_page(summary: InstanceSummary, latest: list[Attempt], before: int | None = None) -> TimelinePage:
-    """`before` is the last action of the previous page. An action begins each attempt, so a page has few of those."""
+    """`before` is the last action of the previous page. Each attempt has an action, which limits a page's attempts."""
     actions = Action.objects.filter(instance_id=summary.pk).order_by("-id")
     previous = actions.filter(pk=before).first() if before else None
     if previous:

@@ -54,7 +54,7 @@ class Attention:
 
     @property
     def count(self) -> int:
-        """Of the things that need a person."""
+        """How many things need a person."""
         of_schedules = sum(len(row.groups) + row.is_paused + bool(row.problem) for row in self.schedules)
         return len(self.waiting) + len(self.overdue) + len(self.undelivered) + of_schedules + self.lacks_scheduler
 

@@ -48,7 +48,7 @@ class UndoneChild:
 
 
 def corrected_children(tree: InstanceTree, parent: InstanceSummary) -> list[CorrectedChild]:
-    """At any depth. Whether the parent has been corrected too is for the caller to ask."""
+    """The corrected children at any depth. The caller checks whether the parent has been corrected too."""
     history = tree.histories[parent.pk]
     found = []
     for name, past in history.items():
@@ -69,7 +69,7 @@ def corrected_children(tree: InstanceTree, parent: InstanceSummary) -> list[Corr
 
 
 def undone_children(tree: InstanceTree, parent: InstanceSummary) -> list[UndoneChild]:
-    """At any depth. An undone correction is listed only if a step used its rows."""
+    """The undone children at any depth. An undone correction is listed only if a step used its rows."""
     found = _undone_below(tree, parent)
     return [each for each in found if each.out_of_date or not each.is_correction]
 
@@ -82,11 +82,13 @@ def _undone_below(tree: InstanceTree, parent: InstanceSummary) -> list[UndoneChi
             continue
         child = tree.summaries[past.child]
         current = tree.standing_correction(child.pk) or child
-        inside = [UndoneChild(name, each, True, []) for each in _undone_corrections(tree, child.pk)]
+        inside = [
+            UndoneChild(name, each, is_correction=True, out_of_date=[]) for each in _undone_corrections(tree, child.pk)
+        ]
         if not current.undo_id:
             inside += _undone_below(tree.containing(current.pk), current)
         elif current is child:
-            inside.append(UndoneChild(name, child, False, []))
+            inside.append(UndoneChild(name, child, is_correction=False, out_of_date=[]))
         for each in inside:
             out_of_date = [name] if each.out_of_date else []
             for later in _steps_after(parent, name):
@@ -102,7 +104,7 @@ def _undone_corrections(tree: InstanceTree, instance_id: int) -> list[InstanceSu
 
 
 def _steps_after(parent: InstanceSummary, step: str) -> list[str]:
-    """Without the steps that handle a failure, which make nothing from the child's rows."""
+    """The later steps, except those that handle a failure, since they make nothing from the child's rows."""
     job = find_job(parent.job_name)
     names = [node.step.name for node in job.flow.walk(handlers=False)] if job else []
     if step not in names:  # the job has changed since
@@ -134,7 +136,7 @@ class _Period(NamedTuple):
 
 
 def _last_work(tree: InstanceTree, past: step_history.StepHistory) -> _Period:
-    """A JobStep's work is done afresh by a correction of its child."""
+    """When the step last did its work. For a JobStep, a completed correction of its child counts as that work."""
     redone = tree.standing_correction(past.child) if past.child else None
     if redone and redone.status == Status.COMPLETED:
         return _Period(redone.created_at, redone.updated_at)

@@ -41,7 +41,7 @@ class InstanceFile:
 
 
 def files_of(tree: InstanceTree, most_outputs: int | None = None) -> list[InstanceFile]:
-    """Those of the root and of its children, inputs first. It does not look at the files themselves."""
+    """The recorded files of an instance and its children, inputs first. It does not check that they still exist."""
     recorded = outputs.of_instances(list(tree.summaries))[:most_outputs]
     return [
         *_kept_inputs(tree),
@@ -94,7 +94,7 @@ def _kept_inputs(tree: InstanceTree) -> Iterator[InstanceFile]:
 
 
 def _exports_of_first_release(tree: InstanceTree) -> Iterator[InstanceFile]:
-    """Their checkpoints have the size and the digest, but only the job can say what the target was."""
+    """The first release stored an export's size and digest, but not its path, so the job is asked for that."""
     for instance_id, history in sorted(tree.histories.items()):
         summary = tree.summaries[instance_id]
         for name, past in history.items():

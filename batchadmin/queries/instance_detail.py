@@ -54,7 +54,7 @@ class StepTotals:
 
 @dataclass(frozen=True)
 class InstanceDetail:
-    """What takes more queries, or the engine's judgement, is worked out only for a page that shows it."""
+    """All that is shown of one instance. The costly parts are properties, so that only a page that shows them pays."""
 
     tree: InstanceTree
     row: InstanceRow
@@ -137,14 +137,17 @@ class InstanceDetail:
 
     @property
     def may_change(self) -> bool:
-        """Its undo is read later than its own row, so that may have completed in between."""
+        """Whether its page should keep polling.
+
+        An undo is read after the instance's own row, and may have completed in between. That needs one more poll.
+        """
         if self.undo and not self.row.is_undone:
             return bool(self.undo.row.live or not self.undo.row.unfinished)
         return bool(self.row.live or (self.cause.later and self.cause.later.is_running))
 
     @property
     def correctable_id(self) -> int:
-        """A file is corrected through the parent, so that the work after it is done too."""
+        """The instance to correct. A child's file is corrected through the parent, so that later steps run again."""
         if self.input and not self.input.is_file and not self.corrected_children and not self.undone_children:
             return self.input.pk
         return self.row.id
@@ -159,7 +162,7 @@ class InstanceDetail:
 
     @property
     def offers_undo(self) -> bool:
-        """Only the undo's preview can tell whether its rows allow it."""
+        """Whether to show the Undo button. The undo's preview may still refuse, once it has looked at the rows."""
         return self.job is not None and not (self.row.live or self.row.undo or self.as_undo)
 
     @property

@@ -51,7 +51,7 @@ def _what_became_of(child: InstanceSummary) -> str:
 
 @reading_once()
 def later_work(summaries: Sequence[InstanceSummary]) -> dict[int, LaterWork]:
-    """By id, for those that have any. That is rare, so steps are read only where a child's summary suggests it."""
+    """The later work of each instance that has any, by id. It is rare, so steps are read only for likely parents."""
     waiting = [each for each in summaries if each.status in RESUMABLE]
     below = _ever_below([each.pk for each in waiting])
     children = instances.get_many(set().union(*below.values()))
@@ -69,7 +69,7 @@ def _ever_below(instance_ids: Collection[int]) -> dict[int, set[int]]:
 
 
 def _has_moved_on(child: InstanceSummary, parent: InstanceSummary) -> bool:
-    """A lease has the id of the execution that took it, and those ids only grow."""
+    """Whether the child was abandoned, or ran after the parent's last attempt. A lease's id is an execution's id."""
     return child.lease_id > parent.last_execution_id or child.status == Status.ABANDONED
 
 
@@ -91,7 +91,7 @@ def _waited_for(parent: InstanceSummary) -> Iterator[tuple[StepHistory, Instance
 
 
 def _moved_on(child: InstanceSummary, parent: InstanceSummary) -> Iterator[InstanceSummary]:
-    """The child, or else those below it."""
+    """Yields the child if it has moved on, and otherwise those of its descendants that have."""
     if _has_moved_on(child, parent):
         yield child
         return

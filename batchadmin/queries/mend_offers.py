@@ -18,7 +18,7 @@ class MendOffer:
     mended: int
     left: dict[str, int]  # by step, if there are any
     refusal: Refusal | None  # why mended rejects cannot be loaded
-    mended_rejects: set[int]  # the ids of some of those that the page shows
+    mended_rejects: set[int]  # the ids of the rejects on the page that have been mended
 
 
 def mend_offers(tree: InstanceTree, shown: list[Reject]) -> list[MendOffer]:

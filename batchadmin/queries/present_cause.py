@@ -1,4 +1,4 @@
-"""Why an instance stands still now, which is not always why its last attempt ended."""
+"""What is holding an instance up now. That is not always why its last attempt ended, as a child may have run since."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -36,12 +36,13 @@ def present_cause(summary: InstanceSummary, job: Job | None, own: Failure | None
     if is_settled(failure.doubtful_instance_id):
         return PresentCause(later=later, is_settled=True)
     blame = failure.blame
-    if blame and not _hands_down(job, path, blame["remedy"] or {}):
+    if blame and not _forwards(job, path, blame["remedy"] or {}):
         blame = {**blame, "remedy": None}
     return PresentCause(failure, blame, child, later)
 
 
-def _hands_down(job: Job | None, path: Sequence[str], options: dict[str, Any]) -> bool:
+def _forwards(job: Job | None, path: Sequence[str], options: dict[str, Any]) -> bool:
+    """Whether each JobStep along the path forwards these options to its child."""
     for name in path:
         step = job.step_named(name) if job and name in job.step_names else None
         if not isinstance(step, JobStep) or not step.forwards_all(options):

@@ -29,9 +29,9 @@ class Search:
     text: str = ""  # every word must be found, in an id, a parameter, a digest or an error
     since: datetime | None = None  # of the first launch
     until: datetime | None = None
-    may_scan: bool = False  # an attached repository, for words that its indexes cannot find
-    also: tuple[int, ...] = ()  # instances that count as having the words
-    right: Right = Right.VIEW  # that the acting user must have to them
+    may_scan: bool = False  # whether an attached repository may be scanned for words that its indexes cannot find
+    also: tuple[int, ...] = ()  # instances that match whatever their search text says
+    right: Right = Right.VIEW  # only instances to which the acting user has this right are found
 
     @property
     def words(self) -> list[tuple[str, int | None]]:
@@ -104,7 +104,7 @@ def count_among(ids: Sequence[int], statuses: Sequence[str]) -> int:
 
 
 def _needs_search_index(search: Search, statuses: Sequence[str]) -> bool:
-    """A word such as #47 leaves one instance to look at, and few are ever undone."""
+    """The index is not needed for a word such as #47, which names one instance, or for the few undone instances."""
     if not search.words or UNDONE in statuses or not all(word for word, _ in search.words):
         return False
     return db.backend().has_search_index(connection)

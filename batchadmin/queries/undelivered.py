@@ -11,7 +11,7 @@ from batchadmin.teams import Right
 
 @dataclass(frozen=True)
 class Undelivered:
-    """One team's, for one channel. An outage leaves many, and a person deals with them together."""
+    """One team's undelivered alerts for one channel. An outage leaves many, and a person deals with them together."""
 
     team: str
     deliveries: list[Delivery]  # the newest first

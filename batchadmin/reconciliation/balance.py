@@ -187,7 +187,7 @@ def _reads(past: step_history.StepHistory | None) -> bool:
 
 
 def _gaps(summary: InstanceSummary, past: step_history.StepHistory, count: int, stored: StoredCounts) -> Iterator[str]:
-    """The counters, the checkpoint and the stored records are kept apart, so each can expose the others."""
+    """Compares the counters, the checkpoint and the stored records. They are kept apart, so a mistake shows."""
     totals = past.totals
     position = past.last.checkpoint.position
     pending = count - position

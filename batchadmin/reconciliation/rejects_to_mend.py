@@ -11,7 +11,10 @@ from batchadmin.repository.mends import Mending
 
 
 def write_rejects(instance_id: int, step: str | None, file: IO[bytes]) -> int:
-    """Returns how many it wrote. A parent stands for its child, and `step` is needed only if several have rejects."""
+    """Writes the workbook, and returns how many rejects it has.
+
+    For a parent without a file of its own, it takes a child's rejects. `step` is needed if several steps have some.
+    """
     mending, step = _chosen(instance_id, step)
     original = mending.original
     layouts = {each.pk: Layout(**each.layouts[step]) for each in [original, *mending.mends] if step in each.layouts}

@@ -58,7 +58,7 @@ def count_table(
     step_name: str,
     seconds: float | None,
 ) -> TableCount:
-    """A count that would take longer than `seconds` gives way to the last one that was made without a limit."""
+    """Counts the step's rows. If that takes longer than `seconds`, it returns the count that `remember` last stored."""
     past = history[step_name]
     rows = writer.manifest_rows
     if manifest is None or rows is None:
@@ -85,7 +85,7 @@ def count_table(
 
 
 def remember(instance_id: int, step_name: str, count: TableCount) -> None:
-    """For the pages that have no time to count. A busy or read-only database only makes them wait for the next."""
+    """Stores a count for pages that have no time to make one. If the database is busy, the count is not stored."""
     stored = {**asdict(count), "counted_at": count.counted_at.isoformat()}
     step_id = step_history.history(instance_id)[step_name].last.pk
     with suppress(OperationalError), db.brief_lock_wait(), db.read_committed():

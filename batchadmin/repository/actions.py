@@ -30,7 +30,7 @@ class Actor:
 
     @classmethod
     def behind_parent(cls, job_name: str, instance_id: int) -> "Actor":
-        """Whoever began a parent's attempt answers for what that does to its children."""
+        """The actor for what a parent does to its children: the person who last launched or restarted the parent."""
         parent = f"{job_name} instance {instance_id}"
         beginnings = Action.objects.filter(instance_id=instance_id, name__in=["launch", "restart"], refused=False)
         # Sorted here, or the database might walk the whole log backwards for the first that matches.
@@ -53,7 +53,10 @@ def record(
     refused: bool = False,
     team: str | None = None,
 ) -> None:
-    """`about` is text if there is no instance. The entry then has `team`, or that of the job it begins with."""
+    """Adds an entry to the audit log.
+
+    If there is no instance, `about` is text. The entry then has `team`, or the team of the job that the text names.
+    """
     if actor.parent:
         outcome = f"{outcome} Its parent, {actor.parent}, asked for this.".strip()
     Action.objects.create(

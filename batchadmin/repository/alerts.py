@@ -55,7 +55,7 @@ def due(alert_ids: Sequence[int] | None = None) -> list[Delivery]:
 
 @db.writing()
 def claim(delivery: Delivery) -> bool:
-    """Only one process gets each try. The next is set now, so that it also follows a crash."""
+    """Takes this try, unless another process has. The next try is scheduled now, in case this process crashes."""
     minutes = _MINUTES_AFTER_EACH_TRY[min(delivery.tries, len(_MINUTES_AFTER_EACH_TRY) - 1)]
     unclaimed = Delivery.objects.filter(pk=delivery.pk, state=State.WAITING, due_at=delivery.due_at)
     return bool(unclaimed.update(tries=F("tries") + 1, due_at=timezone.now() + timedelta(minutes=minutes)))
@@ -63,7 +63,10 @@ def claim(delivery: Delivery) -> bool:
 
 @db.writing(patient=True)
 def mark_sent(delivery: Delivery) -> None:
-    """Whatever its state, since a success can come late. To give up on the lock would send the alert again."""
+    """Marks it as sent whatever its state, since a success can come late.
+
+    It waits for the database's lock however long that takes, because otherwise the alert would be sent again.
+    """
     Delivery.objects.filter(pk=delivery.pk).update(state=State.SENT, error="")
 
 

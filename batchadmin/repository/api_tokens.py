@@ -59,7 +59,7 @@ def revoke(token_id: int, actor: Actor) -> ApiToken:
 
 
 def _audit(token: ApiToken, actor: Actor, outcome: str) -> None:
-    """In the log of each team whose jobs the token opens."""
+    """Adds an entry to the audit log of each team whose jobs the token can see."""
     opened = []
     if user := user_named(token.username):
         with teams.acting_for(user):
@@ -69,7 +69,7 @@ def _audit(token: ApiToken, actor: Actor, outcome: str) -> None:
 
 
 def _teams_told_of(token: ApiToken) -> list[str]:
-    """For a user who has since been deleted, or has lost every role."""
+    """The teams whose logs have entries for the token. It is for a user who was deleted, or has lost every role."""
     return sorted(set(Action.objects.filter(name="token", subject=str(token)).values_list("team", flat=True)))
 
 
@@ -92,7 +92,7 @@ def _digest(secret: str) -> str:
 
 
 def _note_use(token: ApiToken) -> None:
-    """Seldom, and only if that is quick: on SQLite, a running job holds the write lock for a whole chunk."""
+    """Stores when the token was used, at most hourly. It gives up quickly, as on SQLite a job may hold the lock."""
     now = timezone.now()
     last = _last_tries.get(token.sha256, token.last_used_at)
     if last is None or last < now - _BETWEEN_NOTES_OF_USE:

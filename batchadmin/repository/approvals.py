@@ -18,13 +18,13 @@ _TIME_TO_GO_ON = timedelta(minutes=5)
 
 
 def all_waiting() -> QuerySet[ApprovalRequest]:
-    """Abandoning an instance withdraws its request."""
+    """The requests that have no answer yet. Abandoning an instance withdraws its request."""
     return ApprovalRequest.objects.filter(decision="").exclude(instance__summary__status__in=FINISHED).order_by("pk")
 
 
 @remembered_by_id
 def waiting(instance_ids: Collection[int]) -> dict[int, list[ApprovalRequest]]:
-    """For each, its own and those of the children that it ran as their top parent."""
+    """For each instance, its own waiting requests, and those of the children that it ran as their top parent."""
     found: dict[int, list[ApprovalRequest]] = {each: [] for each in instance_ids}
     for request in all_waiting().filter(Q(instance__in=instance_ids) | Q(top__in=instance_ids)):
         for each in {request.instance_id, request.top_id} & found.keys():
@@ -94,6 +94,6 @@ def is_asker(name: str, names: Sequence[str]) -> bool:
 
 
 def forget_figures(instance_ids: Sequence[int]) -> None:
-    """They can quote records."""
+    """Erases the figures that were shown to approvers, since those can quote records."""
     with db.writing(patient=True):
         ApprovalRequest.objects.filter(instance__in=instance_ids).update(shown_text="")

@@ -14,7 +14,7 @@ def add(step_id: int, start: int, data: bytes, *, is_encrypted: bool) -> None:
 
 
 def pieces(step_ids: Sequence[int]) -> Iterator[DraftPiece]:
-    """In order, if the step executions are."""
+    """The draft's pieces in order. Give the step executions oldest first."""
     for step_id in step_ids:
         of_step = DraftPiece.objects.filter(step=step_id).order_by("start")
         after = -1

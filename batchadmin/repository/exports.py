@@ -9,7 +9,7 @@ def record(instance_id: int, sha256: str, *, escapes_formulas: bool) -> None:
 
 
 def find(sha256: str) -> Export | None:
-    """If several exports had these bytes, the latest."""
+    """The latest export that had these bytes."""
     return Export.objects.filter(sha256=sha256).order_by("pk").last()
 
 

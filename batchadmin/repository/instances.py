@@ -67,6 +67,7 @@ def running(lease_id: int | None = None) -> list[int]:
 
 
 def holding_turn(job_name: str) -> InstanceSummary | None:
+    """The instance of a serial job that is running now, and that the others must wait for."""
     return InstanceSummary.objects.filter(turn=job_name).first()
 
 

@@ -44,7 +44,7 @@ def note_progress(check_id: int, activity: str, fraction: float | None) -> None:
 
 
 def end(check_id: int, result: Mapping[str, Any]) -> None:
-    """The first result stands."""
+    """Stores the check's result, unless it has one already."""
     with db.writing(patient=True):
         _open(check_id).update(result_text=json.dumps(result))
 

@@ -1,4 +1,4 @@
-"""Leases run on the database's clock, so the clocks of workers do not matter."""
+"""A lease says which worker owns an execution. It expires by the database's clock, so workers' clocks do not matter."""
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass

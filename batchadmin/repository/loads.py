@@ -59,7 +59,7 @@ class Load:
         return bool(self.row.commit_count) or self.row.status == Status.COMPLETED or self.changes().exists()
 
     def came_after(self, moment: "Moment") -> bool:
-        """One that was running at the time counts too."""
+        """Whether the load began after that moment, or was still running then."""
         ended = self.row.last_updated or self.row.create_time
         return self.row.pk > moment.step_id or ended.timestamp() >= moment.at
 
@@ -143,7 +143,7 @@ def purged_since(moment: datetime, without: Collection[int]) -> Iterator[Instanc
 
 
 def any_standing_since(moment: datetime, without: Collection[int]) -> bool:
-    """Of any job."""
+    """Whether any other instance, of any job, may have worked since then and has not been undone."""
     # Not `exists`, which could tempt the planner to scan the table from its oldest row.
     return _worked_since(moment).exclude(pk__in=without).count() > 0
 

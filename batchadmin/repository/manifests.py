@@ -30,13 +30,13 @@ def latest_ids(jobs: Iterable[Job], limit: int = 100) -> list[str]:
 
 
 def with_bytes(job_name: str, sha256: str) -> list[Manifest]:
-    """Newest first. Those that were skipped imported nothing."""
+    """The job's manifests with this digest, newest first, except those that were skipped or had no records."""
     twins = light().filter(job_name=job_name, sha256=sha256, same_as=None)
     return list(twins.exclude(record_count=0).order_by("-pk"))
 
 
 def with_digest_like(job_name: str, start: str) -> list[Manifest]:
-    """The newest standing one whose digest begins so, if there is any."""
+    """A list of at most one: the newest manifest whose digest begins with `start`, and that has not been undone."""
     found = light().filter(job_name=job_name, sha256__range=(start, start + "g"), same_as=None)
     return standing(found.order_by("pk"))[-1:]
 

@@ -40,10 +40,10 @@ class Attempt(NamedTuple):
 
 
 class Mending:
-    """That of one import. A step is named without its partition."""
+    """Tracks which of one import's rejects have been mended. Give step names without a partition's suffix."""
 
     def __init__(self, original: Manifest, mends: Sequence[Manifest] | None = None) -> None:
-        """`mends` spares a query."""
+        """Pass the import's manifests of mended rejects as `mends` if you have them, to save a query."""
         self.original = original
         if mends is None:
             mends = list(manifests.light().filter(mends=original.pk).order_by("pk"))
@@ -74,7 +74,7 @@ class Mending:
         return sum(not attempt.is_rejected for attempt in self._last_attempts(step).values())
 
     def rejects(self, step: str) -> Iterator[Reject]:
-        """All of the import's, in the order of their records."""
+        """All the import's rejects in that step, in the order of their records."""
         past = step_history.history(self.original.pk).get(step)
         rejects = Reject.objects.filter(step__in=past.series if past else []).order_by("record")
         after = 0
@@ -83,7 +83,7 @@ class Mending:
             yield from page
 
     def left_to_mend(self, step: str) -> Iterator[tuple[int, Manifest, Reject]]:
-        """Each with its number in the import, and as it was last rejected, so that it keeps a person's edits."""
+        """Yields each unmended reject's number in the import, with its latest version, which has a person's edits."""
         for reject in self.rejects(step):
             attempt = self._last_attempts(step).get(reject.record)
             if attempt is None:
@@ -97,7 +97,7 @@ class Mending:
         return self._numbers[mend.pk]
 
     def _last_attempts(self, step: str) -> dict[int, Attempt]:
-        """By the number in the import."""
+        """The deciding attempt to mend each reject, by the reject's record number in the import."""
         if step not in self._attempts:
             last: dict[int, Attempt] = {}
             for mend in self.mends:

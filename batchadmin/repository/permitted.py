@@ -12,19 +12,19 @@ from batchadmin.teams import NO_TEAM, Right
 
 
 def declared_teams() -> list[str]:
-    """Those of the jobs and of the attached repositories."""
+    """The teams of the jobs and of the attached repositories."""
     return sorted({NO_TEAM, *(each.team for each in all_jobs()), *conf.spring_teams().values()})
 
 
 @teams.once_for_each_user
 def all_teams() -> list[str]:
-    """With those that only the history still has."""
+    """The declared teams, and those that now appear only in the history."""
     stored = [*distinct_values(InstanceSummary, "team"), *distinct_values(Action, "team")]
     return sorted({*declared_teams(), *stored})
 
 
 def own_teams(right: Right = Right.VIEW) -> list[str] | None:
-    """None if they are all that there are, so that nothing needs a filter."""
+    """The teams for which the acting user has this right. None if that is every team, so that no filter is needed."""
     if teams.acts_for_nobody():
         return None
     own = [team for team in all_teams() if teams.may(right, team)]
@@ -32,12 +32,12 @@ def own_teams(right: Right = Right.VIEW) -> list[str] | None:
 
 
 def job_names_of(team: str) -> list[str]:
-    """Those that the team's instances have, as they are stored."""
+    """The job names of the instances that are stored with this team."""
     return distinct_values(InstanceSummary, "job_name", team=team)
 
 
 def job_names_outside(team: str) -> set[str]:
-    """Those that the instances of every other team have."""
+    """The job names of the instances that are stored with any other team."""
     others = [each for each in distinct_values(InstanceSummary, "team") if each != team]
     return {name for other in others for name in job_names_of(other)}
 
@@ -48,7 +48,7 @@ def team_of(summary: InstanceSummary | Alert) -> str:
 
 
 def team_of_job(name: str) -> str:
-    """If it has one, that overrides the team that is stored on its rows."""
+    """The team that the job declares. If it declares one, that overrides the team that is stored on its rows."""
     defined = find_job(name)
     return defined.team if defined else NO_TEAM
 

@@ -7,7 +7,7 @@ from batchadmin.repository.models import Preparation
 
 
 class RecordNumbers:
-    """A set of them, at one bit for each."""
+    """A set of record numbers, stored as one bit for each record."""
 
     def __init__(self, bits: bytes = b"") -> None:
         self.bits = bytearray(bits)

@@ -117,7 +117,7 @@ def save_kept_facts(summaries: Sequence[InstanceSummary]) -> None:
 
 
 def mark_ended(instance_ids: Sequence[int]) -> None:
-    """An alert that was outstanding is left to a later purge."""
+    """Marks instances as fully purged, except those that still have an alert, which a later purge must remove."""
     with_alerts = Alert.objects.filter(instance__in=instance_ids).values("instance")
     with db.writing(patient=True):
         InstanceSummary.objects.filter(pk__in=instance_ids).exclude(pk__in=with_alerts).update(purge_ended=True)
@@ -243,7 +243,7 @@ def kept_inputs(instances: Collection[int] | QuerySet[Any]) -> set[str]:
 
 
 def inputs_in_use(cutoff: datetime, needed: Collection[int]) -> set[str]:
-    """Instances with the same bytes share one copy."""
+    """The kept copies that a recent or needed instance uses. An old instance with the same bytes shares the copy."""
     ids = list(needed)
     young = InstanceSummary.objects.filter(updated_at__gte=cutoff).values("pk")
     children = ChildLink.objects.filter(**{_OF_STEP: young}).values("instance")

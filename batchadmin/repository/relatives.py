@@ -115,7 +115,7 @@ def lineage(instance_id: int) -> list[int]:
 
 
 def standing_correction(instance_id: int) -> InstanceSummary | None:
-    """The newest."""
+    """The newest correction that has not been undone."""
     corrections = standing_corrections(instance_id)
     return corrections[-1] if corrections else None
 

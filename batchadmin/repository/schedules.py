@@ -42,7 +42,7 @@ def move_on(job_name: str, until: datetime, zone: tzinfo) -> None:
 
 
 def note_problem(state: ScheduleState, problem: str) -> None:
-    """An empty one says that all is well."""
+    """Stores what is wrong with the schedule. Empty text clears it."""
     if state.problem != storable(problem):
         with db.writing():
             ScheduleState.objects.filter(pk=state.pk).update(problem=storable(problem))
@@ -104,7 +104,7 @@ def change(slot: Slot, **columns: Any) -> bool:
 
 
 def note_all(slots: Sequence[Slot], note: str) -> None:
-    """Of those that are still waiting."""
+    """Sets the note of those slots that are still waiting, and are not late."""
     for page in in_pages([slot.pk for slot in slots], _AT_ONCE):
         with db.writing():
             Slot.objects.filter(pk__in=page, state=Slot.State.WAITING, is_late=False).update(note=storable(note))
@@ -117,7 +117,7 @@ def is_open(job_name: str, key: str) -> bool:
 
 
 def note_launch(job_name: str, key: str) -> None:
-    """Whoever has launched its instance, and even if the slot has yet to come due."""
+    """Marks the slot as launched, whoever launched its instance, and even if it is not due yet."""
     launched = Slot(job_name=job_name, key=key, state=Slot.State.LAUNCHED)
     Slot.objects.bulk_create(
         [launched], update_conflicts=True, unique_fields=["job_name", "key"], update_fields=["state", "note"]

@@ -166,7 +166,7 @@ def save_records(step_id: int, rows: Sequence[Reject] | Sequence[Amendment]) -> 
 
 
 def forget_missing(step_ids: Sequence[int]) -> None:
-    """An earlier attempt may have listed some, and the list begins again."""
+    """Deletes the missing rows that earlier attempts listed, before the list is made again."""
     Amendment.objects.filter(step__in=step_ids, kind=Amendment.Kind.MISSING).delete()
 
 

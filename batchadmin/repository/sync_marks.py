@@ -24,7 +24,7 @@ def pages(table: str) -> Iterator[list[SyncMark]]:
 
 
 def put(table: str, marks: Sequence[tuple[StoredRow, str, str]]) -> None:
-    """Each is a row, and the JSON of its marked fields before and after."""
+    """Stores marks. Each is given as a row, and the JSON of its marked fields before and after."""
     new = [
         SyncMark(
             table=table,
@@ -42,6 +42,6 @@ def put(table: str, marks: Sequence[tuple[StoredRow, str, str]]) -> None:
 
 
 def forget(table: str, marks: Iterable[tuple[str, str]]) -> None:
-    """Each is a row's key, and the JSON of its marked fields."""
+    """Deletes marks. Each is given as a row's key, and the JSON of its marked fields."""
     for page in in_pages((_digest(key, values) for key, values in marks), _KEYS_PER_QUERY):
         SyncMark.objects.filter(table=table, digest__in=page).delete()

@@ -75,7 +75,7 @@ def _move_relatives(team: str, jobs_with_own_team: list[str]) -> None:
 
 
 def _relatives(team: str) -> Iterator[Q]:
-    """Each shows, on its page, something of an instance of that team."""
+    """Conditions for the instances that must move to the team, because their pages show some of its data."""
     own = InstanceSummary.objects.filter(team=team)
     yield Q(pk__in=ChildLink.objects.filter(**{f"{_PARENT}__summary__team": team}).values("instance"))
     yield Q(replaces__summary__team=team)
@@ -97,7 +97,7 @@ def _undos_of(targets: QuerySet[InstanceSummary]) -> list[int]:
 
 
 def _move_entries(team: str, job_names: list[str]) -> None:
-    """Those of the audit log, and the alerts. Some of each have no instance."""
+    """Moves the audit entries and the alerts. Some have no instance, and are found by their job's name."""
     for found in (
         Action.objects.filter(instance__summary__team=team),
         Action.objects.alias(job=JOB_OF_ACTION).filter(job__in=job_names),

@@ -23,13 +23,13 @@ def may_anywhere(right: Right) -> bool:
 
 
 def condition(model: type[Model], right: Right = Right.VIEW) -> Q:
-    """For a table that has a team."""
+    """A filter for the rows to which the user has this right, in a table that has a `team` column."""
     own = permitted.own_teams(right)
     return Q() if own is None else Q(team__in=own) & _not_moved_to_another_team(model, right)
 
 
 def by_instance(path: str) -> Q:
-    """For a table in which this lookup leads to the instance."""
+    """A filter for the rows that the user may see, in a table where the lookup `path` leads to the instance."""
     own = permitted.own_teams()
     if own is None:
         return Q()
@@ -52,7 +52,7 @@ def first(found: QuerySet[_Model], limit: int, *, job: str = "", right: Right = 
 
 
 def job_names() -> list[str] | None:
-    """Those that the user's instances have. None if there is nothing to gain from knowing them."""
+    """The job names of the instances that the user may see. None if they would not narrow a search enough."""
     own = permitted.own_teams()
     if own is None or len(own) > _MOST_ASKED_APART:
         return None

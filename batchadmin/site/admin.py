@@ -18,7 +18,7 @@ _ROLES = (
 
 
 def _open_roles() -> QuerySet[Group]:
-    """Unless the site has added a team's or an approver's permission to one."""
+    """The Viewer and Operator groups, except one to which the site has added a team's or an approver's permission."""
     guarded = Permission.objects.filter(
         Q(codename__contains="_team_") | Q(codename=codename(Right.APPROVE, NO_TEAM)),
         content_type__app_label="batchadmin",
@@ -34,7 +34,7 @@ def _could_approve_own_run(request: HttpRequest) -> bool:
 
 
 def _may_manage(request: HttpRequest, user: Any) -> bool:
-    """Setting a user's password would give all that they may do."""
+    """Whoever can set a user's password can act as that user, so only a superuser may manage one with other rights."""
     if user is None or request.user.is_superuser:
         return True
     return not (

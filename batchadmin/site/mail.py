@@ -20,7 +20,10 @@ _OLDER_NAMES = {
 
 @cache  # Django readies its apps again in some tests, whose mail must stay in the outbox
 def apply_mailer() -> None:
-    """This waits for the whole settings module, which may add either style: Django refuses to start with both."""
+    """Sets MAILERS or the older EMAIL_* settings, since Django refuses to start with both.
+
+    It runs once all the settings are loaded, because the site's owner may have added either style.
+    """
     mailer = settings.SITE_MAILER
     if django.VERSION >= (6, 1) and not _has_older_settings():
         if not hasattr(settings, "MAILERS"):

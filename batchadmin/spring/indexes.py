@@ -1,4 +1,4 @@
-"""Spring Batch's scripts make no index but the keys."""
+"""The indexes that the console needs in an attached repository. Spring Batch's own scripts index only the keys."""
 
 from batchadmin.spring.repositories import Repository
 
@@ -15,7 +15,7 @@ _INDEXES = {
 
 
 def recommended(repository: Repository) -> list[str]:
-    """For its owner to run. They block no job while they are built."""
+    """SQL statements for the repository's owner to run. They block no job while the indexes are built."""
     prefix = repository.table_prefix.lower()
     statements = ["CREATE EXTENSION IF NOT EXISTS pg_trgm;"]
     for name, columns in _INDEXES.items():

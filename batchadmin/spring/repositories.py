@@ -1,4 +1,4 @@
-"""The attached repositories. They are no Django databases, so nothing can ever migrate them."""
+"""The attached repositories. They are not in Django's DATABASES, so nothing can ever migrate them."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

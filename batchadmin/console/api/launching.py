@@ -113,7 +113,7 @@ def _launched(instance_id: int) -> JsonResponse:
 
 
 def _refused(wanted: LaunchRequest, refusal: Refusal) -> JsonResponse:
-    """The reply has an address only if the launch is a repeat, and so never that of a child that is in the way."""
+    """The reply names an instance only if the launch repeats it. It never names a child that caused the refusal."""
     existing = instances.find(wanted.job, wanted.identity)
     refusal.instance_id = existing.pk if existing and permitted.may_see(existing) else None
     if refusal.instance_id and status_of(refusal) == 400:  # such as when the file has since been archived

@@ -29,13 +29,13 @@ class Asked:
     amend: bool = False
 
     def request(self, job: Job) -> LaunchRequest:
-        """Without leave to amend, so that a preview finds out whether it is needed."""
+        """The request to preview. It never has `amend`, so that the preview finds out whether that is needed."""
         given = {name: value for name, value in self.values.items() if value}
         request = LaunchRequest.to_launch(job, given, corrects=self.corrects, mends=self.mends, missing=self.missing)
         return replace(request, must_be_new=True, note=self.note, team=self.team)
 
     def confirming_request(self, job: Job) -> LaunchRequest:
-        """It is refused unless the input has the bytes that were previewed."""
+        """The request to launch. It is refused unless the input has the bytes that were previewed."""
         asked = self
         if self.sha256 and EXPECTED_SHA256 in job.option_fields:
             asked = replace(self, values={**self.values, EXPECTED_SHA256: self.sha256})

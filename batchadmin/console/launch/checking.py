@@ -102,7 +102,7 @@ def _add_preview(outcome: Outcome, job: Job, request: LaunchRequest, team: str) 
 
 
 def _with_link_to_instance(refusal: Refusal, job: Job, asked: Asked) -> Refusal:
-    """If one has these identifying parameters already."""
+    """Adds a link to the instance that has these identifying parameters already, if there is one."""
     with suppress(Refusal):
         existing = instances.find(job, asked.request(job).identity)
         if existing and permitted.may_see(existing) and OpenInstance(existing.pk) not in refusal.ways_forward:

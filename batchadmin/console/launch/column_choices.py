@@ -60,7 +60,7 @@ def unused_columns(files: Sequence[FileColumns], choices: Sequence[ColumnChoice]
 def answers_in(
     posted: Mapping[str, str], files: Sequence[FileColumns], *, is_confirming: bool, had_suggestions: bool
 ) -> str:
-    """As the option `columns`, the lists whose choice differs from how the file was read.
+    """The operator's choices that differ from how the file was read, written as the option `columns`.
 
     With `is_confirming`, the operator was asked about the columns, so a field that is left without one has none.
     Without it, a suggestion does not count.

@@ -16,7 +16,7 @@ _PREVIEW_IS_GONE = "Nothing was launched, because that preview had expired. This
 
 
 def posted_values(request: HttpRequest) -> dict[str, str]:
-    """With the value that the button of a way forward sets, so that the form checks it like any other."""
+    """The posted values, including one that a way forward's button sets, so that the form checks it like any other."""
     posted: dict[str, str] = {name: request.POST.get(name, "") for name in request.POST}
     name, _, value = posted.get(":set", "").partition("=")
     if name:

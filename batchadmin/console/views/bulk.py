@@ -157,7 +157,10 @@ def _attempts_in(given: QueryDict, name: str) -> dict[int, int]:
 
 
 def _all_matching(given: QueryDict, filters: QueryDict) -> dict[int, int]:
-    """Without the rows that were left unticked. If none is ticked, that is only because no script has ticked them."""
+    """The waiting instances that match the list's filters, except those that the operator unticked.
+
+    If no row is ticked at all, the browser has no JavaScript to tick them, so none counts as unticked.
+    """
     form = InstanceFilter(filters)
     if not form.is_valid():
         return {}

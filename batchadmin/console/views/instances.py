@@ -64,7 +64,7 @@ def instance_list(request: ConsoleRequest, repository: str | None = None) -> Htt
 
 @console_view(VIEW)
 def tabs(request: ConsoleRequest, repository: str | None = None) -> HttpResponse:
-    """Loaded apart, so that counting never delays the rows."""
+    """The tabs with their counts. They are a separate request, so that counting never delays the rows."""
     form = InstanceFilter(request.GET)
     shown = _tabs(repository)
     counts: Sequence[queries.TabCount | None] = [None] * len(shown)

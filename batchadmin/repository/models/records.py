@@ -72,7 +72,7 @@ class Manifest(RepositoryModel):
 
     @property
     def reading(self) -> dict[str, str]:
-        """The file options that were given, or that the file itself settled."""
+        """The file options that were given, or that were inferred from the file."""
         options: dict[str, str] = {}
         for layout in self.layouts.values():
             options |= {name: layout[name] for name in _INFERRED_OPTIONS if layout.get(name)}
@@ -92,7 +92,7 @@ class Manifest(RepositoryModel):
 
     @property
     def unused_columns(self) -> list[str]:
-        """Those that no step reads."""
+        """The file's columns that no step reads."""
         unused = [layout.get("unused_columns", []) for layout in self.layouts.values()]
         by_every_step = set.intersection(*map(set, unused)) if unused else set()
         return [name for name in next(iter(unused), []) if name in by_every_step]

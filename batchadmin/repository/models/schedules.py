@@ -33,7 +33,7 @@ class ScheduleState(RepositoryModel):
 
 
 class Slot(RepositoryModel):
-    """One that has come due, or that an operator has skipped. Once it is launched, its instance has the rest."""
+    """A scheduled time that has come due, or that an operator has skipped. Its instance, if any, has its status."""
 
     class State(models.TextChoices):
         WAITING = "waiting"

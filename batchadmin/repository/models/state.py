@@ -82,7 +82,7 @@ class InstanceSummary(RepositoryModel):
 
 
 class BaseLease(RepositoryModel):
-    """Deleting it fences its worker out."""
+    """A worker's ownership of some work. Once it is deleted, that worker can commit nothing more."""
 
     token = models.UUIDField(default=uuid.uuid4)
     expires_at = models.DateTimeField()
