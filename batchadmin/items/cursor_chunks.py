@@ -43,7 +43,7 @@ def chunks_from_pairs(
             committable = 0
         elif len(items) >= MAX_CHUNK_SIZE:
             raise BatchError(
-                f"The reader's cursor gave no place to commit within {MAX_CHUNK_SIZE:,} items; "
+                f"The reader gave {MAX_CHUNK_SIZE:,} items without a new cursor, so there was no place to commit; "
                 "yield a cursor that advances."
             )
         items.append(item)

@@ -77,10 +77,11 @@ def _refuse_forgotten_options(job: Job, corrected: Manifest, params: Mapping[str
         if before and before != off and params.get(name) is None and name in job.option_fields:
             value = "true" if before is True else before
             problem = f"Manifest {corrected.manifest_id} was read with"
+            doubt = "but this correction does not say whether to use that option too."
             raise UnreadableInput(
-                f"{problem} {quoted_label(name)}, and its correction does not say.",
+                f"{problem} {quoted_label(name)}, {doubt}",
                 [answer(name, value, "to read this file in the same way"), answer(name, off, "to read it without")],
-                command_line_cause=f"{problem} {name}, and its correction does not say.",
+                command_line_cause=f"{problem} {name}, {doubt}",
             )
 
 
@@ -102,10 +103,12 @@ def _add_claims(layouts: dict[str, Layout], params: Mapping[str, Any]) -> None:
     }
     for name in parse_sums(params.get(EXPECTED_SUM)):
         if not checked or (name and f"sum of {name}" not in checked):
-            problem = f"{quoted(name)}, which is not a number" if name else "no field, and there is no decimal field"
+            if name:
+                problem = f"names {quoted(name)}, which is not a number that the file gives."
+            else:
+                problem = "names no field, and the file gives no decimal field to add up; write it as FIELD=NUMBER."
             raise InvalidJobParameters(
-                f"{quoted_label(EXPECTED_SUM)} names {problem} that the file gives.",
-                command_line_cause=f"{EXPECTED_SUM} names {problem} that the file gives.",
+                f"{quoted_label(EXPECTED_SUM)} {problem}", command_line_cause=f"{EXPECTED_SUM} {problem}"
             )
     if params.get(EXPECTED_COUNT) is not None:  # check_claims refuses any other count
         step = next(iter(layouts))

@@ -41,7 +41,8 @@ def _table_of(job: Job, step: str | None) -> TableRows:
     with_provenance = [rows for rows in tables if rows and rows.target.provenance]
     if len(with_provenance) != 1:
         raise InvalidJobDefinition(
-            f"Give rows_of() a job, or a step of {job.name}, with one writer that has a provenance."
+            f"rows_of() needs exactly one writer that has a provenance, and found {len(with_provenance)} in "
+            f"{job.name}; give it the name of one step whose ModelWriter has provenance=."
         )
     return with_provenance[0]
 

@@ -35,7 +35,7 @@ def upload(content):
     [
         (USUAL, {"skip_lines": "2", "keep_lines": "2"}, "skip_lines", "both 'Lines to leave out' and 'Lines to keep'"),
         (USUAL, {"sign_column": "#1"}, "sign_column", "fill in 'Debit and credit markers'"),
-        (USUAL, {"sign_column": "Side", "signs": "D=-;C=+"}, "sign_column", "check 'Column of those markers'"),
+        (USUAL, {"sign_column": "Side", "signs": "D=-;C=+"}, "sign_column", "check 'Column of the markers'"),
         (USUAL, {"implied_decimals": "supplier=2"}, "implied_decimals", "'Implied decimals' names 'supplier'"),
         (USUAL, {"expected_sum": "supplier=2"}, "expected_sum", "'Expected total' names 'supplier'"),
         (USUAL, {"columns": "colour=Supplier"}, "columns names", "'Chosen columns' names 'colour'"),

@@ -332,7 +332,10 @@ def test_input_that_is_not_pinned_is_judged_when_its_step_starts(catalogue):
         (lambda: Sync(Receipt.objects.all(), delete=True, max_missing=10), "from 0 to 1"),
         (lambda: ModelWriter(Receipt, sync=Sync(Payment.objects.all(), delete=True)), "a queryset of Receipt"),
         (lambda: ModelWriter(Receipt, sync=Sync(Receipt.objects.all()[:5], delete=True)), "without slices"),
-        (lambda: ModelWriter(Payment, sync=Sync(Payment.objects.all(), delete=True)), "give a key"),
+        (
+            lambda: ModelWriter(Payment, sync=Sync(Payment.objects.all(), delete=True)),
+            "To sync Payment, give its ModelWriter a key",
+        ),
         (lambda: ModelWriter(Receipt, sync=Sync(Receipt.objects.all(), mark={"gone": True})), "no field 'gone'"),
         (lambda: ModelWriter(Receipt, sync=Sync(Receipt.objects.all(), mark={"amount": "x"})), "does not fit"),
         (lambda: ModelWriter(Receipt, sync=Sync(Receipt.objects.all(), mark={"receipt_id": "x"})), "cannot mark"),

@@ -158,7 +158,7 @@ class Conversion:
             reason = f"column {printable(self._layout.header[position])}: {fault}"
             cell = cells[row].strip()
             if rule.field.null and cell.lower() in _LIKELY_NULL_MARKERS:
-                reason += f"; if it stands for no value, give it as the file's word for that (null_marker='{cell}')"
+                reason += f"; if the file writes this where it has no value, say so with null_marker='{cell}'"
             errors[row] = BadValue(reason)
             if isinstance(fault, BadValue) and fault.lacks_parent:
                 errors[row].for_lack_of_parent(fault.sought_parent)

@@ -145,7 +145,8 @@ class FieldsToRead:
         for field, declared in self._columns.items():
             if declared and field not in (*self._fields, *self._read_on_request):
                 raise InvalidJobDefinition(
-                    f"columns names {field.name}, which is not read from the file; leave it out."
+                    f"The reader's columns= names {field.name}, which is not read from the file; "
+                    "take it out of columns=."
                 )
         expected = {}
         for field in [*self._fields, *self._read_on_request]:
@@ -190,7 +191,7 @@ class FieldsToRead:
                             answer("columns", f"{name}={header}", "to read it"),
                             answer("columns", f"{name}=", "to load without it"),
                         ],
-                        hint="The reader's fields= makes that choice for every file.",
+                        hint="To decide this once for every file, list the fields to read in the reader's fields=.",
                     )
 
     def _is_required(self, field: models.Field) -> bool:

@@ -77,7 +77,10 @@ class FileChunks:
             last = done >= until or not count
             has_too_few = last and done != until
             if has_too_few or (done == layout.count and taker.skip(1)):
-                raise BatchError(f"The file does not give the {layout.count:,} records that its manifest counts.")
+                raise BatchError(
+                    f"The file does not give the {layout.count:,} records that its manifest counts; "
+                    "check whether the code of its reader or its format has changed since the first launch."
+                )
             yield partial(_finished, finish, cursor={**taker.queue.place, "records": done, **end}, last=last)
 
     def cursor_after(self, binary: BinaryIO, earlier: Mapping[str, Any], records: int) -> dict[str, Any]:

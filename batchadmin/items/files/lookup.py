@@ -31,7 +31,10 @@ class Lookup:
         self.model = field.target_field.model
         self.natural_key = field_named(self.model, by)
         if {self.natural_key} not in unique_sets(self.model):
-            raise InvalidJobDefinition(f"Nothing keeps {self.natural_key} unique, so it cannot name a row; make it so.")
+            raise InvalidJobDefinition(
+                f"Nothing keeps {self.natural_key} unique, so a lookup by it could find several rows; "
+                "add unique=True or a UniqueConstraint on that field."
+            )
 
     @property
     def rule(self) -> ValueRule:

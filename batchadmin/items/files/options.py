@@ -108,7 +108,11 @@ FILE_OPTIONS: Mapping[str, forms.Field] = {
     **_extra_options(BUILT_IN_FORMATS),
     "header_line": _number("Line of the headings", "Give 0 if the file has no headings."),
     "footer_lines": _number("Footer lines", "This many rows at the end are not records."),
-    "totals_rows": OneOfField({NONE: "The file has none"}, "Rows of totals", "Otherwise they are looked for."),
+    "totals_rows": OneOfField(
+        {NONE: "The file has none"},
+        "Rows of totals",
+        "Unless you choose this, rows of totals are looked for and left out.",
+    ),
     "skip_lines": text_field(parse_lines, "Lines to leave out", "These are not records. Write them like 4,7,20-22."),
     "keep_lines": text_field(
         parse_lines, "Lines to keep", "These are records, although they look like totals or footers."
@@ -121,11 +125,19 @@ FILE_OPTIONS: Mapping[str, forms.Field] = {
     "signs": text_field(
         parse_signs, "Debit and credit markers", "Give the sign that each marker stands for, as in Dr=-;Cr=+."
     ),
-    "sign_column": _text("Column of those markers", "It is needed only if several columns could hold them."),
-    "signed_fields": _text("Amounts that get the sign", "It is needed only if the job reads several amounts."),
+    "sign_column": _text(
+        "Column of the markers", "It is needed only if several columns could hold the debit and credit markers."
+    ),
+    "signed_fields": _text(
+        "Amounts that get the sign",
+        "Name the fields that the markers apply to. It is needed only if the job reads several amounts.",
+    ),
     "exact_text": _switch("Keep text exactly", 'Spaces around a value are then kept, and so is ="...".'),
-    "own_export": _switch("Exported by batchadmin", "Say so if this site did not export the file, but another did."),
-    EXPECTED_SUM: text_field(parse_sums, "Expected total", "The file is refused if its amounts have another sum."),
+    "own_export": _switch(
+        "Exported by batchadmin",
+        "Say so if batchadmin exported the file on another site. This site knows its own exports.",
+    ),
+    EXPECTED_SUM: text_field(parse_sums, "Expected total", "The file is refused unless its amounts add up to this."),
 }
 
 

@@ -20,16 +20,17 @@ def pinned_format(formats: Sequence[Format], layout: Layout) -> Format:
             return file_format
     raise JobNotRestartable(
         f"The file was pinned as {layout.format}, but its reader now reads only {format_names(formats)}; "
-        f"put {layout.format} back among the reader's formats, or read the file anew in a correction."
+        f"put {layout.format} back among the reader's formats, or load the file again as a correction."
     )
 
 
 def refuse_other_children(declaration: ReaderDeclaration, layout: Layout) -> None:
     pinned = layout.children
     if pinned != declaration.name_of_children:
+        children = f"the children {pinned}" if pinned else "no children"
         raise JobNotRestartable(
-            f"The file was pinned with {f'the children {pinned}' if pinned else 'no children'}, but its reader "
-            "has changed that; put it back, or read the file anew in a correction."
+            f"The file was pinned with {children}, but its reader's children= has changed since; "
+            "change it back, or load the file again as a correction."
         )
 
 

@@ -192,7 +192,10 @@ def is_empty(row: list[str]) -> bool:
 
 def checked_length(row: list[str], line: int) -> int:
     if max(map(len, row), default=0) > MAX_FIELD_LENGTH:
-        raise UnreadableInput(f"Line {line:,} has a field of more than {MAX_FIELD_LENGTH:,} characters, the limit.")
+        raise UnreadableInput(
+            f"Line {line:,} has a field of more than {MAX_FIELD_LENGTH:,} characters, the limit; "
+            "check that this is the right file."
+        )
     length = sum(map(len, row)) + len(row)
     if length > MAX_RECORD_LENGTH:
         raise too_long(f"The record at line {line:,}")

@@ -137,7 +137,9 @@ class FileWriter(Writer):
         """A subclass may override this."""
         outcomes = run.outcomes_for(items)
         if not isinstance(outcomes.session, FileSession):
-            raise BatchError(f"A {type(self).__name__} writes a file only as a step's own writer; make it that.")
+            raise BatchError(
+                f"A {type(self).__name__} cannot be called from other code; give it to the step as its writer=."
+            )
         outcomes.hold(self.encode(items))
 
     def _values(self, item: Any) -> list[Any]:
@@ -160,7 +162,10 @@ class FileWriter(Writer):
         return as_columns(list(map(self._values, items)), len(self.fields))
 
     def _lacking(self, error: Exception) -> BatchError:
-        return BatchError(f"An item lacks one of {type(self).__name__}'s fields: {error}.")
+        return BatchError(
+            f"An item lacks one of {type(self).__name__}'s fields: {error}. "
+            "Have the reader or a processor give every item that field."
+        )
 
 
 class CsvWriter(FileWriter):

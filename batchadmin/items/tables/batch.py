@@ -57,7 +57,8 @@ class Batch:
             for name in changing:
                 if type(values[name]) is type(stand_in) and values[name] == stand_in:
                     return RecordConflict(
-                        f"it lacks {absent_name}, and the processor's {name} may only be what stood in for that; "
+                        f"it lacks {absent_name}, so the {name} from the processor may be only a default, which "
+                        "would replace the stored value; "
                         f"give {absent_name} in the file, or have the processor leave {name} out"
                     )
         return None

@@ -33,7 +33,8 @@ class KeyedRows:
             fields = list(model._meta.pk_fields)
         if any(field.null for field in fields) or not any(unique <= set(fields) for unique in unique_sets(model)):
             raise InvalidJobDefinition(
-                f"Paging {model.__name__} by {key} could pass over rows; give a key that is unique and never null."
+                f"Reading {model.__name__} in the order of {key} could miss rows; "
+                "give QuerySetReader a key that is unique and never null."
             )
         self.key_fields = fields
         self._columns = [field.attname for field in fields]

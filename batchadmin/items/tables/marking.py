@@ -16,9 +16,11 @@ class Marking:
         self.names = [field.attname for field in self._given]
         for field in self._given:
             if field in (*table.key, *table.model._meta.pk_fields, table.provenance):
-                raise InvalidJobDefinition(f"A sync cannot mark {field}, by which its rows are known; mark another.")
+                raise InvalidJobDefinition(
+                    f"A sync cannot mark {field}, which is part of a key or is the provenance; mark another field."
+                )
             if hides_values(field):
-                raise InvalidJobDefinition(f"A sync cannot mark {field}, which is encrypted; mark another.")
+                raise InvalidJobDefinition(f"A sync cannot mark {field}, which is encrypted; mark another field.")
         self._constants = self._checked({field: value for field, value in self._given.items() if not callable(value)})
         self._computed = [name for name in self.names if name not in self._constants]
 

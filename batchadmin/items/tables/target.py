@@ -40,7 +40,8 @@ class TargetTable:
         table = replace(table, update=fields, updated_lists=list(filter(None, lists.values())))
         if table.updated_names and (not table.has_natural_key or set(table.update) & {*table.key, table.provenance}):
             raise InvalidJobDefinition(
-                f"To update {model.__name__}, give a key without the provenance, and update only other fields."
+                f"To update {model.__name__}, give its ModelWriter a key that does not include the provenance field, "
+                "and keep the key and the provenance field out of update=."
             )
         return table
 
@@ -116,7 +117,10 @@ class TargetTable:
 
 def _require_one_table(model: type[models.Model]) -> None:
     if any(field.model is not model._meta.concrete_model for field in storable_fields(model)):
-        raise InvalidJobDefinition(f"{model.__name__} spans several tables; give its step a writer function.")
+        raise InvalidJobDefinition(
+            f"{model.__name__} spans several tables through inheritance, and ModelWriter writes only one; "
+            "give its step a writer function."
+        )
 
 
 def _child_list(model: type[models.Model], name: str) -> RelatedList:

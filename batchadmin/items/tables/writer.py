@@ -157,7 +157,9 @@ def _check_sync(table: TargetTable, sync: Sync) -> None:
     if not isinstance(sync, Sync):
         raise InvalidJobDefinition("Write sync=Sync(queryset, mark={...}), or sync=Sync(queryset, delete=True).")
     if not table.has_natural_key:
-        raise InvalidJobDefinition(f"To sync {table.model.__name__}, give a key without the provenance.")
+        raise InvalidJobDefinition(
+            f"To sync {table.model.__name__}, give its ModelWriter a key that does not include the provenance field."
+        )
     if isinstance(sync.queryset, models.QuerySet):
         table.require_own_rows(sync.queryset)
     Marking(table, sync.mark)  # which refuses a mark that does not fit

@@ -63,4 +63,7 @@ class CurrencySurvey:
 
     def refuse_a_mixture(self) -> None:
         if self._mixture:
-            raise UnreadableInput(f"{self._mixture}, and this job stores none; give it one currency at a time.")
+            raise UnreadableInput(
+                f"{self._mixture}, and this job does not read a currency field; "
+                "split the file, and load one currency at a time."
+            )

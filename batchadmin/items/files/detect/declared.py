@@ -28,7 +28,7 @@ def locate(source: Source, options: Options, expected: Expected, feed: Feed, *, 
     has_constants = any(record.columns for record in feed.control_records.values())
     if not has_no_header and (feed.child_type or has_constants):
         raise InvalidJobDefinition(
-            "Rows of several types give this reader's fields, so no header can name their columns; "
+            "This reader takes its fields from rows of several record types, so one header cannot name their columns; "
             "give each column by its number."
         )
     if feed.is_fixed_width or (has_no_header and feed.all_types):
@@ -45,7 +45,10 @@ def locate(source: Source, options: Options, expected: Expected, feed: Feed, *, 
         return layout
     position = column_named(layout.header, column_text(feed.type_column))
     if position is None:
-        raise UnreadableInput(f"The file has no column {quoted(feed.type_column)}, which is to have the record types.")
+        raise UnreadableInput(
+            f"The file has no column {quoted(feed.type_column)}, where the reader looks for the record types; "
+            "check that this is the right file."
+        )
     return replace(layout, record_types=asdict(_record_types(feed, position)))
 
 
@@ -63,7 +66,8 @@ def _with_declared_columns(source: Source, options: Options, expected: Expected,
     """The layout of a table that has one column for each field, cut from the rows of that field's record type."""
     if source.format.has_typed_cells:
         raise UnreadableInput(
-            f"The file is {source.format.name}, and record types without a header are read only from text."
+            f"The file is {source.format.name}, but a feed that has record types and no header must be CSV or "
+            "fixed-width text."
         )
     own_type = feed.record_type or ANY_TYPE
     header: list[str] = []
@@ -209,14 +213,17 @@ def _with_signs(source: Source, layout: Layout, options: Options, rules: Mapping
     if options.get("sign_column", NONE) != NONE:
         column = column_named(layout.header, options["sign_column"])
         if column is None or column >= len(layout.header):
-            problem = f"The file has no one column {quoted(options['sign_column'])}"
+            problem = f"The file does not have exactly one column {quoted(options['sign_column'])}"
             raise UnreadableInput(
                 f"{problem}; check {quoted_label('sign_column')}.", command_line_cause=f"{problem}; check sign_column."
             )
     elif "sign_column" not in options and not layout.record_types.get("columns"):
         column = _column_of_markers(source, layout, set(signs) - {""}, in_whole_file="" in signs)
     elif "sign_column" not in options and "" in signs:
-        problem = f"If the markers are in a column that is not read, every amount would get the sign of {BLANK}"
+        problem = (
+            "Nothing says where the markers are. If they are in a column that is not read, "
+            f"every amount would get the sign that is given for {quoted(BLANK)}"
+        )
         raise InvalidJobParameters(
             f"{problem}; fill in {quoted_label('sign_column')}, with the word {NONE} if they stand beside the amounts.",
             command_line_cause=f"{problem}; give sign_column, or sign_column={NONE} if they stand beside the amounts.",

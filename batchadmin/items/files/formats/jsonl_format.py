@@ -92,7 +92,10 @@ def _keys_used(binary: BinaryIO, encoding: str) -> list[str]:
         objects = _scanned(_scan_for_keys, texts, dict) or map(_object, texts, lines.numbers)
         keys.update(dict.fromkeys(chain.from_iterable(objects)))
         if len(keys) > MAX_KEYS:
-            raise UnreadableInput(f"The objects use more than {MAX_KEYS:,} keys, so they are not one table.")
+            raise UnreadableInput(
+                f"The file's objects use more than {MAX_KEYS:,} keys between them, so they cannot be read as one "
+                "table; check that this is the right file."
+            )
     return list(keys)
 
 
@@ -116,7 +119,10 @@ class JsonLinesFormat(TextFormat):
             cells = [column.names[0][0] for column in expected.values() if column.names]
         header = find_header([Row(cells, 1)], expected)
         if len(header.cells) > len(cells):
-            raise UnreadableInput(f"The objects use only {len(cells):,} keys; name the columns by their keys.")
+            raise UnreadableInput(
+                f"A column is chosen by a number that is too high, since the file's objects use only {len(cells):,} "
+                "keys; name the columns by their keys."
+            )
         return header.layout(
             format=self.name,
             header=header.cells,

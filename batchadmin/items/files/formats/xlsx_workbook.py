@@ -111,7 +111,8 @@ class Workbook:
                 line = previous + 1 if number is None else _row_number(number)
                 if line > limits.MAX_ROWS:
                     raise UnreadableInput(
-                        f"The sheet has more than {limits.MAX_ROWS:,} rows, which no spreadsheet can."
+                        f"The sheet has more than {limits.MAX_ROWS:,} rows, which is more than a spreadsheet holds; "
+                        "check that this is the right file."
                     )
                 if line <= previous:
                     self._refuse_disorder(f"Row {line:,} is")
