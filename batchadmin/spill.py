@@ -22,7 +22,7 @@ def in_pages(values: Iterable[Value], size: int = PAGE_SIZE) -> Iterator[list[Va
 
 
 class KeyRange:
-    """From the lowest to the highest of some keys. The keys of a sorted input fall outside, and need no search."""
+    """The lowest and the highest of the keys so far. A sorted input's next keys fall outside, and need no search."""
 
     def __init__(self) -> None:
         self._ends: tuple[str, str] | None = None
@@ -51,7 +51,7 @@ class _Closing:
 
 
 class DiskList(_Closing, Generic[Value]):
-    """It is filled and read a page at a time."""
+    """A list that is filled and read a page at a time."""
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `close`)
@@ -85,7 +85,7 @@ class DiskList(_Closing, Generic[Value]):
 
 
 class DiskDict(_Closing, Generic[Value]):
-    """Its keys are text. It keeps the order in which they were first added."""
+    """A dict whose keys are text. It keeps the order in which they were first added."""
 
     def __init__(self) -> None:
         self._range = KeyRange()
@@ -158,7 +158,10 @@ class DiskDict(_Closing, Generic[Value]):
 
 
 def _encoded(key: str) -> str:
-    """A character for each byte, since SQLite takes no lone surrogate, and is given bytes at half the speed."""
+    """The key with a character for each of its UTF-8 bytes.
+
+    SQLite takes no text with a lone surrogate, and passing it bytes would be half as fast.
+    """
     return key.encode(errors="surrogatepass").decode("latin-1")
 
 

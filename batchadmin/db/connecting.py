@@ -11,7 +11,7 @@ from batchadmin.db.transactions import read_committed
 
 
 def current_session() -> object:
-    """Returns another object once Django has connected again."""
+    """The driver's connection, which is another object once Django has connected again."""
     return connection.connection
 
 

@@ -28,5 +28,5 @@ class ExactTexts(Sequence[Any]):
 
 
 def texts_or_values(column: Sequence[Any]) -> Sequence[Any]:
-    """Whichever the column holds."""
+    """The texts of an `ExactTexts` column, which need no parsing, or else the column as it is."""
     return column.texts if isinstance(column, ExactTexts) else column

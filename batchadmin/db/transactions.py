@@ -94,7 +94,10 @@ def finding_rows_by_index() -> AbstractContextManager[None]:
 
 @contextmanager
 def without_open_cursors() -> Iterator[None]:
-    """On SQLite, a `QuerySet.iterator()` in mid-read would make our next write fail once anyone else has written."""
+    """On SQLite, makes `QuerySet.iterator()` fetch all its rows at once.
+
+    A cursor that is still open would make our next write fail, once anyone else has written.
+    """
     features = connection.features
     usual = features.can_use_chunked_reads
     if has_one_writer():
@@ -106,7 +109,7 @@ def without_open_cursors() -> Iterator[None]:
 
 
 def check_deferred_constraints(sqlite_tables: Collection[str] = ()) -> None:
-    """They can wait for other transactions, which must not happen at the commit, while the lease is locked.
+    """Checks them now. At the commit the lease is locked, and a check there could wait for other transactions.
 
     SQLite checks only `sqlite_tables`, because it has to read them whole.
     """

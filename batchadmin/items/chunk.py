@@ -15,7 +15,7 @@ _COPIED = (dict, list)
 
 
 def snapshot(item: Any) -> Any:
-    """Code that fills one dict or list again for each record must not change the records before."""
+    """A shallow copy of a dict or a list. Code that refills one for each record must not change earlier records."""
     return item.copy() if isinstance(item, _COPIED) else item
 
 
@@ -32,7 +32,7 @@ class Chunk:
     lines: Sequence[int] | None = None  # of each record
     keys: Sequence[str] | None = None
     readable_keys: Mapping[int, str] = field(default_factory=dict)  # of unreadable records whose key is sound
-    packed_places: Mapping[str, bytes] | None = None  # those two for the ledger, if there was time to spare
+    packed_places: Mapping[str, bytes] | None = None  # `lines` and `keys`, if already packed for the ledger
     lock_and_reread: Callable[[], "Chunk"] | None = None  # to call in the chunk's transaction
     check: Callable[[], None] | None = None  # in that transaction, after the work
     queryset: Any = None  # what the writer is given instead of the items
@@ -68,5 +68,5 @@ class PartitionRange:
 
 
 def even_ranges(count: int, parts: int) -> list[tuple[int, int]]:
-    """None of them is empty."""
+    """Splits `count` records into at most `parts` ranges, each as its start and its end. None of them is empty."""
     return list(pairwise(sorted({count * part // parts for part in range(parts + 1)})))

@@ -30,7 +30,7 @@ def chunks_from_pairs(
         except StopIteration:
             break
         except Exception as error:
-            # Or else a server that allows fewer pages than make a chunk would refuse every try at the same place.
+            # Commit what there is. If a server allows fewer pages than fill a chunk, no try would get any further.
             if committable and is_retried(error):
                 yield _chunk(items[:committable], committable_cursor, last=False)
             raise

@@ -28,7 +28,10 @@ class FunctionWriter(Writer):
         return _FunctionSession(self._function, run)
 
     def models_written(self) -> list[type[models.Model]]:
-        """Those of the writers that it names. A chunk may have rejects before any of them has been called."""
+        """The models of the writers that the function refers to.
+
+        They are found from its code, because a chunk may have rejects before any of those writers has been called.
+        """
         if not inspect.isfunction(self._function):
             return []
         names = inspect.getclosurevars(self._function)

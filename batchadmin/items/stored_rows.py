@@ -51,5 +51,5 @@ class ManifestRows:
         return "its writer does not say how"
 
     def stamps_in_history(self, manifest_id: str) -> list[str]:
-        """Texts, one of which is in the JSON of any amended or removed row of that manifest."""
+        """Texts to search the archive for. The JSON of any amended or removed row of that manifest has one of them."""
         return []

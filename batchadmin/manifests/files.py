@@ -71,7 +71,10 @@ def pin_file(job: Job, team: str, declared: FileManifest, manifest: Manifest, pa
 
 
 def _refuse_forgotten_options(job: Job, corrected: Manifest, params: Mapping[str, Any]) -> None:
-    """The correction may be there to change such an option, so it can be neither inherited nor dropped."""
+    """Asks about an option that changed values in the corrected import, and that this launch does not give.
+
+    The correction may be there to change that very option, so it can be neither inherited nor dropped.
+    """
     for name, off in OPTIONS_THAT_CHANGE_VALUES.items():
         before = (corrected.file_options or {}).get(name)
         if before and before != off and params.get(name) is None and name in job.option_fields:
@@ -123,7 +126,7 @@ def _options_of_export(sha256: str) -> Mapping[str, Any]:
 
 
 def _count_of_records(layouts: Iterable[Layout]) -> int | None:
-    """Steps read the same records, unless they read different record types."""
+    """The number of records in the file. All steps read the same ones, unless they read different record types."""
     by_type: dict[str, int] = {}
     for layout in layouts:
         read_types = layout.record_types.get("read") or [ANY_TYPE]
@@ -134,6 +137,7 @@ def _count_of_records(layouts: Iterable[Layout]) -> int | None:
 
 
 def _claim_bytes(declared: FileManifest, team: str, manifest: Manifest, replaced_id: str | None) -> None:
+    """Refuses or skips a file whose bytes the job has imported already."""
     with_same_bytes = manifests.with_bytes(manifest.job_name, manifest.sha256)
     # Launches that race each other get the same value, so the unique constraint lets only one of them through.
     manifest.exclusive_sha256 = f"{manifest.sha256} {len(with_same_bytes)}"
@@ -179,7 +183,10 @@ def _claim_bytes(declared: FileManifest, team: str, manifest: Manifest, replaced
 
 
 def verify_file(manifest: Manifest, source: str, *, source_is_named: bool) -> None:
-    """A kept copy is what is read. A file that someone names must still not pass for it, if it differs."""
+    """Refuses a restart unless the pinned bytes can be read.
+
+    An intact kept copy is what is read. A source that the operator names is refused all the same if it differs.
+    """
     if manifest.kept and not _is_intact(manifest):
         manifest.kept = ""
     if not manifest.kept:

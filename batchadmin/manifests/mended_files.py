@@ -33,7 +33,7 @@ def survey_mended(job: Job, manifest: Manifest, file: PinnedFile, params: Mappin
 
 
 def _refuse_unless_left_to_mend(mending: Mending, step: str, numbers: Sequence[int]) -> None:
-    """Otherwise a record would be stored twice."""
+    """Refuses a record that was not rejected, or has been mended already. It would be stored twice."""
     mending.refuse_if_purged()
     rejected = {reject.record for reject in mending.rejects(step)}
     download_again = [ByHand("download the rejects that are left, and mend those"), OpenInstance(mending.original.pk)]
@@ -45,7 +45,10 @@ def _refuse_unless_left_to_mend(mending: Mending, step: str, numbers: Sequence[i
 
 
 def refuse_mended_rejects(job: Job, layouts: Mapping[str, Layout]) -> None:
-    """As an import of its own, the file would be read in another way, and could be loaded again as what it is."""
+    """Refuses a file of mended rejects that is launched as an ordinary import.
+
+    It would be read with other options, and its records could then be loaded a second time as mended rejects.
+    """
     for layout in layouts.values():
         for start in filter(None, map(start_of_digest_in, layout.header)):
             ways: list[WayForward] = [ByHand("load it as the mended rejects of its import")]

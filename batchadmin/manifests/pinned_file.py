@@ -64,7 +64,7 @@ class PinnedFile:
     sha256: str
     size: int
     block_digests: bytes
-    passage_sums: bytes = b""  # of runs of whole lines: they prove nothing, but show where a change begins
+    passage_sums: bytes = b""  # a CRC of each run of whole lines, only to show where a change begins
     instance_id: int | None = None
     remote_version: str = ""
 
@@ -92,7 +92,7 @@ class PinnedFile:
             yield passage
 
     def first_difference(self) -> str:
-        """Where the file at `path` now parts from the pinned one."""
+        """Where the file that is now at `path` first differs from the pinned one."""
         offset = 0
         line = 1
         is_text = True

@@ -27,11 +27,12 @@ _PAGE = 5000
 
 
 class _Place(NamedTuple):
-    """Just after a row.
+    """The place just after a row.
 
-    Where a link covers a whole block, a place within the block has no link of its own. Its `digest` is then that of
-    the block's end, and `rest` is a digest of the block's remaining rows, which were verified with it. So a restart
-    need not read the rows behind it, which the job may have changed.
+    `digest` is a link in the chain that `row_digests.py` describes. Where a link covers a whole block, a place within
+    the block has no link of its own. Its `digest` is then that of the block's end, and `rest` is a digest of the
+    block's remaining rows, which were verified with it. So a restart need not read the rows behind it, which the job
+    may have changed.
     """
 
     key: Key | None
@@ -105,7 +106,7 @@ def _block_after(start: _Place, rows: RowPage, digests: RowDigests) -> _Block:
 
 
 def _split(block: _Block, position: int, digests: RowDigests) -> tuple[_Block, _Block]:
-    """Of a verified block, the rows up to that position and those after it."""
+    """Splits a verified block into the rows up to that position and those after it."""
     size = position - block.start.position
     head = block.rows.part(0, size)
     tail = block.rows.part(size, len(block.rows))
@@ -152,7 +153,7 @@ def _marks_after(manifest: Manifest, position: int) -> Iterator[tuple[int, bytes
 
 
 def _verified(manifest: Manifest, selection: Selection, start: _Place) -> Iterator[_Block]:
-    """Holds each block back until a stored link vouches for it."""
+    """Yields the blocks after `start`, each only once a stored link has shown that it is unchanged."""
     count = manifest.record_count or 0
     last_verified = start
     ahead = _marks_after(manifest, start.position)
@@ -192,7 +193,7 @@ def _mismatch(manifest: Manifest, last_verified: _Place, last: int, found: _Plac
 
 @reading_from_primaries()
 def verify_rows(manifest: Manifest, selection: Selection, cursor: Any = None) -> None:
-    """Those after `cursor`, or all."""
+    """Raises ManifestMismatch if the rows after `cursor` have changed. Without a cursor it checks all of them."""
     for _ in _verified(manifest, selection, _Place.of(cursor)):
         pass
 

@@ -24,7 +24,7 @@ def _stored_name(source: str) -> str:
 
 
 def _touch(store: Store, name: str) -> None:
-    """So that a purge leaves it to the launch that is under way."""
+    """Marks the copy as just used, so that a purge does not delete it under a launch."""
     path = store.local_path(name)
     if path is not None:
         with suppress(OSError):
@@ -39,7 +39,7 @@ def _touch(store: Store, name: str) -> None:
 
 
 def open_kept(source: str, sha256: str = "") -> BinaryIO:
-    """`sha256` is given by a manifest, which itself keeps the copy from a purge."""
+    """Opens a kept copy. With `sha256` it is a manifest's, which keeps it from a purge, so it needs no `_touch`."""
     store = store_of_kept_inputs()
     name = _stored_name(source)
     if not sha256 and not local_copies.has_copy_of(store, name) and store.state(name):

@@ -45,7 +45,10 @@ class CellRewriter:
         return records if rows is records.rows else records.with_rows(rows, faults)
 
     def _without_nulls(self, row: list[str]) -> list[str]:
-        """A minus can be both the null marker and a sign, and 9999 can be a reject's number."""
+        """Empties the cells that hold the null marker.
+
+        Two columns are exempt: a null marker "-" can also be a sign, and 9999 can also be the number of a reject.
+        """
         layout = self._layout
         number_column = 0 if layout.number_heading else None
         exempt = (layout.sign_column, number_column)
@@ -55,7 +58,7 @@ class CellRewriter:
         ]
 
     def _rewrite_columns(self, rows: list[list[str]]) -> dict[int, str]:
-        """Returns each row's first fault. It goes on after one, so that the row's amounts count in a control sum."""
+        """Returns each row's first fault. A faulty row is still rewritten, since its amounts count in control sums."""
         layout = self._layout
         faults: dict[int, str] = {}
 
@@ -91,7 +94,11 @@ class CellRewriter:
 
 
 def _decimals_adder(places: int, mark: str | None) -> Callable[[str], str]:
-    """Until the survey has found the mark, only the whole part is given, so that it is no evidence of one."""
+    """A function that turns 001250 into 12.50.
+
+    Until the survey has found the decimal mark, it gives only the whole part. Otherwise the survey would take our own
+    mark for the file's.
+    """
 
     def add_decimals(cell: str) -> str:
         if places and len(cell) > places and cell.isdigit() and cell.isascii():  # the usual case

@@ -30,16 +30,16 @@ class Begun(NamedTuple):
     records: Records
     done: int  # the number of records before them
     errors: dict[int, RecordError]  # by index, of the rows whose cells cannot be trusted
-    indexes: Sequence[int]  # of the other rows
-    sound: Records  # those rows
-    columns: dict[str, tuple[Sequence[Any], dict[int, BadValue]]]  # of those, with the errors by position
+    indexes: Sequence[int]  # of the rows without such an error
+    sound: Records  # the rows at `indexes`
+    columns: dict[str, tuple[Sequence[Any], dict[int, BadValue]]]  # by field: values, and errors by position
 
 
 class Converted(NamedTuple):
     items: CheckedColumns
     indexes: Sequence[int]  # of each item among the records
-    errors: dict[int, RecordError]  # by index, as is the next
-    readable_keys: dict[int, str]
+    errors: dict[int, RecordError]  # by index
+    readable_keys: dict[int, str]  # by index, the keys of the rejected records whose key could be read
 
 
 class Conversion:
@@ -80,9 +80,9 @@ class Conversion:
     def chunk(
         self, begun: Begun, *, later_errors: Mapping[int, RecordError] | None = None, more: Columns | None = None
     ) -> Chunk:
-        """The caller sets its cursor.
+        """Finishes the conversion, and returns the chunk. The caller sets its cursor.
 
-        `later_errors` and `more` are what the later lines of each record add to its errors and its values.
+        For records of several lines, `later_errors` and `more` are the errors and the values that the later lines add.
         """
         records = begun.records
         items, indexes, errors, readable_keys = self.convert(begun, later_errors)
@@ -165,7 +165,10 @@ class Conversion:
         return values, errors
 
     def _may_fill_in(self, field: models.Field) -> bool:
-        """A default such as uuid4 differs at each reading, so it must not become what a record is known by."""
+        """Whether a record that leaves the field out may get its default.
+
+        A default such as uuid4 differs at each reading, so it must not become part of the record's key.
+        """
         if field.has_default() and callable(field.default):
             return self.fields.feeds_a_table and field not in self._key_fields
         return True
@@ -197,8 +200,11 @@ def _add_error(errors: dict[int, RecordError], index: int, error: RecordError) -
 
 
 def weight_of(error: RecordError) -> int:
-    """Of a record's errors, the weightiest is its reason. The lack of a parent may pass, so it says least."""
-    if isinstance(error, UntrustedCell):  # nothing else would show it
+    """Ranks a record's errors: the highest becomes the reason for its reject.
+
+    A missing parent ranks lowest, because that parent may still be loaded.
+    """
+    if isinstance(error, UntrustedCell):  # a download of the reject would not show this problem
         return 2
     return 0 if error.lacks_parent else 1
 

@@ -139,7 +139,7 @@ class Feed:
         return [*self.read_types, *self.other_types, *(each.record_type for each in self.control_records.values())]
 
     def as_text(self) -> dict[str, str]:
-        """Those that differ from their defaults, and that change how a record is read."""
+        """For a restart to compare: the arguments that are not at their defaults, apart from the control records."""
         values = {
             each.name: getattr(self, each.name) for each in fields(self) if getattr(self, each.name) != each.default
         }

@@ -101,7 +101,7 @@ class FieldsToRead:
         return bool(self.lookups) or not all(self.rule(field).is_pure for field in fields)
 
     def positions_in(self, layout: Layout) -> dict[str, int]:
-        """Its own among the layout's positions, by the names that items have."""
+        """The layout's positions of these fields. A child's field is named as in its item, without the prefix."""
         if self.prefix:
             own = {name: position for name, position in layout.positions.items() if name.startswith(self.prefix)}
             return {name.removeprefix(self.prefix): position for name, position in own.items()}
@@ -129,7 +129,11 @@ class FieldsToRead:
         return fields
 
     def _with_key_named(self, names: Sequence[str]) -> Self:
-        """A processor builds the rows. If it keeps the key's fields, the records that it drops are known by them."""
+        """For a reader whose items a processor turns into rows.
+
+        If the reader has fields with the names of the writer's key, they become its key. Then even a record that the
+        processor drops has one.
+        """
         by_name = {field.attname: field for field in self._fields}
         if self.key or self.model or not set(names) <= by_name.keys():
             return self
@@ -138,9 +142,9 @@ class FieldsToRead:
         return fields
 
     def expected_columns(self, given: dict[str, str], *, in_order: bool) -> dict[str, ExpectedColumn]:
-        """`given` is the option `columns`, from which it removes its own fields.
+        """The columns to look for. `given` is the option `columns`, and this removes its own fields from it.
 
-        With `in_order` the file has no header, so a field that has no column is not looked for.
+        With `in_order` the file has no header, so a field whose column is not given is not looked for.
         """
         for field, declared in self._columns.items():
             if declared and field not in (*self._fields, *self._read_on_request):
@@ -176,7 +180,10 @@ class FieldsToRead:
         return {self.prefix + field.attname: column for field, column in self._columns.items()}
 
     def refuse_unread_columns(self, layout: Layout, given: Mapping[str, str]) -> None:
-        """Neither guess is safe: the file's values would be lost, or would replace ones that the model must make."""
+        """Asks about a column that is named like a field which is not editable.
+
+        Leaving it out could lose the file's values, and reading it could replace values that the model must make.
+        """
         unused = [header for at, header in enumerate(layout.header) if at not in layout.used_positions]
         for field in self._read_on_request:
             if self._pop_column(dict(given), field) is not None:

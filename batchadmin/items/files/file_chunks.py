@@ -39,7 +39,7 @@ class FileChunks:
     can_look_up: bool = True
 
     def for_checking(self, *, can_look_up: bool) -> "FileChunks":
-        """For use before the job starts, so its chunks have no error that an earlier step could prevent."""
+        """A copy for use before the job starts. Its chunks leave out the errors that an earlier step could prevent."""
         return replace(self, is_only_checking=True, can_look_up=can_look_up, models_stored=())
 
     def read(
@@ -50,7 +50,7 @@ class FileChunks:
         size: int,
         read_ahead: Callable[[Iterator[Any]], Iterator[Any]] = iter,
     ) -> Iterator[Chunk]:
-        """What may need the database is left to the caller's thread, which has the connection."""
+        """Yields the chunks after `cursor`. Work that may need the database is never read ahead in another thread."""
         cursor = cursor or beginning(self.layout)
         taker = _Taker(self, binary, cursor)
         pending = self._pending_chunks(taker, cursor, size)
@@ -115,7 +115,7 @@ class _Taker:
         self._keys_that_the_step_stores = {
             str(lookup.natural_key) for lookup in lookups if lookup.model._meta.db_table in tables
         }
-        self._worth_trying: int | None = None  # records, after a chunk has had to end early
+        self._worth_trying: int | None = None  # how many records to convert, once a chunk has had to end early
 
     def skip(self, count: int) -> int:
         if not self._grouping:
@@ -126,6 +126,7 @@ class _Taker:
 
     @property
     def converts_to_find_the_end(self) -> bool:
+        """Whether a chunk may have to end early: after a whole record, or before one whose parent is in the chunk."""
         return bool(self._grouping or self._keys_that_the_step_stores)
 
     def take(self, count: int, done: int) -> tuple[int, Callable[[], Chunk]]:
@@ -143,7 +144,7 @@ class _Taker:
         return chunk.size, lambda: chunk
 
     def _peek(self, count: int, done: int) -> tuple[Chunk, int]:
-        """Also returns the number of its rows."""
+        """The next records as a chunk, without taking them, and the number of rows that they have."""
         if self._grouping:
             groups = self._grouping.peek(self.queue, count)
             return self._group_conversion.chunk(groups, done), len(groups.rows)
@@ -151,7 +152,10 @@ class _Taker:
         return self._conversion.chunk(self._conversion.begin(records, done)), len(records)
 
     def _first_that_awaits_its_parent(self, chunk: Chunk) -> int | None:
-        """An earlier record of the chunk may be that parent, which has no row until the chunk is written."""
+        """The index of the first record whose missing parent may be an earlier record of the same chunk.
+
+        That parent has no row until the chunk is written, so the chunk must end before this record.
+        """
         for index, error in sorted(chunk.unreadable.items()):
             follows_an_item = bool(chunk.indexes) and index > chunk.indexes[0]
             sought = error.sought_parent if isinstance(error, RecordError) else None

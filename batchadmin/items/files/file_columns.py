@@ -16,7 +16,7 @@ from batchadmin.items.values.numbers import number_readings
 from batchadmin.items.values.rules import DateRule, DecimalRule, NumberRule, ValueRule
 from batchadmin.text import storable
 
-MOST_COLUMNS = 200  # that are listed
+MOST_COLUMNS = 200  # any further ones are not listed
 _SAMPLES = 3
 _ROWS_TO_SAMPLE = 50
 _LONGEST_TEXT = 60
@@ -35,8 +35,8 @@ class FieldToFill:
     name: str  # as the option `columns` has it
     label: str
     is_required: bool
-    choice: str  # that of its column, or a sum of two, or empty if it has none
-    suggestion: str  # the choice of a column that seems to be it
+    choice: str  # the `choice` of its column, or a sum of two columns, or empty if it has none
+    suggestion: str  # if it has no column, the `choice` of the likeliest one
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def columns_of(
 
 
 def _choice(header: Sequence[str], position: int) -> str:
-    """Its heading if that can be given, since it still holds when a supplier moves the column."""
+    """How to name the column: by its heading if possible, since that still holds when a supplier moves it."""
     heading = header[position].strip()
     is_plain_text = heading.isprintable() and ";" not in heading and len(heading) <= _LONGEST_TEXT
     if heading and is_plain_text and not span_of(heading) and not any(ways_to_split(heading)):
@@ -116,7 +116,7 @@ def _samples(source: Source, layout: Layout) -> list[list[str]]:
 
 
 def _likeliest(expected: ExpectedColumn, columns: Sequence[FileColumn]) -> FileColumn | None:
-    """None if two are equally likely, since a suggestion is easily confirmed without a look."""
+    """The column to suggest. None if two are equally likely, since people confirm a suggestion without looking."""
     fitting = [column for column in columns if _fits(expected.rule, column.samples)]
     words = {_stem(word) for group in expected.names for name in group for word in header_words(name)}
     shared = [len(words.intersection(map(_stem, header_words(column.heading)))) for column in fitting]
@@ -136,7 +136,7 @@ def _stem(word: str) -> str:
 
 
 def _fits(rule: ValueRule, samples: Sequence[str]) -> bool:
-    """Most of them must, since a file may begin with a bad record."""
+    """Whether most of the samples suit the rule. Not all need to, since a file may begin with a bad record."""
     if isinstance(rule, DateRule):
         return 2 * len(list(filter(date_readings, samples))) > len(samples)
     if isinstance(rule, NumberRule):

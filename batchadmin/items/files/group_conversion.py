@@ -46,7 +46,10 @@ class GroupConversion:
         return replace(chunk, readable_keys=readable_keys)
 
     def _may_begin_a_record(self, row: Sequence[str]) -> bool:
-        """For a later line of a reject. If so, a correction must not take that other record's row for missing."""
+        """Whether a later line of a reject could really be another record whose key is missing.
+
+        If so, a correction must not conclude that the file lacks that record, and remove its row.
+        """
         if self._child_type is not None:
             return False
         filled = [

@@ -120,12 +120,15 @@ class Layout:
 
     @property
     def has_dates_of_a_workbook(self) -> bool:
-        """Those come as ISO text, however they are shown. Mended rejects have the text that their import had."""
+        """Whether dates may come as ISO text, as a workbook's date cells do, whatever the date format is.
+
+        Mended rejects have the text that their import had.
+        """
         return self.mends_a_workbook if self.number_heading else bool(self.sheet)
 
     @property
     def is_for_another_step(self) -> bool:
-        """A file of mended rejects has the records of one step."""
+        """Whether this is a file of mended rejects that holds the records of another step."""
         return bool(self.number_heading) and not self.positions
 
     def with_values_as_written(self) -> "Layout":

@@ -17,7 +17,7 @@ _NUMBER_HEADING = re.compile(r"record \(([0-9a-f]{8})-[0-9a-f]{4}\)", re.IGNOREC
 
 
 def number_heading(file_digest: str, step: str, layout: Layout) -> str:
-    """It says whose records the numbers count, so that they cannot be taken for those of another import."""
+    """The heading over the records' numbers. It identifies the import, so the file cannot be used for another."""
     if layout.number_heading:
         return layout.number_heading
     numbering = sha256(json.dumps([step, layout.count, layout.left_out], sort_keys=True).encode())
@@ -25,13 +25,13 @@ def number_heading(file_digest: str, step: str, layout: Layout) -> str:
 
 
 def start_of_digest_in(heading: str) -> str | None:
-    """Of the import's file, if this is a `number_heading`."""
+    """If this is a `number_heading`, the first digits of the SHA-256 of the import's file."""
     found = _NUMBER_HEADING.fullmatch(heading)
     return found[1].lower() if found else None
 
 
 def headings_for(layout: Layout, heading_of_numbers: str) -> list[str]:
-    """Those of the file of rejects that comes from a file with this layout."""
+    """The headings of the file of rejects that comes from a file with this layout."""
     names = layout.header[: named_width(layout.header)]
     if layout.number_heading:
         return names
@@ -40,7 +40,7 @@ def headings_for(layout: Layout, heading_of_numbers: str) -> list[str]:
 
 
 def tidied(records: Records, layout: Layout) -> Records:
-    """Whatever stands beyond the last column marks a row that nobody has put in order yet."""
+    """Cuts the rows to the headings' width. A row that has anything beyond that has not been mended yet."""
     width = named_width(layout.header)
     rows = []
     faults = {}

@@ -26,7 +26,10 @@ _LONGEST_NUMBER = 18
 
 
 class MendedFile:
-    """`number_headings` has one for each step of the import. The file has one of them, and so is for that step."""
+    """An uploaded file of mended rejects.
+
+    `number_headings` has a heading for each step of the import. The one that the file has says which step it is for.
+    """
 
     def __init__(self, open_file: OpenFile, params: Mapping[str, Any], number_headings: Collection[str]) -> None:
         self._given = _options_given(params)
@@ -49,7 +52,7 @@ class MendedFile:
         )
 
     def survey(self, original: Layout, declaration: ReaderDeclaration) -> tuple[Layout, list[int]]:
-        """Also returns the number that each of its records had in the import."""
+        """Returns the file's layout, and the number that each of its records had in the import."""
         layout = self._like(original)
         numbers = self._numbers(layout)
         options = _options_like(original)
@@ -69,7 +72,7 @@ class MendedFile:
         return layout, numbers
 
     def without_records(self, declaration: ReaderDeclaration) -> Layout:
-        """For the import's other steps."""
+        """The layout for the import's other steps, which read no records from this file."""
         return replace(
             self._located,
             positions={},

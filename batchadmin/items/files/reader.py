@@ -116,7 +116,10 @@ class FileReader(Reader):
         self._models_stored = [each.model for each in self._declaration.all_fields if each.model]
 
     def beside(self, readers: Iterable["FileReader"]) -> Self:
-        """A copy that leaves to the job's other readers what a launch says about their fields."""
+        """A copy for a job with several readers.
+
+        It ignores what a launch says about fields that only the others read.
+        """
         names = {name for other in readers for name in other._declaration.names} - set(self._declaration.names)
         reader = copy(self)
         reader._declaration = replace(self._declaration, names_of_others=names)
@@ -128,7 +131,7 @@ class FileReader(Reader):
 
     @property
     def encoding(self) -> str:
-        """Unless the launch gives another."""
+        """The encoding to use unless the launch gives another."""
         return str(self._declaration.options.get("encoding", DEFAULT_ENCODING))
 
     @property
@@ -161,9 +164,10 @@ class FileReader(Reader):
         known: Mapping[str, Any] | None = None,
         can_look_up: bool = False,
     ) -> Layout:
-        """`known` has the options that follow from the file's digest.
+        """Reads the whole file to decide how it is to be read, or refuses it.
 
-        `can_look_up` says that the rows to which the file refers must be stored by now.
+        `known` has the options that follow from the file's digest, as for one of our own exports. `can_look_up` says
+        that the rows to which the file refers must be stored by now.
         """
         declaration = self._declaration
         feed = declaration.feed
@@ -189,7 +193,7 @@ class FileReader(Reader):
         return layout
 
     def survey_mended(self, file: MendedFile, original: Layout) -> tuple[Layout, list[int]]:
-        """Also returns the number that each record had in the file with the layout `original`."""
+        """Returns the layout, and the number that each record had in the import, whose layout is `original`."""
         layout, numbers = file.survey(original, self._declaration)
         self._refuse_if_all_rejected(file.source, layout, can_look_up=False)
         return layout, numbers
@@ -220,7 +224,10 @@ class FileReader(Reader):
     def columns_of(
         self, open_file: OpenFile, params: Mapping[str, Any], layout: Layout | None, *, shows_samples: bool
     ) -> FileColumns | None:
-        """`layout` is the survey's, if it has passed. None for a feed, whose columns only its reader can declare."""
+        """The file's columns, for a person to match with fields. None for a feed, whose reader must declare them.
+
+        `layout` is the result of the survey, or None if that refused the file.
+        """
         declaration = self._declaration
         if declaration.feed.all_types or declaration.feed.is_fixed_width:
             return None

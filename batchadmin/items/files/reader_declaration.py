@@ -82,7 +82,7 @@ class ReaderDeclaration:
         )
 
     def as_text(self) -> dict[str, str]:
-        """What a restart compares, so that a reader that was mended in between is not ignored without a word."""
+        """What a restart compares with the manifest, so that a change to the reader is not silently ignored."""
         declared: dict[str, Any] = dict(self.options)
         for fields in self.all_fields:
             declared |= {f"column of {name}": column for name, column in fields.declared_columns.items()}

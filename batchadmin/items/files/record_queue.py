@@ -16,7 +16,11 @@ class _Batch(NamedTuple):
 
 
 class RecordQueue:
-    """Its place is that of a batch, and under "skip" the number of rows after it that are done."""
+    """Rows that have been read, and not yet taken.
+
+    A stream has a place only between two batches. So the queue's place is the start of a batch, and under "skip" the
+    number of rows after it that have been taken.
+    """
 
     def __init__(self, stream: RecordStream, place: Mapping[str, Any]) -> None:
         self._stream = stream
@@ -49,7 +53,7 @@ class RecordQueue:
         return joined(parts)
 
     def ends_with(self, peeked: Records) -> bool:
-        """Whether the file is known to have no row after those."""
+        """Whether the file is known to have no row after the peeked ones."""
         return self._has_ended and len(peeked) == self._waiting
 
     def advance(self, count: int) -> None:
@@ -70,7 +74,7 @@ class RecordQueue:
 
     @property
     def _has_room(self) -> bool:
-        """The first batch does not count, since nearly all of it may be done."""
+        """Whether another batch may be read. The first does not count, since nearly all of it may have been taken."""
         return sum(batch.length for batch in list(self._batches)[1:]) < MAX_BATCH_LENGTH
 
     def _read(self, count: int) -> None:

@@ -51,12 +51,13 @@ class RecordTypes:
         return cls(**{**stored, "columns": [CutColumn(*column) for column in stored["columns"]]})
 
     def types_of(self, records: Records) -> list[str]:
-        """The few different beginnings of lines are each looked at once."""
+        """The record type of each row."""
         if not self.known:
             return [ANY_TYPE] * len(records)
         if not self.is_fixed_width:
             return list(map(self.type_of, records.rows))
         end = self.type_position + max(map(len, self.known))
+        # Lines have few different beginnings, so each is looked at only once.
         beginnings = [line[:end] for line in records.column(0)]
         types = {beginning: self.type_of([beginning]) for beginning in set(beginnings)}
         return list(map(types.__getitem__, beginnings))
@@ -82,7 +83,11 @@ class RecordTypes:
         return max((span[1] for of_type, span, _ in self.columns if span and of_type == record_type), default=0)
 
     def select(self, records: Records) -> Records:
-        """In a table that it cuts, each row ends with one more cell, which has its record type."""
+        """Keeps the rows of the types that are read.
+
+        In a file without a header, it also cuts them into the declared columns, and adds a last cell with the record
+        type.
+        """
         types = self.types_of(records)
         if not set(types) <= set(self.read):
             records = records.only([index for index, record_type in enumerate(types) if record_type in self.read])

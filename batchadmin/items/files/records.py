@@ -18,7 +18,7 @@ MAX_COLUMNS = 16_384  # as in a spreadsheet
 MAX_FIELD_LENGTH = 131_072  # the csv module's own
 MAX_RECORD_LENGTH = 1_000_000
 MAX_BATCH_LENGTH = 16_000_000  # characters: long records make short chunks, so that memory stays bounded
-_MOST_COLUMNS_TO_TURN = 200  # of more, few are read, and those are picked from the rows
+_MOST_COLUMNS_TO_TURN = 200  # a wider file stays in rows, since few of its columns are read
 _NOT_SEARCHED = b'0123456789-./"'  # they are most of a file, and bytes can drop them quickly
 _NEEDS_QUOTES = re.compile(r'\A"|[\t\r\n]')
 
@@ -42,7 +42,7 @@ class RowsByColumn(Sequence[list[str]]):
 
 
 def by_column_if_even(rows: list[list[str]]) -> Sequence[list[str]]:
-    """None of the rows is empty."""
+    """Holds the rows as columns if they are all equally wide. None of them may be empty."""
     if len(set(map(len, rows))) != 1 or len(rows[0]) > _MOST_COLUMNS_TO_TURN:
         return rows
     return RowsByColumn(list(zip(*rows, strict=True)))
@@ -87,7 +87,7 @@ class Records:
         return Counter(map(len, self.rows))
 
     def column(self, position: int) -> Sequence[str]:
-        """A row that is too short has an empty cell."""
+        """The cell at that position of each row. A row that is too short gives an empty cell."""
         if position not in self._columns:
             try:
                 self._columns[position] = list(map(itemgetter(position), self.rows))
@@ -103,14 +103,17 @@ class Records:
 
     @cached_property
     def letters(self) -> str:
-        """Their different lines, in lower case and without digits, for searches that spare a usual batch a loop."""
+        """The distinct lines of the batch, in lower case and without digits.
+
+        One search of this short text shows whether any row needs a closer look.
+        """
         text = (self.source or "\n".join(map(" ".join, self.rows))).lower()
         lines = text.encode(errors="replace").translate(None, _NOT_SEARCHED).split(b"\n")
         return b"\n".join(set(lines)).decode()
 
     @property
     def length(self) -> int:
-        """Roughly, in characters."""
+        """Roughly how many characters the rows have."""
         return sum(map(len, map(" ".join, self.rows)))
 
     def only(self, indexes: Sequence[int]) -> "Records":

@@ -111,7 +111,7 @@ def _fitted(row: Sequence[str], width: int) -> list[str]:
 
 
 def _cell(text: str) -> WrittenCell | None:
-    """None if it is too long for a cell."""
+    """A text cell, or None if no cell can hold that text."""
     try:
         return cell_for(text) or _EMPTY_CELL
     except ValueError:

@@ -63,7 +63,7 @@ class FileWriter(Writer):
 
     @property
     def _is_overridden(self) -> bool:
-        """Whether the items reach other code than that of this module, which neither edits nor rejects them."""
+        """Whether a subclass's code gets the items. It may edit or reject them, which this module's code never does."""
         writer = type(self)
         encodes_columns = writer.encode in (CsvWriter.encode, JsonLinesWriter.encode)
         return writer.__call__ is not FileWriter.__call__ or not encodes_columns
@@ -134,7 +134,7 @@ class FileWriter(Writer):
         return self.session_class(write, start, preamble=self.preamble, escapes_formulas=writer.escapes_reversibly)
 
     def __call__(self, items: Sequence[Any], run: RunView) -> None:
-        """A subclass may override this."""
+        """Encodes a chunk's items, to be added to the file when the chunk commits. A subclass may override this."""
         outcomes = run.outcomes_for(items)
         if not isinstance(outcomes.session, FileSession):
             raise BatchError(
@@ -215,7 +215,7 @@ class CsvWriter(FileWriter):
 
 
 def _first_escape(text: str) -> str:
-    """That of the first release, under which =1 and '=1 were written alike."""
+    """The formula escape of the first release, under which =1 and '=1 were written alike."""
     return text if text.startswith("'") else spreadsheet_text(text)
 
 

@@ -45,7 +45,7 @@ class UnfitValue(Exception):
 
 
 class ArchivedColumn:
-    """Of a field whose archived values are those that the model has."""
+    """For an ordinary field, whose archived values are those that a model instance has."""
 
     def __init__(self, alias: str, field: models.Field) -> None:
         self._alias = alias

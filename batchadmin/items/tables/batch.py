@@ -51,7 +51,11 @@ class Batch:
         return {name: value for name, value in row.items() if name not in self.absent[position]}
 
     def doubt_about(self, position: int, record: Row, changing: Collection[str]) -> RecordConflict | None:
-        """A value that only stood in for an absent key may have been renamed, or the record may really give it."""
+        """Rejects a record whose update may come from a default, and not from the file.
+
+        The reader fills in a field that a record leaves out. If a processor then renames that field, we cannot tell the
+        filled-in value from one that the record really gives.
+        """
         for absent_name, stand_in in self.dropped.get(position, {}).items():
             values = {**record, **{related.name: given.get(position) for related, given in self.lists.items()}}
             for name in changing:
@@ -90,7 +94,7 @@ def not_changed() -> ConstraintViolation:
 
 
 def violation_from(error: Exception) -> ConstraintViolation:
-    """The later lines of a database's message repeat the row's values."""
+    """Keeps only the first line of the database's message, since the later ones repeat the row's values."""
     violation = ConstraintViolation(str(error).partition("\n")[0])
     violation.__cause__ = error
     return violation
@@ -111,7 +115,10 @@ def attempt(alias: str, write: Callable[[], None]) -> ConstraintViolation | None
 
 
 def check_deferred(model: type[models.Model], table: TableTraits) -> None:
-    """While a record can still be blamed. SQLite has no deferred triggers, and ignores deferrable constraints."""
+    """Checks deferred constraints now, while an error can still be traced to a record.
+
+    SQLite has no deferred triggers, and ignores deferrable constraints.
+    """
     connection = connections[router.db_for_write(model)]
     may_defer = table.has_triggers or any(getattr(each, "deferrable", None) for each in model._meta.constraints)
     if may_defer and db.backend(connection.alias).CAN_DEFER_CONSTRAINTS:

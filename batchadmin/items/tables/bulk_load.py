@@ -157,7 +157,7 @@ class BulkLoad:
         return bulk_insert(self._model, columns, length, self._alias, self._meanwhile, self._table)
 
     def _move_sequence(self, inserted: Sequence[int]) -> None:
-        """Only now, because it cannot be rolled back, and a rejected record may have an absurd id."""
+        """Call it once the rows are accepted: a sequence cannot be rolled back, and a reject may have an absurd id."""
         id_field = self._model._meta.auto_field
         if inserted and id_field and id_field.attname in self._batch.columns:
             move_sequence_past(self._model, max(picked(self._batch.columns[id_field.attname], inserted)))
@@ -169,7 +169,7 @@ class BulkLoad:
         return len(stored_rows(self._model, self._matcher.key_names, keys)) == len(keys)
 
     def _update(self, changes: dict[int, Change]) -> None:
-        """Where the table may hold other values than it was given, the changes become those that it really made."""
+        """Writes the changes. If the table may have stored other values, it reads them back into `changes`."""
         matcher = self._matcher
         names = list(self._batch.columns)
         keys = [self._planner.keys[position] for position in changes]

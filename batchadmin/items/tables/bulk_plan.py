@@ -69,7 +69,7 @@ class Planner:
         return list(zip(*columns, strict=True)) if columns else [()] * self._batch.length
 
     def lists_need_earlier_records(self, positions: range, plan: Plan) -> bool:
-        """Lists are compared only with what the table holds, so those records must be stored first."""
+        """Whether some of these records must be stored before the others' lists can be compared with the table."""
         if not self._batch.lists:
             return False
         repeats_a_key = bool(self._repeated(self.column_keys[positions.start : positions.stop]))

@@ -12,7 +12,7 @@ from batchadmin.items.values.custom_fields import column_value, hides_values, ov
 
 
 class ConvertedColumn(ArchivedColumn):
-    """Of a field whose archived values are those that the driver gave."""
+    """Such a field's archived values are what its column held, as the database driver gave them."""
 
     def __init__(self, alias: str, field: models.Field) -> None:
         super().__init__(alias, field)

@@ -42,7 +42,7 @@ def stored_rows(
 def stored_columns(
     model: type[models.Model], key: Sequence[str], keys: Iterable[Key], names: Iterable[str], *, lock: bool
 ) -> tuple[Columns, dict[Key, int]]:
-    """The same by column, which is quicker, and for each key that was found, the position of its row."""
+    """Like `stored_rows`, but by column, which is quicker. It also returns the position of each key's row."""
     names = list(dict.fromkeys([*key, *names]))
     sought = list(dict.fromkeys(keys))
     table = _table(model, lock=lock).values(*names)
@@ -60,7 +60,7 @@ def _as_dicts(names: Sequence[str], found: Mapping[Key, Sequence[Any]]) -> dict[
 def rows_for_history(
     model: type[models.Model], key: Sequence[str], keys: Iterable[Key], names: Sequence[str]
 ) -> dict[Key, Row]:
-    """The same, but as the columns hold them, so that what a field encrypts stays encrypted in our tables."""
+    """Like `stored_rows`, but with what the columns hold, so that encrypted values stay encrypted in our tables."""
     quote = connections[router.db_for_write(model)].ops.quote_name
     converting = {field.attname: field for field in model._meta.concrete_fields if converts_values(field)}
     aliases = {name: f"batchadmin_column_{number}" for number, name in enumerate(names) if name in converting}
@@ -93,7 +93,7 @@ def _by_key(table: models.QuerySet, key: Sequence[str], keys: Iterable[Key]) -> 
 def _by_key_as_sought(
     model: type[models.Model], key: Sequence[str], sought: list[Key], found: dict[Key, Found]
 ) -> dict[Key, Found]:
-    """The row that "ABC" finds may have the key "abc"."""
+    """Files each row under the key that was asked for: "ABC" may have found a row whose key is "abc"."""
     fields: list[Any] = [model._meta.get_field(name) for name in key]
     if not any(map(converts_values, fields)):
         return found
@@ -103,7 +103,7 @@ def _by_key_as_sought(
 
 
 def filters_for(model: type[models.Model], key: Sequence[str], keys: list[Key]) -> list[models.Q]:
-    """As few as possible that find these keys between them."""
+    """As few filters as possible that find these keys between them."""
     return _as_one_parameter(model, key, keys) or list(conditions(key, keys))
 
 
@@ -113,7 +113,10 @@ def any_of(model: type[models.Model], key: Sequence[str], keys: list[Key]) -> mo
 
 
 def _as_one_parameter(model: type[models.Model], key: Sequence[str], keys: list[Key]) -> list[models.Q]:
-    """For many plain keys: the ORM would take longer to prepare each than the database takes to find it."""
+    """One filter that passes all the keys as a JSON array, or none if they are few or not plain.
+
+    The ORM would take longer to prepare each key than the database takes to find it.
+    """
     sql_type = _SQL_TYPES.get(type(model._meta.get_field(key[0])))
     if len(key) > 1 or sql_type is None or len(keys) < _FEWEST_KEYS_FOR_A_LIST:
         return []

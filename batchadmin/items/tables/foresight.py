@@ -20,8 +20,9 @@ from batchadmin.items.values.model_fields import is_expression, storable_fields
 class Foresight:
     """Judges the rows of one operation, a page at a time, in the order in which they will be written.
 
-    `giving_way` picks, among stored rows, those that will have been removed or changed by then. With `is_archived`
-    the rows are decoded ones, for `restoring.py`. A rehearsal of new rows uses up the automatic ids that it draws.
+    `giving_way` is given the primary keys of stored rows, and returns those that will have been removed or changed by
+    then. With `rehearses`, the rows are also written and rolled back, which uses up automatic ids. With `is_archived`,
+    they are archived rows as `restoring.decoded` gives them.
     """
 
     def __init__(

@@ -20,7 +20,7 @@ Absent = Mapping[int, Mapping[str, Any]]
 
 
 def is_checked(items: Sequence[Any], model: type[models.Model]) -> bool:
-    """By a reader of the same model, which has also given them their keys."""
+    """Whether a reader of the same model has checked these items, and given them their keys."""
     return isinstance(items, CheckedColumns) and items.model is model
 
 
@@ -93,7 +93,7 @@ class ItemBatches:
         positions: Sequence[int],
         absent: Absent,
     ) -> set[int]:
-        """Those whose record left the field out, unless a processor has since given it a value."""
+        """The rows whose record left the field out, unless a processor has since given it a value."""
         if not absent or field in self._required:
             return set()
         rows = set()
@@ -114,7 +114,7 @@ class ItemBatches:
 def _lists_given(
     related: RelatedList, values: Sequence[Any], positions: Sequence[int], absent: Absent
 ) -> dict[int, Any]:
-    """By row. A list that only stands in for one that the record left out must not empty the stored one."""
+    """The lists that records really give, by row. A default for a list must not empty the stored one."""
     given = {}
     for row, position in enumerate(positions):
         stand_ins = absent.get(position, {})

@@ -122,7 +122,10 @@ class KeyedRows:
         return KeyedRows(self._queryset.using(DEFAULT_DB_ALIAS), self._columns)
 
     def watch(self, keys: Sequence[Key], bound: Key | None) -> Callable[[], None] | None:
-        """A check that none of these rows has taken another key within the bound, where it could be read again."""
+        """Returns a check to run after the chunk's work, or None if the key is the primary key.
+
+        The check fails if one of these rows has taken another key within the bound, where it could be read again.
+        """
         names = primary_key_names(self.model)
         if set(self._columns) <= set(names):
             return None

@@ -28,7 +28,7 @@ class Marking:
         return self._checked({field: value() if callable(value) else value for field, value in self._given.items()})
 
     def is_on(self, row: Mapping[str, Any]) -> bool:
-        """Whoever put it there. A value that a function gives, such as the time, counts if there is any."""
+        """Whether the row has the mark, whoever put it there. For a mark that a function gives, any value counts."""
         if not self._constants.items() <= row.items():
             return False
         return all(row[name] not in (None, "") for name in self._computed)

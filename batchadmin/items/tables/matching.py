@@ -35,7 +35,7 @@ class Amending:
 
 
 class Matcher:
-    """It serves one call of a writer."""
+    """Compares records with stored rows. Each call of a writer has its own."""
 
     def __init__(
         self,

@@ -14,7 +14,7 @@ _FIELD_OPTIONS = ("unique_for_date", "unique_for_month", "unique_for_year", "wid
 
 
 def own_behaviour(model: type[models.Model]) -> list[str]:
-    """Each as a message names it."""
+    """The methods, options and receivers that a bulk insert would skip, each named for a message."""
     return [*_of_model(model), *_of_fields(model), *_of_receivers(model, "pre_save", "post_save")]
 
 
@@ -49,7 +49,7 @@ def _of_fields(model: type[models.Model]) -> Iterator[str]:
 
 
 def _of_receivers(model: type[models.Model], *names: str) -> Iterator[str]:
-    """Those that listen to every model say nothing about this one."""
+    """The signals that have receivers for this model. Receivers that listen to every model do not count."""
     for name in names:
         signal = getattr(signals, name)
         if _count_receivers(signal, model) > _count_receivers(signal, models.Model):

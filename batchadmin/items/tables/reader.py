@@ -129,7 +129,7 @@ def _lock_and_reread(rows: KeyedRows, after: Key | None, keys: list[Key], chunk:
 
 
 def _fraction_read(cursor: Mapping[str, Any]) -> float | None:
-    """It is judged by the range of keys, if they are numbers, because counting the rows would read them all."""
+    """An estimate from the range of keys, if they are numbers. Counting the rows would read them all."""
     leading_values = [cursor[name][0] for name in ("first", "after", "bound")]
     if not all(isinstance(value, int | UUID) for value in leading_values):
         return None

@@ -27,7 +27,7 @@ class Reference:
 
 
 class References:
-    """A view is no referrer, since it stores nothing: one that reports on the table would refer to every row."""
+    """The references to one model's rows. Views do not count: one that reports on the table refers to every row."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
@@ -62,13 +62,13 @@ class References:
 
     @cached_property
     def _models(self) -> list[Model]:
-        """With through models. Ours comes first, so that it is preferred to another model of its table."""
+        """All models, through models included. Ours comes first, so that it is preferred to another of its table."""
         by_app = self._model._meta.apps.all_models.values()
         others = [each for app in by_app for each in app.values() if not each._meta.swapped]
         return list(dict.fromkeys([_concrete(self._model), *others]))
 
     def _relations(self) -> Iterator[Any]:
-        """Seen from the referring side, where hidden relations and those to proxies are like any other."""
+        """The fields that refer to our table. Starting from the referring side also finds hidden ones and proxies."""
         for model in self._models:
             for field in model._meta.local_fields:
                 if not isinstance(field, models.ForeignObject) or isinstance(field.remote_field.model, str):
@@ -99,7 +99,7 @@ class References:
                 yield _GenericLink(rows, id_field)
 
     def _content_types(self, content_type: Model, referring_alias: str) -> list[int]:
-        """Of the model and its proxies. Not through `get_for_model`, which would create them."""
+        """The ids of the content types of the model and its proxies. `get_for_model` would create missing ones."""
         alias = referring_alias if self._sql_name(referring_alias, content_type) else self._database_of(content_type)
         if alias is None:
             return []
@@ -153,7 +153,7 @@ class _Link:
 
 
 class _JoinedLink(_Link):
-    """Within one database, which compares the columns as it does for a constraint. No model need have them."""
+    """A reference within one database, found by a join, so that columns compare as they do for a constraint."""
 
     def __init__(self, model: Model, columns: db.ForeignKeyColumns, referring: Model | None) -> None:
         self.referring = referring
@@ -255,7 +255,10 @@ class _GenericLink(_Link):
         return _references_by_value(self._rows, [self._id_field.attname], keys_by_value)
 
     def _object_ids(self, primary_key: Any) -> set[Any]:
-        """What the field may hold for it. That is nothing if, say, it holds numbers and the key is a word."""
+        """The values that the id field may hold for that key.
+
+        There are none if, say, it holds numbers and not words.
+        """
         texts = [str(primary_key)]
         if isinstance(primary_key, UUID):
             texts.append(primary_key.hex)  # as SQLite stores it

@@ -18,7 +18,7 @@ from batchadmin.items.values.model_fields import primary_key_names, storable_fie
 
 
 class Rehearsal:
-    """With `is_archived` the rows are decoded ones, for `restoring.py`."""
+    """With `is_archived`, the rows are archived ones, as `restoring.decoded` gives them."""
 
     def __init__(self, model: type[models.Model], *, is_archived: bool) -> None:
         self._model = model
@@ -44,7 +44,7 @@ class Rehearsal:
         return problems
 
     def avoids_clash(self, write: PlannedWrite, claim: Claim) -> bool:
-        """A trigger or a rule may give the row other values, as one that numbers invoices does."""
+        """Whether the row gets other values after all, as from a trigger that numbers invoices."""
         if self._table.is_plain:
             return False
         with self._rolled_back():

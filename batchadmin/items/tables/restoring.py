@@ -49,13 +49,13 @@ def decoded(model: type[models.Model], archived: Mapping[str, Any]) -> Row:
 
 
 def unknown_names(model: type[models.Model], archived: Mapping[str, Any]) -> list[str]:
-    """Those of fields that have since been removed or renamed. Inserts and updates leave their values out."""
+    """The archived names of fields that have since been removed or renamed. Their values are not restored."""
     known = {field.attname for field in model._meta.concrete_fields}
     return [name for name in archived if name not in known]
 
 
 def whole_row(model: type[models.Model], archived: Mapping[str, Any]) -> Row:
-    """Decoded. A field that has since been dropped is left out, unless it may only have been renamed."""
+    """A decoded row without the fields that have since been dropped. It raises if one may only have been renamed."""
     values = decoded(model, archived)
     unknown = unknown_names(model, values)
     has_new_fields = any(field.attname not in archived for field in model._meta.concrete_fields)
@@ -69,12 +69,12 @@ def field_is_gone(model: type[models.Model], name: str) -> NotRestorable:
 
 
 def same_value(field: models.Field, one: Any, other: Any) -> bool:
-    """For two decoded values."""
+    """Whether two decoded values mean the same."""
     if are_equal(one, other):
         return True
     if one is None or other is None or not converts_values(field):
         return False
-    # Encryption that adds random bytes changes the column at every save(), and JSON can be spelled in several ways.
+    # Encryption that adds random bytes changes the column at every save(), and JSON can be written in several ways.
     with suppress(NotRestorable):
         if isinstance(_column_of(field).typed, models.JSONField) or not can_be_looked_up(field):
             return are_equal(model_value(field, one), model_value(field, other))

@@ -43,7 +43,11 @@ class RowSaver:
         return values
 
     def insert(self, instance: models.Model, is_stored: Callable[[], bool] = lambda: False) -> None:
-        """`is_stored` is asked just before the write, when the model's code has had its say. Then it is NotWanted."""
+        """Validates and saves a new row.
+
+        `is_stored` is called just before the write, when the model's code may have changed the key. If it is true, this
+        raises NotWanted.
+        """
 
         def write_if_new(write: Callable[[], Any]) -> Any:
             if self._is_preview or is_stored():

@@ -46,7 +46,7 @@ class TableRows(ManifestRows):
 
     @classmethod
     def of_list(cls, related: RelatedList, save: bool | None) -> "TableRows":
-        """A link has no code of its own to call."""
+        """The rows of a list's own table. Links never go through `save()`, since they have no code of their own."""
         return cls(TargetTable.of(related.model, None, None, ()), False if related.link else save)
 
     def including(self, names: Iterable[str]) -> "TableRows":
@@ -165,7 +165,7 @@ class TableRows(ManifestRows):
         return {related.primary_key_of(row): owners[parent] for parent, listed in by_parent.items() for row in listed}
 
     def field_values(self, primary_keys: Sequence[Key], names: Sequence[str]) -> list[Row]:
-        """As the model's fields give them, in the same order."""
+        """The named values of these rows, as the model's fields give them, in the same order."""
         found = stored_rows(self.model, self.primary_key, primary_keys, names)
         return [found[each] for each in primary_keys]
 
@@ -179,11 +179,11 @@ class TableRows(ManifestRows):
         return [row.values for row in rows]
 
     def primary_keys_of(self, keys: Iterable[str], *, lock: bool = False) -> list[Key]:
-        """Of those rows that exist."""
+        """The primary keys of the rows that have these keys."""
         return list(self.primary_keys_by_key(keys, lock=lock).values())
 
     def primary_keys_by_key(self, keys: Iterable[str], *, lock: bool = False) -> dict[str, Key]:
-        """Each key is spelled as the table has it."""
+        """The same, by each row's key. A key is written as `RowKeys` writes it: 1.5, and not 1.50."""
         sought = [values for values in map(self.keys.values_of, keys) if values is not None]
         found = list(stored_rows(self.model, self.keys.names, sought, self.primary_key, lock=lock).values())
         primary_keys = [tuple(row[name] for name in self.primary_key) for row in found]
@@ -208,7 +208,10 @@ class TableRows(ManifestRows):
             list(self.all_rows().filter(condition).select_for_update().values_list(*self.primary_key))
 
     def delete(self, rows: Sequence[StoredRow]) -> None:
-        """With their lists. Nothing else may refer to them: a cascade would take other rows too, unarchived."""
+        """Deletes the rows and their lists.
+
+        Nothing else may refer to them, or a cascade would delete unarchived rows.
+        """
         for related in self.lists:
             TableRows.of_list(related, self.save).delete_by_primary_key(list(self.listed_keys(related, rows)))
         primary_keys = [row.primary_key for row in rows]
@@ -230,7 +233,7 @@ class TableRows(ManifestRows):
         self.delete(self.with_primary_keys(primary_keys))
 
     def set_values(self, rows: Sequence[StoredRow], values: Mapping[str, Any]) -> None:
-        """The same values for all of them, as the model's fields take them."""
+        """Gives the same values to all these rows. They are values as a model instance has them."""
         primary_keys = [row.primary_key for row in rows]
         if not self.save:
             for condition in filters_for(self.model, self.primary_key, primary_keys):
@@ -242,7 +245,7 @@ class TableRows(ManifestRows):
             instance.save(using=self.target.database)
 
     def announce_restored(self, primary_keys: Sequence[Key], *, created: bool) -> None:
-        """Archived values go straight into the columns. Receivers hear of it as they do of a fixture."""
+        """Sends post_save with raw=True, as loading a fixture does, for rows whose archived values were put back."""
         if not self.save:
             return
         details = {"created": created, "raw": True, "using": self.target.database, "update_fields": None}

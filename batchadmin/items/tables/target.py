@@ -58,7 +58,7 @@ class TargetTable:
 
     @property
     def updated_names(self) -> set[str]:
-        """Of the fields and lists that any record may change."""
+        """The names of the fields and lists that any record may change."""
         return {field.attname for field in self.update} | {related.name for related in self.updated_lists}
 
     @property
@@ -95,7 +95,7 @@ class TargetTable:
 
     @property
     def money_fields(self) -> list[models.Field]:
-        """Those whose totals a preview shows."""
+        """The fields whose totals a preview shows."""
         decimals = [field for field in storable_fields(self.model) if isinstance(field, models.DecimalField)]
         return [field for field in decimals if field not in self.key and not hides_values(field)]
 

@@ -42,7 +42,7 @@ class UniqueClaims:
             self._add_claims(fields, writes)
 
     def taken_among(self, claims: Iterable[Claim]) -> set[str]:
-        """The texts of those that a remembered write has made too."""
+        """The texts of the claims that an earlier, accepted write has made too."""
         return set(self._claimed.among(claim.text for claim in claims))
 
     def remember(self, writes: list[PlannedWrite]) -> None:
@@ -57,7 +57,10 @@ class UniqueClaims:
         self._claims_by_row.update(by_row)
 
     def without_second_writes(self, writes: list[PlannedWrite]) -> list[PlannedWrite]:
-        """The table cannot show what a second change to a row would meet, and that change may free its values."""
+        """Leaves out the rows that are written twice, and forgets their claims.
+
+        The table cannot show what a second change to a row would meet, and that change may free its values.
+        """
         if not self._follows_rows() or all(write.key is None for write in writes):
             return writes
         names = [self._name_of(write) for write in writes]
@@ -107,7 +110,7 @@ class UniqueClaims:
                     claim.holder = holder
 
     def _values(self, fields: Sequence[models.Field], write: PlannedWrite, stored: dict[Key, Row]) -> Key | None:
-        """None if any is NULL, which clashes with nothing, or cannot be known."""
+        """The values that the row will have in these fields. None if any is unknown or NULL, which never clashes."""
         values = []
         for each in fields:
             if each.attname in write.row:

@@ -55,7 +55,7 @@ def as_range_if_consecutive(positions: list[int]) -> Sequence[int]:
 
 
 def joined_columns(parts: Sequence[Sequence[Any]]) -> Sequence[Any]:
-    """The values of one after those of another. They stay texts only if all are read in the same way."""
+    """The parts, one after another. The result stays `ExactTexts` only if all are, with the same parser."""
     parsers = {part.parse if isinstance(part, ExactTexts) else None for part in parts}
     parse = parsers.pop() if len(parsers) == 1 else None
     joined: list[Any] = []
@@ -92,7 +92,10 @@ class DictsByColumn(Sequence[dict[str, Any]]):
 
     @property
     def may_be_edited(self) -> bool:
-        """Whether some code has had the dicts. If so they count, and not the columns."""
+        """Whether the dicts have been made.
+
+        Code may have edited them since, so the columns can no longer be trusted.
+        """
         return "_dicts" in vars(self)
 
     def row_in_columns(self, position: int) -> dict[str, Any]:

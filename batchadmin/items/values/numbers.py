@@ -53,7 +53,7 @@ def _currency_sign(text: str) -> re.Match[str] | None:
 
 
 def has_only_digits(cells: Iterable[str]) -> bool:
-    """Apart from marks, spaces and minus signs. One test of a whole column spares a usual one a loop."""
+    """Whether the cells have only digits, marks, spaces and minus signs. It tests a whole column at once."""
     return not "".join(cells).encode(errors="replace").translate(None, b"0123456789-., ")
 
 

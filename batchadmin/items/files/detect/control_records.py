@@ -84,7 +84,7 @@ class _Order:
 
 
 class _Widths:
-    """Settles how wide the rows of each type are. Only in CSV may that be found out from the rows."""
+    """Decides how wide the rows of each type are. Only in CSV may that be found out from the rows."""
 
     def __init__(self, layout: Layout, types: RecordTypes, feed: Feed, expected: Mapping[str, ExpectedColumn]) -> None:
         self._layout = layout
@@ -110,7 +110,7 @@ class _Widths:
                 self._first_split.setdefault((types[index], len(row)), records.line(index))
 
     def of(self, record_type: str, field_count: int | None) -> int:
-        """Of widths that are equally common, the narrowest."""
+        """The usual width of that type's rows. Of widths that are equally common, it takes the narrowest."""
         needed = self._types.needed_width(record_type)
         if self._feed.is_fixed_width:
             return self._feed.length_of(record_type) or needed

@@ -20,7 +20,7 @@ AT_LAUNCH = "the launch"
 
 
 class Sums:
-    """Of some fields, over every record whose value can be read, whether or not the record is accepted."""
+    """Adds up some fields over every record whose value can be read, whether or not the record is accepted."""
 
     def __init__(self, layout: Layout, names: set[str]) -> None:
         self._layout = layout
@@ -55,7 +55,7 @@ class Sums:
 
 @dataclass(frozen=True)
 class Control:
-    """A count, if it has no field."""
+    """A sum or a count that the file must have. A count has no field."""
 
     kind: str  # of sum, or what is counted
     field: str | None
@@ -70,7 +70,10 @@ class Control:
 
 
 def controls_of_launch(sums: Mapping[str, Decimal], rules: Mapping[str, ValueRule]) -> list[Control]:
-    """Another step may read a field that this one does not, so the manifest checks that none is left over."""
+    """The controls that `expected_sum` gives for this step's fields.
+
+    Another step may read a field that this one does not. So it is `pin_file` that refuses a sum which no step checked.
+    """
     if "" not in sums:
         return [
             Control("sum", name, stated, AT_LAUNCH)

@@ -21,9 +21,10 @@ from batchadmin.items.values.numbers import number_readings
 from batchadmin.items.values.rules import DateRule, DecimalRule, IntegerRule, NumberRule, ValueRule
 from batchadmin.items.values.usual_values import unusual_numbers
 
-_ENOUGH = 20  # this many different proofs decide a choice beyond argument, and no more are looked for
-_FEW = 3  # fewer proofs than this, or than one for so many doubtful values, are thin evidence
-_OUTNUMBERED = 8  # doubtful dates for each proof, unless that many different dates are proofs
+# A proof is a value that only one choice can read, such as 31/01/2026. A doubtful value, such as 01/02/2026, fits both.
+_ENOUGH = 20  # this many different proofs decide a choice, and no more are looked for
+_FEW = 3  # evidence is thin with fewer proofs than this, or with this many doubtful values for each proof
+_OUTNUMBERED = 8  # proofs are outnumbered by more doubtful dates each than this, unless there are this many proofs
 _REMEMBERED = 20_000
 
 
@@ -117,9 +118,10 @@ class _DateEvidence(_Evidence):
             self._extremes[order] = min(first, day), max(last, day)
 
     def why_too_thin(self, choice: str) -> str | None:
-        """A few dates may be mistyped. They decide unless the other order puts the rest much closer together.
+        """Why the proofs of that order are too few to decide, or None if they are enough.
 
-        If they are far outnumbered, their own order must be the one that does that.
+        A few proofs may be mistyped dates. They still decide, unless the other order puts the doubtful dates much
+        closer together. If the proofs are far outnumbered, their own order must be the one that does that.
         """
         proofs = [proof.value for proof in self.proofs[choice].values()]
         doubtful = self.doubtful_rows.total()
@@ -163,7 +165,7 @@ class _MarkEvidence(_Evidence):
         self._may_round_unnoticed: set[int] = set()  # the columns with one such as 1.200, which passes for 1.20
 
     def in_words(self, value: Any) -> str:
-        """Without a mark that could again be read in two ways."""
+        """The number without a mark, which could again be read in two ways."""
         whole, _, fraction = format(value, "f").partition(".")
         return f"{whole} and {int(fraction)} thousandths" if fraction else whole
 
@@ -178,7 +180,10 @@ class _MarkEvidence(_Evidence):
             self._cannot_keep_them.add(position)
 
     def why_too_thin(self, choice: str) -> str | None:
-        """A few proofs cannot turn more values such as 1,200 into fractions, unless they have three places too."""
+        """Why the proofs of that mark are too few to decide, or None if they are enough.
+
+        A few proofs must not turn many values such as 1,200 into fractions, unless the proofs have three places too.
+        """
         proofs = self.proof_rows[choice]
         with_three = {proof.position for proof in self.proofs[choice].values() if _has_three_places(proof.value)}
         for position, count in self._thousandths[choice].items():
@@ -262,15 +267,15 @@ class DateAndDecimalSurvey:
     def _add_column(
         self, evidence: _Evidence, position: int, cells: set[str], column: Sequence[str], records: Records
     ) -> set[str]:
-        """Looks at these cells of the column, and returns those that had something to say."""
-        is_settled = evidence.proven_choice is not None
+        """Adds these cells of the column to the evidence. Returns those that were proofs or doubtful."""
+        is_decided = evidence.proven_choice is not None
         telling = {}
         for cell in cells:
             readings = evidence.readings(cell.strip())
             if len(readings) == 1:
                 if not evidence.is_proven(*readings):
                     telling[cell] = readings
-            elif not is_settled and len(set(readings.values())) > 1:
+            elif not is_decided and len(set(readings.values())) > 1:
                 telling[cell] = readings
         if not telling:
             return set()

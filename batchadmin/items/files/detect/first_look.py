@@ -11,13 +11,13 @@ from batchadmin.items.files.records import Records
 
 
 class FirstLook:
-    """Watches the survey's first pass, so that most long files can do without another that adds them up."""
+    """Watches the survey's first pass. If it sees no sign of totals, a long file needs no pass to add it up."""
 
     def __init__(self, check: RowCheck) -> None:
         self._check = check
         self._has_a_sign_of_totals = False
         self._sums = dict.fromkeys(check.quantities, 0.0)
-        self._marks: set[str | None] = set()  # with which those were added up
+        self._marks: set[str | None] = set()  # the decimal marks with which the sums were made
         self._count = 0
 
     def add(self, records: Records, mark: str | None) -> None:

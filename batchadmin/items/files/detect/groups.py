@@ -32,7 +32,7 @@ def batches_of_groups(
 
 
 def refuse_lines_of_skipped_records(source: Source, layout: Layout, rules: Mapping[str, ValueRule]) -> None:
-    """A line without a key would be taken for a part of the record before."""
+    """Refuses a record that is only partly in `skip_lines`. Its other lines would join the record before it."""
     skipped = set(layout.left_out["skipped"])
     whole = replace(layout, left_out={**layout.left_out, "skipped": []})
     grouping = Grouping(whole, rules)
@@ -53,7 +53,7 @@ def refuse_lines_of_skipped_records(source: Source, layout: Layout, rules: Mappi
 
 
 def _refuse_stray_lines(groups: Groups, grouping: Grouping, layout: Layout) -> None:
-    """If a line's key is mistyped or has slipped, the record that it belongs to would be stored without it."""
+    """Refuses a line whose key is mistyped or has slipped. Its record would be stored without it."""
     key_comes_first = [layout.positions[name] for name in layout.group_by] == list(range(len(layout.group_by)))
     faulty = faulty_rows(groups.rows, layout)
     single_lines = [span.start for span in groups.spans if len(span) == 1]
@@ -73,7 +73,7 @@ def _refuse_stray_lines(groups: Groups, grouping: Grouping, layout: Layout) -> N
 
 
 def _refuse_returning_keys(groups: Groups, grouping: Grouping, layout: Layout, first_lines: DiskDict[int]) -> None:
-    """Otherwise a record would be stored with only some of its lines."""
+    """Refuses a key that comes again after other records. Its record would be stored with only some of its lines."""
     keys = [(grouping.key_of(groups.rows.rows[span.start]), groups.rows.lines[span.start]) for span in groups.spans]
     texts = [(key_text(key), line) for key, line in keys if key is not None]
     seen = first_lines.among(text for text, _ in texts)

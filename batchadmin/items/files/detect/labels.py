@@ -98,7 +98,7 @@ def label_of(row: Sequence[str], above: Sequence[str] = (), below: Sequence[str]
 
 
 def names_an_amount(text: str) -> bool:
-    """Such as Net amount or Amount due."""
+    """Whether the text is only the name of an amount, such as "Net amount" or "Amount due"."""
     words = _words_in(text)
     return all(map(_is_filler, words)) and not _AMOUNT_WORDS.isdisjoint(words)
 
@@ -152,7 +152,7 @@ def _kind_of_balance(text: str, telling: set[str]) -> Kind | None:
 
 
 def _names_beside_label(text: str) -> set[str]:
-    """None if the label is in the middle of a sentence."""
+    """The texts before and after the label that could be a name. There are none in the middle of a sentence."""
     labels = [each for each in _WORD.finditer(text) if each[0].casefold() in _LABEL_WORDS]
     before, after = text[: labels[0].start()], text[labels[-1].end() :]
     if not all(map(_is_filler, _words_in(before))) and not all(map(_is_filler, _words_in(after))):

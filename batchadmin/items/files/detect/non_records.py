@@ -27,7 +27,7 @@ _MOST_LINES_IN_A_SENTENCE = 10
 
 
 class NonRecords:
-    """Watches the survey's first pass, and makes one of its own only if that has shown a reason to."""
+    """Watches the survey's first pass. It reads the file again only if there may be totals to add up."""
 
     def __init__(self, source: Source, layout: Layout, check: RowCheck, options: Mapping[str, Any]) -> None:
         self._source = source
@@ -55,7 +55,7 @@ class NonRecords:
         self._last_batches.append(records)
 
     def left_out(self, mark: str | None) -> Layout:
-        """The same layout, if every row is a record."""
+        """The layout with the rows that are not records left out. It is the same object if there are none."""
         layout = self._layout
         headers = self._headers.found if self._headers else []
         layout = layout.leaving_out("repeated header", headers)
@@ -150,7 +150,7 @@ class NonRecords:
         return UnreadableInput(problem, ways)
 
     def _answers(self, lines: Iterable[int], if_kept: str, if_skipped: str) -> list[WayForward]:
-        """Each also has the lines that were given before, since it takes the place of that option."""
+        """The two answers. Each repeats the lines that were given before, since it replaces that option's value."""
         return [
             answer("keep_lines", lines_text({*self._kept, *lines}), if_kept),
             answer("skip_lines", lines_text({*self._skipped, *lines}), if_skipped),
@@ -180,7 +180,7 @@ def _what_disagrees(candidate: Candidate, check: RowCheck) -> tuple[str, str]:
 
 
 def _after_an_unusual_gap(tail: Sequence[Line]) -> set[int]:
-    """Some files have an empty row after every record, and there it sets nothing apart."""
+    """The lines that follow an empty row. None count if the file has an empty row after every record."""
     gaps = {
         line.number
         for above, line in pairwise(tail)

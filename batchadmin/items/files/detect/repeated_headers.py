@@ -51,8 +51,9 @@ class RepeatedHeaders:
         self._recent = self._lines_before(records, len(records))
 
     def _may_have_a_header(self, records: Records) -> bool:
-        """These searches spare a usual batch the loop. A header has a word where records have a number."""
+        """A quick test of the whole batch, so that a usual one needs no look at each row."""
         numbers = self._check.quantities
+        # A header has a word where records have a number.
         if numbers and min(records.widths) > numbers[0] and has_only_digits(records.column(numbers[0])):
             return False
         return sum(word in records.letters for word in self._first_words) >= self._enough

@@ -1,4 +1,4 @@
-"""Tells whether a row would be a valid record, while the survey has yet to settle how the file is written."""
+"""Tells whether a row would be a valid record, while the survey has yet to decide how the file is written."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -14,7 +14,7 @@ from batchadmin.items.values.rules import DateRule, DecimalRule, InputFormat, Nu
 
 
 class RowCheck:
-    """Also knows what each column holds. All its collections are of positions."""
+    """It also knows what each column holds. Its lists, such as `dates` and `amounts`, have column positions."""
 
     def __init__(self, layout: Layout, expected: Mapping[str, ExpectedColumn]) -> None:
         self._layout = layout
@@ -43,7 +43,7 @@ class RowCheck:
         return [position for position, rule in self.rules.items() if isinstance(rule, kind)]
 
     def _adds_up(self, position: int) -> bool:
-        """Keys and codes are numbers too."""
+        """Whether a total of this column would mean anything. Keys and codes are numbers too."""
         rule = self.rules[position]
         return not (self.columns[position].is_key or rule.choices or rule.field.is_relation)
 

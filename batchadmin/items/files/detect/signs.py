@@ -21,7 +21,7 @@ _ONE_OF_THEIR_LETTERS = re.compile("[cdhs]", re.IGNORECASE)
 
 
 class _Markers:
-    """Those that have been seen in one place, by their text in lower case."""
+    """The debit and credit markers that have been seen in one column, by their text in lower case."""
 
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
@@ -139,13 +139,13 @@ class SignSurvey:
 
 
 def _names_a_pair(header: str) -> bool:
-    """As Dr/Cr and "Debit or credit flag" do, but not S&H or "In or out of borough"."""
+    """Whether the header names both sides, as Dr/Cr does. S&H and "In or out of borough" do not count."""
     words = sign_words.words_of(header) - {"or"}
     return sign_words.pair_among(words) is not None and len(words) <= 3 and "&" not in header
 
 
 def _pair_that_gives_the_sign(header: str, markers: _Markers) -> tuple[str, str | None] | None:
-    """The column says nothing new if the amounts of one side have a minus already."""
+    """The column's two markers. None if it has no pair, or if the amounts of one side have a minus already."""
     pair = _pair_in(header, markers)
     if pair is None:
         return None
@@ -157,7 +157,7 @@ def _pair_that_gives_the_sign(header: str, markers: _Markers) -> tuple[str, str 
 
 
 def _pair_in(header: str, markers: _Markers) -> tuple[str, str | None] | None:
-    """The column has both words of a pair, or has a header that names one. Its first marker is not blank."""
+    """The two markers, if the column has both words of a pair or its header names one. The first is not blank."""
     seen = markers.as_written
     marked_rows = markers.counts.total() - markers.counts[""]
     for debit, credit in sign_words.PAIRS:

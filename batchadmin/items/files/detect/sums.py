@@ -21,7 +21,7 @@ def numbers_in(cells: Sequence[str], mark: str | None) -> list[Decimal | None]:
 
 
 def rough_sum(cells: Sequence[str], mark: str | None) -> float:
-    """Several times quicker than an exact one."""
+    """A sum in floats, which is several times quicker than an exact one."""
     thousands = "." if mark == "," else ","
     joined = "|".join(cells)
     needs_rewriting = mark == "," or "," in joined

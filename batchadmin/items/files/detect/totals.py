@@ -17,8 +17,8 @@ from batchadmin.items.files.records import Records
 from batchadmin.items.values.dates import date_readings
 from batchadmin.items.values.rules import TextRule
 
-_UNLIKELY_DIGITS = 4  # a third amount with this many is unlikely to equal the sum of two by chance
-_FEW_ROWS = 10  # so is any amount unlikely to equal the sum of more
+_UNLIKELY_DIGITS = 4  # an amount with this many digits is unlikely to equal a sum by chance
+_FEW_ROWS = 10  # any amount is unlikely to equal the sum of more rows than this by chance
 _LONGEST_CODE = 4
 _MOST_SUSPECTS = 200
 _COUNTS = (Kind.COUNT, Kind.COUNT_OR_NAME)
@@ -26,7 +26,7 @@ _COUNTS = (Kind.COUNT, Kind.COUNT_OR_NAME)
 
 @dataclass
 class _RunningSum:
-    """Of one column, over the records so far."""
+    """The sum of one column over the records so far."""
 
     total: Decimal = Decimal(0)
     at_last_total: Decimal = Decimal(0)
@@ -148,7 +148,10 @@ class TotalsFinder:
         )
 
     def _loose_values(self, row: Sequence[str], label: Label) -> list[Decimal]:
-        """In a row of the usual width, the other columns have numbers of their own."""
+        """The numbers in a labelled row that has none in the columns of numbers.
+
+        In a row of the usual width only the label's cell counts, since the other columns have numbers of their own.
+        """
         cells = list(label.numbers)
         if label.kind in _COUNTS or not self._check.has_the_shape(row):
             cells += row
@@ -158,7 +161,10 @@ class TotalsFinder:
     def _match(
         self, values: Mapping[int, Decimal], loose_values: Sequence[Decimal], label: Label | None, *, is_last: bool
     ) -> Match | None:
-        """If a row has amounts, one of those must be the sum. A whole number, such as a quantity, will not do."""
+        """The number in the row that is the sum or the count of the rows above, if there is one.
+
+        If the row has amounts, the sum must be one of those. A whole number, such as a quantity, will not do.
+        """
         amounts = {position: value for position, value in values.items() if position in self._check.amounts}
         is_a_count = label is not None and label.kind in _COUNTS
         possible_sums: list[tuple[int, Decimal]] = []
@@ -188,7 +194,10 @@ class TotalsFinder:
         return label.kind is Kind.TOTAL and (label.is_grand or has_subtotals)
 
     def _match_of_a_trailer(self, row: Sequence[str], values: Mapping[int, Decimal]) -> Match | None:
-        """Its count may include the header and itself, and its sum may have no sign."""
+        """The same for a last row that has a code instead of a label.
+
+        A trailer's count may include the header and itself, and its sum may have no sign.
+        """
         has_a_date = any(date_readings(cell.strip()) for cell in row)  # then EDF is more likely a name
         if not self._has_a_code(row, 1 if has_a_date else _LONGEST_CODE):
             return None
@@ -203,7 +212,7 @@ class TotalsFinder:
         return None
 
     def _has_a_code(self, row: Sequence[str], longest: int = sys.maxsize) -> bool:
-        """Such as T, EOF or 99, where the record above has a name."""
+        """Whether the row has a code such as T, EOF or 99, where the record above has a name."""
         above = self._previous.cells if self._previous else ()
         return any(
             0 < len(cell.strip()) <= longest and cell == cell.upper() and _has_small_letters(other)
@@ -223,7 +232,7 @@ class TotalsFinder:
         )
 
     def _lacks(self, row: Sequence[str]) -> int:
-        """An optional text, such as a note, does not count, and nor does a column of numbers."""
+        """How many values the record above has that this row lacks. Optional texts and quantities do not count."""
         check = self._check
         above = self._previous.cells if self._previous else None
         lacking = 0
@@ -261,7 +270,7 @@ class TotalsFinder:
         return (match.rows > 2 or has_many_digits) and (is_largest or lacks_any)
 
     def verdicts(self) -> Iterator[tuple[Candidate, Verdict]]:
-        """For each row that may not be a record, in the file's order."""
+        """Yields each row that may not be a record with its verdict, in the file's order."""
         closing = [each for each in self._candidates if each.is_last and each.verdict() is Verdict.NOT_A_RECORD]
         is_confirmed = any(map(_is_of_all, closing))
         kinds_set_aside = {each.kind for each in self._candidates}

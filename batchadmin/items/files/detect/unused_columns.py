@@ -15,7 +15,7 @@ _SAMPLE_SIZE = 20
 
 
 def unused_columns(layout: Layout) -> dict[int, str]:
-    """Their headers, by position."""
+    """The headers of the columns that are not read, by position."""
     if layout.record_types.get("columns"):
         return {}
     used = {*layout.used_positions, layout.record_types.get("type_position")}
@@ -48,7 +48,7 @@ class UnusedColumnSurvey:
                     raise could_be_the_column(name, column, f", since it has values such as {quoted(fitting[0])}")
 
     def _fitting(self, rule: ValueRule, sample: Sequence[str]) -> list[str]:
-        """None of them, unless most do."""
+        """The cells that fit the rule, if most of the sample does. Otherwise none."""
         fitting = [cell for cell in sample if self._fits(rule, cell)]
         return fitting if 2 * len(fitting) > len(sample) else []
 

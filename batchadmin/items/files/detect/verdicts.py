@@ -39,12 +39,12 @@ class Candidate:
     loose_values: list[Decimal]  # numbers that are not in a column of numbers, if it has no others
     match: Match | None
     sums: dict[int, Decimal]  # by column, of all the records above
-    count: int  # of those
+    count: int  # of the records above
     sums_since_last_total: dict[int, Decimal]
     lacks: int  # how many values the record above has that this row has not
     is_last: bool  # nothing follows it but other totals and footers
     follows_a_total: bool
-    stands_out: bool  # in some lesser way
+    stands_out: bool  # it differs from the records in a way that would mean little by itself
     is_valid: bool
     has_a_date: bool
     has_its_own_key: bool

@@ -82,7 +82,10 @@ class WidthSurvey:
                     self._first_split = self._first_split or records.line(index)
 
     def _could_be_split(self, row: list[str], text: str) -> bool:
-        """Under a header, such a row ends with an empty cell only if its last column was empty."""
+        """Whether an unquoted comma may have made this row too wide.
+
+        Under a header, such a row ends with an empty cell only if its last column was empty.
+        """
         if not self._layout.has_header:
             return any(may_be_a_split_number(row, position) for position in self._with_marks)
         last = self._check.columns.get(self._check.named_width - 1)
@@ -94,7 +97,7 @@ class WidthSurvey:
         return any(may_be_a_split_number(row, position) for position in self._check.quantities)
 
     def decide(self) -> int:
-        """Of widths that are equally common, the narrowest."""
+        """The number of fields in a record. Of widths that are equally common, it takes the narrowest."""
         if self._declared and not self._layout.record_types.get("columns"):
             return max(self._declared, self._check.named_width)
         width = max(sorted(self._widths), key=self._widths.__getitem__, default=self._check.named_width)

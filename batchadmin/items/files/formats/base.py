@@ -84,7 +84,7 @@ class Format:
 
 
 class TextFormat(Format):
-    """One whose records keep the text that they have in the file."""
+    """A format whose records keep the text that they have in the file."""
 
     def records_in(self, text: str, layout: Layout) -> Records:
         file = io.BytesIO(text.encode())

@@ -84,7 +84,7 @@ def _flat_objects(texts: list[str]) -> list[dict[str, Any]] | None:
 
 
 def _keys_used(binary: BinaryIO, encoding: str) -> list[str]:
-    """In the order in which they first appear."""
+    """The keys of all the file's objects, in the order in which they first appear."""
     keys: dict[str, None] = {}
     stream = LineStream(binary, encoding, _START)
     while lines := stream.next_lines(_LINES_AT_ONCE):

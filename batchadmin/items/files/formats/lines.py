@@ -62,11 +62,11 @@ class TextStream(RecordStream):
             raise UnreadableInput(f"Reading cannot resume in the middle of {self._encoding} text; save it as UTF-8.")
 
     def _next_part(self, count: int) -> Records | None:
-        """Up to `count` records, which may be none. None at the end of the file."""
+        """Up to `count` records, or an empty part if the rows were empty. Returns None at the end of the file."""
         raise NotImplementedError
 
     def _read_block(self) -> list[str]:
-        """Returns its lines, which are now ahead. There are none at the end of the file."""
+        """Adds the next block's lines to `_ahead`, and returns them. There are none at the end of the file."""
         block = next(self._blocks, "")
         lines = lines_of(block)
         self._ahead += lines
@@ -74,11 +74,11 @@ class TextStream(RecordStream):
         return lines
 
     def _length_of(self, block: str, line_count: int) -> int:
-        """What it counts for in a batch's length."""
+        """How much the block counts towards MAX_BATCH_LENGTH."""
         return len(block)
 
     def _advance(self, line_count: int, source: str) -> None:
-        """`source` is the text of those lines."""
+        """Moves the place past that many lines, whose text is `source`."""
         self._offset += byte_length(source, self._encoding, self._line)
         self._line += line_count
         del self._ahead[:line_count]
@@ -93,7 +93,7 @@ class LineStream(TextStream):
     """For formats that have one record on each line."""
 
     def next_lines(self, count: int) -> Lines | None:
-        """The filled ones among up to `count` lines, all from one block. None at the end of the file."""
+        """Takes up to `count` lines of one block, and returns those that are not empty. None at the end of the file."""
         if not self._ahead and not self._read_block():
             return None
         taken = self._ahead[:count]
@@ -132,7 +132,7 @@ def read_blocks(binary: BinaryIO, encoding: str) -> Iterator[str]:
 
 
 def lines_of(block: str) -> list[str]:
-    """With their endings. `splitlines` is quicker, but also takes other characters for the end of a line."""
+    """The lines with their endings. `splitlines` is quicker, but also ends a line at some other characters."""
     if any(character in block for character in _NOT_LINE_ENDINGS):
         return io.StringIO(block, newline="").readlines()
     return block.splitlines(keepends=True)

@@ -54,7 +54,7 @@ Cells = dict[int, Cell]  # those of one row, by position and in that order
 
 
 class FirstCellRules:
-    """Those of layouts of version 1. They must not change, because manifests are pinned with them."""
+    """The rules for layouts of version 1. They must not change, because manifests are pinned with them."""
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
@@ -68,7 +68,7 @@ class FirstCellRules:
         return "" if value is None else self._other_text(cell, position)
 
     def fault(self, cell: Cell, position: int, line: int, currency: Cell | None) -> str | None:
-        """`currency` is the row's cell for the field of that name."""
+        """Why the cell cannot be trusted, if there is a reason. `currency` is the row's cell for that field."""
         if cell.data_type == "e":
             return f"the cell holds the error {cell.value}"
         if cell.is_formula and cell.data_type == "n" and cell.value is None:

@@ -136,7 +136,10 @@ def _head(book: "Workbook", sheet: "Sheet") -> list[Row]:
 
 
 def _refuse_merged_cells(xml: IO[bytes], is_required: Mapping[int, bool], header_line: int) -> None:
-    """Only the first row has the value. A date may be meant for each row, but an amount for all of them together."""
+    """Refuses cells that are merged across records, since only the first row has the value.
+
+    We cannot fill the others in: a date may be meant for each row, but an amount for all of them together.
+    """
     from openpyxl.utils import range_boundaries
 
     carried = b""

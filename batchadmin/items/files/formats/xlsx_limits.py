@@ -100,7 +100,7 @@ class _PartCheck:
         self._cells_in_item = 0
         self._has_ended = False
         self._size = 0  # of what has been parsed
-        self._last_end_tag: int | None = None  # the offset of that of the latest item
+        self._last_end_tag: int | None = None  # the offset of the latest item's end tag
         self._default_namespaces = 0
         self._parser = expat.ParserCreate(namespace_separator=" ")
         self._parser.StartElementHandler = self._start
@@ -124,9 +124,10 @@ class _PartCheck:
         self._size += len(xml)
 
     def _pass_usual_rows(self, block: bytes) -> bytes:
-        """Returns the rest of the block. Usual rows within one block can pass no limit but that on their number.
+        """Checks the usual rows of the block quickly, and returns the rest of it.
 
-        So the parser checks them without calling us for each element, which would take most of the time.
+        Usual rows within one block can exceed no limit but that on their number. So the parser reads them without
+        calling us for each element, which would take most of the time.
         """
         before, end_tag, rest = block.partition(END_OF_ROW)
         self._parse(before + end_tag)

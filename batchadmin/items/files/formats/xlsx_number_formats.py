@@ -86,7 +86,7 @@ def label_of(number_format: str) -> str:
 
 
 def labels_only_negatives(number_format: str) -> bool:
-    """Such a label stands for the minus, which the number has."""
+    """Whether only negative numbers show a label. That label then stands for the minus, which the number has."""
     first, *others = _sections(number_format)
     if not others or first.around("").strip(_AROUND_A_LABEL):
         return False

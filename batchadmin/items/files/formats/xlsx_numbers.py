@@ -14,7 +14,10 @@ def significant_digits(number: Decimal) -> int:
 
 
 def short_number_text(value: int | float) -> str | None:
-    """The usual number, which is too short to have noise. It is not zero, which may be a missing result."""
+    """The text of a number that is too short to have noise, or else None.
+
+    Zero gives None too, because it may stand for a formula's missing result.
+    """
     text = repr(value)
     if value and len(text) < _FEWEST_NOISY_DIGITS and "e" not in text and "inf" not in text:
         return text.removesuffix(".0")

@@ -22,7 +22,7 @@ def stored_number(text: str) -> int | float:
 
 
 class CellValues:
-    """`number_formats` has that of each style. The escapes in `shared_text` have been undone already."""
+    """`number_formats` has the format of each style. The escapes in `shared_text` have been undone already."""
 
     def __init__(
         self, shared_text: Sequence[str], number_formats: Sequence[str], epoch: datetime, *, undoes_escapes: bool

@@ -146,7 +146,7 @@ class Workbook:
             return list(map(unescaped, texts))
 
     def _read_number_formats(self) -> list[str]:
-        """That of each style."""
+        """The number format of each style."""
         if ARC_STYLE not in self._parts:
             return []
         codes = dict(BUILTIN_FORMATS)
@@ -174,7 +174,10 @@ def _row_number(text: str) -> int:
 
 
 def _positions_of(columns: tuple[str, ...]) -> tuple[list[int], bool]:
-    """From the letters of a row's cells. A cell without any follows the one before. Also says if they are in order."""
+    """The positions for the column letters of a row's cells, and whether they are in order.
+
+    A cell without letters follows the one before it.
+    """
     positions = []
     position = -1
     for letters in columns:

@@ -39,7 +39,7 @@ def items_of_list(source: IO[bytes], list_tag: str, item_tag: str) -> Iterator[E
 
 
 def text_of(element: Any) -> str:
-    """Of a shared or inline text: its runs joined, without their fonts or phonetic guides."""
+    """The content of a shared or inline text: its runs joined, without their fonts or phonetic guides."""
     if len(element) == 1 and element[0].tag == f"{MAIN}t":  # the usual case, which needs none of openpyxl's objects
         return element[0].text or ""
     rich_text: Any = Text.from_tree(element)

@@ -76,7 +76,10 @@ def by_list(changes: Iterable[ListChange]) -> dict[RelatedList, list[ListChange]
 
 
 def problems_with(changes: Iterable[ListChange]) -> dict[int, RecordError]:
-    """By position. Django defers foreign keys to the commit, where no record could be blamed."""
+    """By the record's position, why its lists cannot be changed.
+
+    Django defers foreign keys to the commit, where an error could not be traced to a record.
+    """
     problems: dict[int, RecordError] = {}
     for related, alike in by_list(changes).items():
         problems = _referred_to(related, alike) | _orphans(related, alike) | problems
@@ -119,7 +122,7 @@ def lists_for_history(changes: Iterable[ListChange]) -> dict[int, Row]:
 
 
 def expected_lists(changes: Sequence[ListChange]) -> dict[int, Change]:
-    """By position, for a preview, which has no new rows to read."""
+    """By the record's position, its lists before and after. This is for a preview, which has no new rows to read."""
     expected = {position: Change(lists, {}) for position, lists in lists_for_history(changes).items()}
     for change in changes:
         related = change.related

@@ -85,7 +85,7 @@ def _checked_rows(
 
 
 def _as_columns(related: RelatedList, items: list[Mapping[str, Any]]) -> Sequence[Any]:
-    """In that form they are not checked again. It suits only items that all have the same names."""
+    """The items as `CheckedColumns`, which are not checked again, if they all have the same names."""
     if not items or any(item.keys() != items[0].keys() for item in items):
         return items
     return CheckedColumns(related.model, {name: [item[name] for item in items] for name in items[0]}, len(items))
@@ -110,7 +110,7 @@ def _child_item(related: RelatedList, index: int, child: Any) -> Mapping[str, An
 
 
 def _values_of(related: RelatedList, child: models.Model) -> Row:
-    """All but those that are still to be filled in."""
+    """An unsaved instance's values, without those that saving will fill in."""
     if not isinstance(child, related.model) or not child._state.adding:
         raise BatchError(f"{related.name} takes dicts or unsaved instances of {related.model.__name__}, not {child!r}.")
     values = {}
@@ -126,7 +126,7 @@ def _values_of(related: RelatedList, child: models.Model) -> Row:
 
 
 def _each_link_once(related: RelatedList, rows: list[Row]) -> list[Row]:
-    """In a fixed order, so that two records with the same links are equal."""
+    """Drops repeated links and sorts the rest, so that two records with the same links are equal."""
     name = related.link.attname
     return [{name: value} for value in sorted({row[name] for row in rows}, key=str)]
 

@@ -41,7 +41,7 @@ class RelatedList:
 
     @property
     def parent_field(self) -> str:
-        """The one whose value the foreign key holds."""
+        """The parent's field whose value the foreign key holds."""
         return str(self.foreign_key.target_field.attname)
 
     @property
@@ -54,7 +54,7 @@ class RelatedList:
 
     @property
     def references_to_own_tables(self) -> list[models.ForeignKey]:
-        """Those by which a row can refer to what an earlier record has brought."""
+        """The foreign keys by which a row can refer to what an earlier record has brought."""
         own = (self.model, self.foreign_key.target_field.model)
         return [field for field in self.other_foreign_keys if field.target_field.model in own]
 
@@ -63,7 +63,7 @@ class RelatedList:
         return any(map(hides_values, self.other_fields))
 
     def place_of(self, index: int) -> str:
-        """For a reject's reason."""
+        """Names one row of the list, for a reject's reason."""
         return self.name if self.link else f"row {index + 1} of {self.name}"
 
     def primary_key_of(self, row: Mapping[str, Any]) -> Key:
@@ -82,7 +82,7 @@ class RelatedList:
         return by_parent
 
     def for_history(self, parents: Iterable[Any]) -> dict[Any, list[Row]]:
-        """The same, but as the columns hold them."""
+        """Like `stored`, but with what the columns hold."""
         by_parent = self.stored(parents)
         fields = storable_fields(self.model)
         if not any(map(converts_values, fields)):
@@ -103,7 +103,7 @@ def without_lists(values: Mapping[str, Any]) -> Row:
 
 
 def names_given(values: Mapping[str, Any]) -> list[str]:
-    """Those of the fields and lists, and then those of the fields in each list, as "lines[].price"."""
+    """The names of the fields and lists, and then of the fields in each list, like "lines[].price"."""
     inner = (f"{label}.{name}" for label in filter(is_list_label, values) for row in values[label] for name in row)
     return [*values, *dict.fromkeys(inner)]
 

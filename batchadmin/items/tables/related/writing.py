@@ -33,7 +33,7 @@ def depends_on_order(changes: Iterable[ListChange]) -> bool:
 
 
 def move_sequences(changes: Iterable[ListChange]) -> None:
-    """Once the records are accepted, because it cannot be rolled back."""
+    """Call it once the records are accepted, because a sequence cannot be rolled back."""
     for related, alike in by_list(changes).items():
         id_field = related.model._meta.auto_field
         rows = [row for change in alike for row in change.added.values()]
@@ -106,7 +106,7 @@ class ListSaver:
         }
 
     def as_save_would_make(self, changes: Iterable[ListChange]) -> list[ListChange]:
-        """A given row is also equal to a stored one if `save()` would turn it into that."""
+        """Leaves out the changes that are not needed, because `save()` would turn the given row into the stored one."""
         left = []
         for change in changes:
             related = change.related
