@@ -76,7 +76,7 @@ def _standing(job_name: str) -> QuerySet[InstanceSummary]:
 
 def _first_with_work(candidates: Iterable[InstanceSummary]) -> InstanceSummary | None:
     for summary in candidates:
-        if _has_worked(summary) or any(map(_has_worked, _children_and_their_corrections(summary))):
+        if has_worked(summary) or any(map(has_worked, _children_and_their_corrections(summary))):
             return summary
     return None
 
@@ -88,5 +88,5 @@ def _children_and_their_corrections(summary: InstanceSummary) -> Iterable[Instan
     return (each for each in members if not each.is_undone and each.job_name != UNDO_JOB.name)
 
 
-def _has_worked(summary: InstanceSummary) -> bool:
+def has_worked(summary: InstanceSummary) -> bool:
     return summary.has_worked or summary.status == Status.COMPLETED

@@ -26,3 +26,8 @@ def purge():
         return retention.purge(ages, TESTER, delete=delete)
 
     return run
+
+
+@pytest.fixture(params=[False, True], ids=["whole", "purged"])
+def maybe_purge(request, purge):
+    return purge if request.param else lambda **ages: None

@@ -1,5 +1,6 @@
 """Finds the standing loads that rely on rows which a correction or an undo would change."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,11 +9,12 @@ from datetime import datetime
 from django.core.exceptions import EmptyResultSet
 from django.db.models import Model, Q, QuerySet
 
+from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.registry import get_job
 from batchadmin.engine.steps.run import Run
 from batchadmin.items.tables.related.lists import RelatedList, is_list_label, list_labelled
 from batchadmin.items.tables.table_rows import TableRows
-from batchadmin.repository import ledger, loads, parameters, relatives
+from batchadmin.repository import ledger, loads, order, parameters, relatives
 from batchadmin.repository.loads import Load, Moment
 from batchadmin.repository.models import Amendment, InstanceSummary
 from batchadmin.spill import DiskDict, in_pages
@@ -95,15 +97,22 @@ class OtherLoads:
                 if found:
                     yield Use(summary, found)
 
-    def syncing(self, scope: QuerySet | None) -> Iterator[tuple[InstanceSummary, Load]]:
-        """Those that have synced any of these rows. Without a `scope`, any sync of the table counts."""
-        jobs = {job for (job, _), step in loads.steps_writing(self._rows.table).items() if step.chunk_writer.sync}
-        for summary, load in self._loads(loads.of_jobs(jobs)):
-            sync = load.step.chunk_writer.sync if load.step else None
-            if load.step is None or sync is None or not load.has_worked:
-                continue
-            if scope is None or _may_overlap(scope, sync.rows(run_of(summary, load.step.name))):
+    def syncing(self, scope: QuerySet | None) -> Iterator[tuple[InstanceSummary, Load | None]]:
+        """Those that have synced any of these rows. Without a `scope`, any sync of the table counts.
+
+        The load is None if it has been purged. Then, or if its step was renamed, it may have been any sync of its job.
+        """
+        syncs: dict[str, list[ChunkStep]] = defaultdict(list)
+        for (job, _), step in loads.steps_writing(self._rows.table).items():
+            if step.chunk_writer.sync:
+                syncs[job].append(step)
+        for summary, load in self._loads(loads.of_jobs(list(syncs))):
+            steps = [load.step] if load.step else syncs[summary.job_name]
+            if load.has_worked and _syncs_any_of(scope, summary, steps):
                 yield summary, load
+        for summary in self._purged():
+            if order.has_worked(summary) and _syncs_any_of(scope, summary, syncs[summary.job_name]):
+                yield summary, None
 
     def with_rows_in_lists(self) -> InstanceSummary | None:
         """One whose records have met stored rows of this table as their child rows or links."""
@@ -160,6 +169,14 @@ def recorded_names(own_loads: Sequence[Load]) -> set[str]:
 def run_of(summary: InstanceSummary, step: str) -> Run:
     """What the job's own functions were given in that instance."""
     return Run.of(get_job(summary.job_name), step, summary, parameters.load_all(summary.last_execution_id), {})
+
+
+def _syncs_any_of(scope: QuerySet | None, summary: InstanceSummary, steps: Sequence[ChunkStep]) -> bool:
+    for step in steps:
+        sync = step.chunk_writer.sync
+        if sync and (scope is None or _may_overlap(scope, sync.rows(run_of(summary, step.name)))):
+            return True
+    return False
 
 
 def _may_overlap(one: QuerySet, other: QuerySet) -> bool:
