@@ -5,17 +5,18 @@ from contextlib import ExitStack
 from datetime import datetime
 from typing import Any
 
-from django.db.models import Model
+from django.db.models import Model, Q, QuerySet
 
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.external import ExternalStep, record_key_text
+from batchadmin.definition.job import Job
 from batchadmin.definition.registry import all_jobs, get_job
-from batchadmin.engine.stored_rows.other_loads import run_of
+from batchadmin.engine.steps.run import Run
 from batchadmin.items.keys import key_text
 from batchadmin.items.stored_rows import StoredRow
 from batchadmin.items.tables.related.lists import without_lists
 from batchadmin.items.tables.table_rows import TableRows
-from batchadmin.repository import step_history
+from batchadmin.repository import parameters, step_history
 from batchadmin.repository.models import InstanceSummary, Intent
 from batchadmin.repository.purging import HISTORY
 from batchadmin.spill import DiskDict, in_pages
@@ -51,22 +52,42 @@ class OutsideCalls(ExitStack):
         super().__init__()
         self._rows = rows
         self._keys_by_step: dict[ExternalStep, DiskDict[bool]] = {}
-        self._gives_instances: dict[ExternalStep, bool] = {}
+        self._steps_given_dicts: set[ExternalStep] = set()
         for job in all_jobs():
             for step in job.all_steps:
                 if isinstance(step, ExternalStep) and step.chunk_reader.reads_rows and not step.replay_safe:
-                    self._collect(job.name, step, since)
+                    self._collect(job, step, since)
 
-    def _collect(self, job_name: str, step: ExternalStep, since: datetime) -> None:
-        made = Intent.objects.filter(instance__job_name=job_name, step__step_name=step.name, at__gte=since)
-        made = made.exclude(state=Intent.State.NOT_DONE)
+    def _calls_of(self, job: Job, step: ExternalStep) -> QuerySet[Intent]:
+        """With those that it may have made for this table before the step or the job was renamed."""
+        same_job = Q(instance__job_name=job.name)
+        same_step = Q(step__step_name=step.name)
+        step_is_gone = ~Q(step__step_name__in=job.step_names)
+        job_is_gone = ~Q(instance__job_name__in=[each.name for each in all_jobs()])
+        read_this_table = Q(step__checkpoint__definition__reader_table=self._rows.table)
+        under_another_name = (same_job & step_is_gone) | (same_step & job_is_gone)
+        calls = Intent.objects.filter((same_job & same_step) | (under_another_name & read_this_table))
+        return calls.exclude(state=Intent.State.NOT_DONE)
+
+    def _reads_our_table(self, job: Job, step: ExternalStep, call: Intent) -> bool:
+        summary = InstanceSummary.objects.get(pk=call.instance_id)
+        run = Run.of(job, step.name, summary, parameters.load_all(summary.last_execution_id), {})
+        try:
+            queryset = step.chunk_reader.queryset(run)
+        except Exception:  # the job's own function may select the rows of a manifest that has since been undone
+            recorded = call.step.checkpoint.definition or {}
+            return bool(recorded.get("reader_table", self._rows.table) == self._rows.table)
+        if queryset is None:
+            return False
+        if queryset.query.values_select:
+            self._steps_given_dicts.add(step)
+        return bool(queryset.model._meta.db_table == self._rows.table)
+
+    def _collect(self, job: Job, step: ExternalStep, since: datetime) -> None:
+        made = self._calls_of(job, step).filter(at__gte=since)
         last = made.order_by("pk").last()
-        if last is None:
+        if last is None or not self._reads_our_table(job, step, last):
             return
-        queryset = step.chunk_reader.queryset(run_of(InstanceSummary.objects.get(pk=last.instance_id), step.name))
-        if queryset is None or queryset.model._meta.db_table != self._rows.table:
-            return
-        self._gives_instances[step] = not queryset.query.values_select
         keys = self._keys_by_step[step] = self.enter_context(DiskDict[bool]())
         after = 0
         while page := list(made.filter(pk__gt=after).order_by("pk").values_list("pk", "key")[:_INTENTS_AT_ONCE]):
@@ -112,7 +133,7 @@ class OutsideCalls(ExitStack):
         assert step.key
         values = {field.attname: getattr(instance, field.attname) for field in instance._meta.concrete_fields}
         values.update(without_lists(new_values))
-        if not self._gives_instances[step]:
+        if step in self._steps_given_dicts:
             return record_key_text(step.key(values))
         changed = type(instance)(**values)
         changed._state.adding = False
