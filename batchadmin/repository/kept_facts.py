@@ -6,7 +6,7 @@ from django.db.models import Q
 
 from batchadmin.definition.registry import all_jobs
 from batchadmin.items.tables.table_rows import TableRows
-from batchadmin.repository import loads, step_history
+from batchadmin.repository import loads, step_history, writers
 from batchadmin.repository.models import Amendment, Checkpoint, InstanceSummary
 
 
@@ -23,6 +23,7 @@ def of_instance(summary: InstanceSummary) -> dict[str, Any]:
     return {
         "changed_rows": step_history.has_changed_rows(summary.pk),
         "tables": sorted(set(filter(None, committed.values_list("definition__writer_table", flat=True)))),
+        "writers": writers.by_step(summary),
         "wrote_elsewhere": _any_of(answers),
         "has_keys": has_keys,
         "key_steps": [step for rows in tables or () for step in _key_steps(summary, rows)] if has_keys else [],

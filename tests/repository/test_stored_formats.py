@@ -1183,6 +1183,7 @@ def test_the_facts_that_a_purge_keeps(load_receipts, manage):
     facts = {
         "changed_rows": False,
         "tables": ["jobs_receipt"],
+        "writers": {"load": {"table": "jobs_receipt", "provenance": "manifest_id", "child table": ""}},
         "wrote_elsewhere": False,
         "has_keys": True,
         "key_steps": [],
@@ -1190,6 +1191,7 @@ def test_the_facts_that_a_purge_keeps(load_receipts, manage):
     assert facts_and_steps(first) == (facts, [])
     for instance, changed_rows in [(sharing, False), (amending, True)]:
         stored, (step,) = facts_and_steps(instance)
+        assert stored["writers"]["load"].pop("key", None) == ("receipt_id" if changed_rows else None)
         assert stored == facts | {"changed_rows": changed_rows, "key_steps": [step]}
 
     for fact, refusal in [("changed_rows", "nothing tells what it did"), ("wrote_elsewhere", "also wrote elsewhere")]:

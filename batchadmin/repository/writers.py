@@ -1,0 +1,47 @@
+"""The writers with which an instance stored its records. A deploy may have changed them since."""
+
+from collections.abc import Mapping
+
+from batchadmin.definition.external import WITH_OUTSIDE_CALLS
+from batchadmin.repository import step_history
+from batchadmin.repository.models import InstanceSummary
+from batchadmin.repository.purging import HISTORY
+from batchadmin.repository.step_history import StepHistory
+
+_PREFIX = "writer_"
+
+Facts = dict[str, str] | None  # such as `table` and `provenance`, or None if the first release did not record them
+
+
+def by_step(summary: InstanceSummary) -> dict[str, Facts] | None:
+    """For each step that stored records or changed rows. None if a purge has removed that knowledge."""
+    if HISTORY in summary.purged:
+        kept: dict[str, Facts] | None = (summary.kept_facts or {}).get("writers")
+        return kept
+    history = step_history.history(summary.pk)
+    return {name: _facts_of(past) for name, past in history.items() if _has_stored(summary, name, past)}
+
+
+def first_difference(recorded: Facts, present: Mapping[str, str]) -> str | None:
+    """The name of a fact that was different then. A writer function had no facts at all."""
+    if recorded is None:
+        return None
+    return next((name for name, value in present.items() if recorded.get(name) != value), None)
+
+
+def _has_stored(summary: InstanceSummary, name: str, past: StepHistory) -> bool:
+    if past.last.checkpoint.kind.endswith(WITH_OUTSIDE_CALLS):
+        return False
+    run: StepHistory | None = past
+    while run:
+        if run.totals.written or run.totals.amended:
+            return True
+        run = run.earlier_run
+    return step_history.has_changed_rows(summary.pk, name)
+
+
+def _facts_of(past: StepHistory) -> Facts:
+    definition = past.last.checkpoint.definition or {}
+    facts = {name.removeprefix(_PREFIX): value for name, value in definition.items() if name.startswith(_PREFIX)}
+    began_in_first_release = past.earliest.checkpoint.wrote_elsewhere is None
+    return None if began_in_first_release and not facts else facts
