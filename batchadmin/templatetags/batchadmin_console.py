@@ -53,7 +53,7 @@ _LOOKS: dict[str | None, tuple[str, str, str]] = {
     WORKER_LOST: ("failed", "alert", "Worker lost"),
     INPUT_CHANGED: ("blocked", "changed", "Input changed"),
     OUTCOME_UNKNOWN: ("failed", "alert", "Outcome unknown"),
-    AWAITING_APPROVAL: ("blocked", "clock", "Needs approval"),
+    AWAITING_APPROVAL: ("blocked", "person", "Needs approval"),
     UNKNOWN: ("failed", "alert", "Unknown"),
     SUPERSEDED: ("quiet", "onward", "Superseded"),
     BEING_UNDONE: ("warning", "undo", "Being undone"),
