@@ -31,7 +31,7 @@ CHUNK_OPTIONS: Mapping[str, forms.Field] = {
         initial=0,
         min_value=0,
         label="Bad records allowed",
-        help_text="Each step may set this many aside. One more stops the run.",
+        help_text="Each step may set this many bad records aside. One more stops the run.",
     ),
 }
 REJECT_RECORDS = "reject_records"
@@ -92,7 +92,8 @@ class ChunkStep(Step):
             raise InvalidJobDefinition(f"Step {self.name}: give pause and lock_timeout as seconds, above zero.")
         if self.chunk_reader.gives_querysets and (self.processor or self.skip or not self.chunk_writer.takes_querysets):
             raise InvalidJobDefinition(
-                f"Step {self.name}: a range has no single records, so give only a writer fn(queryset, run)."
+                f"Step {self.name}: with ranges=True, a range has no single records, so leave out processor and "
+                "skip, and make the writer a function fn(queryset, run)."
             )
         if self.atomic and (problem := self._why_not_atomic()):
             raise InvalidJobDefinition(f"Step {self.name} cannot be atomic: {problem}.")
@@ -181,12 +182,12 @@ class ChunkStep(Step):
     def _why_not_partitioned(self, given: Any) -> str | None:
         if type(given) is int:
             if not 0 < given <= MAX_PARTITIONS:
-                return f"give from 1 to {MAX_PARTITIONS}"
+                return f"give from 1 to {MAX_PARTITIONS} partitions"
             if not self.chunk_reader.can_split:
-                return "a generator has no ranges, so give a list of values for run.partition"
+                return "its reader cannot be split into ranges, so give a list of values for run.partition"
         elif isinstance(given, list | tuple | range):
             if len(given) > MAX_PARTITIONS:
-                return f"give from 1 to {MAX_PARTITIONS}"
+                return f"give from 1 to {MAX_PARTITIONS} partitions"
             if not self.chunk_reader.reads_partition_value:
                 return "its reader would give each of them the same records, so give a number"
             if None in given or len(set(map(typed_json.dumps, given))) < len(given):
@@ -194,7 +195,7 @@ class ChunkStep(Step):
         else:
             return "give a number, or a list of values for run.partition"
         if len(self.name) + len(f":partition{MAX_PARTITIONS}") > MAX_NAME_LENGTH:
-            return "their names would be too long, so shorten the step's"
+            return "their names would be too long, so shorten the step's name"
         return self.chunk_writer.why_not_partitioned()
 
     @property

@@ -43,7 +43,10 @@ class Split(Step):
         if not isinstance(self.branches, list | tuple) or not self.branches:
             raise InvalidJobDefinition(f"Step {self.name}: give a list of branches.")
         if not all(matches(pattern, COMPLETED) or matches(pattern, FAILED) for pattern in self.on):
-            raise InvalidJobDefinition(f"Step {self.name}: a split ends COMPLETED or FAILED; branch inside it instead.")
+            raise InvalidJobDefinition(
+                f"Step {self.name}: a split ends COMPLETED or FAILED, so its `on` can match nothing else; "
+                "put other transitions on the steps inside it."
+            )
         object.__setattr__(self, "flows", tuple(map(Flow, self.branches)))
 
 

@@ -36,7 +36,7 @@ class ExternalStep(ChunkStep):
 
     def __post_init__(self) -> None:
         if isinstance(self.reader, Reader) and self.reader.gives_querysets:
-            raise InvalidJobDefinition(f"Step {self.name}: it calls for each row, so leave out ranges=True.")
+            raise InvalidJobDefinition(f"Step {self.name}: it makes a call for each row, so leave out ranges=True.")
         if self.atomic:
             raise InvalidJobDefinition(f"Step {self.name}: its calls cannot be rolled back, so leave out atomic=True.")
         super().__post_init__()
@@ -44,7 +44,9 @@ class ExternalStep(ChunkStep):
             if function is not None:
                 self.require_plain_function(role, function)
         if self.key is None and not self.chunk_reader.reads_rows:
-            raise InvalidJobDefinition(f"Step {self.name}: give key=fn(item), so that a record is known again.")
+            raise InvalidJobDefinition(
+                f"Step {self.name}: give key=fn(item), so that a restart can recognise each record."
+            )
         if self.retry and self.retry.on and not self.repeatable:
             raise InvalidJobDefinition(
                 f"Step {self.name}: a call that raised may have had its effect, so retry needs repeatable=True."

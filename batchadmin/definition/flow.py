@@ -110,11 +110,14 @@ class Flow:
         branch = step.on[pattern]
         gives_up = isinstance(branch, GiveUp)
         if not pattern or ((gives_up or is_for_failure(pattern)) and not matches(pattern, FAILED)):
-            refuse("give a pattern that can match; a failure, and so GiveUp, needs 'FAILED'")
+            refuse("give a pattern that can match; to handle a failure, or to use GiveUp, write 'FAILED'")
         if pattern == "STOPPED" or (
             "FAIL" in pattern and not is_for_failure(pattern) and matches(pattern.lstrip("*"), FAILED)
         ):
-            refuse("this looks meant for a status; a failure needs 'FAILED', and no transition handles a stop")
+            refuse(
+                "this pattern cannot match a failure or a stop; write 'FAILED' for a failure, and note that no "
+                "transition can handle a stop"
+            )
         if is_for_failure(pattern) and not gives_up:
             after = Fail()
             later = frozenset()
@@ -125,8 +128,8 @@ class Flow:
             name = _step_named_by(ending)
             if in_handler and not isinstance(ending, Fail) and name not in later:
                 refuse(
-                    "a failure's handler is followed by the job's failure, so write its steps in place; "
-                    "to carry on without the failed work, use GiveUp(...)"
+                    "the job fails after a failure's handler has run, so the handler cannot lead to a later step, "
+                    "End() or Stop(); list its steps here, or use GiveUp(...) to carry on without the failed work"
                 )
             if name is not None and name not in later:
                 refuse(f"there is no later step named {name!r} here; choose from {', '.join(sorted(later)) or 'none'}")

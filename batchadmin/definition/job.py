@@ -257,7 +257,7 @@ class Job:
             self._refuse(f"name its team with {TEAM_NAME_RULE}")
         for member in self.family:
             if member.team not in (NO_TEAM, self.team):  # a parent runs its children, and shows their errors
-                self._refuse(f"its child {member.name} belongs to team {member.team}, so give it that team too")
+                self._refuse(f"its child {member.name} belongs to team {member.team}, so give this job that team too")
 
     def _check_approvals(self) -> None:
         gates = [node for node in self.flow.walk() if isinstance(node.step, Approval)]
@@ -271,7 +271,7 @@ class Job:
         if self.uses_approvals:
             for member in self.family:
                 if not member.restartable:
-                    self._refuse(f"an approved run goes on by a restart, so {member.name} must be restartable")
+                    self._refuse(f"a run is restarted once it is approved, so {member.name} must be restartable")
 
     def _check_schedule(self) -> None:
         if self.schedule is None:
@@ -296,7 +296,7 @@ class Job:
         for name, parameter in {**self.identity, **self.options}.items():
             check_name("parameter", name)
             if name in RESERVED:
-                self._refuse(f"{name} is a word of launch() itself; give the parameter another name")
+                self._refuse(f"{name} is an argument of launch() itself; give the parameter another name")
             if type_of_field(parameter) is None:
                 self._refuse(
                     f"declare {name} as a form field for one text, choice, number, boolean, date, "

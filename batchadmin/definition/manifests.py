@@ -23,7 +23,10 @@ CLAIMS: Mapping[str, forms.Field] = {
         help_text="This label for the input is kept with its manifest.",
     ),
     EXPECTED_COUNT: forms.IntegerField(
-        required=False, min_value=0, label="Expected number of records", help_text="Any other number is refused."
+        required=False,
+        min_value=0,
+        label="Expected number of records",
+        help_text="An input with any other number of records is refused.",
     ),
     EXPECTED_SHA256: forms.RegexField(
         r"\A[0-9a-fA-F]{64}\Z",
@@ -48,7 +51,7 @@ class FileManifest:
 
     def __post_init__(self) -> None:
         if self.same_bytes not in ("refuse", "skip", "allow"):
-            raise InvalidJobDefinition(f"Make same_bytes 'refuse', 'skip' or 'allow', not {self.same_bytes!r}.")
+            raise InvalidJobDefinition(f"same_bytes must be 'refuse', 'skip' or 'allow', not {self.same_bytes!r}.")
 
     @property
     def options(self) -> Mapping[str, forms.Field]:
@@ -61,7 +64,7 @@ class FileManifest:
         twin = forms.CharField(
             required=False,
             label="Loaded by mistake as",
-            help_text="Name the manifest, since replaced, that had this same file.",
+            help_text="If this same file was loaded under another id and has since been replaced, give that id.",
         )
         return {**CLAIMS, KEEP_SOURCE: keep, SAME_BYTES_AS: twin}
 

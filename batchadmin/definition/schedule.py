@@ -103,9 +103,9 @@ class Schedule:
         if not (self.deadline is None or is_length or is_clock_time):
             self._refuse("make deadline a time of day, such as time(6), or a timedelta after the slot")
         if type(self.catch_up) is not int or self.catch_up < 1:
-            self._refuse("make catch_up a whole number from 1, which runs only the latest slot")
+            self._refuse("make catch_up a whole number, 1 or more; with 1, only the latest slot runs after an outage")
         if type(self.retries) is not int or self.retries < 0:
-            self._refuse("make retries a whole number from 0")
+            self._refuse("make retries a whole number, 0 or more")
         if not isinstance(self.retry_after, timedelta):
             self._refuse("make retry_after a timedelta")
         if not isinstance(self.settle, int | float) or not 0 <= self.settle <= MOST_SETTLE_SECONDS:
@@ -113,7 +113,7 @@ class Schedule:
         if self.each and not self.marker and self.settle > _MOST_SETTLE_SECONDS_OF_A_FOLDER:
             self._refuse(
                 f"give a drop folder a marker, or a settle of at most {_MOST_SETTLE_SECONDS_OF_A_FOLDER} seconds, "
-                "since the scheduler waits that out"
+                "because the scheduler does nothing else while it waits for a file to settle"
             )
         if not isinstance(self.wait_for_failed, bool | None):
             self._refuse("make wait_for_failed True or False")

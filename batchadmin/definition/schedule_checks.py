@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 def problem_with_schedule(job: "Job", schedule: Schedule) -> str | None:
     if schedule.retries and not job.restartable:
-        return "a retry is a restart, so its schedule can have no retries"
+        return "it is not restartable, and a retry is a restart, so its schedule can have no retries"
     if schedule.parameter:
         return _problem_with_slots(job, schedule, schedule.parameter)
     if job.file_parameters is None:
@@ -39,7 +39,8 @@ def _problem_with_parameters(job: "Job", schedule: Schedule, automatic: set[str 
     fields = {**job.identity_fields, **job.option_fields}
     for name in schedule.parameters:
         if name not in fields or name == schedule.parameter:
-            return f"its schedule's parameters cannot have {name}"
+            reason = "each slot gives it" if name in fields else "the job has no such parameter"
+            return f"its schedule's parameters cannot have {name}, because {reason}"
     for name, parameter in fields.items():
         if parameter.required and parameter.initial is None and name not in {*schedule.parameters, *automatic}:
             return f"its schedule must give {name}, with parameters="

@@ -23,8 +23,8 @@ def check_exit_code(code: Any, error: type[BatchError] = BatchError) -> str:
         or code in ("STOPPED", "NOOP")
     ):
         raise error(
-            f"{code!r} cannot be an exit code; give up to {MAX_EXIT_CODE_LENGTH} characters of text, other than "
-            "STOPPED, NOOP or FAIL.... To fail a step, raise an exception."
+            f"{code!r} cannot be an exit code; give up to {MAX_EXIT_CODE_LENGTH} characters of text that is not "
+            "STOPPED or NOOP, and does not begin with FAIL. To fail a step, raise an exception."
         )
     return code
 

@@ -54,7 +54,7 @@ def note_ending(summary: InstanceSummary, failure: Failure | None) -> None:
         message = str(failure)
     elif summary.status == Status.STOPPED and summary.interrupted:
         kind = INTERRUPTED
-        message = "It was stopped by SIGTERM. `batch resume` or a restart carries on."
+        message = "It was stopped by SIGTERM. To carry on, restart it or run `batch resume`."
     elif summary.status == Status.COMPLETED and summary.rejected:
         kind = WITH_REJECTS
         message = _work_done(summary)

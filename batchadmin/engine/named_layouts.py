@@ -66,7 +66,7 @@ def refuse_other_headings(job: Job, team: str, params: Mapping[str, Any], manife
     is_alike = any(are_same_headings(each["header"], layout.headings) for each in manifest.layouts.values())
     if (has_numbers or "" in chosen) and not is_alike:
         raise UnreadableInput(
-            f"The file has other headings than the one from which the layout {quoted(layout.name)} was saved, so its "
-            "choice of columns may not hold.",
-            [GiveOption(LAYOUT, "", "to choose the columns afresh", wording="leave the layout out")],
+            f"The layout {quoted(layout.name)} was saved from a file with other headings, so the columns that it "
+            "chooses may be the wrong ones in this file.",
+            [GiveOption(LAYOUT, "", "to choose the columns again", wording="leave the layout out")],
         )

@@ -200,4 +200,4 @@ def refusing_errors(what: str) -> Iterator[None]:
         raise
     except Exception as error:
         notes = "".join(f" {note}" for note in getattr(error, "__notes__", ()))
-        raise InvalidJobParameters(f"{what} raised {error!r}; mend that first.{notes}") from error
+        raise InvalidJobParameters(f"{what} raised {error!r}; fix that first.{notes}") from error

@@ -75,7 +75,7 @@ class RunLogger(logging.LoggerAdapter):
             try:
                 message = logging.LogRecord("", level, "", 0, msg, args, None).getMessage()
             except Exception:  # a mistake in a log call never fails its caller
-                message = f"{msg!r}, whose arguments do not fit"
+                message = f"{msg!r} (the log call's arguments do not fit this message)"
             self._captured.add(logging.getLevelName(level), self._where["step"], message)
         kwargs["stacklevel"] = kwargs.get("stacklevel", 1) + 1  # so that the record names our caller
         super().log(level, msg, *args, **kwargs)

@@ -163,7 +163,7 @@ class _DueSlot:
             if schedules.change(self._slot, state=Slot.State.GIVEN_UP, note=doubt) and not had_its_alert:
                 advice = "Launch this one by hand with its own file, or skip it."
                 if self._job.is_serial:
-                    advice = "That slot overtakes this one, so skip it."
+                    advice = "The job runs its slots in order, and the later slot will run, so skip this one."
                 message = f"{doubt} {advice}"
                 self._alert(incidents.NOT_LAUNCHED, f"was not launched for {self._time}", message)
 

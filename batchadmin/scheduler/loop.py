@@ -55,7 +55,7 @@ class Scheduler:
                 try:
                     self._run_round()
                 except Error as error:
-                    logger.error("The database did not serve the scheduler, which will try again: %s", error)
+                    logger.error("The scheduler got a database error, and will try again: %s", error)
                     connections.close_all()
                 self._wait(ended_before)
 
@@ -130,7 +130,7 @@ class _ScheduledJob:
                 self._slots.run_round()
                 schedules.note_problem(state, "")
         except (OperationalError, InterfaceError) as error:  # it is down or busy, or the job's own query took too long
-            logger.error("The database did not serve the schedule of %s: %s", self._job.name, error)
+            logger.error("The schedule of %s got a database error, and will be tried again: %s", self._job.name, error)
             connections.close_all()
             self._launcher.events.append(Event(self._job.name, PROBLEM, f"The database answered: {error}"))
         except Exception as error:
@@ -142,7 +142,7 @@ class _ScheduledJob:
         if isinstance(error, Refusal):
             problem = error.in_words
         else:
-            problem = f"The scheduler met {error!r}, which its log describes."
+            problem = f"It raised {error!r}. The scheduler's log has the traceback."
             logger.exception("The schedule of %s failed.", self._job.name)
         schedules.note_problem(state, problem)
         self._launcher.report(Event(self._job.name, PROBLEM, f"{self._job.name} cannot be scheduled. {problem}"))

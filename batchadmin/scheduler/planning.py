@@ -78,9 +78,9 @@ def _report(job: Job, passed_over: list[SlotTime], launcher: Launcher) -> None:
     which = str(first) if first == last else f"{first} to {last}"
     what_happened = f"passed over {counted(len(passed_over), 'slot')}"
     if waits_for_passed_over(job):
-        advice = "Later slots would overtake their files, and so wait until these have been backfilled or skipped."
+        advice = "The job loads its files in order, so later slots wait until these have been backfilled or skipped."
     elif job.is_serial:
-        advice = "The later slots overtake them, so skip them."
+        advice = "The job runs its slots in order, and the later slots will run, so skip these."
     else:
         advice = "Backfill or skip them."
     message = f"It catches up at most {counted(job.schedule.catch_up, 'slot')}, and so did not launch {which}. {advice}"

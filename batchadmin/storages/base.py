@@ -140,7 +140,7 @@ class Store:
             time.sleep(pauses.pop(0))
 
     def unavailable(self, reason: str) -> StorageUnavailable:
-        return StorageUnavailable(f"The storage {self.alias} is unavailable: {reason}. Try again once that is mended.")
+        return StorageUnavailable(f"The storage {self.alias} is unavailable: {reason}. Try again once that is fixed.")
 
     def explain(self, error: Exception) -> Denied | Interrupted:
         """Never in the error's own words, which may hold a signed URL or a password."""

@@ -172,7 +172,9 @@ class TestChildren:
 
     def test_one_whose_input_cannot_be_foreseen_is_named(self, child, original):
         step = JobStep("import", child, parameters=lambda run: {"source": str(original)})
-        assert "does not cover it" in asked(launch(make_job(Approval("release"), step))).figures.notes[0]
+        assert (
+            "these figures leave that input out" in asked(launch(make_job(Approval("release"), step))).figures.notes[0]
+        )
 
 
 class TestPayingChild:

@@ -169,7 +169,7 @@ def test_a_task_attaches_a_path_bytes_or_a_file_and_can_then_remove_its_own(cons
     [
         ([b"x"], "Give the attachment a name"),
         ([b"x", "n" * 201], "at most 200 characters"),
-        (["Some text", "a.txt"], "give its encode()"),
+        (["Some text", "a.txt"], "pass text.encode()"),
         ([io.StringIO("text"), "a.txt"], "binary mode"),
         ([None, "a.txt"], "not NoneType"),
     ],

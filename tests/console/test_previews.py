@@ -110,7 +110,7 @@ def test_max_rejects_is_inherited_and_an_obstacle_stands_until_it_is_raised(open
     first = launch("import_receipts", manifest_id="M", source=source, max_rejects=1).instance
     csv_file(receipt(1), receipt(2, "bad"), receipt(3, "bad"))
     preview = open_page(f"/instances/{first}/correct/").press("Preview")
-    assert "it may set aside 1 bad record" in preview.text and "Mend the input." in preview.text
+    assert "it may set aside 1 bad record" in preview.text and "Fix the input." in preview.text
     assert preview.confirm_label is None
     raised = preview.press("Set them aside")
     assert (

@@ -292,7 +292,7 @@ def test_a_step_that_has_begun_can_neither_gain_nor_lose_its_list(lists):
     )
     launch(job := make_job(step))
     before = entries()
-    assert ("put it back" in launch(job).error.message, entries()) == (True, before)
+    assert ("put the step back" in launch(job).error.message, entries()) == (True, before)
 
 
 @pytest.mark.parametrize("is_reversed", [False, True])

@@ -181,7 +181,7 @@ def test_an_undo_knows_its_lists_without(orders, lost):
     first = orders.load("A", *FIRST)
     if lost == "the input":
         orders.file("A").unlink()
-        refused(orders, first, "Nothing tells whether")
+        refused(orders, first, "There is no way to tell whether")
     else:
         purge(dict.fromkeys(KINDS, timedelta(0)), TESTER, delete=True)
     take_back(first, accept_unchecked=lost == "the input")
@@ -205,7 +205,7 @@ def test_rows_without_a_key_are_all_replaced(orders):
     before = orders.everything()
     second = orders.load("B", order("1", "x"), FIRST[1], **REPLACE)
     assert (orders.lines(), orders.tags()) == ({"1": ["x"], "2": ["c"]}, {"1": [], "2": [2, 3]})
-    refused(orders, second, "nothing tells whether their lines and tags were edited")
+    refused(orders, second, "no way to tell whether their lines and tags were edited")
     take_back(second, accept_unchecked=True)
     assert orders.everything() == before
     take_back(first, accept_unchecked=True)
@@ -278,7 +278,7 @@ def test_a_correction_leaves_rows_that_a_later_record_has_as_its_children(orders
     launch(fees, manifest_id="F", source=csv_file(f"99,{parent},fee,1.00", header="id,order,sku,price"))
     orders.load("B", order("1", "fee"))
     source = csv_file(f"98,{parent},fee,2.00", header="id,order,sku,price", name="again.csv")
-    with pytest.raises(CorrectionRefused, match="has since met as child rows"):
+    with pytest.raises(CorrectionRefused, match="has since matched as child rows"):
         launch(fees, manifest_id="G", source=source, corrects="F", missing="remove")
 
 

@@ -81,7 +81,7 @@ def own(queryset, run):
 
 
 def is_refused(result):
-    return result.status == "FAILED" and "Nothing tells whether step" in result.error.message
+    return result.status == "FAILED" and "no way to tell whether step" in result.error.message
 
 
 @pytest.mark.parametrize(

@@ -218,7 +218,7 @@ class TestLaterEdits:
             books.file("A", "a,2")
         elif cause == "filled in":
             books.edit("a", note="Checked with the bank.")
-        refused(books, result, "Nothing tells whether.*--accept-unchecked")
+        refused(books, result, "no way to tell whether.*--accept-unchecked")
         take_back(result, accept_unchecked=True)
         assert books.rows() == []
 
@@ -227,7 +227,7 @@ class TestLaterEdits:
         books = books(provenance=provenance)
         result = books.load("A", "a,1")
         books.edit("a", code="renamed")
-        refused(books, result, r"'renamed' \(its key\)" if provenance else "stay under another key")
+        refused(books, result, r"'renamed' \(its key\)" if provenance else "are still there under another key")
 
     def test_one_to_the_key_of_an_amended_row_does_not_make_it_an_inserted_one(self, books):
         books = books(processor=lambda item, run: item)
@@ -314,7 +314,7 @@ def test_a_writer_that_cannot_undo_refuses():
     for writer in (write_entries, ModelWriter(Numbered)):
         items = [1] if writer is write_entries else [{"number": 1}]
         result = launch(make_job(ChunkStep("load", reader=reader_of(items), writer=writer)))
-        with pytest.raises(UndoRefused, match="cannot undo: that needs a ModelWriter with a key or a provenance"):
+        with pytest.raises(UndoRefused, match=r"cannot undo its work\. Only a ModelWriter with a key or a provenance"):
             take_back(result)
 
 

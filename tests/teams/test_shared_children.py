@@ -50,7 +50,7 @@ def test_a_skipped_manifest_does_not_offer_to_correct_another_teams(run):
     parent_of(importer("shared", manifest=replace(BY_ID, same_bytes="skip")), "pay", team="payroll")
     twin = run("pay", "SECRET", 1).steps[0].child
     run("shared", "B", 1)
-    with pytest.raises(CorrectionRefused, match=rf"the bytes of #{twin} \(of another team\)") as refusal:
+    with pytest.raises(CorrectionRefused, match=rf"the same bytes as #{twin} \(of another team\)") as refusal:
         run("shared", "B2", 2, corrects="B")
     assert "SECRET" not in f"{refusal.value.as_data()} {list(Action.objects.filter(team='').values())}"
 

@@ -127,7 +127,9 @@ def _add_child(figures: Figures, step: JobStep, run: Run, past: StepHistory | No
             )
         figures.add_findings(valid.findings)
     else:
-        figures.notes.append(f"Step {step.name} works out its child's input when it starts, so this does not cover it.")
+        figures.notes.append(
+            f"Step {step.name} works out its child's input when it starts, so these figures leave that input out."
+        )
 
 
 def _add_chunk_step(figures: Figures, step: ChunkStep, run: Run, past: StepHistory | None) -> None:

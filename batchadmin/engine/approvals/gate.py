@@ -123,8 +123,8 @@ class Gate:
         figures = self._figures(step)
         for path in replaced:
             figures.notes.append(
-                f"{path} now holds another file than the one that was pinned from it. The figures of the pinned "
-                "input are not of that file, which a later step would get if it read the path."
+                f"{path} now holds another file than the one that was pinned from it. These figures are for the "
+                "pinned file, but a later step that reads the path would get the new one."
             )
         self._pass_or_ask(request, figures, last)
 
@@ -163,7 +163,9 @@ class Gate:
             return figures
         own = step.show(self._run_of(step))
         if not isinstance(own, Mapping) or len(own) > _MOST_FIGURES:
-            raise BatchError(f"Have `show` of step {step.name} return a dict of up to {_MOST_FIGURES} figures.")
+            raise BatchError(
+                f"The `show` function of step {step.name} must return a dict of up to {_MOST_FIGURES} figures."
+            )
         shown = [(text_of(label, _LONGEST_FIGURE), text_of(value, _LONGEST_FIGURE)) for label, value in own.items()]
         figures.totals = [*shown, *figures.totals]
         return figures

@@ -78,8 +78,8 @@ class PresentRecords:
             raise BatchError(
                 f"Step {self._step.name} wrote record {self._position + min(doubtful) + 1:,}, and reported it as "
                 "already present after that write was rolled back. If another job has stored it meanwhile, restart. "
-                "Otherwise have the step look in the database or a context to tell what is present, or declare "
-                "replay_safe=True if its processor may write for a record twice."
+                "Otherwise the step seems to remember in memory what it has written. Make it look in the database or "
+                "a context instead, or declare replay_safe=True if its processor may write for a record twice."
             )
 
 

@@ -146,7 +146,10 @@ class ChunkProcessor:
             with self._watching_writer(items):
                 outcomes.session.write(items, outcomes.of_items(items))
             if writer.has_natural_key and not writer.matches_stored_rows and not outcomes.has_writers_keys:
-                raise BatchError(f"The writer of step {self._step.name} takes corrections, so it must call keyed().")
+                raise BatchError(
+                    f"The writer of step {self._step.name} takes corrections, so it must call keyed() to report the "
+                    "key of each record that it writes."
+                )
 
     def _without_unchanged(self, items: Sequence[Any], indexes: Sequence[int]) -> tuple[Sequence[Any], list[int]]:
         """Those records equal rows of the manifests that are being corrected, which have no key to find them by."""

@@ -130,6 +130,9 @@ def _refusing_context_changes(run: Run, chunks: Iterator[Chunk]) -> Iterator[Chu
     before = encoded_contexts(run)
     for chunk in chunks:
         if encoded_contexts(run) != before:
-            raise BatchError("The reader changed a context; keep its state in the cursor, or use the processor.")
+            raise BatchError(
+                "The reader changed a context, which a restart could not repeat safely; keep the reader's state "
+                "in its cursor, or change the context in the processor."
+            )
         yield chunk
         before = encoded_contexts(run)

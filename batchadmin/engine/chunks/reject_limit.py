@@ -57,7 +57,7 @@ class RejectLimit:
             return chunk
         names = set(self._listed)
         listed = {
-            index: RecordRejected("An operator listed it.")
+            index: RecordRejected("An operator listed it as a record to set aside.")
             for index in chunk.indexes
             if self._name_of(position + index + 1) in names
         }

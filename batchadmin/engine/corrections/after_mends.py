@@ -29,7 +29,7 @@ def replaces_earlier_rows(comparison: Comparison) -> bool:
     if not any(queryset.exists() for queryset in given):
         return False
     writers = _writers_of(given, run)
-    if not writers:  # nothing tells the import's rows from the mended ones in that table
+    if not writers:  # in that table, the import's rows cannot be told from the mended ones
         return _refuse(comparison)
     if _have_only_the_new_id(given, writers, run):
         # A later step may stamp the import's rows with the new id too.
@@ -47,8 +47,8 @@ def replaces_earlier_rows(comparison: Comparison) -> bool:
         return False
     if not _gives_every_earlier_row_again(comparison):
         cause = (
-            f"Nothing tells whether step {comparison.step.name} would make each of its earlier rows again with the "
-            "same values, so it cannot replace them. The import needs a correction with a whole file instead."
+            f"There is no way to tell whether step {comparison.step.name} would make each of its earlier rows again "
+            "with the same values, so it cannot replace them. The import needs a correction with a whole file instead."
         )
         comparison.refuse(cause, [_undo(comparison)])
         return False
@@ -124,9 +124,11 @@ def _refuse(comparison: Comparison) -> bool:
         ByHand("have that step read all its rows with run.rows_of"),
         _undo(comparison),
     ]
-    comparison.refuse(
-        f"Nothing tells whether step {comparison.step.name} is given the import's earlier rows again.", ways
+    cause = (
+        f"There is no way to tell whether step {comparison.step.name} reads only the mended rows, or the import's "
+        "earlier rows too, so it could double or lose rows."
     )
+    comparison.refuse(cause, ways)
     return False
 
 

@@ -50,6 +50,7 @@ def _launched_alone(step: JobStep, run: Run, ids: list[str]) -> str | None:
             return manifests.chain(found)[-1].manifest_id
         if not relatives.above([found.pk], [job.name for job in run.job.family]):
             raise CorrectionRefused(
-                f"Steps {' and '.join(rivals)} could each correct manifest {found}; correct {found.job_name} alone."
+                f"Steps {' and '.join(rivals)} could each correct manifest {found}; launch the correction of "
+                f"{found.job_name} by itself, without its parent."
             )
     return None

@@ -91,7 +91,7 @@ def too_many_rejects(run: Run, count: int, example: str) -> tuple[str, list[WayF
     set_aside = GiveOption("max_rejects", str(count), condition="to set them aside", wording="{condition}, add {flag}")
     return (
         f"Step {run.step} would reject {counted(count, 'record')}, and {allowance}. {example.rstrip('.')}.",
-        [ByHand("mend the input"), set_aside],
+        [ByHand("fix the input"), set_aside],
     )
 
 
@@ -100,7 +100,7 @@ def _refuse_blind_removal(comparison: Comparison) -> None:
     if place and comparison.step.chunk_writer.has_natural_key and (comparison.to_remove or comparison.to_mark):
         comparison.refuse(
             f"The key of {place} cannot be read, so it may be the record of a row that seems to be missing.",
-            [ByHand("mend that record"), keyed_rows.KEEP_THEM],
+            [ByHand("fix that record"), keyed_rows.KEEP_THEM],
         )
 
 
@@ -119,7 +119,7 @@ def _refuse_broken_references(comparison: Comparison) -> None:
         if table.has_natural_key:
             ways.append(keyed_rows.KEEP_THEM)
         if comparison.ancestors:
-            ways.append(Undo(comparison.ancestors[-1].pk, wording="take the load back with {flag}, and launch anew"))
+            ways.append(Undo(comparison.ancestors[-1].pk, wording="take the load back with {flag}, and launch again"))
         comparison.refuse(f"{obstacle}.", ways)
 
 

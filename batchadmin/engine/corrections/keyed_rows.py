@@ -89,7 +89,7 @@ def _answer(comparison: Comparison, rows: Sequence[StoredRow], brought: DiskDict
         last = comparison.ancestors[-1]
         comparison.refuse(
             f"Row {quoted(amended[0].key)} was there before {name_of(last)} updated it, so it cannot be removed.",
-            [Undo(last.pk, wording="take that back with {flag}, and launch anew"), KEEP_THEM],
+            [Undo(last.pk, wording="take that back with {flag}, and launch again"), KEEP_THEM],
         )
 
 
@@ -105,7 +105,8 @@ def _refuse_if_unknown(comparison: Comparison) -> None:
     for summary in comparison.ancestors:
         if summary.records and loads.has_lost_its_keys(summary):
             comparison.refuse(
-                f"The history of {name_of(summary)} was purged, so nothing tells which rows it inserted.", [KEEP_THEM]
+                f"The history of {name_of(summary)} was purged, so there is no way to tell which rows it inserted.",
+                [KEEP_THEM],
             )
             return
 
@@ -126,9 +127,9 @@ def question_about_missing_rows(comparison: Comparison) -> tuple[str, list[WayFo
 def refuse_unsafe_removal(comparison: Comparison) -> None:
     if comparison.table_has_other_steps:
         comparison.refuse(
-            f"Another step of {comparison.run.job.name} writes the same table, so nothing tells which of the missing "
-            f"rows are step {comparison.step.name}'s.",
-            [KEEP_THEM, Undo(comparison.ancestors[-1].pk, wording="take the load back with {flag}, and launch anew")],
+            f"Another step of {comparison.run.job.name} writes the same table, so there is no way to tell which of "
+            f"the missing rows step {comparison.step.name} wrote.",
+            [KEEP_THEM, Undo(comparison.ancestors[-1].pk, wording="take the load back with {flag}, and launch again")],
         )
     if comparison.table is None:
         return
@@ -136,8 +137,8 @@ def refuse_unsafe_removal(comparison: Comparison) -> None:
     purged = others.with_purged_keys()
     if purged:
         comparison.refuse(
-            f"The history of {comparison.name_of(purged)} was purged, so nothing tells whether it brought the "
-            "missing rows too.",
+            f"The history of {comparison.name_of(purged)} was purged, so there is no way to tell whether its input "
+            "had the missing rows too.",
             [KEEP_THEM],
         )
     with DiskDict[Moment]() as sought:

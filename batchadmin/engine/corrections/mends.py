@@ -59,7 +59,7 @@ def refuse_unless_mendable(job: Job, manifest: Manifest) -> None:
             f"{job.name} runs its instances in order, and {name} has come after {manifest}.",
             [ByHand("send the mended records with the next file")],
         )
-    whole_file = Correct(manifest.manifest_id, manifest.pk, wording="mend the whole file, and give {flag}")
+    whole_file = Correct(manifest.manifest_id, manifest.pk, wording="fix the whole file, and launch it with {flag}")
     if not manifest.is_file or not job.file_readers:
         raise CorrectionRefused(f"{job.name} has no file reader, so it cannot read mended rejects.", [whole_file])
     if job.takes_mended_rejects:
@@ -94,7 +94,8 @@ def _refuse_changing_newer_rows(comparison: Comparison) -> None:
     since = OtherLoads(comparison.table, [comparison.run.instance_id], imported.created_at)
     if purged := since.with_purged_keys():
         comparison.refuse(
-            f"The history of {comparison.name_of(purged)} was purged, so nothing tells which rows are newer."
+            f"The history of {comparison.name_of(purged)} was purged, so there is no way to tell which rows have "
+            "been written since the import."
         )
     with DiskDict[Moment]() as sought:
         beginning = Moment.at_launch_of(imported)

@@ -45,7 +45,7 @@ def refuse_if_others_rely_on_lists(comparison: Comparison) -> None:
         if user:
             comparison.refuse(
                 f"The correction would change rows of {table.table}, which {comparison.name_of(user)} has since "
-                "met as child rows or links.",
+                "matched as child rows or links of its own records.",
                 [Undo(user.pk, wording="undo that first, with {flag}")],
             )
     for related in table.lists:

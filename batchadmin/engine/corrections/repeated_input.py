@@ -52,8 +52,8 @@ class RepeatedInput:
         ((holder, _),) = Counter(holders).most_common(1)
         whose = f", most of them from manifest {quoted(holder)}" if holder else ""
         return [
-            f"Of {len(self._sample):,} records that were sampled, {len(holders):,} equal rows that are stored "
-            f"already{whose}. The table has no key to find them by, so they would be stored a second time."
+            f"Of {len(self._sample):,} records that were sampled, {len(holders):,} are the same as rows that are "
+            f"stored already{whose}. The table has no key to find them by, so they would be stored a second time."
         ]
 
     def _holders(self, table: TableRows) -> list[Any]:

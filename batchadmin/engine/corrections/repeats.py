@@ -19,8 +19,8 @@ def refuse_repeated_effects(comparison: Comparison) -> None:
     summary = wrote_elsewhere(step, comparison.ancestors, does_so_now=comparison.scan.wrote_elsewhere)
     if what_it_does and summary:
         comparison.refuse(
-            f"Step {step.name} of {name_of(summary)} also wrote elsewhere, and the correction would {what_it_does}. "
-            "Those writes cannot be taken back, and could be made twice.",
+            f"Step {step.name} of {name_of(summary)} also wrote elsewhere, outside its writer's table, and the "
+            f"correction would {what_it_does}. Those writes cannot be taken back, and could be made twice.",
             [ByHand("make a repeat of them harmless, and give the step replay_safe=True")],
         )
     if replaces_rows and comparison.table:

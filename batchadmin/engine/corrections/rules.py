@@ -131,7 +131,8 @@ def check_first_launch(request: LaunchRequest, corrected: Corrected, team: str) 
     can_find_rows = any(writer.manifest_rows for writer in writers)
     if request.amend and request.replaces is None and writers and not can_find_rows:
         raise CorrectionRefused(
-            "Nothing tells which rows the earlier manifests wrote; amending needs a ModelWriter with provenance=."
+            "There is no way to tell which rows the earlier manifests wrote; amending needs a ModelWriter with "
+            "provenance=."
         )
     _refuse_amending_elsewhere(request)
     if corrected.manifest:
@@ -139,7 +140,9 @@ def check_first_launch(request: LaunchRequest, corrected: Corrected, team: str) 
 
 
 def _was_skipped(skipped: Manifest, twin: Manifest, team: str) -> CorrectionRefused:
-    cause = f"Manifest {skipped} was skipped for having the bytes of {permitted.manifest_name_for(team, twin)}."
+    cause = (
+        f"Manifest {skipped} was skipped, because it has the same bytes as {permitted.manifest_name_for(team, twin)}."
+    )
     if permitted.team_of(twin.instance.summary) != team:
         return CorrectionRefused(cause, [ByHand("launch the new file under a new id")])
     return CorrectionRefused(cause, [Correct(twin.manifest_id, twin.pk, wording="correct that one instead")])
@@ -161,7 +164,7 @@ def check_restart(request: LaunchRequest, summary: InstanceSummary) -> None:
         began = f"as a correction of {summary.corrects}" if summary.corrects else "and not as a correction"
         raise InvalidJobParameters(
             f"Instance {summary.pk} ({summary}) has begun already, {began}; a correction needs a new id. "
-            "A parent that keeps its identity follows its child: correct the child, then restart the parent."
+            "If this is a parent job whose identity cannot change, correct the child, then restart the parent."
         )
     if request.amend and not summary.corrects:
         raise InvalidJobParameters(
@@ -181,7 +184,7 @@ def check_restart(request: LaunchRequest, summary: InstanceSummary) -> None:
 
 def _check_missing(request: LaunchRequest, *, is_correction: bool) -> None:
     if request.missing not in ("", KEEP, REMOVE, UNASKED):
-        raise InvalidJobParameters(f"Make missing {REMOVE!r} or {KEEP!r}, not {quoted(request.missing)}.")
+        raise InvalidJobParameters(f"`missing` must be {REMOVE!r} or {KEEP!r}, not {quoted(request.missing)}.")
     if request.missing and not is_correction and not (request.missing == KEEP and request.job.syncs):
         raise InvalidJobParameters(
             "Only a correction takes that answer about missing rows; name the manifest that it corrects.",
@@ -208,7 +211,7 @@ def _refuse_renamed_calls(job: Job, corrected: InstanceSummary) -> None:
     if gone:
         raise CorrectionRefused(
             f"Instance {corrected.pk} made calls in step {gone[0]}, which the job no longer has, so a correction "
-            "could make them again; put that name back until it has run."
+            "could make them again; give the step its old name until the correction has run."
         )
 
 
@@ -231,8 +234,8 @@ def _refuse_shared_provenance(job: Job, team: str, ancestors: list[str]) -> None
             is_own = permitted.team_of(twins[0].instance.summary) == team
             rival = twins[0].job_name if is_own else "A job of another team"
             raise CorrectionRefused(
-                f"{rival} may also mark rows of that table as {quoted(manifest_id)}, so nothing tells "
-                f"which are {job.name}'s to correct; give each job a provenance field of its own, and set `table` "
+                f"{rival} may also mark rows of that table as {quoted(manifest_id)}, so there is no way to tell "
+                f"which of them {job.name} wrote; give each job a provenance field of its own, and set `table` "
                 "and `column` on any ManifestRows of yours."
             )
 

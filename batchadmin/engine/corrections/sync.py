@@ -118,7 +118,7 @@ def _refuse_returning_to_new_parents(comparison: Comparison, table: TableRows, m
             for _, row in still_marked(table, ours):
                 comparison.refuse(
                     f"The marked row {quoted(row.key)} is back in the input, but refers to a row that is not stored "
-                    "yet, so nothing tells whether to take its mark off.",
+                    "yet, so there is no way to tell whether to take its mark off.",
                     [ByHand("add the row that it refers to first")],
                 )
                 return
@@ -161,7 +161,7 @@ def _refuse_adding_deleted_rows(comparison: Comparison, table: TableRows) -> Non
                     comparison.refuse(
                         f"Row {quoted(key)} was deleted by the sync that is being corrected, and would come back "
                         "as a new row.",
-                        [Undo(last.pk, wording="restore it with {flag}, and launch anew")],
+                        [Undo(last.pk, wording="restore it with {flag}, and launch again")],
                     )
                     return
 

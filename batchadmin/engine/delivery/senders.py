@@ -124,7 +124,7 @@ def wait_for_alerts() -> None:
         try:
             sender.wait()
         except Exception:
-            logger.exception("A try that ran out of time could not be recorded; `batch monitor` tries again.")
+            logger.exception("Sending an alert timed out, and that could not be recorded; `batch monitor` tries again.")
 
 
 def do_not_wait_at_exit() -> None:

@@ -12,7 +12,7 @@ from batchadmin.engine.delivery.routing import Route, channel_names, routes_of
 from batchadmin.repository import alerts
 from batchadmin.repository.models import Delivery
 
-_REMOVED = "It is no longer a channel for this alert. Resend gives it to the present channels that have not had it."
+_REMOVED = "It is no longer a channel for this alert. Resend sends the alert to the current channels that lack it."
 
 logger = logging.getLogger("batchadmin")
 

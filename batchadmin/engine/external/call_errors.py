@@ -26,7 +26,7 @@ _FIRST_SERVER_ERROR = 500
 def reason_to_doubt(error: Exception, skip: Sequence[type[Exception]], *, is_repeat: bool) -> str | None:
     """For an error that `skip` catches. `is_repeat` says that an earlier try of the call may have had its effect."""
     if isinstance(error, BatchError | Error):
-        return "it does not come from the other side"
+        return "the error comes from batchadmin or the database, and not from the service that was called"
     catching = [named for named in skip if isinstance(error, named)]
     if all(_is_too_broad(named, error) for named in catching):
         return f"{catching[0].__name__} is too broad a class to prove that nothing happened"
@@ -40,7 +40,7 @@ def reason_to_doubt(error: Exception, skip: Sequence[type[Exception]], *, is_rep
         if _is_named_like(type(each), _DECODING_FAILURE_NAME):
             return f"the reply that led to the {type(each).__name__} may have reported success"
     if is_repeat and (isinstance(error, OSError) or any(isinstance(each, _NEVER_CONNECTED) for each in chain)):
-        return "it says nothing of the earlier try"
+        return "it says nothing of the earlier try, which may have had its effect"
     return None
 
 

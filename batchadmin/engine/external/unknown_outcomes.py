@@ -15,7 +15,7 @@ def outcome_unknown(intent: Intent, hint: str = "") -> OutcomeUnknown:
         intent.instance_id,
         intent.idempotency_key,
         wording=(
-            "look for the idempotency key {idempotency_key} at the other end, "
+            "look for the idempotency key {idempotency_key} in the service that was called, "
             "then settle it in the console or with {flag}"
         ),
     )

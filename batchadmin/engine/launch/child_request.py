@@ -23,7 +23,9 @@ def child_request(step: JobStep, run: Run, launched: int | None = None, *, is_fe
     """
     given = step.parameters(run)
     if not isinstance(given, Mapping):
-        raise InvalidJobParameters(f"The parameters of step {step.name} gave {quoted(given)}; return a dict.")
+        raise InvalidJobParameters(
+            f"The `parameters` function of step {step.name} gave {quoted(given)}; return a dict."
+        )
     if launched is None:
         request = _to_launch(step, run, given)
     else:
@@ -45,7 +47,8 @@ def _to_restart(step: JobStep, run: Run, given: Mapping[str, Any], launched: int
     child = instances.get(launched)
     if child.job_name != step.job.name:
         raise JobNotRestartable(
-            f"Step {step.name} began {child.job_name}, but now runs {step.job.name}.",
+            f"Step {step.name} began the child job {child.job_name} in an earlier attempt, but now runs "
+            f"{step.job.name}.",
             [ByHand("put that job back until this instance ends"), Abandon(wording="abandon it")],
         )
     options = {name: value for name, value in given.items() if name not in step.job.identity_fields}

@@ -59,7 +59,8 @@ class DropFolder:
         names = job.file_parameters
         if names is None:
             raise InvalidJobParameters(
-                f"--each needs a job with a FileManifest, or one that forwards to it; {job.name} is neither."
+                "--each needs a job with a FileManifest, or one that forwards its file to a child job that has one; "
+                f"{job.name} is neither."
             )
         if set(names) & set(given):
             raise InvalidJobParameters(f"--each gives {' and '.join(names)} for each file, so leave them out.")
@@ -240,7 +241,7 @@ def _judge_unfinished_undo(path: str, target: InstanceSummary, undo: InstanceSum
 def _refuse_other_bytes(path: str, request: LaunchRequest, summary: InstanceSummary, chain: list[Manifest]) -> NoReturn:
     if all(each.instance.summary.is_undone for each in chain) or summary.is_undone:
         raise ManifestMismatch(
-            f"{path} has been resent with other bytes, but its name stays taken by an instance that was undone.",
+            f"{path} has been resent with other bytes, but an instance that was undone has already used its name.",
             [ByHand("give the file a new name")],
         )
     last = manifests.last_standing(chain[0])

@@ -66,7 +66,7 @@ def pinned_digests(job: Job, instance_id: int, name: str, source: str | None) ->
 
 def _way_forward(existing: InstanceSummary, *, is_pinned: bool) -> WayForward:
     if is_pinned:
-        return ByHand("give this one a new identity, as a correction if it replaces that file")
+        return ByHand("launch this file under a new identity, as a correction if it replaces the earlier file")
     if existing.status in RESUMABLE:  # under a new identity, the steps that have completed would run again
-        return Restart(existing.pk, wording="restart instance {instance} with this file, if it replaces that one")
-    return ByHand("give this one a new identity, if it is new work")
+        return Restart(existing.pk, wording="restart instance {instance} with this file, if it replaces the old one")
+    return ByHand("launch this file under a new identity, if it is new work")

@@ -64,7 +64,7 @@ def verify(request: LaunchRequest, summary: InstanceSummary, params: Mapping[str
     elif (job.manifest or manifest) and summary.status != Status.COMPLETED:
         raise ManifestMismatch(
             f"The job's manifest was added, removed or replaced since instance {summary.pk} began.",
-            [ByHand("undo that"), Abandon(summary.pk, wording="abandon it")],
+            [ByHand("put the job's manifest back as it was"), Abandon(summary.pk, wording="abandon the instance")],
         )
     return manifest
 

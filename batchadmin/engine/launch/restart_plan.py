@@ -189,7 +189,7 @@ class _Preview:
         if move is Move.RESUME and self._if_approved:
             return "go on"
         if move is Move.RESUME:
-            return "go on if it has been approved as it stands, or else ask"
+            return "go on if it has been approved and nothing has changed since, or else ask for approval"
         return "wait for approval, if its condition holds" if step.when else "wait for approval"
 
     def _earlier_steps_run(self, row: int) -> bool:

@@ -28,7 +28,7 @@ def refuse_if_undone(summary: InstanceSummary) -> None:
     if summary.undo_id:
         state = "was undone" if summary.is_undone else "is being undone"
         raise JobInstanceAbandoned(
-            f"{_name(summary)} {state}, and its identity stays used.",
+            f"{_name(summary)} {state}, and its identity cannot be used again.",
             [ByHand("launch its input under a new identity"), OpenInstance(summary.undo_id)],
             caused_by_instance=summary.pk,
         )
@@ -43,8 +43,9 @@ def refuse_if_abandoned(summary: InstanceSummary) -> None:
         )
     if summary.status == Status.ABANDONED:
         raise JobInstanceAbandoned(
-            f"{_name(summary)} was abandoned, which is final; a new identity starts over on top of what it committed, "
-            "which for a manifest is safe as a correction.",
+            f"{_name(summary)} was abandoned, which is final. The work that it committed stays, and a launch under a "
+            "new identity starts from the beginning. If the job has a manifest, launch that as a correction, so that "
+            "nothing is stored twice.",
             [OpenInstance(summary.pk)],
             caused_by_instance=summary.pk,
         )
@@ -82,7 +83,7 @@ def already_exists(summary: InstanceSummary) -> StaleRequest:
 def refuse_if_stale(summary: InstanceSummary, after_attempt: int | None) -> None:
     if after_attempt not in (None, summary.attempts):
         raise StaleRequest(
-            f"This was asked for attempt {after_attempt}, but the latest is attempt {summary.attempts}.",
+            f"This request was for attempt {after_attempt}, but the latest is attempt {summary.attempts}.",
             [OpenInstance(summary.pk, wording="look at it first")],
         )
 
@@ -116,14 +117,14 @@ def _refuse_if_awaiting_approval(summary: InstanceSummary) -> None:
 
 
 def refuse_if_steps_were_replaced(job: Job, summary: InstanceSummary, history: Mapping[str, StepHistory]) -> None:
-    abandon = Abandon(summary.pk, wording="abandon it")
+    abandon = Abandon(summary.pk, wording="abandon the instance")
     for step in job.all_steps:
         past = history.get(step.name)
         if past and past.is_half_done and past.last.checkpoint.kind != step.kind:
             raise JobNotRestartable(
                 f"{_name(summary)} is partway through step {step.name}, which is now another kind of step and "
                 "would begin again.",
-                [ByHand("put it back as it was until this instance ends"), abandon],
+                [ByHand("put the step back as it was until this instance ends"), abandon],
             )
     gone = [name for name, step in history.items() if step.has_work and name not in job.step_names]
     new = [name for name in job.step_names if name not in summary.step_names]

@@ -62,7 +62,11 @@ def refuse_if_one_awaits_approval(job: Job, team: str, corrected: Collection[int
         waiting_name = permitted.name_for(team, instances.get(waiting.top_id))
         raise AwaitingApproval(
             f"{job.name} runs its instances in order, and {waiting_name} has stopped for approval.",
-            [Approve(waiting.top_id, wording="have that answered and finished first, in the console or with {flag}")],
+            [
+                Approve(
+                    waiting.top_id, wording="let that instance finish first, by answering in the console or with {flag}"
+                )
+            ],
         )
 
 

@@ -48,7 +48,7 @@ def target_in_the_way(run: Run) -> Refusal | None:
                 ways = [ByHand("move it"), ByHand("give another target")]
                 return CorrectionRefused(f"{target} exists already.", ways)
             if folder := destination.missing_folder():
-                ways = [ByHand("make it"), ByHand("give another target")]
+                ways = [ByHand("create it"), ByHand("give another target")]
                 return CorrectionRefused(f"There is no folder {folder}.", ways)
         except StorageUnavailable as outage:
             return outage

@@ -80,7 +80,7 @@ class PartitionRejectLimit(RejectLimit):
                 yield reject
         for change in progress.amendments:
             if self._elsewhere.accepted(change.key):
-                reason = "It would change a row that another record has settled"
+                reason = "It would change a row for which another partition has already accepted a record"
                 place = {"record": change.record, "line": change.line, "key": change.key}
                 yield Reject(error_type=RecordConflict.__name__, reason=reason, text=change.after, **place)
 

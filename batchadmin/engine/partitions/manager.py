@@ -56,7 +56,7 @@ class PartitionManager:
             had_list = any(each.last.partition.value != no_value for each in history.partitions.values())
             if had_list != isinstance(wanted, list):
                 problem = f"Step {step.name} began {'with' if had_list else 'without'} a list of partitions"
-                refusal = JobNotRestartable(f"{problem}; put it back as it was until this instance ends.")
+                refusal = JobNotRestartable(f"{problem}; put the step back as it was until this instance ends.")
                 raise Failed(refusal, final=True)
             if not history.partitions:
                 return None

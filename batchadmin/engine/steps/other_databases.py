@@ -30,7 +30,8 @@ def refusing_writes_elsewhere(
         if not is_allowed(alias) and may_write(text_of_sql(sql, context["connection"])):
             raise BatchError(
                 f"Step {step.name} writes to the database {alias!r}, which cannot commit with the "
-                "checkpoint, so the write may be repeated; make that harmless, and declare replay_safe=True."
+                "checkpoint, so a restart or a retry may repeat the write; make a repeat harmless, and declare "
+                "replay_safe=True."
             )
         return execute(sql, params, many, context)
 

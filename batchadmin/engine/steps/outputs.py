@@ -58,7 +58,7 @@ def _opened(file: Attachable, stack: ExitStack) -> IO[bytes]:
         return io.BytesIO(file)
     if isinstance(file, str | os.PathLike):
         if not os.path.isfile(file):
-            raise BatchError(f"There is no file {quoted(file, 200)} to attach. To attach text, give its encode().")
+            raise BatchError(f"There is no file {quoted(file, 200)} to attach. To attach text, pass text.encode().")
         return stack.enter_context(open(file, "rb"))
     if not hasattr(file, "read") or not isinstance(file.read(0), bytes):
         raise BatchError(f"Attach a path, bytes, or a file that is open in binary mode, not {type(file).__name__}.")

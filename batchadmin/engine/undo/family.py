@@ -106,7 +106,8 @@ class Family:
             has_other_provenance = rows.column and table.rows.column and rows.column != table.rows.column
             if rows.keys.names != table.rows.keys.names or has_other_provenance:
                 raise UndoRefused(
-                    f"Steps {table.steps[0][1].name} and {step.name} know the rows of {rows.table} by other fields.",
+                    f"Steps {table.steps[0][1].name} and {step.name} identify the rows of {rows.table} by different "
+                    "fields, so one undo cannot take both back.",
                     [ByHand("take their work back in your own code, or undo each child alone")],
                 )
             if rows.column:
@@ -180,10 +181,13 @@ def _refuse_unless_it_can_undo(summary: InstanceSummary, name: str, step: ChunkS
         return
     rows = step.chunk_writer.table_rows
     if rows is None:
-        problem = "has a writer that cannot undo: that needs a ModelWriter with a key or a provenance"
+        problem = "has a writer that cannot undo its work. Only a ModelWriter with a key or a provenance can"
         refuse(problem, "take its work back in your own code")
     if len(step.databases) > 1:
-        refuse("writes to another database, where a crash could lose the archive", "change those rows there")
+        refuse(
+            "writes to another database, where a crash during an undo could lose the archive of its rows",
+            "change those rows in that database yourself",
+        )
     past = step_history.history(summary.pk).get(name)
     recorded = (past.last.checkpoint.definition if past else None) or {}
     for fact, value in rows.definition.items():

@@ -111,36 +111,38 @@ class UndoJudgement(ExitStack):
             undo.effect.notes.append(f"It inserted rows that are no longer there: {_rows(not_found)}.")
         elif not_found.count:
             self.unchecked.append(
-                f"In {table}, it inserted rows that cannot be found, {_rows(not_found)}. Nothing tells whether they "
-                "were deleted, or stay under another key."
+                f"In {table}, it inserted rows that cannot be found, {_rows(not_found)}. There is no way to tell "
+                "whether they were deleted, or are still there under another key."
             )
         elif purged and not undo.effect.count("removed"):
             self.unchecked.append(
-                f"No row of {table} has the provenance of {name_of(purged[0])}, whose history was purged. Nothing "
-                "tells whether it inserted any."
+                f"No row of {table} has the provenance of {name_of(purged[0])}, whose history was purged. There is no "
+                "way to tell whether it inserted any."
             )
 
     def _weigh_edits(self, undo: TableUndo, edits: EditCheck) -> None:
         table = undo.rows.table
         if edits.unreadable:
             rows = counted(undo.effect.count("removed"), "row")
-            self.unchecked.append(f"Nothing tells whether any of the {rows} in {table} was edited: {edits.unreadable}.")
+            self.unchecked.append(
+                f"There is no way to tell whether any of the {rows} in {table} was edited: {edits.unreadable}."
+            )
         elif edits.differing.count and edits.is_exact:
             raise _edited(table, edits.differing)
         elif edits.differing.count:
             self.unchecked.append(
                 f"In {table}, the job now gives other values for {_rows(edits.differing)}. "
-                "Nothing tells whether they were edited, or the job's own code gives new values each time."
+                "There is no way to tell whether they were edited, or the job's own code gives new values each time."
             )
         if edits.has_unchecked_lists:
             lists = " and ".join(related.name for related in undo.rows.lists)
             self.unchecked.append(
-                f"The rows of {table} have no key, so nothing tells whether their {lists} were edited."
+                f"The rows of {table} have no key, so there is no way to tell whether their {lists} were edited."
             )
         if edits.filled_in.count:
             self.unchecked.append(
                 f"In {table}, fields that the input does not give have been filled in, in {_rows(edits.filled_in)}. "
-                "Nothing tells whether the job did that, or a person."
+                "There is no way to tell whether the job did that, or a person."
             )
 
     def _refuse_other_writes(self, undo: TableUndo, edits: EditCheck) -> None:
@@ -150,12 +152,15 @@ class UndoJudgement(ExitStack):
             # Where the first release did not record it, a dry run shows what the processor does.
             if wrote_elsewhere(step, [summary], does_so_now=edits.writes_elsewhere(step)):
                 raise UndoRefused(
-                    f"Step {step.name} of {name_of(summary)} also wrote elsewhere. An undo cannot take those writes "
-                    "back, and loading the records again would make them twice.",
+                    f"Step {step.name} of {name_of(summary)} also wrote elsewhere, outside its writer's table. An "
+                    "undo cannot take those writes back, and loading the records again would make them twice.",
                     [ByHand("make a repeat of them harmless, and give the step replay_safe=True")],
                 )
             if edits.unreadable:
-                self.unchecked.append(f"Nothing tells whether step {step.name} of {name_of(summary)} wrote elsewhere.")
+                self.unchecked.append(
+                    f"There is no way to tell whether step {step.name} of {name_of(summary)} wrote elsewhere, outside "
+                    "its writer's table."
+                )
 
     def _note_calls(self, undo: TableUndo) -> None:
         with OutsideCalls(undo.rows, since=undo.table.summaries[0].created_at) as calls:
@@ -165,8 +170,8 @@ class UndoJudgement(ExitStack):
             by_step = Counter(step.name for page in pages for step, _ in calls.losing_their_key(page, {}))
         for name, count in by_step.items():
             undo.effect.notes.append(
-                f"Step {name} has made its outside call for {count:,} of these rows. If they are loaded anew, it may "
-                "call again."
+                f"Step {name} has made its outside call for {count:,} of these rows. If they are loaded again, it may "
+                "make those calls again."
             )
 
     def _stops_referring(self, to: TableUndo, table: str, referrer: Key) -> bool:

@@ -110,7 +110,7 @@ class LocalDestination(Destination):
         except OSError as error:
             raise BatchError(
                 f"No file can be written as {self.location} ({error.strerror or error}); "
-                "mend that, or restart with another target."
+                "fix that, or restart with another target."
             ) from None
 
 
