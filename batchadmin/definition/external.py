@@ -69,7 +69,7 @@ class ExternalStep(ChunkStep):
 
 
 def record_key_text(key: Any) -> str:
-    """Of what a step's `key` function returns."""
+    """The stored text of what a step's `key` function returns."""
     parts = [part.pk if isinstance(part, Model) else part for part in (key if isinstance(key, tuple) else [key])]
     # Two objects can print alike, and one can print in two ways.
     if parts in ([], [""]) or not all(isinstance(part, str | int | Decimal | date | UUID) for part in parts):

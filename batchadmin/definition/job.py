@@ -92,7 +92,7 @@ class Job:
 
     @cached_property
     def restart_options(self) -> Mapping[str, forms.Field]:
-        """Those that are not pinned with a manifest."""
+        """The options that a restart may change, because they are not pinned with a manifest."""
         pinned = {*FILE_OPTIONS, *CLAIMS, SAME_BYTES_AS} if any(job.manifest for job in self.family) else set()
         if self.takes_layout:
             pinned.add(LAYOUT)
@@ -107,7 +107,7 @@ class Job:
 
     @property
     def takes_layout(self) -> bool:
-        """False also if the job has a parameter of its own by that name."""
+        """Whether it has the option `layout`. It does not if the job has a parameter of its own by that name."""
         return self.option_fields.get(LAYOUT) is _LAYOUT_FIELD
 
     @property
@@ -122,7 +122,7 @@ class Job:
 
     @cached_property
     def all_steps(self) -> list[Step]:
-        """With those in branches, FlowSteps and Splits, but not those of child jobs."""
+        """Every step, including those in branches, FlowSteps and Splits, but not those of child jobs."""
         return [node.step for node in self.flow.walk()]
 
     @cached_property
@@ -171,7 +171,7 @@ class Job:
 
     @cached_property
     def unpinned_sources(self) -> list[str]:
-        """Without that of its own manifest."""
+        """The names of the parameters that give it a file, without its own manifest's source."""
         pinned = self.manifest.source if isinstance(self.manifest, FileManifest) else None
         return [name for name in self.sources if name != pinned]
 
@@ -217,7 +217,7 @@ class Job:
         )
 
     def label_of(self, identity: Mapping[str, Any]) -> str:
-        """It leaves out a manifest's id that only repeats the slot, as a schedule gives it."""
+        """An identity as text. It leaves out a manifest's id that only repeats the slot, as a schedule gives it."""
         name = self.schedule.parameter if self.schedule else None
         id_name = self.manifest_id_parameter
         if not name or not id_name or name == id_name or name not in identity:
@@ -228,7 +228,7 @@ class Job:
 
     @property
     def manifest_id_parameter(self) -> str | None:
-        """That of its own manifest, or the one that it forwards to a child's."""
+        """The name of the parameter that is its own manifest's id, or that it forwards as a child's."""
         if self.manifest:
             return self.manifest.id
         return self.file_parameters[0] if self.file_parameters else None
@@ -241,7 +241,7 @@ class Job:
 
     @property
     def uses_approvals(self) -> bool:
-        """Whether it or a child can wait for one."""
+        """Whether it or a child can wait for approval."""
         return any(member.approve_changes for member in self.family) or any(map(_holds_an_approval, self.flow.nodes))
 
     def _check_steps(self) -> None:

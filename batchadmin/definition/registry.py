@@ -17,7 +17,7 @@ def register(job: Job) -> Job:
 
 
 def all_jobs() -> list[Job]:
-    """The project's own."""
+    """The project's own jobs, by name. The undo job is not among them."""
     return [_jobs[name] for name in sorted(_jobs)]
 
 

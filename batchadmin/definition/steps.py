@@ -54,7 +54,7 @@ class Step:
 
     @property
     def databases(self) -> list[str]:
-        """Those in which its work is a transaction, the one with the checkpoint first."""
+        """The databases in which its work is a transaction. The one with the checkpoint comes first."""
         return [DEFAULT_DB_ALIAS]
 
     @property

@@ -44,7 +44,7 @@ class Timetable:
                 yield SlotTime(local.date() if self.is_by_day else local, due)
 
     def between(self, first: datetime, last: datetime) -> Iterator[SlotTime]:
-        """With the slots at both ends."""
+        """The slots from `first` to `last`, both included."""
         end = last.astimezone(UTC)
         before_first = first.astimezone(UTC) - timedelta(microseconds=1)
         return takewhile(lambda slot: slot.due <= end, self.after(before_first))
@@ -69,7 +69,7 @@ class Timetable:
         return self.is_by_day != ("T" in key)
 
     def slot_of(self, key: str) -> SlotTime:
-        """Also of a key that the schedule does not name, or no longer does."""
+        """The slot that a key stands for, even if the schedule does not name that time, or no longer does."""
         if "T" in key:
             moment = datetime.fromisoformat(key)
             return SlotTime(moment.astimezone(self.schedule.zone), moment)
@@ -87,5 +87,5 @@ class Timetable:
         return self._in_utc(datetime.combine(slot.day + _DAY, deadline))
 
     def _in_utc(self, moment: datetime) -> datetime:
-        """One without a zone is taken in the schedule's."""
+        """A moment without a zone is taken to be in the schedule's zone."""
         return (moment if moment.tzinfo else moment.replace(tzinfo=self.schedule.zone)).astimezone(UTC)

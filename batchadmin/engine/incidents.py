@@ -112,7 +112,7 @@ def _name_of(summary: InstanceSummary) -> str:
 
 
 def note_overdue(job: Job, last_success: object) -> None:
-    """It is the same incident until the job next completes. The caller starts the sending."""
+    """Stores an alert, which is the same incident until the job next completes. The caller starts the sending."""
     assert job.expected_every
     alert = Alert(
         incident=f"{job.name} overdue since {last_success or 'ever'}",
@@ -127,7 +127,7 @@ def note_overdue(job: Job, last_success: object) -> None:
 
 
 def note_for_job(job: Job, kind: str, what_happened: str, message: str, occasion: str) -> bool:
-    """For an incident that has no instance. False if the job has had an alert for that `occasion`."""
+    """Stores an alert that has no instance. Returns False if the job has had an alert for that `occasion`."""
     alert = Alert(
         incident=f"{job.name} {kind} {sha256(storable(occasion).encode()).hexdigest()}",
         kind=kind,

@@ -34,7 +34,7 @@ def saved_options(job: Job, team: str, given: Mapping[str, Any]) -> dict[str, st
 
 
 def with_saved_options(job: Job, team: str, given: Mapping[str, Any]) -> Mapping[str, Any]:
-    """For a first launch. What the launch itself gives comes before the layout."""
+    """The options of a first launch. Those that it gives itself override those of its saved layout."""
     layout = _named_in(job, team, given)
     if layout is None:
         return given
@@ -47,7 +47,7 @@ def with_saved_options(job: Job, team: str, given: Mapping[str, Any]) -> Mapping
 
 
 def refuse_another_layout(job: Job, given: Mapping[str, Any], kept: Mapping[str, Any]) -> None:
-    """For a restart, which keeps the options that its first launch took."""
+    """A restart keeps the options that its first launch took, so it cannot name another layout."""
     name = str(given.get(LAYOUT) or "").strip()
     if name and job.takes_layout and name.casefold() != kept.get(LAYOUT, "").casefold():
         raise InvalidJobParameters(
@@ -57,7 +57,10 @@ def refuse_another_layout(job: Job, given: Mapping[str, Any], kept: Mapping[str,
 
 
 def refuse_other_headings(job: Job, team: str, params: Mapping[str, Any], manifest: Manifest) -> None:
-    """A column that is chosen by its number would be another one, and a field that had none may have one now."""
+    """Refuses a file with other headings if the layout chooses a column by number, or gives a field no column.
+
+    Under other headings that number may mean another column, and that field may have one.
+    """
     layout = _named_in(job, team, params)
     if layout is None:
         return

@@ -136,7 +136,7 @@ class LaunchRequest:
         )
 
     def first_options(self, team: str) -> dict[str, Any]:
-        """For a new instance, which may use that team's saved layouts."""
+        """The options of a new instance, which may use that team's saved layouts."""
         given = named_layouts.with_saved_options(self.job, team, self.given)
         return parse_parameters(self.job.option_fields, given, self._options_of_import() if self.is_mend else {})
 
@@ -146,7 +146,10 @@ class LaunchRequest:
         return parse_parameters(self.job.option_fields, self.given, kept)
 
     def _options_of_import(self) -> dict[str, Any]:
-        """Mended rejects are processed as they would have been then. A spreadsheet saves them in its own encoding."""
+        """Mended rejects are processed with the options that their import had.
+
+        The encoding is not carried over, because a spreadsheet saves the rejects in its own.
+        """
         assert self.corrects is not None
         kept: dict[str, Any] = {"encoding": DEFAULT_ENCODING}
         for mended in manifests.with_id([self.job], self.corrects):

@@ -24,7 +24,7 @@ def log_traceback(failure: Failure, where: dict[str, Any]) -> None:
 
 
 class CapturedLog:
-    """It is saved apart from the work, so that the lines of a chunk outlive its rollback."""
+    """An execution's log lines. They are saved apart from the work, so that they outlive a chunk's rollback."""
 
     def __init__(self, store: Callable[[list[Any]], None]) -> None:
         self._store = store
@@ -60,7 +60,7 @@ class CapturedLog:
 
 
 class RunLogger(logging.LoggerAdapter):
-    """Its records carry `job`, `instance`, `execution` and `step`."""
+    """A logger whose records carry `job`, `instance`, `execution` and `step`."""
 
     def __init__(self, name: str, captured: CapturedLog | None, **where: Any) -> None:
         super().__init__(logging.getLogger(name), where)

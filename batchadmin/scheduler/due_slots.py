@@ -90,7 +90,7 @@ class DueSlots:
 
 
 class _DueSlot:
-    """Its methods return the hold that it puts on the slots after it, if any."""
+    """One slot that is due. Its methods return the hold that it puts on the slots after it, if any."""
 
     def __init__(self, job: Job, slot: Slot, launcher: Launcher) -> None:
         assert job.schedule
@@ -179,7 +179,7 @@ class _DueSlot:
         return None
 
     def _wait_out(self, note: str) -> Hold:
-        """Its file may well be there, so no later slot goes first."""
+        """Waits for trouble that should pass. The slot's file may well be there, so no later slot may go first."""
         had_its_alert = self._has_had_an_alert  # perhaps for another cause
         self._note_waiting(note, is_late=self.is_overdue)
         return Hold(f"It waits for {self._time}.", alert_if_overdue=note if had_its_alert else "")

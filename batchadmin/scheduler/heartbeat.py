@@ -30,7 +30,7 @@ class Heartbeat:
 
     @contextmanager
     def beating(self, *, will_be_back: bool) -> Iterator[None]:
-        """One that cron will start again counts as alive in between."""
+        """With `will_be_back`, as when cron runs `--once`, the scheduler still counts as alive after the block."""
         scheduler_heartbeats.beat(self._id, self._process)
         thread = threading.Thread(target=self._keep_beating, name="batchadmin-heartbeat")
         thread.start()

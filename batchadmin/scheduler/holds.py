@@ -44,7 +44,10 @@ def hold_by_a_run(job: Job) -> Hold | None:
 
 
 def waits_for_passed_over(job: Job) -> bool:
-    """A file that is overtaken is never loaded. That loses nothing only if each file is the whole of a sync."""
+    """Whether later slots wait for those that were passed over.
+
+    A file that is overtaken is never loaded. That loses nothing only in a sync, where each file has all the rows.
+    """
     return job.is_serial and job.waits_for_failed and bool(job.sources) and not job.syncs
 
 

@@ -1,4 +1,4 @@
-"""Starts the scheduler's executions. It asks again and again, so it audits a refusal only when told that it is news."""
+"""Starts the scheduler's executions. A refusal recurs in every round, so it is audited only through `audit`."""
 
 import logging
 import threading
@@ -34,7 +34,7 @@ logger = logging.getLogger("batchadmin")
 
 
 class ShuttingDown(BaseException):
-    """It is no Exception, so that it is not taken for a fault of the job that was being looked at."""
+    """Not an Exception, so that it is not taken for a fault of the job that was being looked at."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Launcher:
         self.events.append(event)
 
     def alert(self, job: Job, kind: str, what_happened: str, message: str, *, occasion: str) -> bool:
-        """False if that is no news."""
+        """Returns False if there has been an alert for that occasion already."""
         is_news = incidents.note_for_job(job, kind, what_happened, message, occasion)
         if is_news:
             self.report(Event(job.name, kind, f"{job.name} {what_happened}. {message}"))

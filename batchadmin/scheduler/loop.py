@@ -138,7 +138,7 @@ class _ScheduledJob:
             self._note_problem(state, error, now)
 
     def _note_problem(self, state: ScheduleState, error: Exception, now: datetime) -> None:
-        """It has one alert a day for as long as it lasts."""
+        """Records a fault in the schedule, which raises one alert a day for as long as it lasts."""
         if isinstance(error, Refusal):
             problem = error.in_words
         else:

@@ -67,7 +67,10 @@ def _new_slots(job: Job, state: ScheduleState, now: datetime) -> list[SlotTime]:
 
 
 def _was_taken_back(job: Job, slot: SlotTime) -> bool:
-    """Someone may have launched it by a slip in the date. It must not then go by in silence."""
+    """Whether a slot that was launched early has since been undone or abandoned.
+
+    Someone may have mistyped a date. The slot must then still run when it is due.
+    """
     standing = schedules.filling_slots(job.name).filter(slot=slot.key, is_undone=False)
     return not standing.exclude(status=Status.ABANDONED).exists()
 

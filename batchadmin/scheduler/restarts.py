@@ -67,7 +67,7 @@ class Restarts:
 
 
 def _to_retry(job: Job) -> Iterator[tuple[InstanceSummary, str]]:
-    """With the note for the audit log. A bad record would only fail the run again."""
+    """The instances to retry, each with its note for the audit log. One that a bad record failed is left out."""
     schedule = job.schedule
     assert schedule
     if not schedule.retries:

@@ -28,7 +28,7 @@ class Address:
 
     @classmethod
     def parse(cls, text: str) -> "Address":
-        """Of a file. Raises InvalidJobParameters."""
+        """Parses a file's address. Raises InvalidJobParameters."""
         with _refusing(text):
             return file_address(text)
 

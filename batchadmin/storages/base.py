@@ -80,11 +80,11 @@ class Store:
         return PurePosixPath("storage", self.alias, name)
 
     def has_link_between(self, folder: str, name: str) -> bool:
-        """One that `place` does not follow."""
+        """Whether there is a symbolic link between the folder and the file that `place` does not follow."""
         return False
 
     def local_path(self, name: str) -> str | None:
-        """If the file can be read where it is."""
+        """The file's path on this machine, if it can be read without a download."""
         return None
 
     def state(self, name: str, *, needs_root: bool = True) -> FileState | None:

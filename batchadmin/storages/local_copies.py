@@ -145,7 +145,7 @@ def held_here() -> Held | None:
 
 
 def copy_of(store: Store, name: str, sha256: str = "") -> LocalCopy | None:
-    """Of the file as it is now, or None if there is none. If a copy has that digest, the storage is not asked."""
+    """A copy of the file as it is now, or None if there is no file. If a copy has that digest, nothing is fetched."""
     copy = _with_digest(sha256)
     if copy is None:
         with _turn_at(store, name):

@@ -63,7 +63,7 @@ def locate(address: str) -> tuple[Store, str]:
 
 
 def local_path_of(path: str) -> str | None:
-    """Of a path or an address. None if the file is remote."""
+    """The path on this machine of a path or an address. None if the file is remote."""
     if not is_url(path):
         return path
     store, name = locate(path)
@@ -71,7 +71,7 @@ def local_path_of(path: str) -> str | None:
 
 
 def state_of(path: str) -> FileState | None:
-    """Of a path or an address. None only if there is no such file: an outage raises StorageUnavailable."""
+    """The state of a path or an address. None only if there is no such file: an outage raises StorageUnavailable."""
     if is_url(path):
         store, name = locate(path)
         return store.state(name)
@@ -90,6 +90,6 @@ def place_of(path: str) -> PurePath:
 
 
 def leads_through_a_link(address: str, folder: str) -> bool:
-    """Whether the way from that folder to the file has one that `place_of` has not followed."""
+    """Whether the way from that folder to the file has a symbolic link that `place_of` has not followed."""
     store, name = locate(address)
     return store.has_link_between(Address.parse_folder(folder).name, name)

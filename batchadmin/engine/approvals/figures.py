@@ -29,7 +29,7 @@ from batchadmin.text import counted
 
 @dataclass
 class Figures:
-    """It can be stored as JSON."""
+    """What an approver is shown. `as_data` gives it as JSON, for storing."""
 
     totals: list[tuple[str, str]] = field(default_factory=list)  # each with its label
     inputs: list[tuple[str, str]] = field(default_factory=list)  # each manifest's name and digest
@@ -39,7 +39,10 @@ class Figures:
 
     @property
     def fingerprint(self) -> str:
-        """It leaves out examples, which a job may give anew in each dry run, and the rows that are not concerned."""
+        """Changes when the figures do.
+
+        It leaves out examples, which may differ in each dry run, and the rows that the run would not touch.
+        """
         previews = [[each.job, each.step, each.counts, each.totals] for each in self.previews]
         changes = [
             [each.job, each.step, each.counts, [total.shown("change") for total in each.totals]]
@@ -160,7 +163,7 @@ def _add_work_done(figures: Figures, step: ChunkStep, run: Run, past: StepHistor
 
 
 def _totals_in_table(rows: TableRows, run: Run) -> list[tuple[str, str]]:
-    """Of the rows that a later step would get from `rows_of`, so also of those that were already present."""
+    """The totals of the rows that a later step would get from `rows_of`, including those already present."""
     manifest = run.manifest.id
     if rows.target.children:
         rows = rows.including([rows.target.children.label])

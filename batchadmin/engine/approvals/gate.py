@@ -60,7 +60,10 @@ class Gate:
                 self._check(step, may_have_other_figures=self._may_have_other_work())
 
     def before_a_child(self, child: JobStep) -> None:
-        """It is about to pin its input, which may have changed since it was shown."""
+        """Checks the approvals again.
+
+        The child is about to pin its input, which may have changed since it was shown.
+        """
         takes_a_file = self._may_hand_over_a_file(child)
         with _never_handled():
             if self._reasons:
@@ -176,7 +179,7 @@ class Gate:
 
 @contextmanager
 def _never_handled() -> Iterator[None]:
-    """A transition that gave the step up would lead past the approval."""
+    """Makes any error final, because a transition that gave the step up would lead past the approval."""
     try:
         yield
     except Stopped:

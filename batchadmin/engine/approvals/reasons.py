@@ -36,7 +36,7 @@ def reasons_for(job: Job, summary: InstanceSummary, params: Mapping[str, Any], t
 
 
 def _has_a_parent_under_approval(summary: InstanceSummary) -> bool:
-    """By itself it would go past the checks that its parent makes before it."""
+    """A child that is restarted by itself would go past the approvals that its parent asks for first."""
     if summary.attempts == 1:
         return False
     parents = instances.get_many(relatives.ancestors(summary.pk)).values()
@@ -68,14 +68,17 @@ def changes_to_approve(job: Job, params: Mapping[str, Any], *, amend: bool = Fal
 
 
 def _is_guarded(job: Job | None) -> bool:
-    """A parent changes its children's rows, and a child can be corrected or undone without its parent."""
+    """Whether the job, a parent or a child has `approve_changes`.
+
+    A parent changes its children's rows, and a child can be corrected or undone without its parent.
+    """
     if job is None:
         return False
     return any(job in each.family or each in job.family for each in all_jobs() if each.approve_changes)
 
 
 def has_begun_work(summary: InstanceSummary) -> bool:
-    """Steps that only wait, or only hold others, do none."""
+    """Whether any step has begun, other than those that only wait or only hold other steps."""
     members = [summary.pk, *relatives.below(summary.pk)]
     kinds = {
         past.last.checkpoint.kind for history in step_history.histories(members).values() for past in history.values()

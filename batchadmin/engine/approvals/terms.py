@@ -24,7 +24,7 @@ def terms_of(job: Job, instance_id: int, params: Mapping[str, Any]) -> dict[str,
 
 
 def _digest_of(job: Job, instance_id: int, name: str, path: str) -> str:
-    """Of the file as it is now, even if a manifest has kept a copy, since any later step may read the path."""
+    """The file's digest as it is now, even if a manifest has kept a copy, since any later step may read the path."""
     try:
         return PinnedFile.digest(path).sha256
     except UnreadableInput as error:
@@ -36,7 +36,7 @@ def _digest_of(job: Job, instance_id: int, name: str, path: str) -> str:
 
 
 def replaced_paths(job: Job, instance_id: int, params: Mapping[str, Any], terms: Mapping[str, Any]) -> list[str]:
-    """Those that hold another file than the one that was pinned from them."""
+    """The paths that now hold another file than the one that was pinned from them."""
     replaced = []
     for name, digest in terms["files"].items():
         pinned = pinned_digests(job, instance_id, name, params[name])

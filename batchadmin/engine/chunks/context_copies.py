@@ -24,7 +24,7 @@ class ContextCopies:
         self.add(contexts)
 
     def add(self, values: Iterable[Any]) -> None:
-        """The containers among them and inside those, unless they are known."""
+        """Starts to follow the dicts and lists among these values and inside them, unless they are followed already."""
         waiting = [list(values)]
         while waiting:
             values = waiting.pop()
@@ -41,7 +41,7 @@ class ContextCopies:
                     waiting.append(self._copy(len(self._copies) - 1))
 
     def refresh(self) -> dict[int, Container]:
-        """Returns the earlier contents of those that have changed since the last call, by position."""
+        """Returns the earlier contents of the containers that have changed since the last call, by position."""
         changed = set(compress(count(), map(ne, self._containers, self._copies)))
         # An equal value in another's place is a change too: it may be a new list, or 1.50 in place of 1.5.
         replaced_values = map(map, repeat(is_not), self._values, self._copied_values)
@@ -63,7 +63,7 @@ class ContextCopies:
             self._copied_values[position] = _values_of(contents)
 
     def _copy(self, position: int) -> list[Any]:
-        """Returns its values, if there are containers among them."""
+        """Copies one container. Returns its values if there are containers among them, or else an empty list."""
         copy = self._copies[position] = self._containers[position].copy()
         values = self._copied_values[position] = _values_of(copy)
         has_containers = any(issubclass(kind, dict | list | tuple) for kind in set(map(type, values)))

@@ -16,7 +16,7 @@ _WRITTEN_TABLE = re.compile(
 
 
 def written_table(sql: str) -> str | None:
-    """None unless the statement begins by naming it, as those of Django do."""
+    """The table that a statement writes, if the statement begins by naming it, as Django's do."""
     match = _WRITTEN_TABLE.match(sql)
     return match[1].strip('"') if match else None
 

@@ -38,7 +38,10 @@ class HiddenFields:
         return own + self._run.job.hidden_in_file if self._step.chunk_reader.reads_pinned_file else own
 
     def text_of(self, chunk: Chunk, index: int, longest: int) -> str:
-        """The whole text goes, because a processor may make the value from any part of it."""
+        """The record's text, or a placeholder.
+
+        None of it is kept then, since a processor may make a hidden value from any part.
+        """
         fields = self.fields
         if fields:
             return f"{TEXT_IS_NOT_KEPT} {fields[0]} hides its values.)"
@@ -46,5 +49,5 @@ class HiddenFields:
 
 
 def without_quoted_values(reason: str) -> str:
-    """For a record that could not be read, in which any cell may have slipped into any column."""
+    """Hides the values in the reason for an unreadable record, in which any cell may have slipped into any column."""
     return _QUOTED.sub(HIDDEN, reason)

@@ -72,7 +72,7 @@ class ChunkOutcomes:
         return self._outcomes.get(index, ledger.WRITTEN)
 
     def change_at(self, index: int) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
-        """Of an amended record, the row's values before and after."""
+        """The values that an amended record's row had before and after."""
         return self._changes[index]
 
     def is_rejected(self, index: int) -> bool:
@@ -80,7 +80,7 @@ class ChunkOutcomes:
 
     @contextmanager
     def tentatively(self) -> Iterator[None]:
-        """An exception takes back the outcomes that were given inside. They are the last in each dict."""
+        """An exception takes back the outcomes that were given inside the block, which are the last in each dict."""
         outcomes = len(self._outcomes)
         rejects = len(self._rejected)
         changes = len(self._changes)
@@ -135,7 +135,7 @@ class ChunkOutcomes:
     def by_possible_index(
         self, items: Sequence[Any], positions: Sequence[int], values: Sequence[Any]
     ) -> tuple[Sequence[int], Sequence[Any]]:
-        """Every record that the items at these positions may stand for, and beside those the value of each."""
+        """The indexes of all the records that these items may stand for, and a value for each index."""
         if items is self._items:
             return picked(self._indexes, positions), values
         indexes = []

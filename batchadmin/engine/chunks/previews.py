@@ -9,7 +9,7 @@ Values = Mapping[str, Any]
 
 
 class Previews:
-    """Most records equal their rows, and then nobody asks for their values. So those stay in their columns."""
+    """Most records equal their rows, and then nobody asks for their values, so the values are kept in columns."""
 
     def __init__(self) -> None:
         self._columns: DictsByColumn | None = None  # of the first batch, which is usually the only one
@@ -36,7 +36,7 @@ class Previews:
         return bool(self.among([index]))
 
     def of(self, index: int) -> Values:
-        """They are empty for a record that did not reach the writer."""
+        """A record's values, which are empty if it did not reach the writer."""
         if index in self._rows:
             return self._rows[index]
         if self._columns is not None and index in self._positions:

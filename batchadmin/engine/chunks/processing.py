@@ -70,7 +70,10 @@ class ChunkProcessor:
 
     @property
     def undoes_rejects(self) -> bool:
-        """Savepoints for that cost time, so they are left out where no reject could need anything undone."""
+        """Whether a rejected record's writes are rolled back.
+
+        That needs savepoints, which cost time, so they are left out where no reject could need anything undone.
+        """
         step = self._step
         if not step.can_reject_single_records:
             return False
@@ -152,7 +155,10 @@ class ChunkProcessor:
                 )
 
     def _without_unchanged(self, items: Sequence[Any], indexes: Sequence[int]) -> tuple[Sequence[Any], list[int]]:
-        """Those records equal rows of the manifests that are being corrected, which have no key to find them by."""
+        """Counts a correction's unchanged records as present, and returns the rest.
+
+        Their rows have no key, so the writer could not find them itself.
+        """
         others = []
         for position, index in enumerate(indexes):
             if self._position + index + 1 in self._run.state.unchanged_records:

@@ -83,7 +83,10 @@ class Savepoint:
             point = point._outer
 
     def remember(self, item: Any) -> None:
-        """Before the job's code first sees it. Of other classes than plain data, only the item's own attributes."""
+        """Notes an item's contents, before the job's code first sees it.
+
+        For an object that is not plain data, it notes only the object's own attributes.
+        """
         waiting = [item, getattr(item, "__dict__", None)]
         while waiting:
             each = waiting.pop()
@@ -107,7 +110,7 @@ class Savepoint:
 
     @property
     def has_anything_to_undo(self) -> bool:
-        """If not, code with effects elsewhere is spared a second call."""
+        """If there is nothing to undo, code that may have effects elsewhere need not be called a second time."""
         self._note_context_changes()
         is_replaced = (self._run.context, self._run.job_context) != self._contexts
         has_new_exit_code = self._run.exit_code != self._exit_code

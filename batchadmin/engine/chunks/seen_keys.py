@@ -23,7 +23,7 @@ class SeenKeys:
 
     @classmethod
     def of_steps(cls, step_ids: Iterable[int]) -> "SeenKeys":
-        """Those that these step executions have committed."""
+        """The keys that these step executions have committed."""
         seen = cls()
         for step_id in step_ids:
             for entry in ledger.entries(step_id):

@@ -59,7 +59,10 @@ def refuse_unless_accepted(changes: Collection[str], accepted: Collection[str]) 
 
 
 def check_and_record(step: ChunkStep, runner: StepRunner, *, has_begun: bool, with_reader: bool = True) -> None:
-    """The launch has compared them already, but with its own code, and perhaps before the queryset could be made."""
+    """Compares the reader and writer with the checkpoint's record of them, and updates that record.
+
+    The launch has compared them too, but its process may have other code, and perhaps could not make the queryset yet.
+    """
     run = runner.run
     checkpoint = runner.row.checkpoint
     facts = of_writer(step, run)

@@ -20,7 +20,7 @@ Writers = Mapping[str, TableRows]  # of one table, by step name
 
 
 def replaces_earlier_rows(comparison: Comparison) -> bool:
-    """False if it adds to them, and also if it is refused."""
+    """Whether the step replaces its earlier rows. False if it adds to them, and also if it is refused."""
     assert comparison.rows
     run = comparison.run.as_dry_run()  # a processor's use of rows_of says nothing about what the step is given
     given = _querysets(comparison.step, run)
@@ -69,7 +69,7 @@ def _gives_every_earlier_row_again(comparison: Comparison) -> bool:
 
 
 def _querysets(step: ChunkStep, run: Run) -> list[QuerySet] | None:
-    """One for each listed partition. None if the reader does not tell."""
+    """The querysets that the step reads, one for each listed partition. None if the reader does not tell."""
     partitions = step.partitions_in(run)
     run.state.has_used_rows_of = False  # only the reader's use of it counts
     querysets = []
@@ -83,7 +83,7 @@ def _querysets(step: ChunkStep, run: Run) -> list[QuerySet] | None:
 
 
 def _writers_of(given: Sequence[QuerySet], run: Run) -> Writers:
-    """Empty unless the querysets are all of one table."""
+    """The job's steps that write the table of these querysets. Empty unless they are all of one table."""
     tables = {queryset.model._meta.db_table for queryset in given}
     written = {step.name: step.chunk_writer.table_rows for step in run.job.chunk_steps}
     return {name: rows for name, rows in written.items() if rows and tables == {rows.table}}
@@ -105,7 +105,10 @@ def _have_replaced_all_their_rows(writers: Writers, run: Run) -> bool:
 
 
 def _are_the_rows_of_the_chain(given: Sequence[QuerySet], writers: Writers, run: Run) -> bool:
-    """All of them and no others, since another import's rows may have been worked on already."""
+    """Whether the querysets select all the rows of this chain of manifests, and no others.
+
+    Another import's rows may have been worked on already.
+    """
     name = next((name for name, rows in writers.items() if rows.target.provenance), None)
     if name is None:
         return False

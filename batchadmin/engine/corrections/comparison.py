@@ -102,7 +102,7 @@ class Comparison(ExitStack):
 
     @property
     def reads_pinned_input(self) -> bool:
-        """After the scan."""
+        """Whether the step reads the manifest's input. Ask only after the scan, which may open the source."""
         return self.step.name in self.run.job.manifest_steps or self.run.state.has_opened_source
 
     @property
@@ -113,7 +113,10 @@ class Comparison(ExitStack):
 
     @property
     def table_has_other_steps(self) -> bool:
-        """Their rows have the same provenance, so nothing tells them from this step's."""
+        """Whether other steps write the same table.
+
+        Their rows have the same provenance, and so look like this step's.
+        """
         own = self.step.chunk_writer.manifest_rows
         others = [rows for name, rows in self.run.job.manifest_rows.items() if name != self.step.name]
         if own:

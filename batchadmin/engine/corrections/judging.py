@@ -124,7 +124,10 @@ def _refuse_broken_references(comparison: Comparison) -> None:
 
 
 def _record_of_a_removed_parent(comparison: Comparison) -> str | None:
-    """In a table that refers to itself. Without a natural key, a parent that goes may be replaced."""
+    """In a table that refers to itself, describes a record whose parent row would be removed.
+
+    Without a natural key there is none, since a parent that goes may be replaced.
+    """
     table = comparison.table
     assert table
     if not table.has_natural_key:

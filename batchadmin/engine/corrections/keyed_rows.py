@@ -94,7 +94,7 @@ def _answer(comparison: Comparison, rows: Sequence[StoredRow], brought: DiskDict
 
 
 def _refuse_if_unknown(comparison: Comparison) -> None:
-    """Without the ledger, nothing tells which rows a manifest inserted, unless their provenance does."""
+    """Without the ledger, only their provenance can tell which rows a manifest inserted."""
     missing = comparison.run.state.missing
     table = comparison.table
     if table is None or not loads.needs_written_keys(table) or missing not in ("", REMOVE):
@@ -112,7 +112,7 @@ def _refuse_if_unknown(comparison: Comparison) -> None:
 
 
 def question_about_missing_rows(comparison: Comparison) -> tuple[str, list[WayForward]] | None:
-    """A corrected file is usually whole, but some have only the changed records, and nothing tells which this is."""
+    """A corrected file is usually whole, but some have only the changed records. Only the operator knows which."""
     count = comparison.effect.count("missing")
     if comparison.run.state.missing or not count or comparison.may_lack_rows_by_design:
         return None
@@ -153,7 +153,7 @@ def refuse_unsafe_removal(comparison: Comparison) -> None:
 
 
 def note_other_holders(comparison: Comparison) -> None:
-    """Of the rows that the correction would amend."""
+    """Notes which other loads also have rows that the correction would amend."""
     if comparison.table is None or not comparison.effect.count("changed"):
         return
     holders: dict[str, str] = {}

@@ -30,7 +30,7 @@ def has_new_parent(comparison: Comparison, bad: BadRecord) -> bool:
 
 
 def count_records_with_new_parents(comparison: Comparison) -> None:
-    """One whose row is stored will change it, since that row cannot have the new parent yet."""
+    """Such a record counts as changed if its row is stored, since that row cannot have the new parent yet."""
     effect = comparison.effect
     count = 0
     for page in in_pages(bad for bad in comparison.scan.bad if has_new_parent(comparison, bad)):

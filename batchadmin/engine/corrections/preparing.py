@@ -31,7 +31,7 @@ from batchadmin.spill import in_pages
 
 
 def amendable_manifests(step: ChunkStep, run: Run) -> Sequence[str]:
-    """The ids of those whose rows a record may replace."""
+    """The ids of the manifests whose rows a record may replace."""
     writer = step.chunk_writer
     if writer.manifest_rows and writer.has_natural_key and run.may_amend and not reads_mended_rejects(step, run):
         return run.corrected

@@ -93,7 +93,7 @@ class _Constraints(ExitStack):
         return problems
 
     def _batches(self, records: Sequence[Record]) -> Iterator[Sequence[Record]]:
-        """Each ends with a record that frees a unique value, or with the last."""
+        """Splits the records after each one that frees a unique value."""
         start = 0
         for stop, record in enumerate(records, 1):
             if stop == len(records) or self._frees_a_value(record):

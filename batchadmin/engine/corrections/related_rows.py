@@ -23,7 +23,7 @@ from batchadmin.ways_forward import ByHand, Undo
 
 
 def include_lists(comparison: Comparison) -> None:
-    """After the scan. A list that neither its records nor its ancestors' give is someone else's."""
+    """Call it after the scan. A list that no record gives, here or in an ancestor, belongs to someone else."""
     table = comparison.table
     if table is None:
         return
@@ -77,7 +77,10 @@ def _refuse_second_calls(comparison: Comparison, related: RelatedList) -> None:
 
 
 def _rows_going(comparison: Comparison, related: RelatedList) -> Iterator[list[Key]]:
-    """Pages of primary keys. A preview gives a row that stays as it is stored, and a new one as its record has it."""
+    """The primary keys of the list's rows that would be removed, in pages.
+
+    A preview gives a row that stays as it is stored, and a new one as its record has it.
+    """
     for rows in comparison.rows_to_remove():
         yield [related.primary_key_of(listed) for row in rows for listed in row.values[related.label]]
     for records in comparison.scan.records.pages():

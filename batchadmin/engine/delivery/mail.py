@@ -21,7 +21,7 @@ class Mail(Channel):
         self._recipients = recipients
 
     def is_instant(self) -> bool:
-        """So a test finds the mail in `mail.outbox` as soon as `launch` returns."""
+        """Django's in-memory backend is, so that a test finds the mail in `mail.outbox` as soon as `launch` returns."""
         try:
             return type(_mailer()) is locmem.EmailBackend
         except Exception:  # `send` reports it
@@ -37,7 +37,7 @@ class Mail(Channel):
 
 
 def _mailer() -> Any:
-    """The project's default one. Django 6.1 brought `mailers`, which follows either style of settings."""
+    """The project's default mailer. Django 6.1 brought `mailers`, which follows either style of settings."""
     mailer: Any = mail.mailers.default if hasattr(mail, "mailers") else mail.get_connection()
     if hasattr(mailer, "timeout") and mailer.timeout is None:  # a silent server would hold the thread for ever
         mailer.timeout = _SOCKET_SECONDS

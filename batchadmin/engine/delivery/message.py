@@ -51,7 +51,7 @@ def message_of(alert: Alert) -> Message:
 
 
 def notice_of(alert: Alert) -> Message:
-    """For people outside the alert's team, so it names nothing but the team."""
+    """The message for people outside the alert's team, which names nothing but the team."""
     team = permitted.team_of(alert)
     return Message(
         id=_id(alert),

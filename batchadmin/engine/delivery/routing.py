@@ -27,7 +27,7 @@ class Route:
 
 
 def routes_of(alert: Alert) -> dict[str, Route]:
-    """By the key of the channel. Receivers are the project's own code, so they hear of every team."""
+    """An alert's routes, by channel key. Receivers are the project's own code, so they hear of every team."""
     team = permitted.team_of(alert)
     whose = f" of team {team}" if team else ""
     routes = [Route(each, each.name + whose) for each in channels_of(team)]
@@ -42,7 +42,7 @@ def channel_names(routes: Mapping[str, Route]) -> dict[str, str]:
 
 
 def channels_of(team: str) -> list[Channel]:
-    """Those that the settings give the team itself."""
+    """The channels that the settings give the team itself."""
     channels: list[Channel] = []
     if recipients := _as_list(conf.alert_recipients(team)):
         channels.append(Mail(recipients))

@@ -25,7 +25,7 @@ class UnfinishedChildren:
 
 
 def unfinished_children(parent_ids: Collection[int], step_names: Collection[str] | None = None) -> UnfinishedChildren:
-    """At any depth, below all the parents' steps or only those named. Nothing is locked or changed."""
+    """The unfinished children at any depth, below all the parents' steps or only those named. It changes nothing."""
     below = relatives.descendants(parent_ids, step_names)
     ending = {each.pk: each for each in below if each.status not in FINISHED and each.pk not in parent_ids}
     waiting_parents = {child_id: _parents_waiting_for(child_id) for child_id in ending}
@@ -59,7 +59,7 @@ def _needed_elsewhere(
 
 
 def _unfinished_corrections(below: list[InstanceSummary]) -> list[LeftAlone]:
-    """Someone launched these with input of their own, and no parent here has taken them up."""
+    """The corrections of these children that someone launched separately, and that no parent here has taken up."""
     own = {each.pk for each in below}
     found = {}
     for child in below:

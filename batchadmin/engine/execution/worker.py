@@ -27,7 +27,7 @@ from batchadmin.storages import local_copies
 
 
 def take_execution(execution_id: int) -> None:
-    """For one that was handed over. Only the first process to ask gets it."""
+    """Claims an execution that was handed over by another process. Only the first process to ask gets it."""
     if not leases.claim(execution_id, Process.current()):
         raise JobExecutionAlreadyRunning(f"Execution {execution_id} is not waiting for a worker.")
     try:

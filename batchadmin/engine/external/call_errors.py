@@ -24,7 +24,10 @@ _FIRST_SERVER_ERROR = 500
 
 
 def reason_to_doubt(error: Exception, skip: Sequence[type[Exception]], *, is_repeat: bool) -> str | None:
-    """For an error that `skip` catches. `is_repeat` says that an earlier try of the call may have had its effect."""
+    """Why an error that `skip` catches does not prove that nothing happened, or None if it does.
+
+    `is_repeat` says that an earlier try of the call may have had its effect.
+    """
     if isinstance(error, BatchError | Error):
         return "the error comes from batchadmin or the database, and not from the service that was called"
     catching = [named for named in skip if isinstance(error, named)]
@@ -73,7 +76,7 @@ def _is_cut_off(error: BaseException) -> bool:
 
 
 def _http_status(error: BaseException) -> int:
-    """0 if it has none where HTTP clients put it."""
+    """The error's HTTP status, from the places where HTTP clients put it, or else 0."""
     for holder in (error, getattr(error, "response", None)):
         for name in ("status_code", "status", "http_status"):
             status = getattr(holder, name, None)

@@ -16,7 +16,7 @@ NO_VALUES = typed_json.dumps({})
 
 
 def values_of(item: Any, hidden: Collection[str] = ()) -> str:
-    """Those that can be stored, without the `hidden` ones, which the user's own table encrypts."""
+    """The item's values that can be stored, as JSON, without the `hidden` ones that the user's own table encrypts."""
     named = item if isinstance(item, Mapping) else getattr(item, "__dict__", None) or {"": item}
     storable = {}
     for name, value in named.items():

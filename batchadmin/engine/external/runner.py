@@ -161,7 +161,7 @@ class ExternalRunner:
                 )
 
     def _is_another_record(self, intent: Intent) -> bool:
-        """Of this same input, for which a call has been made under the same key."""
+        """Whether the intent belongs to another record of this same input, which has the same key."""
         is_counted = intent.state == Intent.State.RECORDED and intent.step_id in self._history.series
         return self._step.key is not None and (is_counted or intent.idempotency_key in self._called_in_this_chunk)
 

@@ -28,7 +28,7 @@ def outcome_unknown(intent: Intent, hint: str = "") -> OutcomeUnknown:
 
 @remembered_by_id
 def calls_in_doubt(instance_ids: Collection[int]) -> dict[int, list[Intent]]:
-    """For each instance, oldest first."""
+    """The calls whose outcome is unknown, for each instance, oldest first."""
     found: dict[int, list[Intent]] = {each: [] for each in instance_ids}
     for intent in external_calls.in_doubt(instance_ids):
         found[intent.instance_id].append(intent)
@@ -41,7 +41,7 @@ def is_settled(doubtful_instance_id: int | None) -> bool:
 
 
 def refuse_if_outcome_unknown(instance_ids: Sequence[int]) -> None:
-    """For instances that are not live."""
+    """Give it only instances that are not running, since a running one may be in the middle of a call."""
     for in_doubt in calls_in_doubt(instance_ids).values():
         if in_doubt:
             raise outcome_unknown(in_doubt[0])

@@ -42,7 +42,10 @@ class Readiness:
         return None
 
     def is_whole(self, first: Sighting) -> bool:
-        """It waits out the quiet time of a fresh file."""
+        """Whether the file has arrived whole.
+
+        With `may_wait`, it sleeps until a fresh file has been quiet long enough.
+        """
         state = state_of(first.path)
         if state is None:
             return False
@@ -61,7 +64,7 @@ class Readiness:
 
 
 def _known_age(path: str, state: FileState) -> float:
-    """By another machine's clock, a file that is being written can seem hours old."""
+    """The least that the file's age can be. By another machine's clock, a file being written can seem hours old."""
     if local_path_of(path):
         return state.age_in_seconds
     return state.age_in_seconds - _WORST_CLOCK_SECONDS if state.modified_ns else 0

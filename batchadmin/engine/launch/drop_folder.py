@@ -113,7 +113,7 @@ class DropFolder:
         files_matching(self._pattern)
 
     def _first_sighting(self, path: str) -> Sighting | None:
-        """None if only this file is at fault, which is reported in its turn."""
+        """None if only this file is at fault. That is reported when the file's turn comes."""
         try:
             return Sighting.of(path)
         except StorageUnavailable:
@@ -135,7 +135,7 @@ class DropFolder:
         return manifests.chain(files[0]) if files else []
 
     def _known_digest(self, path: str, state: FileState | None) -> str | None:
-        """Of a remote file that is as it was when its bytes were last found to be a manifest's."""
+        """The digest of a remote file that has not changed since it was last matched with a manifest, or else None."""
         if state is None or local_path_of(path):
             return None
         version = version_of(*locate(path), state)
@@ -261,7 +261,10 @@ def _refuse_other_bytes(path: str, request: LaunchRequest, summary: InstanceSumm
 
 
 def _refuse_if_sent_again(path: str, same_bytes: Manifest, chain: list[Manifest]) -> None:
-    """Bytes that a correction has replaced are news only if they arrived after it. Until then they just lie there."""
+    """Refuses a file whose bytes a correction has replaced, if it arrived after that correction.
+
+    Otherwise it is only the old file, which nobody has moved away.
+    """
     corrections = [
         each
         for each in chain

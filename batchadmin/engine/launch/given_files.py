@@ -1,4 +1,4 @@
-"""Tells a new file from a repeat of a launch, also where no manifest pins the file."""
+"""Tells a repeated launch from a launch with a new file, even if no manifest pins the file."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -16,7 +16,10 @@ from batchadmin.ways_forward import ByHand, OpenInstance, Restart, WayForward
 
 
 def digests_of(job: Job, params: Mapping[str, Any], of_child: Manifest | None) -> dict[str, str]:
-    """Of the files that the job does not pin, whose paths may later hold others. `of_child` spares a second reading."""
+    """The digests of the files that the job does not pin, since their paths may later hold other files.
+
+    `of_child` is the manifest that its first child would pin, which saves reading that file again.
+    """
     digests = {}
     for name in job.unpinned_sources:
         if name not in params:
@@ -30,7 +33,10 @@ def digests_of(job: Job, params: Mapping[str, Any], of_child: Manifest | None) -
 
 
 def refuse_another_file(request: LaunchRequest, existing: InstanceSummary, params: Mapping[str, Any]) -> None:
-    """It marks no input as changed, which the run itself judges."""
+    """Refuses a launch that repeats an instance's identity with another file.
+
+    It does not mark the instance's input as changed; only the run itself decides that.
+    """
     job = request.job
     earlier_params = parameters.load_all(existing.last_execution_id)
     for name in job.sources:
@@ -49,14 +55,14 @@ def refuse_another_file(request: LaunchRequest, existing: InstanceSummary, param
 
 
 def _unpinned_digests(summary: InstanceSummary, name: str, source: str | None) -> list[str]:
-    """As its last attempt began. If the file was not there then, as it is now."""
+    """The file's digest when the last attempt began. If the file was not there then, its digest now."""
     if summary.given_files and name in summary.given_files:
         return [summary.given_files[name]]
     return [PinnedFile.digest(source).sha256] if source else []
 
 
 def pinned_digests(job: Job, instance_id: int, name: str, source: str | None) -> list[str]:
-    """Its own manifest's, or those of the children that it handed the path. Oldest first."""
+    """The digest of its own manifest, or those of the children that were given this path, oldest first."""
     if name not in job.unpinned_sources:
         found = manifests.light().filter(pk=instance_id)
     else:

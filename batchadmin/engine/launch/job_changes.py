@@ -23,7 +23,10 @@ History = Mapping[str, StepHistory]
 
 
 def changes_to_accept(job: Job, summary: InstanceSummary, params: Mapping[str, Any], history: History) -> list[str]:
-    """One sentence for each. It raises JobNotRestartable for a change that nobody may accept."""
+    """The changes that an operator must accept, as sentences. Raises JobNotRestartable for one that nobody may.
+
+    An instance stores the sentences that were accepted, so rewording one makes it ask again.
+    """
     if summary.status == Status.COMPLETED:
         return []
     changes = [*new_steps_ahead(job, summary, history), *_changed_columns(job, summary, history)]

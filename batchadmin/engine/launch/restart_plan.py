@@ -70,7 +70,7 @@ class StepPlan:
 def preview(
     job: Job, summary: InstanceSummary | None, params: Mapping[str, Any] | None = None, *, if_approved: bool = False
 ) -> list[StepPlan]:
-    """In the order of the job's definition, with inner steps after the step that holds them.
+    """A plan for each step, in the order of the job's definition, with inner steps after the step that holds them.
 
     Without `params`, those of the last attempt apply.
     """

@@ -34,7 +34,11 @@ def next_move(node: Node, history: StepHistory | None) -> Move:
 
 
 def _is_asked_again(node: Node, answer: str) -> bool:
-    """A decision stands, so that a restart stays on its branch, unless it can only fail the job again."""
+    """Whether a restart asks a Decision again.
+
+    Its answer normally stands, so that the restart stays on its branch. An answer that could only fail the job again
+    does not.
+    """
     if not isinstance(node.step, Decision):
         return False
     route = node.route(answer)

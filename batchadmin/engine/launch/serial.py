@@ -33,7 +33,7 @@ def refuse_child_out_of_order(request: LaunchRequest, instance_id: int | None, t
 
 
 def _is_launched_through(job: Job, request: LaunchRequest) -> bool:
-    """Then that job's own launch has been judged. Some other parent of the same child has not."""
+    """Whether this launch is `job`'s own or comes through it, so that `job`'s order has been checked already."""
     if job.name == request.job.name:
         return True
     if request.parent_job is None:
@@ -54,7 +54,7 @@ def _refuse_if_running(job: Job, team: str, holder: InstanceSummary | None) -> N
 
 
 def refuse_if_one_awaits_approval(job: Job, team: str, corrected: Collection[int]) -> None:
-    """A new instance would overtake it, and it could then never finish."""
+    """A new instance would overtake one that waits for approval, which could then never finish."""
     if not job.is_serial:
         return
     waiting = approvals.holding_up(job.name).exclude(instance__in=corrected).exclude(top__in=corrected).first()

@@ -36,7 +36,7 @@ def file_of_sibling(step: JobStep, run: Run) -> dict[str, str | bool]:
 
 
 def _manifest_of_sibling(step: JobStep, run: Run, source: str) -> Manifest | None:
-    """That of the last child that was handed the same file, unless a step between them may have fetched a new one."""
+    """The manifest of the last child that was given the same file, unless a step since may have fetched a new one."""
     history = step_history.history(run.instance_id)  # in the order in which the steps first started
     readers = {each.name for each in run.job.all_steps if _forwarded_source(each) == source}
     before = takewhile(lambda name: name != step.name, history)
@@ -57,7 +57,7 @@ def _manifest_of_sibling(step: JobStep, run: Run, source: str) -> Manifest | Non
 
 
 def _steps_beside(step: Step, job: Job) -> set[str]:
-    """Those in the other branches of its splits. Whether they start before it is chance."""
+    """The names of the steps in the other branches of this step's splits. They may start before it or after it."""
     beside: set[str] = set()
     for outer in job.all_steps:
         branches = [{node.step.name for node in flow.walk()} for flow in outer.flows]

@@ -63,7 +63,7 @@ def key_of(job: Job, identity: Mapping[str, Any]) -> str | None:
 
 
 def is_work_of_slot(job: Job, identity: Mapping[str, Any], key: str) -> bool:
-    """Only its manifest's id and its run number may differ from what the schedule gives."""
+    """Whether an instance does the slot's work: only its manifest id and run number may differ from the schedule's."""
     assert job.schedule
     others = job.identity.keys() - {job.schedule.parameter, job.manifest_id_parameter, RUN_ID, *job.sources}
     if not others:
@@ -76,7 +76,7 @@ def is_work_of_slot(job: Job, identity: Mapping[str, Any], key: str) -> bool:
 
 
 def adopt_earlier_instances(job: Job) -> None:
-    """Gives their slots to those that were launched by code without the schedule, so that no day runs twice."""
+    """Gives a slot to each instance that was launched before the job had its schedule, so that no day runs twice."""
     if not job.schedule or not job.schedule.parameter:
         return
     for page in schedules.without_slot(job.name):
@@ -89,7 +89,7 @@ def adopt_earlier_instances(job: Job) -> None:
 
 
 def refuse_if_kind_has_changed(job: Job) -> None:
-    """Nothing would tell which of the new slots have run already."""
+    """Refuses a change between dates and times, after which nobody could tell which new slots have run already."""
     assert job.schedule
     last = schedules.slots_of(job.name).values_list("key", flat=True).last()
     if last and not job.timetable.suits(last):
@@ -101,7 +101,7 @@ def refuse_if_kind_has_changed(job: Job) -> None:
 
 
 def awaited_files(request: LaunchRequest) -> list[str]:
-    """Those that must be there before the slot is launched."""
+    """The files that must be there before the slot is launched."""
     job = request.job
     assert job.schedule
     may_fetch_them = isinstance(job.steps[0], TaskStep) and not isinstance(job.manifest, FileManifest)
@@ -148,7 +148,7 @@ def _may_await_a_daily_file(job: Job) -> bool:
 
 
 def refuse_correction_of_another_slot(job: Job, key: str | None, replaces: int | None) -> None:
-    """It would take that slot's place, whose own file would then never be loaded."""
+    """A correction dated for another slot would fill that slot, whose own file would then never be loaded."""
     if replaces is None or not job.schedule or not job.schedule.parameter:
         return
     original = instances.get(replaces).slot

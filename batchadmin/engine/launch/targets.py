@@ -56,7 +56,7 @@ def target_in_the_way(run: Run) -> Refusal | None:
 
 
 def _targets(run: Run) -> Iterator[str]:
-    """Those that are known before any step has run. Steps in branches may never be reached."""
+    """The targets that are known before any step has run. Steps in branches are left out, as they may never run."""
     for step in run.job.steps:
         if isinstance(step, TaskStep):  # it may move a file away, or make a folder
             return

@@ -17,7 +17,7 @@ from batchadmin.ways_forward import ByHand
 
 
 def team_of_launch(request: LaunchRequest, existing: InstanceSummary | None) -> str:
-    """All that it builds on must have that team, and the acting user must be one of its operators."""
+    """The launch's team. The user must be one of its operators, and every instance that it builds on must be in it."""
     built_on = _built_on(request, existing)
     team = _team(request, built_on)
     for summary in built_on:
@@ -45,7 +45,7 @@ def team_of_form(job: Job, corrects: str | None, mends: str | None) -> str:
 
 
 def _team(request: LaunchRequest, built_on: list[InstanceSummary]) -> str:
-    """That of its job, or else of its parent or its form, or else of what it builds on."""
+    """The team of its job, or else of its parent or its form, or else of the instances that it builds on."""
     if request.job.team != NO_TEAM:
         return request.job.team
     if request.team is not None:

@@ -209,7 +209,7 @@ def _check_targets(run: Run, findings: Findings, *, is_plan: bool) -> None:
 
 
 def _refuse_first_child_of_another_team(request: LaunchRequest, params: Mapping[str, Any], state: RunState) -> None:
-    """Otherwise the parent would be created, only to fail at that step on every attempt."""
+    """Refuses now, or else the parent would be created, only to fail at that step on every attempt."""
     step = next(iter(request.job.flow.walk(handlers=False))).step
     if not isinstance(step, JobStep) or not isinstance(step.parameters, Forward):
         return
@@ -252,7 +252,7 @@ def _validate_new_children(
 def _verify_children(
     request: LaunchRequest, summary: InstanceSummary, params: Mapping[str, Any], history: Mapping[str, StepHistory]
 ) -> Iterator[str]:
-    """Gives the changes to their jobs that need acceptance."""
+    """Verifies the children that a restart would meet, and yields the changes to their jobs that need acceptance."""
     may_fetch_again = False
     nodes = list(request.job.flow.walk(handlers=False))
     for position, node in enumerate(nodes):
@@ -278,7 +278,7 @@ def _verify_children(
 
 
 def _changes_of_family(instance_id: int) -> Iterator[str]:
-    """For an instance whose launch cannot be checked any further, and its unfinished children."""
+    """The changes to accept for an instance and its unfinished children, if its launch cannot be checked further."""
     summary = instances.get(instance_id)
     history = step_history.history(instance_id)
     params = parameters.load_all(summary.last_execution_id)

@@ -1,4 +1,4 @@
-"""Checks a partition's chunk against the others. Whatever would depend on which came first fails instead."""
+"""Checks a partition's chunk against the other partitions. A result that would depend on their timing is an error."""
 
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -69,7 +69,7 @@ class PartitionRejectLimit(RejectLimit):
         accepted = {key for key, outcome in records if outcome in ledger.ACCEPTED}
 
         def is_only_elsewhere(key: str) -> bool:
-            """Or else this partition would have rejected the record, whichever came first."""
+            """If this partition has the key too, it would have rejected the record whichever partition came first."""
             return self._elsewhere.stored(key) and key not in accepted and not self._own.accepted(key)
 
         for reject in progress.rejects:

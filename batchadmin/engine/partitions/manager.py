@@ -30,7 +30,7 @@ _BETWEEN_LOOKS = 0.1
 
 
 class PartitionManager:
-    """It takes partitions itself for as long as any wait, so it never waits for a worker that its own slot blocks."""
+    """Runs waiting partitions itself too, so that it never waits for a Celery worker that it is itself occupying."""
 
     def __init__(
         self, step: ChunkStep, runner: StepRunner, interrupted: Interruption, wanted: int | Sequence[Any]

@@ -38,7 +38,7 @@ class PartitionWorker:
             pass
 
     def run_one(self) -> bool:
-        """False if none waits."""
+        """Runs one waiting partition. Returns False if none is waiting."""
         for waiting in leases.of_partitions(self._whole_id):
             if waiting.process is None:
                 row = steps.get(waiting.id)

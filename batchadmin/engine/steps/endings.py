@@ -46,7 +46,7 @@ class RecordsAtFault:
 
     @property
     def as_too_many(self) -> str:
-        """For pages, which have a button where the command line names an option."""
+        """The message for pages, which offer a button where the command line names an option."""
         first = self.records[0]
         reason = first["reason"].rstrip(".")
         if self.count == 1:

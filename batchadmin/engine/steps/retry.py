@@ -16,7 +16,7 @@ from batchadmin.text import text_of
 
 
 class Retrier:
-    """Counts the tries of one chunk or task call: each commit begins the count again."""
+    """Counts the tries of one chunk or task call. The count starts from zero after each commit."""
 
     def __init__(self, retry: Retry | None, runner: StepRunner) -> None:
         self._retry = retry

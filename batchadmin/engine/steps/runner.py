@@ -45,7 +45,10 @@ class StepRunner:
         run.state.reading_history = self._outside_any_snapshot
 
     def blame(self, error: BaseException, at_fault: RecordsAtFault) -> None:
-        """The error itself stays as it is, because the job's `retry` and its tests look at it."""
+        """Notes which records caused an error.
+
+        The error is not wrapped, because the job's `retry` and tests look at it.
+        """
         self._blamed_error = error
         self._at_fault = at_fault
 
@@ -126,7 +129,7 @@ class StepRunner:
         return is_open
 
     def wait(self, seconds: float, *, for_a_retry: bool = False) -> None:
-        """A stop ends the wait."""
+        """Sleeps, and raises Stopped as soon as someone asks for a stop."""
         deadline = time.monotonic() + seconds
         while True:
             try:
@@ -185,7 +188,7 @@ class StepRunner:
                 outputs.save([published(self.run.instance_id, step.name, state)])
 
     def fence(self) -> None:
-        """After the work."""
+        """Confirms that this worker still holds the lease. Call it after the work, in the same transaction."""
         db.check_deferred_constraints()
         if self._held:
             return
@@ -235,7 +238,7 @@ class StepRunner:
             steps.count_rollbacks(self.row.pk, rollbacks)
 
     def count_commit(self) -> None:
-        """Each begins the count of tries again, so a chunk that may yet be rolled back is none."""
+        """A commit resets the count of tries. An atomic step's chunk may yet be rolled back, so it does not count."""
         if not self._held:
             self.commits += 1
 

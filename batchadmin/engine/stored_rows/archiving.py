@@ -35,7 +35,7 @@ class Archiver:
 
     @contextmanager
     def together(self, *, is_wanted: bool) -> Iterator[None]:
-        """If that is wanted, the chunks inside commit as one."""
+        """With `is_wanted`, the chunks inside the block commit as one transaction."""
         if not is_wanted:
             yield
             return

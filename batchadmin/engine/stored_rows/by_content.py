@@ -45,7 +45,7 @@ class ContentMatcher(ExitStack):
         return matched
 
     def unmatched(self) -> Iterator[list[StoredRow]]:
-        """Of equal rows, the oldest are the ones that stay."""
+        """The rows that no record matched. Of equal rows, the oldest count as matched."""
         for page in self._pages.pages():
             matched = _take(self._taken, [digest for digest, _ in page])
             left = [row.primary_key for (_, row), is_matched in zip(page, matched, strict=True) if not is_matched]

@@ -23,7 +23,7 @@ OnDifference = Callable[[Sequence[str]], None]  # is given a row of DIFFERENCE_C
 
 @dataclass
 class Total:
-    """Of the rows concerned: their number, or the sum of a money column."""
+    """The number of rows, or the sum of a money column, before and after the change."""
 
     name: str
     before: Decimal = Decimal(0)
@@ -109,7 +109,7 @@ class Effect:
         return describe_values(plain_json.as_json_values(before), plain_json.as_json_values(changed))
 
     def amounts_in(self, values: Values) -> dict[str, Decimal]:
-        """By the name of each money column."""
+        """A row's amounts, by the name of each money column."""
         return {total.name: _amount_in(values, *column) for column, total in self._money_totals.items()}
 
     def add_standing(self, rows: Sequence[Values]) -> None:

@@ -29,7 +29,7 @@ class Use:
 
 
 class OtherLoads:
-    """Those of one table that are not among `own`, and have worked since `began`."""
+    """The loads of one table that are not among `own`, and have worked since `began`."""
 
     def __init__(self, rows: TableRows, own: Collection[int], began: datetime) -> None:
         self._rows = rows
@@ -50,17 +50,17 @@ class OtherLoads:
                 yield summary
 
     def with_purged_keys(self) -> InstanceSummary | None:
-        """One of which nothing can tell any more whether it relies on the rows."""
+        """An instance whose keys were purged, so that there is no way to tell whether it relies on the rows."""
         return next((each for each in self._purged() if each.records and loads.has_lost_its_keys(each)), None)
 
     def with_purged_updates(self) -> InstanceSummary | None:
-        """One that may have put its own provenance on the rows."""
+        """A purged instance that may have put its own provenance on the rows."""
         if not loads.needs_written_keys(self._rows):
             return None
         return next((each for each in self._purged() if (each.kept_facts or {}).get("changed_rows", True)), None)
 
     def bringing(self, sought: DiskDict[Moment], *, counts_rejects: bool = True) -> Iterator[Use]:
-        """Each row is sought with the moment after which a record for it counts.
+        """The loads whose input had any of the sought rows, after the moment that is given for that row.
 
         A rejected record counts too, because without the row it might have been stored.
         """
@@ -82,7 +82,7 @@ class OtherLoads:
                     yield Use(summary, found)
 
     def changing(self, sought: DiskDict[Moment], manifest_ids: Sequence[str], kinds: Collection[str]) -> Iterator[Use]:
-        """It also finds the rows that had one of these as their provenance, until another load removed or took them."""
+        """The loads that have changed any of the sought rows, or a row with one of these as its provenance."""
         stamps = [stamp for manifest_id in manifest_ids for stamp in self._rows.stamps_in_history(manifest_id)]
         for summary, load in self._loads(loads.made_changes(kinds)):
             for page in loads.in_order(load.changes().filter(kind__in=kinds)):
@@ -98,7 +98,7 @@ class OtherLoads:
                     yield Use(summary, found)
 
     def syncing(self, scope: QuerySet | None) -> Iterator[tuple[InstanceSummary, Load | None]]:
-        """Those that have synced any of these rows. Without a `scope`, any sync of the table counts.
+        """The loads that have synced any of these rows. Without a `scope`, any sync of the table counts.
 
         The load is None if it has been purged. Then, or if its step was renamed, it may have been any sync of its job.
         """
@@ -115,7 +115,7 @@ class OtherLoads:
                 yield summary, None
 
     def with_rows_in_lists(self) -> InstanceSummary | None:
-        """One whose records have met stored rows of this table as their child rows or links."""
+        """An instance whose records have matched stored rows of this table as their child rows or links."""
         parents = {field.related_model for field in self._rows.target.foreign_keys}
         having = loads.MET_STORED_ROWS | loads.made_changes()
         for parent in parents:
@@ -161,7 +161,7 @@ def other_writer_of(related: RelatedList, since: datetime) -> InstanceSummary | 
 
 
 def recorded_names(own_loads: Sequence[Load]) -> set[str]:
-    """Of the fields and lists that their records gave. A ModelWriter records them if any is a list."""
+    """The names of the fields and lists that these loads' records gave. A ModelWriter records them if any is a list."""
     states = [load.row.checkpoint.output for load in own_loads]
     return {name for state in states if isinstance(state, dict) for name in state.get("fields", ())}
 

@@ -22,7 +22,7 @@ from batchadmin.text import quoted
 
 
 class Record(NamedTuple):
-    """One that would insert or change a row."""
+    """A record that would insert or change a row."""
 
     number: int
     line: int | None
@@ -126,7 +126,7 @@ class InputScan(ExitStack):
         return self.accepted.get(self._canonical([key])[0]) is not None
 
     def given_among(self, keys: Collection[str]) -> set[str]:
-        """Those that the input has a record for, whatever becomes of it."""
+        """The keys among these that the input has a record for, whatever becomes of that record."""
         return set(keys) - self.lacking_among(keys)
 
     def lacking_among(self, keys: Collection[str]) -> set[str]:

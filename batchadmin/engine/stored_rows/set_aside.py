@@ -63,7 +63,7 @@ class SetAsideKeys(ExitStack):
 
     @property
     def record_with_unknown_key(self) -> str | None:
-        """The place of one. It could be the record of any row."""
+        """The place of a rejected record whose key is unknown, if there is one. It could be the record of any row."""
         if self._first_without_key or self._readers_keys_hold:
             return self._first_without_key
         return self._first_with_readers_key

@@ -33,17 +33,17 @@ class WrittenTable:
 
     @cached_property
     def have_provenance(self) -> list[bool]:
-        """For each of the steps."""
+        """For each of the steps, whether its writer stamps rows with a provenance."""
         return [step.chunk_writer.manifest_rows is not None for _, step in self.steps]
 
     @cached_property
     def manifest_ids(self) -> list[str]:
-        """Those that its rows may have as their provenance."""
+        """The ids of the manifests that its rows may have as their provenance."""
         return self._manifests_of([summary for summary, step in self.steps if step.chunk_writer.manifest_rows])
 
     @cached_property
     def manifests_without_ledger(self) -> list[str]:
-        """Those whose rows can be found only by their provenance."""
+        """The ids of the manifests whose rows can be found only by their provenance."""
         if not self.rows.has_natural_key:
             return self.manifest_ids
         return self._manifests_of([summary for summary in self.summaries if HISTORY in summary.purged])
@@ -96,7 +96,7 @@ class Family:
         return self.root.undo_id is not None and step_history.has_changed_rows(self.root.undo_id)
 
     def tables(self) -> list[WrittenTable]:
-        """The one that was written last comes first, since that is the order in which to take them back."""
+        """The tables that it wrote, the last one first, since that is the order in which to take them back."""
         tables: dict[str, WrittenTable] = {}
         for summary, step in self._steps_in_order():
             rows = step.chunk_writer.table_rows
@@ -116,7 +116,10 @@ class Family:
         return list(reversed(tables.values()))
 
     def _steps_in_order(self) -> list[tuple[InstanceSummary, ChunkStep]]:
-        """Of a purged instance, any step may have run."""
+        """The chunk steps that have run, oldest first.
+
+        For a purged instance that is all of them, since any may have.
+        """
         found = []
         for summary in sorted(self.members, key=lambda each: each.pk):
             history = step_history.history(summary.pk)

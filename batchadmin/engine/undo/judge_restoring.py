@@ -137,7 +137,7 @@ def _orphans(undo: TableUndo, labels: Sequence[str], rows: Sequence[Row]) -> Map
 
 
 def _refuse_orphans(undo: TableUndo, so_far: Sequence[TableUndo], orphans: DiskDict[Orphan]) -> None:
-    """Unless the same undo puts their parents back."""
+    """Refuses rows whose parents are gone, unless the same undo puts those parents back."""
     if not orphans:
         return
     of_lists = [field for related in undo.rows.lists for field in related.other_foreign_keys]

@@ -200,7 +200,7 @@ def _is_the_inserted_row(undo: TableUndo, reversal: Reversal, row: StoredRow) ->
 
 
 def _refuse_strays(undo: TableUndo) -> None:
-    """Rows that have their provenance under a key that they never wrote."""
+    """Refuses rows that have these manifests as their provenance, but a key that the manifests never wrote."""
     manifest_ids = [each for each in undo.table.manifest_ids if each not in undo.table.manifests_without_ledger]
     if not manifest_ids or undo.table.namesake(manifest_ids):
         return

@@ -13,7 +13,7 @@ from batchadmin.items.values.model_fields import field_named, is_stamped
 
 
 def values_to_restore(rows: TableRows, reversal: Reversal, row: StoredRow) -> tuple[dict[str, Any], list[str]]:
-    """Of a changed row: the old values and lists that it does not have yet, and those that were changed since."""
+    """For a changed row: the old values and lists that it does not have yet, and the names of those edited since."""
     assert reversal.before is not None
     assert reversal.after is not None
     old = {name: reversal.before[name] for name in reversal.changed_names}

@@ -20,7 +20,10 @@ Restored = tuple[StoredRow | None, Row]
 
 
 def labels_of_lists(undo: TableUndo, names_in_input: Callable[[], Collection[str]]) -> set[str]:
-    """Those that the instances stored or removed. Any other list is someone else's, and keeps its row from going."""
+    """The labels of the lists that the instances stored or removed.
+
+    Any other list is someone else's, and keeps its row from being removed.
+    """
     table = undo.table
     names = recorded_names(table.loads)
     for summary, step in table.steps:
@@ -36,7 +39,7 @@ def labels_of_lists(undo: TableUndo, names_in_input: Callable[[], Collection[str
 
 
 def list_differences(related: RelatedList, restored: Sequence[Restored]) -> Iterator[tuple[int, list[Key], list[Row]]]:
-    """For each that has that list: its position, the primary keys of the rows to delete, and the rows to insert."""
+    """For each row that has that list: its position, the primary keys to delete from the list, and the rows to add."""
     for position, (row, values) in enumerate(restored):
         if related.label in values:
             stored = row.values[related.label] if row else []

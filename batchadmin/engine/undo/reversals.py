@@ -19,7 +19,7 @@ Values = Mapping[str, Any]
 
 
 class Insertion(NamedTuple):
-    """Of the row that has the key now."""
+    """How the row that has the key now was inserted."""
 
     step: int | None = None  # among the table's steps, the one that inserted it, if the ledger says
     later_values: Values | None = None  # those that a later step gave it
@@ -57,7 +57,7 @@ class Reversal(NamedTuple):
         return Reversal(moment, self.label, inserted, mark_change=self.mark_change)
 
     def after_changing(self, moment: Moment, change: Amendment) -> "Reversal":
-        """With a change that came before the ones that it has."""
+        """This reversal, extended by a change that came before the ones that it has."""
         before = {**(self.before or {}), **json.loads(change.before)}
         if self.is_removed or change.kind == Amendment.Kind.REMOVED:
             return self._replace(moment=moment, before=before, after=None)

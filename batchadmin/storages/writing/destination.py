@@ -50,7 +50,7 @@ class Destination:
         """Before any record is read. A server is not asked, since its outage need not hold up the work."""
 
     def exists(self) -> bool:
-        """False too if we may write there, but not look."""
+        """Whether the target exists. Also False if we may write there, but not look."""
         raise NotImplementedError
 
     def holds(self, size: int, sha256: str) -> bool:

@@ -101,7 +101,7 @@ class S3Destination(Destination):
         return None if "Error" in reply else int(reply["ContentLength"])
 
     def _parameters(self) -> dict[str, Any]:
-        """Those with which the storage's own `save` would upload the file."""
+        """The parameters with which the storage's own `save` would upload the file."""
         parameters: dict[str, Any] = self._storage._get_write_parameters(self._key)
         if self._store.client.meta.config.request_checksum_calculation == "when_supported":
             parameters.setdefault("ChecksumAlgorithm", "CRC32")  # each part will have one, so the upload must say so

@@ -122,7 +122,7 @@ class Publisher:
         destination.publish(self._state["upload"], self._state["size"], self._state["sha256"])
 
     def _status(self) -> UploadStatus:
-        """Of the whole upload, at the target that it was for. It is never GONE: a person is asked about that."""
+        """The status of the whole upload, at the target that it was made for. If it is GONE, a person is asked."""
         state = self._state
         is_published = doubts.answer(self._runner, state)
         if is_published is not None:
@@ -136,14 +136,20 @@ class Publisher:
         return status
 
     def _call_back(self) -> UploadStatus:
-        """For a move to another target. Until the upload is gone, a worker that was declared lost can publish it."""
+        """Discards the upload for the earlier target, when a restart has given another one.
+
+        Until the upload is gone, a worker that was declared lost can still publish it.
+        """
         earlier = destination_at(self._state["target"])
         earlier.discard(self._state["upload"])
         is_published = earlier.holds(self._state["size"], self._state["sha256"])
         return UploadStatus.PUBLISHED if is_published else UploadStatus.LOST
 
     def _withdraw(self) -> None:
-        """It commits before the upload is discarded, or a restart could not tell that it was never published."""
+        """Records that the upload is not to be published.
+
+        That commits before the upload is discarded, or a restart could not tell that it was never published.
+        """
         self._commit({name: value for name, value in self._state.items() if name not in ("size", "sha256")})
 
     def _commit(self, state: dict[str, Any]) -> None:
@@ -152,6 +158,6 @@ class Publisher:
         self._state = state
 
     def _try_to_discard(self, target: str, upload: Upload) -> None:
-        """What stays is out of sight, and must not keep the export from ending."""
+        """Errors are ignored: a leftover upload is hidden, and must not keep the export from ending."""
         with suppress(BatchError):
             destination_at(target).discard(upload)
