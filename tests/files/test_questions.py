@@ -170,6 +170,20 @@ def test_an_amount_that_is_made_of_two_columns_keeps_all_its_digits(files):
     assert items == [{"amount": Decimal("123456789012345.000000000000000002")}]
 
 
+def test_each_of_an_amounts_two_columns_must_be_an_exact_number(files):
+    content = "Supplier,Debit,Credit\nA,1.00,5.00\nB,5.00,1.23E+11\nC,soon,5.00"
+    files.loads(content, columns="amount=Credit-Debit", max_rejects=2)
+    assert payments("amount") == [4]
+    assert [reason.partition("because ")[2] for reason in rejects("reason")] == [
+        "one of them has lost its last digits to exponent notation",
+        "one of them is not a number",
+    ]
+
+
+def test_a_column_beyond_the_keys_of_json_lines_is_refused(files):
+    files.asks('{"supplier": "A", "amount": 1.5}', "objects use only 2 keys", columns="amount=#9")
+
+
 def test_with_several_amounts_it_asks_which_gets_the_sign(files):
     money = models.DecimalField(max_digits=9, decimal_places=2)
     job, items = collecting({"amount": money, "fee": money}, signs={"D": "-", "C": "+"})

@@ -5,7 +5,7 @@ from decimal import MAX_PREC, Context
 
 from batchadmin.items.files.layout import Layout
 from batchadmin.items.files.option_fields import BLANK
-from batchadmin.items.values.numbers import currencies_of, currency_sign_of, number_readings
+from batchadmin.items.values.numbers import currencies_of, currency_sign_of, number_readings, parse_number
 from batchadmin.text import quoted
 
 _WITHOUT_ROUNDING = Context(prec=MAX_PREC)
@@ -70,10 +70,11 @@ def combined(layout: Layout, operator: str, position: int, cell: str, second_cel
     sign = _shared_currency_sign(first, second)
     if layout.decimal_mark is None:  # the survey has yet to find it, and looks at both cells as they are
         return _with_currency_sign(first or second, sign)
-    one = number_readings(first or "0").get(layout.decimal_mark)
-    other = number_readings(second).get(layout.decimal_mark)
-    if one is None or other is None:
-        raise ValueError(f"{operator} {quoted(second)} cannot be worked out, because both must be numbers")
+    try:
+        one = parse_number(first or "0", layout.decimal_mark)
+        other = parse_number(second, layout.decimal_mark)
+    except ValueError as error:
+        raise ValueError(f"{operator} {quoted(second)} cannot be worked out, because one of them {error}") from None
     if operator == "+":
         result = _WITHOUT_ROUNDING.add(one, other)
     else:

@@ -118,7 +118,7 @@ class JsonLinesFormat(TextFormat):
         if not cells:  # a file without objects has no header that could be wrong
             cells = [column.names[0][0] for column in expected.values() if column.names]
         header = find_header([Row(cells, 1)], expected)
-        if len(header.cells) > len(cells):
+        if max(header.used_positions, default=-1) >= len(cells):
             raise UnreadableInput(
                 f"A column is chosen by a number that is too high, since the file's objects use only {len(cells):,} "
                 "keys; name the columns by their keys."
