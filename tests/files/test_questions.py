@@ -1,13 +1,15 @@
 """A doubtful file is asked about before anything is written, and the answer that it names then loads it."""
 
+import io
 from datetime import date
 from decimal import Decimal
 
 import pytest
 from django.db import models
 
-from batchadmin import ChunkStep, CsvReader, InvalidJobParameters, UnreadableInput
-from tests.files.support import paid, payments, receipts, rejects
+from batchadmin import ChunkStep, CsvReader, FileReader, InvalidJobParameters, UnreadableInput
+from jobs.models import Payment
+from tests.files.support import paid, payments, receipts, rejects, workbook_of
 from tests.support import HEADER, file_job, receipt
 
 TABS = HEADER.replace(",", "\t")
@@ -182,6 +184,14 @@ def test_each_of_an_amounts_two_columns_must_be_an_exact_number(files):
 
 def test_a_column_beyond_the_keys_of_json_lines_is_refused(files):
     files.asks('{"supplier": "A", "amount": 1.5}', "objects use only 2 keys", columns="amount=#9")
+
+
+@pytest.mark.parametrize("content", [b"Ash,1.5", workbook_of([["Ash", 1.5]])], ids=["CSV", "xlsx"])
+def test_columns_without_headings_are_listed_although_none_has_been_chosen_by_its_number(content):
+    reader = FileReader(Payment, fields=["supplier", "amount"])
+    options = {"header_line": 0, "columns": "amount=Value"}
+    found = reader.columns_of(lambda: io.BytesIO(content), options, None, shows_samples=True)
+    assert [(column.choice, column.samples) for column in found.columns] == [("#1", ["Ash"]), ("#2", ["1.5"])]
 
 
 def test_with_several_amounts_it_asks_which_gets_the_sign(files):

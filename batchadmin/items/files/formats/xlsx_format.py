@@ -81,9 +81,12 @@ class XlsxFormat(Format):
             if not all(columns.values()):
                 with _refusing_damage(), book.xml_of(sheet) as xml:
                     _refuse_merged_cells(xml, columns, header.last_line)
+        names = header.names
+        if any(names):  # a sheet without headings has no names until one of its columns is chosen
+            names = names[: named_width(names)]
         return header.layout(
             format=self.name,
-            header=header.names[: named_width(header.names)],
+            header=names,
             separator="",
             start={"line": header.last_line + 1},
             sheet=sheet.title,
