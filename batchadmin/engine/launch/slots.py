@@ -143,8 +143,7 @@ def _pinned_sources(job: Job) -> set[str]:
 def _may_await_a_daily_file(job: Job) -> bool:
     """A job that pins no file, and has neither a deadline nor a marker, may just look things up in its files."""
     assert job.schedule
-    pins_a_file = any(isinstance(member.manifest, FileManifest) for member in job.family)
-    return pins_a_file or job.schedule.deadline is not None or bool(job.schedule.marker)
+    return job.pins_a_file or job.schedule.deadline is not None or bool(job.schedule.marker)
 
 
 def refuse_correction_of_another_slot(job: Job, key: str | None, replaces: int | None) -> None:
