@@ -1194,7 +1194,7 @@ def test_the_facts_that_a_purge_keeps(load_receipts, manage):
         assert stored["writers"]["load"].pop("key", None) == ("receipt_id" if changed_rows else None)
         assert stored == facts | {"changed_rows": changed_rows, "key_steps": [step]}
 
-    for fact, refusal in [("changed_rows", "nothing tells what it did"), ("wrote_elsewhere", "also wrote elsewhere")]:
+    for fact, refusal in [("changed_rows", "way to tell what it did"), ("wrote_elsewhere", "also wrote elsewhere")]:
         InstanceSummary.objects.filter(pk=sharing).update(kept_facts=facts | {fact: True})
         with pytest.raises(UndoRefused, match=refusal):
             undo(sharing, reason="The wrong file", accept_unchecked=True)

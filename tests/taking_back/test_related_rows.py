@@ -259,7 +259,7 @@ def test_rows_that_a_later_record_has_as_its_children_stay(orders):
     )
     fees = launch(register(make_job(load)))
     later = orders.load("B", order("1", "fee"))
-    refused(orders, fees, "has since met rows of .* as child rows", accept_unchecked=True)
+    refused(orders, fees, "has since matched rows of .* as child rows", accept_unchecked=True)
     take_back(later)
     take_back(fees, accept_unchecked=True)
     assert orders.lines() == {"1": []}

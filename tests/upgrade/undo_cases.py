@@ -280,7 +280,7 @@ class PurgedImportsThatShareAReceipt:
         assert "nothing tells which rows it shares" in refusal["message"]
         assert not (today.folder / "purged-b.out").exists()
 
-        assert "nothing tells whether it brought the same rows" in refusal_to_undo(today, self.first)
+        assert "no way to tell whether it brought the same rows" in refusal_to_undo(today, self.first)
         assert self.receipts(today) == ["purged-1", "purged-2", "purged-3"]
         undo(today, self.second)
         assert self.receipts(today) == ["purged-1", "purged-2"]
@@ -300,7 +300,7 @@ class PurgedCorrection:
         purge(released, load, self.correction)
 
     def finish(self, today):
-        assert "nothing tells what it did to books_sale" in refusal_to_undo(today, self.correction)
+        assert "no way to tell what it did to books_sale" in refusal_to_undo(today, self.correction)
         assert sales(today, "forgotten") == [("1.10", "b"), ("2.00", "a")]
 
 
@@ -312,5 +312,5 @@ class PurgedCatalogueLoad:
         purge(released, self.load)
 
     def finish(self, today):
-        assert "nothing tells what it did to books_product" in refusal_to_undo(today, self.load)
+        assert "no way to tell what it did to books_product" in refusal_to_undo(today, self.load)
         assert whole_products(today, "old-prices") == self.rows

@@ -155,7 +155,7 @@ def _add_work_done(figures: Figures, step: ChunkStep, run: Run, past: StepHistor
         return
     if rows.target.provenance:
         figures.totals += _totals_in_table(rows, run)
-    elif step.name in run.job.file_readers:  # nothing tells its rows from others, so its records are added up
+    elif step.name in run.job.file_readers:  # its rows cannot be told from others, so its records are added up
         for preview in foresee_step(step, run, after_other_rows=False).previews:
             figures.totals += [
                 (f"Total {name} of the records that {place} accepted", total) for name, total in preview.totals.items()

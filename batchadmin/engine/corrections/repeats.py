@@ -19,7 +19,7 @@ def refuse_repeated_effects(comparison: Comparison) -> None:
     summary = wrote_elsewhere(step, comparison.ancestors, does_so_now=comparison.scan.wrote_elsewhere)
     if what_it_does and summary:
         comparison.refuse(
-            f"Step {step.name} of {name_of(summary)} also wrote elsewhere, outside its writer's table, and the "
+            f"Step {step.name} of {name_of(summary)} also wrote elsewhere, beyond storing its records, and the "
             f"correction would {what_it_does}. Those writes cannot be taken back, and could be made twice.",
             [ByHand("make a repeat of them harmless, and give the step replay_safe=True")],
         )

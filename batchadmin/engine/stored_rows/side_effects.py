@@ -125,7 +125,7 @@ class OutsideCalls(ExitStack):
         try:
             key = self._key_of(step, instance, {})
             is_lost = new_values is None or self._key_of(step, instance, new_values) != key
-        except Exception:  # the key needs something that only the step's own queryset adds, so nothing tells
+        except Exception:  # the key needs something that only the step's own queryset adds, so assume the worst
             return True
         return is_lost and called.get(key) is not None
 

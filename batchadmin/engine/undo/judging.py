@@ -152,14 +152,14 @@ class UndoJudgement(ExitStack):
             # Where the first release did not record it, a dry run shows what the processor does.
             if wrote_elsewhere(step, [summary], does_so_now=edits.writes_elsewhere(step)):
                 raise UndoRefused(
-                    f"Step {step.name} of {name_of(summary)} also wrote elsewhere, outside its writer's table. An "
+                    f"Step {step.name} of {name_of(summary)} also wrote elsewhere, beyond storing its records. An "
                     "undo cannot take those writes back, and loading the records again would make them twice.",
                     [ByHand("make a repeat of them harmless, and give the step replay_safe=True")],
                 )
             if edits.unreadable:
                 self.unchecked.append(
-                    f"There is no way to tell whether step {step.name} of {name_of(summary)} wrote elsewhere, outside "
-                    "its writer's table."
+                    f"There is no way to tell whether step {step.name} of {name_of(summary)} wrote elsewhere, beyond "
+                    "storing its records."
                 )
 
     def _note_calls(self, undo: TableUndo) -> None:

@@ -30,8 +30,8 @@ def refuse_if_rows_cannot_be_told(table: WrittenTable) -> None:
     namesake = table.namesake(table.manifests_without_ledger)
     if namesake:
         raise UndoRefused(
-            f"The rows of {table.name_of(namesake)} have the same provenance in {table.rows.table}, so nothing "
-            "tells which are whose.",
+            f"The rows of {table.name_of(namesake)} have the same provenance in {table.rows.table}, so there is no "
+            "way to tell which instance wrote each row.",
             [ByHand("give each job a provenance field of its own")],
         )
     for summary in table.summaries:
@@ -45,7 +45,7 @@ def refuse_if_rows_cannot_be_told(table: WrittenTable) -> None:
             may_have_changed_rows = summary.kept_facts["changed_rows"]
         if may_have_changed_rows or (summary.records and table.rows.target.provenance is None):
             raise UndoRefused(
-                f"The history of {table.name_of(summary)} was purged, so nothing tells what it did to "
+                f"The history of {table.name_of(summary)} was purged, so there is no way to tell what it did to "
                 f"{table.rows.table}."
             )
 
@@ -58,7 +58,9 @@ def refuse_if_built_upon(family: Family, table: WrittenTable, reversals: DiskDic
     user = others.with_rows_in_lists()
     if user:
         raise built_upon(
-            f"{capfirst(table.name_of(user))} has since met rows of {rows.table} as child rows or links.", user
+            f"{capfirst(table.name_of(user))} has since matched rows of {rows.table} as child rows or links of its "
+            "own records.",
+            user,
         )
     if not others.may_exist:
         return
@@ -79,7 +81,8 @@ def refuse_if_built_upon(family: Family, table: WrittenTable, reversals: DiskDic
             purged = purged or others.with_purged_keys()
         if purged:
             raise UndoRefused(
-                f"The history of {table.name_of(purged)} was purged, so nothing tells whether it brought the same rows."
+                f"The history of {table.name_of(purged)} was purged, so there is no way to tell whether it brought "
+                "the same rows."
             )
         if restored:
             _refuse_first(table, others.changing(restored, [], [Kind.RELEASED]), "has since withdrawn")
