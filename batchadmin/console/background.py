@@ -31,7 +31,7 @@ _SECONDS_BETWEEN_NOTES = 0.5
 _SILENCE = timedelta(minutes=1)  # after which a check may have died with its machine
 
 # As JSON. If the other process failed, it has only "refusal". Lists that were stored are named under "downloads".
-Result = dict[str, Any]
+WorkResult = dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +40,7 @@ class Work:
 
     kind: ClassVar[str]
 
-    def do(self, actor: Actor, *, is_in_request: bool) -> Result:
+    def do(self, actor: Actor, *, is_in_request: bool) -> WorkResult:
         """It may be cut short and begun afresh, until it calls `check_progress.end`."""
         raise NotImplementedError
 
@@ -68,7 +68,7 @@ class _TakesLong(BaseException):
     """Not an Exception, so that nothing takes it for an error of the job's code."""
 
 
-def do_if_quick(work: Work, actor: Actor) -> Result | None:
+def do_if_quick(work: Work, actor: Actor) -> WorkResult | None:
     """Does the work, or returns None if it takes long. It has then written nothing, so a process can start it anew."""
     deadline = time.monotonic() + SECONDS_IN_A_REQUEST
 
@@ -129,7 +129,7 @@ def _user_called(name: str) -> Any:
     return users.filter(**{model.USERNAME_FIELD: name}).first() or AnonymousUser()
 
 
-def _do_if_permitted(work: Work, actor: Actor) -> Result:
+def _do_if_permitted(work: Work, actor: Actor) -> WorkResult:
     try:
         work.require_permission()
     except Refusal as refusal:

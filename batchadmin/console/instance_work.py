@@ -9,7 +9,7 @@ from django.shortcuts import redirect
 
 from batchadmin.console import background
 from batchadmin.console.access import ConsoleRequest, actor_of
-from batchadmin.console.background import Result, Work
+from batchadmin.console.background import Work, WorkResult
 from batchadmin.errors import Refusal
 from batchadmin.repository import instances, launch_checks, permitted
 from batchadmin.repository.models import LaunchCheck
@@ -31,7 +31,7 @@ class InstanceWork(Work):
     def require_permission(self) -> None:
         permitted.instance(self.instance_id, self.right)
 
-    def respond(self, request: ConsoleRequest, result: Result, check: LaunchCheck | None) -> HttpResponse:
+    def respond(self, request: ConsoleRequest, result: WorkResult, check: LaunchCheck | None) -> HttpResponse:
         """`check` is given if the result came from another process."""
         raise NotImplementedError
 
@@ -51,5 +51,5 @@ class InstanceWork(Work):
         return redirect("batchadmin:check", self.instance_id, check.pk)
 
 
-def refusal_in(result: Result) -> Refusal | None:
+def refusal_in(result: WorkResult) -> Refusal | None:
     return Refusal.from_data(result["refusal"]) if result.get("refusal") else None

@@ -7,7 +7,7 @@ from django.db import OperationalError
 from django.http import HttpRequest
 
 from batchadmin import errors
-from batchadmin.console.background import Result
+from batchadmin.console.background import WorkResult
 from batchadmin.console.instance_work import DATABASE_IS_BUSY, refusal_in
 from batchadmin.console.refusals import refusal_html
 from batchadmin.operations.bulk import BulkResult
@@ -26,7 +26,7 @@ def refusal_for(error: errors.Refusal | OperationalError) -> errors.Refusal:
     return errors.Refusal(DATABASE_IS_BUSY)
 
 
-def run_operation(operation: Callable[[], str]) -> Result:
+def run_operation(operation: Callable[[], str]) -> WorkResult:
     try:
         return {"message": operation()}
     except errors.NoSuchInstance:
@@ -35,7 +35,7 @@ def run_operation(operation: Callable[[], str]) -> Result:
         return {"refusal": refusal_for(error).as_data()}
 
 
-def report_result(request: HttpRequest, result: Result) -> None:
+def report_result(request: HttpRequest, result: WorkResult) -> None:
     refusal = refusal_in(result)
     if refusal:
         messages.error(request, refusal_html(refusal))

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from batchadmin import operations
-from batchadmin.console.background import Result, Work
+from batchadmin.console.background import Work, WorkResult
 from batchadmin.console.launch import file_look
 from batchadmin.console.launch.asked import Asked
 from batchadmin.console.launch.downloads import Downloads
-from batchadmin.console.launch.outcome import Outcome, Preview
+from batchadmin.console.launch.outcome import LaunchOutcome, Preview
 from batchadmin.console.previews import asks_to_amend, fingerprint_of
 from batchadmin.definition.job import Job
 from batchadmin.definition.parameter_types import to_text
@@ -34,7 +34,7 @@ class LaunchWork(Work):
     job_name: str
     asked: Asked
 
-    def do(self, actor: Actor, *, is_in_request: bool) -> Result:
+    def do(self, actor: Actor, *, is_in_request: bool) -> WorkResult:
         return outcome_of(get_job(self.job_name), self.asked, actor).as_data()
 
     def require_permission(self) -> None:
@@ -45,13 +45,13 @@ class LaunchWork(Work):
         return cls(job_name=fields["job_name"], asked=Asked(**fields["asked"]))
 
 
-def outcome_of(job: Job, asked: Asked, actor: Actor) -> Outcome:
-    outcome = Outcome()
+def outcome_of(job: Job, asked: Asked, actor: Actor) -> LaunchOutcome:
+    outcome = LaunchOutcome()
     if asked.errors:
         return outcome
     try:
         if asked.launches and _is_as_confirmed(job, asked, actor):
-            return Outcome(launched=operations.launch_in_background(asked.confirming_request(job), actor))
+            return LaunchOutcome(launched=operations.launch_in_background(asked.confirming_request(job), actor))
         outcome.has_changed_since = asked.launches
         _add_preview(outcome, job, asked.request(job), asked.team)
     except Refusal as refusal:
@@ -77,7 +77,7 @@ def _is_as_confirmed(job: Job, asked: Asked, actor: Actor) -> bool:
     return not asked.fingerprint or fingerprint_of(valid.findings.effects) == asked.fingerprint
 
 
-def _add_preview(outcome: Outcome, job: Job, request: LaunchRequest, team: str) -> None:
+def _add_preview(outcome: LaunchOutcome, job: Job, request: LaunchRequest, team: str) -> None:
     layout_options = named_layouts.saved_options(job, team, request.given)
     with Downloads() as downloads:
         # Every record of a plain load is a difference, and nobody needs that list.

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from batchadmin.console.launch.outcome import Outcome
+from batchadmin.console.launch.outcome import LaunchOutcome
 from batchadmin.definition.job import LAYOUT, Job
 from batchadmin.definition.parameters import parse_parameters
 from batchadmin.engine.request import LaunchRequest
@@ -27,7 +27,7 @@ def reading_job(job: Job) -> Job | None:
     return next((member for member in job.family if member.file_readers), None)
 
 
-def add_columns(outcome: Outcome, job: Job, request: LaunchRequest, team: str) -> None:
+def add_columns(outcome: LaunchOutcome, job: Job, request: LaunchRequest, team: str) -> None:
     if reading_job(job) is None:
         return
     params = {**request.identity, **request.first_options(team)}

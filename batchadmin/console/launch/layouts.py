@@ -1,6 +1,6 @@
 """Saves the answers of a preview as a named layout."""
 
-from batchadmin.console.launch.outcome import Outcome
+from batchadmin.console.launch.outcome import LaunchOutcome
 from batchadmin.definition.parameter_types import to_text
 from batchadmin.definition.registry import get_job
 from batchadmin.errors import InvalidJobParameters
@@ -14,7 +14,7 @@ from batchadmin.text import quoted
 _NOT_SAVED = (*OPTIONS_OF_ONE_FILE, "encoding", "footer_lines", "totals_rows")
 
 
-def answers_of(outcome: Outcome) -> dict[str, str]:
+def answers_of(outcome: LaunchOutcome) -> dict[str, str]:
     """The file options that were given, and that would hold for the supplier's next file too."""
     manifest = outcome.preview.manifest if outcome.preview else None
     if manifest is None or not manifest.file_options:
@@ -27,7 +27,7 @@ def answers_of(outcome: Outcome) -> dict[str, str]:
     }
 
 
-def save_layout(outcome: Outcome, team: str, name: str, actor: Actor) -> str:
+def save_layout(outcome: LaunchOutcome, team: str, name: str, actor: Actor) -> str:
     name = name.strip()
     if not name or len(name) > SavedLayout.MAX_NAME_LENGTH or not name.isprintable():
         raise InvalidJobParameters(f"Give the layout a name of at most {SavedLayout.MAX_NAME_LENGTH} characters.")

@@ -52,7 +52,7 @@ class Preview:
 
 
 @dataclass(kw_only=True)
-class Outcome:
+class LaunchOutcome:
     launched: int | None = None  # the instance
     preview: Preview | None = None
     refusal: Refusal | None = None
@@ -74,7 +74,7 @@ class Outcome:
         }
 
     @classmethod
-    def from_data(cls, data: Mapping[str, Any]) -> "Outcome":
+    def from_data(cls, data: Mapping[str, Any]) -> "LaunchOutcome":
         parts = {
             "preview": Preview.from_data(data["preview"]) if data.get("preview") else None,
             "refusal": Refusal.from_data(data["refusal"]) if data["refusal"] else None,

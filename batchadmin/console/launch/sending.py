@@ -6,7 +6,7 @@ from django.http import HttpRequest
 
 from batchadmin.console.launch import column_choices
 from batchadmin.console.launch.asked import Asked
-from batchadmin.console.launch.outcome import Outcome
+from batchadmin.console.launch.outcome import LaunchOutcome
 from batchadmin.console.parameter_form import ParameterForm
 from batchadmin.console.previews import asks_to_amend, fingerprint_of
 from batchadmin.items.files.option_fields import merged_columns
@@ -25,7 +25,7 @@ def posted_values(request: HttpRequest) -> dict[str, str]:
 
 
 def asked_in(
-    request: HttpRequest, form: ParameterForm, subject: Asked, earlier: Asked | None, outcome: Outcome
+    request: HttpRequest, form: ParameterForm, subject: Asked, earlier: Asked | None, outcome: LaunchOutcome
 ) -> Asked:
     """`subject` says what the form corrects or mends.
 

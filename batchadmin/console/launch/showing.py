@@ -7,7 +7,7 @@ from batchadmin.console.launch import column_choices
 from batchadmin.console.launch.asked import Asked
 from batchadmin.console.launch.downloads import DIFFERENCES, bad_records_of
 from batchadmin.console.launch.layouts import answers_of
-from batchadmin.console.launch.outcome import Outcome, Preview
+from batchadmin.console.launch.outcome import LaunchOutcome, Preview
 from batchadmin.console.previews import CHANGED_SINCE, RowsPreview
 from batchadmin.console.refusals import PreviewForm, refusal_html
 from batchadmin.definition.job import LAYOUT, Job
@@ -17,7 +17,7 @@ from batchadmin.engine.launch.restart_plan import preview as plan_of
 from batchadmin.ways_forward import ChooseColumns, GiveOption
 
 
-def outcome_context(job: Job, asked: Asked, outcome: Outcome, field_names: Sequence[str]) -> dict[str, Any]:
+def outcome_context(job: Job, asked: Asked, outcome: LaunchOutcome, field_names: Sequence[str]) -> dict[str, Any]:
     buttons = PreviewForm("launch", field_names)
     refusal = outcome.refusal
     choices = column_choices.choices_for(outcome.columns, suggests=outcome.asks_for_columns)

@@ -7,7 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from batchadmin.console.access import ConsoleRequest
-from batchadmin.console.background import Result
+from batchadmin.console.background import WorkResult
 from batchadmin.console.instance_work import InstanceWork
 from batchadmin.console.results import report_result, run_operation
 from batchadmin.operations.table import OPERATIONS, Operation, OperationRequest
@@ -29,11 +29,11 @@ class OperationWork(InstanceWork):
     def right(self) -> Right:
         return OPERATIONS[self.name].right
 
-    def do(self, actor: Actor, *, is_in_request: bool) -> Result:
+    def do(self, actor: Actor, *, is_in_request: bool) -> WorkResult:
         wanted = OperationRequest(self.instance_id, actor, self.attempt)
         return run_operation(partial(OPERATIONS[self.name].perform, wanted, self.posted))
 
-    def respond(self, request: ConsoleRequest, result: Result, check: LaunchCheck | None) -> HttpResponse:
+    def respond(self, request: ConsoleRequest, result: WorkResult, check: LaunchCheck | None) -> HttpResponse:
         report_result(request, result)
         return redirect("batchadmin:instance", self.instance_id)
 

@@ -24,7 +24,7 @@ from batchadmin.console.launch.asked import Asked
 from batchadmin.console.launch.checking import LaunchWork
 from batchadmin.console.launch.downloads import DIFFERENCES, download_response
 from batchadmin.console.launch.layouts import save_layout
-from batchadmin.console.launch.outcome import Outcome
+from batchadmin.console.launch.outcome import LaunchOutcome
 from batchadmin.console.launch.sending import asked_in, posted_values
 from batchadmin.console.launch.showing import outcome_context
 from batchadmin.console.pages import id_in_address, page
@@ -113,7 +113,7 @@ class LaunchPage:
         asked = _asked_in_check(check)
         if check.result is None:
             return self._page(None, check=check, launches=asked.launches, is_silent=background.is_silent(check))
-        outcome = Outcome.from_data(check.result)
+        outcome = LaunchOutcome.from_data(check.result)
         if self._request.htmx:  # the poll has seen it end
             return HttpResponseClientRedirect(self._address_after(check))
         form = self._form()
@@ -132,10 +132,10 @@ class LaunchPage:
     def _receive(self, check: LaunchCheck | None) -> HttpResponseBase:
         request = self._request
         earlier = None
-        outcome = Outcome()
+        outcome = LaunchOutcome()
         if check and check.result:
             earlier = _asked_in_check(check)
-            outcome = Outcome.from_data(check.result)
+            outcome = LaunchOutcome.from_data(check.result)
         if ":differences" in request.POST:
             return download_response(outcome.downloads, DIFFERENCES, self._job.name)
         if ":bad-records" in request.POST:

@@ -13,7 +13,7 @@ from django.urls import reverse
 
 from batchadmin import queries
 from batchadmin.console.access import OPERATE, POST, READ, ConsoleRequest, console_view
-from batchadmin.console.background import Result
+from batchadmin.console.background import WorkResult
 from batchadmin.console.drafts import Draft, draft_in, show_again
 from batchadmin.console.headlines import headline, restart_label
 from batchadmin.console.instance_work import InstanceWork, refusal_in
@@ -69,7 +69,7 @@ class RestartPlanWork(InstanceWork):
     draft: Draft
 
     @reading_once()
-    def do(self, actor: Actor, *, is_in_request: bool) -> Result:
+    def do(self, actor: Actor, *, is_in_request: bool) -> WorkResult:
         options = _changed_options(_drafted_form(self.instance_id, self.draft))
         refusal = check_restart(self.instance_id, options)
         changes = []
@@ -87,7 +87,7 @@ class RestartPlanWork(InstanceWork):
                 "downloads": downloads.save(),
             }
 
-    def respond(self, request: ConsoleRequest, result: Result, check: LaunchCheck | None) -> HttpResponse:
+    def respond(self, request: ConsoleRequest, result: WorkResult, check: LaunchCheck | None) -> HttpResponse:
         return _plan_page(request, self.instance_id, self.draft, result, check)
 
 
@@ -138,7 +138,7 @@ def compare_rows(
         return [], [refusal]
 
 
-def _rows_preview(summary: InstanceSummary, form: ParameterForm, answer: str, result: Result) -> RowsPreview:
+def _rows_preview(summary: InstanceSummary, form: ParameterForm, answer: str, result: WorkResult) -> RowsPreview:
     effects = list(map(Effect.from_data, result["effects"]))
     obstacles = list(map(Refusal.from_data, result["obstacles"]))
     buttons = _buttons(summary.pk, form)
@@ -151,7 +151,7 @@ def _buttons(instance_id: int, form: ParameterForm) -> PreviewForm:
 
 @reading_once()
 def _plan_page(
-    request: ConsoleRequest, instance_id: int, draft: Draft, result: Result, check: LaunchCheck | None
+    request: ConsoleRequest, instance_id: int, draft: Draft, result: WorkResult, check: LaunchCheck | None
 ) -> HttpResponse:
     form = _drafted_form(instance_id, draft)
     changed_options = _changed_options(form)

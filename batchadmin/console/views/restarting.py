@@ -10,7 +10,7 @@ from django.shortcuts import redirect
 
 from batchadmin import operations, queries
 from batchadmin.console.access import OPERATE, POST, ConsoleRequest, actor_of, console_view
-from batchadmin.console.background import Result
+from batchadmin.console.background import WorkResult
 from batchadmin.console.drafts import Draft
 from batchadmin.console.instance_work import InstanceWork
 from batchadmin.console.previews import fingerprint_of
@@ -36,7 +36,7 @@ class RestartWork(InstanceWork):
     accepted_changes: list[str]
     amend: bool
 
-    def do(self, actor: Actor, *, is_in_request: bool) -> Result:
+    def do(self, actor: Actor, *, is_in_request: bool) -> WorkResult:
         if self.fingerprint is not None:
             effects, _ = compare_rows(self.instance_id, self.changed_options, self.draft["answer"])
             if fingerprint_of(effects) != self.fingerprint:
@@ -54,7 +54,7 @@ class RestartWork(InstanceWork):
         )
         return run_operation(start)
 
-    def respond(self, request: ConsoleRequest, result: Result, check: LaunchCheck | None) -> HttpResponse:
+    def respond(self, request: ConsoleRequest, result: WorkResult, check: LaunchCheck | None) -> HttpResponse:
         if result.get("has_changed"):
             return back_to_plan(request, self.instance_id, self.draft | {"has_changed": True})
         report_result(request, result)

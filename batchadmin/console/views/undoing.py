@@ -13,7 +13,7 @@ from django.urls import reverse
 
 from batchadmin import operations, queries
 from batchadmin.console.access import OPERATE, POST, READ, ConsoleRequest, console_view
-from batchadmin.console.background import Result
+from batchadmin.console.background import WorkResult
 from batchadmin.console.drafts import Draft, draft_in, show_again
 from batchadmin.console.instance_work import InstanceWork, refusal_in
 from batchadmin.console.launch.downloads import Downloads
@@ -52,7 +52,7 @@ class UndoPreviewWork(InstanceWork):
     draft: Draft
 
     @reading_once()
-    def do(self, actor: Actor, *, is_in_request: bool) -> Result:
+    def do(self, actor: Actor, *, is_in_request: bool) -> WorkResult:
         instances.get(self.instance_id)  # an unknown instance has no page on which to show a refusal
         with Downloads() as downloads:
             try:
@@ -69,7 +69,7 @@ class UndoPreviewWork(InstanceWork):
                 "downloads": downloads.save(),
             }
 
-    def respond(self, request: ConsoleRequest, result: Result, check: LaunchCheck | None) -> HttpResponse:
+    def respond(self, request: ConsoleRequest, result: WorkResult, check: LaunchCheck | None) -> HttpResponse:
         return _preview_page(request, self.instance_id, self.draft, result, check)
 
 
@@ -79,14 +79,14 @@ class UndoWork(OperationWork):
 
     fingerprint: str | None  # of the preview that was confirmed
 
-    def do(self, actor: Actor, *, is_in_request: bool) -> Result:
+    def do(self, actor: Actor, *, is_in_request: bool) -> WorkResult:
         if self.fingerprint is not None:
             with suppress(Refusal):  # the undo itself meets it again, and logs it
                 if _fingerprint(_plan(self.instance_id)) != self.fingerprint:
                     return {"has_changed": True}
         return super().do(actor, is_in_request=is_in_request)
 
-    def respond(self, request: ConsoleRequest, result: Result, check: LaunchCheck | None) -> HttpResponse:
+    def respond(self, request: ConsoleRequest, result: WorkResult, check: LaunchCheck | None) -> HttpResponse:
         draft: Draft = {"reason": self.posted.get("reason", "")}
         if result.get("has_changed"):
             return _back_to_preview(request, self.instance_id, draft | {"has_changed": True})
@@ -164,7 +164,7 @@ def _confirm_label(plan: UndoPlan) -> str:
 
 @reading_once()
 def _preview_page(
-    request: ConsoleRequest, instance_id: int, draft: Draft, result: Result, check: LaunchCheck | None
+    request: ConsoleRequest, instance_id: int, draft: Draft, result: WorkResult, check: LaunchCheck | None
 ) -> HttpResponse:
     detail = queries.instance_detail(instance_id)
     context: dict[str, Any] = {"changed_since": CHANGED_SINCE if draft.get("has_changed") else ""}
