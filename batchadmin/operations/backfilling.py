@@ -36,7 +36,7 @@ class PlannedSlot:
 def refuse_bad_range(job: Job, first: date, last: date, limit: int) -> None:
     assert job.schedule
     if job.schedule.each:
-        raise InvalidJobParameters(f"{job.name} looks into a drop folder, so it has no slots to skip or backfill.")
+        raise InvalidJobParameters(f"{job.name} watches a drop folder, so it has no slots to skip or backfill.")
     slots.refuse_if_kind_has_changed(job)
     timetable = job.timetable
     start, end = timetable.start_of(first), timetable.end_of(last)
@@ -120,7 +120,7 @@ def backfill(job: Job, actor: Actor, *, first: date, last: date, reason: str = "
         schedules.reopen(job.name, [row.time.key for row in chosen], actor.name)
         outcome = f"{describe_slots(chosen)} will be launched by the scheduler."
         if len(chosen) < len(planned):
-            outcome += f" The range has {len(planned) - len(chosen):,} more that will not."
+            outcome += f" The range also has {counted(len(planned) - len(chosen), 'slot')} that will not be launched."
         actions.record(job.name, "backfill", actor, outcome, reason)
     if state.paused_at:
         return f"{outcome} The schedule is paused."

@@ -153,9 +153,9 @@ def rows_needing_a_person(job: Job, state: str, start: int, limit: int) -> list[
 
 def _next_slot(job: Job) -> SlotTime | None:
     now = timezone.now().astimezone(UTC)
-    settled = set(schedules.slots_of(job.name).filter(key__gte=job.timetable.key_at(now)).values_list("key", flat=True))
+    stored = set(schedules.slots_of(job.name).filter(key__gte=job.timetable.key_at(now)).values_list("key", flat=True))
     for slot in islice(job.timetable.after(now), _FURTHEST_NEXT):
-        if slot.key not in settled and not _will_be_left_out(job, slot):
+        if slot.key not in stored and not _will_be_left_out(job, slot):
             return slot
     return None
 
