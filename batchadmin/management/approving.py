@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from batchadmin.errors import InvalidJobParameters
+from batchadmin.errors import InvalidJobParameters, Refusal
 from batchadmin.management.base import BatchCommand
 from batchadmin.operations import admit_here, approving
 from batchadmin.operations.table import OPERATIONS
@@ -29,10 +29,15 @@ def answer(command: BatchCommand, name: str, options: dict[str, Any]) -> int:
     if options["queue"]:
         outcome = approving.answer_in_background(name, options["id"], reason, actor, options["attempt"])
         command.emit(instance_detail(options["id"]).as_data(), outcome.message)
-        return 0
+        return _exit_code(outcome.follow_up_refusal)
     answered = approving.ANSWERS[name](options["id"], reason, actor, options["attempt"])
     if answered.follow_up is None:
         command.emit(instance_detail(options["id"]).as_data(), answered.message)
-        return 0
+        return _exit_code(answered.refusal)
     command.stderr.write(answered.message, style_func=str)
     return command.run_execution(admit_here(answered.follow_up, answered.actor, answered.action))
+
+
+def _exit_code(follow_up_refusal: Refusal | None) -> int:
+    """The answer has been stored either way, but a script must learn that what should follow it was refused."""
+    return follow_up_refusal.exit_code if follow_up_refusal else 0

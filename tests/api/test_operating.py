@@ -192,6 +192,17 @@ def test_a_refusal_of_the_restart_after_an_approval_is_a_field(api_as, approver,
     assert first["follow_up_refusal"]["message"] == "The input has changed." and again == first
 
 
+@pytest.mark.parametrize("arguments", [["approve", "--queue"], ["decline", "--queue"], ["decline"]], ids=" ".join)
+def test_on_the_command_line_such_a_refusal_sets_the_exit_code(approver, waiting, monkeypatch, manage, arguments):
+    def refuse(*arguments):
+        raise Refusal("It has just changed.")
+
+    monkeypatch.setattr(approving, "hand_over", refuse)
+    monkeypatch.setattr(approving, "abandon", refuse)
+    code, text = manage("batch", *arguments, waiting.instance, "--user", approver.username, "--reason", "Seen")
+    assert code == Refusal.exit_code and "It has just changed." in text
+
+
 def test_requests_beyond_the_limits_are_bad_requests(api, failed):
     assert refusal(api.post(failed + "note/", key="k", note="Hi", attempt=2**31)) == (400, "BadRequest")
     assert refusal(api.unchecked("GET", "/api/instances/?" + "a=1&" * 1001)) == (400, "BadRequest")
