@@ -92,6 +92,10 @@ def test_a_column_can_be_left_out_while_a_doubt_is_open(open_page):
     assert "Unused columns Date" in asked.press("Preview", **{":column:paid_on": ""}).text
 
 
+def test_a_manifest_in_the_address_may_hold_nul(open_page, instance_url):
+    assert "Correct a\\x00b" in open_page(f"{instance_url}correct/?manifest=a%00b").text
+
+
 def test_a_damaged_archive_is_refused_in_words(open_page):
     packed = gzip.compress("\n".join(["Supplier,Amount", *(f"S{n * 7919},{n}" for n in range(500))]).encode())
     assert "cut short" in open_page(PAYMENTS).press("Preview", manifest_id="M", **upload(packed[:1000])).text

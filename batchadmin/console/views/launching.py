@@ -40,6 +40,7 @@ from batchadmin.engine.launch.team_rules import team_of_form
 from batchadmin.errors import InvalidJobParameters, Refusal
 from batchadmin.repository import instances, launch_checks, saved_layouts
 from batchadmin.repository.models import LaunchCheck
+from batchadmin.text import storable
 
 
 @console_view(OPERATE, READ + POST)
@@ -60,7 +61,7 @@ def correct(request: ConsoleRequest, instance_id: int) -> HttpResponseBase:
     if detail.job is None or detail.input is None:
         raise Http404("This instance has no manifest to correct.")
     # The address names a later manifest once a child has been corrected without its parent.
-    old_id = request.GET.get("manifest") or detail.input.manifest_id
+    old_id = storable(request.GET.get("manifest", "")) or detail.input.manifest_id
     return LaunchPage(request, detail.job, suggested_values(detail, old_id), detail.row, corrects=old_id).respond()
 
 
