@@ -9,6 +9,7 @@ from typing import Any
 from django.utils import timezone
 
 from batchadmin.definition.job import Job
+from batchadmin.errors import InvalidJobParameters
 from batchadmin.management.base import EXIT_FAILED, BatchCommand
 from batchadmin.management.foreground import log_to_stderr
 from batchadmin.management.output import schedule_reports
@@ -39,6 +40,8 @@ def run_scheduler(command: BatchCommand, options: dict[str, Any]) -> int:
 
 def schedules_report(options: dict[str, Any]) -> Report:
     if options["job"] is None:
+        if options["first"] or options["last"]:
+            raise InvalidJobParameters("--from and --to list the slots of one job, so give the job's name too.")
         return schedule_reports.schedules_report(schedule_rows(), schedulers())
     job = scheduled_job(options["job"])
     return schedule_reports.schedules_report(schedule_rows([job]), schedulers(), _slots_to_show(job, options))

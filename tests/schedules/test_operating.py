@@ -150,6 +150,8 @@ def test_each_operation_needs_an_operator_of_the_jobs_team(only_own_jobs, user_w
 def test_the_commands_say_what_was_done_and_whether_a_scheduler_is_alive(tick, clock, manage):
     daily(lambda day: None)
     assert "No scheduler has run yet" in manage("batch", "schedules")[1]
+    code, text = manage("batch", "schedules", "--from", "2026-06-01")
+    assert code == 2 and "give the job's name too" in text
     tick("2026-06-01 12:00"), clock("2026-06-02 12:00")
     code, done = manage("batch", "scheduler", "--once", "--json")
     assert (code, [event["kind"] for event in done["events"]]) == (0, ["launched"])
