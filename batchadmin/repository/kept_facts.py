@@ -20,13 +20,16 @@ def of_instance(summary: InstanceSummary) -> dict[str, Any]:
     answers = set(committed.values_list("wrote_elsewhere", flat=True))
     tables = _keyed_tables(summary.job_name)
     has_keys = tables is not None and all(rows.target.provenance for rows in tables) and not summary.is_undone
+    key_steps = []
+    if tables and has_keys:
+        key_steps = [step for rows in tables for step in _key_steps(summary, rows)]
     return {
         "changed_rows": step_history.has_changed_rows(summary.pk),
         "tables": sorted(set(filter(None, committed.values_list("definition__writer_table", flat=True)))),
         "writers": writers.by_step(summary),
         "wrote_elsewhere": _any_of(answers),
         "has_keys": has_keys,
-        "key_steps": [step for rows in tables or () for step in _key_steps(summary, rows)] if has_keys else [],
+        "key_steps": key_steps,
     }
 
 

@@ -23,7 +23,7 @@ def original_of(instance_id: int) -> InstanceSummary:
 
 
 def in_ordered_slots(summary: InstanceSummary) -> list[InstanceSummary]:
-    """Itself and its ancestors, as far as they are slots of a serial job. Of several that share it, the latest."""
+    """Those of the instance and its ancestors that are slots of a serial job. For each job, only the latest slot."""
     serial_jobs = {
         job.name
         for job in all_jobs()
@@ -63,7 +63,7 @@ def later_slot_with_work(job_name: str, key: str, due: datetime, own_ids: Collec
 
 
 def running_child_of(job_name: str, child_names: Collection[str]) -> InstanceSummary | None:
-    """One that was restarted or corrected by itself, and so does not hold its parent's turn."""
+    """A running child of one of the job's slots. One restarted or corrected alone does not hold its parent's turn."""
     for child in InstanceSummary.objects.filter(job_name__in=child_names, status__in=RUNNING):
         if any(each.job_name == job_name for each in in_ordered_slots(original_of(child.pk))):
             return child

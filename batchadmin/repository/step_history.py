@@ -48,7 +48,7 @@ class StepHistory:
 
     @property
     def records_before_resuming(self) -> int:
-        """0 if no record is left to resume at."""
+        """How many records a restart would skip. It is 0 for a partitioned step, and if the input is exhausted."""
         if self.last.checkpoint.exhausted or self.partitions:
             return 0
         return self.last.checkpoint.position
@@ -77,7 +77,7 @@ def history(instance_id: int) -> dict[str, StepHistory]:
 
 @remembered_by_id
 def histories(instance_ids: Collection[int]) -> dict[int, dict[str, StepHistory]]:
-    """Those that are to be shared come with their contexts, which a page shows."""
+    """By instance and step name. Inside `reading_once` they come with their contexts, which a page shows."""
     return _read(instance_ids, with_contexts=read_once.is_active())
 
 
