@@ -7,5 +7,5 @@ from batchadmin.definition.parameters import label_of, shown_value
 
 
 def shown_parameters(job: Job | None, values: Mapping[str, str]) -> list[tuple[str, str]]:
-    fields = {**job.identity_fields, **job.option_fields} if job else {}
+    fields = job.parameter_fields if job else {}
     return [(label_of(name, fields.get(name)), shown_value(fields.get(name), value)) for name, value in values.items()]

@@ -112,7 +112,7 @@ class JobStep(Step):
         return all(self.forwarding(name) == name for name in names)
 
     def _check_forwarded(self, names: Mapping[str, str]) -> None:
-        fields = {**self.job.identity_fields, **self.job.option_fields}
+        fields = self.job.parameter_fields
         for name in names:
             if name not in fields:
                 raise InvalidJobDefinition(

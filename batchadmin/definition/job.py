@@ -90,6 +90,11 @@ class Job:
         declared = {*self.identity, *self.options}
         return {**self.options, **{name: option for name, option in implied.items() if name not in declared}}
 
+    @property
+    def parameter_fields(self) -> Mapping[str, forms.Field]:
+        """Every parameter that a launch can give: the identifying ones, then the options."""
+        return {**self.identity_fields, **self.option_fields}
+
     @cached_property
     def restart_options(self) -> Mapping[str, forms.Field]:
         """The options that a restart may change, because they are not pinned with a manifest."""

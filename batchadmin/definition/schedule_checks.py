@@ -36,7 +36,7 @@ def _problem_with_slots(job: "Job", schedule: Schedule, name: str) -> str | None
 def _problem_with_parameters(job: "Job", schedule: Schedule, automatic: set[str | None]) -> str | None:
     if callable(schedule.parameters):
         return None
-    fields = {**job.identity_fields, **job.option_fields}
+    fields = job.parameter_fields
     for name in schedule.parameters:
         if name not in fields or name == schedule.parameter:
             reason = "each slot gives it" if name in fields else "the job has no such parameter"

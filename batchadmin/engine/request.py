@@ -63,7 +63,7 @@ class LaunchRequest:
         amend: bool = False,
         missing: str | None = None,
     ) -> "LaunchRequest":
-        _refuse_unknown(job, given, {**job.identity_fields, **job.option_fields})
+        _refuse_unknown(job, given, job.parameter_fields)
         if next_run:
             if job.manifest or RUN_ID in given:
                 named_by = job.manifest.id if job.manifest else RUN_ID

@@ -37,7 +37,7 @@ def enqueue(
     No permission is checked.
     """
     request = LaunchRequest.from_python(job, corrects=corrects, mends=mends, amend=amend, missing=missing, **parameters)
-    if "actor" in {**request.job.identity_fields, **request.job.option_fields}:
+    if "actor" in request.job.parameter_fields:
         raise InvalidJobParameters(
             f"{request.job.name} has a parameter named actor, but enqueue() uses that name for the user who launches; "
             "rename the parameter, or use launch()."

@@ -23,7 +23,7 @@ _SCHEMAS: dict[type, Schema] = {
 
 
 def parameters_schema(job: Job) -> Schema:
-    fields = {**job.identity_fields, **job.option_fields}
+    fields = job.parameter_fields
     properties = {name: _schema(name, field) for name, field in fields.items()}
     # An upload, the next run_id or the import that is mended can stand in for these.
     sources = [name for name, field in fields.items() if isinstance(field, SourceField)]

@@ -69,7 +69,7 @@ class _Launch:
 
     def _given(self) -> dict[str, str]:
         job = self._job
-        fields = {**job.identity_fields, **job.option_fields}
+        fields = job.parameter_fields
         filled_in = [RUN_ID] if self._fields.get("next") else []
         if "mends" in self._fields:  # those of its import apply
             filled_in += job.own_settings

@@ -117,8 +117,7 @@ def _get(name: str, reply: Description, *parameters: Description) -> Description
 
 
 def _launch(job: Job) -> Description:
-    fields = {**job.identity_fields, **job.option_fields}
-    uploads = {name: _BYTES for name, field in fields.items() if isinstance(field, SourceField)}
+    uploads = {name: _BYTES for name, field in job.parameter_fields.items() if isinstance(field, SourceField)}
     replies = {"200": _json("With `plan`, what would happen.", "Plan"), "202": _outcome("It has been launched.")}
     method = _method(f"launch_{job.name}", f"Launch {job.name}. {job.description}".strip(), replies, [_KEY])
     parameters = parameters_schema(job)
