@@ -1,7 +1,6 @@
-"""The jobs of the campaign. Three write to a table without a key, so that a doubled record shows."""
+"""The jobs of the part that loads files. Three write to a table without a key, so that a doubled record shows."""
 
 import time
-from dataclasses import dataclass
 
 from django import forms
 from django.db import InterfaceError, OperationalError
@@ -25,6 +24,7 @@ from batchadmin import (
 from batchadmin.models import Amendment, Reject
 from jobs.models import Payment, Receipt
 from jobs.samples import write_receipts
+from tests.chaos.rounds import Scenario
 from tests.sandbox.models import Entry
 from tests.support import reader_of, write_entries
 
@@ -89,17 +89,6 @@ split = register(
         ],
     )
 )
-
-
-@dataclass(frozen=True)
-class Scenario:
-    name: str
-    command: list[str]
-    before: list[str] | None = None  # a command that runs first, undisturbed
-
-    @property
-    def job(self):
-        return self.command[1]
 
 
 def scenarios(folder, target):

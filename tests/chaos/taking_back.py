@@ -2,9 +2,7 @@
 
 import itertools
 import json
-import random
 import signal
-import sys
 import time
 from collections import Counter
 from dataclasses import dataclass
@@ -13,8 +11,9 @@ from django.db.models import Count, Sum
 
 from batchadmin.models import Amendment, InstanceSummary, JobExecution, StepExecution, SyncMark
 from tests.chaos.changes import BEGAN_WRITING, CHANGES, CHUNK_SIZE, DIE_AFTER_STEP
-from tests.chaos.database import check_all_is_closed, empty_tables
-from tests.chaos.workers import FINISHED, Process
+from tests.chaos.database import check_all_is_closed
+from tests.chaos.part import KILL, Part
+from tests.chaos.workers import FINISHED, PATIENCE
 
 MANIFEST_ID = "change"
 MOST_KILLS_OF_A_RUN = 6
@@ -29,36 +28,20 @@ class CleanRun:
     progress: int
 
 
-class TakingBack:
-    def __init__(self, home, options):
-        self.home = home
-        self.options = options
-        self.log = home / "round.log"
-        self.chance = random.Random(options.seed)
-        self.tally = Counter()
-        self.worker = None
-
-    def run(self):
-        try:
-            for self.change in CHANGES:
-                self.run_rounds()
-        except BaseException:
-            print(self.log.read_text(errors="replace")[-6000:], file=sys.stderr)
-            raise
-        finally:
-            if self.worker:
-                self.worker.signal(signal.SIGKILL)
-        return self.tally
-
+class TakingBack(Part):
     def run_rounds(self):
+        for self.change in CHANGES:
+            self.run_rounds_of_change()
+
+    def run_rounds_of_change(self):
         name = self.change.name
         self.run_clean()
-        kills_wanted = self.tally["kill -9 of a change or an undo"] + self.options.kills / len(CHANGES)
+        kills_wanted = self.faults[KILL] + self.options.kills / len(CHANGES)
         for tries in itertools.count(1):
             self.play_round()
-            has_struck_undo = self.change.step.atomic or self.tally[f"half done: undo of {name}"]
-            has_struck_both = self.tally[f"half done: {name}"] and has_struck_undo
-            if has_struck_both and self.tally["kill -9 of a change or an undo"] >= kills_wanted:
+            has_struck_undo = self.change.step.atomic or self.events[f"half done: undo of {name}"]
+            has_struck_both = self.events[f"half done: {name}"] and has_struck_undo
+            if has_struck_both and self.faults[KILL] >= kills_wanted:
                 break
             assert has_struck_both or tries < MOST_TRIES, f"{name}: no kill left the work half done"
         if not self.change.step.atomic:
@@ -100,7 +83,7 @@ class TakingBack:
         self.kill_until_complete(self.kill_the_undo)
         self.finish(self.undo_command, is_watched=self.change.step.atomic)
         self.compare(self.undone)
-        self.tally["changes and undos equal to a clean run"] += 2
+        self.events["changes and undos equal to a clean run"] += 2
 
     def undo_half_a_change(self):
         """The undo finds the change's worker dead, and must take back just what that had committed."""
@@ -118,11 +101,10 @@ class TakingBack:
         self.compare(self.before, ["rows", "marks"])
         restored = self.check_archive(self.instance().undo_id)["restored"]
         self.require(restored == changes, f"the undo archived {restored} restored rows of {changes}")
-        self.tally["half-done changes that were undone"] += 1
+        self.events["half-done changes that were undone"] += 1
 
     def reset(self):
-        self.log.write_text("")
-        empty_tables()
+        super().reset()
         for number, records in enumerate(self.change.earlier):
             self.require(self.start(self.runjob(number, records)).finish() == 0, "an earlier load failed")
         rows = self.change.model.objects.all()
@@ -145,7 +127,7 @@ class TakingBack:
         return ["batch", "undo", self.instance().pk, "--reason", "It was the wrong file."]
 
     def start(self, command):
-        self.worker = Process(self.log, *command)
+        self.worker = super().start(*command)
         return self.worker
 
     def finish(self, make_command, is_watched=False):
@@ -178,7 +160,7 @@ class TakingBack:
         instance = self.instance()
         if instance and instance.status == "COMPLETED":
             return True
-        self.tally[f"half done: {self.change.name}"] += is_half_done
+        self.events[f"half done: {self.change.name}"] += is_half_done
         return False
 
     def kill_the_undo(self):
@@ -202,7 +184,7 @@ class TakingBack:
         is_half_done = self.kill_between_chunks(command, self.clean_undo)
         if InstanceSummary.objects.get(pk=undo_id).status == "COMPLETED":
             return True
-        self.tally[f"half done: undo of {self.change.name}"] += is_half_done
+        self.events[f"half done: undo of {self.change.name}"] += is_half_done
         return False
 
     def kill_between_chunks(self, command, clean):
@@ -230,7 +212,7 @@ class TakingBack:
     def kill(self):
         was_running = self.worker.kill()
         self.require(was_running or self.worker.code in FINISHED, f"a run exited with {self.worker.code}")
-        self.tally["kill -9 of a change or an undo"] += was_running
+        self.faults[KILL] += was_running
         return was_running
 
     def wait_for_progress(self, more):
@@ -239,7 +221,7 @@ class TakingBack:
 
     def wait_until(self, condition, is_watched=False):
         """Or until the worker ends."""
-        deadline = time.monotonic() + 120
+        deadline = time.monotonic() + PATIENCE
         while self.worker.wait(0.005) is None and not condition():
             self.require(time.monotonic() < deadline, "a run hangs")
             if is_watched:
@@ -262,7 +244,7 @@ class TakingBack:
 
     def check_view(self):
         self.require(self.view() in self.views, "a reader saw the table half changed")
-        self.tally["reads during an atomic sync"] += 1
+        self.events["reads during an atomic sync"] += 1
 
     def state(self):
         rows = [self.comparable(row) for row in self.change.model.objects.values()]
