@@ -13,14 +13,16 @@ from batchadmin.repository.models import Checkpoint, Manifest
 from batchadmin.ways_forward import OpenInstance, Restart
 
 
-def rows_of(job: Job, manifest_ids: Sequence[str], step: str | None, *, with_shared: bool) -> QuerySet:
+def rows_of(
+    job: Job, manifest_ids: Sequence[str], step: str | None, *, with_shared: bool, for_undo: bool = False
+) -> QuerySet:
     rows = _table_of(job, step)
     found = [manifest for manifest_id in manifest_ids for manifest in manifests.with_id([job], manifest_id)]
     chains = {chain[0].pk: chain for chain in map(manifests.chain, found)}.values()
     members = [manifest for chain in chains for manifest in chain]
     for manifest in members:
         summary = manifest.instance.summary
-        if summary.undo_id and not summary.is_undone:
+        if summary.undo_id and not summary.is_undone and not for_undo:
             raise ManifestUndone(
                 f"Manifest {manifest} is being undone.",
                 [Restart(summary.undo_id, wording="finish instance {instance} first")],

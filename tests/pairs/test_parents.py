@@ -2,8 +2,13 @@
 
 from dataclasses import replace
 
+from django.db import models
+
 from batchadmin import (
+    ChunkStep,
     JobStep,
+    ModelWriter,
+    QuerySetReader,
     Split,
     forward,
     launch,
@@ -61,3 +66,18 @@ def test_the_children_of_a_split_are_corrected_and_undone_together(make_model, c
     assert keyed.rows() == keyless.rows() == [("a", 1), ("b", 2), ("d", 1)]
     assert undo(correction.instance, reason="Wrong file.").status == "COMPLETED"
     assert (keyed.everything(), keyless.everything()) == before
+
+
+def test_a_step_that_copies_the_rows_of_its_manifest_is_undone_with_them(books, make_model):
+    shop = books()
+    copies = make_model(code=models.CharField(max_length=20, unique=True), manifest=models.CharField(max_length=20))
+    reader = QuerySetReader(lambda run: run.rows_of(shop.job, [run.params["manifest_id"]], "load").values("pk", "code"))
+    writer = ModelWriter(copies, key="code", provenance="manifest")
+    copy = ChunkStep("copy", reader=reader, processor=lambda row, run: {"code": row["code"]}, writer=writer)
+    shop.job = deployed(shop.job, steps=[*shop.job.steps, copy])
+    shop.load("Mon", "a,1")
+    tuesday = shop.load("Tue", "b,1")
+    assert tuesday.status == "COMPLETED", tuesday.error
+    result = undo(tuesday.instance, reason="Wrong file.")
+    assert result.status == "COMPLETED", result.error
+    assert shop.rows("code") == list(copies.objects.values_list("code", flat=True)) == ["a"]

@@ -49,6 +49,7 @@ class RunState:
     team: str = NO_TEAM
 
     is_dry_run: bool = False
+    is_judged_for_undo: bool = False  # so it may select the rows of a manifest that is being undone
     has_opened_source: bool = False
     has_used_rows_of: bool = False
     unchanged_records: Container[int] = ()  # by number, those of a correction that equal a row without a key
@@ -154,7 +155,7 @@ class Run:
         job = get_job(job) if isinstance(job, str) else job
         ids = [manifest_ids] if isinstance(manifest_ids, str) else manifest_ids
         with self.state.reading_history():
-            return rows_of(job, ids, step, with_shared=with_shared)
+            return rows_of(job, ids, step, with_shared=with_shared, for_undo=self.state.is_judged_for_undo)
 
     def totals(self, step: str) -> Counts:
         """What a step has committed, over all attempts since it last started from zero."""

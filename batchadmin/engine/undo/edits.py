@@ -148,6 +148,7 @@ class EditCheck(ExitStack):
 
     def _scan(self, summary: InstanceSummary, step: ChunkStep) -> InputScan:
         run = run_of(summary, step.name).as_dry_run()
+        run.state.is_judged_for_undo = True
         scan = self.enter_context(InputScan(step, run, keeps_names=True))
         if run.state.manifest is None:
             self.unreadable = f"{summary.job_name} pins no input"
