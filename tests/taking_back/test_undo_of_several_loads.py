@@ -9,7 +9,7 @@ from django.db import models
 
 from batchadmin import ChunkStep, JobStep, ModelWriter, Sync, UndoRefused, launch, register, undo
 from batchadmin.definition import registry
-from batchadmin.models import SyncMark
+from batchadmin.models import InstanceSummary, SyncMark
 from batchadmin.repository import instance_state
 from batchadmin.repository.purging import KINDS
 from batchadmin.retention import purge
@@ -180,6 +180,8 @@ class TestAfterADeploy:
         purge_everything()
         writer = ModelWriter(books.model, key="code", provenance="batch")
         deployed(books.job, steps=[replace(books.job.steps[0], writer=writer)])
+        refused(books, result, "had another provenance")
+        InstanceSummary.objects.update(kept_facts=None)  # as the first release purged
         refused(books, result, "No row .* has the provenance")
 
 

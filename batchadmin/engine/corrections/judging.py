@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from batchadmin import check_progress
 from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.engine.chunks.reject_limit import may_set_aside
-from batchadmin.engine.corrections import keyed_rows, keyless_rows, mends, related_rows, sync
+from batchadmin.engine.corrections import earlier_writers, keyed_rows, keyless_rows, mends, related_rows, sync
 from batchadmin.engine.corrections.comparison import Comparison, reads_mended_rejects
 from batchadmin.engine.corrections.new_parents import may_find_its_parent
 from batchadmin.engine.corrections.records import count_records
@@ -46,6 +46,7 @@ def judge(
         is_amendable = writer.manifest_rows is not None and writer.has_natural_key
         check_progress.begin("Comparing the records with the table")
         comparison.scan.read(comparison.ancestor_ids if is_amendable else (), raise_if_stopping, on_chunk=on_chunk)
+        earlier_writers.refuse_if_rows_cannot_be_found(comparison)
         related_rows.include_lists(comparison)
         if comparison.ancestors and writer.has_natural_key:
             keyed_rows.find_missing_rows(comparison)

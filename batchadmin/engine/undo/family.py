@@ -7,15 +7,23 @@ from functools import cached_property
 from typing import NoReturn
 
 from batchadmin.definition.chunk_step import ChunkStep
-from batchadmin.definition.external import WITH_OUTSIDE_CALLS, ExternalStep
+from batchadmin.definition.external import ExternalStep
 from batchadmin.definition.registry import all_jobs, get_job
 from batchadmin.definition.steps import TaskStep
-from batchadmin.engine.chunks.step_definitions import WRITER
 from batchadmin.engine.stored_rows.descriptions import name_of
 from batchadmin.engine.stored_rows.other_loads import run_of
 from batchadmin.errors import UndoRefused
 from batchadmin.items.tables.table_rows import TableRows
-from batchadmin.repository import external_calls, instances, loads, manifests, permitted, relatives, step_history
+from batchadmin.repository import (
+    external_calls,
+    instances,
+    loads,
+    manifests,
+    permitted,
+    relatives,
+    step_history,
+    writers,
+)
 from batchadmin.repository.models import InstanceSummary, Manifest
 from batchadmin.repository.purging import HISTORY
 from batchadmin.text import counted
@@ -132,8 +140,8 @@ class Family:
     def refuse_unless_writers_can_undo(self) -> None:
         for summary in self.members:
             known = {step.name: step for step in get_job(summary.job_name).chunk_steps}
-            for name in _steps_that_stored_records(summary):
-                _refuse_unless_it_can_undo(summary, name, known.get(name))
+            for name, recorded in _steps_that_stored_records(summary).items():
+                _refuse_unless_it_can_undo(summary, name, known.get(name), recorded)
 
     def what_stays(self) -> Iterator[str]:
         """Sentences about the work that cannot be taken back."""
@@ -159,22 +167,17 @@ def _paths(summary: InstanceSummary, step: ChunkStep) -> str:
     return ""
 
 
-def _steps_that_stored_records(summary: InstanceSummary) -> list[str]:
-    if HISTORY in summary.purged:
-        return [step.name for step in get_job(summary.job_name).chunk_steps if summary.records]
-    names = []
-    for name, past in step_history.history(summary.pk).items():
-        runs = [past]
-        while runs[-1].earlier_run:
-            runs.append(runs[-1].earlier_run)
-        stored = any(each.totals.written or each.totals.amended for each in runs)
-        stored = stored or step_history.has_changed_rows(summary.pk, name)
-        if stored and not past.last.checkpoint.kind.endswith(WITH_OUTSIDE_CALLS):
-            names.append(name)
-    return names
+def _steps_that_stored_records(summary: InstanceSummary) -> dict[str, writers.Facts]:
+    """Where a purge has left no record of them, it may have been any."""
+    known = writers.by_step(summary)
+    if known is not None:
+        return known
+    return {step.name: None for step in get_job(summary.job_name).chunk_steps if summary.records}
 
 
-def _refuse_unless_it_can_undo(summary: InstanceSummary, name: str, step: ChunkStep | None) -> None:
+def _refuse_unless_it_can_undo(
+    summary: InstanceSummary, name: str, step: ChunkStep | None, recorded: writers.Facts
+) -> None:
     def refuse(problem: str, advice: str) -> NoReturn:
         raise UndoRefused(f"Step {name} of {name_of(summary)} {problem}.", [ByHand(advice)])
 
@@ -191,8 +194,6 @@ def _refuse_unless_it_can_undo(summary: InstanceSummary, name: str, step: ChunkS
             "writes to another database, where a crash during an undo could lose the archive of its rows",
             "change those rows in that database yourself",
         )
-    past = step_history.history(summary.pk).get(name)
-    recorded = (past.last.checkpoint.definition if past else None) or {}
-    for fact, value in rows.definition.items():
-        if recorded.get(WRITER + fact, value) != value:
-            refuse(f"had another {fact} when it ran", "put its writer back as it was")
+    fact = writers.first_difference(recorded, rows.definition)
+    if fact:
+        refuse(f"had another {fact} when it ran", "put its writer back as it was")
