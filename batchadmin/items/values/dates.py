@@ -29,7 +29,7 @@ _DAY_OR_MONTH_FIRST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4})", _FLAGS)
 _SHORT_YEAR = re.compile(r"(?P<rest>\d\d?[-/. ](?:(?P<number>\d\d?)|[a-z]+)[-/. ])(?P<year>\d\d)", _FLAGS)
 _CLOCK = re.compile(
     r"(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:\.\d{1,6})?)?)(?:(?<=\.\d{6})0+)?"
-    r" ?(?P<half>[ap]m)? ?(?P<zone>Z|[-+]\d\d(?::?\d\d)?)?",
+    r" ?(?P<half>[ap]m)? ?(?P<zone>Z|[-+]\d\d(?::?[0-5]\d)?)?",
     _FLAGS,
 )
 _BEFORE_CLOCK = re.compile(r"[T ](?=\d\d?:)")

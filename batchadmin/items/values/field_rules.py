@@ -14,6 +14,7 @@ _RULES: dict[type, type[ValueRule]] = {
     models.FilePathField: rules.TextRule,
     models.BinaryField: rules.BinaryRule,
     models.DurationField: rules.DurationRule,
+    models.UUIDField: rules.UuidRule,
     models.DecimalField: rules.DecimalRule,
     models.IntegerField: rules.IntegerRule,
     models.FloatField: rules.FloatRule,

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from datetime import date, timedelta
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from django.db import models
@@ -27,6 +27,8 @@ def _parse_json(text: str, parse_float: Callable[[str], Any]) -> Any:
         return json.loads(text, parse_float=parse_float, object_pairs_hook=unique_keys)
     except json.JSONDecodeError:
         raise ValueError("is not JSON") from None
+    except InvalidOperation:
+        raise ValueError("has a number whose exponent is too large") from None
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
 
@@ -178,6 +180,8 @@ class RangeRule(ElementsRule):
         if isinstance(value, list | tuple) and len(value) == 2:
             return make_range(*value)
         if isinstance(value, dict) and value and value.keys() <= {"lower", "upper", "bounds", "empty"}:
+            if not isinstance(value.get("empty", False), bool):  # even "no" would make the range empty
+                raise ValueError('has something other than true or false for "empty"')
             return make_range(**value)
         raise ValueError('is not a range, such as [1, 5] or {"lower": 1, "upper": 5, "bounds": "[]"}')
 

@@ -22,13 +22,16 @@ from django.utils import timezone, translation
 from batchadmin.errors import BadValue
 from batchadmin.items.values.custom_fields import hides_values, overrides, without_value
 from batchadmin.items.values.dates import as_instant, parse_date, parse_datetime, parse_time
-from batchadmin.items.values.numbers import currencies_of, parse_number
+from batchadmin.items.values.numbers import currencies_of, number_readings, parse_number
 from batchadmin.text import quoted
 
 _TRUE_WORDS = {"true", "t", "yes", "y", "on", "1"}
 _FALSE_WORDS = {"false", "f", "no", "n", "off", "0"}
 _PLAIN_TYPES = (str, int, float, Decimal, date, time, timedelta, bytes, list, dict)
 
+_UUID = re.compile(r"(urn:)?(uuid:)?[-{}0-9a-fA-F]+")
+_PART_OF_A_MICROSECOND = re.compile(r"[.,]\d{6}0*[1-9]")
+_LONGEST_DURATION = timedelta(microseconds=2**63 - 1)  # SQLite stores a count of microseconds
 UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
 HAS_UNSTORABLE = "has a NUL or another character that cannot be stored"
 
@@ -277,6 +280,20 @@ class BooleanRule(ValueRule):
     def _parse(self, text: str, input_format: InputFormat) -> Any:
         return parse_boolean(text)
 
+    def _fit(self, value: Any) -> Any:
+        if isinstance(value, list | tuple | dict):  # Django would take an empty one for None
+            raise ValueError("is not true or false")
+        return super()._fit(value)
+
+
+class UuidRule(ValueRule):
+    def _fit(self, value: Any) -> Any:
+        # Python reads the digits as it does any number, so it would take True, a leading 0x, or _ in place of a digit.
+        is_garbled = isinstance(value, bool) or (isinstance(value, str) and not _UUID.fullmatch(value))
+        if is_garbled and not self.has_own_to_python:
+            raise ValueError("is not a valid UUID")
+        return super()._fit(value)
+
 
 class DateRule(ValueRule):
     def _parse(self, text: str, input_format: InputFormat) -> Any:
@@ -313,12 +330,22 @@ class DurationRule(ValueRule):
     def _parse(self, text: str, input_format: InputFormat) -> Any:
         if text.count(":") == 1:
             raise ValueError("could be hours or minutes; write it as H:MM:SS")
+        if text.lstrip("-+") in ("P", "PT"):  # Django would read these as zero
+            raise ValueError("is not a duration")
+        if _PART_OF_A_MICROSECOND.search(text):
+            raise ValueError("has more than 6 decimal places")
+        # Django takes either mark for a decimal mark, and would read 1,234 seconds as little more than one.
+        if len(set(number_readings(text).values())) > 1 and (input_format.decimal_mark or ".") not in text:
+            raise ValueError("could have a thousands mark or a decimal mark; write it as H:MM:SS")
         return text
 
     def _fit(self, value: Any) -> Any:
         if not isinstance(value, str | timedelta):
             raise ValueError(f"is a {type(value).__name__}, not a duration")
-        return super()._fit(value)
+        length = super()._fit(value)
+        if isinstance(length, timedelta) and abs(length) > _LONGEST_DURATION:
+            raise ValueError(f"is longer than {_LONGEST_DURATION.days:,} days")
+        return length
 
 
 class BinaryRule(ValueRule):

@@ -124,6 +124,8 @@ def _has_a_bad_amount(row: Sequence[str], check: RowCheck) -> bool:
 def _is_plainly_a_footer(row: Sequence[str], check: RowCheck, *, is_set_apart: bool) -> bool:
     if reads_as_a_footer(row):
         return True
+    if not _text_of(row):  # it had only null markers
+        return False
     position, text = next((position, cell.strip()) for position, cell in enumerate(row) if cell.strip())
     words = len(_WORD.findall(text))
     if is_set_apart and words > 2:

@@ -15,7 +15,7 @@ from batchadmin.items.files.questions import answer
 from batchadmin.items.files.record_types import span_of
 from batchadmin.items.files.records import MAX_COLUMNS, is_empty, too_many_columns
 from batchadmin.items.values.dates import date_readings
-from batchadmin.items.values.rules import DateRule, DecimalRule, NumberRule, ValueRule
+from batchadmin.items.values.rules import UNSTORABLE, DateRule, DecimalRule, NumberRule, ValueRule
 from batchadmin.text import quoted
 from batchadmin.ways_forward import ByHand, ChooseColumns, WayForward
 
@@ -81,6 +81,12 @@ class Header(Row):
             "has_header": self.last_line > 0,
         }
         layout = Layout(**{**own, **facts})
+        unstorable = [heading for heading in layout.header if UNSTORABLE.search(heading)]
+        if unstorable:  # the header is stored with the manifest
+            raise UnreadableInput(
+                f"The heading {quoted(unstorable[0])} has a NUL or another character that cannot be stored.",
+                [ByHand("remove that character"), ByHand("name the file's encoding, if it is one such as utf-16")],
+            )
         return layout.leaving_out("title", (Line(row.last_line, row.cells) for row in self.titles))
 
 

@@ -1,0 +1,26 @@
+"""Files that no tidy sender would write. Each is read, or refused with its cause."""
+
+import pytest
+
+from tests.files.support import paid, rejects
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "supplier,amount,no\0te\nAcme,1.50,x\n",
+        "supplier,amount\nAcme,1.50\n".encode("utf-16-le"),
+        '{"supplier": "Acme", "amount": 1.5, "\\u0000": 1}\n',
+        '{"supplier": "Acme", "amount": 1.5, "\\ud800": 1}\n',
+    ],
+    ids=["NUL", "UTF-16 without a mark", "NUL in a key", "half a character in a key"],
+)
+def test_a_heading_that_cannot_be_stored_refuses_the_file(files, content):
+    files.asks(content, "heading .* cannot be stored")
+
+
+@pytest.mark.parametrize("last_line", ["NULL,NULL", '="",'])
+def test_a_last_row_that_only_stands_for_empty_cells_is_a_reject(files, last_line):
+    files.loads(f"supplier,amount\nAcme,1.50\n{last_line}\n", null_marker="NULL", max_rejects=1)
+    assert paid() == (1, "1.50")
+    assert rejects("record") == [2]
