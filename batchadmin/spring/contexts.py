@@ -82,7 +82,7 @@ def _class_counter() -> Any:
                 raise _TooMuch
             return super().create_instance(classdesc)
 
-    return ClassCounter()
+    return ClassCounter()  # type: ignore[no-untyped-call]
 
 
 def _as_json(value: Any) -> str:

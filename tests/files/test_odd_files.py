@@ -3,6 +3,7 @@
 import pytest
 
 from tests.files.support import paid, rejects
+from tests.items.workbooks import number, row, shared, text, write_workbook
 
 
 @pytest.mark.parametrize(
@@ -24,3 +25,9 @@ def test_a_last_row_that_only_stands_for_empty_cells_is_a_reject(files, last_lin
     files.loads(f"supplier,amount\nAcme,1.50\n{last_line}\n", null_marker="NULL", max_rejects=1)
     assert paid() == (1, "1.50")
     assert rejects("record") == [2]
+
+
+def test_a_cell_cannot_count_shared_texts_from_the_end(files):
+    rows = [row(text("supplier"), text("amount")), row(shared(-1), number(1.5))]
+    workbook = write_workbook(files.folder / "book.xlsx", rows, strings=["<si><t>Acme</t></si>"])
+    files.asks(workbook.read_bytes(), "no shared text -1")

@@ -35,6 +35,8 @@ def read(field, text, mark="."):
         (models.JSONField(), "1e99999999999999999999", "exponent"),
         (ArrayField(models.FloatField()), "[1e99999999999999999999]", "exponent"),
         (IntegerRangeField(), '{"lower": 1, "empty": "no"}', "true or false"),
+        (IntegerRangeField(), '{"upper": 2147483647, "bounds": "[]"}', "past the largest"),
+        (IntegerRangeField(), '{"lower": 2147483647, "bounds": "()"}', "past the largest"),
     ],
 )
 def test_it_is_rejected(field, text, cause):

@@ -9,7 +9,7 @@ from typing import Any
 from django.db import models
 
 from batchadmin.errors import BadValue
-from batchadmin.items.values.rules import HAS_UNSTORABLE, UNSTORABLE, InputFormat, ValueRule, exact_float
+from batchadmin.items.values.rules import HAS_UNSTORABLE, UNSTORABLE, InputFormat, IntegerRule, ValueRule, exact_float
 
 MAX_DEPTH = 100
 
@@ -171,6 +171,9 @@ class RangeRule(ElementsRule):
             closing = ")"
         if lower is not None and upper is not None and lower >= upper and opening + closing != "[]":
             return make_range(empty=True)
+        bounds = [bound for bound in (lower, upper) if bound is not None]
+        if bounds and isinstance(self._element_rule, IntegerRule) and not self._element_rule.has_room_for(bounds):
+            raise ValueError("needs a bound past the largest number that the field can store")
         return make_range(lower, upper, opening + closing)
 
     def _as_range(self, value: Any) -> Any:

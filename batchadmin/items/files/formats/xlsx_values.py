@@ -53,6 +53,8 @@ class CellValues:
         return Cell(value, data_type, number_format, bool(formula_tag), saved_result)
 
     def shared_text(self, index: str) -> str:
+        if "-" in index:  # Python would count from the end, and give some other cell's text
+            raise ValueError(f"there is no shared text {index}")
         return self._shared_text[int(index)]
 
     def own_text(self, text: str) -> str:
