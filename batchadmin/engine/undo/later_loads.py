@@ -119,7 +119,8 @@ def _refuse_if_synced_since(table: WrittenTable, others: OtherLoads) -> None:
         sync = load.step.chunk_writer.sync
         scope = sync.rows(run_of(summaries[load.instance_id], load.step.name)) if sync else None
         for summary, later in others.syncing(scope):
-            if later is None or later.came_after(load.began):
+            came_after = later.came_after(load.began) if later else summary.updated_at.timestamp() >= load.began.at
+            if came_after:
                 raise built_upon(f"The same rows have since been synced by {table.name_of(summary)}.", summary)
 
 
