@@ -67,7 +67,10 @@ def may_begin_with_its_year(text: str) -> bool:
 
 
 def _with_century(day: str, latest_year: int | None) -> str:
-    """Up to `latest_year`, the other reading of a two-digit year is about a century ago. After it, both are likely."""
+    """Writes a two-digit year in full.
+
+    Up to `latest_year` it means this century, since the other reading is about a century ago. A later one is refused.
+    """
     found = _SHORT_YEAR.fullmatch(day)
     if not found:
         return day
@@ -82,7 +85,7 @@ def _split(text: str) -> tuple[str, str]:
 
 
 def without_clocks(texts: Sequence[str]) -> Sequence[str]:
-    """Many moments fall on one day, which then need be looked at only once."""
+    """The texts without their times of day. Many then become equal, and need be looked at only once."""
     joined = "\0".join(texts)
     if ":" not in joined or joined.count("\0") >= len(texts):
         return texts

@@ -52,7 +52,7 @@ class InputFormat:
     date_order: str | None = None
     decimal_mark: str | None = None
     latest_year: int | None = None  # that a two-digit year can stand for
-    signs_are_checked: bool = False  # whether someone has seen to it that currency signs agree
+    signs_are_checked: bool = False  # whether the caller checks currency signs, so that they may be dropped
     keeps_padding: bool = False  # around text
     has_hex_bytes: bool = False  # rather than base64
     reads_labels: bool = False  # whether a choice may be given by its label
@@ -140,7 +140,7 @@ class ValueRule:
 
     @cached_property
     def _choices_by_label(self) -> dict[str, Any]:
-        """In the site's language and as written, whatever language is active. A label of two choices is left out."""
+        """The choices by their labels, both untranslated and in the site's language. A shared label is left out."""
         values = defaultdict(list)
         for language in (settings.LANGUAGE_CODE, None):
             with translation.override(language):
@@ -245,7 +245,7 @@ class DecimalRule(NumberRule):
 class IntegerRule(NumberRule):
     @property
     def _range(self) -> tuple[int, int]:
-        """The standard one, since SQLite's own are wider than PostgreSQL's."""
+        """Django's standard range for the field. SQLite's own is wider, but a value must fit on every database."""
         return BaseDatabaseOperations.integer_field_ranges[self.typed_by.get_internal_type()]
 
     def has_room_for(self, numbers: Sequence[int]) -> bool:

@@ -47,7 +47,7 @@ def reads_as_a_footer(row: Sequence[str]) -> bool:
 
 
 def is_a_remark(row: Sequence[str], check: RowCheck) -> bool:
-    """It has no amount, and is either invalid or a single cell in the words of a footer."""
+    """Whether the row has no amount, and is either invalid or a single cell in the words of a footer."""
     if any(position < len(row) and number_readings(row[position].strip()) for position in check.quantities):
         return False
     filled = sum(1 for cell in row if cell.strip())
@@ -79,7 +79,11 @@ def closing_rows(tail: Sequence[Line], check: RowCheck) -> list[Line]:
 def judge_footers(
     closing: Sequence[Line], check: RowCheck, totals: set[int], *, ends: set[int], gaps: set[int]
 ) -> Iterator[tuple[Line, Verdict]]:
-    """No record can follow the lines in `ends`. `gaps` are those that an unusual empty row comes before."""
+    """Yields each closing row that is a footer, or may be one.
+
+    `totals` are the lines that are dealt with as totals. No record can follow a line in `ends`. `gaps` are the lines
+    that come after an unusual empty row.
+    """
     has_ended = False  # whether a total or a footer has shown that the records are over
     is_set_apart = False
     for line in closing:
@@ -107,7 +111,7 @@ def judge_footers(
 
 
 def _begins_like_a_record(row: Sequence[str], check: RowCheck) -> bool:
-    """Such a row has a date or a number where records do, or has a key and a note that reads like a sentence."""
+    """Whether it has a date or a number where records do, or a key and a note that reads like a sentence."""
     if any(position < len(row) and _is_a_value(row[position]) for position in check.typed):
         return not _FOOTER_WORDING.match(_text_of(row))
     filled = [cell for cell in row if cell.strip()]
@@ -136,6 +140,6 @@ def _is_plainly_a_footer(row: Sequence[str], check: RowCheck, *, is_set_apart: b
 
 
 def _has_values_in_other_columns(row: Sequence[str], check: RowCheck) -> bool:
-    """Such as a word where the date belongs, and a date where the name does."""
+    """Whether it has a word where a date belongs, and a date somewhere else."""
     has_a_word = any(at < len(row) and _WORD.search(row[at]) and not _is_a_value(row[at]) for at in check.dates)
     return has_a_word and any(date_readings(cell.strip()) for at, cell in enumerate(row) if at not in check.dates)

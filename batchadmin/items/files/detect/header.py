@@ -55,7 +55,7 @@ class Header(Row):
 
     @property
     def names(self) -> list[str]:
-        """Once a column without a name has been chosen, each such column goes by its number."""
+        """The name of each column. If one without a name is used, all such columns are named by number, like "#4"."""
         names = [cell.strip() for cell in self.cells]
         used = self.used_positions
         names += [""] * (max(used, default=-1) + 1 - len(names))
@@ -101,7 +101,7 @@ def plain_header(header: str) -> str:
 
 
 def are_same_headings(one: Sequence[str], other: Sequence[str]) -> bool:
-    """Once a column without a heading has been chosen, each such column goes by its number."""
+    """Whether two layouts have the same headings. A name such as "#4" stands for a column that has none."""
 
     def plain(header: Sequence[str]) -> str:
         return "\n".join("" if span_of(each) else plain_header(each) for each in header).rstrip()
@@ -259,7 +259,7 @@ def ways_to_split(chosen: str) -> Iterator[tuple[str, str, str]]:
 
 
 def _width(header: Header) -> int:
-    """Of rows that match nothing, the widest makes the most helpful message."""
+    """Ranks the rows that match no field by name: the widest makes the most helpful message."""
     has_a_named_column = bool(header.matches.keys() - header.by_number)
     if has_a_named_column:
         return 0
