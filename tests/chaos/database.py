@@ -9,6 +9,8 @@ from batchadmin.reconciliation.balance import balance_of
 from tests.sandbox.models import Entry, StockItem, StockMovement
 
 RUNNING = ("STARTING", "STARTED", "STOPPING")
+# Recovery first ends the connection of a worker that seems lost. One that was only slow then fails with this error.
+CONNECTION_ENDED = "OperationalError"
 
 
 def empty_tables():

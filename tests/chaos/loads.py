@@ -11,11 +11,12 @@ import psutil
 from django.db import transaction
 
 from batchadmin import typed_json
-from batchadmin.models import Action, Amendment, Checkpoint, PartitionLease, StepExecution
+from batchadmin.models import Action, Amendment, Checkpoint, Failure, PartitionLease, StepExecution
 from batchadmin.repository import steps
 from tests.chaos import scenarios
+from tests.chaos.database import CONNECTION_ENDED
 from tests.chaos.rounds import Rounds
-from tests.chaos.workers import FAILED, FINISHED, FatalCommit
+from tests.chaos.workers import FAILED, FINISHED, STOPPED, FatalCommit
 from tests.sandbox.models import Entry
 
 TRIES_AT_KEEPING_A_LEASE = 3
@@ -65,6 +66,16 @@ class Loads(Rounds):
         for path in self.out.iterdir():
             path.unlink()
         super().reset()
+
+    def is_excused(self, code):
+        """Partitions and their step watch each other's leases, and a busy machine can hold up a heartbeat."""
+        if self.scenario.name != "partitioned" or code not in (FAILED, STOPPED):
+            return False
+        instance = self.instance()
+        lost = Failure.objects.filter(execution=instance.last_execution_id, error_type=CONNECTION_ENDED)
+        has_lost_a_lease = instance.interrupted or lost.exists()
+        self.events["leases lost to a busy machine"] += has_lost_a_lease
+        return has_lost_a_lease
 
     def check_result(self):
         """A scenario's first result is that of its clean run."""

@@ -12,8 +12,7 @@ from django.conf import settings
 from django.core.management import call_command
 from django.db import OperationalError, connections
 
-from batchadmin.errors import WorkerLost
-from batchadmin.models import Failure, InstanceSummary, JobExecution
+from batchadmin.models import InstanceSummary, JobExecution
 from tests.chaos.database import RUNNING, check_all_is_closed
 from tests.chaos.part import KILL, Part
 from tests.chaos.servers import Wire
@@ -63,6 +62,10 @@ class Rounds(Part):
 
     def play_the_people(self):
         """After each fault, when no process is left."""
+
+    def is_excused(self, code):
+        """Whether a run that nothing has disturbed was right to end with this code, and may simply go on."""
+        return False
 
     def check_so_far(self):
         """What must hold after each fault."""
@@ -175,21 +178,11 @@ class Rounds(Part):
     def until_ended(self):
         deadline = time.monotonic() + PATIENCE
         while (code := self.launch().finish()) not in FINISHED:
-            may_go_on = code in (STILL_RUNNING, *self.waiting_codes) or self.has_failed_rightly(code)
+            may_go_on = code in (STILL_RUNNING, *self.waiting_codes) or self.is_excused(code)
             self.require(may_go_on and time.monotonic() < deadline, f"an undisturbed launch exited with {code}")
             self.check_so_far()
             self.play_the_people()
             time.sleep(0.1)
-
-    def has_failed_rightly(self, code):
-        """An export may find that its file has been collected, and a busy machine may cost a partition its lease."""
-        if code != FAILED:
-            return False
-        failure = Failure.objects.filter(execution=self.instance().last_execution_id).first()
-        if failure and failure.error_type == WorkerLost.__name__:
-            self.events["leases lost to a busy machine"] += 1
-            return True
-        return bool(self.unknown_outcomes())
 
     def unknown_outcomes(self):
         """As `batch show` lists them for an operator."""
@@ -242,7 +235,7 @@ class Rounds(Part):
         worker.signal(signal.SIGTERM)
         code = worker.finish()
         expected = (*FINISHED, *self.waiting_codes, STOPPED, STILL_RUNNING, -signal.SIGTERM)
-        self.require(code in expected or self.has_failed_rightly(code), f"SIGTERM made a run exit with {code}")
+        self.require(code in expected or self.is_excused(code), f"SIGTERM made a run exit with {code}")
         self.require(code != STOPPED or self.status() == "STOPPED", "SIGTERM did not leave the run stopped")
         return was_running and code == STOPPED
 

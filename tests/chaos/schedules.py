@@ -11,12 +11,13 @@ from functools import partial
 from unittest.mock import patch
 
 import psutil
+from django.db.models import Q
 from django.test import override_settings
 
 from batchadmin.models import InstanceSummary, Lease, ScheduleState, Slot
 from batchadmin.repository.instances import RESUME_LIMIT
 from tests.chaos.batch import DAYS, file_of, not_serial, numbers_of, serial
-from tests.chaos.database import check_all_is_closed
+from tests.chaos.database import CONNECTION_ENDED, check_all_is_closed
 from tests.chaos.part import KILL, Part
 from tests.chaos.workers import PATIENCE, FatalCommit
 from tests.sandbox.models import Entry
@@ -129,8 +130,10 @@ class Schedules(Part):
 
     def restart_what_schedulers_gave_up(self):
         """It is all that the operator does. Any other run that stays unfinished shows as stuck."""
-        given_up = InstanceSummary.objects.filter(status__in=["FAILED", "STOPPED"], resumes__gte=RESUME_LIMIT)
-        for instance in given_up:
+        resumed_too_often = Q(resumes__gte=RESUME_LIMIT)
+        taken_for_lost = Q(last_execution__failure__error_type=CONNECTION_ENDED)
+        unfinished = InstanceSummary.objects.filter(status__in=["FAILED", "STOPPED"])
+        for instance in unfinished.filter(resumed_too_often | taken_for_lost):
             self.note(f"the operator restarts instance {instance.pk}")
             self.start("batch", "restart", instance.pk).finish()
             self.events["slots that an operator restarted"] += 1

@@ -169,6 +169,10 @@ class Storages(Rounds):
         self.remote.end_outage()
         return code in (FAILED, STORAGE_UNAVAILABLE)
 
+    def is_excused(self, code):
+        """A restart may find that its export has been collected."""
+        return code == FAILED and bool(self.unknown_outcomes())
+
     def play_the_people(self):
         if self.chance.random() < self.share_collected:
             self.collect()
