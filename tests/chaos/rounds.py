@@ -172,8 +172,24 @@ class Rounds(Part):
         return (instance := self.instance()) and instance.status
 
     def a_moment(self):
-        """Often an early one, when the process is launching, pinning or recovering."""
+        """Often an early one."""
         return self.chance.uniform(0, self.chance.choice([0.04, self.seconds / 3, self.seconds / 3]))
+
+    def launch_until_at_work(self):
+        """It returns the process at a random moment of its execution, unless that has ended or was refused."""
+        executions = JobExecution.objects.count()
+        worker = self.launch()
+        while worker.wait(0.004) is None and JobExecution.objects.count() == executions:
+            pass
+        worker.wait(self.a_moment() / 2)
+        return worker
+
+    def launch_until_a_moment(self):
+        if self.chance.random() < 0.75:
+            return self.launch_until_at_work()
+        worker = self.launch()
+        worker.wait(self.chance.uniform(0, 0.08))  # it is launching, pinning or recovering
+        return worker
 
     def until_ended(self):
         deadline = time.monotonic() + PATIENCE
@@ -214,13 +230,7 @@ class Rounds(Part):
     def kill(self):
         executions, instance = JobExecution.objects.count(), self.instance()
         has_lost_worker = instance is not None and instance.status in RUNNING
-        worker = self.launch()
-        if self.chance.random() < 0.75:
-            while worker.wait(0.004) is None and JobExecution.objects.count() == executions:
-                pass
-            worker.wait(self.a_moment() / 2)
-        else:
-            worker.wait(self.chance.uniform(0, 0.08))
+        worker = self.launch_until_a_moment()
         if was_running := worker.kill():
             before = "before recovery ended" if has_lost_worker and self.status() in RUNNING else "in launch or pinning"
             self.events[f"kills {before if JobExecution.objects.count() == executions else 'in an execution'}"] += 1
@@ -230,8 +240,8 @@ class Rounds(Part):
         return self.launch(fatal_commit=fatal_commit).finish() == -signal.SIGKILL
 
     def terminate(self):
-        worker = self.launch()
-        was_running = worker.wait(self.a_moment()) is None
+        worker = self.launch_until_a_moment()
+        was_running = worker.code is None
         worker.signal(signal.SIGTERM)
         code = worker.finish()
         expected = (*FINISHED, *self.waiting_codes, STOPPED, STILL_RUNNING, -signal.SIGTERM)
@@ -240,7 +250,7 @@ class Rounds(Part):
         return was_running and code == STOPPED
 
     def freeze(self):
-        (frozen := self.launch()).wait(0.03 + self.a_moment())
+        frozen = self.launch_until_a_moment()
         frozen.signal(signal.SIGSTOP)
         if frozen.wait(self.lease * 1.2) is not None:
             return False
@@ -272,7 +282,7 @@ class Rounds(Part):
         return self.wire.disarm()
 
     def restart_the_server(self):
-        (worker := self.launch()).wait(0.03 + self.a_moment())
+        worker = self.launch_until_at_work()
         self.server.crash()
         self.server.start()
         worker.finish()
