@@ -67,6 +67,9 @@ class Loads(Rounds):
             path.unlink()
         super().reset()
 
+    def follow_up(self):
+        """The next launch comes at once, while the last one's partitions and transactions may still be there."""
+
     def is_excused(self, code):
         """Partitions and their step watch each other's leases, and a busy machine can hold up a heartbeat."""
         if self.scenario.name != "partitioned" or code not in (FAILED, STOPPED):

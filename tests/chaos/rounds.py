@@ -13,7 +13,7 @@ from django.core.management import call_command
 from django.db import OperationalError, connections
 
 from batchadmin.models import InstanceSummary, JobExecution
-from tests.chaos.database import RUNNING, check_all_is_closed
+from tests.chaos.database import RUNNING, check_all_is_closed, wait_for_open_transactions
 from tests.chaos.part import KILL, Part
 from tests.chaos.servers import Wire
 from tests.chaos.workers import FAILED, FINISHED, NEEDS_A_PERSON, PATIENCE, STILL_RUNNING, STOPPED, FatalCommit
@@ -152,9 +152,13 @@ class Rounds(Part):
         self.note(f"{self.scenario.name}: {name}")
         has_struck = fault()
         self.faults[name] += has_struck
+        self.follow_up()
+        return has_struck
+
+    def follow_up(self):
+        wait_for_open_transactions()
         self.check_so_far()
         self.play_the_people()
-        return has_struck
 
     def reset(self):
         super().reset()
@@ -196,8 +200,7 @@ class Rounds(Part):
         while (code := self.launch().finish()) not in FINISHED:
             may_go_on = code in (STILL_RUNNING, *self.waiting_codes) or self.is_excused(code)
             self.require(may_go_on and time.monotonic() < deadline, f"an undisturbed launch exited with {code}")
-            self.check_so_far()
-            self.play_the_people()
+            self.follow_up()
             time.sleep(0.1)
 
     def unknown_outcomes(self):
@@ -277,8 +280,10 @@ class Rounds(Part):
         return was_running
 
     def cut(self, where, within):
+        command = self.next_command()
+        connections.close_all()  # the campaign's own messages pass through the wire too
         self.wire.cut_at(where, self.chance.randrange(1, within))
-        self.launch().finish()
+        self.start(*command).finish()
         return self.wire.disarm()
 
     def restart_the_server(self):

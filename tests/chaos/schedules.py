@@ -89,8 +89,10 @@ class Schedules(Part):
     def workers_in(self, groups):
         found = []
         for process in psutil.process_iter():
-            with suppress(ProcessLookupError):
-                if os.getpgid(process.pid) in groups and process.pid not in groups:
+            with suppress(ProcessLookupError, psutil.Error):
+                is_in_group = os.getpgid(process.pid) in groups and process.pid not in groups
+                # The id of a group that has ended can be given to another.
+                if is_in_group and process.environ().get("BATCHADMIN_HOME") == str(self.home):
                     found.append(process)
         return found
 
