@@ -31,3 +31,10 @@ def test_a_cell_cannot_count_shared_texts_from_the_end(files):
     rows = [row(text("supplier"), text("amount")), row(shared(-1), number(1.5))]
     workbook = write_workbook(files.folder / "book.xlsx", rows, strings=["<si><t>Acme</t></si>"])
     files.asks(workbook.read_bytes(), "no shared text -1")
+
+
+def test_an_answer_that_quotes_the_file_can_be_given(files):
+    content = "supplier,amount,Dr/Cr\nAcme,1.50,D\0r\nBolt,2.25,Cr\nCrux,3.00,Cr\n"
+    credit_is_negative, *_ = files.asks(content, "which amounts are negative")
+    files.loads(content, max_rejects=1, **credit_is_negative)
+    assert paid() == (2, "-5.25")

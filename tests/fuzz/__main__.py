@@ -5,6 +5,7 @@ import hashlib
 import importlib
 import logging
 import os
+import random
 import resource
 import signal
 import sys
@@ -15,6 +16,8 @@ from pathlib import Path
 
 import atheris
 import django
+
+from tests.fuzz.mutation import with_a_line_copied, with_another_value
 
 TARGETS = ("files", "values", "contexts")
 MOST_SECONDS = 5  # of CPU time for one input, with the cost of measuring coverage
@@ -59,6 +62,15 @@ class Run:
             self.report(spent)
         if spent >= self.seconds:
             os._exit(1 if self.failed_at else 0)  # libFuzzer can stop itself only by the clock on the wall
+
+    def mutate(self, data, longest, seed):
+        chance = random.Random(seed)
+        choice = chance.random()
+        if choice < 0.4:
+            return with_another_value(data, self.target.WORDS, chance)[:longest]
+        if choice < 0.45:
+            return with_a_line_copied(data, chance)[:longest]
+        return atheris.Mutate(data, longest)
 
     def check_within_limits(self, data):
         before = peak_mib()
@@ -125,7 +137,8 @@ def main():
 
     signal.signal(signal.SIGPROF, interrupt)
     options = [f"-dict={words}", f"-max_len={target.LONGEST_INPUT}", f"-artifact_prefix={findings}/"]
-    atheris.Setup([sys.argv[0], str(corpus), *options], Run(target, findings, arguments.minutes).try_input)
+    run = Run(target, findings, arguments.minutes)
+    atheris.Setup([sys.argv[0], str(corpus), *options], run.try_input, custom_mutator=run.mutate)
     atheris.Fuzz()
 
 

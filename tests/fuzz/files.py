@@ -6,6 +6,7 @@ An input is a byte that chooses the reader, two that each choose a launch's opti
 import gzip
 import io
 import json
+import re
 import zipfile
 from dataclasses import asdict
 from functools import partial
@@ -22,7 +23,20 @@ from tests.fuzz import sample_files
 from tests.shop.models import Order
 
 LONGEST_INPUT = 4096
+STRETCH = b"\x1d"  # the byte before it stands for a long run, so that a short input can pass a limit
 WORDS = [
+    *(
+        b"1" + STRETCH,
+        b"0" + STRETCH,
+        b" " + STRETCH,
+        b"[" + STRETCH,
+        b"-1",
+        b"0",
+        b"1,234",
+        b"01/02/26",
+        b'"',
+        b"NULL",
+    ),
     *(b"Total", b"Subtotal", b"Grand total", b"Opening balance", b"Page 1 of 2", b"End of report", b"Dr/Cr", b" Dr"),
     *(b"Debit", b"Credit", b"currency", b"EUR", "€".encode(), "\u0663".encode(), "\u00b2".encode(), b"\\N", b'="'),
     *(b"\r\n", b"\xef\xbb\xbf", b"\xe2\x80\xa8", b"sep=;\n", b"1e999999999", b"1e-999", b"9" * 30, b"NaN", b"null"),
@@ -89,6 +103,7 @@ _OPTIONS = [
     *({"exact_text": "true"}, {"own_export": "true"}, {"expected_sum": "30.50"}),
 ]
 _MOST_QUESTIONS = 3
+_STRETCHED_LENGTH = 4400  # Python refuses to make an int of more than 4,300 digits
 
 
 def seeds():
@@ -133,6 +148,7 @@ def check(data):
 
 def _file_from(content):
     """The fuzzer changes what is inside an archive, since nearly any change to the archive would fail its checksum."""
+    content = re.sub(b"(.)" + STRETCH, lambda found: found[1] * _STRETCHED_LENGTH, content, count=2)
     if content.startswith(sample_files.GZIP):
         return gzip.compress(content.removeprefix(sample_files.GZIP), mtime=0)
     if not content.startswith(sample_files.PART):
