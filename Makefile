@@ -8,7 +8,7 @@ ON_POSTGRES := $(BIN)/python -m tests.postgres --no-fsync
 # Or each test worker, and each process that a test starts, would compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-slow test-postgres test-spring test-install test-upgrade lint chaos bench bench-scale bench-undo bench-console
+.PHONY: demo test test-all test-slow test-postgres test-spring test-install test-upgrade docs lint chaos bench bench-scale bench-undo bench-console
 
 demo: export BATCHADMIN_DEMO = 1
 demo: $(VENV)/requirements.installed
@@ -42,6 +42,9 @@ test-upgrade: $(VENV)/requirements-dev.installed
 
 chaos: $(VENV)/requirements-dev.installed
 	$(BIN)/python -m tests.chaos $(CHAOS)
+
+docs: $(VENV)/requirements-dev.installed
+	DJANGO_SETTINGS_MODULE=tests.settings $(BIN)/python -m tests.docs.signatures
 
 lint: $(VENV)/requirements-dev.installed
 	$(BIN)/ruff check .

@@ -1,7 +1,7 @@
 """What the engine asks of readers and writers. It never tests their classes.
 
 Each base class has a default for nearly everything, so a subclass overrides only what it can do. The members that
-docs/extending.md lists are public. The others serve the built-in readers and writers, and may change.
+docs/own-reader.md and docs/own-writer.md list are public. The others serve the built-in classes, and may change.
 """
 
 import logging

@@ -8,7 +8,6 @@ from decimal import Decimal
 import pytest
 from django.utils.text import slugify
 
-import batchadmin
 from batchadmin import ChunkStep, TaskStep, launch
 from batchadmin.models import StepExecution
 from batchadmin.testing import run_job
@@ -17,7 +16,7 @@ from tests import shop
 from tests.conftest import ROOT
 from tests.mending import Spreadsheet
 from tests.shop.models import Book, OrderLine, Tag
-from tests.support import Faulty, counts, deployed, file_job, make_job, reader_of, receipt, status, task
+from tests.support import Faulty, deployed, file_job, make_job, reader_of, receipt, status, task
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -127,11 +126,6 @@ def test_the_testing_page(tmp_path):
     assert Receipt.objects.count() == 10
 
 
-def test_the_api_page_has_every_public_name():
-    page = (ROOT / "docs/api.md").read_text()
-    assert [name for name in batchadmin.__all__ if f"`{name}`" not in page] == []
-
-
 def test_every_link_between_the_pages_leads_somewhere():
     for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
         for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
@@ -186,16 +180,9 @@ def test_every_setting_is_listed():
     assert [name for name in names if f"{name}`" not in page] == []
 
 
-def test_the_page_on_extending():
-    job = run_examples("docs/extending.md")["open_stores"]
-    assert [counts(launch(job, run_id=each, last=each).steps[0]) for each in (2, 3)] == [
-        (2, 2, 0, 0, 0),
-        (3, 1, 2, 0, 0),
-    ]
-
-
 def test_the_architecture_page_names_files_that_exist():
-    paths = re.findall(r"`(\w+/[\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
-    folders = [ROOT, ROOT / "batchadmin", ROOT / "tests" / "upgrade"]
+    text = (ROOT / "docs/architecture.md").read_text() + (ROOT / "docs/checks.md").read_text()
+    paths = re.findall(r"`(\w+/[\w/]+\.py)`", text)
+    folders = [ROOT, ROOT / "batchadmin"]
     assert len(paths) > 20
     assert [path for path in paths if not any((folder / path).exists() for folder in folders)] == []

@@ -191,7 +191,7 @@ def test_formats_must_be_instances_with_names_of_their_own(formats):
 
 
 def test_the_documented_format_reads_a_file(roll):
-    step = ChunkStep("load", reader=run_examples("docs/extending.md")["till_reader"], writer=WRITER)
+    step = ChunkStep("load", reader=run_examples("docs/own-format.md")["till_reader"], writer=WRITER)
     assert launch(file_job(step), source=roll(*rows(3))).steps[0].written == 3
 
 
