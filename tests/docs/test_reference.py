@@ -10,7 +10,7 @@ import pytest
 from django.db import transaction
 
 import batchadmin
-from batchadmin import BatchError, ChunkStep, JobNotRestartable, ModelWriter, Refusal, launch, testing
+from batchadmin import BatchError, ChunkStep, CsvReader, JobNotRestartable, ModelWriter, Refusal, launch, testing
 from batchadmin.models import JobInstance
 from batchadmin.testing import InjectedFault, assert_restartable, fail_at, run_job
 from jobs.models import Receipt
@@ -81,7 +81,7 @@ def test_the_page_on_jobs(csv_file):
     run_job(names["load_receipts"], batch="B", source=csv_file(receipt(1)))
     run_job(names["export_amounts"], export_id="E", target="amounts.csv")
     assert Path("amounts.csv").read_text().split() == ["receipt_id,amount", "R1,1.50"]
-    for job in ("daily_count", names["weekday_count"]):
+    for job in ("daily_count", names["daily_stamp"], names["weekday_count"]):
         assert launch(job, day="2026-01-30").status == "COMPLETED"
 
 
@@ -163,3 +163,19 @@ def test_the_page_on_your_own_writer():
 
     assert_restartable(names["list_stores"], observe=Path("stores.txt").read_text)
     assert Path("stores.txt").read_text() == "1\n2\n3\n"
+
+
+@uses_the_database
+def test_your_own_writer_takes_a_correction(csv_file):
+    writer = run_examples("docs/own-writer.md")["CorrectableReceipts"]()
+    reader = CsvReader(Receipt, fields=["receipt_id", "store", "issued_on", "amount", "currency"])
+    job = file_job(ChunkStep("load", reader=reader, writer=writer))
+    launch(job, manifest_id="A", source=csv_file(receipt(1), receipt(2), receipt(3)))
+
+    source = csv_file(receipt(1), receipt(2, amount="7.00"), receipt(4))
+    result = launch(job, manifest_id="B", source=source, corrects="A", amend=True, missing="remove")
+
+    step = result.steps[0]
+    assert (result.status, step.written, step.present, step.amended) == ("COMPLETED", 1, 1, 1)
+    assert dict(Receipt.objects.values_list("pk", "manifest_id")) == {"R1": "A", "R2": "B", "R4": "B"}
+    assert Receipt.objects.get(pk="R2").amount == Decimal("7.00")
