@@ -43,7 +43,7 @@ class Listing(NamedTuple):
     files: list[str]
 
 
-class Destination(Protocol):
+class DownloadSink(Protocol):
     def write(self, data: bytes, /) -> object: ...
 
     def start_again(self) -> None: ...
@@ -98,12 +98,12 @@ class Store:
         if root := self.attempt(self._missing_root):
             raise self.unavailable(f"its folder, {root}, does not exist or is not mounted")
 
-    def download(self, name: str, destination: Destination) -> FileState | None:
+    def download(self, name: str, sink: DownloadSink) -> FileState | None:
         """Returns the state of what was downloaded, or None if there is no such file."""
 
         def from_the_start() -> FileState | None:
-            destination.start_again()
-            return self._download(name, destination)
+            sink.start_again()
+            return self._download(name, sink)
 
         state = self.attempt(from_the_start)
         if state is None:
@@ -166,18 +166,18 @@ class Store:
             modified_ns = int(self.storage.get_modified_time(name).timestamp() * 1e9)
         return FileState(self.storage.size(name), modified_ns)
 
-    def _download(self, name: str, destination: Destination) -> FileState | None:
+    def _download(self, name: str, sink: DownloadSink) -> FileState | None:
         before = self._state(name)
         if before is None:
             return None
-        self._copy(name, destination)
+        self._copy(name, sink)
         if self._state(name) != before:
             raise Interrupted(f"{name} changed while it was being downloaded")
         return before
 
-    def _copy(self, name: str, destination: Destination) -> None:
+    def _copy(self, name: str, sink: DownloadSink) -> None:
         with self.storage.open(name) as file:
-            shutil.copyfileobj(file, destination, BLOCK_SIZE)
+            shutil.copyfileobj(file, sink, BLOCK_SIZE)
 
     def _listing(self, folder: str) -> Listing | None:
         try:

@@ -13,7 +13,7 @@ from s3transfer.constants import ALLOWED_DOWNLOAD_ARGS
 from storages.utils import safe_join
 
 from batchadmin.storages import base
-from batchadmin.storages.base import BLOCK_SIZE, Denied, Destination, FileDenied, FileState, Interrupted, Store
+from batchadmin.storages.base import BLOCK_SIZE, Denied, DownloadSink, FileDenied, FileState, Interrupted, Store
 
 _PASSING_CODES = ("RequestTimeout", "SlowDown", "408", "429")
 
@@ -69,7 +69,7 @@ class S3Store(Store):
         answer = self._ask(self.client.head_object, name)
         return _state_in(answer) if answer else None
 
-    def _download(self, name: str, destination: Destination) -> FileState | None:
+    def _download(self, name: str, sink: DownloadSink) -> FileState | None:
         """One request gives one version, even if the object is replaced meanwhile. botocore checks its length."""
         answer = self._ask(self.client.get_object, name)
         if answer is None:
@@ -77,7 +77,7 @@ class S3Store(Store):
         body = answer["Body"]
         try:
             is_packed_by_storage = self._s3.gzip and answer.get("ContentEncoding") == "gzip"
-            shutil.copyfileobj(gzip.GzipFile(fileobj=body) if is_packed_by_storage else body, destination, BLOCK_SIZE)
+            shutil.copyfileobj(gzip.GzipFile(fileobj=body) if is_packed_by_storage else body, sink, BLOCK_SIZE)
         finally:
             body.close()
         return _state_in(answer)

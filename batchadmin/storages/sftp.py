@@ -18,7 +18,16 @@ from django.core.files import File
 from django.core.files.storage import Storage
 
 from batchadmin.storages import base
-from batchadmin.storages.base import BLOCK_SIZE, Denied, Destination, FileDenied, FileState, Interrupted, Listing, Store
+from batchadmin.storages.base import (
+    BLOCK_SIZE,
+    Denied,
+    DownloadSink,
+    FileDenied,
+    FileState,
+    Interrupted,
+    Listing,
+    Store,
+)
 
 _IDLE_SECONDS = 30  # after which a firewall may have dropped the connection without a word
 
@@ -127,11 +136,11 @@ class SftpStore(Store):
             return None
         return FileState(found.st_size, (found.st_mtime or 0) * 10**9)
 
-    def _copy(self, name: str, destination: Destination) -> None:
+    def _copy(self, name: str, sink: DownloadSink) -> None:
         with self.connected() as storage, self._open(storage, name) as file:
             size = file.stat().st_size
             while block := _next_block(file, size):
-                destination.write(block)
+                sink.write(block)
             if file.tell() != size:  # paramiko can take a connection that was cut for the end of the file
                 raise Interrupted(f"the download of {name} was cut short")
 
