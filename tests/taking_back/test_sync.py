@@ -12,6 +12,7 @@ from batchadmin import (
     CsvReader,
     InvalidJobDefinition,
     ModelWriter,
+    QuerySetReader,
     Sync,
     SyncRefused,
     UndoRefused,
@@ -111,6 +112,33 @@ def test_a_row_whose_return_was_undone_can_return_again(catalogue):
     assert inactive(books) == ["a"]
     books.load("THU", *TEN)
     assert inactive(books) == []
+
+
+def test_a_sync_that_chooses_its_rows_with_rows_of_is_undone_beside_a_later_one(books, make_model):
+    shop = books()
+    offers = make_model(code=models.CharField(max_length=20, unique=True), active=models.BooleanField(default=True))
+
+    def loaded(run):
+        return run.rows_of(shop.job, [run.params["manifest_id"]], "load")
+
+    sync = Sync(
+        lambda run: offers.objects.filter(code__in=loaded(run).values("code")), mark={"active": False}, max_missing=1
+    )
+    offer = ChunkStep(
+        "offer",
+        reader=QuerySetReader(lambda run: loaded(run).filter(amount__gt=0)),
+        processor=lambda row, run: {"code": row.code},
+        writer=ModelWriter(offers, key="code", sync=sync),
+    )
+    shop.job = deployed(shop.job, steps=[*shop.job.steps, offer])
+    offers.objects.create(code="a")
+    monday = shop.load("Mon", "a,0", "b,1")
+    shop.load("Tue", "c,1")
+    assert dict(offers.objects.values_list("code", "active")) == {"a": False, "b": True, "c": True}
+
+    result = undo(monday.instance, reason="Wrong file.")
+    assert result.status == "COMPLETED", result.error
+    assert dict(offers.objects.values_list("code", "active")) == {"a": True, "c": True}
 
 
 def test_a_row_that_a_later_night_also_lacks_does_not_come_back_by_an_undo(catalogue):
