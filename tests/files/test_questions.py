@@ -145,6 +145,18 @@ def test_debits_that_are_negative_already_are_not_subtracted_unasked(files):
     assert paid() == (3, "900.00")
 
 
+@pytest.mark.parametrize("no_debit", ["$0.00", "-0.00", "(0.00)", "-", "n/a"])
+def test_a_cell_without_an_amount_does_not_hide_that_debits_are_negative_already(files, no_debit):
+    content = f"Supplier,Debit,Credit\nA,-40.00,\nB,{no_debit},1250.00\nC,-310.00,"
+    files.asks(content, "negative already", columns="amount=Credit-Debit")
+
+
+@pytest.mark.parametrize("no_amount", ["$0.00", "n/a"])
+def test_a_cell_without_an_amount_does_not_show_that_amounts_have_their_signs_already(files, no_amount):
+    content = f"Supplier,Amount,Dr/Cr\nA,-5.00,Dr\nB,-7.00,Cr\nC,{no_amount},Dr\nD,-3.00,Cr"
+    files.asks(content, "which amounts are negative")
+
+
 @pytest.mark.parametrize("options", [{}, {"decimal_mark": "."}])
 @pytest.mark.parametrize("rows", ["A,$0.00,$5.00\nB,€3.00,€0.00", "A,$1.00,5.00\nB,€3.00,4.00", "A,$5,\nB,(€3),0.00"])
 def test_two_currencies_are_noticed_in_amounts_that_are_made_of_two_columns(files, rows, options):

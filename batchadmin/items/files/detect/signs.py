@@ -12,7 +12,7 @@ from batchadmin.items.files.option_fields import BLANK, NONE
 from batchadmin.items.files.questions import answer
 from batchadmin.items.files.records import Records
 from batchadmin.items.files.signs import is_negative, is_zero_or_empty, split_marker
-from batchadmin.items.values.numbers import has_only_digits
+from batchadmin.items.values.numbers import has_only_digits, number_readings
 from batchadmin.text import quoted
 
 _MOST_VALUES = 30  # a column with more kinds of value than this does not hold markers
@@ -32,7 +32,7 @@ class _Markers:
     def add(self, marker: str, amount: str, records: Records, index: int, position: int) -> None:
         word = marker.casefold()
         self.counts[word] += 1
-        self.amounts_are_negative[word].add(is_negative(amount))
+        _note_sign(self.amounts_are_negative[word], amount)
         if word not in self.as_written:
             self.as_written[word] = marker
             self.examples[word] = records.example(index, position)
@@ -80,8 +80,9 @@ class SignSurvey:
         for position in list(self._flags):
             self._add_flags(records, position)
         for name, are_negative in self._subtracted.items():
-            cells = map(str.strip, records.column(self._layout.second_columns[name][1]))
-            are_negative.update(is_negative(cell) for cell in cells if not is_zero_or_empty(cell))
+            for cell in records.column(self._layout.second_columns[name][1]):
+                if not is_zero_or_empty(cell):
+                    _note_sign(are_negative, cell.strip())
 
     def _add_markers_beside(self, records: Records, position: int) -> None:
         cells = records.column(position)
@@ -136,6 +137,13 @@ class SignSurvey:
                         answer("signs", NONE, "if they are to be subtracted all the same"),
                     ],
                 )
+
+
+def _note_sign(are_negative: set[bool], amount: str) -> None:
+    """Adds whether the amount is negative. A zero such as $0.00, or a text such as n/a, has no sign to add."""
+    negative = is_negative(amount)
+    if negative not in are_negative and any(number_readings(amount).values()):
+        are_negative.add(negative)
 
 
 def _names_a_pair(header: str) -> bool:
