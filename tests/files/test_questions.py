@@ -158,7 +158,15 @@ def test_a_cell_without_an_amount_does_not_show_that_amounts_have_their_signs_al
 
 
 @pytest.mark.parametrize("options", [{}, {"decimal_mark": "."}])
-@pytest.mark.parametrize("rows", ["A,$0.00,$5.00\nB,€3.00,€0.00", "A,$1.00,5.00\nB,€3.00,4.00", "A,$5,\nB,(€3),0.00"])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "A,$0.00,$5.00\nB,€3.00,€0.00",
+        "A,$1.00,5.00\nB,€3.00,4.00",
+        "A,$5,\nB,(€3),0.00",
+        "A,USD 1.00,$5.00\nB,CAD 1.00,$5.00",
+    ],
+)
 def test_two_currencies_are_noticed_in_amounts_that_are_made_of_two_columns(files, rows, options):
     files.asks(f"Supplier,Debit,Credit\n{rows}", "in different currencies", columns="amount=Credit-Debit", **options)
 

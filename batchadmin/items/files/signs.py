@@ -93,6 +93,10 @@ def _shared_currency_sign(first: str, second: str) -> str:
 
 
 def _with_currency_sign(amount: str, sign: str) -> str:
-    if not sign or currency_sign_of(amount):
+    """The amount with that sign, in place of any that it has."""
+    if not sign:
         return amount
+    own_sign = currency_sign_of(amount)
+    if own_sign:
+        return amount.replace(own_sign, sign)
     return f"{amount} {sign}"
