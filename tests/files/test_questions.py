@@ -202,6 +202,19 @@ def test_each_of_an_amounts_two_columns_must_be_an_exact_number(files):
     ]
 
 
+def test_a_reason_shows_neither_column_of_an_encrypted_amount(files):
+    class ScrambledAmount(models.DecimalField):
+        def get_prep_value(self, value):
+            return f"scrambled {str(value).encode().hex()}"
+
+    job, _ = collecting({"amount": ScrambledAmount(max_digits=9, decimal_places=2)}, columns={"amount": "In - Out"})
+    files.loads("In,Out\n5.00,1.00\nsoon,777.00\n$5.00,€888.00\n6.00,2.00", job, max_rejects=2)
+    assert rejects("reason") == [
+        "column In: the value - the other value cannot be worked out, because one of them is not a number",
+        "column In: the value and the other value are in different currencies",
+    ]
+
+
 def test_a_column_beyond_the_keys_of_json_lines_is_refused(files):
     files.asks('{"supplier": "A", "amount": 1.5}', "objects use only 2 keys", columns="amount=#9")
 

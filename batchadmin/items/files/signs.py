@@ -68,13 +68,16 @@ def combined(layout: Layout, operator: str, position: int, cell: str, second_cel
     if is_zero_or_empty(first) and not is_negative(second):
         return f"-{second.removeprefix('+')}"
     sign = _shared_currency_sign(first, second)
+    if sign is None:
+        raise ValueError(f"and {_shown(second, layout, position)} are in different currencies")
     if layout.decimal_mark is None:  # the survey has yet to find it, and looks at both cells as they are
         return _with_currency_sign(first or second, sign)
     try:
         one = parse_number(first or "0", layout.decimal_mark)
         other = parse_number(second, layout.decimal_mark)
     except ValueError as error:
-        raise ValueError(f"{operator} {quoted(second)} cannot be worked out, because one of them {error}") from None
+        shown = _shown(second, layout, position)
+        raise ValueError(f"{operator} {shown} cannot be worked out, because one of them {error}") from None
     if operator == "+":
         result = _WITHOUT_ROUNDING.add(one, other)
     else:
@@ -82,13 +85,17 @@ def combined(layout: Layout, operator: str, position: int, cell: str, second_cel
     return _with_currency_sign(layout.number_text(result, position), sign)
 
 
-def _shared_currency_sign(first: str, second: str) -> str:
-    """Of two signs that agree, such as $ and USD, this returns the more exact one."""
+def _shown(second: str, layout: Layout, position: int) -> str:
+    return "the other value" if position in layout.hidden else quoted(second)
+
+
+def _shared_currency_sign(first: str, second: str) -> str | None:
+    """Of two signs that agree, such as $ and USD, this returns the more exact one. None if they disagree."""
     with_a_sign = [amount for amount in (first, second) if currencies_of(amount)]
     if not with_a_sign:
         return ""
     if len(with_a_sign) == 2 and currencies_of(first).isdisjoint(currencies_of(second)):
-        raise ValueError(f"and {quoted(second)} are in different currencies")
+        return None
     return currency_sign_of(min(with_a_sign, key=lambda amount: len(currencies_of(amount))))
 
 
