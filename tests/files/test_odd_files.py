@@ -27,6 +27,10 @@ def test_a_last_row_that_only_stands_for_empty_cells_is_a_reject(files, last_lin
     assert rejects("record") == [2]
 
 
+def test_a_line_of_json_with_a_huge_exponent_is_named_with_its_cause(files):
+    files.asks('{"supplier": "Acme", "amount": 1e99999999999999999999}\n', "Line 1 has a number whose exponent")
+
+
 def test_a_cell_cannot_count_shared_texts_from_the_end(files):
     rows = [row(text("supplier"), text("amount")), row(shared(-1), number(1.5))]
     workbook = write_workbook(files.folder / "book.xlsx", rows, strings=["<si><t>Acme</t></si>"])

@@ -46,7 +46,9 @@ def _object(text: str, line: int) -> dict[str, Any]:
         value = _decode(text)
         if not isinstance(value, dict):
             raise ValueError("it is another kind of value")
-    except (ValueError, RecursionError, InvalidOperation) as error:
+    except InvalidOperation:
+        raise UnreadableInput(f"Line {line:,} has a number whose exponent is too large; correct that number.") from None
+    except (ValueError, RecursionError) as error:
         cause = f"{error.msg} at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
         raise UnreadableInput(
             f"Line {line:,} is not one JSON object ({cause}); JSON Lines has a whole object on each line."
