@@ -207,6 +207,10 @@ class ManifestUndone(Refusal):
     """Its rows were asked for, but it has been undone, or is being."""
 
 
+class WriterChanged(Refusal):
+    """A manifest's rows were asked for, but the job's present writer cannot find them."""
+
+
 class DuplicateInput(Refusal):
     """The file has been imported under another id."""
 

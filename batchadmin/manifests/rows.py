@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from django.db.models import Q, QuerySet
 
 from batchadmin.definition.job import Job
-from batchadmin.errors import InvalidJobDefinition, ManifestUndone, Purged
+from batchadmin.errors import InvalidJobDefinition, ManifestUndone, Purged, WriterChanged
 from batchadmin.items.tables.fetch import Key, any_of
 from batchadmin.items.tables.table_rows import TableRows
-from batchadmin.repository import loads, manifests
+from batchadmin.repository import loads, manifests, writers
 from batchadmin.repository.models import Checkpoint, Manifest
-from batchadmin.ways_forward import OpenInstance, Restart
+from batchadmin.ways_forward import ByHand, OpenInstance, Restart
 
 
 def rows_of(
     job: Job, manifest_ids: Sequence[str], step: str | None, *, with_shared: bool, for_undo: bool = False
 ) -> QuerySet:
-    rows = _table_of(job, step)
+    step, rows = _table_of(job, step)
     found = [manifest for manifest_id in manifest_ids for manifest in manifests.with_id([job], manifest_id)]
     chains = {chain[0].pk: chain for chain in map(manifests.chain, found)}.values()
     members = [manifest for chain in chains for manifest in chain]
@@ -29,6 +29,10 @@ def rows_of(
             )
     if members and not manifests.standing(members):
         raise ManifestUndone(f"Manifest {members[-1]} was undone, so it has no rows.", [OpenInstance(members[-1].pk)])
+    for chain in chains:
+        cause = writers.why_rows_cannot_be_found(job, step, rows, manifests.standing(chain))
+        if cause:
+            raise WriterChanged(cause, [ByHand("fill in the provenance of its rows")])
     stamped = rows.stamped_by(sorted({*manifest_ids, *(each.manifest_id for each in members)}))
     shared = []
     if with_shared and rows.has_natural_key:
@@ -38,9 +42,10 @@ def rows_of(
     return rows.all_rows().filter(stamped)
 
 
-def _table_of(job: Job, step: str | None) -> TableRows:
-    tables = [each.chunk_writer.table_rows for each in job.chunk_steps if step in (None, each.name)]
-    with_provenance = [rows for rows in tables if rows and rows.target.provenance]
+def _table_of(job: Job, step: str | None) -> tuple[str, TableRows]:
+    """With the name of the step that writes it."""
+    tables = {each.name: each.chunk_writer.table_rows for each in job.chunk_steps if step in (None, each.name)}
+    with_provenance = [(name, rows) for name, rows in tables.items() if rows and rows.target.provenance]
     if len(with_provenance) != 1:
         raise InvalidJobDefinition(
             f"rows_of() needs exactly one writer that has a provenance, and found {len(with_provenance)} in "
@@ -82,6 +87,6 @@ def _refuse_if_purged(rows: TableRows, chain: list[Manifest]) -> None:
             continue
         if rows.count([manifest.manifest_id]) + summary.rejected < summary.records:  # or every record has its own row
             raise Purged(
-                f"The history of manifest {manifest} was purged, so nothing tells which rows it shares with other "
-                "manifests; select the rows in another way."
+                f"The history of manifest {manifest} was purged, so there is no way to tell which rows it shares with "
+                "other manifests; select the rows in another way."
             )

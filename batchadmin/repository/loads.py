@@ -36,6 +36,10 @@ def of_jobs(job_names: Collection[str]) -> Q:
     return Q(job_execution__job_instance__job_name__in=job_names)
 
 
+def of_undefined_jobs() -> Q:
+    return ~of_jobs([job.name for job in all_jobs()])
+
+
 @dataclass(frozen=True)
 class Load:
     """One step execution that wrote the table."""
@@ -57,6 +61,12 @@ class Load:
     @property
     def has_worked(self) -> bool:
         return bool(self.row.commit_count) or self.row.status == Status.COMPLETED or self.changes().exists()
+
+    @property
+    def has_keys(self) -> bool:
+        """Whether the ledger has its records' keys. A writer function gives none, nor does a writer without a key."""
+        first = next(ledger.entries(self.row.pk), None)
+        return first is not None and first.keys is not None
 
     def came_after(self, moment: "Moment") -> bool:
         """Whether the load began after that moment, or was still running then."""

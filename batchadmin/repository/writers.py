@@ -1,10 +1,12 @@
 """The writers with which an instance stored its records. A deploy may have changed them since."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from batchadmin.definition.external import WITH_OUTSIDE_CALLS
+from batchadmin.definition.job import Job
+from batchadmin.items.stored_rows import ManifestRows
 from batchadmin.repository import step_history
-from batchadmin.repository.models import InstanceSummary
+from batchadmin.repository.models import InstanceSummary, Manifest
 from batchadmin.repository.purging import HISTORY
 from batchadmin.repository.step_history import StepHistory
 
@@ -27,6 +29,34 @@ def first_difference(recorded: Facts, present: Mapping[str, str]) -> str | None:
     if recorded is None:
         return None
     return next((name for name, value in present.items() if recorded.get(name) != value), None)
+
+
+def of_step(summary: InstanceSummary, job: Job, step: str) -> list[Facts]:
+    """The writer with which that step stored records, or else those of the steps that it may once have been."""
+    recorded = by_step(summary) or {}
+    if step in recorded:
+        return [recorded[step]]
+    gone = [facts for name, facts in recorded.items() if name not in job.step_names]
+    return [facts for facts in gone if not facts or "table" in facts]  # the others wrote files
+
+
+def why_rows_cannot_be_found(job: Job, step: str, rows: ManifestRows, chain: Sequence[Manifest]) -> str | None:
+    """A sentence, if one of a chain of corrections stored its rows where the step's present writer does not look.
+
+    A migration may have renamed the column or filled it in, so the table has the last word.
+    """
+    for position, manifest in enumerate(chain):
+        then = of_step(manifest.instance.summary, job, step)
+        differences = [first_difference(facts, rows.definition) for facts in then]
+        if not differences or None in differences:
+            continue
+        corrections = [each for each in chain[position + 1 :] if not each.mends_id]  # they may have taken its rows over
+        if not rows.count([each.manifest_id for each in [manifest, *corrections]]):
+            return (
+                f"The writer of step {step} had another {differences[0]} when manifest {manifest} was loaded, and no "
+                "row has that manifest's id as its provenance."
+            )
+    return None
 
 
 def _has_stored(summary: InstanceSummary, name: str, past: StepHistory) -> bool:

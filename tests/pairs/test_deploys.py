@@ -1,4 +1,4 @@
-"""A deploy changes a writer after its instance has completed."""
+"""A deploy changes a writer or a name after an instance has completed."""
 
 from dataclasses import replace
 
@@ -10,10 +10,15 @@ from batchadmin import (
     CorrectionRefused,
     CsvReader,
     ModelWriter,
+    Refusal,
+    Sync,
+    TaskStep,
     UndoRefused,
+    launch,
+    register,
     undo,
 )
-from tests.support import deployed, task
+from tests.support import deployed, file_job, make_job, task
 
 
 @pytest.mark.parametrize("change", ["table", "provenance", "no step"])
@@ -79,3 +84,72 @@ def test_nor_does_an_undo_claim_to_have_removed_them(loaded_by_another_writer):
     with pytest.raises(UndoRefused, match="when it ran"):
         undo(shop.first.instance, reason="Wrong file.", accept_unchecked=True)
     assert shop.rows() == [("a", 1), ("b", 1)]
+
+
+def codes_from_rows_of(shop, manifest_id):
+    """What a task of another job finds, or the error that fails it."""
+    found = []
+
+    def look(run):
+        try:
+            found.extend(sorted(row.code for row in run.rows_of(shop.job, manifest_id)))
+        except Refusal as refusal:
+            found.append(str(refusal))
+
+    launch(register(make_job(TaskStep("look", look))))
+    return found
+
+
+@pytest.mark.parametrize("step_name", ["load", "renamed"])
+def test_nor_does_an_export_come_out_empty(loaded_by_another_writer, step_name):
+    shop = loaded_by_another_writer
+    shop.job = deployed(shop.job, steps=[replace(shop.job.steps[0], name=step_name)])
+    (error,) = codes_from_rows_of(shop, "M")
+    assert "no row has that manifest's id as its provenance" in error
+    shop.model.objects.update(manifest="M")
+    assert codes_from_rows_of(shop, "M") == ["a", "b"]
+    shop.load("M2", "c,1", corrects="M", amend=True, missing="remove")
+    assert codes_from_rows_of(shop, "M") == ["c"]
+
+
+def test_a_correction_is_refused_if_the_step_was_renamed_too(loaded_by_another_writer):
+    shop = loaded_by_another_writer
+    shop.job = deployed(shop.job, steps=[replace(shop.job.steps[0], name="import")])
+    with pytest.raises(CorrectionRefused, match="fill in the provenance"):
+        shop.load("M2", "a,1", "b,2", corrects="M", amend=True)
+
+
+@pytest.mark.parametrize("earlier", ["function", "no key"])
+def test_a_correction_does_not_pass_over_missing_rows_whose_keys_were_never_recorded(books, earlier):
+    shop = books(provenance=False)
+    job = shop.job
+
+    def insert(rows, run):
+        shop.model.objects.bulk_create(shop.model(**row) for row in rows)
+
+    earlier_writer = insert if earlier == "function" else ModelWriter(shop.model, key=None)
+    shop.job = deployed(job, steps=[replace(job.steps[0], writer=earlier_writer)])
+    shop.load("M", "a,1", "b,1")
+    shop.job = deployed(job)
+    with pytest.raises(CorrectionRefused, match="had no key"):
+        shop.load("M2", "a,1", corrects="M", missing="remove")
+    shop.load("M2", "a,1", corrects="M", missing="keep")
+    assert shop.rows() == [("a", 1), ("b", 1)]
+
+
+def test_an_old_night_is_not_corrected_over_a_later_sync_whose_job_was_renamed(books, maybe_purge):
+    shop = books(
+        writer=lambda model: {
+            "update": ["amount"],
+            "sync": Sync(model.objects.all(), max_missing=1, mark={"active": False}),
+        }
+    )
+    shop.load("Mon", "a,1", "b,1")
+    other = register(file_job(*shop.job.steps, manifest=shop.job.manifest))
+    launch(other, manifest_id="Tue", source=shop.file("Tue", "a,1", "c,2"))
+    tuesday = shop.everything()
+    maybe_purge()
+    deployed(other, name="renamed_sync")
+    with pytest.raises(Refusal, match="may have since been synced"):
+        shop.load("Mon2", "a,1", "b,1", "e,1", corrects="Mon", missing="keep")
+    assert shop.everything() == tuesday

@@ -64,7 +64,7 @@ def test_the_calls_for_an_undone_manifest_hold_up_no_other_correction_or_undo(pa
     assert shop.rows() == [("a", 1), ("b", 2)] and shop.paid == ["a", "b", "c"]
 
 
-@pytest.mark.parametrize("change", ["none", "step renamed", "job renamed"])
+@pytest.mark.parametrize("change", ["none", "step renamed", "job renamed", "both renamed"])
 def test_a_row_that_another_job_has_paid_is_not_removed_by_a_correction(books, maybe_purge, change):
     shop = books()
     shop.load("M", "a,1", "b,1")
@@ -76,6 +76,8 @@ def test_a_row_that_another_job_has_paid_is_not_removed_by_a_correction(books, m
         deployed(payer, steps=[replace(step, name="send")])
     if change == "job renamed":
         deployed(payer, name="payer")
+    if change == "both renamed":
+        deployed(payer, name="payer", steps=[replace(step, name="send")])
     with pytest.raises(CorrectionRefused, match="has made its call for row"):
         shop.load("M2", "a,1", corrects="M", amend=True, missing="remove")
     assert shop.rows("code") == ["a", "b"]

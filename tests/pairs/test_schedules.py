@@ -159,12 +159,20 @@ def test_a_shared_file_name_is_doubted_however_many_slots_are_left_out_between(t
     assert states(job, 2, 2) == ["missing"] and receipts() == [("R9", "2026-08-11")]
 
 
-def test_so_is_that_of_a_second_childs_file(tick, deliver, tmp_path):
+@pytest.mark.parametrize(
+    "handed_on",
+    [
+        forward("manifest_id", source="refunds"),
+        lambda run: {"manifest_id": run.params["manifest_id"], "source": run.params["refunds"]},
+    ],
+    ids=["forwarded", "by a function"],
+)
+def test_so_is_that_of_a_second_childs_file(tick, deliver, tmp_path, handed_on):
     sales, refunds = importer("sales"), importer("refunds")
     latest = deliver("latest", receipt(33))
     job = make_job(
         JobStep("sales", sales, parameters=forward("manifest_id", "source")),
-        JobStep("refunds", refunds, parameters=forward("manifest_id", source="refunds")),
+        JobStep("refunds", refunds, parameters=handed_on),
         identity={"day": forms.DateField(), "manifest_id": forms.CharField()},
         options={"source": SourceField(), "refunds": SourceField()},
         schedule=Schedule(

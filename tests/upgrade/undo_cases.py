@@ -277,7 +277,7 @@ class PurgedImportsThatShareAReceipt:
 
     def finish(self, today):
         refusal = today.runjob(*export("purged-b"), expect=NEEDS_A_PERSON)["error"]
-        assert "nothing tells which rows it shares" in refusal["message"]
+        assert "there is no way to tell which rows it shares" in refusal["message"]
         assert not (today.folder / "purged-b.out").exists()
 
         assert "no way to tell whether it brought the same rows" in refusal_to_undo(today, self.first)

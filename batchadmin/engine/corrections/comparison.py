@@ -11,7 +11,7 @@ from batchadmin.engine.stored_rows.scan import InputScan
 from batchadmin.errors import CorrectionRefused, Refusal, SyncRefused
 from batchadmin.items.stored_rows import ManifestRows, StoredRow
 from batchadmin.repository import manifests, relatives
-from batchadmin.repository.models import Amendment, InstanceSummary, SyncMark
+from batchadmin.repository.models import Amendment, InstanceSummary, Manifest, SyncMark
 from batchadmin.repository.permitted import name_for
 from batchadmin.repository.preparations import RecordNumbers
 from batchadmin.spill import DiskDict, DiskList
@@ -58,13 +58,16 @@ class Comparison(ExitStack):
         self.unchanged = RecordNumbers()
 
     @cached_property
-    def ancestors(self) -> list[InstanceSummary]:
-        """The instances whose rows it corrects, oldest first."""
+    def ancestor_manifests(self) -> list[Manifest]:
+        """The manifests whose rows it corrects, oldest first."""
         manifest = self.run.state.manifest
         if manifest is None or reads_mended_rejects(self.step, self.run):
             return []
-        standing = manifests.standing(manifests.ancestors(manifest))
-        return [each.instance.summary for each in standing]
+        return manifests.standing(manifests.ancestors(manifest))
+
+    @cached_property
+    def ancestors(self) -> list[InstanceSummary]:
+        return [each.instance.summary for each in self.ancestor_manifests]
 
     @cached_property
     def ancestor_ids(self) -> list[str]:

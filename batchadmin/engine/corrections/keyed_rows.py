@@ -8,9 +8,9 @@ from batchadmin.engine.request import KEEP, REMOVE
 from batchadmin.engine.stored_rows.descriptions import EXAMPLES_IN_A_REFUSAL, name_of, some_of
 from batchadmin.engine.stored_rows.other_loads import OtherLoads
 from batchadmin.items.stored_rows import StoredRow
-from batchadmin.repository import ledger, loads
+from batchadmin.repository import ledger, loads, writers
 from batchadmin.repository.loads import Moment
-from batchadmin.repository.models import Amendment
+from batchadmin.repository.models import Amendment, InstanceSummary
 from batchadmin.spill import DiskDict
 from batchadmin.text import counted, quoted
 from batchadmin.ways_forward import AnswerMissing, ByHand, Undo, WayForward
@@ -109,6 +109,20 @@ def _refuse_if_unknown(comparison: Comparison) -> None:
                 [KEEP_THEM],
             )
             return
+        if table.target.provenance is None and _stored_rows_without_keys(comparison, summary):
+            comparison.refuse(
+                f"The writer of step {comparison.step.name} had no key when {name_of(summary)} ran, so there is no "
+                "way to tell which rows it inserted.",
+                [KEEP_THEM],
+            )
+            return
+
+
+def _stored_rows_without_keys(comparison: Comparison, summary: InstanceSummary) -> bool:
+    assert comparison.table
+    if not writers.of_step(summary, comparison.run.job, comparison.step.name):
+        return False
+    return not any(load.has_keys for load in loads.of_instances(comparison.table.table, [summary.pk]))
 
 
 def question_about_missing_rows(comparison: Comparison) -> tuple[str, list[WayForward]] | None:

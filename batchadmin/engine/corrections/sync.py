@@ -14,7 +14,7 @@ from batchadmin.engine.corrections.new_parents import keys_that_may_be_accepted
 from batchadmin.engine.request import KEEP
 from batchadmin.engine.steps.run import Run
 from batchadmin.engine.stored_rows.descriptions import describe_values, some_of
-from batchadmin.engine.stored_rows.other_loads import OtherLoads
+from batchadmin.engine.stored_rows.other_loads import OtherLoads, describe_later_sync
 from batchadmin.errors import InvalidJobDefinition, SyncRefused
 from batchadmin.items.keys import key_text
 from batchadmin.items.stored_rows import StoredRow
@@ -191,7 +191,7 @@ def refuse_if_overtaken(step: ChunkStep, run: Run) -> None:
     for summary, _ in OtherLoads(table, chain, original.created_at).syncing(sync.rows(run)):
         if order.came_after(summary, original):
             raise SyncRefused(
-                f"The same rows have since been synced by {name_for(run.state.team, summary)}, which older "
-                "input must not overwrite.",
+                f"{describe_later_sync(summary, name_for(run.state.team, summary))}. Older input must not "
+                "overwrite them.",
                 [ByHand("correct or undo that instance instead")],
             )

@@ -132,12 +132,15 @@ def why_file_is_ambiguous(request: LaunchRequest, slot: SlotTime, now: datetime)
 
 
 def _pinned_sources(job: Job) -> set[str]:
-    """The parameters whose files its own manifest pins, or that it forwards to the manifest of a child."""
-    names: set[str | None] = {job.manifest.source} if isinstance(job.manifest, FileManifest) else set()
+    """The parameters whose files its own manifest pins, or that it may hand to the manifest of a child."""
+    names = {job.manifest.source} if isinstance(job.manifest, FileManifest) else set()
     for step in job.all_steps:
         for child in step.child_jobs:
-            names.update(map(step.forwarding, _pinned_sources(child)))
-    return {name for name in job.sources if name in names}
+            for forwarded in map(step.forwarding, _pinned_sources(child)):
+                if forwarded is None or forwarded not in job.sources:  # a function or the context may pass on any file
+                    return set(job.sources)
+                names.add(forwarded)
+    return names
 
 
 def _may_await_a_daily_file(job: Job) -> bool:

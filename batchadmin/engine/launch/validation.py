@@ -28,6 +28,7 @@ from batchadmin.errors import (
     JobNotRestartable,
     ManifestUndone,
     SourceMissing,
+    WriterChanged,
 )
 from batchadmin.items.tables.writer_checks import blocks_launch
 from batchadmin.repository import instances, manifests, parameters, step_history
@@ -107,7 +108,7 @@ def _validate(request: LaunchRequest, planning: Planning | None, *, after_other_
         changes = job_changes.changes_to_accept(job, summary, params, history)  # first, since verifying uses cursors
         try:
             manifest = pinning.verify(request, summary, params)
-        except (SourceMissing, ManifestUndone):
+        except (SourceMissing, ManifestUndone, WriterChanged):
             if not request.names_source:  # a finished import's file is often archived, and an export's rows can go
                 restart_refusals.refuse_if_complete(summary)
             raise

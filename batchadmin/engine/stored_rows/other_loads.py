@@ -10,7 +10,7 @@ from django.core.exceptions import EmptyResultSet
 from django.db.models import Model, Q, QuerySet
 
 from batchadmin.definition.chunk_step import ChunkStep
-from batchadmin.definition.registry import get_job
+from batchadmin.definition.registry import find_job, get_job
 from batchadmin.engine.steps.run import Run
 from batchadmin.items.tables.related.lists import RelatedList, is_list_label, list_labelled
 from batchadmin.items.tables.table_rows import TableRows
@@ -101,12 +101,13 @@ class OtherLoads:
         """The loads that have synced any of these rows. Without a `scope`, any sync of the table counts.
 
         The load is None if it has been purged. Then, or if its step was renamed, it may have been any sync of its job.
+        If its job was renamed, it may have been any sync at all.
         """
         syncs: dict[str, list[ChunkStep]] = defaultdict(list)
         for (job, _), step in loads.steps_writing(self._rows.table).items():
             if step.chunk_writer.sync:
                 syncs[job].append(step)
-        for summary, load in self._loads(loads.of_jobs(list(syncs))):
+        for summary, load in self._loads(loads.of_jobs(list(syncs)) | loads.of_undefined_jobs()):
             steps = [load.step] if load.step else syncs[summary.job_name]
             if load.has_worked and _syncs_any_of(scope, summary, steps):
                 yield summary, load
@@ -160,6 +161,13 @@ def other_writer_of(related: RelatedList, since: datetime) -> InstanceSummary | 
     return None
 
 
+def describe_later_sync(summary: InstanceSummary, name: str) -> str:
+    """The start of a sentence about an instance that `syncing` has found."""
+    if find_job(summary.job_name) is None:
+        return f"The same rows may have since been synced by {name}, whose job is no longer defined"
+    return f"The same rows have since been synced by {name}"
+
+
 def recorded_names(own_loads: Sequence[Load]) -> set[str]:
     """The names of the fields and lists that these loads' records gave. A ModelWriter records them if any is a list."""
     states = [load.row.checkpoint.output for load in own_loads]
@@ -172,6 +180,8 @@ def run_of(summary: InstanceSummary, step: str) -> Run:
 
 
 def _syncs_any_of(scope: QuerySet | None, summary: InstanceSummary, steps: Sequence[ChunkStep]) -> bool:
+    if find_job(summary.job_name) is None:
+        return True
     for step in steps:
         sync = step.chunk_writer.sync
         if sync and (scope is None or _may_overlap(scope, sync.rows(run_of(summary, step.name)))):

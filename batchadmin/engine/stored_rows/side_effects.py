@@ -59,14 +59,13 @@ class OutsideCalls(ExitStack):
                     self._collect(job, step, since)
 
     def _calls_of(self, job: Job, step: ExternalStep) -> QuerySet[Intent]:
-        """With those that it may have made for this table before the step or the job was renamed."""
-        same_job = Q(instance__job_name=job.name)
-        same_step = Q(step__step_name=step.name)
-        step_is_gone = ~Q(step__step_name__in=job.step_names)
-        job_is_gone = ~Q(instance__job_name__in=[each.name for each in all_jobs()])
+        """With those that it may have made for this table before the step was renamed or moved, or its job renamed."""
+        own = Q(instance__job_name=job.name, step__step_name=step.name)
+        still_defined = Q()
+        for each in all_jobs():
+            still_defined |= Q(instance__job_name=each.name, step__step_name__in=each.step_names)
         read_this_table = Q(step__checkpoint__definition__reader_table=self._rows.table)
-        under_another_name = (same_job & step_is_gone) | (same_step & job_is_gone)
-        calls = Intent.objects.filter((same_job & same_step) | (under_another_name & read_this_table))
+        calls = Intent.objects.filter(own | (~still_defined & read_this_table))
         return calls.exclude(state=Intent.State.NOT_DONE)
 
     def _reads_our_table(self, job: Job, step: ExternalStep, call: Intent) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from django.utils.text import capfirst
 
 from batchadmin.engine.stored_rows.descriptions import EXAMPLES_IN_A_REFUSAL
-from batchadmin.engine.stored_rows.other_loads import OtherLoads, Use, other_writer_of
+from batchadmin.engine.stored_rows.other_loads import OtherLoads, Use, describe_later_sync, other_writer_of
 from batchadmin.engine.undo.family import Family, WrittenTable, run_to_judge
 from batchadmin.engine.undo.reversals import Reversal
 from batchadmin.errors import UndoRefused
@@ -121,7 +121,7 @@ def _refuse_if_synced_since(table: WrittenTable, others: OtherLoads) -> None:
         for summary, later in others.syncing(scope):
             came_after = later.came_after(load.began) if later else summary.updated_at.timestamp() >= load.began.at
             if came_after:
-                raise built_upon(f"The same rows have since been synced by {table.name_of(summary)}.", summary)
+                raise built_upon(f"{describe_later_sync(summary, table.name_of(summary))}.", summary)
 
 
 def _refuse_if_released_rows_are_gone(table: WrittenTable, reversals: DiskDict[Reversal]) -> None:
