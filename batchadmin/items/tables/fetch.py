@@ -11,6 +11,7 @@ from django.db import connections, models, router
 from django.db.models.expressions import RawSQL
 
 from batchadmin import db
+from batchadmin.items.tables.row_pages import Key as Key
 from batchadmin.items.tables.row_pages import fetch_values
 from batchadmin.items.values.columns import Columns, joined_columns, picked
 from batchadmin.items.values.custom_fields import column_value, column_value_of_stored, converts_values
@@ -26,7 +27,6 @@ _SQL_TYPES: dict[type, str] = {
     models.BigAutoField: "bigint",
 }
 
-Key = tuple[Any, ...]
 Row = dict[str, Any]
 Found = TypeVar("Found")
 
