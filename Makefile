@@ -8,7 +8,7 @@ ON_POSTGRES := $(BIN)/python -m tests.postgres --no-fsync
 # Or each test worker, and each process that a test starts, would compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-slow test-postgres test-spring test-install test-upgrade docs lint chaos bench bench-scale bench-undo bench-console
+.PHONY: demo test test-all test-slow test-postgres test-spring test-install test-upgrade docs lint chaos fuzz bench bench-scale bench-undo bench-console
 
 demo: export BATCHADMIN_DEMO = 1
 demo: $(VENV)/requirements.installed
@@ -42,6 +42,11 @@ test-upgrade: $(VENV)/requirements-dev.installed
 
 chaos: $(VENV)/requirements-dev.installed
 	$(BIN)/python -m tests.chaos $(CHAOS)
+
+fuzz: $(VENV)/requirements-fuzz.installed
+	$(BIN)/python -m tests.fuzz files $(FUZZ)
+	$(BIN)/python -m tests.fuzz values $(FUZZ)
+	$(BIN)/python -m tests.fuzz contexts $(FUZZ)
 
 docs: $(VENV)/requirements-dev.installed
 	DJANGO_SETTINGS_MODULE=tests.settings $(BIN)/python -m tests.docs.signatures
