@@ -8,7 +8,7 @@ from django.apps import apps
 from django.db import connections, models, router
 
 from batchadmin.definition.job import Job
-from batchadmin.items.values.model_fields import field_named, is_stamped
+from batchadmin.items.values.model_fields import field_named, is_expression, is_stamped
 from batchadmin.manifests.pinned_file import open_source
 from batchadmin.reconciliation.balance import balance_of
 from batchadmin.repository.results import Result
@@ -63,7 +63,7 @@ def _computed_marks(job: Job) -> Iterator[models.Field]:
 
 
 def _is_computed(db_default: Any) -> bool:
-    return hasattr(db_default, "resolve_expression") and not isinstance(db_default, models.Value)
+    return is_expression(db_default) and not isinstance(db_default, models.Value)
 
 
 def _has_callable_default(field: Any) -> bool:
