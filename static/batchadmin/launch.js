@@ -28,6 +28,8 @@ launchForm?.addEventListener("submit", (event) => {
       location.assign(request.getResponseHeader("HX-Redirect") ?? request.responseURL);
     } else if (request.status === 413) {
       status.textContent = "The file is larger than the server takes, so nothing was done.";
+    } else if (request.status === 500) {
+      status.textContent = "The server had an error while it handled the file. The details are in its log.";
     } else {
       status.textContent = "The upload failed. Close this, and send the form again.";
     }

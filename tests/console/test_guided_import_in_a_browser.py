@@ -82,3 +82,14 @@ def test_a_large_file_shows_progress_while_it_is_uploaded_and_checked(page, tmp_
     expect(page.get_by_text("is being undone by")).to_be_visible()
     expect(page).to_have_title("Undone: LARGE · batchadmin")
     assert not Receipt.objects.exists()
+
+
+def test_an_error_on_the_server_is_not_reported_as_a_failed_upload(page, tmp_path):
+    write_receipts(source := tmp_path / "receipts.csv", 1)
+    page.goto("/jobs/import_receipts/launch/")
+    page.get_by_label("Import id").fill("M")
+    page.get_by_label("Upload the file").set_input_files(source)
+    # A real 500 would also be logged in the browser's console, where the fixture allows no errors.
+    page.evaluate("() => { Object.defineProperty(XMLHttpRequest.prototype, 'status', { get: () => 500 }); }")
+    page.get_by_role("button", name="Preview", exact=True).click()
+    expect(page.get_by_role("dialog", name="Uploading the file")).to_contain_text("The server had an error")
