@@ -183,7 +183,7 @@ class BatchCommand(BaseCommand):
 
     def run_execution(self, execution_id: int) -> int:
         result = self.run_to_its_end(execution_id)
-        self.emit(asdict(result), reports.result_text(result))
+        self.emit(asdict(result), reports.finished_run_text(result))
         return exit_code_of(result)
 
     def run_to_its_end(self, execution_id: int) -> Result:

@@ -1,5 +1,6 @@
 import os
 import pty
+import shlex
 import subprocess
 import sys
 from contextlib import suppress
@@ -7,10 +8,11 @@ from contextlib import suppress
 import pytest
 from django.core.management import CommandError
 
+from batchadmin import ChunkStep, register
 from batchadmin.management.output.text import table
 from batchadmin.models import Action, JobExecution, JobInstance
 from tests.conftest import ROOT
-from tests.support import receipt
+from tests.support import make_job, reader_of, receipt
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -168,3 +170,38 @@ def test_an_unmigrated_database_is_one_sentence(spawn, monkeypatch, tmp_path):
     monkeypatch.setenv("DATABASE_URL", f"sqlite:///{tmp_path}/new.sqlite3")
     code, result = spawn("runjob", "count").outcome()
     assert code == 2 and "manage.py migrate" in result["error"]["message"]
+
+
+def test_an_error_in_a_processor_names_its_record_and_the_options_that_get_past_it(manage):
+    step = ChunkStep(
+        "divide", reader=reader_of([1, 0, 2, 0]), processor=lambda number, run: 1 / number, writer=lambda *_: None
+    )
+    job = register(make_job(step))
+    code, text = manage("runjob", job.name, "chunk_size=1")
+    instance = JobInstance.objects.get().pk
+    advice = (
+        "Step divide failed at record 2. "
+        "If the input is at fault, restart with max_rejects=1 reject_records=divide:2 to set it aside."
+    )
+    assert code == 1 and advice in text and advice in manage("batch", "show", instance)[1]
+
+    text = manage("batch", "restart", instance, "max_rejects=1", "reject_records=divide:2")[1]
+    options = text.partition("restart with ")[2].partition(" to set it aside")[0]
+    assert options == "max_rejects=2 reject_records='divide:2 divide:4'"
+    assert manage("batch", "restart", instance, *shlex.split(options))[0] == 0
+    assert "failed at" not in manage("batch", "show", instance)[1]
+
+
+def test_a_bad_record_is_not_named_twice(manage, failed):
+    assert manage("batch", "show", failed["instance"])[1].count("restart with") == 1
+
+
+def test_a_restart_says_that_its_counts_leave_out_earlier_attempts(manage, bad_third):
+    command = ["runjob", "import_receipts", "manifest_id=M", f"source={bad_third}", "chunk_size=2"]
+    assert "this attempt only" not in manage(*command)[1]
+    assert "The counts are for this attempt only." in manage(*command, "max_rejects=1")[1]
+
+
+def test_the_list_gives_times_in_the_projects_zone(manage, failed, settings):
+    settings.TIME_ZONE = "Asia/Tokyo"
+    assert manage("batch", "list")[1].endswith(" JST\n")

@@ -1,7 +1,9 @@
 """What the commands print. A report is its JSON data and its text."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from django import forms
 
@@ -9,14 +11,16 @@ from batchadmin.definition.job import Job
 from batchadmin.definition.parameters import needs_value
 from batchadmin.engine.approvals.reasons import Reason
 from batchadmin.engine.launch.restart_plan import StepPlan, release_warning
+from batchadmin.errors import SkipLimitExceeded
 from batchadmin.management.output.record_reports import effect_text, records_text, waiting_text
 from batchadmin.management.output.text import Report, lines, manifest_text, table
 from batchadmin.operations.planning import Plan
 from batchadmin.queries import BEING_UNDONE, UNDONE, InstanceDetail, InstanceRow
 from batchadmin.queries.approvals import WaitingApproval
 from batchadmin.repository.counts import Counts
-from batchadmin.repository.models import Delivery, SavedLayout, Status
+from batchadmin.repository.models import Delivery, Failure, SavedLayout, Status
 from batchadmin.repository.results import ManifestResult, Result
+from batchadmin.text import local_time
 
 _COUNTS = ["read", "written", "present", "amended", "filtered", "rejected", "commits", "rollbacks"]
 
@@ -42,6 +46,28 @@ def result_text(result: Result) -> str:
         f"{result.error.type}: {result.error.message}" if result.error else "",
         waiting_text(result),
     )
+
+
+def finished_run_text(result: Result) -> str:
+    """What a command prints once it has run an attempt to its end."""
+    parts = [result_text(result)]
+    if result.instance and result.error:  # there is no instance if the database has gone
+        failure = Failure.objects.filter(pk=result.execution).first()
+        if failure:
+            parts.append(_record_at_fault_text(failure.error_type, failure.blame))
+    if any(step.position > step.read for step in result.steps):
+        parts.append(f"The counts are for this attempt only. `batch show {result.instance}` has the totals.")
+    return lines(*parts)
+
+
+def _record_at_fault_text(error_type: str, blame: Mapping[str, Any] | None) -> str:
+    """Names the record, which an error from the job's own code does not."""
+    if not blame or error_type == SkipLimitExceeded.__name__:
+        return ""
+    text = f"Step {blame['step']} failed at {blame['records'][0]['place']}."
+    if blame["remedy"]:
+        text += f" If the input is at fault, restart with {_assignments(blame['remedy'])} to set it aside."
+    return text
 
 
 def _count_cells(counts: Counts) -> list[int]:
@@ -86,8 +112,9 @@ def plan_report(planned: Plan) -> Report:
     return planned.as_data(), lines(*parts)
 
 
-def _assignments(values: Mapping[str, str]) -> str:
-    return " ".join(f"{name}={value}" for name, value in values.items())
+def _assignments(values: Mapping[str, Any]) -> str:
+    """Quoted where necessary, so that they can be pasted into a command."""
+    return " ".join(f"{name}={shlex.quote(str(value))}" for name, value in values.items())
 
 
 def _plan_table(steps: list[StepPlan]) -> str:
@@ -105,8 +132,12 @@ def instance_report(detail: InstanceDetail) -> Report:
     rejects = [
         [reject.step.step_name, str(reject), f"{reject.error_type}: {reject.reason}"] for reject in detail.rejects
     ]
+    cause = detail.cause
+    at_fault = ""
+    if cause.failure and not cause.child and detail.row.status == Status.FAILED:
+        at_fault = _record_at_fault_text(cause.failure.error_type, cause.blame)
     sections = [
-        lines(result_text(result), _state_text(detail), _undo_text(detail)),
+        lines(result_text(result), at_fault, _state_text(detail), _undo_text(detail)),
         lines(
             *(f"Parent: instance {parent.id} ({parent.job}), {parent.state}" for parent in detail.parents),
             *(
@@ -196,10 +227,7 @@ def _corrected_children_text(detail: InstanceDetail) -> str:
 def list_text(rows: list[InstanceRow]) -> str:
     text = table(
         ["id", "job", "identity", "state", "attempts", "updated"],
-        (
-            [str(row.id), row.job, row.label, row.state, row.attempts, f"{row.updated_at:%Y-%m-%d %H:%M:%S %Z}"]
-            for row in rows
-        ),
+        ([str(row.id), row.job, row.label, row.state, row.attempts, local_time(row.updated_at)] for row in rows),
     )
     return text or "No instances."
 
