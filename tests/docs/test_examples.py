@@ -186,3 +186,9 @@ def test_the_architecture_page_names_files_that_exist():
     folders = [ROOT, ROOT / "batchadmin"]
     assert len(paths) > 20
     assert [path for path in paths if not any((folder / path).exists() for folder in folders)] == []
+
+
+def test_no_example_imports_a_module_that_a_new_site_lacks():
+    for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
+        for block in blocks(page, "python"):
+            assert set(re.findall(r"(?:from|import) jobs\.(\w+)", block)) <= {"models", "batch"}, page
