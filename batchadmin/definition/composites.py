@@ -8,7 +8,7 @@ from django import forms
 
 from batchadmin.definition.flow import Flow
 from batchadmin.definition.job import Job
-from batchadmin.definition.parameters import SourceField, TargetField
+from batchadmin.definition.parameters import SourceField, TargetField, needs_value
 from batchadmin.definition.steps import Step
 from batchadmin.definition.transitions import COMPLETED, FAILED, matches
 from batchadmin.errors import InvalidJobDefinition, InvalidJobParameters
@@ -119,5 +119,5 @@ class JobStep(Step):
                     f"Step {self.name}: {self.job.name} takes no {name}, only {', '.join(fields)}."
                 )
         for name, field in fields.items():
-            if field.required and field.initial is None and name not in names:
+            if needs_value(field) and name not in names:
                 raise InvalidJobDefinition(f"Step {self.name}: {self.job.name} needs {name}; add it to forward().")

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from django import forms
 
+from batchadmin.definition.parameters import needs_value
 from batchadmin.definition.schedule import Schedule
 
 if TYPE_CHECKING:
@@ -42,6 +43,6 @@ def _problem_with_parameters(job: "Job", schedule: Schedule, automatic: set[str 
             reason = "each slot gives it" if name in fields else "the job has no such parameter"
             return f"its schedule's parameters cannot have {name}, because {reason}"
     for name, parameter in fields.items():
-        if parameter.required and parameter.initial is None and name not in {*schedule.parameters, *automatic}:
+        if needs_value(parameter) and name not in {*schedule.parameters, *automatic}:
             return f"its schedule must give {name}, with parameters="
     return None

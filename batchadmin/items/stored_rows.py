@@ -38,6 +38,9 @@ class ManifestRows:
     def count(self, manifest_ids: Sequence[str]) -> int:
         return sum(map(len, self.pages(manifest_ids)))
 
+    def has_rows_without_provenance(self) -> bool:
+        return False
+
     def canonical(self, keys: Sequence[str]) -> Sequence[str]:
         """Records' keys, each written as its row's key would be."""
         return keys

@@ -32,7 +32,7 @@ def rows_of(
     for chain in chains:
         cause = writers.why_rows_cannot_be_found(job, step, rows, manifests.standing(chain))
         if cause:
-            raise WriterChanged(cause, [ByHand("fill in the provenance of its rows")])
+            raise WriterChanged(cause, [ByHand("fill in the provenance of all its rows")])
     stamped = rows.stamped_by(sorted({*manifest_ids, *(each.manifest_id for each in members)}))
     shared = []
     if with_shared and rows.has_natural_key:

@@ -1,6 +1,5 @@
 """What has become of a schedule's slots, and what is to come."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from functools import cached_property
@@ -12,8 +11,8 @@ from django.utils import timezone
 
 from batchadmin.definition.job import Job
 from batchadmin.definition.timetable import SlotTime
-from batchadmin.engine.launch.slots import is_left_out
-from batchadmin.errors import InvalidJobParameters, Refusal
+from batchadmin.engine.launch.slots import is_known_to_be_left_out
+from batchadmin.errors import InvalidJobParameters
 from batchadmin.repository import approvals, permitted, schedules
 from batchadmin.repository.models import ScheduleState, Slot, Status
 from batchadmin.repository.models.spring import RESUMABLE, RUNNING
@@ -155,15 +154,9 @@ def _next_slot(job: Job) -> SlotTime | None:
     now = timezone.now().astimezone(UTC)
     stored = set(schedules.slots_of(job.name).filter(key__gte=job.timetable.key_at(now)).values_list("key", flat=True))
     for slot in islice(job.timetable.after(now), _FURTHEST_NEXT):
-        if slot.key not in stored and not _will_be_left_out(job, slot):
+        if slot.key not in stored and not is_known_to_be_left_out(job, slot):
             return slot
     return None
-
-
-def _will_be_left_out(job: Job, slot: SlotTime) -> bool:
-    with suppress(Refusal):  # the scheduler reports that, when the time comes
-        return is_left_out(job, slot)
-    return False
 
 
 def slot_rows(job: Job, first: date, last: date) -> list[SlotRow]:
@@ -232,7 +225,7 @@ def state_of_unstored(job: Job, time: SlotTime, state: ScheduleState | None, now
     is_past = time.due <= now
     if is_past and (state is None or time.due < state.started_at):
         return NOT_SCHEDULED
-    if _will_be_left_out(job, time):  # or it was, and a purge has removed its row
+    if is_known_to_be_left_out(job, time):  # or it was, and a purge has removed its row
         return Slot.State.LEFT_OUT.value
     if is_past and state and time.due < state.planned_until:
         return NOT_SCHEDULED

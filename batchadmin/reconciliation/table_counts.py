@@ -13,11 +13,10 @@ from django.utils import timezone
 
 from batchadmin import db
 from batchadmin.definition.registry import all_jobs, find_job
-from batchadmin.engine.chunks.step_definitions import WRITER
 from batchadmin.errors import BatchError
 from batchadmin.items.protocols import Writer
 from batchadmin.items.stored_rows import ManifestRows
-from batchadmin.repository import step_history
+from batchadmin.repository import step_history, writers
 from batchadmin.repository.models import Amendment, Checkpoint, InstanceSummary, Manifest
 from batchadmin.repository.models.spring import RUNNING
 from batchadmin.repository.purging import HISTORY
@@ -95,7 +94,7 @@ def remember(instance_id: int, step_name: str, count: TableCount) -> None:
 def _wrote_there(rows: ManifestRows, past: StepHistory) -> bool | None:
     """None if the step's checkpoint does not say."""
     recorded = past.last.checkpoint.definition or {}
-    present = {WRITER + name: value for name, value in rows.definition.items()}
+    present = {writers.PREFIX + name: value for name, value in rows.definition.items()}
     if not present or not present.keys() <= recorded.keys():
         return None
     return present.items() <= recorded.items()

@@ -9,8 +9,9 @@ from batchadmin.repository import step_history
 from batchadmin.repository.models import InstanceSummary, Manifest
 from batchadmin.repository.purging import HISTORY
 from batchadmin.repository.step_history import StepHistory
+from batchadmin.text import counted
 
-_PREFIX = "writer_"
+PREFIX = "writer_"  # of the names of a writer's facts in a checkpoint
 
 Facts = dict[str, str] | None  # such as `table` and `provenance`, or None if the first release did not record them
 
@@ -46,15 +47,20 @@ def why_rows_cannot_be_found(job: Job, step: str, rows: ManifestRows, chain: Seq
     A migration may have renamed the column or filled it in, so the table has the last word.
     """
     for position, manifest in enumerate(chain):
-        then = of_step(manifest.instance.summary, job, step)
-        differences = [first_difference(facts, rows.definition) for facts in then]
+        summary = manifest.instance.summary
+        differences = [first_difference(facts, rows.definition) for facts in of_step(summary, job, step)]
         if not differences or None in differences:
             continue
         corrections = [each for each in chain[position + 1 :] if not each.mends_id]  # they may have taken its rows over
-        if not rows.count([each.manifest_id for each in [manifest, *corrections]]):
+        found = rows.count([each.manifest_id for each in [manifest, *corrections]])
+        change = f"The writer of step {step} had another {differences[0]} when manifest {manifest} was loaded"
+        if not found:
+            return f"{change}, and no row has that manifest's id as its provenance."
+        accepted = summary.records - summary.rejected
+        if not corrections and found < accepted and rows.has_rows_without_provenance():
             return (
-                f"The writer of step {step} had another {differences[0]} when manifest {manifest} was loaded, and no "
-                "row has that manifest's id as its provenance."
+                f"{change}. Its id is the provenance of only {counted(found, 'row')} for {accepted:,} records, and "
+                "some rows have no provenance."
             )
     return None
 
@@ -72,6 +78,6 @@ def _has_stored(summary: InstanceSummary, name: str, past: StepHistory) -> bool:
 
 def _facts_of(past: StepHistory) -> Facts:
     definition = past.last.checkpoint.definition or {}
-    facts = {name.removeprefix(_PREFIX): value for name, value in definition.items() if name.startswith(_PREFIX)}
+    facts = {name.removeprefix(PREFIX): value for name, value in definition.items() if name.startswith(PREFIX)}
     began_in_first_release = past.earliest.checkpoint.wrote_elsewhere is None
     return None if began_in_first_release and not facts else facts

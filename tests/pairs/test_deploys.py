@@ -1,6 +1,7 @@
 """A deploy changes a writer or a name after an instance has completed."""
 
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 from django.db import models
@@ -18,6 +19,7 @@ from batchadmin import (
     register,
     undo,
 )
+from tests.mending import Spreadsheet
 from tests.support import deployed, file_job, make_job, task
 
 
@@ -74,9 +76,34 @@ def test_a_correction_does_not_double_the_rows_that_it_cannot_find(loaded_by_ano
     shop = loaded_by_another_writer
     with pytest.raises(CorrectionRefused, match="fill in the provenance"):
         shop.load("M2", "a,1", "b,2", corrects="M", amend=True)
-    shop.model.objects.update(manifest="M")
+    shop.edit("a", manifest="M")
+    with pytest.raises(CorrectionRefused, match="only 1 row for 2 records"):
+        shop.load("M2", "a,1", "b,2", corrects="M", amend=True)
+    shop.edit("b", manifest="M")
     shop.load("M2", "a,1", "b,2", corrects="M", amend=True)
     assert shop.rows() == [("a", 1), ("b", 2)]
+
+
+def test_such_a_correction_is_restarted_after_it_has_removed_the_rows(loaded_by_another_writer):
+    shop = loaded_by_another_writer
+    shop.model.objects.update(manifest="M")
+    with patch("batchadmin.repository.preparations.save", side_effect=RuntimeError):
+        assert shop.load("M2", "a,2", "b,2", "c,2", corrects="M", amend=True).status == "FAILED"
+    assert shop.rows() == []
+    assert launch(shop.job, manifest_id="M2").status == "COMPLETED"
+    assert shop.rows() == [("a", 2), ("b", 2), ("c", 2)]
+
+
+def test_mended_rejects_do_not_hide_that_the_other_rows_cannot_be_found(books, tmp_path):
+    shop = books(keyed=False)
+    job = shop.job
+    shop.job = deployed(job, steps=[replace(job.steps[0], writer=ModelWriter(shop.model))])
+    first = shop.load("M", "a,1", "b,bad", max_rejects=1)
+    shop.job = deployed(job)
+    mended = Spreadsheet.of(first.instance).type(2, {"amount": "1"}).save(tmp_path / "mended.xlsx")
+    assert launch(shop.job, manifest_id="Mended", source=mended, mends="M").status == "COMPLETED"
+    with pytest.raises(CorrectionRefused, match="fill in the provenance"):
+        shop.load("M2", "a,1", "b,2", corrects="M", amend=True)
 
 
 def test_nor_does_an_undo_claim_to_have_removed_them(loaded_by_another_writer):

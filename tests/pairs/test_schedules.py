@@ -9,6 +9,9 @@ from django import forms
 
 from batchadmin import (
     Approval,
+    Decision,
+    End,
+    InvalidJobDefinition,
     InvalidJobParameters,
     JobStep,
     Schedule,
@@ -194,3 +197,37 @@ def test_and_that_of_a_file_which_is_awaited_with_a_marker(tick, deliver):
     daily(days.append, job={"options": {"source": SourceField()}}, parameters={"source": latest}, marker=".done")
     tick("2026-06-01 12:00"), tick("2026-06-03 12:00")
     assert days == [june(3)]
+
+
+def test_an_optional_file_that_no_slot_names_is_not_a_shared_name(tick, deliver, tmp_path):
+    job = make_job(
+        JobStep("sales", importer("sales"), parameters=forward("manifest_id", "source")),
+        Decision("any", lambda run: "YES" if run.params.get("refunds") else "NO", on={"NO": End(), "YES": "refunds"}),
+        JobStep("refunds", importer("refunds"), parameters=forward("manifest_id", source="refunds")),
+        identity={"day": forms.DateField(), "manifest_id": forms.CharField()},
+        options={"source": SourceField(), "refunds": SourceField(required=False)},
+        schedule=Schedule(
+            "0 2 * * *", parameter="day", timezone="UTC", parameters=lambda day: {"source": tmp_path / f"{day}.csv"}
+        ),
+    )
+    register(job)
+    tick("2026-06-01 12:00"), deliver(june(2), receipt(2)), deliver(june(3), receipt(3)), tick("2026-06-03 12:00")
+    assert states(job, 2, 3) == ["done", "done"]
+
+
+def test_a_fault_in_leave_out_for_a_later_day_does_not_hold_up_a_backfill(tick, feed, deliver):
+    def leave_out(day):
+        if day == june(4):
+            raise KeyError(day)
+        return False
+
+    job = feed(leave_out=leave_out)
+    tick("2026-06-06 12:00"), deliver(june(2), receipt(2))
+    SCHEDULE_OPERATIONS["backfill"].perform(job.name, TESTER, {"first": str(june(2))})
+    tick("2026-06-06 12:01")
+    assert states(job, 2, 2) == ["done"]
+
+
+def test_a_schedule_must_give_a_required_parameter_whose_initial_value_is_blank():
+    with pytest.raises(InvalidJobDefinition, match="must give region"):
+        daily(print, job={"options": {"region": forms.CharField(initial="")}})

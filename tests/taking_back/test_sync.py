@@ -114,16 +114,21 @@ def test_a_row_whose_return_was_undone_can_return_again(catalogue):
     assert inactive(books) == []
 
 
-def test_a_sync_that_chooses_its_rows_with_rows_of_is_undone_beside_a_later_one(books, make_model):
+@pytest.mark.parametrize("later_one_leaves_out", [[], ["Mon"]])
+def test_a_sync_that_chooses_its_rows_with_rows_of_is_undone_beside_a_later_one(
+    books, make_model, later_one_leaves_out
+):
     shop = books()
     offers = make_model(code=models.CharField(max_length=20, unique=True), active=models.BooleanField(default=True))
 
     def loaded(run):
         return run.rows_of(shop.job, [run.params["manifest_id"]], "load")
 
-    sync = Sync(
-        lambda run: offers.objects.filter(code__in=loaded(run).values("code")), mark={"active": False}, max_missing=1
-    )
+    def synced(run):
+        left_out = run.rows_of(shop.job, later_one_leaves_out if run.params["manifest_id"] == "Tue" else [], "load")
+        return offers.objects.filter(code__in=loaded(run).values("code")).exclude(code__in=left_out.values("code"))
+
+    sync = Sync(synced, mark={"active": False}, max_missing=1)
     offer = ChunkStep(
         "offer",
         reader=QuerySetReader(lambda run: loaded(run).filter(amount__gt=0)),

@@ -8,11 +8,9 @@ from batchadmin.engine.steps.run import Run
 from batchadmin.engine.steps.runner import StepRunner
 from batchadmin.errors import JobChanged, JobNotRestartable
 from batchadmin.items.protocols import Fact
-from batchadmin.repository import steps
+from batchadmin.repository import steps, writers
 
-# They begin the stored names of facts.
-READER = "reader_"
-WRITER = "writer_"
+READER = "reader_"  # it begins the stored names of a reader's facts
 
 
 def of_reader(step: ChunkStep, run: Run) -> dict[str, Fact]:
@@ -20,7 +18,7 @@ def of_reader(step: ChunkStep, run: Run) -> dict[str, Fact]:
 
 
 def of_writer(step: ChunkStep, run: Run) -> dict[str, Fact]:
-    return _named(WRITER, step.chunk_writer.definition(run))
+    return _named(writers.PREFIX, step.chunk_writer.definition(run))
 
 
 def _named(prefix: str, facts: Mapping[str, Fact | str]) -> dict[str, Fact]:

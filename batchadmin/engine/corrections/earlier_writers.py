@@ -1,7 +1,7 @@
 """Refuses a correction that cannot find the rows which it corrects, because a deploy has changed the writer."""
 
 from batchadmin.engine.corrections.comparison import Comparison
-from batchadmin.repository import writers
+from batchadmin.repository import step_history, writers
 from batchadmin.ways_forward import ByHand
 
 
@@ -10,12 +10,14 @@ def refuse_if_rows_cannot_be_found(comparison: Comparison) -> None:
     rows = step.chunk_writer.manifest_rows
     if rows is None:
         return
+    if step_history.has_changed_rows(comparison.run.instance_id, step.name):  # it found them, and began to remove them
+        return
     cause = writers.why_rows_cannot_be_found(comparison.run.job, step.name, rows, comparison.ancestor_manifests)
     if cause:
         comparison.refuse(
             f"{cause} Its rows would stay beside the corrected ones.",
             [
-                ByHand("fill in the provenance of its rows"),
+                ByHand("fill in the provenance of all its rows"),
                 ByHand("delete its rows yourself, and launch the input as a new instance"),
             ],
         )

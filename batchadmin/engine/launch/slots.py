@@ -12,7 +12,7 @@ from batchadmin.definition.parameter_types import to_text
 from batchadmin.definition.steps import TaskStep
 from batchadmin.definition.timetable import SlotTime
 from batchadmin.engine.request import LaunchRequest, refusing_errors
-from batchadmin.errors import CorrectionRefused, InvalidJobDefinition, InvalidJobParameters, StaleRequest
+from batchadmin.errors import CorrectionRefused, InvalidJobDefinition, InvalidJobParameters, Refusal, StaleRequest
 from batchadmin.repository import instances, parameters, schedules
 from batchadmin.text import quoted
 from batchadmin.ways_forward import ByHand
@@ -29,6 +29,14 @@ def is_left_out(job: Job, slot: SlotTime) -> bool:
     if not isinstance(answer, bool):  # a function without `return` must not pass for a no
         raise InvalidJobParameters(f"The schedule's leave_out gave {quoted(answer)} for {slot}; return True or False.")
     return answer
+
+
+def is_known_to_be_left_out(job: Job, slot: SlotTime) -> bool:
+    """A fault in `leave_out` is reported when that slot's own turn comes."""
+    try:
+        return is_left_out(job, slot)
+    except Refusal:
+        return False
 
 
 def _parameters_for(job: Job, slot: SlotTime) -> Mapping[str, Any]:
@@ -116,17 +124,19 @@ def why_file_is_ambiguous(request: LaunchRequest, slot: SlotTime, now: datetime)
     job = request.job
     if not _may_await_a_daily_file(job) or not awaited_files(request):
         return None
+    params = {**request.identity, **request.first_options(job.team)}
+    sources = {name for name in job.sources if name in params}  # an optional one may name no file
     pinned = _pinned_sources(job)
     due_since = job.timetable.between(slot.due + timedelta(seconds=1), now)
-    later_slots = (later for later in due_since if not is_left_out(job, later))
+    later_slots = (later for later in due_since if not is_known_to_be_left_out(job, later))
     for later in islice(later_slots, _LONGEST_ROTATION):
         try:
             theirs = _parameters_for(job, later)
         except InvalidJobParameters:  # that is reported in its own turn
             continue
-        repeated = {name for name in job.sources if theirs.get(name) == request.given.get(name)}
+        repeated = {name for name in sources if theirs.get(name) == request.given.get(name)}
         # A file that no manifest is known to pin may be a table to look things up in, beside the slot's own file.
-        if repeated & pinned or repeated == set(job.sources):
+        if repeated & pinned or repeated == sources:
             return f"{later} has the same file name and is due too, so the file that is there may be that slot's."
     return None
 

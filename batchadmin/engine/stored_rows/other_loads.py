@@ -97,7 +97,9 @@ class OtherLoads:
                 if found:
                     yield Use(summary, found)
 
-    def syncing(self, scope: QuerySet | None) -> Iterator[tuple[InstanceSummary, Load | None]]:
+    def syncing(
+        self, scope: QuerySet | None, *, for_undo: bool = False
+    ) -> Iterator[tuple[InstanceSummary, Load | None]]:
         """The loads that have synced any of these rows. Without a `scope`, any sync of the table counts.
 
         The load is None if it has been purged. Then, or if its step was renamed, it may have been any sync of its job.
@@ -109,10 +111,10 @@ class OtherLoads:
                 syncs[job].append(step)
         for summary, load in self._loads(loads.of_jobs(list(syncs)) | loads.of_undefined_jobs()):
             steps = [load.step] if load.step else syncs[summary.job_name]
-            if load.has_worked and _syncs_any_of(scope, summary, steps):
+            if load.has_worked and _syncs_any_of(scope, summary, steps, for_undo=for_undo):
                 yield summary, load
         for summary in self._purged():
-            if order.has_worked(summary) and _syncs_any_of(scope, summary, syncs[summary.job_name]):
+            if order.has_worked(summary) and _syncs_any_of(scope, summary, syncs[summary.job_name], for_undo=for_undo):
                 yield summary, None
 
     def with_rows_in_lists(self) -> InstanceSummary | None:
@@ -179,12 +181,18 @@ def run_of(summary: InstanceSummary, step: str) -> Run:
     return Run.of(get_job(summary.job_name), step, summary, parameters.load_all(summary.last_execution_id), {})
 
 
-def _syncs_any_of(scope: QuerySet | None, summary: InstanceSummary, steps: Sequence[ChunkStep]) -> bool:
+def _syncs_any_of(
+    scope: QuerySet | None, summary: InstanceSummary, steps: Sequence[ChunkStep], *, for_undo: bool
+) -> bool:
     if find_job(summary.job_name) is None:
         return True
     for step in steps:
         sync = step.chunk_writer.sync
-        if sync and (scope is None or _may_overlap(scope, sync.rows(run_of(summary, step.name)))):
+        if sync is None:
+            continue
+        run = run_of(summary, step.name)
+        run.state.is_judged_for_undo = for_undo
+        if scope is None or _may_overlap(scope, sync.rows(run)):
             return True
     return False
 

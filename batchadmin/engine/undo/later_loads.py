@@ -118,7 +118,7 @@ def _refuse_if_synced_since(table: WrittenTable, others: OtherLoads) -> None:
         assert load.step
         sync = load.step.chunk_writer.sync
         scope = sync.rows(run_to_judge(summaries[load.instance_id], load.step)) if sync else None
-        for summary, later in others.syncing(scope):
+        for summary, later in others.syncing(scope, for_undo=True):
             came_after = later.came_after(load.began) if later else summary.updated_at.timestamp() >= load.began.at
             if came_after:
                 raise built_upon(f"{describe_later_sync(summary, table.name_of(summary))}.", summary)

@@ -92,6 +92,13 @@ class TableRows(ManifestRows):
     def count(self, manifest_ids: Sequence[str]) -> int:
         return self.all_rows().filter(self.stamped_by(manifest_ids)).count()
 
+    def has_rows_without_provenance(self) -> bool:
+        """Those that were there before the field was added have its default."""
+        provenance = self.target.provenance
+        assert provenance
+        is_null = models.Q((f"{provenance.attname}__isnull", True))
+        return self.all_rows().filter(is_null | models.Q((provenance.attname, provenance.get_default()))).exists()
+
     def pages(self, manifest_ids: Sequence[str]) -> Iterator[list[StoredRow]]:
         """In the order of the primary key."""
         return self.pages_of(self.all_rows().filter(self.stamped_by(manifest_ids)))
