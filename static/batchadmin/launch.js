@@ -24,6 +24,7 @@ launchForm?.addEventListener("submit", (event) => {
   };
   request.onloadend = () => {
     launchForm.ariaBusy = null;
+    bar.hidden = request.status !== 200;
     if (request.status === 200) {
       location.assign(request.getResponseHeader("HX-Redirect") ?? request.responseURL);
     } else if (request.status === 413) {
@@ -41,5 +42,6 @@ launchForm?.addEventListener("submit", (event) => {
   request.open("POST", location.href);
   request.setRequestHeader("HX-Request", "true"); // so that the server names the next page, and does not send it
   request.send(new FormData(launchForm, event.submitter));
+  bar.hidden = false;
   uploading.showModal();
 });

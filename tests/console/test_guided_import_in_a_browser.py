@@ -93,3 +93,4 @@ def test_an_error_on_the_server_is_not_reported_as_a_failed_upload(page, tmp_pat
     page.evaluate("() => { Object.defineProperty(XMLHttpRequest.prototype, 'status', { get: () => 500 }); }")
     page.get_by_role("button", name="Preview", exact=True).click()
     expect(page.get_by_role("dialog", name="Uploading the file")).to_contain_text("The server had an error")
+    expect(page.get_by_role("progressbar")).to_be_hidden()
