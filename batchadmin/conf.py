@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
@@ -51,11 +52,22 @@ def write_folders(team: str = NO_TEAM) -> list[Path | str]:
 
 
 def _folders(name: str, default: str, team: str) -> list[Path | str]:
-    if team == NO_TEAM:
-        folders = _setting(name, [home() / default])
-    else:
-        folders = team_settings(team).get(name, [home() / "teams" / team / default])
+    defaults = [_home_of(team) / default]
+    folders = _setting(name, defaults) if team == NO_TEAM else team_settings(team).get(name, defaults)
     return [each if ":/" in str(each) else Path(each).resolve() for each in folders]
+
+
+def _home_of(team: str) -> Path:
+    return home() if team == NO_TEAM else home() / "teams" / team
+
+
+def make_default_folders(team: str) -> None:
+    """A folder elsewhere is not made, because it may be a mount that is missing."""
+    for folder in (*read_folders(team), *write_folders(team)):
+        if isinstance(folder, Path) and folder.parent == _home_of(team).resolve():
+            with suppress(OSError):  # this machine may have no such files
+                home().mkdir(mode=0o700, parents=True, exist_ok=True)
+                folder.mkdir(parents=True, exist_ok=True)
 
 
 def max_upload_size() -> int:

@@ -1,8 +1,6 @@
 """What `migrate` does for teams, besides making their groups."""
 
 import sys
-from contextlib import suppress
-from pathlib import Path
 from typing import Any, TextIO
 
 from django.db import DEFAULT_DB_ALIAS, connection
@@ -19,7 +17,7 @@ def set_up_teams(using: str, verbosity: int = 1, stdout: TextIO | None = None, *
     if using != DEFAULT_DB_ALIAS or declared_teams() == [NO_TEAM]:
         return
     for team in {job.team for job in all_jobs()} - {NO_TEAM}:
-        _make_default_folders(team)
+        conf.make_default_folders(team)
     if is_fully_migrated():
         move_history()
         if verbosity:
@@ -32,14 +30,6 @@ def _report_children_of_two_teams(stdout: TextIO) -> None:
             f"Instance {child} belongs to team {team}, but is also a child of instance {parent}, of team "
             f"{parents_team}, which only a superuser or a member of both teams can now open.\n"
         )
-
-
-def _make_default_folders(team: str) -> None:
-    for folder in (*conf.read_folders(team), *conf.write_folders(team)):
-        if isinstance(folder, Path) and folder.parent == (conf.home() / "teams" / team).resolve():
-            with suppress(OSError):  # `migrate` may run on a machine that has no such files
-                conf.home().mkdir(mode=0o700, parents=True, exist_ok=True)
-                folder.mkdir(parents=True, exist_ok=True)
 
 
 def is_fully_migrated() -> bool:

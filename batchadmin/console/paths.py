@@ -30,6 +30,7 @@ def confined(field: forms.Field, text: str, team: str) -> str:
 
     The refusal is the same whether or not the file or the storage exists, so it tells nothing about the server.
     """
+    conf.make_default_folders(team)
     folders = folders_for(field, team)
     is_source = isinstance(field, SourceField)
     if is_source and is_kept(text):

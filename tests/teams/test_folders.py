@@ -126,3 +126,14 @@ def test_mistakes_in_the_setting_are_named(settings, value, expected):
 def test_so_are_those_in_the_team_of_an_attached_repository(settings, given):
     settings.BATCHADMIN_SPRING = {"billing": {"url": "", "time_zone": "UTC", **given}}
     assert [each.id for each in run_checks(tags=["batchadmin"])] == ["batchadmin.E022"]
+
+
+def test_the_first_export_from_the_console_finds_its_default_folder(settings, tmp_path):
+    settings.BATCHADMIN_HOME = tmp_path / "new"
+    settings.BATCHADMIN_WRITE_FOLDERS = None  # as in a project of one's own
+    assert confined(TargetField(), "out.csv", "") == str(tmp_path / "new/outbox/out.csv")
+    assert (tmp_path / "new/outbox").is_dir()
+
+    settings.BATCHADMIN_WRITE_FOLDERS = [tmp_path / "mount"]
+    confined(TargetField(), "out.csv", "")
+    assert not (tmp_path / "mount").exists()
