@@ -4,6 +4,7 @@ from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
 import pytest
+from django.db import models
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -123,3 +124,9 @@ def test_the_quick_column_path_agrees_with_single_values(field, cells):
             assert str(errors[position]) == str(error)
         else:
             assert position not in errors and values[position] == expected
+
+
+def test_text_that_is_too_long_to_be_a_choice_is_answered_with_the_choices():
+    rule = rule_for(models.CharField(name="colour", max_length=1, choices={"r": "Red", "w": "White"}))
+    with pytest.raises(BadValue, match="is not one of r, w"):
+        rule.from_value("Rosé")

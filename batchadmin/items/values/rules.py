@@ -203,6 +203,8 @@ class TextRule(ValueRule):
             raise ValueError(HAS_UNSTORABLE)
         limit = self.typed_by.max_length
         if limit and len(text) > limit and not self.has_own_to_python:
+            if self.choices and text not in self.choices:
+                return text  # to be refused with the list of choices, which helps more than the limit does
             raise ValueError(f"has {len(text):,} characters, and the limit is {limit:,}")
         return text
 
