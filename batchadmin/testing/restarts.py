@@ -1,3 +1,5 @@
+import logging
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -66,7 +68,7 @@ def assert_restartable(
                 if len(places) == crash_at:
                     raise _Crash
 
-            with before_each_commit(crash), suppress(_Crash):
+            with before_each_commit(crash), _crashes_unlogged(), suppress(_Crash):
                 result = _to_the_end(job, given)
             if crash_at is not None and len(places) == crash_at:
                 if on_crash:
@@ -95,6 +97,21 @@ def assert_restartable(
             f"After a crash while committing {places[-1]}, a restart differs from a clean run",
         )
     return commits
+
+
+@contextmanager
+def _crashes_unlogged() -> Iterator[None]:
+    """Otherwise a test that passes would print a traceback for each commit."""
+
+    def is_wanted(record: logging.LogRecord) -> bool:
+        return not isinstance(sys.exception(), _Crash)
+
+    logger = logging.getLogger("batchadmin")
+    logger.addFilter(is_wanted)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_wanted)
 
 
 def _refuse_single_chunks(result: Result) -> None:

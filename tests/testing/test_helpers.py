@@ -187,3 +187,8 @@ class TestTheJobsInJobs:
         (target := tmp_path / "golden.csv").write_bytes(f"{HEADER}\r\n".encode())
         Receipt.objects.all().delete()
         assert assert_restartable("export_receipts", {"manifest_id": "A", "target": target}) and target.exists()
+
+
+def test_the_crashes_of_a_job_that_restarts_correctly_are_not_logged(caplog):
+    assert_restartable(make_job(load()))
+    assert "Traceback" not in caplog.text
