@@ -102,7 +102,7 @@ def test_a_restart_keeps_the_split_and_runs_only_what_is_unfinished(csv_file, ma
     assert (parts(resumed), counts(resumed.steps[1])) == ({"partition1": "COMPLETED"}, (1, 0, 0, 0, 1))
     assert (Receipt.objects.count(), balance_of(failed.instance).balanced) == (8, True)
     StepExecution.objects.filter(step_name="load:partition0").update(read_count=2)
-    assert "its partitions 8" in balance_of(failed.instance).steps[0].gaps[0]
+    assert "its partitions counted 8" in balance_of(failed.instance).steps[0].gaps[0]
 
 
 def test_a_step_that_began_whole_stays_whole(bad_third):
