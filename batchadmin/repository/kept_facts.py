@@ -27,6 +27,7 @@ def of_instance(summary: InstanceSummary) -> dict[str, Any]:
         "changed_rows": step_history.has_changed_rows(summary.pk),
         "tables": sorted(set(filter(None, committed.values_list("definition__writer_table", flat=True)))),
         "writers": writers.by_step(summary),
+        "stored_counts": writers.stored_counts(summary),
         "wrote_elsewhere": _any_of(answers),
         "has_keys": has_keys,
         "key_steps": key_steps,

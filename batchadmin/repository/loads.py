@@ -15,7 +15,7 @@ from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.registry import all_jobs
 from batchadmin.items.tables.keyset import KeyedRows
 from batchadmin.items.tables.table_rows import TableRows
-from batchadmin.repository import ledger
+from batchadmin.repository import ledger, preparations
 from batchadmin.repository.models import Amendment, InstanceSummary, Status, StepExecution
 from batchadmin.repository.models.spring import RUNNING
 from batchadmin.repository.purging import HISTORY
@@ -63,10 +63,23 @@ class Load:
         return bool(self.row.commit_count) or self.row.status == Status.COMPLETED or self.changes().exists()
 
     @property
+    def may_have_synced(self) -> bool:
+        """Judging by its history alone. Only a sync or a correction deals with the stored rows before it loads any."""
+        if preparations.exists_for(self.instance_id):
+            return True
+        return self.changes().exclude(kind=Amendment.Kind.AMENDED).exists()  # it was cut off while it did that
+
+    @property
     def has_keys(self) -> bool:
         """Whether the ledger has its records' keys. A writer function gives none, nor does a writer without a key."""
-        first = next(ledger.entries(self.row.pk), None)
-        return first is not None and first.keys is not None
+        definition = self.row.checkpoint.definition or {}
+        had_no_key = "writer_table" not in definition or definition.get("writer_key") == ""
+        if had_no_key and "reader_table" in definition:  # the ledger then has the keys of the table that was read
+            return False
+        for entry in ledger.entries(self.row.pk):
+            if set(entry.outcomes) & set(ledger.ACCEPTED):  # another chunk may never have reached the writer
+                return entry.keys is not None
+        return False
 
     def came_after(self, moment: "Moment") -> bool:
         """Whether the load began after that moment, or was still running then."""

@@ -32,13 +32,25 @@ def first_difference(recorded: Facts, present: Mapping[str, str]) -> str | None:
     return next((name for name, value in present.items() if recorded.get(name) != value), None)
 
 
-def of_step(summary: InstanceSummary, job: Job, step: str) -> list[Facts]:
-    """The writer with which that step stored records, or else those of the steps that it may once have been."""
+def stored_counts(summary: InstanceSummary) -> dict[str, int]:
+    """By step, how many records it wrote or amended, if any."""
+    if HISTORY in summary.purged:
+        kept: dict[str, int] = (summary.kept_facts or {}).get("stored_counts", {})
+        return kept
+    counts = {name: _stored_count(past) for name, past in step_history.history(summary.pk).items()}
+    return {name: count for name, count in counts.items() if count}
+
+
+def of_step(summary: InstanceSummary, job: Job, step: str) -> dict[str, Facts]:
+    """By step name, that step's writer, or else the writers of the steps that it may once have been."""
     recorded = by_step(summary) or {}
     if step in recorded:
-        return [recorded[step]]
-    gone = [facts for name, facts in recorded.items() if name not in job.step_names]
-    return [facts for facts in gone if not facts or "table" in facts]  # the others wrote files
+        return {step: recorded[step]}
+    other_steps = set(job.step_names)
+    if step in summary.step_names:  # it cannot have been a step that ran beside it
+        other_steps.update(summary.step_names)
+    gone = {name: facts for name, facts in recorded.items() if name not in other_steps}
+    return {name: facts for name, facts in gone.items() if not facts or "table" in facts}  # the others wrote files
 
 
 def why_rows_cannot_be_found(job: Job, step: str, rows: ManifestRows, chain: Sequence[Manifest]) -> str | None:
@@ -48,18 +60,24 @@ def why_rows_cannot_be_found(job: Job, step: str, rows: ManifestRows, chain: Seq
     """
     for position, manifest in enumerate(chain):
         summary = manifest.instance.summary
-        differences = [first_difference(facts, rows.definition) for facts in of_step(summary, job, step)]
+        earlier = of_step(summary, job, step)
+        differences = [first_difference(facts, rows.definition) for facts in earlier.values()]
         if not differences or None in differences:
+            continue
+        counts = stored_counts(summary)
+        stored = max(counts.get(name, 0) for name in earlier)
+        if not stored:  # it only removed or marked rows
             continue
         corrections = [each for each in chain[position + 1 :] if not each.mends_id]  # they may have taken its rows over
         found = rows.count([each.manifest_id for each in [manifest, *corrections]])
         change = f"The writer of step {step} had another {differences[0]} when manifest {manifest} was loaded"
         if not found:
             return f"{change}, and no row has that manifest's id as its provenance."
-        accepted = summary.records - summary.rejected
-        if not corrections and found < accepted and rows.has_rows_without_provenance():
+        had_this_column = all(facts and facts.get("provenance") == rows.column for facts in earlier.values())
+        may_be_half_filled = not corrections and not had_this_column and found < stored
+        if may_be_half_filled and rows.has_rows_without_provenance():
             return (
-                f"{change}. Its id is the provenance of only {counted(found, 'row')} for {accepted:,} records, and "
+                f"{change}. Its id is the provenance of only {counted(found, 'row')} for {stored:,} records, and "
                 "some rows have no provenance."
             )
     return None
@@ -68,12 +86,12 @@ def why_rows_cannot_be_found(job: Job, step: str, rows: ManifestRows, chain: Seq
 def _has_stored(summary: InstanceSummary, name: str, past: StepHistory) -> bool:
     if past.last.checkpoint.kind.endswith(WITH_OUTSIDE_CALLS):
         return False
-    run: StepHistory | None = past
-    while run:
-        if run.totals.written or run.totals.amended:
-            return True
-        run = run.earlier_run
-    return step_history.has_changed_rows(summary.pk, name)
+    return bool(_stored_count(past)) or step_history.has_changed_rows(summary.pk, name)
+
+
+def _stored_count(past: StepHistory) -> int:
+    earlier = _stored_count(past.earlier_run) if past.earlier_run else 0
+    return earlier + past.totals.written + past.totals.amended
 
 
 def _facts_of(past: StepHistory) -> Facts:

@@ -11,6 +11,7 @@ from batchadmin import (
     CorrectionRefused,
     CsvReader,
     ModelWriter,
+    QuerySetReader,
     Refusal,
     Sync,
     TaskStep,
@@ -162,6 +163,31 @@ def test_a_correction_does_not_pass_over_missing_rows_whose_keys_were_never_reco
         shop.load("M2", "a,1", corrects="M", missing="remove")
     shop.load("M2", "a,1", corrects="M", missing="keep")
     assert shop.rows() == [("a", 1), ("b", 1)]
+
+
+@pytest.mark.parametrize("earlier", ["function", "no key"])
+def test_nor_does_it_remove_rows_by_the_keys_of_the_table_that_was_read(books, make_model, earlier):
+    shop = books()
+    copies = make_model(code=models.CharField(max_length=20, unique=True))
+    job = shop.job
+
+    def insert(rows, run):
+        copies.objects.bulk_create(copies(**row) for row in rows)
+
+    copy = ChunkStep(
+        "copy",
+        reader=QuerySetReader(lambda run: run.rows_of(run.job, run.manifest.id, "load")),
+        processor=lambda row, run: {"code": row.code},
+        writer=insert if earlier == "function" else ModelWriter(copies, key=None),
+    )
+    shop.job = deployed(job, steps=[*job.steps, copy])
+    shop.load("M", "a,1", "b,1")
+    unrelated = str(shop.model.objects.get(code="b").pk)
+    copies.objects.create(code=unrelated)
+    shop.job = deployed(job, steps=[*job.steps, replace(copy, writer=ModelWriter(copies, key="code"))])
+    result = shop.load("M2", "a,1", corrects="M", missing="remove")
+    assert sorted(copies.objects.values_list("code", flat=True)) == [unrelated, "a", "b"]
+    assert result.status == "FAILED" and "had no key" in result.error.message
 
 
 def test_an_old_night_is_not_corrected_over_a_later_sync_whose_job_was_renamed(books, maybe_purge):

@@ -1184,6 +1184,7 @@ def test_the_facts_that_a_purge_keeps(load_receipts, manage):
         "changed_rows": False,
         "tables": ["jobs_receipt"],
         "writers": {"load": {"table": "jobs_receipt", "provenance": "manifest_id", "child table": ""}},
+        "stored_counts": {"load": 1},
         "wrote_elsewhere": False,
         "has_keys": True,
         "key_steps": [],

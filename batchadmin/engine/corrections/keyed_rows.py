@@ -120,7 +120,8 @@ def _refuse_if_unknown(comparison: Comparison) -> None:
 
 def _stored_rows_without_keys(comparison: Comparison, summary: InstanceSummary) -> bool:
     assert comparison.table
-    if not writers.of_step(summary, comparison.run.job, comparison.step.name):
+    counts = writers.stored_counts(summary)
+    if not any(counts.get(name) for name in writers.of_step(summary, comparison.run.job, comparison.step.name)):
         return False
     return not any(load.has_keys for load in loads.of_instances(comparison.table.table, [summary.pk]))
 

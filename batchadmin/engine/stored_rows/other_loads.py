@@ -110,6 +110,8 @@ class OtherLoads:
             if step.chunk_writer.sync:
                 syncs[job].append(step)
         for summary, load in self._loads(loads.of_jobs(list(syncs)) | loads.of_undefined_jobs()):
+            if find_job(summary.job_name) is None and not load.may_have_synced:
+                continue
             steps = [load.step] if load.step else syncs[summary.job_name]
             if load.has_worked and _syncs_any_of(scope, summary, steps, for_undo=for_undo):
                 yield summary, load

@@ -124,7 +124,8 @@ class ModelWriter(Writer):
         if table.children:
             facts["child foreign key"] = columns_fact(table.children.model, [table.children.foreign_key])
         # These compare each record's key with the keys that came before.
-        if self.updates_rows or self.sync or run.is_correction:
+        compares_keys = self.updates_rows or self.sync or run.is_correction
+        if compares_keys or not table.key:  # a later correction must know if there was none
             facts["key"] = columns_fact(self.model, table.key)
         return facts
 
