@@ -110,22 +110,27 @@ def refuse_if_kind_has_changed(job: Job) -> None:
 
 def awaited_files(request: LaunchRequest) -> list[str]:
     """The files that must be there before the slot is launched."""
+    return list(_awaited_files_by_parameter(request).values())
+
+
+def _awaited_files_by_parameter(request: LaunchRequest) -> dict[str, str]:
     job = request.job
     assert job.schedule
     may_fetch_them = isinstance(job.steps[0], TaskStep) and not isinstance(job.manifest, FileManifest)
     if may_fetch_them and job.schedule.deadline is None and not job.schedule.marker:
-        return []
+        return {}
     params = {**request.identity, **request.first_options(job.team)}
-    return [params[name] for name in job.sources if name in params]
+    return {name: params[name] for name in job.sources if name in params}  # an optional one may name no file
 
 
 def why_file_is_ambiguous(request: LaunchRequest, slot: SlotTime, now: datetime) -> str | None:
     """Where a file's name comes round again, the file is a slot's own only until the next with that name is due."""
     job = request.job
-    if not _may_await_a_daily_file(job) or not awaited_files(request):
+    if not _may_await_a_daily_file(job):
         return None
-    params = {**request.identity, **request.first_options(job.team)}
-    sources = {name for name in job.sources if name in params}  # an optional one may name no file
+    sources = set(_awaited_files_by_parameter(request))
+    if not sources:
+        return None
     pinned = _pinned_sources(job)
     due_since = job.timetable.between(slot.due + timedelta(seconds=1), now)
     later_slots = (later for later in due_since if not is_known_to_be_left_out(job, later))

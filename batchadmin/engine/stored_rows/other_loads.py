@@ -178,9 +178,14 @@ def recorded_names(own_loads: Sequence[Load]) -> set[str]:
     return {name for state in states if isinstance(state, dict) for name in state.get("fields", ())}
 
 
-def run_of(summary: InstanceSummary, step: str) -> Run:
-    """What the job's own functions were given in that instance."""
-    return Run.of(get_job(summary.job_name), step, summary, parameters.load_all(summary.last_execution_id), {})
+def run_of(summary: InstanceSummary, step: str, *, for_undo: bool = False) -> Run:
+    """What the job's own functions were given in that instance.
+
+    With `for_undo`, its `rows_of` still gives the rows that are being undone.
+    """
+    run = Run.of(get_job(summary.job_name), step, summary, parameters.load_all(summary.last_execution_id), {})
+    run.state.is_judged_for_undo = for_undo
+    return run
 
 
 def _syncs_any_of(
@@ -190,11 +195,7 @@ def _syncs_any_of(
         return True
     for step in steps:
         sync = step.chunk_writer.sync
-        if sync is None:
-            continue
-        run = run_of(summary, step.name)
-        run.state.is_judged_for_undo = for_undo
-        if scope is None or _may_overlap(scope, sync.rows(run)):
+        if sync and (scope is None or _may_overlap(scope, sync.rows(run_of(summary, step.name, for_undo=for_undo)))):
             return True
     return False
 

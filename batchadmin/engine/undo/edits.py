@@ -12,9 +12,10 @@ from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.engine.steps.endings import Stopped
 from batchadmin.engine.stored_rows.by_content import ContentMatcher
 from batchadmin.engine.stored_rows.effect import MAX_EXAMPLES
+from batchadmin.engine.stored_rows.other_loads import run_of
 from batchadmin.engine.stored_rows.scan import Accepted, InputScan
 from batchadmin.engine.undo import old_values
-from batchadmin.engine.undo.family import WrittenTable, run_to_judge
+from batchadmin.engine.undo.family import WrittenTable
 from batchadmin.engine.undo.reversals import Insertion
 from batchadmin.errors import Refusal, SourceMissing, StorageUnavailable
 from batchadmin.items.stored_rows import StoredRow
@@ -146,7 +147,7 @@ class EditCheck(ExitStack):
         return self._scans
 
     def _scan(self, summary: InstanceSummary, step: ChunkStep) -> InputScan:
-        run = run_to_judge(summary, step).as_dry_run()
+        run = run_of(summary, step.name, for_undo=True).as_dry_run()
         scan = self.enter_context(InputScan(step, run, keeps_names=True))
         if run.state.manifest is None:
             self.unreadable = f"{summary.job_name} pins no input"

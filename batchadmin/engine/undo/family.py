@@ -10,7 +10,6 @@ from batchadmin.definition.chunk_step import ChunkStep
 from batchadmin.definition.external import ExternalStep
 from batchadmin.definition.registry import all_jobs, get_job
 from batchadmin.definition.steps import TaskStep
-from batchadmin.engine.steps.run import Run
 from batchadmin.engine.stored_rows.descriptions import name_of
 from batchadmin.engine.stored_rows.other_loads import run_of
 from batchadmin.errors import UndoRefused
@@ -160,13 +159,6 @@ class Family:
                     yield f"What the task in {of_step} did."
                 elif isinstance(step, ChunkStep) and step.chunk_writer.writes_a_file and (past or has_run):
                     yield f"The file of {of_step}{_paths(summary, step)}."
-
-
-def run_to_judge(summary: InstanceSummary, step: ChunkStep) -> Run:
-    """A run for the job's own functions, in which `rows_of` still gives the rows that are being undone."""
-    run = run_of(summary, step.name)
-    run.state.is_judged_for_undo = True
-    return run
 
 
 def _paths(summary: InstanceSummary, step: ChunkStep) -> str:

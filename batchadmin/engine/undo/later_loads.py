@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from django.utils.text import capfirst
 
 from batchadmin.engine.stored_rows.descriptions import EXAMPLES_IN_A_REFUSAL
-from batchadmin.engine.stored_rows.other_loads import OtherLoads, Use, describe_later_sync, other_writer_of
-from batchadmin.engine.undo.family import Family, WrittenTable, run_to_judge
+from batchadmin.engine.stored_rows.other_loads import OtherLoads, Use, describe_later_sync, other_writer_of, run_of
+from batchadmin.engine.undo.family import Family, WrittenTable
 from batchadmin.engine.undo.reversals import Reversal
 from batchadmin.errors import UndoRefused
 from batchadmin.repository import loads
@@ -117,7 +117,7 @@ def _refuse_if_synced_since(table: WrittenTable, others: OtherLoads) -> None:
     for load in took_rows:
         assert load.step
         sync = load.step.chunk_writer.sync
-        scope = sync.rows(run_to_judge(summaries[load.instance_id], load.step)) if sync else None
+        scope = sync.rows(run_of(summaries[load.instance_id], load.step.name, for_undo=True)) if sync else None
         for summary, later in others.syncing(scope, for_undo=True):
             came_after = later.came_after(load.began) if later else summary.updated_at.timestamp() >= load.began.at
             if came_after:
