@@ -1,17 +1,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from django import db
-from django.db.transaction import TransactionManagementError
 from django.utils.text import capfirst
 
 from batchadmin.ways_forward import Abandon, AcceptChanges, ByHand, WayForward
-
-# PostgreSQL's classes of error.
-_ROW_CLASSES = ("P0", "54", "44")  # raised in PL/pgSQL; a value too large, as for an index; a view's check option
-_PASSING_CLASSES = ("08", "40", "53", "55", "57", "58")  # outages and lost races, even if a trigger raises them
-# Where PostgreSQL raises errors whose code says too little: a trigger's own code, and row-level security.
-_ROW_CHECKS = ("exec_stmt_raise", "ExecWithCheckOptions")
 
 
 class BatchError(Exception):
@@ -337,26 +329,3 @@ class ConstraintViolation(RecordError):
 
 class RecordRejected(RecordError):
     """The job's own code called `run.reject`."""
-
-
-def is_refused_row(error: BaseException) -> bool:
-    """Whether the database refused a row for what is in it, so that the other rows can still be stored."""
-    if isinstance(error, db.IntegrityError | db.DataError):
-        return True
-    cause: Any = error.__cause__
-    if not isinstance(error, db.DatabaseError) or not getattr(cause, "sqlstate", None):
-        return False
-    error_class = cause.sqlstate[:2]
-    if error_class in _PASSING_CLASSES:
-        return False
-    return error_class in _ROW_CLASSES or cause.diag.source_function in _ROW_CHECKS
-
-
-def is_unskippable(error: BaseException) -> bool:
-    """Even `skip=Exception` must not turn an outage, or a mistake in the job, into rejects."""
-    if isinstance(error, BatchError):
-        return not isinstance(error, RecordError)
-    if isinstance(error, TransactionManagementError) or is_refused_row(error):
-        return False
-    outages = (db.OperationalError, db.InterfaceError, db.ProgrammingError, db.NotSupportedError, MemoryError)
-    return isinstance(error, outages)

@@ -15,7 +15,8 @@ from batchadmin.engine.chunks.present_records import PresentRecords, Record, rol
 from batchadmin.engine.chunks.savepoints import Savepoint
 from batchadmin.engine.steps.other_databases import refusing_writes_elsewhere
 from batchadmin.engine.steps.run import Run
-from batchadmin.errors import BatchError, RecordError, is_refused_row, is_unskippable
+from batchadmin.error_causes import is_refused_row, is_unskippable
+from batchadmin.errors import BatchError, RecordError
 from batchadmin.items.chunk import CheckedColumns
 from batchadmin.repository import ledger
 from batchadmin.repository.models import Reject

@@ -16,7 +16,8 @@ from batchadmin.definition.manifests import QueryManifest
 from batchadmin.engine.steps.contexts import encoded_contexts
 from batchadmin.engine.steps.retry import Retrier
 from batchadmin.engine.steps.run import Run, pinned_manifest
-from batchadmin.errors import BatchError, is_unskippable
+from batchadmin.error_causes import is_unskippable
+from batchadmin.errors import BatchError
 from batchadmin.items.chunk import Chunk, PartitionRange
 from batchadmin.items.files.layout import Layout
 from batchadmin.items.protocols import Reader, ReadRequest

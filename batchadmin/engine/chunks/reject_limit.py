@@ -7,7 +7,8 @@ from batchadmin.definition.chunk_step import REJECT_RECORDS, ChunkStep, records_
 from batchadmin.engine.chunks.outcomes import ChunkOutcomes
 from batchadmin.engine.steps.endings import RecordsAtFault
 from batchadmin.engine.steps.runner import StepRunner
-from batchadmin.errors import RecordRejected, SkipLimitExceeded, is_unskippable
+from batchadmin.error_causes import is_unskippable
+from batchadmin.errors import RecordRejected, SkipLimitExceeded
 from batchadmin.items.chunk import Chunk
 from batchadmin.repository import step_history, steps
 from batchadmin.repository.models import Reject

@@ -8,7 +8,8 @@ from django.db import DatabaseError, connections, models, router, transaction
 
 from batchadmin import db
 from batchadmin.db import TableTraits
-from batchadmin.errors import ConstraintViolation, RecordConflict, RecordError, is_refused_row
+from batchadmin.error_causes import is_refused_row
+from batchadmin.errors import ConstraintViolation, RecordConflict, RecordError
 from batchadmin.items.tables.fetch import Row
 from batchadmin.items.tables.matching import Change
 from batchadmin.items.tables.related.lists import RelatedList

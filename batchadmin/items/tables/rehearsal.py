@@ -7,7 +7,8 @@ from contextlib import contextmanager, suppress
 from django.db import DEFAULT_DB_ALIAS, DatabaseError, models, router, transaction
 
 from batchadmin import db
-from batchadmin.errors import ConstraintViolation, is_refused_row
+from batchadmin.error_causes import is_refused_row
+from batchadmin.errors import ConstraintViolation
 from batchadmin.items.tables.batch import not_stored, violation_from
 from batchadmin.items.tables.bulk_write import bulk_insert, bulk_update
 from batchadmin.items.tables.fetch import Row, stored_rows

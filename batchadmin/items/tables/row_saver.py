@@ -8,7 +8,8 @@ from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 from django.db import DEFAULT_DB_ALIAS, DatabaseError, models, router, transaction
 
 from batchadmin.db import TableTraits
-from batchadmin.errors import BadValue, RecordError, is_refused_row
+from batchadmin.error_causes import is_refused_row
+from batchadmin.errors import BadValue, RecordError
 from batchadmin.items.tables.batch import check_deferred, not_stored, violation_from
 from batchadmin.items.tables.fetch import Row
 from batchadmin.items.tables.intercept_write import around_write
