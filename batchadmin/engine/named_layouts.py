@@ -5,7 +5,7 @@ from typing import Any
 
 from batchadmin.definition.job import LAYOUT, Job
 from batchadmin.errors import InvalidJobParameters, UnreadableInput
-from batchadmin.items.files.detect.header import are_same_headings
+from batchadmin.items.files.headings import are_same_headings
 from batchadmin.items.files.option_fields import merged_columns, parse_columns
 from batchadmin.repository import saved_layouts
 from batchadmin.repository.models import Manifest, SavedLayout

@@ -10,8 +10,8 @@ from batchadmin.definition.job import LAYOUT, Job
 from batchadmin.definition.parameters import parse_parameters
 from batchadmin.engine.request import LaunchRequest
 from batchadmin.errors import Refusal
-from batchadmin.items.files.detect.header import are_same_headings
 from batchadmin.items.files.file_columns import FileColumns
+from batchadmin.items.files.headings import are_same_headings
 from batchadmin.items.files.layout import Layout
 from batchadmin.manifests.pinned_file import open_source
 from batchadmin.repository import saved_layouts

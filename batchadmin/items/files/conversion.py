@@ -9,8 +9,8 @@ from django.db import models
 from batchadmin.errors import BadValue, RecordError, UntrustedCell
 from batchadmin.items.chunk import CheckedColumns, Chunk, snapshot
 from batchadmin.items.files.detect.currencies import CURRENCY_FIELD, contradictions
-from batchadmin.items.files.detect.header import named_width
 from batchadmin.items.files.fields import FieldsToRead
+from batchadmin.items.files.headings import named_width
 from batchadmin.items.files.layout import Layout
 from batchadmin.items.files.records import Records
 from batchadmin.items.keys import key_text, stored_key_texts

@@ -7,7 +7,8 @@ from typing import Self
 from django.db import models
 
 from batchadmin.errors import InvalidJobDefinition, UnreadableInput
-from batchadmin.items.files.detect.header import ExpectedColumn, plain_header
+from batchadmin.items.files.detect.header import ExpectedColumn
+from batchadmin.items.files.headings import plain_header
 from batchadmin.items.files.layout import Layout
 from batchadmin.items.files.lookup import LinkLookup, Lookup
 from batchadmin.items.files.options import Column, column_text

@@ -7,7 +7,8 @@ from typing import Any
 
 from django.utils.text import capfirst
 
-from batchadmin.items.files.detect.header import ExpectedColumn, column_named, header_words, ways_to_split
+from batchadmin.items.files.detect.header import ExpectedColumn
+from batchadmin.items.files.headings import column_named, header_words, ways_to_split
 from batchadmin.items.files.layout import Layout
 from batchadmin.items.files.record_rows import Source
 from batchadmin.items.files.record_types import span_of

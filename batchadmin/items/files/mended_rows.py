@@ -4,7 +4,7 @@ import json
 import re
 from hashlib import sha256
 
-from batchadmin.items.files.detect.header import named_width
+from batchadmin.items.files.headings import named_width
 from batchadmin.items.files.layout import OWN_COLUMNS, Layout
 from batchadmin.items.files.record_types import span_of
 from batchadmin.items.files.records import Records, is_empty

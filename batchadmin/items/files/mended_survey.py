@@ -9,9 +9,10 @@ from django.db import models
 
 from batchadmin.errors import InvalidJobParameters, UnreadableInput
 from batchadmin.items.files.declarations import Feed
-from batchadmin.items.files.detect.header import ExpectedColumn, named_width, plain_header
+from batchadmin.items.files.detect.header import ExpectedColumn
 from batchadmin.items.files.detect.survey import survey
 from batchadmin.items.files.formats.choice import FORMATS_OF_MENDED_REJECTS
+from batchadmin.items.files.headings import named_width, plain_header
 from batchadmin.items.files.layout import LAYOUT_VERSION, OWN_COLUMNS, Layout, OpenFile
 from batchadmin.items.files.mended_rows import headings_for
 from batchadmin.items.files.option_fields import NONE

@@ -8,7 +8,8 @@ from typing import Any
 
 from batchadmin.errors import InvalidJobDefinition, InvalidJobParameters, UnreadableInput
 from batchadmin.items.files.declarations import Feed
-from batchadmin.items.files.detect.header import ExpectedColumn, column_named, ways_to_split
+from batchadmin.items.files.detect.header import ExpectedColumn
+from batchadmin.items.files.headings import column_named, ways_to_split
 from batchadmin.items.files.layout import LAYOUT_VERSION, Layout, Line
 from batchadmin.items.files.option_fields import BLANK, NONE, parse_lines, parse_places, parse_signs
 from batchadmin.items.files.options import ESCAPES_FORMULAS, column_text, quoted_label

@@ -1,15 +1,20 @@
 """Finds a file's header among its first rows, and the column of each field."""
 
 import re
-import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
 
 from batchadmin.errors import InvalidJobParameters, UnreadableInput
 from batchadmin.items.files.detect import sign_words
+from batchadmin.items.files.headings import (
+    column_named,
+    header_words,
+    plain_header,
+    ways_to_split,
+)
 from batchadmin.items.files.layout import Layout, Line
 from batchadmin.items.files.questions import answer
 from batchadmin.items.files.record_types import span_of
@@ -90,33 +95,8 @@ class Header(Row):
         return layout.leaving_out("title", (Line(row.last_line, row.cells) for row in self.titles))
 
 
-def header_words(header: str) -> list[str]:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", header))
-    return re.findall(r"[^\W_]+|[%#]", spaced.casefold())
-
-
-def plain_header(header: str) -> str:
-    """A header without case, spacing or punctuation."""
-    return "".join(header_words(header))
-
-
-def are_same_headings(one: Sequence[str], other: Sequence[str]) -> bool:
-    """Whether two layouts have the same headings. A name such as "#4" stands for a column that has none."""
-
-    def plain(header: Sequence[str]) -> str:
-        return "\n".join("" if span_of(each) else plain_header(each) for each in header).rstrip()
-
-    if not plain(one) and not plain(other):  # neither has headings
-        return len(one) == len(other)
-    return plain(one) == plain(other)
-
-
 def _is_tentative(expected: Mapping[str, ExpectedColumn]) -> bool:
     return any(column.is_tentative for column in expected.values())
-
-
-def named_width(header: list[str]) -> int:
-    return max(position for position, cell in enumerate(header) if cell.strip()) + 1
 
 
 def find_header(rows: Iterable[Row], expected: Mapping[str, ExpectedColumn], header_line: int | None = None) -> Header:
@@ -239,23 +219,6 @@ def _without_a_header(rows: list[Row], expected: Mapping[str, ExpectedColumn]) -
 def columns_in(header: Sequence[str], expected: Mapping[str, ExpectedColumn]) -> dict[str, int]:
     """Where each field would be read from, in a header that has been found already."""
     return _matched(Row(list(header), 1), expected, _plain_names(expected)).positions
-
-
-def column_named(header: Sequence[str], name: str) -> int | None:
-    """`name` is a header that only one column has, or a column's number."""
-    columns = [position for position, cell in enumerate(header) if cell and plain_header(cell) == plain_header(name)]
-    if len(columns) == 1:
-        return columns[0]
-    span = span_of(name)
-    return span[0] - 1 if span and span[0] == span[1] and span[0] <= MAX_COLUMNS else None
-
-
-def ways_to_split(chosen: str) -> Iterator[tuple[str, str, str]]:
-    """Each way to read the text as a sum or a difference of two columns. A header may itself have a hyphen."""
-    for operator in re.finditer(r"[-+]", chosen):
-        first, second = chosen[: operator.start()].strip(), chosen[operator.end() :].strip()
-        if first and second:
-            yield first, operator[0], second
 
 
 def _width(header: Header) -> int:

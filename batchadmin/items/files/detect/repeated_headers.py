@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from batchadmin.errors import UnreadableInput
 from batchadmin.items.files.detect.footers import reads_as_a_footer
-from batchadmin.items.files.detect.header import plain_header
 from batchadmin.items.files.detect.row_check import RowCheck
+from batchadmin.items.files.headings import plain_header
 from batchadmin.items.files.layout import Layout, Line
 from batchadmin.items.files.option_fields import lines_text
 from batchadmin.items.files.questions import answer

@@ -6,7 +6,8 @@ from typing import Any
 
 from batchadmin.errors import BadValue
 from batchadmin.items.files.detect.currencies import CURRENCY_FIELD, contradictions
-from batchadmin.items.files.detect.header import ExpectedColumn, named_width
+from batchadmin.items.files.detect.header import ExpectedColumn
+from batchadmin.items.files.headings import named_width
 from batchadmin.items.files.layout import Layout
 from batchadmin.items.values.dates import DATE_ORDERS
 from batchadmin.items.values.numbers import DECIMAL_MARKS

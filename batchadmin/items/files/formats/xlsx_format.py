@@ -12,9 +12,10 @@ from django import forms
 
 from batchadmin.errors import BatchError, UnreadableInput
 from batchadmin.items.files.compression import ZIP_SIGNATURE
-from batchadmin.items.files.detect.header import MAX_HEADER_LINE, ExpectedColumn, Row, find_header, named_width
+from batchadmin.items.files.detect.header import MAX_HEADER_LINE, ExpectedColumn, Row, find_header
 from batchadmin.items.files.formats.base import Format
 from batchadmin.items.files.formats.xlsx_cells import CellRules, Cells, FirstCellRules
+from batchadmin.items.files.headings import named_width
 from batchadmin.items.files.layout import LAYOUT_VERSION, Layout, OpenFile
 from batchadmin.items.files.questions import answer
 from batchadmin.items.files.records import (
