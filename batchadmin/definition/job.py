@@ -1,30 +1,27 @@
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
 from functools import cached_property
-from typing import Any, NoReturn, cast
+from typing import Any, cast
 
 from django import forms
 from django.core.checks import CheckMessage
 from django.db import models
 
-from batchadmin.definition.approval import Approval
 from batchadmin.definition.chunk_step import ChunkStep
-from batchadmin.definition.flow import Flow, Node
+from batchadmin.definition.flow import Flow
+from batchadmin.definition.job_checks import check_definition, holds_an_approval
 from batchadmin.definition.manifests import CLAIMS, SAME_BYTES_AS, FileManifest, QueryManifest
 from batchadmin.definition.names import check_name
-from batchadmin.definition.parameter_types import describe, to_text, type_of_field
-from batchadmin.definition.parameters import PathField, SourceField, TargetField
+from batchadmin.definition.parameter_types import describe, to_text
+from batchadmin.definition.parameters import SourceField, TargetField
 from batchadmin.definition.schedule import Schedule
-from batchadmin.definition.schedule_checks import problem_with_schedule
 from batchadmin.definition.steps import Step
 from batchadmin.definition.timetable import Timetable
-from batchadmin.errors import InvalidJobDefinition
 from batchadmin.items.files.options import FILE_OPTIONS
 from batchadmin.items.files.reader import FileReader
 from batchadmin.items.stored_rows import ManifestRows
-from batchadmin.teams import NO_TEAM, TEAM_NAME_RULE, is_team_name
+from batchadmin.teams import NO_TEAM
 
 RUN_ID = "run_id"
 _RUN_ID_HELP = "A new number makes a new instance, which does the work again."
@@ -32,7 +29,6 @@ LAYOUT = "layout"
 _LAYOUT_FIELD = forms.CharField(
     required=False, label="Saved layout", help_text="The answers that were saved from an earlier file of this kind."
 )
-RESERVED = ("corrects", "mends", "amend", "missing", "accept_changes")  # by `launch`
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,15 +53,7 @@ class Job:
     def __post_init__(self) -> None:
         check_name("job", self.name)
         object.__setattr__(self, "flow", Flow(self.steps))
-        self._check_steps()
-        self._check_parameters()
-        self._check_forwarded_paths()
-        self._check_manifest()
-        self._check_team()
-        self._check_approvals()
-        self._check_schedule()
-        if self.expected_every is not None and not isinstance(self.expected_every, timedelta):
-            self._refuse("make expected_every a timedelta")
+        check_definition(self)
 
     def __repr__(self) -> str:
         return f"<Job {self.name}>"
@@ -247,106 +235,7 @@ class Job:
     @property
     def uses_approvals(self) -> bool:
         """Whether it or a child can wait for approval."""
-        return any(member.approve_changes for member in self.family) or any(map(_holds_an_approval, self.flow.nodes))
-
-    def _check_steps(self) -> None:
-        for name, uses in Counter(self.step_names).items():
-            if uses > 1:
-                self._refuse(f"two steps are named {name}; restarts find steps by name, so rename one")
-        for step in self.chunk_steps:
-            if step.chunk_writer.target_parameter:
-                self._require(step.chunk_writer.target_parameter, f"the target of step {step.name}", TargetField)
-
-    def _check_team(self) -> None:
-        if not is_team_name(self.team):
-            self._refuse(f"name its team with {TEAM_NAME_RULE}")
-        for member in self.family:
-            if member.team not in (NO_TEAM, self.team):  # a parent runs its children, and shows their errors
-                self._refuse(f"its child {member.name} belongs to team {member.team}, so give this job that team too")
-
-    def _check_approvals(self) -> None:
-        gates = [node for node in self.flow.walk() if isinstance(node.step, Approval)]
-        always_run = {node.step.name for node in self.flow.walk(handlers=False)}
-        for node in gates:
-            if node.step.name not in always_run:
-                self._refuse(f"step {node.step.name} cannot wait for approval in a failure's handler")
-        for node in self.flow.walk():
-            if node.step.start_limit and _holds_an_approval(node):
-                self._refuse(f"waiting for approval uses up a start, so step {node.step.name} can have no start_limit")
-        if self.uses_approvals:
-            for member in self.family:
-                if not member.restartable:
-                    self._refuse(f"a run is restarted once it is approved, so {member.name} must be restartable")
-
-    def _check_schedule(self) -> None:
-        if self.schedule is None:
-            return
-        if not isinstance(self.schedule, Schedule):
-            self._refuse('write its schedule as Schedule("0 2 * * *", parameter="day")')
-        if problem := problem_with_schedule(self, self.schedule):
-            self._refuse(problem)
-
-    def _check_forwarded_paths(self) -> None:
-        for step in self.all_steps:
-            # The console confines only the parameters that it knows to be paths.
-            for name, kind in step.forwarded_paths.items():
-                parameter = {**self.identity, **self.options}.get(name)
-                if parameter and not isinstance(parameter, kind):
-                    self._refuse(f"step {step.name} forwards {name} as a path, so declare it as a {kind.__name__}")
-
-    def _check_parameters(self) -> None:
-        for name in self.options:
-            if name in self.identity_fields:
-                self._refuse(f"{name} identifies the instance, so it cannot also be an option")
-        for name, parameter in {**self.identity, **self.options}.items():
-            check_name("parameter", name)
-            if name in RESERVED:
-                self._refuse(f"{name} is an argument of launch() itself; give the parameter another name")
-            if type_of_field(parameter) is None:
-                self._refuse(
-                    f"declare {name} as a form field for one text, choice, number, boolean, date, "
-                    "time or UUID, such as forms.CharField()"
-                )
-
-    def _check_manifest(self) -> None:
-        if self.file_readers and not isinstance(self.manifest, FileManifest):
-            self._refuse("a file reader needs a pinned input; add manifest=FileManifest(...)")
-        if len({reader.encoding for reader in self.file_readers.values()}) > 1:
-            self._refuse("its readers read one file, so give them all the same encoding")
-        if self.manifest is None:
-            if self.manifest_rows:
-                self._refuse("provenance needs a pinned input; add manifest=FileManifest(...)")
-            return
-        if self.manifest.id not in self.identity or not self.identity[self.manifest.id].required:
-            self._refuse(f"declare the manifest's id, {self.manifest.id}, as a required field of identity")
-        if isinstance(self.manifest, FileManifest):
-            self._require(self.manifest.source, "the manifest's source", SourceField)
-        elif not self.manifest_steps:
-            self._refuse("no step reads the pinned rows; give the manifest and a ChunkStep the same QuerySetReader")
-        elif self.manifest.updates_rows:
-            readers = [step for step in self.chunk_steps if step.name in self.manifest_steps]
-            if len(readers) > 1 or readers[0].allow_start_if_complete:
-                self._refuse(
-                    "rows that the job updates can be read only once; leave them to one step that is not rerun"
-                )
-            if readers[0].partitions:
-                self._refuse(
-                    "pinned rows that the job updates are verified in order, so their step takes no partitions"
-                )
+        return any(member.approve_changes for member in self.family) or any(map(holds_an_approval, self.flow.nodes))
 
     def step_named(self, name: str) -> Step:
         return self.all_steps[self.step_names.index(name)]
-
-    def _require(self, name: str, role: str, kind: type[PathField]) -> None:
-        parameter = {**self.identity, **self.options}.get(name)
-        if not isinstance(parameter, kind) or not parameter.required:
-            self._refuse(f"declare {role}, {name}, as a required {kind.__name__}")
-
-    def _refuse(self, problem: str) -> NoReturn:
-        raise InvalidJobDefinition(f"Job {self.name}: {problem}.")
-
-
-def _holds_an_approval(node: Node) -> bool:
-    own = [inner.step for inner in node.walk()]
-    of_children = [each for step in own for child in step.child_jobs for job in child.family for each in job.all_steps]
-    return any(isinstance(step, Approval) for step in [*own, *of_children])
