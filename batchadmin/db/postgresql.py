@@ -1,6 +1,7 @@
 """The `Backend` for PostgreSQL. Every setting that it changes ends with the transaction, so poolers are safe."""
 
 import json
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
@@ -48,6 +49,14 @@ _ADVICE = {
 # side by side would conflict over their own checkpoints.
 _SET_PLANNER = "SELECT set_config('enable_seqscan', %s, true), set_config('plan_cache_mode', %s, true)"
 _BY_INDEX = ("off", "force_custom_plan")
+_TRY_TURN_TO_COMMIT = """
+    SELECT CASE current_setting('transaction_isolation')
+        WHEN 'serializable' THEN pg_try_advisory_xact_lock('pg_class'::regclass::int, %s::regclass::int)
+        ELSE true
+    END
+"""
+_LONGEST_WAIT_FOR_A_TURN = 1.0  # seconds, because the worker that has the turn may be frozen
+_BETWEEN_TRIES_FOR_A_TURN = 0.002
 # A foreign key is checked for each row, and PostgreSQL would scan a parent table of a few hundred rows each time, which
 # takes three times as long as its index. A scan that cannot be avoided then seems so costly that it would be compiled.
 _CHECK_DEFERRED = """
@@ -141,6 +150,21 @@ def uses_snapshots(connection: Connection) -> bool:
     with transaction.atomic(connection.alias), connection.cursor() as cursor:
         cursor.execute("SHOW transaction_isolation")
         return cursor.fetchone()[0] in ("repeatable read", "serializable")
+
+
+def take_turn_to_commit(connection: Connection, model: type[models.Model]) -> None:
+    """A row that no longer fits on its page gets new index entries when it is updated.
+
+    SERIALIZABLE takes those for a conflict with every transaction that has found a neighbouring row. But it cancels
+    one only if a conflict leads back to an earlier commit, and none does among transactions that take turns.
+    """
+    deadline = time.monotonic() + _LONGEST_WAIT_FOR_A_TURN
+    with connection.cursor() as cursor:
+        while time.monotonic() < deadline:
+            cursor.execute(_TRY_TURN_TO_COMMIT, [model._meta.db_table])
+            if cursor.fetchone()[0]:
+                return
+            time.sleep(_BETWEEN_TRIES_FOR_A_TURN)
 
 
 def lock_against_deletion(connection: Connection, model: type[models.Model], pk: int) -> bool:

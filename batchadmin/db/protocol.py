@@ -82,6 +82,9 @@ class Backend(Protocol):
     def uses_snapshots(self, connection: Connection) -> bool:
         """Whether a new transaction would miss what others commit while it is open."""
 
+    def take_turn_to_commit(self, connection: Connection, model: type[Model]) -> None:
+        """In a SERIALIZABLE transaction, waits briefly for any other that has taken its turn on this model."""
+
     def lock_against_deletion(self, connection: Connection, model: type[Model], pk: int) -> bool:
         """Returns False if the row is gone."""
 

@@ -115,6 +115,10 @@ def uses_snapshots(connection: Connection) -> bool:
     return False
 
 
+def take_turn_to_commit(connection: Connection, model: type[models.Model]) -> None:
+    """The transaction has had the only turn since it began."""
+
+
 def lock_against_deletion(connection: Connection, model: type[models.Model], pk: int) -> bool:
     """The transaction has locked the whole database already."""
     return model._base_manager.using(connection.alias).filter(pk=pk).exists()

@@ -82,6 +82,14 @@ def uses_snapshots() -> bool:
     return backend().uses_snapshots(connection)
 
 
+def take_turn_to_commit(model: type[Model]) -> None:
+    """Call it before using the model's rows, so that SERIALIZABLE cancels nobody for updating a neighbouring one.
+
+    The turn lasts until the commit. If it does not come soon, the transaction goes on without it, so it guards no data.
+    """
+    backend().take_turn_to_commit(connection, model)
+
+
 def lock_against_deletion(model: type[Model], pk: int) -> bool:
     """False if the row is gone. Others may update it, before and after, even if this transaction has a snapshot."""
     return backend().lock_against_deletion(connection, model, pk)

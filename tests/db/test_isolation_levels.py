@@ -7,10 +7,11 @@ import pytest
 from django.db import connection, connections, transaction
 from psycopg import IsolationLevel
 
-from batchadmin import ChunkStep, ExternalStep, JobStep, ModelWriter, Split, TaskStep, launch, operations
+from batchadmin import ChunkStep, ExternalStep, JobStep, ModelWriter, Retry, Split, TaskStep, launch, operations
 from batchadmin.engine.leases import recovery
 from batchadmin.engine.partitions.worker import PartitionWorker
 from batchadmin.engine.request import LaunchRequest
+from batchadmin.engine.steps.hooks import before_each_commit
 from batchadmin.models import JobContextVersion, JobExecutionContext, Lease, Reject
 from batchadmin.processes import Process
 from batchadmin.reconciliation.balance import balance_of
@@ -36,6 +37,15 @@ def level(request, host, settings):
     else:
         host.set_on_server("default_transaction_isolation", level)
     return level
+
+
+@pytest.fixture(autouse=True)
+def full_pages(level):
+    """A row that no longer fits on its page gets new index entries. With these indexes, every update does that."""
+    query("CREATE INDEX step_moves ON batch_step_execution (version)")
+    query("CREATE INDEX checkpoint_moves ON batchadmin_checkpoint (position)")
+    yield
+    query("DROP INDEX step_moves, checkpoint_moves")
 
 
 @pytest.fixture
@@ -159,6 +169,46 @@ def test_branches_read_totals_side_by_side():
     load = ChunkStep("load", reader=reader_of(TEN), writer=write_entries)
     result = launch(make_job(load, Split("all", [TaskStep(name, look) for name in "abc"])))
     assert (result.error, seen) == (None, [10, 10, 10])
+
+
+def test_two_jobs_whose_transactions_overlap_do_not_cancel_each_other():
+    barrier = threading.Barrier(2)
+
+    def write(numbers, run):
+        write_entries(numbers, run)
+        barrier.wait(10)
+
+    jobs = [make_job(ChunkStep("write", reader=reader_of(TEN), writer=write, chunk_size=1, retry=None)) for _ in "ab"]
+    with ThreadPoolExecutor(2) as threads:
+        errors = list(threads.map(lambda job: elsewhere(lambda: launch(job).error), jobs))
+    assert (errors, entries()) == ([None, None], sorted(TEN * 2))
+
+
+def test_a_job_that_freezes_just_before_its_commit_does_not_stop_another():
+    other = make_job(TaskStep("other", lambda run: write_entries([2], run)))
+    frozen = make_job(TaskStep("frozen", lambda run: write_entries([1], run), retry=Retry()))
+    seen = []
+
+    def run_the_other(run, progress):
+        if run.step == "frozen" and not seen:
+            seen.append(elsewhere(lambda: (launch(other).error, entries())))
+
+    with before_each_commit(run_the_other):
+        result = launch(frozen)
+    assert (result.error, seen, entries()) == (None, [(None, [2])], [1, 2])
+
+
+def test_an_atomic_step_completes_although_another_job_commits_meanwhile():
+    other = make_job(TaskStep("other", lambda run: write_entries([11], run)))
+    errors = []
+
+    def write(numbers, run):
+        write_entries(numbers, run)
+        if 10 in numbers and not errors:
+            errors.append(elsewhere(lambda: launch(other).error))
+
+    result = launch(make_job(ChunkStep("all", reader=reader_of(TEN), writer=write, chunk_size=5, atomic=True)))
+    assert (result.error, errors, entries()) == (None, [None], [*TEN, 11])
 
 
 def test_overlapping_branches_cannot_overwrite_one_key():
