@@ -7,7 +7,7 @@ from django.db import DEFAULT_DB_ALIAS, connection, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from batchadmin.db.routing import reading_from_primaries
-from batchadmin.db.transactions import read_committed
+from batchadmin.db.transactions import long_transaction
 
 
 def current_session() -> object:
@@ -55,7 +55,7 @@ def past_the_snapshot() -> Iterator[None]:
     second = _outside_the_pool(usual)
     connections[DEFAULT_DB_ALIAS] = second
     try:
-        with read_committed():
+        with long_transaction():
             yield
     finally:
         connections[DEFAULT_DB_ALIAS] = usual

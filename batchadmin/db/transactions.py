@@ -2,12 +2,18 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from datetime import timedelta
 from functools import partial
 
 from django.db import DEFAULT_DB_ALIAS, connection, connections, transaction
 from django.db.models import Model
 
+from batchadmin import conf
 from batchadmin.db.backends import backend
+
+_SHORTEST_IDLE_LIMIT = timedelta(seconds=5)  # however short the lease, a busy machine must not pass for a frozen one
+_tag: ContextVar[str | None] = ContextVar("transaction_tag", default=None)
 
 
 def has_one_writer() -> bool:
@@ -26,13 +32,38 @@ def in_outer_transaction(alias: str = DEFAULT_DB_ALIAS) -> bool:
 
 
 @contextmanager
-def writing(
-    *, patient: bool = False, keeps_isolation: bool = False, settings: Mapping[str, str] | None = None
-) -> Iterator[None]:
-    """A durable transaction. `keeps_isolation` and `settings` are those of `durable`.
+def writing(*, patient: bool = False) -> Iterator[None]:
+    """A short, durable transaction. PostgreSQL ends it if its process freezes, so that its locks pass on.
 
     On SQLite this process's threads take turns and leave gaps, and a patient one never times out.
     """
+    idle_limit = max(conf.lease_duration(), _SHORTEST_IDLE_LIMIT)
+    settings = {"idle_in_transaction_session_timeout": f"{idle_limit.total_seconds() * 1000:.0f}"}
+    with _in_write_turn(patient=patient, keeps_isolation=False, settings=settings):
+        yield
+
+
+@contextmanager
+def long_transaction(*, patient: bool = False, keeps_isolation: bool = False) -> Iterator[None]:
+    """As `writing`, for work that may pause for any length of time. `keeps_isolation` is that of `durable`."""
+    tag = _tag.get()
+    settings = {"application_name": tag} if tag else {}
+    with _in_write_turn(patient=patient, keeps_isolation=keeps_isolation, settings=settings):
+        yield
+
+
+@contextmanager
+def tagging_transactions(tag: str) -> Iterator[None]:
+    """Marks this thread's long transactions, so that `end_transactions` finds them."""
+    token = _tag.set(tag)
+    try:
+        yield
+    finally:
+        _tag.reset(token)
+
+
+@contextmanager
+def _in_write_turn(*, patient: bool, keeps_isolation: bool, settings: Mapping[str, str]) -> Iterator[None]:
     begin = partial(durable, DEFAULT_DB_ALIAS, keeps_isolation=keeps_isolation, settings=settings)
     if in_outer_transaction():  # it may hold the lock for which the thread that has the turn is waiting
         with begin():
@@ -125,6 +156,6 @@ def check_deferred_constraints(sqlite_tables: Collection[str] = ()) -> None:
     backend().check_deferred_constraints(connection, sqlite_tables)
 
 
-def end_transactions(application_name: str) -> None:
+def end_transactions(tag: str) -> None:
     """Ends the transactions of a frozen worker, so that its locks pass on."""
-    backend().end_transactions(connection, application_name)
+    backend().end_transactions(connection, tag)

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from batchadmin import check_progress, teams
+from batchadmin import check_progress, db, teams
 from batchadmin.definition.registry import get_job
 from batchadmin.definition.undo import UNDO_JOB
 from batchadmin.engine.approvals.reasons import has_begun_work
@@ -107,7 +107,7 @@ def _decide(
             with suppress(AwaitingApproval):
                 refuse_if_not_restartable(get_job(top.job_name), top, step_history.history(top.pk))
         concerned = {instance_id, *(each for request in expected for each in (request.instance_id, request.top_id))}
-        with instance_state.bookkeeping():
+        with db.writing():
             locked = instance_state.lock_all(concerned)
             refuse_if_stale(locked[instance_id], after_attempt)
             requests = _waiting_or_refuse(instance_id)

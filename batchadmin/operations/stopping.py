@@ -1,5 +1,6 @@
 """Stops an instance for now, or abandons it for good."""
 
+from batchadmin import db
 from batchadmin.definition.registry import all_jobs
 from batchadmin.definition.undo import UNDO_JOB
 from batchadmin.engine.execution.abandoning import UnfinishedChildren, unfinished_children
@@ -46,7 +47,7 @@ def stop(instance_id: int, actor: Actor, after_attempt: int | None = None) -> st
 
 
 def _withdraw_if_queued(lease_id: int, instance_id: int) -> bool:
-    with instance_state.bookkeeping():
+    with db.writing():
         # Look without a lock first, because a frozen worker may hold it.
         holder = leases.holder(lease_id)
         if holder is None or not holder.queued:
@@ -79,7 +80,7 @@ def abandon(instance_id: int, reason: str, actor: Actor, after_attempt: int | No
             recover_if_lost(child, actor)
             if is_live(instances.get(child.pk)):
                 raise _child_is_running(child)
-        with instance_state.bookkeeping():
+        with db.writing():
             summary = instance_state.lock_all({instance_id, *expected.ids})[instance_id]
             if summary.status in RUNNING:
                 raise already_running(summary)

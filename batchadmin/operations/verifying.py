@@ -12,7 +12,7 @@ from batchadmin.engine.launch.validation import validate_launch
 from batchadmin.engine.leases.recovery import refuse_if_live
 from batchadmin.engine.request import LaunchRequest, tag_refusals
 from batchadmin.errors import InvalidJobParameters, Refusal
-from batchadmin.repository import actions, instance_state, instances, manifests, step_history
+from batchadmin.repository import actions, instances, manifests, step_history
 from batchadmin.repository.actions import Actor
 from batchadmin.storages import local_copies
 
@@ -43,7 +43,7 @@ def verify_input(instance_id: int, actor: Actor) -> str:
         if manifest is None or request.job.manifest is None:
             raise InvalidJobParameters(f"{request.job.name} has no manifest, so there is nothing to verify.")
     outcome = f"The input of manifest {manifest} is as it was pinned."
-    with instance_state.bookkeeping():
+    with db.writing():
         manifests.note_verified(manifest)
         actions.record(summary, "verify", actor, outcome)
     return outcome

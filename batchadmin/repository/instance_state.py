@@ -9,7 +9,7 @@ from django.db.models import F
 from django.utils import timezone
 from django.utils.text import capfirst
 
-from batchadmin import conf, db, typed_json
+from batchadmin import db, typed_json
 from batchadmin.definition.job import RUN_ID, Job
 from batchadmin.definition.parameter_types import job_key, to_text
 from batchadmin.repository import (
@@ -49,14 +49,6 @@ def hold(summary: InstanceSummary) -> None:
     InstanceSummary.objects.filter(pk=summary.pk).update(interrupted=False)
 
 
-@contextmanager
-def bookkeeping() -> Iterator[None]:
-    """A short transaction that PostgreSQL ends if its process freezes, so that its locks pass on."""
-    milliseconds = conf.lease_duration().total_seconds() * 1000
-    with db.writing(settings={"idle_in_transaction_session_timeout": f"{milliseconds:.0f}"}):
-        yield
-
-
 def lock(instance_id: int) -> InstanceSummary:
     """Locks are always taken in this order: lease, summary, execution, steps."""
     return InstanceSummary.objects.select_for_update().get(pk=instance_id)
@@ -69,7 +61,7 @@ def lock_all(instance_ids: Iterable[int]) -> dict[int, InstanceSummary]:
 
 @contextmanager
 def locked(instance_id: int) -> Iterator[InstanceSummary]:
-    with bookkeeping():
+    with db.writing():
         yield lock(instance_id)
 
 

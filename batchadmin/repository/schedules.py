@@ -9,7 +9,6 @@ from django.db.models import Case, Q, QuerySet, When
 from django.utils import timezone
 
 from batchadmin import db
-from batchadmin.repository import instance_state
 from batchadmin.repository.models import InstanceSummary, ScheduleState, Slot, Status
 from batchadmin.spill import in_pages
 from batchadmin.text import storable
@@ -24,7 +23,7 @@ def find(job_name: str) -> ScheduleState | None:
 @contextmanager
 def locked(job_name: str) -> Iterator[ScheduleState]:
     """A schedule that is new starts from now."""
-    with instance_state.bookkeeping():
+    with db.writing():
         ScheduleState.objects.bulk_create([ScheduleState(job_name=job_name)], ignore_conflicts=True)
         yield ScheduleState.objects.select_for_update().get(pk=job_name)
 

@@ -7,7 +7,7 @@ import pytest
 from django.db import connection, connections, transaction
 from psycopg import IsolationLevel
 
-from batchadmin import ChunkStep, ExternalStep, JobStep, ModelWriter, Retry, Split, TaskStep, launch, operations
+from batchadmin import ChunkStep, ExternalStep, JobStep, ModelWriter, Retry, Split, TaskStep, db, launch, operations
 from batchadmin.engine.leases import recovery
 from batchadmin.engine.partitions.worker import PartitionWorker
 from batchadmin.engine.request import LaunchRequest
@@ -224,7 +224,7 @@ def test_overlapping_branches_cannot_overwrite_one_key():
 
 
 def recover_now(execution_id):
-    with instance_state.bookkeeping():
+    with db.writing():
         recovery.close_lease(execution_id, "It seemed to be lost.")
 
 

@@ -18,13 +18,14 @@ from batchadmin import (
     Split,
     Writer,
     WriteSession,
+    db,
     launch,
     operations,
     signals,
 )
 from batchadmin.engine.leases import recovery
 from batchadmin.models import InstanceSummary, Lease, Reject
-from batchadmin.repository import instance_state, instances, leases
+from batchadmin.repository import instances, leases
 from batchadmin.repository.models import Checkpoint
 from batchadmin.testing import assert_restartable
 from tests import host_database
@@ -227,7 +228,7 @@ class TestBesideOtherConnections:
 
     def test_a_recovered_worker_commits_nothing(self):
         def close(lease_id):
-            with instance_state.bookkeeping():
+            with db.writing():
                 leases.holder(lease_id, lock=True)
                 return recovery.close_lease(lease_id, "It was taken for lost.")
 

@@ -141,7 +141,7 @@ def _outside(scope: QuerySet, table: TableRows, marked: list[tuple[SyncMark, Sto
     doubtful = not_in_scope(marked)
     if not doubtful:
         return set()
-    with db.writing():
+    with db.long_transaction():
         unmarked = [
             (row.primary_key, restoring.decoded(table.model, json.loads(mark.before))) for mark, row in doubtful
         ]

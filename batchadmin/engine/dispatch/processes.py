@@ -16,11 +16,11 @@ from django.conf import settings
 from django.core.management import ManagementUtility
 from django.db import connections
 
-from batchadmin import conf
+from batchadmin import conf, db
 from batchadmin.engine.dispatch import queue
 from batchadmin.engine.leases.recovery import close_lease
 from batchadmin.errors import BrokerUnavailable, WorkerLost
-from batchadmin.repository import instance_state, leases
+from batchadmin.repository import leases
 from batchadmin.text import storable
 
 logger = logging.getLogger("batchadmin")
@@ -79,7 +79,7 @@ def fail_if_waiting(execution_id: int, cause: str) -> None:
 
 
 def _close_unless_taken(execution_id: int, cause: str, error: type[Exception]) -> None:
-    with instance_state.bookkeeping():
+    with db.writing():
         holder = leases.holder(execution_id, lock=True)
         if holder and not holder.process:
             close_lease(execution_id, cause, error)

@@ -133,6 +133,10 @@ class FlowRunner:
             return target.exit_code
         return COMPLETED if code == FAILED else code  # a last step that was given up does not fail the flow
 
+    def _run_branch(self, flow: Flow) -> str:
+        with self._owner.tagging_transactions():  # in the branch's own thread
+            return self._run_flow(flow)
+
     def _visit(self, node: Node) -> str:
         name = node.step.name
         history = step_history.history(self._summary.pk).get(name)
@@ -199,7 +203,7 @@ class FlowRunner:
             case FlowStep():
                 runner.complete(self._run_flow(step.flows[0]))
             case Split():
-                run_branches(step.flows, self._run_flow, self._interrupted)
+                run_branches(step.flows, self._run_branch, self._interrupted)
                 runner.complete(COMPLETED)
             case JobStep():
                 parent = ParentStep(self._owner, runner.row.pk, self._summary.pk)

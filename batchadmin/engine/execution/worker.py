@@ -34,7 +34,7 @@ def take_execution(execution_id: int) -> None:
         get_job(instances.of_execution(execution_id).job_name)
     except NoSuchJob as error:
         cause = f"The worker, {Process.current()}, does not have this job; deploy the same code to all workers."
-        with instance_state.bookkeeping():
+        with db.writing():
             close_lease(execution_id, f"{cause} {error}", NoSuchJob)
         raise
 
@@ -64,7 +64,7 @@ class Worker:
     @local_copies.reusing()
     def run(self) -> Result:
         heartbeat = self._owner.heartbeat() if self._is_root else nullcontext()
-        with reading_from_primaries(), heartbeat:
+        with reading_from_primaries(), self._owner.tagging_transactions(), heartbeat:
             try:
                 exit_code = self._run_flow()
             except Stopped as stop:

@@ -131,7 +131,7 @@ def _create_execution(
     """Returns None if the instance, or one that it corrects, has changed since it was validated."""
     job = request.job
     parent = worker if isinstance(worker, ParentStep) else None
-    transaction = parent.owner.fenced() if parent else instance_state.bookkeeping()
+    transaction = parent.owner.fenced() if parent else db.writing()
     with transaction:
         team = valid.team
         if parent and not job.team:  # a deploy may have given the parent a team since its worker began

@@ -7,7 +7,7 @@ whose execution has been recovered commits nothing more.
 import logging
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from django.db import Error, connection
 
@@ -59,10 +59,14 @@ class Ownership:
             finally:
                 connection.close()
 
+    def tagging_transactions(self) -> AbstractContextManager[None]:
+        """Lets recovery end this thread's long transactions, such as a dry run's, if the worker freezes."""
+        return db.tagging_transactions(self._tag)
+
     @contextmanager
     def transaction(self, *, keeps_isolation: bool = False) -> Iterator[None]:
         """Do the work, then fence, then record the work. It is READ COMMITTED unless it `keeps_isolation`."""
-        with db.writing(patient=True, keeps_isolation=keeps_isolation, settings={"application_name": self._tag}):
+        with self.tagging_transactions(), db.long_transaction(patient=True, keeps_isolation=keeps_isolation):
             yield
 
     @contextmanager

@@ -43,7 +43,7 @@ def recover_if_lost(summary: InstanceSummary, actor: Actor) -> list[int]:
     if holder is None or not evidence_of_loss(holder):
         return []
     break_locks(holder, *leases.under(holder.id))
-    with instance_state.bookkeeping():
+    with db.writing():
         evidence = evidence_of_loss(leases.holder(holder.id, lock=True))
         if evidence is None:  # it woke in time, or someone else recovered it
             return []

@@ -83,7 +83,7 @@ def all_chunks(run: Run, step: ChunkStep, read_ahead: ReadAhead | None = None) -
 def _rolled_back(step: ChunkStep) -> Iterator[None]:
     """A dry run never commits what the job's code writes. Only a replay_safe step may write to any database."""
     with ExitStack() as stack:
-        stack.enter_context(db.writing())
+        stack.enter_context(db.long_transaction())
         stack.callback(transaction.set_rollback, rollback=True)
         aliases = list(connections) if step.replay_safe else step.databases
         for alias in aliases:

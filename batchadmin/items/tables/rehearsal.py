@@ -57,7 +57,7 @@ class Rehearsal:
     @contextmanager
     def _rolled_back(self) -> Iterator[None]:
         """Deferred constraints are never checked in it: they are deferred because they depend on other rows."""
-        with db.writing() if self._alias == DEFAULT_DB_ALIAS else transaction.atomic(self._alias):
+        with db.long_transaction() if self._alias == DEFAULT_DB_ALIAS else transaction.atomic(self._alias):
             yield
             transaction.set_rollback(True, self._alias)
 
