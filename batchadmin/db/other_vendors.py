@@ -23,7 +23,6 @@ has_unsupported_driver = sqlite.has_unsupported_driver
 uses_snapshots = sqlite.uses_snapshots
 take_turn_to_commit = sqlite.take_turn_to_commit
 lock_against_deletion = sqlite.lock_against_deletion
-finding_rows_by_index = sqlite.finding_rows_by_index
 check_deferred_constraints = sqlite.check_deferred_constraints
 end_transactions = sqlite.end_transactions
 lock_timeout = sqlite.lock_timeout

@@ -1,7 +1,6 @@
 """The `Backend` for PostgreSQL. Every setting that it changes ends with the transaction, so poolers are safe."""
 
 import json
-import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
@@ -11,7 +10,7 @@ from typing import Any
 
 from django.db import models, transaction
 
-from batchadmin.db import postgresql_copy, postgresql_fetch, postgresql_update
+from batchadmin.db import postgresql_copy, postgresql_fetch, postgresql_serializable, postgresql_update
 from batchadmin.db.columns import PLAIN_FIELDS, as_columns, is_plain_reference
 from batchadmin.db.exact_texts import ExactTexts
 from batchadmin.db.protocol import Column, Connection, ErrorKind, ForeignKeyColumns, TableTraits
@@ -49,20 +48,12 @@ _ADVICE = {
 # side by side would conflict over their own checkpoints.
 _SET_PLANNER = "SELECT set_config('enable_seqscan', %s, true), set_config('plan_cache_mode', %s, true)"
 _BY_INDEX = ("off", "force_custom_plan")
-_TRY_TURN_TO_COMMIT = """
-    SELECT CASE current_setting('transaction_isolation')
-        WHEN 'serializable' THEN pg_try_advisory_xact_lock('pg_class'::regclass::int, %s::regclass::int)
-        ELSE true
-    END
-"""
-_LONGEST_WAIT_FOR_A_TURN = 1.0  # seconds, because the worker that has the turn may be frozen
-_BETWEEN_TRIES_FOR_A_TURN = 0.002
 # A foreign key is checked for each row, and PostgreSQL would scan a parent table of a few hundred rows each time, which
 # takes three times as long as its index. A scan that cannot be avoided then seems so costly that it would be compiled.
 _CHECK_DEFERRED = """
     SELECT set_config('batchadmin.' || name, current_setting(name), true), set_config(name, 'off', true)
     FROM unnest(ARRAY['enable_seqscan', 'jit']) AS name;
-    SET CONSTRAINTS ALL IMMEDIATE;
+    SET CONSTRAINTS {names} IMMEDIATE;
     SET CONSTRAINTS ALL DEFERRED;
     SELECT set_config(name, current_setting('batchadmin.' || name), true)
     FROM unnest(ARRAY['enable_seqscan', 'jit']) AS name
@@ -152,19 +143,9 @@ def uses_snapshots(connection: Connection) -> bool:
         return cursor.fetchone()[0] in ("repeatable read", "serializable")
 
 
-def take_turn_to_commit(connection: Connection, model: type[models.Model]) -> None:
-    """A row that no longer fits on its page gets new index entries when it is updated.
-
-    SERIALIZABLE takes those for a conflict with every transaction that has found a neighbouring row. But it cancels
-    one only if a conflict leads back to an earlier commit, and none does among transactions that take turns.
-    """
-    deadline = time.monotonic() + _LONGEST_WAIT_FOR_A_TURN
-    with connection.cursor() as cursor:
-        while time.monotonic() < deadline:
-            cursor.execute(_TRY_TURN_TO_COMMIT, [model._meta.db_table])
-            if cursor.fetchone()[0]:
-                return
-            time.sleep(_BETWEEN_TRIES_FOR_A_TURN)
+def take_turn_to_commit(connection: Connection) -> None:
+    if postgresql_serializable.is_in_use(connection):
+        postgresql_serializable.take_turn_to_commit(connection)
 
 
 def lock_against_deletion(connection: Connection, model: type[models.Model], pk: int) -> bool:
@@ -178,7 +159,7 @@ def lock_against_deletion(connection: Connection, model: type[models.Model], pk:
 
 
 @contextmanager
-def finding_rows_by_index(connection: Connection) -> Iterator[None]:
+def _finding_rows_by_index(connection: Connection) -> Iterator[None]:
     with connection.cursor() as cursor:
         cursor.execute("SELECT current_setting('enable_seqscan'), current_setting('plan_cache_mode')")
         usual = cursor.fetchone()
@@ -189,8 +170,12 @@ def finding_rows_by_index(connection: Connection) -> Iterator[None]:
 
 def check_deferred_constraints(connection: Connection, tables: Collection[str]) -> None:
     connection.validate_no_broken_transaction()
-    with connection.cursor() as cursor:
-        cursor.execute(_CHECK_DEFERRED)
+    names = ["ALL"]
+    if postgresql_serializable.is_in_use(connection):
+        names = postgresql_serializable.constraints_to_check_early(connection)
+    if names:
+        with connection.cursor() as cursor:
+            cursor.execute(_CHECK_DEFERRED.format(names=", ".join(names)))
 
 
 def end_transactions(connection: Connection, application_name: str) -> None:
@@ -361,6 +346,6 @@ def update_at_once(
     statement = postgresql_update.statement_for(connection, table, changes, keys)
     if statement is None or not table_traits(connection, table).is_plain:
         return None
-    with finding_rows_by_index(connection), connection.cursor() as cursor:
+    with _finding_rows_by_index(connection), connection.cursor() as cursor:
         cursor.execute(*statement)
         return int(cursor.rowcount)

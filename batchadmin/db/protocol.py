@@ -82,14 +82,11 @@ class Backend(Protocol):
     def uses_snapshots(self, connection: Connection) -> bool:
         """Whether a new transaction would miss what others commit while it is open."""
 
-    def take_turn_to_commit(self, connection: Connection, model: type[Model]) -> None:
-        """In a SERIALIZABLE transaction, waits briefly for any other that has taken its turn on this model."""
+    def take_turn_to_commit(self, connection: Connection) -> None:
+        """In a SERIALIZABLE transaction, waits briefly for any other that has taken its turn."""
 
     def lock_against_deletion(self, connection: Connection, model: type[Model], pk: int) -> bool:
         """Returns False if the row is gone."""
-
-    def finding_rows_by_index(self, connection: Connection) -> AbstractContextManager[None]:
-        """Within a transaction, keeps the statements inside from scanning a table."""
 
     def check_deferred_constraints(self, connection: Connection, tables: Collection[str]) -> None:
         """`tables` are the ones to read, for a database that cannot tell which rows the transaction wrote."""

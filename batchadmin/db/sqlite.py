@@ -115,17 +115,13 @@ def uses_snapshots(connection: Connection) -> bool:
     return False
 
 
-def take_turn_to_commit(connection: Connection, model: type[models.Model]) -> None:
+def take_turn_to_commit(connection: Connection) -> None:
     """The transaction has had the only turn since it began."""
 
 
 def lock_against_deletion(connection: Connection, model: type[models.Model], pk: int) -> bool:
     """The transaction has locked the whole database already."""
     return model._base_manager.using(connection.alias).filter(pk=pk).exists()
-
-
-def finding_rows_by_index(connection: Connection) -> AbstractContextManager[None]:
-    return nullcontext()
 
 
 def check_deferred_constraints(connection: Connection, tables: Collection[str]) -> None:

@@ -1,7 +1,7 @@
 """Transactions and their locks. Only `durable` takes an alias; the rest are for the default database."""
 
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
 from functools import partial
@@ -113,22 +113,17 @@ def uses_snapshots() -> bool:
     return backend().uses_snapshots(connection)
 
 
-def take_turn_to_commit(model: type[Model]) -> None:
-    """Call it before using the model's rows, so that SERIALIZABLE cancels nobody for updating a neighbouring one.
+def take_turn_to_commit() -> None:
+    """Call it before using a step's row, so that SERIALIZABLE cancels nobody for updating a neighbouring one.
 
     The turn lasts until the commit. If it does not come soon, the transaction goes on without it, so it guards no data.
     """
-    backend().take_turn_to_commit(connection, model)
+    backend().take_turn_to_commit(connection)
 
 
 def lock_against_deletion(model: type[Model], pk: int) -> bool:
     """False if the row is gone. Others may update it, before and after, even if this transaction has a snapshot."""
     return backend().lock_against_deletion(connection, model, pk)
-
-
-def finding_rows_by_index() -> AbstractContextManager[None]:
-    """For our own statements in the middle of a SERIALIZABLE transaction, so that they conflict with no other step."""
-    return backend().finding_rows_by_index(connection)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from batchadmin.engine.steps.hooks import before_each_commit
 from batchadmin.engine.steps.run import Run
 from batchadmin.errors import BatchError, ChildJobFailed
 from batchadmin.processes import Process
-from batchadmin.repository import approvals
+from batchadmin.repository import approvals, step_history
 from batchadmin.repository.actions import Actor
 from batchadmin.repository.models import ApprovalRequest
 from batchadmin.repository.results import Result
@@ -63,7 +63,7 @@ def fail_at(step: str, *, record: int | None = None, chunk: int | None = None) -
         nonlocal has_failed
         if has_failed or run.step != step:
             return
-        totals = run.totals(step)
+        totals = step_history.history(run.instance_id)[step].totals  # `run.totals` may not see the open chunk
         if totals.read >= (record or 0) and totals.commits >= (chunk or 0):
             has_failed = True
             raise InjectedFault(f"Step {step} was made to fail in its chunk {totals.commits}.")

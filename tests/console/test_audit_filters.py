@@ -67,7 +67,8 @@ def test_a_mistake_in_a_filter_is_named_as_the_form_names_it(console):
 def test_the_index_has_the_job_as_the_filter_spells_it():
     with CaptureQueriesContext(connection) as captured:
         list_actions(ActionSearch(job="count"), None, 25)
-    with db.writing(), db.finding_rows_by_index(), connection.cursor() as cursor:
+    with db.writing(), connection.cursor() as cursor:
+        cursor.execute("SET LOCAL enable_seqscan = off")
         cursor.execute("EXPLAIN " + captured[-1]["sql"].partition(" ORDER BY")[0])
         assert any("Index Cond" in line and "subject" in line for (line,) in cursor)
 

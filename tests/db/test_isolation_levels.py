@@ -4,10 +4,23 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from django.db import connection, connections, transaction
+from django.db import IntegrityError, connection, connections, transaction
 from psycopg import IsolationLevel
 
-from batchadmin import ChunkStep, ExternalStep, JobStep, ModelWriter, Retry, Split, TaskStep, db, launch, operations
+from batchadmin import (
+    ChunkStep,
+    CsvWriter,
+    ExternalStep,
+    JobStep,
+    ModelWriter,
+    Retry,
+    Split,
+    TargetField,
+    TaskStep,
+    db,
+    launch,
+    operations,
+)
 from batchadmin.engine.leases import recovery
 from batchadmin.engine.partitions.worker import PartitionWorker
 from batchadmin.engine.request import LaunchRequest
@@ -16,10 +29,11 @@ from batchadmin.models import JobContextVersion, JobExecutionContext, Lease, Rej
 from batchadmin.processes import Process
 from batchadmin.reconciliation.balance import balance_of
 from batchadmin.repository import instance_state, leases
+from batchadmin.testing import fail_at
 from tests import host_database
 from tests.host_database import elsewhere, query
 from tests.sandbox.models import Entry
-from tests.shop.models import Customer, Order
+from tests.shop.models import Customer, Order, OrderLine
 from tests.support import TEN, TESTER, counts, entries, make_job, reader_of, wait_for, write_entries
 
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.postgres_only, pytest.mark.slow]
@@ -198,17 +212,76 @@ def test_a_job_that_freezes_just_before_its_commit_does_not_stop_another():
     assert (result.error, seen, entries()) == (None, [(None, [2])], [1, 2])
 
 
-def test_an_atomic_step_completes_although_another_job_commits_meanwhile():
+@pytest.mark.parametrize("lock_timeout", [None, 10])
+def test_an_atomic_step_completes_although_another_job_commits_meanwhile(lock_timeout):
     other = make_job(TaskStep("other", lambda run: write_entries([11], run)))
     errors = []
 
-    def write(numbers, run):
-        write_entries(numbers, run)
-        if 10 in numbers and not errors:
+    def reject_the_first(number, run):
+        if number == 1:
+            run.reject(number, "It is the first.")
+        if number == 10:
             errors.append(elsewhere(lambda: launch(other).error))
+        return number
 
-    result = launch(make_job(ChunkStep("all", reader=reader_of(TEN), writer=write, chunk_size=5, atomic=True)))
-    assert (result.error, errors, entries()) == (None, [None], [*TEN, 11])
+    options = {"chunk_size": 5, "atomic": True, "retry": None, "lock_timeout": lock_timeout}
+    step = ChunkStep("all", reader=reader_of(TEN), processor=reject_the_first, writer=write_entries, **options)
+    assert (launch(make_job(step), max_rejects=1).error, errors, entries()) == (None, [None], [*TEN[1:], 11])
+
+
+def test_an_export_completes_although_another_job_commits_just_before_it(tmp_path, monkeypatch):
+    other = make_job(TaskStep("other", lambda run: None))
+    take_turn, errors = db.take_turn_to_commit, []
+
+    def let_the_other_go_first():
+        monkeypatch.setattr(db, "take_turn_to_commit", take_turn)
+        errors.append(elsewhere(lambda: launch(other).error))
+        take_turn()
+
+    monkeypatch.setattr(db, "take_turn_to_commit", let_the_other_go_first)
+    step = ChunkStep(
+        "export",
+        reader=reader_of([1, 2]),
+        processor=lambda number, run: {"number": number},
+        writer=CsvWriter(["number"]),
+        retry=None,
+    )
+    result = launch(make_job(step, options={"target": TargetField()}), target=str(tmp_path / "out.csv"))
+    assert (result.error, errors) == (None, [None])
+    assert (tmp_path / "out.csv").read_text(encoding="utf-8-sig").split() == ["number", "1", "2"]
+
+
+def test_a_chunk_that_is_fenced_twice_waits_for_its_turn_once(monkeypatch):
+    waits = []
+    monkeypatch.setattr(db, "take_turn_to_commit", lambda: waits.append(True))
+    step = ChunkStep(
+        "write",
+        reader=read_own_ten,
+        processor=lambda number, run: run.reject(number, "It is bad."),
+        writer=write_entries,
+        chunk_size=4,
+        partitions=[10],
+    )
+    result = launch(make_job(step), max_rejects=10)
+    assert (result.steps[0].rejected, result.steps[0].commits, len(waits)) == (10, 3, 3)
+
+
+def test_a_broken_foreign_key_rejects_only_its_record():
+    Order.objects.bulk_create([Order(number=1, total=1), Order(number=3, total=1)])
+
+    def write(numbers, run):
+        for number in numbers:
+            OrderLine.objects.create(order_id=number, quantity=1, price=1)
+
+    step = ChunkStep("write", reader=reader_of([1, 2, 3]), writer=write, skip=IntegrityError)
+    result = launch(make_job(step), max_rejects=1)
+    assert (result.error, counts(result.steps[0])) == (None, (3, 2, 0, 0, 1))
+
+
+def test_fail_at_counts_the_open_chunk():
+    job = make_job(ChunkStep("write", reader=reader_of(TEN), writer=write_entries, chunk_size=3))
+    with fail_at("write", record=5):
+        assert (launch(job).error.type, entries()) == ("InjectedFault", [1, 2, 3])
 
 
 def test_overlapping_branches_cannot_overwrite_one_key():

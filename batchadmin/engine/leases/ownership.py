@@ -16,7 +16,7 @@ from batchadmin.db import connecting
 from batchadmin.engine.run_log import CapturedLog
 from batchadmin.errors import OwnershipLost
 from batchadmin.repository import leases, steps
-from batchadmin.repository.models import Lease, PartitionLease, StepExecution
+from batchadmin.repository.models import Lease, PartitionLease
 
 logger = logging.getLogger("batchadmin")
 
@@ -87,7 +87,6 @@ class Ownership:
         Recovery deletes the lease, so it waits for this lock. If it came first, but after the snapshot was taken,
         PostgreSQL raises a serialization failure. Nothing commits then either.
         """
-        db.take_turn_to_commit(StepExecution)
         if not db.lock_against_deletion(self.kind, self.lease_id):
             raise self._lost()
 

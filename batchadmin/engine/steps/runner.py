@@ -38,6 +38,7 @@ class StepRunner:
         self.is_in_callers_transaction = db.in_outer_transaction()  # as in a test, where nothing really commits
         self._contexts = ContextSaver(run, row.pk, uses_snapshots=owner.uses_snapshots)
         self.is_in_snapshot = False  # whether the open transaction is REPEATABLE READ or SERIALIZABLE
+        self._has_waited_for_turn = False  # in the open transaction
         run.exit_code = row.checkpoint.exit_code
         self.commits = 0  # of chunks and task calls, in this execution
         self._blamed_error: BaseException | None = None
@@ -107,6 +108,7 @@ class StepRunner:
             for alias in step.databases[1:]:
                 stack.enter_context(db.durable(alias, keeps_isolation=has_own_code))
             self.is_in_snapshot = is_in_snapshot
+            self._has_waited_for_turn = False
             try:
                 yield
             finally:
@@ -192,20 +194,22 @@ class StepRunner:
         db.check_deferred_constraints()
         if self._held:
             return
-        if self.is_in_snapshot:
-            self.owner.fence_in_snapshot()
-        else:
+        if not self.is_in_snapshot:
             self.owner.fence()
+            return
+        if not self._has_waited_for_turn:  # at a second fence, the one that has the turn may be waiting for our locks
+            self._has_waited_for_turn = True
+            db.take_turn_to_commit()
+        self.owner.fence_in_snapshot()
 
     def record(self, progress: steps.Progress | None, *, last: bool) -> None:
         exit_code = check_exit_code(self.run.exit_code)
         if progress:
             refuse_if_too_large(typed_json.dumps(progress.cursor), "The reader's cursor")
         if self._held:
-            with db.finding_rows_by_index() if self.is_in_snapshot else nullcontext():
-                if progress:
-                    self._held.add_progress(progress, exit_code)
-                db.check_deferred_constraints()  # ours too, which would otherwise be checked amid the next chunk
+            if progress:
+                self._held.add_progress(progress, exit_code)
+            db.check_deferred_constraints()  # ours too, which would otherwise be checked amid the next chunk
             if last:
                 self.update_step(steps.complete, exit_code=exit_code)
             return
