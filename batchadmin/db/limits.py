@@ -1,4 +1,4 @@
-"""Limits on waiting: the ones that we set, and the project's own, which we obey, explain and never lift."""
+"""Limits on waiting: the ones that we set, and the project's own, which a job's work obeys and we explain."""
 
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext

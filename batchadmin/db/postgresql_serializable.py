@@ -13,12 +13,12 @@ _STEPS = "'batch_step_execution'::regclass"
 _LONGEST_WAIT = 1.0  # seconds, because the worker that has the turn may be frozen
 _BETWEEN_TRIES = 0.002
 _TRY_TO_TAKE_THE_TURN = f"SELECT pg_try_advisory_xact_lock('pg_class'::regclass::int, {_STEPS}::int)"
-# A deferred check is a trigger that waits, and only a table that the transaction has locked can have one.
-_CONSTRAINTS_NOT_ON_STEPS = f"""
-    SELECT DISTINCT connamespace::regnamespace || '.' || quote_ident(conname)
+# A deferred check is a trigger that waits, and only a table that the transaction has written can have one.
+_CONSTRAINTS_OF_WRITTEN_TABLES = f"""
+    SELECT DISTINCT connamespace::regnamespace || '.' || quote_ident(conname), confrelid = {_STEPS}
     FROM pg_trigger JOIN pg_constraint ON pg_constraint.oid = tgconstraint
-    WHERE tgrelid = ANY(ARRAY(SELECT relation FROM pg_locks WHERE pid = pg_backend_pid()))
-    AND tgdeferrable AND confrelid <> {_STEPS} AND has_schema_privilege(connamespace, 'USAGE')
+    WHERE tgrelid = ANY(ARRAY(SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND mode = 'RowExclusiveLock'))
+    AND tgdeferrable AND has_schema_privilege(connamespace, 'USAGE')
 """
 
 
@@ -40,7 +40,10 @@ def take_turn_to_commit(connection: Connection) -> None:
 
 
 def constraints_to_check_early(connection: Connection) -> list[str]:
-    """Checking a foreign key to a step looks that step up, so those are left for the commit."""
+    """For SET CONSTRAINTS. Checking a foreign key to a step looks that step up, so those are left for the commit."""
     with connection.cursor() as cursor:
-        cursor.execute(_CONSTRAINTS_NOT_ON_STEPS)
-        return [name for (name,) in cursor]
+        cursor.execute(_CONSTRAINTS_OF_WRITTEN_TABLES)
+        refers_to_steps = dict(cursor.fetchall())
+    if not any(refers_to_steps.values()):
+        return ["ALL"]  # which also reaches those that cannot be listed, such as one that a deferred trigger meets
+    return [name for name in refers_to_steps if not refers_to_steps[name]]

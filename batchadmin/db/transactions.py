@@ -1,4 +1,4 @@
-"""Transactions and their locks. Only `durable` takes an alias; the rest are for the default database."""
+"""Transactions and their locks. What takes no alias is for the default database."""
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -46,15 +46,13 @@ def writing(*, patient: bool = False) -> Iterator[None]:
 @contextmanager
 def long_transaction(*, patient: bool = False, keeps_isolation: bool = False) -> Iterator[None]:
     """As `writing`, for work that may pause for any length of time. `keeps_isolation` is that of `durable`."""
-    tag = _tag.get()
-    settings = {"application_name": tag} if tag else {}
-    with _in_write_turn(patient=patient, keeps_isolation=keeps_isolation, settings=settings):
+    with _in_write_turn(patient=patient, keeps_isolation=keeps_isolation, settings={}):
         yield
 
 
 @contextmanager
 def tagging_transactions(tag: str) -> Iterator[None]:
-    """Marks this thread's long transactions, so that `end_transactions` finds them."""
+    """Marks this thread's durable transactions, in any database, so that `end_transactions` finds them."""
     token = _tag.set(tag)
     try:
         yield
@@ -82,11 +80,14 @@ def durable(alias: str, *, keeps_isolation: bool = False, settings: Mapping[str,
     On PostgreSQL, `settings` hold until the transaction ends. It is READ COMMITTED, which our row locks rely on,
     unless it `keeps_isolation` because a job's own code runs in it.
     """
+    settings = dict(settings or {})
+    if tag := _tag.get():
+        settings["application_name"] = tag
     if in_outer_transaction(alias):
         with transaction.atomic(alias):
             yield
     else:
-        with backend(alias).durable(connections[alias], keeps_isolation=keeps_isolation, settings=settings or {}):
+        with backend(alias).durable(connections[alias], keeps_isolation=keeps_isolation, settings=settings):
             yield
 
 
@@ -151,6 +152,6 @@ def check_deferred_constraints(sqlite_tables: Collection[str] = ()) -> None:
     backend().check_deferred_constraints(connection, sqlite_tables)
 
 
-def end_transactions(tag: str) -> None:
+def end_transactions(tag: str, alias: str = DEFAULT_DB_ALIAS) -> None:
     """Ends the transactions of a frozen worker, so that its locks pass on."""
-    backend().end_transactions(connection, tag)
+    backend(alias).end_transactions(connections[alias], tag)

@@ -16,6 +16,7 @@ from batchadmin.errors import BatchError, ChildJobFailed
 from batchadmin.processes import Process
 from batchadmin.repository import approvals, step_history
 from batchadmin.repository.actions import Actor
+from batchadmin.repository.counts import Counts
 from batchadmin.repository.models import ApprovalRequest
 from batchadmin.repository.results import Result
 from batchadmin.repository.steps import Progress
@@ -63,7 +64,7 @@ def fail_at(step: str, *, record: int | None = None, chunk: int | None = None) -
         nonlocal has_failed
         if has_failed or run.step != step:
             return
-        totals = step_history.history(run.instance_id)[step].totals  # `run.totals` may not see the open chunk
+        totals = _totals_with_the_open_chunk(run)
         if totals.read >= (record or 0) and totals.commits >= (chunk or 0):
             has_failed = True
             raise InjectedFault(f"Step {step} was made to fail in its chunk {totals.commits}.")
@@ -72,3 +73,11 @@ def fail_at(step: str, *, record: int | None = None, chunk: int | None = None) -
         yield
     if not has_failed:
         raise AssertionError(f"Step {step} never got to the place where it was to fail.")
+
+
+def _totals_with_the_open_chunk(run: Run) -> Counts:
+    """Above READ COMMITTED, `run.totals` lacks that chunk, and so does the row of a partitioned step."""
+    history = step_history.history(run.instance_id)[run.step]
+    if history.partitions:
+        return sum((each.totals for each in history.partitions.values()), Counts())
+    return history.totals

@@ -4,10 +4,9 @@ from datetime import UTC, datetime, timedelta
 from itertools import product
 
 import pytest
-from django.db import connection
+from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 
-from batchadmin import db
 from batchadmin.models import InstanceSummary, JobExecution, JobInstance, Manifest
 from batchadmin.queries import Search, count_by_status, instance_list, search
 from batchadmin.queries.search import find_ids
@@ -102,7 +101,8 @@ def test_a_database_that_was_built_without_migrations_is_searched_without_the_in
 def test_the_index_has_each_expression_as_the_search_spells_it(summaries, text, column):
     with CaptureQueriesContext(connection) as captured:
         find_ids(Search("load", text), 25, ["FAILED"])
-    with db.finding_rows_by_index(), connection.cursor() as cursor:
+    with transaction.atomic(), connection.cursor() as cursor:
+        cursor.execute("SET LOCAL enable_seqscan = off")
         cursor.execute("EXPLAIN " + captured[-1]["sql"])
         (condition,) = (line for (line,) in cursor if "Index Cond" in line)
     for expression in ("ARRAY[(instance_id /", "ARRAY[(status)", "ARRAY[(job_name)", column):

@@ -266,20 +266,41 @@ def test_a_chunk_that_is_fenced_twice_waits_for_its_turn_once(monkeypatch):
     assert (result.steps[0].rejected, result.steps[0].commits, len(waits)) == (10, 3, 3)
 
 
-def test_a_broken_foreign_key_rejects_only_its_record():
+@pytest.mark.parametrize("atomic", [False, True])
+def test_a_broken_foreign_key_rejects_only_its_record(atomic):
     Order.objects.bulk_create([Order(number=1, total=1), Order(number=3, total=1)])
 
     def write(numbers, run):
         for number in numbers:
             OrderLine.objects.create(order_id=number, quantity=1, price=1)
 
-    step = ChunkStep("write", reader=reader_of([1, 2, 3]), writer=write, skip=IntegrityError)
+    step = ChunkStep(
+        "write", reader=reader_of([1, 2, 3]), writer=write, skip=IntegrityError, chunk_size=1, atomic=atomic
+    )
     result = launch(make_job(step), max_rejects=1)
     assert (result.error, counts(result.steps[0])) == (None, (3, 2, 0, 0, 1))
 
 
-def test_fail_at_counts_the_open_chunk():
-    job = make_job(ChunkStep("write", reader=reader_of(TEN), writer=write_entries, chunk_size=3))
+def test_a_constraint_that_a_deferred_trigger_breaks_rejects_only_its_record():
+    Order.objects.bulk_create([Order(number=1, total=1), Order(number=3, total=1)])
+    query("""
+        CREATE FUNCTION add_line() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            INSERT INTO shop_orderline (order_id, sku, quantity, price) VALUES (NEW.number, '', 1, 1);
+            RETURN NULL;
+        END $$;
+        CREATE CONSTRAINT TRIGGER add_line AFTER INSERT ON sandbox_entry INITIALLY DEFERRED
+        FOR EACH ROW EXECUTE FUNCTION add_line()
+    """)
+    step = ChunkStep("write", reader=reader_of([1, 2, 3]), writer=write_entries, skip=IntegrityError)
+    try:
+        assert (launch(make_job(step), max_rejects=1).error, entries()) == (None, [1, 3])
+    finally:
+        query("DROP FUNCTION add_line CASCADE")
+
+
+@pytest.mark.parametrize("partitions", [None, [1]])
+def test_fail_at_counts_the_open_chunk(partitions):
+    job = make_job(ChunkStep("write", reader=reader_of(TEN), writer=write_entries, chunk_size=3, partitions=partitions))
     with fail_at("write", record=5):
         assert (launch(job).error.type, entries()) == ("InjectedFault", [1, 2, 3])
 

@@ -60,7 +60,7 @@ class Ownership:
                 connection.close()
 
     def tagging_transactions(self) -> AbstractContextManager[None]:
-        """Lets recovery end this thread's long transactions, such as a dry run's, if the worker freezes."""
+        """Lets recovery end this thread's transactions, such as a dry run's, if the worker freezes."""
         return db.tagging_transactions(self._tag)
 
     @contextmanager

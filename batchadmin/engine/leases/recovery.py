@@ -1,6 +1,12 @@
 """Notices a lost worker, fences it out, and closes its execution."""
 
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+
+from django.db import Error
+
 from batchadmin import db
+from batchadmin.definition.registry import find_job
 from batchadmin.engine import incidents
 from batchadmin.errors import JobExecutionAlreadyRunning, WorkerLost
 from batchadmin.processes import Liveness
@@ -42,7 +48,7 @@ def recover_if_lost(summary: InstanceSummary, actor: Actor) -> list[int]:
         leases.start_expiry(holder.id)  # it has committed, and whoever enqueued it may have died since
     if holder is None or not evidence_of_loss(holder):
         return []
-    break_locks(holder, *leases.under(holder.id))
+    break_locks([holder, *leases.under(holder.id)], _other_databases_under(holder.id))
     with db.writing():
         evidence = evidence_of_loss(leases.holder(holder.id, lock=True))
         if evidence is None:  # it woke in time, or someone else recovered it
@@ -55,10 +61,23 @@ def recover_if_lost(summary: InstanceSummary, actor: Actor) -> list[int]:
     return closed
 
 
-def break_locks(*holders: leases.Holder) -> None:
+def _other_databases_under(lease_id: int) -> set[str]:
+    aliases: set[str] = set()
+    for instance_id in instances.running(lease_id):
+        job = find_job(instances.get(instance_id).job_name)
+        for step in job.all_steps if job else ():
+            with suppress(Exception):  # a router that raises here must not prevent recovery
+                aliases.update(step.databases[1:])
+    return aliases
+
+
+def break_locks(holders: Iterable[leases.Holder], other_databases: Collection[str]) -> None:
     """A frozen worker keeps its locks, so they are broken before any is asked for."""
     for holder in holders:
         db.end_transactions(holder.tag)
+        for alias in other_databases:
+            with suppress(Error):  # that database may be down, which must not prevent recovery
+                db.end_transactions(holder.tag, alias)
         if db.has_one_writer() and holder.process:
             holder.process.kill_if_frozen()
 
