@@ -138,13 +138,19 @@ def let_others_write() -> None:
 
 
 def uses_snapshots(connection: Connection) -> bool:
-    with transaction.atomic(connection.alias), connection.cursor() as cursor:
+    with transaction.atomic(connection.alias):
+        return _isolation_level(connection) in ("repeatable read", "serializable")
+
+
+def _isolation_level(connection: Connection) -> str:
+    """That of the open transaction."""
+    with connection.cursor() as cursor:
         cursor.execute("SHOW transaction_isolation")
-        return cursor.fetchone()[0] in ("repeatable read", "serializable")
+        return str(cursor.fetchone()[0])
 
 
 def take_turn_to_commit(connection: Connection) -> None:
-    if postgresql_serializable.is_in_use(connection):
+    if _isolation_level(connection) == "serializable":
         postgresql_serializable.take_turn_to_commit(connection)
 
 
@@ -171,7 +177,7 @@ def _finding_rows_by_index(connection: Connection) -> Iterator[None]:
 def check_deferred_constraints(connection: Connection, tables: Collection[str]) -> None:
     connection.validate_no_broken_transaction()
     names = ["ALL"]
-    if postgresql_serializable.is_in_use(connection):
+    if _isolation_level(connection) == "serializable":
         names = postgresql_serializable.constraints_to_check_early(connection)
     if names:
         with connection.cursor() as cursor:

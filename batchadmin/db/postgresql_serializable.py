@@ -22,13 +22,6 @@ _CONSTRAINTS_OF_WRITTEN_TABLES = f"""
 """
 
 
-def is_in_use(connection: Connection) -> bool:
-    """Whether the open transaction is SERIALIZABLE."""
-    with connection.cursor() as cursor:
-        cursor.execute("SHOW transaction_isolation")
-        return bool(cursor.fetchone()[0] == "serializable")
-
-
 def take_turn_to_commit(connection: Connection) -> None:
     deadline = time.monotonic() + _LONGEST_WAIT
     with connection.cursor() as cursor:

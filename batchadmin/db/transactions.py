@@ -146,7 +146,8 @@ def without_open_cursors() -> Iterator[None]:
 def check_deferred_constraints(sqlite_tables: Collection[str] = ()) -> None:
     """Checks them now. At the commit the lease is locked, and a check there could wait for other transactions.
 
-    SQLite checks only `sqlite_tables`, because it has to read them whole.
+    SQLite checks only `sqlite_tables`, because it has to read them whole. At SERIALIZABLE, foreign keys to a step are
+    left for the commit.
     """
     connection.validate_no_broken_transaction()
     backend().check_deferred_constraints(connection, sqlite_tables)

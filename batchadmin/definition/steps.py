@@ -58,6 +58,11 @@ class Step:
         return [DEFAULT_DB_ALIAS]
 
     @property
+    def other_databases(self) -> list[str]:
+        """Those of `databases` that do not have the checkpoint."""
+        return self.databases[1:]
+
+    @property
     def child_jobs(self) -> Sequence["Job"]:
         return ()
 

@@ -67,7 +67,7 @@ def _other_databases_under(lease_id: int) -> set[str]:
         job = find_job(instances.get(instance_id).job_name)
         for step in job.all_steps if job else ():
             with suppress(Exception):  # a router that raises here must not prevent recovery
-                aliases.update(step.databases[1:])
+                aliases.update(step.other_databases)
     return aliases
 
 

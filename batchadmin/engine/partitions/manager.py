@@ -118,7 +118,7 @@ class PartitionManager:
             with suppress(Error):
                 db.drop_broken_connection()
                 for holder in leases.of_partitions(self._row.pk):
-                    break_locks([holder], self._step.databases[1:])
+                    break_locks([holder], self._step.other_databases)
                     with self._runner.owner.transaction():
                         partitions.end(holder.id, Status.STOPPED)
             raise
@@ -150,7 +150,7 @@ class PartitionManager:
 
     def _recover_the_lost(self) -> None:
         lost = [holder for holder in leases.of_partitions(self._row.pk) if evidence_of_loss(holder)]
-        break_locks(lost, self._step.databases[1:])
+        break_locks(lost, self._step.other_databases)
         for holder in lost:
             with self._runner.owner.transaction():
                 if evidence := evidence_of_loss(leases.holder(holder.id, lock=True, kind=PartitionLease)):

@@ -105,7 +105,7 @@ class StepRunner:
         is_in_snapshot = has_own_code and self.owner.uses_snapshots
         with self.owner.transaction(keeps_isolation=has_own_code), ExitStack() as stack:
             # Another database commits first: a crash between the two repeats a chunk, and never loses one.
-            for alias in step.databases[1:]:
+            for alias in step.other_databases:
                 stack.enter_context(db.durable(alias, keeps_isolation=has_own_code))
             self.is_in_snapshot = is_in_snapshot
             self._has_waited_for_turn = False
